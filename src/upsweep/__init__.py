@@ -1,0 +1,1 @@
+"""Parallel primitives for Python arrays, on GPU and CPU."""

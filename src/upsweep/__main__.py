@@ -1,0 +1,3 @@
+from upsweep.cli import main
+
+main()

@@ -1,0 +1,14 @@
+"""The `upsweep` command."""
+
+import typer
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+@app.callback()
+def upsweep() -> None:
+    """Parallel primitives for Python arrays, and an auditor for libraries that link CUB."""
+
+
+def main() -> None:
+    app(prog_name="upsweep")
