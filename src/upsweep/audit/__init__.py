@@ -1,0 +1,1 @@
+"""Finds the C++ statics that shared libraries share by accident."""
