@@ -1,0 +1,61 @@
+"""The narrow waist: the core operations that every public function is composed of."""
+
+from typing import Protocol
+
+from upsweep.expr.access import Length, View
+from upsweep.expr.code import Function
+
+
+class Backend(Protocol):
+    """Runs core operations in order on one device.
+
+    Readers, operators and writers arrive with matching fields, and what is written never
+    overlaps what is read, except that `transform` and `scan` may write a position where they
+    read it. Positions past the length are neither read nor written. A reader may be asked for a
+    position more than once. Operands of an operator keep their order unless it is commutative,
+    and are always real items: there is no identity and no padding.
+    """
+
+    def transform(self, source: View, out: View, length: Length) -> None:
+        """`out[i] = source[i]`."""
+
+    def reduce(
+        self, source: View, operator: Function, init: View | None, out: View, length: Length
+    ) -> None:
+        """`out[0]` is the total of `init[0]` and the items; zeros if there is neither."""
+
+    def scan(
+        self,
+        source: View,
+        operator: Function,
+        init: View | None,
+        exclusive: bool,
+        out: View,
+        length: Length,
+    ) -> None:
+        """`out[i]` is the total of `init[0]` and the items up to `i`. Exclusive needs `init`."""
+
+    def compact(
+        self, source: View, out: View, limit: int, rejects: View | None, count: View, length: Length
+    ) -> None:
+        """Split items of the form `(keep, *fields)`, in order.
+
+        The fields of the first `limit` kept items go to `out[0], out[1], ...`, and those of
+        items not kept to `rejects[0], rejects[1], ...`. `count[0]` is the int64 number kept,
+        whatever the limit.
+        """
+
+    def sort(
+        self,
+        keys: View,
+        values: View | None,
+        descending: bool,
+        out_keys: View | None,
+        out_values: View | None,
+        length: Length,
+    ) -> None:
+        """Sort stably by keys of one field, moving values of any fields with them.
+
+        NaNs are equal and greatest, and -0.0 equals 0.0; their bits are kept. Without values,
+        equal keys may come in any repeatable order. Dense outputs may be used as scratch.
+        """

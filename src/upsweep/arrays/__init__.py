@@ -1,0 +1,1 @@
+"""Array libraries, their memory and their types."""

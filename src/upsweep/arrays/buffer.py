@@ -1,0 +1,34 @@
+"""One description of memory for every array library."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from upsweep.arrays.dtypes import DType
+
+HOST = -1
+"""The device number of ordinary memory. GPUs count from 0."""
+
+
+class Allocator(Protocol):
+    """What a back end needs from the caller's array library."""
+
+    def scratch(self, size: int, device: int) -> tuple[int, object]:
+        """The address of `size` bytes aligned to 16, and the object that keeps them.
+
+        On a GPU the object may be dropped as soon as the last kernel is queued on `stream`.
+        """
+
+    def stream(self, device: int) -> int:
+        """The handle of the library's current stream on a GPU."""
+
+
+@dataclass(slots=True)
+class Buffer:
+    """A strided window on memory, in native byte order and aligned for its type."""
+
+    address: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in bytes
+    dtype: DType
+    device: int
+    owner: Any  # the array that keeps the memory alive

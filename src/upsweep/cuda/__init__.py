@@ -1,0 +1,1 @@
+"""The core operations as CUDA kernels."""

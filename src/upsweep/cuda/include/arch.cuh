@@ -1,0 +1,115 @@
+// Everything that depends on the GPU itself: thread identity, barriers, warp exchanges, atomics
+// and all PTX. The emulator replaces this one file, so other headers use no CUDA built-in
+// but the qualifiers and the C maths functions.
+#pragma once
+
+#include "types.cuh"
+
+#define UPSWEEP_UNROLL _Pragma("unroll")
+#define UPSWEEP_NO_UNROLL _Pragma("unroll 1")
+
+namespace upsweep {
+
+UPSWEEP_FN int thread_index() { return threadIdx.x; }
+UPSWEEP_FN int block_index() { return blockIdx.x; }
+UPSWEEP_FN int block_count() { return gridDim.x; }
+
+template <class Shared> UPSWEEP_FN Shared& shared_memory() {
+  extern __shared__ __align__(16) unsigned char bytes[];
+  return *reinterpret_cast<Shared*>(bytes);
+}
+
+UPSWEEP_FN void sync_block() { __syncthreads(); }
+
+// Every lane of the warp takes part in each of these.
+UPSWEEP_FN void sync_warp() { __syncwarp(); }
+UPSWEEP_FN u32 ballot(bool vote) { return __ballot_sync(~0u, vote); }
+UPSWEEP_FN u32 shuffle_word(u32 word, int lane) { return __shfl_sync(~0u, word, lane); }
+// A lane with no partner at that distance gets its own word back.
+UPSWEEP_FN u32 shuffle_word_up(u32 word, int by) { return __shfl_up_sync(~0u, word, by); }
+UPSWEEP_FN u32 shuffle_word_down(u32 word, int by) { return __shfl_down_sync(~0u, word, by); }
+
+// The lanes whose `value` agrees with this lane's in the bit that `mask` selects.
+UPSWEEP_FN u32 lanes_sharing_bit(u32 value, u32 mask) {
+  u32 lanes;
+  asm volatile("{ .reg .pred set; and.b32 %0, %1, %2; setp.ne.u32 set, %0, 0;"
+               "  vote.sync.ballot.b32 %0, set, 0xffffffff; @!set not.b32 %0, %0; }"
+               : "=r"(lanes)
+               : "r"(value), "r"(mask));
+  return lanes;
+}
+
+UPSWEEP_FN int count_ones(u32 bits) { return __popc(bits); }
+UPSWEEP_FN int leading_zeros(u32 bits) { return __clz(bits); }
+UPSWEEP_FN int leading_zeros(u64 bits) { return __clzll(bits); }
+UPSWEEP_FN u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
+
+// Relaxed atomics on shared or global memory. Each returns the old value.
+UPSWEEP_FN u32 atomic_add(u32* at, u32 value) { return atomicAdd(at, value); }
+UPSWEEP_FN u64 atomic_add(u64* at, u64 value) { return atomicAdd(at, value); }
+UPSWEEP_FN u32 atomic_or(u32* at, u32 value) { return atomicOr(at, value); }
+UPSWEEP_FN u32 atomic_compare_exchange(u32* at, u32 expected, u32 value) {
+  return atomicCAS(at, expected, value);
+}
+
+// Words of global memory through which running blocks talk to each other.
+UPSWEEP_FN u32 load_relaxed(const u32* at) {
+  u32 word;
+  asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(at) : "memory");
+  return word;
+}
+UPSWEEP_FN u64 load_relaxed(const u64* at) {
+  u64 word;
+  asm volatile("ld.relaxed.gpu.global.u64 %0, [%1];" : "=l"(word) : "l"(at) : "memory");
+  return word;
+}
+UPSWEEP_FN void store_relaxed(u32* at, u32 word) {
+  asm volatile("st.relaxed.gpu.global.u32 [%0], %1;" ::"l"(at), "r"(word) : "memory");
+}
+UPSWEEP_FN void store_relaxed(u64* at, u64 word) {
+  asm volatile("st.relaxed.gpu.global.u64 [%0], %1;" ::"l"(at), "l"(word) : "memory");
+}
+UPSWEEP_FN void fence_device() { __threadfence(); }
+
+// Called between two polls of a word that another block will write.
+UPSWEEP_FN void pause() { __nanosleep(32); }
+
+// Starts copying 16 aligned bytes from global to shared memory. They have arrived once this
+// thread returns from await_copies().
+UPSWEEP_FN void copy_16_bytes_async(void* shared, const void* global) {
+#if __CUDA_ARCH__ >= 800
+  const u32 to = static_cast<u32>(__cvta_generic_to_shared(shared));
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(global) : "memory");
+#else
+  *static_cast<uint4*>(shared) = *static_cast<const uint4*>(global);
+#endif
+}
+UPSWEEP_FN void await_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+}
+
+// Slots carry addresses as integers. Telling the compiler that one is global spares it the
+// slower generic loads and stores.
+template <class T> UPSWEEP_FN T* global_pointer(i64 address) {
+  return static_cast<T*>(__cvta_global_to_generic(address));
+}
+
+UPSWEEP_FN f32 to_f32(f16 value) {
+  f32 wide;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(value.bits));
+  return wide;
+}
+UPSWEEP_FN f16 to_f16(f32 value) {
+  f16 narrow;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(value));
+  return narrow;
+}
+UPSWEEP_FN f16 to_f16(f64 value) {
+  f16 narrow;
+  asm("cvt.rn.f16.f64 %0, %1;" : "=h"(narrow.bits) : "d"(value));
+  return narrow;
+}
+
+} // namespace upsweep

@@ -1,0 +1,1 @@
+"""Compiling, caching and launching: the only code that touches NVIDIA's libraries."""

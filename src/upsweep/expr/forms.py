@@ -1,0 +1,121 @@
+"""The shapes of views: all that a kernel must know of one when it is compiled.
+
+A view maps a position, a 64-bit integer from 0, to an item: one scalar for each of `fields`.
+Its slots are its own, in the order each class gives, then those of its parts from left to right.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from upsweep.arrays.dtypes import INT64, DType
+from upsweep.expr.code import Code
+from upsweep.expr.interned import Interned
+
+Fields = tuple[DType, ...]
+
+
+class Form(metaclass=Interned):
+    @cached_property
+    def fields(self) -> Fields:
+        """The types of an item's scalars."""
+        match self:
+            case Dense(dtype) | Strided(dtype) | Constant(dtype):
+                return (dtype,)
+            case Positions():
+                return (INT64,)
+            case Zipped(parts):
+                return tuple(field for part in parts for field in part.fields)
+            case Mapped(code):
+                return code.fields
+            case Gathered(source):
+                return source.fields
+            case MappedOutput(code, _, beside):
+                return code.parameters[
+                    : len(code.parameters) - len(beside.fields if beside else ())
+                ]
+            case Scattered(target):
+                return (INT64, *target.fields)
+            case Discarded(dtypes):
+                return dtypes
+        raise TypeError(f"unknown form {self!r}")
+
+
+@dataclass(frozen=True, eq=False)
+class Dense(Form):
+    """Adjacent scalars, read or written. Slots: address. Any non-zero byte reads as true."""
+
+    dtype: DType
+    aligned: bool  # to 16 bytes
+
+
+@dataclass(frozen=True, eq=False)
+class Strided(Form):
+    """An array of `rank` axes in row-major order, read or written.
+
+    Slots: address; the extent and byte stride of each axis but the first, last axis first;
+    the byte stride of the first axis.
+    """
+
+    dtype: DType
+    rank: int
+
+
+@dataclass(frozen=True, eq=False)
+class Positions(Form):
+    """Reads the position itself."""
+
+
+@dataclass(frozen=True, eq=False)
+class Constant(Form):
+    """Reads one scalar everywhere. Slots: its bits."""
+
+    dtype: DType
+
+
+@dataclass(frozen=True, eq=False)
+class Zipped(Form):
+    """The fields of several views side by side, read or written."""
+
+    parts: tuple[Form, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Mapped(Form):
+    """Reads `code(*source[i])`. Slots: the code's."""
+
+    code: Code
+    source: Form
+
+
+@dataclass(frozen=True, eq=False)
+class Gathered(Form):
+    """Reads or writes `source[indices[i]]`. A negative index reads zeros and writes nothing.
+
+    The indices are int64. Whoever builds the view answers for their upper bound.
+    """
+
+    source: Form
+    indices: Form
+
+
+@dataclass(frozen=True, eq=False)
+class MappedOutput(Form):
+    """Writes `target[i] = code(*item, *beside[i])`. Slots: the code's."""
+
+    code: Code
+    target: Form
+    beside: Form | None
+
+
+@dataclass(frozen=True, eq=False)
+class Scattered(Form):
+    """Takes `(index, *item)` and writes `target[index] = item`, unless the index is negative."""
+
+    target: Form
+
+
+@dataclass(frozen=True, eq=False)
+class Discarded(Form):
+    """Writes nothing."""
+
+    dtypes: Fields
