@@ -1,0 +1,58 @@
+"""Finds the adapter for an array. One is tried only if its library is already imported."""
+
+import sys
+from importlib import import_module
+from typing import Any, Protocol
+
+from upsweep.arrays.buffer import Allocator, Buffer
+from upsweep.arrays.dtypes import DType
+
+
+class Library(Allocator, Protocol):
+    """What the algorithms need from an array library."""
+
+    def describe(self, array: Any, name: str) -> Buffer:
+        """The memory of the argument `name` as it is, whatever its type and alignment."""
+
+    def describe_target(self, array: Any, name: str) -> Buffer:
+        """The same for an array that is about to be written."""
+
+    def empty(self, shape: tuple[int, ...], dtype: DType, device: int) -> Buffer:
+        """A new row-major array, which is the buffer's owner."""
+
+
+# Module, the name of its array class, our adapter.
+_ADAPTERS = (
+    ("torch", "Tensor", "upsweep.arrays.torch"),
+    ("cupy", "ndarray", "upsweep.arrays.cupy"),
+)
+
+_registered: dict[type, Library] = {}
+by_type: dict[type, Library] = {}
+"""The types met so far: the short cut that calls try before `library_of`."""
+
+
+def register(array_type: type, library: Library) -> None:
+    """Serve the instances of a class through `library`."""
+    _registered[array_type] = by_type[array_type] = library
+
+
+def library_of(array: object) -> Library:
+    """The adapter for an array. NumPy's takes whatever no other library claims."""
+    kind = type(array)
+    library = by_type.get(kind)
+    if library is None:
+        library = by_type[kind] = _search(kind)
+    return library
+
+
+def _search(kind: type) -> Library:
+    for array_type, library in _registered.items():
+        if issubclass(kind, array_type):
+            return library
+    adapter = "upsweep.arrays.numpy"
+    for module, class_name, candidate in _ADAPTERS:
+        if issubclass(kind, getattr(sys.modules.get(module), class_name, ())):
+            adapter = candidate
+    found: Library = import_module(adapter).LIBRARY
+    return found
