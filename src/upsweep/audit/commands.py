@@ -1,16 +1,130 @@
-"""The `audit`, `isolate` and `lint` commands."""
+"""The `audit`, `isolate` and `lint` commands. Each imports its work only when it runs."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from upsweep.audit.errors import InputError, cause
+from upsweep.audit.terminal import name_skipped, say
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of text.")]
+Ignore = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="PATTERN", help="Leave alone the names that contain this text or glob. Repeatable."
+    ),
+]
 
 
-def audit() -> None:
-    """Find the C++ statics that shared libraries share by accident."""
-    raise NotImplementedError
+def audit(
+    paths: Annotated[
+        list[Path] | None,
+        # Left to Typer, one unreadable file would stop the others from being audited.
+        typer.Argument(help="Shared libraries, programs, folders and wheels.", readable=False),
+    ] = None,
+    env: Annotated[bool, typer.Option("--env", help="Audit this Python's packages.")] = False,
+    pid: Annotated[
+        int | None, typer.Option(min=1, help="Audit a live process, and show who owns each symbol.")
+    ] = None,
+    callers: Annotated[
+        bool, typer.Option("--callers", help="Name the exported functions that reach each static.")
+    ] = False,
+    global_scope: Annotated[
+        bool, typer.Option("--global-scope", help="Assume loading with RTLD_GLOBAL.")
+    ] = False,
+    everything: Annotated[
+        bool, typer.Option("--all", help="List what is harmless too, and cut nothing short.")
+    ] = False,
+    ignore: Ignore = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find the C++ statics that shared libraries share by accident.
+
+    Nothing is loaded or run. Exits with 1 on an error or warning, 2 on input it cannot read.
+    """
+    if not paths and not env and pid is None:
+        raise typer.BadParameter("name a library, folder or wheel, or pass --env or --pid")
+    from upsweep.audit import report
+    from upsweep.audit.survey import survey
+
+    result = survey(
+        paths or (),
+        environment=env,
+        pid=pid,
+        callers=callers,
+        global_scope=global_scope,
+        ignore=ignore or (),
+    )
+    name_skipped(result.skipped)
+    if as_json:
+        typer.echo(json.dumps(report.as_json(result, everything=everything), indent=2))
+    else:
+        report.print_text(result, everything=everything)
+    raise typer.Exit(result.status)
 
 
-def isolate() -> None:
-    """Copy a library or wheel with its hazardous statics hidden."""
-    raise NotImplementedError
+def isolate(
+    original: Annotated[Path, typer.Argument(metavar="LIBRARY_OR_WHEEL", readable=False)],
+    output: Annotated[
+        Path,
+        typer.Option("--output", "-o", metavar="COPY", help="The file to write.", readable=False),
+    ],
+    against: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="PATH", help="Hide what collides with these libraries. Repeatable."),
+    ] = None,
+    ignore: Ignore = None,
+) -> None:
+    """Copy a library or wheel with its hazardous statics hidden. The input is never changed."""
+    from upsweep.audit import isolate as isolation
+
+    with _stopping_on_bad_input():
+        patches, skipped = isolation.isolate(original, output, against or (), ignore or ())
+    name_skipped(skipped)
+    if any(each.unreadable for each in skipped):
+        raise typer.Exit(2)
+    isolation.print_outcome(patches, output)
 
 
-def lint() -> None:
-    """Find Thrust algorithm calls and unwrapped CUB in C++ and CUDA source."""
-    raise NotImplementedError
+def lint(
+    paths: Annotated[
+        list[Path], typer.Argument(help="C++ and CUDA files, and folders.", readable=False)
+    ],
+    baseline: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Fail only on uses that FILE does not list.")
+    ] = None,
+    write_baseline: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Record today's uses in FILE, and pass.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find Thrust algorithm calls and unwrapped CUB in C++ and CUDA source.
+
+    Exits with 1 on a finding, 2 on input it cannot read.
+    """
+    if baseline and write_baseline:
+        raise typer.BadParameter("pass --baseline or --write-baseline, not both")
+    from upsweep.audit.lint import run
+
+    with _stopping_on_bad_input():
+        result = run.lint(paths, baseline, write_baseline)
+    name_skipped(result.skipped)
+    if as_json:
+        typer.echo(json.dumps(run.as_json(result), indent=2))
+    else:
+        run.print_text(result)
+    raise typer.Exit(result.status)
+
+
+@contextmanager
+def _stopping_on_bad_input() -> Iterator[None]:
+    try:
+        yield
+    except (InputError, OSError) as error:
+        where = f"{error.filename}: " if isinstance(error, OSError) and error.filename else ""
+        say(f"error: {where}{cause(error)}", err=True)
+        raise typer.Exit(2) from error

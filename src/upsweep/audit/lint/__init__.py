@@ -1,0 +1,1 @@
+"""Finds Thrust algorithm calls and unwrapped CUB in source, without compiling it."""

@@ -1,0 +1,87 @@
+"""Enough of C++ name lookup to follow `using`, aliases and namespaces through one file."""
+
+from dataclasses import dataclass, field
+
+from upsweep.audit.lint.replacements import THRUST_ALGORITHMS, is_cub_host_api
+
+Name = tuple[str, ...]
+"""A qualified name. A leading empty part stands for a leading `::`."""
+
+# The one wrapper known without a #define in the file: PyTorch's, which extensions inherit.
+PYTORCH_WRAPPER = "at_cuda_detail"
+
+
+@dataclass
+class Scope:
+    namespace: Name | None = None
+    function: str = ""
+    names: dict[str, Name] = field(default_factory=dict)
+    opened: list[Name] = field(default_factory=list)
+    """Its `using namespace` directives."""
+
+
+class Lookup:
+    def __init__(self) -> None:
+        self.stack = [Scope(namespace=())]
+        self.macros: dict[str, Name] = {"THRUST_NS_QUALIFIER": ("thrust",)}
+        self._namespaces: dict[Name, Scope] = {(): self.stack[0]}
+
+    @property
+    def scope(self) -> Scope:
+        return self.stack[-1]
+
+    def enter_block(self, function: str) -> None:
+        self.stack.append(Scope(function=self.scope.function or function))
+
+    def enter_namespace(self, name: Name) -> None:
+        """An empty name is a scope whose names stay visible after it, like `extern "C"`."""
+        scope = self.scope
+        for part in name:
+            path = (*(scope.namespace or ()), part)
+            scope.names[part] = path
+            scope = self._namespaces.setdefault(path, Scope(path, opened=[path]))
+        self.stack.append(scope)
+
+    def leave(self) -> None:
+        if len(self.stack) > 1:
+            self.stack.pop()
+
+    def resolve(self, name: Name) -> Name:
+        name = self.macros.get(name[0], name[:1]) + name[1:]
+        visible = self.stack[:1] if name[0] == "" else self._visible()
+        first, *rest = filter(None, name)
+        found = (self._member(scope, first, set()) for scope in visible)
+        path = next(filter(None, found), (first,))
+        for part in rest:
+            inner = self._namespaces.get(path)
+            path = (inner and self._member(inner, part, set())) or (*path, part)
+        return path
+
+    def _visible(self) -> list[Scope]:
+        """Innermost first. `namespace a::b {` opens `a` too."""
+        visible = []
+        for scope in reversed(self.stack):
+            path = scope.namespace or ()
+            visible += [scope, *(self._namespaces[path[:n]] for n in range(len(path) - 1, 0, -1))]
+        return visible
+
+    def _member(self, scope: Scope, name: str, seen: set[Name]) -> Name | None:
+        if name in scope.names:
+            return scope.names[name]
+        for namespace in scope.opened:
+            if _declares(namespace, name):
+                return (*namespace, name)
+            if namespace in self._namespaces and namespace not in seen:
+                seen.add(namespace)
+                if found := self._member(self._namespaces[namespace], name, seen):
+                    return found
+        return None
+
+
+def _declares(namespace: Name, name: str) -> bool:
+    """What the headers, which are not read, put in a namespace."""
+    if namespace[-1] == "thrust":
+        return name in THRUST_ALGORITHMS or name in ("seq", "host", "device")
+    if namespace[-1] == "cub":
+        return bool(is_cub_host_api(name))
+    return namespace == (PYTORCH_WRAPPER,) and name == "cub"

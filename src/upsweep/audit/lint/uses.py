@@ -1,0 +1,256 @@
+"""Reads a file's tokens once, keeping track of scopes, and collects the uses of Thrust and CUB."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+from upsweep.audit.lint import replacements
+from upsweep.audit.lint.lookup import Lookup, Name, Scope
+from upsweep.audit.lint.replacements import THRUST_ALGORITHMS, is_cub_host_api
+from upsweep.audit.lint.tokens import (
+    ALTERNATIVES,
+    CONDITIONALS,
+    END_OF_DIRECTIVE,
+    LITERAL,
+    tokenize,
+)
+
+THRUST_CALL, UNWRAPPED_CUB = "thrust-call", "unwrapped-cub"
+WRAPPING_MACROS = {"CUB_WRAPPED_NAMESPACE", "THRUST_CUB_WRAPPED_NAMESPACE", "CUB_NS_PREFIX"}
+BEFORE_EXPRESSIONS = {"return", "co_return", "co_yield", "co_await", "else", "do", "throw", "not"}
+NOT_FUNCTIONS = {"__launch_bounds__", "__attribute__", "__declspec", "alignas", "decltype"}
+SEQUENTIAL_POLICIES = {("thrust", "seq"), ("thrust", "host")}
+# Bounds the search for a closing bracket that unbalanced preprocessor branches may have left out.
+MAX_CALL_TOKENS = 2000
+MAX_CALL_TEXT = 160
+
+
+@dataclass(frozen=True)
+class Use:
+    line: int
+    column: int
+    kind: str
+    name: str
+    replacement: str
+    function: str
+    arguments: str
+
+
+def find_uses(source: str) -> list[Use]:
+    return _Reader(source).read()
+
+
+class _Reader:
+    def __init__(self, source: str) -> None:
+        self._tokens = tokenize(source)
+        self._words = [token.text for token in self._tokens]
+        self._lookup = Lookup()
+        self._uses: list[Use] = []
+        self._function = ""
+        """The first name called since the last `;` or brace: the function that a `{` would open."""
+        self._before_branches: list[list[Scope]] = []
+        self._outside_directive: tuple[list[Scope], str] | None = None
+        self._cub_included = self._cub_wrapped = False
+
+    def read(self) -> list[Use]:
+        at = 0
+        while at < len(self._words):
+            at = self._step(at)
+        return self._uses
+
+    def _word(self, at: int) -> str:
+        return self._words[at] if 0 <= at < len(self._words) else ""
+
+    def _step(self, at: int) -> int:
+        word = self._words[at]
+        if word.startswith("#"):
+            return self._directive(at)
+        if word == "namespace":
+            return self._namespace(at + 1)
+        if word == "using":
+            return self._using(at + 1)
+        if word == "typedef":
+            return self._typedef(at + 1)
+        if word == "::" or (word.isidentifier() and word not in BEFORE_EXPRESSIONS):
+            return self._mention(at)
+        if word == END_OF_DIRECTIVE and self._outside_directive:
+            self._lookup.stack, self._function = self._outside_directive
+            self._outside_directive = None
+        elif word == "{" and (self._word(at - 2), self._word(at - 1)) == ("extern", LITERAL):
+            self._lookup.enter_namespace(())
+        elif word == "{":
+            self._lookup.enter_block(self._function)
+        elif word == "}":
+            self._lookup.leave()
+        if word in ("{", "}", ";"):
+            self._function = ""
+        return at + 1
+
+    def _name(self, at: int) -> tuple[Name, int]:
+        """The qualified name that starts here, if any, and where it ends."""
+        parts = []
+        if self._word(at) == "::" and self._word(at + 1).isidentifier():
+            parts, at = [""], at + 1
+        while self._word(at).isidentifier():
+            parts.append(self._word(at))
+            if self._word(at + 1) != "::" or not self._word(at + 2).isidentifier():
+                return tuple(parts), at + 1
+            at += 3 if self._word(at + 2) == "template" and self._word(at + 3).isidentifier() else 2
+        return (), at
+
+    def _directive(self, at: int) -> int:
+        directive, lookup = self._words[at], self._lookup
+        end = at
+        while self._word(end) not in (END_OF_DIRECTIVE, ""):
+            end += 1
+        # Each branch may open the same brace, so each starts from the same scopes.
+        if directive in CONDITIONALS:
+            self._before_branches.append(list(lookup.stack))
+        elif directive in ALTERNATIVES and self._before_branches:
+            lookup.stack = list(self._before_branches[-1])
+        elif directive == "#endif" and self._before_branches:
+            self._before_branches.pop()
+        elif directive == "#include" and self._words[at + 2 : at + 4] == ["cub", "/"]:
+            self._cub_included = True
+            if lookup.scope.namespace:  # wrapped by hand
+                lookup.scope.names["cub"] = (*lookup.scope.namespace, "cub")
+        elif directive == "#undef":
+            lookup.macros.pop(self._word(at + 1), None)
+        elif directive == "#define" and at + 1 < end:
+            return self._define(at + 1, end)
+        return end + 1
+
+    def _define(self, at: int, end: int) -> int:
+        macro, lookup = self._words[at], self._lookup
+        self._cub_wrapped |= macro in WRAPPING_MACROS and not self._cub_included
+        # In `#define T ::thrust` the macro's name is no qualifier, so its body is read apart.
+        body, body_end = self._name(at + 1)
+        if body and body_end == end:
+            lookup.macros[macro] = lookup.resolve(body)
+        self._words[at] = ";"
+        self._outside_directive = lookup.stack, self._function
+        lookup.stack = [*lookup.stack, Scope(function=macro)]
+        return at + 1
+
+    def _namespace(self, at: int) -> int:
+        name, end = self._name(at)
+        if len(name) == 1 and self._word(end) == "=":
+            return self._alias(name[0], end + 1)
+        if self._word(end) != "{":
+            return end
+        if name and self._word(at - 2) == "inline":
+            self._lookup.scope.opened.append((*(self._lookup.scope.namespace or ()), *name))
+        self._lookup.enter_namespace(name)
+        self._function = ""
+        return end + 1
+
+    def _using(self, at: int) -> int:
+        if self._word(at) == "namespace":
+            name, end = self._name(at + 1)
+            if name:
+                self._lookup.scope.opened.append(self._lookup.resolve(name))
+            return end
+        name, end = self._name(at)
+        if len(name) == 1 and self._word(end) == "=":
+            return self._alias(name[0], end + 1)
+        while len(name) > 1:
+            self._lookup.scope.names[name[-1]] = self._lookup.resolve(name)
+            name, end = self._name(end + 1) if self._word(end) == "," else ((), end)
+        return end
+
+    def _typedef(self, at: int) -> int:
+        target, end = self._name(at)
+        end = self._after_brackets(end, "<", ">")
+        if target and self._word(end).isidentifier() and self._word(end + 1) == ";":
+            self._lookup.scope.names[self._word(end)] = self._lookup.resolve(target)
+            return end + 1
+        return at
+
+    def _alias(self, alias: str, at: int) -> int:
+        target, end = self._name(at)
+        if not target or self._word(self._after_brackets(end, "<", ">")) != ";":
+            return at
+        self._lookup.scope.names[alias] = self._lookup.resolve(target)
+        return end
+
+    def _mention(self, at: int) -> int:
+        name, end = self._name(at)
+        if not name:
+            return at + 1
+        if not self._function and self._word(end) == "(" and name[-1] not in NOT_FUNCTIONS:
+            self._function = "::".join(name)
+        if self._word(at - 1) in (".", "->"):
+            return end
+        if name[0] == "" and self._follows_macro_or_template(at):
+            # A qualifier that cannot be known, as in PyTorch's NO_ROCM(at_cuda_detail)::cub.
+            name = ("?", *name[1:])
+        path = self._lookup.resolve(name)
+        if path[0] == "cub" and len(path) > 1 and is_cub_host_api(path[1]):
+            if not self._cub_wrapped:
+                full = "::".join(path)
+                self._record(at, end, UNWRAPPED_CUB, full, replacements.wrapped(full))
+        elif path[-1] in THRUST_ALGORITHMS:
+            self._algorithm(name, path, at, end)
+        return end
+
+    def _algorithm(self, name: Name, path: Name, at: int, end: int) -> None:
+        call = self._after_brackets(end, "<", ">")
+        first_argument, _ = self._name(call + 1) if self._word(call) == "(" else ((), 0)
+        policy = self._lookup.resolve(first_argument) if first_argument else ()
+        # An unqualified call finds Thrust's function through an argument of Thrust's.
+        by_argument = len(path) == 1 and policy[:1] == ("thrust",)
+        if not by_argument and "thrust" not in path[-2:-1] and path[-3:-1] != ("thrust", "async"):
+            return
+        if len(name) == 1 and name[0] not in self._lookup.macros and not self._is_call(at, call):
+            return
+        sequential = policy in SEQUENTIAL_POLICIES
+        replacement = replacements.SEQUENTIAL if sequential else THRUST_ALGORITHMS[path[-1]]
+        self._record(at, end, THRUST_CALL, f"thrust::{path[-1]}", replacement)
+
+    def _is_call(self, at: int, call: int) -> bool:
+        """Tells a call of a bare name like `count` from the user's own variable or function."""
+        before, after = self._word(at - 1), self._after_brackets(call, "(", ")")
+        if (before.isidentifier() and before not in BEFORE_EXPRESSIONS) or self._word(after) == "{":
+            scope = self._lookup.scope
+            if scope.namespace is None:  # in a namespace it would overload Thrust's, not hide it
+                scope.names[self._words[at]] = ("?", self._words[at])
+            return False
+        # Every algorithm takes two arguments or more, unlike the initialiser `count(0)`.
+        arguments = self._words[call:after]
+        return "," in arguments or arguments[-4:-1] == [".", ".", "."]
+
+    def _follows_macro_or_template(self, at: int) -> bool:
+        before, token = self._tokens[at - 1], self._tokens[at]
+        if at and (before.line, before.column + 1) == (token.line, token.column):
+            return before.text == ">" or (before.text == ")" and self._word(at - 4).isupper())
+        return False
+
+    def _after_brackets(self, at: int, opening: str, closing: str) -> int:
+        """Where the brackets that open here end, or here if none do."""
+        depth = 0
+        for index in range(at, at + MAX_CALL_TOKENS if self._word(at) == opening else at):
+            word = self._word(index)
+            depth += (word == opening) - (word == closing)
+            if not depth:
+                return index + 1
+            if not word or (opening == "<" and word in (";", "{")):
+                break
+        return at
+
+    def _record(self, at: int, end: int, kind: str, name: str, replacement: str) -> None:
+        close = self._after_brackets(self._after_brackets(end, "<", ">"), "(", ")")
+        arguments = "".join(
+            f" {word}" if before == "," or (before + word).isidentifier() else word
+            for before, word in pairwise(["(", *self._words[end:close]])
+        )
+        token, function = self._tokens[at], self._lookup.scope.function
+        self._uses.append(
+            Use(
+                token.line,
+                token.column,
+                kind,
+                name,
+                replacement,
+                function,
+                arguments[:MAX_CALL_TEXT],
+            )
+        )

@@ -1,0 +1,111 @@
+"""Runs an audit: read the libraries, judge their symbols, trace the callers."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cache
+from pathlib import Path
+
+from upsweep.audit.callgraph import CallGraph
+from upsweep.audit.collisions import find_collisions
+from upsweep.audit.elf import X86_64, ElfFile
+from upsweep.audit.errors import InputError, NotALibrary, Skipped, cause
+from upsweep.audit.findings import Finding, Severity
+from upsweep.audit.library import Library, read_library
+from upsweep.audit.linkage import Scopes
+from upsweep.audit.mangling import demangle, is_cub
+from upsweep.audit.process import Process
+from upsweep.audit.sources import Sources
+from upsweep.audit.terminal import progress
+
+
+@dataclass
+class Survey:
+    libraries: list[Library]
+    findings: list[Finding]
+    skipped: list[Skipped]
+    traced_callers: bool
+
+    @property
+    def status(self) -> int:
+        if any(each.unreadable for each in self.skipped):
+            return 2
+        return int(any(finding.fails for finding in self.findings))
+
+
+def survey(
+    paths: Sequence[Path] = (),
+    *,
+    environment: bool = False,
+    pid: int | None = None,
+    callers: bool = False,
+    global_scope: bool = False,
+    ignore: Sequence[str] = (),
+) -> Survey:
+    with Sources() as sources:
+        process = None if pid is None else sources.enter_context(Process(pid, sources))
+        sources.add_paths(paths)
+        if environment:
+            sources.add_environment()
+        libraries = read_libraries(sources, process)
+        live = process is not None and not paths and not environment
+        findings = find_collisions(libraries, Scopes(libraries, all_global=global_scope, live=live))
+        for finding in findings:
+            if not finding.reason and (pattern := matching(ignore, finding.symbol)):
+                finding.severity, finding.reason = Severity.NOTE, f"it matches --ignore {pattern}"
+        findings.sort(key=Finding.order)
+        if callers:
+            _trace_callers(findings, sources.skipped)
+        return Survey(libraries, findings, sources.skipped, callers)
+
+
+def read_libraries(sources: Sources, process: Process | None = None) -> list[Library]:
+    libraries = []
+    for source in progress(sources.found, "Reading", [each.size for each in sources.found]):
+        try:
+            with source.open() as stream:
+                file = ElfFile(stream)
+                libraries.append(read_library(source, file))
+                if process:
+                    process.bind(libraries[-1], file)
+        except (InputError, OSError) as error:
+            unreadable = source.named or not isinstance(error, NotALibrary)
+            sources.skipped.append(Skipped(source.label, cause(error), unreadable))
+    if process:
+        process.name_owners()
+    return libraries
+
+
+def matching(patterns: Sequence[str], symbol: str) -> str | None:
+    """The first pattern found, as text or as a glob, in the symbol or its demangled name."""
+    names = (symbol, demangle(symbol)) if patterns else ()
+    for pattern in patterns:
+        if any(pattern in name or fnmatchcase(name, f"*{pattern}*") for name in names):
+            return pattern
+    return None
+
+
+def _trace_callers(findings: list[Finding], skipped: list[Skipped]) -> None:
+    wanted: dict[Library, list[Finding]] = defaultdict(list)
+    for finding in findings:
+        for library in () if finding.reason else finding.statics:
+            wanted[library].append(finding)
+    display = cache(demangle)
+    for library in progress(list(wanted), "Tracing", [each.source.size for each in wanted]):
+        if library.machine != X86_64:
+            skipped.append(Skipped(library.label, "callers are traced in x86-64 code only", False))
+            continue
+        statics = [library.statics[finding.symbol] for finding in wanted[library]]
+        try:
+            with library.source.open() as stream:
+                graph = CallGraph(ElfFile(stream), statics)
+                for finding, static in zip(wanted[library], statics, strict=True):
+                    # The library's own entry points are what is left to migrate, so they lead.
+                    found = sorted(
+                        graph.callers_of(static), key=lambda c: (c.weak, is_cub(c.symbol))
+                    )
+                    names = (display(caller.symbol) for caller in found)
+                    finding.callers[library] = list(dict.fromkeys(names))
+        except (InputError, OSError) as error:
+            skipped.append(Skipped(library.label, f"no callers: {cause(error)}"))
