@@ -24,7 +24,7 @@ class Allocator(Protocol):
 
 @dataclass(slots=True)
 class Buffer:
-    """A strided window on memory, in native byte order and aligned for its type."""
+    """A strided window on memory. Kernels get only native, aligned machine types."""
 
     address: int
     shape: tuple[int, ...]
@@ -32,3 +32,15 @@ class Buffer:
     dtype: DType
     device: int
     owner: Any  # the array that keeps the memory alive
+    tracked: bool = False  # by automatic differentiation
+
+
+def row_major_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
+    """The byte strides of a new array."""
+    if len(shape) == 1:
+        return (itemsize,)
+    strides = []
+    for extent in reversed(shape):
+        strides.append(itemsize)
+        itemsize *= extent
+    return tuple(reversed(strides))

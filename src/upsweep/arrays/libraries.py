@@ -1,8 +1,11 @@
 """Finds the adapter for an array. One is tried only if its library is already imported."""
 
+import array
 import sys
 from importlib import import_module
 from typing import Any, Protocol
+
+import numpy as np
 
 from upsweep.arrays.buffer import Allocator, Buffer
 from upsweep.arrays.dtypes import DType
@@ -17,6 +20,9 @@ class Library(Allocator, Protocol):
     def describe_target(self, array: Any, name: str) -> Buffer:
         """The same for an array that is about to be written."""
 
+    def written(self, array: Any) -> None:
+        """Hear that a caller's array was written."""
+
     def empty(self, shape: tuple[int, ...], dtype: DType, device: int) -> Buffer:
         """A new row-major array, which is the buffer's owner."""
 
@@ -26,6 +32,8 @@ _ADAPTERS = (
     ("torch", "Tensor", "upsweep.arrays.torch"),
     ("cupy", "ndarray", "upsweep.arrays.cupy"),
 )
+
+_PROTOCOLS = ("__array__", "__array_interface__", "__dlpack__", "__cuda_array_interface__")
 
 _registered: dict[type, Library] = {}
 by_type: dict[type, Library] = {}
@@ -44,6 +52,15 @@ def library_of(array: object) -> Library:
     if library is None:
         library = by_type[kind] = _search(kind)
     return library
+
+
+def is_array(value: object) -> bool:
+    """Whether a value holds its items in memory that some adapter can describe."""
+    if isinstance(value, np.generic):
+        return False
+    return isinstance(value, (*_registered, memoryview, bytearray, array.array)) or any(
+        hasattr(type(value), protocol) for protocol in _PROTOCOLS
+    )
 
 
 def _search(kind: type) -> Library:

@@ -1,0 +1,45 @@
+"""CuPy arrays."""
+
+from collections.abc import Callable
+from typing import Any
+
+import cupy
+
+from upsweep.arrays.buffer import Buffer
+from upsweep.arrays.dtypes import DType
+
+
+class CuPyLibrary:
+    def describe(self, array: Any, name: str) -> Buffer:
+        data = array.data
+        return Buffer(data.ptr, array.shape, array.strides, array.dtype, data.device_id, array)
+
+    describe_target = describe
+
+    def written(self, array: Any) -> None:
+        pass
+
+    def empty(self, shape: tuple[int, ...], dtype: DType, device: int) -> Buffer:
+        if dtype.kind in "mM" or dtype.names:
+            raise TypeError(f"the result has dtype {dtype}, which CuPy lacks")
+        array = _on(device, cupy.ndarray, shape, dtype)
+        return Buffer(array.data.ptr, shape, array.strides, dtype, device, array)
+
+    def scratch(self, size: int, device: int) -> tuple[int, object]:
+        memory = _on(device, cupy.cuda.alloc, size)
+        return memory.ptr, memory
+
+    def stream(self, device: int) -> int:
+        handle: int = _on(device, cupy.cuda.get_current_stream).ptr
+        return handle
+
+
+def _on(device: int, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a function of CuPy's that acts on the current device."""
+    if cupy.cuda.runtime.getDevice() == device:
+        return function(*arguments)
+    with cupy.cuda.Device(device):
+        return function(*arguments)
+
+
+LIBRARY = CuPyLibrary()

@@ -1,0 +1,85 @@
+"""PyTorch tensors, on the CPU and on CUDA devices."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch.autograd import forward_ad
+
+from upsweep.arrays.buffer import HOST, Buffer, row_major_strides
+from upsweep.arrays.dtypes import MACHINE_TYPES, DType
+
+_TO_TORCH = {
+    dtype: getattr(torch, dtype.name)
+    for dtype in (*MACHINE_TYPES, np.dtype(np.complex64), np.dtype(np.complex128))
+}
+_FROM_TORCH = {theirs: ours for ours, theirs in _TO_TORCH.items()}
+
+
+class TorchLibrary:
+    def describe(self, array: Any, name: str) -> Buffer:
+        dtype = _FROM_TORCH.get(array.dtype)
+        if dtype is None:
+            raise TypeError(f"`{name}` has the unsupported dtype {array.dtype}")
+        if array.is_cuda:
+            device = array.get_device()
+        elif array.is_cpu:
+            device = HOST
+        else:
+            raise ValueError(f"`{name}` is on the device {array.device}, not on the CPU or CUDA")
+        tracked = (array.requires_grad and torch.is_grad_enabled()) or (
+            forward_ad._current_level >= 0 and forward_ad.unpack_dual(array).tangent is not None
+        )
+        if array.is_neg() or (dtype.kind == "c" and array.is_conj()):
+            array = array.resolve_conj().resolve_neg()
+        try:
+            address, shape, steps = array.data_ptr(), tuple(array.shape), array.stride()
+        except RuntimeError as error:
+            raise TypeError(f"`{name}` is not a dense tensor with memory of its own") from error
+        if not address and 0 not in shape:
+            raise TypeError(f"`{name}` is not a dense tensor with memory of its own")
+        size = dtype.itemsize
+        strides = (steps[0] * size,) if len(steps) == 1 else tuple([s * size for s in steps])
+        return Buffer(address, shape, strides, dtype, device, array, tracked)
+
+    def describe_target(self, array: Any, name: str) -> Buffer:
+        buffer = self.describe(array, name)
+        if buffer.owner is not array:
+            raise ValueError(
+                f"`{name}` is a conjugated or negated view, which cannot be written: "
+                "pass a tensor made by `resolve_conj()` or `resolve_neg()`"
+            )
+        if array.is_inference() and not torch.is_inference_mode_enabled():
+            raise ValueError(f"`{name}` is an inference tensor, written outside inference mode")
+        return buffer
+
+    def written(self, array: Any) -> None:
+        # Autograd must learn of the write, or a saved tensor gives silently wrong gradients.
+        torch.autograd.graph.increment_version(array)
+
+    def empty(self, shape: tuple[int, ...], dtype: DType, device: int) -> Buffer:
+        theirs = _TO_TORCH.get(dtype)
+        if theirs is None:
+            raise TypeError(f"the result has dtype {dtype}, which PyTorch lacks")
+        tensor = torch.empty(shape, dtype=theirs, device=_device(device))
+        strides = row_major_strides(shape, dtype.itemsize)
+        return Buffer(tensor.data_ptr(), shape, strides, dtype, device, tensor)
+
+    def scratch(self, size: int, device: int) -> tuple[int, object]:
+        # Untyped, because deterministic mode fills what `torch.empty` returns.
+        storage = torch.UntypedStorage(size, device=_device(device))
+        return storage.data_ptr(), storage
+
+    def stream(self, device: int) -> int:
+        # `torch.cuda.current_stream` builds an object, which takes a third of a small call.
+        handle: int = torch._C._cuda_getCurrentRawStream(device)
+        return handle
+
+
+@cache
+def _device(number: int) -> Any:
+    return torch.device("cpu") if number == HOST else torch.device("cuda", number)
+
+
+LIBRARY = TorchLibrary()
