@@ -1,0 +1,34 @@
+"""Errors in the data: how a kernel records one, and how it becomes an exception.
+
+An error record is four int64, all zero while it is clear: claimed, what, value, bound. The first
+failed check claims it with a compare-and-exchange on the low word, stores `value` and `bound`, and
+stores `what` last. A host that looks without waiting therefore tests `what`.
+"""
+
+import itertools
+from functools import cache
+
+RECORD_WORDS = 4
+CLAIMED, WHAT, VALUE, BOUND = range(RECORD_WORDS)
+
+BAD_INDEX = "index {value} is out of bounds for length {bound}"
+
+_faults: dict[int, tuple[type[Exception], str]] = {}
+_numbers = itertools.count(1)
+
+
+@cache
+def fault(function: str, kind: type[Exception], message: str) -> int:
+    """The `what` of an error in a public function. `message` may use `{value}` and `{bound}`.
+
+    The number holds only in this process, so it travels in a slot and never in code.
+    """
+    number = next(_numbers)
+    _faults[number] = kind, f"{function}: {message}"
+    return number
+
+
+def decode(what: int, value: int, bound: int) -> Exception:
+    """The exception that a claimed record stands for."""
+    kind, message = _faults[int(what)]
+    return kind(message.format(value=value, bound=bound, unsigned=int(value) % 2**64))
