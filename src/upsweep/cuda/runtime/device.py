@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Protocol
 
-INCLUDE_DIRECTORY = Path(__file__).parent.parent / "include"
+from upsweep.cuda.runtime.error_records import RaisedError
 
 
 @dataclass(frozen=True)
@@ -27,6 +26,10 @@ class Kernel(Protocol):
     def resident_blocks(self) -> int:
         """How many blocks the whole device runs at once."""
 
+    @property
+    def shared_bytes(self) -> int:
+        """The dynamic shared memory of a block."""
+
     def launch(self, stream: int, blocks: int, slots: Sequence[int]) -> None:
         """Queue the kernel and return."""
 
@@ -38,6 +41,10 @@ class Device(Protocol):
     def architecture(self) -> int:
         """90 for sm_90. It selects the tuning table."""
 
+    @property
+    def shared_limit(self) -> int:
+        """The bytes of shared memory that a block may have."""
+
     def load(self, source: KernelSource) -> Kernel:
         """Compile a kernel, or fetch it from the disk cache."""
 
@@ -46,3 +53,21 @@ class Device(Protocol):
 
     def order(self, first: int, then: int) -> None:
         """Make stream `then` wait, on the device, for what stream `first` holds now."""
+
+    def read(self, stream: int, address: int, size: int) -> bytes:
+        """Wait for the stream and copy device memory to the host.
+
+        Raises `CaptureError` if the stream is being captured, and the capture stays valid.
+        """
+
+    def synchronize(self) -> None:
+        """Wait for all the work queued on the device."""
+
+    def error_record(self, stream: int) -> int:
+        """The address at which the stream's kernels report an error in the data."""
+
+    def take_error(self, stream: int | None) -> RaisedError | None:
+        """Remove and return an error reported so far on any stream, without waiting.
+
+        `stream` is the one the caller is about to use, if any.
+        """

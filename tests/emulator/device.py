@@ -1,0 +1,145 @@
+"""The emulator behind the `Device` protocol. Work runs as it is queued, unless it is captured."""
+
+import contextlib
+import ctypes
+import functools
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from tests.emulator.compiler import build_kernel, emulated_headers, scheduler
+from tests.emulator.memory import Allocation
+from upsweep.arrays.errors import CaptureError
+from upsweep.cuda.runtime.device import KernelSource
+from upsweep.cuda.runtime.error_records import ErrorRecords
+from upsweep.cuda.runtime.headers import Headers
+
+
+class KernelFaultError(Exception):
+    """A kernel deadlocked, diverged at a barrier or strayed from its memory."""
+
+
+@dataclass
+class Graph:
+    """Captured work, with the memory that was allocated for it."""
+
+    steps: list[Callable[[], object]] = field(default_factory=list)
+    allocations: list[Allocation] = field(default_factory=list)
+
+    def replay(self) -> None:
+        for step in self.steps:
+            step()
+
+
+class EmulatedDevice:
+    """Architecture 0 has small tiles; 90 runs the real tuning.
+
+    The order in which threads run depends only on `seed`, the kernel's name and the size of the
+    grid, so a failing test fails again alone. `headers` replaces some of the real ones.
+    """
+
+    def __init__(
+        self,
+        architecture: int = 0,
+        seed: int = 0,
+        headers: Mapping[str, str] | None = None,
+        shared_limit: int = 227 * 1024,
+    ) -> None:
+        self.architecture = architecture
+        self.seed = seed
+        self.shared_limit = shared_limit
+        self.loaded: list[KernelSource] = []
+        self.launched: list[str] = []
+        self.waits = 0
+        self.orderings: list[tuple[int, int]] = []
+        self._headers = Headers(emulated_headers() | dict(headers or {}))
+        self._graph: Graph | None = None
+        self._pinned: list[Allocation] = []
+        records = ErrorRecords(self._allocate_pinned, self._zero_unless_capturing)
+        self.error_record = records.address
+        self.take_error = records.take
+
+    def load(self, source: KernelSource) -> "EmulatedKernel":
+        kernel = EmulatedKernel(self, source, build_kernel(source, self._headers))
+        if kernel.shared_bytes > self.shared_limit or not 0 < source.threads <= 1024:
+            raise KernelFaultError(
+                f"{source.name}: no block can have {source.threads} threads and "
+                f"{kernel.shared_bytes} bytes of shared memory"
+            )
+        self.loaded.append(source)
+        return kernel
+
+    def zero(self, stream: int, address: int, size: int) -> None:
+        self.queue(functools.partial(ctypes.memset, address, 0, size))
+
+    def order(self, first: int, then: int) -> None:
+        self.orderings.append((first, then))
+
+    def read(self, stream: int, address: int, size: int) -> bytes:
+        self.synchronize()
+        return ctypes.string_at(address, size)
+
+    def synchronize(self) -> None:
+        if self._graph is not None:
+            raise CaptureError("cannot wait for a stream while it is being captured")
+        self.waits += 1
+
+    def allocate(self, size: int) -> Allocation:
+        allocation = Allocation(size)
+        if self._graph is not None:
+            self._graph.allocations.append(allocation)
+        return allocation
+
+    def queue(self, step: Callable[[], object]) -> None:
+        if self._graph is None:
+            step()
+        else:
+            self._graph.steps.append(step)
+
+    @contextlib.contextmanager
+    def capture(self) -> Iterator[Graph]:
+        self._graph = Graph()
+        try:
+            yield self._graph
+        finally:
+            self._graph = None
+
+    def _allocate_pinned(self, size: int) -> int:
+        self._pinned.append(Allocation(size))
+        return self._pinned[-1].address
+
+    def _zero_unless_capturing(self, stream: int, address: int, size: int) -> bool:
+        if self._graph is None:
+            self.zero(stream, address, size)
+        return self._graph is None
+
+
+class EmulatedKernel:
+    resident_blocks = 4
+
+    def __init__(self, device: EmulatedDevice, source: KernelSource, library: ctypes.CDLL) -> None:
+        self.shared_bytes = ctypes.c_int.in_dll(library, "kernel_shared_bytes").value
+        self._device = device
+        self._source = source
+        self._entry = library.kernel_entry
+
+    def launch(self, stream: int, blocks: int, slots: Sequence[int]) -> None:
+        name, slot_count = self._source.name, self._source.slot_count
+        if not 0 < blocks < 2**31:
+            raise KernelFaultError(f"{name}: a grid cannot have {blocks} blocks")
+        if len(slots) != slot_count:
+            raise KernelFaultError(f"{name}: {len(slots)} slots for {slot_count} parameters")
+        if not all(type(slot) is int and -(2**63) <= slot < 2**63 for slot in slots):
+            raise KernelFaultError(f"{name}: slots must be signed 64-bit Python ints: {slots}")
+        self._device.launched.append(name)
+        packed = (ctypes.c_int64 * slot_count)(*slots)
+        self._device.queue(functools.partial(self._run, blocks, packed))
+
+    def _run(self, blocks: int, slots: ctypes.Array) -> None:
+        name, seed = self._source.name, self._device.seed
+        schedule = zlib.crc32(f"{name} {blocks} {seed}".encode())
+        fault = scheduler().emulator_launch(
+            self._entry, slots, blocks, self._source.threads, self.shared_bytes, schedule
+        )
+        if fault:
+            raise KernelFaultError(f"{name}, seed {seed}: {fault.decode()}")
