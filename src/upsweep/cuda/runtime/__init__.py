@@ -1,1 +1,50 @@
 """Compiling, caching and launching: the only code that touches NVIDIA's libraries."""
+
+import atexit
+import contextlib
+import os
+import threading
+import warnings
+
+from upsweep.cuda.runtime.device import Device
+from upsweep.cuda.runtime.installation import CudaError, require_extra
+
+opened: dict[int, Device] = {}
+"""The GPUs in use, by ordinal."""
+
+_opening = threading.Lock()
+
+
+def open_device(ordinal: int) -> Device:
+    """The one object for a GPU. Raises `CudaError`, saying what to install, if it cannot run."""
+    device = opened.get(ordinal)
+    if device is None:
+        with _opening:
+            if ordinal not in opened:
+                require_extra()
+                from upsweep.cuda.runtime.card import Card
+
+                opened[ordinal] = Card(ordinal)
+            device = opened[ordinal]
+    return device
+
+
+@atexit.register
+def _warn_of_unread_errors() -> None:
+    for device in list(opened.values()):
+        with contextlib.suppress(CudaError):  # a lost context is its owner's to report
+            device.synchronize()
+        while raised := device.take_error(None):
+            from upsweep.expr.errors import decode
+
+            warnings.warn(
+                f"an error on the GPU was never raised: {decode(*raised)}; "
+                "call upsweep.synchronize() to raise such errors in time",
+                RuntimeWarning,
+                stacklevel=1,
+            )
+
+
+if hasattr(os, "register_at_fork"):
+    # A child cannot use its parent's contexts, nor even read their pinned memory.
+    os.register_at_fork(after_in_child=opened.clear)

@@ -1,0 +1,196 @@
+"""A real GPU, reached through its primary context: the one PyTorch, CuPy and JAX use."""
+
+import contextlib
+import ctypes
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from typing import Any
+
+from cuda.bindings import driver
+from cuda.core import LaunchConfig, ObjectCode, Stream, launch
+
+from upsweep.arrays.errors import CaptureError
+from upsweep.cuda.runtime.compiler import Compiler, nvrtc_version
+from upsweep.cuda.runtime.device import KernelSource
+from upsweep.cuda.runtime.error_records import ErrorRecords, RaisedError
+from upsweep.cuda.runtime.installation import CudaError, missing_driver, outdated_driver
+
+OLDEST_ARCHITECTURE = 75
+
+_Attribute = driver.CUdevice_attribute
+_current_context = driver.cuCtxGetCurrent
+
+# These only wrap a handle, so one stays right even if the driver gives the handle to a new stream.
+_foreign_stream = lru_cache(maxsize=256)(Stream.from_handle)
+_raw_stream = lru_cache(maxsize=256)(driver.CUstream)
+
+
+class Card:
+    def __init__(self, ordinal: int) -> None:
+        count = device_count()
+        if not 0 <= ordinal < count:
+            raise CudaError(f"There is no GPU {ordinal}: the NVIDIA driver sees {count}.")
+        self.handle = _call(driver.cuDeviceGet, ordinal)
+        major = self._attribute(_Attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)
+        minor = self._attribute(_Attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)
+        self.architecture = 10 * major + minor
+        if self.architecture < OLDEST_ARCHITECTURE:
+            raise CudaError(
+                f"GPU {ordinal} is sm_{self.architecture}, and Upsweep needs "
+                f"sm_{OLDEST_ARCHITECTURE} or later."
+            )
+        self.shared_limit = self._attribute(
+            _Attribute.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
+        )
+        self.multiprocessors = self._attribute(_Attribute.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
+        self.context = int(_call(driver.cuDevicePrimaryCtxRetain, self.handle))
+        self._compiler = Compiler(self.architecture)
+        records = ErrorRecords(self._allocate_pinned, self._zero_unless_capturing)
+        self.error_record: Callable[[int], int] = records.address
+        self.take_error: Callable[[int | None], RaisedError | None] = records.take
+
+    def load(self, source: KernelSource) -> "CardKernel":
+        binary = self._compiler.compile(source)
+        if binary.shared_bytes > self.shared_limit:
+            raise CudaError(
+                f"the kernel {source.name} needs {binary.shared_bytes} bytes of shared memory "
+                f"for items of this size, and this GPU has {self.shared_limit}"
+            )
+        with self.entered(), _unseen_by_captures():
+            return CardKernel(self, source, binary.cubin, binary.shared_bytes)
+
+    def zero(self, stream: int, address: int, size: int) -> None:
+        if int(_current_context()[1] or 0) == self.context:
+            _call(driver.cuMemsetD8Async, address, 0, size, _raw_stream(stream))
+        else:
+            with self.entered():
+                _call(driver.cuMemsetD8Async, address, 0, size, stream)
+
+    def order(self, first: int, then: int) -> None:
+        with self.entered():
+            event = _call(driver.cuEventCreate, driver.CUevent_flags.CU_EVENT_DISABLE_TIMING)
+            try:
+                _call(driver.cuEventRecord, event, first)
+                _call(driver.cuStreamWaitEvent, then, event, 0)
+            finally:
+                driver.cuEventDestroy(event)  # the driver keeps it until the wait is over
+
+    def read(self, stream: int, address: int, size: int) -> bytes:
+        content = ctypes.create_string_buffer(size)
+        with self.entered():
+            if _is_capturing(stream):
+                raise CaptureError("cannot wait for a stream while it is being captured")
+            _call(driver.cuMemcpyDtoHAsync, ctypes.addressof(content), address, size, stream)
+            _call(driver.cuStreamSynchronize, stream)
+        return content.raw
+
+    def synchronize(self) -> None:
+        with self.entered():
+            _call(driver.cuCtxSynchronize)
+
+    @contextlib.contextmanager
+    def entered(self) -> Iterator[None]:
+        """Make our context current for a while.
+
+        Leaving it current would change the device that other libraries use on this thread.
+        """
+        _call(driver.cuCtxPushCurrent, self.context)
+        try:
+            yield
+        finally:
+            driver.cuCtxPopCurrent()
+
+    def _attribute(self, attribute: Any) -> int:
+        return int(_call(driver.cuDeviceGetAttribute, attribute, self.handle))
+
+    def _allocate_pinned(self, size: int) -> int:
+        # With unified addressing, the host's address is the device's too.
+        flags = driver.CU_MEMHOSTALLOC_PORTABLE | driver.CU_MEMHOSTALLOC_DEVICEMAP
+        with self.entered(), _unseen_by_captures():
+            return int(_call(driver.cuMemHostAlloc, size, flags))
+
+    def _zero_unless_capturing(self, stream: int, address: int, size: int) -> bool:
+        with self.entered():
+            if _is_capturing(stream):
+                return False
+            self.zero(stream, address, size)
+        return True
+
+
+class CardKernel:
+    def __init__(self, card: Card, source: KernelSource, cubin: bytes, shared_bytes: int) -> None:
+        self.shared_bytes = shared_bytes
+        self._card = card
+        self._kernel = ObjectCode.from_cubin(cubin).get_kernel(source.name)
+        # A block may use more than 48 KB only if it asks.
+        limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        _call(driver.cuKernelSetAttribute, limit, shared_bytes, self._kernel.handle, card.handle)
+        # This also loads the code now, rather than at a first launch that may be captured.
+        function = _call(driver.cuKernelGetFunction, self._kernel.handle)
+        occupancy = driver.cuOccupancyMaxActiveBlocksPerMultiprocessor
+        per_multiprocessor: int = _call(occupancy, function, source.threads, shared_bytes)
+        self.resident_blocks = per_multiprocessor * card.multiprocessors
+        self._configuration = lru_cache(maxsize=64)(
+            lambda blocks: LaunchConfig(grid=blocks, block=source.threads, shmem_size=shared_bytes)
+        )
+
+    def launch(self, stream: int, blocks: int, slots: Sequence[int]) -> None:
+        # cuda.core passes each Python int as 64 bits.
+        if int(_current_context()[1] or 0) == self._card.context:
+            launch(_foreign_stream(stream), self._configuration(blocks), self._kernel, *slots)
+        else:
+            with self._card.entered():
+                launch(_foreign_stream(stream), self._configuration(blocks), self._kernel, *slots)
+
+
+def device_count() -> int:
+    """Start the driver, and count its GPUs."""
+    try:
+        (status,) = driver.cuInit(0)
+    except (OSError, RuntimeError) as error:
+        raise missing_driver() from error
+    if status == driver.CUresult.CUDA_ERROR_NO_DEVICE:
+        return 0
+    if status == driver.CUresult.CUDA_ERROR_STUB_LIBRARY:
+        raise missing_driver()
+    if status:
+        forked = status == driver.CUresult.CUDA_ERROR_NOT_INITIALIZED
+        hint = "; after a fork, use the 'spawn' start method instead" if forked else ""
+        raise CudaError(f"The NVIDIA driver could not start ({status.name}){hint}.")
+    supported, needed = _call(driver.cuDriverGetVersion) // 1000, nvrtc_version()[0]
+    if supported < needed:
+        raise outdated_driver(supported, needed)
+    return int(_call(driver.cuDeviceGetCount))
+
+
+def _is_capturing(stream: int) -> bool:
+    status, capture = driver.cuStreamIsCapturing(stream)
+    # The default stream answers with this error while a stream that it waits for is captured.
+    if status == driver.CUresult.CUDA_ERROR_STREAM_CAPTURE_IMPLICIT:
+        return True
+    _check(status, driver.cuStreamIsCapturing)
+    return bool(capture != driver.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_NONE)
+
+
+@contextlib.contextmanager
+def _unseen_by_captures() -> Iterator[None]:
+    """Allow calls, such as allocations, that would otherwise spoil a capture in any thread."""
+    relaxed = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+    previous = _call(driver.cuThreadExchangeStreamCaptureMode, relaxed)
+    try:
+        yield
+    finally:
+        driver.cuThreadExchangeStreamCaptureMode(previous)
+
+
+def _call(function: Any, *arguments: Any) -> Any:
+    """The result, if any, of a driver function."""
+    reply = function(*arguments)
+    if reply[0]:
+        _check(reply[0], function)
+    return reply[-1]
+
+
+def _check(status: Any, function: Any) -> None:
+    if status:
+        raise CudaError(f"{function.__name__} failed with {status.name}")

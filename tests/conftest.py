@@ -1,0 +1,82 @@
+"""Runs each test that asks for a back end on every one named by `--backends`."""
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.backends import NAMES, Backend, open_backend
+from upsweep.cuda.runtime import opened
+
+# An example may have to compile a kernel, so none has a deadline.
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=25,
+    suppress_health_check=[HealthCheck.too_slow, HealthCheck.differing_executors],
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--backends",
+        default="cpu,emulator",
+        help=f"any of {','.join(NAMES)}; one that cannot run here fails the run",
+    )
+
+
+def _chosen(config) -> list[str]:
+    return config.getoption("backends").split(",")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "card_only: needs a real GPU, so runs only on `cuda`")
+    config.addinivalue_line("markers", "sanitize: short enough to run under compute-sanitizer")
+    for name in _chosen(config):
+        if name not in NAMES:
+            raise pytest.UsageError(f"--backends takes any of {','.join(NAMES)}, not {name!r}")
+        try:
+            open_backend(name)
+        except Exception as error:
+            raise pytest.UsageError(f"the {name} back end cannot run: {error}") from error
+
+
+def pytest_generate_tests(metafunc):
+    for fixture, names in (("backend", NAMES), ("gpu", NAMES[1:])):
+        if fixture in metafunc.fixturenames:
+            metafunc.parametrize(fixture, names, indirect=True)
+
+
+def pytest_collection_modifyitems(config, items):
+    def can_run(item) -> bool:
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        needed = {parameters[fixture] for fixture in ("backend", "gpu") if fixture in parameters}
+        if item.get_closest_marker("card_only"):
+            return needed <= {"cuda"} and "cuda" in _chosen(config)
+        return needed <= set(_chosen(config))
+
+    config.hook.pytest_deselected(items=[item for item in items if not can_run(item)])
+    items[:] = filter(can_run, items)
+
+
+@pytest.fixture(scope="session")
+def backend(request) -> Backend:
+    return open_backend(request.param)
+
+
+@pytest.fixture(scope="session")
+def gpu(request) -> Backend:
+    """The emulator or the card."""
+    return open_backend(request.param)
+
+
+@pytest.fixture(autouse=True)
+def _no_error_is_left_on_a_gpu():
+    """Such an error would be raised in some later test, and blamed on that one."""
+    yield
+    left = []
+    for device in list(opened.values()):
+        device.synchronize()
+        left += iter(lambda device=device: device.take_error(None), None)
+    assert not left, "the test left an error in the data unread"
