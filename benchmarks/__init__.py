@@ -1,0 +1,1 @@
+"""Upsweep beside its peers. `python -m benchmarks --help` lists the options."""

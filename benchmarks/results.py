@@ -1,0 +1,70 @@
+"""What a run found, as it is kept in JSON."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+OURS = "upsweep"
+
+
+@dataclass
+class Result:
+    name: str
+    title: str
+    kind: str
+    """One of "usual", "sweep" (another size or distribution), "call" or "start"."""
+    n: int
+    distribution: str | None = None
+    seconds: dict[str, float] = field(default_factory=dict)
+    errors: dict[str, str] = field(default_factory=dict)
+    copy_share: float | None = None
+    peak_mib: dict[str, float] = field(default_factory=dict)
+    peak_limit_mib: float | None = None
+    rival: str | None = None
+    target: float | None = None
+    allowance: float | None = None
+    """Seconds we may take beyond the peer's, or in all where the row has no peers."""
+
+    @property
+    def best_peer(self) -> str | None:
+        return min(self.seconds.keys() - {OURS}, key=self.seconds.__getitem__, default=None)
+
+    def ratio(self, peer: str | None) -> float | None:
+        if peer in self.seconds and OURS in self.seconds:
+            return self.seconds[peer] / self.seconds[OURS]
+        return None
+
+    @property
+    def met(self) -> bool | None:
+        """None where there is no target, or its peer was not measured."""
+        if OURS not in self.seconds:
+            return None
+        if self.peak_limit_mib is not None and self.peak_mib.get(OURS, 0) > self.peak_limit_mib:
+            return False
+        theirs = 0 if self.kind == "start" else self.seconds.get(self.rival or self.best_peer)
+        if theirs is None:
+            return None
+        if self.allowance is not None:
+            return self.seconds[OURS] <= theirs + self.allowance
+        return None if self.target is None else theirs / self.seconds[OURS] >= self.target
+
+
+@dataclass
+class Run:
+    device: str
+    date: str
+    machine: dict[str, Any]
+    results: list[Result] = field(default_factory=list)
+
+    def save(self, path: Path) -> None:
+        """One result a line, so that a new run makes a readable diff."""
+        head = asdict(self)
+        lines = ",\n".join(json.dumps(each) for each in head.pop("results"))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f'{json.dumps(head)[:-1]}, "results": [\n{lines}\n]}}\n')
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        fields = json.loads(path.read_text())
+        return cls(**{**fields, "results": [Result(**each) for each in fields["results"]]})

@@ -1,0 +1,76 @@
+"""What a row of the benchmark is."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from benchmarks import distributions
+
+CALL_SIZE = 1000
+
+
+@dataclass(frozen=True)
+class Data(distributions.Draws):
+    """Makes a row's inputs on the device that is measured."""
+
+    distribution: str | None
+
+    def keys(self, dtype: str) -> Any:
+        return distributions.keys(self.distribution, dtype, self.n, xp=self.xp, device=self.device)
+
+    def ids(self) -> Any:
+        return self.below(20)
+
+    def payload(self) -> Any:
+        return self.narrow(self.positions(), "int32")
+
+    def mask(self) -> Any:
+        return self.below(1, stream=2) == 1
+
+    def runs(self) -> Any:
+        """Rising int32 keys whose runs have a mean length of 64."""
+        return self.narrow(self.xp.cumsum(self.below(6, stream=2) == 0, 0), "int32")
+
+    def addends(self, dtype: str = "float32") -> Any:
+        """Odd numbers from -7 to 7.
+
+        They cancel, so float32 adds them exactly in any order, and a check needs no tolerance.
+        """
+        return self.narrow(2 * self.below(3) - 7, dtype)
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    title: str
+    inputs: Callable[[Data], tuple[Any, ...]]
+    expected: Callable[..., Any]
+    ours: Callable[..., Any]
+    peers: Mapping[str, Callable[..., Any]]
+    """The same work in each peer, given the peer's module and the inputs as its own arrays."""
+    traffic: float = 0
+    """The fewest bytes an item that must be read and written."""
+    target: float | None = None
+    """The peer's time over ours."""
+    allowance: float | None = None
+    """A target stated as the seconds we may take beyond the peer's."""
+    rival: str | None = None
+    """The peer that the target is set against, if not the fastest."""
+    distribution: str | None = None
+    """The usual distribution of `Data.keys`. Rows that have one can be swept over the others."""
+    peak_limit_mib: float | None = None
+    in_place: bool = False
+    """The first input is written."""
+    per_call: bool = False
+    """Wall time of many calls on `CALL_SIZE` items, in place of device time."""
+
+
+def is_positive(value: Any) -> Any:
+    return value > 0
+
+
+def room_for(mean: int) -> int:
+    """A `size=` for a random count with this mean: eight standard deviations more, at least."""
+    return mean + 8 * int(np.sqrt(mean)) + 8

@@ -1,0 +1,139 @@
+"""Choose rows from the command line and run them."""
+
+import argparse
+import datetime
+import importlib.util
+import multiprocessing
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+from fnmatch import fnmatchcase
+from itertools import product
+from pathlib import Path
+
+from benchmarks import cub, first_call, report
+from benchmarks.distributions import DISTRIBUTIONS
+from benchmarks.machines import Cpu, Gpu, Machine
+from benchmarks.measure import measure
+from benchmarks.results import Result, Run
+from benchmarks.rows import CALL_SIZE
+
+Case = tuple[str, int, str | None]
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """The exit status: 1 if anything failed or gave a wrong result. A missed target is neither."""
+    parser = _parser()
+    options = parser.parse_args(arguments)
+    if options.device != "cpu" and not _has_gpu():
+        if options.device == "cuda":
+            parser.error("--device cuda needs a GPU and a CUDA build of PyTorch")
+        options.device = "cpu"
+    kind = Cpu if options.device == "cpu" else Gpu
+    for flag, known in ("peers", kind.peer_names), ("distributions", DISTRIBUTIONS):
+        if unknown := set(getattr(options, flag) or ()) - set(known):
+            parser.error(f"--{flag}: no {', '.join(sorted(unknown))} among {', '.join(known)}")
+
+    machine = _open(options)
+    for name, reason in machine.absent.items():
+        if options.peers or (name == "cub" and options.cub_include):
+            parser.error(f"{name} was asked for and cannot be used: {reason}")
+    names = [row.name for row in machine.rows] + [first_call.NAME]
+    for pattern in options.rows:
+        if not any(fnmatchcase(name, pattern) for name in names):
+            parser.error(f"no row matches {pattern!r}; the rows are {', '.join(names)}")
+    chosen = [name for name in names if any(fnmatchcase(name, each) for each in options.rows)]
+
+    run = Run(machine.name, datetime.date.today().isoformat(), machine.describe())
+    print(report.hardware(run.machine), report.versions(run.machine), sep="\n")
+    for name, reason in machine.absent.items():
+        print(f"{report.LABELS[name]} is left out: {reason}")
+    print(f"\nn = {report.size(machine.usual_size)} unless stated\n{report.HEADING}", flush=True)
+    run = _run(options, _cases(options, machine, chosen), run, machine)
+    if first_call.NAME in chosen:
+        for result in first_call.measure(machine.name):
+            _record(options, run, result)
+
+    failed = sum(bool(result.errors) for result in run.results)
+    verdicts = [result.met for result in run.results]
+    print(f"\nTargets met: {verdicts.count(True)}, missed: {verdicts.count(False)}.", end=" ")
+    print(f"Rows that failed: {failed}.")
+    return int(failed > 0)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks", description="Check Upsweep, then time it beside its peers."
+    )
+    add = parser.add_argument
+    add("rows", nargs="*", default=["*"], help="names or patterns, such as 'sort-*' (default: all)")
+    add("--device", choices=("cpu", "cuda"), help="default: cuda where PyTorch has a GPU")
+    add("--peers", type=_words, metavar="A,B", help="default: all that are installed")
+    add("--sizes", type=_sizes, metavar="N,2^K", help="default: 2^26 on a GPU, 2^24 on the CPU")
+    add("--distributions", type=_words, metavar="A,B", help=", ".join(DISTRIBUTIONS))
+    add("--sweep", action="store_true", help="default to a range of sizes and all distributions")
+    add("--json", type=Path, metavar="FILE", help="write every figure here")
+    cub.add_options(parser)
+    return parser
+
+
+def _words(text: str) -> list[str]:
+    return [word for word in text.split(",") if word]
+
+
+def _sizes(text: str) -> list[int]:
+    words = _words(text)
+    if not all(word.removeprefix("2^").isdecimal() for word in words):
+        raise argparse.ArgumentTypeError(f"{text!r} is not like 1000,2^20")
+    sizes = [1 << min(int(word[2:]), 64) if "^" in word else int(word) for word in words]
+    if not all(0 < size <= 1 << 30 for size in sizes):
+        raise argparse.ArgumentTypeError("sizes run from 1 to 2^30")
+    return sizes
+
+
+def _has_gpu() -> bool:
+    if importlib.util.find_spec("torch") is None:
+        return False
+    import torch
+
+    return torch.cuda.is_available()
+
+
+def _open(options: argparse.Namespace) -> Machine:
+    if options.device == "cpu":
+        return Cpu(options.peers)
+    return Gpu(options.peers, options.cub_cache, options.cub_include)
+
+
+def _cases(options: argparse.Namespace, machine: Machine, chosen: Sequence[str]) -> list[Case]:
+    usual = [machine.usual_size]
+    sizes = options.sizes or (sorted({*machine.sweep_sizes, *usual}) if options.sweep else usual)
+    distributions = options.distributions or (options.sweep and DISTRIBUTIONS)
+    cases: list[Case] = []
+    for row in machine.rows:
+        if row.name in chosen and row.per_call:
+            cases.append((row.name, CALL_SIZE, row.distribution))
+        elif row.name in chosen:
+            kinds = (row.distribution and distributions) or [row.distribution]
+            cases += product([row.name], sizes, kinds)
+    return cases
+
+
+def _run(
+    options: argparse.Namespace, cases: Sequence[Case], run: Run, machine: Machine | None = None
+) -> Run:
+    machine = machine or _open(options)
+    rows = {row.name: row for row in machine.rows}
+    for done, (name, n, distribution) in enumerate(cases, 1):
+        _record(options, run, measure(machine, rows[name], n, distribution))
+        if not machine.tidy() and cases[done:]:
+            # A fault in a kernel ruins the CUDA context for the life of its process.
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+                return fresh.submit(_run, options, cases[done:], run).result()
+    return run
+
+
+def _record(options: argparse.Namespace, run: Run, result: Result) -> None:
+    run.results.append(result)
+    print(*report.lines(result), sep="\n", flush=True)
+    if options.json:
+        run.save(options.json)
