@@ -9,6 +9,8 @@ import warnings
 from upsweep.cuda.runtime.device import Device
 from upsweep.cuda.runtime.installation import CudaError, require_extra
 
+__all__ = ["CudaError", "open_device", "opened"]
+
 opened: dict[int, Device] = {}
 """The GPUs in use, by ordinal."""
 
@@ -25,6 +27,9 @@ def open_device(ordinal: int) -> Device:
                 from upsweep.cuda.runtime.card import Card
 
                 opened[ordinal] = Card(ordinal)
+                if hasattr(os, "register_at_fork"):
+                    # A child cannot use its parent's context, nor even read its pinned memory.
+                    os.register_at_fork(after_in_child=lambda: opened.pop(ordinal, None))
             device = opened[ordinal]
     return device
 
@@ -43,8 +48,3 @@ def _warn_of_unread_errors() -> None:
                 RuntimeWarning,
                 stacklevel=1,
             )
-
-
-if hasattr(os, "register_at_fork"):
-    # A child cannot use its parent's contexts, nor even read their pinned memory.
-    os.register_at_fork(after_in_child=opened.clear)

@@ -47,7 +47,9 @@ class Compiler:
     """
 
     def __init__(self, architecture: int, headers: Headers | None = None) -> None:
-        self._flags = (f"--gpu-architecture=sm_{architecture}", *_FLAGS)
+        self._flags: tuple[str, ...] = (f"--gpu-architecture=sm_{architecture}", *_FLAGS)
+        if nvrtc_version() >= (12, 9):
+            self._flags += ("--no-cache",)  # ours is enough, and theirs would start the driver
         self._headers = headers or Headers.installed()
         self._cache = DiskCache("cuda")
 

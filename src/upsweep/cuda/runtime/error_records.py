@@ -70,7 +70,7 @@ class ErrorRecords:
                 if not record[1]:
                     continue
                 raised = RaisedError(record[1], record[2], record[3])
-                record[1:] = (0, 0, 0)
+                record[1:] = [0, 0, 0]
                 # The failing kernel may still be running. Releasing the claim behind it keeps it
                 # from being reported twice, but only the caller's stream is sure to exist.
                 if owner != stream or not self._queue_zero(owner, address, 8):

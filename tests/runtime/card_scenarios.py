@@ -1,0 +1,110 @@
+"""`Card` on a mock driver. test_card.py runs this file in a process of its own."""
+
+import ctypes
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.runtime import mock_driver
+from tests.runtime.mock_driver import Launch, MockDriver, primary_context
+from upsweep.arrays.errors import CaptureError
+from upsweep.cuda.runtime import CudaError, open_device, opened
+from upsweep.cuda.runtime.device import KernelSource
+
+SLOTS = (-(2**63), -1, 2**63 - 1)
+STREAM = 0x7F00_0000_1230
+DRIVER = MockDriver(len(SLOTS))
+
+
+def source(shared_bytes=70_000):
+    text = f"constexpr int shared_bytes = {shared_bytes};"
+    text += 'extern "C" __global__ void idle(long long, long long, long long) {}'
+    return KernelSource("idle", text, 64, len(SLOTS))
+
+
+@pytest.fixture(autouse=True)
+def driver():
+    yield DRIVER
+    for history in (DRIVER.calls, DRIVER.launches, DRIVER.capturing, DRIVER.thread.contexts):
+        history.clear()
+
+
+@pytest.fixture
+def card():
+    return open_device(1)
+
+
+def test_what_the_card_reports(card):
+    assert card is open_device(1)
+    assert (card.architecture, card.shared_limit) == (90, mock_driver.SHARED_LIMIT)
+    resident = mock_driver.MULTIPROCESSORS * mock_driver.BLOCKS_PER_MULTIPROCESSOR
+    assert card.load(source()).resident_blocks == resident
+
+
+@pytest.mark.parametrize("stream", [0, STREAM])
+@pytest.mark.parametrize("contexts", [[], [primary_context(0)], [primary_context(1)]])
+def test_a_launch_leaves_the_threads_context_as_it_was(driver, card, stream, contexts):
+    driver.thread.contexts += contexts
+    card.load(source()).launch(stream, 5, SLOTS)
+    assert driver.launches == [Launch(primary_context(1), stream, 5, 64, 70_000, SLOTS)]
+    assert driver.thread.contexts == contexts
+
+
+def test_a_launch_in_our_context_asks_nothing_else_of_the_driver(driver, card):
+    kernel = card.load(source())
+    driver.thread.contexts.append(primary_context(1))
+    driver.calls.clear()
+    kernel.launch(STREAM, 5, SLOTS)
+    assert driver.calls == ["cuCtxGetCurrent", "cuLaunchKernelEx"]
+
+
+def test_new_threads_can_do_everything(card):
+    def work(stream):
+        memory = ctypes.create_string_buffer(b"abcd")
+        card.load(source()).launch(stream, 1, SLOTS)
+        card.zero(stream, ctypes.addressof(memory) + 1, 2)
+        card.error_record(stream)
+        card.order(stream, 0)
+        card.synchronize()
+        return card.read(stream, ctypes.addressof(memory), 4)
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(work, range(10, 14))) == [b"a\0\0d"] * 4
+
+
+def test_the_second_stream_waits_for_the_first(driver, card):
+    card.order(11, 22)
+    assert {"cuEventRecord 11", "cuStreamWaitEvent 22", "cuEventDestroy"} <= set(driver.calls)
+
+
+def test_a_capture_allows_all_but_waiting(driver):
+    driver.capturing.add(STREAM)
+    card = open_device(0)
+    card.load(source()).launch(STREAM, 1, SLOTS)
+    record = (ctypes.c_int64 * 4).from_address(card.error_record(STREAM))
+    record[:] = (1, 2, 3, 4)
+    assert card.take_error(STREAM) == (2, 3, 4)
+    assert record[:] == [0, 0, 0, 0]
+    with pytest.raises(CaptureError):
+        card.read(STREAM, ctypes.addressof(record), 8)
+    assert not {"cuMemsetD8Async", "cuMemcpyDtoHAsync", "cuStreamSynchronize"} & set(driver.calls)
+    assert driver.thread.capture_mode == 0
+
+
+def test_too_much_shared_memory(card):
+    with pytest.raises(CudaError, match="idle needs 300000 bytes of shared memory"):
+        card.load(source(300_000))
+
+
+def test_no_such_gpu():
+    with pytest.raises(CudaError, match="no GPU 2: the NVIDIA driver sees 2"):
+        open_device(2)
+
+
+def test_a_forked_child_forgets_the_card(card):
+    child = os.fork()
+    if child == 0:
+        os._exit(1 in opened)
+    assert os.waitpid(child, 0)[1] == 0
+    assert opened[1] is card
