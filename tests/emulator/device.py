@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+import tests.small_tiles  # noqa: F401  (registers the tuning of architecture 0)
 from tests.emulator.compiler import build_kernel, emulated_headers, scheduler
 from tests.emulator.memory import Allocation
 from upsweep.arrays.errors import CaptureError
