@@ -70,6 +70,7 @@ UPSWEEP_FN void store_relaxed(u64* at, u64 word) {
   asm volatile("st.relaxed.gpu.global.u64 [%0], %1;" ::"l"(at), "l"(word) : "memory");
 }
 UPSWEEP_FN void fence_device() { __threadfence(); }
+UPSWEEP_FN void fence_system() { __threadfence_system(); }
 
 // Called between two polls of a word that another block will write.
 UPSWEEP_FN void pause() { __nanosleep(32); }

@@ -99,4 +99,15 @@ UPSWEEP_FN Record<First, Rest..., Others...> join(const Record<First, Rest...>& 
   }
 }
 
+// The inverse of join.
+template <class Whole, class First, class... Rest, class Right>
+UPSWEEP_FN void split(const Whole& whole, Record<First, Rest...>& left, Right& right) {
+  left.first = whole.first;
+  if constexpr (sizeof...(Rest) == 0) {
+    right = whole.rest;
+  } else {
+    split(whole.rest, left.rest, right);
+  }
+}
+
 } // namespace upsweep

@@ -1,0 +1,44 @@
+"""The core operations on a GPU, for one call."""
+
+from upsweep.arrays.buffer import Buffer
+from upsweep.cuda.compact import compact
+from upsweep.cuda.queue import Queue
+from upsweep.cuda.reduce import reduce
+from upsweep.cuda.runtime import opened
+from upsweep.cuda.scan import scan
+from upsweep.cuda.sort import sort
+from upsweep.cuda.transform import transform
+from upsweep.expr.errors import decode
+
+
+class CudaBackend(Queue):
+    __slots__ = ()
+
+    transform = transform
+    reduce = reduce
+    scan = scan
+    compact = compact
+    sort = sort
+
+    def error_record(self) -> int:
+        return self.device.error_record(self.stream)
+
+    def raise_errors(self) -> None:
+        """Raise an error that a kernel has reported by now. It never waits."""
+        if raised := self.device.take_error(self.stream):
+            raise decode(*raised)
+
+    def read(self, buffer: Buffer) -> int:
+        """Wait for one int64."""
+        content = self.device.read(self.stream, buffer.address, 8)
+        return int.from_bytes(content, "little", signed=True)
+
+
+def synchronize() -> None:
+    """Wait for every GPU in use, then raise the first error that a kernel reported."""
+    devices = list(opened.values())
+    for device in devices:
+        device.synchronize()
+    for device in devices:
+        if raised := device.take_error(None):
+            raise decode(*raised)

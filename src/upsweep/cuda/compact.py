@@ -1,0 +1,54 @@
+"""Launches include/kernels/compact.cuh."""
+
+from functools import cache
+
+from upsweep.cuda.lookback import look_back_state
+from upsweep.cuda.queue import Queue, divide_up, form_of, length_slots, slots_of
+from upsweep.cuda.runtime.device import Device, Kernel
+from upsweep.cuda.source import kernel_source, record_size
+from upsweep.cuda.tuning import TileShape, table_for, threads_within
+from upsweep.expr.access import Length, View
+from upsweep.expr.forms import Form
+
+_BATCH_BYTES = 96  # that a thread loads before it looks at any
+
+
+def compact(
+    queue: Queue,
+    source: View,
+    out: View,
+    limit: int,
+    rejects: View | None,
+    count: View,
+    length: Length,
+) -> None:
+    kernel, tile_size = _kernel(queue.device, source.form, out.form, form_of(rejects), count.form)
+    tiles = divide_up(length.capacity, tile_size)
+    state, _keeper = look_back_state(queue, tiles, total_size=8)
+    operands = source.slots + out.slots + slots_of(rejects) + count.slots
+    kernel.launch(queue.stream, tiles, (*operands, *length_slots(length), limit, state))
+
+
+def tile_of(shape: TileShape, item_size: int) -> tuple[int, int, int]:
+    """The threads of a tile, the items of each, and how many of those it loads at once."""
+    room = shape.bytes_each // max(item_size, 4)
+    batch = max(4, min(room, _BATCH_BYTES // max(item_size, 4)) // 4 * 4)
+    items = max(batch, room // batch * batch)
+    return threads_within(shape, items * item_size), items, batch
+
+
+@cache
+def _kernel(
+    device: Device, source: Form, out: Form, rejects: Form | None, count: Form
+) -> tuple[Kernel, int]:
+    table, size = table_for(device.architecture), record_size(out.fields)
+    threads, items, batch = tile_of(table.compact, size)
+    tuning = {
+        "threads": threads,
+        "occupancy": table.compact.occupancy if size <= 16 else 1,
+        "items": items,
+        "batch": batch,
+        "level_bits": table.level_bits,
+    }
+    operands = (source, out, rejects, count)
+    return device.load(kernel_source("Compact", tuning, operands, 4)), threads * items

@@ -1,0 +1,143 @@
+// Stable partition of one tile of entries by a digit, into shared memory.
+//
+// Each warp holds adjacent entries, a row of 32 at a time. It counts its digits, the block turns
+// the counts into each warp's next free slot for each digit, and the warp then deals its rows out
+// in order. Counting first lets a caller post the counts long before the entries have moved.
+//
+// Lanes of a row find their peers, those with the same digit, in one of two ways: eight ballots,
+// or an atomic OR in shared memory. The first loads the arithmetic units and the second the
+// memory banks, so rows take turns; but atomics queue up on a common digit, and ballots do not.
+#pragma once
+
+#include "../sort/entries.cuh"
+#include "scan.cuh"
+
+namespace upsweep {
+
+template <class Tuning, class Word, class Payload> struct Partition {
+  static constexpr int threads = Tuning::threads, items = Tuning::items;
+  static constexpr int warps = threads / warp_size, tile_size = threads * items;
+  static_assert(threads >= radix, "thread d looks after digit d");
+
+  struct Shared {
+    Word words[tile_size];
+    alignas(8) Payload payloads[is_present<Payload> ? tile_size : 1];
+    alignas(16) u32 next_slot[warps][radix];
+    alignas(16) u32 peers[Tuning::ballot_every > 1 ? warps : 1][radix];
+    BlockScan<u32, threads> block;
+
+    UPSWEEP_FN Planes<Word, Payload, Word> tile() { return {words, payloads, 0}; }
+  };
+
+  // The entries of the digit that a thread looks after, in the partitioned tile.
+  struct Run {
+    u32 start, size;
+  };
+
+  Shared& shared;
+  int count; // slots past it are filled with copies of the last entry, which go last
+  Entry<Word, Payload> entries[items];
+  u32 packed_digits[divide_up(items, 4)];
+
+  UPSWEEP_FN Partition(Shared& shared, int count) : shared(shared), count(count) {}
+
+  UPSWEEP_FN static int index_of(int row) {
+    return (warp_index() * items + row) * warp_size + lane_index();
+  }
+  UPSWEEP_FN u32 digit_of(int row) const { return packed_digits[row / 4] >> row % 4 * 8 & 255; }
+
+  template <class Source> UPSWEEP_FN void load(const Source& source) {
+    UPSWEEP_UNROLL
+    for (int row = 0; row < items; ++row) {
+      entries[row] = source.load(lesser<u32>(index_of(row), count - 1));
+    }
+  }
+
+  // Holds three barriers. The run of the last digit includes the filler.
+  template <class Digit> UPSWEEP_FN Run count_digits(Digit digit) {
+    const int warp = warp_index(), thread = thread_index();
+    UPSWEEP_UNROLL
+    for (int first = 0; first < radix; first += 4 * warp_size) {
+      write_pack<4>(shared.next_slot[warp] + first + 4 * lane_index(), {});
+      if (Tuning::ballot_every > 1)
+        write_pack<4>(shared.peers[warp] + first + 4 * lane_index(), {});
+    }
+    sync_warp();
+
+    UPSWEEP_UNROLL
+    for (int row = 0; row < items; ++row) {
+      const u32 value = index_of(row) < count ? digit(entries[row].word) : radix - 1;
+      packed_digits[row / 4] = (row % 4 ? packed_digits[row / 4] : 0) | value << row % 4 * 8;
+      atomic_add(&shared.next_slot[warp][value], 1u);
+    }
+    sync_block();
+
+    u32 size = 0, before_warp[warps];
+    if (thread < radix) {
+      UPSWEEP_UNROLL
+      for (int other = 0; other < warps; ++other) {
+        before_warp[other] = size;
+        size += shared.next_slot[other][thread];
+      }
+    }
+    const u32 start = shared.block.exclusive_sum(size);
+    if (thread < radix) {
+      UPSWEEP_UNROLL
+      for (int other = 0; other < warps; ++other) {
+        shared.next_slot[other][thread] = start + before_warp[other];
+      }
+    }
+    sync_block();
+    return {start, size};
+  }
+
+  // Moves the entries to the tile. A barrier must follow before it is read.
+  UPSWEEP_FN void deal() {
+    u32* const next_slot = shared.next_slot[warp_index()];
+    u32* const peer_masks = shared.peers[Tuning::ballot_every > 1 ? warp_index() : 0];
+    bool is_crowded = false;
+
+    UPSWEEP_UNROLL
+    for (int row = 0; row < items; ++row) {
+      const u32 digit = digit_of(row);
+      const bool by_ballots = row % Tuning::ballot_every == 0 || is_crowded;
+      u32 peers = ~0u;
+      if (by_ballots) {
+        UPSWEEP_UNROLL
+        for (int bit = 0; bit < digit_bits; ++bit) peers &= lanes_sharing_bit(digit, 1u << bit);
+      } else {
+        atomic_or(peer_masks + digit, 1u << lane_index());
+        sync_warp();
+        peers = peer_masks[digit];
+      }
+      if (row == 0) is_crowded = ballot(count_ones(peers) > 3) != 0;
+
+      const u32 slot = next_slot[digit] + count_ones(peers & lower_lanes());
+      sync_warp();
+      if (peers >> lane_index() == 1) {
+        next_slot[digit] = slot + 1;
+        if (!by_ballots) peer_masks[digit] = 0;
+      }
+      sync_warp();
+      shared.tile().store(slot, entries[row]);
+    }
+  }
+
+  // Writes each entry of the tile to `destination(slot, word)`, adjacent slots side by side.
+  template <class Sink, class Destination>
+  UPSWEEP_FN void drain(const Sink& sink, Destination destination) const {
+    const auto write = [&](int slot) {
+      const auto entry = shared.tile().load(slot);
+      sink.store(destination(slot, entry.word), entry);
+    };
+    if (count == tile_size) {
+      UPSWEEP_UNROLL
+      for (int row = 0; row < items; ++row) write(row * threads + thread_index());
+    } else {
+      UPSWEEP_NO_UNROLL
+      for (int slot = thread_index(); slot < count; slot += threads) write(slot);
+    }
+  }
+};
+
+} // namespace upsweep

@@ -1,0 +1,85 @@
+// A radix sort of any number of entries by one block, to and fro between two ranges of global
+// memory. It takes whatever the sort on chip cannot.
+#pragma once
+
+#include "partition.cuh"
+
+namespace upsweep {
+
+template <class Tuning, class Order, class Payload> struct RangeSort {
+  using Word = typename Order::Word;
+  using Tile = Partition<Tuning, Word, Payload>;
+  static constexpr int threads = Tuning::threads;
+
+  struct Shared {
+    typename Tile::Shared tile;
+    u64 slot_to_position[radix];
+    BlockScan<u64, threads> block;
+  };
+
+  // The entries start in `home`, and the last pass reads them there too, so `away` may share its
+  // memory with `sink`. A barrier must come between two calls.
+  template <class Planes, class Sink>
+  UPSWEEP_FN static void sort(Shared& shared, const Planes& home, const Planes& away, i64 count,
+                              const Sink& sink) {
+    const Word first = Order::rank(home.load(0).word);
+    u64 varying = 0;
+    for (i64 i = thread_index(); i < count; i += threads) {
+      varying |= Order::rank(home.load(i).word) ^ first;
+    }
+    varying = shared.block.reduce(varying, BitwiseOr{});
+
+    u32 pending = 0; // a bit for each digit that varies
+    for (int digit = 0; digit < sizeof(Word); ++digit) {
+      pending |= (digit_at(varying, digit * digit_bits) != 0) << digit;
+    }
+    // An odd number of passes ends at home. Any digit will do for an extra one that comes first.
+    int left = count_ones(pending) | 1;
+    while (left-- > 0) {
+      int shift = 0;
+      if (left < count_ones(pending)) {
+        shift = count_ones(~pending & (pending - 1)) * digit_bits;
+        pending &= pending - 1;
+      }
+      pass(shared, left % 2 ? away : home, count, shift, [&](const Tile& tile, auto destination) {
+        if (left == 0) return tile.drain(sink, destination);
+        tile.drain(left % 2 ? home : away, destination);
+      });
+    }
+  }
+
+  template <class Planes, class Drain>
+  UPSWEEP_FN static void pass(Shared& shared, const Planes source, i64 count, int shift,
+                              Drain drain) {
+    const int thread = thread_index();
+    const auto digit = [=](Word word) { return digit_at(Order::rank(word), shift); };
+
+    // Counted 2^30 at a time, since 64-bit atomics are slow in shared memory.
+    u32* const counts = shared.tile.next_slot[0];
+    u64 total = 0;
+    for (i64 begin = 0; begin < count; begin += 1 << 30) {
+      if (thread < radix) counts[thread] = 0;
+      sync_block();
+      const i64 end = lesser(begin + (1 << 30), count);
+      for (i64 i = begin + thread; i < end; i += threads) {
+        atomic_add(counts + digit(source.load(i).word), 1u);
+      }
+      sync_block();
+      if (thread < radix) total += counts[thread];
+    }
+    u64 next_position = shared.block.exclusive_sum(total);
+
+    for (i64 begin = 0; begin < count; begin += Tile::tile_size) {
+      Tile tile(shared.tile, lesser<i64>(count - begin, Tile::tile_size));
+      tile.load(from(source, begin));
+      const auto run = tile.count_digits(digit);
+      tile.deal();
+      if (thread < radix) shared.slot_to_position[thread] = next_position - run.start;
+      next_position += run.size;
+      sync_block();
+      drain(tile, [&](int slot, Word word) { return shared.slot_to_position[digit(word)] + slot; });
+    }
+  }
+};
+
+} // namespace upsweep

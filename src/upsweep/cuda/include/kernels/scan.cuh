@@ -1,0 +1,136 @@
+// Running totals in one pass over memory.
+//
+// A block parks a large tile in shared memory, so it holds few registers while it waits for the
+// tiles before it (lookback.cuh). Each thread owns a stretch of the tile: it totals the stretch,
+// learns what comes before, and rewrites the stretch as running totals.
+//
+// Invariants:
+// - A stretch is an odd number of 16-byte units, so threads never collide in a memory bank.
+// - A warp loads, scans and stores the same part of the tile.
+// - The order of operations depends on the item type and the position alone.
+#pragma once
+
+#include "../block/scan.cuh"
+#include "../lookback.cuh"
+#include "../view_packs.cuh"
+
+namespace upsweep {
+
+// Whether a view's memory holds its items just as a tile does.
+template <class View> constexpr bool is_verbatim = false;
+template <class T> constexpr bool is_verbatim<Dense<T, true>> = !is_same<T, bool>;
+
+template <class Tuning, class Source, class Operator, class Init, class Out> struct Scan {
+  using Item = typename Source::Item;
+  static constexpr int threads = Tuning::threads, items = Tuning::items;
+  static constexpr int tile_size = threads * items, part_size = warp_size * items;
+  // The fewest items that fill whole 16-byte units.
+  static constexpr int unit = 16 / lesser<int>(sizeof(Item) & -sizeof(Item), 16);
+  static_assert(items % unit == 0);
+  using EarlierTiles = LookBack<Item, threads, Tuning::level_bits>;
+
+  struct Shared {
+    alignas(16) Item tile[tile_size];
+    BlockScan<Item, threads> block;
+    typename EarlierTiles::Shared earlier_tiles;
+  };
+
+  Source source;
+  Operator combine;
+  Init init;
+  Out out;
+  Length length;
+  EarlierTiles earlier_tiles;
+
+  UPSWEEP_FN void run(Shared& shared) const {
+    const u32 tile = earlier_tiles.take_tile(shared.earlier_tiles);
+    const i64 begin = static_cast<i64>(tile) * tile_size, remaining = length.get() - begin;
+    if (remaining <= 0) return;
+    const int count = lesser<i64>(remaining, tile_size);
+
+    const int part = warp_index() * part_size;
+    load_part(shared.tile + part, begin + part, count - part);
+    sync_warp();
+
+    Item* const stretch = shared.tile + thread_index() * items;
+    const int owned = count - thread_index() * items;
+    // Nothing follows a stretch that is not full, so its total is not needed.
+    const Item total = owned >= items ? total_of(stretch) : Item{};
+    const auto in_tile = shared.block.scan(total, combine, count / items);
+
+    Total<Item> running{};
+    if constexpr (is_given<Init>) running = {init.load(0), true};
+    running.append(combine, earlier_tiles.before(shared.earlier_tiles, tile, remaining <= tile_size,
+                                                 in_tile.total, combine));
+    if (owned > 0) running.append(combine, in_tile.before);
+
+    rewrite(stretch, owned, running);
+    sync_warp();
+    store_part(shared.tile + part, begin + part, count - part);
+  }
+
+  UPSWEEP_FN void load_part(Item* part, i64 begin, int count) const {
+    constexpr int width = lesser(load_width<Source>, pack_within<Item>(32));
+    if (count < part_size) {
+      UPSWEEP_NO_UNROLL
+      for (int i = lane_index(); i < count; i += warp_size) part[i] = source.load(begin + i);
+    } else if constexpr (is_verbatim<Source>) {
+      each_pack<unit>([&](int i) { copy_16_bytes_async(part + i, source.at(begin + i)); });
+      await_copies();
+    } else {
+      each_pack<width>([&](int i) { write_pack(part + i, load_pack<width>(source, begin + i)); });
+    }
+  }
+
+  UPSWEEP_FN void store_part(const Item* part, i64 begin, int count) const {
+    constexpr int width = lesser(store_width<Out>, pack_within<Item>(64));
+    if (count < part_size) {
+      UPSWEEP_NO_UNROLL
+      for (int i = lane_index(); i < count; i += warp_size) out.store(begin + i, part[i]);
+    } else {
+      each_pack<width>([&](int i) { store_pack(out, begin + i, read_pack<width>(part + i)); });
+    }
+  }
+
+  // Visits this lane's packs of a warp's part, so that the warp's accesses are adjacent.
+  template <int Width, class Visit> UPSWEEP_FN static void each_pack(Visit visit) {
+    UPSWEEP_UNROLL
+    for (int row = 0; row < part_size; row += warp_size * Width) {
+      const int i = row + lane_index() * Width;
+      if (row + warp_size * Width <= part_size || i < part_size) visit(i);
+    }
+  }
+
+  UPSWEEP_FN Item total_of(const Item* stretch) const {
+    Total<Item> total{};
+    UPSWEEP_UNROLL
+    for (int first = 0; first < items; first += unit) {
+      const auto pack = read_pack<unit>(stretch + first);
+      UPSWEEP_UNROLL
+      for (int k = 0; k < unit; ++k) total.append(combine, pack.items[k]);
+    }
+    return total.value;
+  }
+
+  UPSWEEP_FN void rewrite(Item* stretch, int owned, Total<Item> running) const {
+    const auto advance = [&](Item& item) {
+      const Item earlier = running.value;
+      running.append(combine, item);
+      item = Tuning::exclusive ? earlier : running.value;
+    };
+    if (owned < items) {
+      UPSWEEP_NO_UNROLL
+      for (int k = 0; k < owned; ++k) advance(stretch[k]);
+      return;
+    }
+    UPSWEEP_UNROLL
+    for (int first = 0; first < items; first += unit) {
+      auto pack = read_pack<unit>(stretch + first);
+      UPSWEEP_UNROLL
+      for (int k = 0; k < unit; ++k) advance(pack.items[k]);
+      write_pack(stretch + first, pack);
+    }
+  }
+};
+
+} // namespace upsweep

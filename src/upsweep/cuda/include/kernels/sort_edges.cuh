@@ -1,0 +1,34 @@
+// Divides the runs of a top-digits-first sort (sort/plan.cuh) into shares for the finish.
+//
+// Share s starts where the run that holds position s * stride does. So past its first run, a
+// share has fewer than `stride` entries.
+#pragma once
+
+#include "../sort/plan.cuh"
+#include "../sort/runs.cuh"
+
+namespace upsweep {
+
+template <class Tuning, class Order> struct SortEdges {
+  struct Shared {};
+
+  Length length;
+  PlanAddress plan_address;
+  Room scratch;
+  i64 edges_address;
+
+  UPSWEEP_FN void run(Shared&) const {
+    const SortPlan& plan = plan_address.get();
+    const i64 n = length.get();
+    const i64 share = static_cast<i64>(block_index()) * Tuning::threads + thread_index();
+    if (n == 0 || plan.cut == 0 || share > divide_up<i64>(n, Tuning::stride)) return;
+
+    const i64 position = share * Tuning::stride;
+    plan.with_planes<Order, Nothing>(scratch, [&](auto planes) {
+      global_pointer<i64>(edges_address)[share] =
+          position < n ? run_reach<-1, Order>(planes, plan.cut, position, 0) : n;
+    });
+  }
+};
+
+} // namespace upsweep

@@ -1,0 +1,127 @@
+// One pass of a large sort (sort/plan.cuh): a stable partition of all entries by one digit.
+//
+// The method is Onesweep (Adinets and Merrill, "Onesweep: A Faster Least Significant Digit Radix
+// Sort for GPUs", 2022). A tile posts how many entries it has of each digit, and looks back over
+// earlier tiles' counts until it meets one that includes all before it.
+//
+// Invariants:
+// - Blocks take tiles in order, so a tile waits only for tiles that are being worked on.
+// - A status word holds its count and a two-bit phase. Phases go on from pass to pass, so that
+//   the last pass's words read as not yet posted, and nothing needs clearing in between.
+#pragma once
+
+#include "../block/partition.cuh"
+#include "../sort/plan.cuh"
+
+namespace upsweep {
+
+template <class Tuning, class Order, class Input, class Output> struct SortPass {
+  using Word = typename Order::Word;
+  using Payload = decltype(Input::Item::payload);
+  using Tile = Partition<Tuning, Word, Payload>;
+  using Offset = Unsigned<Tuning::offset_bytes>;
+  static constexpr int phase_shift = 8 * sizeof(Offset) - 2;
+
+  struct Shared {
+    typename Tile::Shared tile;
+    Offset slot_to_position[radix];
+    u32 ticket;
+  };
+
+  Input input;
+  Output output;
+  Length length;
+  PlanAddress plan_address;
+  i64 status_address;
+  Room scratch, spare;
+  i64 index;
+
+  UPSWEEP_FN void run(Shared& shared) const {
+    SortPlan& plan = plan_address.get();
+    const Offset n = length.get();
+    if (n == 0 || index >= plan.passes) return;
+
+    const int thread = thread_index(), shift = plan.shifts[index];
+    const int steps_after = plan.steps_after(index);
+    const Word base = plan.base;
+    const auto digit = [=](Word word) { return digit_at<Word>(Order::rank(word) - base, shift); };
+    const auto destination = [&](int slot, Word word) {
+      const Offset rotated = shared.slot_to_position[digit(word)] + slot;
+      return lesser<Offset>(rotated, rotated - n);
+    };
+    Offset digit_start = thread < radix ? plan.starts[index][thread] : 0;
+    if (index == plan.passes - 1) digit_start += plan.tallies.below_base;
+
+    u32* const tickets = plan.tallies.tickets + index;
+    if (thread == 0) shared.ticket = atomic_add(tickets, 1u);
+    while (true) {
+      sync_block();
+      const u32 number = shared.ticket;
+      const i64 begin = static_cast<i64>(number) * Tile::tile_size;
+      if (begin >= n) return;
+
+      Tile tile(shared.tile, lesser<i64>(n - begin, Tile::tile_size));
+      if (index == 0) {
+        tile.load(from(input, begin));
+      } else {
+        plan.with_planes<Order, Payload>(steps_after % 2 ? spare : scratch,
+                                         [&](auto planes) { tile.load(from(planes, begin)); });
+      }
+
+      const auto run = tile.count_digits(digit);
+      if (thread < radix) post(number, phase(1), run.size);
+      tile.deal();
+      if (thread < radix) {
+        const Offset earlier = look_back(number);
+        post(number, phase(2), earlier + run.size);
+        shared.slot_to_position[thread] = digit_start + earlier - run.start;
+      }
+      sync_block();
+
+      const u32 next = thread == 0 ? atomic_add(tickets, 1u) : 0;
+      if (steps_after == 0) {
+        tile.drain(output, destination);
+      } else {
+        plan.with_planes<Order, Payload>(steps_after % 2 ? scratch : spare,
+                                         [&](auto planes) { tile.drain(planes, destination); });
+      }
+      if (thread == 0) shared.ticket = next;
+    }
+  }
+
+  // 0: not posted in this pass. 1: the tile's own count. 2: the count up to and with the tile.
+  UPSWEEP_FN Offset phase(int stage) const { return (2 * static_cast<int>(index) + stage) & 3; }
+
+  UPSWEEP_FN Offset* status(u32 tile) const {
+    return global_pointer<Offset>(status_address) + static_cast<i64>(tile) * radix + thread_index();
+  }
+
+  UPSWEEP_FN void post(u32 tile, Offset phase, Offset count) const {
+    store_relaxed(status(tile), phase << phase_shift | count);
+  }
+
+  // How many entries of this thread's digit earlier tiles hold. Several tiles are read at once,
+  // since new tiles start faster than one read returns.
+  UPSWEEP_FN Offset look_back(u32 tile) const {
+    Offset earlier = 0;
+    for (int nearest = tile - 1;; nearest -= Tuning::look_back) {
+      Offset words[Tuning::look_back];
+      UPSWEEP_UNROLL
+      for (int k = 0; k < Tuning::look_back; ++k) {
+        words[k] =
+            k <= nearest ? load_relaxed(status(nearest) - k * radix) : phase(2) << phase_shift;
+      }
+      UPSWEEP_UNROLL
+      for (int k = 0; k < Tuning::look_back; ++k) {
+        while (words[k] >> phase_shift == phase(0)) {
+          pause();
+          words[k] = load_relaxed(status(nearest) - k * radix);
+        }
+        earlier += words[k] << 2 >> 2;
+        if (words[k] >> phase_shift == phase(2)) return earlier;
+      }
+    }
+  }
+};
+
+} // namespace upsweep

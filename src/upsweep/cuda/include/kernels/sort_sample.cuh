@@ -1,0 +1,155 @@
+// Chooses a large sort's route (sort/plan.cuh) from a sample of its keys. One block runs it.
+//
+// The sample's range gives the window of bits worth sorting. Then, for ever more top digits of
+// that window, it counts the pairs of samples that agree in them. That estimates how many keys
+// share a prefix, and so whether a block could finish them on chip.
+#pragma once
+
+#include "../block/scan.cuh"
+#include "../sort/plan.cuh"
+
+namespace upsweep {
+
+template <class Tuning, class Order, class Keys> struct SortSample {
+  using Word = typename Order::Word;
+  static constexpr int threads = Tuning::threads, items = Tuning::items;
+  static constexpr int capacity = threads * items, table_size = 2 * capacity;
+  static constexpr int count_bits = 13;
+  static_assert(capacity < 1 << count_bits && sizeof(SortPlan) <= Tuning::plan_bytes);
+
+  struct Extent {
+    Word low, high, varying;
+  };
+  struct Matches {
+    u32 pairs, most;
+  };
+  struct Shared {
+    u32 table[table_size]; // a prefix's fingerprint above its count
+    BlockScan<Extent, threads> extents;
+    BlockScan<Matches, threads> matches;
+  };
+
+  struct Window {
+    Word base;
+    int bits;
+  };
+
+  Keys keys;
+  Length length;
+  PlanAddress plan_address;
+
+  UPSWEEP_FN void run(Shared& shared) const {
+    SortPlan& plan = plan_address.get();
+    u32* const tallies = reinterpret_cast<u32*>(&plan.tallies);
+    for (int i = thread_index(); i < sizeof(plan.tallies) / 4; i += threads) tallies[i] = 0;
+
+    const i64 n = length.get();
+    if (n == 0) return;
+    Word words[items];
+    UPSWEEP_UNROLL
+    for (int k = 0; k < items; ++k) {
+      words[k] = Order::rank_of(keys.load(position_of(k * threads + thread_index(), n)));
+    }
+    const Extent extent = extent_of(shared, words, Order::rank_of(keys.load(position_of(0, n))));
+
+    Window window = window_round(extent, digit_bits);
+    int passes = 0, cut = 0;
+    for (int shift = 0; shift < window.bits; shift += digit_bits) {
+      passes += digit_at(extent.varying, shift) != 0;
+    }
+
+    // Finishing costs about as much as a pass.
+    const Window tight = window_round(extent, 1);
+    for (int digits = 1; digits + 1 < passes; ++digits) {
+      const int low_bits = tight.bits - digits * digit_bits;
+      if (n >> digits * digit_bits > Tuning::run_limit) continue;
+      if (!runs_are_within(Tuning::run_limit, shared, words, low_bits, n)) continue;
+      if (runs_are_within(Tuning::duplicate_limit, shared, words, 0, n)) {
+        window = tight;
+        cut = low_bits;
+      }
+      break;
+    }
+
+    if (thread_index() != 0) return;
+    plan.base = window.base;
+    plan.cut = cut;
+    plan.digits = (window.bits - cut) / digit_bits;
+  }
+
+  UPSWEEP_FN static u64 scramble(u64 bits) {
+    bits *= 0x9E3779B97F4A7C15ull;
+    return (bits ^ bits >> 32) * 0xD1B54A32D192ED03ull;
+  }
+
+  // One from each of `capacity` equal stretches, so no two samples are the same key. If there are
+  // fewer keys than that, the surplus samples repeat the last.
+  UPSWEEP_FN static i64 position_of(int sample, i64 n) {
+    if (n <= capacity) return lesser<i64>(sample, n - 1);
+    const u32 stretch = n / capacity;
+    return sample * n / capacity + multiply_high(scramble(sample) >> 32, stretch);
+  }
+
+  UPSWEEP_FN static Extent extent_of(Shared& shared, const Word (&words)[items], Word first) {
+    const auto merge = [](Extent a, Extent b) -> Extent {
+      return {lesser(a.low, b.low), greater(a.high, b.high), Word(a.varying | b.varying)};
+    };
+    Extent extent{first, first, 0};
+    UPSWEEP_UNROLL
+    for (int k = 0; k < items; ++k) {
+      extent = merge(extent, {words[k], words[k], Word(words[k] ^ first)});
+    }
+    return shared.extents.reduce(extent, merge);
+  }
+
+  // The narrowest window, a multiple of `step` bits wide, that holds the sample. Keys round zero
+  // share no top bits, so the window may be shifted by quarters, which leaves lower bits alone.
+  UPSWEEP_FN static Window window_round(const Extent& extent, int step) {
+    const auto round_up = [=](int bits) { return divide_up(greater(bits, 2), step) * step; };
+    const int aligned = round_up(bit_length(extent.low ^ extent.high));
+    const int shifted = round_up(bit_length(extent.high - extent.low) + 1);
+    // With whole digits, slack on both sides is free and may spare the unsampled keys a pass.
+    if (shifted < aligned || (shifted == aligned && step > 1 && shifted < Order::bits)) {
+      const Word quarter = Word(1) << (shifted - 2);
+      return {Word(greater<Word>(extent.low & -quarter, quarter) - quarter), shifted};
+    }
+    return {Word(aligned == Order::bits ? 0 : extent.low >> aligned << aligned), aligned};
+  }
+
+  // Whether, above `low_bits`, a typical key agrees with at most `limit` others, and no key with
+  // very many more.
+  UPSWEEP_FN static bool runs_are_within(int limit, Shared& shared, const Word (&words)[items],
+                                         int low_bits, i64 n) {
+    for (int i = thread_index(); i < table_size; i += threads) shared.table[i] = 0;
+    sync_block();
+
+    const int samples = lesser<i64>(n, capacity);
+    Matches matches{};
+    UPSWEEP_UNROLL
+    for (int k = 0; k < items; ++k) {
+      if (k * threads + thread_index() >= samples) continue;
+      const u32 earlier = insert(shared.table, words[k] >> low_bits);
+      matches = {matches.pairs + earlier, greater(matches.most, earlier)};
+    }
+    matches = shared.matches.reduce(matches, [](Matches a, Matches b) -> Matches {
+      return {a.pairs + b.pairs, greater(a.most, b.most)};
+    });
+
+    const f32 expected = f32(limit) * samples / n; // samples in a run that is at the limit
+    return matches.pairs <= 1 + expected * samples / 2 && matches.most <= 4 + 4 * expected;
+  }
+
+  // Returns how often the prefix was inserted before.
+  UPSWEEP_FN static u32 insert(u32* table, u64 prefix) {
+    const u64 hash = scramble(prefix);
+    const u32 fingerprint = static_cast<u32>(hash) >> count_bits << count_bits;
+    for (u32 slot = multiply_high(hash >> 32, table_size);; slot = (slot + 1) % table_size) {
+      const u32 found = atomic_compare_exchange(table + slot, 0u, fingerprint | 1);
+      if (found == 0) return 0;
+      if ((found ^ fingerprint) >> count_bits == 0)
+        return atomic_add(table + slot, 1u) - fingerprint;
+    }
+  }
+};
+
+} // namespace upsweep

@@ -1,0 +1,127 @@
+// Counts every digit of every key in one read, and from the counts lists a large sort's passes
+// (sort/plan.cuh). A digit that all keys share gets no pass.
+#pragma once
+
+#include "../block/scan.cuh"
+#include "../sort/plan.cuh"
+#include "../view_packs.cuh"
+
+namespace upsweep {
+
+template <class Tuning, class Order, class Keys> struct SortSurvey {
+  using Word = typename Order::Word;
+  static constexpr int threads = Tuning::threads, items = Tuning::items;
+  static constexpr int tile_size = threads * items, max_digits = sizeof(Word);
+  static constexpr int width = lesser(load_width<Keys>, items);
+  static_assert(threads >= radix, "thread d looks after digit d");
+
+  struct Shared {
+    u32 counts[max_digits][radix];
+    BlockScan<u64, threads> block[max_digits];
+    BlockScan<u64, threads> below_base;
+    bool is_last;
+  };
+
+  Keys keys;
+  Length length;
+  PlanAddress plan_address;
+  i64 status_address; // the passes' look-back state, which is cleared here
+  i64 status_bytes;
+
+  UPSWEEP_FN void run(Shared& shared) const {
+    SortPlan& plan = plan_address.get();
+    const i64 n = length.get();
+    if (n == 0) return;
+
+    const i64 grid_thread = block_index() * threads + thread_index();
+    for (i64 at = 16 * grid_thread; at < status_bytes; at += 16ll * block_count() * threads) {
+      write_pack<4>(global_pointer<u32>(status_address + at), {});
+    }
+    if (thread_index() < radix) {
+      for (int digit = 0; digit < max_digits; ++digit) shared.counts[digit][thread_index()] = 0;
+    }
+    sync_block();
+
+    count_keys(shared, plan, n);
+    if (arrives_last(&plan.tallies.arrivals, shared.is_last)) list_passes(shared, plan, n);
+  }
+
+  UPSWEEP_FN void count_keys(Shared& shared, SortPlan& plan, i64 n) const {
+    const Word base = plan.base;
+    const int cut = plan.cut, digits = plan.digits;
+    const Word outside = digits < max_digits ? Word(Order::ones << digits * digit_bits) : 0;
+    Word all_bits = 0;
+    u32 below_base = 0;
+
+    const auto count = [&](Word rank) {
+      const Word distance = rank - base, top = distance >> cut;
+      all_bits |= distance;
+      below_base += rank < base;
+      UPSWEEP_UNROLL
+      for (int digit = 0; digit < max_digits; ++digit) {
+        if (digit < digits)
+          atomic_add(&shared.counts[digit][digit_at(top, digit * digit_bits)], 1u);
+      }
+      // Higher digits are nearly always 0, whose count follows from the others.
+      if (top & outside) {
+        UPSWEEP_NO_UNROLL
+        for (int digit = digits; digit < max_digits; ++digit) {
+          atomic_add(&shared.counts[digit][digit_at(top, digit * digit_bits)], 1u);
+        }
+      }
+    };
+
+    const i64 step = static_cast<i64>(block_count()) * tile_size;
+    i64 begin = static_cast<i64>(block_index()) * tile_size;
+    for (; begin + tile_size <= n; begin += step) {
+      PackOf<width, Keys> packs[items / width];
+      UPSWEEP_UNROLL
+      for (int k = 0; k < items / width; ++k) {
+        packs[k] = load_pack<width>(keys, begin + (k * threads + thread_index()) * width);
+      }
+      UPSWEEP_UNROLL
+      for (int k = 0; k < items; ++k) count(Order::rank_of(packs[k / width].items[k % width]));
+    }
+    UPSWEEP_NO_UNROLL
+    for (i64 i = begin + thread_index(); i < n; i += threads) count(Order::rank_of(keys.load(i)));
+
+    const u64 block_below = shared.below_base.reduce(below_base, Sum{});
+    if (thread_index() == 0 && block_below) atomic_add(&plan.tallies.below_base, block_below);
+    const bool is_wide = ballot(static_cast<u64>(all_bits) >> 32 != 0);
+    if (is_wide && lane_index() == 0) store_relaxed(&plan.tallies.exceeds_32_bits, 1u);
+    if (thread_index() >= radix) return;
+    for (int digit = 0; digit < max_digits; ++digit) {
+      const u64 counted = shared.counts[digit][thread_index()];
+      if (counted) atomic_add(&plan.tallies.counts[digit][thread_index()], counted);
+    }
+  }
+
+  UPSWEEP_FN void list_passes(Shared& shared, SortPlan& plan, i64 n) const {
+    const int thread = thread_index(), cut = plan.cut;
+    u64 counts[max_digits];
+    UPSWEEP_UNROLL
+    for (int digit = 0; digit < max_digits; ++digit) {
+      counts[digit] = thread > 0 && thread < radix ? plan.tallies.counts[digit][thread] : 0;
+    }
+
+    int passes = 0;
+    UPSWEEP_UNROLL
+    for (int digit = 0; digit < max_digits; ++digit) {
+      // One scan adds up the counts, and in its top bits how many values of the digit occur.
+      constexpr u64 occurs = 1ull << 55;
+      const auto scanned =
+          shared.block[digit].scan(counts[digit] | (counts[digit] ? occurs : 0), Sum{});
+      const u64 zeros = n - scanned.total % occurs;
+      const bool varies = scanned.total / occurs + (zeros > 0) > 1;
+      // Even if all keys are equal, one pass must copy them.
+      if (!varies && (passes > 0 || digit < max_digits - 1 || cut > 0)) continue;
+      if (thread < radix)
+        plan.starts[passes][thread] = thread ? zeros + scanned.before.value % occurs : 0;
+      if (thread == 0) plan.shifts[passes] = cut + digit * digit_bits;
+      ++passes;
+    }
+    if (thread == 0) plan.passes = passes;
+  }
+};
+
+} // namespace upsweep

@@ -1,0 +1,37 @@
+// Associative operators, and totals that need no identity.
+#pragma once
+
+#include "arch.cuh"
+
+namespace upsweep {
+
+// A generated function of two items' fields, as an operator on the items.
+template <class Function> struct OnItems {
+  Function function;
+  template <class Item> UPSWEEP_FN Item operator()(const Item& left, const Item& right) const {
+    return spread(function, join(left, right));
+  }
+};
+
+struct Sum {
+  template <class T> UPSWEEP_FN T operator()(T left, T right) const { return left + right; }
+};
+struct BitwiseOr {
+  template <class T> UPSWEEP_FN T operator()(T left, T right) const { return left | right; }
+};
+
+// The total of zero or more items. It keeps operators from ever seeing a made-up operand.
+template <class T> struct Total {
+  T value;
+  bool present;
+
+  template <class Operator> UPSWEEP_FN void append(const Operator& combine, const T& item) {
+    value = present ? combine(value, item) : item;
+    present = true;
+  }
+  template <class Operator> UPSWEEP_FN void append(const Operator& combine, const Total& later) {
+    if (later.present) append(combine, later.value);
+  }
+};
+
+} // namespace upsweep

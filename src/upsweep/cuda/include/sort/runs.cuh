@@ -1,0 +1,26 @@
+// Runs: after the passes of a top-digits-first sort, the stretches of entries that agree above
+// bit `cut`. The runs are in order, but the entries within each are not.
+#pragma once
+
+#include "entries.cuh"
+
+namespace upsweep {
+
+// The last position of the run that holds `inside`, going in `Direction` (1 or -1) at most as far
+// as `limit`.
+template <int Direction, class Order, class Planes>
+UPSWEEP_FN i64 run_reach(const Planes& planes, int cut, i64 inside, i64 limit) {
+  const auto prefix = [&](i64 i) { return Order::rank(planes.load(i).word) >> cut; };
+  const auto own = prefix(inside);
+  const auto advance = [&](i64 by) {
+    const bool stays = by <= (limit - inside) * Direction && prefix(inside + by * Direction) == own;
+    if (stays) inside += by * Direction;
+    return stays;
+  };
+  i64 stride = 256;
+  while (advance(stride)) stride *= 2;
+  while (stride /= 2) advance(stride);
+  return inside;
+}
+
+} // namespace upsweep

@@ -1,0 +1,82 @@
+// Loads and stores of N adjacent items of a view, from a position that N divides. They reach
+// aligned arrays as vectors, through any nest of zips and maps.
+#pragma once
+
+#include "pack.cuh"
+#include "views.cuh"
+
+namespace upsweep {
+
+template <int N, class View> using PackOf = Pack<typename View::Item, N>;
+
+template <int N, class View> UPSWEEP_FN PackOf<N, View> load_pack(const View& view, i64 first) {
+  PackOf<N, View> pack;
+  UPSWEEP_UNROLL
+  for (int k = 0; k < N; ++k) pack.items[k] = view.load(first + k);
+  return pack;
+}
+
+template <int N, class T>
+UPSWEEP_FN Pack<Record<T>, N> load_pack(const Dense<T, true>& view, i64 first) {
+  const auto scalars = read_pack<N>(view.at(first));
+  Pack<Record<T>, N> pack;
+  UPSWEEP_UNROLL
+  for (int k = 0; k < N; ++k) pack.items[k] = {static_cast<T>(scalars.items[k])};
+  return pack;
+}
+
+template <int N, class Left, class Right>
+UPSWEEP_FN PackOf<N, Zipped<Left, Right>> load_pack(const Zipped<Left, Right>& view, i64 first) {
+  const auto left = load_pack<N>(view.left, first);
+  const auto right = load_pack<N>(view.right, first);
+  PackOf<N, Zipped<Left, Right>> pack;
+  UPSWEEP_UNROLL
+  for (int k = 0; k < N; ++k) pack.items[k] = join(left.items[k], right.items[k]);
+  return pack;
+}
+
+template <int N, class Function, class Source>
+UPSWEEP_FN PackOf<N, Mapped<Function, Source>> load_pack(const Mapped<Function, Source>& view,
+                                                         i64 first) {
+  const auto source = load_pack<N>(view.source, first);
+  PackOf<N, Mapped<Function, Source>> pack;
+  UPSWEEP_UNROLL
+  for (int k = 0; k < N; ++k) pack.items[k] = spread(view.function, source.items[k]);
+  return pack;
+}
+
+template <int N, class View, class Item>
+UPSWEEP_FN void store_pack(const View& view, i64 first, const Pack<Item, N>& pack) {
+  UPSWEEP_UNROLL
+  for (int k = 0; k < N; ++k) view.store(first + k, pack.items[k]);
+}
+
+template <int N, class T, class Item>
+UPSWEEP_FN void store_pack(const Dense<T, true>& view, i64 first, const Pack<Item, N>& pack) {
+  Pack<InMemory<T>, N> scalars;
+  UPSWEEP_UNROLL
+  for (int k = 0; k < N; ++k) scalars.items[k] = pack.items[k].first;
+  write_pack(view.at(first), scalars);
+}
+
+template <int N, class Left, class Right, class Item>
+UPSWEEP_FN void store_pack(const Zipped<Left, Right>& view, i64 first, const Pack<Item, N>& pack) {
+  PackOf<N, Left> left;
+  PackOf<N, Right> right;
+  UPSWEEP_UNROLL
+  for (int k = 0; k < N; ++k) split(pack.items[k], left.items[k], right.items[k]);
+  store_pack(view.left, first, left);
+  store_pack(view.right, first, right);
+}
+
+template <int N, class Taken, class Function, class Target, class Beside, class Item>
+UPSWEEP_FN void store_pack(const MappedOutput<Taken, Function, Target, Beside>& view, i64 first,
+                           const Pack<Item, N>& pack) {
+  const auto beside = load_pack<N>(view.beside, first);
+  PackOf<N, Target> results;
+  UPSWEEP_UNROLL
+  for (int k = 0; k < N; ++k) results.items[k] = view.apply(pack.items[k], beside.items[k]);
+  store_pack(view.target, first, results);
+}
+
+} // namespace upsweep

@@ -1,0 +1,44 @@
+"""Where one call's work goes, and the small pieces that every launch is made of."""
+
+from upsweep.arrays.buffer import Allocator
+from upsweep.cuda.runtime.device import Device
+from upsweep.expr.access import Length, View
+from upsweep.expr.forms import Form
+
+
+class Queue:
+    """A device, the caller's stream on it, and the caller's allocator."""
+
+    __slots__ = ("_allocator", "_ordinal", "device", "stream")
+
+    def __init__(self, device: Device, ordinal: int, allocator: Allocator) -> None:
+        self.device = device
+        self.stream = allocator.stream(ordinal)
+        self._ordinal = ordinal
+        self._allocator = allocator
+
+    def scratch(self, size: int, zeroed: int = 0) -> tuple[int, object]:
+        """An address whose first `zeroed` bytes are clear, and what to hold until the launch."""
+        address, keeper = self._allocator.scratch(size, self._ordinal)
+        if zeroed:
+            self.device.zero(self.stream, address, zeroed)
+        return address, keeper
+
+
+NO_SCRATCH = (0, None)
+
+
+def divide_up(number: int, divisor: int) -> int:
+    return -(-number // divisor)
+
+
+def length_slots(length: Length) -> tuple[int, int]:
+    return length.capacity, length.live.address if length.live else 0
+
+
+def form_of(view: View | None) -> Form | None:
+    return view.form if view else None
+
+
+def slots_of(view: View | None) -> tuple[int, ...]:
+    return view.slots if view else ()

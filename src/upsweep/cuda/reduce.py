@@ -1,0 +1,58 @@
+"""Launches include/kernels/reduce.cuh."""
+
+from functools import cache
+from typing import NamedTuple
+
+from upsweep.arrays.dtypes import FLOATS
+from upsweep.cuda.queue import NO_SCRATCH, Queue, divide_up, form_of, length_slots, slots_of
+from upsweep.cuda.runtime.device import Device, Kernel
+from upsweep.cuda.source import kernel_source, on_items, record_size
+from upsweep.cuda.tuning import items_within, table_for
+from upsweep.expr.access import Length, View
+from upsweep.expr.code import Code, Function
+from upsweep.expr.forms import Form
+
+_HEADER_SIZE = 16
+
+
+class _Reduce(NamedTuple):
+    kernel: Kernel
+    tile_size: int
+    most_blocks: int
+    total_size: int
+
+
+def reduce(
+    queue: Queue, source: View, operator: Function, init: View | None, out: View, length: Length
+) -> None:
+    kernel, tile_size, most_blocks, total_size = _kernel(
+        queue.device, source.form, operator.code, operator.commutative, form_of(init), out.form
+    )
+    blocks = min(most_blocks, divide_up(length.capacity, tile_size))
+    state, _keeper = (
+        queue.scratch(_HEADER_SIZE + blocks * total_size, zeroed=_HEADER_SIZE)
+        if blocks > 1
+        else NO_SCRATCH
+    )
+    operands = source.slots + operator.slots + slots_of(init) + out.slots
+    kernel.launch(queue.stream, blocks, (*operands, *length_slots(length), state))
+
+
+@cache
+def _kernel(
+    device: Device, source: Form, operator: Code, commutative: bool, init: Form | None, out: Form
+) -> _Reduce:
+    table = table_for(device.architecture)
+    shape, size = table.reduce, record_size(source.fields)
+    items = items_within(shape, size, most=32)
+    tuning = {
+        "threads": shape.threads,
+        "occupancy": shape.occupancy if size <= 16 else 1,
+        "items": items,
+        "commutative": commutative,
+        "rounds": any(field in FLOATS for field in source.fields),
+    }
+    operands = (source, on_items(operator), init, out)
+    kernel = device.load(kernel_source("Reduce", tuning, operands, 3))
+    # A total is an item and a flag, padded to the item's alignment.
+    return _Reduce(kernel, shape.threads * items, table.reduce_blocks, size + 8)

@@ -1,0 +1,58 @@
+"""Launches include/kernels/scan.cuh."""
+
+import math
+from functools import cache
+
+from upsweep.cuda.lookback import look_back_state
+from upsweep.cuda.queue import Queue, divide_up, form_of, length_slots, slots_of
+from upsweep.cuda.runtime.device import Device, Kernel
+from upsweep.cuda.source import kernel_source, on_items, record_size
+from upsweep.cuda.tuning import TileShape, table_for, threads_within
+from upsweep.expr.access import Length, View
+from upsweep.expr.code import Code, Function
+from upsweep.expr.forms import Form
+
+_MOST_ITEMS = 80  # for each thread; the loops over them are unrolled
+
+
+def scan(
+    queue: Queue,
+    source: View,
+    operator: Function,
+    init: View | None,
+    exclusive: bool,
+    out: View,
+    length: Length,
+) -> None:
+    kernel, tile_size, item_size = _kernel(
+        queue.device, source.form, operator.code, form_of(init), exclusive, out.form
+    )
+    tiles = divide_up(length.capacity, tile_size)
+    state, _keeper = look_back_state(queue, tiles, item_size)
+    operands = source.slots + operator.slots + slots_of(init) + out.slots
+    kernel.launch(queue.stream, tiles, (*operands, *length_slots(length), state))
+
+
+def tile_of(shape: TileShape, item_size: int) -> tuple[int, int]:
+    """The threads of a tile, and the items of each: an odd number of 16-byte units if it can be."""
+    unit = 16 // math.gcd(item_size, 16)
+    units = min(shape.bytes_each // item_size, _MOST_ITEMS) // unit
+    items = unit * max(1, units if units % 2 else units - 1)
+    return threads_within(shape, items * item_size), items
+
+
+@cache
+def _kernel(
+    device: Device, source: Form, operator: Code, init: Form | None, exclusive: bool, out: Form
+) -> tuple[Kernel, int, int]:
+    table, size = table_for(device.architecture), record_size(source.fields)
+    threads, items = tile_of(table.scan, size)
+    tuning = {
+        "threads": threads,
+        "occupancy": table.scan.occupancy if size <= 16 else 1,
+        "items": items,
+        "level_bits": table.level_bits,
+        "exclusive": exclusive,
+    }
+    operands = (source, on_items(operator), init, out)
+    return device.load(kernel_source("Scan", tuning, operands, 3)), threads * items, size

@@ -1,0 +1,107 @@
+"""Launches a sort: one kernel for a tile or less, else the steps of include/sort/plan.cuh."""
+
+from functools import cache
+from itertools import accumulate
+
+from upsweep.cuda.queue import Queue, divide_up, form_of, length_slots, slots_of
+from upsweep.cuda.sort_kernels import PLAN_BYTES, RADIX, SortKernels
+from upsweep.cuda.tuning import table_for
+from upsweep.expr.access import Length, View
+from upsweep.expr.forms import Dense
+
+_kernels = cache(SortKernels)
+
+
+def sort(
+    queue: Queue,
+    keys: View,
+    values: View | None,
+    descending: bool,
+    out_keys: View | None,
+    out_values: View | None,
+    length: Length,
+) -> None:
+    device, capacity = queue.device, length.capacity
+    kernels = _kernels(
+        device,
+        keys.form,
+        form_of(values),
+        values is not None and not values.buffers,
+        descending,
+        form_of(out_keys),
+        form_of(out_values),
+        4 if capacity < table_for(device.architecture).wide_offsets_from else 8,
+    )
+    if kernels.fetches_values:
+        source, sink = keys.slots, slots_of(out_keys) + slots_of(values) + slots_of(out_values)
+    else:
+        source, sink = keys.slots + slots_of(values), slots_of(out_keys) + slots_of(out_values)
+
+    if capacity <= kernels.tile_size:
+        kernel = kernels.tiny if capacity <= kernels.tiny_size else kernels.one_tile
+        kernel.launch(queue.stream, 1, (*source, *sink, *length_slots(length)))
+    else:
+        spare_words = _lent_room(out_keys, kernels.key_size)
+        spare_payloads = _lent_room(out_values, kernels.payload_size)
+        _sort_large(queue, kernels, keys.slots, source, sink, spare_words, spare_payloads, length)
+
+
+def _lent_room(out: View | None, size: int) -> tuple[int, int] | None:
+    """The address and item size of an output that can hold `size` bytes for each position."""
+    if out and isinstance(out.form, Dense) and out.form.dtype.itemsize >= size:
+        return out.slots[0], out.form.dtype.itemsize
+    return None
+
+
+def _sort_large(
+    queue: Queue,
+    kernels: SortKernels,
+    keys: tuple[int, ...],
+    source: tuple[int, ...],
+    sink: tuple[int, ...],
+    spare_words: tuple[int, int] | None,
+    spare_payloads: tuple[int, int] | None,
+    length: Length,
+) -> None:
+    steps, stream, capacity = kernels.large, queue.stream, length.capacity
+    tiles = divide_up(capacity, kernels.tile_size)
+    shares = divide_up(capacity, kernels.share_stride)
+    status_size = tiles * RADIX * kernels.offset_size
+    # A key of one digit goes straight to the output, and one of two digits rests only once.
+    words_size = capacity * kernels.key_size
+    payloads_size = capacity * kernels.payload_size
+    rests, rests_twice = kernels.key_size > 1, kernels.key_size > 2
+    sizes = (
+        PLAN_BYTES,
+        status_size,
+        8 * (shares + 1),
+        words_size * rests,
+        payloads_size * rests,
+        words_size * (rests_twice and not spare_words),
+        payloads_size * (rests_twice and not spare_payloads),
+    )
+    *offsets, total = accumulate((divide_up(size, 256) * 256 for size in sizes), initial=0)
+    address, _keeper = queue.scratch(total)
+    plan, status, edges, words, payloads, own_words, own_payloads = (address + at for at in offsets)
+
+    common = (*length_slots(length), plan)
+    scratch = (words, payloads, kernels.payload_size)
+    spare = (
+        spare_words[0] if spare_words else own_words,
+        *(spare_payloads or (own_payloads, kernels.payload_size)),
+    )
+
+    steps.sample.launch(stream, 1, keys + common)
+    blocks = min(steps.survey.resident_blocks, divide_up(capacity, kernels.survey_tile_size))
+    steps.survey.launch(stream, blocks, (*keys, *common, status, status_size))
+
+    blocks = min(steps.radix_pass.resident_blocks, tiles)
+    slots = (*source, *sink, *common, status, *scratch, *spare)
+    for index in range(kernels.key_size):
+        steps.radix_pass.launch(stream, blocks, (*slots, index))
+
+    if steps.edges and steps.finish:
+        blocks = divide_up(shares + 1, kernels.edges_threads)
+        steps.edges.launch(stream, blocks, (*common, *scratch, edges))
+        blocks = min(steps.finish.resident_blocks, shares)
+        steps.finish.launch(stream, blocks, (*sink, *common, *scratch, *spare, edges))

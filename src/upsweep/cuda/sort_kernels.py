@@ -1,0 +1,135 @@
+"""The kernels of a sort for one combination of types, each compiled when a size first needs it."""
+
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from typing import NamedTuple
+
+from upsweep.cuda.functions import TYPE_NAMES
+from upsweep.cuda.runtime.device import Device, Kernel, KernelSource
+from upsweep.cuda.source import Operand, Wrapped, kernel_source, record_size
+from upsweep.cuda.tuning import items_within, table_for
+from upsweep.expr.forms import Form
+
+RADIX = 256
+PLAN_BYTES = 33 * 1024  # room for the SortPlan of include/sort/plan.cuh
+_WIDEST_CARRIED = 8
+# Beyond these, comparing a key with its duplicates costs more than the radix passes it saves.
+_DUPLICATE_LIMIT = 48
+_COMPARISON_LIMIT = 96
+
+
+class LargeSort(NamedTuple):
+    """The steps of include/sort/plan.cuh. Keys of one or two digits have no finish."""
+
+    sample: Kernel
+    survey: Kernel
+    radix_pass: Kernel
+    edges: Kernel | None = None
+    finish: Kernel | None = None
+
+
+class SortKernels:
+    """Values either ride with their keys, or are fetched by position when they are written."""
+
+    def __init__(
+        self,
+        device: Device,
+        keys: Form,
+        values: Form | None,
+        values_are_computed: bool,
+        descending: bool,
+        out_keys: Form | None,
+        out_values: Form | None,
+        offset_size: int,
+    ) -> None:
+        self._device, self._keys = device, keys
+        self._table = table_for(device.architecture)
+        (key,) = keys.fields
+        value_size = record_size(values.fields) if values else 0
+
+        self.key_size, self.offset_size = key.itemsize, offset_size
+        self.fetches_values = values_are_computed or value_size > _WIDEST_CARRIED
+        self.payload_size = offset_size if self.fetches_values else value_size
+
+        payload: Operand = values
+        payload_out: Operand = out_values
+        if self.fetches_values:
+            position = (f"u{8 * offset_size}",)
+            payload = Wrapped("Positions", position, ())
+            payload_out = Wrapped("Fetched", position, (values, out_values))
+        flags = ", ".join(str(flag).lower() for flag in (descending, values is not None))
+        self._order = (f"Order<{TYPE_NAMES[key]}, {flags}>",)
+        self._input = Wrapped("SortInput", self._order, (keys, payload))
+        self._output = Wrapped("SortOutput", self._order, (out_keys, payload_out))
+
+        entry_size = (max(4, self.key_size), -(-self.payload_size // 4) * 4)
+        self._pass = self._table.passes[entry_size]
+        self._finish = self._table.finishes[entry_size]
+        self._survey_items = items_within(self._table.survey, max(2, self.key_size), most=32)
+
+        self.tiny_size = self._pass.threads * self._table.tiny_sort_items
+        self.tile_size = self._pass.threads * self._pass.items
+        self.survey_tile_size = self._table.survey.threads * self._survey_items
+        self._share_capacity = self._finish.threads * self._finish.spread_items
+        # A share also takes in the start of its first run, and the slack leaves room for that.
+        self.share_stride = self._share_capacity * 4 // 5
+        self.edges_threads = 64
+
+    @cached_property
+    def tiny(self) -> Kernel:
+        return self._small(self._table.tiny_sort_items)
+
+    @cached_property
+    def one_tile(self) -> Kernel:
+        return self._small(self._pass.items)
+
+    @cached_property
+    def large(self) -> LargeSort:
+        sources = [self._sample_source(), self._survey_source(), self._pass_source()]
+        if self.key_size > 2:
+            sources += [self._edges_source(), self._finish_source()]
+        with ThreadPoolExecutor(len(sources)) as compilers:
+            return LargeSort(*compilers.map(self._device.load, sources))
+
+    def _small(self, items: int) -> Kernel:
+        tuning = self._pass._asdict() | {"items": items, "occupancy": 1}
+        operands = (self._input, self._output)
+        return self._device.load(kernel_source("SortSmall", tuning, operands, 2, self._order))
+
+    def _sample_source(self) -> KernelSource:
+        tuning = {
+            "threads": self._table.sample_threads,
+            "occupancy": 1,
+            "items": self._table.samples_each,
+            "plan_bytes": PLAN_BYTES,
+            "run_limit": self._share_capacity // 2,
+            "duplicate_limit": _DUPLICATE_LIMIT,
+        }
+        return kernel_source("SortSample", tuning, (self._keys,), 3, self._order)
+
+    def _survey_source(self) -> KernelSource:
+        shape = self._table.survey
+        tuning = {
+            "threads": shape.threads,
+            "occupancy": shape.occupancy,
+            "items": self._survey_items,
+        }
+        return kernel_source("SortSurvey", tuning, (self._keys,), 5, self._order)
+
+    def _pass_source(self) -> KernelSource:
+        tuning = self._pass._asdict() | {"offset_bytes": self.offset_size}
+        return kernel_source("SortPass", tuning, (self._input, self._output), 11, self._order)
+
+    def _edges_source(self) -> KernelSource:
+        tuning = {"threads": self.edges_threads, "occupancy": 1, "stride": self.share_stride}
+        return kernel_source("SortEdges", tuning, (), 7, self._order)
+
+    def _finish_source(self) -> KernelSource:
+        tuning = self._finish._asdict() | {
+            "stride": self.share_stride,
+            "comparison_limit": _COMPARISON_LIMIT,
+            # The fallback's tile is kept small, so that it sets neither registers nor memory.
+            "items": max(1, self._finish.spread_items // 3),
+            "ballot_every": 1,
+        }
+        return kernel_source("SortFinish", tuning, (self._output,), 10, self._order)

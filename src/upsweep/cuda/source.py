@@ -1,0 +1,130 @@
+"""The few generated lines that turn a kernel template of our headers into an entry point."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from upsweep.arrays.dtypes import INT64
+from upsweep.cuda.functions import TYPE_NAMES, render
+from upsweep.cuda.runtime.device import KernelSource
+from upsweep.expr import forms
+from upsweep.expr.code import Code
+from upsweep.expr.interned import Interned
+
+
+@dataclass(frozen=True, eq=False)
+class Wrapped(metaclass=Interned):
+    """A class template of the headers over `parts`, after some `leading` arguments."""
+
+    template: str
+    leading: tuple[str, ...]
+    parts: tuple["Operand", ...]
+
+
+Operand: TypeAlias = forms.Form | Code | Wrapped | None
+"""A member of a kernel whose type is also a template argument."""
+
+
+def on_items(operator: Code) -> Wrapped:
+    return Wrapped("OnItems", (), (operator,))
+
+
+def kernel_source(
+    template: str,
+    tuning: Mapping[str, int],
+    operands: Sequence[Operand],
+    plain_slots: int,
+    leading: Sequence[str] = (),
+) -> KernelSource:
+    """The kernel `template<Tuning, leading..., operands...>`.
+
+    Its members are the operands and then `plain_slots` integers, however those are grouped.
+    """
+    name = re.sub("(?<=.)([A-Z])", r"_\1", template).lower()
+    spelling = _Spelling()
+    kernel_type, members = spelling.instance(template, ("Tuning", *leading), operands, plain_slots)
+    constants = (f"  static constexpr int {key} = {int(value)};" for key, value in tuning.items())
+    parameters = ", ".join(f"i64 a{slot}" for slot in range(spelling.slot_count))
+    lines = [
+        f'#include "kernels/{name}.cuh"',
+        '#include "scalar.cuh"' if spelling.functions else "",
+        "using namespace upsweep;",
+        "struct Tuning {",
+        *constants,
+        "};",
+        *(render(code, function) for code, function in spelling.functions.items()),
+        f"using Kernel = {kernel_type};",
+        f'extern "C" __global__ void __launch_bounds__({tuning["threads"]}, {tuning["occupancy"]})',
+        f"upsweep_{name}({parameters}) {{",
+        f"  Kernel{members}.run(shared_memory<Kernel::Shared>());",
+        "}",
+        "constexpr int shared_bytes = sizeof(Kernel::Shared);\n",
+    ]
+    return KernelSource(f"upsweep_{name}", "\n".join(lines), tuning["threads"], spelling.slot_count)
+
+
+def record_size(fields: forms.Fields) -> int:
+    """`sizeof(Record<fields...>)`, which nests to the right."""
+    size, alignment = 0, 1
+    for field in reversed(fields):
+        size += max(field.itemsize, alignment)
+        alignment = max(field.itemsize, alignment)
+        size += -size % alignment
+    return size
+
+
+class _Spelling:
+    """Spells operands as a C++ type and an initialiser, using up slots from left to right."""
+
+    def __init__(self) -> None:
+        self.slot_count = 0
+        self.functions: dict[Code, str] = {}
+
+    def instance(
+        self, template: str, leading: Sequence[str], parts: Sequence[Operand], slots: int = 0
+    ) -> tuple[str, str]:
+        spelt = [self.operand(part) for part in parts]
+        arguments = [*leading, *(part_type for part_type, _ in spelt)]
+        members = [initialiser for _, initialiser in spelt]
+        members += (f"a{self.slot_count + slot}" for slot in range(slots))
+        self.slot_count += slots
+        full_name = f"{template}<{', '.join(arguments)}>" if arguments else template
+        return full_name, f"{{{', '.join(members)}}}"
+
+    def operand(self, operand: Operand) -> tuple[str, str]:
+        match operand:
+            case None:
+                return self.instance("Absent", (), ())
+            case Code():
+                name = self.functions.setdefault(operand, f"Function{len(self.functions)}")
+                return self.instance(name, (), (), operand.slot_count)
+            case Wrapped(template, leading, parts):
+                return self.instance(template, leading, parts)
+            case forms.Dense(dtype, aligned):
+                return self.instance("Dense", (TYPE_NAMES[dtype], str(aligned).lower()), (), 1)
+            case forms.Strided(dtype, rank):
+                return self.instance("Strided", (TYPE_NAMES[dtype], str(rank)), (), 2 * rank)
+            case forms.Positions():
+                return self.instance("Positions", (TYPE_NAMES[INT64],), ())
+            case forms.Constant(dtype):
+                return self.instance("Constant", (TYPE_NAMES[dtype],), (), 1)
+            case forms.Zipped((only,)):
+                return self.operand(only)
+            case forms.Zipped(parts):
+                return self.instance("Zipped", (), (parts[0], forms.Zipped(parts[1:])))
+            case forms.Mapped(code, source):
+                return self.instance("Mapped", (), (code, source))
+            case forms.Gathered(source, indices):
+                return self.instance("Gathered", (), (source, indices))
+            case forms.MappedOutput(code, target, beside):
+                return self.instance("MappedOutput", (_record(operand),), (code, target, beside))
+            case forms.Scattered(target):
+                return self.instance("Scattered", (), (target,))
+            case forms.Discarded():
+                return self.instance("Discarded", (_record(operand),), ())
+        raise TypeError(f"no C++ spelling for {operand!r}")
+
+
+def _record(form: forms.Form) -> str:
+    return f"Record<{', '.join(TYPE_NAMES[field] for field in form.fields)}>"

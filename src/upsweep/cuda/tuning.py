@@ -1,0 +1,121 @@
+"""Tile shapes, as data. `python -m benchmarks.tune` searches them on a card."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class PassShape(NamedTuple):
+    """A radix pass: see block/partition.cuh and kernels/sort_pass.cuh."""
+
+    threads: int
+    items: int
+    occupancy: int  # blocks that must fit on one multiprocessor
+    ballot_every: int = 2
+    look_back: int = 4
+
+
+class FinishShape(NamedTuple):
+    """The sort on chip: see block/spread_sort.cuh."""
+
+    threads: int
+    spread_items: int
+    bins_each: int
+    occupancy: int
+
+
+class TileShape(NamedTuple):
+    threads: int
+    bytes_each: int  # of items, for each thread
+    occupancy: int
+
+
+EntrySize = tuple[int, int]
+"""The bytes of a sort's key, 4 or 8, and of its payload, 0, 4 or 8. Smaller ones round up."""
+
+
+@dataclass(frozen=True)
+class Table:
+    transform: TileShape
+    reduce: TileShape
+    scan: TileShape
+    compact: TileShape
+    survey: TileShape
+    passes: Mapping[EntrySize, PassShape]
+    finishes: Mapping[EntrySize, FinishShape]
+    # A constant, not the card's capacity, which varies with the kernel: float totals depend on it.
+    reduce_blocks: int
+    level_bits: int = 5  # of the look-back's tree
+    samples_each: int = 4
+    sample_threads: int = 1024
+    tiny_sort_items: int = 4  # for each thread, where a whole pass tile would be mostly filler
+    wide_offsets_from: int = 2**30 - 2**16  # a status word has 30 bits, and counts filler too
+
+
+HOPPER = Table(
+    transform=TileShape(256, 64, 1),
+    reduce=TileShape(256, 128, 4),
+    scan=TileShape(256, 240, 3),
+    compact=TileShape(256, 192, 4),
+    survey=TileShape(512, 64, 3),
+    passes={
+        (4, 0): PassShape(256, 32, 3),
+        (4, 4): PassShape(256, 20, 3),
+        (4, 8): PassShape(256, 16, 3),
+        (8, 0): PassShape(256, 20, 3),
+        (8, 4): PassShape(256, 16, 3),
+        (8, 8): PassShape(256, 12, 3),
+    },
+    finishes={
+        (4, 0): FinishShape(256, 24, 21, 4),
+        (4, 4): FinishShape(256, 20, 17, 3),
+        (4, 8): FinishShape(256, 16, 13, 3),
+        (8, 0): FinishShape(256, 20, 17, 3),
+        (8, 4): FinishShape(256, 16, 13, 3),
+        (8, 8): FinishShape(256, 12, 11, 3),
+    },
+    reduce_blocks=132 * 4,
+)
+"""Measured on an H100."""
+
+PORTABLE = Table(
+    transform=TileShape(256, 64, 1),
+    reduce=TileShape(256, 64, 2),
+    scan=TileShape(256, 112, 2),
+    compact=TileShape(256, 96, 2),
+    survey=TileShape(512, 64, 2),
+    passes={
+        (4, 0): PassShape(256, 24, 2, ballot_every=1),
+        (4, 4): PassShape(256, 16, 2, ballot_every=1),
+        (4, 8): PassShape(256, 12, 2, ballot_every=1),
+        (8, 0): PassShape(256, 16, 2, ballot_every=1),
+        (8, 4): PassShape(256, 12, 2, ballot_every=1),
+        (8, 8): PassShape(256, 8, 2, ballot_every=1),
+    },
+    finishes={
+        (4, 0): FinishShape(256, 20, 17, 2),
+        (4, 4): FinishShape(256, 12, 11, 2),
+        (4, 8): FinishShape(256, 10, 9, 2),
+        (8, 0): FinishShape(256, 14, 11, 2),
+        (8, 4): FinishShape(256, 10, 9, 2),
+        (8, 8): FinishShape(256, 8, 7, 2),
+    },
+    reduce_blocks=512,
+)
+"""Not measured: shapes that fit the 64 KB of shared memory of the smallest supported card."""
+
+TABLES = {90: HOPPER}
+
+
+def table_for(architecture: int) -> Table:
+    return TABLES.get(architecture, PORTABLE)
+
+
+def items_within(shape: TileShape, item_size: int, most: int) -> int:
+    """The largest power of two, up to `most`, of items that a thread has room for."""
+    return min(most, 1 << max(0, (shape.bytes_each // item_size).bit_length() - 1))
+
+
+def threads_within(shape: TileShape, bytes_each: int) -> int:
+    """The shape's threads, or fewer whole warps if each needs more room than it was tuned for."""
+    return max(32, min(shape.threads, shape.threads * shape.bytes_each // bytes_each // 32 * 32))

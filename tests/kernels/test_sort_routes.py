@@ -1,0 +1,160 @@
+"""Each route of the GPU sort is reached, as its plan shows, and sorts stably."""
+
+import dataclasses
+import struct
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+from upsweep.cuda import sort as cuda_sort
+from upsweep.cuda.backend import CudaBackend
+from upsweep.cuda.tuning import TABLES, table_for
+from upsweep.expr.access import POSITIONS, Length, stored
+
+
+class Plan(NamedTuple):
+    cut: int
+    passes: int
+    below_base: int
+    is_wide: bool
+
+
+class KeepingAllocator:
+    def __init__(self, library):
+        self.library, self.stream = library, library.stream
+
+    def scratch(self, size, device):
+        self.last = self.library.scratch(size, device)
+        return self.last
+
+
+def sort_and_check(gpu, keys, payload="positions", descending=False) -> Plan:
+    def view(array):
+        return stored(gpu.library.describe(array, "array"))
+
+    n = len(keys)
+    carried = np.arange(n, dtype=np.int32)[::-1].copy()
+    values = {"none": None, "positions": POSITIONS, "carried": view(gpu.put(carried))}[payload]
+    out_keys = gpu.empty(n, keys.dtype)
+    out_values = gpu.empty(n, np.int32 if payload == "carried" else np.int64)
+    allocator = KeepingAllocator(gpu.library)
+    backend = CudaBackend(gpu.device, gpu.ordinal, allocator)
+    backend.sort(
+        view(gpu.put(keys)),
+        values,
+        descending,
+        view(out_keys),
+        values and view(out_values),
+        Length(n),
+    )
+
+    order = np.argsort(keys, kind="stable")
+    if descending:
+        order = n - 1 - np.argsort(keys[::-1], kind="stable")[::-1]
+    assert gpu.get(out_keys).tobytes() == keys[order].tobytes()
+    if values:
+        expected = carried[order] if payload == "carried" else order
+        np.testing.assert_array_equal(gpu.get(out_values), expected)
+    header = gpu.device.read(backend.stream, allocator.last[0], 68)
+    cut, passes, below_base, is_wide = struct.unpack("=8xI4xI36xQI", header)
+    return Plan(cut, passes, below_base, bool(is_wide))
+
+
+@pytest.fixture
+def n(gpu):
+    """Enough keys for many tiles, and for the sample to miss most of them."""
+    return 20_011 if gpu.device.architecture == 0 else 3_000_017
+
+
+@pytest.fixture
+def random():
+    return np.random.default_rng(7)
+
+
+def uniform(random, n, dtype):
+    return random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, n, dtype, endpoint=True)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "payload"), [("uint32", "none"), ("uint32", "carried"), ("int64", "positions")]
+)
+def test_spread_keys_are_finished_on_chip(gpu, n, random, dtype, payload):
+    keys = uniform(random, n, dtype)
+    keys[::7] = keys[1::7][0] + np.arange(len(keys[::7]), dtype=dtype) * keys[2]
+    keys[3::100] = keys[4::100][: len(keys[3::100])]
+    plan = sort_and_check(gpu, keys, payload)
+    assert plan.cut > 0
+    assert plan.passes <= 2
+
+
+def test_constant_digits_get_no_pass(gpu, n, random):
+    keys = random.integers(0, 200, n) << 40 | random.integers(0, 200, n) << 8 | 0x55
+    keys[: n // 2] = keys[0]
+    assert sort_and_check(gpu, keys)[:2] == (0, 2)
+
+
+def test_equal_keys_are_copied_by_one_pass(gpu, n):
+    assert sort_and_check(gpu, np.full(n, -5))[:2] == (0, 1)
+
+
+def test_small_keys_of_both_signs_rest_as_32_bits(gpu, n, random):
+    assert sort_and_check(gpu, random.integers(-9000, 9000, n)) == Plan(0, 2, 0, False)
+
+
+@pytest.mark.parametrize("spread", [2**12, 2**44])
+def test_keys_outside_the_sampled_window(gpu, n, random, spread):
+    keys = random.integers(0, spread, n)
+    keys[[1234, 1235, 9999]] = -(2**63), 2**63 - 1, -(2**50)
+    plan = sort_and_check(gpu, keys)
+    assert plan.below_base == 2
+    assert (plan.cut > 0) == (spread == 2**44)
+
+
+@pytest.mark.parametrize("spread", [2**32, 2**62])
+@pytest.mark.parametrize("varying_bits", [0, 8, 12])
+def test_a_run_too_long_for_the_chip(gpu, n, random, spread, varying_bits):
+    keys = random.integers(0, spread, n)
+    table = table_for(gpu.device.architecture)
+    samples = table.sample_threads * table.samples_each
+    # Hidden between the samples, so that the route is chosen without knowing of it.
+    hidden = np.setdiff1d(np.arange(n), sampled_positions(n, samples))
+    hidden = random.choice(hidden, max(2000, n // 100), replace=False)
+    keys[hidden] = spread // 4 + random.integers(0, 2**varying_bits, len(hidden))
+    plan = sort_and_check(gpu, keys)
+    assert plan.cut > varying_bits
+    assert plan.is_wide == (spread > 2**32)
+
+
+def sampled_positions(n, samples):
+    index = np.arange(samples, dtype=np.uint64)
+    bits = index * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ bits >> 32) * np.uint64(0xD1B54A32D192ED03)
+    return (index * n // samples + ((bits >> 32) * (n // samples) >> 32)).astype(np.int64)
+
+
+def test_keys_that_bunch_up_within_their_runs(gpu, n, random):
+    clusters = random.integers(0, 2**42, n // 150) << 20
+    keys = random.choice(clusters, n) + random.integers(0, 2**16, n)
+    assert sort_and_check(gpu, keys).cut > 0
+
+
+def test_heavy_keys_take_every_pass(gpu, n, random):
+    keys = uniform(random, n, "int64")
+    keys[::3] = 42
+    assert sort_and_check(gpu, keys)[:2] == (0, 8)
+
+
+def test_floats_keep_their_bits_and_ties_through_the_finish(gpu, n, random):
+    keys = uniform(random, n, "int64").view(np.float64)
+    keys[random.choice(n, 40, replace=False)] = [0.0, -0.0, np.nan, -np.nan, np.inf] * 8
+    keys[np.isnan(keys).nonzero()[0][60:]] = random.normal(size=max(0, np.isnan(keys).sum() - 60))
+    assert sort_and_check(gpu, keys, descending=True).cut > 0
+
+
+def test_64_bit_offsets(gpu, n, random, monkeypatch):
+    architecture = gpu.device.architecture
+    table = dataclasses.replace(table_for(architecture), wide_offsets_from=0)
+    monkeypatch.setitem(TABLES, architecture, table)
+    monkeypatch.setattr(cuda_sort, "_kernels", cuda_sort.SortKernels)
+    assert sort_and_check(gpu, uniform(random, n, "uint32")).cut > 0

@@ -1,0 +1,49 @@
+"""The tuning of the emulator's architecture 0, and the sizes at which any tuning changes path."""
+
+from upsweep.cuda import compact, scan
+from upsweep.cuda.tuning import (
+    HOPPER,
+    TABLES,
+    FinishShape,
+    PassShape,
+    Table,
+    TileShape,
+    items_within,
+    table_for,
+)
+
+# Small tiles and a narrow look-back tree reach every path with few items.
+TABLES[0] = Table(
+    transform=TileShape(64, 16, 1),
+    reduce=TileShape(64, 32, 1),
+    scan=TileShape(64, 48, 1),
+    compact=TileShape(64, 32, 1),
+    survey=TileShape(256, 16, 1),
+    passes=dict.fromkeys(HOPPER.passes, PassShape(256, 3, 1, ballot_every=3, look_back=2)),
+    finishes=dict.fromkeys(HOPPER.finishes, FinishShape(256, 3, 3, 1)),
+    reduce_blocks=5,
+    level_bits=2,
+    samples_each=4,
+    sample_threads=128,
+    tiny_sort_items=1,
+)
+
+
+def tile_edges(architecture: int, item_size: int = 4) -> list[int]:
+    table = table_for(architecture)
+    scan_threads, scan_items = scan.tile_of(table.scan, item_size)
+    compact_threads, compact_items, _ = compact.tile_of(table.compact, item_size)
+    passes = [shape for (key, _), shape in table.passes.items() if key == max(4, item_size)]
+    return sorted(
+        {
+            32,
+            scan_threads * scan_items,
+            scan_threads * scan_items << table.level_bits,
+            compact_threads * compact_items,
+            table.transform.threads * items_within(table.transform, item_size, 16),
+            table.reduce.threads * items_within(table.reduce, item_size, 32),
+            table.survey.threads * items_within(table.survey, item_size, 32),
+            *(shape.threads * table.tiny_sort_items for shape in passes),
+            *(shape.threads * shape.items for shape in passes),
+        }
+    )
