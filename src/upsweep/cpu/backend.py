@@ -1,0 +1,83 @@
+"""The core operations on the CPU. Each has finished by the time it returns."""
+
+import ctypes
+import threading
+
+from upsweep.arrays.buffer import Buffer
+from upsweep.cpu.compact import compact
+from upsweep.cpu.memory import array_at
+from upsweep.cpu.reduce import reduce
+from upsweep.cpu.scan import scan
+from upsweep.cpu.sort import sort
+from upsweep.cpu.transform import transform
+from upsweep.expr.access import Length, View
+from upsweep.expr.code import Function
+from upsweep.expr.errors import decode
+
+
+class _ErrorRecord(threading.local):
+    def __init__(self) -> None:
+        self.words = (ctypes.c_int64 * 4)()
+
+
+_record = _ErrorRecord()
+
+
+class CpuBackend:
+    """Implements `algorithms.backend.Backend`. Any number of threads may share one."""
+
+    def transform(self, source: View, out: View, length: Length) -> None:
+        transform(source, out, self._live(length))
+
+    def reduce(
+        self, source: View, operator: Function, init: View | None, out: View, length: Length
+    ) -> None:
+        reduce(source, operator, init, out, self._live(length))
+
+    def scan(
+        self,
+        source: View,
+        operator: Function,
+        init: View | None,
+        exclusive: bool,
+        out: View,
+        length: Length,
+    ) -> None:
+        scan(source, operator, init, exclusive, out, self._live(length))
+
+    def compact(
+        self, source: View, out: View, limit: int, rejects: View | None, count: View, length: Length
+    ) -> None:
+        compact(source, out, limit, rejects, count, self._live(length))
+
+    def sort(
+        self,
+        keys: View,
+        values: View | None,
+        descending: bool,
+        out_keys: View | None,
+        out_values: View | None,
+        length: Length,
+    ) -> None:
+        sort(keys, values, descending, out_keys, out_values, self._live(length))
+
+    def read(self, buffer: Buffer) -> int:
+        """The first integer of a buffer."""
+        return int(array_at(buffer.address, buffer.dtype, 1)[0])
+
+    def error_record(self) -> int:
+        """The address of the calling thread's error record."""
+        return ctypes.addressof(_record.words)
+
+    def raise_errors(self) -> None:
+        """Raise the first error in the data since the calling thread last asked, if any."""
+        words = _record.words
+        if words[0]:
+            _, what, value, bound = words[:]
+            words[:] = [0] * 4
+            raise decode(what, value, bound)
+
+    def _live(self, length: Length) -> int:
+        if length.live is None:
+            return length.capacity
+        return max(0, min(self.read(length.live), length.capacity))

@@ -1,0 +1,134 @@
+"""The loop that transform, reduce, scan and compact share: threads claim fixed blocks in order.
+
+A kernel takes the address of its frame, an array of words:
+
+    next block to claim, blocks finished, length, slots..., one post for each block
+
+A post is a flag and an item. A block posts its total before it waits for those of earlier
+blocks, as in Merrill and Garland's decoupled look-back, so no thread waits on one that is itself
+waiting. Each thread folds all the posts from left to right for itself, which gives the same bits
+whichever thread has the block.
+"""
+
+from array import array
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import count
+from typing import NamedTuple
+
+from llvmlite import ir
+
+from upsweep.arrays.dtypes import INT64
+from upsweep.cpu import compiler, pool, tuning
+from upsweep.cpu.emitter import WORD, Emitter, Item, Word
+from upsweep.cpu.views import Operator
+from upsweep.expr.forms import Fields
+
+_CLAIMED, _FINISHED, _LENGTH, _FIRST_SLOT = range(4)
+_SPINS_BEFORE_YIELDING = 1 << 14
+
+
+class Block(NamedTuple):
+    number: Word
+    start: Word
+    stop: Word
+
+
+class Kernel(NamedTuple):
+    run: Callable[[int], int]
+    post_words: int
+
+    def launch(self, length: int, slots: tuple[int, ...]) -> None:
+        frame = array("q", (0, 0, length, *slots))
+        if self.post_words:
+            frame.frombytes(bytes(8 * self.post_words * (length // tuning.BLOCK + 1)))
+        address = frame.buffer_info()[0]
+        if length < tuning.PARALLEL_FROM:
+            while self.run(address):
+                pass
+        else:
+            pool.share(partial(self.run, address), pool.threads_for(length))
+
+
+class BlockEmitter(Emitter):
+    """Builds a kernel: bind the views to `slots`, then ask for `posts`, then loop over `blocks`."""
+
+    def __init__(self) -> None:
+        super().__init__(parameters=1)
+        self._frame = self.memory((INT64,), self.arguments[0])
+        self._offsets = count(_FIRST_SLOT)
+        self._post_words = 0
+        self.slots = (self.word(*self._frame[offset]) for offset in self._offsets)
+        length = self._length = self.word(*self._frame[_LENGTH])
+        # An empty input has one empty block, in which a total or a count can be written.
+        self.last_block = (length - length.at_most(1)) // tuning.BLOCK
+
+    def posts(self, fields: Fields) -> "Posts":
+        self._post_words = 1 + len(fields)
+        address = self.arguments[0] + 8 * next(self._offsets)
+        return Posts(self, fields, address, 8 * self._post_words)
+
+    @contextmanager
+    def blocks(self) -> Iterator[Block]:
+        """The kernel returns whether some block may be left to claim."""
+        with self.loop(0, tuning.TURN):
+            number = self._increment(_CLAIMED)
+            with self.when(self.last_block < number):
+                self.returns(0)
+            start = number * tuning.BLOCK
+            yield Block(number, start, start + (self._length - start).at_most(tuning.BLOCK))
+        self.returns(1)
+
+    def count_finished(self) -> Word:
+        """Count this block as finished, and give the number that finished before it."""
+        return self._increment(_FINISHED)
+
+    def compile(self) -> Kernel:
+        address = compiler.from_module(self.module)
+        return Kernel(compiler.callable_at(address, 1), self._post_words)
+
+    def _increment(self, offset: int) -> Word:
+        (pointer,) = self._frame.pointers(offset)
+        return self.word(self.builder.atomic_rmw("add", pointer, WORD(1), "acq_rel"))
+
+
+class Posts:
+    """The blocks' totals."""
+
+    def __init__(self, emitter: Emitter, fields: Fields, address: Word, stride: int) -> None:
+        self._emitter = emitter
+        self._flags = emitter.memory((INT64,), address, stride)
+        self.totals = emitter.memory(fields, address + 8, stride)
+        self._prefix = emitter.variable(fields)
+        self._folded = emitter.counter(0)
+
+    def post(self, block: Block, total: Item) -> None:
+        self.totals[block.number] = total
+        (flag,) = self._flags.pointers(block.number)
+        self._emitter.builder.store_atomic(WORD(1), flag, "release", 8)
+
+    def before(self, block: Block, operator: Operator) -> Item:
+        """The total of all earlier blocks, once they have posted; zeros for the first block."""
+        emitter, prefix = self._emitter, self._prefix
+        with emitter.loop(self._folded.now, block.number) as earlier:
+            self._wait_for(earlier)
+            total = self.totals[earlier]
+            with emitter.either(earlier.equals(0)) as (first, later):
+                with first:
+                    prefix.set(total)
+                with later:
+                    prefix.set(operator(prefix.get(), total))
+        self._folded.become(block.number)
+        return prefix.get()
+
+    def _wait_for(self, number: Word) -> None:
+        emitter = self._emitter
+        (flag,) = self._flags.pointers(number)
+        spins = emitter.counter(0)
+        with emitter.loop_while(
+            lambda: emitter.word(emitter.builder.load_atomic(flag, "acquire", 8)).equals(0)
+        ):
+            spins.become(spins.now + 1)
+            with emitter.when(spins.now >= _SPINS_BEFORE_YIELDING):
+                emitter.call("sched_yield", ir.IntType(32))

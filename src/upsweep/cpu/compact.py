@@ -1,0 +1,98 @@
+"""Compact in one pass over memory, with no branch on the data.
+
+A thread stores its block's flags as bytes and turns them, eight at a time through a table, into
+a list of the kept positions. It posts their number, folds the posts of earlier blocks to learn
+where they go, and copies those items alone.
+"""
+
+from functools import cache
+
+import numpy as np
+from llvmlite import ir
+
+from upsweep.arrays.dtypes import BOOL, INT64, UINT16
+from upsweep.cpu import tuning
+from upsweep.cpu.blocks import BlockEmitter, Kernel
+from upsweep.cpu.emitter import BYTE, WORD, Cells, Emitter, Value, Word
+from upsweep.cpu.views import Writer, bind_reader, bind_writer
+from upsweep.expr.access import View
+from upsweep.expr.forms import Form
+
+_EIGHT_OFFSETS = ir.VectorType(ir.IntType(16), 8)
+_SET_BITS = np.argsort(
+    1 - (np.arange(256)[:, None] >> np.arange(8) & 1), axis=1, kind="stable"
+).astype(UINT16)
+"""For each byte, the numbers of its set bits and then those of the others."""
+_SET_BITS_ADDRESS = _SET_BITS.ctypes.data
+
+
+def compact(
+    source: View, out: View, limit: int, rejects: View | None, count: View, length: int
+) -> None:
+    kernel = _kernel(source.form, out.form, rejects and rejects.form, count.form)
+    slots = source.slots + out.slots + (rejects.slots if rejects else ()) + count.slots
+    kernel.launch(length, (min(limit, length), _SET_BITS_ADDRESS, *slots))
+
+
+@cache
+def _kernel(source: Form, out: Form, rejects: Form | None, count: Form) -> Kernel:
+    emitter = BlockEmitter()
+    limit, table = next(emitter.slots), next(emitter.slots)
+    read = bind_reader(emitter, source, emitter.slots)
+    write_kept = bind_writer(emitter, out, emitter.slots)
+    write_rejected = bind_writer(emitter, rejects, emitter.slots) if rejects else None
+    write_count = bind_writer(emitter, count, emitter.slots)
+    posts = emitter.posts((INT64,))
+    flags = emitter.array((BOOL,), tuning.BLOCK + 8)
+    offsets = emitter.array((UINT16,), tuning.BLOCK + 8)
+
+    with emitter.blocks() as block:
+        size = block.stop - block.start
+
+        def copy_listed(write: Writer, destination: Word, number: Word) -> None:
+            with emitter.loop(0, number) as rank:
+                offset = emitter.word(emitter.builder.zext(*offsets[rank], WORD))
+                write(destination + rank, read(block.start + offset)[1:])
+
+        with emitter.loop(0, size) as offset:
+            flags[offset] = read(block.start + offset)[:1]
+        kept = _list_where(emitter, flags, True, size, table, offsets)
+        posts.post(block, [kept.value])
+        before = emitter.word(*posts.before(block, lambda a, b: [emitter.builder.add(*a, *b)]))
+        copy_listed(write_kept, before, kept.at_most(limit - before))
+        if write_rejected:
+            rejected = _list_where(emitter, flags, False, size, table, offsets)
+            copy_listed(write_rejected, block.start - before, rejected)
+        with emitter.when(block.number.equals(emitter.last_block)):
+            write_count(emitter.word(0), [(before + kept).value])
+    return emitter.compile()
+
+
+def _list_where(
+    emitter: Emitter, flags: Cells, wanted: bool, size: Word, table: Word, offsets: Cells
+) -> Word:
+    """Emit the listing of the offsets whose flag is `wanted`, and give their number."""
+    builder = emitter.builder
+    eight_flags = ir.VectorType(BYTE, 8)
+    rows = emitter.memory((UINT16,), table, stride=16)
+
+    def as_vector(cells: Cells, index: Word, vector: ir.VectorType) -> Value:
+        return builder.bitcast(*cells.pointers(index), vector.as_pointer())
+
+    builder.store(eight_flags(int(not wanted)), as_vector(flags, size, eight_flags), align=1)
+    listed = emitter.counter(0)
+    with emitter.loop(0, size, 8) as first:
+        loaded = builder.load(as_vector(flags, first, eight_flags), align=1)
+        matches = builder.icmp_unsigned("!=" if wanted else "==", loaded, eight_flags(0))
+        mask = emitter.word(builder.zext(builder.bitcast(matches, BYTE), WORD))
+        row = builder.load(as_vector(rows, mask, _EIGHT_OFFSETS), align=2)
+        shifted = builder.add(row, _splat(builder, first))
+        builder.store(shifted, as_vector(offsets, listed.now, _EIGHT_OFFSETS), align=2)
+        listed.become(listed.now + emitter.word(builder.ctpop(mask.value)))
+    return listed.now
+
+
+def _splat(builder: ir.IRBuilder, offset: Word) -> Value:
+    lane = builder.trunc(offset.value, _EIGHT_OFFSETS.element)
+    vector = builder.insert_element(_EIGHT_OFFSETS(None), lane, WORD(0))
+    return builder.shuffle_vector(vector, vector, ir.VectorType(ir.IntType(32), 8)(None))

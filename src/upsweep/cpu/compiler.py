@@ -1,0 +1,134 @@
+"""From LLVM or Numba source to the address of machine code, through the disk cache.
+
+Each kernel is one self-contained object file, kept under a hash of its source, LLVM's version and
+the CPU. Numba's own cache is not used: it can pair a signature with another's code when two
+processes save at once, and a process that finds its kernels here need not import Numba at all.
+"""
+
+import ctypes
+import hashlib
+import importlib
+import os
+import threading
+from collections.abc import Callable
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from llvmlite import binding as llvm
+from llvmlite import ir
+
+from upsweep.cache import DiskCache
+from upsweep.cpu.emitter import ENTRY_POINT
+
+_NUMBA_SOURCES = ("sort_kernels.py", "intrinsics.py", "tuning.py")
+
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    # A child must not inherit LLVM halfway through another thread's compile.
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+
+
+class _Host:
+    """This process's code generator and the kernels that it has loaded."""
+
+    def __init__(self) -> None:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        target = llvm.Target.from_triple(llvm.get_process_triple())
+        cpu = llvm.get_host_cpu_name()
+        try:
+            features = llvm.get_host_cpu_features().flatten()
+        except RuntimeError:  # LLVM cannot tell on some systems
+            features = ""
+        relocation = "static" if target.name.startswith("x86") else "default"
+        self.machine = target.create_target_machine(cpu, features, reloc=relocation, jit=True)
+        self._identity = f"{llvm.llvm_version_info} {self.machine.triple} {cpu} {features}"
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), self.machine)
+        self._disk = DiskCache("cpu")
+        self._loaded: dict[str, int] = {}
+
+    def load(self, source: str, build: Callable[[], tuple[Any, str]]) -> int:
+        """`build` gives an optimised module and the name of its entry point."""
+        recipe = self._identity + _read_source("compiler.py") + source
+        symbol = "upsweep_" + hashlib.sha256(recipe.encode()).hexdigest()
+        if symbol not in self._loaded:
+            code = self._disk.get(symbol)
+            if code is None:
+                module, entry_point = build()
+                module.get_function(entry_point).name = symbol
+                code = self.machine.emit_object(module)
+                self._disk.put(symbol, code)
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+            self._engine.finalize_object()
+            self._loaded[symbol] = self._engine.get_function_address(symbol)
+        return self._loaded[symbol]
+
+
+_host = cache(_Host)
+
+
+def from_module(module: ir.Module) -> int:
+    """The address of the entry point of an `Emitter`'s module."""
+    text = str(module)
+
+    def build() -> tuple[Any, str]:
+        machine = _host().machine
+        parsed = llvm.parse_assembly(text)
+        parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
+        parsed.verify()
+        options = llvm.create_pipeline_tuning_options(speed_level=2)
+        options.loop_unrolling = False  # it doubles the compile time of loops that wait on memory
+        passes = llvm.create_pass_builder(machine, options)
+        passes.getModulePassManager().run(parsed, passes)
+        return parsed, ENTRY_POINT
+
+    with _lock:
+        return _host().load(text, build)
+
+
+@cache
+def from_numba(name: str, parameters: int) -> Callable[..., int]:
+    """A function of `sort_kernels`."""
+
+    def build() -> tuple[Any, str]:
+        import numba
+
+        function = getattr(importlib.import_module("upsweep.cpu.sort_kernels"), name)
+        signature = numba.void(*[numba.int64] * parameters)
+        compiled = numba.cfunc(signature, error_model="numpy", _nrt=False)(function)
+        module = llvm.parse_assembly(compiled.inspect_llvm())
+        _keep_only(compiled.native_name, module)
+        return module, compiled.native_name
+
+    with _lock:
+        address = _host().load(name + "".join(map(_read_source, _NUMBA_SOURCES)), build)
+    return callable_at(address, parameters)
+
+
+def callable_at(address: int, parameters: int) -> Callable[..., int]:
+    """Machine code that takes words, as a function that releases the GIL."""
+    return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * parameters)(address)
+
+
+def _keep_only(entry_point: str, module: Any) -> None:
+    """Drop what the entry point does not use, and make sure that it needs nothing of Numba's."""
+    for symbol in (*module.functions, *module.global_variables):
+        if not symbol.is_declaration and symbol.name != entry_point:
+            symbol.linkage = llvm.Linkage.internal
+    manager = llvm.create_new_module_pass_manager()
+    manager.add_ipsccp_pass()
+    manager.add_simplify_cfg_pass()
+    manager.add_global_dead_code_eliminate_pass()
+    options = llvm.create_pipeline_tuning_options()
+    manager.run(module, llvm.create_pass_builder(_host().machine, options))
+    for function in module.functions:
+        if function.is_declaration and not function.name.startswith("llvm."):
+            raise RuntimeError(f"Numba made the kernel {entry_point} call {function.name}")
+
+
+@cache
+def _read_source(name: str) -> str:
+    return (files("upsweep.cpu") / name).read_text(encoding="utf-8")

@@ -1,0 +1,209 @@
+"""Loops, branches, variables and memory over llvmlite, so that a kernel reads as its algorithm."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+
+from upsweep.arrays.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
+from upsweep.expr.forms import Fields
+
+Value: TypeAlias = Any  # an llvmlite value
+Item: TypeAlias = Sequence[Value]
+"""One value for each field. A bool is one bit, and a 16-bit float is the integer of its bits."""
+
+BIT, BYTE, WORD = ir.IntType(1), ir.IntType(8), ir.IntType(64)
+ENTRY_POINT = "kernel"
+
+
+def memory_type(dtype: DType) -> Any:
+    if dtype == FLOAT32:
+        return ir.FloatType()
+    return ir.DoubleType() if dtype == FLOAT64 else ir.IntType(8 * dtype.itemsize)
+
+
+def register_type(dtype: DType) -> Any:
+    return BIT if dtype == BOOL else memory_type(dtype)
+
+
+class Word:
+    """A signed 64-bit integer in the code being emitted. Comparisons give LLVM conditions."""
+
+    def __init__(self, builder: ir.IRBuilder, value: Value) -> None:
+        self.builder = builder
+        self.value = value
+
+    def __add__(self, other: "Word | int") -> "Word":
+        return Word(self.builder, self.builder.add(self.value, raw(other)))
+
+    def __sub__(self, other: "Word | int") -> "Word":
+        return Word(self.builder, self.builder.sub(self.value, raw(other)))
+
+    def __mul__(self, other: "Word | int") -> "Word":
+        return Word(self.builder, self.builder.mul(self.value, raw(other)))
+
+    def __floordiv__(self, other: "Word | int") -> "Word":
+        """For operands that are not negative."""
+        return Word(self.builder, self.builder.udiv(self.value, raw(other)))
+
+    def __lt__(self, other: "Word | int") -> Value:
+        return self.builder.icmp_signed("<", self.value, raw(other))
+
+    def __ge__(self, other: "Word | int") -> Value:
+        return self.builder.icmp_signed(">=", self.value, raw(other))
+
+    def equals(self, other: "Word | int") -> Value:
+        return self.builder.icmp_signed("==", self.value, raw(other))
+
+    def at_most(self, other: "Word | int") -> "Word":
+        return Word(self.builder, self.builder.select(self < other, self.value, raw(other)))
+
+
+def raw(number: Word | int) -> Value:
+    return number.value if isinstance(number, Word) else WORD(number)
+
+
+class Cells:
+    """Items in memory, given by a pointer to each field of the first."""
+
+    def __init__(self, builder: ir.IRBuilder, fields: Fields, starts: Item, stride: int = 0):
+        self._builder = builder
+        self._fields = fields
+        self._starts = starts
+        self._stride = stride  # in bytes; 0 means that each field is an array of its own
+
+    def __getitem__(self, index: Word | int) -> Item:
+        builder = self._builder
+        loaded = [builder.load(pointer) for pointer in self.pointers(index)]
+        return [
+            builder.icmp_unsigned("!=", value, BYTE(0)) if dtype == BOOL else value
+            for dtype, value in zip(self._fields, loaded, strict=True)
+        ]
+
+    def __setitem__(self, index: Word | int, item: Item) -> None:
+        builder = self._builder
+        for dtype, value, pointer in zip(self._fields, item, self.pointers(index), strict=True):
+            builder.store(builder.zext(value, BYTE) if dtype == BOOL else value, pointer)
+
+    def pointers(self, index: Word | int) -> Item:
+        return [
+            self._builder.gep(start, [raw(index * (self._stride // dtype.itemsize or 1))])
+            for dtype, start in zip(self._fields, self._starts, strict=True)
+        ]
+
+
+class Variable:
+    """An item that changes. LLVM keeps it in registers."""
+
+    def __init__(self, builder: ir.IRBuilder, homes: Item) -> None:
+        self._builder = builder
+        self._homes = homes
+
+    def get(self) -> Item:
+        return [self._builder.load(home) for home in self._homes]
+
+    def set(self, item: Item) -> None:
+        for value, home in zip(item, self._homes, strict=True):
+            self._builder.store(value, home)
+
+
+class Counter(Variable):
+    """A word that changes."""
+
+    @property
+    def now(self) -> Word:
+        return Word(self._builder, self.get()[0])
+
+    def become(self, number: Word | int) -> None:
+        self.set([raw(number)])
+
+
+class Emitter:
+    """Builds a module of one function, which takes words and returns one."""
+
+    def __init__(self, parameters: int) -> None:
+        self.module = ir.Module()
+        signature = ir.FunctionType(WORD, [WORD] * parameters)
+        function = ir.Function(self.module, signature, ENTRY_POINT)
+        function.attributes.add("nounwind")
+        self.builder = ir.IRBuilder(function.append_basic_block())
+        self.arguments = [self.word(argument) for argument in function.args]
+
+    def word(self, value: Value | int) -> Word:
+        return Word(self.builder, WORD(value) if isinstance(value, int) else value)
+
+    def returns(self, number: Word | int) -> None:
+        self.builder.ret(raw(number))
+
+    def call(self, name: str, result: Any, *arguments: Value) -> Value:
+        """Call an LLVM intrinsic or a function of the C library."""
+        signature = ir.FunctionType(result, [argument.type for argument in arguments])
+        callee = self.module.globals.get(name) or ir.Function(self.module, signature, name)
+        return self.builder.call(callee, arguments)
+
+    def variable(self, fields: Fields) -> Variable:
+        """A variable that starts as zeros."""
+        types = [register_type(dtype) for dtype in fields]
+        variable = Variable(self.builder, [self._on_stack(type_, None) for type_ in types])
+        variable.set([type_(None) for type_ in types])
+        return variable
+
+    def counter(self, start: Word | int) -> Counter:
+        counter = Counter(self.builder, [self._on_stack(WORD, None)])
+        counter.become(start)
+        return counter
+
+    def array(self, fields: Fields, size: int) -> Cells:
+        """Room for `size` items on the stack."""
+        starts = [self._on_stack(memory_type(dtype), size) for dtype in fields]
+        return Cells(self.builder, fields, starts)
+
+    def memory(self, fields: Fields, address: Word, stride: int = 0) -> Cells:
+        """The scalars at `address`; or, with a `stride`, records of one word for each field."""
+        starts = [
+            self.builder.inttoptr(raw(address + 8 * index), memory_type(dtype).as_pointer())
+            for index, dtype in enumerate(fields)
+        ]
+        return Cells(self.builder, fields, starts, stride)
+
+    def words_from(self, address: Word) -> Iterator[Word]:
+        """Loads one more word each time it is asked."""
+        words = self.memory((INT64,), address)
+        return (self.word(*words[index]) for index in itertools.count())
+
+    def when(self, condition: Value) -> AbstractContextManager[object]:
+        return self.builder.if_then(condition)  # type: ignore[no-any-return]
+
+    def either(self, condition: Value) -> AbstractContextManager[Any]:
+        """Gives two context managers: one for each side of the branch."""
+        return self.builder.if_else(condition)  # type: ignore[no-any-return]
+
+    @contextmanager
+    def loop_while(self, condition: Callable[[], Value]) -> Iterator[None]:
+        builder = self.builder
+        test, body, after = (builder.append_basic_block() for _ in range(3))
+        builder.branch(test)
+        builder.position_at_end(test)
+        builder.cbranch(condition(), body, after)
+        builder.position_at_end(body)
+        yield
+        builder.branch(test)
+        builder.position_at_end(after)
+
+    @contextmanager
+    def loop(self, start: Word | int, stop: Word | int, step: Word | int = 1) -> Iterator[Word]:
+        index = self.counter(start)
+        with self.loop_while(lambda: index.now < stop):
+            current = index.now
+            yield current
+            index.set([self.builder.add(current.value, raw(step), flags=["nsw"])])
+
+    def _on_stack(self, type_: Any, size: int | None) -> Value:
+        # Only what is allocated in the first block is allocated once, and can become a register.
+        block = self.builder.block
+        self.builder.position_at_start(self.builder.function.entry_basic_block)
+        pointer = self.builder.alloca(type_, size)
+        self.builder.position_at_end(block)
+        return pointer

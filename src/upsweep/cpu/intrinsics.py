@@ -1,0 +1,78 @@
+"""What the sort kernels need and Numba lacks: raw memory, calls by address, bit tricks."""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+_WORD, _INT = ir.IntType(64), ir.IntType(32)
+_Typed = tuple[Any, Callable[..., Any]]
+
+
+def _pointer(typing_context: Any, address: Any, scalar: Any) -> _Typed:
+    """`pointer(address, np.int64)[i]`"""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
+
+    return types.CPointer(scalar.instance_type)(types.int64, scalar), generate
+
+
+def _stack(typing_context: Any, words: Any) -> _Typed | None:
+    """The address of a constant number of words that last until the function returns."""
+    if not isinstance(words, types.IntegerLiteral):
+        return None
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.ptrtoint(cgutils.alloca_once(builder, _WORD, words.literal_value), _WORD)
+
+    return types.int64(words), generate
+
+
+def _load_ranks(typing_context: Any, loader: Any, start: Any, count: Any, out: Any) -> _Typed:
+    """Call a `sort_ranks.Loader`, given the address of its words: a function, then its slots."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        function = ir.FunctionType(_WORD, [_WORD] * 4).as_pointer()
+        callee = builder.load(builder.inttoptr(arguments[0], function.as_pointer()))
+        return builder.call(callee, arguments)
+
+    return types.int64(*[types.int64] * 4), generate
+
+
+def _prefetch_to_write(typing_context: Any, address: Any) -> _Typed:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        byte = ir.IntType(8).as_pointer()
+        type_ = ir.FunctionType(ir.VoidType(), [byte, _INT, _INT, _INT])
+        callee = cgutils.get_or_insert_function(builder.module, type_, "llvm.prefetch.p0")
+        builder.call(callee, [builder.inttoptr(arguments[0], byte), _INT(1), _INT(3), _INT(1)])
+        return context.get_dummy_value()
+
+    return types.void(types.int64), generate
+
+
+def _distance(typing_context: Any, low: Any, high: Any, shift: Any) -> _Typed:
+    """`(high - low) >> shift`, where the difference may need all 64 bits."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.lshr(builder.sub(arguments[1], arguments[0]), arguments[2])
+
+    return types.int64(*[types.int64] * 3), generate
+
+
+def _bit_length(typing_context: Any, number: Any) -> _Typed:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.sub(_WORD(64), builder.ctlz(arguments[0], cgutils.false_bit))
+
+    return types.int64(types.int64), generate
+
+
+pointer = intrinsic(_pointer)
+stack = intrinsic(prefer_literal=True)(_stack)
+load_ranks = intrinsic(_load_ranks)
+prefetch_to_write = intrinsic(_prefetch_to_write)
+distance = intrinsic(_distance)
+bit_length = intrinsic(_bit_length)

@@ -1,0 +1,37 @@
+"""Between NumPy arrays, addresses and views, at the least cost a call."""
+
+import ctypes
+import sys
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from upsweep.arrays.dtypes import DType
+from upsweep.expr.access import View
+from upsweep.expr.forms import Dense
+
+Array: TypeAlias = np.ndarray[Any, Any]
+
+_ENDLESS_BYTES = ctypes.c_char * (sys.maxsize // 2)
+
+
+def address_of(array: Array) -> int:
+    """Where a contiguous, writable array that is not empty starts."""
+    return ctypes.addressof(ctypes.c_char.from_buffer(array))
+
+
+def array_at(address: int, dtype: DType, length: int) -> Array:
+    """An array over memory that someone else keeps alive."""
+    return np.frombuffer(_ENDLESS_BYTES.from_address(address), dtype, length)
+
+
+def view_of(array: Array) -> View:
+    """A view of such an array, which the caller keeps alive."""
+    return View(Dense(array.dtype, True), (address_of(array),))
+
+
+def workspace(out: View | None, dtype: DType, length: int) -> tuple[Array, bool]:
+    """The memory of `out`, if it can hold these items, or else new memory; and which it is."""
+    if out and type(out.form) is Dense and out.form.dtype.itemsize == dtype.itemsize:
+        return array_at(out.slots[0], dtype, length), True
+    return np.empty(length, dtype), False

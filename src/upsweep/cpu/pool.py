@@ -1,0 +1,121 @@
+"""The thread pool.
+
+A caller works on its own job and invites the pool to help. It never waits for a helper that has
+not begun, so concurrent callers cannot starve each other, and a pool without threads (after
+`fork`, or at shutdown) is only slower.
+"""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable
+from queue import SimpleQueue
+from typing import TypeVar
+
+from upsweep.cpu import tuning
+from upsweep.cpu.threads import get_num_threads
+
+Task = TypeVar("Task")
+
+
+class _Job:
+    def __init__(self, step: Callable[[], object]) -> None:
+        self.step: Callable[[], object] | None = step
+        self.failure: BaseException | None = None
+
+    def work(self) -> None:
+        while (step := self.step) and step():
+            pass
+
+    def help(self, seat: threading.Lock) -> None:
+        with seat:
+            try:
+                self.work()
+            except BaseException as failure:
+                self.failure, self.step = failure, None
+
+
+class _Pool:
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._invitations: SimpleQueue[tuple[_Job, threading.Lock]] = SimpleQueue()
+        self._growing = threading.Lock()
+        self._size = 0
+
+    def invite(self, job: _Job, seats: list[threading.Lock]) -> None:
+        if self._size < len(seats):
+            self._grow(len(seats))
+        for seat in seats[: self._size]:
+            self._invitations.put((job, seat))
+
+    def _grow(self, size: int) -> None:
+        with self._growing:
+            while self._size < size:
+                try:
+                    threading.Thread(target=self._serve, name="upsweep", daemon=True).start()
+                except RuntimeError:  # the system has no more, or Python is shutting down
+                    return
+                self._size += 1
+
+    def _serve(self) -> None:
+        while True:
+            _Job.help(*self._invitations.get())
+
+
+_pool = _Pool()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.reset)
+
+
+def threads_for(items: int) -> int:
+    """How many threads are worth waking for a pass over `items`."""
+    if items < tuning.PARALLEL_FROM:
+        return 1
+    return min(get_num_threads(), 1 + items // tuning.PARALLEL_FROM)
+
+
+def share(step: Callable[[], object], threads: int) -> None:
+    """Call `step` over and over, on up to `threads` threads, until it finds nothing left to claim.
+
+    However this ends, no step is running by then, so the caller may free what the steps use.
+    """
+    job = _Job(step)
+    seats = [threading.Lock() for _ in range(threads - 1)]
+    try:
+        _pool.invite(job, seats)
+        job.work()
+    finally:
+        job.step = None
+        _wait_until_vacant(seats)
+    if job.failure:
+        raise job.failure
+
+
+def each(function: Callable[[Task], object], tasks: Iterable[Task], threads: int) -> None:
+    """Call `function` on every task, starting them in order."""
+    waiting = deque(tasks)
+
+    def step() -> bool:
+        try:
+            task = waiting.popleft()
+        except IndexError:
+            return False
+        function(task)
+        return True
+
+    share(step, min(threads, len(waiting)))
+
+
+def _wait_until_vacant(seats: list[threading.Lock]) -> None:
+    """Hold back Ctrl-C, or whatever a signal handler raises, until the helpers have left."""
+    interruption = None
+    while seats:
+        try:
+            with seats[-1]:
+                seats.pop()
+        except BaseException as raised:
+            interruption = raised
+    if interruption:
+        raise interruption

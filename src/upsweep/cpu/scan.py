@@ -1,0 +1,110 @@
+"""Scan in one pass over memory.
+
+A thread totals its block, which brings it into the cache, posts the total, folds the posts of
+earlier blocks, and scans the block from there. Only a block's own thread reads its items, and it
+reads each before writing that position, so a scan may be in place.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+
+from upsweep.cpu import tuning
+from upsweep.cpu.blocks import BlockEmitter, Kernel
+from upsweep.cpu.emitter import Emitter, Item, Variable, Word
+from upsweep.cpu.reduce import block_total, has_floats
+from upsweep.cpu.views import Operator, Reader, Writer, bind_operator, bind_reader, bind_writer
+from upsweep.expr.access import View
+from upsweep.expr.code import Code, Function
+from upsweep.expr.forms import Fields, Form
+
+
+def scan(
+    source: View, operator: Function, init: View | None, exclusive: bool, out: View, length: int
+) -> None:
+    if not length:
+        return
+    kernel = _kernel(
+        source.form, operator.code, operator.commutative, init and init.form, exclusive, out.form
+    )
+    kernel.launch(length, source.slots + operator.slots + (init.slots if init else ()) + out.slots)
+
+
+@cache
+def _kernel(
+    source: Form, code: Code, commutative: bool, init: Form | None, exclusive: bool, out: Form
+) -> Kernel:
+    emitter = BlockEmitter()
+    fields = source.fields
+    read = bind_reader(emitter, source, emitter.slots)
+    operator = bind_operator(emitter, code, emitter.slots)
+    read_init = bind_reader(emitter, init, emitter.slots) if init else None
+    write = bind_writer(emitter, out, emitter.slots)
+    posts = emitter.posts(fields)
+    zero = emitter.word(0)
+
+    with emitter.blocks() as block:
+        is_first = block.number.equals(0)
+
+        # Post the total, unless no block follows. The first block's includes `init`.
+        with emitter.when(block.number < emitter.last_block):
+            total = emitter.variable(fields)
+            total.set(block_total(emitter, block, fields, read, operator, commutative))
+            if read_init:
+                with emitter.when(is_first):
+                    total.set(operator(read_init(zero), total.get()))
+            posts.post(block, total.get())
+
+        # Find what precedes the block. Without `init`, the very first item stands in for it.
+        carry = emitter.variable(fields)
+        carry.set(posts.before(block, operator))
+        start = emitter.counter(block.start)
+        with emitter.when(is_first):
+            carry.set((read_init or read)(zero))
+            if not init:
+                write(zero, carry.get())
+                start.become(1)
+
+        sweep = _Sweep(emitter, fields, read, operator, write, exclusive)
+        (sweep.in_groups if has_floats(fields) else sweep.serially)(carry, start.now, block.stop)
+    return emitter.compile()
+
+
+@dataclass
+class _Sweep:
+    """Ways to scan a range of positions, given the total of all that precedes it."""
+
+    emitter: Emitter
+    fields: Fields
+    read: Reader
+    operator: Operator
+    write: Writer
+    exclusive: bool
+
+    def serially(self, carry: Variable, start: Word, stop: Word) -> None:
+        with self.emitter.loop(start, stop) as position:
+            self._advance(carry, position, self.operator(carry.get(), self.read(position)))
+
+    def in_groups(self, carry: Variable, start: Word, stop: Word) -> None:
+        """Total items within a group, and groups within the range, before adding the carry.
+
+        Small numbers are then not lost against a large carry, and groups do not wait for each
+        other's slow additions.
+        """
+        emitter, operator = self.emitter, self.operator
+        before_range = carry.get()
+        in_range, in_group = emitter.variable(self.fields), emitter.variable(self.fields)
+        with emitter.loop(start, stop, tuning.GROUP) as first:
+            before_group = carry.get()
+            in_group.set(self.read(first))
+            self._advance(carry, first, operator(before_group, in_group.get()))
+            with emitter.loop(first + 1, (first + tuning.GROUP).at_most(stop)) as position:
+                in_group.set(operator(in_group.get(), self.read(position)))
+                self._advance(carry, position, operator(before_group, in_group.get()))
+            with emitter.when(start < first):
+                in_group.set(operator(in_range.get(), in_group.get()))
+            in_range.set(in_group.get())
+            carry.set(operator(before_range, in_range.get()))
+
+    def _advance(self, carry: Variable, position: Word, inclusive: Item) -> None:
+        self.write(position, carry.get() if self.exclusive else inclusive)
+        carry.set(inclusive)

@@ -1,0 +1,92 @@
+"""How many threads the CPU back end may use."""
+
+import functools
+import math
+import operator
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+_count: int | None = None
+
+
+def set_num_threads(n: int) -> None:
+    """Let each call on the CPU use up to `n` threads, the caller's included.
+
+    >>> import upsweep as up
+    >>> before = up.get_num_threads()
+    >>> up.set_num_threads(1)
+    >>> up.get_num_threads()
+    1
+    >>> up.set_num_threads(before)
+
+    The setting holds for the whole process. Results do not depend on it.
+    """
+    global _count
+    if isinstance(n, bool) or not hasattr(n, "__index__"):
+        raise TypeError(f"set_num_threads: n must be an integer, not {type(n).__name__}")
+    if n < 1:
+        raise ValueError(f"set_num_threads: n must be at least 1, not {n}")
+    _count = operator.index(n)
+
+
+def get_num_threads() -> int:
+    """The most threads that a call on the CPU uses.
+
+    >>> import upsweep as up
+    >>> up.get_num_threads() >= 1
+    True
+
+    Until `set_num_threads` is called it is `UPSWEEP_NUM_THREADS`, or else the number of CPUs
+    that the process's affinity and its container's quota allow.
+    """
+    return _count or _from_environment() or _usable_cpus()
+
+
+def _from_environment() -> int | None:
+    text = os.environ.get("UPSWEEP_NUM_THREADS", "").strip()
+    if not text:
+        return None
+    if not text.isdecimal() or int(text) < 1:
+        raise ValueError(f"UPSWEEP_NUM_THREADS must be a positive integer, not {text!r}")
+    return int(text)
+
+
+def _usable_cpus() -> int:
+    # Affinity is read each time: launchers and forked workers narrow it after import.
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cpus or 1, _container_quota() or cpus or 1)
+
+
+@functools.cache
+def _container_quota() -> int | None:
+    return cpu_quota(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))
+
+
+def cpu_quota(membership: Path, mount: Path) -> int | None:
+    """The tightest quota on a process's control groups and their parents, in whole CPUs."""
+    quotas = []
+    for files in _quota_files(membership, mount):
+        try:
+            allowed, period = map(int, " ".join(file.read_text() for file in files).split())
+        except (OSError, ValueError):  # ValueError: "max"
+            continue
+        if allowed > 0:
+            quotas.append(math.ceil(allowed / period))
+    return min(quotas, default=None)
+
+
+def _quota_files(membership: Path, mount: Path) -> Iterator[list[Path]]:
+    try:
+        lines = membership.read_text().splitlines()
+    except OSError:
+        return
+    for line in lines:
+        _, controllers, name = line.split(":", 2)
+        group = Path(name.lstrip("/"))
+        for level in (group, *group.parents):
+            if not controllers:  # version 2
+                yield [mount / level / "cpu.max"]
+            elif "cpu" in controllers.split(","):
+                directory = mount / controllers / level
+                yield [directory / "cpu.cfs_quota_us", directory / "cpu.cfs_period_us"]

@@ -1,0 +1,37 @@
+"""The sizes at which the CPU back end changes method. Measured on two cores of a Zen 3."""
+
+BLOCK = 1 << 14
+"""Items that a thread takes at a time. Float results depend on it, and not on the threads."""
+
+TURN = 1 << 12
+"""Blocks after which a kernel returns to Python, so that Ctrl-C is heard."""
+
+PARALLEL_FROM = 1 << 17
+"""Items for each thread woken: a hand-off costs tens of microseconds."""
+
+LANES = 256
+"""Partial totals in a block of floats, which keeps each serial chain to BLOCK / LANES items."""
+
+GROUP = 8
+"""Floats scanned apart from the running total, so that their additions overlap in the core."""
+
+PARTITION_FROM = 1 << 16
+"""The fewest items that a sort splits into buckets."""
+
+BUCKET = 1 << 14
+"""Items that a sort aims to put in a bucket, which then stays in the L2 cache."""
+
+BARE_BUCKET = 1 << 15
+"""The same for keys without values, which need no second copy."""
+
+MOST_BUCKETS = 1 << 10
+"""Beyond this, scattering slows down more than smaller buckets gain."""
+
+BATCH = 1 << 9
+"""Keys that a sort kernel loads at a time, into the L1 cache."""
+
+INSERTION_UP_TO = 24
+"""The most items sorted by insertion."""
+
+EDGES = (GROUP, INSERTION_UP_TO, BLOCK // LANES, LANES, BATCH, BLOCK, PARTITION_FROM, PARALLEL_FROM)
+"""The lengths worth testing on both sides of."""

@@ -1,0 +1,172 @@
+"""Views as code that reads or writes one position, emitted inside the loop that uses it.
+
+Binding a form takes its slots from an iterator, in the order that `expr.forms` lays down.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from llvmlite import ir
+
+from upsweep.arrays.dtypes import DType
+from upsweep.cpu.emitter import Emitter, Item, Value, Word, register_type
+from upsweep.cpu.scalar import emit
+from upsweep.expr import forms
+from upsweep.expr.code import Code
+
+Slots = Iterator[Word]
+Reader = Callable[[Word], Item]
+Writer = Callable[[Word, Item], None]
+Operator = Callable[[Item, Item], Item]
+
+
+@dataclass(frozen=True, eq=False)
+class Converted(forms.Form):
+    """A form of this back end's own, for reading: see `convert`."""
+
+    source: forms.Form
+    dtype: DType
+
+    @cached_property
+    def fields(self) -> forms.Fields:
+        return (self.dtype,)
+
+    def convert(self, builder: ir.IRBuilder, value: Value) -> Value:
+        """Emit the scalar that stands for one of the source's."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False)
+class Backwards(forms.Form):
+    """Reads `source[last - i]`. Slots: last."""
+
+    source: forms.Form
+
+    @cached_property
+    def fields(self) -> forms.Fields:
+        return self.source.fields
+
+
+def bind_function(emitter: Emitter, code: Code, slots: Slots) -> Callable[[Item], Item]:
+    captured = [next(slots).value for _ in range(code.slot_count)]
+    return lambda item: emit(emitter.builder, code, captured, item)
+
+
+def bind_operator(emitter: Emitter, code: Code, slots: Slots) -> Operator:
+    function = bind_function(emitter, code, slots)
+    return lambda left, right: function([*left, *right])
+
+
+def bind_reader(emitter: Emitter, form: forms.Form, slots: Slots) -> Reader:
+    match form:
+        case forms.Dense(dtype):
+            return emitter.memory((dtype,), next(slots)).__getitem__
+        case forms.Strided(dtype, rank):
+            locate = _bind_strides(rank, slots)
+            return lambda position: emitter.memory((dtype,), locate(position))[0]
+        case forms.Positions():
+            return lambda position: [position.value]
+        case forms.Constant(dtype):
+            scalar = _from_slot(emitter.builder, next(slots), dtype)
+            return lambda position: [scalar]
+        case forms.Zipped(parts):
+            readers = [bind_reader(emitter, part, slots) for part in parts]
+            return lambda position: [value for read in readers for value in read(position)]
+        case forms.Mapped(code, source):
+            function = bind_function(emitter, code, slots)
+            read = bind_reader(emitter, source, slots)
+            return lambda position: function(read(position))
+        case forms.Gathered():
+            return _bind_gathering(emitter, form, slots)
+        case Converted(source):
+            read = bind_reader(emitter, source, slots)
+            return lambda position: [form.convert(emitter.builder, *read(position))]
+        case Backwards(source):
+            last = next(slots)
+            read = bind_reader(emitter, source, slots)
+            return lambda position: read(last - position)
+    raise TypeError(f"a {type(form).__name__} view cannot be read")
+
+
+def bind_writer(emitter: Emitter, form: forms.Form, slots: Slots) -> Writer:
+    match form:
+        case forms.Dense(dtype):
+            return emitter.memory((dtype,), next(slots)).__setitem__
+        case forms.Strided(dtype, rank):
+            locate = _bind_strides(rank, slots)
+
+            def write_strided(position: Word, item: Item) -> None:
+                emitter.memory((dtype,), locate(position))[0] = item
+
+            return write_strided
+        case forms.Zipped():
+            return _bind_unzipping(emitter, form, slots)
+        case forms.MappedOutput(code, target, beside):
+            function = bind_function(emitter, code, slots)
+            write = bind_writer(emitter, target, slots)
+            read = bind_reader(emitter, beside or forms.Zipped(()), slots)
+            return lambda position, item: write(position, function([*item, *read(position)]))
+        case forms.Gathered(source, indices):
+            write = bind_writer(emitter, source, slots)
+            read = bind_reader(emitter, indices, slots)
+            return lambda position, item: _scatter(emitter, write, *read(position), *item)
+        case forms.Scattered(target):
+            write = bind_writer(emitter, target, slots)
+            return lambda position, item: _scatter(emitter, write, *item)
+        case forms.Discarded():
+            return lambda position, item: None
+    raise TypeError(f"a {type(form).__name__} view cannot be written")
+
+
+def _bind_strides(rank: int, slots: Slots) -> Callable[[Word], Word]:
+    start = next(slots)
+    inner_axes = [(next(slots), next(slots)) for _ in range(rank - 1)]
+    outer_stride = next(slots)
+
+    def locate(position: Word) -> Word:
+        address = start
+        for extent, stride in inner_axes:
+            row = position // extent
+            address += (position - row * extent) * stride
+            position = row
+        return address + position * outer_stride
+
+    return locate
+
+
+def _from_slot(builder: ir.IRBuilder, slot: Word, dtype: DType) -> Value:
+    bits = builder.trunc(slot.value, ir.IntType(8 * dtype.itemsize))
+    if dtype.kind == "b":
+        return builder.icmp_unsigned("!=", bits, bits.type(0))
+    return builder.bitcast(bits, register_type(dtype))
+
+
+def _bind_gathering(emitter: Emitter, form: forms.Gathered, slots: Slots) -> Reader:
+    read_source = bind_reader(emitter, form.source, slots)
+    read_index = bind_reader(emitter, form.indices, slots)
+
+    def read(position: Word) -> Item:
+        index = emitter.word(*read_index(position))
+        item = emitter.variable(form.fields)
+        with emitter.when(index >= 0):
+            item.set(read_source(index))
+        return item.get()
+
+    return read
+
+
+def _bind_unzipping(emitter: Emitter, form: forms.Zipped, slots: Slots) -> Writer:
+    writers = [bind_writer(emitter, part, slots) for part in form.parts]
+
+    def write(position: Word, item: Item) -> None:
+        for part, write_part in zip(form.parts, writers, strict=True):
+            write_part(position, item[: len(part.fields)])
+            item = item[len(part.fields) :]
+
+    return write
+
+
+def _scatter(emitter: Emitter, write: Writer, index: Value, *item: Value) -> None:
+    with emitter.when(emitter.word(index) >= 0):
+        write(emitter.word(index), item)

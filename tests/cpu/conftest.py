@@ -1,0 +1,15 @@
+import pytest
+
+from upsweep.cpu import threads as settings
+
+
+@pytest.fixture
+def threads(monkeypatch):
+    """`set_num_threads`, undone after the test."""
+    monkeypatch.setattr(settings, "_count", None)
+    return settings.set_num_threads
+
+
+@pytest.fixture
+def three_threads(threads):
+    threads(3)

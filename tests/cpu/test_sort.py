@@ -1,0 +1,139 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.cpu import core
+from tests.cpu.core import assert_same_bits, checked, cpu, guarded, view
+from upsweep.arrays.dtypes import BOOL, FLOATS, MACHINE_TYPES
+from upsweep.cpu import tuning
+from upsweep.expr.access import POSITIONS, Length
+
+LARGE = tuning.PARALLEL_FROM + 77
+
+
+def stable_order(x, descending=False):
+    with np.errstate(invalid="ignore"):
+        keys = x.astype(np.float64) if x.dtype in FLOATS else x
+    if descending:
+        return len(x) - 1 - np.argsort(keys[::-1], kind="stable")[::-1]
+    return np.argsort(keys, kind="stable")
+
+
+def check(x, descending=False):
+    order = stable_order(x, descending)
+    np.testing.assert_array_equal(core.argsort(x, descending), order)
+    result, bits = core.sort(x, descending), f"u{x.itemsize}"
+    np.testing.assert_array_equal(stable_order(result, descending), np.arange(len(x)))
+    np.testing.assert_array_equal(np.sort(result.view(bits)), np.sort(x.view(bits)))
+
+
+def any_bits(rng, n, dtype):
+    if dtype == BOOL:
+        return rng.random(n) < 0.5
+    x = np.frombuffer(rng.bytes(n * dtype.itemsize), dtype).copy()
+    if dtype in FLOATS:
+        special = np.array([0.0, -0.0, np.inf, -np.inf, np.nan, -np.nan], dtype)
+    else:
+        special = np.array([0, np.iinfo(dtype).min, np.iinfo(dtype).max], dtype)
+    x[rng.integers(0, n, n // 10)] = rng.choice(special, n // 10)
+    return x
+
+
+@pytest.mark.parametrize("descending", [False, True])
+@pytest.mark.parametrize("dtype", MACHINE_TYPES, ids=str)
+def test_every_type_and_bit_pattern(dtype, descending):
+    rng = np.random.default_rng(1)
+    for n in (1000, tuning.PARTITION_FROM + 1):
+        check(any_bits(rng, n, dtype), descending)
+
+
+@pytest.mark.parametrize("edge", [1, *tuning.EDGES])
+def test_lengths_round_an_edge(edge):
+    rng = np.random.default_rng(edge)
+    for n in (edge - 1, edge, edge + 1):
+        check(rng.standard_normal(n))
+
+
+def wide(rng, n):
+    return rng.integers(-(2**63), 2**63, n)
+
+
+def with_one_changed(x, position, value):
+    x[position] = value
+    return x
+
+
+SHAPES = {
+    "uniform": wide,
+    "zipf": lambda rng, n: rng.zipf(1.2, n),
+    "all equal": lambda rng, n: np.full(n, 7),
+    "two extremes": lambda rng, n: rng.choice([-(2**63), 2**63 - 1], n),
+    "16 wide values": lambda rng, n: rng.choice(wide(rng, 16), n),
+    "sorted with ties": lambda rng, n: np.arange(n) // 3,
+    "reversed": lambda rng, n: -np.arange(n),
+    "reversed with ties": lambda rng, n: -np.arange(n) // 3,
+    "reversed with one tie": lambda rng, n: with_one_changed(-np.arange(n), 1 << 15, 1 - (1 << 15)),
+    "sorted but the last": lambda rng, n: with_one_changed(np.arange(n), -1, 5),
+    "sorted but a seam": lambda rng, n: with_one_changed(np.arange(n), 1 << 15, 5),
+    "equal but one": lambda rng, n: with_one_changed(np.zeros(n, np.int64), n // 2, -1),
+    "one outlier": lambda rng, n: with_one_changed(rng.integers(0, 999, n), 9, 2**63 - 1),
+    "shared prefix": lambda rng, n: rng.integers(0, 2**20, n) + (0x5A5A << 48),
+    "far clusters": lambda rng, n: rng.choice(wide(rng, 5) >> 1, n) + rng.integers(0, 2**30, n),
+    "ties in every digit": lambda rng, n: wide(rng, n) & 0x4001_0004_0010_0401,
+    "every magnitude": lambda rng, n: wide(rng, n) >> rng.integers(0, 64, n),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_shapes_of_keys(shape, three_threads):
+    for n in (tuning.PARTITION_FROM - 1, LARGE):
+        check(SHAPES[shape](np.random.default_rng(2), n))
+
+
+@given(st.integers(1, 3000), st.integers(0, 2**64 - 1), st.integers(0, 2**32))
+def test_keys_that_differ_in_any_set_of_bits(n, mask, seed):
+    check(wide(np.random.default_rng(seed), n).view(np.uint64) & np.uint64(mask))
+
+
+@pytest.mark.parametrize("n", [300, LARGE])
+def test_keys_and_values_move_together_through_strides(n):
+    rng = np.random.default_rng(3)
+    keys = any_bits(rng, 2 * n, np.dtype(np.float32))[::2]
+    values = rng.random(n), rng.integers(0, 99, n, np.int8)
+    outs = guarded(3 * n, np.float32), guarded(n, np.float64), guarded(n, np.int8)
+    cpu.sort(view(keys), view(*values), True, view(outs[0][::3]), view(*outs[1:]), Length(n))
+    order = stable_order(keys, descending=True)
+    assert_same_bits(checked(outs[0])[::3], keys[order])
+    assert_same_bits(checked(outs[1]), values[0][order])
+    assert_same_bits(checked(outs[2]), values[1][order])
+    assert core.untouched(outs[0][1::3])
+
+
+@pytest.mark.parametrize("n", [300, LARGE])
+def test_an_output_that_served_as_scratch_ends_right(n):
+    rng = np.random.default_rng(4)
+    keys, values = rng.integers(0, 50, n), rng.random(n)
+    out_keys, out_values = guarded(n, np.int64), guarded(n, np.float64)
+    cpu.sort(view(keys), view(values), False, view(out_keys), view(out_values), Length(n))
+    assert_same_bits(checked(out_keys), np.sort(keys))
+    assert_same_bits(checked(out_values), values[stable_order(keys)])
+
+
+@pytest.mark.parametrize("n", [300, LARGE])
+@pytest.mark.parametrize("dtype", [np.int32, np.float32])
+def test_strided_outputs(dtype, n):
+    keys = np.random.default_rng(5).integers(-999, 999, n).astype(dtype)
+    out, indices = guarded(n, dtype), guarded(n, np.int64)
+    cpu.sort(view(keys), None, False, view(out[::-1]), None, Length(n))
+    cpu.sort(view(keys), POSITIONS, False, None, view(indices[::-1]), Length(n))
+    assert_same_bits(checked(out)[::-1], np.sort(keys))
+    assert_same_bits(checked(indices)[::-1], stable_order(keys))
+
+
+def test_equal_keys_come_in_one_order_with_any_threads(threads):
+    x = any_bits(np.random.default_rng(6), 3 * LARGE, np.dtype(np.float32))
+    threads(1)
+    alone = core.sort(x)
+    threads(4)
+    assert_same_bits(core.sort(x), alone)
