@@ -14,7 +14,8 @@ from upsweep.cuda.runtime.headers import Headers
 from upsweep.cuda.runtime.installation import CudaError
 
 # Without --fmad=false, `a * b + c` would round once where NumPy rounds twice.
-_FLAGS = ("-std=c++17", "--fmad=false", "--ptxas-options=--verbose")
+# NVRTC takes a generic lambda for host code unless device code is the default.
+_FLAGS = ("-std=c++17", "--fmad=false", "-default-device", "--ptxas-options=--verbose")
 
 # The mangled name of this variable spells out a constant that only the compiler knows.
 _PROBE = "template <int Bytes> __device__ char upsweep_shared_probe = 0;"
