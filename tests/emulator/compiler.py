@@ -63,9 +63,11 @@ def scheduler() -> ctypes.CDLL:
 def build_kernel(source: KernelSource, headers: Headers) -> ctypes.CDLL:
     """A library that exports `kernel_entry(slots)` and `kernel_shared_bytes`."""
     arguments = ", ".join(f"slots[{slot}]" for slot in range(source.slot_count))
+    parameters = ", ".join(["long long"] * source.slot_count)
     text = f"""#include "arch.cuh"
 #line 1
 {source.text}
+extern "C" void {source.name}({parameters});
 #pragma GCC visibility push(default)
 extern "C" void kernel_entry(const long long* slots) {{ {source.name}({arguments}); }}
 extern "C" const int kernel_shared_bytes = shared_bytes;
