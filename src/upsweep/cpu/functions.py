@@ -1,36 +1,157 @@
-"""Renders `Code` as Python source for the generated modules that Numba compiles and caches."""
+"""Renders `Code` as LLVM instructions. Bools are `i1`, and 16-bit floats travel as `i16`."""
 
-import hashlib
-from functools import cache
-from importlib import resources
+from collections.abc import Sequence
+from typing import Any
 
+from llvmlite import ir
+
+from upsweep.arrays.dtypes import (
+    BFLOAT16,
+    BOOL,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    FLOATS,
+    DType,
+)
+from upsweep.cpu import scalar_halves
+from upsweep.expr import errors
 from upsweep.expr.code import Code
+from upsweep.expr.operations import MATHS
+
+_I32, _I64 = ir.IntType(32), ir.IntType(64)
+_NATIVE = {BOOL: ir.IntType(1), FLOAT32: ir.FloatType(), FLOAT64: ir.DoubleType()}
+_COMPARISONS = {"less": "<", "less_equal": "<=", "equal": "=="}
+_LLVM_MATHS = {"ceil", "copysign", "fabs", "floor", "rint", "sqrt", "trunc"}
+_INSTRUCTIONS = {  # for unsigned integers and bools, for signed integers, for floats
+    "add": ("add", "add", "fadd"),
+    "subtract": ("sub", "sub", "fsub"),
+    "multiply": ("mul", "mul", "fmul"),
+    "divide": ("udiv", "sdiv", "fdiv"),
+    "remainder": ("urem", "srem", ""),
+    "negative": ("", "", "fneg"),
+    "and": ("and_", "and_", ""),
+    "or": ("or_", "or_", ""),
+    "xor": ("xor", "xor", ""),
+    "shift_left": ("shl", "shl", ""),
+    "shift_right": ("lshr", "ashr", ""),
+    "select": ("select", "select", "select"),
+}
+_HALF_CASTS = {
+    (FLOAT16, FLOAT32): scalar_halves.widen_float16,
+    (FLOAT32, FLOAT16): scalar_halves.narrow_float16,
+    (BFLOAT16, FLOAT32): scalar_halves.widen_bfloat16,
+    (FLOAT32, BFLOAT16): scalar_halves.narrow_bfloat16,
+}
 
 
-@cache
-def render(code: Code, name: str) -> str:
-    """Top-level source that defines `name(*slots, *parameters) -> tuple` for use in `njit` code.
-
-    The function is always inlined. It takes and gives 16-bit floats as uint16 bits.
-    """
-    return "\n".join(
-        [
-            f"from upsweep.cpu.scalar import define  # {_emitter_digest()}",
-            f"{name} = define(",
-            f"    {[dtype.name for dtype in code.parameters]},",
-            f"    {code.slot_count},",
-            "    [",
-            *(f"        {(step.operation, step.dtype.name, *step[2:])}," for step in code.steps),
-            "    ],",
-            f"    {code.results},",
-            ")\n",
-        ]
-    )
+def llvm_type(dtype: DType) -> Any:
+    return _NATIVE.get(dtype, ir.IntType(8 * dtype.itemsize))
 
 
-@cache
-def _emitter_digest() -> str:
-    """Makes a cache that is keyed on the source notice a change in the emitter."""
-    package = resources.files("upsweep.cpu")
-    texts = (package.joinpath(name).read_bytes() for name in ("scalar.py", "scalar_halves.py"))
-    return hashlib.sha256(b"".join(texts)).hexdigest()[:16]
+def emit(builder: Any, code: Code, slots: Sequence[Any], arguments: Sequence[Any]) -> list[Any]:
+    """Append the steps of `code` at the builder's position, and give the results."""
+    values: list[Any] = []
+    for operation, dtype, indices, detail in code.steps:
+        if operation == "parameter":
+            values.append(arguments[detail])
+        elif operation in ("slot", "literal"):
+            bits = slots[detail] if operation == "slot" else _I64(detail)
+            low = builder.trunc(bits, ir.IntType(1 if dtype == BOOL else 8 * dtype.itemsize))
+            values.append(builder.bitcast(low, llvm_type(dtype)))
+        else:
+            operands = [values[index] for index in indices]
+            source = code.steps[indices[0]].dtype
+            values.append(_operate(builder, operation, dtype, source, operands))
+    return [values[result] for result in code.results]
+
+
+def _operate(builder: Any, operation: str, dtype: DType, source: DType, operands: list[Any]) -> Any:
+    if operation in _INSTRUCTIONS:
+        column = 2 if dtype in FLOATS else int(dtype.kind == "i")
+        return getattr(builder, _INSTRUCTIONS[operation][column])(*operands)
+    if operation in _COMPARISONS:
+        compare = {"f": builder.fcmp_ordered, "i": builder.icmp_signed}
+        return compare.get(source.kind, builder.icmp_unsigned)(_COMPARISONS[operation], *operands)
+    if operation in _LLVM_MATHS:
+        return _call(builder, f"llvm.{operation}.f{8 * dtype.itemsize}", dtype, operands)
+    if operation in MATHS:
+        return _call(builder, operation + ("f" if dtype == FLOAT32 else ""), dtype, operands)
+    if operation == "bitcast":
+        return builder.bitcast(operands[0], llvm_type(dtype))
+    if operation == "cast":
+        return _cast(builder, operands[0], source, dtype)
+    if operation == "load":
+        return _load(builder, dtype, *operands)
+    if operation == "check":
+        return _check(builder, *operands)
+    if operation == "gcd":
+        return _greatest_common_divisor(builder, *operands)
+    raise ValueError(f"unknown operation {operation!r}")
+
+
+def _call(builder: Any, name: str, dtype: DType, operands: list[Any]) -> Any:
+    if name not in builder.module.globals:
+        signature = ir.FunctionType(llvm_type(dtype), [operand.type for operand in operands])
+        ir.Function(builder.module, signature, name)
+    return builder.call(builder.module.globals[name], operands)
+
+
+def _cast(builder: Any, value: Any, source: DType, target: DType) -> Any:
+    if (source, target) in _HALF_CASTS:
+        return _HALF_CASTS[source, target](builder, value)
+    if target == BOOL:
+        compare = builder.fcmp_unordered if source in FLOATS else builder.icmp_unsigned
+        return compare("!=", value, value.type(0))
+    if source in FLOATS and target not in FLOATS:
+        sign = "s" if target.kind == "i" else "u"
+        name = f"llvm.fpto{sign}i.sat.i{8 * target.itemsize}.f{8 * source.itemsize}"
+        return _call(builder, name, target, [value])
+    if source in FLOATS:
+        convert = builder.fpext if target == FLOAT64 else builder.fptrunc
+    elif target in FLOATS:
+        convert = builder.sitofp if source.kind == "i" else builder.uitofp
+    elif target.itemsize < source.itemsize:
+        convert = builder.trunc
+    else:
+        convert = builder.sext if source.kind == "i" else builder.zext
+    return convert(value, llvm_type(target))
+
+
+def _load(builder: Any, dtype: DType, ok: Any, address: Any) -> Any:
+    stored = ir.IntType(8) if dtype == BOOL else llvm_type(dtype)
+    skipped = builder.block
+    with builder.if_then(ok, likely=True):
+        loaded = builder.load(builder.inttoptr(address, stored.as_pointer()))
+        taken = builder.block
+    value = builder.phi(stored)
+    value.add_incoming(loaded, taken)
+    value.add_incoming(stored(0), skipped)
+    return builder.icmp_unsigned("!=", value, stored(0)) if dtype == BOOL else value
+
+
+def _check(builder: Any, ok: Any, record: Any, what: Any, value: Any, bound: Any) -> Any:
+    with builder.if_then(builder.not_(ok), likely=False):
+        claim = builder.inttoptr(record, _I32.as_pointer())
+        won = builder.extract_value(builder.cmpxchg(claim, _I32(0), _I32(1), "monotonic"), 1)
+        with builder.if_then(won):
+            words = builder.inttoptr(record, _I64.as_pointer())
+            for at, word in ((errors.VALUE, value), (errors.BOUND, bound), (errors.WHAT, what)):
+                builder.store_atomic(word, builder.gep(words, [_I64(at)]), "release", 8)
+    return ok
+
+
+def _greatest_common_divisor(builder: Any, first: Any, second: Any) -> Any:
+    entry = builder.block
+    test, body, done = (builder.append_basic_block(name) for name in ("test", "euclid", "done"))
+    builder.branch(test)
+    builder.position_at_end(test)
+    a, b = builder.phi(first.type), builder.phi(first.type)
+    builder.cbranch(builder.icmp_unsigned("!=", b, b.type(0)), body, done)
+    builder.position_at_end(body)
+    for phi, initial, following in ((a, first, b), (b, second, builder.urem(a, b))):
+        phi.add_incoming(initial, entry)
+        phi.add_incoming(following, body)
+    builder.branch(test)
+    builder.position_at_end(done)
+    return a

@@ -4,7 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from upsweep.arrays.dtypes import BOOL, FLOATS, DType
+import numpy as np
+
+from upsweep.arrays.dtypes import BOOL, FLOATS, HALVES, DType
 from upsweep.expr.code import Code, Step, slot_of
 
 Operand: TypeAlias = "Scalar | float"
@@ -19,6 +21,12 @@ class Scalar:
     index: int
     dtype: DType
 
+    @property
+    def known(self) -> float | None:
+        """The value, if this is a literal."""
+        operation, dtype, _, bits = self.builder.steps[self.index]
+        return np.array([bits], np.int64).view(dtype)[0].item() if operation == "literal" else None
+
     def like(self, other: Operand) -> "Scalar":
         return other if isinstance(other, Scalar) else self.builder.literal(other, self.dtype)
 
@@ -26,7 +34,11 @@ class Scalar:
         return self.builder.step(operation, self.dtype, self, *map(self.like, others))
 
     def cast(self, dtype: DType) -> "Scalar":
-        return self if dtype == self.dtype else self.builder.step("cast", dtype, self)
+        if dtype == self.dtype:
+            return self
+        if self.dtype in HALVES and (value := self.known) is not None:
+            return self.builder.literal(value, dtype)
+        return self.builder.step("cast", dtype, self)
 
     def bitcast(self, dtype: DType) -> "Scalar":
         return self if dtype == self.dtype else self.builder.step("bitcast", dtype, self)
@@ -95,17 +107,25 @@ class Scalar:
         return (self < 0).select(-self, self) if self.dtype.kind == "i" else self
 
 
+Parts: TypeAlias = tuple[Scalar, ...]
+"""A value of any scalar type, taken apart."""
+
+
 class Builder:
     """Collects steps, keeping one of each."""
 
     def __init__(self) -> None:
+        self.steps: list[Step] = []
         self._parameters: list[DType] = []
         self._slot_count = 0
         self._indices: dict[Step, int] = {}
 
     def step(self, operation: str, dtype: DType, *operands: Scalar, detail: int = 0) -> Scalar:
         step = Step(operation, dtype, tuple(operand.index for operand in operands), detail)
-        return Scalar(self, self._indices.setdefault(step, len(self._indices)), dtype)
+        if step not in self._indices:
+            self._indices[step] = len(self.steps)
+            self.steps.append(step)
+        return Scalar(self, self._indices[step], dtype)
 
     def parameters(self, dtypes: Iterable[DType]) -> tuple[Scalar, ...]:
         """Append parameters to the function."""
@@ -118,9 +138,6 @@ class Builder:
         """Append slots to the function, and give the number of the first."""
         self._slot_count += count
         return self._slot_count - count
-
-    def slot(self, dtype: DType) -> Scalar:
-        return self.step("slot", dtype, detail=self.reserve_slots(1))
 
     def literal(self, value: float, dtype: DType) -> Scalar:
         return self.step("literal", dtype, detail=slot_of(dtype.type(value)))
@@ -146,7 +163,7 @@ class Builder:
 
     def finish(self, results: Iterable[Scalar]) -> Code:
         """The code of `results` and of every check, without the steps they do not need."""
-        steps = list(self._indices)
+        steps = self.steps
         outputs = [result.index for result in results]
         needed = set(outputs)
         for index in reversed(range(len(steps))):

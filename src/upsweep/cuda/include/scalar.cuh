@@ -50,7 +50,7 @@ UPSWEEP_FN bool check_that(bool ok, i64 record, i64 what, i64 value, i64 bound) 
   if (atomic_compare_exchange(global_pointer<u32>(record), 0, 1) == 0) {
     words[2] = value;
     words[3] = bound;
-    fence_device();
+    fence_system();
     words[1] = what;
   }
   return false;

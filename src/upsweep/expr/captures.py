@@ -1,0 +1,195 @@
+"""Swaps the arrays that a function captures for tables, in a copy of the function.
+
+NumPy asks an index for a number and never says which array it is for, so `table[i]` can only be
+traced if `table` is ours. An array that is missed here is never misread: a traced value refuses to
+be a number, and the function is traced again with a deep search, which also goes through
+containers, modules and objects.
+"""
+
+import sys
+from collections.abc import Iterator
+from enum import Enum
+from functools import cache, partial
+from types import CellType, FunctionType, MethodType, ModuleType
+from typing import Any, NoReturn
+
+from upsweep.arrays.libraries import is_array
+from upsweep.expr import refusals
+from upsweep.expr.inspection import survey
+from upsweep.expr.tables import choose, stand_in
+from upsweep.expr.tape import Tape
+from upsweep.expr.values import Traced
+
+_FRAMEWORKS = frozenset({"cupy", "jax", "ml_dtypes", "numpy", "torch", "upsweep"})
+_LIBRARIES = _FRAMEWORKS | sys.stdlib_module_names
+_PLAIN = {bool, int, float, complex, str, type, type(None), ModuleType}
+
+
+def captures_arrays(value: Any, seen: tuple[Any, ...] = ()) -> bool:
+    """Whether a function, or one that it calls by name, refers to an array directly."""
+    kind = type(value)
+    if kind is FunctionType:
+        if value in seen or _belongs_to(value.__module__, _FRAMEWORKS):
+            return False
+        inside = _captured_by(value)
+    elif kind is partial:
+        inside = [value.func, *value.args, *value.keywords.values()]
+    elif kind is MethodType:
+        inside = [value.__func__]
+    else:
+        return is_array(value)
+    for part in inside:
+        if type(part) not in _PLAIN and captures_arrays(part, (*seen, value)):
+            return True
+    return False
+
+
+class Swapper:
+    """Makes the copies for one trace, each once."""
+
+    def __init__(self, tape: Tape, deep: bool) -> None:
+        self._tape, self._deep = tape, deep
+        self._done: dict[int, tuple[Any, Any]] = {}  # holds the original, so its id stays its own
+
+    def __call__(self, value: Any) -> Any:
+        if id(value) not in self._done:
+            self._done[id(value)] = value, value  # what a container finds if it holds itself
+            self._done[id(value)] = value, self._swap(value)
+        return self._done[id(value)][1]
+
+    def _swap(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is FunctionType:
+            needed = self._deep or captures_arrays(value)
+            is_ours = needed and not _belongs_to(value.__module__, _FRAMEWORKS)
+            return self._copy_function(value) if is_ours else value
+        if kind is partial:
+            return partial(self(value.func), *map(self, value.args), **self._all(value.keywords))
+        if kind is MethodType:
+            return MethodType(self(value.__func__), self(value.__self__))
+        if not self._deep or is_array(value):
+            return stand_in(self._tape, value)
+        if kind in (list, tuple):
+            return (_List if kind is list else _Tuple)(map(self, value))
+        if isinstance(value, tuple) and hasattr(value, "_make"):
+            return value._make(map(self, value))
+        if kind is dict:
+            return self._all(value)
+        return _Window(value, self) if _may_hold_tables(value) else value
+
+    def _all(self, values: dict[Any, Any]) -> dict[Any, Any]:
+        return {key: self(value) for key, value in values.items()}
+
+    def _copy_function(self, original: FunctionType) -> FunctionType:
+        code, scope = original.__code__, original.__globals__.copy()
+        cells = tuple(CellType() for _ in code.co_freevars)
+        copy = FunctionType(code, scope, original.__name__, None, cells)
+        self._done[id(original)] = original, copy  # before its contents, which may include it
+        copy.__defaults__ = tuple(map(self, original.__defaults__ or ()))
+        copy.__kwdefaults__ = self._all(original.__kwdefaults__ or {})
+        copy.__dict__ = self._all(original.__dict__)
+        scope.update({name: self(scope[name]) for name in survey(code).globals if name in scope})
+        for name, cell, old in zip(
+            code.co_freevars, cells, original.__closure__ or (), strict=True
+        ):
+            for value in _contents(old):
+                cell.cell_contents = value if name == "__class__" else self(value)
+        return copy
+
+
+class _Choice:
+    def __getitem__(self, key: Any) -> Any:
+        return choose(self, key) if type(key) is Traced else super().__getitem__(key)  # type: ignore[misc]
+
+
+class _Tuple(_Choice, tuple[Any, ...]):
+    pass
+
+
+class _List(_Choice, list[Any]):
+    pass
+
+
+class _Window:
+    """Stands for an object, a class or a module, and swaps what is taken out of it."""
+
+    def __init__(self, target: Any, swap: Swapper) -> None:
+        object.__setattr__(self, "state", (target, swap))
+
+    def __getattribute__(self, name: str) -> Any:
+        target, swap = _state(self)
+        return type(target) if name == "__class__" else swap(getattr(target, name))
+
+    def __call__(self, *given: Any, **options: Any) -> Any:
+        return _through(self, "__call__", *given, **options)
+
+    def __getitem__(self, key: Any) -> Any:
+        return _through(self, "__getitem__", key)
+
+    def __iter__(self) -> Iterator[Any]:
+        target, swap = _state(self)
+        return map(swap, target)
+
+    def __len__(self) -> int:
+        return len(_state(self)[0])
+
+    def __bool__(self) -> bool:
+        return bool(_state(self)[0])
+
+    def __eq__(self, other: object) -> Any:
+        return _state(self)[0] == (_state(other)[0] if type(other) is _Window else other)
+
+    def __hash__(self) -> int:
+        return hash(_state(self)[0])
+
+    def __setattr__(self, _name: str, _value: Any) -> NoReturn:
+        raise TypeError(refusals.SIDE_EFFECT)
+
+
+def _state(window: _Window) -> Any:
+    return object.__getattribute__(window, "state")
+
+
+def _through(window: _Window, method: str, /, *given: Any, **options: Any) -> Any:
+    target, swap = _state(window)
+    return swap(swap(getattr(type(target), method).__get__(target))(*given, **options))
+
+
+def _captured_by(function: FunctionType) -> list[Any]:
+    scope = function.__globals__
+    values = [scope.get(name) for name in survey(function.__code__).globals]
+    for cell in function.__closure__ or ():
+        values += _contents(cell)
+    values += function.__defaults__ or ()
+    if function.__kwdefaults__:
+        values += function.__kwdefaults__.values()
+    return values
+
+
+def _contents(cell: CellType) -> tuple[Any, ...]:
+    try:
+        return (cell.cell_contents,)
+    except ValueError:  # not assigned yet
+        return ()
+
+
+def _may_hold_tables(value: Any) -> bool:
+    if isinstance(value, ModuleType):
+        return not _belongs_to(value.__name__, _LIBRARIES)
+    if isinstance(value, type):
+        return any(isinstance(v, list | tuple) or is_array(v) for v in _public_members(value))
+    if isinstance(value, Enum | int | float | complex | str | tuple):
+        return False
+    module = type(value).__module__
+    if hasattr(value, "__dict__"):
+        return not _belongs_to(module, _FRAMEWORKS)
+    return not _belongs_to(module, _LIBRARIES)
+
+
+def _public_members(kind: type) -> list[Any]:
+    return [v for base in kind.__mro__ for name, v in vars(base).items() if name[0] != "_"]
+
+
+@cache
+def _belongs_to(module: str | None, packages: frozenset[str]) -> bool:
+    return (module or "").partition(".")[0] in packages

@@ -1,0 +1,117 @@
+"""The built-in operators."""
+
+import math
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from upsweep.arrays.dtypes import BOOL, FLOATS, INT64, DType
+from upsweep.expr.code import Function
+from upsweep.expr.items import NAT, ItemType, leaves_of
+from upsweep.expr.promotion import loop_types
+from upsweep.expr.records import record_of
+from upsweep.expr.templates import template
+from upsweep.expr.values import integer_range
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Operator:
+    """An associative, commutative ufunc that acts on each field of a record."""
+
+    ufunc: np.ufunc
+    kinds: str  # of the dtypes it accepts, with "f" for bfloat16 too
+    _identity: Callable[[DType], Any]
+
+    @property
+    def name(self) -> str:
+        return self.ufunc.__name__
+
+    def __repr__(self) -> str:
+        return f"upsweep.{self.name}"
+
+    def __reduce__(self) -> str:
+        return self.name
+
+    def __call__(self, a: Any, b: Any) -> Any:
+        if isinstance(a, tuple) and isinstance(b, tuple):
+            parts = [self(*pair) for pair in zip(a, b, strict=True)]
+            return record_of(getattr(a, "_fields", None), parts)
+        return self.ufunc(a, b)
+
+    def function(self, item: ItemType) -> Function:
+        """The operator from two items to an item of the same type."""
+        return _function(self, item)
+
+    def identity(self, dtype: DType) -> np.generic:
+        """The total of nothing."""
+        self._check(dtype)
+        value: np.generic = np.array(self._identity(dtype)).astype(dtype)[()]
+        return value
+
+    def total_type(self, dtype: DType) -> DType:
+        """The type of a total of items of this type, unless the caller names another."""
+        return _total_type(self, dtype)
+
+    def _check(self, dtype: DType) -> None:
+        if ("f" if dtype in FLOATS else dtype.kind) not in self.kinds:
+            hint = ": complex numbers have no order" if self in (minimum, maximum) else ""
+            raise TypeError(f"the operator {self.name} does not take {dtype}{hint}")
+
+
+def _extreme(dtype: DType, highest: bool) -> Any:
+    if dtype.kind in "iu":
+        return np.array(integer_range(dtype)[highest], dtype)
+    if dtype.kind in "mM":
+        return -NAT - 1 if highest else NAT + 1
+    return highest if dtype == BOOL else math.inf if highest else -math.inf
+
+
+add = Operator(np.add, "biufcm", lambda _: 0)
+multiply = Operator(np.multiply, "biufc", lambda _: 1)
+minimum = Operator(np.minimum, "biufmM", lambda dtype: _extreme(dtype, highest=True))
+maximum = Operator(np.maximum, "biufmM", lambda dtype: _extreme(dtype, highest=False))
+logaddexp = Operator(np.logaddexp, "f", lambda _: -math.inf)
+logical_and = Operator(np.logical_and, "biufc", lambda _: True)
+logical_or = Operator(np.logical_or, "biufc", lambda _: False)
+bitwise_and = Operator(np.bitwise_and, "biu", lambda _: -1)
+bitwise_or = Operator(np.bitwise_or, "biu", lambda _: 0)
+bitwise_xor = Operator(np.bitwise_xor, "biu", lambda _: 0)
+
+_ALL = (
+    *(add, multiply, minimum, maximum, logaddexp),
+    *(logical_and, logical_or, bitwise_and, bitwise_or, bitwise_xor),
+)
+_TWINS: dict[int, Operator] = {  # by id, since a user's callable need not be hashable
+    **{id(twin): built_in for built_in in _ALL for twin in (built_in, built_in.ufunc)},
+    id(operator.add): add,
+    id(operator.mul): multiply,
+    id(operator.and_): bitwise_and,
+    id(operator.or_): bitwise_or,
+    id(operator.xor): bitwise_xor,
+}
+
+
+def builtin(op: object) -> Operator | None:
+    """The built-in operator that `op` is, or is the twin of in `operator` or NumPy."""
+    return _TWINS.get(id(op))
+
+
+@cache
+def _function(op: Operator, item: ItemType) -> Function:
+    for leaf in leaves_of(item):
+        op._check(leaf)
+    return replace(template(op, (item, item), result=item).bind(), commutative=True)
+
+
+@cache
+def _total_type(op: Operator, dtype: DType) -> DType:
+    if op is logaddexp and dtype.kind in "biu":
+        return loop_types(op.ufunc, (dtype, dtype))[-1]
+    op._check(dtype)
+    if op in (add, multiply) and dtype.kind in "biu" and dtype.itemsize < INT64.itemsize:
+        return INT64
+    return BOOL if op in (logical_and, logical_or) else dtype

@@ -1,0 +1,101 @@
+"""Runs a function along each of its paths and merges what they return into selects."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from upsweep.arrays.dtypes import BOOL
+from upsweep.expr import numpy_functions, rules  # noqa: F401  (fills NUMPY_FUNCTIONS)
+from upsweep.expr.items import ItemType, RecordType, fields_of, leaves_of, with_leaves
+from upsweep.expr.promotion import common_type
+from upsweep.expr.records import record_of
+from upsweep.expr.tape import Tape
+from upsweep.expr.values import Traced, classify, node_of
+
+
+class _Path(NamedTuple):
+    decisions: list[tuple[int, bool]]
+    shape: ItemType  # with a bool for each leaf
+    leaves: list[tuple[Any, Any]]  # values and their kinds
+
+
+def parameters_of(tape: Tape, items: Sequence[ItemType]) -> list[Any]:
+    """A traced value, or a record of them, for each parameter."""
+    count = 0
+
+    def parameter(item: ItemType) -> Any:
+        nonlocal count
+        if isinstance(item, RecordType):
+            return record_of(item.names, map(parameter, item.parts))
+        first, count = count, count + len(fields_of(item))
+        return Traced(tape, tape.leaf("parameter", item, range(first, count)), item)
+
+    return list(map(parameter, items))
+
+
+def explore(
+    tape: Tape, function: Callable[..., Any], arguments: Sequence[Any], result: ItemType | None
+) -> tuple[ItemType, tuple[int, ...]]:
+    """The type that the function returns, or `result` if given, and a node for each leaf."""
+    paths: list[_Path] = []
+    while not paths or tape.next_path():
+        leaves: list[tuple[Any, Any]] = []
+        shape = _take_apart(tape, function(*arguments), leaves)
+        paths.append(_Path(tape.decisions, shape, leaves))
+
+    expected = paths[0].shape if result is None else result
+    for path in paths:
+        if not _same_shape(path.shape, expected):
+            reason = "is needed" if result is not None else "comes from another branch"
+            raise TypeError(
+                f"the function returns {_sketch(path.shape)} where {_sketch(expected)} {reason}"
+            )
+    if result is None:
+        columns = zip(*[[kind for _, kind in path.leaves] for path in paths], strict=True)
+        result = with_leaves(expected, map(common_type, columns))
+    return result, _merge(tape, paths, leaves_of(result))
+
+
+def _take_apart(tape: Tape, value: Any, leaves: list[tuple[Any, Any]]) -> ItemType:
+    if type(value) is not Traced:
+        if isinstance(value, np.void) and value.dtype.names:
+            value = record_of(value.dtype.names, value)  # type: ignore[arg-type]
+        if isinstance(value, tuple | list) and value:
+            parts = tuple([_take_apart(tape, part, leaves) for part in value])
+            return RecordType(parts, getattr(value, "_fields", None))
+        if value is None or isinstance(value, tuple | list):
+            raise TypeError(f"the function returns {value}: every branch must return a value")
+    leaves.append(classify(tape, value))
+    return BOOL
+
+
+def _same_shape(a: ItemType, b: ItemType) -> bool:
+    if isinstance(a, RecordType) and isinstance(b, RecordType):
+        return len(a.parts) == len(b.parts) and all(map(_same_shape, a.parts, b.parts))
+    return not isinstance(a, RecordType) and not isinstance(b, RecordType)
+
+
+def _sketch(item: ItemType) -> str:
+    if isinstance(item, RecordType):
+        return f"({', '.join(map(_sketch, item.parts))}{',' * (len(item.parts) == 1)})"
+    return "a scalar"
+
+
+def _merge(tape: Tape, paths: Sequence[_Path], dtypes: Sequence[Any]) -> tuple[int, ...]:
+    """Paths come depth first, yes before no, so each no closes a decision whose yes is waiting."""
+    waiting: list[list[int]] = []
+    for decisions, _, leaves in paths:
+        nodes = [
+            node_of(tape, value, dtype, shared=False)
+            for (value, _), dtype in zip(leaves, dtypes, strict=True)
+        ]
+        for condition, answer in reversed(decisions):
+            if answer:
+                break
+            nodes = [
+                yes if yes == no else tape.add(rules.select(dtype), condition, yes, no)
+                for dtype, yes, no in zip(dtypes, waiting.pop(), nodes, strict=True)
+            ]
+        waiting.append(nodes)
+    return tuple(waiting[0])

@@ -1,0 +1,55 @@
+"""What a traced function cannot do, and what to write instead."""
+
+import math
+from types import FrameType
+
+import numpy as np
+
+AS_INDEX = (
+    "a traced value has no Python number yet, so it cannot be the count of a loop or the argument "
+    "of int(): write `up.cast(v, np.int64)`, or loop a fixed number of times with `np.where`. It "
+    "can index an array, a list or a tuple that the function captures"
+)
+AS_ARRAY = (
+    "a traced value is a scalar that NumPy cannot put in an array or convert: write "
+    "`up.cast(v, dtype)` for a conversion, a tuple for several values, and `table[v]` only for a "
+    "table that the function captures"
+)
+AS_KEY = (
+    "a traced value cannot be looked up in a dict or a set: write `table[v]` with a captured "
+    "array, or `(v == 1) | (v == 2)`"
+)
+SIDE_EFFECT = (
+    "a traced function cannot change an array or an object: return the value, and store it with "
+    "`out=` or `up.scatter(target, indices, values)`"
+)
+WHOLE_ARRAY = (
+    "a traced function works on one item, so a captured array must be indexed: write `table[i]`, "
+    "or pass the array as another input"
+)
+LEAKED = "a traced value was kept from an earlier call: return values instead of storing them"
+
+_NUMPY_NAMES = {"pow": "power", "atan2": "arctan2", "fabs": "abs"} | {
+    f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")
+}
+
+
+def as_float(caller: FrameType) -> str:
+    """Names the `math` function, if the calling code mentions one that NumPy has too."""
+    called = (
+        name
+        for name in caller.f_code.co_names
+        if callable(getattr(math, name, None)) and hasattr(np, _NUMPY_NAMES.get(name, name))
+    )
+    name = next(called, "sin")
+    return (
+        f"a traced value has no Python number yet: write `np.{_NUMPY_NAMES.get(name, name)}(v)` "
+        f"instead of `math.{name}(v)`, and `up.cast(v, np.float64)` instead of `float(v)`"
+    )
+
+
+def unknown_function(name: str) -> str:
+    return (
+        f"`{name}` cannot be used on a traced value: write it with operators, `if`, NumPy's ufuncs, "
+        "`np.where` and `np.clip`"
+    )

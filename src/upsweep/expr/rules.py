@@ -1,0 +1,131 @@
+"""What a traced operation gives and how it is lowered, worked out once for each set of types."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from upsweep.arrays.dtypes import BOOL, INT64, UINT8, UINT64, DType
+from upsweep.expr.builder import Builder, Parts
+from upsweep.expr.code import Code
+from upsweep.expr.items import fields_of
+from upsweep.expr.lowering.casts import check_convertible, convert
+from upsweep.expr.lowering.ufuncs import Recipe, recipe_for
+from upsweep.expr.promotion import Kind, loop_types, unsupported
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Rule:
+    """`lower` takes the operands' parts; for a leaf, the builder and a detail for each field."""
+
+    dtype: DType
+    lower: Callable[..., Parts]
+
+
+@cache
+def leaf(operation: str, dtype: DType) -> Rule:
+    """A parameter, a slot or a literal."""
+    fields = fields_of(dtype)
+
+    def lower(builder: Builder, *details: int) -> Parts:
+        pairs = zip(fields, details, strict=True)
+        return tuple(builder.step(operation, field, detail=detail) for field, detail in pairs)
+
+    return Rule(dtype, lower)
+
+
+@cache
+def ufunc_rules(ufunc: np.ufunc, *kinds: Kind) -> tuple[tuple[DType, ...], tuple[Rule, ...]]:
+    """The types in which to pass the operands, and a rule for each result."""
+    loop = loop_types(ufunc, kinds)
+    inputs, outputs = loop[: ufunc.nin], loop[ufunc.nin :]
+    sources = tuple(
+        wanted if isinstance(kind, type) else kind
+        for kind, wanted in zip(kinds, inputs, strict=True)
+    )
+
+    def converting(recipe: Recipe) -> Recipe:
+        return lambda *values: recipe(*map(convert, values, sources, inputs))
+
+    rules = []
+    for place, output in enumerate(outputs):
+        recipe = recipe_for(ufunc.__name__, inputs, output, place)
+        if recipe is None:
+            is_complex = any(dtype.kind == "c" for dtype in inputs)
+            hint = ": work on v.real, v.imag or abs(v)" if is_complex else ""
+            raise TypeError(unsupported(ufunc, kinds) + hint)
+        rules.append(Rule(output, converting(recipe)))
+    return sources, tuple(rules)
+
+
+@cache
+def cast(source: DType, target: DType) -> Rule:
+    check_convertible(source, target)
+    return Rule(target, lambda value: convert(value, source, target))
+
+
+@cache
+def bitcast(source: DType, target: DType) -> Rule:
+    field, *others = fields_of(target)
+    if others or source.kind == "c":
+        raise TypeError("bitcast does not take complex numbers: use v.real and v.imag")
+    if source.itemsize != target.itemsize:
+        raise TypeError(f"bitcast needs types of one width, not {source} and {target}")
+    if BOOL in (source, target):
+        return Rule(target, lambda value: (value[0].cast(UINT8).cast(field),))
+    return Rule(target, lambda value: (value[0].bitcast(field),))
+
+
+@cache
+def select(dtype: DType) -> Rule:
+    return Rule(dtype, lambda condition, yes, no: tuple(map(condition[0].select, yes, no)))
+
+
+@cache
+def field(dtype: DType, place: int) -> Rule:
+    """One machine scalar of a value that has several, or another type."""
+    return Rule(dtype, lambda value: (value[place],))
+
+
+@cache
+def joined(dtype: DType) -> Rule:
+    """A value from its machine scalars."""
+    return Rule(dtype, lambda *values: tuple(part for (part,) in values))
+
+
+@cache
+def load(dtype: DType) -> Rule:
+    """Takes whether to read, and the address."""
+    return Rule(dtype, lambda ok, address: (ok[0].builder.step("load", dtype, *ok, *address),))
+
+
+@cache
+def call(code: Code, first_slot: int, place: int) -> Rule:
+    """One result of other code. Takes the path's condition, then the arguments."""
+
+    def lower(guard: Parts, *arguments: Parts) -> Parts:
+        scalars = [scalar for (scalar,) in arguments]
+        return (guard[0].builder.inline(code, scalars, first_slot, guard[0])[place],)
+
+    return Rule(code.fields[place], lower)
+
+
+def _check(ok: Parts, guard: Parts, *report: Parts) -> Parts:
+    ok[0].builder.step("check", BOOL, ok[0] | ~guard[0], *(word for (word,) in report))
+    return (ok[0] & guard[0],)
+
+
+CHECK = Rule(BOOL, _check)
+"""Takes a test, the path's condition, the record, what, value and bound. Gives whether to go on."""
+
+WRAPPED = Rule(INT64, lambda at, extent: ((at[0] < 0).select(at[0] + extent[0], at[0]),))
+"""An index counted from the start."""
+
+WITHIN = Rule(BOOL, lambda at, extent: (at[0].cast(UINT64) < extent[0].cast(UINT64),))
+ADVANCED = Rule(INT64, lambda address, at, stride: (address[0] + at[0] * stride[0],))
+BOTH = Rule(BOOL, lambda a, b: (a[0] & b[0],))
+EITHER = Rule(BOOL, lambda a, b: (a[0] | b[0],))
+BUT_NOT = Rule(BOOL, lambda a, b: (a[0] & ~b[0],))
+NOT_NEGATIVE = Rule(BOOL, lambda a: (a[0] >= 0,))
+HIT = Rule(BOOL, lambda a, b: (a[0].equals(b[0]),))

@@ -1,0 +1,164 @@
+"""Captured arrays and lists, as a traced function sees them: things to index."""
+
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+import numpy as np
+
+from upsweep.arrays.dtypes import INT64, UINT64, DType
+from upsweep.arrays.libraries import is_array
+from upsweep.expr import refusals, rules
+from upsweep.expr.errors import BAD_INDEX
+from upsweep.expr.numpy_functions import where
+from upsweep.expr.tape import Tape
+from upsweep.expr.values import Traced, classify, node_of, only_item, read
+
+_LONGEST_LIST = 256
+_BAD_UNSIGNED_INDEX = BAD_INDEX.replace("{value}", "{unsigned}")
+_WRITING_METHODS = {"fill", "partition", "put", "resize", "setfield", "sort"}
+
+
+def stand_in(tape: Tape, value: Any) -> Any:
+    """A table for an array, the item of a 0-d one, and anything else as it is."""
+    if not is_array(value) or isinstance(value, Traced | Table):
+        return value
+    return only_item(tape, value) if getattr(value, "shape", None) == () else Table(tape, value)
+
+
+class Table:
+    """An array that a traced value may index. All that needs no traced value goes to the array."""
+
+    __slots__ = ("_array", "_indices", "_tape")
+    __array_priority__ = 1000
+
+    def __init__(self, tape: Tape, array: Any, indices: tuple[Any, ...] = ()) -> None:
+        self._tape, self._array = tape, array
+        self._indices = indices  # along the leading axes, too few to reach an item
+
+    def __getitem__(self, key: Any) -> Any:
+        indices = self._indices + (key if type(key) is tuple else (key,))
+        if Traced not in map(type, indices):
+            return self._forward(operator.getitem, self, key)
+        tape = self._tape
+        memory = tape.memory(self._array)
+        rank = len(memory.extents)
+        if len(indices) > rank:
+            raise IndexError(f"{len(indices)} indices are too many for a {rank}-d captured array")
+        while type(indices[-1]) is slice and indices[-1] == slice(None):
+            indices = indices[:-1]
+        if len(indices) < rank:
+            return Table(tape, self._array, indices)
+        ok, addresses = tape.guard(), memory.addresses
+        for axis, index in enumerate(indices):
+            position, valid = _checked(tape, index, memory.extents[axis])
+            ok = tape.add(rules.BOTH, ok, valid)
+            addresses = tuple(
+                tape.add(rules.ADVANCED, address, position, strides[axis])
+                for address, strides in zip(addresses, memory.strides, strict=True)
+            )
+        return read(tape, memory.item, ok, addresses)
+
+    def __setitem__(self, _key: Any, _value: Any) -> NoReturn:
+        raise TypeError(refusals.SIDE_EFFECT)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(np.shape(self._array)[len(self._indices) :])
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[position] for position in range(len(self)))
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if name in _WRITING_METHODS or name.endswith("_"):  # PyTorch's mark of writing in place
+            raise TypeError(refusals.SIDE_EFFECT)
+        member = getattr(_plain(self), name)
+        if callable(member):
+            return lambda *given, **options: self._forward(member, *given, **options)
+        return stand_in(self._tape, member)
+
+    def __array__(self, *given: Any, **options: Any) -> Any:
+        return np.asarray(_plain(self), *given, **options)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *given: Any, **options: Any) -> Any:
+        if method == "at":
+            raise TypeError(refusals.SIDE_EFFECT)
+        return self._forward(getattr(ufunc, method), *given, **options)
+
+    def __array_function__(self, function: Any, _types: Any, given: Any, options: Any) -> Any:
+        if function in (np.copyto, np.put, np.place, np.putmask):
+            raise TypeError(refusals.SIDE_EFFECT)
+        return self._forward(function, *given, **options)
+
+    @classmethod
+    def __torch_function__(cls, function: Any, _types: Any, given: Any, options: Any = None) -> Any:
+        return function(*_plain(given), **{k: _plain(v) for k, v in (options or {}).items()})
+
+    def _forward(self, function: Callable[..., Any], *given: Any, **options: Any) -> Any:
+        if options.get("out") is not None:
+            raise TypeError(refusals.SIDE_EFFECT)
+        options = {name: _plain(value) for name, value in options.items()}
+        return stand_in(self._tape, function(*_plain(given), **options))
+
+
+def _forward_operator(name: str, reflected: bool) -> None:
+    function, order = getattr(operator, f"__{name}__"), -1 if reflected else 1
+    setattr(Table, f"__{'r' * reflected}{name}__", lambda *a: a[0]._forward(function, *a[::order]))
+
+
+for _name in ("neg", "abs", "invert", "eq", "ne", "lt", "le", "gt", "ge"):
+    _forward_operator(_name, reflected=False)
+for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor"):
+    _forward_operator(_name, reflected=False)
+    _forward_operator(_name, reflected=True)
+    setattr(Table, f"__i{_name}__", Table.__setitem__)
+
+
+def choose(items: Any, index: Traced) -> Any:
+    """`items[index]` for a short list or tuple, as a chain of selects."""
+    if not 0 < len(items) <= _LONGEST_LIST:
+        raise TypeError(
+            f"a traced value can index a list of 1 to {_LONGEST_LIST} items, not {len(items)}: "
+            "capture an array instead"
+        )
+    tape = index.tape
+    node, valid = _checked(tape, index, tape.literal(len(items), INT64))
+    result = items[0]
+    for at, item in enumerate(items):
+        hit = tape.add(rules.HIT, node, tape.literal(at, INT64))
+        result = where(tape, Traced(tape, hit, rules.HIT.dtype), item, result)
+    return _zero_unless(Traced(tape, valid, rules.HIT.dtype), result)
+
+
+def _zero_unless(ok: Traced, value: Any) -> Any:
+    if isinstance(value, tuple):
+        return type(value)(_zero_unless(ok, part) for part in value)
+    return where(ok.tape, ok, value, np.zeros((), value.dtype)[()])
+
+
+def _checked(tape: Tape, index: Any, extent: int) -> tuple[int, int]:
+    """The nodes of an index counted from the start, and of whether to read there."""
+    if not isinstance(index, Traced | int | np.integer):
+        raise TypeError(f"beside a traced index there can only be integers, not {index!r}")
+    dtype: DType = np.dtype(classify(tape, index)[1])
+    if dtype.kind not in "iu":
+        raise TypeError(f"an index must be an integer, not {dtype}: write `up.cast(i, np.int64)`")
+    given = node_of(tape, index, INT64)
+    position = tape.add(rules.WRAPPED, given, extent) if dtype.kind == "i" else given
+    message = _BAD_UNSIGNED_INDEX if dtype == UINT64 else BAD_INDEX
+    within = tape.add(rules.WITHIN, position, extent)
+    return position, tape.check(within, IndexError, message, given, extent)
+
+
+def _plain(value: Any) -> Any:
+    """An argument for the array's own library."""
+    if type(value) in (tuple, list):
+        return type(value)(map(_plain, value))
+    if type(value) is Traced or (type(value) is Table and value._indices):
+        raise TypeError(refusals.WHOLE_ARRAY)
+    return value._array if type(value) is Table else value

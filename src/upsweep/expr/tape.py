@@ -1,0 +1,227 @@
+"""The record of one trace: what the function did, kept light because it is made on every call."""
+
+import sys
+from collections.abc import Iterable
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from upsweep.arrays.buffer import Buffer
+from upsweep.arrays.dtypes import BOOL, INT64, DType
+from upsweep.expr import errors, rules
+from upsweep.expr.builder import Builder, Parts
+from upsweep.expr.code import Code
+from upsweep.expr.items import ItemType, bits_of
+from upsweep.expr.rules import Rule
+
+MOST_PATHS = 256
+
+_LOOP_DEPTH = 32  # a path with this many decisions is taken for a loop when paths run out
+_SAFE_FLOAT = 65504  # every float type holds this, so converting it cannot warn
+
+Node = tuple[Rule, tuple[int, ...], tuple[int, ...]]
+"""A rule, the nodes that are its operands, and a leaf's details."""
+
+
+class Site(Protocol):
+    """The public call on whose behalf a function is traced."""
+
+    @property
+    def name(self) -> str:
+        """The public function, for error messages."""
+
+    def error_record(self) -> int:
+        """The address of the record that failed checks write."""
+
+    def capture(self, array: Any) -> tuple[ItemType, tuple[Buffer, ...]]:
+        """A captured array's item type, and a buffer on the call's device for each field."""
+
+
+class Memory(NamedTuple):
+    """A captured array, as nodes that read slots."""
+
+    item: ItemType
+    extents: tuple[int, ...]
+    addresses: tuple[int, ...]  # for each field
+    strides: tuple[tuple[int, ...], ...]  # for each field, for each axis
+
+
+class TooManyPathsError(TypeError):
+    """A function branches without end, or nearly."""
+
+
+class Tape:
+    """The nodes of all paths through a function, each kept once and known by its number.
+
+    Without a site, numbers are baked into the code instead of becoming slots.
+    """
+
+    def __init__(self, site: Site | None) -> None:
+        self.site = site
+        self.nodes: dict[Node, int] = {}
+        self.slots: list[int] = []
+        self.buffers: tuple[Buffer, ...] = ()
+        self.decisions: list[tuple[int, bool]] = []  # this path's conditions and their answers
+        self._replay: list[tuple[int, bool]] = []
+        self._paths = 1
+        self._visits: dict[object, int] = {}
+        self._shared: dict[object, Any] = {}
+
+    def add(self, rule: Rule, *operands: int) -> int:
+        return self.nodes.setdefault((rule, operands, ()), len(self.nodes))
+
+    def leaf(self, operation: str, dtype: DType, details: Iterable[int]) -> int:
+        node = rules.leaf(operation, dtype), (), tuple(details)
+        return self.nodes.setdefault(node, len(self.nodes))
+
+    def slot(self, dtype: DType, *bits: int) -> int:
+        """A node that reads new slots."""
+        first = len(self.slots)
+        self.slots += bits
+        return self.leaf("slot", dtype, range(first, len(self.slots)))
+
+    def literal(self, value: Any, dtype: DType) -> int:
+        return self.leaf("literal", dtype, _bits(value, dtype))
+
+    def constant(self, value: Any, dtype: DType, *, shared: bool = True) -> int:
+        """A number that may differ on the next call.
+
+        Paths share its slot if they reach it at the same instruction for the same time. Sharing
+        by value alone would change the code whenever two captured numbers happened to meet.
+        """
+        if self.site is None:
+            return self.literal(value, dtype)
+        bits = _bits(value, dtype)
+        if not shared:
+            return self.slot(dtype, *bits)
+        place = _running_instruction() if self.decisions else None
+        visit = self._visits[place] = self._visits.get(place, 0) + 1
+        key = place, visit, dtype, bits
+        node: int | None = self._shared.get(key)
+        if node is None:
+            node = self._shared[key] = self.slot(dtype, *bits)
+        return node
+
+    def memory(self, array: Any) -> Memory:
+        if id(array) not in self._shared:
+            item, buffers = self._site().capture(array)
+            self.buffers += buffers
+            memory = Memory(
+                item,
+                self._words(buffers[0].shape),
+                self._words(buffer.address for buffer in buffers),
+                tuple(self._words(buffer.strides) for buffer in buffers),
+            )
+            self._shared[id(array)] = memory, array  # keeps the id from being used again
+        found: Memory = self._shared[id(array)][0]
+        return found
+
+    def check(self, ok: int, kind: type[Exception], message: str, value: int, bound: int) -> int:
+        """Report an error where this path is taken and `ok` is false. Gives where both hold."""
+        if message not in self._shared:
+            site = self._site()
+            what = errors.fault(site.name, kind, message)
+            self._shared[message] = self._words((site.error_record(), what))
+        return self.add(rules.CHECK, ok, self.guard(), *self._shared[message], value, bound)
+
+    def guard(self) -> int:
+        """The condition under which this path is taken."""
+        guard = self.leaf("literal", BOOL, (1,))
+        for condition, answer in self.decisions:
+            guard = self.add(rules.BOTH if answer else rules.BUT_NOT, guard, condition)
+        return guard
+
+    def decide(self, condition: int) -> bool:
+        """Answer an `if`: as last time up to the last open decision, and after that yes."""
+        depth = len(self.decisions)
+        self._visits[condition] = repeats = self._visits.get(condition, 0) + 1
+        if depth >= MOST_PATHS or repeats > MOST_PATHS**2:
+            raise _too_many_paths(MOST_PATHS)
+        if repeats > 1:
+            return (condition, True) in self.decisions
+        expected, answer = self._replay[depth] if depth < len(self._replay) else (condition, True)
+        if expected != condition:
+            raise TypeError(
+                "the function did something else when it was run again: take random numbers "
+                "and other changing state outside it, and capture their values"
+            )
+        self.decisions.append((condition, answer))
+        return answer
+
+    def next_path(self) -> bool:
+        """Get ready to run the function along the next path, if there is one."""
+        replay = self.decisions.copy()
+        while replay and not replay[-1][1]:
+            replay.pop()
+        if not replay:
+            return False
+        self._paths += 1
+        if self._paths > MOST_PATHS:
+            raise _too_many_paths(len(replay))
+        replay[-1] = replay[-1][0], False
+        self._replay, self.decisions, self._visits = replay, [], {}
+        return True
+
+    def code(self, parameters: tuple[DType, ...], results: tuple[int, ...]) -> Code:
+        """Lower the tape, unless one just like it has been lowered before."""
+        key = parameters, len(self.slots), tuple(self.nodes), results
+        code = _lowered.get(key)
+        if code is None:
+            code = _lowered[key] = _lower(*key)
+        return code
+
+    def _words(self, numbers: Iterable[int]) -> tuple[int, ...]:
+        return tuple([self.slot(INT64, number) for number in numbers])
+
+    def _site(self) -> Site:
+        if self.site is None:
+            raise TypeError("a template cannot capture arrays or raise errors by itself")
+        return self.site
+
+
+_lowered: dict[object, Code] = {}
+
+
+def _lower(
+    parameters: tuple[DType, ...], slot_count: int, nodes: Iterable[Node], results: Iterable[int]
+) -> Code:
+    builder = Builder()
+    builder.parameters(parameters)
+    builder.reserve_slots(slot_count)
+    values: list[Parts] = []
+    for rule, operands, details in nodes:
+        arguments = (builder, *details) if details else [values[at] for at in operands]
+        values.append(rule.lower(*arguments))
+    return builder.finish(part for result in results for part in values[result])
+
+
+def _bits(value: Any, dtype: DType) -> tuple[int, ...]:
+    """As NumPy converts a Python number: an integer that does not fit is an `OverflowError`."""
+    if dtype.kind in "mM":
+        return bits_of(np.array(value).astype(dtype))
+    if dtype.kind in "iub" or isinstance(value, np.generic):
+        return bits_of(dtype.type(value))
+    if abs(value) <= _SAFE_FLOAT:
+        return bits_of(dtype.type(value))
+    with np.errstate(over="ignore"):
+        return bits_of(dtype.type(value * 1.0 if isinstance(value, int) else value))
+
+
+def _running_instruction() -> tuple[int, int]:
+    """Where the traced function is: the innermost frame outside this package."""
+    frame = sys._getframe(3)
+    while frame.f_back and frame.f_globals.get("__package__") == __package__:
+        frame = frame.f_back
+    return id(frame.f_code), frame.f_lasti
+
+
+def _too_many_paths(depth: int) -> TooManyPathsError:
+    if depth >= _LOOP_DEPTH:
+        return TooManyPathsError(
+            f"the function loops on a traced value, or has more than {MOST_PATHS} paths: loop a "
+            "fixed number of times, as in `for _ in range(64): v = np.where(v > 1, v // 2, v)`"
+        )
+    return TooManyPathsError(
+        f"the function has more than {MOST_PATHS} paths, since each `if`, `and`, `or`, `min` or "
+        "`max` can double them: write `np.where(c, a, b)`, `&`, `|`, `np.minimum` or `np.maximum`"
+    )

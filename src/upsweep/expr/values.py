@@ -1,0 +1,317 @@
+"""The stand-in for a scalar that a function is given while it is traced."""
+
+import ctypes
+import datetime
+import operator
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from typing import Any, NoReturn
+
+import numpy as np
+
+from upsweep.arrays.buffer import HOST
+from upsweep.arrays.dtypes import BOOL, INT64, MACHINE_TYPES, DType
+from upsweep.arrays.libraries import is_array, library_of
+from upsweep.expr import refusals, rules
+from upsweep.expr.inspection import survey
+from upsweep.expr.items import ItemType, RecordType, fields_of
+from upsweep.expr.promotion import Kind
+from upsweep.expr.records import record_of
+from upsweep.expr.tape import Tape
+
+NUMPY_FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
+"""Traced twins of NumPy's functions that are not ufuncs; see `numpy_functions.py`."""
+
+_PYTHON_KINDS: dict[type, Kind] = {bool: BOOL, int: int, float: float, complex: complex}
+_COMPARISONS = {
+    np.less: (operator.lt, rules.EITHER),
+    np.greater: (operator.gt, rules.EITHER),
+    np.not_equal: (operator.ne, rules.EITHER),
+    np.less_equal: (operator.le, rules.BOTH),
+    np.greater_equal: (operator.ge, rules.BOTH),
+    np.equal: (operator.eq, rules.BOTH),
+}
+_NEGATIVE_POWER = "integers to negative integer powers are not allowed, and the exponent is {value}"
+
+
+def _unary(ufunc: np.ufunc) -> Callable[["Traced"], Any]:
+    return lambda self: apply(self.tape, ufunc, (self,))
+
+
+def _binary(ufunc: np.ufunc) -> Callable[["Traced", Any], Any]:
+    return lambda self, other: apply(self.tape, ufunc, (self, other))
+
+
+def _reflected(ufunc: np.ufunc) -> Callable[["Traced", Any], Any]:
+    return lambda self, other: apply(self.tape, ufunc, (other, self))
+
+
+def _faster_by_literal(ufunc: np.ufunc) -> Callable[["Traced", Any], Any]:
+    """A number written in the source never changes, so `v // 10` need not divide."""
+
+    def method(self: "Traced", other: Any) -> Any:
+        caller = sys._getframe(1)
+        bake = type(other) is not Traced and caller.f_lasti in survey(caller.f_code).by_literal
+        return apply(self.tape, ufunc, (self, other), bake)
+
+    return method
+
+
+def _refused(message: str) -> Callable[..., NoReturn]:
+    def method(*_arguments: Any, **_keywords: Any) -> NoReturn:
+        raise TypeError(message)
+
+    return method
+
+
+class Traced:
+    """Acts as a NumPy scalar, and writes what is done to it on a tape."""
+
+    __slots__ = ("dtype", "node", "tape")
+    __array_priority__ = 1000  # makes CuPy's arrays defer to the reflected operators
+
+    def __init__(self, tape: Tape, node: int, dtype: DType) -> None:
+        self.tape, self.node, self.dtype = tape, node, dtype
+
+    def __repr__(self) -> str:
+        return f"<traced {self.dtype}>"
+
+    def __bool__(self) -> bool:
+        return self.tape.decide(node_of(self.tape, self, BOOL))
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if method == "at" or "out" in options:
+            raise TypeError(refusals.SIDE_EFFECT)
+        if method != "__call__" or options:
+            detail = f"(..., {next(iter(options))}=...)" if method == "__call__" else f".{method}"
+            raise TypeError(refusals.unknown_function(f"np.{ufunc.__name__}{detail}"))
+        return apply(self.tape, ufunc, inputs)
+
+    def __array_function__(self, function: Any, _types: Any, given: Any, options: Any) -> Any:
+        if function not in NUMPY_FUNCTIONS:
+            raise TypeError(refusals.unknown_function(f"np.{function.__name__}"))
+        return NUMPY_FUNCTIONS[function](self.tape, *given, **options)
+
+    @classmethod
+    def __torch_function__(cls, function: Any, *_arguments: Any, **_keywords: Any) -> NoReturn:
+        raise TypeError(refusals.unknown_function(f"torch.{function.__name__}"))
+
+    @property
+    def real(self) -> "Traced":
+        return self.field(0) if self.dtype.kind == "c" else self
+
+    @property
+    def imag(self) -> Any:
+        return self.field(1) if self.dtype.kind == "c" else self.dtype.type(0)
+
+    def field(self, place: int) -> "Traced":
+        dtype = fields_of(self.dtype)[place]
+        if dtype == self.dtype:
+            return self
+        return Traced(self.tape, self.tape.add(rules.field(dtype, place), self.node), dtype)
+
+    def astype(self, dtype: Any) -> "Traced":
+        target = _dtype(dtype)
+        return Traced(self.tape, node_of(self.tape, self, target), target)
+
+    def view(self, dtype: Any) -> "Traced":
+        rule = rules.bitcast(self.dtype, _dtype(dtype))
+        return Traced(self.tape, self.tape.add(rule, self.node), rule.dtype)
+
+    def clip(self, min: Any = None, max: Any = None) -> Any:
+        return NUMPY_FUNCTIONS[np.clip](self.tape, self, min, max)
+
+    def round(self, decimals: int = 0) -> Any:
+        return NUMPY_FUNCTIONS[np.round](self.tape, self, decimals)
+
+    def __round__(self, decimals: int | None = None) -> Any:
+        return self.round().astype(INT64) if decimals is None else self.round(decimals)
+
+    def __float__(self) -> NoReturn:
+        raise TypeError(refusals.as_float(sys._getframe(1)))
+
+    __trunc__ = item = __float__
+    __index__ = _refused(refusals.AS_INDEX)
+    __array__ = _refused(refusals.AS_ARRAY)
+    __hash__ = _refused(refusals.AS_KEY)
+
+    __neg__, __pos__ = _unary(np.negative), _unary(np.positive)
+    __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
+    conj = conjugate = _unary(np.conjugate)
+    __eq__, __ne__ = _binary(np.equal), _binary(np.not_equal)  # type: ignore[assignment]
+    __lt__, __le__ = _binary(np.less), _binary(np.less_equal)
+    __gt__, __ge__ = _binary(np.greater), _binary(np.greater_equal)
+    __add__, __radd__ = _binary(np.add), _reflected(np.add)
+    __sub__, __rsub__ = _binary(np.subtract), _reflected(np.subtract)
+    __mul__, __rmul__ = _binary(np.multiply), _reflected(np.multiply)
+    __and__, __rand__ = _binary(np.bitwise_and), _reflected(np.bitwise_and)
+    __or__, __ror__ = _binary(np.bitwise_or), _reflected(np.bitwise_or)
+    __xor__, __rxor__ = _binary(np.bitwise_xor), _reflected(np.bitwise_xor)
+    __divmod__, __rdivmod__ = _binary(np.divmod), _reflected(np.divmod)
+    __truediv__, __rtruediv__ = _faster_by_literal(np.divide), _reflected(np.divide)
+    __floordiv__, __rfloordiv__ = _faster_by_literal(np.floor_divide), _reflected(np.floor_divide)
+    __mod__, __rmod__ = _faster_by_literal(np.remainder), _reflected(np.remainder)
+    __pow__, __rpow__ = _faster_by_literal(np.power), _reflected(np.power)
+    __lshift__, __rlshift__ = _faster_by_literal(np.left_shift), _reflected(np.left_shift)
+    __rshift__, __rrshift__ = _faster_by_literal(np.right_shift), _reflected(np.right_shift)
+
+
+def cast(v: Any, dtype: Any) -> Any:
+    """Convert a value inside a function, as `astype` does.
+
+    >>> import numpy as np, upsweep as up
+    >>> up.transform(lambda v: up.cast(v, np.int32) * 2, np.array([1.9, -2.9]))
+    array([ 2, -4], dtype=int32)
+
+    Integers wrap. A float is truncated, and gives the nearest integer in range; NaN gives 0.
+    """
+    return v.astype(dtype) if type(v) is Traced else np.asarray(v).astype(_dtype(dtype))[()]
+
+
+def bitcast(v: Any, dtype: Any) -> Any:
+    """The bits of a value inside a function, read as another type of the same width.
+
+    >>> import numpy as np, upsweep as up
+    >>> up.transform(lambda v: up.bitcast(v, np.uint32) >> 23, np.float32([1, 4]))
+    array([127, 129], dtype=uint32)
+    """
+    if type(v) is Traced:
+        return v.view(dtype)
+    array = np.asarray(v)
+    return array.view(rules.bitcast(array.dtype, _dtype(dtype)).dtype)[()]
+
+
+def apply(tape: Tape, ufunc: np.ufunc, given: Sequence[Any], bake: bool = False) -> Any:
+    """Record a ufunc. With `bake`, its plain numbers become part of the code."""
+    values, kinds = zip(*[classify(tape, value) for value in given], strict=True)
+    sources, results = rules.ufunc_rules(ufunc, *kinds)
+    if ufunc in _COMPARISONS and sources[0].kind in "iu" and int in map(type, values):
+        return _compare_with_int(tape, ufunc, values, sources, results[0])
+    record = tape.literal if bake else tape.constant
+    nodes = [
+        value.node if type(value) is Traced else record(value, source)
+        for value, source in zip(values, sources, strict=True)
+    ]
+    if ufunc is np.power and results[0].dtype.kind == "i":
+        _check_exponent(tape, values[1])
+    outputs = [Traced(tape, tape.add(rule, *nodes), rule.dtype) for rule in results]
+    return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+
+def classify(tape: Tape, value: Any) -> tuple[Any, Kind]:
+    """A value as a traced one or a plain scalar, and its kind."""
+    if type(value) is Traced:
+        if value.tape is not tape:
+            raise TypeError(refusals.LEAKED)
+        return value, value.dtype
+    kind = _PYTHON_KINDS.get(type(value))
+    if kind is not None:
+        return value, kind
+    if isinstance(value, np.generic):
+        fields_of(value.dtype)
+        return value, value.dtype
+    return classify(tape, _as_scalar(tape, value))
+
+
+def node_of(tape: Tape, value: Any, dtype: DType, *, shared: bool = True) -> int:
+    """The node of a value converted to `dtype`."""
+    value, kind = classify(tape, value)
+    if type(value) is Traced:
+        node, source = value.node, value.dtype
+    elif type(value) is bool:
+        node, source = tape.literal(value, BOOL), BOOL
+    else:
+        source = _weak_source(kind, dtype) if isinstance(kind, type) else kind
+        node = tape.constant(value, source, shared=shared)
+    return node if source == dtype else tape.add(rules.cast(source, dtype), node)
+
+
+def assemble(item: ItemType, scalars: Iterator[Traced] | Sequence[Traced]) -> Any:
+    """An item from its machine scalars."""
+    remaining = iter(scalars)
+    if isinstance(item, RecordType):
+        return record_of(item.names, [assemble(part, remaining) for part in item.parts])
+    if item in MACHINE_TYPES:
+        return next(remaining)
+    parts = [next(remaining) for _ in fields_of(item)]
+    tape = next(part.tape for part in parts if type(part) is Traced)
+    nodes = [node_of(tape, *pair) for pair in zip(parts, fields_of(item), strict=True)]
+    return Traced(tape, tape.add(rules.joined(item), *nodes), item)
+
+
+def read(tape: Tape, item: ItemType, ok: int, addresses: Sequence[int]) -> Any:
+    """The item whose fields are at `addresses`, or zeros unless `ok`."""
+    places = zip(fields_of(item), addresses, strict=True)
+    return assemble(item, [Traced(tape, tape.add(rules.load(t), ok, at), t) for t, at in places])
+
+
+def only_item(tape: Tape, array: Any) -> Any:
+    """The item of a 0-d array: a NumPy scalar if it is on the host, else read on the device."""
+    buffer = library_of(array).describe(array, "a captured value")
+    if buffer.device == HOST and not buffer.tracked and not buffer.dtype.hasobject:
+        bits = ctypes.string_at(buffer.address, buffer.dtype.itemsize)
+        return np.frombuffer(bits, buffer.dtype)[0]
+    memory = tape.memory(array)
+    return read(tape, memory.item, tape.literal(True, BOOL), memory.addresses)
+
+
+@cache
+def integer_range(dtype: DType) -> tuple[int, int]:
+    return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+
+
+def _as_scalar(tape: Tape, value: Any) -> Any:
+    for number in (int, float, complex):
+        if isinstance(value, number):
+            return number(value)
+    if isinstance(value, datetime.date | datetime.timedelta):
+        if hasattr(value, "to_numpy"):  # pandas counts nanoseconds
+            return value.to_numpy()
+        return np.datetime64(value) if isinstance(value, datetime.date) else np.timedelta64(value)
+    if is_array(value):
+        if getattr(value, "shape", None) != ():
+            raise TypeError(refusals.WHOLE_ARRAY)
+        return only_item(tape, value)
+    hint = ": take its fields one by one" if isinstance(value, tuple) else ""
+    raise TypeError(f"a traced function computes with numbers, not {type(value).__name__}{hint}")
+
+
+def _weak_source(kind: type, target: DType) -> DType:
+    """A Python number is taken in the target type itself if it is of a kind that fits."""
+    fits = {int: "biufVcmM", float: "bfVc", complex: "bc"}[kind]
+    return target if target.kind in fits else np.dtype(kind)
+
+
+def _compare_with_int(
+    tape: Tape, ufunc: np.ufunc, values: Sequence[Any], sources: Sequence[DType], rule: rules.Rule
+) -> Traced:
+    """NumPy compares exactly with an integer of any size, and so does this, with one code.
+
+    The integer is clamped into range, and a flag settles the answer if that changed it.
+    """
+    side = int(type(values[1]) is int)
+    number, dtype = values[side], sources[side]
+    lowest, highest = integer_range(dtype)
+    clamped = lowest if number < lowest else highest if number > highest else number
+    compare, settle = _COMPARISONS[ufunc]
+    nodes = values[1 - side].node, tape.constant(clamped, dtype)
+    order = 1 if side else -1
+    flag = tape.constant(compare(*(clamped, number)[::order]), BOOL)
+    return Traced(tape, tape.add(settle, tape.add(rule, *nodes[::order]), flag), BOOL)
+
+
+def _check_exponent(tape: Tape, exponent: Any) -> None:
+    if type(exponent) is not Traced:
+        if exponent < 0:
+            raise ValueError(_NEGATIVE_POWER.format(value=exponent))
+    elif exponent.dtype.kind == "i":
+        value = node_of(tape, exponent, INT64)
+        tape.check(tape.add(rules.NOT_NEGATIVE, value), ValueError, _NEGATIVE_POWER, value, value)
+
+
+def _dtype(given: Any) -> DType:
+    """Takes PyTorch's types too."""
+    dtype: DType = np.dtype(str(given)[6:] if type(given).__module__ == "torch" else given)
+    fields_of(dtype)
+    return dtype
