@@ -11,7 +11,7 @@ from llvmlite import ir
 
 from upsweep.arrays.dtypes import DType
 from upsweep.cpu.emitter import Emitter, Item, Value, Word, register_type
-from upsweep.cpu.scalar import emit
+from upsweep.cpu.functions import emit
 from upsweep.expr import forms
 from upsweep.expr.code import Code
 
