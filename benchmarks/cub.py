@@ -49,15 +49,18 @@ class Cub:
         return lambda: call(scratch.data_ptr())
 
 
+def digest() -> str:
+    return hashlib.sha256(SOURCE.read_bytes() + repr(FLAGS).encode()).hexdigest()[:12]
+
+
 def build(cache: Path, architecture: int, include: Path | None) -> Path | None:
     """The shim for these headers, built unless it is cached. None if it cannot be had.
 
     Its name holds no path, so a cache can move between machines. Without `include`, the newest
     CUB in the cache is preferred to the toolkit's own.
     """
-    digest = hashlib.sha256(SOURCE.read_bytes() + repr(FLAGS).encode()).hexdigest()[:12]
     release = _nvcc_release()
-    stem = f"{digest}-sm{architecture}-nvcc{release or '*'}-cub"
+    stem = f"{digest()}-sm{architecture}-nvcc{release or '*'}-cub"
     wanted = _header_version(include) if include else "*"
     if cached := sorted(cache.glob(f"{stem}{wanted}.so")):
         return cached[-1]

@@ -3,11 +3,13 @@
 import typer
 
 from upsweep.audit.commands import audit, isolate, lint
+from upsweep.info import info
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(audit)
 app.command()(isolate)
 app.command()(lint)
+app.command()(info)
 
 
 @app.callback()

@@ -1,0 +1,52 @@
+# Each target makes its own virtual environment, so Python 3.11 or later is all there is to set up.
+PYTHON ?= python3
+WORKERS ?= 2
+
+# The CUDA release that the NVIDIA driver supports: 12, 13 for anything later, or nothing.
+DRIVER := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9]*\).*/\1/p')
+CUDA := $(if $(filter 12,$(DRIVER)),12,$(if $(filter-out 10 11,$(DRIVER)),13))
+
+DEMO := .venv-demo$(if $(CUDA),-cu$(CUDA))
+TEST := .venv-test
+GPU := .venv-gpu
+CPP = $(shell find benchmarks src tests -name '*.cuh' -o -name '*.cu' -o -name '*.cpp' -o -name '*.h')
+
+.PHONY: demo test test-gpu lint format card clean
+
+demo: $(DEMO)/ready
+	$(DEMO)/bin/python examples/word_index.py
+
+test: lint
+	$(TEST)/bin/pytest -n $(WORKERS) $(ARGS)
+
+test-gpu: $(GPU)/ready | card
+	$(GPU)/bin/pytest -n $(WORKERS) --backends cuda $(ARGS)
+
+lint: $(TEST)/ready
+	$(TEST)/bin/ruff check
+	$(TEST)/bin/ruff format --check
+	$(TEST)/bin/mypy
+	$(TEST)/bin/lint-imports --no-logo
+	@echo clang-format && $(TEST)/bin/clang-format --dry-run -Werror $(CPP)
+
+format: $(TEST)/ready
+	$(TEST)/bin/ruff format
+	@echo clang-format && $(TEST)/bin/clang-format -i $(CPP)
+
+card:
+	@test "$(CUDA)" = 13 || { echo "make test-gpu needs an NVIDIA GPU with a CUDA 13 driver." >&2; exit 1; }
+
+clean:
+	rm -rf .venv-demo* $(TEST) $(GPU) build dist
+
+# The demo's GPU arrays are CuPy's.
+$(DEMO)/ready: PACKAGES = $(if $(CUDA),-e '.[cu$(CUDA)]' cupy-cuda$(CUDA)x,-e .)
+$(TEST)/ready: PACKAGES = -e '.[cu13]' -r requirements-dev.txt
+$(GPU)/ready: PACKAGES = -e '.[cu13]' -r requirements-dev.txt cupy-cuda13x
+$(TEST)/ready $(GPU)/ready: requirements-dev.txt
+$(GPU)/ready: | card
+
+$(DEMO)/ready $(TEST)/ready $(GPU)/ready: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet $(PACKAGES)
+	@touch $@

@@ -1,0 +1,68 @@
+"""The `upsweep info` command."""
+
+import platform
+import sys
+from collections.abc import Iterator
+from importlib import metadata
+
+import typer
+
+from upsweep.cache_directory import cache_root
+from upsweep.cpu.threads import get_num_threads
+from upsweep.cuda.runtime.installation import CudaError, require_extra
+
+Line = tuple[str, str]
+
+# Versions come from package metadata: importing the frameworks would take seconds.
+_PACKAGES = {
+    "NumPy": ("numpy",),
+    "Numba": ("numba",),
+    "cuda.core": ("cuda-core",),
+    "PyTorch": ("torch",),
+    "CuPy": ("cupy-cuda13x", "cupy-cuda12x", "cupy"),
+}
+
+
+def info() -> None:
+    """Show the devices and versions, what is missing and how to install it."""
+    for label, text in _lines():
+        typer.echo(f"{label:<13} {text}")
+
+
+def _lines() -> Iterator[Line]:
+    yield "Upsweep", _version("upsweep") or "run from its source"
+    yield "Python", f"{platform.python_version()} on {sys.platform}, {platform.machine()}"
+    for label, names in _PACKAGES.items():
+        yield label, _version(*names) or "not installed"
+    yield "Kernel cache", str(cache_root())
+    try:
+        yield "CPU threads", str(get_num_threads())
+    except ValueError as error:
+        yield "CPU threads", str(error)
+    try:
+        yield from _gpu_lines()
+    except CudaError as error:
+        yield "GPU", str(error)
+
+
+def _version(*names: str) -> str | None:
+    found = (each.version for name in names for each in metadata.distributions(name=name))
+    return next(found, None)
+
+
+def _gpu_lines() -> Iterator[Line]:
+    require_extra()
+    from upsweep.cuda.runtime import card, compiler
+
+    yield "NVRTC", "{}.{}".format(*compiler.nvrtc_version())
+    count = card.device_count()
+    if count == 0:
+        yield "GPU", "The NVIDIA driver sees no GPU: check CUDA_VISIBLE_DEVICES."
+        return
+    yield "Driver", "CUDA {}.{}".format(*card.driver_version())
+    for ordinal in range(count):
+        name, architecture, memory = card.describe(ordinal)
+        text = f"{name}, sm_{architecture}, {memory / 2**30:.0f} GiB"
+        if architecture < card.OLDEST_ARCHITECTURE:
+            text += f" (too old: Upsweep needs sm_{card.OLDEST_ARCHITECTURE} or later)"
+        yield f"GPU {ordinal}", text

@@ -1,0 +1,200 @@
+from dataclasses import replace
+from itertools import count
+
+import numpy as np
+import pytest
+import torch
+
+from benchmarks import cpu_rows, cub, gpu_rows, machines, publish, report
+from benchmarks.distributions import DISTRIBUTIONS, keys
+from benchmarks.measure import measure
+from benchmarks.results import OURS, Result, Run
+from benchmarks.run import main
+
+NEGATE = replace(
+    cpu_rows.ROWS[0],
+    name="negate",
+    title="negate",
+    inputs=lambda data: (data.addends(),),
+    expected=np.negative,
+    ours=np.negative,
+    peers={"numpy": lambda np, x: np.negative(x)},
+)
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(*arguments):
+        path = tmp_path / "run.json"
+        status = main(["--device", "cpu", "--sizes", "3000", "--json", str(path), *arguments])
+        return status, Run.load(path)
+
+    return run
+
+
+def test_every_cpu_row_is_checked_and_timed_beside_every_peer(run):
+    status, found = run(*(row.name for row in cpu_rows.ROWS))
+    assert status == 0
+    assert [result.name for result in found.results] == [row.name for row in cpu_rows.ROWS]
+    for result in found.results:
+        assert set(result.seconds) == {OURS, "numpy", "torch", "polars"}
+    assert found.machine["versions"]["numpy"] == np.__version__
+
+
+@pytest.mark.parametrize("row", gpu_rows.ROWS, ids=lambda row: row.name)
+def test_a_gpu_row_is_right_on_cpu_tensors(row):
+    class Tensors(machines.Cpu):
+        xp = torch
+        equal = machines.Gpu.equal
+
+    result = measure(Tensors(["torch"]), replace(row, peers={}), 3000, row.distribution)
+    assert result.errors == {}
+    assert OURS in result.seconds
+
+
+def test_start_up_is_timed_in_new_processes(run):
+    status, found = run("first-call")
+    assert status == 0
+    assert [set(result.seconds) for result in found.results] == [{OURS}] * 3
+
+
+def right_only_once():
+    calls = count()
+    return lambda x: x if next(calls) else -x
+
+
+@pytest.mark.parametrize(
+    ("ours", "message"),
+    [
+        (lambda x: np.r_[-x[:-1], x[-1:]], "wrong result: array 0 differs"),
+        (lambda x: -x[:-1], "wrong result: array 0 differs"),
+        (lambda x: -x.astype(np.float64), "wrong result: array 0 is float64, not float32"),
+        (lambda x: (-x, -x), "wrong result: 2 arrays, not 1"),
+        (right_only_once(), "wrong result: array 0 differs"),
+        (lambda x: x[len(x)], "IndexError"),
+    ],
+)
+def test_a_wrong_row_gets_no_time_and_the_rest_still_run(run, monkeypatch, capsys, ours, message):
+    monkeypatch.setattr(cpu_rows, "ROWS", (replace(NEGATE, name="wrong", ours=ours), NEGATE))
+    status, found = run("wrong", "negate")
+    wrong, right = found.results
+    assert status == 1
+    assert message in wrong.errors[OURS]
+    assert set(wrong.seconds) == {"numpy"}
+    assert set(right.seconds) == {OURS, "numpy"}
+    assert f"FAILED upsweep: {wrong.errors[OURS]}" in capsys.readouterr().out
+
+
+def test_a_wrong_peer_gets_no_time(run, monkeypatch):
+    monkeypatch.setattr(cpu_rows, "ROWS", (replace(NEGATE, peers={"numpy": lambda _, x: x}),))
+    status, found = run("negate")
+    assert status == 1
+    assert set(found.results[0].seconds) == {OURS}
+
+
+def test_rows_peers_and_distributions_can_be_chosen(run):
+    _, found = run("sort-*32", "--peers", "polars", "--distributions", "zipf,sorted")
+    assert [(each.name, each.distribution, set(each.seconds)) for each in found.results] == [
+        (name, distribution, {OURS, "polars"})
+        for name in ("sort-uint32", "sort-float32")
+        for distribution in ("zipf", "sorted")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["shuffle"], "no row matches 'shuffle'"),
+        (["--peers", "cub"], "--peers: no cub among"),
+        (["--distributions", "odd"], "--distributions: no odd among"),
+        (["--sizes", "1e6"], "is not like"),
+        (["--sizes", "2^31"], "sizes run from 1 to 2^30"),
+    ],
+)
+def test_a_bad_option_is_named(run, capsys, arguments, message):
+    with pytest.raises(SystemExit):
+        run(*arguments)
+    assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("fields", "target", "met"),
+    [
+        ({"target": 1.5}, "1.5x", "yes"),
+        ({"target": 1.6}, "1.6x", "NO"),
+        ({"target": 4, "rival": "torch"}, "4x PyTorch (4.00x)", "yes"),
+        ({"target": 1, "rival": "jax"}, "1x JAX (absent)", ""),
+        ({"target": 1, "peak_limit_mib": 9, "peak_mib": {OURS: 10}}, "1x", "NO"),
+        ({"allowance": 15e-6, "rival": "numpy"}, "NumPy + 15.0 µs", ""),
+        ({"allowance": 1, "rival": "cub"}, "CUB + 1.00 s", "yes"),
+        ({"allowance": 1, "kind": "start"}, "1.00 s", "NO"),
+    ],
+)
+def test_a_target_is_judged_against_its_own_peer(fields, target, met):
+    seconds = {OURS: 2.0, "cub": 3.0, "torch": 8.0}
+    result = replace(Result("a", "A", "usual", 8, seconds=seconds), **fields)
+    assert report.cells(result) == ("A", "2.00 s", "CUB 3.00 s", "1.50x", target, met, "")
+
+
+def test_publishing_keeps_the_prose_and_shows_losses(tmp_path):
+    def result(name, kind, ours, distribution=None):
+        return Result(name, name, kind, 1024, distribution, {OURS: ours, "cub": 1e-3})
+
+    machine = {"gpu": "Card", "cpu": "Chip", "threads": 2, "versions": {"cub": "3.6.0"}}
+    results = [result("sum", "usual", 2e-3, "uniform"), result("sum", "sweep", 4e-3, "zipf")]
+    Run("cuda", "2026-01-01", machine, results).save(tmp_path / "benchmarks/results/cuda.json")
+    (tmp_path / "docs").mkdir()
+    for page, block in zip(publish.PAGES, ("headline", "cuda"), strict=True):
+        (tmp_path / page).write_text(f"Top\n<!-- generated: {block} -->\nold\n<!-- end -->\nFoot\n")
+
+    publish.publish(tmp_path)
+    readme, manual = ((tmp_path / page).read_text("utf-8") for page in publish.PAGES)
+    for text in readme, manual:
+        assert text.startswith("Top\n")
+        assert text.endswith("\nFoot\n")
+        assert "\nold\n" not in text
+        assert "| sum | 2.00 ms | CUB 1.00 ms | 0.50x |" in text
+    assert "| sum | 0.25x zipf |" in manual
+    assert "0.50x CUB" in (tmp_path / "docs/performance-cuda.svg").read_text("utf-8")
+
+
+@pytest.mark.parametrize("page", publish.PAGES)
+def test_the_published_figures_are_the_recorded_ones(page):
+    text = (publish.ROOT / page).read_text("utf-8")
+    assert publish.rewrite(text, publish.load_runs(publish.ROOT)) == text
+
+
+def test_a_cached_cub_needs_neither_headers_nor_compiler(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    for version in 300001, 300600:
+        (tmp_path / f"{cub.digest()}-sm90-nvcc13.0-cub{version}.so").touch()
+    (tmp_path / "stale-sm90-nvcc13.0-cub400000.so").touch()
+    (tmp_path / "cub").mkdir()
+    (tmp_path / "cub/version.cuh").write_text("#define CUB_VERSION 300001\n")
+
+    assert cub.build(tmp_path, 90, None).name.endswith("cub300600.so")
+    assert cub.build(tmp_path, 90, tmp_path).name.endswith("cub300001.so")
+    assert cub.build(tmp_path, 80, None) is None
+    with pytest.raises(ValueError, match="--cub-include"):
+        cub.build(tmp_path, 90, tmp_path / "cub")
+
+
+@pytest.mark.parametrize("dtype", ["uint32", "int64", "float32"])
+def test_the_distributions_are_what_their_names_say(dtype):
+    n = 4000
+    drawn = {name: keys(name, dtype, n) for name in DISTRIBUTIONS}
+    counts = {name: np.unique_counts(x).counts for name, x in drawn.items()}
+    bits = drawn["shared-prefix"].view(f"u{np.dtype(dtype).itemsize}")
+    *rest, outlier = np.sort(drawn["one-outlier"]).astype(float)
+    normal = drawn["normal"].astype(float)
+
+    assert len(drawn) == 9
+    assert np.histogram(drawn["uniform"].astype(float), 4)[0].min() > 0.22 * n
+    assert 0.66 < np.mean(abs(normal - normal.mean()) < normal.std()) < 0.71
+    assert 0.05 < counts["zipf"].max() / n < 0.09  # 1 / (1 + 1/2 + ... + 1/2^20) is 0.069
+    assert (len(counts["all-equal"]), len(counts["16-valued"])) == (1, 16)
+    assert np.array_equal(drawn["sorted"], np.sort(drawn["uniform"]))
+    assert np.array_equal(drawn["reversed"], drawn["sorted"][::-1])
+    assert outlier - rest[-1] > 1000 * (rest[-1] - rest[0]) > 0
+    assert 0 < (bits ^ bits[0]).max() < 2 ** (4 * bits.itemsize)
+    assert np.array_equal(keys("zipf", dtype, n, xp=torch).numpy(), drawn["zipf"])
