@@ -6,12 +6,16 @@ be a number, and the function is traced again with a deep search, which also goe
 containers, modules and objects.
 """
 
+import builtins
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import Enum
 from functools import cache, partial
-from types import CellType, FunctionType, MethodType, ModuleType
+from itertools import chain
+from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
 from typing import Any, NoReturn
+
+import numpy as np
 
 from upsweep.arrays.libraries import is_array
 from upsweep.expr import refusals
@@ -22,24 +26,52 @@ from upsweep.expr.values import Traced
 
 _FRAMEWORKS = frozenset({"cupy", "jax", "ml_dtypes", "numpy", "torch", "upsweep"})
 _LIBRARIES = _FRAMEWORKS | sys.stdlib_module_names
-_PLAIN = {bool, int, float, complex, str, type, type(None), ModuleType}
+_PLAIN = {
+    bool,
+    int,
+    float,
+    complex,
+    str,
+    type,
+    type(None),
+    ModuleType,
+    BuiltinFunctionType,
+    np.ufunc,
+}
 
 
-def captures_arrays(value: Any, seen: tuple[Any, ...] = ()) -> bool:
-    """Whether a function, or one that it calls by name, refers to an array directly."""
-    kind = type(value)
-    if kind is FunctionType:
-        if value in seen or _belongs_to(value.__module__, _FRAMEWORKS):
-            return False
-        inside = _captured_by(value)
-    elif kind is partial:
-        inside = [value.func, *value.args, *value.keywords.values()]
-    elif kind is MethodType:
-        inside = [value.__func__]
-    else:
-        return is_array(value)
-    for part in inside:
-        if type(part) not in _PLAIN and captures_arrays(part, (*seen, value)):
+def captured_by(function: FunctionType) -> list[Any]:
+    """What a function refers to by name: globals, built-ins, closure and defaults."""
+    scope, values = function.__globals__, []
+    for name in survey(function.__code__).globals:
+        values.append(scope[name] if name in scope else vars(builtins).get(name))
+    for cell in function.__closure__ or ():
+        values += _contents(cell)
+    if function.__defaults__:
+        values += function.__defaults__
+    if function.__kwdefaults__:
+        values += chain(*function.__kwdefaults__.items())
+    return values
+
+
+def hold_arrays(values: Iterable[Any], seen: tuple[Any, ...] = ()) -> bool:
+    """Whether any of these is an array, or a function that gets to one by name."""
+    for value in values:
+        kind = type(value)
+        if kind in _PLAIN:
+            continue
+        if kind is FunctionType:
+            skipped = value in seen or _belongs_to(value.__module__, _FRAMEWORKS)
+            inside = () if skipped else captured_by(value)
+        elif kind is partial:
+            inside = [value.func, *value.args, *value.keywords.values()]
+        elif kind is MethodType:
+            inside = [value.__func__]
+        elif is_array(value):
+            return True
+        else:
+            continue
+        if hold_arrays(inside, (*seen, value) if kind is FunctionType else seen):
             return True
     return False
 
@@ -52,6 +84,8 @@ class Swapper:
         self._done: dict[int, tuple[Any, Any]] = {}  # holds the original, so its id stays its own
 
     def __call__(self, value: Any) -> Any:
+        if type(value) in _PLAIN and not self._deep:
+            return value
         if id(value) not in self._done:
             self._done[id(value)] = value, value  # what a container finds if it holds itself
             self._done[id(value)] = value, self._swap(value)
@@ -60,7 +94,7 @@ class Swapper:
     def _swap(self, value: Any) -> Any:
         kind = type(value)
         if kind is FunctionType:
-            needed = self._deep or captures_arrays(value)
+            needed = self._deep or hold_arrays([value])
             is_ours = needed and not _belongs_to(value.__module__, _FRAMEWORKS)
             return self._copy_function(value) if is_ours else value
         if kind is partial:
@@ -153,17 +187,6 @@ def _state(window: _Window) -> Any:
 def _through(window: _Window, method: str, /, *given: Any, **options: Any) -> Any:
     target, swap = _state(window)
     return swap(swap(getattr(type(target), method).__get__(target))(*given, **options))
-
-
-def _captured_by(function: FunctionType) -> list[Any]:
-    scope = function.__globals__
-    values = [scope.get(name) for name in survey(function.__code__).globals]
-    for cell in function.__closure__ or ():
-        values += _contents(cell)
-    values += function.__defaults__ or ()
-    if function.__kwdefaults__:
-        values += function.__kwdefaults__.values()
-    return values
 
 
 def _contents(cell: CellType) -> tuple[Any, ...]:

@@ -6,7 +6,6 @@ stores `what` last. A host that looks without waiting therefore tests `what`.
 """
 
 import itertools
-from functools import cache
 
 RECORD_WORDS = 4
 CLAIMED, WHAT, VALUE, BOUND = range(RECORD_WORDS)
@@ -14,18 +13,22 @@ CLAIMED, WHAT, VALUE, BOUND = range(RECORD_WORDS)
 BAD_INDEX = "index {value} is out of bounds for length {bound}"
 
 _faults: dict[int, tuple[type[Exception], str]] = {}
-_numbers = itertools.count(1)
+_numbers: dict[tuple[str, type[Exception], str], int] = {}
+_unused_numbers = itertools.count(1)
 
 
-@cache
 def fault(function: str, kind: type[Exception], message: str) -> int:
-    """The `what` of an error in a public function. `message` may use `{value}` and `{bound}`.
+    """The `what` of an error in a public function.
 
-    The number holds only in this process, so it travels in a slot and never in code.
+    `message` may use `{value}`, `{unsigned}` (the value as a uint64) and `{bound}`. The number
+    holds only in this process, so it travels in a slot and never in code.
     """
-    number = next(_numbers)
-    _faults[number] = kind, f"{function}: {message}"
-    return number
+    key = function, kind, message
+    if key not in _numbers:
+        number = next(_unused_numbers)
+        _faults[number] = kind, f"{function}: {message}"
+        _numbers.setdefault(key, number)
+    return _numbers[key]
 
 
 def decode(what: int, value: int, bound: int) -> Exception:

@@ -1,7 +1,6 @@
 """What a function's bytecode tells about it. None of this decides what the function computes."""
 
 import dis
-from functools import lru_cache
 from itertools import pairwise
 from types import CodeType
 from typing import NamedTuple
@@ -9,19 +8,40 @@ from typing import NamedTuple
 
 class Survey(NamedTuple):
     globals: tuple[str, ...]  # read here or in nested functions
+    attributes: tuple[str, ...]  # likewise
+    imports: bool
     assigned: tuple[str, ...]  # variables outside the function
     by_literal: frozenset[int]  # offsets of the binary operations whose right side is a literal
 
 
-@lru_cache(maxsize=4096)
+_CAPACITY = 4096
+_surveys: dict[int, tuple[Survey, CodeType]] = {}  # by id, since hashing code is slow
+
+
 def survey(code: CodeType) -> Survey:
+    found = _surveys.get(id(code))
+    if found is None:
+        if len(_surveys) >= _CAPACITY:
+            _surveys.clear()
+        found = _surveys[id(code)] = _survey(code), code
+    return found[0]
+
+
+def _survey(code: CodeType) -> Survey:
     instructions = list(dis.get_instructions(code))
     names = [step.argval for step in instructions if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
+    attributes = [s.argval for s in instructions if s.opname in ("LOAD_ATTR", "LOAD_METHOD")]
+    imports = any(step.opname == "IMPORT_NAME" for step in instructions)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            names += survey(constant).globals
+            nested = survey(constant)
+            names += nested.globals
+            attributes += nested.attributes
+            imports |= nested.imports
     return Survey(
         tuple(dict.fromkeys(names)),
+        tuple(attributes),
+        imports,
         tuple(
             step.argval
             for step in instructions

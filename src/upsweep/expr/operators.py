@@ -49,7 +49,7 @@ class Operator:
     def identity(self, dtype: DType) -> np.generic:
         """The total of nothing."""
         self._check(dtype)
-        value: np.generic = np.array(self._identity(dtype)).astype(dtype)[()]
+        value: np.generic = np.array([self._identity(dtype)]).astype(dtype)[0]
         return value
 
     def total_type(self, dtype: DType) -> DType:
@@ -64,7 +64,7 @@ class Operator:
 
 def _extreme(dtype: DType, highest: bool) -> Any:
     if dtype.kind in "iu":
-        return np.array(integer_range(dtype)[highest], dtype)
+        return dtype.type(integer_range(dtype)[highest])
     if dtype.kind in "mM":
         return -NAT - 1 if highest else NAT + 1
     return highest if dtype == BOOL else math.inf if highest else -math.inf

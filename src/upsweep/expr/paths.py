@@ -1,13 +1,14 @@
 """Runs a function along each of its paths and merges what they return into selects."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from upsweep.arrays.dtypes import BOOL
 from upsweep.expr import numpy_functions, rules  # noqa: F401  (fills NUMPY_FUNCTIONS)
-from upsweep.expr.items import ItemType, RecordType, fields_of, leaves_of, with_leaves
+from upsweep.expr.items import ItemType, RecordType, leaves_of, with_leaves
 from upsweep.expr.promotion import common_type
 from upsweep.expr.records import record_of
 from upsweep.expr.tape import Tape
@@ -20,29 +21,30 @@ class _Path(NamedTuple):
     leaves: list[tuple[Any, Any]]  # values and their kinds
 
 
-def parameters_of(tape: Tape, items: Sequence[ItemType]) -> list[Any]:
-    """A traced value, or a record of them, for each parameter."""
-    count = 0
+def parameters_of(tape: Tape) -> list[Any]:
+    """A traced value, or a record of them, for each parameter. Their nodes come first."""
+    nodes = count()
+    return [_parameter(tape, item, nodes) for item in tape.parameters]
 
-    def parameter(item: ItemType) -> Any:
-        nonlocal count
-        if isinstance(item, RecordType):
-            return record_of(item.names, map(parameter, item.parts))
-        first, count = count, count + len(fields_of(item))
-        return Traced(tape, tape.leaf("parameter", item, range(first, count)), item)
 
-    return list(map(parameter, items))
+def _parameter(tape: Tape, item: ItemType, nodes: Iterator[int]) -> Any:
+    if isinstance(item, RecordType):
+        return record_of(item.names, [_parameter(tape, part, nodes) for part in item.parts])
+    return Traced(tape, next(nodes), item)
 
 
 def explore(
     tape: Tape, function: Callable[..., Any], arguments: Sequence[Any], result: ItemType | None
 ) -> tuple[ItemType, tuple[int, ...]]:
     """The type that the function returns, or `result` if given, and a node for each leaf."""
-    paths: list[_Path] = []
-    while not paths or tape.next_path():
-        leaves: list[tuple[Any, Any]] = []
-        shape = _take_apart(tape, function(*arguments), leaves)
-        paths.append(_Path(tape.decisions, shape, leaves))
+    value = function(*arguments)
+    if type(value) is Traced and not tape.decisions and not isinstance(result, RecordType):
+        result = value.dtype if result is None else result  # the common case, made short
+        return result, (node_of(tape, value, result),)
+
+    paths = [_path(tape, value)]
+    while tape.next_path():
+        paths.append(_path(tape, function(*arguments)))
 
     expected = paths[0].shape if result is None else result
     for path in paths:
@@ -55,6 +57,11 @@ def explore(
         columns = zip(*[[kind for _, kind in path.leaves] for path in paths], strict=True)
         result = with_leaves(expected, map(common_type, columns))
     return result, _merge(tape, paths, leaves_of(result))
+
+
+def _path(tape: Tape, value: Any) -> _Path:
+    leaves: list[tuple[Any, Any]] = []
+    return _Path(tape.decisions, _take_apart(tape, value, leaves), leaves)
 
 
 def _take_apart(tape: Tape, value: Any, leaves: list[tuple[Any, Any]]) -> ItemType:

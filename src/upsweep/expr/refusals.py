@@ -50,6 +50,6 @@ def as_float(caller: FrameType) -> str:
 
 def unknown_function(name: str) -> str:
     return (
-        f"`{name}` cannot be used on a traced value: write it with operators, `if`, NumPy's ufuncs, "
-        "`np.where` and `np.clip`"
+        f"`{name}` cannot be used on a traced value: write it with operators, `if`, "
+        "NumPy's ufuncs, `np.where` and `np.clip`"
     )

@@ -2,6 +2,8 @@
 
 import sys
 from collections.abc import Iterable
+from functools import cache
+from itertools import count
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -11,13 +13,14 @@ from upsweep.arrays.dtypes import BOOL, INT64, DType
 from upsweep.expr import errors, rules
 from upsweep.expr.builder import Builder, Parts
 from upsweep.expr.code import Code
-from upsweep.expr.items import ItemType, bits_of
+from upsweep.expr.items import ItemType, RecordType, bits_of, fields_of, leaves_of
 from upsweep.expr.rules import Rule
 
 MOST_PATHS = 256
 
 _LOOP_DEPTH = 32  # a path with this many decisions is taken for a loop when paths run out
 _SAFE_FLOAT = 65504  # every float type holds this, so converting it cannot warn
+_WORD = rules.leaf("slot", INT64)
 
 Node = tuple[Rule, tuple[int, ...], tuple[int, ...]]
 """A rule, the nodes that are its operands, and a leaf's details."""
@@ -56,9 +59,10 @@ class Tape:
     Without a site, numbers are baked into the code instead of becoming slots.
     """
 
-    def __init__(self, site: Site | None) -> None:
-        self.site = site
-        self.nodes: dict[Node, int] = {}
+    def __init__(self, site: Site | None, parameters: tuple[ItemType, ...]) -> None:
+        self.site, self.parameters = site, parameters
+        self.depends_on_site = False
+        self.nodes = _parameter_nodes(parameters).copy()
         self.slots: list[int] = []
         self.buffers: tuple[Buffer, ...] = ()
         self.decisions: list[tuple[int, bool]] = []  # this path's conditions and their answers
@@ -162,31 +166,45 @@ class Tape:
         self._replay, self.decisions, self._visits = replay, [], {}
         return True
 
-    def code(self, parameters: tuple[DType, ...], results: tuple[int, ...]) -> Code:
+    def code(self, results: tuple[int, ...]) -> Code:
         """Lower the tape, unless one just like it has been lowered before."""
-        key = parameters, len(self.slots), tuple(self.nodes), results
+        key = self.parameters, len(self.slots), tuple(self.nodes), results
         code = _lowered.get(key)
         if code is None:
             code = _lowered[key] = _lower(*key)
         return code
 
     def _words(self, numbers: Iterable[int]) -> tuple[int, ...]:
-        return tuple([self.slot(INT64, number) for number in numbers])
+        words = []
+        for number in numbers:
+            words.append(self.nodes.setdefault((_WORD, (), (len(self.slots),)), len(self.nodes)))
+            self.slots.append(number)
+        return tuple(words)
 
     def _site(self) -> Site:
         if self.site is None:
             raise TypeError("a template cannot capture arrays or raise errors by itself")
+        self.depends_on_site = True
         return self.site
 
 
 _lowered: dict[object, Code] = {}
 
 
+@cache
+def _parameter_nodes(parameters: tuple[ItemType, ...]) -> dict[Node, int]:
+    numbers = count()
+    return {
+        (rules.leaf("parameter", leaf), (), tuple(next(numbers) for _ in fields_of(leaf))): node
+        for node, leaf in enumerate(leaves_of(RecordType(parameters, None)))
+    }
+
+
 def _lower(
-    parameters: tuple[DType, ...], slot_count: int, nodes: Iterable[Node], results: Iterable[int]
+    parameters: tuple[ItemType, ...], slot_count: int, nodes: Iterable[Node], results: Iterable[int]
 ) -> Code:
     builder = Builder()
-    builder.parameters(parameters)
+    builder.parameters(fields_of(RecordType(parameters, None)))
     builder.reserve_slots(slot_count)
     values: list[Parts] = []
     for rule, operands, details in nodes:
@@ -197,11 +215,13 @@ def _lower(
 
 def _bits(value: Any, dtype: DType) -> tuple[int, ...]:
     """As NumPy converts a Python number: an integer that does not fit is an `OverflowError`."""
+    if type(value) is bool and dtype is BOOL:
+        return (int(value),)
     if dtype.kind in "mM":
         return bits_of(np.array(value).astype(dtype))
-    if dtype.kind in "iub" or isinstance(value, np.generic):
-        return bits_of(dtype.type(value))
-    if abs(value) <= _SAFE_FLOAT:
+    if dtype.kind == "i":
+        return (int(dtype.type(value)),)
+    if dtype.kind in "ub" or isinstance(value, np.generic) or abs(value) <= _SAFE_FLOAT:
         return bits_of(dtype.type(value))
     with np.errstate(over="ignore"):
         return bits_of(dtype.type(value * 1.0 if isinstance(value, int) else value))

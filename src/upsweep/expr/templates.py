@@ -43,12 +43,12 @@ def template(
 
     There is a callable for each code in `calls`, from machine scalars to a tuple of them.
     """
-    tape = Tape(None)
-    items = parameters_of(tape, parameters)
+    tape = Tape(None, parameters)
+    items = parameters_of(tape)
     values = [Traced(tape, tape.slot(t, *[0] * len(fields_of(t))), t) for t in slots]
     callables = [_callable(tape, code) for code in calls]
     item, nodes = explore(tape, function, [*callables, *items, *values], result)
-    return Template(tape.code(fields_of(RecordType(parameters, None)), nodes), item)
+    return Template(tape.code(nodes), item)
 
 
 def check(ok: Any, record: Traced, what: Any, value: Any, bound: Any) -> Any:

@@ -1,14 +1,15 @@
 """Turns a user's Python function into `Code` by calling it on stand-ins, on every call."""
 
 from collections.abc import Callable
-from types import CodeType
+from types import FunctionType
 from typing import Any
 
-from upsweep.expr.captures import Swapper, captures_arrays
+from upsweep.expr.captures import Swapper, captured_by, hold_arrays
 from upsweep.expr.code import Function
 from upsweep.expr.inspection import survey
-from upsweep.expr.items import ItemType, RecordType, fields_of
+from upsweep.expr.items import ItemType
 from upsweep.expr.paths import explore, parameters_of
+from upsweep.expr.recall import recall, remember
 from upsweep.expr.tape import Site, Tape, TooManyPathsError
 
 __all__ = ["Site", "trace"]
@@ -26,33 +27,39 @@ def trace(
     """
     if not callable(function):
         raise TypeError(f"{site.name} needs a function, not {type(function).__name__}")
-    code = getattr(function, "__code__", None)
-    if type(code) is CodeType and (assigned := survey(code).assigned):
+    if type(function) is not FunctionType:
+        return _trace(function, [function], parameters, site, result)[0]
+    code, captured, signature = function.__code__, captured_by(function), (parameters, result)
+    if known := recall(code, captured, signature):
+        return known
+    if assigned := survey(code).assigned:
         raise TypeError(
             f"the function assigns to `{assigned[0]}`, but it is traced and not run for each item: "
             "return the value, and total it with `up.reduce` or `up.scan`"
         )
-    try:
-        return _trace(function, parameters, site, result, deep=False)
-    except TooManyPathsError:
-        raise
-    except Exception:
-        # Each library fails in its own way when an array that we did not swap meets a traced value.
-        pass
-    return _trace(function, parameters, site, result, deep=True)
+    traced, tape = _trace(function, captured, parameters, site, result)
+    if not tape.depends_on_site:
+        remember(code, captured, signature, traced)
+    return traced
 
 
 def _trace(
     function: Callable[..., Any],
+    captured: list[Any],
     parameters: tuple[ItemType, ...],
     site: Site,
     result: ItemType | None,
-    deep: bool,
-) -> tuple[Function, ItemType]:
-    tape = Tape(site)
-    arguments = parameters_of(tape, parameters)
-    if deep or captures_arrays(function):
-        function = Swapper(tape, deep)(function)
-    item, nodes = explore(tape, function, arguments, result)
-    code = tape.code(fields_of(RecordType(parameters, None)), nodes)
-    return Function(code, tuple(tape.slots), tape.buffers), item
+) -> tuple[tuple[Function, ItemType], Tape]:
+    tape = Tape(site, parameters)
+    try:
+        swapped = Swapper(tape, deep=False)(function) if hold_arrays(captured) else function
+        item, nodes = explore(tape, swapped, parameters_of(tape), result)
+    except TooManyPathsError:
+        raise
+    except Exception:
+        # Each library fails in its own way when an array that we did not swap meets a traced value.
+        item = None
+    if item is None:  # outside the handler, so that a real error is raised only once
+        tape = Tape(site, parameters)
+        item, nodes = explore(tape, Swapper(tape, deep=True)(function), parameters_of(tape), result)
+    return (Function(tape.code(nodes), tuple(tape.slots), tape.buffers), item), tape

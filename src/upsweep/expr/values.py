@@ -24,7 +24,7 @@ NUMPY_FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
 """Traced twins of NumPy's functions that are not ufuncs; see `numpy_functions.py`."""
 
 _PYTHON_KINDS: dict[type, Kind] = {bool: BOOL, int: int, float: float, complex: complex}
-_COMPARISONS = {
+_COMPARISONS: dict[np.ufunc, tuple[Callable[[int, int], bool], rules.Rule]] = {
     np.less: (operator.lt, rules.EITHER),
     np.greater: (operator.gt, rules.EITHER),
     np.not_equal: (operator.ne, rules.EITHER),
@@ -139,7 +139,7 @@ class Traced:
     __neg__, __pos__ = _unary(np.negative), _unary(np.positive)
     __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
     conj = conjugate = _unary(np.conjugate)
-    __eq__, __ne__ = _binary(np.equal), _binary(np.not_equal)  # type: ignore[assignment]
+    __eq__, __ne__ = _binary(np.equal), _binary(np.not_equal)
     __lt__, __le__ = _binary(np.less), _binary(np.less_equal)
     __gt__, __ge__ = _binary(np.greater), _binary(np.greater_equal)
     __add__, __radd__ = _binary(np.add), _reflected(np.add)
@@ -184,19 +184,26 @@ def bitcast(v: Any, dtype: Any) -> Any:
 
 def apply(tape: Tape, ufunc: np.ufunc, given: Sequence[Any], bake: bool = False) -> Any:
     """Record a ufunc. With `bake`, its plain numbers become part of the code."""
-    values, kinds = zip(*[classify(tape, value) for value in given], strict=True)
+    values, kinds = [], []
+    for operand in given:
+        value, kind = classify(tape, operand)
+        values.append(value)
+        kinds.append(kind)
     sources, results = rules.ufunc_rules(ufunc, *kinds)
-    if ufunc in _COMPARISONS and sources[0].kind in "iu" and int in map(type, values):
-        return _compare_with_int(tape, ufunc, values, sources, results[0])
-    record = tape.literal if bake else tape.constant
-    nodes = [
-        value.node if type(value) is Traced else record(value, source)
-        for value, source in zip(values, sources, strict=True)
-    ]
-    if ufunc is np.power and results[0].dtype.kind == "i":
+    nodes = []
+    for side, value in enumerate(values):
+        if type(value) is Traced:
+            nodes.append(value.node)
+        elif type(value) is int and ufunc in _COMPARISONS and sources[side].kind in "iu":
+            return _compare_with_int(tape, ufunc, values, sources, results[0])
+        else:
+            nodes.append((tape.literal if bake else tape.constant)(value, sources[side]))
+    rule = results[0]
+    if ufunc is np.power and rule.dtype.kind == "i":
         _check_exponent(tape, values[1])
-    outputs = [Traced(tape, tape.add(rule, *nodes), rule.dtype) for rule in results]
-    return outputs[0] if len(outputs) == 1 else tuple(outputs)
+    if len(results) == 1:
+        return Traced(tape, tape.add(rule, *nodes), rule.dtype)
+    return tuple(Traced(tape, tape.add(rule, *nodes), rule.dtype) for rule in results)
 
 
 def classify(tape: Tape, value: Any) -> tuple[Any, Kind]:
@@ -262,9 +269,10 @@ def integer_range(dtype: DType) -> tuple[int, int]:
 
 
 def _as_scalar(tape: Tape, value: Any) -> Any:
-    for number in (int, float, complex):
-        if isinstance(value, number):
-            return number(value)
+    if isinstance(value, int):  # a subclass, such as an enumeration
+        return int(value)
+    if isinstance(value, float):
+        return float(value)
     if isinstance(value, datetime.date | datetime.timedelta):
         if hasattr(value, "to_numpy"):  # pandas counts nanoseconds
             return value.to_numpy()

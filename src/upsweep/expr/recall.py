@@ -1,0 +1,65 @@
+"""Spares the trace of a function that provably would come out as it did last time.
+
+That holds when the function can reach only numbers and pure functions, and they are the very
+objects it reached then. Anything else is traced on every call.
+"""
+
+import sys
+from functools import cache
+from operator import is_
+from types import CodeType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from upsweep.expr.code import Function
+from upsweep.expr.inspection import survey
+from upsweep.expr.items import ItemType
+from upsweep.expr.values import NUMPY_FUNCTIONS, bitcast, cast
+
+_Result = tuple[Function, ItemType]
+
+_CAPACITY = 4096
+_NUMBERS = (int, float, complex, np.number, np.bool_, np.datetime64)
+_BUILTINS = (abs, divmod, len, max, min, range, round, sum, tuple, zip)
+_PURE = {id(function) for function in (*NUMPY_FUNCTIONS, *_BUILTINS, cast, bitcast)}
+
+
+class _Entry(NamedTuple):
+    code: CodeType  # held so that its id stays its own
+    captured: list[Any]
+    traced: _Result
+
+
+_entries: dict[object, _Entry] = {}
+
+
+def recall(code: CodeType, captured: list[Any], signature: object) -> _Result | None:
+    entry = _entries.get((id(code), signature))
+    if entry and len(captured) == len(entry.captured) and all(map(is_, captured, entry.captured)):
+        return entry.traced
+    return None
+
+
+def remember(code: CodeType, captured: list[Any], signature: object, traced: _Result) -> None:
+    facts = survey(code)
+    if not facts.imports and all(_is_pure(value, facts.attributes) for value in captured):
+        if len(_entries) >= _CAPACITY:
+            _entries.clear()
+        _entries[id(code), signature] = _Entry(code, captured, traced)
+
+
+def _is_pure(value: Any, attributes: tuple[str, ...]) -> bool:
+    if type(value) is ModuleType:
+        return (value is np or value is sys.modules["upsweep"]) and _uses_purely(value, attributes)
+    if isinstance(value, _NUMBERS):
+        return type(value).__module__ in ("builtins", "numpy")
+    if isinstance(value, type) and issubclass(value, np.generic):
+        return True
+    return isinstance(value, (np.ufunc, np.dtype)) or id(value) in _PURE
+
+
+@cache
+def _uses_purely(module: ModuleType, attributes: tuple[str, ...]) -> bool:
+    members = [getattr(module, name) for name in set(attributes).intersection(dir(module))]
+    return all(type(member) is not ModuleType and _is_pure(member, ()) for member in members)
