@@ -32,9 +32,9 @@ def why_sharing_is_harmless(symbol: str) -> str | None:
             return "it is Thrust's default memory resource, which holds no state"
         return None
     if outermost in STANDARD:
-        return "it belongs to the C++ standard library and is the same for every user"
+        return "it is the C++ standard library's, and the same for every user"
     if outermost in PYTORCH:
-        return "it is PyTorch's, and meant to be shared with extensions"
+        return "it is PyTorch's, and meant to be shared"
     if outermost == "Eigen" and "manage_caching_sizes" in scope:
         return "it describes the processor, not a library"
     if outermost == "fmt" and "basic_data" in scope:

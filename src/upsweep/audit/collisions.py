@@ -56,8 +56,10 @@ def _judge_all(
     if len(holders) < 2:
         return
     verdicts: dict[Verdict, set[Library]] = defaultdict(set)
+    judged: dict[Hashable, Verdict] = {}
     for meeting in scopes.meetings(holders):
-        verdict = judge(meeting)
+        case = holders[meeting.first], holders[meeting.second], meeting.scoped, _one_build(meeting)
+        verdict = judged.get(case) or judged.setdefault(case, judge(meeting))
         if not verdict.reason and (apart := scopes.why_never_together(*meeting[:2])):
             verdict = Verdict(verdict.kind, reason=apart)
         verdicts[verdict].update(meeting[:2])

@@ -1,5 +1,6 @@
 """Bad input, which is reported in one line while the rest of the work goes on."""
 
+import errno
 from dataclasses import dataclass
 
 
@@ -21,6 +22,8 @@ class Skipped:
 
 def cause(error: Exception) -> str:
     """The reason an error gives, without the path that `OSError` repeats."""
+    if isinstance(error, OSError) and error.errno == errno.ELOOP:
+        return "a symlink loop"
     if isinstance(error, OSError) and error.strerror:
         return error.strerror.lower()
     return str(error) or type(error).__name__

@@ -1,6 +1,5 @@
 """Walks, opens and replaces files without hanging on odd ones or leaving half of one behind."""
 
-import errno
 import os
 import secrets
 import stat
@@ -42,8 +41,9 @@ def walk(
             try:
                 is_folder = entry.is_dir()
             except OSError as error:
-                reason = "a symlink loop" if error.errno == errno.ELOOP else cause(error)
-                skipped.append(Skipped(entry.path, reason, unreadable=bool(wanted(entry.name))))
+                skipped.append(
+                    Skipped(entry.path, cause(error), unreadable=bool(wanted(entry.name)))
+                )
                 continue
             if not is_folder:
                 if wanted(entry.name):

@@ -53,7 +53,7 @@ def always_merged(*symbols: Symbol | None) -> bool:
 def manner(symbol: Symbol | None) -> Hashable:
     """All that a verdict can depend on. Libraries alike in it can stand for each other."""
     return symbol and (
-        (symbol.unique, symbol.exported, symbol.looked_up, symbol.version, symbol.owner),
+        (symbol.unique, symbol.exported, symbol.looked_up, symbol.version, symbol.bound_to),
         (symbol.writable, symbol.size if symbol.writable else 0),
     )
 
@@ -62,7 +62,7 @@ class Scopes:
     """The lookup scopes that the audited files are known to form."""
 
     def __init__(self, libraries: list[Library], *, all_global: bool, live: bool) -> None:
-        self._all_global, self._live = all_global, live
+        self._all_global, self.live = all_global, live
         self._needed = {name for library in libraries for name in library.needed}
         self._providers: dict[tuple[str, str | None], Library] = {}
         for library in libraries:
@@ -93,7 +93,7 @@ class Scopes:
                     yield Meeting(one, other, scoped=True)
 
     def why_never_together(self, one: Library, other: Library) -> str | None:
-        if self._live:
+        if self.live:
             return None
         if one.machine != other.machine:
             return "they are for different processors"

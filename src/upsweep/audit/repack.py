@@ -43,7 +43,7 @@ def repack(
                             fresh.seek(0)
                             digest = _write(copy, member, fresh)
                 else:
-                    with open_member(wheel, member) as stream:
+                    with naming_damage(), open_member(wheel, member) as stream:
                         digest = _write(copy, member, stream)
             except InputError as error:
                 raise InputError(f"{original}/{name}: {error}") from error

@@ -32,12 +32,19 @@ def duplicate_runtimes(libraries: list[Library], scopes: Scopes) -> Iterator[Fin
         ordered = [library for library in libraries if library in involved]
         return Finding(kind, severity, FACET_ID, ordered, problem, advice.RUNTIME_REMEDY)
 
-    private = {library for library in copies if library.soname != SYSTEM_SONAME}
+    private = {
+        each for each in copies if each.soname != SYSTEM_SONAME or each.source.origin.project
+    }
     merging = {library for library in private if always_merged(copies[library])}
-    system_is_unseen = len(private) == len(copies)
+    bundlers = {each.source.origin.build for each in private if each.soname == SYSTEM_SONAME}
+    needs_system = any(
+        SYSTEM_SONAME in each.needed and each.source.origin.build not in bundlers
+        for each in libraries
+    )
+    system_is_unseen = len(private) == len(copies) and not scopes.live
     if merged[Sharing.SHARED]:
         yield finding(Severity.WARNING, merged[Sharing.SHARED], advice.DUPLICATE_RUNTIME)
-    elif merging and system_is_unseen and any(SYSTEM_SONAME in each.needed for each in libraries):
+    elif merging and system_is_unseen and needs_system:
         yield finding(Severity.WARNING, merging, advice.DUPLICATE_RUNTIME + advice.SYSTEM_RUNTIME)
     elif merged[Sharing.IF_SCOPED]:
         problem = advice.DUPLICATE_RUNTIME + advice.IF_SCOPED
