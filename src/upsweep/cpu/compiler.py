@@ -44,9 +44,9 @@ class _Host:
         except RuntimeError:  # LLVM cannot tell on some systems
             features = ""
         relocation = "static" if target.name.startswith("x86") else "default"
-        self.machine = target.create_target_machine(cpu, features, reloc=relocation, jit=True)
-        self._identity = f"{llvm.llvm_version_info} {self.machine.triple} {cpu} {features}"
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), self.machine)
+        self._machine = target.create_target_machine(cpu, features, reloc=relocation, jit=True)
+        self._identity = f"{llvm.llvm_version_info} {self._machine.triple} {cpu} {features}"
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), self._machine)
         self._disk = DiskCache("cpu")
         self._loaded: dict[str, int] = {}
 
@@ -59,12 +59,27 @@ class _Host:
             if code is None:
                 module, entry_point = build()
                 module.get_function(entry_point).name = symbol
-                code = self.machine.emit_object(module)
+                code = self._machine.emit_object(module)
                 self._disk.put(symbol, code)
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             self._engine.finalize_object()
             self._loaded[symbol] = self._engine.get_function_address(symbol)
         return self._loaded[symbol]
+
+    def optimise(self, module: Any) -> None:
+        module.triple, module.data_layout = self._machine.triple, str(self._machine.target_data)
+        options = llvm.create_pipeline_tuning_options(speed_level=2)
+        options.loop_unrolling = False  # it only adds compile time to loops that wait on memory
+        passes = llvm.create_pass_builder(self._machine, options)
+        passes.getModulePassManager().run(module, passes)
+
+    def drop_unused(self, module: Any) -> None:
+        manager = llvm.create_new_module_pass_manager()
+        manager.add_ipsccp_pass()
+        manager.add_simplify_cfg_pass()
+        manager.add_global_dead_code_eliminate_pass()
+        options = llvm.create_pipeline_tuning_options()
+        manager.run(module, llvm.create_pass_builder(self._machine, options))
 
 
 _host = cache(_Host)
@@ -75,14 +90,9 @@ def from_module(module: ir.Module) -> int:
     text = str(module)
 
     def build() -> tuple[Any, str]:
-        machine = _host().machine
         parsed = llvm.parse_assembly(text)
-        parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
         parsed.verify()
-        options = llvm.create_pipeline_tuning_options(speed_level=2)
-        options.loop_unrolling = False  # it doubles the compile time of loops that wait on memory
-        passes = llvm.create_pass_builder(machine, options)
-        passes.getModulePassManager().run(parsed, passes)
+        _host().optimise(parsed)
         return parsed, ENTRY_POINT
 
     with _lock:
@@ -92,19 +102,9 @@ def from_module(module: ir.Module) -> int:
 @cache
 def from_numba(name: str, parameters: int) -> Callable[..., int]:
     """A function of `sort_kernels`."""
-
-    def build() -> tuple[Any, str]:
-        import numba
-
-        function = getattr(importlib.import_module("upsweep.cpu.sort_kernels"), name)
-        signature = numba.void(*[numba.int64] * parameters)
-        compiled = numba.cfunc(signature, error_model="numpy", _nrt=False)(function)
-        module = llvm.parse_assembly(compiled.inspect_llvm())
-        _keep_only(compiled.native_name, module)
-        return module, compiled.native_name
-
+    source = name + "".join(map(_read_source, _NUMBA_SOURCES))
     with _lock:
-        address = _host().load(name + "".join(map(_read_source, _NUMBA_SOURCES)), build)
+        address = _host().load(source, lambda: _build_with_numba(name, parameters))
     return callable_at(address, parameters)
 
 
@@ -113,20 +113,30 @@ def callable_at(address: int, parameters: int) -> Callable[..., int]:
     return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * parameters)(address)
 
 
-def _keep_only(entry_point: str, module: Any) -> None:
-    """Drop what the entry point does not use, and make sure that it needs nothing of Numba's."""
+def _build_with_numba(name: str, parameters: int) -> tuple[Any, str]:
+    import numba
+
+    # NUMBA_DISABLE_JIT is for debugging the user's own code. Ours cannot run as Python.
+    disabled, numba.config.DISABLE_JIT = numba.config.DISABLE_JIT, 0
+    try:
+        function = getattr(importlib.import_module("upsweep.cpu.sort_kernels"), name)
+        signature = numba.void(*[numba.int64] * parameters)
+        compiled = numba.cfunc(signature, error_model="numpy", _nrt=False)(function)
+    finally:
+        numba.config.DISABLE_JIT = disabled
+
+    module = llvm.parse_assembly(compiled.inspect_llvm())
     for symbol in (*module.functions, *module.global_variables):
-        if not symbol.is_declaration and symbol.name != entry_point:
+        if not symbol.is_declaration and symbol.name != compiled.native_name:
             symbol.linkage = llvm.Linkage.internal
-    manager = llvm.create_new_module_pass_manager()
-    manager.add_ipsccp_pass()
-    manager.add_simplify_cfg_pass()
-    manager.add_global_dead_code_eliminate_pass()
-    options = llvm.create_pipeline_tuning_options()
-    manager.run(module, llvm.create_pass_builder(_host().machine, options))
+    if numba.config.OPT < 2:
+        _host().optimise(module)
+    _host().drop_unused(module)
+    # The code will be loaded by processes that have none of Numba's symbols.
     for function in module.functions:
         if function.is_declaration and not function.name.startswith("llvm."):
-            raise RuntimeError(f"Numba made the kernel {entry_point} call {function.name}")
+            raise RuntimeError(f"Numba made the sort kernel {name!r} call {function.name}")
+    return module, compiled.native_name
 
 
 @cache

@@ -54,6 +54,18 @@ def _prefetch_to_write(typing_context: Any, address: Any) -> _Typed:
     return types.void(types.int64), generate
 
 
+def _advance(typing_context: Any, counts: Any, index: Any, step: Any) -> _Typed:
+    """`counts[index] += step`, giving what it was before."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        cell = builder.gep(arguments[0], [arguments[1]])
+        old = builder.load(cell)
+        builder.store(builder.add(old, arguments[2]), cell)
+        return old
+
+    return types.int64(counts, types.int64, types.int64), generate
+
+
 def _distance(typing_context: Any, low: Any, high: Any, shift: Any) -> _Typed:
     """`(high - low) >> shift`, where the difference may need all 64 bits."""
 
@@ -74,5 +86,6 @@ pointer = intrinsic(_pointer)
 stack = intrinsic(prefer_literal=True)(_stack)
 load_ranks = intrinsic(_load_ranks)
 prefetch_to_write = intrinsic(_prefetch_to_write)
+advance = intrinsic(_advance)
 distance = intrinsic(_distance)
 bit_length = intrinsic(_bit_length)

@@ -111,7 +111,7 @@ def _sort_bare(
         finish(work, True)
     else:
         scatter = compiler.from_numba("scatter_ranks", 6)
-        offsets = partition(Loader(ranks), splitter, work, scatter, rank.itemsize).tolist()
+        offsets = partition(ranks, splitter, work, scatter, rank.itemsize).tolist()
         buckets = [
             (work[start:stop], spread > 0)
             for (start, stop), spread in zip(
@@ -142,7 +142,7 @@ def _find_order(ranks: View, splitter: Splitter | None, words: Array) -> None:
     lost_bits = np.maximum(0, spread_bits + position_bits - 63)
     packings = np.column_stack([splitter.floors, lost_bits])
     scatter = compiler.from_numba("scatter_words", 7)
-    offsets = partition(loader, splitter, words, scatter, address_of(packings), position_bits)
+    offsets = partition(ranks, splitter, words, scatter, address_of(packings), position_bits)
     buckets = np.column_stack([address_of(words) + 8 * offsets[:-1], np.diff(offsets), lost_bits])
 
     def finish(some: Array) -> None:

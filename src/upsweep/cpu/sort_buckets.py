@@ -5,7 +5,6 @@ on each side for the rest. A table merges neighbouring bins into buckets. Outlie
 nothing, and a heavy key gets its bin's bucket to itself.
 """
 
-from array import array
 from collections.abc import Callable
 
 import numpy as np
@@ -13,7 +12,7 @@ import numpy as np
 from upsweep.arrays.dtypes import INT64, UINT16, UINT64
 from upsweep.cpu import compiler, pool, tuning
 from upsweep.cpu.memory import Array, address_of, view_of
-from upsweep.cpu.sort_ranks import Loader
+from upsweep.cpu.sort_ranks import Bins, Loader
 from upsweep.cpu.transform import transform
 from upsweep.expr.access import View, gathered
 
@@ -52,28 +51,28 @@ class Splitter:
         cuts = ((inner[::_SAMPLES_PER_BUCKET] - low).view(UINT64) >> shift).view(INT64) + 1
         opens = np.zeros(above + 1, UINT16)
         opens[cuts] = opens[cuts[1:][cuts[1:] == cuts[:-1]] + 1] = opens[1] = opens[above] = 1
-        self._table = np.cumsum(opens, dtype=UINT16)
+        self.bins = Bins(low, high, shift)
+        self.table = np.cumsum(opens, dtype=UINT16)
 
         first_bins = np.flatnonzero(opens)[:-1]
         ends = np.array([limits.min, high, limits.max], INT64)
         self.floors = np.concatenate([ends[:1], ((first_bins - 1) << shift) + low, ends[1:2] + 1])
         self.spreads = (np.append(self.floors[1:] - 1, ends[2]) - self.floors).view(UINT64)
-        self._words = array("q", (low, high, shift, address_of(self._table)))
-        self.address = self._words.buffer_info()[0]
 
 
 def partition(
-    loader: Loader, splitter: Splitter, out: Array, scatter: Callable[..., int], *extras: int
+    ranks: View, splitter: Splitter, out: Array, scatter: Callable[..., int], *extras: int
 ) -> Array:
     """Fill `out` bucket by bucket with a scatter kernel, and give the buckets' offsets."""
     length, threads = len(out), pool.threads_for(len(out))
     chunks = max(1 if threads == 1 else threads * _CHUNKS_PER_THREAD, length // _MOST_CHUNK)
+    loader, table = Loader(ranks, splitter.bins), address_of(splitter.table)
 
     def for_each_chunk(kernel: Callable[..., int], rows: Array, *arguments: int) -> None:
         def run(chunk: int) -> None:
             start, stop = length * chunk // chunks, length * (chunk + 1) // chunks
             row = rows[chunk].copy()  # so that no cache line is shared between threads
-            kernel(loader.address, splitter.address, start, stop, address_of(row), *arguments)
+            kernel(loader.address, table, start, stop, address_of(row), *arguments)
             rows[chunk] = row
 
         pool.each(run, range(chunks), threads)

@@ -13,6 +13,7 @@ import numba
 import numpy as np
 
 from upsweep.cpu.intrinsics import (
+    advance,
     bit_length,
     distance,
     load_ranks,
@@ -23,9 +24,10 @@ from upsweep.cpu.intrinsics import (
 from upsweep.cpu.tuning import BATCH, INSERTION_UP_TO
 
 _DIGIT_BITS = 11
-_DIGITS = 1 << _DIGIT_BITS
+_COUNTS = 2 << _DIGIT_BITS
 _DEEPEST = 64  # each level of ties settles at least one bit of the rank
 _CACHE_LINE = 64
+_BATCH_WORDS = BATCH + BATCH // 2  # int64 ranks, then uint32 bins
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -36,49 +38,31 @@ def _helper(function: _Function) -> _Function:
     return compiled
 
 
-@_helper
-def _classify(splitter: int, ranks_at: int, size: int, buckets_at: int) -> None:
-    """Find each rank's bucket, by the words of a `sort_buckets.Splitter`."""
-    words = pointer(splitter, np.int64)
-    low, high, shift, table = words[0], words[1], words[2], pointer(words[3], np.uint16)
-    ranks, buckets = pointer(ranks_at, np.int64), pointer(buckets_at, np.int64)
-    above = distance(low, high, shift) + 2
-    for i in range(size):
-        rank = ranks[i]
-        inside = distance(low, rank, shift) + 1
-        buckets[i] = 0 if rank < low else above if rank > high else inside
-    for i in range(size):
-        buckets[i] = table[buckets[i]]
-
-
-def count(loader: int, splitter: int, start: int, stop: int, counts_at: int) -> None:
-    """Count the items of each bucket."""
-    ranks_at, buckets_at = stack(BATCH), stack(BATCH)
-    buckets, counts = pointer(buckets_at, np.int64), pointer(counts_at, np.int64)
+def count(loader: int, table_at: int, start: int, stop: int, counts_at: int) -> None:
+    """Count the items of each bucket. The loader gives bins, and the table their buckets."""
+    batch_at = stack(_BATCH_WORDS)
+    bins, table = pointer(batch_at + 8 * BATCH, np.uint32), pointer(table_at, np.uint16)
+    counts = pointer(counts_at, np.int64)
     while start < stop:
         size = min(BATCH, stop - start)
-        load_ranks(loader, start, size, ranks_at)
-        _classify(splitter, ranks_at, size, buckets_at)
+        load_ranks(loader, start, size, batch_at)
         for i in range(size):
-            counts[buckets[i]] += 1
+            counts[table[bins[i]]] += 1
         start += size
 
 
 def scatter_ranks(
-    loader: int, splitter: int, start: int, stop: int, cursors_at: int, width: int
+    loader: int, table_at: int, start: int, stop: int, cursors_at: int, width: int
 ) -> None:
     """Append each rank, in `width` bytes, at the address that its bucket's cursor holds."""
-    ranks_at, buckets_at = stack(BATCH), stack(BATCH)
-    ranks, buckets = pointer(ranks_at, np.int64), pointer(buckets_at, np.int64)
-    cursors = pointer(cursors_at, np.int64)
+    batch_at = stack(_BATCH_WORDS)
+    bins, table = pointer(batch_at + 8 * BATCH, np.uint32), pointer(table_at, np.uint16)
+    ranks, cursors = pointer(batch_at, np.int64), pointer(cursors_at, np.int64)
     while start < stop:
         size = min(BATCH, stop - start)
-        load_ranks(loader, start, size, ranks_at)
-        _classify(splitter, ranks_at, size, buckets_at)
+        load_ranks(loader, start, size, batch_at)
         for i in range(size):
-            rank, bucket = ranks[i], buckets[i]
-            address = cursors[bucket]
-            cursors[bucket] = address + width
+            rank, address = ranks[i], advance(cursors, table[bins[i]], width)
             prefetch_to_write(address + _CACHE_LINE)
             if width == 8:
                 pointer(address, np.int64)[0] = rank
@@ -93,7 +77,7 @@ def scatter_ranks(
 
 def scatter_words(
     loader: int,
-    splitter: int,
+    table_at: int,
     start: int,
     stop: int,
     cursors_at: int,
@@ -101,18 +85,17 @@ def scatter_words(
     position_bits: int,
 ) -> None:
     """Append each item's word. A bucket's packing is its floor and the bits its ranks lose."""
-    ranks_at, buckets_at = stack(BATCH), stack(BATCH)
-    ranks, buckets = pointer(ranks_at, np.int64), pointer(buckets_at, np.int64)
-    cursors, packings = pointer(cursors_at, np.int64), pointer(packings_at, np.int64)
+    batch_at = stack(_BATCH_WORDS)
+    bins, table = pointer(batch_at + 8 * BATCH, np.uint32), pointer(table_at, np.uint16)
+    ranks, cursors = pointer(batch_at, np.int64), pointer(cursors_at, np.int64)
+    packings = pointer(packings_at, np.int64)
     while start < stop:
         size = min(BATCH, stop - start)
-        load_ranks(loader, start, size, ranks_at)
-        _classify(splitter, ranks_at, size, buckets_at)
+        load_ranks(loader, start, size, batch_at)
         for i in range(size):
-            bucket = buckets[i]
+            bucket = table[bins[i]]
             key = distance(packings[2 * bucket], ranks[i], packings[2 * bucket + 1])
-            address = cursors[bucket]
-            cursors[bucket] = address + 8
+            address = advance(cursors, bucket, 8)
             prefetch_to_write(address + _CACHE_LINE)
             pointer(address, np.int64)[0] = key << position_bits | (start + i)
         start += size
@@ -151,7 +134,7 @@ def _reload(loader: int, words_at: int, size: int, position_bits: int, spare_at:
 
 @_helper
 def _sort_top_bits(words_at: int, size: int, position_bits: int, spare_at: int) -> int:
-    """Sort words stably by `word >> shift`, for a shift that is returned. They may all lose a floor."""
+    """Sort words stably by `word >> shift` and give the shift. A floor may be taken off them."""
     words, spare = pointer(words_at, np.int64), pointer(spare_at, np.int64)
     if size <= INSERTION_UP_TO:
         for i in range(1, size):
@@ -171,31 +154,35 @@ def _sort_top_bits(words_at: int, size: int, position_bits: int, spare_at: int) 
     floor, bits = low >> position_bits << position_bits, bit_length(spread)
     digit_bits = min(_DIGIT_BITS, bit_length(size) - 1, (bits + 1) >> 1)
     shift = position_bits + max(0, bits - 2 * digit_bits)
-    upper_shift, mask = shift + digit_bits, (1 << digit_bits) - 1
+    digits, mask = 1 << digit_bits, (1 << digit_bits) - 1
 
-    lower, upper = pointer(stack(_DIGITS), np.int64), pointer(stack(_DIGITS), np.int64)
-    for digit in range(mask + 1):
-        lower[digit] = upper[digit] = 0
+    counts_at = stack(_COUNTS)
+    counts = pointer(counts_at, np.int64)
+    for digit in range(2 * digits):
+        counts[digit] = 0
     for i in range(size):
-        word = words[i] - floor
-        lower[word >> shift & mask] += 1
-        upper[word >> upper_shift] += 1
-    lower_total = upper_total = 0
-    for digit in range(mask + 1):
-        lower[digit], lower_total = lower_total, lower_total + lower[digit]
-        upper[digit], upper_total = upper_total, upper_total + upper[digit]
-    for i in range(size):
-        word = words[i] - floor
-        digit = word >> shift & mask
-        place = lower[digit]
-        lower[digit] = place + 1
-        spare[place] = word
-    for i in range(size):
-        word = spare[i]
-        digit = word >> upper_shift
-        place = upper[digit]
-        upper[digit] = place + 1
-        words[place] = word
+        key = words[i] - floor >> shift
+        counts[key & mask] += 1
+        counts[digits + (key >> digit_bits)] += 1
+
+    for at in (shift, shift + digit_bits):
+        total = 0
+        for digit in range(digits):
+            counts[digit], total = total, total + counts[digit]
+        # Loading four words before storing any keeps the core from guessing at their overlap.
+        i = 0
+        while i + 4 <= size:
+            a, b = words[i] - floor, words[i + 1] - floor
+            c, d = words[i + 2] - floor, words[i + 3] - floor
+            p, q = advance(counts, a >> at & mask, 1), advance(counts, b >> at & mask, 1)
+            r, s = advance(counts, c >> at & mask, 1), advance(counts, d >> at & mask, 1)
+            spare[p], spare[q], spare[r], spare[s] = a, b, c, d
+            i += 4
+        while i < size:
+            a = words[i] - floor
+            spare[advance(counts, a >> at & mask, 1)] = a
+            i += 1
+        words, spare, floor, counts = spare, words, 0, pointer(counts_at + 8 * digits, np.int64)
     return shift
 
 

@@ -18,10 +18,10 @@ GROUP = 8
 PARTITION_FROM = 1 << 16
 """The fewest items that a sort splits into buckets."""
 
-BUCKET = 1 << 14
+BUCKET = 1 << 15
 """Items that a sort aims to put in a bucket, which then stays in the L2 cache."""
 
-BARE_BUCKET = 1 << 15
+BARE_BUCKET = 1 << 16
 """The same for keys without values, which need no second copy."""
 
 MOST_BUCKETS = 1 << 10
