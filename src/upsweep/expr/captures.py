@@ -20,9 +20,8 @@ import numpy as np
 from upsweep.arrays.libraries import is_array
 from upsweep.expr import refusals
 from upsweep.expr.inspection import survey
-from upsweep.expr.tables import choose, stand_in
+from upsweep.expr.tables import ListTable, TupleTable, stand_in
 from upsweep.expr.tape import Tape
-from upsweep.expr.values import Traced
 
 _FRAMEWORKS = frozenset({"cupy", "jax", "ml_dtypes", "numpy", "torch", "upsweep"})
 _LIBRARIES = _FRAMEWORKS | sys.stdlib_module_names
@@ -80,7 +79,7 @@ class Swapper:
     """Makes the copies for one trace, each once."""
 
     def __init__(self, tape: Tape, deep: bool) -> None:
-        self._tape, self._deep = tape, deep
+        self.tape, self._deep = tape, deep
         self._done: dict[int, tuple[Any, Any]] = {}  # holds the original, so its id stays its own
 
     def __call__(self, value: Any) -> Any:
@@ -102,9 +101,9 @@ class Swapper:
         if kind is MethodType:
             return MethodType(self(value.__func__), self(value.__self__))
         if not self._deep or is_array(value):
-            return stand_in(self._tape, value)
+            return stand_in(self.tape, value)
         if kind in (list, tuple):
-            return (_List if kind is list else _Tuple)(map(self, value))
+            return (ListTable if kind is list else TupleTable)(map(self, value))
         if isinstance(value, tuple) and hasattr(value, "_make"):
             return value._make(map(self, value))
         if kind is dict:
@@ -131,19 +130,6 @@ class Swapper:
         return copy
 
 
-class _Choice:
-    def __getitem__(self, key: Any) -> Any:
-        return choose(self, key) if type(key) is Traced else super().__getitem__(key)  # type: ignore[misc]
-
-
-class _Tuple(_Choice, tuple[Any, ...]):
-    pass
-
-
-class _List(_Choice, list[Any]):
-    pass
-
-
 class _Window:
     """Stands for an object, a class or a module, and swaps what is taken out of it."""
 
@@ -152,7 +138,9 @@ class _Window:
 
     def __getattribute__(self, name: str) -> Any:
         target, swap = _state(self)
-        return type(target) if name == "__class__" else swap(getattr(target, name))
+        if name == "__class__":
+            return type(target)
+        return swap(swap.tape.once(lambda: getattr(target, name)))
 
     def __call__(self, *given: Any, **options: Any) -> Any:
         return _through(self, "__call__", *given, **options)

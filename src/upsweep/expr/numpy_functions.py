@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from upsweep.arrays.dtypes import BOOL, FLOAT64, DType
+from upsweep.arrays.dtypes import BOOL, FLOAT64, INT64, UINT64, DType
 from upsweep.expr import rules
-from upsweep.expr.items import fields_of
 from upsweep.expr.promotion import common_type
 from upsweep.expr.records import record_of
 from upsweep.expr.tape import Tape
@@ -15,7 +14,7 @@ from upsweep.expr.values import NUMPY_FUNCTIONS, Traced, classify, integer_range
 
 def where(tape: Tape, condition: Any, yes: Any, no: Any) -> Any:
     """Chooses between records too, field by field."""
-    if isinstance(yes, tuple) and isinstance(no, tuple) and len(yes) == len(no):
+    if isinstance(yes, tuple | list) and isinstance(no, tuple | list) and len(yes) == len(no):
         parts = [where(tape, condition, *pair) for pair in zip(yes, no, strict=True)]
         return record_of(getattr(yes, "_fields", None), parts)
     dtype = _common_type(tape, yes, no)
@@ -41,7 +40,8 @@ def _clip(
 def _round(_tape: Tape, a: Any, decimals: int = 0) -> Any:
     scale = 10.0 ** abs(decimals)
     if a.dtype.kind in "iu":
-        return a if decimals >= 0 else (np.rint(a / scale) * scale).astype(a.dtype)
+        wide = UINT64 if a.dtype.kind == "u" else INT64  # narrower types wrap
+        return a if decimals >= 0 else (np.rint(a / scale) * scale).astype(wide).astype(a.dtype)
     if decimals == 0:
         return np.rint(a)
     return np.rint(a * scale) / scale if decimals > 0 else np.rint(a / scale) * scale
@@ -62,7 +62,7 @@ def _nan_to_num(
         return a
     if a.dtype.kind == "c":
         raise TypeError(f"nan_to_num is not supported for {a.dtype}: work on v.real and v.imag")
-    largest = np.nextafter(*np.array([np.inf, 0], fields_of(a.dtype)[0]))
+    largest = np.nextafter(*np.array([np.inf, 0], a.dtype))
     result = where(tape, a == np.inf, largest if posinf is None else posinf, a)
     result = where(tape, a == -np.inf, -largest if neginf is None else neginf, result)
     return where(tape, np.isnan(a), nan, result).astype(a.dtype)

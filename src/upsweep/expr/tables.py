@@ -11,6 +11,7 @@ from upsweep.arrays.libraries import is_array
 from upsweep.expr import refusals, rules
 from upsweep.expr.errors import BAD_INDEX
 from upsweep.expr.numpy_functions import where
+from upsweep.expr.records import record_of
 from upsweep.expr.tape import Tape
 from upsweep.expr.values import Traced, classify, node_of, only_item, read
 
@@ -77,7 +78,7 @@ class Table:
             raise AttributeError(name)
         if name in _WRITING_METHODS or name.endswith("_"):  # PyTorch's mark of writing in place
             raise TypeError(refusals.SIDE_EFFECT)
-        member = getattr(_plain(self), name)
+        member = self._tape.once(lambda: getattr(_plain(self), name))
         if callable(member):
             return lambda *given, **options: self._forward(member, *given, **options)
         return stand_in(self._tape, member)
@@ -103,7 +104,7 @@ class Table:
         if options.get("out") is not None:
             raise TypeError(refusals.SIDE_EFFECT)
         options = {name: _plain(value) for name, value in options.items()}
-        return stand_in(self._tape, function(*_plain(given), **options))
+        return stand_in(self._tape, self._tape.once(lambda: function(*_plain(given), **options)))
 
 
 def _forward_operator(name: str, reflected: bool) -> None:
@@ -119,7 +120,22 @@ for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "
     setattr(Table, f"__i{_name}__", Table.__setitem__)
 
 
-def choose(items: Any, index: Traced) -> Any:
+class _Choice:
+    def __getitem__(self, key: Any) -> Any:
+        if type(key) is Traced:
+            return _choose(self, key)
+        return super().__getitem__(key)  # type: ignore[misc]
+
+
+class TupleTable(_Choice, tuple[Any, ...]):
+    """A tuple that a traced value may index."""
+
+
+class ListTable(_Choice, list[Any]):
+    """A list that a traced value may index."""
+
+
+def _choose(items: Any, index: Traced) -> Any:
     """`items[index]` for a short list or tuple, as a chain of selects."""
     if not 0 < len(items) <= _LONGEST_LIST:
         raise TypeError(
@@ -137,7 +153,8 @@ def choose(items: Any, index: Traced) -> Any:
 
 def _zero_unless(ok: Traced, value: Any) -> Any:
     if isinstance(value, tuple):
-        return type(value)(_zero_unless(ok, part) for part in value)
+        parts, names = [_zero_unless(ok, part) for part in value], getattr(value, "_fields", None)
+        return record_of(names, parts) if names else TupleTable(parts)
     return where(ok.tape, ok, value, np.zeros((), value.dtype)[()])
 
 

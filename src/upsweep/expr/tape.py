@@ -1,7 +1,7 @@
 """The record of one trace: what the function did, kept light because it is made on every call."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache
 from itertools import count
 from typing import Any, NamedTuple, Protocol
@@ -20,6 +20,7 @@ MOST_PATHS = 256
 
 _LOOP_DEPTH = 32  # a path with this many decisions is taken for a loop when paths run out
 _SAFE_FLOAT = 65504  # every float type holds this, so converting it cannot warn
+_PACKAGE = __name__.removesuffix("tape")
 _WORD = rules.leaf("slot", INT64)
 
 Node = tuple[Rule, tuple[int, ...], tuple[int, ...]]
@@ -105,6 +106,14 @@ class Tape:
         if node is None:
             node = self._shared[key] = self.slot(dtype, *bits)
         return node
+
+    def once(self, compute: Callable[[], Any]) -> Any:
+        """What `compute` gave when a run last got here, so that a replay meets the same arrays."""
+        visit = self._visits["once"] = self._visits.get("once", 0) + 1
+        key = visit, *self.decisions
+        if key not in self._shared:
+            self._shared[key] = compute()
+        return self._shared[key]
 
     def memory(self, array: Any) -> Memory:
         if id(array) not in self._shared:
@@ -230,7 +239,7 @@ def _bits(value: Any, dtype: DType) -> tuple[int, ...]:
 def _running_instruction() -> tuple[int, int]:
     """Where the traced function is: the innermost frame outside this package."""
     frame = sys._getframe(3)
-    while frame.f_back and frame.f_globals.get("__package__") == __package__:
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(_PACKAGE):
         frame = frame.f_back
     return id(frame.f_code), frame.f_lasti
 
