@@ -9,7 +9,9 @@ from upsweep.arrays.dtypes import BOOL, FLOATS, MACHINE_TYPES
 from upsweep.cpu import tuning
 from upsweep.expr.access import POSITIONS, Length
 
-LARGE = tuning.PARALLEL_FROM + 77
+pytestmark = pytest.mark.usefixtures("three_threads")
+
+LARGE = tuning.BARE_PARTITION_FROM + 77
 
 
 def stable_order(x, descending=False):
@@ -44,7 +46,7 @@ def any_bits(rng, n, dtype):
 @pytest.mark.parametrize("dtype", MACHINE_TYPES, ids=str)
 def test_every_type_and_bit_pattern(dtype, descending):
     rng = np.random.default_rng(1)
-    for n in (1000, tuning.PARTITION_FROM + 1):
+    for n in (1000, LARGE):
         check(any_bits(rng, n, dtype), descending)
 
 
@@ -86,7 +88,7 @@ SHAPES = {
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_shapes_of_keys(shape, three_threads):
+def test_shapes_of_keys(shape):
     for n in (tuning.PARTITION_FROM - 1, LARGE):
         check(SHAPES[shape](np.random.default_rng(2), n))
 
@@ -132,7 +134,7 @@ def test_strided_outputs(dtype, n):
 
 
 def test_equal_keys_come_in_one_order_with_any_threads(threads):
-    x = any_bits(np.random.default_rng(6), 3 * LARGE, np.dtype(np.float32))
+    x = any_bits(np.random.default_rng(6), LARGE, np.dtype(np.float32))
     threads(1)
     alone = core.sort(x)
     threads(4)

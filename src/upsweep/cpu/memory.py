@@ -8,16 +8,16 @@ import numpy as np
 
 from upsweep.arrays.dtypes import DType
 from upsweep.expr.access import View
-from upsweep.expr.forms import Dense
+from upsweep.expr.forms import Dense, Form
 
 Array: TypeAlias = np.ndarray[Any, Any]
 
-_ENDLESS_BYTES = ctypes.c_char * (sys.maxsize // 2)
+_ENDLESS_BYTES: Any = ctypes.c_char * (sys.maxsize // 2)
 
 
 def address_of(array: Array) -> int:
     """Where a contiguous, writable array that is not empty starts."""
-    return ctypes.addressof(ctypes.c_char.from_buffer(array))
+    return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
 
 
 def array_at(address: int, dtype: DType, length: int) -> Array:
@@ -30,8 +30,14 @@ def view_of(array: Array) -> View:
     return View(Dense(array.dtype, True), (address_of(array),))
 
 
-def workspace(out: View | None, dtype: DType, length: int) -> tuple[Array, bool]:
-    """The memory of `out`, if it can hold these items, or else new memory; and which it is."""
-    if out and type(out.form) is Dense and out.form.dtype.itemsize == dtype.itemsize:
-        return array_at(out.slots[0], dtype, length), True
-    return np.empty(length, dtype), False
+def can_hold(out: Form, dtype: DType) -> bool:
+    """Whether an output's memory can serve as an array of another type."""
+    return type(out) is Dense and out.dtype.itemsize == dtype.itemsize
+
+
+def workspace(out: View | None, dtype: DType, length: int) -> tuple[Array, int]:
+    """The memory of `out` if it can hold these items, or else new memory; and its address."""
+    if out and can_hold(out.form, dtype):
+        return array_at(out.slots[0], dtype, length), out.slots[0]
+    work = np.empty(length, dtype)
+    return work, address_of(work)

@@ -7,22 +7,26 @@ order, or in the opposite order, is only copied.
 """
 
 from array import array
+from functools import cache
 from itertools import pairwise
+from typing import Literal
 
 import numpy as np
 
 from upsweep.arrays.dtypes import INT64, UINT64
 from upsweep.cpu import compiler, pool, tuning
-from upsweep.cpu.memory import Array, address_of, view_of, workspace
+from upsweep.cpu.memory import Array, address_of, can_hold, view_of, workspace
 from upsweep.cpu.sort_buckets import Splitter, partition, sample
-from upsweep.cpu.sort_ranks import Keys, Loader, ranks_of
-from upsweep.cpu.transform import transform
+from upsweep.cpu.sort_ranks import Keys, Loader, ranks_form
+from upsweep.cpu.transform import transform, transform_kernel
 from upsweep.cpu.views import Backwards
 from upsweep.expr.access import View, gathered
-from upsweep.expr.forms import Dense, Positions
+from upsweep.expr.forms import Dense, Form, Positions
 
 _TASKS_PER_THREAD = 32
 _CHECKED_AT_ONCE = 1 << 15
+
+_Moves = list[tuple[View, View]]
 
 
 def sort(
@@ -33,43 +37,136 @@ def sort(
     out_values: View | None,
     length: int,
 ) -> None:
-    moves = [(a, b) for a, b in ((keys, out_keys), (values, out_values)) if a and b]
-    if not length or not moves:
-        return
-    stable = values is not None
-    ranks = ranks_of(keys, descending, not stable)
+    if length and values:
+        _sort_pairs(keys, values, descending, out_keys, out_values, length)
+    elif length and out_keys:
+        _bare_sort(keys.form, descending, out_keys.form).run(keys, out_keys, length)
 
-    splitter = None
-    if length >= tuning.PARTITION_FROM:
-        sampled = sample(ranks, length, tuning.BUCKET if stable else tuning.BARE_BUCKET)
-        if _copy_if_monotonic(ranks, sampled, stable, moves, length):
-            return
-        splitter = Splitter(sampled)
 
-    if not stable:
-        _sort_bare(keys, ranks, descending, splitter, moves[0][1], length)
-        return
-    order, in_place = workspace(out_values, INT64, length)
-    _find_order(ranks, splitter, order)
-    if in_place and values and type(values.form) is Positions:
-        moves.pop()
+class _BareSort:
+    """A sort without values, and all about it that depends on types alone."""
+
+    def __init__(self, keys: Form, descending: bool, out: Form) -> None:
+        self._ranks = ranks_form(keys, descending, reversible=True)
+        (self._dtype,) = self._ranks.fields
+        stored = Dense(self._dtype, True)
+        self._in_place = can_hold(out, self._dtype)
+        self._encode = transform_kernel(self._ranks, stored)
+        self._decode = None
+        if self._ranks is not keys or not self._in_place:
+            self._decode = transform_kernel(Keys(stored, keys.fields[0], descending), out)
+        # For these widths NumPy's stable sort is a radix sort, and its fastest.
+        self._kind: Literal["stable"] | None = "stable" if self._dtype.itemsize <= 2 else None
+
+    def run(self, keys: View, out: View, length: int) -> None:
+        if length >= tuning.BARE_PARTITION_FROM:
+            ranks = View(self._ranks, keys.slots)
+            sampled = sample(ranks, length, tuning.BARE_BUCKET)
+            if _copy_if_monotonic(ranks, sampled, np.greater_equal, [(keys, out)], length):
+                return
+            if pool.threads_for(length) > 1:  # alone, NumPy partitions as fast as we do
+                self._in_buckets(ranks, Splitter(sampled), out, length)
+                return
+        work, address = workspace(out, self._dtype, length)
+        self._encode.launch(length, (*keys.slots, address))
+        work.sort(kind=self._kind)
+        if self._decode:
+            self._decode.launch(length, (address, *out.slots))
+
+    def _in_buckets(self, ranks: View, splitter: Splitter, out: View, length: int) -> None:
+        work, address = workspace(out, self._dtype, length)
+        scatter = compiler.from_numba("scatter_ranks", 6)
+        offsets = partition(ranks, splitter, work, scatter, work.itemsize).tolist()
+        buckets = [work[start:stop] for start, stop in pairwise(offsets)]
+
+        def finish(number: int) -> None:
+            bucket = buckets[number]
+            if splitter.spreads[number]:
+                bucket.sort(kind=self._kind)
+            if self._decode and self._in_place:  # while the bucket is in the cache
+                self._decode.launch(len(bucket), (address + offsets[number] * work.itemsize,) * 2)
+
+        largest_first = sorted(range(len(buckets)), key=lambda number: -len(buckets[number]))
+        pool.each(finish, largest_first, pool.threads_for(length))
+        if self._decode and not self._in_place:
+            self._decode.launch(length, (address, *out.slots))
+
+
+_bare_sort = cache(_BareSort)
+
+
+def _sort_pairs(
+    keys: View,
+    values: View,
+    descending: bool,
+    out_keys: View | None,
+    out_values: View | None,
+    length: int,
+) -> None:
     # The values go last, since they may overwrite the order.
+    moves = [(source, out) for source, out in ((keys, out_keys), (values, out_values)) if out]
+    ranks = View(ranks_form(keys.form, descending, reversible=False), keys.slots)
+    sampled = None
+    if length >= tuning.PARTITION_FROM:
+        sampled = sample(ranks, length, tuning.BUCKET)
+        # Only strictly falling keys may be turned round: ties would be too.
+        if _copy_if_monotonic(ranks, sampled, np.greater, moves, length):
+            return
+
+    order, address = workspace(out_values, INT64, length)
+    if sampled is None:
+        spare = order[:] = np.arange(length)  # the words of ranks that have lost all their bits
+        whole = array("q", (address, length, True))
+        _order_buckets(Loader(ranks), whole.buffer_info()[0], 1, length, spare)
+    else:
+        _find_order(ranks, Splitter(sampled), order)
+
+    if type(values.form) is Positions and out_values and can_hold(out_values.form, INT64):
+        moves.pop()
     for source, out in moves:
         transform(gathered(source, view_of(order)), out, length)
 
 
+def _find_order(ranks: View, splitter: Splitter, words: Array) -> None:
+    """Fill `words` with the positions of the ranks in stable order."""
+    length, loader = len(words), Loader(ranks)
+    position_bits = _position_bits(length)
+    spread_bits = (splitter.spreads[:, None] >> np.arange(64, dtype=UINT64) > 0).sum(axis=1)
+    lost_bits = np.maximum(0, spread_bits + position_bits - 63)
+    packings = np.column_stack([splitter.floors, lost_bits])
+    scatter = compiler.from_numba("scatter_words", 7)
+    offsets = partition(ranks, splitter, words, scatter, address_of(packings), position_bits)
+
+    # Hand out the largest buckets first, in tasks of about equal size.
+    buckets = np.column_stack([address_of(words) + 8 * offsets[:-1], np.diff(offsets), lost_bits])
+    buckets = buckets[np.argsort(-buckets[:, 1], kind="stable")]
+    sizes, threads = buckets[:, 1], pool.threads_for(length)
+    task_numbers = (sizes.cumsum() - sizes) * (threads * _TASKS_PER_THREAD) // length
+
+    def finish(task: Array) -> None:
+        spare = np.empty(task[0, 1] + 1, INT64)
+        _order_buckets(loader, address_of(task), len(task), length, spare)
+
+    pool.each(finish, np.split(buckets, np.flatnonzero(np.diff(task_numbers)) + 1), threads)
+
+
+def _order_buckets(loader: Loader, buckets_at: int, number: int, length: int, spare: Array) -> None:
+    order = compiler.from_numba("order", 5)
+    order(loader.address, buckets_at, number, _position_bits(length), address_of(spare))
+
+
+def _position_bits(length: int) -> int:
+    return (length - 1).bit_length()
+
+
 def _copy_if_monotonic(
-    ranks: View, sampled: Array, stable: bool, moves: list[tuple[View, View]], length: int
+    ranks: View, sampled: Array, falls: np.ufunc, moves: _Moves, length: int
 ) -> bool:
-    # Turning the input round would also turn round its ties.
-    for backwards, follows in (
-        (False, np.less_equal),
-        (True, np.greater if stable else np.greater_equal),
-    ):
-        if follows(sampled[:-1], sampled[1:]).all() and _holds_throughout(follows, ranks, length):
+    for relation in (np.less_equal, falls):
+        if relation(sampled[:-1], sampled[1:]).all() and _holds_throughout(relation, ranks, length):
             for source, out in moves:
                 turned = View(Backwards(source.form), (length - 1, *source.slots))
-                transform(turned if backwards else source, out, length)
+                transform(turned if relation is falls else source, out, length)
             return True
     return False
 
@@ -88,71 +185,3 @@ def _holds_throughout(relation: np.ufunc, ranks: View, length: int) -> bool:
 
     pool.each(check, range(0, length, _CHECKED_AT_ONCE), pool.threads_for(length))
     return holds
-
-
-def _sort_bare(
-    keys: View, ranks: View, descending: bool, splitter: Splitter | None, out: View, length: int
-) -> None:
-    (key,), (rank,) = keys.form.fields, ranks.form.fields
-    work, in_place = workspace(out, rank, length)
-    kind = "stable" if rank.itemsize <= 2 else None  # for these widths NumPy's is a radix sort
-    decoded = Keys(Dense(rank, True), key, descending)
-    needs_decoding = ranks.form is not keys.form
-
-    def finish(part: Array, varies: bool) -> None:
-        if varies:
-            part.sort(kind=kind)
-        if in_place and needs_decoding:  # while it is in the cache
-            slots = (address_of(part),)
-            transform(View(decoded, slots), View(out.form, slots), len(part))
-
-    if splitter is None:
-        transform(ranks, view_of(work), length)
-        finish(work, True)
-    else:
-        scatter = compiler.from_numba("scatter_ranks", 6)
-        offsets = partition(ranks, splitter, work, scatter, rank.itemsize).tolist()
-        buckets = [
-            (work[start:stop], spread > 0)
-            for (start, stop), spread in zip(
-                pairwise(offsets), splitter.spreads.tolist(), strict=True
-            )
-            if start < stop
-        ]
-        buckets.sort(key=lambda bucket: -len(bucket[0]))
-        pool.each(lambda bucket: finish(*bucket), buckets, pool.threads_for(length))
-    if not in_place:
-        transform(View(decoded, (address_of(work),)), out, length)
-
-
-def _find_order(ranks: View, splitter: Splitter | None, words: Array) -> None:
-    """Fill `words` with the positions of the ranks in stable order."""
-    length, loader = len(words), Loader(ranks)
-    position_bits = (length - 1).bit_length()
-    order = compiler.from_numba("order", 5)
-
-    if splitter is None:
-        # These are the words of ranks that have lost all their bits.
-        spare = words[:] = np.arange(length)
-        whole = array("q", (address_of(words), length, True))
-        order(loader.address, whole.buffer_info()[0], 1, position_bits, address_of(spare))
-        return
-
-    spread_bits = (splitter.spreads[:, None] >> np.arange(64, dtype=UINT64) > 0).sum(axis=1)
-    lost_bits = np.maximum(0, spread_bits + position_bits - 63)
-    packings = np.column_stack([splitter.floors, lost_bits])
-    scatter = compiler.from_numba("scatter_words", 7)
-    offsets = partition(ranks, splitter, words, scatter, address_of(packings), position_bits)
-    buckets = np.column_stack([address_of(words) + 8 * offsets[:-1], np.diff(offsets), lost_bits])
-
-    def finish(some: Array) -> None:
-        spare = np.empty(some[0, 1] + 1, INT64)
-        order(loader.address, address_of(some), len(some), position_bits, address_of(spare))
-
-    # Largest first, in tasks of about equal size.
-    threads = pool.threads_for(length)
-    buckets = buckets[np.argsort(-buckets[:, 1], kind="stable")]
-    task_numbers = (
-        (buckets[:, 1].cumsum() - buckets[:, 1]) * (threads * _TASKS_PER_THREAD) // length
-    )
-    pool.each(finish, np.split(buckets, np.flatnonzero(np.diff(task_numbers)) + 1), threads)

@@ -78,12 +78,8 @@ def _nans_of_one_sign(dtype: DType) -> int:
     return (1 << int(ml_dtypes.finfo(dtype).nmant)) - 1
 
 
-def ranks_of(keys: View, descending: bool, reversible: bool) -> View:
-    return View(_ranks_form(keys.form, descending, reversible), keys.slots, keys.buffers)
-
-
 @cache
-def _ranks_form(keys: Form, descending: bool, reversible: bool) -> Form:
+def ranks_form(keys: Form, descending: bool, reversible: bool) -> Form:
     (key,) = keys.fields
     if key in SIGNED and not descending:
         return keys

@@ -10,11 +10,11 @@ from upsweep.expr.forms import Form
 
 def transform(source: View, out: View, length: int) -> None:
     if length:
-        _kernel(source.form, out.form).launch(length, source.slots + out.slots)
+        transform_kernel(source.form, out.form).launch(length, source.slots + out.slots)
 
 
 @cache
-def _kernel(source: Form, out: Form) -> Kernel:
+def transform_kernel(source: Form, out: Form) -> Kernel:
     emitter = BlockEmitter()
     read = bind_reader(emitter, source, emitter.slots)
     write = bind_writer(emitter, out, emitter.slots)

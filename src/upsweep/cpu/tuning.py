@@ -18,6 +18,9 @@ GROUP = 8
 PARTITION_FROM = 1 << 16
 """The fewest items that a sort splits into buckets."""
 
+BARE_PARTITION_FROM = 1 << 18
+"""The same for keys without values, which gain only from the threads."""
+
 BUCKET = 1 << 15
 """Items that a sort aims to put in a bucket, which then stays in the L2 cache."""
 
@@ -33,5 +36,15 @@ BATCH = 1 << 9
 INSERTION_UP_TO = 24
 """The most items sorted by insertion."""
 
-EDGES = (GROUP, INSERTION_UP_TO, BLOCK // LANES, LANES, BATCH, BLOCK, PARTITION_FROM, PARALLEL_FROM)
+EDGES = (
+    GROUP,
+    INSERTION_UP_TO,
+    BLOCK // LANES,
+    LANES,
+    BATCH,
+    BLOCK,
+    PARTITION_FROM,
+    PARALLEL_FROM,
+    BARE_PARTITION_FROM,
+)
 """The lengths worth testing on both sides of."""
