@@ -1,5 +1,6 @@
 """Captured arrays: where they are found, and how reads of them are checked."""
 
+import contextlib
 import functools
 import types
 from dataclasses import dataclass
@@ -53,6 +54,7 @@ def ways_to_capture(table):
         "helper": lambda i: helper(i),
         "recursive helper": recursive,
         "argument of a helper": lambda i: look_up(table, i),
+        "library's wrapper": contextlib.contextmanager(lambda: (yield))()(helper),
         "method": holder.read,
         "callable object": holder,
         "property": lambda i: holder.alias[i],

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from upsweep.arrays.dtypes import FLOAT32, FLOAT64, INT64, MACHINE_TYPES, UINT8
-from upsweep.cuda.functions import TYPE_NAMES, render
+from upsweep.cuda.functions import render
 from upsweep.cuda.runtime.compiler import Compiler
 from upsweep.cuda.runtime.device import KernelSource
 from upsweep.expr.builder import Builder
@@ -23,10 +23,7 @@ def every_step():
         recipes = floats.RECIPES if dtype.kind == "f" else integers.RECIPES
         for name, recipe in recipes.items():
             a, b = values[dtype], word if name == "ldexp" else word.cast(dtype)
-            try:
-                result = recipe(a, b)
-            except TypeError:  # it takes one operand
-                result = recipe(a)
+            result = recipe(*(a, b)[: getattr(np, name).nin])
             results += result if isinstance(result, tuple) else [result]
     # Few fields keep the compile short; the sum keeps every step alive.
     total = word.cast(FLOAT64)
@@ -39,13 +36,12 @@ def every_step():
 def test_every_step_compiles(architecture):
     code = every_step()
     assert {step.operation for step in code.steps} >= MATHS
-    text = f"""
-        #include "scalar.cuh"
+    text = f"""#include "scalar.cuh"
         namespace upsweep {{ {render(code, "Steps")} }}
         using namespace upsweep;
         constexpr int shared_bytes = 0;
         extern "C" __global__ void steps(i64 address, i64 word) {{
-          *global_pointer<{TYPE_NAMES[FLOAT64]}>(address) = Steps{{}}(address, word).first;
+          *global_pointer<f64>(address) = Steps{{}}(address, word).first;
         }}"""
     binary = Compiler(architecture).compile(KernelSource("steps", text, 32, 2))
     assert binary.cubin.startswith(b"\x7fELF")

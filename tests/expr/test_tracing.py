@@ -152,6 +152,7 @@ def unsteady(counter=itertools.count()):  # noqa: B008
         (lambda v: float(v), "up.cast(v, np.float64)"),
         (lambda v: int(v), "up.cast(v, np.int64)"),
         (lambda v: np.float32(v), "up.cast(v, "),
+        (lambda v: complex(v, v), "a + 1j * b"),
         (lambda v: {1: 2}[v], "table[v]"),
         (store, "up.scatter"),
         (tally, "up.scatter"),

@@ -53,24 +53,22 @@ def captured_by(function: FunctionType) -> list[Any]:
     return values
 
 
-def hold_arrays(values: Iterable[Any], seen: tuple[Any, ...] = ()) -> bool:
+def hold_arrays(values: Iterable[Any]) -> bool:
     """Whether any of these is an array, or a function that gets to one by name."""
-    for value in values:
+    pending, seen = list(values), set()
+    while pending:
+        value = pending.pop()
         kind = type(value)
-        if kind in _PLAIN:
+        if kind in _PLAIN or id(value) in seen:
             continue
+        seen.add(id(value))
         if kind is FunctionType:
-            skipped = value in seen or _belongs_to(value.__module__, _FRAMEWORKS)
-            inside = () if skipped else captured_by(value)
+            pending += captured_by(value) if _is_searched(value) else ()
         elif kind is partial:
-            inside = [value.func, *value.args, *value.keywords.values()]
+            pending += value.func, *value.args, *value.keywords.values()
         elif kind is MethodType:
-            inside = [value.__func__]
+            pending.append(value.__func__)
         elif is_array(value):
-            return True
-        else:
-            continue
-        if hold_arrays(inside, (*seen, value) if kind is FunctionType else seen):
             return True
     return False
 
@@ -93,9 +91,8 @@ class Swapper:
     def _swap(self, value: Any) -> Any:
         kind = type(value)
         if kind is FunctionType:
-            needed = self._deep or hold_arrays([value])
-            is_ours = needed and not _belongs_to(value.__module__, _FRAMEWORKS)
-            return self._copy_function(value) if is_ours else value
+            needed = _is_searched(value) and (self._deep or hold_arrays([value]))
+            return self._copy_function(value) if needed else value
         if kind is partial:
             return partial(self(value.func), *map(self, value.args), **self._all(value.keywords))
         if kind is MethodType:
@@ -175,6 +172,12 @@ def _state(window: _Window) -> Any:
 def _through(window: _Window, method: str, /, *given: Any, **options: Any) -> Any:
     target, swap = _state(window)
     return swap(swap(getattr(type(target), method).__get__(target))(*given, **options))
+
+
+def _is_searched(function: FunctionType) -> bool:
+    """A library's function can hold a user's table only by wrapping something, in a closure."""
+    module = function.__globals__.get("__name__")
+    return bool(function.__closure__) or not _belongs_to(module, _LIBRARIES)
 
 
 def _contents(cell: CellType) -> tuple[Any, ...]:

@@ -15,6 +15,10 @@ AS_ARRAY = (
     "`up.cast(v, dtype)` for a conversion, a tuple for several values, and `table[v]` only for a "
     "table that the function captures"
 )
+AS_COMPLEX = (
+    "a traced value has no Python number yet: write `a + 1j * b` instead of `complex(a, b)`, and "
+    "NumPy's ufuncs instead of `cmath`"
+)
 AS_KEY = (
     "a traced value cannot be looked up in a dict or a set: write `table[v]` with a captured "
     "array, or `(v == 1) | (v == 2)`"

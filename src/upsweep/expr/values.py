@@ -134,6 +134,7 @@ class Traced:
     __trunc__ = item = __float__
     __index__ = _refused(refusals.AS_INDEX)
     __array__ = _refused(refusals.AS_ARRAY)
+    __complex__ = _refused(refusals.AS_COMPLEX)
     __hash__ = _refused(refusals.AS_KEY)
 
     __neg__, __pos__ = _unary(np.negative), _unary(np.positive)
