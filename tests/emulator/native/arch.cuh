@@ -47,6 +47,7 @@ inline u32 lanes_sharing_bit(u32 value, u32 mask, Site site = caller()) {
   return value & mask ? set : ~set;
 }
 
+inline u32 opaque(u32 value) { return value; }
 inline int count_ones(u32 bits) {
   bits -= bits >> 1 & 0x55555555;
   bits = (bits & 0x33333333) + (bits >> 2 & 0x33333333);
