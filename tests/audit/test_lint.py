@@ -199,7 +199,8 @@ def test_the_stored_format(project):
     [
         ("int main() {}", "not a lint baseline"),
         ("[]", "not a lint baseline"),
-        ('{"version": 1, "uses": [{"file": 3}]}', "not a lint baseline"),
+        ('{"version": 1, "uses": [{"file": 3}]}', "use 1 should hold"),
+        ('{"version": "1", "uses": []}', "has version '1'"),
         ('{"version": 2, "uses": []}', "has version 2"),
     ],
 )

@@ -29,6 +29,7 @@ def test_the_first_library_loaded_owns_the_cache(workshop, pair, first):
         text = upsweep("audit", "--pid", pid).stdout
     [finding] = report["findings"]
     owner = str(pair[first])
+    assert "has yet to load" in report["cannot_see"][0]
     assert (status, report["skipped"]) == (1, [])
     assert owners(finding) == {str(each): {"guard": owner, "data": owner} for each in pair}
     assert f"{pair[1 - first]} (guard owned by {owner}; data owned by {owner})" in text

@@ -10,12 +10,6 @@ from upsweep.audit.terminal import count, paragraph, say
 
 COLOURS = {Severity.ERROR: "red", Severity.WARNING: "yellow", Severity.NOTE: "cyan"}
 NAMES_SHOWN, CALLERS_SHOWN, NAME_WIDTH = 3, 10, 160
-BLIND_SPOTS = [
-    "libraries that were not given, and files in a folder or wheel that are not named *.so",
-    "loading with RTLD_GLOBAL (--global-scope assumes it, --pid observes it)",
-    "whether the code that uses a static ever runs, and what it stores",
-]
-CALLER_BLIND_SPOT = "calls through pointers, virtual functions or another library"
 
 
 def print_text(survey: Survey, *, everything: bool) -> None:
@@ -76,7 +70,17 @@ def _listed(survey: Survey, everything: bool) -> list[Finding]:
 
 
 def _blind_spots(survey: Survey) -> list[str]:
-    return BLIND_SPOTS + [CALLER_BLIND_SPOT] * survey.traced_callers
+    if survey.live:
+        spots = ["libraries that the process has yet to load"]
+    else:
+        spots = [
+            "libraries that were not given, and files in a folder or wheel not named like *.so",
+            "loading with RTLD_GLOBAL (--global-scope assumes it, --pid observes it)",
+        ]
+    spots.append("whether the code that uses a static ever runs, and what it stores")
+    if survey.traced_callers:
+        spots.append("calls through pointers, virtual functions or another library")
+    return spots
 
 
 def _print_group(group: list[Finding], everything: bool) -> None:

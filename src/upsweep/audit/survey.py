@@ -26,6 +26,7 @@ class Survey:
     findings: list[Finding]
     skipped: list[Skipped]
     traced_callers: bool
+    live: bool
 
     @property
     def status(self) -> int:
@@ -57,7 +58,7 @@ def survey(
         findings.sort(key=Finding.order)
         if callers:
             _trace_callers(findings, sources.skipped)
-        return Survey(libraries, findings, sources.skipped, callers)
+        return Survey(libraries, findings, sources.skipped, callers, live)
 
 
 def read_libraries(sources: Sources, process: Process | None = None) -> list[Library]:

@@ -33,8 +33,14 @@ def read(baseline: Path) -> list[Entry]:
         raise InputError(f"{baseline} is not a lint baseline: {error}") from error
     match document:
         case {"version": version} if version != VERSION:
-            raise InputError(f"{baseline} has version {version}; this upsweep reads {VERSION}")
-        case {"version": _, "uses": list(uses)} if all(map(_is_entry, uses)):
+            raise InputError(f"{baseline} has version {version!r}; this upsweep reads {VERSION}")
+        case {"version": _, "uses": list(uses)}:
+            for number, use in enumerate(uses, 1):
+                if not _is_entry(use):
+                    raise InputError(
+                        f"{baseline} is not a lint baseline: use {number} should hold exactly the"
+                        f" strings {', '.join(Entry._fields)}"
+                    )
             return [Entry(**use) for use in uses]
     raise InputError(f"{baseline} is not a lint baseline: it lacks a version or a list of uses")
 
