@@ -1,6 +1,6 @@
 """The auditor on published wheels: `pytest -s tests/audit/real_wheels.py`.
 
-The file's name keeps it out of a plain `pytest`, since it downloads 2 GB and unpacks 6 GB. Set
+The file's name keeps it out of a plain `pytest`, since it downloads 2 GB and unpacks 4.5 GB. Set
 UPSWEEP_WHEELS to a folder to keep them between runs. With `-s` it prints what it measures.
 """
 
