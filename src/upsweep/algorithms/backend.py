@@ -2,6 +2,7 @@
 
 from typing import Protocol
 
+from upsweep.arrays.buffer import Buffer
 from upsweep.expr.access import Length, View
 from upsweep.expr.code import Function
 
@@ -13,8 +14,17 @@ class Backend(Protocol):
     overlaps what is read, except that `transform` and `scan` may write a position where they
     read it. Positions past the length are neither read nor written. A reader may be asked for a
     position more than once. Operands of an operator keep their order unless it is commutative,
-    and are always real items: there is no identity and no padding.
+    and are always real items: there is no identity and no padding. No capacity is 0.
     """
+
+    def error_record(self) -> int:
+        """The address at which this call's functions record an error in the data."""
+
+    def raise_errors(self) -> None:
+        """Raise an error that has been recorded, if there is one. Never waits."""
+
+    def read(self, buffer: Buffer) -> int:
+        """Wait for one int64. Raises `CaptureError` while a CUDA graph is being captured."""
 
     def transform(self, source: View, out: View, length: Length) -> None:
         """`out[i] = source[i]`."""

@@ -1,0 +1,177 @@
+"""Sequences whose length stays on the device."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from upsweep.algorithms.call import Call, common_shape, constant
+from upsweep.algorithms.checks import SCALARS, as_count, as_flag
+from upsweep.algorithms.glue import fused
+from upsweep.algorithms.scalars import spread
+from upsweep.algorithms.sequence import Lazy, Live, Sequence, Shape
+from upsweep.arrays.dtypes import BOOL, INT64, INTEGERS, DType
+from upsweep.arrays.errors import CaptureError
+from upsweep.arrays.libraries import is_array, library_of
+from upsweep.expr.items import ItemType
+from upsweep.expr.templates import check
+
+_BAD_COUNT = "a Bounded has count {value}, but its capacity is {bound}"
+
+
+class Bounded(Lazy):
+    """The first `count` rows of `data`, where `count` may be known only to the device.
+
+    Functions return one when given `size=` or another `Bounded`. They read its length on the
+    device and never touch its padding, so a chain of calls need not wait.
+
+    >>> kept = up.select(np.array([5, 1, 7, 2]), lambda v: v > 2, size=3)
+    >>> kept.data, kept.count, kept.overflowed
+    (array([5, 7, 0]), array(2), array(False))
+    >>> up.reduce(up.Bounded(np.array([1, 2, 99]), 2))
+    array(3)
+    """
+
+    __slots__ = ("_count", "_data", "_overflowed")
+
+    def __init__(self, data: Any, count: Any, overflowed: Any = False) -> None:
+        shape = shape_of(data, "data")
+        if not shape:
+            raise ValueError("`data` must have at least one axis")
+        if not is_array(count):
+            count = as_count(count, "count")
+            if count > shape[0]:
+                raise ValueError(f"`count` is {count}, but `data` has only {shape[0]} rows")
+        for name, value in (("count", count), ("overflowed", overflowed)):
+            if is_array(value) and len(value.shape):
+                raise ValueError(f"`{name}` must be 0-d, but has shape {tuple(value.shape)}")
+        self._data, self._count = data, count
+        self._overflowed = overflowed if is_array(overflowed) else as_flag(overflowed, "overflowed")
+
+    @property
+    def data(self) -> Any:
+        """The live rows, then padding."""
+        return self._data
+
+    @property
+    def count(self) -> Any:
+        """How many rows are live, as a 0-d array."""
+        if isinstance(self._count, int):
+            self._count = self._on_device(self._count, INT64)
+        return self._count
+
+    @property
+    def overflowed(self) -> Any:
+        """Whether items were cut off, here or upstream, as a 0-d array."""
+        if isinstance(self._overflowed, bool):
+            self._overflowed = self._on_device(self._overflowed, BOOL)
+        return self._overflowed
+
+    def trim(self, *, truncate: bool = False) -> Any:
+        """Wait for the count and return the live rows, as a slice of `data`.
+
+        Raises `OverflowError` if items were cut off, unless `truncate` is true.
+
+        >>> up.select(np.arange(6), lambda v: v % 2 == 1, size=4).trim()
+        array([1, 3, 5])
+        """
+        call = Call("trim", self)
+        capacity = shape_of(self._data, "data")[0]
+        live = self._live(call, capacity, "Bounded")
+        try:
+            count = call.backend.read(live.count)
+        except CaptureError:
+            raise CaptureError(
+                "trim waits for the device, so it cannot be captured in a CUDA graph: "
+                "pass the Bounded on, and trim after the replay"
+            ) from None
+        call.backend.raise_errors()
+        if not truncate and live.overflowed.owner:
+            raise OverflowError(
+                f"items were cut off, here (the capacity is {capacity}) or upstream: "
+                "raise `size=`, or call `trim(truncate=True)` for those that fitted"
+            )
+        return call.finish(first_rows(self._data, count))
+
+    def __repr__(self) -> str:
+        return f"Bounded(data={self._data!r}, count={self._count!r})"
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        raise TypeError("a Bounded has padding: take its `trim()` or its `data`")
+
+    def _on_device(self, value: int, dtype: DType) -> Any:
+        call = Call("Bounded", self._data)
+        scalar, array = call.new(dtype, ())
+        call.transform(constant(dtype.type(value), "count").view, scalar.view)
+        return call.finish(array)
+
+    def _arguments(self) -> tuple[Any, ...]:
+        return self._data, self._count
+
+    def _reader(self, call: Call, name: str) -> Sequence:
+        return self._limited(call, call.read(self._data, name), name)
+
+    def _writer(self, call: Call, name: str, item: ItemType, casting: str) -> Sequence:
+        return self._limited(call, call.write(self._data, name, item, casting), name)
+
+    def _limited(self, call: Call, x: Sequence, name: str) -> Sequence:
+        own = Sequence(x.view, x.item, x.shape, self._live(call, x.shape[0], name), x.columns)
+        own.live = call.shortest(own, x)
+        return own
+
+    def _live(self, call: Call, capacity: int, name: str) -> Live:
+        """A checked copy of the length, which the caller's arrays can no longer change."""
+        key = id(self._count), id(self._overflowed), capacity
+        for known, live in call.lengths:
+            if known == key:
+                return live
+        count = _field(call, self._count, INTEGERS, f"{name}.count")
+        overflowed = _field(call, self._overflowed, (BOOL,), f"{name}.overflowed")
+        fallible = call.fallible
+        fault = call.fault(ValueError, _BAD_COUNT)
+        live = call.live_from(fused(_checked, count, overflowed, capacity, *fault))
+        call.raise_host_errors()
+        call.fallible = fallible
+        call.lengths += ((key, live),)
+        return live
+
+
+def _field(call: Call, value: Any, allowed: tuple[DType, ...], name: str) -> Any:
+    scalar = call.read(value, name)
+    if scalar.item not in allowed:
+        raise TypeError(f"`{name}` cannot have dtype {scalar.item}")
+    return spread(scalar, BOOL if scalar.item == BOOL else INT64, (), name)
+
+
+def _checked(count: Any, overflowed: Any, capacity: Any, record: Any, what: Any) -> Any:
+    check((count >= 0) & (count <= capacity), record, what, count, capacity)
+    return np.minimum(np.maximum(count, 0), capacity), overflowed
+
+
+def bounded(result: Any, live: Live) -> Any:
+    """Each array of a result as a `Bounded`."""
+    if isinstance(result, tuple):
+        return tuple(bounded(part, live) for part in result)
+    made = object.__new__(Bounded)
+    made._data, made._count, made._overflowed = result, live.count.owner, live.overflowed.owner
+    return made
+
+
+def first_rows(result: Any, count: int) -> Any:
+    if isinstance(result, tuple):
+        return tuple(first_rows(part, count) for part in result)
+    return result[:count]
+
+
+def shape_of(value: Any, name: str) -> Shape:
+    """The shape of any sequence, found without touching a device."""
+    if isinstance(value, Bounded):
+        return shape_of(value.data, name)
+    if isinstance(value, tuple):
+        names = [f"{name}[{i}]" for i in range(len(value))]
+        return common_shape(list(map(shape_of, value, names)), names)
+    shape = getattr(value, "shape", None)
+    if shape is None:
+        shape = () if isinstance(value, SCALARS) else library_of(value).describe(value, name).shape
+    return tuple(shape)

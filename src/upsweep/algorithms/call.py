@@ -1,0 +1,417 @@
+"""One call of a public function: its device, its arguments' memory and its loose ends."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable
+from functools import cache
+from importlib import import_module
+from typing import Any, TypeVar
+
+import numpy as np
+
+from upsweep.algorithms.backend import Backend
+from upsweep.algorithms.checks import SCALARS, accepts, checked_layout, parts_for, typed_scalar
+from upsweep.algorithms.glue import fused
+from upsweep.algorithms.sequence import (
+    Lazy,
+    Live,
+    Sequence,
+    Shape,
+    broadcast,
+    converting,
+    everywhere,
+    in_memory,
+    record,
+)
+from upsweep.arrays import layout
+from upsweep.arrays.buffer import HOST, Buffer, row_major_strides
+from upsweep.arrays.dtypes import BOOL, INT64, MACHINE_TYPES, DType
+from upsweep.arrays.libraries import Library, by_type, library_of
+from upsweep.arrays.numpy import LIBRARY as NUMPY
+from upsweep.expr import access, errors, forms
+from upsweep.expr.access import Length, View
+from upsweep.expr.items import ItemType, RecordType, bits_of, fields_of
+
+Result = TypeVar("Result")
+
+ONE = Length(1)
+
+# For each machine type, the forms of an array off and on a 16-byte boundary.
+_DENSE = {dtype: (forms.Dense(dtype, False), forms.Dense(dtype, True)) for dtype in MACHINE_TYPES}
+
+
+class Call:
+    """Takes the sequences of a call in order, then `out` and `like`.
+
+    The first array among them settles the library and the device. The arguments are not searched
+    for it unless a device is needed before any array has been read.
+    """
+
+    _library: Library | None = None
+    _device = HOST
+    _backend: Any = None
+    _first = ""  # the argument that settled the device
+    _other_streams: tuple[int, ...] = ()
+    _structured: tuple[tuple[ItemType, DType], ...] = ()
+
+    fallible = False  # some function of this call checks the data
+    tracked = ""  # an argument whose gradient a result would lose
+    targets: tuple[Buffer, ...] = ()
+    last_steps: tuple[Callable[[], None], ...] = ()
+    _write_backs: tuple[Callable[[], None], ...] = ()
+    lengths: tuple[tuple[Any, Live], ...] = ()  # of the Bounded arguments read so far
+
+    def __init__(self, name: str, *sequences: Any, out: Any = None, like: Any = None) -> None:
+        self.name = name
+        self.inputs: list[Buffer] = []
+        self._arguments = (*sequences, out, like)
+        if like is not None:
+            if _first_array(like) is None:
+                raise TypeError(f"`like` must be an array, not {type(like).__name__}")
+            self._settle()
+            self._describe(_first_array(like), "like")
+
+    @property
+    def library(self) -> Library:
+        return self._library or self._settle()
+
+    @property
+    def backend(self) -> Backend:
+        if self._library is None:
+            self._settle()
+        backend: Backend = self._backend
+        return backend
+
+    @property
+    def device(self) -> int:
+        if self._library is None:
+            self._settle()
+        return self._device
+
+    def _settle(self, captured: Any = None) -> Library:
+        array = _first_array((*self._arguments, captured))
+        if array is None:
+            self._open(NUMPY, HOST, "")
+        else:
+            name = "like" if array is self._arguments[-1] else ""
+            library = library_of(array)
+            self._open(library, library.describe(array, name or "the first array").device, name)
+        return self.library
+
+    def _open(self, library: Library, device: int, name: str) -> None:
+        self._library, self._device, self._first = library, device, name
+        if device == HOST:
+            self._backend = _cpu_backend()
+        else:
+            backend, runtime = _cuda_modules()
+            self._backend = backend.CudaBackend(runtime.open_device(device), device, library)
+            self._backend.raise_errors()
+
+    def _describe(self, array: Any, name: str, writing: bool = False) -> Buffer:
+        library = by_type.get(type(array)) or library_of(array)
+        buffer = library.describe_target(array, name) if writing else library.describe(array, name)
+        if self._library is None:
+            self._open(library, buffer.device, name)
+        elif buffer.device != self._device:
+            first = f"`{self._first}`" if self._first else "the first array"
+            raise ValueError(
+                f"`{name}` is on {_device_name(buffer.device)}, but {first} is on "
+                f"{_device_name(self._device)}: move them to one device"
+            )
+        elif library is not self._library and buffer.device != HOST:
+            stream = library.stream(buffer.device)
+            if stream != self._backend.stream and stream not in self._other_streams:
+                self._other_streams += (stream,)
+                self._backend.device.order(stream, self._backend.stream)
+        return buffer
+
+    def read(self, value: Any, name: str) -> Sequence:
+        """An array, record, view, `Bounded` or scalar."""
+        if type(value) not in by_type:
+            if isinstance(value, Lazy):
+                return value._reader(self, name)
+            if isinstance(value, tuple):
+                if all(isinstance(part, SCALARS) for part in value):
+                    raise TypeError(
+                        f"`{name}` is a tuple, so a record of sequences, but it holds no sequence: "
+                        "pass numbers in a list"
+                    )
+                return self.read_together(value, [f"{name}[{i}]" for i in range(len(value))])
+            if isinstance(value, SCALARS):
+                return constant(value, name)
+        buffer = self._describe(value, name)
+        self.inputs.append(buffer)
+        if buffer.tracked:
+            self.tracked = self.tracked or name
+        return self._in_memory(buffer, name)
+
+    def read_together(self, values: tuple[Any, ...], names: list[str]) -> Sequence:
+        """Sequences broadcast against each other, as one of records."""
+        parts = [self.read(value, name) for value, name in zip(values, names, strict=True)]
+        shape = parts[0].shape
+        if any(part.shape != shape for part in parts):
+            shape = common_shape([part.shape for part in parts], names)
+            parts = [broadcast(part, shape, name) for part, name in zip(parts, names, strict=True)]
+        return record(parts, self.shortest(*parts))
+
+    def write(self, value: Any, name: str, item: ItemType, casting: str = "no") -> Sequence:
+        """Something that items of this type are to be written to."""
+        if isinstance(value, Lazy):
+            return value._writer(self, name, item, casting)
+        if isinstance(value, tuple):
+            pairs = enumerate(zip(value, parts_for(value, item, name), strict=True))
+            parts = [self.write(entry, f"{name}[{i}]", part, casting) for i, (entry, part) in pairs]
+            if len(shapes := {part.shape for part in parts}) > 1:
+                raise ValueError(f"the parts of `{name}` have different shapes: {sorted(shapes)}")
+            return record(parts, self.shortest(*parts))
+        if self._library is None:
+            self._settle()
+        buffer = self._describe(value, name, writing=True)
+        if buffer.tracked:
+            raise lost_gradient(name)
+        if layout.repeats_itself(buffer):
+            raise ValueError(f"`{name}` has items that share memory, so it cannot be written")
+        if 0 not in buffer.shape and any(layout.coincide(buffer, old) for old in self.targets):
+            raise ValueError(f"`{name}` is the same memory as another output")
+        target = self._in_memory(buffer, name, writing=True)
+        if not accepts(target.item, item, casting):
+            raise TypeError(f"`{name}` has dtype {target.item}, but is to hold {item}")
+        self.targets += (buffer,)
+        self._write_backs += (lambda: library_of(value).written(value),)
+        if accepts(target.item, item, "no"):
+            return target
+        return Sequence(converting(target.view, item, target.item), item, target.shape)
+
+    def _in_memory(self, buffer: Buffer, name: str, writing: bool = False) -> Sequence:
+        dtype, address = buffer.dtype, buffer.address
+        dense = _DENSE.get(dtype)
+        if dense and buffer.strides == (size := dtype.itemsize,) and not address % size:
+            columns: tuple[Buffer, ...] = (buffer,)
+            view = View(dense[not address & 15], (address,), columns)
+            return Sequence(view, dtype, buffer.shape, None, columns)
+        item, fields = checked_layout(dtype, name)
+        if dtype.names:
+            self._structured += ((item, dtype if dtype.isnative else dtype.newbyteorder("=")),)
+        columns = tuple(
+            Buffer(
+                address + offset, buffer.shape, buffer.strides, field, self._device, buffer.owner
+            )
+            for offset, field in fields
+        )
+        return in_memory(tuple(self._clean(column, writing) for column in columns), item)
+
+    def _clean(self, column: Buffer, writing: bool) -> Buffer:
+        """The column itself, or a stand-in for one that is misaligned or byte-swapped."""
+        if layout.is_clean(column):
+            return column
+        clean = self.scratch(column.dtype.newbyteorder("="), column.shape)
+        self._copy_bytes(column, clean)
+        if writing:
+            self._write_backs += (lambda: self._copy_bytes(clean, column),)
+        return clean
+
+    def _copy_bytes(self, source: Buffer, target: Buffer) -> None:
+        if 0 in source.shape:
+            return
+        if self._device == HOST:
+            layout.as_host_bits(target)[...] = layout.as_host_bits(source)
+        else:
+            source, target = layout.as_bytes(source), layout.as_bytes(target)
+            length = Length(math.prod(source.shape))
+            self.backend.transform(access.stored(source), access.stored(target), length)
+
+    def new(self, item: ItemType, shape: Shape) -> tuple[Sequence, Any]:
+        """A new array of the caller's library, or a tuple of them for a record."""
+        library = self._library or self._settle()
+        if isinstance(item, RecordType):
+            dtype = next((dtype for known, dtype in self._structured if known is item), None)
+            if dtype is None or library is not NUMPY:
+                parts, arrays = zip(*(self.new(part, shape) for part in item.parts), strict=True)
+                sequence = record(list(parts), None)
+                sequence.item = item
+                return sequence, arrays
+        else:
+            dtype = item
+        buffer = library.empty(shape, dtype, self._device)
+        return self._in_memory(buffer, "the result", writing=True), buffer.owner
+
+    def new_live(self) -> Live:
+        library = self.library
+        return Live(library.empty((), INT64, self._device), library.empty((), BOOL, self._device))
+
+    def scratch(self, dtype: DType, shape: Shape = ()) -> Buffer:
+        size = max(math.prod(shape), 1) * dtype.itemsize
+        address, owner = self.library.scratch(size, self.device)
+        strides = row_major_strides(shape, dtype.itemsize)
+        return Buffer(address, shape, strides, dtype, self._device, owner)
+
+    def temporary(self, item: ItemType, shape: Shape, live: Live | None = None) -> Sequence:
+        return in_memory(tuple(self.scratch(field, shape) for field in fields_of(item)), item, live)
+
+    def stash(self, x: Sequence) -> Sequence:
+        """A copy in scratch memory."""
+        copy = self.temporary(x.item, x.shape, x.live)
+        self.transform(x.view, copy.view, self.length(x))
+        return copy
+
+    def transform(self, source: View, out: View, length: Length = ONE) -> None:
+        if length.capacity:
+            self.backend.transform(source, out, length)
+
+    def length(self, x: Sequence) -> Length:
+        """How many items there are, over all axes."""
+        size = math.prod(x.shape)
+        if x.live is None or not size:
+            return Length(size)
+        if size == x.shape[0]:
+            return Length(size, x.live.count)
+        return Length(size, self.computed(fused(_product, x.rows, size // x.shape[0])))
+
+    def computed(self, value: View) -> Buffer:
+        """One int64, kept on the device."""
+        buffer = self.scratch(INT64)
+        self.transform(value, access.stored(buffer))
+        return buffer
+
+    def shortest(self, *sequences: Sequence) -> Live | None:
+        """The length that aligned sequences share."""
+        shortest = None
+        for live in dict.fromkeys(x.live for x in sequences if x.live):
+            if shortest:
+                live = self.live_from(fused(_shorter, state_of(shortest), state_of(live)))
+            shortest = live
+        return shortest
+
+    def downstream(self, live: Live | None, source: Sequence) -> Live | None:
+        """A length that also reports an overflow of `source`, whose own length it ignores."""
+        if live is None or source.live is None or source.live is live:
+            return live
+        return self.live_from(fused(_flagged, state_of(live), everywhere(source.live.overflowed)))
+
+    def live_from(self, count_and_overflowed: View) -> Live:
+        live = self.new_live()
+        self.transform(count_and_overflowed, storage_of(live))
+        return live
+
+    def capture(self, array: Any) -> tuple[ItemType, tuple[Buffer, ...]]:
+        """An array that a user's function reads."""
+        if self._library is None:
+            self._settle(array)
+        x = self.read(array, "a captured array")
+        return x.item, x.columns or self.stash(x).columns or ()
+
+    def error_record(self) -> int:
+        self.fallible = True
+        return self.backend.error_record()
+
+    def fault(self, kind: type[Exception], message: str) -> tuple[int, int]:
+        """The `record` and `what` that glue passes to `check`."""
+        return self.error_record(), errors.fault(self.name, kind, message)
+
+    def verify(self, checks: View, length: Length = ONE) -> None:
+        """Read a view only for the errors it finds."""
+        self.transform(checks, access.discarded(checks.form.fields), length)
+        self.raise_host_errors()
+
+    def raise_host_errors(self) -> None:
+        if self.fallible and self._device == HOST:
+            self._backend.raise_errors()
+
+    def finish(self, result: Result) -> Result:
+        """Do the writes that had to wait until all was read and found good."""
+        if self.fallible:
+            self.raise_host_errors()
+        if self.last_steps or self._write_backs:
+            for step in self.last_steps:
+                step()
+            for step in self._write_backs:
+                step()
+            # The steps refer to the call: without this, scratch would wait for the collector.
+            self.last_steps = self._write_backs = ()
+            self.raise_host_errors()
+        for stream in self._other_streams:
+            self._backend.device.order(self._backend.stream, stream)
+        return result
+
+
+def synchronize() -> None:
+    """Wait for the work queued on every GPU in use, and raise any error found in the data.
+
+    >>> up.synchronize()
+    """
+    backend = sys.modules.get("upsweep.cuda.backend")
+    if backend:
+        backend.synchronize()
+
+
+def constant(value: Any, name: str) -> Sequence:
+    """A host scalar, which reads the same at every position."""
+    scalar = typed_scalar(value)
+    item, _ = checked_layout(np.asarray(scalar).dtype, name)
+    if isinstance(item, RecordType):
+        parts = record([constant(part, name) for part in scalar], None)
+        return Sequence(parts.view, item, ())
+    pairs = zip(fields_of(item), bits_of(scalar), strict=True)
+    view = access.zipped(*(View(forms.Constant(field), (bits,)) for field, bits in pairs))
+    return Sequence(view, item, ())
+
+
+def common_shape(shapes: list[Shape], names: list[str]) -> Shape:
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        listed = ", ".join(f"`{n}` has shape {s}" for n, s in zip(names, shapes, strict=True))
+        raise ValueError(f"the shapes do not broadcast: {listed}") from None
+
+
+def state_of(live: Live) -> View:
+    """Reads `(count, overflowed)`."""
+    return access.zipped(everywhere(live.count), everywhere(live.overflowed))
+
+
+def storage_of(live: Live) -> View:
+    """Writes `(count, overflowed)`."""
+    return access.zipped(access.stored(live.count), access.stored(live.overflowed))
+
+
+def lost_gradient(name: str) -> ValueError:
+    return ValueError(
+        f"`{name}` requires a gradient, which would be lost: pass its `detach()`, "
+        "or make the call under `torch.no_grad()`"
+    )
+
+
+def _product(count: Any, width: Any) -> Any:
+    return count * width
+
+
+def _shorter(first: Any, second: Any) -> Any:
+    return np.minimum(first[0], second[0]), first[1] | second[1]
+
+
+def _flagged(state: Any, overflowed: Any) -> Any:
+    return state[0], state[1] | overflowed
+
+
+def _first_array(value: Any) -> Any:
+    if isinstance(value, Lazy):
+        value = value._arguments()
+    if isinstance(value, tuple):
+        return next((array for array in map(_first_array, value) if array is not None), None)
+    return None if isinstance(value, (*SCALARS, str)) or callable(value) else value
+
+
+def _device_name(device: int) -> str:
+    return "the CPU" if device == HOST else f"GPU {device}"
+
+
+@cache
+def _cpu_backend() -> Any:
+    return import_module("upsweep.cpu.backend").CpuBackend()
+
+
+@cache
+def _cuda_modules() -> tuple[Any, Any]:
+    return import_module("upsweep.cuda.backend"), import_module("upsweep.cuda.runtime")

@@ -1,0 +1,166 @@
+"""Checks the types and plain values that users pass, and takes array types apart into fields."""
+
+import datetime
+import operator
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from upsweep.arrays.dtypes import BFLOAT16, INTEGERS, DType
+from upsweep.expr.items import ItemType, RecordType, fields_of, leaves_of
+
+NUMBERS = (bool, int, float, complex)
+SCALARS = (*NUMBERS, np.generic, datetime.date, datetime.timedelta)
+
+_UNSUPPORTED = {"O": "Python objects", "S": "strings", "U": "strings", "T": "strings"}
+_RANKS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
+
+
+@cache
+def layout_of(dtype: DType) -> tuple[ItemType, tuple[tuple[int, DType], ...]]:
+    """The item type of an array, and the offset and type, byte order included, of each field."""
+    if dtype.names:
+        parts, fields = [], []
+        for name in dtype.names:
+            part_type, start = (dtype.fields or {})[name][:2]
+            part, part_fields = layout_of(part_type)
+            parts.append(part)
+            fields += [(start + offset, field) for offset, field in part_fields]
+        return RecordType(tuple(parts), dtype.names), tuple(fields)
+    if dtype.kind in _UNSUPPORTED:
+        raise TypeError(f"{_UNSUPPORTED[dtype.kind]} are not supported")
+    item = dtype if dtype.isnative else dtype.newbyteorder("=")
+    return item, tuple(
+        (i * field.itemsize, field if dtype.isnative else field.newbyteorder("S"))
+        for i, field in enumerate(fields_of(item))
+    )
+
+
+def checked_layout(dtype: DType, name: str) -> tuple[ItemType, tuple[tuple[int, DType], ...]]:
+    try:
+        return layout_of(dtype)
+    except TypeError as error:
+        raise TypeError(f"`{name}` has dtype {dtype}: {error}") from None
+
+
+def as_dtype(value: Any, name: str = "dtype") -> DType:
+    """A scalar type, from NumPy's spelling or PyTorch's."""
+    if type(value).__module__ == "torch":
+        value = str(value).removeprefix("torch.")
+    try:
+        dtype = np.dtype(value)
+    except (TypeError, ValueError):
+        raise TypeError(f"`{name}` must be a data type, not {value!r}") from None
+    item, _ = checked_layout(dtype, name)
+    if isinstance(item, RecordType):
+        raise TypeError(f"`{name}` must be a scalar type, or a tuple with one for each field")
+    return item
+
+
+def index_dtype(value: Any, count: int) -> DType:
+    """The type of indices below `count`."""
+    dtype = as_dtype(value)
+    if dtype not in INTEGERS:
+        raise TypeError(f"`dtype` must be an integer type, not {dtype}")
+    if count > 1 << (8 * dtype.itemsize - (dtype.kind == "i")):
+        raise ValueError(f"`dtype` is {dtype}, which cannot index {count} items")
+    return dtype
+
+
+def as_count(value: Any, name: str) -> int:
+    try:
+        if isinstance(value, bool):
+            raise TypeError
+        count = operator.index(value)
+    except TypeError:
+        raise TypeError(f"`{name}` must be an integer, not {type(value).__name__}") from None
+    if not 0 <= count < 2**63:
+        raise ValueError(f"`{name}` must be from 0 to 2**63 - 1, not {count}")
+    return count
+
+
+def as_flag(value: Any, name: str) -> bool:
+    if value is True or value is False:
+        return value
+    if isinstance(value, (int, np.bool_, np.integer)) and value in (0, 1):
+        return bool(value)
+    raise TypeError(f"`{name}` must be True or False, not {value!r}")
+
+
+def kind_of(dtype: DType) -> str:
+    """NumPy's kind, but "f" for bfloat16 too."""
+    return "f" if dtype == BFLOAT16 else dtype.kind
+
+
+def holds_kind(target: DType, source: DType) -> bool:
+    """Whether `target` is of the same kind as `source`, or of a more general one."""
+    if target.kind in "mM" or source.kind in "mM":
+        return target.kind == source.kind
+    return _RANKS[kind_of(source)] <= _RANKS[kind_of(target)]
+
+
+def converts(target: DType, source: DType) -> bool:
+    """Whether a cast means anything: it may round or wrap, but drops no part and no unit."""
+    return holds_kind(target, source) or (source.kind not in "cmM" and target.kind not in "mM")
+
+
+def accepts(target: ItemType, source: ItemType, casting: str) -> bool:
+    """Whether items may be stored under a rule: "no", "same_kind" or "unsafe"."""
+    if isinstance(target, RecordType) and isinstance(source, RecordType):
+        return len(target.parts) == len(source.parts) and all(
+            accepts(ours, theirs, casting)
+            for ours, theirs in zip(target.parts, source.parts, strict=True)
+        )
+    if isinstance(target, RecordType) or isinstance(source, RecordType):
+        return False
+    if casting == "no":
+        return target == source
+    return (holds_kind if casting == "same_kind" else converts)(target, source)
+
+
+def per_leaf(value: Any, item: ItemType, name: str) -> tuple[Any, ...]:
+    """One value for each scalar of an item, from one for all or a tuple with one for each part."""
+    if isinstance(value, np.void) and value.dtype.names:
+        value = tuple(value)
+    if not isinstance(value, tuple):
+        return (value,) * len(leaves_of(item))
+    pairs = zip(value, parts_for(value, item, name), strict=True)
+    return tuple(leaf for entry, part in pairs for leaf in per_leaf(entry, part, name))
+
+
+def parts_for(value: tuple[Any, ...], item: ItemType, name: str) -> tuple[ItemType, ...]:
+    """The parts of an item, which `value` must match one to one."""
+    if not isinstance(item, RecordType) or len(item.parts) != len(value):
+        raise ValueError(f"`{name}` is a tuple of {len(value)}, but the items are {item}")
+    return item.parts
+
+
+def typed_scalar(value: Any) -> Any:
+    """A NumPy scalar for a Python one."""
+    if isinstance(value, datetime.date):
+        return np.datetime64(value)
+    if isinstance(value, datetime.timedelta):
+        return np.timedelta64(value)
+    return np.asarray(value)[()]
+
+
+def scalar_of(value: Any, dtype: DType, name: str) -> Any:
+    """A host value as a NumPy scalar. Floats may round; nothing else may change."""
+    refusal = f"`{name}` is {value!r}, which {dtype} cannot hold"
+    if type(value) is int and dtype.kind not in "mM":
+        source = dtype
+    else:
+        value = typed_scalar(value)
+        source = checked_layout(np.asarray(value).dtype, name)[0]  # type: ignore[assignment]
+    if not converts(dtype, source) and not (dtype.kind in "mM" and source.kind in "iu"):
+        raise TypeError(refusal)
+    try:
+        if dtype.kind in "iu":
+            if int(value) != value:
+                raise ValueError
+            return dtype.type(int(value))
+        with np.errstate(over="ignore"):
+            return np.asarray(float(value) if type(value) is int else value).astype(dtype)[()]
+    except (OverflowError, ValueError):
+        raise ValueError(refusal) from None

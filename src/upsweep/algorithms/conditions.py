@@ -1,0 +1,86 @@
+"""Conditions on items: masks, predicates and equality."""
+
+import operator
+from functools import cache, reduce
+from typing import Any
+
+import numpy as np
+
+from upsweep.algorithms.call import Call
+from upsweep.algorithms.checks import accepts
+from upsweep.algorithms.glue import flat, fused
+from upsweep.algorithms.sequence import Sequence, broadcast, converted
+from upsweep.arrays.dtypes import BOOL, INTEGERS
+from upsweep.expr import access
+from upsweep.expr.access import View
+from upsweep.expr.code import Function
+from upsweep.expr.items import ItemType, RecordType, leaves_of, with_leaves
+from upsweep.expr.templates import template
+from upsweep.expr.tracing import trace
+
+
+def read_mask(call: Call, value: Any, name: str) -> Sequence:
+    """Bools, or integers, of which any but zero is true."""
+    if value is None:
+        raise TypeError(f"`{name}` must be a mask, not None")
+    mask = call.read(value, name)
+    if mask.item == BOOL:
+        return mask
+    if mask.size and mask.item not in INTEGERS:  # an empty list arrives as floats
+        raise TypeError(f"`{name}` must be a mask of bools, but has dtype {mask.item}")
+    return Sequence(converted(mask.view, mask.item, BOOL), BOOL, mask.shape, mask.live)
+
+
+def predicate(call: Call, function: Any, *parameters: ItemType) -> Function:
+    return trace(function, parameters, call, BOOL)[0]
+
+
+def flags_of(call: Call, x: Sequence, where: Any, name: str = "x") -> Sequence:
+    """Whether each item meets the condition; with none, whether it is non-zero."""
+    if where is None:
+        if isinstance(x.item, RecordType):
+            raise TypeError(f"`{name}` holds records, which are neither true nor false")
+        if x.item == BOOL:
+            return x
+        return Sequence(fused(_is_nonzero, x.view), BOOL, x.shape, x.live)
+    if callable(where):
+        view = access.mapped(predicate(call, where, x.item), x.view)
+        return Sequence(view, BOOL, x.shape, x.live)
+    mask = broadcast(read_mask(call, where, "where"), x.shape, "where")
+    mask.live = call.shortest(x, mask)
+    return mask
+
+
+def only_where(flags: View, positions: View) -> View:
+    """The positions, but -1, which names nothing, where the flag is false."""
+    return fused(_or_none, flags, positions)
+
+
+def _or_none(flag: Any, position: Any) -> Any:
+    return np.where(flag, position, -1)
+
+
+def _is_nonzero(item: Any) -> Any:
+    first, *others = flat(item)
+    return (first != 0) | (others[0] != 0) if others else first != 0
+
+
+@cache
+def equality(first: ItemType, second: ItemType) -> Function:
+    """`==` on two items, over all the fields of records."""
+    if not accepts(_as_bools(first), _as_bools(second), "no") or any(
+        {ours.kind, theirs.kind} & {"m", "M"} and ours.kind != theirs.kind
+        for ours, theirs in zip(leaves_of(first), leaves_of(second), strict=True)
+    ):
+        raise TypeError(f"`a` holds {first}, which cannot be compared with the {second} of `b`")
+    return template(_same, (first, second)).bind()
+
+
+def _as_bools(item: ItemType) -> ItemType:
+    return with_leaves(item, [BOOL] * len(leaves_of(item)))
+
+
+def _same(a: Any, b: Any) -> Any:
+    if not isinstance(a, tuple):
+        return a == b
+    return reduce(operator.and_, map(_same, a, b))

@@ -1,0 +1,134 @@
+"""The least and the greatest items, and where they are."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from upsweep.algorithms import glue
+from upsweep.algorithms.accumulator import accumulator
+from upsweep.algorithms.call import Call
+from upsweep.algorithms.checks import index_dtype
+from upsweep.algorithms.glue import flat, fused
+from upsweep.algorithms.lanes import Lanes
+from upsweep.algorithms.order import Keys, keys_of, narrow_unsigned, precedes
+from upsweep.algorithms.results import output, parts_of
+from upsweep.algorithms.sequence import Sequence, converting
+from upsweep.arrays.dtypes import INT64, DType
+from upsweep.expr import access
+from upsweep.expr.access import View
+from upsweep.expr.items import RecordType, leaves_of
+from upsweep.expr.operators import maximum, minimum
+from upsweep.expr.values import cast
+
+
+class MinMax(NamedTuple):
+    min: Any
+    max: Any
+
+
+def argmin(
+    x: Any,
+    *,
+    key: Any = None,
+    axis: int | None = None,
+    dtype: Any = np.int64,
+    out: Any = None,
+    like: Any = None,
+) -> Any:
+    """The position of the first least item, or of the first NaN; -1 if there are no items.
+
+    >>> up.argmin(np.array([4, 1, 3, 1]))
+    array(1)
+    """
+    return _position(Call("argmin", x, out=out, like=like), x, key, axis, dtype, out, False)
+
+
+def argmax(
+    x: Any,
+    *,
+    key: Any = None,
+    axis: int | None = None,
+    dtype: Any = np.int64,
+    out: Any = None,
+    like: Any = None,
+) -> Any:
+    """The position of the first greatest item, or of the first NaN; -1 if there are no items.
+
+    >>> up.argmax(np.array([[4, -7, 3], [0, 2, -2]]), key=abs, axis=1)
+    array([1, 1])
+    """
+    return _position(Call("argmax", x, out=out, like=like), x, key, axis, dtype, out, True)
+
+
+def minmax(
+    x: Any, *, key: Any = None, axis: int | None = None, out: Any = None, like: Any = None
+) -> MinMax:
+    """The least and the greatest item. A NaN is both.
+
+    Of no items, they are the identities of `minimum` and `maximum`; with `key` or records, that
+    is an error.
+
+    >>> up.minmax(np.array([4, 1, 7, 3]))
+    MinMax(min=array(1), max=array(7))
+    """
+    call = Call("minmax", x, out=out, like=like)
+    items = call.read(x, "x")
+    lanes = Lanes(call, items, axis)
+    keys = keys_of(call, items, "x", key)
+    by_value = keys is items and not isinstance(items.item, RecordType)
+    if not by_value:
+        lanes.require_items("`x` is empty, so it has no least or greatest item")
+    least, greatest = (
+        output(call, part, items.item, lanes.shape, lanes.live, name=f"out[{i}]")
+        for i, part in enumerate(parts_of(out, MinMax._fields))
+    )
+    if by_value:
+        pair = RecordType((items.item, items.item), None)
+        totals = accumulator(call, pair, (minimum, maximum), None, None)
+        source = totals.load(fused(_twice, lanes.of(items)))
+        writer = totals.store(access.zipped(least[0].view, greatest[0].view))
+        lanes.reduce(source, totals.operator, None, totals.identity, writer)
+    else:
+        ranks = [call.temporary(INT64, lanes.shape, lanes.live) for _ in range(2)]
+        _locate(lanes, keys, False, ranks[0].view)
+        _locate(lanes, keys, True, ranks[1].view)
+        found = access.zipped(*(lanes.at_ranks(lanes.of(items), part.view) for part in ranks))
+        writer = access.zipped(least[0].view, greatest[0].view)
+        call.transform(found, writer, call.length(ranks[0]))
+    return call.finish(MinMax(least[1], greatest[1]))
+
+
+def _position(call: Call, x: Any, key: Any, axis: Any, dtype: Any, out: Any, greatest: bool) -> Any:
+    items = call.read(x, "x")
+    lanes = Lanes(call, items, axis)
+    keys = keys_of(call, items, "x", key)
+    index = index_dtype(dtype, lanes.capacity)
+    target, result = output(call, out, index, lanes.shape, lanes.live)
+    _locate(lanes, keys, greatest, converting(target.view, INT64, index))
+    return call.finish(result)
+
+
+def _locate(lanes: Lanes, keys: Sequence, greatest: bool, out: View) -> None:
+    """With its rank as its last bits, the first extreme is simply the least of the words."""
+    leaves = leaves_of(keys.item)
+    ranked = Keys(lanes.of(keys), leaves, (greatest,) * len(leaves))
+    words = ranked.before(lanes.ranks, lanes.capacity).words(nan_first=not greatest)
+    fields = words.form.fields
+    least = glue.operator(_earlier, fields)
+    least.commutative = True
+    nothing = access.zipped(*(access.constant(~field.type(0)) for field in fields))
+    writer = glue.writer(_rank, out, fields, narrow_unsigned(lanes.capacity))
+    lanes.reduce(words, least, None, nothing, writer)
+
+
+def _earlier(left: Any, right: Any) -> Any:
+    return np.where(precedes(right, left), right, left)
+
+
+def _rank(words: Any, dtype: DType) -> Any:
+    rank = cast(flat(words)[-1], dtype)
+    return np.where(rank == ~dtype.type(0), -1, cast(rank, INT64))
+
+
+def _twice(item: Any) -> Any:
+    return item, item

@@ -1,0 +1,201 @@
+"""Reading at indices, and writing under a mask."""
+
+from typing import Any
+
+import numpy as np
+
+from upsweep.algorithms import glue
+from upsweep.algorithms.call import Call, common_shape, lost_gradient
+from upsweep.algorithms.conditions import flags_of, only_where, read_mask
+from upsweep.algorithms.glue import fused
+from upsweep.algorithms.lanes import Lanes, along, checked_axis
+from upsweep.algorithms.results import is_unsafe, output
+from upsweep.algorithms.scalars import uniform
+from upsweep.algorithms.sequence import (
+    Sequence,
+    broadcast,
+    converted,
+    over_rows,
+    rows_at,
+)
+from upsweep.arrays.buffer import HOST
+from upsweep.arrays.dtypes import BOOL, INT64, INTEGERS, UINT64
+from upsweep.expr import access
+from upsweep.expr.access import POSITIONS, View
+from upsweep.expr.errors import BAD_INDEX
+from upsweep.expr.operators import add
+from upsweep.expr.templates import check
+from upsweep.expr.values import cast
+
+_SHORT_SOURCE = "`mask` selects {value} items, but `source` has only {bound}"
+
+
+def gather(
+    x: Any,
+    indices: Any,
+    *,
+    where: Any = None,
+    fill_value: Any = 0,
+    out: Any = None,
+    like: Any = None,
+) -> Any:
+    """`x[indices]`, along the first axis. Negative indices count from the end.
+
+    Where the mask or predicate `where` is false, the index is not checked and gives `fill_value`.
+
+    >>> up.gather(np.array([10, 20, 30]), np.array([2, 0, -1]))
+    array([30, 10, 30])
+    >>> up.gather(np.array([10, 20, 30]), np.array([1, 99]), where=lambda i: i < 3, fill_value=-1)
+    array([20, -1])
+    """
+    call = Call("gather", x, indices, where, out=out, like=like)
+    items, picks = call.read(x, "x"), read_indices(call, indices, "indices")
+    if where is None:
+        source = picked(items, checked(call, picks, items, "x"))
+    else:
+        mask = flags_of(call, picks, where)
+        picks.live = mask.live
+        source = picked(items, checked(call, picks, items, "x", mask.view))
+        fill = uniform(call, fill_value, items.item, "fill_value")
+        source.view = fused(np.where, over_rows(mask, items.shape[1:]).view, source.view, fill)
+    source.live = call.downstream(source.live, items)
+    target, result = output(call, out, items.item, source.shape, source.live, fill_value=fill_value)
+    call.transform(source.view, target.view, call.length(source))
+    return call.finish(result)
+
+
+def take_along_axis(
+    x: Any, indices: Any, *, axis: int = -1, out: Any = None, like: Any = None
+) -> Any:
+    """From each lane along an axis, the items at its own indices. The other axes broadcast.
+
+    >>> x = np.array([[30, 10, 20], [2, 3, 1]])
+    >>> up.take_along_axis(x, up.argsort(x))
+    array([[10, 20, 30],
+           [ 1,  2,  3]])
+    """
+    call = Call("take_along_axis", x, indices, out=out, like=like)
+    items, picks = call.read(x, "x"), read_indices(call, indices, "indices")
+    if len(items.shape) != len(picks.shape):
+        raise ValueError(
+            f"`indices` has shape {picks.shape}, but must have as many axes as `x`, {items.shape}"
+        )
+    axis = checked_axis(axis, len(items.shape))
+    if len(items.shape) > 1:
+        before, after = slice(axis), slice(axis + 1, None)
+        others = [(*s.shape[before], 1, *s.shape[after]) for s in (items, picks)]
+        shape = common_shape(others, ["x", "indices"])
+        items, picks = (
+            broadcast(s, (*shape[before], s.shape[axis], *shape[after]), name)
+            for s, name in ((items, "x"), (picks, "indices"))
+        )
+    picks.live = call.shortest(items, picks) if axis else call.downstream(picks.live, items)
+    lanes, wanted = along(call, items, axis), along(call, picks, axis)
+    fault = call.fault(IndexError, _message(picks.item))
+    ranks = fused(_checked, wanted.of(picks), lanes.width, *fault)
+    source = lanes.at_ranks(lanes.of(items), ranks, wanted.numbers)
+    target, result = output(call, out, items.item, picks.shape, picks.live)
+    call.transform(source, wanted.of(target), wanted.length)
+    return call.finish(result)
+
+
+def masked_scatter(target: Any, mask: Any, source: Any) -> Any:
+    """In place: the i-th item of `target` whose mask is true gets `source[i]`. Returns `target`.
+
+    The mask broadcasts. If it is 1-d and `source` holds rows of `target`, it selects rows.
+
+    >>> up.masked_scatter(np.zeros(4, int), np.array([True, False, True, False]), np.array([7, 8]))
+    array([7, 0, 8, 0])
+    """
+    call = Call("masked_scatter", target, mask, source)
+    flags, items = read_mask(call, mask, "mask"), call.read(source, "source")
+    if call.tracked == "source":
+        raise lost_gradient("source")
+    slots = call.write(target, "target", items.item, "same_kind")
+    if len(flags.shape) == 1 and flags.shape == slots.shape[:1]:
+        flags = over_rows(flags, slots.shape[1:]) if items.shape[1:] == slots.shape[1:] else flags
+    flags = broadcast(flags, slots.shape, "mask")
+    flags.live = call.shortest(slots, flags)
+    if is_unsafe(call, call.targets):
+        flags, items = call.stash(flags), call.stash(items)
+        call.raise_host_errors()
+
+    supply, length = Lanes(call, items, None), call.length(flags)
+    if not length.capacity:
+        return call.finish(target)
+    needed = access.stored(call.scratch(INT64))
+    may_run_out = supply.width_is_live or items.size < flags.size
+    if may_run_out and call.device == HOST:
+        ones = converted(flags.view, BOOL, INT64)
+        call.backend.reduce(ones, add.function(INT64), None, needed, length)
+        _check_supply(call, needed, supply)
+    writer = _placing(slots.view, items.view, supply)
+    call.backend.compact(
+        access.zipped(flags.view, POSITIONS), writer, items.size, None, needed, length
+    )
+    if may_run_out and call.device != HOST:
+        _check_supply(call, needed, supply)
+    return call.finish(target)
+
+
+def _placing(target: View, source: View, supply: Lanes) -> View:
+    """A writer that takes, as its i-th item, the position to which `source[i]` goes."""
+    if not supply.width_is_live:
+        return glue.writer(glue.flat, access.scattered(target), (INT64,), source)
+    supplied = fused(np.less, POSITIONS, supply.width)
+    source = access.gathered(source, only_where(supplied, POSITIONS))
+    return glue.writer(_if_supplied, access.scattered(target), (INT64,), source, supplied)
+
+
+def _if_supplied(position: Any, item: Any, supplied: Any) -> Any:
+    return np.where(supplied, position, -1), item
+
+
+def _check_supply(call: Call, needed: View, supply: Lanes) -> None:
+    call.verify(fused(_enough, needed, supply.width, *call.fault(ValueError, _SHORT_SOURCE)))
+
+
+def _enough(needed: Any, supplied: Any, record: Any, what: Any) -> Any:
+    return check(needed <= supplied, record, what, needed, supplied)
+
+
+def read_indices(call: Call, value: Any, name: str) -> Sequence:
+    indices = call.read(value, name)
+    if indices.item in INTEGERS:
+        return indices
+    if isinstance(value, list) and not indices.size:  # an empty list arrives as floats
+        return Sequence(POSITIONS, INT64, indices.shape)
+    hint = ": to apply a mask, use `select`" if indices.item == BOOL else ""
+    raise TypeError(f"`{name}` must hold integers, but has dtype {indices.item}{hint}")
+
+
+def checked(
+    call: Call, indices: Sequence, x: Sequence, name: str, wanted: View | None = None
+) -> Sequence:
+    """Indices of rows of `x`, from 0; -1 for one that is not wanted, or is bad and reported."""
+    if not x.shape:
+        raise ValueError(f"`{name}` is 0-d, so it cannot be indexed")
+    arguments = (indices.view, x.rows, *call.fault(IndexError, _message(indices.item)))
+    view = fused(_checked_if, wanted, *arguments) if wanted else fused(_checked, *arguments)
+    return Sequence(view, INT64, indices.shape, indices.live)
+
+
+def picked(x: Sequence, indices: Sequence) -> Sequence:
+    """The rows that `checked` indices name."""
+    view = rows_at(x, indices.view, x.shape[1:])
+    return Sequence(view, x.item, indices.shape + x.shape[1:], indices.live)
+
+
+def _message(dtype: Any) -> str:
+    return BAD_INDEX.replace("{value}", "{unsigned}") if dtype == UINT64 else BAD_INDEX
+
+
+def _checked(index: Any, length: Any, record: Any, what: Any) -> Any:
+    given = cast(index, INT64)
+    place = np.where(given < 0, given + length, given) if index.dtype.kind == "i" else given
+    fits = check(cast(place, UINT64) < cast(length, UINT64), record, what, given, length)
+    return np.where(fits, place, -1)
+
+
+def _checked_if(wanted: Any, *arguments: Any) -> Any:
+    return _checked(*arguments) if wanted else np.int64(-1)

@@ -1,0 +1,221 @@
+"""Work along one axis, as one flat pass that visits the lanes one after another."""
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.exceptions import AxisError
+
+from upsweep.algorithms import glue
+from upsweep.algorithms.call import Call
+from upsweep.algorithms.glue import fused
+from upsweep.algorithms.sequence import (
+    Live,
+    Sequence,
+    Shape,
+    divided,
+    everywhere,
+    flipped,
+    previous,
+    quotient,
+    rearranged,
+    remainder,
+)
+from upsweep.arrays.dtypes import BOOL
+from upsweep.expr import access
+from upsweep.expr.access import POSITIONS, Length, View
+from upsweep.expr.code import Function
+from upsweep.expr.templates import check
+
+
+class Lanes:
+    """The 1-d slices of a sequence along an axis; with `axis=None`, all of it as one.
+
+    A 0-d sequence is one lane of one item.
+    """
+
+    __slots__ = ("axis", "call", "capacity", "count", "length", "live", "shape", "single", "x")
+
+    def __init__(self, call: Call, x: Sequence, axis: Any) -> None:
+        shape = x.shape
+        self.call, self.x, self.length = call, x, call.length(x)
+        self.axis = None if axis is None else checked_axis(axis, len(shape))
+        self.shape: Shape = ()  # of a result with one item for each lane
+        self.live: Live | None = None  # of such a result
+        if self.axis is None or len(shape) <= 1:
+            self.capacity, self.count, self.single = self.length.capacity, 1, True
+            return
+        self.shape = shape[: self.axis] + shape[self.axis + 1 :]
+        self.live = x.live if self.axis else None
+        self.capacity, self.count = shape[self.axis], math.prod(self.shape)
+        self.single = self.count == 1 and not self.live
+
+    @property
+    def width_is_live(self) -> bool:
+        return self.x.live is not None and self.live is None and self.length.capacity > 0
+
+    @property
+    def width(self) -> int | View:
+        """The items in a lane, as an argument for glue."""
+        if not self.width_is_live:
+            return self.capacity
+        return everywhere(self.length.live) if self.single and self.length.live else self.x.rows
+
+    @property
+    def numbers(self) -> View:
+        """The lane of each position."""
+        return fused(quotient, POSITIONS, self.width)
+
+    @property
+    def ranks(self) -> View:
+        """Each position within its lane."""
+        return POSITIONS if self.single else fused(remainder, POSITIONS, self.width)
+
+    @property
+    def heads(self) -> View:
+        """Whether each position is the first of its lane."""
+        return fused(_is_zero, self.ranks)
+
+    def of(self, x: Sequence, reverse: bool = False) -> View:
+        """A reader or writer of the same shape, lane by lane."""
+        rank = len(x.shape)
+        if (
+            self.axis is None
+            or not rank
+            or (not reverse and (self.single or self.axis == rank - 1))
+        ):
+            return x.view
+        if self.width_is_live:
+            x = flipped(x) if reverse else x
+            if self.single:
+                return x.view
+            return access.gathered(x.view, fused(_transposed, POSITIONS, self.width, self.count))
+        moves = [(axis, 1) for axis in range(rank) if axis != self.axis]
+        if reverse:
+            backwards = [(self.axis, -1), *moves]
+            x = rearranged(x, (self.capacity, *self.shape), backwards, self.capacity - 1)
+            moves = [*((axis, 1) for axis in range(1, rank)), (0, 1)]
+        else:
+            moves.append((self.axis, 1))
+        return rearranged(x, (*self.shape, self.capacity), moves).view
+
+    def each(self, per_lane: View) -> View:
+        """The item of its lane at each position."""
+        return per_lane if self.single else access.gathered(per_lane, self.numbers)
+
+    def at_ranks(self, view: View, ranks: View, lanes: View = POSITIONS) -> View:
+        """Item `ranks[i]` of lane `lanes[i]` of a view made by `of`. A negative rank is none."""
+        if not self.single:
+            ranks = fused(_position, lanes, ranks, self.width)
+        return access.gathered(view, ranks)
+
+    def require_items(self, message: str) -> None:
+        """Refuse empty lanes, now or when the device finds one."""
+        if self.count and not self.capacity:
+            raise ValueError(message)
+        if self.width_is_live:
+            self.call.verify(fused(_check_items, self.width, *self.call.fault(ValueError, message)))
+
+    def reduce(
+        self, source: View, op: Function, init: View | None, empty: View | None, out: View
+    ) -> None:
+        """Write the total of each lane: after its `init`, or `empty` if it has no items."""
+        call, totals = self.call, Length(self.count, self._live_lanes())
+        if not self.length.capacity:
+            if empty:
+                call.transform(empty, out, totals)
+        elif self.single:
+            call.backend.reduce(source, op, empty if self.width_is_live else init, out, self.length)
+        else:
+            if self.width_is_live and empty:
+                call.transform(empty, out, totals)
+            fields = op.code.fields
+            tails = glue.writer(_at_tail, access.scattered(out), fields, POSITIONS, self.width)
+            scan_runs(call, self.heads, source, op, init and self.each(init), tails, self.length)
+
+    def _live_lanes(self) -> Any:
+        if self.live is None:
+            return None
+        return self.call.length(Sequence(POSITIONS, BOOL, self.shape, self.live)).live
+
+
+def checked_axis(axis: Any, rank: int) -> int:
+    if type(axis) is not int:
+        if isinstance(axis, bool) or not hasattr(axis, "__index__"):
+            raise TypeError(f"`axis` must be an integer, not {axis!r}")
+        axis = operator.index(axis)
+    if not -(rank or 1) <= axis < (rank or 1):
+        raise AxisError(axis, rank)
+    checked: int = axis % (rank or 1)
+    return checked
+
+
+def along(call: Call, x: Sequence, axis: Any) -> Lanes:
+    """Lanes for a function whose result has the input's shape, and so needs an axis."""
+    if axis is None:
+        raise TypeError(f"`axis` must be an integer: to {call.name} all the items, flatten first")
+    return Lanes(call, x, axis)
+
+
+def scan_runs(
+    call: Call,
+    heads: View,
+    source: View,
+    op: Function,
+    init: View | None,
+    out: View,
+    length: Length,
+    exclusive: bool = False,
+) -> None:
+    """A scan that starts again at each head, from the `init` at that position.
+
+    It is an ordinary scan of `(has a head, total since the last head)`, after Blelloch.
+    """
+    if init is None:
+        source = access.zipped(heads, source)
+    elif exclusive:
+        source = fused(_init_or_previous, heads, init, previous(source))
+    else:
+        source = fused(_after_init, heads, init, source, op)
+    fields = source.form.fields
+    joined = glue.operator(_restarting, fields, op)
+    call.backend.scan(source, joined, None, False, glue.writer(_but_first, out, fields), length)
+
+
+def _restarting(left: Any, right: Any, op: Any) -> Any:
+    return right if right[0] else glue.flat(left[0], op(left[1:], right[1:]))
+
+
+def _after_init(head: Any, init: Any, item: Any, op: Any) -> Any:
+    return head, op(init, item) if head else item
+
+
+def _init_or_previous(head: Any, init: Any, before: Any) -> Any:
+    return head, np.where(head, init, before)
+
+
+def _but_first(item: Any) -> Any:
+    return item[1:]
+
+
+def _at_tail(total: Any, position: Any, width: Any) -> Any:
+    lane, rank = divided(position, width)
+    return np.where(rank == width - 1, lane, -1), total
+
+
+def _is_zero(rank: Any) -> Any:
+    return rank == 0
+
+
+def _transposed(position: Any, width: Any, count: Any) -> Any:
+    lane, rank = divided(position, width)
+    return rank * count + lane
+
+
+def _position(lane: Any, rank: Any, width: Any) -> Any:
+    return np.where(rank < 0, -1, lane * width + rank)
+
+
+def _check_items(width: Any, record: Any, what: Any) -> Any:
+    return check(width > 0, record, what, width, 0)

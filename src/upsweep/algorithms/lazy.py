@@ -1,0 +1,266 @@
+"""The classes behind `upsweep.views`. Each becomes part of the kernel that reads or writes it."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from upsweep.algorithms.call import Call, constant, state_of
+from upsweep.algorithms.checks import as_dtype
+from upsweep.algorithms.gather import checked, gather, picked, read_indices
+from upsweep.algorithms.glue import fused
+from upsweep.algorithms.scalars import host_or_device, spread, uniform
+from upsweep.algorithms.sequence import Lazy, Sequence, Shape, flipped, record, rows_at, sliced
+from upsweep.algorithms.transform import Operands, copy
+from upsweep.arrays import layout
+from upsweep.arrays.buffer import HOST
+from upsweep.arrays.dtypes import FLOAT64, INT64, DType
+from upsweep.expr import access
+from upsweep.expr.access import POSITIONS
+from upsweep.expr.items import ItemType, fields_of
+from upsweep.expr.tracing import trace
+from upsweep.expr.values import cast
+
+view_class = dataclass(frozen=True, slots=True, eq=False, repr=False)
+
+
+@view_class
+class View(Lazy):
+    """A sequence that is computed inside the kernel that reads or writes it.
+
+    It holds its arrays, not their contents: each use sees what they hold then. A slice of a view
+    is a view, and an integer index computes one item.
+
+    >>> squares = up.views.map(lambda i: i * i, up.views.counting(10))
+    >>> len(squares), squares[3], up.copy(squares[::4])
+    (10, array(9), array([ 0, 16, 64]))
+    """
+
+    shape: Shape
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a 0-d view has no length")
+        return self.shape[0]
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return Sliced((len(range(len(self))[index]), *self.shape[1:]), self, index)
+        if not hasattr(index, "__index__"):
+            raise TypeError(
+                f"a view takes a slice or an integer, not {type(index).__name__}: "
+                "for an array of indices, use `views.gather`"
+            )
+        if not -len(self) <= operator.index(index) < len(self):
+            raise IndexError(f"index {index} is out of bounds for length {len(self)}")
+        return gather(self, operator.index(index))
+
+    def __array__(self, dtype: Any = None, **_: Any) -> Any:
+        return np.asarray(copy(self), dtype)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__.lower()} view of shape {self.shape}>"
+
+    def _arguments(self) -> tuple[Any, ...]:
+        return ()
+
+
+@view_class
+class Counting(View):
+    start: Any
+    step: Any
+    dtype: DType
+
+    def _arguments(self) -> tuple[Any, ...]:
+        return _unless_on_host(self.start), _unless_on_host(self.step)
+
+    def _reader(self, call: Call, name: str) -> Sequence:
+        start, step, dtype = self.start, self.step, self.dtype
+        if type(start) is type(step) is int and (start, step) == (0, 1):
+            view = POSITIONS if dtype == INT64 else fused(cast, POSITIONS, dtype)
+        elif type(start) is type(step) is int and dtype.kind in "iu":
+            view = fused(_counted, POSITIONS, _wrapped(start), _wrapped(step), dtype)
+        else:
+            wide = INT64 if dtype.kind in "iu" else FLOAT64
+            first, stride = uniform(call, start, wide, "start"), uniform(call, step, wide, "step")
+            view = fused(_counted, POSITIONS, first, stride, dtype)
+        return Sequence(view, dtype, self.shape)
+
+
+def _counted(position: Any, start: Any, step: Any, dtype: DType) -> Any:
+    return cast(start + position * step, dtype)
+
+
+def _wrapped(number: int) -> int:
+    return (number + 2**63) % 2**64 - 2**63
+
+
+def _unless_on_host(value: Any) -> Any:
+    """A 0-d NumPy array is as good as a number, so it does not choose the device."""
+    return None if type(value) is np.ndarray else value
+
+
+@view_class
+class Constant(View):
+    value: Any
+    dtype: Any
+
+    def _arguments(self) -> tuple[Any, ...]:
+        return (_unless_on_host(self.value),)
+
+    def _reader(self, call: Call, name: str) -> Sequence:
+        return _constant(call, self.value, self.dtype, self.shape)
+
+
+def _constant(call: Call, value: Any, dtype: Any, shape: Shape) -> Sequence:
+    if isinstance(value, tuple):
+        dtypes = dtype if isinstance(dtype, tuple) else (dtype,) * len(value)
+        if len(dtypes) != len(value) or not value:
+            raise ValueError(f"`value` has {len(value)} fields, but `dtype` has {len(dtypes)}")
+        return record(
+            [_constant(call, *pair, shape) for pair in zip(value, dtypes, strict=True)], None
+        )
+    scalar = host_or_device(call, value, "value")
+    if dtype is not None:
+        item = as_dtype(dtype)
+    else:
+        item = (scalar if isinstance(scalar, Sequence) else constant(scalar, "value")).item
+    return Sequence(spread(scalar, item, (), "value"), item, shape)
+
+
+@view_class
+class Map(View):
+    f: Callable[..., Any]
+    xs: tuple[Any, ...]
+
+    def _arguments(self) -> tuple[Any, ...]:
+        return self.xs
+
+    def _reader(self, call: Call, name: str) -> Sequence:
+        return Operands(call, self.xs, f"{name}.xs").mapped(self.f)
+
+
+@view_class
+class Gather(View):
+    x: Any
+    indices: Any
+
+    def _arguments(self) -> tuple[Any, ...]:
+        return self.x, self.indices
+
+    def _reader(self, call: Call, name: str) -> Sequence:
+        x = call.read(self.x, f"{name}.x")
+        rows = picked(x, self._checked(call, name, x))
+        rows.live = call.downstream(rows.live, x)
+        return rows
+
+    def _writer(self, call: Call, name: str, item: ItemType, casting: str) -> Sequence:
+        known = len(call.targets)
+        x = call.write(self.x, f"{name}.x", item, casting)
+        indices = self._checked(call, name, x)
+        targets = call.targets[known:]
+        if any(layout.may_overlap(read, to) for read in indices.view.buffers for to in targets):
+            indices = call.stash(indices)
+        if call.device == HOST:
+            call.verify(indices.view, call.length(indices))
+        return picked(x, indices)
+
+    def _checked(self, call: Call, name: str, x: Sequence) -> Sequence:
+        return checked(call, read_indices(call, self.indices, f"{name}.indices"), x, f"{name}.x")
+
+
+@view_class
+class _Rearranged(View):
+    x: Any
+
+    def _arguments(self) -> tuple[Any, ...]:
+        return (self.x,)
+
+    def _reader(self, call: Call, name: str) -> Sequence:
+        return self._applied(call, call.read(self.x, name), name)
+
+    def _writer(self, call: Call, name: str, item: ItemType, casting: str) -> Sequence:
+        x = self._applied(call, call.write(self.x, name, item, casting), name)
+        x.columns = None  # it no longer lies item for item on its arrays
+        return x
+
+    def _applied(self, call: Call, x: Sequence, name: str) -> Sequence:
+        raise NotImplementedError
+
+
+@view_class
+class Reverse(_Rearranged):
+    def _applied(self, call: Call, x: Sequence, name: str) -> Sequence:
+        return flipped(x)
+
+
+@view_class
+class Sliced(_Rearranged):
+    index: slice
+
+    def _applied(self, call: Call, x: Sequence, name: str) -> Sequence:
+        if x.live is None:
+            return sliced(x, range(x.shape[0])[self.index])
+        # The slice is of the live rows, so its ends are found on the device.
+        step = self.index.indices(0)[2]
+        first, last = (0, 2**62) if step > 0 else (2**62, -(2**62))
+        ends = (first, self.index.start), (last, self.index.stop)
+        start, stop = (
+            default if given is None else max(-(2**62), min(operator.index(given), 2**62))
+            for default, given in ends
+        )
+        state = fused(_slice_state, state_of(x.live), start, stop, step, len(self), step > 0)
+        live = call.live_from(state)
+        rows = fused(_slice_row, POSITIONS, x.rows, start, step, step > 0)
+        return Sequence(rows_at(x, rows, x.shape[1:]), x.item, self.shape, live)
+
+
+def _slice_end(end: Any, length: Any, forwards: bool) -> Any:
+    low = 0 if forwards else -1
+    return np.minimum(np.maximum(np.where(end < 0, end + length, end), low), length + low)
+
+
+def _slice_state(state: Any, start: Any, stop: Any, step: Any, room: Any, forwards: bool) -> Any:
+    start, stop = (_slice_end(end, state[0], forwards) for end in (start, stop))
+    count = np.maximum(-((start - stop) // step), 0)
+    # A slice such as [-3:2] can be longer for fewer rows than for all.
+    return np.minimum(count, room), state[1] | (count > room)
+
+
+def _slice_row(position: Any, length: Any, start: Any, step: Any, forwards: bool) -> Any:
+    return _slice_end(start, length, forwards) + position * step
+
+
+@view_class
+class MapBoth(View):
+    read: Callable[..., Any] | None
+    write: Callable[..., Any]
+    x: Any
+
+    def _arguments(self) -> tuple[Any, ...]:
+        return (self.x,)
+
+    def _reader(self, call: Call, name: str) -> Sequence:
+        if self.read is None:
+            raise TypeError(f"`{name}` holds a map_output view, which can only be written")
+        x = call.read(self.x, name)
+        function, item = trace(self.read, (x.item,), call)
+        return Sequence(access.mapped(function, x.view), item, x.shape, x.live)
+
+    def _writer(self, call: Call, name: str, item: ItemType, casting: str) -> Sequence:
+        function, stored = trace(self.write, (item,), call)
+        x = call.write(self.x, name, stored, "unsafe")
+        return Sequence(access.mapped_output(function, x.view), item, x.shape, x.live)
+
+
+@view_class
+class Discard(View):
+    def _reader(self, call: Call, name: str) -> Sequence:
+        raise TypeError(f"`{name}` holds a discard view, which can only be written")
+
+    def _writer(self, call: Call, name: str, item: ItemType, casting: str) -> Sequence:
+        return Sequence(access.discarded(fields_of(item)), item, self.shape)

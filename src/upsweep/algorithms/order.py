@@ -1,0 +1,134 @@
+"""The order of items, spelled out as unsigned words that compare the same way.
+
+Each scalar of a key becomes an unsigned integer of its own width, and these are packed into as
+few words as they fit, most significant first. A record of two int32 then sorts in one go.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from upsweep.algorithms.call import Call
+from upsweep.algorithms.checks import as_flag, kind_of, per_leaf
+from upsweep.algorithms.glue import flat, fused
+from upsweep.algorithms.sequence import Sequence
+from upsweep.arrays.dtypes import BOOL, UINT32, UINT64, UNSIGNED, UNSIGNED_OF_SIZE, DType
+from upsweep.expr import access
+from upsweep.expr.access import View
+from upsweep.expr.items import leaves_of
+from upsweep.expr.tracing import trace
+from upsweep.expr.values import bitcast, cast
+
+
+@dataclass(slots=True)
+class Keys:
+    view: View
+    leaves: tuple[DType, ...]
+    descending: tuple[bool, ...]
+
+    def after(self, numbers: View, count: int) -> "Keys":
+        """Ordered first by some numbers below `count`."""
+        view = access.zipped(_narrowed(numbers, count), self.view)
+        return Keys(view, (view.form.fields[0], *self.leaves), (False, *self.descending))
+
+    def before(self, numbers: View, count: int) -> "Keys":
+        """With ties settled by some numbers below `count`, which end the last word."""
+        view = access.zipped(self.view, _narrowed(numbers, count))
+        return Keys(view, (*self.leaves, view.form.fields[-1]), (*self.descending, False))
+
+    def words(self, nan_first: bool = False) -> View:
+        """All the words of each item."""
+        return fused(
+            _words, self.view, self.leaves, self.descending, nan_first, _groups(self.leaves)
+        )
+
+    def each_word(self) -> list[View]:
+        return [
+            fused(_words, self.view, self.leaves, self.descending, False, (group,))
+            for group in _groups(self.leaves)
+        ]
+
+
+def keys_of(call: Call, x: Sequence, name: str, key: Any) -> Sequence:
+    """What `x` is ordered by."""
+    if key is not None:
+        if not callable(key):
+            raise TypeError(f"`key` must be a function, not {type(key).__name__}")
+        function, item = trace(key, (x.item,), call)
+        x, name = Sequence(access.mapped(function, x.view), item, x.shape, x.live), "key"
+    for leaf in leaves_of(x.item):
+        if leaf.kind == "c":
+            raise TypeError(
+                f"`{name}` gives {leaf}, and complex numbers have no order: "
+                "pass a real `key=`, such as `abs` or `lambda z: (z.real, z.imag)`"
+            )
+    return x
+
+
+def directions(descending: Any, keys: Sequence) -> tuple[bool, ...]:
+    if type(descending) is bool:
+        return (descending,) * len(leaves_of(keys.item))
+    return tuple(as_flag(d, "descending") for d in per_leaf(descending, keys.item, "descending"))
+
+
+def precedes(first: Any, second: Any) -> Any:
+    """Glue: whether one item's words come strictly before another's."""
+    earlier: Any = None
+    for ours, theirs in zip(flat(first)[::-1], flat(second)[::-1], strict=True):
+        earlier = ours < theirs if earlier is None else (ours < theirs) | (ours == theirs) & earlier
+    return earlier
+
+
+def narrow_unsigned(count: int) -> DType:
+    """A type for numbers below `count`, whose greatest value is none of them."""
+    return UINT32 if count < 2**32 else UINT64
+
+
+def _narrowed(numbers: View, count: int) -> View:
+    return fused(cast, numbers, narrow_unsigned(count))
+
+
+@cache
+def _groups(leaves: tuple[DType, ...]) -> tuple[tuple[int, ...], ...]:
+    """Which scalars go in each word."""
+    groups: list[tuple[int, ...]] = []
+    room = 0
+    for i, leaf in enumerate(leaves):
+        if leaf.itemsize > room:
+            groups.append(())
+            room = UINT64.itemsize
+        groups[-1] += (i,)
+        room -= leaf.itemsize
+    return tuple(groups)
+
+
+def _words(item: Any, leaves: Any, descending: Any, nan_first: bool, groups: Any) -> Any:
+    scalars, words = flat(item), []
+    for group in groups:
+        size = sum(leaves[i].itemsize for i in group)
+        dtype = next(dtype for dtype in UNSIGNED if dtype.itemsize >= size)
+        word = None
+        for i in group:
+            bits = cast(_ordered(scalars[i], leaves[i], nan_first), dtype)
+            width = 8 * leaves[i].itemsize
+            bits = bits ^ dtype.type(2**width - 1) if descending[i] else bits
+            word = bits if word is None else word << width | bits
+        words.append(word)
+    return tuple(words)
+
+
+def _ordered(value: Any, dtype: DType, nan_first: bool) -> Any:
+    unsigned = UNSIGNED_OF_SIZE[dtype.itemsize]
+    if dtype == BOOL or dtype in UNSIGNED:
+        return cast(value, unsigned)
+    bits, sign = bitcast(value, unsigned), unsigned.type(1 << 8 * dtype.itemsize - 1)
+    if dtype.kind in "mM" and not nan_first:
+        return (bits ^ sign) - 1  # NaT is the least int64, and wraps round to the top
+    if kind_of(dtype) != "f":
+        return bits ^ sign
+    magnitude, infinity = bits & ~sign, np.array(np.inf, dtype).view(unsigned)[()]
+    number = np.where(bits >= sign, sign - magnitude, sign + magnitude)  # the zeros meet
+    zero = unsigned.type(0)
+    return np.where(magnitude > infinity, zero if nan_first else ~zero, number)

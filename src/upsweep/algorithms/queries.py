@@ -1,0 +1,193 @@
+"""Questions about a sequence whose answer is a flag, a count or a position."""
+
+from typing import Any
+
+import numpy as np
+
+from upsweep.algorithms import glue
+from upsweep.algorithms.call import Call, state_of
+from upsweep.algorithms.checks import index_dtype
+from upsweep.algorithms.conditions import equality, flags_of
+from upsweep.algorithms.glue import fused
+from upsweep.algorithms.lanes import Lanes
+from upsweep.algorithms.order import Keys, directions, keys_of, precedes
+from upsweep.algorithms.results import output
+from upsweep.algorithms.sequence import (
+    Sequence,
+    converted,
+    converting,
+    one_dimensional,
+    previous,
+)
+from upsweep.arrays.dtypes import BOOL, INT64, DType
+from upsweep.expr import access
+from upsweep.expr.access import View
+from upsweep.expr.items import leaves_of
+from upsweep.expr.operators import Operator, add, logical_and, logical_or, minimum
+
+
+def count(
+    x: Any, where: Any = None, *, axis: int | None = None, out: Any = None, like: Any = None
+) -> Any:
+    """How many items meet a predicate or a mask; with neither, how many are non-zero.
+
+    >>> up.count(np.array([3, 0, 8, 5]), lambda v: v > 4)
+    array(2)
+    """
+    return _total(Call("count", x, where, out=out, like=like), x, where, axis, out, add, INT64)
+
+
+def all(
+    x: Any, where: Any = None, *, axis: int | None = None, out: Any = None, like: Any = None
+) -> Any:
+    """Whether every item meets a predicate or a mask; with neither, whether each is non-zero.
+
+    >>> up.all(np.array([[3, 0], [8, 5]]), axis=1)
+    array([False,  True])
+    """
+    return _total(Call("all", x, where, out=out, like=like), x, where, axis, out, logical_and, BOOL)
+
+
+def any(
+    x: Any, where: Any = None, *, axis: int | None = None, out: Any = None, like: Any = None
+) -> Any:
+    """Whether some item meets a predicate or a mask; with neither, whether one is non-zero.
+
+    >>> up.any(np.array([1.0, np.nan]), np.isnan)
+    array(True)
+    """
+    return _total(Call("any", x, where, out=out, like=like), x, where, axis, out, logical_or, BOOL)
+
+
+def find(
+    x: Any,
+    where: Any = None,
+    *,
+    axis: int | None = None,
+    dtype: Any = np.int64,
+    out: Any = None,
+    like: Any = None,
+) -> Any:
+    """The position of the first item that meets a predicate or a mask, or else the length.
+
+    >>> up.find(np.array([3, 0, 8, 5]), lambda v: v > 4)
+    array(2)
+    """
+    call = Call("find", x, where, out=out, like=like)
+    flags = flags_of(call, call.read(x, "x"), where)
+    return _first(Lanes(call, flags, axis), dtype, out)
+
+
+def equal(a: Any, b: Any, *, out: Any = None, like: Any = None) -> Any:
+    """Whether two sequences have one shape and equal items. NaN equals nothing.
+
+    >>> up.equal(np.array([0, 1, 2]), up.views.counting(3))
+    array(True)
+    """
+    call = Call("equal", a, b, out=out, like=like)
+    first, second = call.read(a, "a"), call.read(b, "b")
+    comparable = len(first.shape) == len(second.shape) and first.shape[1:] == second.shape[1:]
+    lengths = (first.rows, second.rows) if comparable and first.shape else (0, int(not comparable))
+    if not comparable:
+        first, second = (Sequence(x.view, x.item, (0,)) for x in (first, second))
+    differences = _differences(call, first, second)
+    target, result = output(call, out, BOOL, ())
+    writer = glue.writer(_no_difference, target.view, (BOOL,), *lengths)
+    _reduce(Lanes(call, differences, None), logical_or, BOOL, writer)
+    return call.finish(result)
+
+
+def mismatch(a: Any, b: Any, *, dtype: Any = np.int64, out: Any = None, like: Any = None) -> Any:
+    """The first position at which two sequences differ, or else the length of the shorter.
+
+    >>> up.mismatch(np.array([4, 5, 6]), np.array([4, 5, 9]))
+    array(2)
+    """
+    call = Call("mismatch", a, b, out=out, like=like)
+    first, second = call.read(a, "a"), call.read(b, "b")
+    if len(first.shape) != len(second.shape) or first.shape[1:] != second.shape[1:]:
+        raise ValueError(f"`a` has shape {first.shape}, but `b` has shape {second.shape}")
+    return _first(Lanes(call, _differences(call, first, second), None), dtype, out)
+
+
+def is_sorted(
+    x: Any, *, key: Any = None, descending: Any = False, out: Any = None, like: Any = None
+) -> Any:
+    """Whether a 1-d sequence is in the order that `sort` would give it.
+
+    >>> up.is_sorted(np.array([1.0, 1.0, 2.0, np.nan]))
+    array(True)
+    """
+    call = Call("is_sorted", x, out=out, like=like)
+    lanes = Lanes(call, _out_of_order(call, x, key, descending), None)
+    target, result = output(call, out, BOOL, ())
+    _reduce(lanes, logical_or, BOOL, glue.writer(np.logical_not, target.view, (BOOL,)))
+    return call.finish(result)
+
+
+def is_sorted_until(
+    x: Any,
+    *,
+    key: Any = None,
+    descending: Any = False,
+    dtype: Any = np.int64,
+    out: Any = None,
+    like: Any = None,
+) -> Any:
+    """The length of the longest sorted prefix of a 1-d sequence.
+
+    >>> up.is_sorted_until(np.array([1, 4, 4, 2, 9]))
+    array(3)
+    """
+    call = Call("is_sorted_until", x, out=out, like=like)
+    return _first(Lanes(call, _out_of_order(call, x, key, descending), None), dtype, out)
+
+
+def _total(call: Call, x: Any, where: Any, axis: Any, out: Any, op: Operator, dtype: DType) -> Any:
+    lanes = Lanes(call, flags_of(call, call.read(x, "x"), where), axis)
+    target, result = output(call, out, dtype, lanes.shape, lanes.live)
+    _reduce(lanes, op, dtype, target.view)
+    return call.finish(result)
+
+
+def _reduce(flags: Lanes, op: Operator, dtype: DType, out: View) -> None:
+    source = converted(flags.of(flags.x), BOOL, dtype)
+    flags.reduce(source, op.function(dtype), None, access.constant(op.identity(dtype)), out)
+
+
+def _first(flags: Lanes, dtype: Any, out: Any) -> Any:
+    index = index_dtype(dtype, flags.capacity + 1)
+    target, result = output(flags.call, out, index, flags.shape, flags.live)
+    never = access.constant(minimum.identity(INT64))
+    source = fused(np.where, flags.of(flags.x), flags.ranks, never)
+    writer = glue.writer(np.minimum, converting(target.view, INT64, index), (INT64,), flags.width)
+    flags.reduce(source, minimum.function(INT64), None, never, writer)
+    return flags.call.finish(result)
+
+
+def _differences(call: Call, a: Sequence, b: Sequence) -> Sequence:
+    """Whether the items differ, for the rows that both sequences have."""
+    same = equality(a.item, b.item)
+    shape, live = min(a.shape, b.shape), call.shortest(a, b)
+    if live and a.shape != b.shape:
+        live = call.live_from(fused(_at_most, state_of(live), shape[0]))
+    return Sequence(fused(_differ, a.view, b.view, same), BOOL, shape, live)
+
+
+def _out_of_order(call: Call, x: Any, key: Any, descending: Any) -> Sequence:
+    keys = keys_of(call, one_dimensional(call.read(x, "x"), "x"), "x", key)
+    words = Keys(keys.view, leaves_of(keys.item), directions(descending, keys)).words()
+    # Nothing precedes the zeros that stand before the first item.
+    return Sequence(fused(precedes, words, previous(words)), BOOL, keys.shape, keys.live)
+
+
+def _differ(a: Any, b: Any, same: Any) -> Any:
+    return ~same(a, b)
+
+
+def _no_difference(differ: Any, first_length: Any, second_length: Any) -> Any:
+    return ~differ & (first_length == second_length)
+
+
+def _at_most(state: Any, limit: Any) -> Any:
+    return np.minimum(state[0], limit), state[1]

@@ -1,0 +1,46 @@
+"""Single values, such as `fill_value`: given on the host, or as 0-d arrays read on the device."""
+
+from typing import Any
+
+import numpy as np
+
+from upsweep.algorithms.call import Call, constant
+from upsweep.algorithms.checks import SCALARS, accepts, per_leaf, scalar_of
+from upsweep.algorithms.sequence import Sequence, Shape, broadcast, converted, everywhere
+from upsweep.arrays.dtypes import DType
+from upsweep.expr import access
+from upsweep.expr.access import View
+from upsweep.expr.items import ItemType, leaves_of
+
+
+def host_or_device(call: Call, value: Any, name: str) -> Any:
+    """A host scalar if the value is one, else a `Sequence`."""
+    if isinstance(value, SCALARS):
+        return value
+    if type(value) is np.ndarray and not value.ndim and value.dtype.kind not in "OSU":
+        return value[()]
+    sequence = call.read(value, name)
+    if sequence.live:
+        raise TypeError(f"`{name}` cannot be a Bounded")
+    return sequence
+
+
+def spread(value: Any, dtype: DType, shape: Shape, name: str) -> View:
+    """What `host_or_device` gave, over a shape. One value alone reads the same everywhere."""
+    if not isinstance(value, Sequence):
+        return constant(scalar_of(value, dtype, name), name).view
+    if not accepts(dtype, value.item, "unsafe"):
+        raise TypeError(f"`{name}` has dtype {value.item}, which does not convert to {dtype}")
+    if not value.shape and value.columns:
+        view = access.zipped(*map(everywhere, value.columns))
+    else:
+        view = broadcast(value, shape, name).view
+    return converted(view, value.item, dtype)
+
+
+def uniform(call: Call, value: Any, item: ItemType, name: str) -> View:
+    """Reads one item everywhere."""
+    pairs = zip(per_leaf(value, item, name), leaves_of(item), strict=True)
+    return access.zipped(
+        *(spread(host_or_device(call, entry, name), leaf, (), name) for entry, leaf in pairs)
+    )

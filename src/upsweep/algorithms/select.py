@@ -1,0 +1,153 @@
+"""Keeping some of the items."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from upsweep.algorithms import glue
+from upsweep.algorithms.call import Call
+from upsweep.algorithms.checks import index_dtype
+from upsweep.algorithms.conditions import flags_of, predicate, read_mask
+from upsweep.algorithms.glue import fused
+from upsweep.algorithms.results import Kept, output, parts_of
+from upsweep.algorithms.sequence import (
+    Sequence,
+    Shape,
+    broadcast,
+    converting,
+    divided,
+    everywhere,
+    one_dimensional,
+    rows_at,
+)
+from upsweep.arrays.dtypes import INT64
+from upsweep.expr import access
+from upsweep.expr.access import POSITIONS, Length, View
+from upsweep.expr.items import RecordType
+
+
+class Partition(NamedTuple):
+    items: Any
+    count: Any  # type: ignore[assignment]
+
+
+def select(
+    x: Any,
+    where: Any,
+    *,
+    size: int | None = None,
+    fill_value: Any = 0,
+    out: Any = None,
+    like: Any = None,
+) -> Any:
+    """The items that meet a predicate or a mask, in order. A 1-d mask selects rows.
+
+    With `size`, the result is a `Bounded` and the call does not wait for its length.
+
+    >>> up.select(np.array([5, 1, 7, 2]), lambda v: v > 2)
+    array([5, 7])
+    >>> up.select(np.array([[1, 2], [3, 4], [5, 6]]), np.array([True, False, True]))
+    array([[1, 2],
+           [5, 6]])
+    """
+    call = Call("select", x, where, out=out, like=like)
+    items = call.read(x, "x")
+    source, row_shape = _flagged(call, items, where)
+    kept = Kept(call, source.size, source.live, size, out, fill_value)
+    if row_shape:
+        rows = call.temporary(INT64, (kept.rows,)).view
+        kept.compact(source.view, rows, call.length(source))
+        target = kept.part(out, items.item, row_shape).target
+        call.transform(rows_at(items, rows, row_shape), target.view, call.length(target))
+    else:
+        kept.compact(source.view, kept.part(out, items.item).target.view, call.length(source))
+    return kept.finish()[0]
+
+
+def partition(x: Any, where: Any, *, out: Any = None, like: Any = None) -> Partition:
+    """The items or rows that meet a predicate or a mask, then the others, both in order.
+
+    >>> up.partition(np.array([5, 1, 7, 2]), lambda v: v > 2)
+    Partition(items=array([5, 7, 1, 2]), count=array(2))
+    """
+    call = Call("partition", x, where, out=out, like=like)
+    items = call.read(x, "x")
+    source, row_shape = _flagged(call, items, where)
+    source = one_dimensional(source, "x" if callable(where) else "where")
+    out_items, out_count = parts_of(out, Partition._fields)
+    shape = (*source.shape, *row_shape)
+    target, result = output(call, out_items, items.item, shape, source.live, name="out[0]")
+    count, count_result = output(call, out_count, INT64, (), name="out[1]")
+
+    length = call.length(source)
+    if length.capacity:
+        moved = INT64 if row_shape else items.item
+        front = call.temporary(INT64, source.shape).view if row_shape else target.view
+        rejects, total = call.temporary(moved, source.shape).view, call.scratch(INT64)
+        kept = everywhere(total)
+        call.backend.compact(
+            source.view, front, length.capacity, rejects, access.stored(total), length
+        )
+        rest = Length(length.capacity, call.computed(fused(np.subtract, source.rows, kept)))
+        call.transform(rejects, access.gathered(front, fused(np.add, POSITIONS, kept)), rest)
+        if row_shape:
+            call.transform(rows_at(items, front, row_shape), target.view, call.length(target))
+    else:
+        kept = access.constant(np.int64(0))
+    call.transform(kept, count.view)
+    return call.finish(Partition(result, count_result))
+
+
+def nonzero(
+    x: Any,
+    *,
+    dtype: Any = np.int64,
+    size: int | None = None,
+    fill_value: Any = 0,
+    out: Any = None,
+    like: Any = None,
+) -> Any:
+    """The indices of the non-zero items: a tuple with one array for each axis.
+
+    >>> up.nonzero(np.array([[0, 3], [4, 0]]))
+    (array([0, 1]), array([1, 0]))
+    """
+    call = Call("nonzero", x, out=out, like=like)
+    flags = flags_of(call, call.read(x, "x"), None)
+    shape = flags.shape or (1,)
+    wide = RecordType((INT64,) * len(shape), None)
+    item = RecordType((index_dtype(dtype, max(shape)),) * len(shape), None)
+    if out is not None:
+        parts_of(out, tuple(f"axis {axis}" for axis in range(len(shape))))
+    kept = Kept(call, flags.size, flags.live, size, out, fill_value)
+    writer = converting(kept.part(out, item).target.view, wide, item)
+    if len(shape) > 1:
+        writer = glue.writer(_unravelled, writer, (INT64,), *shape[:0:-1])
+    kept.compact(access.zipped(flags.view, POSITIONS), writer, call.length(flags))
+    return kept.finish()[0]
+
+
+def _flagged(call: Call, x: Sequence, where: Any) -> tuple[Sequence, Shape]:
+    """Items `(keep, *fields)`, and `()`; or for rows, `(keep, position)` and a row's shape."""
+    view: View
+    if callable(where):
+        view = fused(_tested, x.view, predicate(call, where, x.item))
+        return Sequence(view, x.item, x.shape, x.live), ()
+    mask = read_mask(call, where, "where")
+    if not mask.shape or mask.shape != x.shape[: len(mask.shape)]:
+        mask = broadcast(mask, x.shape, "where")
+    row_shape = x.shape[len(mask.shape) :]
+    view = access.zipped(mask.view, POSITIONS if row_shape else x.view)
+    return Sequence(view, x.item, mask.shape, call.shortest(x, mask)), row_shape
+
+
+def _tested(item: Any, test: Any) -> Any:
+    return test(item), item
+
+
+def _unravelled(position: Any, *inner_extents: Any) -> Any:
+    indices = []
+    for extent in inner_extents:
+        position, index = divided(position, extent)
+        indices.append(index)
+    return position, *reversed(indices)

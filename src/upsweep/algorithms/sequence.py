@@ -1,0 +1,218 @@
+"""What every argument becomes inside a call: a view with an item type, a shape and a length."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from upsweep.algorithms.glue import fused
+from upsweep.arrays.buffer import Buffer, row_major_strides
+from upsweep.expr import access, forms
+from upsweep.expr.access import POSITIONS, View
+from upsweep.expr.items import ItemType, RecordType
+from upsweep.expr.templates import cast_function
+from upsweep.expr.values import cast
+
+if TYPE_CHECKING:
+    from upsweep.algorithms.call import Call
+
+Shape = tuple[int, ...]
+
+
+@dataclass(slots=True, eq=False)
+class Live:
+    """How much of a first axis is in use, as 0-d arrays that this call made."""
+
+    count: Buffer  # int64, within the capacity
+    overflowed: Buffer  # bool
+
+
+@dataclass(slots=True)
+class Sequence:
+    """Items in row-major order, to be read or written."""
+
+    view: View
+    item: ItemType
+    shape: Shape
+    live: Live | None = None
+    columns: tuple[Buffer, ...] | None = None  # one for each field, if the items are plain memory
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def rows(self) -> int | View:
+        """The length of the first axis, as an argument for glue."""
+        return everywhere(self.live.count) if self.live else self.shape[0]
+
+
+class Lazy:
+    """An argument that is not an array, and knows how to become a `Sequence`."""
+
+    __slots__ = ()
+
+    def _arguments(self) -> tuple[Any, ...]:
+        """The sequences it is made of."""
+        raise NotImplementedError
+
+    def _reader(self, call: Call, name: str) -> Sequence:
+        raise NotImplementedError
+
+    def _writer(self, call: Call, name: str, item: ItemType, casting: str) -> Sequence:
+        raise TypeError(f"`{name}` holds {self!r}, which cannot be written")
+
+
+def in_memory(columns: tuple[Buffer, ...], item: ItemType, live: Live | None = None) -> Sequence:
+    view = access.zipped(*map(access.stored, columns))
+    return Sequence(view, item, columns[0].shape, live, columns)
+
+
+def everywhere(buffer: Buffer) -> View:
+    """Reads the one scalar of a 0-d buffer at every position."""
+    return View(forms.Strided(buffer.dtype, 1), (buffer.address, 0), (buffer,))
+
+
+def converted(view: View, source: ItemType, target: ItemType) -> View:
+    """A reader of `source` items as one of `target` items."""
+    return view if source == target else access.mapped(cast_function(source, target), view)
+
+
+def converting(view: View, source: ItemType, target: ItemType) -> View:
+    """A writer of `target` items as one of `source` items."""
+    return view if source == target else access.mapped_output(cast_function(source, target), view)
+
+
+def record(parts: list[Sequence], live: Live | None) -> Sequence:
+    """Sequences of one shape, side by side."""
+    columns = None
+    if all(part.columns for part in parts):
+        columns = tuple(column for part in parts for column in part.columns or ())
+    item = RecordType(tuple(part.item for part in parts), None)
+    view = access.zipped(*(part.view for part in parts))
+    return Sequence(view, item, parts[0].shape, live, columns)
+
+
+def rearranged(x: Sequence, shape: Shape, moves: list[tuple[int, int]], start: int = 0) -> Sequence:
+    """A transpose, slice or broadcast. Arrays only change their strides.
+
+    A step along axis `i` of the result is `moves[i] = (axis, step)` in `x`, where the first item
+    is row `start` of the axis of `moves[0]`.
+    """
+
+    def strides_and_offset(strides: Shape) -> tuple[Shape, int]:
+        steps = tuple(strides[axis] * step if step else 0 for axis, step in moves)
+        return steps, strides[moves[0][0]] * start if start else 0
+
+    if x.columns:
+        columns = []
+        for old in x.columns:
+            steps, offset = strides_and_offset(old.strides)
+            address = old.address + offset
+            columns.append(Buffer(address, shape, steps, old.dtype, old.device, old.owner))
+        return in_memory(tuple(columns), x.item, x.live)
+    if isinstance(x.view.form, forms.Constant):
+        return Sequence(x.view, x.item, shape, x.live)
+    steps, offset = strides_and_offset(row_major_strides(x.shape, 1))
+    inner = (number for axis in zip(shape[:0:-1], steps[:0:-1], strict=True) for number in axis)
+    indices = fused(_strided, POSITIONS, offset, steps[0], *inner)
+    return Sequence(access.gathered(x.view, indices), x.item, shape, x.live)
+
+
+def _strided(position: Any, index: Any, outer_step: Any, *inner: Any) -> Any:
+    for extent, step in zip(inner[::2], inner[1::2], strict=True):
+        position, rank = divided(position, extent)
+        index = index + rank * step
+    return index + position * outer_step
+
+
+def divided(position: Any, extent: Any) -> tuple[Any, Any]:
+    """`divmod` for glue, unsigned, which spares the corrections that flooring needs."""
+    quotient = cast(cast(position, np.uint64) // cast(extent, np.uint64), np.int64)
+    return quotient, position - quotient * extent
+
+
+def broadcast(x: Sequence, shape: Shape, name: str) -> Sequence:
+    if x.shape == shape:
+        return x
+    added = len(shape) - len(x.shape)
+    if added < 0 or any(old not in (1, shape[added + i]) for i, old in enumerate(x.shape)):
+        raise ValueError(f"`{name}` has shape {x.shape}, which does not broadcast to {shape}")
+    if x.live and (added or x.shape[0] != shape[0]):
+        raise ValueError(
+            f"`{name}` is a Bounded of shape {x.shape}, which cannot be aligned with {shape}"
+        )
+    moves = [(0, 0)] * added + [(axis, int(old != 1)) for axis, old in enumerate(x.shape)]
+    return rearranged(x, shape, moves)
+
+
+def over_rows(x: Sequence, row_shape: Shape) -> Sequence:
+    """Each item repeated over a row."""
+    if not row_shape:
+        return x
+    moves = [(axis, 1) for axis in range(len(x.shape))] + [(0, 0)] * len(row_shape)
+    return rearranged(x, x.shape + row_shape, moves)
+
+
+def sliced(x: Sequence, rows: range) -> Sequence:
+    moves = [(0, rows.step), *((axis, 1) for axis in range(1, len(x.shape)))]
+    return rearranged(x, (len(rows), *x.shape[1:]), moves, rows.start)
+
+
+def rows_at(x: Sequence, indices: View, row_shape: Shape) -> View:
+    """Reads or writes the rows of `x` that `indices` name. A negative index names none."""
+    width = math.prod(row_shape)
+    if width != 1:
+        rows = access.gathered(indices, fused(quotient, POSITIONS, width))
+        indices = fused(_within_row, rows, POSITIONS, width)
+    return access.gathered(x.view, indices)
+
+
+def _within_row(row: Any, position: Any, width: Any) -> Any:
+    return row * width + remainder(position, width)
+
+
+def quotient(position: Any, extent: Any) -> Any:
+    return divided(position, extent)[0]
+
+
+def remainder(position: Any, extent: Any) -> Any:
+    return divided(position, extent)[1]
+
+
+def flipped(x: Sequence) -> Sequence:
+    """The live rows, last first."""
+    if not x.live:
+        return sliced(x, range(x.shape[0] - 1, -1, -1))
+    view = rows_at(x, fused(_from_end, POSITIONS, x.rows), x.shape[1:])
+    return Sequence(view, x.item, x.shape, x.live)
+
+
+def _from_end(position: Any, length: Any) -> Any:
+    return length - 1 - position
+
+
+def previous(view: View) -> View:
+    """The item before each, and zeros for the first."""
+    return access.gathered(view, fused(_one_less, POSITIONS))
+
+
+def _one_less(position: Any) -> Any:
+    return position - 1
+
+
+def row_shape_of(values: Sequence, name: str, keys: Sequence, keys_name: str) -> Shape:
+    """The shape of the row that goes with each key: `()` unless the keys are 1-d."""
+    if values.shape == keys.shape or (len(keys.shape) == 1 and values.shape[:1] == keys.shape):
+        return values.shape[len(keys.shape) :]
+    raise ValueError(f"`{name}` has shape {values.shape}, but `{keys_name}` has shape {keys.shape}")
+
+
+def one_dimensional(x: Sequence, name: str) -> Sequence:
+    """The sequence itself; for a 0-d one, its one item."""
+    if len(x.shape) > 1:
+        raise ValueError(f"`{name}` must be 1-d, but has shape {x.shape}")
+    return x if x.shape else Sequence(x.view, x.item, (1,))

@@ -1,0 +1,179 @@
+"""Item by item."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from upsweep.algorithms.call import Call
+from upsweep.algorithms.checks import NUMBERS, accepts, parts_for
+from upsweep.algorithms.conditions import only_where, read_mask
+from upsweep.algorithms.glue import fused
+from upsweep.algorithms.results import is_unsafe, output, partial_output
+from upsweep.algorithms.sequence import Sequence, broadcast, one_dimensional, previous
+from upsweep.arrays.buffer import Buffer
+from upsweep.arrays.dtypes import BOOL, INT64
+from upsweep.expr import access
+from upsweep.expr.access import POSITIONS, View
+from upsweep.expr.code import Function
+from upsweep.expr.items import ItemType, RecordType, leaves_of, with_leaves
+from upsweep.expr.records import record_of
+from upsweep.expr.templates import cast_function
+from upsweep.expr.tracing import trace
+
+
+class Operands:
+    """The arguments of an item-by-item function, broadcast against each other."""
+
+    def __init__(self, call: Call, values: tuple[Any, ...], name: str = "xs") -> None:
+        self.call = call
+        # Python numbers reach the function as they are, so that they widen nothing.
+        self._numbers = {i: value for i, value in enumerate(values) if type(value) in NUMBERS}
+        if len(self._numbers) == len(values):
+            self._numbers = {}
+        places = [i for i in range(len(values)) if i not in self._numbers]
+        self.items = call.read_together(
+            tuple(values[i] for i in places), [f"{name}[{i}]" for i in places]
+        )
+
+    def mapped(self, f: Callable[..., Any], result: ItemType | None = None) -> Sequence:
+        items = self.items
+        assert isinstance(items.item, RecordType)
+        if self._numbers:
+            f = _with_numbers(f, tuple(self._numbers.items()))
+        function, item = trace(f, items.item.parts, self.call, result)
+        return Sequence(access.mapped(function, items.view), item, items.shape, items.live)
+
+
+def _with_numbers(f: Callable[..., Any], numbers: tuple[tuple[int, Any], ...]) -> Any:
+    def complete(*items: Any) -> Any:
+        arguments = list(items)
+        for place, number in numbers:
+            arguments.insert(place, number)
+        return f(*arguments)
+
+    return complete
+
+
+def check_function(f: Any, xs: tuple[Any, ...], name: str = "f") -> None:
+    if not callable(f):
+        raise TypeError(f"`{name}` must be a function, not {type(f).__name__}")
+    if not xs:
+        raise TypeError(f"`{name}` must be followed by at least one sequence")
+
+
+def transform(f: Any, *xs: Any, where: Any = None, out: Any = None, like: Any = None) -> Any:
+    """`f(xs[0][i], xs[1][i], ...)` for each item. The inputs broadcast.
+
+    Where the mask or predicate `where` is false, `f` is not applied: `out` keeps what it held,
+    and a new result holds zero.
+
+    >>> up.transform(lambda a, b: a * b + 1, np.array([1, 2, 3]), np.array([4, 5, 6]))
+    array([ 5, 11, 19])
+    >>> x = np.array([4.0, -1.0, 9.0])
+    >>> up.transform(np.sqrt, x, where=lambda v: v >= 0, out=x)
+    array([ 2., -1.,  3.])
+    """
+    check_function(f, xs)
+    call = Call("transform", *xs, where, out=out, like=like)
+    operands = Operands(call, xs)
+    source = operands.mapped(f)
+    in_place = operands.items.view.buffers if operands.items.columns else ()
+    if where is None:
+        return _store(call, source, out, in_place)
+    if callable(where):
+        mask = operands.mapped(where, BOOL)
+    else:
+        mask = broadcast(read_mask(call, where, "where"), source.shape, "where")
+    source.live = call.shortest(source, mask)
+    places = only_where(mask.view, POSITIONS)
+    source.view = access.gathered(source.view, places)
+    if out is None:
+        return _store(call, source, None)
+    return _store(call, source, out, in_place, places)
+
+
+def copy(x: Any, *, out: Any = None, like: Any = None) -> Any:
+    """Any sequence as an array, or a tuple of arrays for records.
+
+    >>> up.copy(up.views.reverse(up.views.counting(4)))
+    array([3, 2, 1, 0])
+    """
+    call = Call("copy", x, out=out, like=like)
+    return _store(call, call.read(x, "x"), out)
+
+
+def adjacent_difference(
+    x: Any, op: Any = operator.sub, *, out: Any = None, like: Any = None
+) -> Any:
+    """`x[0], op(x[1], x[0]), op(x[2], x[1]), ...` for a 1-d sequence.
+
+    >>> up.adjacent_difference(np.array([2, 5, 9, 9]))
+    array([2, 3, 4, 0])
+    """
+    call = Call("adjacent_difference", x, out=out, like=like)
+    items = one_dimensional(call.read(x, "x"), "x")
+    if op is operator.sub or op is np.subtract:
+        op = _difference
+    function, item = trace(_per_field(op, items.item), (items.item, items.item), call)
+    first = _as_first(items, item)
+    view = fused(_first_or_difference, items.view, previous(items.view), POSITIONS, first, function)
+    return _store(call, Sequence(view, item, items.shape, items.live), out)
+
+
+def _per_field(op: Any, item: ItemType) -> Any:
+    if not isinstance(op, tuple):
+        check_function(op, (item,), "op")
+        return op
+    ops = [
+        _per_field(entry, part) for entry, part in zip(op, parts_for(op, item, "op"), strict=True)
+    ]
+    return lambda a, b: tuple(f(x, y) for f, x, y in zip(ops, a, b, strict=True))
+
+
+def _difference(a: Any, b: Any) -> Any:
+    if isinstance(a, tuple):
+        return record_of(getattr(a, "_fields", None), list(map(_difference, a, b)))
+    return a ^ b if a.dtype == BOOL else a - b
+
+
+def _as_first(x: Sequence, item: ItemType) -> Function:
+    """Converts the first item to the type of the differences. A date counts from the epoch."""
+    spans = [
+        np.dtype(leaf.str.replace("M", "m")) if leaf.kind == "M" else leaf
+        for leaf in leaves_of(x.item)
+    ]
+    for source in (x.item, with_leaves(x.item, spans)):
+        if accepts(item, source, "unsafe"):
+            return cast_function(source, item)
+    raise TypeError(f"`op` returns {item}, to which the first item, a {x.item}, does not convert")
+
+
+def _first_or_difference(item: Any, before: Any, position: Any, first: Any, op: Any) -> Any:
+    return first(item) if position == 0 else op(item, before)
+
+
+def _store(
+    call: Call,
+    source: Sequence,
+    out: Any,
+    in_place: tuple[Buffer, ...] = (),
+    places: View | None = None,
+) -> Any:
+    """With `places`, only the positions that it names are written."""
+    item, shape, live = source.item, source.shape, source.live
+    if places is None:
+        target, result = output(
+            call, out, item, shape, live, casting="same_kind", in_place=in_place
+        )
+        call.transform(source.view, target.view, call.length(source))
+    else:
+        target, result = partial_output(call, out, item, shape, live)
+        pairs = RecordType((INT64, item), None)
+        writes = Sequence(access.zipped(places, source.view), pairs, shape, live)
+        if is_unsafe(call, call.targets, in_place if target.columns else ()):
+            writes = call.stash(writes)
+            call.raise_host_errors()
+        call.transform(writes.view, access.scattered(target.view), call.length(writes))
+    return call.finish(result)

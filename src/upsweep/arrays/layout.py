@@ -1,0 +1,83 @@
+"""Questions about where a buffer's bytes lie."""
+
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from upsweep.arrays.buffer import Buffer
+from upsweep.arrays.dtypes import UINT8, UNSIGNED_OF_SIZE
+
+
+def is_clean(buffer: Buffer) -> bool:
+    """Whether kernels can use a buffer of scalars as it is."""
+    bits = buffer.address
+    for stride in buffer.strides:
+        bits |= stride
+    return buffer.dtype.isnative and not bits % buffer.dtype.itemsize
+
+
+def may_overlap(first: Buffer, second: Buffer) -> bool:
+    """Whether the spans of two buffers meet, even if their items interleave."""
+    if 0 in first.shape or 0 in second.shape:
+        return False
+    (first_low, first_high), (second_low, second_high) = _span(first), _span(second)
+    return first_low < second_high and second_low < first_high
+
+
+def _span(buffer: Buffer) -> tuple[int, int]:
+    low, high = buffer.address, buffer.address + buffer.dtype.itemsize
+    for extent, stride in zip(buffer.shape, buffer.strides, strict=True):
+        if stride < 0:
+            low += (extent - 1) * stride
+        else:
+            high += (extent - 1) * stride
+    return low, high
+
+
+def coincide(first: Buffer, second: Buffer) -> bool:
+    """Whether each item of one lies exactly on the same item of the other."""
+    return (first.address, first.shape, first.strides, first.dtype.itemsize) == (
+        second.address,
+        second.shape,
+        second.strides,
+        second.dtype.itemsize,
+    )
+
+
+def repeats_itself(buffer: Buffer) -> bool:
+    """Whether several items share their memory, as in a broadcast or a sliding window."""
+    if 0 in buffer.shape:
+        return False
+    axes = sorted(
+        (abs(stride), extent)
+        for extent, stride in zip(buffer.shape, buffer.strides, strict=True)
+        if extent > 1
+    )
+    reach = buffer.dtype.itemsize
+    for stride, extent in axes:
+        if stride < reach:
+            return True
+        reach += (extent - 1) * stride
+    return False
+
+
+def as_bytes(buffer: Buffer) -> Buffer:
+    """The bytes of each scalar along a new last axis, in native order."""
+    size = buffer.dtype.itemsize
+    first, step = (0, 1) if buffer.dtype.isnative else (size - 1, -1)
+    shape, strides = (*buffer.shape, size), (*buffer.strides, step)
+    return Buffer(buffer.address + first, shape, strides, UINT8, buffer.device, buffer.owner)
+
+
+def as_host_bits(buffer: Buffer) -> np.ndarray[Any, Any]:
+    """A NumPy view of the scalars of a host buffer as unsigned integers."""
+    bits = UNSIGNED_OF_SIZE[buffer.dtype.itemsize].newbyteorder(buffer.dtype.byteorder)
+    interface = {
+        "version": 3,
+        "data": (buffer.address, False),
+        "shape": buffer.shape,
+        "strides": buffer.strides,
+        "typestr": bits.str,
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=buffer.owner))

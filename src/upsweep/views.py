@@ -1,0 +1,132 @@
+"""Lazy sequences, computed inside the kernel that reads or writes them. They nest and slice."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from upsweep.algorithms import lazy
+from upsweep.algorithms.bounded import shape_of
+from upsweep.algorithms.call import common_shape
+from upsweep.algorithms.checks import SCALARS, as_count, as_dtype, kind_of, scalar_of
+from upsweep.algorithms.lazy import View
+from upsweep.algorithms.transform import check_function
+
+__all__ = [
+    "View",
+    "constant",
+    "counting",
+    "discard",
+    "gather",
+    "map",
+    "map_both",
+    "map_output",
+    "reverse",
+]
+
+
+def counting(n: int, *, start: Any = 0, step: Any = 1, dtype: Any = np.int64) -> View:
+    """`start, start + step, ...`: `n` numbers that take no memory.
+
+    >>> up.copy(up.views.counting(4, start=10, step=-2))
+    array([10,  8,  6,  4])
+    """
+    n, dtype = as_count(n, "n"), as_dtype(dtype)
+    if kind_of(dtype) not in "iuf":
+        raise TypeError(f"`dtype` must be an integer or a real float type, not {dtype}")
+    if dtype.kind in "iu" and isinstance(start, SCALARS) and isinstance(step, SCALARS):
+        start, step = int(scalar_of(start, dtype, "start")), _whole(step)
+        last, bits = start + max(n - 1, 0) * step, 8 * dtype.itemsize
+        low = -(1 << bits - 1) if dtype.kind == "i" else 0
+        if not low <= last < low + (1 << bits):
+            raise ValueError(f"`dtype` is {dtype}, which cannot hold the last item, {last}")
+    return lazy.Counting((n,), start, step, dtype)
+
+
+def _whole(step: Any) -> int:
+    return step if type(step) is int else int(scalar_of(step, np.dtype(np.int64), "step"))
+
+
+def constant(value: Any, n: int, *, dtype: Any = None) -> View:
+    """One value `n` times: a number, a tuple, or a 0-d array that is read on the device.
+
+    >>> up.reduce_by_key(np.array([4, 4, 9]), up.views.constant(1, 3)).values
+    array([2, 1])
+    """
+    if shape_of(value, "value"):
+        raise ValueError(f"`value` must be one item, but has shape {shape_of(value, 'value')}")
+    return lazy.Constant((as_count(n, "n"),), value, dtype)
+
+
+def map(f: Callable[..., Any], *xs: Any) -> View:
+    """`f(xs[0][i], xs[1][i], ...)`. The inputs broadcast.
+
+    >>> up.reduce(up.views.map(lambda v: v * v, np.array([1, 2, 3])))
+    array(14)
+    """
+    check_function(f, xs)
+    names = [f"xs[{i}]" for i in range(len(xs))]
+    shapes = [shape_of(x, name) for x, name in zip(xs, names, strict=True)]
+    return lazy.Map(shapes[0] if len(xs) == 1 else common_shape(shapes, names), f, xs)
+
+
+def gather(x: Any, indices: Any) -> View:
+    """`x[indices]`, to read or to write. For writing, the indices must be distinct.
+
+    >>> x = np.zeros(4, int)
+    >>> _ = up.copy(np.array([7, 8]), out=up.views.gather(x, np.array([3, 0])))
+    >>> x
+    array([8, 0, 0, 7])
+    """
+    return lazy.Gather(shape_of(indices, "indices") + _shape_of_rows(x)[1:], x, indices)
+
+
+def reverse(x: Any) -> View:
+    """The items or rows, last first, to read or to write.
+
+    >>> up.scan(up.views.reverse(np.array([1, 2, 3])))
+    array([3, 5, 6])
+    """
+    return lazy.Reverse(_shape_of_rows(x), x)
+
+
+def map_output(f: Callable[..., Any], x: Any) -> View:
+    """For `out=`: stores `f(value)` in `x`.
+
+    >>> norm = np.empty(())
+    >>> _ = up.reduce(np.array([9.0, 16.0]), out=up.views.map_output(np.sqrt, norm))
+    >>> norm
+    array(5.)
+    """
+    check_function(f, (x,))
+    return lazy.MapBoth(shape_of(x, "x"), None, f, x)
+
+
+def map_both(read: Callable[..., Any], write: Callable[..., Any], x: Any) -> View:
+    """Loads `read(x[i])` and stores `write(value)`.
+
+    >>> tenths = np.array([15, 5, 20], np.int8)
+    >>> metres = up.views.map_both(lambda v: v / 10, lambda v: np.rint(v * 10), tenths)
+    >>> _ = up.scan(metres, out=metres)
+    >>> tenths
+    array([15, 20, 40], dtype=int8)
+    """
+    check_function(read, (x,), "read")
+    check_function(write, (x,), "write")
+    return lazy.MapBoth(shape_of(x, "x"), read, write, x)
+
+
+def discard(n: int) -> View:
+    """For `out=`: takes `n` items of any type and stores nothing.
+
+    >>> up.sort_by_key(np.array([2, 1]), np.array([5, 6]), out=(up.views.discard(2), None)).values
+    array([6, 5])
+    """
+    return lazy.Discard((as_count(n, "n"),))
+
+
+def _shape_of_rows(x: Any) -> tuple[int, ...]:
+    shape = shape_of(x, "x")
+    if not shape:
+        raise ValueError("`x` must have at least one axis")
+    return shape

@@ -1,0 +1,27 @@
+"""Every public name has a docstring, and its example runs."""
+
+import doctest
+import inspect
+
+import numpy as np
+import pytest
+
+import upsweep as up
+
+PUBLIC = {name: getattr(up, name) for name in up.__all__} | {
+    f"views.{name}": getattr(up.views, name) for name in up.views.__all__
+}
+DOCUMENTED = {
+    name: value
+    for name, value in PUBLIC.items()
+    if inspect.isfunction(value) or inspect.isclass(value)
+}
+
+
+@pytest.mark.parametrize("name", DOCUMENTED)
+def test_the_example_runs(name):
+    runner, report = doctest.DocTestRunner(), []
+    for test in doctest.DocTestFinder().find(DOCUMENTED[name], name, globs={"np": np, "up": up}):
+        runner.run(test, out=report.append)
+    assert runner.tries, "there is no example"
+    assert not runner.failures, "".join(report)
