@@ -85,9 +85,9 @@ def _sort_large(
     plan, status, edges, words, payloads, own_words, own_payloads = (address + at for at in offsets)
 
     common = (*length_slots(length), plan)
-    scratch = (words, payloads, kernels.payload_size)
+    scratch = (words, kernels.key_size, payloads, kernels.payload_size)
     spare = (
-        spare_words[0] if spare_words else own_words,
+        *(spare_words or (own_words, kernels.key_size)),
         *(spare_payloads or (own_payloads, kernels.payload_size)),
     )
 

@@ -117,12 +117,17 @@ class SortKernels:
         return kernel_source("SortSurvey", tuning, (self._keys,), 5, self._order)
 
     def _pass_source(self) -> KernelSource:
-        tuning = self._pass._asdict() | {"offset_bytes": self.offset_size}
-        return kernel_source("SortPass", tuning, (self._input, self._output), 11, self._order)
+        # Narrowed words leave room for more entries, though each also needs a digit.
+        narrow_items = self._pass.items * (9 + self.payload_size) // (5 + self.payload_size)
+        tuning = self._pass._asdict() | {
+            "offset_bytes": self.offset_size,
+            "narrow_items": narrow_items,
+        }
+        return kernel_source("SortPass", tuning, (self._input, self._output), 13, self._order)
 
     def _edges_source(self) -> KernelSource:
         tuning = {"threads": self.edges_threads, "occupancy": 1, "stride": self.share_stride}
-        return kernel_source("SortEdges", tuning, (), 7, self._order)
+        return kernel_source("SortEdges", tuning, (), 8, self._order)
 
     def _finish_source(self) -> KernelSource:
         tuning = self._finish._asdict() | {
@@ -132,4 +137,4 @@ class SortKernels:
             "items": max(1, self._finish.spread_items // 3),
             "ballot_every": 1,
         }
-        return kernel_source("SortFinish", tuning, (self._output,), 10, self._order)
+        return kernel_source("SortFinish", tuning, (self._output,), 12, self._order)

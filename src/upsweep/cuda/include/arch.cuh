@@ -39,6 +39,13 @@ UPSWEEP_FN u32 lanes_sharing_bit(u32 value, u32 mask) {
   return lanes;
 }
 
+// Hides where a value came from. What the compiler cannot match with earlier work it computes
+// again, rather than holding it in a register all the while.
+UPSWEEP_FN u32 opaque(u32 value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
 UPSWEEP_FN int count_ones(u32 bits) { return __popc(bits); }
 UPSWEEP_FN int leading_zeros(u32 bits) { return __clz(bits); }
 UPSWEEP_FN int leading_zeros(u64 bits) { return __clzll(bits); }

@@ -14,8 +14,8 @@
 
 namespace upsweep {
 
-template <class Tuning, class Word, class Payload> struct Partition {
-  static constexpr int threads = Tuning::threads, items = Tuning::items;
+template <class Tuning, class Word, class Payload, int Items = Tuning::items> struct Partition {
+  static constexpr int threads = Tuning::threads, items = Items;
   static constexpr int warps = threads / warp_size, tile_size = threads * items;
   static_assert(threads >= radix, "thread d looks after digit d");
 
@@ -26,7 +26,7 @@ template <class Tuning, class Word, class Payload> struct Partition {
     alignas(16) u32 peers[Tuning::ballot_every > 1 ? warps : 1][radix];
     BlockScan<u32, threads> block;
 
-    UPSWEEP_FN Planes<Word, Payload, Word> tile() { return {words, payloads, 0}; }
+    UPSWEEP_FN Planes<Word, Payload> tile() { return {words, payloads}; }
   };
 
   // The entries of the digit that a thread looks after, in the partitioned tile.
@@ -41,15 +41,22 @@ template <class Tuning, class Word, class Payload> struct Partition {
 
   UPSWEEP_FN Partition(Shared& shared, int count) : shared(shared), count(count) {}
 
-  UPSWEEP_FN static int index_of(int row) {
-    return (warp_index() * items + row) * warp_size + lane_index();
+  // Rows are reckoned from the thread's first entry, lest the compiler keep an index for each.
+  UPSWEEP_FN static int first_index() { return warp_index() * items * warp_size + lane_index(); }
+  UPSWEEP_FN bool is_real(int row) const { return row * warp_size < count - first_index(); }
+  UPSWEEP_FN u32 digit_of(int row) const {
+    return opaque(packed_digits[row / 4]) >> row % 4 * 8 & 255;
   }
-  UPSWEEP_FN u32 digit_of(int row) const { return packed_digits[row / 4] >> row % 4 * 8 & 255; }
 
   template <class Source> UPSWEEP_FN void load(const Source& source) {
-    UPSWEEP_UNROLL
-    for (int row = 0; row < items; ++row) {
-      entries[row] = source.load(lesser<u32>(index_of(row), count - 1));
+    const auto own = from(source, first_index());
+    if (count == tile_size) {
+      UPSWEEP_UNROLL
+      for (int row = 0; row < items; ++row) entries[row] = own.load(row * warp_size);
+    } else {
+      const int last = count - 1 - first_index();
+      UPSWEEP_UNROLL
+      for (int row = 0; row < items; ++row) entries[row] = own.load(lesser(row * warp_size, last));
     }
   }
 
@@ -66,8 +73,9 @@ template <class Tuning, class Word, class Payload> struct Partition {
 
     UPSWEEP_UNROLL
     for (int row = 0; row < items; ++row) {
-      const u32 value = index_of(row) < count ? digit(entries[row].word) : radix - 1;
-      packed_digits[row / 4] = (row % 4 ? packed_digits[row / 4] : 0) | value << row % 4 * 8;
+      const u32 value = is_real(row) ? digit(entries[row].word) : radix - 1;
+      packed_digits[row / 4] =
+          opaque((row % 4 ? packed_digits[row / 4] : 0) | value << row % 4 * 8);
       atomic_add(&shared.next_slot[warp][value], 1u);
     }
     sync_block();

@@ -47,15 +47,15 @@ template <class Tuning, class Order, class Payload> struct SpreadSort {
   template <class Source, class Sink>
   UPSWEEP_FN static bool sort(Shared& shared, const Source& source, int count, int cut,
                               const Sink& sink) {
-    const int thread = thread_index();
+    const int thread = thread_index(), remaining = count - thread;
     const Word low_bits = (Word(1) << cut) - 1;
     const Bins bin(Order::rank(source.load(0).word) & ~low_bits,
                    Order::rank(source.load(count - 1).word) | low_bits);
 
-    Entry<Word, Payload> entries[items];
+    Entry<Word, Payload> entries[items] = {};
     UPSWEEP_UNROLL
     for (int row = 0; row < items; ++row) {
-      entries[row] = source.load(lesser<u32>(row * threads + thread, count - 1));
+      if (row * threads < remaining) entries[row] = source.load(row * threads + thread);
     }
 
     // Once a bin is filled, its cursor is also where the next bin starts.
@@ -68,7 +68,7 @@ template <class Tuning, class Order, class Payload> struct SpreadSort {
     UPSWEEP_UNROLL
     for (int row = 0; row < items; ++row) {
       const int origin = row * threads + thread;
-      if (origin >= count) break;
+      if (row * threads >= remaining) break;
       atomic_add(cursors + bin.of(Order::rank(entries[row].word)), 1u);
       if constexpr (has_payload) shared.payloads[origin] = entries[row].payload;
     }
@@ -81,7 +81,7 @@ template <class Tuning, class Order, class Payload> struct SpreadSort {
     UPSWEEP_UNROLL
     for (int row = 0; row < items; ++row) {
       const int origin = row * threads + thread;
-      if (origin >= count) break;
+      if (row * threads >= remaining) break;
       const u32 slot = atomic_add(cursors + bin.of(Order::rank(entries[row].word)), 1u);
       shared.words[slot] = entries[row].word;
       if constexpr (has_payload) shared.origins[slot] = origin;

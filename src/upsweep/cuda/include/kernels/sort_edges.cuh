@@ -24,10 +24,15 @@ template <class Tuning, class Order> struct SortEdges {
     if (n == 0 || plan.cut == 0 || share > divide_up<i64>(n, Tuning::stride)) return;
 
     const i64 position = share * Tuning::stride;
-    plan.with_planes<Order, Nothing>(scratch, [&](auto planes) {
-      global_pointer<i64>(edges_address)[share] =
-          position < n ? run_reach<-1, Order>(planes, plan.cut, position, 0) : n;
-    });
+    global_pointer<i64>(edges_address)[share] = position >= n ? n
+                                                : plan.narrows<Order>()
+                                                    ? run_start<NarrowOrder>(position, plan.cut)
+                                                    : run_start<Order>(position, plan.cut);
+  }
+
+  template <class Resting> UPSWEEP_FN i64 run_start(i64 inside, int cut) const {
+    return run_reach<-1, Resting>(scratch.planes<typename Resting::Word, Nothing>(), cut, inside,
+                                  0);
   }
 };
 

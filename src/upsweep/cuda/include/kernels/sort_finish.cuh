@@ -11,16 +11,18 @@
 
 namespace upsweep {
 
-template <class Tuning, class Order, class Output> struct SortFinish {
-  using Word = typename Order::Word;
+template <class Tuning, class KeyOrder, class Output> struct SortFinish {
   using Payload = typename Output::Payload;
-  using OnChip = SpreadSort<Tuning, Order, Payload>;
-  using OffChip = RangeSort<Tuning, Order, Payload>;
-  static_assert(Tuning::stride <= OnChip::capacity);
+  static constexpr int capacity = SpreadSort<Tuning, KeyOrder, Payload>::capacity;
+  static_assert(Tuning::stride <= capacity);
 
+  template <class Order> union Storage {
+    typename SpreadSort<Tuning, Order, Payload>::Shared on_chip;
+    typename RangeSort<Tuning, Order, Payload>::Shared off_chip;
+  };
   union Shared {
-    typename OnChip::Shared on_chip;
-    typename OffChip::Shared off_chip;
+    Storage<KeyOrder> wide;
+    Storage<NarrowOrder> narrow;
   };
 
   Output output;
@@ -31,41 +33,40 @@ template <class Tuning, class Order, class Output> struct SortFinish {
 
   UPSWEEP_FN void run(Shared& shared) const {
     const SortPlan& plan = plan_address.get();
-    const i64 n = length.get(), shares = divide_up<i64>(n, Tuning::stride);
-    if (n == 0 || plan.cut == 0) return;
-
-    const int cut = plan.cut;
-    const i64* const edges = global_pointer<i64>(edges_address);
-    plan.with_planes<Order, Payload>(scratch, [&](auto planes) {
-      for (i64 share = block_index(); share < shares; share += block_count()) {
-        const i64 end = edges[share + 1];
-        for (i64 begin = edges[share]; begin < end;) {
-          // Only a share's first run can make it too long, so that run goes alone.
-          const i64 stop = end - begin <= OnChip::capacity
-                               ? end
-                               : run_reach<1, Order>(planes, cut, begin, end - 1) + 1;
-          sort_runs(shared, planes, cut, begin, stop - begin);
-          sync_block();
-          begin = stop;
-        }
+    if (length.get() == 0 || plan.cut == 0) return;
+    if constexpr (may_narrow<KeyOrder>) {
+      if (plan.narrows<KeyOrder>()) {
+        return finish(shared.narrow, plan.cut, Narrowed<Output>{output, plan.base});
       }
-    });
+    }
+    finish(shared.wide, plan.cut, output);
   }
 
-  template <class Planes>
-  UPSWEEP_FN void sort_runs(Shared& shared, const Planes& planes, int cut, i64 begin,
-                            i64 count) const {
-    const Planes home{planes.words + begin, planes.payloads + begin, planes.base};
-    const auto sink = from(output, begin);
-    if (count <= OnChip::capacity && OnChip::sort(shared.on_chip, home, count, cut, sink)) return;
+  template <class Order, class Sink>
+  UPSWEEP_FN void finish(Storage<Order>& storage, int cut, const Sink& sink) const {
+    using Word = typename Order::Word;
+    const auto planes = scratch.planes<Word, Payload>();
+    const int shares = divide_up<i64>(length.get(), Tuning::stride);
+    const i64* const edges = global_pointer<i64>(edges_address);
 
-    // The spare room may be the output, of which only this range's bytes are ours.
-    const Planes away{
-        reinterpret_cast<decltype(planes.words)>(global_pointer<Word>(spare.words_address) + begin),
-        global_pointer<Payload>(spare.payloads_address + begin * spare.payload_stride),
-        planes.base};
-    sync_block();
-    OffChip::sort(shared.off_chip, home, away, count, sink);
+    for (int share = block_index(); share < shares; share += block_count()) {
+      const i64 end = edges[share + 1];
+      for (i64 begin = edges[share]; begin < end;) {
+        // Only a share's first run can make it too long, so that run goes alone.
+        const i64 stop =
+            end - begin <= capacity ? end : run_reach<1, Order>(planes, cut, begin, end - 1) + 1;
+        const i64 count = stop - begin;
+        const Planes<Word, Payload> home{planes.words + begin, planes.payloads + begin};
+        if (count > capacity || !SpreadSort<Tuning, Order, Payload>::sort(
+                                    storage.on_chip, home, count, cut, from(sink, begin))) {
+          sync_block();
+          RangeSort<Tuning, Order, Payload>::sort(
+              storage.off_chip, home, spare.planes<Word, Payload>(begin), count, from(sink, begin));
+        }
+        sync_block();
+        begin = stop;
+      }
+    }
   }
 };
 

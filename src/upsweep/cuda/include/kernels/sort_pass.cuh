@@ -15,15 +15,21 @@
 
 namespace upsweep {
 
-template <class Tuning, class Order, class Input, class Output> struct SortPass {
-  using Word = typename Order::Word;
-  using Payload = decltype(Input::Item::payload);
-  using Tile = Partition<Tuning, Word, Payload>;
+template <class Tuning, class KeyOrder, class Input, class Output> struct SortPass {
+  using Payload = typename Output::Payload;
+  using WideTile = Partition<Tuning, typename KeyOrder::Word, Payload>;
+  using NarrowTile =
+      Choose<may_narrow<KeyOrder>, Partition<Tuning, u32, Payload, Tuning::narrow_items>, WideTile>;
   using Offset = Unsigned<Tuning::offset_bytes>;
   static constexpr int phase_shift = 8 * sizeof(Offset) - 2;
+  static_assert(NarrowTile::tile_size >= WideTile::tile_size, "the status is sized for wide tiles");
 
   struct Shared {
-    typename Tile::Shared tile;
+    union {
+      typename WideTile::Shared wide;
+      typename NarrowTile::Shared narrow;
+    };
+    Offset digit_starts[radix];
     Offset slot_to_position[radix];
     u32 ticket;
   };
@@ -37,35 +43,54 @@ template <class Tuning, class Order, class Input, class Output> struct SortPass 
   i64 index;
 
   UPSWEEP_FN void run(Shared& shared) const {
+    const SortPlan& plan = plan_address.get();
+    if (length.get() == 0 || index >= plan.passes) return;
+
+    if (thread_index() < radix) {
+      const u64 rotation = index == plan.passes - 1 ? plan.tallies.below_base : 0;
+      shared.digit_starts[thread_index()] = plan.starts[index][thread_index()] + rotation;
+    }
+    if constexpr (may_narrow<KeyOrder>) {
+      if (plan.narrows<KeyOrder>()) {
+        return partition<NarrowOrder, NarrowTile>(shared, shared.narrow, 0,
+                                                  Narrowed<Input>{input, plan.base},
+                                                  Narrowed<Output>{output, plan.base});
+      }
+    }
+    partition<KeyOrder, WideTile>(shared, shared.wide, plan.base, input, output);
+  }
+
+  template <class Order, class Tile, class Source, class Sink>
+  UPSWEEP_FN void partition(Shared& shared, typename Tile::Shared& storage,
+                            typename Order::Word base, const Source& source,
+                            const Sink& sink) const {
+    using Word = typename Order::Word;
     SortPlan& plan = plan_address.get();
     const Offset n = length.get();
-    if (n == 0 || index >= plan.passes) return;
-
     const int thread = thread_index(), shift = plan.shifts[index];
     const int steps_after = plan.steps_after(index);
-    const Word base = plan.base;
     const auto digit = [=](Word word) { return digit_at<Word>(Order::rank(word) - base, shift); };
     const auto destination = [&](int slot, Word word) {
       const Offset rotated = shared.slot_to_position[digit(word)] + slot;
       return lesser<Offset>(rotated, rotated - n);
     };
-    Offset digit_start = thread < radix ? plan.starts[index][thread] : 0;
-    if (index == plan.passes - 1) digit_start += plan.tallies.below_base;
+    const auto planes = [&](bool in_scratch) {
+      return Room(in_scratch ? scratch : spare).planes<Word, Payload>();
+    };
 
     u32* const tickets = plan.tallies.tickets + index;
     if (thread == 0) shared.ticket = atomic_add(tickets, 1u);
     while (true) {
       sync_block();
       const u32 number = shared.ticket;
-      const i64 begin = static_cast<i64>(number) * Tile::tile_size;
+      const Offset begin = static_cast<Offset>(number) * Tile::tile_size;
       if (begin >= n) return;
 
-      Tile tile(shared.tile, lesser<i64>(n - begin, Tile::tile_size));
+      Tile tile(storage, lesser<Offset>(n - begin, Tile::tile_size));
       if (index == 0) {
-        tile.load(from(input, begin));
+        tile.load(from(source, begin));
       } else {
-        plan.with_planes<Order, Payload>(steps_after % 2 ? spare : scratch,
-                                         [&](auto planes) { tile.load(from(planes, begin)); });
+        tile.load(from(planes(steps_after % 2 == 0), begin));
       }
 
       const auto run = tile.count_digits(digit);
@@ -74,16 +99,15 @@ template <class Tuning, class Order, class Input, class Output> struct SortPass 
       if (thread < radix) {
         const Offset earlier = look_back(number);
         post(number, phase(2), earlier + run.size);
-        shared.slot_to_position[thread] = digit_start + earlier - run.start;
+        shared.slot_to_position[thread] = shared.digit_starts[thread] + earlier - run.start;
       }
       sync_block();
 
       const u32 next = thread == 0 ? atomic_add(tickets, 1u) : 0;
       if (steps_after == 0) {
-        tile.drain(output, destination);
+        tile.drain(sink, destination);
       } else {
-        plan.with_planes<Order, Payload>(steps_after % 2 ? scratch : spare,
-                                         [&](auto planes) { tile.drain(planes, destination); });
+        tile.drain(planes(steps_after % 2 == 1), destination);
       }
       if (thread == 0) shared.ticket = next;
     }

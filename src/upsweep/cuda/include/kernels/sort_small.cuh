@@ -42,7 +42,7 @@ template <class Tuning, class Order, class Input, class Output> struct SortSmall
 
     UPSWEEP_UNROLL
     for (int row = 0; row < Tile::items; ++row) {
-      if (Tile::index_of(row) < tile.count) output.store(Tile::index_of(row), tile.entries[row]);
+      if (tile.is_real(row)) output.store(Tile::first_index() + row * warp_size, tile.entries[row]);
     }
   }
 };

@@ -30,35 +30,48 @@ template <class Order, class Keys, class Values> struct SortOutput {
   }
 };
 
-// Entries as an array of words and an array of payloads. A `Stored` narrower than `Word` holds
-// the distance from `base`.
-template <class Word, class Payload, class Stored> struct Planes {
+// Entries as an array of words and an array of payloads.
+template <class Word, class Payload> struct Planes {
   using Item = Entry<Word, Payload>;
-  Stored* words;
+  Word* words;
   Payload* payloads;
-  Word base;
 
   UPSWEEP_FN Item load(i64 i) const {
-    Item entry;
-    entry.word = is_same<Stored, Word> ? words[i] : base + words[i];
+    Item entry{words[i]};
     if constexpr (is_present<Payload>) entry.payload = read_pack<1>(payloads + i).items[0];
     return entry;
   }
   UPSWEEP_FN void store(i64 i, const Item& entry) const {
-    words[i] = is_same<Stored, Word> ? entry.word : entry.word - base;
+    words[i] = entry.word;
     if constexpr (is_present<Payload>) write_pack<1>(payloads + i, {entry.payload});
   }
 };
 
-// Memory for a pair of planes, which may be the output's own.
+// Memory for a pair of planes, which may be the output's own. A position may own more bytes of
+// it than its word and payload need.
 struct Room {
-  i64 words_address;
-  i64 payloads_address;
-  i64 payload_stride; // the bytes that each position owns; a payload may need fewer
+  i64 words_address, word_stride;
+  i64 payloads_address, payload_stride;
 
-  template <class Stored, class Word, class Payload>
-  UPSWEEP_FN Planes<Word, Payload, Stored> planes(Word base) const {
-    return {global_pointer<Stored>(words_address), global_pointer<Payload>(payloads_address), base};
+  // Planes that start in the bytes of position `begin`.
+  template <class Word, class Payload>
+  UPSWEEP_FN Planes<Word, Payload> planes(i64 begin = 0) const {
+    return {global_pointer<Word>(words_address + begin * word_stride),
+            global_pointer<Payload>(payloads_address + begin * payload_stride)};
+  }
+};
+
+// The input or output of a sort of 64-bit words, seen as 32-bit distances from a base.
+template <class End> struct Narrowed {
+  const End& end;
+  u64 base;
+
+  UPSWEEP_FN auto load(i64 i) const {
+    const auto entry = end.load(i);
+    return Entry<u32, decltype(entry.payload)>{static_cast<u32>(entry.word - base), entry.payload};
+  }
+  template <class Payload> UPSWEEP_FN void store(i64 i, const Entry<u32, Payload>& entry) const {
+    end.store(i, Entry<u64, Payload>{base + entry.word, entry.payload});
   }
 };
 

@@ -15,6 +15,9 @@
 
 namespace upsweep {
 
+template <class Order> constexpr bool may_narrow = Order::bits == 64 && !Order::merges_words;
+using NarrowOrder = Order<u32, false, false>;
+
 struct SortPlan {
   static constexpr int max_digits = 8;
 
@@ -42,14 +45,9 @@ struct SortPlan {
   // and writes the output, so the output is free to serve the steps before as their other room.
   UPSWEEP_FN int steps_after(int index) const { return passes + (cut > 0) - 1 - index; }
 
-  // Calls `use` with the planes in a room. Words that lie within 2^32 of the base rest as 32 bits.
-  template <class Order, class Payload, class Use>
-  UPSWEEP_FN void with_planes(const Room& room, Use use) const {
-    using Word = typename Order::Word;
-    if constexpr (sizeof(Word) == 8 && !Order::merges_words) {
-      if (!tallies.exceeds_32_bits) return use(room.planes<u32, Word, Payload>(base));
-    }
-    use(room.planes<Word, Word, Payload>(0));
+  // 64-bit keys that all lie within 2^32 above the base are sorted as 32-bit ones.
+  template <class Order> UPSWEEP_FN bool narrows() const {
+    return may_narrow<Order> && !tallies.exceeds_32_bits && tallies.below_base == 0;
   }
 };
 
