@@ -77,7 +77,7 @@ class Card:
 
     def read(self, stream: int, address: int, size: int) -> bytes:
         content = ctypes.create_string_buffer(size)
-        with self.entered():
+        with self.entered(), _unseen_by_captures():
             if _is_capturing(stream):
                 raise CaptureError("cannot wait for a stream while it is being captured")
             _call(driver.cuMemcpyDtoHAsync, ctypes.addressof(content), address, size, stream)

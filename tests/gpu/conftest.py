@@ -1,0 +1,24 @@
+"""Fixtures for the tests that need a real card."""
+
+import fcntl
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.backends import open_backend
+
+
+@pytest.fixture
+def torch():
+    return open_backend("cuda").torch
+
+
+@pytest.fixture
+def whole_card(torch):
+    """Lets one test at a time, among all workers, fill the card's memory."""
+    with (Path(tempfile.gettempdir()) / "upsweep-whole-card.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+        torch.cuda.synchronize()
+        torch.cuda.empty_cache()

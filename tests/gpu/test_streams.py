@@ -1,0 +1,114 @@
+"""Work goes to the caller's stream and context, and the host never waits for it."""
+
+import itertools
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import upsweep as up
+from tests.gpu.calls import CALLS, assert_matches_cpu, draw_inputs, place
+
+pytestmark = pytest.mark.card_only
+
+N = 300_007
+LONG_KERNEL_CYCLES = 2_000_000_000
+
+
+@pytest.mark.parametrize("named", [False, True], ids=["current stream", "stream="])
+def test_a_sort_waits_on_the_device_for_the_callers_stream(torch, named):
+    x, side = torch.zeros(N, dtype=torch.int32, device="cuda"), torch.cuda.Stream()
+    falling = torch.arange(N - 1, -1, -1, dtype=torch.int32, device="cuda")
+
+    def sort():
+        if named:
+            return up.sort(x, stream=side)
+        with torch.cuda.stream(side):
+            return up.sort(x)
+
+    sort()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side):
+        torch.cuda._sleep(LONG_KERNEL_CYCLES)
+        long_kernel_ended = side.record_event()
+        x.copy_(falling)
+    ordered = sort()
+    assert not long_kernel_ended.query()
+    side.synchronize()
+    assert torch.equal(ordered, falling.flip(0))
+
+
+def test_no_call_waits(gpu, torch):
+    """PyTorch's debug mode sees only its own waits; the long kernel would show ours."""
+    arrays = place(draw_inputs(N, 0), gpu.put)
+    for call in CALLS.values():
+        call(arrays)
+    torch.cuda.synchronize()
+    torch.cuda._sleep(LONG_KERNEL_CYCLES)
+    long_kernel_ended = torch.cuda.current_stream().record_event()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        for name, call in CALLS.items():
+            call(arrays)
+            assert not long_kernel_ended.query(), name
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
+def test_new_threads_sort_as_their_first_gpu_call(gpu):
+    keys = [np.random.default_rng(seed).integers(0, 2**15, N, np.int16) for seed in range(8)]
+    arrays, together = [gpu.put(x) for x in keys], threading.Barrier(8)
+
+    def sort(x):
+        together.wait()
+        return up.sort(x, descending=True)
+
+    with ThreadPoolExecutor(8) as pool:
+        for x, ordered in zip(keys, pool.map(sort, arrays), strict=True):
+            np.testing.assert_array_equal(gpu.get(ordered), np.sort(x)[::-1])
+
+
+def test_streams_that_run_at_once_share_no_state(torch):
+    inputs = [torch.randint(2**31 - 1, (N,), dtype=torch.int32, device="cuda") for _ in range(4)]
+    streams, results = [torch.cuda.Stream() for _ in inputs], []
+    torch.cuda.synchronize()
+    for _ in range(10):
+        for x, stream in zip(inputs, streams, strict=True):
+            with torch.cuda.stream(stream):
+                results.append((x, up.scan(up.sort(x))))
+    torch.cuda.synchronize()
+    assert all(torch.equal(found, x.sort().values.cumsum(0)) for x, found in results)
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_cupy_arrays_on_a_stream_of_cupys(name):
+    cupy = pytest.importorskip("cupy")
+    inputs = draw_inputs(N, 1)
+    with cupy.cuda.Stream(non_blocking=True):
+        result = CALLS[name](place(inputs, cupy.asarray))
+        assert_matches_cpu(name, inputs, result, cupy.ndarray.get)
+
+
+CLASH = """
+import numpy as np
+keys = np.random.default_rng(0).integers(0, 2**31, 300_007, np.int32)
+for _ in range(3):
+    tensor, array = torch.from_numpy(keys).cuda(), cupy.asarray(keys)
+    for ordered in upsweep.sort(tensor), tensor.sort()[0], upsweep.sort(array), cupy.sort(array):
+        assert ordered.tolist() == np.sort(keys).tolist()
+    shuffled = torch.randperm(len(keys), device="cuda")
+    assert upsweep.sort(shuffled).tolist() == list(range(len(keys)))
+"""
+
+
+@pytest.mark.parametrize(
+    "imports", [", ".join(names) for names in itertools.permutations(["upsweep", "torch", "cupy"])]
+)
+def test_sorts_of_three_libraries_alternate_in_any_import_order(imports):
+    pytest.importorskip("cupy")
+    script = f"import {imports}{CLASH}"
+    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr

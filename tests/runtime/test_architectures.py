@@ -1,0 +1,72 @@
+"""Every kernel family builds with NVRTC for each supported generation, and fits it."""
+
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import upsweep as up
+from tests.backends import Emulator
+from upsweep.arrays.dtypes import BFLOAT16
+from upsweep.cuda.runtime.compiler import Compiler
+from upsweep.cuda.runtime.headers import Headers
+
+SHARED_LIMITS = {75: 64 * 1024, 80: 163 * 1024, 90: 227 * 1024, 120: 99 * 1024}
+LARGE = 100_000
+
+
+def every_family(array):
+    """Wide items, which strain shared memory most, and the conversions that are written in PTX."""
+    for n in 10, 1500, LARGE:
+        up.sort_by_key(array(np.float64, n), array(np.int64, n))
+    up.scan(array(np.float64))
+    up.reduce(array(BFLOAT16))
+    up.select(array(np.int64), array(bool), size=LARGE)
+    up.transform(lambda v: np.exp(v) // v, up.views.gather(array(np.float16), array(np.int64)))
+
+
+def tuned_calls(array):
+    """The rows of the benchmark."""
+    for key in np.uint32, np.uint64:
+        up.sort(array(key))
+        up.sort_by_key(array(key), array(np.uint32))
+    for key in np.float32, np.int64:
+        up.sort_by_key(array(key), up.views.counting(LARGE))
+    up.scan(array(np.float32))
+    up.scan(array(np.int32), dtype=np.int32)
+    up.reduce(array(np.float32))
+    up.select(array(np.float32), lambda v: v > 0, size=LARGE)
+    up.scan_by_key(array(np.int32), array(np.float32))
+    up.reduce_by_key(array(np.int32), array(np.float32), size=LARGE)
+
+
+def compile_for(architecture, calls):
+    """Each kernel that `calls` would launch on such a card, with its binary."""
+    emulator, sources = Emulator(architecture=architecture), []
+    emulator.device.shared_limit = SHARED_LIMITS[architecture]
+    idle = SimpleNamespace(resident_blocks=1, shared_bytes=0, launch=lambda *launch: None)
+    emulator.device.load = lambda source: sources.append(source) or idle
+    calls(lambda dtype, n=LARGE: emulator.empty(n, dtype))
+    with ThreadPoolExecutor(2) as pool:
+        return list(zip(sources, pool.map(Compiler(architecture).compile, sources), strict=True))
+
+
+@pytest.mark.parametrize("architecture", SHARED_LIMITS)
+def test_every_family_builds_and_fits(architecture):
+    kernels = compile_for(architecture, every_family)
+    families = [path for path in Headers.installed().texts if path.startswith("kernels/")]
+    assert [path for path in families if not any(path in s.text for s, _ in kernels)] == []
+    for source, binary in kernels:
+        assert binary.shared_bytes <= SHARED_LIMITS[architecture], source.name
+        assert binary.registers * source.threads <= 65536, source.name
+
+
+def test_the_tuned_kernels_do_not_spill():
+    spills = [
+        f"{binary.spilled_bytes} bytes in {line}"
+        for source, binary in compile_for(90, tuned_calls)
+        for line in source.text.splitlines()
+        if binary.spilled_bytes and line.startswith("using Kernel")
+    ]
+    assert not spills, "\n".join(spills)
