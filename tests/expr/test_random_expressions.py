@@ -65,7 +65,7 @@ class Generator:
         if depth == 0:
             return Call(None, [self.rng.integers(len(self.arrays))])
         first, second, third = (self.expression(d) for d in (depth - 1, depth // 2, 0))
-        if self.branches and self.rng.random() < 0.02:
+        if self.branches and self.rng.random() < 0.04:
             self.branches -= 1
             return Call(branch, [second, first, third])
         while True:
