@@ -32,8 +32,8 @@ def _stack(typing_context: Any, words: Any) -> _Typed | None:
     return types.int64(words), generate
 
 
-def _load_ranks(typing_context: Any, loader: Any, start: Any, count: Any, out: Any) -> _Typed:
-    """Call a `sort_ranks.Loader`, given the address of its words: a function, then its slots."""
+def _load_ranks(typing_context: Any, loader: Any, items: Any, count: Any, out: Any) -> _Typed:
+    """Call the loader at an address: see `sort_loaders`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         function = ir.FunctionType(_WORD, [_WORD] * 4).as_pointer()

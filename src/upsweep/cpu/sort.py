@@ -6,27 +6,34 @@ positions in order, and keys and values are gathered through them. Input that is
 order, or in the opposite order, is only copied.
 """
 
+import operator
 from array import array
+from collections.abc import Callable
 from functools import cache
 from itertools import pairwise
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
-from upsweep.arrays.dtypes import INT64, UINT64
+from upsweep.arrays.dtypes import BOOL, INT64, UINT64
 from upsweep.cpu import compiler, pool, tuning
 from upsweep.cpu.memory import Array, address_of, can_hold, view_of, workspace
+from upsweep.cpu.reduce import reduce
 from upsweep.cpu.sort_buckets import Splitter, partition, sample
-from upsweep.cpu.sort_ranks import Keys, Loader, ranks_form
+from upsweep.cpu.sort_loaders import word_loader
+from upsweep.cpu.sort_ranks import Keys, ranks_form
 from upsweep.cpu.transform import transform, transform_kernel
-from upsweep.cpu.views import Backwards
-from upsweep.expr.access import View, gathered
-from upsweep.expr.forms import Dense, Form, Positions
+from upsweep.cpu.views import stepped
+from upsweep.expr.access import View, gathered, mapped, zipped
+from upsweep.expr.code import Function
+from upsweep.expr.forms import Dense, Fields, Form, Positions
+from upsweep.expr.operators import logical_and
+from upsweep.expr.templates import template
 
 _TASKS_PER_THREAD = 32
-_CHECKED_AT_ONCE = 1 << 15
 
 _Moves = list[tuple[View, View]]
+_Relation = Callable[[Any, Any], Any]
 
 
 def sort(
@@ -62,7 +69,7 @@ class _BareSort:
         if length >= tuning.BARE_PARTITION_FROM:
             ranks = View(self._ranks, keys.slots)
             sampled = sample(ranks, length, tuning.BARE_BUCKET)
-            if _copy_if_monotonic(ranks, sampled, np.greater_equal, [(keys, out)], length):
+            if _copy_if_monotonic(ranks, sampled, operator.ge, [(keys, out)], length):
                 return
             if pool.threads_for(length) > 1:  # alone, NumPy partitions as fast as we do
                 self._in_buckets(ranks, Splitter(sampled), out, length)
@@ -110,14 +117,14 @@ def _sort_pairs(
     if length >= tuning.PARTITION_FROM:
         sampled = sample(ranks, length, tuning.BUCKET)
         # Only strictly falling keys may be turned round: ties would be too.
-        if _copy_if_monotonic(ranks, sampled, np.greater, moves, length):
+        if _copy_if_monotonic(ranks, sampled, operator.gt, moves, length):
             return
 
     order, address = workspace(out_values, INT64, length)
     if sampled is None:
         spare = order[:] = np.arange(length)  # the words of ranks that have lost all their bits
         whole = array("q", (address, length, True))
-        _order_buckets(Loader(ranks), whole.buffer_info()[0], 1, length, spare)
+        _order_buckets(ranks, whole.buffer_info()[0], 1, length, spare)
     else:
         _find_order(ranks, Splitter(sampled), order)
 
@@ -129,7 +136,7 @@ def _sort_pairs(
 
 def _find_order(ranks: View, splitter: Splitter, words: Array) -> None:
     """Fill `words` with the positions of the ranks in stable order."""
-    length, loader = len(words), Loader(ranks)
+    length = len(words)
     position_bits = _position_bits(length)
     spread_bits = (splitter.spreads[:, None] >> np.arange(64, dtype=UINT64) > 0).sum(axis=1)
     lost_bits = np.maximum(0, spread_bits + position_bits - 63)
@@ -145,14 +152,16 @@ def _find_order(ranks: View, splitter: Splitter, words: Array) -> None:
 
     def finish(task: Array) -> None:
         spare = np.empty(task[0, 1] + 1, INT64)
-        _order_buckets(loader, address_of(task), len(task), length, spare)
+        _order_buckets(ranks, address_of(task), len(task), length, spare)
 
     pool.each(finish, np.split(buckets, np.flatnonzero(np.diff(task_numbers)) + 1), threads)
 
 
-def _order_buckets(loader: Loader, buckets_at: int, number: int, length: int, spare: Array) -> None:
+def _order_buckets(ranks: View, buckets_at: int, number: int, length: int, spare: Array) -> None:
+    position_bits = _position_bits(length)
+    loader = word_loader(ranks, position_bits)
     order = compiler.from_numba("order", 5)
-    order(loader.address, buckets_at, number, _position_bits(length), address_of(spare))
+    order(loader.buffer_info()[0], buckets_at, number, position_bits, address_of(spare))
 
 
 def _position_bits(length: int) -> int:
@@ -160,28 +169,26 @@ def _position_bits(length: int) -> int:
 
 
 def _copy_if_monotonic(
-    ranks: View, sampled: Array, falls: np.ufunc, moves: _Moves, length: int
+    ranks: View, sampled: Array, falls: _Relation, moves: _Moves, length: int
 ) -> bool:
-    for relation in (np.less_equal, falls):
+    for relation in (operator.le, falls):
         if relation(sampled[:-1], sampled[1:]).all() and _holds_throughout(relation, ranks, length):
             for source, out in moves:
-                turned = View(Backwards(source.form), (length - 1, *source.slots))
-                transform(turned if relation is falls else source, out, length)
+                in_order = stepped(source, length - 1, -1) if relation is falls else source
+                transform(in_order, out, length)
             return True
     return False
 
 
-def _holds_throughout(relation: np.ufunc, ranks: View, length: int) -> bool:
+def _holds_throughout(relation: _Relation, ranks: View, length: int) -> bool:
     """Whether each rank stands in this relation to the next."""
-    loader = Loader(ranks)
-    holds = True
+    neighbours = zipped(ranks, stepped(ranks, 1, 1))
+    flags = mapped(_traced(relation, neighbours.form.fields), neighbours)
+    answer = np.empty(1, BOOL)
+    reduce(flags, logical_and.function(BOOL), None, view_of(answer), length - 1)
+    return bool(answer[0])
 
-    def check(start: int) -> None:
-        nonlocal holds
-        if holds:
-            loaded = loader.load(start, min(_CHECKED_AT_ONCE + 1, length - start))
-            if not relation(loaded[:-1], loaded[1:]).all():
-                holds = False
 
-    pool.each(check, range(0, length, _CHECKED_AT_ONCE), pool.threads_for(length))
-    return holds
+@cache
+def _traced(relation: _Relation, fields: Fields) -> Function:
+    return template(relation, fields).bind()

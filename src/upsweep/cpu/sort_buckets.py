@@ -12,7 +12,7 @@ import numpy as np
 from upsweep.arrays.dtypes import INT64, UINT16, UINT64
 from upsweep.cpu import compiler, pool, tuning
 from upsweep.cpu.memory import Array, address_of, view_of
-from upsweep.cpu.sort_ranks import Bins, Loader
+from upsweep.cpu.sort_loaders import Bins, bin_loader
 from upsweep.cpu.transform import transform
 from upsweep.expr.access import View, gathered
 
@@ -66,13 +66,13 @@ def partition(
     """Fill `out` bucket by bucket with a scatter kernel, and give the buckets' offsets."""
     length, threads = len(out), pool.threads_for(len(out))
     chunks = max(1 if threads == 1 else threads * _CHUNKS_PER_THREAD, length // _MOST_CHUNK)
-    loader, table = Loader(ranks, splitter.bins), address_of(splitter.table)
+    loader, table = bin_loader(ranks, splitter.bins), address_of(splitter.table)
 
     def for_each_chunk(kernel: Callable[..., int], rows: Array, *arguments: int) -> None:
         def run(chunk: int) -> None:
             start, stop = length * chunk // chunks, length * (chunk + 1) // chunks
             row = rows[chunk].copy()  # so that no cache line is shared between threads
-            kernel(loader.address, table, start, stop, address_of(row), *arguments)
+            kernel(loader.buffer_info()[0], table, start, stop, address_of(row), *arguments)
             rows[chunk] = row
 
         pool.each(run, range(chunks), threads)

@@ -114,17 +114,13 @@ def _extremes(words_at: int, size: int) -> tuple[int, int]:
 
 @_helper
 def _reload(loader: int, words_at: int, size: int, position_bits: int, spare_at: int) -> bool:
-    """Give words in order of position the top bits in which their ranks differ.
+    """Give words the top bits in which their ranks differ.
 
     Returns whether lower bits were lost.
     """
     words, ranks = pointer(words_at, np.int64), pointer(spare_at, np.int64)
     mask = (1 << position_bits) - 1
-    if words[size - 1] - words[0] == size - 1:
-        load_ranks(loader, words[0] & mask, size, spare_at)
-    else:
-        for i in range(size):
-            load_ranks(loader, words[i] & mask, 1, spare_at + 8 * i)
+    load_ranks(loader, words_at, size, spare_at)
     low, high = _extremes(spare_at, size)
     lost = max(0, bit_length(distance(low, high, 0)) + position_bits - 63)
     for i in range(size):

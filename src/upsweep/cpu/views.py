@@ -13,6 +13,7 @@ from upsweep.arrays.dtypes import DType
 from upsweep.cpu.emitter import Emitter, Item, Value, Word, register_type
 from upsweep.cpu.functions import emit
 from upsweep.expr import forms
+from upsweep.expr.access import View
 from upsweep.expr.code import Code
 
 Slots = Iterator[Word]
@@ -38,14 +39,19 @@ class Converted(forms.Form):
 
 
 @dataclass(frozen=True, eq=False)
-class Backwards(forms.Form):
-    """Reads `source[last - i]`. Slots: last."""
+class Stepped(forms.Form):
+    """Reads `source[first + step * i]`. Slots: first."""
 
     source: forms.Form
+    step: int
 
     @cached_property
     def fields(self) -> forms.Fields:
         return self.source.fields
+
+
+def stepped(source: View, first: int, step: int) -> View:
+    return View(Stepped(source.form, step), (first, *source.slots), source.buffers)
 
 
 def bind_function(emitter: Emitter, code: Code, slots: Slots) -> Callable[[Item], Item]:
@@ -82,10 +88,10 @@ def bind_reader(emitter: Emitter, form: forms.Form, slots: Slots) -> Reader:
         case Converted(source):
             read = bind_reader(emitter, source, slots)
             return lambda position: [form.convert(emitter.builder, *read(position))]
-        case Backwards(source):
-            last = next(slots)
+        case Stepped(source, step):
+            first = next(slots)
             read = bind_reader(emitter, source, slots)
-            return lambda position: read(last - position)
+            return lambda position: read(first + position * step)
     raise TypeError(f"a {type(form).__name__} view cannot be read")
 
 
