@@ -92,6 +92,15 @@ def test_a_wrong_peer_gets_no_time(run, monkeypatch):
     assert set(found.results[0].seconds) == {OURS}
 
 
+def test_a_ruined_process_hands_the_remaining_rows_to_a_new_one(run, monkeypatch):
+    ruined = tuple(replace(row, ours=np.negative) for row in cpu_rows.ROWS)
+    monkeypatch.setattr(cpu_rows, "ROWS", ruined)
+    monkeypatch.setattr(machines.Cpu, "tidy", lambda _: False)
+    status, found = run("scan-*", "--peers", "numpy")
+    assert status == 1
+    assert [OURS in result.seconds for result in found.results] == [False, True]
+
+
 def test_rows_peers_and_distributions_can_be_chosen(run):
     _, found = run("sort-*32", "--peers", "polars", "--distributions", "zipf,sorted")
     assert [(each.name, each.distribution, set(each.seconds)) for each in found.results] == [
