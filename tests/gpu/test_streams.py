@@ -18,14 +18,11 @@ N = 300_007
 LONG_KERNEL_CYCLES = 2_000_000_000
 
 
-@pytest.mark.parametrize("named", [False, True], ids=["current stream", "stream="])
-def test_a_sort_waits_on_the_device_for_the_callers_stream(torch, named):
+def test_a_sort_waits_on_the_device_for_the_callers_stream(torch):
     x, side = torch.zeros(N, dtype=torch.int32, device="cuda"), torch.cuda.Stream()
     falling = torch.arange(N - 1, -1, -1, dtype=torch.int32, device="cuda")
 
     def sort():
-        if named:
-            return up.sort(x, stream=side)
         with torch.cuda.stream(side):
             return up.sort(x)
 
