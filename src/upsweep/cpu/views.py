@@ -69,7 +69,7 @@ def bind_reader(emitter: Emitter, form: forms.Form, slots: Slots) -> Reader:
         case forms.Dense(dtype):
             return emitter.memory((dtype,), next(slots)).__getitem__
         case forms.Strided(dtype, rank):
-            locate = _bind_strides(rank, slots)
+            locate = _bind_strides(emitter, rank, slots)
             return lambda position: emitter.memory((dtype,), locate(position))[0]
         case forms.Positions():
             return lambda position: [position.value]
@@ -100,7 +100,7 @@ def bind_writer(emitter: Emitter, form: forms.Form, slots: Slots) -> Writer:
         case forms.Dense(dtype):
             return emitter.memory((dtype,), next(slots)).__setitem__
         case forms.Strided(dtype, rank):
-            locate = _bind_strides(rank, slots)
+            locate = _bind_strides(emitter, rank, slots)
 
             def write_strided(position: Word, item: Item) -> None:
                 emitter.memory((dtype,), locate(position))[0] = item
@@ -125,18 +125,28 @@ def bind_writer(emitter: Emitter, form: forms.Form, slots: Slots) -> Writer:
     raise TypeError(f"a {type(form).__name__} view cannot be written")
 
 
-def _bind_strides(rank: int, slots: Slots) -> Callable[[Word], Word]:
+def _bind_strides(emitter: Emitter, rank: int, slots: Slots) -> Callable[[Word], Word]:
+    """Gives the address of a position."""
     start = next(slots)
     inner_axes = [(next(slots), next(slots)) for _ in range(rank - 1)]
     outer_stride = next(slots)
+    if not inner_axes:
+        return lambda position: start + position * outer_stride
+
+    # Division is slow, so remember the row of the last position.
+    (width, step), *middle_axes = inner_axes
+    row_position, row_address = emitter.counter(0), emitter.counter(start)
 
     def locate(position: Word) -> Word:
-        address = start
-        for extent, stride in inner_axes:
-            row = position // extent
-            address += (position - row * extent) * stride
-            position = row
-        return address + position * outer_stride
+        column = position - row_position.now
+        with emitter.when(emitter.builder.icmp_unsigned(">=", column.value, width.value)):
+            rest, address = position // width, start
+            row_position.become(rest * width)
+            for extent, stride in middle_axes:
+                outer = rest // extent
+                rest, address = outer, address + (rest - outer * extent) * stride
+            row_address.become(address + rest * outer_stride)
+        return row_address.now + (position - row_position.now) * step
 
     return locate
 
