@@ -42,6 +42,13 @@ def test_what_the_card_reports(card):
     assert card.load(source()).resident_blocks == resident
 
 
+def test_describing_a_gpu_makes_no_context(driver):
+    from upsweep.cuda.runtime.card import describe, driver_version
+
+    assert (driver_version(), describe(0)) == ((13, 0), ("Mock GPU", 90, 80 << 30))
+    assert "cuDevicePrimaryCtxRetain" not in driver.calls
+
+
 @pytest.mark.parametrize("stream", [0, STREAM])
 @pytest.mark.parametrize("contexts", [[], [primary_context(0)], [primary_context(1)]])
 def test_a_launch_leaves_the_threads_context_as_it_was(driver, card, stream, contexts):

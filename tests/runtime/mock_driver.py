@@ -103,6 +103,12 @@ class MockDriver:
     def cuDeviceGet(self, out, ordinal):
         _store(out, "i", ordinal)
 
+    def cuDeviceGetName(self, out):
+        ctypes.memmove(out, b"Mock GPU\0", 9)
+
+    def cuDeviceTotalMem(self, out):
+        _store(out, "Q", 80 << 30)
+
     def cuDeviceGetAttribute(self, out, attribute):
         _store(out, "i", self._attributes[attribute])
 

@@ -31,9 +31,7 @@ class Card:
         if not 0 <= ordinal < count:
             raise CudaError(f"There is no GPU {ordinal}: the NVIDIA driver sees {count}.")
         self.handle = _call(driver.cuDeviceGet, ordinal)
-        major = self._attribute(_Attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)
-        minor = self._attribute(_Attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)
-        self.architecture = 10 * major + minor
+        self.architecture = _architecture(self.handle)
         if self.architecture < OLDEST_ARCHITECTURE:
             raise CudaError(
                 f"GPU {ordinal} is sm_{self.architecture}, and Upsweep needs "
@@ -157,10 +155,34 @@ def device_count() -> int:
         forked = status == driver.CUresult.CUDA_ERROR_NOT_INITIALIZED
         hint = "; after a fork, use the 'spawn' start method instead" if forked else ""
         raise CudaError(f"The NVIDIA driver could not start ({status.name}){hint}.")
-    supported, needed = _call(driver.cuDriverGetVersion) // 1000, nvrtc_version()[0]
+    supported, needed = driver_version()[0], nvrtc_version()[0]
     if supported < needed:
         raise outdated_driver(supported, needed)
     return int(_call(driver.cuDeviceGetCount))
+
+
+def driver_version() -> tuple[int, int]:
+    """The newest CUDA that the driver supports."""
+    version: int = _call(driver.cuDriverGetVersion)
+    return version // 1000, version % 1000 // 10
+
+
+def describe(ordinal: int) -> tuple[str, int, int]:
+    """A GPU's name, architecture and bytes of memory. It makes no context."""
+    handle = _call(driver.cuDeviceGet, ordinal)
+    name = _call(driver.cuDeviceGetName, 256, handle).partition(b"\0")[0].decode()
+    return name, _architecture(handle), _call(driver.cuDeviceTotalMem, handle)
+
+
+def _architecture(handle: Any) -> int:
+    major, minor = (
+        int(_call(driver.cuDeviceGetAttribute, attribute, handle))
+        for attribute in (
+            _Attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+            _Attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
+        )
+    )
+    return 10 * major + minor
 
 
 def _is_capturing(stream: int) -> bool:
