@@ -23,7 +23,7 @@ def layout_of(dtype: DType) -> tuple[ItemType, tuple[tuple[int, DType], ...]]:
     if dtype.names:
         parts, fields = [], []
         for name in dtype.names:
-            part_type, start = (dtype.fields or {})[name][:2]
+            part_type, start = dtype.fields[name][:2]  # type: ignore[index]
             part, part_fields = layout_of(part_type)
             parts.append(part)
             fields += [(start + offset, field) for offset, field in part_fields]
@@ -122,7 +122,7 @@ def accepts(target: ItemType, source: ItemType, casting: str) -> bool:
 def per_leaf(value: Any, item: ItemType, name: str) -> tuple[Any, ...]:
     """One value for each scalar of an item, from one for all or a tuple with one for each part."""
     if isinstance(value, np.void) and value.dtype.names:
-        value = tuple(value)
+        value = tuple(value[field] for field in value.dtype.names)
     if not isinstance(value, tuple):
         return (value,) * len(leaves_of(item))
     pairs = zip(value, parts_for(value, item, name), strict=True)

@@ -25,10 +25,8 @@ from upsweep.expr.items import ItemType, fields_of
 from upsweep.expr.tracing import trace
 from upsweep.expr.values import cast
 
-view_class = dataclass(frozen=True, slots=True, eq=False, repr=False)
 
-
-@view_class
+@dataclass(slots=True, eq=False, repr=False)
 class View(Lazy):
     """A sequence that is computed inside the kernel that reads or writes it.
 
@@ -69,7 +67,7 @@ class View(Lazy):
         return ()
 
 
-@view_class
+@dataclass(slots=True, eq=False, repr=False)
 class Counting(View):
     start: Any
     step: Any
@@ -104,7 +102,7 @@ def _unless_on_host(value: Any) -> Any:
     return None if type(value) is np.ndarray else value
 
 
-@view_class
+@dataclass(slots=True, eq=False, repr=False)
 class Constant(View):
     value: Any
     dtype: Any
@@ -126,13 +124,13 @@ def _constant(call: Call, value: Any, dtype: Any, shape: Shape) -> Sequence:
         )
     scalar = host_or_device(call, value, "value")
     if dtype is not None:
-        item = as_dtype(dtype)
+        item: ItemType = as_dtype(dtype)
     else:
         item = (scalar if isinstance(scalar, Sequence) else constant(scalar, "value")).item
     return Sequence(spread(scalar, item, (), "value"), item, shape)
 
 
-@view_class
+@dataclass(slots=True, eq=False, repr=False)
 class Map(View):
     f: Callable[..., Any]
     xs: tuple[Any, ...]
@@ -144,7 +142,7 @@ class Map(View):
         return Operands(call, self.xs, f"{name}.xs").mapped(self.f)
 
 
-@view_class
+@dataclass(slots=True, eq=False, repr=False)
 class Gather(View):
     x: Any
     indices: Any
@@ -173,7 +171,7 @@ class Gather(View):
         return checked(call, read_indices(call, self.indices, f"{name}.indices"), x, f"{name}.x")
 
 
-@view_class
+@dataclass(slots=True, eq=False, repr=False)
 class _Rearranged(View):
     x: Any
 
@@ -192,13 +190,13 @@ class _Rearranged(View):
         raise NotImplementedError
 
 
-@view_class
+@dataclass(slots=True, eq=False, repr=False)
 class Reverse(_Rearranged):
     def _applied(self, call: Call, x: Sequence, name: str) -> Sequence:
         return flipped(x)
 
 
-@view_class
+@dataclass(slots=True, eq=False, repr=False)
 class Sliced(_Rearranged):
     index: slice
 
@@ -235,7 +233,7 @@ def _slice_row(position: Any, length: Any, start: Any, step: Any, forwards: bool
     return _slice_end(start, length, forwards) + position * step
 
 
-@view_class
+@dataclass(slots=True, eq=False, repr=False)
 class MapBoth(View):
     read: Callable[..., Any] | None
     write: Callable[..., Any]
@@ -257,7 +255,7 @@ class MapBoth(View):
         return Sequence(access.mapped_output(function, x.view), item, x.shape, x.live)
 
 
-@view_class
+@dataclass(slots=True, eq=False, repr=False)
 class Discard(View):
     def _reader(self, call: Call, name: str) -> Sequence:
         raise TypeError(f"`{name}` holds a discard view, which can only be written")

@@ -28,7 +28,7 @@ from upsweep.expr.items import RecordType
 
 class Partition(NamedTuple):
     items: Any
-    count: Any  # type: ignore[assignment]
+    count: Any
 
 
 def select(
