@@ -11,7 +11,6 @@ import dataclasses
 import fnmatch
 import itertools
 import os
-import statistics
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -26,14 +25,14 @@ from upsweep.arrays.dtypes import FLOAT32
 from upsweep.arrays.torch import LIBRARY
 from upsweep.cuda.backend import CudaBackend
 from upsweep.cuda.runtime import CudaError, open_device
+from upsweep.cuda.runtime.compiler import Compiler
 from upsweep.cuda.runtime.device import Kernel, KernelSource
 from upsweep.cuda.tuning import TABLES, FinishShape, PassShape, Table, TileShape, table_for
 from upsweep.expr import operators
 from upsweep.expr.access import POSITIONS, Length, View, mapped, stored
 from upsweep.expr.templates import template
 
-REPEATS = 5
-WARM_UP_SIZE = 2**18
+ROUNDS = 7
 
 
 class Job(NamedTuple):
@@ -60,12 +59,17 @@ class Trial:
         self.architecture = next(self._architectures)
         self.zero = open_device(0).zero
         self.events: list[Any] = []
+        self.spills: set[str] = set()
+        self.is_timing = False  # until then it only compiles, so trials can do so at once
         TABLES[self.architecture] = table
 
     def load(self, source: KernelSource) -> "TimedKernel":
         with self._compiling[source]:
             if source not in self._kernels:
                 self._kernels[source] = open_device(0).load(source)
+        binary = Compiler(open_device(0).architecture).compile(source)
+        if binary.spilled_bytes:
+            self.spills.add(source.name.removeprefix("upsweep_"))
         return TimedKernel(self._kernels[source], self)
 
     def mark(self) -> None:
@@ -73,18 +77,17 @@ class Trial:
         self.events[-1].record()
 
     def run(self, job: Job, n: int) -> None:
-        self.events.clear()
-        self.mark()
         job.run(CudaBackend(self, 0, LIBRARY), Length(n))
 
-    def time(self, job: Job, n: int) -> list[float]:
-        laps = []
-        for _ in range(REPEATS):
-            torch.cuda._sleep(1_000_000)  # lets the host get ahead
-            self.run(job, n)
-            torch.cuda.synchronize()
-            laps.append([a.elapsed_time(b) for a, b in itertools.pairwise(self.events)])
-        return [statistics.median(lap) for lap in zip(*laps, strict=True)]
+    def lap(self, job: Job, n: int) -> list[float]:
+        """The milliseconds of each launch."""
+        self.is_timing = True
+        self.events.clear()
+        torch.cuda._sleep(2_000_000)  # lets the host get ahead
+        self.mark()
+        self.run(job, n)
+        torch.cuda.synchronize()
+        return [a.elapsed_time(b) for a, b in itertools.pairwise(self.events)]
 
 
 class TimedKernel:
@@ -93,8 +96,9 @@ class TimedKernel:
         self.resident_blocks = kernel.resident_blocks
 
     def launch(self, stream: int, blocks: int, slots: Sequence[int]) -> None:
-        self._kernel.launch(stream, blocks, slots)
-        self._trial.mark()
+        if self._trial.is_timing:
+            self._kernel.launch(stream, blocks, slots)
+            self._trial.mark()
 
 
 def view(tensor: Tensor) -> View:
@@ -150,25 +154,25 @@ def compact_job(n: int) -> Job:
     return Job(lambda gpu, n: gpu.compact(*views, n), [out], [kept])
 
 
-BLOCKS = ((256, 2), (256, 3), (256, 4), (384, 2), (512, 2), (512, 1))  # threads, occupancy
+BLOCKS = ((256, 2), (256, 3), (256, 4), (384, 2), (512, 2))  # threads, occupancy
 
 
 def pass_shapes(entry_bytes: int) -> Iterator[PassShape]:
     for threads, occupancy in BLOCKS:
         registers = min(168, 65536 // (threads * occupancy))
-        for reserved, ballot_every in itertools.product((34, 46), (1, 2, 64)):
+        for reserved, ballot_every in itertools.product((38, 48), (1, 2)):
             items = min(48, (registers - reserved) * 4 // (entry_bytes + 1))
             yield PassShape(threads, items, occupancy, ballot_every)
 
 
 def finish_shapes(entry_bytes: int) -> Iterator[FinishShape]:
-    for threads, occupancy in (*BLOCKS, (512, 3), (1024, 1)):
+    for threads, occupancy in (*BLOCKS[1:], (512, 3)):
         registers = 65536 // (threads * occupancy)
-        for bin_share in 0.5, 1:
+        for bin_share, most in itertools.product((0.6, 1), (20, 28)):
             item_bytes = entry_bytes + 2 * (entry_bytes > 4) + 4 * bin_share
-            fitting = int(220_000 / (threads * occupancy * item_bytes))
-            items = min(fitting, (registers - 26) * 4 // entry_bytes, 32)
-            yield FinishShape(threads, items, int(items * bin_share) - 1 | 1, occupancy)
+            fitting = int(210_000 / (threads * occupancy * item_bytes))
+            items = min(fitting, (registers - 26) * 4 // entry_bytes, most)
+            yield FinishShape(threads, items, int(items * bin_share) // 8 * 8 + 4, occupancy)
 
 
 def tile_shapes(bytes_each: Iterable[int], resident_threads: Iterable[int] = ()) -> list[TileShape]:
@@ -216,27 +220,31 @@ def explore(search: Search, n: int) -> Iterator[str]:
         value = setting | {search.entry: shape} if search.entry else shape
         trial = Trial(dataclasses.replace(table, **{search.field: value}))
         try:
-            trial.run(job, WARM_UP_SIZE)
+            trial.run(job, n)
         except CudaError:  # the shape does not fit this card
             return None
         return trial
 
     shapes = list(dict.fromkeys([current, *search.shapes]))
     with ThreadPoolExecutor(os.cpu_count()) as compilers:
-        trials = list(compilers.map(prepare, shapes))
+        prepared = zip(shapes, compilers.map(prepare, shapes), strict=True)
+        trials = {shape: trial for shape, trial in prepared if trial}
 
-    lines = []
-    for shape, trial in zip(shapes, trials, strict=True):
-        if trial is None:
-            continue
+    notes = {}
+    for shape, trial in trials.items():
         for result in job.results:
             result.zero_()
-        laps = trial.time(job, n)
-        note = "" if all(map(torch.equal, job.results, job.expected)) else " WRONG"
-        note += " (current)" * (shape == current)
+        trial.lap(job, n)
+        is_right = all(map(torch.equal, job.results, job.expected))
+        notes[shape] = " WRONG" * (not is_right) + " (current)" * (shape == current)
+        notes[shape] += "".join(f" ({kernel} spills)" for kernel in sorted(trial.spills))
+
+    # Candidates take turns, so that a card whose clock drifts treats them alike.
+    rounds = [{shape: trial.lap(job, n) for shape, trial in trials.items()} for _ in range(ROUNDS)]
+    best = {shape: min((laps[shape] for laps in rounds), key=sum) for shape in trials}
+    for shape, laps in sorted(best.items(), key=lambda item: sum(item[1])):
         each = " ".join(f"{lap:.3f}" for lap in laps)
-        lines.append((sum(laps), f"  {sum(laps):.4f} {tuple(shape)}{note}: {each}"))
-    return (line for _, line in sorted(lines))
+        yield f"  {sum(laps):.4f} {tuple(shape)}{notes[shape]}: {each}"
 
 
 def main() -> None:

@@ -20,7 +20,7 @@ TABLES[0] = Table(
     compact=TileShape(64, 32, 1),
     survey=TileShape(256, 16, 1),
     passes=dict.fromkeys(HOPPER.passes, PassShape(256, 3, 1, ballot_every=3, look_back=2)),
-    finishes=dict.fromkeys(HOPPER.finishes, FinishShape(256, 3, 3, 1)),
+    finishes=dict.fromkeys(HOPPER.finishes, FinishShape(256, 3, 4, 1)),
     reduce_blocks=5,
     level_bits=2,
     samples_each=4,

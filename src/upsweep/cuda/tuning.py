@@ -20,7 +20,7 @@ class FinishShape(NamedTuple):
 
     threads: int
     spread_items: int
-    bins_each: int
+    bins_each: int  # 4 more than a multiple of 8
     occupancy: int
 
 
@@ -55,24 +55,24 @@ class Table:
 HOPPER = Table(
     transform=TileShape(256, 64, 1),
     reduce=TileShape(256, 128, 4),
-    scan=TileShape(256, 240, 3),
+    scan=TileShape(256, 144, 5),
     compact=TileShape(256, 192, 4),
-    survey=TileShape(512, 64, 3),
+    survey=TileShape(512, 64, 2),
     passes={
         (4, 0): PassShape(256, 32, 3),
-        (4, 4): PassShape(256, 20, 3),
+        (4, 4): PassShape(256, 18, 3),
         (4, 8): PassShape(256, 16, 3),
-        (8, 0): PassShape(256, 20, 3),
+        (8, 0): PassShape(256, 18, 3),
         (8, 4): PassShape(256, 16, 3),
         (8, 8): PassShape(256, 12, 3),
     },
     finishes={
-        (4, 0): FinishShape(256, 24, 21, 4),
-        (4, 4): FinishShape(256, 20, 17, 3),
-        (4, 8): FinishShape(256, 16, 13, 3),
-        (8, 0): FinishShape(256, 20, 17, 3),
-        (8, 4): FinishShape(256, 16, 13, 3),
-        (8, 8): FinishShape(256, 12, 11, 3),
+        (4, 0): FinishShape(256, 24, 20, 3),
+        (4, 4): FinishShape(256, 20, 12, 3),
+        (4, 8): FinishShape(256, 16, 12, 3),
+        (8, 0): FinishShape(256, 20, 12, 3),
+        (8, 4): FinishShape(256, 16, 12, 3),
+        (8, 8): FinishShape(256, 12, 12, 3),
     },
     reduce_blocks=132 * 4,
 )
@@ -93,12 +93,12 @@ PORTABLE = Table(
         (8, 8): PassShape(256, 8, 2, ballot_every=1),
     },
     finishes={
-        (4, 0): FinishShape(256, 20, 17, 2),
-        (4, 4): FinishShape(256, 12, 11, 2),
-        (4, 8): FinishShape(256, 10, 9, 2),
-        (8, 0): FinishShape(256, 14, 11, 2),
-        (8, 4): FinishShape(256, 10, 9, 2),
-        (8, 8): FinishShape(256, 8, 7, 2),
+        (4, 0): FinishShape(256, 20, 20, 2),
+        (4, 4): FinishShape(256, 12, 12, 2),
+        (4, 8): FinishShape(256, 10, 12, 2),
+        (8, 0): FinishShape(256, 14, 12, 2),
+        (8, 4): FinishShape(256, 10, 12, 2),
+        (8, 8): FinishShape(256, 8, 4, 2),
     },
     reduce_blocks=512,
 )

@@ -80,55 +80,76 @@ template <class Tuning, class Word, class Payload, int Items = Tuning::items> st
     }
     sync_block();
 
-    u32 size = 0, before_warp[warps];
+    u32 size = 0;
     if (thread < radix) {
       UPSWEEP_UNROLL
-      for (int other = 0; other < warps; ++other) {
-        before_warp[other] = size;
-        size += shared.next_slot[other][thread];
-      }
+      for (int other = 0; other < warps; ++other) size += shared.next_slot[other][thread];
     }
     const u32 start = shared.block.exclusive_sum(size);
     if (thread < radix) {
+      u32 end = start;
       UPSWEEP_UNROLL
       for (int other = 0; other < warps; ++other) {
-        shared.next_slot[other][thread] = start + before_warp[other];
+        const u32 own_size = shared.next_slot[other][thread];
+        shared.next_slot[other][thread] = end;
+        end += own_size;
       }
     }
     sync_block();
     return {start, size};
   }
 
-  // Moves the entries to the tile. A barrier must follow before it is read.
-  UPSWEEP_FN void deal() {
+  // Moves the entries to the tile. A barrier must follow before it is read. A warp that has no
+  // need to keep its entries of one digit in order can say so.
+  UPSWEEP_FN void deal(bool keeps_order = true) {
     u32* const next_slot = shared.next_slot[warp_index()];
     u32* const peer_masks = shared.peers[Tuning::ballot_every > 1 ? warp_index() : 0];
-    bool is_crowded = false;
+    const u32 first_peers = peers_by_ballots(digit_of(0));
+    const bool is_crowded = ballot(count_ones(first_peers) > 3) != 0;
+
+    if (!keeps_order && !is_crowded) {
+      UPSWEEP_UNROLL
+      for (int row = 0; row < items; ++row) {
+        shared.tile().store(atomic_add(next_slot + digit_of(row), 1u), entries[row]);
+      }
+      return;
+    }
 
     UPSWEEP_UNROLL
     for (int row = 0; row < items; ++row) {
       const u32 digit = digit_of(row);
       const bool by_ballots = row % Tuning::ballot_every == 0 || is_crowded;
-      u32 peers = ~0u;
+      u32 peers;
       if (by_ballots) {
-        UPSWEEP_UNROLL
-        for (int bit = 0; bit < digit_bits; ++bit) peers &= lanes_sharing_bit(digit, 1u << bit);
+        peers = row == 0 ? first_peers : peers_by_ballots(digit);
       } else {
         atomic_or(peer_masks + digit, 1u << lane_index());
         sync_warp();
         peers = peer_masks[digit];
       }
-      if (row == 0) is_crowded = ballot(count_ones(peers) > 3) != 0;
 
       const u32 slot = next_slot[digit] + count_ones(peers & lower_lanes());
+      const bool is_last_peer = peers >> lane_index() == 1;
       sync_warp();
-      if (peers >> lane_index() == 1) {
-        next_slot[digit] = slot + 1;
-        if (!by_ballots) peer_masks[digit] = 0;
-      }
+      if (is_last_peer) next_slot[digit] = slot + 1;
+      if (is_last_peer & !by_ballots) peer_masks[digit] = 0;
       sync_warp();
       shared.tile().store(slot, entries[row]);
     }
+  }
+
+  UPSWEEP_FN static u32 peers_by_ballots(u32 digit) {
+    u32 peers = ~0u;
+    UPSWEEP_UNROLL
+    for (int bit = 0; bit < digit_bits; ++bit) peers &= lanes_sharing_bit(digit, 1u << bit);
+    return peers;
+  }
+
+  // Whether the warp holds no filler, and its first and last entries agree in `part`.
+  template <class Part> UPSWEEP_FN bool warp_ends_agree(Part part) const {
+    const Word first = shuffle(entries[0].word, 0);
+    const Word last = shuffle(entries[items - 1].word, warp_size - 1);
+    return count == tile_size && part(first) == part(last);
   }
 
   // Writes each entry of the tile to `destination(slot, word)`, adjacent slots side by side.

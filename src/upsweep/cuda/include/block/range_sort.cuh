@@ -20,7 +20,7 @@ template <class Tuning, class Order, class Payload> struct RangeSort {
   // The entries start in `home`, and the last pass reads them there too, so `away` may share its
   // memory with `sink`. A barrier must come between two calls.
   template <class Planes, class Sink>
-  UPSWEEP_FN static void sort(Shared& shared, const Planes& home, const Planes& away, i64 count,
+  UPSWEEP_FN static void sort(Shared& shared, Planes home, Planes away, i64 count,
                               const Sink& sink) {
     const Word first = Order::rank(home.load(0).word);
     u64 varying = 0;
@@ -41,9 +41,12 @@ template <class Tuning, class Order, class Payload> struct RangeSort {
         shift = count_ones(~pending & (pending - 1)) * digit_bits;
         pending &= pending - 1;
       }
-      pass(shared, left % 2 ? away : home, count, shift, [&](const Tile& tile, auto destination) {
+      const Planes source = home;
+      home = away;
+      away = source;
+      pass(shared, source, count, shift, [&](const Tile& tile, auto destination) {
         if (left == 0) return tile.drain(sink, destination);
-        tile.drain(left % 2 ? home : away, destination);
+        tile.drain(home, destination);
       });
     }
   }

@@ -14,18 +14,24 @@ template <class Tuning, class Order, class Payload> struct SpreadSort {
   using Word = typename Order::Word;
   static constexpr int threads = Tuning::threads, items = Tuning::spread_items;
   static constexpr int capacity = threads * items;
-  // An odd number, so that threads that walk their own bins never collide in a memory bank.
-  static constexpr int bins_each = Tuning::bins_each | 1, bins = threads * bins_each;
+  static constexpr int bins_each = Tuning::bins_each, bins = threads * bins_each;
+  static constexpr int usual_bin = 4; // few bins hold more
+  static constexpr int batch = 4;     // rows whose waits overlap
   static constexpr bool has_payload = is_present<Payload>;
-  static_assert(capacity <= 1 << 16);
+  static_assert(capacity < 1 << 16);
+  static_assert(bins_each % 8 == 4, "an odd number of 16-byte units collides in no memory bank");
 
   struct Shared {
-    Word words[capacity];                                    // by bin
+    Word words[capacity + usual_bin];                        // by bin
+    u16 origins[has_payload ? capacity + usual_bin : 1];     // by bin
     alignas(8) Payload payloads[has_payload ? capacity : 1]; // as they came
-    u16 origins[has_payload ? capacity : 1];                 // by bin
-    u32 bounds[bins + 1];
+    // Once a bin is filled, its cursor is where the next starts. A zero precedes the first, and
+    // threads with no entry left count into spare ones after the last, which saves a branch.
+    alignas(16) u32 padded_cursors[4 + bins + warp_size];
     u32 comparisons;
     BlockScan<u32, threads> block;
+
+    UPSWEEP_FN u32* cursors() { return padded_cursors + 4; }
   };
 
   // Maps ranks from `low` to `high` onto the bins, in order.
@@ -52,81 +58,124 @@ template <class Tuning, class Order, class Payload> struct SpreadSort {
     const Bins bin(Order::rank(source.load(0).word) & ~low_bits,
                    Order::rank(source.load(count - 1).word) | low_bits);
 
+    const auto own = from(source, thread);
     Entry<Word, Payload> entries[items] = {};
     UPSWEEP_UNROLL
     for (int row = 0; row < items; ++row) {
-      if (row * threads < remaining) entries[row] = source.load(row * threads + thread);
+      if (row * threads < remaining) entries[row] = own.load(row * threads);
     }
-
-    // Once a bin is filled, its cursor is also where the next bin starts.
-    u32* const cursors = shared.bounds + 1;
-    UPSWEEP_UNROLL
-    for (int k = 0; k < bins_each; ++k) cursors[k * threads + thread] = 0;
-    if (thread == 0) shared.bounds[0] = shared.comparisons = 0;
-    sync_block();
+    const auto count_in = [&](const Bins& bin, int row) {
+      const u32 own_bin = bin.of(Order::rank(entries[row].word));
+      return atomic_add(
+          shared.cursors() + (row * threads < remaining ? own_bin : bins + lane_index()), 1u);
+    };
 
     UPSWEEP_UNROLL
-    for (int row = 0; row < items; ++row) {
-      const int origin = row * threads + thread;
-      if (row * threads >= remaining) break;
-      atomic_add(cursors + bin.of(Order::rank(entries[row].word)), 1u);
-      if constexpr (has_payload) shared.payloads[origin] = entries[row].payload;
-    }
+    for (int k = 0; k < bins_each; k += 4) write_pack<4>(own_cursors(shared) + k, {});
+    if (thread == 0) shared.cursors()[-1] = shared.comparisons = 0;
+    // The last bins are compared with these, which nothing sorts after.
+    if (thread < usual_bin) shared.words[count + thread] = Order::ones;
+    if (has_payload && thread < usual_bin) shared.origins[count + thread] = 0xffff;
     sync_block();
 
-    counts_to_starts(shared, cursors + thread * bins_each);
+    each_batch(count, [&](int first, int end) {
+      UPSWEEP_UNROLL
+      for (int row = first; row < end; ++row) {
+        count_in(bin, row);
+        if constexpr (has_payload) shared.payloads[row * threads + thread] = entries[row].payload;
+      }
+    });
+    sync_block();
+
+    counts_to_starts(shared);
     sync_block();
     if (shared.comparisons > Tuning::comparison_limit * count) return false;
 
-    UPSWEEP_UNROLL
-    for (int row = 0; row < items; ++row) {
-      const int origin = row * threads + thread;
-      if (row * threads >= remaining) break;
-      const u32 slot = atomic_add(cursors + bin.of(Order::rank(entries[row].word)), 1u);
-      shared.words[slot] = entries[row].word;
-      if constexpr (has_payload) shared.origins[slot] = origin;
-    }
+    Bins same_bin = bin;
+    same_bin.scale = opaque(bin.scale);
+    each_batch(count, [&](int first, int end) {
+      u32 slots[batch];
+      UPSWEEP_UNROLL
+      for (int row = first; row < end; ++row) slots[row - first] = count_in(same_bin, row);
+      UPSWEEP_UNROLL
+      for (int row = first; row < end; ++row) {
+        if (row * threads >= remaining) continue;
+        shared.words[slots[row - first]] = entries[row].word;
+        if constexpr (has_payload) shared.origins[slots[row - first]] = row * threads + thread;
+      }
+    });
     sync_block();
 
     for (int slot = thread; slot < count; slot += threads) {
       Entry<Word, Payload> entry{shared.words[slot]};
-      if constexpr (has_payload) entry.payload = shared.payloads[shared.origins[slot]];
-      sink.store(place_of(shared, slot, bin), entry);
+      const u32 origin = has_payload ? shared.origins[slot] : slot;
+      if constexpr (has_payload) entry.payload = shared.payloads[origin];
+      sink.store(place_of(shared, Order::rank(entry.word), origin, bin), entry);
     }
     return true;
   }
 
-  UPSWEEP_FN static void counts_to_starts(Shared& shared, u32* own) {
+  template <class Visit> UPSWEEP_FN static void each_batch(int count, Visit visit) {
+    UPSWEEP_UNROLL
+    for (int row = 0; row < items; row += batch) {
+      if (row * threads >= count) return;
+      visit(row, lesser(row + batch, items));
+    }
+  }
+
+  UPSWEEP_FN static u32* own_cursors(Shared& shared) {
+    return shared.cursors() + thread_index() * bins_each;
+  }
+
+  UPSWEEP_FN static void counts_to_starts(Shared& shared) {
     u32 total = 0, comparisons = 0;
     UPSWEEP_UNROLL
-    for (int k = 0; k < bins_each; ++k) {
-      total += own[k];
-      comparisons += own[k] * own[k];
+    for (int k = 0; k < bins_each; k += 4) {
+      for (const u32 size : read_pack<4>(own_cursors(shared) + k).items) {
+        total += size;
+        comparisons += size * size;
+      }
     }
     // Most threads have too few to matter, and spare the counter.
     if (comparisons > 8 * bins_each) atomic_add(&shared.comparisons, comparisons);
 
-    u32 start = shared.block.exclusive_sum(total);
+    u32 end = shared.block.exclusive_sum(total);
     UPSWEEP_UNROLL
-    for (int k = 0; k < bins_each; ++k) {
-      const u32 size = own[k];
-      own[k] = start;
-      start += size;
+    for (int k = 0; k < bins_each; k += 4) {
+      auto pack = read_pack<4>(own_cursors(shared) + k);
+      for (u32& cursor : pack.items) {
+        end += cursor;
+        cursor = end - cursor;
+      }
+      write_pack(own_cursors(shared) + k, pack);
     }
   }
 
-  UPSWEEP_FN static u32 place_of(const Shared& shared, u32 slot, const Bins& bin) {
-    const auto tie_break = [&](u32 at) -> u32 { return has_payload ? shared.origins[at] : at; };
-    const Word rank = Order::rank(shared.words[slot]);
-    const u32 own_tie_break = tie_break(slot), own_bin = bin.of(rank);
-    const u32 begin = shared.bounds[own_bin], end = shared.bounds[own_bin + 1];
+  // Bare keys have no origin, and any order will do among equal ones, so their slot stands in.
+  UPSWEEP_FN static u32 place_of(Shared& shared, Word rank, u32 origin, const Bins& bin) {
+    const u32* const cursor = shared.cursors() + bin.of(rank);
+    const int begin = cursor[-1], size = cursor[0] - begin;
+    const Word* const words = shared.words + begin;
+    const auto precedes = [&](int k) {
+      const u32 other_origin = has_payload ? (shared.origins + begin)[k] : begin + k;
+      return pair_less(Order::rank(words[k]), other_origin, rank, origin);
+    };
+
+    // What lies past the bin's end is greater, so the usual bin needs no loop and no test.
     u32 place = begin;
+    UPSWEEP_UNROLL
+    for (int k = 0; k < usual_bin; ++k) place += precedes(k);
     UPSWEEP_NO_UNROLL
-    for (u32 other = begin; other < end; ++other) {
-      const Word other_rank = Order::rank(shared.words[other]);
-      place += other_rank < rank || (other_rank == rank && tie_break(other) < own_tie_break);
-    }
+    for (int k = usual_bin; k < size; ++k) place += precedes(k);
     return place;
+  }
+
+  // Written so that it compiles to one chain of comparisons, with no branch.
+  UPSWEEP_FN static bool pair_less(u32 a, u32 a_tie, u32 b, u32 b_tie) {
+    return (u64(a) << 32 | a_tie) < (u64(b) << 32 | b_tie);
+  }
+  UPSWEEP_FN static bool pair_less(u64 a, u32 a_tie, u64 b, u32 b_tie) {
+    return (a < b) | ((a == b) & (a_tie < b_tie));
   }
 };
 

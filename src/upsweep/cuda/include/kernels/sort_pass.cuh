@@ -70,6 +70,8 @@ template <class Tuning, class KeyOrder, class Input, class Output> struct SortPa
     const int thread = thread_index(), shift = plan.shifts[index];
     const int steps_after = plan.steps_after(index);
     const auto digit = [=](Word word) { return digit_at<Word>(Order::rank(word) - base, shift); };
+    const Word sorted_bits = (Word(1) << shift) - (Word(1) << plan.shifts[0]);
+    const auto sorted_part = [=](Word word) { return (word - base) & sorted_bits; };
     const auto destination = [&](int slot, Word word) {
       const Offset rotated = shared.slot_to_position[digit(word)] + slot;
       return lesser<Offset>(rotated, rotated - n);
@@ -95,7 +97,8 @@ template <class Tuning, class KeyOrder, class Input, class Output> struct SortPa
 
       const auto run = tile.count_digits(digit);
       if (thread < radix) post(number, phase(1), run.size);
-      tile.deal();
+      // Bare keys need only stay in the order of earlier passes, in which a warp's are often equal.
+      tile.deal(is_present<Payload> || !tile.warp_ends_agree(sorted_part));
       if (thread < radix) {
         const Offset earlier = look_back(number);
         post(number, phase(2), earlier + run.size);

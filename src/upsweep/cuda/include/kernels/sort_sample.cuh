@@ -139,16 +139,15 @@ template <class Tuning, class Order, class Keys> struct SortSample {
     return matches.pairs <= 1 + expected * samples / 2 && matches.most <= 4 + 4 * expected;
   }
 
-  // Returns how often the prefix was inserted before.
+  // Returns how often the prefix was inserted before. One whose slot is taken goes uncounted,
+  // which loses at most a fifth of them, and seldom a common one.
   UPSWEEP_FN static u32 insert(u32* table, u64 prefix) {
     const u64 hash = scramble(prefix);
     const u32 fingerprint = static_cast<u32>(hash) >> count_bits << count_bits;
-    for (u32 slot = multiply_high(hash >> 32, table_size);; slot = (slot + 1) % table_size) {
-      const u32 found = atomic_compare_exchange(table + slot, 0u, fingerprint | 1);
-      if (found == 0) return 0;
-      if ((found ^ fingerprint) >> count_bits == 0)
-        return atomic_add(table + slot, 1u) - fingerprint;
-    }
+    u32* const slot = table + multiply_high(hash >> 32, table_size);
+    const u32 found = atomic_compare_exchange(slot, 0u, fingerprint | 1);
+    if (found == 0 || (found ^ fingerprint) >> count_bits != 0) return 0;
+    return atomic_add(slot, 1u) - fingerprint;
   }
 };
 
