@@ -21,12 +21,15 @@ def measure(device: str) -> list[Result]:
     cached = Result(NAME, f"{work}, from the cache", "start", SIZE, allowance=cached_limit)
     imported = Result(NAME, "import upsweep", "start", SIZE, allowance=IMPORT_LIMIT)
     with tempfile.TemporaryDirectory() as cache:
-        # NVRTC and the driver keep a cache of their own.
-        caches = {"UPSWEEP_CACHE_DIR": f"{cache}/ours", "CUDA_CACHE_PATH": f"{cache}/nvidia"}
+        settings = {
+            "UPSWEEP_CACHE_DIR": f"{cache}/ours",
+            "CUDA_CACHE_PATH": f"{cache}/nvidia",
+            "PYTHONDONTWRITEBYTECODE": "",  # an installed package has its bytecode
+        }
         for result in cold, cached:
             child = subprocess.run(
                 [sys.executable, "-m", "benchmarks.new_process", device, str(SIZE)],
-                env=os.environ | caches,
+                env=os.environ | settings,
                 cwd=Path(__file__).parent.parent,
                 capture_output=True,
                 text=True,
