@@ -93,6 +93,23 @@ def test_shapes_of_keys(shape):
         check(SHAPES[shape](np.random.default_rng(2), n))
 
 
+@pytest.mark.parametrize(
+    "shape", ["zipf", "far clusters", "ties in every digit", "every magnitude"]
+)
+def test_shapes_of_32_bit_keys(shape):
+    x = SHAPES[shape](np.random.default_rng(2), LARGE)
+    check((x ^ x >> 33).astype(np.int32))
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_a_bucket_that_spans_the_whole_type(dtype):
+    # The sample sees only the two heavy keys, so all else shares the bucket of the lesser.
+    limits = np.iinfo(dtype)
+    x = np.random.default_rng(7).choice(np.array([limits.max - 1, limits.max], dtype), LARGE)
+    x[1:100] = np.linspace(limits.min, limits.max // 2, 99)[::-1]
+    check(x)
+
+
 @given(st.integers(1, 3000), st.integers(0, 2**64 - 1), st.integers(0, 2**32))
 def test_keys_that_differ_in_any_set_of_bits(n, mask, seed):
     check(wide(np.random.default_rng(seed), n).view(np.uint64) & np.uint64(mask))

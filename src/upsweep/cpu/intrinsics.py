@@ -9,6 +9,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 _WORD, _INT = ir.IntType(64), ir.IntType(32)
+_CACHE_LINE = 64
 _Typed = tuple[Any, Callable[..., Any]]
 
 
@@ -43,15 +44,19 @@ def _load_ranks(typing_context: Any, loader: Any, items: Any, count: Any, out: A
     return types.int64(*[types.int64] * 4), generate
 
 
-def _prefetch_to_write(typing_context: Any, address: Any) -> _Typed:
+def _stream(typing_context: Any, address: Any, value: Any) -> _Typed:
+    """Store at an address and prefetch the next cache line: the hardware follows few streams."""
+
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         byte = ir.IntType(8).as_pointer()
         type_ = ir.FunctionType(ir.VoidType(), [byte, _INT, _INT, _INT])
-        callee = cgutils.get_or_insert_function(builder.module, type_, "llvm.prefetch.p0")
-        builder.call(callee, [builder.inttoptr(arguments[0], byte), _INT(1), _INT(3), _INT(1)])
+        prefetch = cgutils.get_or_insert_function(builder.module, type_, "llvm.prefetch.p0")
+        ahead = builder.inttoptr(builder.add(arguments[0], _WORD(_CACHE_LINE)), byte)
+        builder.call(prefetch, [ahead, _INT(1), _INT(3), _INT(1)])  # to write, into L1, as data
+        builder.store(arguments[1], builder.inttoptr(arguments[0], arguments[1].type.as_pointer()))
         return context.get_dummy_value()
 
-    return types.void(types.int64), generate
+    return types.void(types.int64, value), generate
 
 
 def _advance(typing_context: Any, counts: Any, index: Any, step: Any) -> _Typed:
@@ -85,7 +90,7 @@ def _bit_length(typing_context: Any, number: Any) -> _Typed:
 pointer = intrinsic(_pointer)
 stack = intrinsic(prefer_literal=True)(_stack)
 load_ranks = intrinsic(_load_ranks)
-prefetch_to_write = intrinsic(_prefetch_to_write)
+stream = intrinsic(_stream)
 advance = intrinsic(_advance)
 distance = intrinsic(_distance)
 bit_length = intrinsic(_bit_length)

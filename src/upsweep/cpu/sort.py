@@ -1,9 +1,9 @@
 """Sort: one partition into buckets that fit the cache, then each bucket on its own.
 
-Bare keys become reversible ranks, whose buckets NumPy's vectorised sort finishes. With values,
-each item becomes a word that holds its rank and position; a radix sort of the buckets leaves the
-positions in order, and keys and values are gathered through them. Input that is already in
-order, or in the opposite order, is only copied.
+Bare keys become reversible ranks, which are sorted and turned back; when one thread is enough,
+NumPy's vectorised sort does the middle step. With values, each item becomes a word that holds its
+rank and position; sorting the words leaves the positions in order, and keys and values are
+gathered through them. Input that is already in order, or in the opposite order, is only copied.
 """
 
 import operator
@@ -68,10 +68,10 @@ class _BareSort:
     def run(self, keys: View, out: View, length: int) -> None:
         if length >= tuning.BARE_PARTITION_FROM:
             ranks = View(self._ranks, keys.slots)
-            sampled = sample(ranks, length, tuning.BARE_BUCKET)
+            sampled = sample(ranks, length)
             if _copy_if_monotonic(ranks, sampled, operator.ge, [(keys, out)], length):
                 return
-            if pool.threads_for(length) > 1:  # alone, NumPy partitions as fast as we do
+            if pool.threads_for(length) > 1:  # alone, NumPy's sort is about as fast
                 self._in_buckets(ranks, Splitter(sampled), out, length)
                 return
         work, address = workspace(out, self._dtype, length)
@@ -82,14 +82,13 @@ class _BareSort:
 
     def _in_buckets(self, ranks: View, splitter: Splitter, out: View, length: int) -> None:
         work, address = workspace(out, self._dtype, length)
-        scatter = compiler.from_numba("scatter_ranks", 6)
-        offsets = partition(ranks, splitter, work, scatter, work.itemsize).tolist()
+        offsets = partition(ranks, splitter, work).tolist()
         buckets = [work[start:stop] for start, stop in pairwise(offsets)]
 
         def finish(number: int) -> None:
             bucket = buckets[number]
-            if splitter.spreads[number]:
-                bucket.sort(kind=self._kind)
+            if splitter.spreads[number] and len(bucket):
+                self._sort_bucket(bucket)
             if self._decode and self._in_place:  # while the bucket is in the cache
                 self._decode.launch(len(bucket), (address + offsets[number] * work.itemsize,) * 2)
 
@@ -97,6 +96,14 @@ class _BareSort:
         pool.each(finish, largest_first, pool.threads_for(length))
         if self._decode and not self._in_place:
             self._decode.launch(length, (address, *out.slots))
+
+    def _sort_bucket(self, bucket: Array) -> None:
+        if self._kind:
+            bucket.sort(kind=self._kind)
+            return
+        order = compiler.from_numba(f"order_{8 * bucket.itemsize}", 5)
+        whole, spare = array("q", (address_of(bucket), len(bucket), False)), np.empty_like(bucket)
+        order(0, whole.buffer_info()[0], 1, 0, address_of(spare))
 
 
 _bare_sort = cache(_BareSort)
@@ -115,7 +122,7 @@ def _sort_pairs(
     ranks = View(ranks_form(keys.form, descending, reversible=False), keys.slots)
     sampled = None
     if length >= tuning.PARTITION_FROM:
-        sampled = sample(ranks, length, tuning.BUCKET)
+        sampled = sample(ranks, length)
         # Only strictly falling keys may be turned round: ties would be too.
         if _copy_if_monotonic(ranks, sampled, operator.gt, moves, length):
             return
@@ -141,8 +148,8 @@ def _find_order(ranks: View, splitter: Splitter, words: Array) -> None:
     spread_bits = (splitter.spreads[:, None] >> np.arange(64, dtype=UINT64) > 0).sum(axis=1)
     lost_bits = np.maximum(0, spread_bits + position_bits - 63)
     packings = np.column_stack([splitter.floors, lost_bits])
-    scatter = compiler.from_numba("scatter_words", 7)
-    offsets = partition(ranks, splitter, words, scatter, address_of(packings), position_bits)
+    always_fits = 8 * ranks.form.fields[0].itemsize + position_bits <= 63
+    offsets = partition(ranks, splitter, words, None if always_fits else packings, position_bits)
 
     # Hand out the largest buckets first, in tasks of about equal size.
     buckets = np.column_stack([address_of(words) + 8 * offsets[:-1], np.diff(offsets), lost_bits])
@@ -160,12 +167,12 @@ def _find_order(ranks: View, splitter: Splitter, words: Array) -> None:
 def _order_buckets(ranks: View, buckets_at: int, number: int, length: int, spare: Array) -> None:
     position_bits = _position_bits(length)
     loader = word_loader(ranks, position_bits)
-    order = compiler.from_numba("order", 5)
+    order = compiler.from_numba("order_64", 5)
     order(loader.buffer_info()[0], buckets_at, number, position_bits, address_of(spare))
 
 
 def _position_bits(length: int) -> int:
-    return (length - 1).bit_length()
+    return max(1, (length - 1).bit_length())
 
 
 def _copy_if_monotonic(

@@ -17,15 +17,15 @@ from upsweep.cpu.transform import transform
 from upsweep.expr.access import View, gathered
 
 _SAMPLES_PER_BUCKET = 16
-_BIN_BITS_PER_BUCKET = 6
+_BIN_BITS_PER_BUCKET = (3, 6)  # the smaller table, if it is fine enough, stays in the L1 cache
 _OUTLIERS = 4  # samples left out of the range at each end
 _CHUNKS_PER_THREAD = 4
 _MOST_CHUNK = 1 << 26  # items between chances to hear Ctrl-C
 
 
-def sample(ranks: View, length: int, bucket_size: int) -> Array:
+def sample(ranks: View, length: int) -> Array:
     """Ranks in order of position, one from a scrambled place in each of some equal stretches."""
-    count = _SAMPLES_PER_BUCKET * min(tuning.MOST_BUCKETS, max(2, length // bucket_size))
+    count = _SAMPLES_PER_BUCKET * min(tuning.MOST_BUCKETS, max(2, length // tuning.BUCKET))
     stretch, numbers = length // count, np.arange(count)
     positions = numbers * stretch + (numbers * numbers * 0x9E3779B1 >> 16) % stretch
     picked = np.empty(count, ranks.form.fields[0])
@@ -43,14 +43,18 @@ class Splitter:
         least, most = ordered[_OUTLIERS], ordered[-1 - _OUTLIERS]
         inner = ordered[(least < ordered) & (ordered < most)]
         low, high = (int(inner[0]), int(inner[-1])) if len(inner) else (int(most), int(most))
-        bin_bits = (len(sampled) // _SAMPLES_PER_BUCKET - 1).bit_length() + _BIN_BITS_PER_BUCKET
-        shift = max(0, (high - low).bit_length() - bin_bits)
-        above = ((high - low) >> shift) + 2
 
         # Open a bucket at every so many samples, and after a bin that holds two such cuts.
-        cuts = ((inner[::_SAMPLES_PER_BUCKET] - low).view(UINT64) >> shift).view(INT64) + 1
+        distances = (inner[::_SAMPLES_PER_BUCKET] - low).view(UINT64)
+        for extra_bits in _BIN_BITS_PER_BUCKET:
+            shift = max(0, (high - low).bit_length() - len(distances).bit_length() - extra_bits)
+            cuts = (distances >> shift).view(INT64) + 1
+            crowded = cuts[1:][cuts[1:] == cuts[:-1]]
+            if not len(crowded):
+                break
+        above = ((high - low) >> shift) + 2
         opens = np.zeros(above + 1, UINT16)
-        opens[cuts] = opens[cuts[1:][cuts[1:] == cuts[:-1]] + 1] = opens[1] = opens[above] = 1
+        opens[cuts] = opens[crowded + 1] = opens[1] = opens[above] = 1
         self.bins = Bins(low, high, shift)
         self.table = np.cumsum(opens, dtype=UINT16)
 
@@ -61,9 +65,13 @@ class Splitter:
 
 
 def partition(
-    ranks: View, splitter: Splitter, out: Array, scatter: Callable[..., int], *extras: int
+    ranks: View,
+    splitter: Splitter,
+    out: Array,
+    packings: Array | None = None,
+    position_bits: int = 0,
 ) -> Array:
-    """Fill `out` bucket by bucket with a scatter kernel, and give the buckets' offsets."""
+    """Fill `out` bucket by bucket with ranks, or with words, and give the buckets' offsets."""
     length, threads = len(out), pool.threads_for(len(out))
     chunks = max(1 if threads == 1 else threads * _CHUNKS_PER_THREAD, length // _MOST_CHUNK)
     loader, table = bin_loader(ranks, splitter.bins), address_of(splitter.table)
@@ -81,5 +89,7 @@ def partition(
     for_each_chunk(compiler.from_numba("count", 5), counts)
     offsets = np.append(0, counts.sum(axis=0).cumsum())
     starts = offsets[:-1] + counts.cumsum(axis=0) - counts
-    for_each_chunk(scatter, address_of(out) + starts * out.itemsize, *extras)
+    packings_at = 0 if packings is None else address_of(packings)
+    scatter = compiler.from_numba(f"scatter_{8 * out.itemsize}", 7)
+    for_each_chunk(scatter, address_of(out) + starts * out.itemsize, packings_at, position_bits)
     return offsets

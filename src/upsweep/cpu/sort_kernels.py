@@ -1,9 +1,13 @@
-"""The sort's inner loops, in Numba. They see keys only as ranks, so each is compiled just once.
+"""The sort's inner loops, in Numba. They see keys as ranks, so only a width specialises them.
 
 Every parameter is a 64-bit integer, and arrays are passed by address.
 
 A stable sort works on words: a rank, less some floor, above the item's position. A rank too wide
-for the room loses its low bits, and the items that then tie have theirs loaded again.
+for the room loses its low bits, and the items that then tie have theirs loaded again. A bare
+rank is a word without a position.
+
+Loops that scatter load four items before they store any. The core then has less to guess about
+which loads depend on which stores, and runs a quarter faster.
 """
 
 from collections.abc import Callable
@@ -18,17 +22,17 @@ from upsweep.cpu.intrinsics import (
     distance,
     load_ranks,
     pointer,
-    prefetch_to_write,
     stack,
+    stream,
 )
 from upsweep.cpu.tuning import BATCH, INSERTION_UP_TO
 
-_DIGIT_BITS = 11
-_COUNTS = 2 << _DIGIT_BITS
+_DIGIT_BITS = 11  # or one more, where that leaves no ties to look for
+_COUNTS = 2 << _DIGIT_BITS + 1
 _DEEPEST = 64  # each level of ties settles at least one bit of the rank
-_CACHE_LINE = 64
 _BATCH_WORDS = BATCH + BATCH // 2  # int64 ranks, then uint32 bins
 
+_Scalar = type[np.signedinteger[Any]]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -51,59 +55,61 @@ def count(loader: int, table_at: int, start: int, stop: int, counts_at: int) -> 
         start += size
 
 
-def scatter_ranks(
-    loader: int, table_at: int, start: int, stop: int, cursors_at: int, width: int
-) -> None:
-    """Append each rank, in `width` bytes, at the address that its bucket's cursor holds."""
-    batch_at = stack(_BATCH_WORDS)
-    bins, table = pointer(batch_at + 8 * BATCH, np.uint32), pointer(table_at, np.uint16)
-    ranks, cursors = pointer(batch_at, np.int64), pointer(cursors_at, np.int64)
-    while start < stop:
-        size = min(BATCH, stop - start)
-        load_ranks(loader, start, size, batch_at)
-        for i in range(size):
-            rank, address = ranks[i], advance(cursors, table[bins[i]], width)
-            prefetch_to_write(address + _CACHE_LINE)
-            if width == 8:
-                pointer(address, np.int64)[0] = rank
-            elif width == 4:
-                pointer(address, np.int32)[0] = rank
-            elif width == 2:
-                pointer(address, np.int16)[0] = rank
-            else:
-                pointer(address, np.int8)[0] = rank
-        start += size
+def _scattering(scalar: _Scalar) -> Callable[..., None]:
+    width = np.dtype(scalar).itemsize
+
+    def scatter(
+        loader: int,
+        table_at: int,
+        start: int,
+        stop: int,
+        cursors_at: int,
+        packings_at: int,
+        position_bits: int,
+    ) -> None:
+        """Append each item's word at the address that its bucket's cursor holds.
+
+        Ranks that may not fit need packings: each bucket's floor and the bits its ranks lose.
+        """
+        batch_at = stack(_BATCH_WORDS)
+        bins, table = pointer(batch_at + 8 * BATCH, np.uint32), pointer(table_at, np.uint16)
+        words, buckets = pointer(batch_at, np.int64), bins
+        cursors, packings = pointer(cursors_at, np.int64), pointer(packings_at, np.int64)
+        while start < stop:
+            size = min(BATCH, stop - start)
+            load_ranks(loader, start, size, batch_at)
+            for i in range(size):
+                bucket = buckets[i] = table[bins[i]]
+                if packings_at:
+                    words[i] = distance(packings[2 * bucket], words[i], packings[2 * bucket + 1])
+            if position_bits:
+                for i in range(size):
+                    words[i] = words[i] << position_bits | start + i
+            i = 0
+            while i + 4 <= size:
+                a, b, c, d = buckets[i], buckets[i + 1], buckets[i + 2], buckets[i + 3]
+                items = words[i], words[i + 1], words[i + 2], words[i + 3]
+                p, q = advance(cursors, a, width), advance(cursors, b, width)
+                r, s = advance(cursors, c, width), advance(cursors, d, width)
+                stream(p, scalar(items[0]))
+                stream(q, scalar(items[1]))
+                stream(r, scalar(items[2]))
+                stream(s, scalar(items[3]))
+                i += 4
+            while i < size:
+                stream(advance(cursors, buckets[i], width), scalar(words[i]))
+                i += 1
+            start += size
+
+    return scatter
 
 
-def scatter_words(
-    loader: int,
-    table_at: int,
-    start: int,
-    stop: int,
-    cursors_at: int,
-    packings_at: int,
-    position_bits: int,
-) -> None:
-    """Append each item's word. A bucket's packing is its floor and the bits its ranks lose."""
-    batch_at = stack(_BATCH_WORDS)
-    bins, table = pointer(batch_at + 8 * BATCH, np.uint32), pointer(table_at, np.uint16)
-    ranks, cursors = pointer(batch_at, np.int64), pointer(cursors_at, np.int64)
-    packings = pointer(packings_at, np.int64)
-    while start < stop:
-        size = min(BATCH, stop - start)
-        load_ranks(loader, start, size, batch_at)
-        for i in range(size):
-            bucket = table[bins[i]]
-            key = distance(packings[2 * bucket], ranks[i], packings[2 * bucket + 1])
-            address = advance(cursors, bucket, 8)
-            prefetch_to_write(address + _CACHE_LINE)
-            pointer(address, np.int64)[0] = key << position_bits | (start + i)
-        start += size
+scatter_8, scatter_16 = _scattering(np.int8), _scattering(np.int16)
+scatter_32, scatter_64 = _scattering(np.int32), _scattering(np.int64)
 
 
 @_helper
-def _extremes(words_at: int, size: int) -> tuple[int, int]:
-    words = pointer(words_at, np.int64)
+def _extremes(words: Any, size: int) -> tuple[int, int]:
     low = high = words[0]
     for i in range(size):
         word = words[i]
@@ -114,24 +120,20 @@ def _extremes(words_at: int, size: int) -> tuple[int, int]:
 
 @_helper
 def _reload(loader: int, words_at: int, size: int, position_bits: int, spare_at: int) -> bool:
-    """Give words the top bits in which their ranks differ.
-
-    Returns whether lower bits were lost.
-    """
+    """Give words the top bits in which their ranks differ, and say whether lower ones are lost."""
     words, ranks = pointer(words_at, np.int64), pointer(spare_at, np.int64)
-    mask = (1 << position_bits) - 1
     load_ranks(loader, words_at, size, spare_at)
-    low, high = _extremes(spare_at, size)
+    low, high = _extremes(ranks, size)
     lost = max(0, bit_length(distance(low, high, 0)) + position_bits - 63)
+    mask = (1 << position_bits) - 1
     for i in range(size):
         words[i] = distance(low, ranks[i], lost) << position_bits | words[i] & mask
     return lost > 0
 
 
 @_helper
-def _sort_top_bits(words_at: int, size: int, position_bits: int, spare_at: int) -> int:
-    """Sort words stably by `word >> shift` and give the shift. A floor may be taken off them."""
-    words, spare = pointer(words_at, np.int64), pointer(spare_at, np.int64)
+def _sort_top_bits(words: Any, size: int, position_bits: int, spare: Any) -> int:
+    """Sort words stably by `word >> shift`, and give the shift."""
     if size <= INSERTION_UP_TO:
         for i in range(1, size):
             word = words[i]
@@ -141,86 +143,101 @@ def _sort_top_bits(words_at: int, size: int, position_bits: int, spare_at: int) 
             words[i] = word
         return position_bits
 
-    low, high = _extremes(words_at, size)
-    spread = (high >> position_bits) - (low >> position_bits)
-    if spread == 0:
+    low, high = _extremes(words, size)
+    bits = bit_length(distance(low >> position_bits, high >> position_bits, 0))
+    if bits == 0:
         return position_bits
 
     # Two digits, each with about as many values as there are words, leave few ties.
-    floor, bits = low >> position_bits << position_bits, bit_length(spread)
-    digit_bits = min(_DIGIT_BITS, bit_length(size) - 1, (bits + 1) >> 1)
-    shift = position_bits + max(0, bits - 2 * digit_bits)
+    widest = _DIGIT_BITS + 1 if bits <= 2 * _DIGIT_BITS + 2 else _DIGIT_BITS
+    digit_bits = min(widest, bit_length(size) - 1)
+    passes = 1 if bits <= digit_bits else 2
+    digit_bits = min(digit_bits, bits if passes == 1 else bits + 1 >> 1)
     digits, mask = 1 << digit_bits, (1 << digit_bits) - 1
+    shift = position_bits + max(0, bits - 2 * digit_bits)
+    shift += (high >> shift) - (low >> shift) >> 2 * digit_bits  # rounding may add a value
+    floor = low >> shift << shift
 
     counts_at = stack(_COUNTS)
     counts = pointer(counts_at, np.int64)
     for digit in range(2 * digits):
         counts[digit] = 0
     for i in range(size):
-        key = words[i] - floor >> shift
+        key = distance(floor, words[i], shift)
         counts[key & mask] += 1
-        counts[digits + (key >> digit_bits)] += 1
+        if passes == 2:
+            counts[digits + (key >> digit_bits)] += 1
 
-    for at in (shift, shift + digit_bits):
-        total = 0
+    for turn in range(passes):
+        at, total = shift + turn * digit_bits, 0
         for digit in range(digits):
             counts[digit], total = total, total + counts[digit]
-        # Loading four words before storing any keeps the core from guessing at their overlap.
         i = 0
         while i + 4 <= size:
-            a, b = words[i] - floor, words[i + 1] - floor
-            c, d = words[i + 2] - floor, words[i + 3] - floor
-            p, q = advance(counts, a >> at & mask, 1), advance(counts, b >> at & mask, 1)
-            r, s = advance(counts, c >> at & mask, 1), advance(counts, d >> at & mask, 1)
+            a, b, c, d = words[i], words[i + 1], words[i + 2], words[i + 3]
+            p = advance(counts, distance(floor, a, at) & mask, 1)
+            q = advance(counts, distance(floor, b, at) & mask, 1)
+            r = advance(counts, distance(floor, c, at) & mask, 1)
+            s = advance(counts, distance(floor, d, at) & mask, 1)
             spare[p], spare[q], spare[r], spare[s] = a, b, c, d
             i += 4
         while i < size:
-            a = words[i] - floor
-            spare[advance(counts, a >> at & mask, 1)] = a
+            spare[advance(counts, distance(floor, words[i], at) & mask, 1)] = words[i]
             i += 1
-        words, spare, floor, counts = spare, words, 0, pointer(counts_at + 8 * digits, np.int64)
+        words, spare, counts = spare, words, pointer(counts_at + 8 * digits, np.int64)
+    if passes == 1:
+        for i in range(size):
+            spare[i] = words[i]
     return shift
 
 
-def order(loader: int, buckets_at: int, number: int, position_bits: int, spare_at: int) -> None:
-    """Replace the words of some buckets by their positions in sorted order.
+def _ordering(scalar: _Scalar) -> Callable[..., None]:
+    width = np.dtype(scalar).itemsize
+    may_lose_bits = width == 8
 
-    A bucket is its address, its size and whether its ranks lost bits. The spare words are as many
-    as the largest has.
-    """
-    buckets = pointer(buckets_at, np.int64)
-    # The ranges that are sorted but for ties, each inside the one before.
-    stops, shifts = pointer(stack(_DEEPEST), np.int64), pointer(stack(_DEEPEST), np.int64)
-    lossy = pointer(stack(_DEEPEST), np.int64)
-    for bucket in range(number):
-        words_at, size = buckets[3 * bucket], buckets[3 * bucket + 1]
-        words = pointer(words_at, np.int64)
-        stops[0], shifts[0], lossy[0] = size, 63, buckets[3 * bucket + 2]
-        start = depth = 0
-        while depth >= 0:
-            # Find the next run of ties in the innermost range.
-            limit, shift, lost = stops[depth], shifts[depth], lossy[depth] != 0
-            stop = start + 1
-            while stop < limit and (words[stop - 1] ^ words[stop]) >> shift:
-                stop += 1
-            if stop >= limit:
-                start, depth = limit, depth - 1
-                continue
-            start = stop - 1
-            if depth == 0:
-                stop = limit
-            while stop < limit and not (words[start] ^ words[stop]) >> shift:
-                stop += 1
+    def order(loader: int, buckets_at: int, number: int, position_bits: int, spare_at: int) -> None:
+        """Sort the words of some buckets. If they have positions, keep only those.
 
-            # Sort it by the next bits, and go inside it if there are more.
-            run_at = words_at + 8 * start
-            if shift == position_bits:
-                lost = _reload(loader, run_at, stop - start, position_bits, spare_at)
-            shift = _sort_top_bits(run_at, stop - start, position_bits, spare_at)
-            if lost or shift > position_bits:
-                depth += 1
-                stops[depth], shifts[depth], lossy[depth] = stop, shift, lost
-            else:
-                start = stop
-        for i in range(size):
-            words[i] &= (1 << position_bits) - 1
+        A bucket is its address, its size and whether its ranks lost bits. The spare words are as
+        many as the largest has.
+        """
+        buckets, spare = pointer(buckets_at, np.int64), pointer(spare_at, scalar)
+        # The ranges that are sorted but for ties, each inside the one before.
+        stops, shifts = pointer(stack(_DEEPEST), np.int64), pointer(stack(_DEEPEST), np.int64)
+        lossy = pointer(stack(_DEEPEST), np.int64)
+        for bucket in range(number):
+            words_at, size = buckets[3 * bucket], buckets[3 * bucket + 1]
+            words, lost = pointer(words_at, scalar), buckets[3 * bucket + 2] != 0
+            start, stop, shift, depth = 0, size, 64, 0
+            while start < size:
+                # Sort a run of ties by its next bits, and go inside it if there are more.
+                run_at = words_at + width * start
+                if may_lose_bits and shift == position_bits:
+                    lost = _reload(loader, run_at, stop - start, position_bits, spare_at)
+                shift = _sort_top_bits(pointer(run_at, scalar), stop - start, position_bits, spare)
+                if lost or shift > position_bits:
+                    stops[depth], shifts[depth], lossy[depth] = stop, shift, lost
+                    depth += 1
+                else:
+                    start = stop
+
+                # Find the next run, leaving each range that has no more.
+                while depth:
+                    limit, shift, lost = stops[depth - 1], shifts[depth - 1], lossy[depth - 1] != 0
+                    stop = start + 1
+                    while stop < limit and (words[stop - 1] ^ words[stop]) >> shift:
+                        stop += 1
+                    if stop < limit:
+                        start = stop - 1
+                        while stop < limit and not (words[start] ^ words[stop]) >> shift:
+                            stop += 1
+                        break
+                    start, depth = limit, depth - 1
+            if position_bits:
+                for i in range(size):
+                    words[i] &= (1 << position_bits) - 1
+
+    return order
+
+
+order_64, order_32 = _ordering(np.int64), _ordering(np.int32)

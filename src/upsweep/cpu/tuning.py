@@ -24,9 +24,6 @@ BARE_PARTITION_FROM = 1 << 18
 BUCKET = 1 << 15
 """Items that a sort aims to put in a bucket, which then stays in the L2 cache."""
 
-BARE_BUCKET = 1 << 16
-"""The same for keys without values, which need no second copy."""
-
 MOST_BUCKETS = 1 << 10
 """Beyond this, scattering slows down more than smaller buckets gain."""
 
