@@ -1,6 +1,6 @@
 """What the CUDA back end needs from a GPU. The tests put an emulator behind the same seam."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -34,7 +34,7 @@ class Kernel(Protocol):
         """Queue the kernel and return."""
 
 
-class Device(Protocol):
+class Device(Hashable, Protocol):
     """One GPU. Any thread may call it, whatever context that thread has current."""
 
     @property
