@@ -154,19 +154,19 @@ def compact_job(n: int) -> Job:
     return Job(lambda gpu, n: gpu.compact(*views, n), [out], [kept])
 
 
-BLOCKS = ((256, 2), (256, 3), (256, 4), (384, 2), (512, 2))  # threads, occupancy
+BLOCKS = ((256, 2), (256, 3), (256, 4), (384, 2), (512, 2), (512, 1))  # threads, occupancy
 
 
 def pass_shapes(entry_bytes: int) -> Iterator[PassShape]:
     for threads, occupancy in BLOCKS:
         registers = min(168, 65536 // (threads * occupancy))
-        for reserved, ballot_every in itertools.product((38, 48), (1, 2)):
-            items = min(48, (registers - reserved) * 4 // (entry_bytes + 1))
+        for reserved, ballot_every in itertools.product((42, 54), (1, 2)):
+            items = min(56, (registers - reserved) * 4 // (entry_bytes + 1))
             yield PassShape(threads, items, occupancy, ballot_every)
 
 
 def finish_shapes(entry_bytes: int) -> Iterator[FinishShape]:
-    for threads, occupancy in (*BLOCKS[1:], (512, 3)):
+    for threads, occupancy in (*BLOCKS[1:-1], (512, 3)):
         registers = 65536 // (threads * occupancy)
         for bin_share, most in itertools.product((0.6, 1), (20, 28)):
             item_bytes = entry_bytes + 2 * (entry_bytes > 4) + 4 * bin_share

@@ -41,15 +41,15 @@ def sort(
         kernel = kernels.tiny if capacity <= kernels.tiny_size else kernels.one_tile
         kernel.launch(queue.stream, 1, (*source, *sink, *length_slots(length)))
     else:
-        spare_words = _lent_room(out_keys, kernels.key_size)
-        spare_payloads = _lent_room(out_values, kernels.payload_size)
-        _sort_large(queue, kernels, keys.slots, source, sink, spare_words, spare_payloads, length)
+        _sort_large(queue, kernels, keys.slots, source, sink, [out_keys, out_values], length)
 
 
-def _lent_room(out: View | None, size: int) -> tuple[int, int] | None:
-    """The address and item size of an output that can hold `size` bytes for each position."""
-    if out and isinstance(out.form, Dense) and out.form.dtype.itemsize >= size:
-        return out.slots[0], out.form.dtype.itemsize
+def _borrow(outputs: list[View | None], size: int) -> tuple[int, int] | None:
+    """Take an output with at least `size` bytes for each position: its address and item size."""
+    for index, out in enumerate(outputs):
+        if out and isinstance(out.form, Dense) and out.form.dtype.itemsize >= size:
+            del outputs[index]
+            return out.slots[0], out.form.dtype.itemsize
     return None
 
 
@@ -59,37 +59,33 @@ def _sort_large(
     keys: tuple[int, ...],
     source: tuple[int, ...],
     sink: tuple[int, ...],
-    spare_words: tuple[int, int] | None,
-    spare_payloads: tuple[int, int] | None,
+    outputs: list[View | None],
     length: Length,
 ) -> None:
     steps, stream, capacity = kernels.large, queue.stream, length.capacity
     tiles = divide_up(capacity, kernels.tile_size)
     shares = divide_up(capacity, kernels.share_stride)
     status_size = tiles * RADIX * kernels.offset_size
+    word_size, payload_size = kernels.plane_sizes
+    lent_words, lent_payloads = _borrow(outputs, word_size), _borrow(outputs, payload_size)
     # A key of one digit goes straight to the output, and one of two digits rests only once.
-    words_size = capacity * kernels.key_size
-    payloads_size = capacity * kernels.payload_size
-    rests, rests_twice = kernels.key_size > 1, kernels.key_size > 2
+    resting, resting_twice = capacity * (kernels.key_size > 1), capacity * (kernels.key_size > 2)
     sizes = (
         PLAN_BYTES,
         status_size,
         8 * (shares + 1),
-        words_size * rests,
-        payloads_size * rests,
-        words_size * (rests_twice and not spare_words),
-        payloads_size * (rests_twice and not spare_payloads),
+        resting * word_size,
+        resting * payload_size,
+        0 if lent_words else resting_twice * word_size,
+        0 if lent_payloads else resting_twice * payload_size,
     )
     *offsets, total = accumulate((divide_up(size, 256) * 256 for size in sizes), initial=0)
     address, _keeper = queue.scratch(total)
     plan, status, edges, words, payloads, own_words, own_payloads = (address + at for at in offsets)
 
     common = (*length_slots(length), plan)
-    scratch = (words, kernels.key_size, payloads, kernels.payload_size)
-    spare = (
-        *(spare_words or (own_words, kernels.key_size)),
-        *(spare_payloads or (own_payloads, kernels.payload_size)),
-    )
+    scratch = (words, word_size, payloads, payload_size)
+    spare = (lent_words or (own_words, word_size)) + (lent_payloads or (own_payloads, payload_size))
 
     steps.sample.launch(stream, 1, keys + common)
     blocks = min(steps.survey.resident_blocks, divide_up(capacity, kernels.survey_tile_size))

@@ -4,9 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import NamedTuple
 
+from upsweep.arrays.dtypes import UNSIGNED_OF_SIZE
 from upsweep.cuda.functions import TYPE_NAMES
 from upsweep.cuda.runtime.device import Device, Kernel, KernelSource
-from upsweep.cuda.source import Operand, Wrapped, kernel_source, record_size
+from upsweep.cuda.source import Operand, Wrapped, kernel_source, record_size, record_type
 from upsweep.cuda.tuning import items_within, table_for
 from upsweep.expr.forms import Form
 
@@ -45,11 +46,16 @@ class SortKernels:
         self._device, self._keys = device, keys
         self._table = table_for(device.architecture)
         (key,) = keys.fields
-        value_size = record_size(values.fields) if values else 0
-
+        carried = values.fields if values else ()
         self.key_size, self.offset_size = key.itemsize, offset_size
-        self.fetches_values = values_are_computed or value_size > _WIDEST_CARRIED
-        self.payload_size = offset_size if self.fetches_values else value_size
+        self.fetches_values = values_are_computed or record_size(carried) > _WIDEST_CARRIED
+        if self.fetches_values:
+            carried = (UNSIGNED_OF_SIZE[offset_size],)
+        self._payload_type = record_type(carried) if carried else "Nothing"
+        self._payload_size = record_size(carried)
+        # The bytes for each position in the two planes of include/sort/entries.cuh.
+        whole = record_size((key, *carried))
+        self.plane_sizes = (whole, 0) if whole <= 8 else (self.key_size, self._payload_size)
 
         payload: Operand = values
         payload_out: Operand = out_values
@@ -62,7 +68,7 @@ class SortKernels:
         self._input = Wrapped("SortInput", self._order, (keys, payload))
         self._output = Wrapped("SortOutput", self._order, (out_keys, payload_out))
 
-        entry_size = (max(4, self.key_size), -(-self.payload_size // 4) * 4)
+        entry_size = (max(4, self.key_size), -(-self._payload_size // 4) * 4)
         self._pass = self._table.passes[entry_size]
         self._finish = self._table.finishes[entry_size]
         self._survey_items = items_within(self._table.survey, max(2, self.key_size), most=32)
@@ -118,7 +124,7 @@ class SortKernels:
 
     def _pass_source(self) -> KernelSource:
         # Narrowed words leave room for more entries, though each also needs a digit.
-        narrow_items = self._pass.items * (9 + self.payload_size) // (5 + self.payload_size)
+        narrow_items = self._pass.items * (9 + self._payload_size) // (5 + self._payload_size)
         tuning = self._pass._asdict() | {
             "offset_bytes": self.offset_size,
             "narrow_items": narrow_items,
@@ -127,7 +133,7 @@ class SortKernels:
 
     def _edges_source(self) -> KernelSource:
         tuning = {"threads": self.edges_threads, "occupancy": 1, "stride": self.share_stride}
-        return kernel_source("SortEdges", tuning, (), 8, self._order)
+        return kernel_source("SortEdges", tuning, (), 8, (*self._order, self._payload_type))
 
     def _finish_source(self) -> KernelSource:
         tuning = self._finish._asdict() | {

@@ -64,6 +64,10 @@ def kernel_source(
     return KernelSource(f"upsweep_{name}", "\n".join(lines), tuning["threads"], spelling.slot_count)
 
 
+def record_type(fields: forms.Fields) -> str:
+    return f"Record<{', '.join(TYPE_NAMES[field] for field in fields)}>"
+
+
 def record_size(fields: forms.Fields) -> int:
     """`sizeof(Record<fields...>)`, which nests to the right."""
     size, alignment = 0, 1
@@ -118,13 +122,11 @@ class _Spelling:
             case forms.Gathered(source, indices):
                 return self.instance("Gathered", (), (source, indices))
             case forms.MappedOutput(code, target, beside):
-                return self.instance("MappedOutput", (_record(operand),), (code, target, beside))
+                return self.instance(
+                    "MappedOutput", (record_type(operand.fields),), (code, target, beside)
+                )
             case forms.Scattered(target):
                 return self.instance("Scattered", (), (target,))
             case forms.Discarded():
-                return self.instance("Discarded", (_record(operand),), ())
+                return self.instance("Discarded", (record_type(operand.fields),), ())
         raise TypeError(f"no C++ spelling for {operand!r}")
-
-
-def _record(form: forms.Form) -> str:
-    return f"Record<{', '.join(TYPE_NAMES[field] for field in form.fields)}>"

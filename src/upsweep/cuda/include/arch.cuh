@@ -10,7 +10,15 @@
 
 namespace upsweep {
 
-UPSWEEP_FN int thread_index() { return threadIdx.x; }
+// Hides where a value came from. What the compiler cannot match with earlier work it computes
+// again, rather than holding it in a register all the while.
+UPSWEEP_FN u32 opaque(u32 value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
+// Opaque, or a kernel that loops over tiles holds dozens of values that derive from it.
+UPSWEEP_FN int thread_index() { return opaque(threadIdx.x); }
 UPSWEEP_FN int block_index() { return blockIdx.x; }
 UPSWEEP_FN int block_count() { return gridDim.x; }
 
@@ -37,13 +45,6 @@ UPSWEEP_FN u32 lanes_sharing_bit(u32 value, u32 mask) {
                : "=r"(lanes)
                : "r"(value), "r"(mask));
   return lanes;
-}
-
-// Hides where a value came from. What the compiler cannot match with earlier work it computes
-// again, rather than holding it in a register all the while.
-UPSWEEP_FN u32 opaque(u32 value) {
-  asm volatile("" : "+r"(value));
-  return value;
 }
 
 UPSWEEP_FN int count_ones(u32 bits) { return __popc(bits); }

@@ -20,8 +20,8 @@ template <class Tuning, class Word, class Payload, int Items = Tuning::items> st
   static_assert(threads >= radix, "thread d looks after digit d");
 
   struct Shared {
-    Word words[tile_size];
-    alignas(8) Payload payloads[is_present<Payload> ? tile_size : 1];
+    alignas(8) typename Planes<Word, Payload>::First words[tile_size];
+    alignas(8) Payload payloads[lies_apart<Word, Payload> ? tile_size : 1];
     alignas(16) u32 next_slot[warps][radix];
     alignas(16) u32 peers[Tuning::ballot_every > 1 ? warps : 1][radix];
     BlockScan<u32, threads> block;

@@ -9,7 +9,7 @@
 
 namespace upsweep {
 
-template <class Tuning, class Order> struct SortEdges {
+template <class Tuning, class Order, class Payload> struct SortEdges {
   struct Shared {};
 
   Length length;
@@ -31,7 +31,7 @@ template <class Tuning, class Order> struct SortEdges {
   }
 
   template <class Resting> UPSWEEP_FN i64 run_start(i64 inside, int cut) const {
-    return run_reach<-1, Resting>(scratch.planes<typename Resting::Word, Nothing>(), cut, inside,
+    return run_reach<-1, Resting>(scratch.planes<typename Resting::Word, Payload>(), cut, inside,
                                   0);
   }
 };

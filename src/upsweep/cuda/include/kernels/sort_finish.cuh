@@ -56,7 +56,7 @@ template <class Tuning, class KeyOrder, class Output> struct SortFinish {
         const i64 stop =
             end - begin <= capacity ? end : run_reach<1, Order>(planes, cut, begin, end - 1) + 1;
         const i64 count = stop - begin;
-        const Planes<Word, Payload> home{planes.words + begin, planes.payloads + begin};
+        const auto home = planes.from(begin);
         if (count > capacity || !SpreadSort<Tuning, Order, Payload>::sort(
                                     storage.on_chip, home, count, cut, from(sink, begin))) {
           sync_block();

@@ -30,20 +30,38 @@ template <class Order, class Keys, class Values> struct SortOutput {
   }
 };
 
+// Entries that one store can write lie whole in the first plane. A pass's cost grows with the
+// number of stretches it writes, since each begins and ends in part of a sector.
+template <class Word, class Payload>
+constexpr bool lies_whole = is_present<Payload> && sizeof(Entry<Word, Payload>) <= 8;
+template <class Word, class Payload>
+constexpr bool lies_apart = is_present<Payload> && !lies_whole<Word, Payload>;
+
 // Entries as an array of words and an array of payloads.
 template <class Word, class Payload> struct Planes {
   using Item = Entry<Word, Payload>;
-  Word* words;
+  using First = Choose<lies_whole<Word, Payload>, Item, Word>;
+  First* words;
   Payload* payloads;
 
+  UPSWEEP_FN Planes from(i64 begin) const { return {words + begin, payloads + begin}; }
+
   UPSWEEP_FN Item load(i64 i) const {
-    Item entry{words[i]};
-    if constexpr (is_present<Payload>) entry.payload = read_pack<1>(payloads + i).items[0];
-    return entry;
+    if constexpr (lies_whole<Word, Payload>) {
+      return read_pack<1>(words + i).items[0];
+    } else if constexpr (lies_apart<Word, Payload>) {
+      return {words[i], read_pack<1>(payloads + i).items[0]};
+    } else {
+      return {words[i]};
+    }
   }
   UPSWEEP_FN void store(i64 i, const Item& entry) const {
-    words[i] = entry.word;
-    if constexpr (is_present<Payload>) write_pack<1>(payloads + i, {entry.payload});
+    if constexpr (lies_whole<Word, Payload>) {
+      write_pack<1>(words + i, {entry});
+    } else {
+      words[i] = entry.word;
+      if constexpr (lies_apart<Word, Payload>) write_pack<1>(payloads + i, {entry.payload});
+    }
   }
 };
 
@@ -56,7 +74,8 @@ struct Room {
   // Planes that start in the bytes of position `begin`.
   template <class Word, class Payload>
   UPSWEEP_FN Planes<Word, Payload> planes(i64 begin = 0) const {
-    return {global_pointer<Word>(words_address + begin * word_stride),
+    using First = typename Planes<Word, Payload>::First;
+    return {global_pointer<First>(words_address + begin * word_stride),
             global_pointer<Payload>(payloads_address + begin * payload_stride)};
   }
 };
