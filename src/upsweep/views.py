@@ -11,6 +11,7 @@ from upsweep.algorithms.call import common_shape
 from upsweep.algorithms.checks import SCALARS, as_count, as_dtype, kind_of, scalar_of
 from upsweep.algorithms.lazy import View
 from upsweep.algorithms.transform import check_function
+from upsweep.arrays.dtypes import INT64
 
 __all__ = [
     "View",
@@ -34,6 +35,8 @@ def counting(n: int, *, start: Any = 0, step: Any = 1, dtype: Any = np.int64) ->
     n, dtype = as_count(n, "n"), as_dtype(dtype)
     if kind_of(dtype) not in "iuf":
         raise TypeError(f"`dtype` must be an integer or a real float type, not {dtype}")
+    if dtype is INT64 and type(start) is type(step) is int and (start, step) == (0, 1):
+        return lazy.Counting((n,), 0, 1, dtype)
     if dtype.kind in "iu" and isinstance(start, SCALARS) and isinstance(step, SCALARS):
         start, step = int(scalar_of(start, dtype, "start")), _whole(step)
         last, bits = start + max(n - 1, 0) * step, 8 * dtype.itemsize
@@ -44,7 +47,7 @@ def counting(n: int, *, start: Any = 0, step: Any = 1, dtype: Any = np.int64) ->
 
 
 def _whole(step: Any) -> int:
-    return step if type(step) is int else int(scalar_of(step, np.dtype(np.int64), "step"))
+    return step if type(step) is int else int(scalar_of(step, INT64, "step"))
 
 
 def constant(value: Any, n: int, *, dtype: Any = None) -> View:

@@ -33,11 +33,9 @@ def same(backend, result, expected) -> None:
     typed = isinstance(expected, (np.ndarray, np.generic))
     expected = np.asarray(expected, None if typed else found.dtype)
     assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
-    if found.dtype.names is None and found.tobytes() != expected.tobytes():
+    if found.tobytes() != expected.tobytes():
         np.testing.assert_array_equal(found, expected)
         pytest.fail(f"the bits differ: {found!r} and {expected!r}")
-    if found.dtype.names:
-        np.testing.assert_array_equal(found, expected)
 
 
 def same_bounded(backend, result, expected, capacity, overflowed=False, fill_value=0) -> None:

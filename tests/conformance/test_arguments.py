@@ -25,16 +25,9 @@ LAYOUTS = {
 }
 
 
-def put(backend, x):
-    """Also the layouts that PyTorch lacks, where the back end's library can hold them."""
-    if backend.name == "cuda" and not x.dtype.isnative:
-        pytest.skip("no GPU library has byte-swapped arrays")
-    return backend.put(x)
-
-
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_any_layout_reads_as_a_clean_copy(backend, layout):
-    x = put(backend, LAYOUTS[layout](X))
+    x = backend.put(LAYOUTS[layout](X))
     same(backend, up.sort(x), np.sort(X))
     same(backend, up.scan(x), np.cumsum(X))
     np.testing.assert_array_equal(backend.get(x), X)
@@ -42,7 +35,7 @@ def test_any_layout_reads_as_a_clean_copy(backend, layout):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_any_layout_can_be_written(backend, layout):
-    out = put(backend, LAYOUTS[layout](X * 0))
+    out = backend.put(LAYOUTS[layout](X * 0))
     assert up.scan(out, init=1, out=out) is out
     np.testing.assert_array_equal(backend.get(out), np.ones_like(X))
 
@@ -71,7 +64,7 @@ def test_a_strided_out_leaves_its_neighbours_alone(backend):
         (up.adjacent_difference, lambda x: np.diff(x, prepend=0)),
     ],
 )
-def test_out_may_overlap_the_input(backend, function, reference, shift):
+def test_out_may_overlap_the_inbackend.put(function, reference, shift):
     x = integers(3004, dtype=np.int64)
     memory = backend.put(x)
     function(memory[2:3002], out=memory[2 + shift : 3002 + shift])
@@ -109,11 +102,12 @@ def test_like_or_out_names_the_library(backend):
     same(backend, up.scan(numbers, like=backend.like), np.array([0, 1, 3, 6]))
     same(backend, up.scan(numbers, out=backend.empty(4, np.int64)), np.array([0, 1, 3, 6]))
     same(backend, up.sort_by_key(numbers[::-1], backend.put(X[:4])).keys, np.arange(4))
+    same(backend, up.reduce(numbers, init=np.array(1), like=backend.like), np.int64(7))
     assert type(up.scan(numbers)) is np.ndarray
 
 
 @pytest.mark.parametrize("shape", [(0,), (0, 3), (3, 0), ()])
-def test_empty_and_0_d_input(backend, shape):
+def test_empty_and_0_d_inbackend.put(shape):
     x = np.full(shape, 7)
     array = backend.put(x)
     same(backend, up.sort(array), x)
@@ -211,7 +205,7 @@ def test_mixed_devices_are_refused(gpu):
         up.scan(x, out=table)
     with pytest.raises(ValueError, match="`like` is on GPU"):
         up.scan(X, like=x)
-    with pytest.raises(ValueError, match="captured array is on the CPU"):
+    with pytest.raises(ValueError, match="captured array` is on the CPU"):
         up.transform(lambda i: table[i], x)
     np.testing.assert_array_equal(table, X)
 

@@ -136,6 +136,8 @@ def test_padding_cannot_be_indexed(backend):
     x = up.Bounded(backend.put(np.array([5, 6, 99])), 2)
     same(backend, up.gather(x, backend.put(np.array([-1]))), [6])
     raised_by(lambda: up.gather(x, backend.put(np.array([2]))), IndexError, "index 2 .* length 2")
+    with pytest.raises(TypeError, match="cannot capture a Bounded"):
+        up.transform(lambda i: x[i], x)
 
 
 def test_an_empty_reduction_with_a_custom_operator_is_found_on_the_device(backend):

@@ -105,7 +105,8 @@ def test_descending_ties_keep_their_order(backend, x, order):
 
 def test_any_non_zero_byte_is_true(backend):
     raw = np.array([2, 0, 1, 255, 0], np.uint8)
-    x = backend.put(raw).view(bool) if backend.name == "cpu" else backend.put(raw.view(bool))
+    x = backend.put(raw.view(bool))
+    np.testing.assert_array_equal(backend.get(x).view(np.uint8), raw)
     same(backend, up.argsort(x), [1, 4, 0, 2, 3])
     same(backend, up.reduce(x), 3)
 
@@ -157,6 +158,13 @@ def test_keys_and_values_along_an_axis(backend):
     same(backend, up.sort(backend.put(values)), np.sort(values))
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_sort_with_indices_along_an_axis(backend, axis):
+    x = integers((6, 6))
+    found = up.sort_by_key(backend.put(x), up.views.counting(6), axis=axis)
+    same(backend, found, (np.sort(x, axis), stable_order(x, axis=axis)))
+
+
 def test_by_a_key_function(backend):
     x, values = integers(1000), np.arange(1000, dtype=np.int32)
     order = stable_order(np.abs(x))
@@ -195,10 +203,10 @@ def test_not_a_time_sorts_as_nan(backend, descending):
 
 
 @pytest.mark.parametrize("align", [False, True])
-def test_a_structured_array_comes_back_structured(backend, align):
+def test_a_structured_array_comes_back_structured(align):
     x = np.zeros(300, np.dtype([("team", "u1"), ("score", "f4")], align=align))
     x["team"], x["score"] = integers(300, 0, 4), integers(300)
-    same(backend, up.sort(backend.put(x)), np.sort(x))
+    np.testing.assert_array_equal(up.sort(x), np.sort(x), strict=True)
 
 
 def test_a_key_reads_fields_by_name():

@@ -15,6 +15,7 @@ from upsweep.algorithms.backend import Backend
 from upsweep.algorithms.checks import SCALARS, accepts, checked_layout, parts_for, typed_scalar
 from upsweep.algorithms.glue import fused
 from upsweep.algorithms.sequence import (
+    DENSE,
     Lazy,
     Live,
     Sequence,
@@ -24,10 +25,11 @@ from upsweep.algorithms.sequence import (
     everywhere,
     in_memory,
     record,
+    stored,
 )
 from upsweep.arrays import layout
 from upsweep.arrays.buffer import HOST, Buffer, row_major_strides
-from upsweep.arrays.dtypes import BOOL, INT64, MACHINE_TYPES, DType
+from upsweep.arrays.dtypes import BOOL, INT64, DType
 from upsweep.arrays.libraries import Library, by_type, library_of
 from upsweep.arrays.numpy import LIBRARY as NUMPY
 from upsweep.expr import access, errors, forms
@@ -38,8 +40,7 @@ Result = TypeVar("Result")
 
 ONE = Length(1)
 
-# For each machine type, the forms of an array off and on a 16-byte boundary.
-_DENSE = {dtype: (forms.Dense(dtype, False), forms.Dense(dtype, True)) for dtype in MACHINE_TYPES}
+_TAKE_DTYPE = ("argsort", "reduce", "reduce_by_key", "scan", "scan_by_key")
 
 
 class Call:
@@ -68,29 +69,31 @@ class Call:
         self.inputs: list[Buffer] = []
         self._arguments = (*sequences, out, like)
         if like is not None:
-            if _first_array(like) is None:
+            example = like if type(like) is np.ndarray else _first_array(like)
+            if example is None:
                 raise TypeError(f"`like` must be an array, not {type(like).__name__}")
-            self._settle()
-            self._describe(_first_array(like), "like")
+            self.settle()
+            self._describe(example, "like")
 
     @property
     def library(self) -> Library:
-        return self._library or self._settle()
+        return self._library or self.settle()
 
     @property
     def backend(self) -> Backend:
         if self._library is None:
-            self._settle()
+            self.settle()
         backend: Backend = self._backend
         return backend
 
     @property
     def device(self) -> int:
         if self._library is None:
-            self._settle()
+            self.settle()
         return self._device
 
-    def _settle(self, captured: Any = None) -> Library:
+    def settle(self, captured: Any = None) -> Library:
+        """Take the library and the device from the first array, without reading it."""
         array = _first_array((*self._arguments, captured))
         if array is None:
             self._open(NUMPY, HOST, "")
@@ -149,7 +152,7 @@ class Call:
 
     def read_together(self, values: tuple[Any, ...], names: list[str]) -> Sequence:
         """Sequences broadcast against each other, as one of records."""
-        parts = [self.read(value, name) for value, name in zip(values, names, strict=True)]
+        parts = list(map(self.read, values, names))
         shape = parts[0].shape
         if any(part.shape != shape for part in parts):
             shape = common_shape([part.shape for part in parts], names)
@@ -167,7 +170,7 @@ class Call:
                 raise ValueError(f"the parts of `{name}` have different shapes: {sorted(shapes)}")
             return record(parts, self.shortest(*parts))
         if self._library is None:
-            self._settle()
+            self.settle()
         buffer = self._describe(value, name, writing=True)
         if buffer.tracked:
             raise lost_gradient(name)
@@ -177,7 +180,8 @@ class Call:
             raise ValueError(f"`{name}` is the same memory as another output")
         target = self._in_memory(buffer, name, writing=True)
         if not accepts(target.item, item, casting):
-            raise TypeError(f"`{name}` has dtype {target.item}, but is to hold {item}")
+            hint = ": pass `dtype=` to change that" if self.name in _TAKE_DTYPE else ""
+            raise TypeError(f"`{name}` has dtype {target.item}, but is to hold {item}{hint}")
         self.targets += (buffer,)
         self._write_backs += (lambda: library_of(value).written(value),)
         if accepts(target.item, item, "no"):
@@ -186,8 +190,9 @@ class Call:
 
     def _in_memory(self, buffer: Buffer, name: str, writing: bool = False) -> Sequence:
         dtype, address = buffer.dtype, buffer.address
-        dense = _DENSE.get(dtype)
-        if dense and buffer.strides == (size := dtype.itemsize,) and not address % size:
+        dense = DENSE.get(dtype)
+        size = dtype.itemsize
+        if dense and (buffer.strides == (size,) or not buffer.shape) and not address % size:
             columns: tuple[Buffer, ...] = (buffer,)
             view = View(dense[not address & 15], (address,), columns)
             return Sequence(view, dtype, buffer.shape, None, columns)
@@ -220,11 +225,11 @@ class Call:
         else:
             source, target = layout.as_bytes(source), layout.as_bytes(target)
             length = Length(math.prod(source.shape))
-            self.backend.transform(access.stored(source), access.stored(target), length)
+            self.backend.transform(stored(source), stored(target), length)
 
     def new(self, item: ItemType, shape: Shape) -> tuple[Sequence, Any]:
         """A new array of the caller's library, or a tuple of them for a record."""
-        library = self._library or self._settle()
+        library = self._library or self.settle()
         if isinstance(item, RecordType):
             dtype = next((dtype for known, dtype in self._structured if known is item), None)
             if dtype is None or library is not NUMPY:
@@ -242,9 +247,9 @@ class Call:
         return Live(library.empty((), INT64, self._device), library.empty((), BOOL, self._device))
 
     def scratch(self, dtype: DType, shape: Shape = ()) -> Buffer:
-        size = max(math.prod(shape), 1) * dtype.itemsize
-        address, owner = self.library.scratch(size, self.device)
-        strides = row_major_strides(shape, dtype.itemsize)
+        size = (math.prod(shape) or 1) * dtype.itemsize
+        address, owner = (self._library or self.settle()).scratch(size, self._device)
+        strides = shape and row_major_strides(shape, dtype.itemsize)
         return Buffer(address, shape, strides, dtype, self._device, owner)
 
     def temporary(self, item: ItemType, shape: Shape, live: Live | None = None) -> Sequence:
@@ -272,16 +277,17 @@ class Call:
     def computed(self, value: View) -> Buffer:
         """One int64, kept on the device."""
         buffer = self.scratch(INT64)
-        self.transform(value, access.stored(buffer))
+        self.transform(value, stored(buffer))
         return buffer
 
     def shortest(self, *sequences: Sequence) -> Live | None:
         """The length that aligned sequences share."""
         shortest = None
-        for live in dict.fromkeys(x.live for x in sequences if x.live):
-            if shortest:
-                live = self.live_from(fused(_shorter, state_of(shortest), state_of(live)))
-            shortest = live
+        for x in sequences:
+            if shortest is None:
+                shortest = x.live
+            elif x.live and x.live is not shortest:
+                shortest = self.live_from(fused(_shorter, state_of(shortest), state_of(x.live)))
         return shortest
 
     def downstream(self, live: Live | None, source: Sequence) -> Live | None:
@@ -298,8 +304,10 @@ class Call:
     def capture(self, array: Any) -> tuple[ItemType, tuple[Buffer, ...]]:
         """An array that a user's function reads."""
         if self._library is None:
-            self._settle(array)
-        x = self.read(array, "a captured array")
+            self.settle(array)
+        x = self.read(array, "captured array")
+        if x.live:
+            raise TypeError("a function cannot capture a Bounded: capture its `data` and `count`")
         return x.item, x.columns or self.stash(x).columns or ()
 
     def error_record(self) -> int:
@@ -373,7 +381,7 @@ def state_of(live: Live) -> View:
 
 def storage_of(live: Live) -> View:
     """Writes `(count, overflowed)`."""
-    return access.zipped(access.stored(live.count), access.stored(live.overflowed))
+    return access.zipped(stored(live.count), stored(live.overflowed))
 
 
 def lost_gradient(name: str) -> ValueError:
@@ -400,6 +408,8 @@ def _first_array(value: Any) -> Any:
         value = value._arguments()
     if isinstance(value, tuple):
         return next((array for array in map(_first_array, value) if array is not None), None)
+    if type(value) is np.ndarray and not value.ndim:
+        return None  # as good as a number
     return None if isinstance(value, (*SCALARS, str)) or callable(value) else value
 
 

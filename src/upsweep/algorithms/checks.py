@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from upsweep.arrays.dtypes import BFLOAT16, INTEGERS, DType
+from upsweep.arrays.dtypes import BFLOAT16, INT64, DType
 from upsweep.expr.items import ItemType, RecordType, fields_of, leaves_of
 
 NUMBERS = (bool, int, float, complex)
 SCALARS = (*NUMBERS, np.generic, datetime.date, datetime.timedelta)
 
 _UNSUPPORTED = {"O": "Python objects", "S": "strings", "U": "strings", "T": "strings"}
+_CANNOT_HOLD = "`{}` is {!r}, which {} cannot hold"
 _RANKS = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
 
 
@@ -46,6 +47,8 @@ def checked_layout(dtype: DType, name: str) -> tuple[ItemType, tuple[tuple[int, 
 
 def as_dtype(value: Any, name: str = "dtype") -> DType:
     """A scalar type, from NumPy's spelling or PyTorch's."""
+    if value is np.int64:
+        return INT64
     if type(value).__module__ == "torch":
         value = str(value).removeprefix("torch.")
     try:
@@ -61,7 +64,7 @@ def as_dtype(value: Any, name: str = "dtype") -> DType:
 def index_dtype(value: Any, count: int) -> DType:
     """The type of indices below `count`."""
     dtype = as_dtype(value)
-    if dtype not in INTEGERS:
+    if dtype.kind not in "iu":
         raise TypeError(f"`dtype` must be an integer type, not {dtype}")
     if count > 1 << (8 * dtype.itemsize - (dtype.kind == "i")):
         raise ValueError(f"`dtype` is {dtype}, which cannot index {count} items")
@@ -90,7 +93,7 @@ def as_flag(value: Any, name: str) -> bool:
 
 def kind_of(dtype: DType) -> str:
     """NumPy's kind, but "f" for bfloat16 too."""
-    return "f" if dtype == BFLOAT16 else dtype.kind
+    return "f" if dtype.kind == "V" and dtype == BFLOAT16 else dtype.kind
 
 
 def holds_kind(target: DType, source: DType) -> bool:
@@ -147,14 +150,14 @@ def typed_scalar(value: Any) -> Any:
 
 def scalar_of(value: Any, dtype: DType, name: str) -> Any:
     """A host value as a NumPy scalar. Floats may round; nothing else may change."""
-    refusal = f"`{name}` is {value!r}, which {dtype} cannot hold"
+    given = value
     if type(value) is int and dtype.kind not in "mM":
         source = dtype
     else:
         value = typed_scalar(value)
         source = checked_layout(np.asarray(value).dtype, name)[0]  # type: ignore[assignment]
     if not converts(dtype, source) and not (dtype.kind in "mM" and source.kind in "iu"):
-        raise TypeError(refusal)
+        raise TypeError(_CANNOT_HOLD.format(name, given, dtype))
     try:
         if dtype.kind in "iu":
             if int(value) != value:
@@ -163,4 +166,4 @@ def scalar_of(value: Any, dtype: DType, name: str) -> Any:
         with np.errstate(over="ignore"):
             return np.asarray(float(value) if type(value) is int else value).astype(dtype)[()]
     except (OverflowError, ValueError):
-        raise ValueError(refusal) from None
+        raise ValueError(_CANNOT_HOLD.format(name, given, dtype)) from None

@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 
 from upsweep.algorithms import glue
-from upsweep.algorithms.call import Call, common_shape, lost_gradient
+from upsweep.algorithms.call import Call, common_shape
 from upsweep.algorithms.conditions import flags_of, only_where, read_mask
 from upsweep.algorithms.glue import fused
 from upsweep.algorithms.lanes import Lanes, along, checked_axis
-from upsweep.algorithms.results import is_unsafe, output
+from upsweep.algorithms.order import narrowed
+from upsweep.algorithms.results import is_unsafe, output, refuse_lost_gradient
 from upsweep.algorithms.scalars import uniform
 from upsweep.algorithms.sequence import (
     Sequence,
@@ -17,12 +18,14 @@ from upsweep.algorithms.sequence import (
     converted,
     over_rows,
     rows_at,
+    stored,
 )
 from upsweep.arrays.buffer import HOST
 from upsweep.arrays.dtypes import BOOL, INT64, INTEGERS, UINT64
 from upsweep.expr import access
 from upsweep.expr.access import POSITIONS, View
 from upsweep.expr.errors import BAD_INDEX
+from upsweep.expr.forms import Fields
 from upsweep.expr.operators import add
 from upsweep.expr.templates import check
 from upsweep.expr.values import cast
@@ -108,9 +111,10 @@ def masked_scatter(target: Any, mask: Any, source: Any) -> Any:
     array([7, 0, 8, 0])
     """
     call = Call("masked_scatter", target, mask, source)
-    flags, items = read_mask(call, mask, "mask"), call.read(source, "source")
-    if call.tracked == "source":
-        raise lost_gradient("source")
+    call.settle()
+    items = call.read(source, "source")
+    refuse_lost_gradient(call, items.item)
+    flags = read_mask(call, mask, "mask")
     slots = call.write(target, "target", items.item, "same_kind")
     if len(flags.shape) == 1 and flags.shape == slots.shape[:1]:
         flags = over_rows(flags, slots.shape[1:]) if items.shape[1:] == slots.shape[1:] else flags
@@ -123,32 +127,32 @@ def masked_scatter(target: Any, mask: Any, source: Any) -> Any:
     supply, length = Lanes(call, items, None), call.length(flags)
     if not length.capacity:
         return call.finish(target)
-    needed = access.stored(call.scratch(INT64))
+    needed = stored(call.scratch(INT64))
     may_run_out = supply.width_is_live or items.size < flags.size
     if may_run_out and call.device == HOST:
         ones = converted(flags.view, BOOL, INT64)
         call.backend.reduce(ones, add.function(INT64), None, needed, length)
         _check_supply(call, needed, supply)
-    writer = _placing(slots.view, items.view, supply)
-    call.backend.compact(
-        access.zipped(flags.view, POSITIONS), writer, items.size, None, needed, length
-    )
+    positions = narrowed(POSITIONS, flags.size)
+    writer = _placing(slots.view, positions.form.fields, items.view, supply)
+    selected = access.zipped(flags.view, positions)
+    call.backend.compact(selected, writer, items.size, None, needed, length)
     if may_run_out and call.device != HOST:
         _check_supply(call, needed, supply)
     return call.finish(target)
 
 
-def _placing(target: View, source: View, supply: Lanes) -> View:
+def _placing(target: View, position: Fields, source: View, supply: Lanes) -> View:
     """A writer that takes, as its i-th item, the position to which `source[i]` goes."""
     if not supply.width_is_live:
-        return glue.writer(glue.flat, access.scattered(target), (INT64,), source)
+        return glue.writer(_placed, access.scattered(target), position, source, True)
     supplied = fused(np.less, POSITIONS, supply.width)
     source = access.gathered(source, only_where(supplied, POSITIONS))
-    return glue.writer(_if_supplied, access.scattered(target), (INT64,), source, supplied)
+    return glue.writer(_placed, access.scattered(target), position, source, supplied)
 
 
-def _if_supplied(position: Any, item: Any, supplied: Any) -> Any:
-    return np.where(supplied, position, -1), item
+def _placed(position: Any, item: Any, supplied: Any) -> Any:
+    return np.where(supplied, cast(position, INT64), -1), item
 
 
 def _check_supply(call: Call, needed: View, supply: Lanes) -> None:

@@ -12,33 +12,38 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+from upsweep.arrays.buffer import Buffer
 from upsweep.arrays.dtypes import INT64
-from upsweep.expr import access
 from upsweep.expr.access import View
 from upsweep.expr.code import Code, Function
-from upsweep.expr.forms import Fields, Form
+from upsweep.expr.forms import Discarded, Fields, Form, Mapped, MappedOutput, Zipped
 from upsweep.expr.items import RecordType
-from upsweep.expr.templates import Template, template
+from upsweep.expr.templates import template
 
 Glue = Callable[..., Any]
+Slots = tuple[int, ...]
+
+_SLOT = object()
 
 
 def fused(glue: Glue, *arguments: Any) -> View:
     """A reader of `glue(*arguments)`, position by position."""
-    return access.mapped(_function(glue, arguments), access.zipped(*_views(arguments)))
+    kinds, code_slots, view_slots, buffers = _taken_apart(arguments)
+    return View(_reader_form(glue, *kinds), code_slots + view_slots, buffers)
 
 
 def writer(glue: Glue, target: View, fields: Fields, *arguments: Any) -> View:
     """A writer that takes an item of `fields` and stores `glue(item, *arguments)` in `target`."""
-    function = _function(glue, (access.discarded(fields), *arguments))
-    beside = _views(arguments)
-    return access.mapped_output(function, target, access.zipped(*beside) if beside else None)
+    kinds, code_slots, view_slots, buffers = _taken_apart(arguments)
+    form = _writer_form(glue, target.form, fields, *kinds)
+    return View(form, code_slots + target.slots + view_slots, buffers + target.buffers)
 
 
 def operator(glue: Glue, fields: Fields, *arguments: Any) -> Function:
     """The operator `glue(left, right, *arguments)` on items of `fields`."""
-    item = access.discarded(fields)
-    return _function(glue, (item, item, *arguments))
+    kinds, slots, _, buffers = _taken_apart(arguments)
+    item = Discarded(fields)
+    return Function(_traced(glue, item, item, *kinds), slots, buffers)
 
 
 def flat(*items: Any) -> tuple[Any, ...]:
@@ -48,32 +53,50 @@ def flat(*items: Any) -> tuple[Any, ...]:
     )
 
 
-def _views(arguments: tuple[Any, ...]) -> list[View]:
-    return [argument for argument in arguments if type(argument) is View]
-
-
-def _function(glue: Glue, arguments: tuple[Any, ...]) -> Function:
-    kinds, slots, calls = [], [], []
+def _taken_apart(arguments: tuple[Any, ...]) -> tuple[list[Any], Slots, Slots, tuple[Buffer, ...]]:
+    """What the code depends on; the slots of the code; those of the views; the memory."""
+    kinds: list[Any] = []
+    own: Slots = ()
+    called: Slots = ()
+    viewed: Slots = ()
+    buffers: tuple[Buffer, ...] = ()
     for argument in arguments:
         kind = type(argument)
         if kind is View:
             kinds.append(argument.form)
+            viewed += argument.slots
+            buffers += argument.buffers
         elif kind is int:
             kinds.append(_SLOT)
-            slots.append(argument)
+            own += (argument,)
         elif kind is Function:
             kinds.append(argument.code)
-            calls.append(argument)
+            called += argument.slots
+            buffers += argument.buffers
         else:
             kinds.append(argument)
-    return _traced(glue, *kinds).bind(*slots, calls=tuple(calls))
-
-
-_SLOT = object()
+    return kinds, own + called, viewed, buffers
 
 
 @cache
-def _traced(glue: Glue, *kinds: Any) -> Template:
+def _reader_form(glue: Glue, *kinds: Any) -> Form:
+    source = _side_by_side(kinds)
+    assert source, "a reader needs a view among its arguments"
+    return Mapped(_traced(glue, *kinds), source)
+
+
+@cache
+def _writer_form(glue: Glue, target: Form, fields: Fields, *kinds: Any) -> Form:
+    return MappedOutput(_traced(glue, Discarded(fields), *kinds), target, _side_by_side(kinds))
+
+
+def _side_by_side(kinds: tuple[Any, ...]) -> Form | None:
+    parts = tuple(kind for kind in kinds if isinstance(kind, Form))
+    return Zipped(parts) if len(parts) > 1 else next(iter(parts), None)
+
+
+@cache
+def _traced(glue: Glue, *kinds: Any) -> Code:
     codes = tuple(kind for kind in kinds if isinstance(kind, Code))
     items = tuple(RecordType(kind.fields, None) for kind in kinds if isinstance(kind, Form))
 
@@ -90,7 +113,8 @@ def _traced(glue: Glue, *kinds: Any) -> Template:
 
         return flat(glue(*map(argument, kinds)))
 
-    return template(in_given_order, items, tuple(INT64 for kind in kinds if kind is _SLOT), codes)
+    slot_types = tuple(INT64 for kind in kinds if kind is _SLOT)
+    return template(in_given_order, items, slot_types, codes).code
 
 
 def _item(scalars: tuple[Any, ...]) -> Any:

@@ -74,7 +74,7 @@ class Counting(View):
     dtype: DType
 
     def _arguments(self) -> tuple[Any, ...]:
-        return _unless_on_host(self.start), _unless_on_host(self.step)
+        return self.start, self.step
 
     def _reader(self, call: Call, name: str) -> Sequence:
         start, step, dtype = self.start, self.step, self.dtype
@@ -97,18 +97,13 @@ def _wrapped(number: int) -> int:
     return (number + 2**63) % 2**64 - 2**63
 
 
-def _unless_on_host(value: Any) -> Any:
-    """A 0-d NumPy array is as good as a number, so it does not choose the device."""
-    return None if type(value) is np.ndarray else value
-
-
 @dataclass(slots=True, eq=False, repr=False)
 class Constant(View):
     value: Any
     dtype: Any
 
     def _arguments(self) -> tuple[Any, ...]:
-        return (_unless_on_host(self.value),)
+        return (self.value,)
 
     def _reader(self, call: Call, name: str) -> Sequence:
         return _constant(call, self.value, self.dtype, self.shape)

@@ -30,12 +30,12 @@ class Keys:
 
     def after(self, numbers: View, count: int) -> "Keys":
         """Ordered first by some numbers below `count`."""
-        view = access.zipped(_narrowed(numbers, count), self.view)
+        view = access.zipped(narrowed(numbers, count), self.view)
         return Keys(view, (view.form.fields[0], *self.leaves), (False, *self.descending))
 
     def before(self, numbers: View, count: int) -> "Keys":
         """With ties settled by some numbers below `count`, which end the last word."""
-        view = access.zipped(self.view, _narrowed(numbers, count))
+        view = access.zipped(self.view, narrowed(numbers, count))
         return Keys(view, (*self.leaves, view.form.fields[-1]), (*self.descending, False))
 
     def words(self, nan_first: bool = False) -> View:
@@ -86,7 +86,8 @@ def narrow_unsigned(count: int) -> DType:
     return UINT32 if count < 2**32 else UINT64
 
 
-def _narrowed(numbers: View, count: int) -> View:
+def narrowed(numbers: View, count: int) -> View:
+    """Numbers below `count`, in a type that takes less room on chip and in scratch."""
     return fused(cast, numbers, narrow_unsigned(count))
 
 

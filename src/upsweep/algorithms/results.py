@@ -5,23 +5,34 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from upsweep.algorithms.bounded import Bounded, bounded, first_rows, shape_of
-from upsweep.algorithms.call import Call, constant, lost_gradient, state_of, storage_of
+from upsweep.algorithms.call import Call, lost_gradient, state_of, storage_of
 from upsweep.algorithms.checks import as_count, kind_of, parts_for
 from upsweep.algorithms.glue import fused
 from upsweep.algorithms.scalars import uniform
-from upsweep.algorithms.sequence import Live, Sequence, Shape, everywhere, record, sliced
+from upsweep.algorithms.sequence import (
+    Lazy,
+    Live,
+    Sequence,
+    Shape,
+    everywhere,
+    record,
+    sliced,
+    stored,
+)
 from upsweep.arrays import layout
 from upsweep.arrays.buffer import HOST, Buffer
 from upsweep.arrays.dtypes import BOOL, INT64
 from upsweep.arrays.errors import CaptureError
+from upsweep.arrays.libraries import library_of
 from upsweep.expr import access
 from upsweep.expr.access import POSITIONS, Length, View
-from upsweep.expr.items import ItemType, leaves_of
+from upsweep.expr.items import ItemType, fields_of, leaves_of
 
 # A result keeps its worst-case allocation unless it fills less than this share of it.
 _SHRINK_BELOW = 1 / 4
@@ -50,8 +61,8 @@ def output(
     `out` is written at once if that is safe, and else by `call.finish` from a temporary. It is
     safe to write over the inputs `in_place`, each item of which is read only for its own result.
     """
-    if call.tracked and _has_gradients(item):
-        raise lost_gradient(call.tracked)
+    if call.tracked:
+        refuse_lost_gradient(call, item)
     if out is None:
         target, result = call.new(item, shape)
         if live is None:
@@ -67,7 +78,8 @@ def output(
             _later(call, lambda: call.transform(target.view, written.view, call.length(target)))
     target.live = live
     if live:
-        fill = uniform(call, fill_value, item, "fill_value")
+        is_zero = type(fill_value) is int and fill_value == 0
+        fill = _zeros(item) if is_zero else uniform(call, fill_value, item, "fill_value")
         _later(call, lambda: _pad(call, written.view, fill, shape, live))
     return target, result
 
@@ -76,8 +88,7 @@ def partial_output(
     call: Call, out: Any, item: ItemType, shape: Shape, live: Live | None
 ) -> tuple[Sequence, Any]:
     """`out` itself, for a function that leaves some items alone and so asks `is_unsafe` itself."""
-    if call.tracked and _has_gradients(item):
-        raise lost_gradient(call.tracked)
+    refuse_lost_gradient(call, item)
     if _has_gaps(out):
         raise TypeError("`out` cannot hold None when `where` leaves some of its items alone")
     return _destination(call, out, item, shape, live, "out", "same_kind")
@@ -87,8 +98,10 @@ def _has_gaps(out: Any) -> bool:
     return out is None or (isinstance(out, tuple) and any(map(_has_gaps, out)))
 
 
-def _has_gradients(item: ItemType) -> bool:
-    return any(kind_of(leaf) in "fc" for leaf in leaves_of(item))
+def refuse_lost_gradient(call: Call, item: ItemType) -> None:
+    """Indices, counts and flags have no gradient to lose."""
+    if call.tracked and any(kind_of(leaf) in "fc" for leaf in leaves_of(item)):
+        raise lost_gradient(call.tracked)
 
 
 def is_unsafe(call: Call, targets: tuple[Buffer, ...], in_place: tuple[Buffer, ...] = ()) -> bool:
@@ -148,20 +161,31 @@ def _set_length(call: Call, out: Bounded, live: Live | None, capacity: int, name
     count = call.write(out.count, f"{name}.count", INT64, "same_kind")
     overflowed = call.write(out.overflowed, f"{name}.overflowed", BOOL)
     call.targets = known
-    state = state_of(live) if live else constant_state(capacity)
+    state = state_of(live) if live else _constant_state(capacity)
     _later(call, lambda: call.transform(state, access.zipped(count.view, overflowed.view)))
 
 
-def constant_state(count: int) -> View:
+def _constant_state(count: int) -> View:
     return access.zipped(access.constant(np.int64(count)), access.constant(np.False_))
 
 
 def _pad(call: Call, target: View, fill: View, shape: Shape, live: Live) -> None:
     size = math.prod(shape)
-    if size:
-        padding = fused(_padding, everywhere(live.count), size // shape[0], size)
-        last_first = access.gathered(target, fused(_before, POSITIONS, size))
-        call.transform(fill, last_first, Length(size, call.computed(padding)))
+    if not size:
+        return
+    if live.spare and live.spare[0] == size == shape[0]:
+        padding = live.spare[1]
+    else:
+        padding = call.computed(fused(_padding, everywhere(live.count), size // shape[0], size))
+        if size == shape[0]:
+            live.spare = size, padding
+    last_first = access.gathered(target, fused(_before, POSITIONS, size))
+    call.backend.transform(fill, last_first, Length(size, padding))
+
+
+@cache
+def _zeros(item: ItemType) -> View:
+    return access.zipped(*(access.constant(field.type(0)) for field in fields_of(item)))
 
 
 def _padding(count: Any, width: Any, size: Any) -> Any:
@@ -201,7 +225,7 @@ class Kept:
         self.live = call.new_live() if capacities or upstream else None
         self.rows = capacities.pop() if capacities else most
         self._counter = call.scratch(INT64)
-        self.total = access.stored(self._counter)
+        self.total = stored(self._counter)
         self._parts: list[Part] = []
 
     @property
@@ -237,7 +261,7 @@ class Kept:
         return part
 
     def clear_total(self) -> None:
-        self.call.transform(constant(0, "").view, self.total)
+        self.call.transform(_zeros(INT64), self.total)
 
     def compact(self, source: View, out: View, length: Length) -> None:
         """Keep items of the form `(keep, *fields)`, and settle."""
@@ -251,8 +275,9 @@ class Kept:
         call = self.call
         if self.live:
             upstream = everywhere(self.upstream.overflowed) if self.upstream else False
+            self.live.spare = self.rows, self._counter  # the total is of no more use
             state = fused(_cut_off, self.total, self.rows, upstream)
-            call.transform(state, storage_of(self.live))
+            call.transform(state, access.zipped(storage_of(self.live), self.total))
             return
         try:
             self.rows = call.backend.read(self._counter)
@@ -287,7 +312,8 @@ def _first(call: Call, step: Callable[[], None]) -> None:
 
 
 def _cut_off(total: Any, limit: Any, upstream: Any) -> Any:
-    return np.minimum(total, limit), (total > limit) | upstream
+    count = np.minimum(total, limit)
+    return count, (total > limit) | upstream, limit - count
 
 
 def _capacities(out: Any) -> set[int]:
@@ -301,4 +327,8 @@ def _room_for(out: Any, rows: int, name: str) -> Any:
     if isinstance(out, tuple):
         return tuple(_room_for(part, rows, f"{name}[{i}]") for i, part in enumerate(out))
     shape = () if out is None else shape_of(out, name)
-    return out[:rows] if shape and shape[0] > rows and not isinstance(out, list) else out
+    if not shape or shape[0] <= rows:
+        return out
+    # A slice of a bytearray, say, would be a copy.
+    whole = out if isinstance(out, Lazy) else library_of(out).describe_target(out, name).owner
+    return first_rows(whole, rows)

@@ -12,7 +12,7 @@ from upsweep.algorithms.checks import SCALARS, as_flag, index_dtype, scalar_of
 from upsweep.algorithms.conditions import equality, predicate
 from upsweep.algorithms.glue import fused
 from upsweep.algorithms.lanes import Lanes, scan_runs
-from upsweep.algorithms.order import narrow_unsigned
+from upsweep.algorithms.order import narrow_unsigned, narrowed
 from upsweep.algorithms.results import Kept, KeysValues, output, parts_of
 from upsweep.algorithms.sequence import (
     Sequence,
@@ -53,6 +53,10 @@ class _Runs:
         view, rows = self.keys.view, self.keys.rows
         following = access.gathered(view, fused(_next, POSITIONS, rows))
         return fused(_is_tail, view, following, POSITIONS, rows, self.same)
+
+    @property
+    def tails_and_positions(self) -> View:
+        return access.zipped(self.tails, narrowed(POSITIONS, self.keys.size))
 
     def first_keys(self, lasts: View) -> View:
         """The first key of each run, given the position of its last."""
@@ -155,8 +159,7 @@ def run_length_encode(
     out_values, out_counts = parts_of(out, ValuesCounts._fields)
     kept = Kept(call, keys.size, keys.live, size, out, fill_value)
     lasts = call.temporary(narrow_unsigned(keys.size), (kept.rows,)).view
-    positions = fused(cast, POSITIONS, lasts.form.fields[0])
-    kept.compact(access.zipped(runs.tails, positions), lasts, call.length(keys))
+    kept.compact(runs.tails_and_positions, lasts, call.length(keys))
     values = kept.part(out_values, keys.item, index=0).target.view
     padding = _padding_for_counts(fill_value, index)
     counts = kept.part(out_counts, index, index=1, fill_value=padding).target.view
@@ -247,8 +250,7 @@ def reduce_by_key(
     if row_shape:
         running = call.temporary(totals.item, items.shape, items.live)
         _scan(call, runs, items, totals, None, running)
-        positions = fused(cast, POSITIONS, lasts.form.fields[0])
-        kept.compact(access.zipped(runs.tails, positions), lasts, call.length(runs.keys))
+        kept.compact(runs.tails_and_positions, lasts, call.length(runs.keys))
         sums = kept.part(out_values, totals.item, row_shape, index=1)
     else:
         sums = kept.part(out_values, totals.item, index=1, deferred=True)

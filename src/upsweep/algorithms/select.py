@@ -9,6 +9,7 @@ from upsweep.algorithms.call import Call
 from upsweep.algorithms.checks import index_dtype
 from upsweep.algorithms.conditions import flags_of, predicate, read_mask
 from upsweep.algorithms.glue import fused
+from upsweep.algorithms.order import narrowed
 from upsweep.algorithms.results import Kept, output, parts_of
 from upsweep.algorithms.sequence import (
     Sequence,
@@ -19,11 +20,13 @@ from upsweep.algorithms.sequence import (
     everywhere,
     one_dimensional,
     rows_at,
+    stored,
 )
 from upsweep.arrays.dtypes import INT64
 from upsweep.expr import access
-from upsweep.expr.access import POSITIONS, Length, View
+from upsweep.expr.access import POSITIONS, Length
 from upsweep.expr.items import RecordType
+from upsweep.expr.values import cast
 
 
 class Partition(NamedTuple):
@@ -85,9 +88,7 @@ def partition(x: Any, where: Any, *, out: Any = None, like: Any = None) -> Parti
         front = call.temporary(INT64, source.shape).view if row_shape else target.view
         rejects, total = call.temporary(moved, source.shape).view, call.scratch(INT64)
         kept = everywhere(total)
-        call.backend.compact(
-            source.view, front, length.capacity, rejects, access.stored(total), length
-        )
+        call.backend.compact(source.view, front, length.capacity, rejects, stored(total), length)
         rest = Length(length.capacity, call.computed(fused(np.subtract, source.rows, kept)))
         call.transform(rejects, access.gathered(front, fused(np.add, POSITIONS, kept)), rest)
         if row_shape:
@@ -121,15 +122,14 @@ def nonzero(
         parts_of(out, tuple(f"axis {axis}" for axis in range(len(shape))))
     kept = Kept(call, flags.size, flags.live, size, out, fill_value)
     writer = converting(kept.part(out, item).target.view, wide, item)
-    if len(shape) > 1:
-        writer = glue.writer(_unravelled, writer, (INT64,), *shape[:0:-1])
-    kept.compact(access.zipped(flags.view, POSITIONS), writer, call.length(flags))
+    positions = narrowed(POSITIONS, flags.size)
+    writer = glue.writer(_unravelled, writer, positions.form.fields, *shape[:0:-1])
+    kept.compact(access.zipped(flags.view, positions), writer, call.length(flags))
     return kept.finish()[0]
 
 
 def _flagged(call: Call, x: Sequence, where: Any) -> tuple[Sequence, Shape]:
     """Items `(keep, *fields)`, and `()`; or for rows, `(keep, position)` and a row's shape."""
-    view: View
     if callable(where):
         view = fused(_tested, x.view, predicate(call, where, x.item))
         return Sequence(view, x.item, x.shape, x.live), ()
@@ -146,7 +146,7 @@ def _tested(item: Any, test: Any) -> Any:
 
 
 def _unravelled(position: Any, *inner_extents: Any) -> Any:
-    indices = []
+    position, indices = cast(position, INT64), []
     for extent in inner_extents:
         position, index = divided(position, extent)
         indices.append(index)

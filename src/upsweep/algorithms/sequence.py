@@ -10,6 +10,7 @@ import numpy as np
 
 from upsweep.algorithms.glue import fused
 from upsweep.arrays.buffer import Buffer, row_major_strides
+from upsweep.arrays.dtypes import MACHINE_TYPES
 from upsweep.expr import access, forms
 from upsweep.expr.access import POSITIONS, View
 from upsweep.expr.items import ItemType, RecordType
@@ -21,6 +22,9 @@ if TYPE_CHECKING:
 
 Shape = tuple[int, ...]
 
+DENSE = {dtype: (forms.Dense(dtype, False), forms.Dense(dtype, True)) for dtype in MACHINE_TYPES}
+"""For each machine type, the forms of an array off and on a 16-byte boundary."""
+
 
 @dataclass(slots=True, eq=False)
 class Live:
@@ -28,6 +32,7 @@ class Live:
 
     count: Buffer  # int64, within the capacity
     overflowed: Buffer  # bool
+    spare: tuple[int, Buffer] | None = None  # a capacity and its rows not in use, if known
 
 
 @dataclass(slots=True)
@@ -67,8 +72,16 @@ class Lazy:
 
 
 def in_memory(columns: tuple[Buffer, ...], item: ItemType, live: Live | None = None) -> Sequence:
-    view = access.zipped(*map(access.stored, columns))
+    view = access.zipped(*map(stored, columns))
     return Sequence(view, item, columns[0].shape, live, columns)
+
+
+def stored(buffer: Buffer) -> View:
+    """`access.stored`, with a short cut for what nearly every call passes."""
+    dtype = buffer.dtype
+    if buffer.strides == (dtype.itemsize,) or not buffer.shape:
+        return View(DENSE[dtype][not buffer.address & 15], (buffer.address,), (buffer,))
+    return access.stored(buffer)
 
 
 def everywhere(buffer: Buffer) -> View:
@@ -88,11 +101,9 @@ def converting(view: View, source: ItemType, target: ItemType) -> View:
 
 def record(parts: list[Sequence], live: Live | None) -> Sequence:
     """Sequences of one shape, side by side."""
-    columns = None
-    if all(part.columns for part in parts):
-        columns = tuple(column for part in parts for column in part.columns or ())
-    item = RecordType(tuple(part.item for part in parts), None)
-    view = access.zipped(*(part.view for part in parts))
+    item = RecordType(tuple([part.item for part in parts]), None)
+    view = access.zipped(*[part.view for part in parts])
+    columns = view.buffers if all(part.columns for part in parts) else None
     return Sequence(view, item, parts[0].shape, live, columns)
 
 

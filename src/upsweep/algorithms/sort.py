@@ -6,10 +6,17 @@ import numpy as np
 
 from upsweep.algorithms.call import Call
 from upsweep.algorithms.checks import index_dtype
-from upsweep.algorithms.lanes import Lanes, along
+from upsweep.algorithms.lanes import Lanes, along, checked_axis
 from upsweep.algorithms.order import Keys, directions, keys_of
 from upsweep.algorithms.results import KeysValues, output, parts_of
-from upsweep.algorithms.sequence import Sequence, converted, row_shape_of, rows_at
+from upsweep.algorithms.sequence import (
+    Sequence,
+    Shape,
+    converted,
+    rearranged,
+    row_shape_of,
+    rows_at,
+)
 from upsweep.arrays.dtypes import INT64
 from upsweep.expr import access
 from upsweep.expr.access import POSITIONS, View
@@ -83,13 +90,17 @@ def sort_by_key(
     out: Any = None,
     like: Any = None,
 ) -> KeysValues:
-    """Sort the keys and move the values with them. With 1-d keys, the values may be rows.
+    """Sort the keys and move the values with them.
+
+    With 1-d keys, the values may be rows. With N-d keys, 1-d values serve every lane.
 
     >>> up.sort_by_key(np.array([30, 10, 20]), up.views.counting(3))
     KeysValues(keys=array([10, 20, 30]), values=array([1, 2, 0]))
     """
     call = Call("sort_by_key", keys, values, out=out, like=like)
     items, cargo = call.read(keys, "keys"), call.read(values, "values")
+    if len(items.shape) > 1 and len(cargo.shape) == 1:
+        cargo = _in_every_lane(cargo, items.shape, checked_axis(axis, len(items.shape)))
     row_shape = row_shape_of(cargo, "values", items, "keys")
     items.live = cargo.live = live = call.shortest(items, cargo)
     lanes = along(call, items, axis)
@@ -112,6 +123,12 @@ def sort_by_key(
     if row_shape:
         call.transform(rows_at(cargo, permutation, row_shape), target.view, call.length(cargo))
     return call.finish(KeysValues(key_result, result))
+
+
+def _in_every_lane(values: Sequence, shape: Shape, axis: int) -> Sequence:
+    if values.shape != (shape[axis],) or values.live:
+        return values
+    return rearranged(values, shape, [(0, int(i == axis)) for i in range(len(shape))])
 
 
 def _sort(
