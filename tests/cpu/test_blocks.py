@@ -167,3 +167,10 @@ def test_a_mapped_output_sees_what_lies_beside_it():
     )
     cpu.transform(view(x > 0, x), writer, Length(3))
     assert checked(out).tolist() == [10, 19, 28]
+
+
+def test_fields_swap_in_place():
+    a, b = np.arange(LARGE), -np.arange(LARGE)
+    cpu.transform(view(a, b), view(b, a), Length(LARGE))
+    assert_same_bits(a, -np.arange(LARGE))
+    assert_same_bits(b, np.arange(LARGE))

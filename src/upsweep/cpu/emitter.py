@@ -120,6 +120,23 @@ class Counter(Variable):
         self.set([raw(number)])
 
 
+class _Distinct(ir.MDValue):  # type: ignore[misc]
+    """Metadata that is equal only to itself, which llvmlite has no way to write."""
+
+    def __init__(self, module: ir.Module) -> None:
+        super().__init__(module, (), name=str(len(module.metadata)))
+
+    def descr(self, pieces: list[str]) -> None:
+        pieces.append("distinct ")
+        super().descr(pieces)
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+    def __hash__(self) -> int:
+        return id(self)
+
+
 class Emitter:
     """Builds a module of one function, which takes words and returns one."""
 
@@ -199,6 +216,27 @@ class Emitter:
             current = index.now
             yield current
             index.set([self.builder.add(current.value, raw(step), flags=["nsw"])])
+
+    @contextmanager
+    def independent_loop(self, start: Word | int, stop: Word | int) -> Iterator[Word]:
+        """A loop in which no turn reads what another writes.
+
+        LLVM then vectorises it without testing for overlap, a test that work in place would fail.
+        """
+        blocks = self.builder.function.blocks
+        first = len(blocks)
+        with self.loop(start, stop) as index:
+            yield index
+            latch = self.builder.block
+        accesses = _Distinct(self.module)
+        for block in blocks[first:]:
+            for instruction in block.instructions:
+                if isinstance(instruction, ir.LoadInstr | ir.StoreInstr):
+                    instruction.set_metadata("llvm.access.group", accesses)
+        properties = _Distinct(self.module)
+        promise = self.module.add_metadata(["llvm.loop.parallel_accesses", accesses])
+        properties.operands = (properties, promise)
+        latch.terminator.set_metadata("llvm.loop", properties)
 
     def _on_stack(self, type_: Any, size: int | None) -> Value:
         # Only what is allocated in the first block is allocated once, and can become a register.

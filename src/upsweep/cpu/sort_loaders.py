@@ -44,7 +44,7 @@ def _bin_loading(ranks: Form) -> int:
     slots = emitter.words_from(loader + 8)
     read = bind_reader(emitter, ranks, slots)
     find_bin = _bind_bins(emitter.builder, memory_type(ranks.fields[0]), slots)
-    with emitter.loop(0, count) as index:
+    with emitter.independent_loop(0, count) as index:
         (rank,) = read(start + index)
         emitter.memory((INT64,), out)[index] = [emitter.builder.sext(rank, WORD)]
         emitter.memory((UINT32,), out + 8 * tuning.BATCH)[index] = [find_bin(rank)]
@@ -59,7 +59,7 @@ def _word_loading(ranks: Form) -> int:
     slots = emitter.words_from(loader + 8)
     read = bind_reader(emitter, ranks, slots)
     mask = next(slots)
-    with emitter.loop(0, count) as index:
+    with emitter.independent_loop(0, count) as index:
         position = emitter.builder.and_(*emitter.memory((INT64,), words)[index], mask.value)
         (rank,) = read(emitter.word(position))
         emitter.memory((INT64,), out)[index] = [emitter.builder.sext(rank, WORD)]

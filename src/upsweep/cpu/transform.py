@@ -18,6 +18,6 @@ def transform_kernel(source: Form, out: Form) -> Kernel:
     emitter = BlockEmitter()
     read = bind_reader(emitter, source, emitter.slots)
     write = bind_writer(emitter, out, emitter.slots)
-    with emitter.blocks() as block, emitter.loop(block.start, block.stop) as position:
+    with emitter.blocks() as block, emitter.independent_loop(block.start, block.stop) as position:
         write(position, read(position))
     return emitter.compile()
