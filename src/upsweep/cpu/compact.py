@@ -18,7 +18,8 @@ from upsweep.cpu.views import Writer, bind_reader, bind_writer
 from upsweep.expr.access import View
 from upsweep.expr.forms import Form
 
-_EIGHT_OFFSETS = ir.VectorType(ir.IntType(16), 8)
+_FLAGS = ir.VectorType(BYTE, 32)
+_OFFSETS = ir.VectorType(ir.IntType(16), 8)
 _SET_BITS = np.argsort(
     1 - (np.arange(256)[:, None] >> np.arange(8) & 1), axis=1, kind="stable"
 ).astype(UINT16)
@@ -43,14 +44,14 @@ def _kernel(source: Form, out: Form, rejects: Form | None, count: Form) -> Kerne
     write_rejected = bind_writer(emitter, rejects, emitter.slots) if rejects else None
     write_count = bind_writer(emitter, count, emitter.slots)
     posts = emitter.posts((INT64,))
-    flags = emitter.array((BOOL,), tuning.BLOCK + 8)
-    offsets = emitter.array((UINT16,), tuning.BLOCK + 8)
+    flags = emitter.array((BOOL,), tuning.BLOCK + _FLAGS.count)
+    offsets = emitter.array((UINT16,), tuning.BLOCK + _OFFSETS.count)
 
     with emitter.blocks() as block:
         size = block.stop - block.start
 
         def copy_listed(write: Writer, destination: Word, number: Word) -> None:
-            with emitter.loop(0, number) as rank:
+            with emitter.unrolled_loop(0, number) as rank:
                 offset = emitter.word(emitter.builder.zext(*offsets[rank], WORD))
                 write(destination + rank, read(block.start + offset)[1:])
 
@@ -73,26 +74,28 @@ def _list_where(
 ) -> Word:
     """Emit the listing of the offsets whose flag is `wanted`, and give their number."""
     builder = emitter.builder
-    eight_flags = ir.VectorType(BYTE, 8)
     rows = emitter.memory((UINT16,), table, stride=16)
 
     def as_vector(cells: Cells, index: Word, vector: ir.VectorType) -> Value:
         return builder.bitcast(*cells.pointers(index), vector.as_pointer())
 
-    builder.store(eight_flags(int(not wanted)), as_vector(flags, size, eight_flags), align=1)
+    builder.store(_FLAGS(int(not wanted)), as_vector(flags, size, _FLAGS), align=1)
     listed = emitter.counter(0)
-    with emitter.loop(0, size, 8) as first:
-        loaded = builder.load(as_vector(flags, first, eight_flags), align=1)
-        matches = builder.icmp_unsigned("!=" if wanted else "==", loaded, eight_flags(0))
-        mask = emitter.word(builder.zext(builder.bitcast(matches, BYTE), WORD))
-        row = builder.load(as_vector(rows, mask, _EIGHT_OFFSETS), align=2)
-        shifted = builder.add(row, _splat(builder, first))
-        builder.store(shifted, as_vector(offsets, listed.now, _EIGHT_OFFSETS), align=2)
-        listed.become(listed.now + emitter.word(builder.ctpop(mask.value)))
+    with emitter.loop(0, size, 32) as first:
+        loaded = builder.load(as_vector(flags, first, _FLAGS), align=1)
+        matches = builder.icmp_unsigned("!=" if wanted else "==", loaded, _FLAGS(0))
+        masks = builder.zext(builder.bitcast(matches, ir.IntType(32)), WORD)
+        firsts = _splat(builder, first)
+        for skipped in range(0, 32, 8):
+            mask = builder.and_(builder.lshr(masks, WORD(skipped)), WORD(0xFF))
+            row = builder.load(as_vector(rows, emitter.word(mask), _OFFSETS), align=2)
+            row = builder.add(row, builder.add(firsts, _OFFSETS(skipped)))
+            builder.store(row, as_vector(offsets, listed.now, _OFFSETS), align=2)
+            listed.become(listed.now + emitter.word(builder.ctpop(mask)))
     return listed.now
 
 
 def _splat(builder: ir.IRBuilder, offset: Word) -> Value:
-    lane = builder.trunc(offset.value, _EIGHT_OFFSETS.element)
-    vector = builder.insert_element(_EIGHT_OFFSETS(None), lane, WORD(0))
+    lane = builder.trunc(offset.value, _OFFSETS.element)
+    vector = builder.insert_element(_OFFSETS(None), lane, WORD(0))
     return builder.shuffle_vector(vector, vector, ir.VectorType(ir.IntType(32), 8)(None))

@@ -233,9 +233,19 @@ class Emitter:
             for instruction in block.instructions:
                 if isinstance(instruction, ir.LoadInstr | ir.StoreInstr):
                     instruction.set_metadata("llvm.access.group", accesses)
+        self._annotate_loop(latch, "llvm.loop.parallel_accesses", accesses)
+
+    @contextmanager
+    def unrolled_loop(self, start: Word | int, stop: Word | int) -> Iterator[Word]:
+        """For a short body that cannot be vectorised, where counting is much of the work."""
+        with self.loop(start, stop) as index:
+            yield index
+            latch = self.builder.block
+        self._annotate_loop(latch, "llvm.loop.unroll.count", ir.IntType(32)(4))
+
+    def _annotate_loop(self, latch: ir.Block, name: str, value: Value) -> None:
         properties = _Distinct(self.module)
-        promise = self.module.add_metadata(["llvm.loop.parallel_accesses", accesses])
-        properties.operands = (properties, promise)
+        properties.operands = (properties, self.module.add_metadata([name, value]))
         latch.terminator.set_metadata("llvm.loop", properties)
 
     def _on_stack(self, type_: Any, size: int | None) -> Value:
