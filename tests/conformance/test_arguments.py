@@ -64,7 +64,7 @@ def test_a_strided_out_leaves_its_neighbours_alone(backend):
         (up.adjacent_difference, lambda x: np.diff(x, prepend=0)),
     ],
 )
-def test_out_may_overlap_the_inbackend.put(function, reference, shift):
+def test_out_may_overlap_the_input(backend, function, reference, shift):
     x = integers(3004, dtype=np.int64)
     memory = backend.put(x)
     function(memory[2:3002], out=memory[2 + shift : 3002 + shift])
@@ -107,7 +107,7 @@ def test_like_or_out_names_the_library(backend):
 
 
 @pytest.mark.parametrize("shape", [(0,), (0, 3), (3, 0), ()])
-def test_empty_and_0_d_inbackend.put(shape):
+def test_empty_and_0_d_input(backend, shape):
     x = np.full(shape, 7)
     array = backend.put(x)
     same(backend, up.sort(array), x)

@@ -1,7 +1,8 @@
-"""Every public name has a docstring, and its example runs."""
+"""Every public name has a docstring, and its example runs. So do those of the manual."""
 
 import doctest
 import inspect
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -24,4 +25,14 @@ def test_the_example_runs(name):
     for test in doctest.DocTestFinder().find(DOCUMENTED[name], name, globs={"np": np, "up": up}):
         runner.run(test, out=report.append)
     assert runner.tries, "there is no example"
+    assert not runner.failures, "".join(report)
+
+
+@pytest.mark.parametrize("page", ["usage.md", "views.md", "lengths.md"])
+def test_the_manuals_examples_run(page):
+    text = (Path(__file__).parents[2] / "docs" / page).read_text().replace("```", "")
+    test = doctest.DocTestParser().get_doctest(text, {"np": np, "up": up}, page, page, 0)
+    runner, report = doctest.DocTestRunner(), []
+    runner.run(test, out=report.append)
+    assert runner.tries
     assert not runner.failures, "".join(report)

@@ -73,6 +73,16 @@ def test_a_small_result_does_not_hold_a_large_allocation():
     assert up.select(np.arange(1000), lambda v: v < 5).base is None
 
 
+@pytest.mark.parametrize("limit", [0, 100])
+def test_a_huge_input_is_counted_before_the_result_is_allocated(backend, limit, monkeypatch):
+    monkeypatch.setattr("upsweep.algorithms.kept.COUNT_FIRST_FROM", 100)
+    x = integers(1000)
+    same(backend, up.select(backend.put(x), lambda v: v > limit), x[x > limit])
+    keys = backend.put(np.sort(x))
+    same(backend, up.run_length_encode(keys), tuple(np.unique_counts(x)))
+    same(backend, up.reduce_by_key(keys, up.views.constant(1, 1000)), tuple(np.unique_counts(x)))
+
+
 def test_partition_of_nothing(backend):
     same(backend, up.partition(backend.put(integers(0)), lambda v: v > 0), (integers(0), 0))
 
@@ -94,8 +104,8 @@ def test_nonzero_with_a_size_and_a_dtype(backend):
 def test_lengths_past_32_bits_on_the_cpu(n):
     half = n // 2
     ones = up.views.map(lambda i: (i == 0) | (i == half) | (i == n - 1), up.views.counting(n))
-    assert list(up.nonzero(ones, size=4)[0].trim()) == [0, half, n - 1]
-    assert up.reduce(ones) == 3
+    assert list(up.nonzero(ones)[0]) == [0, half, n - 1]
+    assert up.find(ones[half + 1 :]) == n - half - 2
 
 
 def test_masked_scatter_round_every_edge(backend):

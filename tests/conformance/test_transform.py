@@ -112,6 +112,17 @@ def test_a_bad_read_in_a_function_comes_before_any_write_on_the_cpu():
     np.testing.assert_array_equal(x, np.arange(100_000))
 
 
+def test_an_interrupted_call_leaves_no_error_for_the_next(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr("upsweep.algorithms.call.Call.finish", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            up.gather([5], [1])
+    assert up.gather([5], [0]) == 5
+
+
 @pytest.mark.parametrize(
     ("shape", "index_shape", "axis"),
     [((9,), (20,), 0), ((5, 9), (5, 4), 1), ((9, 5), (3, 1), 0), ((1, 9, 2), (4, 3, 2), -2)],

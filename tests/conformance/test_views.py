@@ -115,6 +115,7 @@ def test_discard(backend):
     x = backend.put(np.array([7, 7, 3]))
     same(backend, up.run_length_encode(x, out=(views.discard(3), None)).counts, [2, 1])
     same(backend, up.sort_by_key(x, x, out=(views.discard(3), None)).values, [3, 7, 7])
+    same(backend, up.partition(x, lambda v: v < 5, out=(None, views.discard(1))).items, [3, 7, 7])
 
 
 def test_a_permutation_inverts_in_place(backend):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from typing import Any, TypeVar
@@ -311,6 +312,9 @@ class Call:
         return x.item, x.columns or self.stash(x).columns or ()
 
     def error_record(self) -> int:
+        if not self.fallible and self.device == HOST:
+            with suppress(IndexError, ValueError):  # left by a call that was interrupted
+                self._backend.raise_errors()
         self.fallible = True
         return self.backend.error_record()
 

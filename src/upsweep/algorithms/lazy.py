@@ -21,7 +21,7 @@ from upsweep.arrays.buffer import HOST
 from upsweep.arrays.dtypes import FLOAT64, INT64, DType
 from upsweep.expr import access
 from upsweep.expr.access import POSITIONS
-from upsweep.expr.items import ItemType, fields_of
+from upsweep.expr.items import ItemType, RecordType, fields_of
 from upsweep.expr.tracing import trace
 from upsweep.expr.values import cast
 
@@ -122,6 +122,8 @@ def _constant(call: Call, value: Any, dtype: Any, shape: Shape) -> Sequence:
         item: ItemType = as_dtype(dtype)
     else:
         item = (scalar if isinstance(scalar, Sequence) else constant(scalar, "value")).item
+    if isinstance(item, RecordType):
+        raise TypeError("`value` is a structured scalar: pass a tuple of its fields")
     return Sequence(spread(scalar, item, (), "value"), item, shape)
 
 

@@ -1,6 +1,7 @@
 """Runs: stretches of neighbouring keys that are equal."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,9 +12,10 @@ from upsweep.algorithms.call import Call
 from upsweep.algorithms.checks import SCALARS, as_flag, index_dtype, scalar_of
 from upsweep.algorithms.conditions import equality, predicate
 from upsweep.algorithms.glue import fused
+from upsweep.algorithms.kept import Kept
 from upsweep.algorithms.lanes import Lanes, scan_runs
 from upsweep.algorithms.order import narrow_unsigned, narrowed
-from upsweep.algorithms.results import Kept, KeysValues, output, parts_of
+from upsweep.algorithms.results import KeysValues, output, parts_of
 from upsweep.algorithms.sequence import (
     Sequence,
     converting,
@@ -22,7 +24,7 @@ from upsweep.algorithms.sequence import (
     row_shape_of,
     rows_at,
 )
-from upsweep.arrays.dtypes import INT64, DType
+from upsweep.arrays.dtypes import BOOL, INT64, DType
 from upsweep.expr import access
 from upsweep.expr.access import POSITIONS, View
 from upsweep.expr.code import Function
@@ -35,12 +37,12 @@ class ValuesCounts(NamedTuple):
     counts: Any
 
 
-@dataclass(slots=True)
+@dataclass
 class _Runs:
     keys: Sequence
     same: Function  # of a key and the next
 
-    @property
+    @cached_property
     def heads_and_keys(self) -> View:
         return fused(_head_and_key, previous(self.keys.view), self.keys.view, POSITIONS, self.same)
 
@@ -48,7 +50,7 @@ class _Runs:
     def heads(self) -> View:
         return fused(_is_head, previous(self.keys.view), self.keys.view, POSITIONS, self.same)
 
-    @property
+    @cached_property
     def tails(self) -> View:
         view, rows = self.keys.view, self.keys.rows
         following = access.gathered(view, fused(_next, POSITIONS, rows))
@@ -57,6 +59,9 @@ class _Runs:
     @property
     def tails_and_positions(self) -> View:
         return access.zipped(self.tails, narrowed(POSITIONS, self.keys.size))
+
+    def over(self, flagged: View) -> Sequence:
+        return Sequence(flagged, BOOL, self.keys.shape, self.keys.live)
 
     def first_keys(self, lasts: View) -> View:
         """The first key of each run, given the position of its last."""
@@ -98,7 +103,7 @@ def unique_consecutive(
     call = Call("unique_consecutive", x, out=out, like=like)
     runs = _runs(call, call.read(x, "x"), "x", equal)
     keys = runs.keys
-    kept = Kept(call, keys.size, keys.live, size, out, fill_value)
+    kept = Kept(call, runs.over(runs.heads_and_keys), size, out, fill_value)
     kept.compact(runs.heads_and_keys, kept.part(out, keys.item).target.view, call.length(keys))
     return kept.finish()[0]
 
@@ -121,7 +126,7 @@ def unique_by_key(
     call = Call("unique_by_key", keys, values, out=out, like=like)
     runs, items = _keyed(call, keys, values, equal)
     out_keys, out_values = parts_of(out, KeysValues._fields)
-    kept = Kept(call, runs.keys.size, items.live, size, out, fill_value)
+    kept = Kept(call, runs.over(runs.heads_and_keys), size, out, fill_value)
     row_shape, length = items.shape[1:], call.length(runs.keys)
     firsts = kept.part(out_keys, runs.keys.item, index=0, deferred=bool(row_shape)).target.view
     if row_shape:
@@ -157,7 +162,7 @@ def run_length_encode(
     keys = runs.keys
     index = index_dtype(dtype, keys.size + 1)
     out_values, out_counts = parts_of(out, ValuesCounts._fields)
-    kept = Kept(call, keys.size, keys.live, size, out, fill_value)
+    kept = Kept(call, runs.over(runs.tails), size, out, fill_value)
     lasts = call.temporary(narrow_unsigned(keys.size), (kept.rows,)).view
     kept.compact(runs.tails_and_positions, lasts, call.length(keys))
     values = kept.part(out_values, keys.item, index=0).target.view
@@ -244,7 +249,7 @@ def reduce_by_key(
     runs, items = _keyed(call, keys, values, equal)
     totals = accumulator(call, items.item, op, None, dtype)
     out_keys, out_values = parts_of(out, KeysValues._fields)
-    kept = Kept(call, runs.keys.size, items.live, size, out, fill_value)
+    kept = Kept(call, runs.over(runs.tails), size, out, fill_value)
     row_shape = items.shape[1:]
     lasts = call.temporary(narrow_unsigned(runs.keys.size), (kept.rows,)).view
     if row_shape:

@@ -9,8 +9,9 @@ from upsweep.algorithms.call import Call
 from upsweep.algorithms.checks import index_dtype
 from upsweep.algorithms.conditions import flags_of, predicate, read_mask
 from upsweep.algorithms.glue import fused
+from upsweep.algorithms.kept import Kept
 from upsweep.algorithms.order import narrowed
-from upsweep.algorithms.results import Kept, output, parts_of
+from upsweep.algorithms.results import output, parts_of
 from upsweep.algorithms.sequence import (
     Sequence,
     Shape,
@@ -56,7 +57,7 @@ def select(
     call = Call("select", x, where, out=out, like=like)
     items = call.read(x, "x")
     source, row_shape = _flagged(call, items, where)
-    kept = Kept(call, source.size, source.live, size, out, fill_value)
+    kept = Kept(call, source, size, out, fill_value)
     if row_shape:
         rows = call.temporary(INT64, (kept.rows,)).view
         kept.compact(source.view, rows, call.length(source))
@@ -120,7 +121,7 @@ def nonzero(
     item = RecordType((index_dtype(dtype, max(shape)),) * len(shape), None)
     if out is not None:
         parts_of(out, tuple(f"axis {axis}" for axis in range(len(shape))))
-    kept = Kept(call, flags.size, flags.live, size, out, fill_value)
+    kept = Kept(call, flags, size, out, fill_value)
     writer = converting(kept.part(out, item).target.view, wide, item)
     positions = narrowed(POSITIONS, flags.size)
     writer = glue.writer(_unravelled, writer, positions.form.fields, *shape[:0:-1])

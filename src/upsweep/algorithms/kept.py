@@ -1,0 +1,186 @@
+"""Results whose length depends on the data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from upsweep.algorithms.bounded import Bounded, first_rows, shape_of
+from upsweep.algorithms.call import Call, storage_of
+from upsweep.algorithms.checks import as_count
+from upsweep.algorithms.glue import flat, fused
+from upsweep.algorithms.results import output, zeros
+from upsweep.algorithms.sequence import (
+    Lazy,
+    Sequence,
+    Shape,
+    everywhere,
+    sliced,
+    stored,
+)
+from upsweep.arrays.dtypes import INT64
+from upsweep.arrays.errors import CaptureError
+from upsweep.arrays.libraries import library_of
+from upsweep.expr import access
+from upsweep.expr.access import Length, View
+from upsweep.expr.items import ItemType
+from upsweep.expr.operators import add
+from upsweep.expr.values import cast
+
+# A result keeps its worst-case allocation unless it fills less than this share of it.
+_SHRINK_BELOW = 1 / 4
+
+# From this many rows, a pass that only counts is worth it to avoid the worst-case allocation.
+COUNT_FIRST_FROM = 1 << 28
+
+
+@dataclass(slots=True)
+class Part:
+    """One result of a function whose length depends on the data."""
+
+    target: Sequence
+    result: Any
+    out: Any = None
+    name: str = "out"
+
+
+class Kept:
+    """The results of a function that keeps some of its input's rows.
+
+    The first field of `flagged` says which. A kernel writes how many they are to `total`, and
+    `settle` follows it. A `part` that is asked for after that is allocated at its true length.
+    """
+
+    def __init__(self, call: Call, flagged: Sequence, size: Any, out: Any, fill_value: Any) -> None:
+        capacities = _capacities(out)
+        if size is not None:
+            capacities.add(as_count(size, "size"))
+        if len(capacities) > 1:
+            raise ValueError(f"`out` and `size` disagree on the capacity: {sorted(capacities)}")
+        self.call, self.upstream, self.fill_value = call, flagged.live, fill_value
+        self.live = call.new_live() if capacities or flagged.live else None
+        self.rows = capacities.pop() if capacities else flagged.size
+        self._counter = call.scratch(INT64)
+        self.total = stored(self._counter)
+        self._parts: list[Part] = []
+        self._is_counted = False
+        if not self.live and self.rows >= COUNT_FIRST_FROM:
+            ones = fused(_one_if_kept, flagged.view)
+            call.backend.reduce(ones, add.function(INT64), None, self.total, Length(self.rows))
+            self._wait()
+
+    @property
+    def length(self) -> Length:
+        """The rows kept, once settled."""
+        return Length(self.rows, self.live.count if self.live else None)
+
+    def part(
+        self,
+        out: Any,
+        item: ItemType,
+        row_shape: Shape = (),
+        *,
+        index: int | None = None,
+        deferred: bool = False,
+        fill_value: Any = None,
+    ) -> Part:
+        """One result; number `index` of several. Say `deferred` if others are yet to be checked."""
+        name = "out" if index is None else f"out[{index}]"
+        shape = (self.rows, *row_shape)
+        if fill_value is None:
+            fill_value = self.fill_value
+            if index is not None and isinstance(fill_value, tuple):
+                if index >= len(fill_value):
+                    raise ValueError("`fill_value` must be one value, or one for each result")
+                fill_value = fill_value[index]
+        if self.live or out is None:
+            options = {"name": name, "deferred": deferred, "fill_value": fill_value}
+            part = Part(*output(self.call, out, item, shape, self.live, **options))
+        else:
+            part = Part(self.call.temporary(item, shape), None, out, name)
+        self._parts.append(part)
+        return part
+
+    def clear_total(self) -> None:
+        self.call.transform(zeros(INT64), self.total)
+
+    def compact(self, source: View, out: View, length: Length) -> None:
+        """Keep items of the form `(keep, *fields)`, and settle."""
+        if length.capacity:
+            self.call.backend.compact(source, out, self.rows, None, self.total, length)
+        else:
+            self.clear_total()
+        self.settle()
+
+    def settle(self) -> None:
+        call = self.call
+        if self.live:
+            upstream = everywhere(self.upstream.overflowed) if self.upstream else False
+            self.live.spare = self.rows, self._counter  # the total is of no more use
+            state = fused(_cut_off, self.total, self.rows, upstream)
+            call.transform(state, access.zipped(storage_of(self.live), self.total))
+        elif not self._is_counted:
+            self._wait()
+
+    def _wait(self) -> None:
+        call, self._is_counted = self.call, True
+        try:
+            self.rows = call.backend.read(self._counter)
+        except CaptureError:
+            raise CaptureError(
+                f"{call.name} would have to wait for the length of its result, which cannot be "
+                "done while a CUDA graph is captured: pass `size=`"
+            ) from None
+        call.backend.raise_errors()
+
+    def finish(self) -> list[Any]:
+        """The results of the parts, in the order they were asked for."""
+        if not self.live:
+            for part in self._parts:
+                self._cut(part)
+        return self.call.finish([part.result for part in self._parts])
+
+    def _cut(self, part: Part) -> None:
+        call, rows, target = self.call, self.rows, part.target
+        if part.out is None and rows >= _SHRINK_BELOW * target.shape[0]:
+            if rows < target.shape[0]:
+                part.result = first_rows(part.result, rows)
+            return
+        kept = sliced(target, range(rows))
+        out = _room_for(part.out, rows, part.name)
+        final, part.result = output(call, out, kept.item, kept.shape, name=part.name)
+        _first(call, lambda: call.transform(kept.view, final.view, Length(kept.size)))
+
+
+def _first(call: Call, step: Callable[[], None]) -> None:
+    call.last_steps = (step, *call.last_steps)
+
+
+def _one_if_kept(item: Any) -> Any:
+    return cast(flat(item)[0], INT64)
+
+
+def _cut_off(total: Any, limit: Any, upstream: Any) -> Any:
+    count = np.minimum(total, limit)
+    return count, (total > limit) | upstream, limit - count
+
+
+def _capacities(out: Any) -> set[int]:
+    if isinstance(out, tuple):
+        return {capacity for part in out for capacity in _capacities(part)}
+    return {shape_of(out, "out")[0]} if isinstance(out, Bounded) else set()
+
+
+def _room_for(out: Any, rows: int, name: str) -> Any:
+    """The front of a plain `out`, which may be longer than the result."""
+    if isinstance(out, tuple):
+        return tuple(_room_for(part, rows, f"{name}[{i}]") for i, part in enumerate(out))
+    shape = () if out is None else shape_of(out, name)
+    if not shape or shape[0] <= rows:
+        return out
+    # A slice of a bytearray, say, would be a copy.
+    whole = out if isinstance(out, Lazy) else library_of(out).describe_target(out, name).owner
+    return first_rows(whole, rows)
