@@ -53,7 +53,7 @@ class _Runs:
     @cached_property
     def tails(self) -> View:
         view, rows = self.keys.view, self.keys.rows
-        following = access.gathered(view, fused(_next, POSITIONS, rows))
+        following = access.neighbouring(view, fused(_next, POSITIONS, rows), 1)
         return fused(_is_tail, view, following, POSITIONS, rows, self.same)
 
     @property
@@ -288,7 +288,8 @@ def _total_runs(
             access.scattered(access.zipped(totals.store(out), lasts)), access.scattered(kept.total)
         )
         position = lasts.form.fields[0]
-        writer = glue.writer(_at_tail, target, fields, POSITIONS, items.rows, kept.rows, position)
+        at_tail = glue.writer(_run_ends, target, fields, POSITIONS, items.rows, kept.rows, position)
+        writer = glue.writer(_only_tails, access.scattered(at_tail), fields, POSITIONS)
         joined = glue.operator(_joined, fields, totals.operator)
         call.backend.scan(source, joined, None, False, writer, length)
     kept.settle()
@@ -302,9 +303,13 @@ def _joined(left: Any, right: Any, op: Any) -> Any:
     return glue.flat(state, op(left[1:], right[1:]))
 
 
-def _at_tail(item: Any, position: Any, length: Any, limit: Any, dtype: DType) -> Any:
+def _only_tails(item: Any, position: Any) -> Any:
+    return np.where(item[0] & 1 == 1, position, -1), item
+
+
+def _run_ends(item: Any, position: Any, length: Any, limit: Any, dtype: DType) -> Any:
     run = cast(item[0] >> 1, INT64)
-    place = np.where((item[0] & 1 == 1) & (run < limit), run, -1)
+    place = np.where(run < limit, run, -1)
     return place, item[1:], cast(position, dtype), np.where(position == length - 1, 0, -1), run + 1
 
 

@@ -68,6 +68,10 @@ def gathered(source: View, indices: View) -> View:
     return _composed(forms.Gathered(source.form, indices.form), source, indices)
 
 
+def neighbouring(source: View, indices: View, step: int) -> View:
+    return _composed(forms.Neighbouring(source.form, indices.form, step), source, indices)
+
+
 def mapped_output(function: Function, target: View, beside: View | None = None) -> View:
     if beside is None:
         return _composed(forms.MappedOutput(function.code, target.form, None), function, target)

@@ -99,6 +99,16 @@ class Gathered(Form):
 
 
 @dataclass(frozen=True, eq=False)
+class Neighbouring(Gathered):
+    """A gather whose index is the position plus `step`, 1 or -1, but for past the sequence's end.
+
+    Knowing that lets a GPU read it in vectors.
+    """
+
+    step: int
+
+
+@dataclass(frozen=True, eq=False)
 class MappedOutput(Form):
     """Writes `target[i] = code(*item, *beside[i])`. Slots: the code's."""
 

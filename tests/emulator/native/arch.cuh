@@ -84,6 +84,13 @@ inline void copy_16_bytes_async(void* shared, const void* global) {
 }
 inline void await_copies() { emulator_await_copies(); }
 
+// Touches both ends, so that a request beyond an array meets its guard.
+inline void prefetch_bytes(i64 address, u32 size) {
+  if ((address | size) % 16) __builtin_trap();
+  const volatile u8* const bytes = reinterpret_cast<const u8*>(address);
+  static_cast<void>(bytes[0] + bytes[size - 1]);
+}
+
 template <class T> T* global_pointer(i64 address) { return reinterpret_cast<T*>(address); }
 
 inline f32 to_f32(f16 value) { return emulator_widen_half(value.bits); }
