@@ -1,8 +1,8 @@
 """Searches the shapes of `upsweep.cuda.tuning` on the card at hand.
 
-    python -m benchmarks.tune 'pass-*' scan
+    python -m benchmarks.tune 'pass-*' scan-float32
 
-For each search it checks every candidate's result, then lists the candidates from fastest to
+For each search it checks every candidate's result against the current table's, then lists the candidates from fastest to
 slowest, with the milliseconds of each launch. Copy the winners into a table for the card.
 """
 
@@ -16,33 +16,51 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
+from unittest import mock
 
 import torch
 from torch import Tensor
 
-from benchmarks.distributions import keys
-from upsweep.arrays.dtypes import FLOAT32
+from benchmarks.gpu_rows import ROWS
+from benchmarks.rows import Data, Row
 from upsweep.arrays.torch import LIBRARY
 from upsweep.cuda.backend import CudaBackend
 from upsweep.cuda.runtime import CudaError, open_device
 from upsweep.cuda.runtime.compiler import Compiler
 from upsweep.cuda.runtime.device import Kernel, KernelSource
 from upsweep.cuda.tuning import TABLES, FinishShape, PassShape, Table, TileShape, table_for
-from upsweep.expr import operators
-from upsweep.expr.access import POSITIONS, Length, View, mapped, stored
-from upsweep.expr.templates import template
 
+OPERATIONS = ("transform", "reduce", "scan", "compact", "sort")
 ROUNDS = 7
 
 
-class Job(NamedTuple):
-    run: Callable[[CudaBackend, Length], None]
-    results: Sequence[Tensor]
-    expected: Sequence[Tensor]
+class Job:
+    """The core operations of one public call, to be run again under other tables."""
+
+    def __init__(self, call: Callable[[], Any]) -> None:
+        self.operations: list[tuple[Callable[..., None], tuple[Any, ...]]] = []
+        recorders = {name: self._recorder(getattr(CudaBackend, name)) for name in OPERATIONS}
+        with mock.patch.multiple(CudaBackend, **recorders):
+            returned = call()
+        parts = returned if isinstance(returned, tuple) else [returned]
+        arrays = [part if isinstance(part, Tensor) else part.data for part in parts]
+        self.results = [array.reshape(-1).view(torch.uint8) for array in arrays]
+        self.expected = [result.clone() for result in self.results]
+
+    def _recorder(self, operation: Callable[..., None]) -> Callable[..., None]:
+        def record(backend: CudaBackend, *arguments: Any) -> None:
+            self.operations.append((operation, arguments))
+            operation(backend, *arguments)
+
+        return record
+
+    def run(self, trial: "Trial") -> None:
+        for operation, arguments in self.operations:
+            operation(CudaBackend(trial, 0, LIBRARY), *arguments)
 
 
 class Search(NamedTuple):
-    job: Callable[[int], Job]
+    row: Row
     field: str  # of the table
     entry: tuple[int, int] | None
     shapes: Sequence[Any]
@@ -76,16 +94,13 @@ class Trial:
         self.events.append(torch.cuda.Event(enable_timing=True))
         self.events[-1].record()
 
-    def run(self, job: Job, n: int) -> None:
-        job.run(CudaBackend(self, 0, LIBRARY), Length(n))
-
-    def lap(self, job: Job, n: int) -> list[float]:
+    def lap(self, job: Job) -> list[float]:
         """The milliseconds of each launch."""
         self.is_timing = True
         self.events.clear()
         torch.cuda._sleep(2_000_000)  # lets the host get ahead
         self.mark()
-        self.run(job, n)
+        job.run(self)
         torch.cuda.synchronize()
         return [a.elapsed_time(b) for a, b in itertools.pairwise(self.events)]
 
@@ -99,59 +114,6 @@ class TimedKernel:
         if self._trial.is_timing:
             self._kernel.launch(stream, blocks, slots)
             self._trial.mark()
-
-
-def view(tensor: Tensor) -> View:
-    return stored(LIBRARY.describe(tensor, "tensor"))
-
-
-def sort_job(dtype: str, payload: str | None, distribution: str = "uniform") -> Any:
-    def job(n: int) -> Job:
-        x = keys(distribution.replace("ids", "uniform"), dtype, n, xp=torch, device="cuda")
-        if distribution == "ids":
-            x &= 2**20 - 1
-        ordered, order = torch.sort(x, stable=True)
-        if payload not in (None, "positions"):
-            order = order.to(getattr(torch, payload))
-        out, moved = torch.empty_like(x), torch.empty_like(order)
-        values = None
-        if payload:
-            carried = torch.arange(n, dtype=order.dtype, device="cuda")
-            values = POSITIONS if payload == "positions" else view(carried)
-        views = (view(x), values, False, view(out), values and view(moved))
-        parts = 2 if payload else 1
-        return Job(
-            lambda gpu, n: gpu.sort(*views, n), (out, moved)[:parts], (ordered, order)[:parts]
-        )
-
-    return job
-
-
-def addends(n: int) -> Tensor:
-    """Small integers, whose float totals are exact in any order."""
-    return torch.randint(-1, 2, (n,), device="cuda").float()
-
-
-def scan_job(n: int) -> Job:
-    x, add = addends(n), operators.add.function(FLOAT32)
-    out = torch.empty_like(x)
-    views = (view(x), add, None, False, view(out))
-    return Job(lambda gpu, n: gpu.scan(*views, n), [out], [x.cumsum(0)])
-
-
-def reduce_job(n: int) -> Job:
-    x, add = addends(n), operators.add.function(FLOAT32)
-    out = x.new_empty(())
-    views = (view(x), add, None, view(out))
-    return Job(lambda gpu, n: gpu.reduce(*views, n), [out], [x.sum()])
-
-
-def compact_job(n: int) -> Job:
-    x = torch.randn(n, device="cuda")
-    kept, count = x[x > 0], x.new_empty((), dtype=torch.int64)
-    out, flag = torch.empty_like(kept), template(lambda v: (v > 0, v), (FLOAT32,)).bind()
-    views = (mapped(flag, view(x)), view(out), len(kept), None, view(count))
-    return Job(lambda gpu, n: gpu.compact(*views, n), [out], [kept])
 
 
 BLOCKS = ((256, 2), (256, 3), (256, 4), (384, 2), (512, 2), (512, 1))  # threads, occupancy
@@ -175,44 +137,58 @@ def finish_shapes(entry_bytes: int) -> Iterator[FinishShape]:
             yield FinishShape(threads, items, int(items * bin_share) // 8 * 8 + 4, occupancy)
 
 
-def tile_shapes(bytes_each: Iterable[int], resident_threads: Iterable[int] = ()) -> list[TileShape]:
-    """Without `resident_threads`, as many blocks as fill the shared memory."""
+def tile_shapes(bytes_each: Iterable[int], resident_threads: int) -> list[TileShape]:
     return [
-        TileShape(threads, size, max(1, resident // threads))
-        for threads, size in itertools.product((128, 256, 512), bytes_each)
-        for resident in resident_threads or [min(1536, 220_000 // size)]
+        TileShape(threads, size, resident_threads // threads)
+        for threads, size in itertools.product((256, 512), bytes_each)
     ]
 
 
+def look_back_shapes(bytes_each: Iterable[int]) -> list[TileShape]:
+    """As many blocks as fill the shared memory."""
+    return [
+        TileShape(threads, size, min(1536, 220_000 // size) // threads, megabytes << 20)
+        for threads, size, megabytes in itertools.product((128, 256), bytes_each, (0, 2, 4, 8, 16))
+    ]
+
+
+def with_wide_values(row: Row) -> Row:
+    def inputs(data: Data) -> tuple[Tensor, Tensor]:
+        keys, values = row.inputs(data)
+        return keys, values.long()
+
+    return dataclasses.replace(row, inputs=inputs)
+
+
 def searches() -> dict[str, Search]:
+    rows = {row.name: row for row in ROWS}
     found = {
-        "scan": Search(scan_job, "scan", None, tile_shapes((112, 144, 208, 240, 272))),
-        "reduce": Search(reduce_job, "reduce", None, tile_shapes((64, 128), (1024,))),
-        "compact": Search(compact_job, "compact", None, tile_shapes((96, 192, 288))),
+        "reduce": Search(rows["sum"], "reduce", None, tile_shapes((64, 128), 1024)),
+        "survey": Search(rows["sort-uint32"], "survey", None, tile_shapes((64, 128), 1024)),
+        "compact": Search(rows["select"], "compact", None, look_back_shapes((96, 192, 288))),
     }
-    for dtype, distribution in ("float32", "normal"), ("int64", "ids"):
-        shapes = tile_shapes((64, 128), (1024, 1536))[4:]
-        found[f"survey-{dtype}"] = Search(
-            sort_job(dtype, None, distribution), "survey", None, shapes
-        )
-    for name, entry, job in (
-        ("4-0", (4, 0), sort_job("int32", None)),
-        ("4-4", (4, 4), sort_job("int32", "int32")),
-        ("4-8", (4, 8), sort_job("int32", "int64")),
-        ("8-0", (8, 0), sort_job("int64", None)),
-        ("8-4", (8, 4), sort_job("int64", "positions")),
-        ("8-8", (8, 8), sort_job("int64", "int64")),
-        ("float", (4, 4), sort_job("float32", "positions", "normal")),
-        ("ids", (8, 4), sort_job("int64", "positions", "ids")),
+    for name in "scan-float32", "scan-by-key", "reduce-by-key":
+        found[name] = Search(rows[name], "scan", None, look_back_shapes((112, 144, 208, 272)))
+    for name, entry, row in (
+        ("4-0", (4, 0), rows["sort-uint32"]),
+        ("4-4", (4, 4), rows["sort-by-key-uint32"]),
+        ("4-8", (4, 8), with_wide_values(rows["sort-by-key-uint32"])),
+        ("8-0", (8, 0), rows["sort-uint64"]),
+        ("8-4", (8, 4), rows["sort-by-key-uint64"]),
+        ("8-8", (8, 8), with_wide_values(rows["sort-by-key-uint64"])),
+        ("float", (4, 4), rows["sort-indices-float32"]),
+        ("ids", (8, 4), rows["sort-indices-ids"]),
     ):
-        found[f"pass-{name}"] = Search(job, "passes", entry, [*pass_shapes(sum(entry))])
+        found[f"pass-{name}"] = Search(row, "passes", entry, [*pass_shapes(sum(entry))])
         if name[0].isdigit():
-            found[f"finish-{name}"] = Search(job, "finishes", entry, [*finish_shapes(sum(entry))])
+            found[f"finish-{name}"] = Search(row, "finishes", entry, [*finish_shapes(sum(entry))])
     return found
 
 
 def explore(search: Search, n: int) -> Iterator[str]:
-    table, job = table_for(open_device(0).architecture), search.job(n)
+    table, row = table_for(open_device(0).architecture), search.row
+    inputs = row.inputs(Data(torch, "cuda", n, 0, row.distribution))
+    job = Job(lambda: row.ours(*inputs))
     setting = getattr(table, search.field)
     current = setting[search.entry] if search.entry else setting
 
@@ -220,7 +196,7 @@ def explore(search: Search, n: int) -> Iterator[str]:
         value = setting | {search.entry: shape} if search.entry else shape
         trial = Trial(dataclasses.replace(table, **{search.field: value}))
         try:
-            trial.run(job, n)
+            job.run(trial)
         except CudaError:  # the shape does not fit this card
             return None
         return trial
@@ -234,13 +210,13 @@ def explore(search: Search, n: int) -> Iterator[str]:
     for shape, trial in trials.items():
         for result in job.results:
             result.zero_()
-        trial.lap(job, n)
+        trial.lap(job)
         is_right = all(map(torch.equal, job.results, job.expected))
         notes[shape] = " WRONG" * (not is_right) + " (current)" * (shape == current)
         notes[shape] += "".join(f" ({kernel} spills)" for kernel in sorted(trial.spills))
 
     # Candidates take turns, so that a card whose clock drifts treats them alike.
-    rounds = [{shape: trial.lap(job, n) for shape, trial in trials.items()} for _ in range(ROUNDS)]
+    rounds = [{shape: trial.lap(job) for shape, trial in trials.items()} for _ in range(ROUNDS)]
     best = {shape: min((laps[shape] for laps in rounds), key=sum) for shape in trials}
     for shape, laps in sorted(best.items(), key=lambda item: sum(item[1])):
         each = " ".join(f"{lap:.3f}" for lap in laps)

@@ -52,6 +52,8 @@ def _kernel(
         "occupancy": table.scan.occupancy if size <= 16 else 1,
         "items": items,
         "level_bits": table.level_bits,
+        "prefetch_bytes": table.scan.prefetch_bytes,
+        "pack_bytes": table.scan.pack_bytes,
         "exclusive": exclusive,
     }
     operands = (source, on_items(operator), init, out)

@@ -119,6 +119,8 @@ class _Spelling:
                 return self.instance("Zipped", (), (parts[0], forms.Zipped(parts[1:])))
             case forms.Mapped(code, source):
                 return self.instance("Mapped", (), (code, source))
+            case forms.Neighbouring(source, indices, step):
+                return self.instance("Neighbouring", (str(step),), (source, indices))
             case forms.Gathered(source, indices):
                 return self.instance("Gathered", (), (source, indices))
             case forms.MappedOutput(code, target, beside):

@@ -13,6 +13,7 @@ class PassShape(NamedTuple):
     occupancy: int  # blocks that must fit on one multiprocessor
     ballot_every: int = 2
     look_back: int = 4
+    prefetch_bytes: int = 0
 
 
 class FinishShape(NamedTuple):
@@ -22,12 +23,15 @@ class FinishShape(NamedTuple):
     spread_items: int
     bins_each: int  # 4 more than a multiple of 8
     occupancy: int
+    prefetch_bytes: int = 0
 
 
 class TileShape(NamedTuple):
     threads: int
     bytes_each: int  # of items, for each thread
     occupancy: int
+    prefetch_bytes: int = 0  # how far ahead; see prefetch.cuh
+    pack_bytes: int = 32
 
 
 EntrySize = tuple[int, int]
@@ -60,19 +64,19 @@ HOPPER = Table(
     survey=TileShape(512, 64, 2),
     passes={
         (4, 0): PassShape(256, 48, 2),
-        (4, 4): PassShape(256, 32, 2),
-        (4, 8): PassShape(256, 24, 2),
-        (8, 0): PassShape(256, 32, 2, ballot_every=1),
-        (8, 4): PassShape(256, 24, 2),
-        (8, 8): PassShape(256, 18, 2),
+        (4, 4): PassShape(256, 31, 2),
+        (4, 8): PassShape(512, 24, 1, ballot_every=1),
+        (8, 0): PassShape(256, 30, 2, ballot_every=1),
+        (8, 4): PassShape(256, 22, 2, ballot_every=1),
+        (8, 8): PassShape(512, 17, 1, ballot_every=1),
     },
     finishes={
         (4, 0): FinishShape(256, 20, 12, 4),
         (4, 4): FinishShape(256, 20, 12, 3),
         (4, 8): FinishShape(256, 14, 12, 3),
-        (8, 0): FinishShape(256, 20, 12, 3),
+        (8, 0): FinishShape(256, 19, 12, 3),
         (8, 4): FinishShape(384, 15, 12, 2),
-        (8, 8): FinishShape(256, 12, 12, 3),
+        (8, 8): FinishShape(256, 13, 4, 3),
     },
     reduce_blocks=132 * 4,
 )

@@ -99,6 +99,13 @@ UPSWEEP_FN void await_copies() {
 #endif
 }
 
+// Asks for `size` bytes from `address`, both multiples of 16, to be brought to the L2 cache.
+UPSWEEP_FN void prefetch_bytes(i64 address, u32 size) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(size));
+#endif
+}
+
 // Slots carry addresses as integers. Telling the compiler that one is global spares it the
 // slower generic loads and stores.
 template <class T> UPSWEEP_FN T* global_pointer(i64 address) {

@@ -45,6 +45,22 @@ UPSWEEP_FN PackOf<N, Mapped<Function, Source>> load_pack(const Mapped<Function, 
   return pack;
 }
 
+template <int N, int Step, class Source, class Indices>
+UPSWEEP_FN PackOf<N, Source> load_pack(const Neighbouring<Step, Source, Indices>& view, i64 first) {
+  if constexpr (N == 1) {
+    return {view.load(first)};
+  } else {
+    const auto own = load_pack<N>(view.source, first);
+    PackOf<N, Source> pack;
+    UPSWEEP_UNROLL
+    for (int k = 0; k < N; ++k) {
+      const bool is_inside = 0 <= k + Step && k + Step < N;
+      pack.items[k] = is_inside ? own.items[k + Step] : view.load(first + k);
+    }
+    return pack;
+  }
+}
+
 template <int N, class View, class Item>
 UPSWEEP_FN void store_pack(const View& view, i64 first, const Pack<Item, N>& pack) {
   UPSWEEP_UNROLL

@@ -107,6 +107,14 @@ template <class Source, class Indices> struct Gathered {
   }
 };
 
+template <int Step, class Source, class Indices> struct Neighbouring {
+  using Item = typename Source::Item;
+  Source source;
+  Indices indices;
+
+  UPSWEEP_FN Item load(i64 i) const { return Gathered<Source, Indices>{source, indices}.load(i); }
+};
+
 // The operand that a call does not have.
 struct Absent {
   using Item = Nothing;

@@ -160,8 +160,9 @@ template <class Tuning, class Word, class Payload, int Items = Tuning::items> st
       sink.store(destination(slot, entry.word), entry);
     };
     if (count == tile_size) {
+      const int first = thread_index();
       UPSWEEP_UNROLL
-      for (int row = 0; row < items; ++row) write(row * threads + thread_index());
+      for (int row = 0; row < items; ++row) write(first + row * threads);
     } else {
       UPSWEEP_NO_UNROLL
       for (int slot = thread_index(); slot < count; slot += threads) write(slot);

@@ -7,6 +7,7 @@
 
 #include "../block/scan.cuh"
 #include "../lookback.cuh"
+#include "../prefetch.cuh"
 #include "../view_packs.cuh"
 
 namespace upsweep {
@@ -36,11 +37,13 @@ template <class Tuning, class Source, class Out, class Rejects, class Count> str
 
   UPSWEEP_FN void run(Shared& shared) const {
     const u32 tile = earlier_tiles.take_tile(shared.earlier_tiles);
-    const i64 remaining = length.get() - static_cast<i64>(tile) * tile_size;
+    const i64 tile_begin = static_cast<i64>(tile) * tile_size, n = length.get();
+    const i64 remaining = n - tile_begin;
     if (remaining <= 0 && tile > 0) return;
+    prefetch_later_tile<Tuning::prefetch_bytes, tile_size>(source, tile_begin, n);
 
     const int offset = warp_index() * part_size;
-    const i64 begin = static_cast<i64>(tile) * tile_size + offset;
+    const i64 begin = tile_begin + offset;
     const int size = greater(0ll, lesser<i64>(remaining - offset, part_size));
     Item* const part = shared.tile + offset;
     const int kept = size == part_size ? pack_full(part, begin) : pack_partial(part, begin, size);
@@ -75,10 +78,11 @@ template <class Tuning, class Source, class Out, class Rejects, class Count> str
     UPSWEEP_NO_UNROLL
     for (int row = 0; row < items; row += batch) {
       const int first = row * warp_size + lane_index() * width;
+      const i64 position = begin + first;
       PackOf<width, Source> packs[batch / width];
       UPSWEEP_UNROLL
       for (int k = 0; k < batch / width; ++k) {
-        packs[k] = load_pack<width>(source, begin + first + k * warp_size * width);
+        packs[k] = load_pack<width>(source, position + k * warp_size * width);
       }
       UPSWEEP_UNROLL
       for (int k = 0; k < batch / width; ++k) {

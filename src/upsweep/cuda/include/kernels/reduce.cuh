@@ -88,10 +88,11 @@ template <class Tuning, class Source, class Operator, class Init, class Out> str
   }
 
   UPSWEEP_FN Total<Item> total_of_chunk(i64 begin) const {
+    const i64 first = begin + lane_index() * width;
     PackOf<width, Source> packs[items / width];
     UPSWEEP_UNROLL
     for (int k = 0; k < items / width; ++k) {
-      packs[k] = load_pack<width>(source, begin + (k * warp_size + lane_index()) * width);
+      packs[k] = load_pack<width>(source, first + k * warp_size * width);
     }
 
     Total<Item> total{};

@@ -12,6 +12,7 @@
 
 #include "../block/scan.cuh"
 #include "../lookback.cuh"
+#include "../prefetch.cuh"
 #include "../view_packs.cuh"
 
 namespace upsweep {
@@ -48,8 +49,10 @@ template <class Tuning, class Source, class Operator, class Init, class Out> str
     if (remaining <= 0) return;
     const int count = lesser<i64>(remaining, tile_size);
 
-    const int part = warp_index() * part_size;
-    load_part(shared.tile + part, begin + part, count - part);
+    prefetch_later_tile<Tuning::prefetch_bytes, tile_size>(source, begin, begin + remaining);
+
+    const u32 part = warp_index() * part_size;
+    load_part(shared.tile + part, begin + part, count - int(part));
     sync_warp();
 
     Item* const stretch = shared.tile + thread_index() * items;
@@ -66,38 +69,44 @@ template <class Tuning, class Source, class Operator, class Init, class Out> str
 
     rewrite(stretch, owned, running);
     sync_warp();
-    store_part(shared.tile + part, begin + part, count - part);
+    store_part(shared.tile + part, begin + part, count - int(part));
   }
 
   UPSWEEP_FN void load_part(Item* part, i64 begin, int count) const {
-    constexpr int width = lesser(load_width<Source>, pack_within<Item>(32));
+    constexpr int width = lesser(load_width<Source>, pack_within<Item>(Tuning::pack_bytes));
     if (count < part_size) {
       UPSWEEP_NO_UNROLL
       for (int i = lane_index(); i < count; i += warp_size) part[i] = source.load(begin + i);
     } else if constexpr (is_verbatim<Source>) {
-      each_pack<unit>([&](int i) { copy_16_bytes_async(part + i, source.at(begin + i)); });
+      each_pack<unit>(part, begin, [&](Item* at, i64 i) { copy_16_bytes_async(at, source.at(i)); });
       await_copies();
     } else {
-      each_pack<width>([&](int i) { write_pack(part + i, load_pack<width>(source, begin + i)); });
+      each_pack<width>(part, begin,
+                       [&](Item* at, i64 i) { write_pack(at, load_pack<width>(source, i)); });
     }
   }
 
-  UPSWEEP_FN void store_part(const Item* part, i64 begin, int count) const {
+  UPSWEEP_FN void store_part(Item* part, i64 begin, int count) const {
     constexpr int width = lesser(store_width<Out>, pack_within<Item>(64));
     if (count < part_size) {
       UPSWEEP_NO_UNROLL
       for (int i = lane_index(); i < count; i += warp_size) out.store(begin + i, part[i]);
     } else {
-      each_pack<width>([&](int i) { store_pack(out, begin + i, read_pack<width>(part + i)); });
+      each_pack<width>(part, begin,
+                       [&](Item* at, i64 i) { store_pack(out, i, read_pack<width>(at)); });
     }
   }
 
   // Visits this lane's packs of a warp's part, so that the warp's accesses are adjacent.
-  template <int Width, class Visit> UPSWEEP_FN static void each_pack(Visit visit) {
+  template <int Width, class Visit>
+  UPSWEEP_FN static void each_pack(Item* part, i64 begin, Visit visit) {
+    const u32 own = lane_index() * Width;
+    const i64 first = begin + own;
     UPSWEEP_UNROLL
     for (int row = 0; row < part_size; row += warp_size * Width) {
-      const int i = row + lane_index() * Width;
-      if (row + warp_size * Width <= part_size || i < part_size) visit(i);
+      if (row + warp_size * Width <= part_size || row + own < part_size) {
+        visit(part + own + row, first + row);
+      }
     }
   }
 

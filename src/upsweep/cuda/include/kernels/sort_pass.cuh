@@ -89,10 +89,14 @@ template <class Tuning, class KeyOrder, class Input, class Output> struct SortPa
       if (begin >= n) return;
 
       Tile tile(storage, lesser<Offset>(n - begin, Tile::tile_size));
+      const auto load = [&](const auto& entries) {
+        prefetch_later_tile<Tuning::prefetch_bytes, Tile::tile_size>(entries, begin, n);
+        tile.load(from(entries, begin));
+      };
       if (index == 0) {
-        tile.load(from(source, begin));
+        load(source);
       } else {
-        tile.load(from(planes(steps_after % 2 == 0), begin));
+        load(planes(steps_after % 2 == 0));
       }
 
       const auto run = tile.count_digits(digit);

@@ -74,10 +74,11 @@ template <class Tuning, class Order, class Keys> struct SortSurvey {
     const i64 step = static_cast<i64>(block_count()) * tile_size;
     i64 begin = static_cast<i64>(block_index()) * tile_size;
     for (; begin + tile_size <= n; begin += step) {
+      const i64 first = begin + thread_index() * width;
       PackOf<width, Keys> packs[items / width];
       UPSWEEP_UNROLL
       for (int k = 0; k < items / width; ++k) {
-        packs[k] = load_pack<width>(keys, begin + (k * threads + thread_index()) * width);
+        packs[k] = load_pack<width>(keys, first + k * threads * width);
       }
       UPSWEEP_UNROLL
       for (int k = 0; k < items; ++k) count(Order::rank_of(packs[k / width].items[k % width]));

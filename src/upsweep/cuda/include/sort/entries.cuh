@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../pack.cuh"
+#include "../prefetch.cuh"
 #include "order.cuh"
 
 namespace upsweep {
@@ -93,6 +94,22 @@ template <class End> struct Narrowed {
     end.store(i, Entry<u64, Payload>{base + entry.word, entry.payload});
   }
 };
+
+template <class Order, class Keys, class Values>
+UPSWEEP_FN void prefetch(const SortInput<Order, Keys, Values>& input, i64 begin, int count) {
+  prefetch(input.keys, begin, count);
+  prefetch(input.values, begin, count);
+}
+
+template <class Word, class Payload>
+UPSWEEP_FN void prefetch(const Planes<Word, Payload>& planes, i64 begin, int count) {
+  prefetch_array(planes.words + begin, count);
+  if constexpr (lies_apart<Word, Payload>) prefetch_array(planes.payloads + begin, count);
+}
+
+template <class End> UPSWEEP_FN void prefetch(const Narrowed<End>& view, i64 begin, int count) {
+  prefetch(view.end, begin, count);
+}
 
 // The part of a view from `begin` on.
 template <class View> struct From {
