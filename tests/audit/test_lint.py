@@ -9,6 +9,7 @@ from upsweep.audit.lint.run import SOURCE_NAME
 from upsweep.audit.lint.uses import find_uses
 
 SORT, SCAN = "thrust::sort", "cub::DeviceScan::InclusiveSum"
+ALLOCATOR = "cub::CachingDeviceAllocator"
 FOUND = [
     ("thrust::sort(a, b);", SORT),
     ("::thrust :: /* why */ sort\n(a, b);", SORT),
@@ -46,7 +47,19 @@ FOUND = [
     ("namespace mine { void f() { cub::DeviceScan::InclusiveSum(t, n); } }", SCAN),
     ("namespace at::cub { void f() { ::cub::DeviceScan::InclusiveSum(t, n); } }", SCAN),
     (f"#include <cub/cub.cuh>\n#define CUB_WRAPPED_NAMESPACE late\n{SCAN}(t, n);", SCAN),
-    ("cub::CachingDeviceAllocator allocator;", "cub::CachingDeviceAllocator"),
+    ("cub::CachingDeviceAllocator allocator;", ALLOCATOR),
+    ("static ::cub::CachingDeviceAllocator allocator;", ALLOCATOR),
+    ("auto* allocator = new ::cub::CachingDeviceAllocator;", ALLOCATOR),
+    ("using A = const ::cub::CachingDeviceAllocator; A* allocator;", ALLOCATOR),
+    ("struct S { using Scan = cub::DeviceScan; }; void S::f() { Scan::InclusiveSum(t); }", SCAN),
+    ("class S : B { typedef cub::DeviceScan Scan; }; int n = S::Scan::InclusiveSum(t);", SCAN),
+    ("namespace n { using namespace thrust; } void n::f() { sort(a, b); }", SORT),
+    ("#pragma once\nusing Scan = cub::DeviceScan;", "cub::DeviceScan"),
+    ("thrust::cuda_cub::sort(policy, a, b);", SORT),
+    ("void f() { const auto policy = thrust::cuda::par.on(s); sort(policy, a, b); }", SORT),
+    ("void f() { thrust::device_vector<int> v(n); sort(v.begin(), v.end()); }", SORT),
+    ("void f(int n, thrust::device_ptr<int> const& p) { sort(p, p + n); }", SORT),
+    ("void f() { auto p = thrust::device_pointer_cast(a); sort(p, p + n); }", SORT),
 ]
 SILENT = [
     "// thrust::sort(a, b);",
@@ -59,6 +72,11 @@ SILENT = [
     "thrust::complex<float> z = thrust::exp(w); thrust::get<0>(thrust::make_tuple(1, 2));",
     "thrust::make_transform_iterator(thrust::counting_iterator<int>(0), thrust::plus<int>());",
     "using thrust::sort;",
+    "find(thrust::get<0>(t), b); fill(thrust::raw_pointer_cast(p), n); count(thrust::abs(z), 1);",
+    "void f() { thrust::device_vector<int> v; fill(v, 1); }",
+    "void f(thrust::device_vector<int>& v) {} void g(V& v) { sort(v.begin(), v.end()); }",
+    "using namespace cub; void f() { DeviceGuard guard(DeviceType::CUDA); DispatchKey key; }",
+    "struct S { using thrust::sort; }; void g() { sort(a, b); }",
     "not_thrust::sort(a, b); std::sort(thrust::get<0>(t), b); sort(a, b);",
     "void f() { using namespace thrust; } void g() { sort(a, b); }",
     "void f() { namespace t = thrust; } namespace t = std; void g() { t::sort(a, b); }",
@@ -102,6 +120,12 @@ def test_found(source, name):
 @pytest.mark.parametrize("source", SILENT)
 def test_silent(source):
     assert find_uses(source) == []
+
+
+@pytest.mark.parametrize("policy", ["seq", "host", "cpp::par", "omp::par", "tbb::par", "device"])
+def test_cub_is_offered_only_for_the_device(policy):
+    [use] = find_uses(f"thrust::sort(thrust::{policy}, a, b);")
+    assert ("cub::" in use.replacement) == (policy == "device")
 
 
 def test_unfinished_source_gives_no_traceback():

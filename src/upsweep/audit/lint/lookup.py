@@ -2,7 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from upsweep.audit.lint.replacements import THRUST_ALGORITHMS, is_cub_host_api
+from upsweep.audit.lint.replacements import (
+    POLICIES,
+    THRUST_ALGORITHMS,
+    is_declared_by_cub,
+    is_thrust_range,
+)
 
 Name = tuple[str, ...]
 """A qualified name. A leading empty part stands for a leading `::`."""
@@ -31,7 +36,15 @@ class Lookup:
         return self.stack[-1]
 
     def enter_block(self, function: str) -> None:
-        self.stack.append(Scope(function=self.scope.function or function))
+        """The body of `a::f()` sees the names of the class or namespace `a`."""
+        owner = tuple(function.split("::")[:-1])
+        opened = [self.resolve(owner)] if any(owner) and not self.scope.function else []
+        self.stack.append(Scope(function=self.scope.function or function, opened=opened))
+
+    def enter_class(self, name: str) -> None:
+        path = self.scope.names[name] = (*(self.scope.namespace or ("?",)), name)
+        self._namespaces[path] = Scope(function=self.scope.function)
+        self.stack.append(self._namespaces[path])
 
     def enter_namespace(self, name: Name) -> None:
         """An empty name is a scope whose names stay visible after it, like `extern "C"`."""
@@ -81,7 +94,7 @@ class Lookup:
 def _declares(namespace: Name, name: str) -> bool:
     """What the headers, which are not read, put in a namespace."""
     if namespace[-1] == "thrust":
-        return name in THRUST_ALGORITHMS or name in ("seq", "host", "device")
+        return name in THRUST_ALGORITHMS or name in POLICIES or bool(is_thrust_range(name))
     if namespace[-1] == "cub":
-        return bool(is_cub_host_api(name))
+        return bool(is_declared_by_cub(name))
     return namespace == (PYTORCH_WRAPPER,) and name == "cub"

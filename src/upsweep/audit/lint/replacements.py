@@ -67,12 +67,23 @@ _BY_REPLACEMENT = {
 THRUST_ALGORITHMS = {
     name: replacement for replacement, names in _BY_REPLACEMENT.items() for name in names.split()
 }
-SEQUENTIAL = "a loop or the standard algorithm, since this policy launches no kernel"
+ON_THE_HOST = "a loop or the standard algorithm, since this policy launches no kernel"
+HOST_POLICIES = ("seq", "host", "cpp", "omp", "tbb")
+POLICIES = (*HOST_POLICIES, "device", "cuda")
+# An unqualified call is Thrust's if it starts with a policy or one of these, unlike a tuple's item.
+is_thrust_range = re.compile(r"\w*_(iterator|vector)|device_(ptr|pointer_cast)").fullmatch
 
 # Block, warp and thread primitives are device code: they have no statics and no host symbols.
 is_cub_host_api = re.compile(
     r"Device(?!Word)[A-Z]\w*|Dispatch[A-Z]\w*|CachingDeviceAllocator"
     r"|(Ptx|Sm)Version(Uncached)?|GetPerDeviceAttributeCache"
+).fullmatch
+# After `using namespace cub`, a bare `DeviceGuard` or `DispatchKey` is still someone else's.
+is_declared_by_cub = re.compile(
+    r"(Device|Dispatch)(Segmented|Batch(ed)?)?(AdjacentDifference|Copy|Find|For|Histogram|Memcpy"
+    r"|Merge|MergeSort|Partition|RadixSort|Reduce|Rle|RunLengthEncode|Scan|Select|SelectIf|Sort"
+    r"|Spmv|ThreeWayPartitionIf|TopK|Transform|Unique)(ByKey)?"
+    r"|DeviceCount(Uncached|CachedValue)?|CachingDeviceAllocator|(Ptx|Sm)Version(Uncached)?"
 ).fullmatch
 
 

@@ -5,7 +5,13 @@ from itertools import pairwise
 
 from upsweep.audit.lint import replacements
 from upsweep.audit.lint.lookup import Lookup, Name, Scope
-from upsweep.audit.lint.replacements import THRUST_ALGORITHMS, is_cub_host_api
+from upsweep.audit.lint.replacements import (
+    HOST_POLICIES,
+    POLICIES,
+    THRUST_ALGORITHMS,
+    is_cub_host_api,
+    is_thrust_range,
+)
 from upsweep.audit.lint.tokens import (
     ALTERNATIVES,
     CONDITIONALS,
@@ -18,7 +24,14 @@ THRUST_CALL, UNWRAPPED_CUB = "thrust-call", "unwrapped-cub"
 WRAPPING_MACROS = {"CUB_WRAPPED_NAMESPACE", "THRUST_CUB_WRAPPED_NAMESPACE", "CUB_NS_PREFIX"}
 BEFORE_EXPRESSIONS = {"return", "co_return", "co_yield", "co_await", "else", "do", "throw", "not"}
 NOT_FUNCTIONS = {"__launch_bounds__", "__attribute__", "__declspec", "alignas", "decltype"}
-SEQUENTIAL_POLICIES = {("thrust", "seq"), ("thrust", "host")}
+# In `static ::cub::X` the name starts at the colons.
+BEFORE_TYPES = {
+    *("const", "constexpr", "extern", "friend", "inline", "mutable", "new", "static", "struct"),
+    *("thread_local", "typename", "volatile", "__device__", "__host__", "__managed__"),
+}
+NOT_NAMES = BEFORE_EXPRESSIONS | BEFORE_TYPES
+# The namespaces below `thrust` that repeat its algorithms.
+BACK_ENDS = {"thrust", "async", "cuda_cub", "generic"}
 # Bounds the search for a closing bracket that unbalanced preprocessor branches may have left out.
 MAX_CALL_TOKENS = 2000
 MAX_CALL_TEXT = 160
@@ -47,6 +60,11 @@ class _Reader:
         self._uses: list[Use] = []
         self._function = ""
         """The first name called since the last `;` or brace: the function that a `{` would open."""
+        self._class = ""
+        """The class that a `{` would open."""
+        self._parameters: dict[str, Name] = {}
+        """Variables of Thrust's types that belong to the block a `{` would open."""
+        self._aliases: list[Use] = []
         self._before_branches: list[list[Scope]] = []
         self._outside_directive: tuple[list[Scope], str] | None = None
         self._cub_included = self._cub_wrapped = False
@@ -55,7 +73,10 @@ class _Reader:
         at = 0
         while at < len(self._words):
             at = self._step(at)
-        return self._uses
+        # An alias that this file never uses is for those that include it, where it cannot be seen.
+        used = {tuple(use.name.split("::")[:2]) for use in self._uses}
+        unused = [use for use in self._aliases if tuple(use.name.split("::")[:2]) not in used]
+        return sorted(self._uses + unused, key=lambda use: (use.line, use.column))
 
     def _word(self, at: int) -> str:
         return self._words[at] if 0 <= at < len(self._words) else ""
@@ -70,24 +91,32 @@ class _Reader:
             return self._using(at + 1)
         if word == "typedef":
             return self._typedef(at + 1)
-        if word == "::" or (word.isidentifier() and word not in BEFORE_EXPRESSIONS):
+        if word in ("struct", "class") and self._word(at + 2) in ("{", ":", "final"):
+            self._class = self._word(at + 1)
+            return at + 1
+        if word == "::" or (word.isidentifier() and word not in NOT_NAMES):
             return self._mention(at)
         if word == END_OF_DIRECTIVE and self._outside_directive:
             self._lookup.stack, self._function = self._outside_directive
             self._outside_directive = None
         elif word == "{" and (self._word(at - 2), self._word(at - 1)) == ("extern", LITERAL):
             self._lookup.enter_namespace(())
+        elif word == "{" and self._class.isidentifier():
+            self._lookup.enter_class(self._class)
         elif word == "{":
             self._lookup.enter_block(self._function)
+            self._lookup.scope.names.update(self._parameters)
         elif word == "}":
             self._lookup.leave()
         if word in ("{", "}", ";"):
-            self._function = ""
+            self._function, self._class, self._parameters = "", "", {}
         return at + 1
 
     def _name(self, at: int) -> tuple[Name, int]:
         """The qualified name that starts here, if any, and where it ends."""
         parts = []
+        while self._word(at) in BEFORE_TYPES:
+            at += 1
         if self._word(at) == "::" and self._word(at + 1).isidentifier():
             parts, at = [""], at + 1
         while self._word(at).isidentifier():
@@ -161,7 +190,7 @@ class _Reader:
         target, end = self._name(at)
         end = self._after_brackets(end, "<", ">")
         if target and self._word(end).isidentifier() and self._word(end + 1) == ";":
-            self._lookup.scope.names[self._word(end)] = self._lookup.resolve(target)
+            self._bind(self._word(end), target, at)
             return end + 1
         return at
 
@@ -169,13 +198,19 @@ class _Reader:
         target, end = self._name(at)
         if not target or self._word(self._after_brackets(end, "<", ">")) != ";":
             return at
-        self._lookup.scope.names[alias] = self._lookup.resolve(target)
+        self._bind(alias, target, at)
         return end
+
+    def _bind(self, alias: str, target: Name, at: int) -> None:
+        path = self._lookup.scope.names[alias] = self._lookup.resolve(target)
+        if self._is_unwrapped_cub(path) and not self._lookup.scope.function:
+            self._aliases.append(self._cub_use(at, at, path))
 
     def _mention(self, at: int) -> int:
         name, end = self._name(at)
         if not name:
             return at + 1
+        in_brackets = bool(self._function)
         if not self._function and self._word(end) == "(" and name[-1] not in NOT_FUNCTIONS:
             self._function = "::".join(name)
         if self._word(at - 1) in (".", "->"):
@@ -184,27 +219,42 @@ class _Reader:
             # A qualifier that cannot be known, as in PyTorch's NO_ROCM(at_cuda_detail)::cub.
             name = ("?", *name[1:])
         path = self._lookup.resolve(name)
-        if path[0] == "cub" and len(path) > 1 and is_cub_host_api(path[1]):
-            if not self._cub_wrapped:
-                full = "::".join(path)
-                self._record(at, end, UNWRAPPED_CUB, full, replacements.wrapped(full))
+        if self._is_unwrapped_cub(path):
+            self._uses.append(self._cub_use(at, end, path))
         elif path[-1] in THRUST_ALGORITHMS:
             self._algorithm(name, path, at, end)
+        elif _leads_to_thrust(path) and (variable := self._variable(at, end)):
+            (self._parameters if in_brackets else self._lookup.scope.names)[variable] = path
         return end
+
+    def _is_unwrapped_cub(self, path: Name) -> bool:
+        is_host_side = path[0] == "cub" and len(path) > 1 and is_cub_host_api(path[1])
+        return bool(is_host_side) and not self._cub_wrapped
+
+    def _variable(self, at: int, end: int) -> str:
+        """The `v` of `auto v = NAME` or of `NAME<T>& v`."""
+        if (self._word(at - 3), self._word(at - 1)) == ("auto", "="):
+            return self._word(at - 2)
+        after = self._after_brackets(end, "<", ">")
+        while self._word(after) in ("&", "const"):
+            after += 1
+        return self._word(after) if self._word(after).isidentifier() else ""
 
     def _algorithm(self, name: Name, path: Name, at: int, end: int) -> None:
         call = self._after_brackets(end, "<", ">")
-        first_argument, _ = self._name(call + 1) if self._word(call) == "(" else ((), 0)
-        policy = self._lookup.resolve(first_argument) if first_argument else ()
+        argument, after = self._name(call + 1) if self._word(call) == "(" else ((), 0)
+        first = self._lookup.resolve(argument) if argument else ()
         # An unqualified call finds Thrust's function through an argument of Thrust's.
-        by_argument = len(path) == 1 and policy[:1] == ("thrust",)
-        if not by_argument and "thrust" not in path[-2:-1] and path[-3:-1] != ("thrust", "async"):
+        by_argument = len(path) == 1 and _leads_to_thrust(first)
+        if by_argument and first[-1].endswith("_vector"):
+            by_argument = self._word(after + 1) in ("begin", "cbegin", "rbegin", "data")
+        if not (by_argument or ("thrust" in path[:-1] and path[-2] in BACK_ENDS)):
             return
         if len(name) == 1 and name[0] not in self._lookup.macros and not self._is_call(at, call):
             return
-        sequential = policy in SEQUENTIAL_POLICIES
-        replacement = replacements.SEQUENTIAL if sequential else THRUST_ALGORITHMS[path[-1]]
-        self._record(at, end, THRUST_CALL, f"thrust::{path[-1]}", replacement)
+        on_host = _leads_to_thrust(first) and first[1] in HOST_POLICIES
+        replacement = replacements.ON_THE_HOST if on_host else THRUST_ALGORITHMS[path[-1]]
+        self._uses.append(self._use(at, end, THRUST_CALL, f"thrust::{path[-1]}", replacement))
 
     def _is_call(self, at: int, call: int) -> bool:
         """Tells a call of a bare name like `count` from the user's own variable or function."""
@@ -236,21 +286,24 @@ class _Reader:
                 break
         return at
 
-    def _record(self, at: int, end: int, kind: str, name: str, replacement: str) -> None:
+    def _cub_use(self, at: int, end: int, path: Name) -> Use:
+        name = "::".join(path)
+        return self._use(at, end, UNWRAPPED_CUB, name, replacements.wrapped(name))
+
+    def _use(self, at: int, end: int, kind: str, name: str, replacement: str) -> Use:
         close = self._after_brackets(self._after_brackets(end, "<", ">"), "(", ")")
         arguments = "".join(
             f" {word}" if before == "," or (before + word).isidentifier() else word
             for before, word in pairwise(["(", *self._words[end:close]])
         )
         token, function = self._tokens[at], self._lookup.scope.function
-        self._uses.append(
-            Use(
-                token.line,
-                token.column,
-                kind,
-                name,
-                replacement,
-                function,
-                arguments[:MAX_CALL_TEXT],
-            )
+        return Use(
+            token.line, token.column, kind, name, replacement, function, arguments[:MAX_CALL_TEXT]
         )
+
+
+def _leads_to_thrust(path: Name) -> bool:
+    """Whether this names one of Thrust's policies, iterators or containers."""
+    if len(path) < 2 or path[0] != "thrust":
+        return False
+    return path[1] in (*POLICIES, "system") or bool(is_thrust_range(path[1]))
