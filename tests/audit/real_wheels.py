@@ -85,8 +85,8 @@ def store(tmp_path_factory):
     return Store(folder)
 
 
-def failing_statics(report):
-    return {(f["kind"], f["name"]) for f in failing(report) if f["kind"] != "interposed-kernel"}
+def failing_names(report):
+    return {(f["kind"], f["name"]) for f in failing(report)}
 
 
 def between(report, *folders):
@@ -100,7 +100,7 @@ def between(report, *folders):
 def test_open3d_splits_a_guard_with_torch(store):
     status, report = audit("--all", "--callers", store["old torch"], store["open3d"])
     assert status == 1
-    assert failing_statics(report) == {("split-guard", DEVICE_COUNT), ("shared-cache", PTX_CACHE)}
+    assert failing_names(report) == {("split-guard", DEVICE_COUNT), ("shared-cache", PTX_CACHE)}
     worst = report["findings"][0]
     assert (worst["severity"], worst["name"]) == ("error", DEVICE_COUNT)
     for function in "randperm_out_cuda", "nonzero_cuda", "_cumsum_cuda":
@@ -114,7 +114,7 @@ def test_hiding_four_symbols_cures_open3d(store, tmp_path):
     copy = tmp_path / original.name
     assert upsweep("isolate", original, "-o", copy).exit_code == 0
     assert sum(a != b for a, b in zip(original.read_bytes(), copy.read_bytes(), strict=True)) == 4
-    assert failing_statics(audit(store["old torch"], copy)[1]) == set()
+    assert audit(store["old torch"], copy)[0] == 0
 
 
 def test_old_cupy_shares_the_ptx_cache_until_isolated(store, tmp_path):
@@ -135,7 +135,7 @@ def test_an_extension_with_torchs_wrapper_shares_the_ptx_cache(store, tmp_path, 
     subprocess.run(["nvcc", *flags, source, "-o", tmp_path / "scan.so"], check=True)
     status, report = audit(store["torch"], tmp_path / "scan.so")
     name = PTX_CACHE.replace("cub::", "at_cuda_detail::cub::")
-    assert (status, ("shared-cache", name) in failing_statics(report)) == (int(shared), shared)
+    assert (status, ("shared-cache", name) in failing_names(report)) == (int(shared), shared)
 
 
 @pytest.mark.parametrize(("other", "reason"), [("cupy", "read-only"), ("xgboost", "standard")])

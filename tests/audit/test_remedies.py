@@ -1,6 +1,7 @@
 """Each fault, under each remedy, in each load mode: the verdict must be what really happens."""
 
 import os
+import subprocess
 from dataclasses import dataclass
 
 import pytest
@@ -162,6 +163,27 @@ def test_rebinding_the_data_alone_creates_a_split_guard(workshop, pair, binding)
 def test_weak_kernels_interpose_in_a_common_scope(workshop, tmp_path, remedy, wrong_in):
     found = observe(workshop, tmp_path, builder(workshop, WEAK_KERNEL, REMEDIES[remedy]))
     assert found == (wrong_in, {"interposed-kernel"} if wrong_in else set())
+
+
+@pytest.mark.parametrize(
+    ("search_path", "pulls_in"),
+    [("/the/build/machine/base", False), ("$ORIGIN", False), ("$ORIGIN/../base", True), ("", True)],
+)
+def test_an_extension_interposes_only_on_a_package_it_can_load(
+    workshop, tmp_path, search_path, pulls_in
+):
+    base = workshop.library(tmp_path / "base", "b", WEAK_KERNEL, link=["-Wl,-soname,libb.so"])
+    (base.parent / "__init__.py").touch()
+    link = [base, f"-Wl,-rpath,{search_path or base.parent}"]
+    extension = workshop.library(tmp_path / "extension", "a", WEAK_KERNEL, link=link)
+    assert workshop.load(os.RTLD_NOW, base, extension) == RIGHT
+    if pulls_in:
+        assert workshop.load(os.RTLD_NOW, extension, base) == {"a": 1, "b": 1}
+    else:
+        with pytest.raises(subprocess.CalledProcessError):
+            workshop.load(os.RTLD_NOW, extension, base)
+    severity = "warning" if pulls_in else "note"
+    assert verdicts(audit(base, extension)[1]) == {(severity, "interposed-kernel")}
 
 
 @pytest.mark.parametrize(

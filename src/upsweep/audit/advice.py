@@ -4,8 +4,8 @@ from upsweep.audit.catalog import is_ptx_cache
 from upsweep.audit.mangling import cub_build, cub_wrapper, is_cub, scope_of
 
 IF_SCOPED = (
-    " That takes a common lookup scope (RTLD_GLOBAL, or a program or library that links both),"
-    " and these files show none."
+    " That takes a common lookup scope (RTLD_GLOBAL, or one file that loads both), and these files"
+    " show none."
 )
 BY_LINKING = (
     " That takes a common lookup scope, which they have when one pulls in the other, when a third"

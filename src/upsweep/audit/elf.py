@@ -85,7 +85,9 @@ class Tag(IntEnum):
     RELASZ = 8
     STRSZ = 10
     SONAME = 14
+    RPATH = 15
     JMPREL = 23
+    RUNPATH = 29
     GNU_HASH = 0x6FFFFEF5
     VERSYM = 0x6FFFFFF0
     FLAGS_1 = 0x6FFFFFFB
@@ -174,6 +176,12 @@ class ElfFile:
     @property
     def needed(self) -> list[str]:
         return [self.string(value) for tag, value in self._dynamic if tag == Tag.NEEDED]
+
+    @property
+    def search_path(self) -> list[str]:
+        """The folders in which it looks for the libraries it needs."""
+        offset = self._tags.get(Tag.RUNPATH, self._tags.get(Tag.RPATH))
+        return [] if offset is None else self.string(offset).split(":")
 
     @cached_property
     def strings(self) -> bytes:

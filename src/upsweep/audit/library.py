@@ -71,6 +71,7 @@ class Library:
     machine: str
     soname: str | None
     needed: list[str]
+    search_path: list[str]
     is_executable: bool
     statics: dict[str, Static] = field(default_factory=dict)
     """By the symbol of the data."""
@@ -85,7 +86,9 @@ class Library:
 
 
 def read_library(source: Source, file: ElfFile) -> Library:
-    library = Library(source, file.machine, file.soname, file.needed, file.is_executable)
+    library = Library(
+        source, file.machine, file.soname, file.needed, file.search_path, file.is_executable
+    )
     table, relocations = file.symbols, file.relocations
     binding, kind = table["info"] >> 4, table["info"] & 15
     relocated = np.zeros(len(table), bool)

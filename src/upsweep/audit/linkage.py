@@ -5,6 +5,8 @@ one table for the whole process, whatever their scope or version. Any other defi
 later one only within one lookup scope.
 """
 
+import os
+import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 from enum import IntEnum
@@ -15,6 +17,7 @@ from upsweep.audit.library import Library, Symbol
 
 # How many builds, and libraries of each, stand for all that define a name in the same way.
 DELEGATE_BUILDS, DELEGATES_PER_BUILD = 4, 2
+_ORIGIN = re.compile(r"\$ORIGIN\b|\$\{ORIGIN\}")
 
 
 class Sharing(IntEnum):
@@ -70,9 +73,11 @@ class Scopes:
                 self._providers.setdefault((name, library.source.origin.build), library)
                 self._providers.setdefault((name, None), library)
         self._places: dict[Library, dict[Library, int]] = defaultdict(dict)
+        self._loaded_by: dict[Library, set[Library]] = {}
         for root in libraries:
-            for place, library in enumerate(self._load_order(root)):
+            for place, library in enumerate(self._load_order(root, imported_too=True)):
                 self._places[library][root] = place
+            self._loaded_by[root] = set(self._load_order(root, imported_too=root.is_executable))
 
     def meetings(self, holders: Mapping[Library, Hashable]) -> Iterator[Meeting]:
         """Enough pairs to give each holder its verdict, in time linear in their number.
@@ -89,7 +94,9 @@ class Scopes:
                 members[root].append(library)
         for root, scope in members.items():
             for one, other in _pairs(scope, holders):
-                if self._places[one][root] < self._places[other][root]:
+                ahead = self._places[one][root] < self._places[other][root]
+                # One that was loaded before the root keeps looking in its first scope first.
+                if ahead and other in self._loaded_by[root]:
                     yield Meeting(one, other, scoped=True)
 
     def why_never_together(self, one: Library, other: Library) -> str | None:
@@ -106,7 +113,7 @@ class Scopes:
             return "they have one SONAME, so only one of them is loaded"
         return None
 
-    def _load_order(self, root: Library) -> list[Library]:
+    def _load_order(self, root: Library, *, imported_too: bool) -> list[Library]:
         """Breadth first through DT_NEEDED, as the dynamic linker searches."""
         order, seen = [root], {root}
         for library in order:
@@ -114,10 +121,36 @@ class Scopes:
                 name = PurePath(needed).name
                 beside = self._providers.get((name, library.source.origin.build))
                 found = beside or self._providers.get((name, None))
-                if found and found not in seen:
+                if not found or found in seen:
+                    continue
+                if (
+                    imported_too
+                    or _can_load(library, needed, found)
+                    or _can_load(root, needed, found)
+                ):
                     seen.add(found)
                     order.append(found)
         return order
+
+
+def _can_load(library: Library, needed: str, provider: Library) -> bool:
+    """False if the provider must have been imported first, as PyTorch is before its extensions.
+
+    That is so when it lies in another Python package, to which the library knows no path.
+    """
+    origin = provider.source.origin
+    if origin.project is None or origin.build == library.source.origin.build or "/" in needed:
+        return True
+    here, there = PurePath(library.label).parent, PurePath(provider.label).parent
+    for entry in library.search_path:
+        if relative := _ORIGIN.match(entry):
+            # By its last part alone, since the two may be audited before they are installed.
+            folder = os.path.abspath(f"{here}{entry[relative.end() :]}")  # noqa: PTH100 (folds ..)
+            if PurePath(folder).name == PurePath(os.path.abspath(there)).name:  # noqa: PTH100
+                return True
+        elif os.access(PurePath(entry, needed), os.F_OK):
+            return True
+    return False
 
 
 def _pairs(
