@@ -3,6 +3,7 @@
 import os
 import pty
 import random
+import resource
 import shutil
 import struct
 import subprocess
@@ -121,6 +122,36 @@ def test_mutated_wheels_give_no_traceback(pair, tmp_path):
         statuses.add(audit(wheel, pair[0])[0])
         assert upsweep("isolate", wheel, "-o", tmp_path / "copy.whl").exit_code in (0, 2)
     assert {1, 2} <= statuses
+
+
+def test_more_wheels_than_open_files(pair, tmp_path):
+    for number in range(60):
+        make_wheel(tmp_path / f"p{number}-1-any.whl", {"p/b.so": pair[1]})
+    in_use = len(list(Path("/proc/self/fd").iterdir()))
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (in_use + 30, limits[1]))
+    try:
+        status, report = audit(*tmp_path.glob("*.whl"))
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert (status, len(report["libraries"])) == (1, 60)
+
+
+@pytest.mark.parametrize("depth", [16, 26])
+def test_a_name_that_doubles_with_each_template_stays_mangled(workshop, tmp_path, depth):
+    source = f"""
+    template <class A, class B> struct Pair {{}};
+    template <int N> struct Tree {{
+        using Half = typename Tree<N - 1>::Is;
+        using Is = Pair<Half, Half>;
+    }};
+    template <> struct Tree<0> {{ using Is = int; }};
+    template <class T> int& get() {{ static int cache; return cache; }}
+    EXPORT int ENTRY() {{ return ++get<Tree<{depth}>::Is>() + ++get<long>(); }}
+    """
+    long, short = audit(*workshop.pair(tmp_path, source))[1]["findings"]
+    assert long["name"] == long["symbol"]
+    assert short["name"] == "int& get<long>()::cache"
 
 
 def on_a_terminal(*arguments):

@@ -164,8 +164,11 @@ def test_a_failure_leaves_the_old_output_and_nothing_else(pair, tmp_path):
         assert [path.read_text() for path in output.parent.iterdir()] == ["precious"]
 
 
-@pytest.mark.parametrize(("target", "why"), [(".", "is a folder"), ("no/copy.so", "cannot write")])
+@pytest.mark.parametrize(
+    ("target", "why"),
+    [(".", "is a folder"), ("new/", "is a folder"), ("no/copy.so", "cannot write")],
+)
 def test_an_output_that_cannot_be_written(pair, tmp_path, target, why):
-    result = upsweep("isolate", pair[0], "-o", tmp_path / target)
+    result = upsweep("isolate", pair[0], "-o", f"{tmp_path}/{target}")
     assert result.exit_code == 2
     assert why in result.stderr

@@ -69,9 +69,9 @@ def audit(
 
 def isolate(
     original: Annotated[Path, typer.Argument(metavar="LIBRARY_OR_WHEEL", readable=False)],
+    # Text, since a Path forgets a final slash.
     output: Annotated[
-        Path,
-        typer.Option("--output", "-o", metavar="COPY", help="The file to write.", readable=False),
+        str, typer.Option("--output", "-o", metavar="COPY", help="The file to write.")
     ],
     against: Annotated[
         list[Path] | None,
@@ -83,11 +83,13 @@ def isolate(
     from upsweep.audit import isolate as isolation
 
     with _stopping_on_bad_input():
-        patches, skipped = isolation.isolate(original, output, against or (), ignore or ())
+        if output.endswith("/"):
+            raise InputError(f"{output} is a folder: name the file to write")
+        patches, skipped = isolation.isolate(original, Path(output), against or (), ignore or ())
     name_skipped(skipped)
     if any(each.unreadable for each in skipped):
         raise typer.Exit(2)
-    isolation.print_outcome(patches, output)
+    isolation.print_outcome(patches, Path(output))
 
 
 def lint(

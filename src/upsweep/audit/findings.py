@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 
+from upsweep.audit.demangler import demangle
 from upsweep.audit.library import Library, Static
-from upsweep.audit.mangling import demangle
 
 
 class Severity(StrEnum):

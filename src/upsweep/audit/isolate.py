@@ -18,12 +18,13 @@ from upsweep.audit import elf
 from upsweep.audit.callgraph import CallGraph
 from upsweep.audit.catalog import why_sharing_is_harmless
 from upsweep.audit.collisions import find_collisions
+from upsweep.audit.demangler import demangle
 from upsweep.audit.elf import ElfFile
 from upsweep.audit.errors import InputError, Skipped
 from upsweep.audit.files import open_regular, replacing
 from upsweep.audit.library import Library
 from upsweep.audit.linkage import Scopes
-from upsweep.audit.mangling import demangle, split_local
+from upsweep.audit.mangling import split_local
 from upsweep.audit.repack import repack
 from upsweep.audit.report import NAMES_SHOWN, print_names, shorten
 from upsweep.audit.runtime import FACET_ID
@@ -54,28 +55,28 @@ def isolate(
     original: Path, copy: Path, against: Sequence[Path], ignore: Sequence[str]
 ) -> tuple[list[Patch], list[Skipped]]:
     """Writes nothing if any input is unreadable."""
-    with Sources() as sources, Sources() as others:
-        sources.add_file(original, named=True)
-        others.add_paths(against)
-        if sources.found or not sources.skipped:
-            _check_destination(copy, [original, *against])
-        libraries = read_libraries(sources)
-        own = {Path(library.label).resolve() for library in libraries}
-        others.found = [each for each in others.found if Path(each.label).resolve() not in own]
-        neighbours = read_libraries(others)
-        skipped = sources.skipped + others.skipped
-        if any(each.unreadable for each in skipped):
-            return [], skipped
-        patches = _plan(libraries, neighbours if against else None, ignore)
-        with replacing(copy) as output:
-            if original.suffix == ".whl":
-                _write_wheel(original, output, patches)
-            else:
-                with open_regular(original) as stream:
-                    shutil.copyfileobj(stream, output)
-                _apply(patches[0], output)
-            os.fchmod(output.fileno(), stat.S_IMODE(original.stat().st_mode) & 0o777)
-        return patches, skipped
+    sources, others = Sources(), Sources()
+    sources.add_file(original, named=True)
+    others.add_paths(against)
+    if sources.found or not sources.skipped:
+        _check_destination(copy, [original, *against])
+    libraries = read_libraries(sources)
+    own = {Path(library.label).resolve() for library in libraries}
+    others.found = [each for each in others.found if Path(each.label).resolve() not in own]
+    neighbours = read_libraries(others)
+    skipped = sources.skipped + others.skipped
+    if any(each.unreadable for each in skipped):
+        return [], skipped
+    patches = _plan(libraries, neighbours if against else None, ignore)
+    with replacing(copy) as output:
+        if original.suffix == ".whl":
+            _write_wheel(original, output, patches)
+        else:
+            with open_regular(original) as stream:
+                shutil.copyfileobj(stream, output)
+            _apply(patches[0], output)
+        os.fchmod(output.fileno(), stat.S_IMODE(original.stat().st_mode) & 0o777)
+    return patches, skipped
 
 
 def print_outcome(patches: list[Patch], copy: Path) -> None:

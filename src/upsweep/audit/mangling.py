@@ -5,15 +5,10 @@ Rules match mangled names, since a demangler fails on a few real ones. Demanglin
 
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 
-import pycxxfilt
-
 GUARD = "_ZGV"
-# The demangler recurses on the C stack, once per character at worst.
-MAX_DEMANGLED_INPUT = 16_384
 
 _NAME_START = re.compile(r"_Z(?:GR)?Z*(N[rVK]*[RO]?)?(S[tabsiod])?")
 _LENGTH = re.compile(r"L?([0-9]{1,6})")
@@ -30,13 +25,6 @@ class CubBuild:
     def __str__(self) -> str:
         targets = f" for {' '.join(self.architectures)}" if self.architectures else ""
         return f"CUB {self.version}{targets}"
-
-
-def demangle(symbol: str) -> str:
-    if symbol.startswith("_Z") and len(symbol) <= MAX_DEMANGLED_INPUT:
-        with suppress(ValueError):
-            return str(pycxxfilt.demangle(symbol) or symbol)
-    return symbol
 
 
 def guarded_by(guard: str) -> str:

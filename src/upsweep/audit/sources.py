@@ -6,7 +6,7 @@ import site
 import sys
 import zipfile
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import IO
@@ -22,7 +22,7 @@ is_library_name = re.compile(r"\.so(\.[0-9][\w.]*)?(?<!\.py)(?<!\.hmac)(?<!\.deb
 @dataclass(frozen=True, eq=False)
 class Source:
     label: str
-    location: Path | tuple[zipfile.ZipFile, zipfile.ZipInfo]
+    location: Path | tuple[Path, zipfile.ZipInfo]
     origin: Origin
     size: int
     named: bool = False
@@ -30,16 +30,19 @@ class Source:
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
-        at = self.location
-        with open_regular(at) if isinstance(at, Path) else inflated_library(*at) as file:
-            yield file
+        if isinstance(self.location, Path):
+            with open_regular(self.location) as file:
+                yield file
+        else:
+            path, member = self.location
+            with _open_wheel(path) as wheel, inflated_library(wheel, member) as file:
+                yield file
 
 
-class Sources(ExitStack):
-    """Collects libraries, each once, and holds their wheels open until it is closed."""
+class Sources:
+    """Collects libraries, each once. It keeps no file open, since a folder can hold thousands."""
 
     def __init__(self) -> None:
-        super().__init__()
         self.found: list[Source] = []
         self.skipped: list[Skipped] = []
         self._origins = Origins()
@@ -84,13 +87,21 @@ class Sources(ExitStack):
         return source
 
     def _add_wheel(self, path: Path) -> None:
-        with naming_damage():
-            wheel = zipfile.ZipFile(self.enter_context(open_regular(path)))
-        for member in wheel.infolist():
+        with _open_wheel(path) as wheel:
+            members = wheel.infolist()
+        for member in members:
             if is_library_name(member.filename):
                 origin = packaged(path.absolute(), PurePosixPath(member.filename))
                 label = f"{path}/{member.filename}"
-                self.found.append(Source(label, (wheel, member), origin, member.file_size))
+                self.found.append(Source(label, (path, member), origin, member.file_size))
+
+
+@contextmanager
+def _open_wheel(path: Path) -> Iterator[zipfile.ZipFile]:
+    with open_regular(path) as file:
+        with naming_damage():
+            wheel = zipfile.ZipFile(file)
+        yield wheel
 
 
 def _is_library_or_wheel(name: str) -> bool:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache
@@ -9,12 +10,13 @@ from pathlib import Path
 
 from upsweep.audit.callgraph import CallGraph
 from upsweep.audit.collisions import find_collisions
+from upsweep.audit.demangler import demangle
 from upsweep.audit.elf import X86_64, ElfFile
 from upsweep.audit.errors import InputError, NotALibrary, Skipped, cause
 from upsweep.audit.findings import Finding, Severity
 from upsweep.audit.library import Library, read_library
 from upsweep.audit.linkage import Scopes
-from upsweep.audit.mangling import demangle, is_cub
+from upsweep.audit.mangling import is_cub
 from upsweep.audit.process import Process
 from upsweep.audit.sources import Sources
 from upsweep.audit.terminal import progress
@@ -44,8 +46,8 @@ def survey(
     global_scope: bool = False,
     ignore: Sequence[str] = (),
 ) -> Survey:
-    with Sources() as sources:
-        process = None if pid is None else sources.enter_context(Process(pid, sources))
+    sources = Sources()
+    with nullcontext() if pid is None else Process(pid, sources) as process:
         sources.add_paths(paths)
         if environment:
             sources.add_environment()
