@@ -72,6 +72,8 @@ SHAPES = {
     "all equal": lambda rng, n: np.full(n, 7),
     "two extremes": lambda rng, n: rng.choice([-(2**63), 2**63 - 1], n),
     "16 wide values": lambda rng, n: rng.choice(wide(rng, 16), n),
+    "4 values": lambda rng, n: rng.choice(wide(rng, 4), n),
+    "4 values but one": lambda rng, n: with_one_changed(rng.choice(wide(rng, 4), n), n - 2, 1),
     "sorted with ties": lambda rng, n: np.arange(n) // 3,
     "reversed": lambda rng, n: -np.arange(n),
     "reversed with ties": lambda rng, n: -np.arange(n) // 3,

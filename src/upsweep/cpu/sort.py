@@ -3,7 +3,8 @@
 Bare keys become reversible ranks, which are sorted and turned back; when one thread is enough,
 NumPy's vectorised sort does the middle step. With values, each item becomes a word that holds its
 rank and position; sorting the words leaves the positions in order, and keys and values are
-gathered through them. Input that is already in order, or in the opposite order, is only copied.
+gathered through them. Input that is already in order, or in the opposite order, is only copied,
+and bare keys with few values are only counted.
 """
 
 import operator
@@ -19,7 +20,7 @@ from upsweep.arrays.dtypes import BOOL, INT64, UINT64
 from upsweep.cpu import compiler, pool, tuning
 from upsweep.cpu.memory import Array, address_of, can_hold, view_of, workspace
 from upsweep.cpu.reduce import reduce
-from upsweep.cpu.sort_buckets import Splitter, partition, sample
+from upsweep.cpu.sort_buckets import Partition, Splitter, sample
 from upsweep.cpu.sort_loaders import word_loader
 from upsweep.cpu.sort_ranks import Keys, ranks_form
 from upsweep.cpu.transform import transform, transform_kernel
@@ -72,7 +73,7 @@ class _BareSort:
             if _copy_if_monotonic(ranks, sampled, operator.ge, [(keys, out)], length):
                 return
             if pool.threads_for(length) > 1:  # alone, NumPy's sort is about as fast
-                self._in_buckets(ranks, Splitter(sampled), out, length)
+                self._in_buckets(ranks, sampled, out, length)
                 return
         work, address = workspace(out, self._dtype, length)
         self._encode.launch(length, (*keys.slots, address))
@@ -80,14 +81,22 @@ class _BareSort:
         if self._decode:
             self._decode.launch(length, (address, *out.slots))
 
-    def _in_buckets(self, ranks: View, splitter: Splitter, out: View, length: int) -> None:
+    def _in_buckets(self, ranks: View, sampled: Array, out: View, length: int) -> None:
         work, address = workspace(out, self._dtype, length)
-        offsets = partition(ranks, splitter, work).tolist()
+        splitter = Splitter(sampled)
+        sole_ranks = splitter.sole_ranks(sampled)
+        partition = Partition(ranks, splitter, length, sole_ranks)
+        if not partition.as_guessed:  # otherwise the counts say everything
+            sole_ranks = None
+            partition.scatter(work)
+        offsets = partition.offsets.tolist()
         buckets = [work[start:stop] for start, stop in pairwise(offsets)]
 
         def finish(number: int) -> None:
             bucket = buckets[number]
-            if splitter.spreads[number] and len(bucket):
+            if sole_ranks is not None:
+                bucket.fill(sole_ranks[number])
+            elif splitter.spreads[number] and len(bucket):
                 self._sort_bucket(bucket)
             if self._decode and self._in_place:  # while the bucket is in the cache
                 self._decode.launch(len(bucket), (address + offsets[number] * work.itemsize,) * 2)
@@ -149,7 +158,9 @@ def _find_order(ranks: View, splitter: Splitter, words: Array) -> None:
     lost_bits = np.maximum(0, spread_bits + position_bits - 63)
     packings = np.column_stack([splitter.floors, lost_bits])
     always_fits = 8 * ranks.form.fields[0].itemsize + position_bits <= 63
-    offsets = partition(ranks, splitter, words, None if always_fits else packings, position_bits)
+    partition = Partition(ranks, splitter, length)
+    partition.scatter(words, None if always_fits else packings, position_bits)
+    offsets = partition.offsets
 
     # Hand out the largest buckets first, in tasks of about equal size.
     buckets = np.column_stack([address_of(words) + 8 * offsets[:-1], np.diff(offsets), lost_bits])

@@ -5,8 +5,6 @@ on each side for the rest. A table merges neighbouring bins into buckets. Outlie
 nothing, and a heavy key gets its bin's bucket to itself.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
 from upsweep.arrays.dtypes import INT64, UINT16, UINT64
@@ -63,33 +61,54 @@ class Splitter:
         self.floors = np.concatenate([ends[:1], ((first_bins - 1) << shift) + low, ends[1:2] + 1])
         self.spreads = (np.append(self.floors[1:] - 1, ends[2]) - self.floors).view(UINT64)
 
+    def sole_ranks(self, sampled: Array) -> Array | None:
+        """The one rank that each bucket holds, if the sample has no bucket with two."""
+        distinct = np.unique(sampled).astype(INT64)
+        buckets = np.searchsorted(self.floors[1:-1], distinct, "right") + (
+            distinct > self.bins.high
+        )
+        sole = np.zeros_like(self.floors)
+        sole[buckets] = distinct
+        return sole if (sole[buckets] == distinct).all() else None
 
-def partition(
-    ranks: View,
-    splitter: Splitter,
-    out: Array,
-    packings: Array | None = None,
-    position_bits: int = 0,
-) -> Array:
-    """Fill `out` bucket by bucket with ranks, or with words, and give the buckets' offsets."""
-    length, threads = len(out), pool.threads_for(len(out))
-    chunks = max(1 if threads == 1 else threads * _CHUNKS_PER_THREAD, length // _MOST_CHUNK)
-    loader, table = bin_loader(ranks, splitter.bins), address_of(splitter.table)
 
-    def for_each_chunk(kernel: Callable[..., int], rows: Array, *arguments: int) -> None:
+class Partition:
+    """Counts the items of each bucket in each chunk of the input, and can then scatter them.
+
+    `as_guessed` says whether every rank was the one in `guesses` for its bucket.
+    """
+
+    def __init__(
+        self, ranks: View, splitter: Splitter, length: int, guesses: Array | None = None
+    ) -> None:
+        self._loader, self._table = bin_loader(ranks, splitter.bins), splitter.table
+        self._length, self._threads = length, pool.threads_for(length)
+        chunks = 1 if self._threads == 1 else self._threads * _CHUNKS_PER_THREAD
+        rows = np.zeros((max(chunks, length // _MOST_CHUNK), len(splitter.floors) + 1), INT64)
+        self._for_each_chunk("count", rows, _address_or_null(guesses), len(splitter.floors))
+        self._counts, misses = rows[:, :-1], rows[:, -1]
+        self.as_guessed = guesses is not None and not misses.any()
+        self.offsets = np.append(0, self._counts.sum(axis=0).cumsum())
+
+    def scatter(self, out: Array, packings: Array | None = None, position_bits: int = 0) -> None:
+        """Fill `out` bucket by bucket with ranks, or with words."""
+        starts = self.offsets[:-1] + self._counts.cumsum(axis=0) - self._counts
+        cursors = address_of(out) + starts * out.itemsize
+        kernel = f"scatter_{8 * out.itemsize}"
+        self._for_each_chunk(kernel, cursors, _address_or_null(packings), position_bits)
+
+    def _for_each_chunk(self, name: str, rows: Array, *arguments: int) -> None:
+        kernel = compiler.from_numba(name, 7)
+        loader, table = self._loader.buffer_info()[0], address_of(self._table)
+
         def run(chunk: int) -> None:
-            start, stop = length * chunk // chunks, length * (chunk + 1) // chunks
+            start, stop = (self._length * end // len(rows) for end in (chunk, chunk + 1))
             row = rows[chunk].copy()  # so that no cache line is shared between threads
-            kernel(loader.buffer_info()[0], table, start, stop, address_of(row), *arguments)
+            kernel(loader, table, start, stop, address_of(row), *arguments)
             rows[chunk] = row
 
-        pool.each(run, range(chunks), threads)
+        pool.each(run, range(len(rows)), self._threads)
 
-    counts = np.zeros((chunks, len(splitter.floors)), INT64)
-    for_each_chunk(compiler.from_numba("count", 5), counts)
-    offsets = np.append(0, counts.sum(axis=0).cumsum())
-    starts = offsets[:-1] + counts.cumsum(axis=0) - counts
-    packings_at = 0 if packings is None else address_of(packings)
-    scatter = compiler.from_numba(f"scatter_{8 * out.itemsize}", 7)
-    for_each_chunk(scatter, address_of(out) + starts * out.itemsize, packings_at, position_bits)
-    return offsets
+
+def _address_or_null(array: Array | None) -> int:
+    return 0 if array is None else address_of(array)

@@ -42,17 +42,27 @@ def _helper(function: _Function) -> _Function:
     return compiled
 
 
-def count(loader: int, table_at: int, start: int, stop: int, counts_at: int) -> None:
-    """Count the items of each bucket. The loader gives bins, and the table their buckets."""
+def count(
+    loader: int, table_at: int, start: int, stop: int, counts_at: int, guesses_at: int, buckets: int
+) -> None:
+    """Count the items of each bucket. The loader gives bins, and the table their buckets.
+
+    Given a guess at each bucket's only rank, set the word after the counts if one is wrong.
+    """
     batch_at = stack(_BATCH_WORDS)
     bins, table = pointer(batch_at + 8 * BATCH, np.uint32), pointer(table_at, np.uint16)
-    counts = pointer(counts_at, np.int64)
+    ranks, guesses = pointer(batch_at, np.int64), pointer(guesses_at, np.int64)
+    counts, misses = pointer(counts_at, np.int64), 0
     while start < stop:
         size = min(BATCH, stop - start)
         load_ranks(loader, start, size, batch_at)
         for i in range(size):
-            counts[table[bins[i]]] += 1
+            bucket = table[bins[i]]
+            if guesses_at:
+                misses |= ranks[i] ^ guesses[bucket]
+            counts[bucket] += 1
         start += size
+    counts[buckets] = misses
 
 
 def _scattering(scalar: _Scalar) -> Callable[..., None]:
