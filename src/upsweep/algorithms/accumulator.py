@@ -56,7 +56,7 @@ def accumulator(
 ) -> Accumulator:
     """`totals` is the shape over which an array `init` is broadcast."""
     if init is None and not isinstance(dtype, tuple) and (known := builtin(op)):
-        return _plain(source, known, None if dtype is None else as_dtype(dtype))
+        return builtin_accumulator(source, known, None if dtype is None else as_dtype(dtype))
     leaves = leaves_of(source)
     builtins = [builtin(entry) for entry in _operator_per_leaf(op, source)]
     dtypes = [None if d is None else as_dtype(d) for d in per_leaf(dtype, source, "dtype")]
@@ -73,7 +73,7 @@ def accumulator(
 
 
 @cache
-def _plain(source: ItemType, op: Operator, dtype: DType | None) -> Accumulator:
+def builtin_accumulator(source: ItemType, op: Operator, dtype: DType | None) -> Accumulator:
     count = len(leaves_of(source))
     item, carried = _types(source, [op] * count, [dtype] * count, [None] * count)
     function = _builtin_function(op, carried)

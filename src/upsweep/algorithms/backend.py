@@ -1,8 +1,10 @@
 """The narrow waist: the core operations that every public function is composed of."""
 
-from typing import Protocol
+from functools import cache
+from importlib import import_module
+from typing import Any, Protocol
 
-from upsweep.arrays.buffer import Buffer
+from upsweep.arrays.buffer import HOST, Allocator, Buffer
 from upsweep.expr.access import Length, View
 from upsweep.expr.code import Function
 
@@ -69,3 +71,24 @@ class Backend(Protocol):
         NaNs are equal and greatest, and -0.0 equals 0.0; their bits are kept. Without values,
         equal keys may come in any repeatable order. Dense outputs may be used as scratch.
         """
+
+
+def open_backend(allocator: Allocator, device: int) -> Backend:
+    """The back end for one call. On a GPU, it first raises any error that an earlier call left."""
+    if device == HOST:
+        return _cpu_backend()
+    module, runtime = _cuda_modules()
+    backend: Backend = module.CudaBackend(runtime.open_device(device), device, allocator)
+    backend.raise_errors()
+    return backend
+
+
+@cache
+def _cpu_backend() -> Backend:
+    backend: Backend = import_module("upsweep.cpu.backend").CpuBackend()
+    return backend
+
+
+@cache
+def _cuda_modules() -> tuple[Any, Any]:
+    return import_module("upsweep.cuda.backend"), import_module("upsweep.cuda.runtime")

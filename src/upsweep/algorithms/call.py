@@ -6,13 +6,11 @@ import math
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
-from importlib import import_module
 from typing import Any, TypeVar
 
 import numpy as np
 
-from upsweep.algorithms.backend import Backend
+from upsweep.algorithms.backend import Backend, open_backend
 from upsweep.algorithms.checks import SCALARS, accepts, checked_layout, parts_for, typed_scalar
 from upsweep.algorithms.glue import fused
 from upsweep.algorithms.sequence import (
@@ -106,12 +104,7 @@ class Call:
 
     def _open(self, library: Library, device: int, name: str) -> None:
         self._library, self._device, self._first = library, device, name
-        if device == HOST:
-            self._backend = _cpu_backend()
-        else:
-            backend, runtime = _cuda_modules()
-            self._backend = backend.CudaBackend(runtime.open_device(device), device, library)
-            self._backend.raise_errors()
+        self._backend = open_backend(library, device)
 
     def _describe(self, array: Any, name: str, writing: bool = False) -> Buffer:
         library = by_type.get(type(array)) or library_of(array)
@@ -419,13 +412,3 @@ def _first_array(value: Any) -> Any:
 
 def _device_name(device: int) -> str:
     return "the CPU" if device == HOST else f"GPU {device}"
-
-
-@cache
-def _cpu_backend() -> Any:
-    return import_module("upsweep.cpu.backend").CpuBackend()
-
-
-@cache
-def _cuda_modules() -> tuple[Any, Any]:
-    return import_module("upsweep.cuda.backend"), import_module("upsweep.cuda.runtime")

@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from upsweep.algorithms.accumulator import accumulator
+from upsweep.algorithms.accumulator import accumulator, builtin_accumulator
 from upsweep.algorithms.call import Call
 from upsweep.algorithms.lanes import Lanes
+from upsweep.algorithms.plain import plain
 from upsweep.algorithms.results import output
-from upsweep.expr.operators import add
+from upsweep.expr.operators import add, builtin
 
 
 def reduce(
@@ -28,6 +29,13 @@ def reduce(
     >>> up.reduce(np.array([[1, 5], [7, 2]]), up.maximum, axis=0)
     array([7, 5])
     """
+    usual = init is None and dtype is None and axis is None
+    if usual and (known := builtin(op)) and (short := plain(x, 0, out, like)):
+        totals = builtin_accumulator(short.buffer.dtype, known, None)
+        writer, result = short.new(totals.item, ())
+        source, writer = totals.load(short.view), totals.store(writer)
+        short.backend.reduce(source, totals.operator, None, writer, short.length)
+        return result
     call = Call("reduce", x, init, out=out, like=like)
     items = call.read(x, "x")
     lanes = Lanes(call, items, axis)

@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from upsweep.algorithms.accumulator import accumulator
+from upsweep.algorithms.accumulator import accumulator, builtin_accumulator
 from upsweep.algorithms.call import Call
 from upsweep.algorithms.checks import as_flag
 from upsweep.algorithms.lanes import along, scan_runs
+from upsweep.algorithms.plain import plain
 from upsweep.algorithms.results import output
-from upsweep.expr.operators import add
+from upsweep.expr.operators import add, builtin
 
 
 def scan(
@@ -34,6 +35,13 @@ def scan(
     >>> up.scan(np.array([9, 0, 0, 2, 0]), lambda a, b: b if b != 0 else a)
     array([9, 9, 9, 2, 2])
     """
+    usual = init is None and dtype is None and exclusive is False and reverse is False
+    if usual and (known := builtin(op)) and (short := plain(x, axis, out, like)):
+        totals = builtin_accumulator(short.buffer.dtype, known, None)
+        writer, result = short.new(totals.item, short.buffer.shape)
+        source, writer = totals.load(short.view), totals.store(writer)
+        short.backend.scan(source, totals.operator, None, False, writer, short.length)
+        return result
     call = Call("scan", x, init, out=out, like=like)
     items = call.read(x, "x")
     lanes = along(call, items, axis)

@@ -91,12 +91,16 @@ def everywhere(buffer: Buffer) -> View:
 
 def converted(view: View, source: ItemType, target: ItemType) -> View:
     """A reader of `source` items as one of `target` items."""
-    return view if source == target else access.mapped(cast_function(source, target), view)
+    if source is target or source == target:
+        return view
+    return access.mapped(cast_function(source, target), view)
 
 
 def converting(view: View, source: ItemType, target: ItemType) -> View:
     """A writer of `target` items as one of `source` items."""
-    return view if source == target else access.mapped_output(cast_function(source, target), view)
+    if source is target or source == target:
+        return view
+    return access.mapped_output(cast_function(source, target), view)
 
 
 def record(parts: list[Sequence], live: Live | None) -> Sequence:
@@ -208,7 +212,7 @@ def _from_end(position: Any, length: Any) -> Any:
 
 def previous(view: View) -> View:
     """The item before each, and zeros for the first."""
-    return access.gathered(view, fused(_one_less, POSITIONS))
+    return access.neighbouring(view, fused(_one_less, POSITIONS), -1)
 
 
 def _one_less(position: Any) -> Any:

@@ -8,6 +8,7 @@ from upsweep.algorithms.call import Call
 from upsweep.algorithms.checks import index_dtype
 from upsweep.algorithms.lanes import Lanes, along, checked_axis
 from upsweep.algorithms.order import Keys, directions, keys_of
+from upsweep.algorithms.plain import plain
 from upsweep.algorithms.results import KeysValues, output, parts_of
 from upsweep.algorithms.sequence import (
     Sequence,
@@ -41,6 +42,10 @@ def sort(
     >>> up.sort((np.array([1, 0, 1]), np.array([5, 6, 7])), descending=(False, True))
     (array([0, 1, 1]), array([6, 7, 5]))
     """
+    if key is None and type(descending) is bool and (short := plain(x, axis, out, like)):
+        writer, result = short.new(short.buffer.dtype, short.buffer.shape)
+        short.backend.sort(short.view, None, descending, writer, None, short.length)
+        return result
     call = Call("sort", x, out=out, like=like)
     items = call.read(x, "x")
     lanes = along(call, items, axis)
@@ -69,6 +74,11 @@ def argsort(
     >>> up.argsort(np.array([5, 7, 5, 7, 6]), descending=True)
     array([1, 3, 4, 0, 2])
     """
+    usual = key is None and type(descending) is bool and dtype is np.int64
+    if usual and (short := plain(x, axis, out, like)):
+        writer, result = short.new(INT64, short.buffer.shape)
+        short.backend.sort(short.view, POSITIONS, descending, None, writer, short.length)
+        return result
     call = Call("argsort", x, out=out, like=like)
     items = call.read(x, "x")
     lanes = along(call, items, axis)

@@ -1,0 +1,42 @@
+"""A short cut for the commonest call: one contiguous 1-d array in, one new array out.
+
+On a thousand items, handling the arguments in general costs more than the kernel does.
+"""
+
+from typing import Any
+
+from upsweep.algorithms.backend import Backend, open_backend
+from upsweep.algorithms.sequence import DENSE, Shape
+from upsweep.arrays.buffer import Buffer
+from upsweep.arrays.libraries import Library, by_type
+from upsweep.expr.access import Length, View
+
+
+class Plain:
+    __slots__ = ("backend", "buffer", "length", "library", "view")
+
+    def __init__(self, library: Library, buffer: Buffer, view: View) -> None:
+        self.library, self.buffer, self.view = library, buffer, view
+        self.length = Length(buffer.shape[0])
+        self.backend: Backend = open_backend(library, buffer.device)
+
+    def new(self, dtype: Any, shape: Shape) -> tuple[View, Any]:
+        """The writer of a new array of a machine type, and the array."""
+        made = self.library.empty(shape, dtype, self.buffer.device)
+        return View(DENSE[dtype][not made.address & 15], (made.address,), (made,)), made.owner
+
+
+def plain(x: Any, axis: Any, out: Any, like: Any) -> Plain | None:
+    """None if the call needs more than the short cut gives, or is in error."""
+    library = by_type.get(type(x))
+    if library is None or out is not None or like is not None:
+        return None
+    if type(axis) is not int or not -1 <= axis <= 0:
+        return None
+    buffer = library.describe(x, "x")
+    forms, size, address = DENSE.get(buffer.dtype), buffer.dtype.itemsize, buffer.address
+    if not forms or buffer.strides != (size,) or address % size or buffer.tracked:
+        return None
+    if not buffer.shape[0]:
+        return None
+    return Plain(library, buffer, View(forms[not address & 15], (address,), (buffer,)))
