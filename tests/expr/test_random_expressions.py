@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests.expr.samples import assert_agrees, cast, draw
-from upsweep.arrays.dtypes import FLOATS, MACHINE_TYPES
+from upsweep.arrays.dtypes import BFLOAT16, FLOATS, MACHINE_TYPES
 
 EXPRESSIONS = 32  # in one kernel
 BRANCHES = 4  # in one kernel, since each doubles the paths
@@ -46,6 +46,9 @@ class Call(NamedTuple):
 
     def __call__(self, *items):
         values = [part(*items) if isinstance(part, Call) else part for part in self.operands]
+        if any(isinstance(value, np.ndarray) and value.dtype == BFLOAT16 for value in values):
+            # A Python float is weak, which ml_dtypes honours only from 0.7 on.
+            values = [BFLOAT16.type(value) if type(value) is float else value for value in values]
         return items[values[0]] if self.function is None else self.function(*values)
 
     def __repr__(self):
