@@ -2,8 +2,9 @@
 
     python -m benchmarks.tune 'pass-*' scan-float32
 
-For each search it checks every candidate's result against the current table's, then lists the candidates from fastest to
-slowest, with the milliseconds of each launch. Copy the winners into a table for the card.
+For each search it checks every candidate's result against the current table's, then lists the
+candidates from fastest to slowest, with the milliseconds of each launch. Copy the winners into a
+table for the card.
 """
 
 import argparse
@@ -147,8 +148,8 @@ def tile_shapes(bytes_each: Iterable[int], resident_threads: int) -> list[TileSh
 def look_back_shapes(bytes_each: Iterable[int]) -> list[TileShape]:
     """As many blocks as fill the shared memory."""
     return [
-        TileShape(threads, size, min(1536, 220_000 // size) // threads, megabytes << 20)
-        for threads, size, megabytes in itertools.product((128, 256), bytes_each, (0, 2, 4, 8, 16))
+        TileShape(threads, size, min(1536, 220_000 // size) // threads)
+        for threads, size in itertools.product((128, 256, 512), bytes_each)
     ]
 
 
@@ -168,7 +169,8 @@ def searches() -> dict[str, Search]:
         "compact": Search(rows["select"], "compact", None, look_back_shapes((96, 192, 288))),
     }
     for name in "scan-float32", "scan-by-key", "reduce-by-key":
-        found[name] = Search(rows[name], "scan", None, look_back_shapes((112, 144, 208, 272)))
+        field = "record_scan" if name.endswith("by-key") else "scan"
+        found[name] = Search(rows[name], field, None, look_back_shapes((112, 144, 208, 272)))
     for name, entry, row in (
         ("4-0", (4, 0), rows["sort-uint32"]),
         ("4-4", (4, 4), rows["sort-by-key-uint32"]),

@@ -16,14 +16,14 @@ from upsweep.cuda.tuning import (
 TABLES[0] = Table(
     transform=TileShape(64, 16, 1),
     reduce=TileShape(64, 32, 1),
-    scan=TileShape(64, 48, 1, prefetch_bytes=8192),
-    compact=TileShape(64, 32, 1, prefetch_bytes=8192),
+    scan=TileShape(64, 48, 1),
+    record_scan=TileShape(64, 48, 1),
+    compact=TileShape(64, 32, 1),
     survey=TileShape(256, 16, 1),
-    passes=dict.fromkeys(
-        HOPPER.passes, PassShape(256, 3, 1, ballot_every=3, look_back=2, prefetch_bytes=16384)
-    ),
-    finishes=dict.fromkeys(HOPPER.finishes, FinishShape(256, 3, 4, 1, prefetch_bytes=16384)),
+    passes=dict.fromkeys(HOPPER.passes, PassShape(256, 3, 1, ballot_every=3, look_back=2)),
+    finishes=dict.fromkeys(HOPPER.finishes, FinishShape(256, 3, 4, 1)),
     reduce_blocks=5,
+    prefetch_bytes=16384,
     level_bits=2,
     samples_each=4,
     sample_threads=128,

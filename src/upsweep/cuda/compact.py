@@ -48,7 +48,6 @@ def _kernel(
         "occupancy": table.compact.occupancy if size <= 16 else 1,
         "items": items,
         "batch": batch,
-        "prefetch_bytes": table.compact.prefetch_bytes,
         "level_bits": table.level_bits,
     }
     operands = (source, out, rejects, count)

@@ -46,14 +46,15 @@ def _kernel(
     device: Device, source: Form, operator: Code, init: Form | None, exclusive: bool, out: Form
 ) -> tuple[Kernel, int, int]:
     table, size = table_for(device.architecture), record_size(source.fields)
-    threads, items = tile_of(table.scan, size)
+    shape = table.scan if len(source.fields) == 1 else table.record_scan
+    threads, items = tile_of(shape, size)
     tuning = {
         "threads": threads,
-        "occupancy": table.scan.occupancy if size <= 16 else 1,
+        "occupancy": shape.occupancy if size <= 16 else 1,
         "items": items,
         "level_bits": table.level_bits,
-        "prefetch_bytes": table.scan.prefetch_bytes,
-        "pack_bytes": table.scan.pack_bytes,
+        "prefetch_bytes": table.prefetch_bytes,
+        "pack_bytes": shape.pack_bytes,
         "exclusive": exclusive,
     }
     operands = (source, on_items(operator), init, out)

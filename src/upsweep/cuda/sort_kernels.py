@@ -128,6 +128,7 @@ class SortKernels:
         tuning = self._pass._asdict() | {
             "offset_bytes": self.offset_size,
             "narrow_items": narrow_items,
+            "prefetch_bytes": self._table.prefetch_bytes,
         }
         return kernel_source("SortPass", tuning, (self._input, self._output), 13, self._order)
 

@@ -13,7 +13,6 @@ class PassShape(NamedTuple):
     occupancy: int  # blocks that must fit on one multiprocessor
     ballot_every: int = 2
     look_back: int = 4
-    prefetch_bytes: int = 0
 
 
 class FinishShape(NamedTuple):
@@ -23,14 +22,12 @@ class FinishShape(NamedTuple):
     spread_items: int
     bins_each: int  # 4 more than a multiple of 8
     occupancy: int
-    prefetch_bytes: int = 0
 
 
 class TileShape(NamedTuple):
     threads: int
     bytes_each: int  # of items, for each thread
     occupancy: int
-    prefetch_bytes: int = 0  # how far ahead; see prefetch.cuh
     pack_bytes: int = 32
 
 
@@ -43,12 +40,14 @@ class Table:
     transform: TileShape
     reduce: TileShape
     scan: TileShape
+    record_scan: TileShape  # items of several fields, whose readers and operators need registers
     compact: TileShape
     survey: TileShape
     passes: Mapping[EntrySize, PassShape]
     finishes: Mapping[EntrySize, FinishShape]
     # A constant, not the card's capacity, which varies with the kernel: float totals depend on it.
     reduce_blocks: int
+    prefetch_bytes: int = 0  # how far ahead scans and passes fetch; see prefetch.cuh
     level_bits: int = 5  # of the look-back's tree
     samples_each: int = 4
     sample_threads: int = 1024
@@ -59,7 +58,8 @@ class Table:
 HOPPER = Table(
     transform=TileShape(256, 64, 1),
     reduce=TileShape(256, 128, 4),
-    scan=TileShape(256, 272, 3),
+    scan=TileShape(256, 144, 5),
+    record_scan=TileShape(256, 208, 4),
     compact=TileShape(256, 288, 2),
     survey=TileShape(512, 64, 2),
     passes={
@@ -79,6 +79,7 @@ HOPPER = Table(
         (8, 8): FinishShape(256, 13, 4, 3),
     },
     reduce_blocks=132 * 4,
+    prefetch_bytes=4 << 20,
 )
 """Measured on an H100."""
 
@@ -86,6 +87,7 @@ PORTABLE = Table(
     transform=TileShape(256, 64, 1),
     reduce=TileShape(256, 64, 2),
     scan=TileShape(256, 112, 2),
+    record_scan=TileShape(256, 112, 2),
     compact=TileShape(256, 96, 2),
     survey=TileShape(512, 64, 2),
     passes={

@@ -151,6 +151,16 @@ template <class Target> struct Scattered {
   }
 };
 
+// A writer that skips some items, and can say which before it does any more.
+template <class View> constexpr bool is_selective = false;
+template <class Taken, class Function, class Target, class Beside>
+constexpr bool is_selective<MappedOutput<Taken, Function, Scattered<Target>, Beside>> = true;
+
+template <class View>
+UPSWEEP_FN bool takes(const View& view, i64 i, const typename View::Item& item) {
+  return view.apply(item, view.beside.load(i)).first >= 0;
+}
+
 template <class Taken> struct Discarded {
   using Item = Taken;
   static constexpr int best_store = 16;

@@ -7,7 +7,6 @@
 
 #include "../block/scan.cuh"
 #include "../lookback.cuh"
-#include "../prefetch.cuh"
 #include "../view_packs.cuh"
 
 namespace upsweep {
@@ -37,10 +36,9 @@ template <class Tuning, class Source, class Out, class Rejects, class Count> str
 
   UPSWEEP_FN void run(Shared& shared) const {
     const u32 tile = earlier_tiles.take_tile(shared.earlier_tiles);
-    const i64 tile_begin = static_cast<i64>(tile) * tile_size, n = length.get();
-    const i64 remaining = n - tile_begin;
+    const i64 tile_begin = static_cast<i64>(tile) * tile_size;
+    const i64 remaining = length.get() - tile_begin;
     if (remaining <= 0 && tile > 0) return;
-    prefetch_later_tile<Tuning::prefetch_bytes, tile_size>(source, tile_begin, n);
 
     const int offset = warp_index() * part_size;
     const i64 begin = tile_begin + offset;

@@ -91,9 +91,29 @@ template <class Tuning, class Source, class Operator, class Init, class Out> str
     if (count < part_size) {
       UPSWEEP_NO_UNROLL
       for (int i = lane_index(); i < count; i += warp_size) out.store(begin + i, part[i]);
+    } else if constexpr (is_selective<Out> && items <= 64) {
+      store_selected(part + lane_index(), begin + lane_index());
     } else {
       each_pack<width>(part, begin,
                        [&](Item* at, i64 i) { store_pack(out, i, read_pack<width>(at)); });
+    }
+  }
+
+  // When few items are written, each lane goes straight to its own. Otherwise lanes keep in step,
+  // so that their stores are adjacent.
+  UPSWEEP_FN void store_selected(const Item* column, i64 first) const {
+    using Rows = Unsigned<(items <= 32 ? 4 : 8)>;
+    Rows rows = 0;
+    UPSWEEP_UNROLL
+    for (int row = 0; row < items; ++row) {
+      if (takes(out, first + row * warp_size, column[row * warp_size])) rows |= Rows(1) << row;
+    }
+    const int taken = count_ones(u32(rows)) + count_ones(u32(u64(rows) >> 32));
+    if (ballot(4 * taken > items)) rows = ~0ull >> (64 - items);
+    while (rows) {
+      const int row = 8 * sizeof(Rows) - 1 - leading_zeros(rows);
+      rows ^= Rows(1) << row;
+      out.store(first + row * warp_size, column[row * warp_size]);
     }
   }
 

@@ -51,8 +51,6 @@ template <class Tuning, class KeyOrder, class Output> struct SortFinish {
 
     for (int share = block_index(); share < shares; share += block_count()) {
       const i64 end = edges[share + 1];
-      prefetch_later_tile<Tuning::prefetch_bytes, Tuning::stride>(
-          planes, static_cast<i64>(share) * Tuning::stride, length.get());
       for (i64 begin = edges[share]; begin < end;) {
         // Only a share's first run can make it too long, so that run goes alone.
         const i64 stop =
