@@ -6,6 +6,7 @@ UPSWEEP_WHEELS to a folder to keep them between runs. With `-s` it prints what i
 
 import os
 import re
+import resource
 import shutil
 import subprocess
 import sys
@@ -163,21 +164,28 @@ def test_torch_alone_has_seventeen_lone_guards(store):
     assert (status, len(lone), {finding["kind"] for finding in lone}) == (0, 17, {"latent"})
 
 
+def cpu_time_of_children():
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
 def measure(*arguments):
     """The best of three runs in seconds, and the peak resident MB, of a whole command."""
     # The child reports its own peak, since getrusage would count what it inherited at the fork.
     report = "import atexit, sys; atexit.register(lambda: sys.stderr.write(open(%r).read()))"
     code = f"{report % '/proc/self/status'}; from upsweep.cli import main; main()"
-    times = []
+    times, cpu_times = [], []
     for _ in range(3):
-        start = time.perf_counter()
+        start, cpu_start = time.perf_counter(), cpu_time_of_children()
         command = [sys.executable, "-c", code, "audit", *arguments]
         result = subprocess.run(command, capture_output=True, text=True)
         times.append(time.perf_counter() - start)
+        cpu_times.append(cpu_time_of_children() - cpu_start)
         assert result.returncode in (0, 1)
         assert "Traceback" not in result.stderr
     peak = int(re.search(r"VmHWM:\s*(\d+)", result.stderr)[1]) * 1024 / 1e6
-    print(f"\n{' '.join(Path(each).name for each in arguments)}: {min(times):.2f} s, {peak:.0f} MB")
+    title = " ".join(Path(each).name for each in arguments)
+    print(f"\n{title}: {min(times):.2f} s, {min(cpu_times):.2f} s of CPU, {peak:.0f} MB")
     return min(times), peak
 
 

@@ -154,6 +154,14 @@ def test_a_name_that_doubles_with_each_template_stays_mangled(workshop, tmp_path
     assert short["name"] == "int& get<long>()::cache"
 
 
+def test_names_are_demangled_where_no_process_can_be_started(pair):
+    code = "import sys; sys.executable = '/absent'; from upsweep.cli import main; main()"
+    command = [sys.executable, "-c", code, "audit", *pair]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert "cub::PtxVersion()::cache" in result.stdout
+    assert not result.stderr
+
+
 def on_a_terminal(*arguments):
     ours, theirs = pty.openpty()
     command = [sys.executable, "-c", "from upsweep.cli import main; main()", *arguments]

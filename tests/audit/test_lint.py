@@ -72,6 +72,7 @@ SILENT = [
     "thrust::complex<float> z = thrust::exp(w); thrust::get<0>(thrust::make_tuple(1, 2));",
     "thrust::make_transform_iterator(thrust::counting_iterator<int>(0), thrust::plus<int>());",
     "using thrust::sort;",
+    "using namespace thrust; int* find(int* a, int b); std::vector<int> merge(A a, B b);",
     "find(thrust::get<0>(t), b); fill(thrust::raw_pointer_cast(p), n); count(thrust::abs(z), 1);",
     "void f() { thrust::device_vector<int> v; fill(v, 1); }",
     "void f(thrust::device_vector<int>& v) {} void g(V& v) { sort(v.begin(), v.end()); }",

@@ -14,16 +14,19 @@ from functools import cache
 
 import pycxxfilt
 
-MAX_NAME_BYTES = 1 << 16
+MAX_NAME_LENGTH = 1 << 16
 MAX_MEMORY_BYTES = 32 << 20
 MAX_CPU_SECONDS = 1.0
 
 
 def demangle(symbol: str) -> str:
     """The name for people, or the symbol itself if it has none of a readable length."""
-    if not (symbol.startswith("_Z") and "\n" not in symbol and len(symbol) <= MAX_NAME_BYTES):
+    if not (symbol.startswith("_Z") and "\n" not in symbol and len(symbol) <= MAX_NAME_LENGTH):
         return symbol
-    child = _child()
+    try:
+        child = _child()
+    except OSError:  # no process may be started here, so do without the limits
+        return _name_of(symbol) or symbol
     assert child.stdin
     assert child.stdout
     with suppress(BrokenPipeError):
@@ -51,16 +54,20 @@ def _stop() -> None:
         _child.cache_clear()
 
 
+def _name_of(symbol: str) -> str:
+    with suppress(ValueError):
+        if (name := pycxxfilt.demangle(symbol)) and len(name) <= MAX_NAME_LENGTH:
+            return str(name)
+    return ""
+
+
 def _serve() -> None:
     with suppress(ValueError, OSError):  # a stricter limit is already in force
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
     for line in sys.stdin.buffer:
         signal.setitimer(signal.ITIMER_PROF, MAX_CPU_SECONDS)
-        name = b""
-        with suppress(ValueError):
-            name = (pycxxfilt.demangle(line[:-1].decode()) or "").encode()
-        sys.stdout.buffer.write((name if len(name) <= MAX_NAME_BYTES else b"") + b"\n")
+        sys.stdout.buffer.write(_name_of(line[:-1].decode()).encode() + b"\n")
         sys.stdout.buffer.flush()
 
 

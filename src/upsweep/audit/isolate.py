@@ -118,8 +118,7 @@ def print_outcome(patches: list[Patch], copy: Path) -> None:
 def _caveat(text: str, symbols: list[str]) -> None:
     if symbols:
         paragraph(text, "  ")
-        names = [*map(demangle, symbols[:NAMES_SHOWN]), *symbols[NAMES_SHOWN:]]
-        print_names(names, NAMES_SHOWN, "    ")
+        print_names(symbols, NAMES_SHOWN, "    ")
 
 
 def _check_destination(copy: Path, inputs: list[Path]) -> None:

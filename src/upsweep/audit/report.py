@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import Any
 
+from upsweep.audit.demangler import demangle
 from upsweep.audit.findings import Finding, Kind, Severity
 from upsweep.audit.library import Library, Symbol
 from upsweep.audit.survey import Survey
@@ -59,7 +60,8 @@ def shorten(name: str) -> str:
 
 
 def print_names(names: list[str], limit: int | None, indent: str, rest: str = "") -> None:
-    for name in names[:limit]:
+    """Demangles only what it shows, since the rest may be thousands."""
+    for name in map(demangle, names[:limit]):
         say(indent + (name if limit is None else shorten(name)))
     if limit is not None and len(names) > limit:
         say(f"{indent}and {len(names) - limit} more{rest}")
@@ -92,7 +94,7 @@ def _print_group(group: list[Finding], everything: bool) -> None:
     # Every static that fails the audit is named. Kernels and notes come by the hundred.
     limit = len(group) if first.fails and first.kind != Kind.INTERPOSED_KERNEL else NAMES_SHOWN
     rest = " (--all lists them)"
-    print_names([finding.name for finding in group], None if everything else limit, "  ", rest)
+    print_names([finding.symbol for finding in group], None if everything else limit, "  ", rest)
     for library in first.libraries:
         say(f"    in {_describe(first, library)}")
         if (callers := first.callers.get(library)) is not None:

@@ -259,8 +259,11 @@ class _Reader:
     def _is_call(self, at: int, call: int) -> bool:
         """Tells a call of a bare name like `count` from the user's own variable or function."""
         before, after = self._word(at - 1), self._after_brackets(call, "(", ")")
-        if (before.isidentifier() and before not in BEFORE_EXPRESSIONS) or self._word(after) == "{":
-            scope = self._lookup.scope
+        scope = self._lookup.scope
+        follows_type = (before.isidentifier() and before not in BEFORE_EXPRESSIONS) or (
+            before in (">", "*", "&") and not scope.function
+        )
+        if follows_type or self._word(after) == "{":
             if scope.namespace is None:  # in a namespace it would overload Thrust's, not hide it
                 scope.names[self._words[at]] = ("?", self._words[at])
             return False
