@@ -31,6 +31,15 @@ class Backend(Protocol):
     def transform(self, source: View, out: View, length: Length) -> None:
         """`out[i] = source[i]`."""
 
+    def tally(
+        self, indices: View, counts: Buffer, firsts: Buffer | None, bins: Length, length: Length
+    ) -> None:
+        """`counts[i]` is how many indices equal `i`, and `firsts[i]` the position of the first.
+
+        Indices are int64 below `bins`; a negative one is not counted. The tables are dense, and
+        both uint32 or both uint64.
+        """
+
     def reduce(
         self, source: View, operator: Function, init: View | None, out: View, length: Length
     ) -> None:
@@ -70,6 +79,18 @@ class Backend(Protocol):
 
         NaNs are equal and greatest, and -0.0 equals 0.0; their bits are kept. Without values,
         equal keys may come in any repeatable order. Dense outputs may be used as scratch.
+        """
+
+
+class HostBackend(Backend, Protocol):
+    """What only a device that can work item by item offers, as a short cut past a sort."""
+
+    def scatter(
+        self, updates: View, operator: Function | None, target: View, length: Length
+    ) -> None:
+        """For each `(index, *item)` in turn, `target[index] = operator(target[index], item)`.
+
+        With no operator the item is stored as it is. A negative index is skipped.
         """
 
 

@@ -179,11 +179,15 @@ def sliced(x: Sequence, rows: range) -> Sequence:
 
 def rows_at(x: Sequence, indices: View, row_shape: Shape) -> View:
     """Reads or writes the rows of `x` that `indices` name. A negative index names none."""
-    width = math.prod(row_shape)
-    if width != 1:
-        rows = access.gathered(indices, fused(quotient, POSITIONS, width))
-        indices = fused(_within_row, rows, POSITIONS, width)
-    return access.gathered(x.view, indices)
+    return access.gathered(x.view, scalars_of_rows(indices, math.prod(row_shape)))
+
+
+def scalars_of_rows(indices: View, width: int) -> View:
+    """The position of each item in the rows that `indices` name; negative if the index is."""
+    if width == 1:
+        return indices
+    rows = access.gathered(indices, fused(quotient, POSITIONS, width))
+    return fused(_within_row, rows, POSITIONS, width)
 
 
 def _within_row(row: Any, position: Any, width: Any) -> Any:

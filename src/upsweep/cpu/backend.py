@@ -8,7 +8,9 @@ from upsweep.cpu.compact import compact
 from upsweep.cpu.memory import array_at
 from upsweep.cpu.reduce import reduce
 from upsweep.cpu.scan import scan
+from upsweep.cpu.scatter import scatter
 from upsweep.cpu.sort import sort
+from upsweep.cpu.tally import tally
 from upsweep.cpu.transform import transform
 from upsweep.expr.access import Length, View
 from upsweep.expr.code import Function
@@ -28,6 +30,16 @@ class CpuBackend:
 
     def transform(self, source: View, out: View, length: Length) -> None:
         transform(source, out, self._live(length))
+
+    def tally(
+        self, indices: View, counts: Buffer, firsts: Buffer | None, bins: Length, length: Length
+    ) -> None:
+        tally(indices, counts, firsts, self._live(bins), self._live(length))
+
+    def scatter(
+        self, updates: View, operator: Function | None, target: View, length: Length
+    ) -> None:
+        scatter(updates, operator, target, self._live(length))
 
     def reduce(
         self, source: View, operator: Function, init: View | None, out: View, length: Length

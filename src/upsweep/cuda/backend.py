@@ -7,6 +7,7 @@ from upsweep.cuda.reduce import reduce
 from upsweep.cuda.runtime import opened
 from upsweep.cuda.scan import scan
 from upsweep.cuda.sort import sort
+from upsweep.cuda.tally import tally
 from upsweep.cuda.transform import transform
 from upsweep.expr.errors import decode
 
@@ -15,6 +16,7 @@ class CudaBackend(Queue):
     __slots__ = ()
 
     transform = transform
+    tally = tally
     reduce = reduce
     scan = scan
     compact = compact

@@ -49,6 +49,8 @@ class Table:
     reduce_blocks: int
     prefetch_bytes: int = 0  # how far ahead scans and passes fetch; see prefetch.cuh
     level_bits: int = 5  # of the look-back's tree
+    tally: TileShape = TileShape(512, 64, 2)  # not measured
+    tally_cache_bits: int = 12
     samples_each: int = 4
     sample_threads: int = 1024
     tiny_sort_items: int = 4  # for each thread, where a whole pass tile would be mostly filler

@@ -55,6 +55,8 @@ UPSWEEP_FN u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
 // Relaxed atomics on shared or global memory. Each returns the old value.
 UPSWEEP_FN u32 atomic_add(u32* at, u32 value) { return atomicAdd(at, value); }
 UPSWEEP_FN u64 atomic_add(u64* at, u64 value) { return atomicAdd(at, value); }
+UPSWEEP_FN u32 atomic_min(u32* at, u32 value) { return atomicMin(at, value); }
+UPSWEEP_FN u64 atomic_min(u64* at, u64 value) { return atomicMin(at, value); }
 UPSWEEP_FN u32 atomic_or(u32* at, u32 value) { return atomicOr(at, value); }
 UPSWEEP_FN u32 atomic_compare_exchange(u32* at, u32 expected, u32 value) {
   return atomicCAS(at, expected, value);

@@ -1,0 +1,218 @@
+"""Writing at indices, in a fixed order."""
+
+from typing import Any, cast
+
+import numpy as np
+
+from upsweep.algorithms import glue
+from upsweep.algorithms.accumulator import Accumulator, accumulator
+from upsweep.algorithms.backend import HostBackend
+from upsweep.algorithms.call import Call
+from upsweep.algorithms.checks import SCALARS, accepts, holds_kind, per_leaf, typed_scalar
+from upsweep.algorithms.conditions import flags_of
+from upsweep.algorithms.gather import checked, read_indices
+from upsweep.algorithms.glue import fused
+from upsweep.algorithms.lanes import scan_runs
+from upsweep.algorithms.order import narrow_unsigned, narrowed
+from upsweep.algorithms.results import refuse_lost_gradient
+from upsweep.algorithms.scalars import uniform
+from upsweep.algorithms.sequence import (
+    Sequence,
+    broadcast,
+    converted,
+    everywhere,
+    previous,
+    rows_at,
+    scalars_of_rows,
+)
+from upsweep.arrays import layout
+from upsweep.arrays.buffer import HOST
+from upsweep.arrays.dtypes import INT64, DType
+from upsweep.expr import access
+from upsweep.expr import values as traced
+from upsweep.expr.access import POSITIONS, Length, View
+from upsweep.expr.items import ItemType, RecordType, leaves_of
+
+# With this many updates for each item of the target, a copy of it is cheaper than a first pass
+# that only checks the indices.
+_COPY_FROM = 4
+
+
+def scatter(target: Any, indices: Any, values: Any, *, op: Any = None, where: Any = None) -> Any:
+    """In place: `target[indices] = values`, along the first axis. Returns `target`.
+
+    Where an index recurs, the last write wins; or `op` combines the old value and the new ones,
+    from left to right. The values broadcast. `where` is a mask, or a predicate of the index.
+
+    >>> up.scatter(np.zeros(4, int), np.array([1, -1, 1]), np.array([7, 8, 9]))
+    array([0, 9, 0, 8])
+    >>> up.scatter(np.ones(4), np.array([1, -1, 1]), 0.5, op=up.add)
+    array([1. , 2. , 1. , 1.5])
+    """
+    call = Call("scatter", target, indices, values, where)
+    call.settle()
+    picks = read_indices(call, indices, "indices")
+    mask = None if where is None else flags_of(call, picks, where)
+    given = None if _is_scalar(values) else call.read(values, "values")
+    others = len(call.inputs)
+    old = given if op is None and given else call.read(target, "target")
+    del call.inputs[others:]
+    slots = call.write(target, "target", old.item, "same_kind")
+    totals = None if op is None else accumulator(call, old.item, op, None, _dtypes(old.item))
+    item = totals.carried if totals else old.item
+
+    picks.live = mask.live if mask else picks.live
+    places = checked(call, picks, slots, "target", mask and mask.view)
+    shape = picks.shape + slots.shape[1:]
+    if given:
+        if not accepts(old.item, given.item, "same_kind"):
+            raise TypeError(f"`target` has dtype {old.item}, but `values` has dtype {given.item}")
+        new = broadcast(given, shape, "values")
+        new = Sequence(converted(new.view, new.item, item), item, shape, new.live)
+    else:
+        new = Sequence(_uniform(call, values, old.item, item), item, shape)
+    refuse_lost_gradient(call, item)
+    if new.live and not picks.shape:
+        raise TypeError("`values` is a Bounded, so `indices` must have an axis")
+    places.live = new.live = call.shortest(places, new)
+
+    def apart(x: Sequence) -> Sequence:
+        shared = any(layout.may_overlap(a, b) for a in x.view.buffers for b in call.targets)
+        return call.stash(x) if shared else x
+
+    write_at(call, slots, apart(places), apart(new), totals, old.view)
+    return call.finish(target)
+
+
+def _is_scalar(values: Any) -> bool:
+    if isinstance(values, tuple):
+        return all(map(_is_scalar, values))
+    return isinstance(values, SCALARS) or (type(values) is np.ndarray and not values.ndim)
+
+
+def _uniform(call: Call, values: Any, stored: ItemType, item: ItemType) -> View:
+    for value, leaf in zip(per_leaf(values, stored, "values"), leaves_of(stored), strict=True):
+        if type(value) is not int and not holds_kind(leaf, np.asarray(typed_scalar(value)).dtype):
+            raise TypeError(f"`target` has dtype {stored}, but `values` is {values!r}")
+    return uniform(call, values, item, "values")
+
+
+def _dtypes(item: ItemType) -> Any:
+    """The `dtype=` that keeps every field as it is."""
+    return tuple(map(_dtypes, item.parts)) if isinstance(item, RecordType) else item
+
+
+def write_at(
+    call: Call,
+    target: Sequence,
+    places: Sequence,
+    new: Sequence,
+    totals: Accumulator | None,
+    old: View,
+) -> None:
+    """Put the rows of `new` at `places`, of which a negative one is none. `old` reads `target`."""
+    width = new.size // places.size if places.size else 0
+    if not width or not target.size:
+        call.verify(places.view, call.length(places))
+        return
+    # Items that are rounded or mapped when stored cannot hold a running total.
+    is_plain = totals is None or (
+        target.columns and totals.carried == totals.item and not totals.operator.buffers
+    )
+    if call.device == HOST and is_plain:
+        _one_by_one(call, target, scalars_of_rows(places.view, width), new, totals)
+    elif totals:
+        _combine_sorted(call, target, scalars_of_rows(places.view, width), new, totals, old)
+    else:
+        _overwrite_sorted(call, target, places, new, width)
+
+
+def _one_by_one(
+    call: Call, target: Sequence, places: View, new: Sequence, totals: Accumulator | None
+) -> None:
+    backend, length = cast(HostBackend, call.backend), call.length(new)
+    updates, operator = access.zipped(places, new.view), totals and totals.operator
+    if not call.targets:  # nobody sees the target if an error is raised
+        backend.scatter(updates, operator, target.view, length)
+    elif target.columns and _COPY_FROM * target.size <= new.size:
+        copy = call.stash(target)
+        backend.scatter(updates, operator, copy.view, length)
+        call.raise_host_errors()
+        call.transform(copy.view, target.view, call.length(target))
+    else:
+        call.verify(updates, length)
+        backend.scatter(updates, operator, target.view, length)
+
+
+def _sorted(
+    call: Call, places: View, count: int, cargo: View, length: Length
+) -> tuple[View, View, View]:
+    """Sorted by place: whether each is the first, the place of each last one, and the cargo."""
+    dtype, shape = narrow_unsigned(count + 1), (length.capacity,)
+    keys = call.temporary(dtype, shape).view
+    moved = call.temporary(RecordType(cargo.form.fields, None), shape).view
+    call.backend.sort(fused(_key, places, count, dtype), cargo, False, keys, moved, length)
+    call.raise_host_errors()
+    live = everywhere(length.live) if length.live else length.capacity
+    following = access.neighbouring(keys, fused(_next, POSITIONS, live), 1)
+    heads = fused(_is_head, previous(keys), keys, POSITIONS)
+    return heads, fused(_if_last, keys, following, POSITIONS, live, count), moved
+
+
+def _overwrite_sorted(
+    call: Call, target: Sequence, places: Sequence, new: Sequence, width: int
+) -> None:
+    cargo = new.view if width == 1 else narrowed(POSITIONS, places.size)
+    _, lasts, moved = _sorted(call, places.view, target.shape[0], cargo, call.length(places))
+    if width != 1:
+        winners = fused(_if_wanted, lasts, moved)
+        lasts, moved = scalars_of_rows(lasts, width), rows_at(new, winners, (width,))
+    call.transform(access.zipped(lasts, moved), access.scattered(target.view), call.length(new))
+
+
+def _combine_sorted(
+    call: Call, target: Sequence, places: View, new: Sequence, totals: Accumulator, old: View
+) -> None:
+    """A scan totals each place's updates, so its speed does not depend on how they are spread."""
+    length, operator = call.length(new), totals.operator
+    heads, lasts, moved = _sorted(call, places, target.size, new.view, length)
+    moved, fields = converted(moved, new.item, totals.carried), operator.code.fields
+
+    def combine(out: View) -> None:
+        after_old = glue.writer(_after, out, fields, totals.load(old), operator)
+        writer = glue.writer(_placed, access.scattered(after_old), fields, lasts)
+        scan_runs(call, heads, moved, operator, None, writer, length)
+
+    if call.device == HOST and operator.buffers:  # its reads may fail, and then nothing is written
+        combine(access.discarded(fields))
+        call.raise_host_errors()
+    combine(totals.store(target.view))
+
+
+def _key(place: Any, count: Any, dtype: DType) -> Any:
+    return traced.cast(np.where(place < 0, count, place), dtype)
+
+
+def _next(position: Any, length: Any) -> Any:
+    return np.where(position + 1 < length, position + 1, -1)
+
+
+def _is_head(before: Any, key: Any, position: Any) -> Any:
+    return (position == 0) | (before != key)
+
+
+def _if_last(key: Any, after: Any, position: Any, length: Any, count: Any) -> Any:
+    place = traced.cast(key, INT64)
+    return np.where(((position == length - 1) | (key != after)) & (place < count), place, -1)
+
+
+def _if_wanted(place: Any, position: Any) -> Any:
+    return np.where(place < 0, -1, traced.cast(position, INT64))
+
+
+def _after(total: Any, old: Any, op: Any) -> Any:
+    return op(old, total)
+
+
+def _placed(total: Any, place: Any) -> Any:
+    return place, total

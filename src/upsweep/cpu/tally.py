@@ -1,0 +1,69 @@
+"""Tally: each thread counts a stretch of the indices in a table of its own."""
+
+from array import array
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from upsweep.arrays.buffer import Buffer
+from upsweep.arrays.dtypes import DType
+from upsweep.cpu import compiler, pool, tuning
+from upsweep.cpu.emitter import Emitter, memory_type
+from upsweep.cpu.memory import Array, address_of, array_at
+from upsweep.cpu.views import bind_reader
+from upsweep.expr.access import View
+from upsweep.expr.forms import Form
+
+_ITEMS_FOR_EACH_BIN = 4  # below which a thread's table costs more to clear and add than it saves
+_SPACING = 32  # bins between tables, so that small ones share no cache line
+
+
+def tally(indices: View, counts: Buffer, firsts: Buffer | None, bins: int, length: int) -> None:
+    if not bins:
+        return
+    dtype = counts.dtype
+    kernel = _kernel(indices.form, dtype, firsts is not None)
+    threads = max(1, min(pool.threads_for(length), length // (_ITEMS_FOR_EACH_BIN * bins)))
+
+    def tables(result: Buffer) -> list[Array]:
+        own = np.empty((threads - 1, bins + _SPACING), dtype)
+        return [array_at(result.address, dtype, bins), *own[:, _SPACING:]]
+
+    all_counts, all_firsts = tables(counts), tables(firsts) if firsts else []
+
+    def count_stretch(thread: int) -> None:
+        all_counts[thread].fill(0)
+        if firsts:
+            all_firsts[thread].fill(np.iinfo(dtype).max)
+        addresses = address_of(all_counts[thread]), address_of(all_firsts[thread]) if firsts else 0
+        frame = array("q", (*addresses, *indices.slots))
+        stop, step = length * (thread + 1) // threads, tuning.BLOCK * tuning.TURN
+        for start in range(length * thread // threads, stop, step):
+            kernel(frame.buffer_info()[0], start, min(start + step, stop))
+
+    pool.each(count_stretch, range(threads), threads)
+    for table in all_counts[1:]:
+        all_counts[0] += table
+    for table in all_firsts[1:]:
+        np.minimum(all_firsts[0], table, out=all_firsts[0])
+
+
+@cache
+def _kernel(indices: Form, dtype: DType, finds_firsts: bool) -> Callable[..., int]:
+    emitter = Emitter(parameters=3)
+    builder, count_type = emitter.builder, memory_type(dtype)
+    frame, start, stop = emitter.arguments
+    slots = emitter.words_from(frame)
+    counts, firsts = (emitter.memory((dtype,), next(slots)) for _ in range(2))
+    read = bind_reader(emitter, indices, slots)
+    with emitter.unrolled_loop(start, stop) as position:
+        index = emitter.word(*read(position))
+        with emitter.when(index >= 0):
+            (count,) = counts[index]
+            counts[index] = [builder.add(count, count_type(1))]
+            if finds_firsts:
+                with emitter.when(builder.icmp_unsigned("==", count, count_type(0))):
+                    firsts[index] = [builder.trunc(position.value, count_type)]
+    emitter.returns(0)
+    return compiler.callable_at(compiler.from_module(emitter.module), 3)
