@@ -31,7 +31,7 @@ from upsweep.cuda.runtime.compiler import Compiler
 from upsweep.cuda.runtime.device import Kernel, KernelSource
 from upsweep.cuda.tuning import TABLES, FinishShape, PassShape, Table, TileShape, table_for
 
-OPERATIONS = ("transform", "reduce", "scan", "compact", "sort")
+OPERATIONS = ("transform", "reduce", "scan", "compact", "sort", "reduce_runs")
 ROUNDS = 7
 
 
@@ -168,9 +168,12 @@ def searches() -> dict[str, Search]:
         "survey": Search(rows["sort-uint32"], "survey", None, tile_shapes((64, 128), 1024)),
         "compact": Search(rows["select"], "compact", None, look_back_shapes((96, 192, 288))),
     }
-    for name in "scan-float32", "scan-by-key", "reduce-by-key":
-        field = "record_scan" if name.endswith("by-key") else "scan"
-        found[name] = Search(rows[name], field, None, look_back_shapes((112, 144, 208, 272)))
+    for name, field in (
+        ("scan-float32", "scan"),
+        ("scan-by-key", "record_scan"),
+        ("reduce-by-key", "reduce_runs"),
+    ):
+        found[name] = Search(rows[name], field, None, look_back_shapes((112, 144, 208, 304, 400)))
     for name, entry, row in (
         ("4-0", (4, 0), rows["sort-uint32"]),
         ("4-4", (4, 4), rows["sort-by-key-uint32"]),

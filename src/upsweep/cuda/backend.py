@@ -4,6 +4,7 @@ from upsweep.arrays.buffer import Buffer
 from upsweep.cuda.compact import compact
 from upsweep.cuda.queue import Queue
 from upsweep.cuda.reduce import reduce
+from upsweep.cuda.reduce_runs import reduce_runs
 from upsweep.cuda.runtime import opened
 from upsweep.cuda.scan import scan
 from upsweep.cuda.sort import sort
@@ -19,6 +20,7 @@ class CudaBackend(Queue):
     scan = scan
     compact = compact
     sort = sort
+    reduce_runs = reduce_runs
 
     def error_record(self) -> int:
         return self.device.error_record(self.stream)

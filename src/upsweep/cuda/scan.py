@@ -54,7 +54,6 @@ def _kernel(
         "items": items,
         "level_bits": table.level_bits,
         "prefetch_bytes": table.prefetch_bytes,
-        "pack_bytes": shape.pack_bytes,
         "exclusive": exclusive,
     }
     operands = (source, on_items(operator), init, out)

@@ -28,7 +28,6 @@ class TileShape(NamedTuple):
     threads: int
     bytes_each: int  # of items, for each thread
     occupancy: int
-    pack_bytes: int = 32
 
 
 EntrySize = tuple[int, int]
@@ -42,6 +41,7 @@ class Table:
     scan: TileShape
     record_scan: TileShape  # items of several fields, whose readers and operators need registers
     compact: TileShape
+    reduce_runs: TileShape
     survey: TileShape
     passes: Mapping[EntrySize, PassShape]
     finishes: Mapping[EntrySize, FinishShape]
@@ -61,6 +61,7 @@ HOPPER = Table(
     scan=TileShape(256, 144, 5),
     record_scan=TileShape(256, 208, 4),
     compact=TileShape(256, 288, 2),
+    reduce_runs=TileShape(256, 288, 3),
     survey=TileShape(512, 64, 2),
     passes={
         (4, 0): PassShape(256, 48, 2),
@@ -89,6 +90,7 @@ PORTABLE = Table(
     scan=TileShape(256, 112, 2),
     record_scan=TileShape(256, 112, 2),
     compact=TileShape(256, 96, 2),
+    reduce_runs=TileShape(256, 96, 2),
     survey=TileShape(512, 64, 2),
     passes={
         (4, 0): PassShape(256, 24, 2, ballot_every=1),

@@ -73,7 +73,7 @@ template <class Tuning, class Source, class Operator, class Init, class Out> str
   }
 
   UPSWEEP_FN void load_part(Item* part, i64 begin, int count) const {
-    constexpr int width = lesser(load_width<Source>, pack_within<Item>(Tuning::pack_bytes));
+    constexpr int width = lesser(load_width<Source>, pack_within<Item>(16));
     if (count < part_size) {
       UPSWEEP_NO_UNROLL
       for (int i = lane_index(); i < count; i += warp_size) part[i] = source.load(begin + i);
@@ -87,7 +87,9 @@ template <class Tuning, class Source, class Operator, class Init, class Out> str
   }
 
   UPSWEEP_FN void store_part(Item* part, i64 begin, int count) const {
-    constexpr int width = lesser(store_width<Out>, pack_within<Item>(64));
+    // A writer may use only some fields, and picking those out of packs makes memory banks collide.
+    constexpr bool is_scalar = sizeof(Item) == sizeof(Item::first);
+    constexpr int width = is_scalar ? lesser(store_width<Out>, pack_within<Item>(16)) : 1;
     if (count < part_size) {
       UPSWEEP_NO_UNROLL
       for (int i = lane_index(); i < count; i += warp_size) out.store(begin + i, part[i]);
