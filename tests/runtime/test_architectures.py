@@ -22,6 +22,7 @@ def every_family(array):
         up.sort_by_key(array(np.float64, n), array(np.int64, n))
     up.scan(array(np.float64))
     up.reduce(array(BFLOAT16))
+    up.reduce_by_key(array(np.int64), array(np.float64), size=LARGE)
     up.select(array(np.int64), array(bool), size=LARGE)
     up.transform(lambda v: np.exp(v) // v, up.views.gather(array(np.float16), array(np.int64)))
 

@@ -9,6 +9,24 @@ from upsweep.expr.access import Length, View
 from upsweep.expr.code import Function
 
 
+class ReduceRuns(Protocol):
+    def __call__(
+        self,
+        heads: View,
+        values: View,
+        operator: Function,
+        out_keys: View,
+        out_totals: View,
+        limit: int,
+        count: View,
+        length: Length,
+    ) -> None:
+        """Write the first key and the total of each of the first `limit` runs, and count all.
+
+        `heads` has items `(starts a run, *key)`, and position 0 starts one.
+        """
+
+
 class Backend(Protocol):
     """Runs core operations in order on one device.
 
@@ -18,6 +36,10 @@ class Backend(Protocol):
     position more than once. Operands of an operator keep their order unless it is commutative,
     and are always real items: there is no identity and no padding. No capacity is 0.
     """
+
+    @property
+    def reduce_runs(self) -> ReduceRuns | None:
+        """A kernel for this composite, if the back end gains from one."""
 
     def error_record(self) -> int:
         """The address at which this call's functions record an error in the data."""

@@ -251,6 +251,22 @@ def reduce_by_key(
     out_keys, out_values = parts_of(out, KeysValues._fields)
     kept = Kept(call, runs.over(runs.tails), size, out, fill_value)
     row_shape = items.shape[1:]
+    if call.backend.reduce_runs and items.size and not row_shape:
+        firsts = kept.part(out_keys, runs.keys.item, index=0)
+        sums = kept.part(out_values, totals.item, index=1)
+        call.backend.reduce_runs(
+            runs.heads_and_keys,
+            totals.load(items.view),
+            totals.operator,
+            firsts.target.view,
+            totals.store(sums.target.view),
+            kept.rows,
+            kept.total,
+            call.length(items),
+        )
+        kept.settle()
+        return KeysValues(*kept.finish())
+
     lasts = call.temporary(narrow_unsigned(runs.keys.size), (kept.rows,)).view
     if row_shape:
         running = call.temporary(totals.item, items.shape, items.live)

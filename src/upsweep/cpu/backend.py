@@ -26,6 +26,8 @@ _record = _ErrorRecord()
 class CpuBackend:
     """Implements `algorithms.backend.Backend`. Any number of threads may share one."""
 
+    reduce_runs = None
+
     def transform(self, source: View, out: View, length: Length) -> None:
         transform(source, out, self._live(length))
 
