@@ -5,6 +5,9 @@ from upsweep.algorithms.bounded import Bounded
 from upsweep.algorithms.call import synchronize
 from upsweep.algorithms.extremes import argmax, argmin, minmax
 from upsweep.algorithms.gather import gather, masked_scatter, take_along_axis
+from upsweep.algorithms.groups import group_reduce
+from upsweep.algorithms.histogram import bincount, histogram
+from upsweep.algorithms.mode import mode
 from upsweep.algorithms.queries import (
     all,
     any,
@@ -24,9 +27,11 @@ from upsweep.algorithms.runs import (
     unique_consecutive,
 )
 from upsweep.algorithms.scan import scan
+from upsweep.algorithms.scatter import scatter
 from upsweep.algorithms.select import nonzero, partition, select
 from upsweep.algorithms.sort import argsort, sort, sort_by_key
 from upsweep.algorithms.transform import adjacent_difference, copy, transform
+from upsweep.algorithms.unique import unique_all, unique_counts, unique_inverse, unique_values
 from upsweep.cpu.threads import get_num_threads, set_num_threads
 from upsweep.expr.operators import (
     add,
@@ -51,6 +56,7 @@ __all__ = [
     "argmax",
     "argmin",
     "argsort",
+    "bincount",
     "bitcast",
     "bitwise_and",
     "bitwise_or",
@@ -62,6 +68,8 @@ __all__ = [
     "find",
     "gather",
     "get_num_threads",
+    "group_reduce",
+    "histogram",
     "is_sorted",
     "is_sorted_until",
     "logaddexp",
@@ -72,6 +80,7 @@ __all__ = [
     "minimum",
     "minmax",
     "mismatch",
+    "mode",
     "multiply",
     "nonzero",
     "partition",
@@ -80,6 +89,7 @@ __all__ = [
     "run_length_encode",
     "scan",
     "scan_by_key",
+    "scatter",
     "select",
     "set_num_threads",
     "sort",
@@ -87,7 +97,11 @@ __all__ = [
     "synchronize",
     "take_along_axis",
     "transform",
+    "unique_all",
     "unique_by_key",
     "unique_consecutive",
+    "unique_counts",
+    "unique_inverse",
+    "unique_values",
     "views",
 ]

@@ -32,6 +32,11 @@ def _masked_scatter(a):
     return a.target
 
 
+def _scatter(a):
+    up.copy(a.runs, out=a.target)
+    return up.scatter(a.target, a.indices, a.x, op=up.add)
+
+
 def _select(a):
     limit = a.limit
     return up.select(a.x, lambda v: v > limit, size=len(a.x))
@@ -44,16 +49,20 @@ CALLS = {
     "argmax": lambda a: up.argmax(a.x),
     "argmin": lambda a: up.argmin(a.x),
     "argsort": lambda a: up.argsort(a.x),
+    "bincount": lambda a: up.bincount(a.runs, length=len(a.x)),
     "copy": lambda a: up.copy(up.views.reverse(a.x)),
     "count": lambda a: up.count(a.mask),
     "equal": lambda a: up.equal(a.x, a.twin),
     "find": lambda a: up.find(a.rare),
     "gather": lambda a: up.gather(a.x, a.indices),
+    "group_reduce": lambda a: up.group_reduce(a.indices, a.x, size=len(a.x)),
+    "histogram": lambda a: up.histogram(a.x, 10),
     "is_sorted": lambda a: up.is_sorted(a.rising),
     "is_sorted_until": lambda a: up.is_sorted_until(a.rising),
     "masked_scatter": _masked_scatter,
     "minmax": lambda a: up.minmax(a.x),
     "mismatch": lambda a: up.mismatch(a.x, a.twin),
+    "mode": lambda a: up.mode(a.runs),
     "nonzero": lambda a: up.nonzero(a.mask, size=len(a.x)),
     "partition": lambda a: up.partition(a.x, a.mask),
     "reduce": lambda a: up.reduce(a.x),
@@ -61,13 +70,18 @@ CALLS = {
     "run_length_encode": lambda a: up.run_length_encode(a.runs, size=len(a.x)),
     "scan": lambda a: up.scan(a.x, init=a.limit),
     "scan_by_key": lambda a: up.scan_by_key(a.runs, a.x),
+    "scatter": _scatter,
     "select": _select,
     "sort": lambda a: up.sort(a.x),
     "sort_by_key": lambda a: up.sort_by_key(a.runs, a.x, descending=True),
     "take_along_axis": lambda a: up.take_along_axis(a.x, a.indices),
     "transform": lambda a: up.transform(lambda v, w: v // 3 + w, a.x, a.runs),
+    "unique_all": lambda a: up.unique_all(a.runs, size=len(a.x)),
     "unique_by_key": lambda a: up.unique_by_key(a.runs, a.x, size=len(a.x)),
     "unique_consecutive": lambda a: up.unique_consecutive(a.runs, size=len(a.x)),
+    "unique_counts": lambda a: up.unique_counts(a.runs, size=len(a.x)),
+    "unique_inverse": lambda a: up.unique_inverse(a.x, size=len(a.x)),
+    "unique_values": lambda a: up.unique_values(a.runs, size=len(a.x)),
 }
 
 

@@ -27,6 +27,16 @@ class ReduceRuns(Protocol):
         """
 
 
+class Scatter(Protocol):
+    def __call__(
+        self, updates: View, operator: Function | None, target: View, length: Length
+    ) -> None:
+        """For each `(index, *item)` in turn, `target[index] = operator(target[index], item)`.
+
+        With no operator the item is stored as it is. A negative index is skipped.
+        """
+
+
 class Backend(Protocol):
     """Runs core operations in order on one device.
 
@@ -40,6 +50,10 @@ class Backend(Protocol):
     @property
     def reduce_runs(self) -> ReduceRuns | None:
         """A kernel for this composite, if the back end gains from one."""
+
+    @property
+    def scatter(self) -> Scatter | None:
+        """A short cut past a sort, if the back end can work item by item."""
 
     def error_record(self) -> int:
         """The address at which this call's functions record an error in the data."""
@@ -101,18 +115,6 @@ class Backend(Protocol):
 
         NaNs are equal and greatest, and -0.0 equals 0.0; their bits are kept. Without values,
         equal keys may come in any repeatable order. Dense outputs may be used as scratch.
-        """
-
-
-class HostBackend(Backend, Protocol):
-    """What only a device that can work item by item offers, as a short cut past a sort."""
-
-    def scatter(
-        self, updates: View, operator: Function | None, target: View, length: Length
-    ) -> None:
-        """For each `(index, *item)` in turn, `target[index] = operator(target[index], item)`.
-
-        With no operator the item is stored as it is. A negative index is skipped.
         """
 
 

@@ -38,7 +38,7 @@ class ValuesCounts(NamedTuple):
 
 
 @dataclass
-class _Runs:
+class Runs:
     keys: Sequence
     same: Function  # of a key and the next
 
@@ -68,16 +68,16 @@ class _Runs:
         return access.gathered(self.keys.view, fused(_start, previous(lasts), POSITIONS))
 
 
-def _runs(call: Call, keys: Sequence, name: str, equal: Any) -> _Runs:
+def _runs(call: Call, keys: Sequence, name: str, equal: Any) -> Runs:
     keys = one_dimensional(keys, name)
     if equal is None:
-        return _Runs(keys, equality(keys.item, keys.item))
+        return Runs(keys, equality(keys.item, keys.item))
     if not callable(equal):
         raise TypeError(f"`equal` must be a function of two keys, not {type(equal).__name__}")
-    return _Runs(keys, predicate(call, equal, keys.item, keys.item))
+    return Runs(keys, predicate(call, equal, keys.item, keys.item))
 
 
-def _keyed(call: Call, keys: Any, values: Any, equal: Any) -> tuple[_Runs, Sequence]:
+def read_keyed(call: Call, keys: Any, values: Any, equal: Any) -> tuple[Runs, Sequence]:
     labels, items = call.read(keys, "keys"), call.read(values, "values")
     runs = _runs(call, labels, "keys", equal)
     row_shape_of(items, "values", labels, "keys")
@@ -124,7 +124,7 @@ def unique_by_key(
     KeysValues(keys=array([1, 2, 1]), values=array([10, 30, 40]))
     """
     call = Call("unique_by_key", keys, values, out=out, like=like)
-    runs, items = _keyed(call, keys, values, equal)
+    runs, items = read_keyed(call, keys, values, equal)
     out_keys, out_values = parts_of(out, KeysValues._fields)
     kept = Kept(call, runs.over(runs.heads_and_keys), size, out, fill_value)
     row_shape, length = items.shape[1:], call.length(runs.keys)
@@ -166,7 +166,7 @@ def run_length_encode(
     lasts = call.temporary(narrow_unsigned(keys.size), (kept.rows,)).view
     kept.compact(runs.tails_and_positions, lasts, call.length(keys))
     values = kept.part(out_values, keys.item, index=0).target.view
-    padding = _padding_for_counts(fill_value, index)
+    padding = padding_for_counts(fill_value, index)
     counts = kept.part(out_counts, index, index=1, fill_value=padding).target.view
     lengths = fused(_run_length, previous(lasts), lasts, POSITIONS)
     source = access.zipped(runs.first_keys(lasts), lengths)
@@ -174,7 +174,7 @@ def run_length_encode(
     return ValuesCounts(*kept.finish())
 
 
-def _padding_for_counts(fill_value: Any, dtype: DType) -> Any:
+def padding_for_counts(fill_value: Any, dtype: DType) -> Any:
     """Zero if `fill_value` suits only the values, as NaN does. None lets it stand."""
     if isinstance(fill_value, SCALARS):
         try:
@@ -202,7 +202,7 @@ def scan_by_key(
     array([ 1,  3,  3,  7, 12])
     """
     call = Call("scan_by_key", keys, values, init, out=out, like=like)
-    runs, items = _keyed(call, keys, values, equal)
+    runs, items = read_keyed(call, keys, values, equal)
     exclusive = as_flag(exclusive, "exclusive")
     totals = accumulator(call, items.item, op, init, dtype, items.shape[1:])
     start = totals.start("an exclusive scan") if exclusive else totals.init
@@ -213,7 +213,7 @@ def scan_by_key(
 
 def _scan(
     call: Call,
-    runs: _Runs,
+    runs: Runs,
     items: Sequence,
     totals: Accumulator,
     start: View | None,
@@ -246,7 +246,21 @@ def reduce_by_key(
     KeysValues(keys=array([0, 1]), values=array([ 3, 12]))
     """
     call = Call("reduce_by_key", keys, values, out=out, like=like)
-    runs, items = _keyed(call, keys, values, equal)
+    runs, items = read_keyed(call, keys, values, equal)
+    return total_each_run(call, runs, items, op, dtype, size, fill_value, out)
+
+
+def total_each_run(
+    call: Call,
+    runs: Runs,
+    items: Sequence,
+    op: Any,
+    dtype: Any,
+    size: Any,
+    fill_value: Any,
+    out: Any,
+) -> KeysValues:
+    """All of `reduce_by_key` that follows the reading of its arguments."""
     totals = accumulator(call, items.item, op, None, dtype)
     out_keys, out_values = parts_of(out, KeysValues._fields)
     kept = Kept(call, runs.over(runs.tails), size, out, fill_value)
@@ -286,7 +300,7 @@ def reduce_by_key(
 
 
 def _total_runs(
-    kept: Kept, runs: _Runs, items: Sequence, totals: Accumulator, out: View, lasts: View
+    kept: Kept, runs: Runs, items: Sequence, totals: Accumulator, out: View, lasts: View
 ) -> None:
     """One scan of `(state, total)`, whose writer keeps the total and position of each tail.
 

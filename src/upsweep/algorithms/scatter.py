@@ -1,12 +1,11 @@
 """Writing at indices, in a fixed order."""
 
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from upsweep.algorithms import glue
 from upsweep.algorithms.accumulator import Accumulator, accumulator
-from upsweep.algorithms.backend import HostBackend
 from upsweep.algorithms.call import Call
 from upsweep.algorithms.checks import SCALARS, accepts, holds_kind, per_leaf, typed_scalar
 from upsweep.algorithms.conditions import flags_of
@@ -29,9 +28,9 @@ from upsweep.arrays import layout
 from upsweep.arrays.buffer import HOST
 from upsweep.arrays.dtypes import INT64, DType
 from upsweep.expr import access
-from upsweep.expr import values as traced
 from upsweep.expr.access import POSITIONS, Length, View
 from upsweep.expr.items import ItemType, RecordType, leaves_of
+from upsweep.expr.values import cast
 
 # With this many updates for each item of the target, a copy of it is cheaper than a first pass
 # that only checks the indices.
@@ -109,8 +108,12 @@ def write_at(
     new: Sequence,
     totals: Accumulator | None,
     old: View,
+    is_scratch: bool = False,
 ) -> None:
-    """Put the rows of `new` at `places`, of which a negative one is none. `old` reads `target`."""
+    """Put the rows of `new` at `places`, of which a negative one is none.
+
+    `old` reads `target`, which an error on the CPU leaves unwritten unless it `is_scratch`.
+    """
     width = new.size // places.size if places.size else 0
     if not width or not target.size:
         call.verify(places.view, call.length(places))
@@ -119,8 +122,8 @@ def write_at(
     is_plain = totals is None or (
         target.columns and totals.carried == totals.item and not totals.operator.buffers
     )
-    if call.device == HOST and is_plain:
-        _one_by_one(call, target, scalars_of_rows(places.view, width), new, totals)
+    if call.backend.scatter and is_plain:
+        _one_by_one(call, target, scalars_of_rows(places.view, width), new, totals, is_scratch)
     elif totals:
         _combine_sorted(call, target, scalars_of_rows(places.view, width), new, totals, old)
     else:
@@ -128,11 +131,18 @@ def write_at(
 
 
 def _one_by_one(
-    call: Call, target: Sequence, places: View, new: Sequence, totals: Accumulator | None
+    call: Call,
+    target: Sequence,
+    places: View,
+    new: Sequence,
+    totals: Accumulator | None,
+    is_scratch: bool,
 ) -> None:
-    backend, length = cast(HostBackend, call.backend), call.length(new)
-    updates, operator = access.zipped(places, new.view), totals and totals.operator
-    if not call.targets:  # nobody sees the target if an error is raised
+    backend, length = call.backend, call.length(new)
+    assert backend.scatter
+    source = converted(new.view, new.item, totals.carried) if totals else new.view
+    updates, operator = access.zipped(places, source), totals.operator if totals else None
+    if is_scratch:
         backend.scatter(updates, operator, target.view, length)
     elif target.columns and _COPY_FROM * target.size <= new.size:
         copy = call.stash(target)
@@ -190,7 +200,7 @@ def _combine_sorted(
 
 
 def _key(place: Any, count: Any, dtype: DType) -> Any:
-    return traced.cast(np.where(place < 0, count, place), dtype)
+    return cast(np.where(place < 0, count, place), dtype)
 
 
 def _next(position: Any, length: Any) -> Any:
@@ -202,12 +212,12 @@ def _is_head(before: Any, key: Any, position: Any) -> Any:
 
 
 def _if_last(key: Any, after: Any, position: Any, length: Any, count: Any) -> Any:
-    place = traced.cast(key, INT64)
+    place = cast(key, INT64)
     return np.where(((position == length - 1) | (key != after)) & (place < count), place, -1)
 
 
 def _if_wanted(place: Any, position: Any) -> Any:
-    return np.where(place < 0, -1, traced.cast(position, INT64))
+    return np.where(place < 0, -1, cast(position, INT64))
 
 
 def _after(total: Any, old: Any, op: Any) -> Any:

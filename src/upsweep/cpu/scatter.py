@@ -28,7 +28,10 @@ def _kernel(updates: Form, code: Code | None, target: Form) -> Callable[..., int
     slots = emitter.words_from(frame)
     read, write = bind_reader(emitter, updates, slots), bind_writer(emitter, target, slots)
     if code:
-        operator, read_old = bind_operator(emitter, code, slots), bind_reader(emitter, target, slots)
+        operator, read_old = (
+            bind_operator(emitter, code, slots),
+            bind_reader(emitter, target, slots),
+        )
     with emitter.unrolled_loop(start, stop) as position:
         place, *item = read(position)
         index = emitter.word(place)

@@ -18,6 +18,7 @@ class CudaBackend(Queue):
 
     transform = transform
     tally = tally
+    scatter = None
     reduce = reduce
     scan = scan
     compact = compact

@@ -1,0 +1,167 @@
+"""The edges of a histogram and the bin of each item, rounded at every step as NumPy does."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from upsweep.algorithms import glue
+from upsweep.algorithms.call import Call, constant
+from upsweep.algorithms.checks import as_count, kind_of
+from upsweep.algorithms.glue import fused
+from upsweep.algorithms.sequence import Sequence, converted, everywhere, previous
+from upsweep.algorithms.tally import find_ends
+from upsweep.arrays.dtypes import BFLOAT16, BOOL, FLOAT32, FLOAT64, INT64, UINT8, DType
+from upsweep.expr import access
+from upsweep.expr.access import POSITIONS, Length, View
+from upsweep.expr.templates import check
+from upsweep.expr.values import cast
+
+_AS_NUMPY = {BOOL: UINT8, BFLOAT16: FLOAT32}
+
+
+def uniform_bins(call: Call, x: Sequence, bins: Any, ends: Any) -> tuple[Sequence, Sequence]:
+    """The bin of each item, or -1, and the edges, for a number of equal bins."""
+    bins = as_count(bins, "bins")
+    if not bins:
+        raise ValueError("`bins` must be at least 1")
+    x, dtype = _comparable(x)
+    if ends is None and x.size:
+        edge_type = _floating(dtype)
+        limits = spaced = _measured_ends(call, x, edge_type)
+    else:
+        first, last = _checked_ends((0, 1) if ends is None else ends)
+        edge_type = _floating(np.result_type(first, last, dtype))
+        spacing = _floating(np.result_type(first, last, 1.0))
+        spaced = access.zipped(*(access.constant(spacing.type(end)) for end in (first, last)))
+        limits = access.zipped(*(_limit(end, dtype) for end in (first, last)))
+
+    edges = call.temporary(edge_type, (bins + 1,))
+    fault = call.fault(ValueError, "the range is too narrow or too wide for {bound} equal bins")
+    spacing_view = fused(_edge, POSITIONS, spaced, bins, edge_type, *fault)
+    call.transform(spacing_view, edges.view, Length(bins + 1))
+
+    guess = fused(_guess, x.view, limits, bins, edge_type)
+    left, right = (access.gathered(edges.view, fused(np.add, guess, i)) for i in (0, 1))
+    places = fused(_corrected, x.view, limits, guess, left, right, bins)
+    return Sequence(places, INT64, x.shape, x.live), edges
+
+
+def given_bins(call: Call, x: Sequence, bins: Any, ends: Any) -> tuple[Sequence, Sequence]:
+    """The same for an array of edges."""
+    if isinstance(bins, (str, float)) or bins is None:
+        raise TypeError(f"`bins` must be an integer or an array of edges, not {bins!r}")
+    if ends is not None:
+        raise ValueError("`range` has no meaning when `bins` gives the edges")
+    given = call.read(bins, "bins")
+    if given.live or not isinstance(given.item, np.dtype) or kind_of(given.item) not in "iuf":
+        raise TypeError("`bins` must be an integer or an array of real numbers")
+    if len(given.shape) != 1 or not given.size:
+        raise ValueError(f"`bins` must be 1-d and not empty, but has shape {given.shape}")
+    x, dtype = _comparable(x)
+    edges, edge_type = _comparable(given)
+    fault = call.fault(ValueError, "`bins` must rise, but does not at position {value}")
+    call.verify(
+        fused(_rising, previous(edges.view), edges.view, POSITIONS, *fault), Length(edges.size)
+    )
+
+    common, count = np.promote_types(dtype, edge_type), edges.size - 1
+    needles, haystack = converted(x.view, dtype, common), converted(edges.view, edge_type, common)
+    places = call.temporary(INT64, x.shape, x.live)
+    if x.size:
+        last = access.gathered(haystack, access.constant(np.int64(count)))
+        writer = glue.writer(_below, places.view, (INT64,), needles, last, count)
+        before = glue.operator(_at_most, (common,))
+        call.backend.search(
+            haystack, Length(edges.size), needles, None, before, writer, call.length(x)
+        )
+    return places, given
+
+
+def _comparable(x: Sequence) -> tuple[Sequence, DType]:
+    """In a type that NumPy computes with."""
+    assert isinstance(x.item, np.dtype)
+    dtype = _AS_NUMPY.get(x.item, x.item)
+    return Sequence(converted(x.view, x.item, dtype), dtype, x.shape, x.live), dtype
+
+
+def _floating(dtype: DType) -> DType:
+    return dtype if dtype.kind == "f" else FLOAT64
+
+
+def _checked_ends(ends: Any) -> tuple[Any, Any]:
+    try:
+        first, last = (end[()] if type(end) is np.ndarray else end for end in ends)
+    except (TypeError, ValueError):
+        raise TypeError(f"`range` must be a pair of numbers, not {ends!r}") from None
+    if not all(isinstance(end, (int, float, np.integer, np.floating)) for end in (first, last)):
+        raise TypeError(f"`range` must be a pair of numbers, not {ends!r}")
+    if not (math.isfinite(first) and math.isfinite(last) and first <= last):
+        raise ValueError(f"`range` must be finite and must not fall, but is {ends!r}")
+    return (first - 0.5, last + 0.5) if first == last else (first, last)
+
+
+def _limit(end: Any, dtype: DType) -> View:
+    """An end of the range, in the type in which NumPy compares items with it."""
+    if dtype.kind in "iu" and isinstance(end, (int, np.integer)) and -(2**63) <= end < 2**64:
+        return constant(end, "range").view
+    with np.errstate(over="ignore"):
+        return access.constant(_floating(np.result_type(end, dtype)).type(end))
+
+
+def _measured_ends(call: Call, x: Sequence, dtype: DType) -> View:
+    ends = [call.scratch(dtype) for _ in range(2)]
+    fault = call.fault(ValueError, "`x` holds NaN or infinity, so it has no range: pass `range=`")
+    out = access.zipped(*map(access.stored, ends))
+    find_ends(call, x, glue.writer(_widened, out, x.view.form.fields * 2, x.rows, dtype, *fault))
+    return access.zipped(*map(everywhere, ends))
+
+
+def _widened(ends: Any, length: Any, dtype: DType, record: Any, what: Any) -> Any:
+    first, last = (cast(end, dtype) for end in ends)
+    finite = check(np.isfinite(first) & np.isfinite(last), record, what, 0, 0)
+    margin = np.where(ends[0] == ends[1], dtype.type(0.5), dtype.type(0))
+    first, last = (first - margin, last + margin) if margin > 0 else (first, last)
+    return np.where(finite & (length > 0), (first, last), (dtype.type(0), dtype.type(1)))
+
+
+def _edge(position: Any, ends: Any, bins: Any, dtype: DType, record: Any, what: Any) -> Any:
+    """`numpy.linspace`."""
+    first, last = ends
+    span, parts = last - first, cast(bins, first.dtype)
+    step = span / parts
+
+    def at(position: Any) -> Any:
+        number = cast(position, first.dtype)
+        offset = np.where(step == 0, number / parts * span, number * step)
+        return cast(np.where(position == bins, last, offset + first), dtype)
+
+    edge = at(position)
+    check((position == 0) | (at(position - 1) < edge), record, what, position, bins)
+    return edge
+
+
+def _guess(item: Any, limits: Any, bins: Any, dtype: DType) -> Any:
+    """Within one of the item's bin."""
+    first, last = (cast(limit, dtype) for limit in limits)
+    scaled = (cast(item, dtype) - first) / (last - first) * cast(bins, dtype)
+    return np.maximum(np.minimum(cast(scaled, INT64), bins - 1), 0)
+
+
+def _corrected(item: Any, limits: Any, guess: Any, left: Any, right: Any, bins: Any) -> Any:
+    value = cast(item, left.dtype)
+    place = guess - cast((value < left) & (guess > 0), INT64)
+    place = place + cast((value >= right) & (guess < bins - 1), INT64)
+    return np.where((item >= limits[0]) & (item <= limits[1]), place, -1)
+
+
+def _rising(before: Any, edge: Any, position: Any, record: Any, what: Any) -> Any:
+    return check(np.where(position == 0, edge, before) <= edge, record, what, position, 0)
+
+
+def _at_most(edge: Any, item: Any) -> Any:
+    return edge <= item
+
+
+def _below(edges_up_to: Any, item: Any, last: Any, bins: Any) -> Any:
+    return np.where(item <= last, np.minimum(edges_up_to, bins) - 1, -1)

@@ -1,0 +1,212 @@
+"""Finds the distinct items of a sequence, by counting or by sorting, and numbers them."""
+
+from typing import Any, Protocol
+
+import numpy as np
+
+from upsweep.algorithms import glue
+from upsweep.algorithms.call import Call
+from upsweep.algorithms.glue import fused
+from upsweep.algorithms.groups import flattened, in_order, may_hold_nan, sameness, with_order
+from upsweep.algorithms.lanes import Lanes
+from upsweep.algorithms.order import narrow_unsigned, narrowed
+from upsweep.algorithms.runs import Runs
+from upsweep.algorithms.sequence import (
+    Sequence,
+    converting,
+    divided,
+    everywhere,
+    record,
+    stored,
+)
+from upsweep.algorithms.tally import Tally, routes
+from upsweep.arrays.buffer import Buffer
+from upsweep.arrays.dtypes import BOOL, FLOAT32, INT64, DType
+from upsweep.expr import access
+from upsweep.expr.access import POSITIONS, Length, View
+from upsweep.expr.items import RecordType, fields_of
+from upsweep.expr.operators import add, logical_or
+from upsweep.expr.values import cast
+
+_MOST_COLUMNS = 4  # rows of up to this many scalars are sorted as records
+
+
+class Distinct(Protocol):
+    """The groups that one route found, in order. Counts and positions are int64."""
+
+    total: Buffer
+
+    @property
+    def values(self) -> View: ...
+
+    @property
+    def counts(self) -> View: ...
+
+    @property
+    def firsts(self) -> View: ...
+
+    def write_inverse(self, out: View) -> None:
+        """Write the number of each item's group."""
+
+
+def distinct(
+    call: Call, x: Sequence, equal_nan: bool, *, firsts: bool, inverse: bool
+) -> list[Distinct]:
+    """The routes taken for a 1-d sequence, of which at most one finds any groups."""
+    if not x.size:
+        return []
+    tally, rest = routes(call, x, firsts)
+    found: list[Distinct] = [_Counted(call, tally)] if tally else []
+    if rest:
+        # Equal floats can differ in their bits, and only a sort with values keeps the first.
+        stable = firsts or inverse or may_hold_nan(x.item)
+        found.append(_Sorted(call, rest, equal_nan, stable))
+    return found
+
+
+def _listed(call: Call, flags: View, length: Length) -> tuple[View, Buffer]:
+    """The positions whose flag is set, and their number."""
+    size, total = length.capacity, call.scratch(INT64)
+    positions = call.temporary(narrow_unsigned(size), (size,)).view
+    source = access.zipped(flags, narrowed(POSITIONS, size))
+    call.backend.compact(source, positions, size, None, stored(total), length)
+    return fused(cast, positions, INT64), total
+
+
+def _number(call: Call, flags: View, out: View, length: Length) -> None:
+    """Write, as an int64, how many flags are set up to each position, less one."""
+    dtype = narrow_unsigned(length.capacity)
+    writer = glue.writer(_from_zero, out, (dtype,))
+    call.backend.scan(fused(cast, flags, dtype), add.function(dtype), None, False, writer, length)
+
+
+class _Counted:
+    def __init__(self, call: Call, tally: Tally) -> None:
+        self._call, self._tally = call, tally
+        self._occupied = fused(cast, stored(tally.counts), BOOL)
+        self._bins, self.total = _listed(call, self._occupied, tally.bins)
+
+    @property
+    def values(self) -> View:
+        return self._tally.values(self._bins)
+
+    @property
+    def counts(self) -> View:
+        return self._of_groups(self._tally.counts)
+
+    @property
+    def firsts(self) -> View:
+        assert self._tally.firsts
+        return self._of_groups(self._tally.firsts)
+
+    def write_inverse(self, out: View) -> None:
+        call, tally = self._call, self._tally
+        dtype = narrow_unsigned(tally.bins.capacity)
+        numbers = call.temporary(dtype, (tally.bins.capacity,)).view
+        _number(call, self._occupied, converting(numbers, INT64, dtype), tally.bins)
+        source = fused(cast, access.gathered(numbers, tally.places), INT64)
+        call.transform(source, out, tally.length)
+
+    def _of_groups(self, table: Buffer) -> View:
+        return fused(cast, access.gathered(stored(table), self._bins), INT64)
+
+
+class _Sorted:
+    def __init__(self, call: Call, x: Sequence, equal_nan: bool, stable: bool) -> None:
+        self._call, self._length = call, call.length(x)
+        self._keys, self._order = (
+            with_order(call, x) if stable else (in_order(Lanes(call, x, 0)), None)
+        )
+        self._heads = Runs(self._keys, sameness(x.item, equal_nan)).heads
+        self._starts, self.total = _listed(call, self._heads, self._length)
+
+    @property
+    def values(self) -> View:
+        return access.gathered(self._keys.view, self._starts)
+
+    @property
+    def counts(self) -> View:
+        following = fused(_next, POSITIONS, everywhere(self.total))
+        ends = access.gathered(self._starts, following)
+        return fused(_count, self._starts, ends, following, self._keys.rows)
+
+    @property
+    def firsts(self) -> View:
+        assert self._order
+        return access.gathered(self._order, self._starts)
+
+    def write_inverse(self, out: View) -> None:
+        assert self._order
+        _number(self._call, self._heads, access.gathered(out, self._order), self._length)
+
+
+def keys_of_rows(call: Call, x: Sequence, equal_nan: bool) -> Sequence:
+    """A short key for each row, which sorts and compares as the row does.
+
+    Long rows are halved again and again: the items are replaced by their ranks, and neighbouring
+    ranks are paired, as in Karp, Miller and Rosenberg's doubling. All the rounds together sort
+    about twice as many items as there are, however long the rows.
+    """
+    rows = x.shape[0]
+    if not x.size:
+        return Sequence(access.constant(np.False_), BOOL, (rows,), x.live)
+    width = x.size // rows
+    x = halved = Sequence(x.view, x.item, (rows, width), x.live)
+    if width == 1:
+        return Sequence(x.view, x.item, (rows,), x.live)
+    if width * len(fields_of(x.item)) <= _MOST_COLUMNS:
+        columns = (
+            access.gathered(x.view, fused(_in_column, POSITIONS, width, i)) for i in range(width)
+        )
+        return record([Sequence(column, x.item, (rows,)) for column in columns], x.live)
+
+    dtype = narrow_unsigned(x.size)
+    while width > 1:
+        ranks = call.temporary(dtype, halved.shape).view
+        _Sorted(call, flattened(call, halved), True, True).write_inverse(
+            converting(ranks, INT64, dtype)
+        )
+        half = (width + 1) // 2
+        pairs = (access.gathered(ranks, fused(_in_pair, POSITIONS, half, width, i)) for i in (0, 1))
+        item, width = RecordType((dtype, dtype), None), half
+        halved = Sequence(access.zipped(*pairs), item, (rows, width), x.live)
+    keys = Sequence(halved.view, halved.item, (rows,), x.live)
+    return keys if equal_nan or not may_hold_nan(x.item) else record([keys, _nans(call, x)], x.live)
+
+
+def _nans(call: Call, x: Sequence) -> Sequence:
+    """NaN for each row that holds one, and so equals no other, and zero for the rest."""
+    flags = call.temporary(BOOL, x.shape[:1]).view
+    unequal = fused(_differs_from_itself, x.view, sameness(x.item, False))
+    Lanes(call, x, 1).reduce(unequal, logical_or.function(BOOL), None, None, flags)
+    return Sequence(fused(_nan_if, flags, FLOAT32), FLOAT32, x.shape[:1])
+
+
+def _from_zero(count: Any) -> Any:
+    return cast(count, INT64) - 1
+
+
+def _next(group: Any, total: Any) -> Any:
+    return np.where(group + 1 < total, group + 1, -1)
+
+
+def _count(start: Any, end: Any, following: Any, length: Any) -> Any:
+    return np.where(following < 0, length, end) - start
+
+
+def _in_column(row: Any, width: Any, column: Any) -> Any:
+    return row * width + column
+
+
+def _in_pair(position: Any, pairs: Any, width: Any, side: Any) -> Any:
+    row, pair = divided(position, pairs)
+    column = 2 * pair + side
+    return np.where(column < width, row * width + column, -1)
+
+
+def _differs_from_itself(item: Any, same: Any) -> Any:
+    return ~same(item, item)
+
+
+def _nan_if(flag: Any, dtype: DType) -> Any:
+    return np.where(flag, dtype.type(np.nan), dtype.type(0))

@@ -1,0 +1,107 @@
+"""Groups: all the items whose keys are equal, wherever they lie."""
+
+import operator
+from functools import cache, reduce
+from typing import Any
+
+import numpy as np
+
+from upsweep.algorithms.call import Call
+from upsweep.algorithms.checks import as_flag, kind_of
+from upsweep.algorithms.conditions import equality
+from upsweep.algorithms.glue import fused
+from upsweep.algorithms.lanes import Lanes
+from upsweep.algorithms.order import narrow_unsigned, narrowed
+from upsweep.algorithms.results import KeysValues
+from upsweep.algorithms.runs import Runs, read_keyed, total_each_run
+from upsweep.algorithms.sequence import Live, Sequence, rows_at
+from upsweep.algorithms.sort import _sort
+from upsweep.arrays.dtypes import INT64
+from upsweep.expr.access import POSITIONS, View
+from upsweep.expr.code import Function
+from upsweep.expr.items import ItemType, leaves_of
+from upsweep.expr.operators import add
+from upsweep.expr.templates import template
+from upsweep.expr.values import cast
+
+
+def group_reduce(
+    keys: Any,
+    values: Any,
+    op: Any = add,
+    *,
+    equal_nan: bool = False,
+    dtype: Any = None,
+    size: int | None = None,
+    fill_value: Any = 0,
+    out: Any = None,
+    like: Any = None,
+) -> KeysValues:
+    """The distinct keys in order, and for each the total of its values or rows, left to right.
+
+    >>> up.group_reduce(np.array([7, 3, 7, 3]), np.array([0.5, 1.0, 2.0, 4.0]))
+    KeysValues(keys=array([3, 7]), values=array([5. , 2.5]))
+    """
+    call = Call("group_reduce", keys, values, out=out, like=like)
+    given, items = read_keyed(call, keys, values, None)
+    labels, row_shape = orderable(given.keys, "keys"), items.shape[1:]
+    same = sameness(labels.item, as_flag(equal_nan, "equal_nan"))
+    if row_shape:
+        ordered, order = with_order(call, labels)
+        moved = Sequence(rows_at(items, order, row_shape), items.item, items.shape, items.live)
+    else:
+        moved = call.temporary(items.item, items.shape, items.live)
+        ordered = in_order(Lanes(call, labels, 0), items.view, moved.view)
+    return total_each_run(call, Runs(ordered, same), moved, op, dtype, size, fill_value, out)
+
+
+def orderable(x: Sequence, name: str) -> Sequence:
+    for leaf in leaves_of(x.item):
+        if leaf.kind == "c":
+            raise TypeError(
+                f"`{name}` holds {leaf}, and complex numbers have no order: "
+                "pass the record `(z.real, z.imag)`"
+            )
+    return x
+
+
+def flattened(call: Call, x: Sequence) -> Sequence:
+    """All the items as one axis."""
+    if len(x.shape) == 1:
+        return x
+    count = call.length(x).live
+    live = Live(count, x.live.overflowed) if x.live and count else x.live
+    return Sequence(x.view, x.item, (x.size,), live)
+
+
+def in_order(lanes: Lanes, values: View | None = None, out_values: View | None = None) -> Sequence:
+    """A sorted copy, lane after lane."""
+    x = lanes.x
+    ordered = lanes.call.temporary(x.item, (x.size,), x.live if len(x.shape) == 1 else None)
+    _sort(lanes, x, (False,) * len(leaves_of(x.item)), ordered.view, values, out_values)
+    return ordered
+
+
+def with_order(call: Call, x: Sequence) -> tuple[Sequence, View]:
+    """A sorted copy of a 1-d sequence, and where each item came from."""
+    order = call.temporary(narrow_unsigned(x.size), x.shape).view
+    ordered = in_order(Lanes(call, x, 0), narrowed(POSITIONS, x.size), order)
+    return ordered, fused(cast, order, INT64)
+
+
+def may_hold_nan(item: ItemType) -> bool:
+    return any(kind_of(leaf) in "fmM" for leaf in leaves_of(item))
+
+
+@cache
+def sameness(item: ItemType, equal_nan: bool) -> Function:
+    """Whether two keys are in one group."""
+    if equal_nan and may_hold_nan(item):
+        return template(_same_or_nan, (item, item)).bind()
+    return equality(item, item)
+
+
+def _same_or_nan(a: Any, b: Any) -> Any:
+    if isinstance(a, tuple):
+        return reduce(operator.and_, map(_same_or_nan, a, b))
+    return (a == b) | np.not_equal(a, a) & np.not_equal(b, b)

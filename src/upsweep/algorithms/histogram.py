@@ -1,0 +1,174 @@
+"""Counts, or totals of weights, in bins."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from upsweep.algorithms.accumulator import accumulator
+from upsweep.algorithms.bins import given_bins, uniform_bins
+from upsweep.algorithms.bounded import shape_of
+from upsweep.algorithms.call import Call
+from upsweep.algorithms.checks import as_count, kind_of
+from upsweep.algorithms.glue import fused
+from upsweep.algorithms.groups import flattened
+from upsweep.algorithms.order import narrow_unsigned
+from upsweep.algorithms.results import output, parts_of, zeros
+from upsweep.algorithms.scatter import write_at
+from upsweep.algorithms.sequence import (
+    Sequence,
+    converted,
+    one_dimensional,
+    row_shape_of,
+    stored,
+)
+from upsweep.arrays.dtypes import BOOL, FLOAT64, INT64, INTEGERS, UINT64, DType
+from upsweep.arrays.errors import CaptureError
+from upsweep.expr.access import POSITIONS, Length, View
+from upsweep.expr.items import COMPLEX128, ItemType, leaves_of, with_leaves
+from upsweep.expr.operators import add, maximum
+from upsweep.expr.templates import check
+from upsweep.expr.values import cast
+
+_MOST_BINS = 2**40
+
+
+class CountsEdges(NamedTuple):
+    counts: Any
+    edges: Any
+
+
+def bincount(
+    x: Any, *, weights: Any = None, length: int | None = None, out: Any = None, like: Any = None
+) -> Any:
+    """How often each of 0, 1, 2, ... occurs, or the total of its weights.
+
+    The result has `length` bins, and any other value is an error. Without `length` or `out`, it
+    ends at the greatest value, for which the call waits.
+
+    >>> up.bincount(np.array([1, 3, 1]))
+    array([0, 2, 0, 1])
+    >>> up.bincount(np.array([1, 0, 1]), weights=np.array([0.5, 1.0, 2.0]), length=3)
+    array([1. , 2.5, 0. ])
+    """
+    call = Call("bincount", x, weights, out=out, like=like)
+    items = call.read(x, "x")
+    if isinstance(x, list) and not items.size:  # an empty list arrives as floats
+        items = Sequence(POSITIONS, INT64, items.shape)
+    if items.item != BOOL and items.item not in INTEGERS:
+        raise TypeError(f"`x` must hold integers, but has dtype {items.item}")
+    loads = _weights(call, weights, items)
+    items = one_dimensional(items, "x")
+    if length is None and out is not None:
+        length = next(iter(shape_of(out, "out")), None)
+    bins = _bins_needed(call, items) if length is None else as_count(length, "length")
+    value = "{unsigned}" if items.item == UINT64 else "{value}"
+    fault = call.fault(
+        ValueError, f"`x` holds {value}, which has no bin among the {{bound}} from 0"
+    )
+    places = Sequence(fused(_bin, items.view, bins, *fault), INT64, items.shape, items.live)
+    return call.finish(_totals(call, places, loads, bins, out, "out"))
+
+
+def histogram(
+    x: Any,
+    bins: Any,
+    *,
+    range: Any = None,
+    weights: Any = None,
+    out: Any = None,
+    like: Any = None,
+) -> CountsEdges:
+    """How many items, or how much weight, falls in each bin; and the edges of the bins.
+
+    `bins` is an array of rising edges, or a number of equal bins over `range`, by default from
+    the least item to the greatest. A bin includes its left edge, and the last its right one too.
+    Items outside the bins, and NaNs, are left out.
+
+    >>> up.histogram(np.arange(10), 4, range=(0, 10))
+    CountsEdges(counts=array([3, 2, 3, 2]), edges=array([ 0. ,  2.5,  5. ,  7.5, 10. ]))
+    """
+    is_number = isinstance(bins, (int, np.integer))
+    call = Call("histogram", x, None if is_number else bins, weights, out=out, like=like)
+    items = call.read(x, "x")
+    if not isinstance(items.item, np.dtype) or kind_of(items.item) not in "biuf":
+        raise TypeError(f"`x` must hold real numbers, but has dtype {items.item}")
+    out_counts, out_edges = parts_of(out, CountsEdges._fields)
+    loads = _weights(call, weights, items)
+    items = flattened(call, items)
+    places, edges = (uniform_bins if is_number else given_bins)(call, items, bins, range)
+    target, result = output(call, out_edges, edges.item, edges.shape, name="out[1]", deferred=True)
+    counts = _totals(call, places, loads, edges.size - 1, out_counts, "out[0]")
+    call.transform(edges.view, target.view, Length(edges.size))
+    return call.finish(CountsEdges(counts, result))
+
+
+def _weights(call: Call, weights: Any, items: Sequence) -> Sequence | None:
+    """One weight or row for each item, along the first axis."""
+    if weights is None:
+        return None
+    loads = call.read(weights, "weights")
+    row_shape = row_shape_of(loads, "weights", items, "x")
+    items.live = loads.live = call.shortest(items, loads)
+    return loads if row_shape else flattened(call, loads)
+
+
+def _bins_needed(call: Call, items: Sequence) -> int:
+    if not items.size:
+        return 0
+    needed = call.scratch(INT64)
+    fault = call.fault(ValueError, "`x` holds {value}, but must be from 0 to {bound}")
+    source = fused(_bins_up_to, items.view, _MOST_BINS, *fault)
+    call.backend.reduce(source, maximum.function(INT64), None, stored(needed), call.length(items))
+    try:
+        bins = call.backend.read(needed)
+    except CaptureError:
+        raise CaptureError(
+            "bincount would have to wait for the greatest item, which cannot be done while a "
+            "CUDA graph is captured: pass `length=`"
+        ) from None
+    call.backend.raise_errors()
+    return bins
+
+
+def _totals(
+    call: Call, places: Sequence, loads: Sequence | None, bins: int, out: Any, name: str
+) -> Any:
+    if loads is None:
+        target, result = output(call, out, INT64, (bins,), name=name)
+        source = _counted(call, places, bins)
+    else:
+        totals = accumulator(call, loads.item, add, None, None)
+        target, result = output(call, out, totals.item, (bins, *loads.shape[1:]), name=name)
+        # As in NumPy, floats are added in double precision: a bin may get very many of them.
+        wide: ItemType = with_leaves(totals.item, map(_widened, leaves_of(totals.item)))
+        totals = replace(totals, source=wide, carried=wide, item=wide, operator=add.function(wide))
+        table = call.temporary(wide, target.shape)
+        call.transform(zeros(wide), table.view, Length(table.size))
+        write_at(call, table, places, loads, totals, table.view, is_scratch=True)
+        source = converted(table.view, wide, target.item)
+    call.transform(source, target.view, Length(target.size))
+    return result
+
+
+def _counted(call: Call, places: Sequence, bins: int) -> View:
+    if not places.size or not bins:
+        call.verify(places.view, call.length(places))
+        return zeros(INT64)
+    counts = call.scratch(narrow_unsigned(places.size), (bins,))
+    call.backend.tally(places.view, counts, None, Length(bins), call.length(places))
+    return fused(cast, stored(counts), INT64)
+
+
+def _widened(dtype: DType) -> DType:
+    return {"f": FLOAT64, "c": COMPLEX128}.get(kind_of(dtype), dtype)
+
+
+def _bin(item: Any, bins: Any, record: Any, what: Any) -> Any:
+    place = cast(item, INT64)
+    fits = check(cast(place, UINT64) < cast(bins, UINT64), record, what, place, bins)
+    return np.where(fits, place, -1)
+
+
+def _bins_up_to(item: Any, *limit_and_fault: Any) -> Any:
+    return _bin(item, *limit_and_fault) + 1

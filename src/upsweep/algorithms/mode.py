@@ -1,0 +1,117 @@
+"""The most frequent item."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from upsweep.algorithms import glue
+from upsweep.algorithms.call import Call
+from upsweep.algorithms.glue import fused
+from upsweep.algorithms.groups import in_order, orderable, sameness
+from upsweep.algorithms.lanes import Lanes, along
+from upsweep.algorithms.order import narrow_unsigned, narrowed
+from upsweep.algorithms.results import output, parts_of, zeros
+from upsweep.algorithms.runs import Runs
+from upsweep.algorithms.sequence import Sequence, everywhere, stored
+from upsweep.algorithms.tally import Tally, routes
+from upsweep.arrays.dtypes import INT64, DType
+from upsweep.expr import access
+from upsweep.expr.access import POSITIONS, Length, View
+from upsweep.expr.code import Function
+from upsweep.expr.forms import Fields
+from upsweep.expr.items import RecordType
+from upsweep.expr.operators import maximum
+from upsweep.expr.values import cast
+
+
+class ValuesIndices(NamedTuple):
+    values: Any
+    indices: Any
+
+
+def mode(x: Any, *, axis: int = -1, out: Any = None, like: Any = None) -> ValuesIndices:
+    """The smallest of the most frequent items along an axis, and its last position.
+
+    Each NaN counts once.
+
+    >>> up.mode(np.array([9, 4, 9, 4, 7]))
+    ValuesIndices(values=array(4), indices=array(3))
+    """
+    call = Call("mode", x, out=out, like=like)
+    items = orderable(call.read(x, "x"), "x")
+    lanes = along(call, items, axis)
+    lanes.require_items("`x` is empty along the axis, so it has no mode")
+    out_values, out_indices = parts_of(out, ValuesIndices._fields)
+    shape, live = lanes.shape, lanes.live
+    values, found = output(call, out_values, items.item, shape, live, name="out[0]")
+    indices, places = output(call, out_indices, INT64, shape, live, name="out[1]")
+    if items.size:
+        writer = access.zipped(values.view, indices.view)
+        tally, rest = routes(call, items) if len(items.shape) == 1 else (None, items)
+        if rest:
+            _longest_run(lanes if rest is items else Lanes(call, rest, 0), writer, values)
+        if tally:
+            _fullest_bin(call, tally, writer)
+    return call.finish(ValuesIndices(found, places))
+
+
+def _longest_run(lanes: Lanes, out: View, results: Sequence) -> None:
+    """Sort each lane, scan for where each run starts, and reduce to the end of the longest."""
+    call, size = lanes.call, lanes.length.capacity
+    dtype = narrow_unsigned(size)
+    order, starts = (call.temporary(dtype, (size,)).view for _ in range(2))
+    ordered = in_order(lanes, narrowed(lanes.ranks, size), order)
+    heads = Runs(ordered, sameness(ordered.item, False)).heads
+    heads = heads if lanes.single else fused(np.logical_or, heads, lanes.heads)
+    marks = fused(_position_if, heads, POSITIONS, dtype)
+    call.backend.scan(marks, maximum.function(dtype), None, False, starts, lanes.length)
+
+    pair = RecordType((dtype, dtype), None)
+    best = call.temporary(pair, lanes.shape).view
+    lanes.reduce(
+        fused(_run_so_far, starts, POSITIONS), _most(best.form.fields), None, zeros(pair), best
+    )
+    value = access.gathered(ordered.view, fused(_first_of, best))
+    index = fused(cast, access.gathered(order, fused(_last_of, best)), INT64)
+    call.transform(access.zipped(value, index), out, call.length(results))
+
+
+def _fullest_bin(call: Call, tally: Tally, out: View) -> None:
+    bins = access.zipped(stored(tally.counts), narrowed(POSITIONS, tally.bins.capacity))
+    fields, winner, last = bins.form.fields, call.scratch(INT64), call.scratch(INT64)
+    writer = glue.writer(_last_of, stored(winner), fields)
+    call.backend.reduce(bins, _most(fields), None, writer, tally.bins)
+    matches = fused(np.equal, tally.places, everywhere(winner))
+    positions = fused(_position_if, matches, POSITIONS, INT64)
+    call.backend.reduce(positions, maximum.function(INT64), None, stored(last), tally.length)
+    source = access.zipped(tally.values(stored(winner)), stored(last))
+    call.transform(source, out, Length(1, tally.length.live))
+
+
+def _most(fields: Fields) -> Function:
+    """Of `(count, position)`, keeps the greatest count, and of those the first."""
+    operator = glue.operator(_more_frequent, fields)
+    operator.commutative = True
+    return operator
+
+
+def _more_frequent(left: Any, right: Any) -> Any:
+    later_wins = (right[0] > left[0]) | (right[0] == left[0]) & (right[1] < left[1])
+    return np.where(later_wins, right, left)
+
+
+def _position_if(flag: Any, position: Any, dtype: DType) -> Any:
+    return cast(np.where(flag, position, 0), dtype)
+
+
+def _run_so_far(start: Any, position: Any) -> Any:
+    last = cast(position, start.dtype)
+    return last - start + 1, last
+
+
+def _last_of(run: Any) -> Any:
+    return np.where(run[0] == 0, -1, cast(run[1], INT64))
+
+
+def _first_of(run: Any) -> Any:
+    return np.where(run[0] == 0, -1, cast(run[1], INT64) + 1 - cast(run[0], INT64))

@@ -1,0 +1,205 @@
+"""The distinct items, or slices along an axis, in order."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from upsweep.algorithms.call import Call
+from upsweep.algorithms.checks import as_flag
+from upsweep.algorithms.distinct import Distinct, distinct, keys_of_rows
+from upsweep.algorithms.glue import fused
+from upsweep.algorithms.groups import flattened, orderable
+from upsweep.algorithms.kept import Kept, Part
+from upsweep.algorithms.lanes import checked_axis
+from upsweep.algorithms.results import output, parts_of
+from upsweep.algorithms.runs import ValuesCounts, padding_for_counts
+from upsweep.algorithms.sequence import Sequence, everywhere, rearranged, rows_at
+from upsweep.arrays.dtypes import BOOL, INT64
+from upsweep.expr import access
+from upsweep.expr.access import POSITIONS, Length
+
+
+class ValuesInverse(NamedTuple):
+    values: Any
+    inverse_indices: Any
+
+
+class UniqueAll(NamedTuple):
+    values: Any
+    indices: Any
+    inverse_indices: Any
+    counts: Any
+
+
+def unique_values(
+    x: Any,
+    *,
+    axis: int | None = None,
+    equal_nan: bool = False,
+    size: int | None = None,
+    fill_value: Any = 0,
+    out: Any = None,
+    like: Any = None,
+) -> Any:
+    """The distinct items in order; with `axis`, the distinct slices along it.
+
+    Each NaN is distinct, unless `equal_nan` is true.
+
+    >>> up.unique_values(np.array([6, 2, 6, 2, 9]))
+    array([2, 6, 9])
+    >>> up.unique_values(np.array([[1, 5], [0, 7], [1, 5]]), axis=0)
+    array([[0, 7],
+           [1, 5]])
+    """
+    call = Call("unique_values", x, out=out, like=like)
+    return _unique(call, x, ("values",), axis, equal_nan, size, fill_value, out)[0]
+
+
+def unique_counts(
+    x: Any,
+    *,
+    axis: int | None = None,
+    equal_nan: bool = False,
+    size: int | None = None,
+    fill_value: Any = 0,
+    out: Any = None,
+    like: Any = None,
+) -> ValuesCounts:
+    """`unique_values`, and how often each occurs.
+
+    >>> up.unique_counts(np.array([6, 2, 6, 2, 9]))
+    ValuesCounts(values=array([2, 6, 9]), counts=array([2, 2, 1]))
+    """
+    call = Call("unique_counts", x, out=out, like=like)
+    return ValuesCounts(
+        *_unique(call, x, ValuesCounts._fields, axis, equal_nan, size, fill_value, out)
+    )
+
+
+def unique_inverse(
+    x: Any,
+    *,
+    axis: int | None = None,
+    equal_nan: bool = False,
+    size: int | None = None,
+    fill_value: Any = 0,
+    out: Any = None,
+    like: Any = None,
+) -> ValuesInverse:
+    """`unique_values`, and the index among them of each item of `x`.
+
+    >>> up.unique_inverse(np.array([6, 2, 6, 2, 9]))
+    ValuesInverse(values=array([2, 6, 9]), inverse_indices=array([1, 0, 1, 0, 2]))
+    """
+    call = Call("unique_inverse", x, out=out, like=like)
+    return ValuesInverse(
+        *_unique(call, x, ValuesInverse._fields, axis, equal_nan, size, fill_value, out)
+    )
+
+
+def unique_all(
+    x: Any,
+    *,
+    axis: int | None = None,
+    equal_nan: bool = False,
+    size: int | None = None,
+    fill_value: Any = 0,
+    out: Any = None,
+    like: Any = None,
+) -> UniqueAll:
+    """`unique_values`, where each first occurs, the inverse indices, and the counts.
+
+    >>> values, indices, inverse_indices, counts = up.unique_all(np.array([6, 2, 6, 2, 9]))
+    >>> indices, inverse_indices, counts
+    (array([1, 0, 4]), array([1, 0, 1, 0, 2]), array([2, 2, 1]))
+    """
+    call = Call("unique_all", x, out=out, like=like)
+    return UniqueAll(*_unique(call, x, UniqueAll._fields, axis, equal_nan, size, fill_value, out))
+
+
+def _unique(
+    call: Call,
+    x: Any,
+    names: tuple[str, ...],
+    axis: Any,
+    equal_nan: Any,
+    size: Any,
+    fill_value: Any,
+    out: Any,
+) -> list[Any]:
+    items, equal_nan = orderable(call.read(x, "x"), "x"), as_flag(equal_nan, "equal_nan")
+    outs = parts_of(out, names) if len(names) > 1 else (out,)
+    axis = None if axis is None else checked_axis(axis, len(items.shape))
+    rows = _axis_first(items, axis) if axis is not None and len(items.shape) > 1 else None
+    if axis and items.live:
+        raise ValueError("`x` is a Bounded, so `axis` must be 0 or None")
+    keys = keys_of_rows(call, rows, equal_nan) if rows else flattened(call, items)
+    needs_firsts = rows is not None or "indices" in names
+    found = distinct(call, keys, equal_nan, firsts=needs_firsts, inverse="inverse_indices" in names)
+    # The inverse has the form of the input, so it has no say in the capacity.
+    sized = tuple(o for o, name in zip(outs, names, strict=True) if name != "inverse_indices")
+    kept = _settled(call, keys, found, size, sized, fill_value)
+    if axis and kept.live:
+        raise ValueError(
+            f"a Bounded is short along its first axis, so `size` needs `axis=0`, not {axis}: "
+            "transpose `x`"
+        )
+
+    def place(index: int, name: str) -> Part:
+        given, number = outs[index], index if len(names) > 1 else None
+        label = "out" if number is None else f"out[{number}]"
+        if name == "inverse_indices":
+            shape = keys.shape if rows else items.shape
+            return Part(*output(call, given, INT64, shape, items.live, name=label, deferred=True))
+        if name != "values":
+            padding = padding_for_counts(fill_value, INT64)
+            return kept.part(given, INT64, index=number, fill_value=padding)
+        if not axis:
+            return kept.part(given, items.item, items.shape[1:] if rows else (), index=number)
+        shape = (*items.shape[:axis], kept.rows, *items.shape[axis + 1 :])
+        target, result = output(call, given, items.item, shape, name=label, deferred=True)
+        return Part(_axis_first(target, axis), result)
+
+    parts = {name: place(index, name) for index, name in enumerate(names)}
+    _fill(kept, found, rows, {name: part.target for name, part in parts.items()})
+    kept.finish()
+    return [part.result for part in parts.values()]
+
+
+def _axis_first(x: Sequence, axis: int) -> Sequence:
+    axes = [axis, *(other for other in range(len(x.shape)) if other != axis)]
+    return rearranged(x, tuple(x.shape[i] for i in axes), [(i, 1) for i in axes]) if axis else x
+
+
+def _settled(
+    call: Call, keys: Sequence, found: list[Distinct], size: Any, out: Any, fill_value: Any
+) -> Kept:
+    totals = [everywhere(route.total) for route in found] or [access.constant(np.int64(0))]
+    total = fused(np.add, *totals) if len(totals) > 1 else totals[0]
+    flagged = Sequence(fused(np.less, POSITIONS, total), BOOL, keys.shape, keys.live)
+    kept = Kept(call, flagged, size, out, fill_value)
+    call.transform(total, kept.total)
+    kept.settle()
+    return kept
+
+
+def _fill(
+    kept: Kept, found: list[Distinct], rows: Sequence | None, targets: dict[str, Sequence]
+) -> None:
+    call = kept.call
+    firsts = call.temporary(INT64, (kept.rows,)) if rows else None
+    wanted = [
+        ("firsts", firsts) if rows else ("values", targets["values"]),
+        ("firsts", targets.get("indices")),
+        ("counts", targets.get("counts")),
+    ]
+    writers = [(name, target.view) for name, target in wanted if target]
+    for route in found:
+        source = access.zipped(*(getattr(route, name) for name, _ in writers))
+        writer = access.zipped(*(view for _, view in writers))
+        call.transform(source, writer, Length(kept.rows, route.total))
+        if inverse := targets.get("inverse_indices"):
+            route.write_inverse(inverse.view)
+    if rows and firsts:
+        values = targets["values"]
+        call.transform(rows_at(rows, firsts.view, rows.shape[1:]), values.view, call.length(values))

@@ -1,0 +1,109 @@
+"""Writing at indices."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import upsweep as up
+from tests.conformance.oracle import integers, join, raised_by, same, vectors
+
+
+def test_the_last_write_wins_every_time(backend):
+    n, runs = (10**6, 200) if backend.name == "cuda" else (20_000, 2)
+    indices, expected = integers(n, 0, 1000, np.int64), np.full(1000, -1, np.float32)
+    np.maximum.at(expected, indices, np.arange(n, dtype=np.float32))
+    indices, values = backend.put((indices, np.arange(n, dtype=np.float32)))
+    for _ in range(runs):
+        same(backend, up.scatter(backend.put(np.full(1000, -1, "f4")), indices, values), expected)
+
+
+@given(vectors(np.int64, st.integers(-20, 19)))
+def test_any_indices(backend, indices):
+    values, expected = integers(len(indices), dtype=np.float32), integers(20, dtype=np.float32)
+    target = backend.put(expected)
+    assert up.scatter(target, backend.put(indices), backend.put(values), op=up.add) is target
+    np.add.at(expected, indices, values)
+    same(backend, target, expected)
+
+
+def test_the_old_value_comes_first_and_the_rest_keep_their_order(backend):
+    indices = integers(5000, 0, 3, np.int64)
+    ranks = np.cumsum(indices[:, None] == np.arange(3), 0, np.int32)[np.arange(5000), indices]
+    target = backend.put((np.zeros(4, np.int32), np.ones(4, np.int32)))
+    up.scatter(target, backend.put(indices), backend.put((ranks, ranks + 1)), op=join)
+    same(backend, target, ([0] * 4, list(np.bincount(indices, minlength=4) + 1)))
+
+
+def test_rows_and_values_that_broadcast(backend):
+    target, indices = backend.put((np.zeros((3, 2), np.float32), np.array([[2, 0], [2, -1]])))
+    up.scatter(target, indices, backend.put(np.array([1, 10])), op=up.add)
+    same(backend, target, [[1, 10], [0, 0], [3, 30]])
+    up.scatter(target, indices, backend.put(np.arange(8).reshape(2, 2, 2)))
+    same(backend, target, [[2, 3], [0, 0], [6, 7]])
+
+
+def test_heavy_duplicates_lose_nothing(backend):
+    many = 2**14 if backend.name == "emulator" else 2**22
+    for dtype, n in (np.float32, many), (np.float16, 3000):
+        target, indices, ones = backend.put(
+            (np.zeros(2, dtype), np.ones(n, int), np.ones(n, dtype))
+        )
+        same(backend, up.scatter(target, indices, ones, op=up.add), [0, n])
+
+
+def test_masked_and_padding_indices_go_unchecked(backend):
+    target, indices = backend.put((np.zeros(3, np.int32), np.array([2, 99, 0, -99])))
+    up.scatter(target, up.Bounded(indices, 3), 5, where=lambda i: i < 3)
+    same(backend, target, [5, 0, 5])
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("op", [None, up.add])
+@pytest.mark.parametrize("n", [2, 100])
+@pytest.mark.parametrize("bad", [3, -4, 2**40])
+def test_a_bad_index_is_raised_and_not_written(backend, op, n, bad):
+    indices, values = backend.put((np.array([1] + [bad] * n), np.ones(n + 1, np.float32)))
+    target = backend.put(np.zeros(3, np.float32))
+    raised_by(lambda: up.scatter(target, indices, values, op=op), IndexError, f"scatter.*{bad}")
+    same(backend, target, [0, backend.is_gpu, 0])
+
+
+def test_nothing_can_be_written_to_an_empty_target(backend):
+    target, indices = backend.empty(0, np.float32), backend.put(np.array([0]))
+    raised_by(lambda: up.scatter(target, indices, 1), IndexError, "length 0")
+
+
+def test_the_target_may_be_the_indices_and_the_values(backend):
+    x = backend.put(np.array([1, 2, 3, 0]))
+    same(backend, up.scatter(x, x, x, op=up.add), [1, 3, 5, 3])
+
+
+def test_a_view_as_the_target(backend):
+    x, indices = backend.put((np.array([2, 4, 7], np.float32), np.array([0, 0, 1])))
+    halves = up.views.map_both(lambda v: v // 2, lambda v: v * 2, x)
+    up.scatter(halves, indices, backend.put(np.ones(3, np.float32)), op=up.add)
+    same(backend, x, [6, 6, 7])
+
+
+def test_an_operator_that_fails_on_the_cpu_writes_nothing():
+    target, table = np.zeros(2, int), np.arange(5)
+    with pytest.raises(IndexError, match="9"):
+        up.scatter(target, [0, 1], [1, 9], op=lambda a, b: a + table[b])
+    assert not target.any()
+
+
+@pytest.mark.parametrize(
+    ("indices", "values", "kind", "message"),
+    [
+        ([0], 0.5, TypeError, "`values`"),
+        ([0], [0.5], TypeError, "`target`"),
+        ([0], 300, ValueError, "`values`"),
+        ([0.0], 1, TypeError, "`indices`"),
+        ([0, 1], [1, 2, 3], ValueError, "`values`"),
+    ],
+)
+@pytest.mark.parametrize("op", [None, up.add])
+def test_bad_arguments_are_named(indices, values, kind, message, op):
+    with pytest.raises(kind, match=message):
+        up.scatter(np.zeros(3, np.int8), indices, values, op=op)

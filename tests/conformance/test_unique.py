@@ -1,0 +1,195 @@
+"""Distinct items, totals for each key, and modes."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import upsweep as up
+from tests.conformance.oracle import (
+    integers,
+    join,
+    mostly_on_card,
+    raised_by,
+    same,
+    same_bounded,
+    vectors,
+)
+from upsweep.algorithms.tally import TALLY_FROM
+
+N = TALLY_FROM + 77
+nan = np.nan
+
+
+def numpy_unique(x, axis=None):
+    values, firsts, inverse, counts = np.unique(x, True, True, True, axis)
+    return values, firsts, inverse.reshape(x.shape if axis is None else -1), counts
+
+
+def numpy_mode(lane):
+    values, counts = np.unique(lane, return_counts=True)
+    value = values[counts.argmax()]
+    return value, np.flatnonzero(lane == value)[-1]
+
+
+@given(vectors(np.int32, st.integers(-3, 20)))
+def test_any_items(backend, x):
+    same(backend, up.unique_all(backend.put(x)), numpy_unique(x))
+
+
+def test_each_function_gives_its_fields(backend):
+    x = integers((N, 2))
+    values, _, inverse, counts = numpy_unique(x)
+    same(backend, up.unique_values(backend.put(x)), values)
+    same(backend, up.unique_counts(backend.put(x)), (values, counts))
+    same(backend, up.unique_inverse(backend.put(x)), (values, inverse))
+    result = up.unique_all(backend.put(np.int32(5)))
+    assert result._fields == ("values", "indices", "inverse_indices", "counts")
+    same(backend, result, ([5], [0], 0, [1]))
+
+
+@pytest.mark.parametrize(
+    "dtype", mostly_on_card(["int8", "uint16", "int32", "int64", "uint64"], ["int32", "uint64"])
+)
+def test_ranges_on_both_sides_of_the_table_and_at_the_ends_of_the_type(backend, dtype):
+    least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+    middle = max(least, (least + most) // 2 - 300)
+    spans = (least, 0), (least, N - 1), (least, N), (most - 9, 9), (middle, 999), (least, 2**64)
+    for low, span in spans:
+        high = min(low + span, most)
+        x = np.random.default_rng(0).integers(low, high, N, dtype, endpoint=True)
+        x[[5, -5]] = high, low
+        same(backend, up.unique_all(backend.put(x)), numpy_unique(x))
+        same(backend, up.mode(backend.put(x)), numpy_mode(x))
+
+
+def test_bools_and_several_threads(backend):
+    x = integers(300_000 if backend.name != "emulator" else N) > 90
+    same(backend, up.unique_all(backend.put(x)), numpy_unique(x))
+
+
+def test_each_replay_chooses_its_own_route(gpu):
+    x = gpu.put(integers(N))
+    (found, mode), replay = gpu.capture(lambda: (up.unique_all(x, size=N), up.mode(x)))
+    for high in 2**30, 50, 2**20, 1:
+        items = integers(N, 0, high)
+        gpu.assign(x, items)
+        replay()
+        values, firsts, inverse, counts = numpy_unique(items)
+        same(gpu, found.inverse_indices, inverse)
+        same(gpu, mode, numpy_mode(items))
+        for part, expected in zip(found[:2] + found[3:], (values, firsts, counts), strict=True):
+            same_bounded(gpu, part, expected, N)
+
+
+@pytest.mark.parametrize("high", [30, 2**30])
+def test_bounded_input_and_too_small_a_size(backend, high):
+    x = integers(N, 0, high)
+    for live in 0, 1, N - 9:
+        padded = backend.put(np.where(np.arange(N) < live, x, -(2**31)))
+        values, firsts, inverse, counts = numpy_unique(x[:live])
+        found = up.unique_all(up.Bounded(padded, live), size=7, fill_value=-1)
+        for part, expected in zip(found[:2] + found[3:], (values, firsts, counts), strict=True):
+            same_bounded(backend, part, expected[:7], 7, len(values) > 7, -1)
+        same_bounded(backend, found.inverse_indices, inverse, N)
+        if live:
+            same(backend, up.mode(up.Bounded(padded, live)), numpy_mode(x[:live]))
+
+
+def test_nans_are_distinct_and_a_group_keeps_its_first_bits(backend):
+    x = backend.put(np.array([6, nan, 2, nan, 6, 2], np.float32))
+    for axis in None, 0:
+        same(backend, up.unique_counts(x, axis=axis), ([2, 6, nan, nan], [2, 2, 1, 1]))
+    same(backend, up.unique_counts(x, equal_nan=True), ([2, 6, nan], [2, 2, 2]))
+    signed = backend.put(np.array([-nan, -0.0, *[0.0, nan] * 40], np.float32))
+    same(backend, up.unique_counts(signed, equal_nan=True), ([-0.0, -nan], [41, 41]))
+
+
+def test_times_and_structured_records():
+    days = np.array(["NaT", "2001-01-01", "NaT", "1960-01-01"], "M8[D]")
+    assert up.unique_counts(days).counts.tolist() == [1, 1, 1, 1]
+    assert up.unique_inverse(days, equal_nan=True).inverse_indices.tolist() == [2, 1, 2, 0]
+    table = np.array([(2, 1), (1, 5), (2, 1)], [("a", "i4"), ("b", "i4")])
+    np.testing.assert_array_equal(up.unique_values(table), np.unique(table), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((200, 3), 0), ((200, 7), 0), ((2, 90, 3), -2), ((50, 1), 0), ((0, 3), 0)]
+)
+def test_slices_along_an_axis(backend, shape, axis):
+    x = integers(shape, -1, 1)
+    same(backend, up.unique_all(backend.put(x), axis=axis), numpy_unique(x, axis))
+
+
+def test_long_rows_that_are_equal_or_differ_only_at_the_end(backend):
+    x = np.tile(integers(1001 if backend.name == "emulator" else 100_000), (8, 1))
+    same(backend, up.unique_all(backend.put(x), axis=0), (x[:1], [0], [0] * 8, [8]))
+    x[3, -1] -= 1
+    same(backend, up.unique_all(backend.put(x), axis=0).counts, [1, 7])
+
+
+def test_rows_with_nans_and_bounded_rows(backend):
+    x = np.zeros((6, 5), np.float32)
+    x[[0, 2], 3], x[4, 0], x[5] = nan, -0.0, -1
+    rows = up.Bounded(backend.put(x), 5)
+    for equal_nan, firsts, counts in (False, [1, 0, 2], [3, 1, 1]), (True, [1, 0], [3, 2]):
+        found = up.unique_counts(rows, axis=0, equal_nan=equal_nan)
+        same_bounded(backend, found.values, x[firsts], 6)
+        same_bounded(backend, found.counts, counts, 6)
+
+
+def test_out_may_be_the_input(backend):
+    x = integers(N, dtype=np.int64)
+    values, _, inverse, _ = numpy_unique(x)
+    both = backend.put(x)
+    same(backend, up.unique_inverse(both, out=(None, both)), (values, inverse))
+    same(backend, both, inverse)
+
+
+def test_bad_arguments_are_named():
+    with pytest.raises(TypeError, match=r"`x`.*no order"):
+        up.unique_values(np.ones(2, complex))
+    with pytest.raises(ValueError, match="`size` needs `axis=0`"):
+        up.unique_values(np.ones((2, 2), np.int32), axis=1, size=2)
+    with pytest.raises(np.exceptions.AxisError):
+        up.unique_values(np.ones(2), axis=1)
+    with pytest.raises(TypeError, match="`equal_nan`"):
+        up.group_reduce([1], [1], equal_nan="yes")
+
+
+def test_group_reduce_keeps_the_order_of_operands(backend):
+    keys = integers(3000, 0, 5)
+    ranks = np.empty(3000, np.int32)
+    ranks[np.argsort(keys, kind="stable")] = np.arange(3000)
+    ends = np.cumsum(np.bincount(keys))
+    found = up.group_reduce(backend.put(keys), backend.put((ranks, ranks + 1)), join)
+    same(backend, found, (list(range(5)), ([0, *ends[:-1]], list(ends))))
+
+
+def test_group_reduce_of_bounded_rows_with_nan_keys(backend):
+    keys = up.Bounded(backend.put(np.array([nan, 2, nan, 2, 0], np.float32)), 4)
+    rows = backend.put(np.arange(10).reshape(5, 2))
+    same_bounded(backend, up.group_reduce(keys, rows).values, [[8, 10], [0, 1], [4, 5]], 5)
+    same_bounded(backend, up.group_reduce(keys, rows, equal_nan=True).values, [[8, 10], [4, 6]], 5)
+
+
+def test_mode_of_many_rows(backend):
+    for rows in (1023, 1025) if backend.name == "emulator" else (65_535, 65_537):
+        x = np.tile(np.array([9, 4, 9, 4, 7], np.int32), (rows, 1))
+        same(backend, up.mode(backend.put(x)), ([4] * rows, [3] * rows))
+    same(backend, up.mode(backend.put(np.array([0, 1, 2, 2, 3, 3], np.int32))), (2, 3))
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_mode_along_an_axis(backend, axis):
+    x = integers((40, 70), 0, 9)
+    x[:2] = 8  # a run must not go on into the next lane
+    values, indices = zip(*map(numpy_mode, x if axis else x.T), strict=True)
+    same(backend, up.mode(backend.put(x), axis=axis), (np.array(values), np.array(indices)))
+
+
+def test_mode_of_nothing_is_an_error(backend):
+    with pytest.raises(ValueError, match="no mode"):
+        up.mode(backend.empty(0, np.int32))
+    nothing = up.Bounded(backend.put(integers(N)), 0)
+    raised_by(lambda: up.mode(nothing), ValueError, "no mode")
