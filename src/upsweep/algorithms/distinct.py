@@ -167,7 +167,7 @@ def keys_of_rows(call: Call, x: Sequence, equal_nan: bool) -> Sequence:
             converting(ranks, INT64, dtype)
         )
         half = (width + 1) // 2
-        pairs = (access.gathered(ranks, fused(_in_pair, POSITIONS, half, width, i)) for i in (0, 1))
+        pairs = [access.gathered(ranks, fused(_in_pair, POSITIONS, half, width, i)) for i in (0, 1)]
         item, width = RecordType((dtype, dtype), None), half
         halved = Sequence(access.zipped(*pairs), item, (rows, width), x.live)
     keys = Sequence(halved.view, halved.item, (rows,), x.live)

@@ -42,6 +42,7 @@ class Table:
     record_scan: TileShape  # items of several fields, whose readers and operators need registers
     compact: TileShape
     reduce_runs: TileShape
+    tally: TileShape
     survey: TileShape
     passes: Mapping[EntrySize, PassShape]
     finishes: Mapping[EntrySize, FinishShape]
@@ -49,7 +50,6 @@ class Table:
     reduce_blocks: int
     prefetch_bytes: int = 0  # how far ahead scans and passes fetch; see prefetch.cuh
     level_bits: int = 5  # of the look-back's tree
-    tally: TileShape = TileShape(512, 64, 2)  # not measured
     tally_cache_bits: int = 12
     samples_each: int = 4
     sample_threads: int = 1024
@@ -64,6 +64,7 @@ HOPPER = Table(
     record_scan=TileShape(256, 208, 4),
     compact=TileShape(256, 288, 2),
     reduce_runs=TileShape(256, 288, 3),
+    tally=TileShape(512, 64, 2),  # not measured
     survey=TileShape(512, 64, 2),
     passes={
         (4, 0): PassShape(256, 48, 2),
@@ -93,6 +94,7 @@ PORTABLE = Table(
     record_scan=TileShape(256, 112, 2),
     compact=TileShape(256, 96, 2),
     reduce_runs=TileShape(256, 96, 2),
+    tally=TileShape(512, 64, 2),
     survey=TileShape(512, 64, 2),
     passes={
         (4, 0): PassShape(256, 24, 2, ballot_every=1),
