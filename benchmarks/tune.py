@@ -120,6 +120,12 @@ class TimedKernel:
 BLOCKS = ((256, 2), (256, 3), (256, 4), (384, 2), (512, 2), (512, 1))  # threads, occupancy
 
 
+SHORT_SHAPES = [  # search these with a --size below the table's `short_sort_below`
+    PassShape(threads, items, 2, 1, look_back)
+    for threads, items, look_back in itertools.product((256, 512), (4, 8, 12), (4, 16))
+]
+
+
 def pass_shapes(entry_bytes: int) -> Iterator[PassShape]:
     for threads, occupancy in BLOCKS:
         registers = min(168, 65536 // (threads * occupancy))
@@ -185,6 +191,7 @@ def searches() -> dict[str, Search]:
         ("ids", (8, 4), rows["sort-indices-ids"]),
     ):
         found[f"pass-{name}"] = Search(row, "passes", entry, [*pass_shapes(sum(entry))])
+        found[f"short-{name}"] = Search(row, "short_pass", None, SHORT_SHAPES)
         if name[0].isdigit():
             found[f"finish-{name}"] = Search(row, "finishes", entry, [*finish_shapes(sum(entry))])
     return found

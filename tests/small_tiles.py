@@ -28,7 +28,9 @@ TABLES[0] = Table(
     level_bits=2,
     samples_each=4,
     sample_threads=128,
-    tiny_sort_items=1,
+    short_pass=PassShape(256, 2, 1, ballot_every=1),
+    short_sort_below=2000,
+    one_block_sorts=(PassShape(256, 1, 1), PassShape(256, 3, 1)),
 )
 
 
@@ -46,7 +48,8 @@ def tile_edges(architecture: int, item_size: int = 4) -> list[int]:
             table.transform.threads * items_within(table.transform, item_size, 16),
             table.reduce.threads * items_within(table.reduce, item_size, 32),
             table.survey.threads * items_within(table.survey, item_size, 32),
-            *(shape.threads * table.tiny_sort_items for shape in passes),
-            *(shape.threads * shape.items for shape in passes),
+            *(shape.threads * shape.items for shape in (*passes, *table.one_block_sorts)),
+            table.short_pass.threads * table.short_pass.items * 3,
+            table.short_sort_below,
         }
     )

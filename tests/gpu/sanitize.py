@@ -13,7 +13,17 @@ def main(tools: list[str]) -> int:
     environment = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
     # Other libraries probe the driver with calls that are meant to fail.
     options = ["--error-exitcode=1", "--report-api-errors=no", "--print-limit=10"]
-    tests = [sys.executable, "-m", "pytest", "-q", "tests/gpu", "--backends=cuda", "-m", "sanitize"]
+    tests = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "tests/gpu",
+        "tests/kernels",
+        "--backends=cuda",
+        "-m",
+        "sanitize",
+    ]
     failed = [
         tool
         for tool in tools

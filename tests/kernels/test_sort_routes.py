@@ -76,6 +76,7 @@ def uniform(random, n, dtype):
     return random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, n, dtype, endpoint=True)
 
 
+@pytest.mark.sanitize
 @pytest.mark.parametrize(
     ("dtype", "payload"), [("uint32", "none"), ("uint32", "carried"), ("int64", "positions")]
 )
@@ -133,6 +134,7 @@ def sampled_positions(n, samples):
     return (index * n // samples + ((bits >> 32) * (n // samples) >> 32)).astype(np.int64)
 
 
+@pytest.mark.sanitize
 def test_keys_that_bunch_up_within_their_runs(gpu, n, random):
     clusters = random.integers(0, 2**42, n // 150) << 20
     keys = random.choice(clusters, n) + random.integers(0, 2**16, n)

@@ -13,12 +13,12 @@ from upsweep.cuda.runtime.compiler import Compiler
 from upsweep.cuda.runtime.headers import Headers
 
 SHARED_LIMITS = {75: 64 * 1024, 80: 163 * 1024, 90: 227 * 1024, 120: 99 * 1024}
-LARGE = 100_000
+LARGE = 2_000_000
 
 
 def every_family(array):
     """Wide items, which strain shared memory most, and the conversions that are written in PTX."""
-    for n in 10, 1500, LARGE:
+    for n in 10, 2500, 8000, 100_000, LARGE:
         up.sort_by_key(array(np.float64, n), array(np.int64, n))
     up.scan(array(np.float64))
     up.reduce(array(BFLOAT16))

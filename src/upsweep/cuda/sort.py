@@ -22,6 +22,7 @@ def sort(
     length: Length,
 ) -> None:
     device, capacity = queue.device, length.capacity
+    table = table_for(device.architecture)
     kernels = _kernels(
         device,
         keys.form,
@@ -30,15 +31,15 @@ def sort(
         descending,
         form_of(out_keys),
         form_of(out_values),
-        4 if capacity < table_for(device.architecture).wide_offsets_from else 8,
+        4 if capacity < table.wide_offsets_from else 8,
+        capacity < table.short_sort_below,
     )
     if kernels.fetches_values:
         source, sink = keys.slots, slots_of(out_keys) + slots_of(values) + slots_of(out_values)
     else:
         source, sink = keys.slots + slots_of(values), slots_of(out_keys) + slots_of(out_values)
 
-    if capacity <= kernels.tile_size:
-        kernel = kernels.tiny if capacity <= kernels.tiny_size else kernels.one_tile
+    if kernel := kernels.one_block(capacity):
         kernel.launch(queue.stream, 1, (*source, *sink, *length_slots(length)))
     else:
         _sort_large(queue, kernels, keys.slots, source, sink, [out_keys, out_values], length)

@@ -8,7 +8,7 @@ from upsweep.arrays.dtypes import UNSIGNED_OF_SIZE
 from upsweep.cuda.functions import TYPE_NAMES
 from upsweep.cuda.runtime.device import Device, Kernel, KernelSource
 from upsweep.cuda.source import Operand, Wrapped, kernel_source, record_size, record_type
-from upsweep.cuda.tuning import items_within, table_for
+from upsweep.cuda.tuning import PassShape, items_within, table_for
 from upsweep.expr.forms import Form
 
 RADIX = 256
@@ -20,7 +20,7 @@ _COMPARISON_LIMIT = 96
 
 
 class LargeSort(NamedTuple):
-    """The steps of include/sort/plan.cuh. Keys of one or two digits have no finish."""
+    """The steps of include/sort/plan.cuh. Keys of few digits have no finish."""
 
     sample: Kernel
     survey: Kernel
@@ -42,6 +42,7 @@ class SortKernels:
         out_keys: Form | None,
         out_values: Form | None,
         offset_size: int,
+        is_short: bool,
     ) -> None:
         self._device, self._keys = device, keys
         self._table = table_for(device.architecture)
@@ -69,11 +70,13 @@ class SortKernels:
         self._output = Wrapped("SortOutput", self._order, (out_keys, payload_out))
 
         entry_size = (max(4, self.key_size), -(-self._payload_size // 4) * 4)
-        self._pass = self._table.passes[entry_size]
+        self._pass = self._table.short_pass if is_short else self._table.passes[entry_size]
         self._finish = self._table.finishes[entry_size]
         self._survey_items = items_within(self._table.survey, max(2, self.key_size), most=32)
 
-        self.tiny_size = self._pass.threads * self._table.tiny_sort_items
+        # Sampling and finishing take longer than the passes that they spare a short sort of 32 bits.
+        self._may_finish = self.key_size > (4 if is_short else 2)
+        self._one_block_kernels: dict[PassShape, Kernel] = {}
         self.tile_size = self._pass.threads * self._pass.items
         self.survey_tile_size = self._table.survey.threads * self._survey_items
         self._share_capacity = self._finish.threads * self._finish.spread_items
@@ -81,32 +84,31 @@ class SortKernels:
         self.share_stride = self._share_capacity * 4 // 5
         self.edges_threads = 64
 
-    @cached_property
-    def tiny(self) -> Kernel:
-        return self._small(self._table.tiny_sort_items)
-
-    @cached_property
-    def one_tile(self) -> Kernel:
-        return self._small(self._pass.items)
+    def one_block(self, capacity: int) -> Kernel | None:
+        """The kernel that sorts so many items alone, if there is one."""
+        for shape in self._table.one_block_sorts:
+            if capacity <= shape.threads * shape.items:
+                if shape not in self._one_block_kernels:
+                    operands = (self._input, self._output)
+                    source = kernel_source("SortSmall", shape._asdict(), operands, 2, self._order)
+                    self._one_block_kernels[shape] = self._device.load(source)
+                return self._one_block_kernels[shape]
+        return None
 
     @cached_property
     def large(self) -> LargeSort:
         sources = [self._sample_source(), self._survey_source(), self._pass_source()]
-        if self.key_size > 2:
+        if self._may_finish:
             sources += [self._edges_source(), self._finish_source()]
         with ThreadPoolExecutor(len(sources)) as compilers:
             return LargeSort(*compilers.map(self._device.load, sources))
-
-    def _small(self, items: int) -> Kernel:
-        tuning = self._pass._asdict() | {"items": items, "occupancy": 1}
-        operands = (self._input, self._output)
-        return self._device.load(kernel_source("SortSmall", tuning, operands, 2, self._order))
 
     def _sample_source(self) -> KernelSource:
         tuning = {
             "threads": self._table.sample_threads,
             "occupancy": 1,
             "items": self._table.samples_each,
+            "may_finish": self._may_finish,
             "plan_bytes": PLAN_BYTES,
             "run_limit": self._share_capacity // 2,
             "duplicate_limit": _DUPLICATE_LIMIT,

@@ -45,13 +45,16 @@ class Table:
     survey: TileShape
     passes: Mapping[EntrySize, PassShape]
     finishes: Mapping[EntrySize, FinishShape]
+    # A sort that cannot fill the card is bound by the time one tile takes, so its tiles are shallow.
+    short_pass: PassShape
+    short_sort_below: int
+    one_block_sorts: tuple[PassShape, ...]  # from the smallest
     # A constant, not the card's capacity, which varies with the kernel: float totals depend on it.
     reduce_blocks: int
     prefetch_bytes: int = 0  # how far ahead scans and passes fetch; see prefetch.cuh
     level_bits: int = 5  # of the look-back's tree
     samples_each: int = 4
     sample_threads: int = 1024
-    tiny_sort_items: int = 4  # for each thread, where a whole pass tile would be mostly filler
     wide_offsets_from: int = 2**30 - 2**16  # a status word has 30 bits, and counts filler too
 
 
@@ -61,13 +64,13 @@ HOPPER = Table(
     scan=TileShape(256, 144, 5),
     record_scan=TileShape(256, 208, 4),
     compact=TileShape(256, 288, 2),
-    reduce_runs=TileShape(256, 288, 3),
+    reduce_runs=TileShape(512, 192, 2),
     survey=TileShape(512, 64, 2),
     passes={
         (4, 0): PassShape(256, 48, 2),
         (4, 4): PassShape(256, 31, 2),
         (4, 8): PassShape(512, 24, 1, ballot_every=1),
-        (8, 0): PassShape(256, 30, 2, ballot_every=1),
+        (8, 0): PassShape(256, 28, 2, ballot_every=1),
         (8, 4): PassShape(256, 22, 2, ballot_every=1),
         (8, 8): PassShape(512, 17, 1, ballot_every=1),
     },
@@ -79,6 +82,9 @@ HOPPER = Table(
         (8, 4): FinishShape(384, 15, 12, 2),
         (8, 8): FinishShape(256, 13, 4, 3),
     },
+    short_pass=PassShape(512, 6, 2, ballot_every=1, look_back=8),
+    short_sort_below=3 << 19,
+    one_block_sorts=(PassShape(256, 4, 1), PassShape(512, 8, 1), PassShape(512, 16, 1)),
     reduce_blocks=132 * 4,
     prefetch_bytes=4 << 20,
 )
@@ -108,6 +114,9 @@ PORTABLE = Table(
         (8, 4): FinishShape(256, 10, 12, 2),
         (8, 8): FinishShape(256, 8, 4, 2),
     },
+    short_pass=PassShape(256, 8, 2, ballot_every=1),
+    short_sort_below=1 << 18,
+    one_block_sorts=(PassShape(256, 4, 1), PassShape(256, 10, 1)),
     reduce_blocks=512,
 )
 """Not measured: shapes that fit the 64 KB of shared memory of the smallest supported card."""

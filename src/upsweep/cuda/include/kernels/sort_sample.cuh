@@ -60,7 +60,7 @@ template <class Tuning, class Order, class Keys> struct SortSample {
 
     // Finishing costs about as much as a pass.
     const Window tight = window_round(extent, 1);
-    for (int digits = 1; digits + 1 < passes; ++digits) {
+    for (int digits = 1; Tuning::may_finish && digits + 1 < passes; ++digits) {
       const int low_bits = tight.bits - digits * digit_bits;
       if (n >> digits * digit_bits > Tuning::run_limit) continue;
       if (!runs_are_within(Tuning::run_limit, shared, words, low_bits, n)) continue;
