@@ -74,7 +74,7 @@ class SortKernels:
         self._finish = self._table.finishes[entry_size]
         self._survey_items = items_within(self._table.survey, max(2, self.key_size), most=32)
 
-        # Sampling and finishing take longer than the passes that they spare a short sort of 32 bits.
+        # In a short sort of 32 bits, finishing takes longer than the passes that it spares.
         self._may_finish = self.key_size > (4 if is_short else 2)
         self._one_block_kernels: dict[PassShape, Kernel] = {}
         self.tile_size = self._pass.threads * self._pass.items

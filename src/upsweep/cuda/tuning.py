@@ -45,7 +45,7 @@ class Table:
     survey: TileShape
     passes: Mapping[EntrySize, PassShape]
     finishes: Mapping[EntrySize, FinishShape]
-    # A sort that cannot fill the card is bound by the time one tile takes, so its tiles are shallow.
+    # A sort that cannot fill the card takes as long as one tile does, so its tiles are shallow.
     short_pass: PassShape
     short_sort_below: int
     one_block_sorts: tuple[PassShape, ...]  # from the smallest
