@@ -104,6 +104,14 @@ def test_shapes_of_32_bit_keys(shape):
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.int64])
+@pytest.mark.parametrize("values", [100, 3000])
+def test_many_copies_of_adjacent_keys_at_the_limits(dtype, values):
+    steps = np.random.default_rng(8).integers(0, values, LARGE, dtype)
+    check(np.iinfo(dtype).min + steps)
+    check(np.iinfo(dtype).max - steps)
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
 def test_a_bucket_that_spans_the_whole_type(dtype):
     # The sample sees only the two heavy keys, so all else shares the bucket of the lesser.
     limits = np.iinfo(dtype)

@@ -91,13 +91,14 @@ class _BareSort:
             partition.scatter(work)
         offsets = partition.offsets.tolist()
         buckets = [work[start:stop] for start, stop in pairwise(offsets)]
+        repeats = len(np.unique(sampled)) < tuning.MOSTLY_DISTINCT * len(sampled)
 
         def finish(number: int) -> None:
             bucket = buckets[number]
             if sole_ranks is not None:
                 bucket.fill(sole_ranks[number])
             elif splitter.spreads[number] and len(bucket):
-                self._sort_bucket(bucket)
+                self._sort_bucket(bucket, repeats)
             if self._decode and self._in_place:  # while the bucket is in the cache
                 self._decode.launch(len(bucket), (address + offsets[number] * work.itemsize,) * 2)
 
@@ -106,8 +107,8 @@ class _BareSort:
         if self._decode and not self._in_place:
             self._decode.launch(length, (address, *out.slots))
 
-    def _sort_bucket(self, bucket: Array) -> None:
-        if self._kind:
+    def _sort_bucket(self, bucket: Array, repeats: bool) -> None:
+        if self._kind or repeats:
             bucket.sort(kind=self._kind)
             return
         order = compiler.from_numba(f"order_{8 * bucket.itemsize}", 5)

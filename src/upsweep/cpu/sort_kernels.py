@@ -29,6 +29,7 @@ from upsweep.cpu.tuning import BATCH, INSERTION_UP_TO
 
 _DIGIT_BITS = 11  # or one more, where that leaves no ties to look for
 _COUNTS = 2 << _DIGIT_BITS + 1
+_COPIES_TO_FILL = 8  # bare ranks this common are written from their counts, not moved
 _DEEPEST = 64  # each level of ties settles at least one bit of the rank
 _BATCH_WORDS = BATCH + BATCH // 2  # int64 ranks, then uint32 bins
 
@@ -177,6 +178,14 @@ def _sort_top_bits(words: Any, size: int, position_bits: int, spare: Any) -> int
         counts[key & mask] += 1
         if passes == 2:
             counts[digits + (key >> digit_bits)] += 1
+
+    if passes == 1 and position_bits == 0 and size >= _COPIES_TO_FILL * digits:
+        start = 0
+        for digit in range(digits):
+            for i in range(start, start + counts[digit]):
+                words[i] = floor + digit
+            start += counts[digit]
+        return shift
 
     for turn in range(passes):
         at, total = shift + turn * digit_bits, 0

@@ -27,6 +27,10 @@ BUCKET = 1 << 15
 MOST_BUCKETS = 1 << 10
 """Beyond this, scattering slows down more than smaller buckets gain."""
 
+MOSTLY_DISTINCT = 0.75
+"""With a smaller share of distinct keys in the sample, NumPy's quicksort finishes the buckets: it
+is done with a key's copies all at once."""
+
 BATCH = 1 << 9
 """Keys that a sort kernel loads at a time, into the L1 cache."""
 
