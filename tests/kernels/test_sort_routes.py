@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
+from tests.cpu.processes import run_python
 from upsweep.cuda import sort as cuda_sort
 from upsweep.cuda.backend import CudaBackend
 from upsweep.cuda.tuning import TABLES, table_for
@@ -160,3 +161,19 @@ def test_64_bit_offsets(gpu, n, random, monkeypatch):
     monkeypatch.setitem(TABLES, architecture, table)
     monkeypatch.setattr(cuda_sort, "_kernels", cuda_sort.SortKernels)
     assert sort_and_check(gpu, uniform(random, n, "uint32")).cut > 0
+
+
+def test_a_first_sort_in_a_thread_that_outlives_the_main_one():
+    script = """
+        import threading
+        import upsweep as up
+        from tests.backends import Emulator
+
+        def sort_late():
+            threading.main_thread().join()
+            gpu, keys = Emulator(), np.arange(5000).astype(np.uint8)
+            print(np.array_equal(gpu.get(up.sort(gpu.put(keys))), np.sort(keys)))
+
+        threading.Thread(target=sort_late).start()
+    """
+    assert run_python(script) == "True"

@@ -1,6 +1,6 @@
 """The kernels of a sort for one combination of types, each compiled when a size first needs it."""
 
-from concurrent.futures import ThreadPoolExecutor
+from concurrent import futures
 from functools import cached_property
 from typing import NamedTuple
 
@@ -100,8 +100,12 @@ class SortKernels:
         sources = [self._sample_source(), self._survey_source(), self._pass_source()]
         if self._may_finish:
             sources += [self._edges_source(), self._finish_source()]
-        with ThreadPoolExecutor(len(sources)) as compilers:
-            return LargeSort(*compilers.map(self._device.load, sources))
+        try:
+            with futures.ThreadPoolExecutor(len(sources)) as compilers:
+                kernels = compilers.map(self._device.load, sources)
+        except RuntimeError:  # there are no executors once the main thread has ended
+            kernels = map(self._device.load, sources)
+        return LargeSort(*kernels)
 
     def _sample_source(self) -> KernelSource:
         tuning = {
