@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
+from tests.cpu.processes import run_python
 from upsweep.cuda import sort as cuda_sort
 from upsweep.cuda.backend import CudaBackend
 from upsweep.cuda.tuning import TABLES, table_for
@@ -76,6 +77,7 @@ def uniform(random, n, dtype):
     return random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, n, dtype, endpoint=True)
 
 
+@pytest.mark.sanitize
 @pytest.mark.parametrize(
     ("dtype", "payload"), [("uint32", "none"), ("uint32", "carried"), ("int64", "positions")]
 )
@@ -133,6 +135,7 @@ def sampled_positions(n, samples):
     return (index * n // samples + ((bits >> 32) * (n // samples) >> 32)).astype(np.int64)
 
 
+@pytest.mark.sanitize
 def test_keys_that_bunch_up_within_their_runs(gpu, n, random):
     clusters = random.integers(0, 2**42, n // 150) << 20
     keys = random.choice(clusters, n) + random.integers(0, 2**16, n)
@@ -158,3 +161,19 @@ def test_64_bit_offsets(gpu, n, random, monkeypatch):
     monkeypatch.setitem(TABLES, architecture, table)
     monkeypatch.setattr(cuda_sort, "_kernels", cuda_sort.SortKernels)
     assert sort_and_check(gpu, uniform(random, n, "uint32")).cut > 0
+
+
+def test_a_first_sort_in_a_thread_that_outlives_the_main_one():
+    script = """
+        import threading
+        import upsweep as up
+        from tests.backends import Emulator
+
+        def sort_late():
+            threading.main_thread().join()
+            gpu, keys = Emulator(), np.arange(5000).astype(np.uint8)
+            print(np.array_equal(gpu.get(up.sort(gpu.put(keys))), np.sort(keys)))
+
+        threading.Thread(target=sort_late).start()
+    """
+    assert run_python(script) == "True"
