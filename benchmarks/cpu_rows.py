@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 import upsweep as up
+from benchmarks import group_rows
 from benchmarks.rows import Data, Row, is_positive
 
 
@@ -116,6 +117,7 @@ ROWS = (
         traffic=7,
         target=0.9,
     ),
+    *group_rows.ON_CPU,
     per_call(sort("float32", "normal"), "sort"),
     per_call(ARGSORT_FLOAT32, "argsort"),
     per_call(scan("float32", 1.0), "scan"),

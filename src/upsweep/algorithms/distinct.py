@@ -114,9 +114,11 @@ class _Counted:
 class _Sorted:
     def __init__(self, call: Call, x: Sequence, equal_nan: bool, stable: bool) -> None:
         self._call, self._length = call, call.length(x)
-        self._keys, self._order = (
-            with_order(call, x) if stable else (in_order(Lanes(call, x, 0)), None)
-        )
+        self._order: View | None = None
+        if stable:
+            self._keys, self._order = with_order(call, x)
+        else:
+            self._keys = in_order(Lanes(call, x, 0))
         self._heads = Runs(self._keys, sameness(x.item, equal_nan)).heads
         self._starts, self.total = _listed(call, self._heads, self._length)
 

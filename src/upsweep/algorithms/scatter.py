@@ -61,7 +61,7 @@ def scatter(target: Any, indices: Any, values: Any, *, op: Any = None, where: An
     item = totals.carried if totals else old.item
 
     picks.live = mask.live if mask else picks.live
-    places = checked(call, picks, slots, "target", mask and mask.view)
+    places = checked(call, picks, slots, "target", mask.view if mask else None)
     shape = picks.shape + slots.shape[1:]
     if given:
         if not accepts(old.item, given.item, "same_kind"):

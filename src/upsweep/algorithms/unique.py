@@ -195,11 +195,11 @@ def _fill(
     ]
     writers = [(name, target.view) for name, target in wanted if target]
     for route in found:
+        if inverse := targets.get("inverse_indices"):
+            route.write_inverse(inverse.view)
         source = access.zipped(*(getattr(route, name) for name, _ in writers))
         writer = access.zipped(*(view for _, view in writers))
         call.transform(source, writer, Length(kept.rows, route.total))
-        if inverse := targets.get("inverse_indices"):
-            route.write_inverse(inverse.view)
     if rows and firsts:
         values = targets["values"]
         call.transform(rows_at(rows, firsts.view, rows.shape[1:]), values.view, call.length(values))
