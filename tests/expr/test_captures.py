@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import random
 import types
 from dataclasses import dataclass
 
@@ -166,3 +167,53 @@ def test_a_0d_array_is_read_on_the_device_by_each_replay(gpu):
 def test_a_host_table_is_refused_on_a_gpu(gpu):
     with pytest.raises(ValueError, match="captured"):
         run(gpu, lambda i: SQUARES[i], INDICES)
+
+
+def test_an_array_of_one_item_is_as_true_as_the_item(backend):
+    flag = backend.put(np.array([False]))
+    assert run(backend, lambda v: v if flag else -v, np.arange(3)).tolist() == [0, -1, -2]
+    with pytest.raises(TypeError, match="must be indexed"):
+        up.transform(lambda v: v if SQUARES else -v, INDICES)
+
+
+def test_a_write_is_refused_however_the_array_is_reached():
+    holder = Holder(np.zeros(2))
+    tables = {"counts": holder.table}
+
+    def item(v):
+        holder.table[0] += 1
+        return v
+
+    class Counter(Holder):
+        def __call__(self, v):
+            self.table += 1
+            return v
+
+    for function in (
+        item,
+        lambda v: item(v),
+        Counter(holder.table),
+        lambda v: tables["counts"].fill(1) or v,
+        lambda v: np.add.at(holder.table, 0, 1) or v,
+        lambda v: np.add(holder.table, 1, out=holder.table)[0],
+    ):
+        with pytest.raises(TypeError, match="cannot change an array"):
+            up.transform(function, INDICES)
+    assert not holder.table.any()
+
+
+def test_random_numbers_are_refused_rather_than_repeated():
+    rng, uniform = np.random.default_rng(0), random.uniform
+    for function in (
+        lambda v: v + np.random.rand(),
+        lambda v: v + random.random(),
+        lambda v: v + rng.normal(),
+        lambda v: v + uniform(0, 1),
+    ):
+        with pytest.raises(TypeError, match="array of random numbers"):
+            up.transform(function, INDICES)
+
+
+def test_an_item_is_not_a_row():
+    with pytest.raises(TypeError, match="columns as a record"):
+        up.select(np.eye(2), lambda row: row[0] > 0)

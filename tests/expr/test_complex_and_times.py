@@ -47,7 +47,7 @@ def test_time_arithmetic(backend):
     cases = {
         "date + span": lambda t, s, m, k: t + m,
         "date - date": lambda t, s, m, k: t - (t + m),
-        "plus int": lambda t, s, m, k: t + 5,
+        "plus span": lambda t, s, m, k: t + np.timedelta64(5, "s"),
         "captured date": lambda t, s, m, k: t >= np.datetime64("1970-01-01"),
         "negative": lambda t, s, m, k: -s + abs(m),
         "times": lambda t, s, m, k: s * (k % 9) + 0.3 * s,
@@ -76,6 +76,12 @@ def test_changes_of_unit_follow_the_calendar(backend):
         for old, new in itertools.permutations(("Y", "3M", "W", "D", "15m"), 2)
     }
     assert_agrees(backend, cases, counts)
+
+
+def test_an_integer_counts_in_the_unit_of_the_date():
+    days = np.array(["2024-02-28", "NaT"], "M8[D]")
+    later = up.transform(lambda day: day + 2, days)
+    np.testing.assert_array_equal(later, days + np.timedelta64(2, "D"))
 
 
 def test_python_dates_may_be_captured():

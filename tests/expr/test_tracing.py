@@ -90,13 +90,22 @@ def test_every_kind_of_change_is_noticed(monkeypatch):
         lambda v: v * box[0],
         lambda v: v * space.k,
         lambda v: v * next(counter),
-        lambda v: v * np.random.random(),
+        lambda v: v * np.getbufsize(),
     ]
     before = [traced(function).slots for function in functions]
     monkeypatch.setitem(globals(), "scale", 2)
     box[0] = space.k = 2
-    for function, slots in zip(functions, before, strict=True):
-        assert traced(function).slots != slots
+    with np.errstate():
+        np.setbufsize(2 * np.getbufsize())
+        for function, slots in zip(functions, before, strict=True):
+            assert traced(function).slots != slots
+
+
+def test_a_function_that_reads_the_clock_is_traced_each_time():
+    def is_past(v):
+        return v.view("M8[s]") < np.datetime64("now")
+
+    assert traced(is_past) is not traced(is_past)
 
 
 def collatz(v):

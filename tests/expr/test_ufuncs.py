@@ -153,3 +153,17 @@ def test_a_negative_integer_exponent_is_an_error(backend):
     with pytest.raises(ValueError, match=r"transform: integers to negative .* is -3"):  # noqa: PT012
         run(backend, lambda a, b: a**b, np.array([2, 2]), np.array([1, -3]))
         up.synchronize()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_hypot_of_the_largest_float_is_finite(backend, dtype):
+    top = np.finfo(dtype).max
+    a, b = np.array([[top, 0.1, top, np.inf, 3], [0.1, -top, top * 1e-9, np.nan, 4]], dtype)
+    for got in run(backend, lambda a, b: (np.hypot(a, b), np.hypot(b, a)), a, b):
+        assert got.tolist() == [top, top, top, np.inf, 5]
+
+
+def test_a_plain_number_is_cast_as_a_traced_one_is():
+    got = up.transform(lambda v: up.cast(min(v, 300.0), np.uint8), np.array([299.0, 400.0]))
+    assert got.tolist() == [255, 255]
+    assert [up.cast(v, np.int64) for v in (np.nan, -np.inf, 2.0**63)] == [0, -(2**63), 2**63 - 1]

@@ -25,6 +25,7 @@ from upsweep.expr.tape import Tape
 
 _FRAMEWORKS = frozenset({"cupy", "jax", "ml_dtypes", "numpy", "torch", "upsweep"})
 _LIBRARIES = _FRAMEWORKS | sys.stdlib_module_names
+_RANDOM_MODULES = ("random", "numpy.random")
 _PLAIN = {
     bool,
     int,
@@ -71,6 +72,49 @@ def hold_arrays(values: Iterable[Any]) -> bool:
         elif is_array(value):
             return True
     return False
+
+
+def has_effects(function: Any) -> bool:
+    """Whether a function, or one it names, may write to something. Refuses random numbers."""
+    pending, seen, found = [function], set(), False
+    while pending:
+        value = pending.pop()
+        kind = type(value)
+        if id(value) in seen:
+            continue
+        seen.add(id(value))
+        if kind is FunctionType:
+            if _is_searched(value):
+                facts, captured = survey(value.__code__), captured_by(value)
+                for source in captured:
+                    if _draws(source, facts.attributes):
+                        raise TypeError(refusals.RANDOM)
+                found |= facts.may_write
+                pending += [source for source in captured if type(source) not in _PLAIN]
+        elif kind is partial:
+            pending.append(value.func)
+        elif kind is MethodType:
+            pending.append(value.__func__)
+        elif kind not in _PLAIN and callable(value):
+            pending.append(kind.__call__)
+    return found
+
+
+def _draws(source: Any, attributes: tuple[str, ...]) -> bool:
+    """Whether code that names `source` and these attributes takes random numbers from it."""
+    if type(source) in (int, float):
+        return False
+    if source is np:
+        return "random" in attributes
+    if type(source) is ModuleType:
+        if source.__name__ == "torch":
+            return any(name.startswith("rand") for name in attributes)
+        return source.__name__ in _RANDOM_MODULES
+    if type(source) in (MethodType, BuiltinFunctionType):
+        source = source.__self__
+    return (
+        type(source).__module__.startswith("numpy.random.") or type(source).__module__ == "random"
+    )
 
 
 class Swapper:

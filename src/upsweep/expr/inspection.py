@@ -10,10 +10,16 @@ class Survey(NamedTuple):
     globals: tuple[str, ...]  # read here or in nested functions
     attributes: tuple[str, ...]  # likewise
     imports: bool
+    reads_clock: bool  # as `np.datetime64("now")` does
+    may_write: bool  # to an item or an attribute of something
     assigned: tuple[str, ...]  # variables outside the function
     by_literal: frozenset[int]  # offsets of the binary operations whose right side is a literal
 
 
+WRITING_METHODS = frozenset({"fill", "partition", "put", "resize", "setfield", "sort"})
+
+_STORES = ("STORE_ATTR", "STORE_SLICE", "STORE_SUBSCR")
+_WRITERS = WRITING_METHODS | {"at", "copyto", "place", "putmask"}
 _CAPACITY = 4096
 _surveys: dict[int, tuple[Survey, CodeType]] = {}  # by id, since hashing code is slow
 
@@ -32,16 +38,26 @@ def _survey(code: CodeType) -> Survey:
     names = [step.argval for step in instructions if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
     attributes = [s.argval for s in instructions if s.opname in ("LOAD_ATTR", "LOAD_METHOD")]
     imports = any(step.opname == "IMPORT_NAME" for step in instructions)
+    reads_clock = any(type(c) is str and c.lower() in ("now", "today") for c in code.co_consts)
+    may_write = any(step.opname in _STORES for step in instructions) or any(
+        name in _WRITERS or (name.endswith("_") and not name.startswith("_")) for name in attributes
+    )
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             nested = survey(constant)
             names += nested.globals
             attributes += nested.attributes
             imports |= nested.imports
+            reads_clock |= nested.reads_clock
+            may_write |= nested.may_write
+        elif type(constant) is tuple:  # the names of a call's keywords
+            may_write |= "out" in constant
     return Survey(
         tuple(dict.fromkeys(names)),
         tuple(attributes),
         imports,
+        reads_clock,
+        may_write,
         tuple(
             step.argval
             for step in instructions

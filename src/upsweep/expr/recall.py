@@ -43,7 +43,9 @@ def recall(code: CodeType, captured: list[Any], signature: object) -> _Result | 
 
 def remember(code: CodeType, captured: list[Any], signature: object, traced: _Result) -> None:
     facts = survey(code)
-    if not facts.imports and all(_is_pure(value, facts.attributes) for value in captured):
+    if facts.imports or facts.reads_clock:
+        return
+    if all(_is_pure(value, facts.attributes) for value in captured):
         if len(_entries) >= _CAPACITY:
             _entries.clear()
         _entries[id(code), signature] = _Entry(code, captured, traced)

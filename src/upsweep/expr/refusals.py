@@ -8,7 +8,7 @@ import numpy as np
 AS_INDEX = (
     "a traced value has no Python number yet, so it cannot be the count of a loop or the argument "
     "of int(): write `up.cast(v, np.int64)`, or loop a fixed number of times with `np.where`. It "
-    "can index an array, a list or a tuple that the function captures"
+    "can index an array, a list or a tuple that is made outside the function"
 )
 AS_ARRAY = (
     "a traced value is a scalar that NumPy cannot put in an array or convert: write "
@@ -30,6 +30,14 @@ SIDE_EFFECT = (
 WHOLE_ARRAY = (
     "a traced function works on one item, so a captured array must be indexed: write `table[i]`, "
     "or pass the array as another input"
+)
+AS_SEQUENCE = (
+    "a traced value is one number, not a row, so it cannot be indexed or unpacked: pass the "
+    "columns as a record, as in `(x[:, 0], x[:, 1])`"
+)
+RANDOM = (
+    "the function draws a random number, but it is traced and not run for each item, so all items "
+    "would get the same one: pass an array of random numbers as another input"
 )
 LEAKED = "a traced value was kept from an earlier call: return values instead of storing them"
 

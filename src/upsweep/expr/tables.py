@@ -10,6 +10,7 @@ from upsweep.arrays.dtypes import INT64, UINT64, DType
 from upsweep.arrays.libraries import is_array
 from upsweep.expr import refusals, rules
 from upsweep.expr.errors import BAD_INDEX
+from upsweep.expr.inspection import WRITING_METHODS
 from upsweep.expr.numpy_functions import where
 from upsweep.expr.records import record_of
 from upsweep.expr.tape import Tape
@@ -17,7 +18,6 @@ from upsweep.expr.values import Traced, classify, node_of, only_item, read
 
 _LONGEST_LIST = 256
 _BAD_UNSIGNED_INDEX = BAD_INDEX.replace("{value}", "{unsigned}")
-_WRITING_METHODS = {"fill", "partition", "put", "resize", "setfield", "sort"}
 
 
 def stand_in(tape: Tape, value: Any) -> Any:
@@ -60,7 +60,7 @@ class Table:
             )
         return read(tape, memory.item, ok, addresses)
 
-    def __setitem__(self, _key: Any, _value: Any) -> NoReturn:
+    def __setitem__(self, *_given: Any) -> NoReturn:
         raise TypeError(refusals.SIDE_EFFECT)
 
     @property
@@ -70,13 +70,18 @@ class Table:
     def __len__(self) -> int:
         return self.shape[0]
 
+    def __bool__(self) -> bool:
+        if set(self.shape) != {1}:
+            raise TypeError(refusals.WHOLE_ARRAY)
+        return bool(self[(0,) * len(self.shape)])
+
     def __iter__(self) -> Iterator[Any]:
         return (self[position] for position in range(len(self)))
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        if name in _WRITING_METHODS or name.endswith("_"):  # PyTorch's mark of writing in place
+        if name in WRITING_METHODS or name.endswith("_"):  # PyTorch's mark of writing in place
             raise TypeError(refusals.SIDE_EFFECT)
         member = self._tape.once(lambda: getattr(_plain(self), name))
         if callable(member):

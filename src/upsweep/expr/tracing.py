@@ -4,7 +4,7 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
-from upsweep.expr.captures import Swapper, captured_by, hold_arrays
+from upsweep.expr.captures import Swapper, captured_by, has_effects, hold_arrays
 from upsweep.expr.code import Function
 from upsweep.expr.inspection import survey
 from upsweep.expr.items import ItemType
@@ -50,10 +50,13 @@ def _trace(
     site: Site,
     result: ItemType | None,
 ) -> tuple[tuple[Function, ItemType], Tape]:
-    tape = Tape(site, parameters)
+    tape, item = Tape(site, parameters), None
+    # Only the deep search guards the arrays behind attributes and containers against a write.
+    needs_guards = has_effects(function)
     try:
-        swapped = Swapper(tape, deep=False)(function) if hold_arrays(captured) else function
-        item, nodes = explore(tape, swapped, parameters_of(tape), result)
+        if not needs_guards:
+            swapped = Swapper(tape, deep=False)(function) if hold_arrays(captured) else function
+            item, nodes = explore(tape, swapped, parameters_of(tape), result)
     except TooManyPathsError:
         raise
     except Exception:

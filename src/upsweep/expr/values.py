@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from upsweep.arrays.buffer import HOST
-from upsweep.arrays.dtypes import BOOL, INT64, MACHINE_TYPES, DType
+from upsweep.arrays.dtypes import BOOL, FLOATS, INT64, MACHINE_TYPES, DType
 from upsweep.arrays.libraries import is_array, library_of
 from upsweep.expr import refusals, rules
 from upsweep.expr.inspection import survey
@@ -136,6 +136,7 @@ class Traced:
     __array__ = _refused(refusals.AS_ARRAY)
     __complex__ = _refused(refusals.AS_COMPLEX)
     __hash__ = _refused(refusals.AS_KEY)
+    __getitem__ = _refused(refusals.AS_SEQUENCE)
 
     __neg__, __pos__ = _unary(np.negative), _unary(np.positive)
     __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
@@ -167,7 +168,13 @@ def cast(v: Any, dtype: Any) -> Any:
 
     Integers wrap. A float is truncated, and gives the nearest integer in range; NaN gives 0.
     """
-    return v.astype(dtype) if type(v) is Traced else np.asarray(v).astype(_dtype(dtype))[()]
+    if type(v) is Traced:
+        return v.astype(dtype)
+    array, target = np.asarray(v), _dtype(dtype)
+    if target.kind in "iu" and array.dtype in FLOATS and not array.ndim:
+        lowest, highest = integer_range(target)
+        return target.type(0 if np.isnan(array) else min(max(float(array), lowest), highest))
+    return array.astype(target)[()]
 
 
 def bitcast(v: Any, dtype: Any) -> Any:

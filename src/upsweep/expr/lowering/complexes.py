@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from upsweep.expr.builder import Parts
-from upsweep.expr.lowering.floats import is_finite, is_infinite
+from upsweep.expr.lowering.floats import hypot, is_finite, is_infinite
 
 _LARGEST_UNROLLED_POWER = 100
 
@@ -36,12 +36,12 @@ def _exp(z: Parts) -> Parts:
 
 
 def _log(z: Parts) -> Parts:
-    return z[0].apply("hypot", z[1]).apply("log"), z[1].apply("atan2", z[0])
+    return hypot(*z).apply("log"), z[1].apply("atan2", z[0])
 
 
 def _sqrt(z: Parts) -> Parts:
     a, b = z
-    large = (abs(a) * 0.5 + a.apply("hypot", b) * 0.5).apply("sqrt")
+    large = (abs(a) * 0.5 + hypot(a, b) * 0.5).apply("sqrt")
     small = large.equals(0).select(0, abs(b) / (large * 2))
     return (a < 0).select(small, large), (a < 0).select(large, small).apply("copysign", b)
 
@@ -78,7 +78,7 @@ RECIPES: dict[str, Callable[..., Parts]] = {
     "negative": lambda z: (-z[0], -z[1]),
     "positive": lambda z: z,
     "conjugate": lambda z: (z[0], -z[1]),
-    "absolute": lambda z: (z[0].apply("hypot", z[1]),),
+    "absolute": lambda z: (hypot(*z),),
     "square": lambda z: _multiply(z, z),
     "reciprocal": lambda z: _divide(_one(z), z),
     "rint": lambda z: (z[0].apply("rint"), z[1].apply("rint")),

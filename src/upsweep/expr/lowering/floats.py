@@ -52,6 +52,13 @@ def _logaddexp(a: Scalar, b: Scalar, exponential: str, log_of_base: float) -> Sc
     return a.equals(b).select(a + math.log(2) / log_of_base, (a > b).select(a, b) + tail)
 
 
+def hypot(a: Scalar, b: Scalar) -> Scalar:
+    """A side too short to count is dropped: CUDA may round the largest float up to infinity."""
+    a, b = abs(a), abs(b)
+    negligible = 2.0**-13 if a.dtype == FLOAT32 else 2.0**-27
+    return (b <= a * negligible).select(a, (a <= b * negligible).select(b, a.apply("hypot", b)))
+
+
 def _ldexp(a: Scalar, exponent: Scalar) -> Scalar:
     exponent = (exponent < _EXPONENT_LIMIT).select(exponent, _EXPONENT_LIMIT)
     exponent = (exponent > -_EXPONENT_LIMIT).select(exponent, -_EXPONENT_LIMIT)
@@ -118,6 +125,7 @@ RECIPES: dict[str, Callable[..., Scalar | tuple[Scalar, Scalar]]] = {
     "heaviside": lambda a, b: a.equals(0).select(b, a.is_nan().select(a, (a > 0).cast(a.dtype))),
     "logaddexp": partial(_logaddexp, exponential="exp", log_of_base=1),
     "logaddexp2": partial(_logaddexp, exponential="exp2", log_of_base=math.log(2)),
+    "hypot": hypot,
     "ldexp": _ldexp,
     "frexp": _frexp,
     "modf": _modf,
@@ -127,7 +135,7 @@ RECIPES: dict[str, Callable[..., Scalar | tuple[Scalar, Scalar]]] = {
     **dict.fromkeys(("rad2deg", "degrees"), lambda a: a * (a.like(180) / math.pi)),
     **{f"arc{name}": _call(f"a{name}") for name in ("sin", "cos", "tan", "tan2")},
     **{f"arc{name}": _call(f"a{name}") for name in ("sinh", "cosh", "tanh")},
-    **{name: _call(name) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "hypot")},
+    **{name: _call(name) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     **{name: _call(name) for name in ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p")},
     **{name: _call(name) for name in ("sqrt", "cbrt", "fabs", "copysign", "fmod")},
     **{name: _call(name) for name in ("floor", "ceil", "trunc", "rint")},
