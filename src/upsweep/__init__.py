@@ -27,6 +27,7 @@ from upsweep.algorithms.scan import scan
 from upsweep.algorithms.select import nonzero, partition, select
 from upsweep.algorithms.sort import argsort, sort, sort_by_key
 from upsweep.algorithms.transform import adjacent_difference, copy, transform
+from upsweep.arrays.graph_breaks import break_graphs_at as _break_graphs_at
 from upsweep.cpu.threads import get_num_threads, set_num_threads
 from upsweep.expr.operators import (
     add,
@@ -91,3 +92,5 @@ __all__ = [
     "unique_consecutive",
     "views",
 ]
+
+_break_graphs_at(globals(), set(__all__) - {"bitcast", "cast"})

@@ -12,6 +12,7 @@ from upsweep.algorithms.checks import SCALARS, as_count, as_dtype, kind_of, scal
 from upsweep.algorithms.lazy import View
 from upsweep.algorithms.transform import check_function
 from upsweep.arrays.dtypes import INT64
+from upsweep.arrays.graph_breaks import break_graphs_at
 
 __all__ = [
     "View",
@@ -133,3 +134,6 @@ def _shape_of_rows(x: Any) -> tuple[int, ...]:
     if not shape:
         raise ValueError("`x` must have at least one axis")
     return shape
+
+
+break_graphs_at(globals(), __all__)

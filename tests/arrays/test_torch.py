@@ -1,5 +1,8 @@
 """PyTorch tensors, on the CPU and on a card."""
 
+import operator
+import warnings
+
 import numpy as np
 import pytest
 
@@ -112,3 +115,23 @@ def test_what_cannot_be_read_is_named_with_its_cause(make, cause):
 def test_a_batched_tensor_is_refused():
     with pytest.raises(TypeError, match="`x` is not a dense tensor"):
         torch.vmap(up.sort)(torch.ones(2, 2))
+
+
+def test_calls_break_a_compiled_graph_and_stay_correct():
+    traced = []
+
+    def note(graph, _inputs):
+        traced.extend(node.target for node in graph.graph.nodes if node.op.startswith("call"))
+        return graph.forward
+
+    def function(x):
+        kept = up.select(up.views.reverse(x * 2), lambda v: v > 2, size=3)
+        return up.sort(kept).trim() + up.reduce(up.Bounded(x, 2))
+
+    compiled = torch.compile(function, backend=note)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        assert compiled(torch.tensor([3, 1, 2])).tolist() == [8, 10]
+        assert compiled(torch.tensor([0, 5, 1])).tolist() == [15]
+    assert not [str(warning.message) for warning in caught if warning.category is UserWarning]
+    assert set(traced) == {operator.mul, operator.add}

@@ -1,5 +1,7 @@
 """The rules that every function shares: layouts, `out=`, `like=`, degenerate and bad input."""
 
+import pickle
+
 import numpy as np
 import pytest
 from numpy.exceptions import AxisError
@@ -156,6 +158,15 @@ BAD_CALLS = [
     (lambda x, out: up.scan(x, init=x, out=out), ValueError, r"`init` has shape \(600,\)"),
     (lambda x, out: up.scan(x, init=(1, 2), out=out), ValueError, "`init` is a tuple of 2"),
     (lambda x, out: up.scan(x, like=3, out=out), TypeError, "`like` must be an array"),
+    (lambda x, out: up.scan(x, like=np, out=out), TypeError, "`like` must be an array"),
+    (lambda x, out: up.scan(x, axis=np.arange(2), out=out), TypeError, "`axis` must be an integer"),
+    (lambda x, out: up.count(x, 3), TypeError, "`where` must be a mask.*v == 3"),
+    (lambda x, out: up.masked_scatter(out, abs, x), TypeError, "`mask` must be a mask, not a func"),
+    (lambda x, out: up.select(x, up.Bounded(x, 9) == 1, out=out), TypeError, "has no `==`"),
+    (lambda x, out: up.select(x, up.views.reverse(x) != 1, out=out), TypeError, "has no `==`"),
+    (lambda x, out: bool(up.Bounded(x, 0)), TypeError, "test its `count`"),
+    (lambda x, out: up.views.reverse(x)[np.arange(2)], TypeError, "use `views.gather`"),
+    (lambda x, out: up.copy((x[1:], x[1:]), out=(out[1:], out[:-1])), ValueError, "same memory"),
     (lambda x, out: up.sort_by_key(x, x[1:], out=(out, None)), ValueError, "`values` has shape"),
     (lambda x, out: up.sort_by_key(x, x, out=out), TypeError, r"`out` must be a tuple \(keys,"),
     (lambda x, out: up.sort_by_key(x, x, out=(out, out)), ValueError, "same memory"),
@@ -189,6 +200,24 @@ def test_a_bad_argument_is_named_and_nothing_is_written(backend, call, kind, mes
     with pytest.raises(kind, match=message):
         call(x, out)
     same(backend, (x, out), (X, X * 0 - 1))
+
+
+def test_outputs_may_interleave(backend):
+    x, out = backend.put(X), backend.empty((600, 2), np.int64)
+    up.copy((x, x[::-1]), out=(out[:, 0], out[:, 1]))
+    same(backend, out, np.stack([X, X[::-1]], 1))
+
+
+def test_a_structured_array_keeps_its_names_when_its_types_widen():
+    x = np.array([(100, 1.5), (100, 2.5)], [("k", "i1"), ("v", "f4")])
+    totals = up.scan(x)
+    assert totals.dtype == np.dtype([("k", "i8"), ("v", "f4")])
+    assert totals.tolist() == [(100, 1.5), (200, 4.0)]
+
+
+def test_a_function_survives_pickling():
+    functions = up.sort, up.views.map
+    assert pickle.loads(pickle.dumps(functions)) == functions
 
 
 def test_an_out_that_repeats_itself_is_refused(backend):

@@ -70,13 +70,18 @@ def test_a_bounded_acts_as_its_live_rows(backend, function, row_shape):
         values = integers((CAPACITY, *row_shape), -count, max(count, 1), np.int64)
         keys[count:], values[count:] = 2**31 - 1, -(2**62)
         length, overflowed = backend.put((np.array(count), np.array(True)))
-        bounded = (up.Bounded(backend.put(part), length, overflowed) for part in (keys, values))
+        bounded = (
+            up.Bounded(backend.put(part), length, overflowed=overflowed) for part in (keys, values)
+        )
         check(backend, function(*bounded), function(keys[:count], values[:count]))
 
 
 def test_aligned_inputs_use_the_smallest_length(backend):
     x = backend.put(np.arange(6))
-    longer, shorter = up.Bounded(x, 5, True), up.Bounded(x, backend.put(np.array(3, np.uint8)))
+    longer, shorter = (
+        up.Bounded(x, 5, overflowed=True),
+        up.Bounded(x, backend.put(np.array(3, np.uint8))),
+    )
     same_bounded(backend, up.transform(max, longer, shorter, x), np.arange(3), 6, overflowed=True)
     same_bounded(backend, up.sort_by_key(x, shorter).keys, np.arange(3), 6)
     same(backend, (up.mismatch(longer, shorter), up.equal(longer, shorter)), (3, False))
@@ -153,3 +158,13 @@ def test_masked_scatter_between_bounded_sequences(backend):
     short = up.Bounded(source, 3)
     raised_by(lambda: up.masked_scatter(target, mask, short), ValueError, "selects 4.*only 3")
     same(backend, target, [1, 2, 3, 0] if backend.is_gpu else [1, 2, 0, 0])
+
+
+def test_a_bounded_may_be_limited_further(backend):
+    x = backend.put(np.arange(4))
+    same(backend, up.Bounded(up.Bounded(x, 3), 2).trim(), np.arange(2))
+    same(backend, up.Bounded(up.Bounded(x, 1), 2).trim(), np.arange(1))
+
+
+def test_an_overflow_shows_in_the_repr():
+    assert "overflowed=array(True)" in repr(up.select(np.ones(2), [True, True], size=1))

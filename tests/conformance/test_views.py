@@ -130,3 +130,19 @@ def test_a_bad_write_is_skipped_on_a_gpu_and_stops_all_on_the_cpu(backend):
     out = views.gather(memory[:3], indices)
     raised_by(lambda: up.copy(views.constant(7, 3), out=out), IndexError, "index 3 .* length 3")
     same(backend, memory, [7, 0, 7, 0, 0] if backend.is_gpu else [0] * 5)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda x, plain, view: up.sort_by_key(x, x, out=(plain, view)),
+        lambda x, plain, view: up.sort_by_key(x, x, out=(view, plain)),
+        lambda x, plain, view: up.masked_scatter(view, x >= 0, x),
+    ],
+)
+def test_a_bad_read_in_an_output_function_leaves_host_outputs_alone(write):
+    table, outputs = np.arange(3), np.full((2, 3), -1)
+    view = up.views.map_output(lambda i: table[i], outputs[1])
+    with pytest.raises(IndexError, match="index 7"):
+        write(np.array([1, 2, 7]), outputs[0], view)
+    assert (outputs == -1).all()

@@ -13,6 +13,7 @@ from upsweep.algorithms.scalars import spread
 from upsweep.algorithms.sequence import Lazy, Live, Sequence, Shape
 from upsweep.arrays.dtypes import BOOL, INT64, INTEGERS, DType
 from upsweep.arrays.errors import CaptureError
+from upsweep.arrays.graph_breaks import breaks_graphs
 from upsweep.arrays.libraries import is_array, library_of
 from upsweep.expr.items import ItemType
 from upsweep.expr.templates import check
@@ -35,7 +36,8 @@ class Bounded(Lazy):
 
     __slots__ = ("_count", "_data", "_overflowed")
 
-    def __init__(self, data: Any, count: Any, overflowed: Any = False) -> None:
+    @breaks_graphs
+    def __init__(self, data: Any, count: Any, *, overflowed: Any = False) -> None:
         shape = shape_of(data, "data")
         if not shape:
             raise ValueError("`data` must have at least one axis")
@@ -68,6 +70,7 @@ class Bounded(Lazy):
             self._overflowed = self._on_device(self._overflowed, BOOL)
         return self._overflowed
 
+    @breaks_graphs
     def trim(self, *, truncate: bool = False) -> Any:
         """Wait for the count and return the live rows, as a slice of `data`.
 
@@ -78,7 +81,11 @@ class Bounded(Lazy):
         """
         call = Call("trim", self)
         capacity = shape_of(self._data, "data")[0]
-        live = self._live(call, capacity, "Bounded")
+        if _holds_bounded(self._data):
+            live = self._reader(call, "Bounded").live
+            assert live
+        else:
+            live = self._live(call, capacity, "Bounded")
         try:
             count = call.backend.read(live.count)
         except CaptureError:
@@ -95,11 +102,16 @@ class Bounded(Lazy):
         return call.finish(first_rows(self._data, count))
 
     def __repr__(self) -> str:
-        return f"Bounded(data={self._data!r}, count={self._count!r})"
+        flag = f", overflowed={self._overflowed!r}" if self._overflowed else ""
+        return f"Bounded(data={self._data!r}, count={self._count!r}{flag})"
+
+    def __bool__(self) -> bool:
+        raise TypeError("a Bounded is neither true nor false: test its `count`")
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         raise TypeError("a Bounded has padding: take its `trim()` or its `data`")
 
+    @breaks_graphs
     def _on_device(self, value: int, dtype: DType) -> Any:
         call = Call("Bounded", self._data)
         scalar, array = call.new(dtype, ())
@@ -161,7 +173,11 @@ def bounded(result: Any, live: Live) -> Any:
 def first_rows(result: Any, count: int) -> Any:
     if isinstance(result, tuple):
         return tuple(first_rows(part, count) for part in result)
-    return result[:count]
+    return first_rows(result.data, count) if isinstance(result, Bounded) else result[:count]
+
+
+def _holds_bounded(data: Any) -> bool:
+    return any(map(_holds_bounded, data)) if isinstance(data, tuple) else isinstance(data, Bounded)
 
 
 def shape_of(value: Any, name: str) -> Shape:

@@ -11,7 +11,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from upsweep.algorithms.backend import Backend, open_backend
-from upsweep.algorithms.checks import SCALARS, accepts, checked_layout, parts_for, typed_scalar
+from upsweep.algorithms.checks import (
+    SCALARS,
+    accepts,
+    checked_layout,
+    dtype_of,
+    parts_for,
+    typed_scalar,
+)
 from upsweep.algorithms.glue import fused
 from upsweep.algorithms.sequence import (
     DENSE,
@@ -29,7 +36,7 @@ from upsweep.algorithms.sequence import (
 from upsweep.arrays import layout
 from upsweep.arrays.buffer import HOST, Buffer, row_major_strides
 from upsweep.arrays.dtypes import BOOL, INT64, DType
-from upsweep.arrays.libraries import Library, by_type, library_of
+from upsweep.arrays.libraries import Library, by_type, is_array, library_of
 from upsweep.arrays.numpy import LIBRARY as NUMPY
 from upsweep.expr import access, errors, forms
 from upsweep.expr.access import Length, View
@@ -54,7 +61,8 @@ class Call:
     _backend: Any = None
     _first = ""  # the argument that settled the device
     _other_streams: tuple[int, ...] = ()
-    _structured: tuple[tuple[ItemType, DType], ...] = ()
+    _structured: tuple[tuple[RecordType, DType], ...] = ()
+    _originals: list[tuple[Any, Any]] | None = None  # the bytes of each target, and a copy
 
     fallible = False  # some function of this call checks the data
     tracked = ""  # an argument whose gradient a result would lose
@@ -69,7 +77,7 @@ class Call:
         self._arguments = (*sequences, out, like)
         if like is not None:
             example = like if type(like) is np.ndarray else _first_array(like)
-            if example is None:
+            if not is_array(example) and not isinstance(example, list):
                 raise TypeError(f"`like` must be an array, not {type(like).__name__}")
             self.settle()
             self._describe(example, "like")
@@ -170,17 +178,30 @@ class Call:
             raise lost_gradient(name)
         if layout.repeats_itself(buffer):
             raise ValueError(f"`{name}` has items that share memory, so it cannot be written")
-        if 0 not in buffer.shape and any(layout.coincide(buffer, old) for old in self.targets):
+        if any(layout.overlap(buffer, old) for old in self.targets):
             raise ValueError(f"`{name}` is the same memory as another output")
         target = self._in_memory(buffer, name, writing=True)
         if not accepts(target.item, item, casting):
             hint = ": pass `dtype=` to change that" if self.name in _TAKE_DTYPE else ""
             raise TypeError(f"`{name}` has dtype {target.item}, but is to hold {item}{hint}")
         self.targets += (buffer,)
+        self._keep(buffer)
         self._write_backs += (lambda: library_of(value).written(value),)
         if accepts(target.item, item, "no"):
             return target
         return Sequence(converting(target.view, item, target.item), item, target.shape)
+
+    def keep_originals(self) -> None:
+        """On the host: a writer may find an error half way, so be ready to undo the writes."""
+        if self._originals is None:
+            self._originals = []
+            for buffer in self.targets:
+                self._keep(buffer)
+
+    def _keep(self, target: Buffer) -> None:
+        if self._originals is not None and 0 not in target.shape:
+            window = layout.as_host_bits(layout.as_bytes(target))
+            self._originals.append((window, window.copy()))
 
     def _in_memory(self, buffer: Buffer, name: str, writing: bool = False) -> Sequence:
         dtype, address = buffer.dtype, buffer.address
@@ -191,7 +212,7 @@ class Call:
             view = View(dense[not address & 15], (address,), columns)
             return Sequence(view, dtype, buffer.shape, None, columns)
         item, fields = checked_layout(dtype, name)
-        if dtype.names:
+        if isinstance(item, RecordType):
             self._structured += ((item, dtype if dtype.isnative else dtype.newbyteorder("=")),)
         columns = tuple(
             Buffer(
@@ -226,6 +247,8 @@ class Call:
         library = self._library or self.settle()
         if isinstance(item, RecordType):
             dtype = next((dtype for known, dtype in self._structured if known is item), None)
+            if dtype is None and any(known.names == item.names for known, _ in self._structured):
+                dtype = dtype_of(item)  # the fields of an input, with other types
             if dtype is None or library is not NUMPY:
                 parts, arrays = zip(*(self.new(part, shape) for part in item.parts), strict=True)
                 sequence = record(list(parts), None)
@@ -322,7 +345,12 @@ class Call:
 
     def raise_host_errors(self) -> None:
         if self.fallible and self._device == HOST:
-            self._backend.raise_errors()
+            try:
+                self._backend.raise_errors()
+            except (IndexError, ValueError):
+                for window, original in self._originals or ():
+                    window[...] = original
+                raise
 
     def finish(self, result: Result) -> Result:
         """Do the writes that had to wait until all was read and found good."""

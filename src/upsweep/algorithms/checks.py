@@ -38,6 +38,14 @@ def layout_of(dtype: DType) -> tuple[ItemType, tuple[tuple[int, DType], ...]]:
     )
 
 
+def dtype_of(item: ItemType) -> DType:
+    """The type of an array of such items, which is structured for a record."""
+    if not isinstance(item, RecordType):
+        return item
+    names = item.names or [""] * len(item.parts)
+    return np.dtype(list(zip(names, map(dtype_of, item.parts), strict=True)))
+
+
 def checked_layout(dtype: DType, name: str) -> tuple[ItemType, tuple[tuple[int, DType], ...]]:
     try:
         return layout_of(dtype)
@@ -63,7 +71,7 @@ def as_dtype(value: Any, name: str = "dtype") -> DType:
 
 def index_dtype(value: Any, count: int) -> DType:
     """The type of indices below `count`."""
-    dtype = as_dtype(value)
+    dtype = INT64 if value is None else as_dtype(value)
     if dtype.kind not in "iu":
         raise TypeError(f"`dtype` must be an integer type, not {dtype}")
     if count > 1 << (8 * dtype.itemsize - (dtype.kind == "i")):

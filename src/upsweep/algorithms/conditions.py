@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from upsweep.algorithms.call import Call
-from upsweep.algorithms.checks import accepts
+from upsweep.algorithms.checks import SCALARS, accepts
 from upsweep.algorithms.glue import flat, fused
 from upsweep.algorithms.sequence import Sequence, broadcast, converted
 from upsweep.arrays.dtypes import BOOL, INTEGERS
@@ -21,11 +21,16 @@ from upsweep.expr.tracing import trace
 
 def read_mask(call: Call, value: Any, name: str) -> Sequence:
     """Bools, or integers, of which any but zero is true."""
-    if value is None:
-        raise TypeError(f"`{name}` must be a mask, not None")
+    if value is None or callable(value):
+        raise TypeError(f"`{name}` must be a mask, not {'None' if value is None else 'a function'}")
     mask = call.read(value, name)
     if mask.item == BOOL:
         return mask
+    if isinstance(value, SCALARS):
+        raise TypeError(
+            f"`{name}` must be a mask, not the number {value}: "
+            f"to look for a value, write `lambda v: v == {value}`"
+        )
     if mask.size and mask.item not in INTEGERS:  # an empty list arrives as floats
         raise TypeError(f"`{name}` must be a mask of bools, but has dtype {mask.item}")
     return Sequence(converted(mask.view, mask.item, BOOL), BOOL, mask.shape, mask.live)

@@ -142,7 +142,7 @@ class Lanes:
 
 def checked_axis(axis: Any, rank: int) -> int:
     if type(axis) is not int:
-        if isinstance(axis, bool) or not hasattr(axis, "__index__"):
+        if isinstance(axis, bool) or not hasattr(axis, "__index__") or np.ndim(axis):
             raise TypeError(f"`axis` must be an integer, not {axis!r}")
         axis = operator.index(axis)
     if not -(rank or 1) <= axis < (rank or 1):

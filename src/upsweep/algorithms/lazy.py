@@ -48,7 +48,7 @@ class View(Lazy):
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
             return Sliced((len(range(len(self))[index]), *self.shape[1:]), self, index)
-        if not hasattr(index, "__index__"):
+        if not hasattr(index, "__index__") or np.ndim(index):
             raise TypeError(
                 f"a view takes a slice or an integer, not {type(index).__name__}: "
                 "for an array of indices, use `views.gather`"
@@ -248,6 +248,8 @@ class MapBoth(View):
 
     def _writer(self, call: Call, name: str, item: ItemType, casting: str) -> Sequence:
         function, stored = trace(self.write, (item,), call)
+        if call.device == HOST and any(step.operation == "check" for step in function.code.steps):
+            call.keep_originals()
         x = call.write(self.x, name, stored, "unsafe")
         return Sequence(access.mapped_output(function, x.view), item, x.shape, x.live)
 

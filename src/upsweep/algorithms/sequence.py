@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from upsweep.algorithms.checks import SCALARS
 from upsweep.algorithms.glue import fused
 from upsweep.arrays.buffer import Buffer, row_major_strides
 from upsweep.arrays.dtypes import MACHINE_TYPES
@@ -59,6 +60,16 @@ class Lazy:
     """An argument that is not an array, and knows how to become a `Sequence`."""
 
     __slots__ = ()
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: object) -> Any:
+        # Python's own answer, a plain False, would pass for a mask that selects nothing.
+        if other is not self and isinstance(other, (*SCALARS, Lazy)):
+            raise TypeError(
+                "a view or a Bounded has no `==`: pass a predicate, such as `lambda v: v == 1`, "
+                "or use `views.map` or `equal`"
+            )
+        return NotImplemented
 
     def _arguments(self) -> tuple[Any, ...]:
         """The sequences it is made of."""

@@ -8,6 +8,8 @@ import numpy as np
 from upsweep.arrays.buffer import Buffer
 from upsweep.arrays.dtypes import UINT8, UNSIGNED_OF_SIZE
 
+_MOST_WORK = 10_000  # to tell whether strided windows meet, which is NP-complete
+
 
 def is_clean(buffer: Buffer) -> bool:
     """Whether kernels can use a buffer of scalars as it is."""
@@ -23,6 +25,17 @@ def may_overlap(first: Buffer, second: Buffer) -> bool:
         return False
     (first_low, first_high), (second_low, second_high) = _span(first), _span(second)
     return first_low < second_high and second_low < first_high
+
+
+def overlap(first: Buffer, second: Buffer) -> bool:
+    """Whether two buffers are known to share a byte. Only their addresses are looked at."""
+    if not may_overlap(first, second):
+        return False
+    a, b = (as_host_bits(as_bytes(buffer)) for buffer in (first, second))
+    try:
+        return np.shares_memory(a, b, max_work=_MOST_WORK)  # type: ignore[arg-type]
+    except np.exceptions.TooHardError:
+        return coincide(first, second)
 
 
 def _span(buffer: Buffer) -> tuple[int, int]:

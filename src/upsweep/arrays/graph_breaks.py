@@ -1,0 +1,39 @@
+"""Keeps `torch.compile` out of our functions, without importing PyTorch.
+
+It would trace into them, swap NumPy for its own and try to compile the users' operators.
+"""
+
+import sys
+from collections.abc import Callable, Iterable
+from functools import wraps
+from types import FunctionType
+from typing import Any, ParamSpec, TypeVar, cast
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+
+
+def breaks_graphs(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    disabled: Callable[Parameters, Result] | None = None
+
+    @wraps(function)
+    def call(*given: Parameters.args, **options: Parameters.kwargs) -> Result:
+        nonlocal disabled
+        if "torch._dynamo" not in sys.modules:
+            return function(*given, **options)
+        if disabled is None:
+            disabled = sys.modules["torch"].compiler.disable(function)
+            # All functions share this code, which would be compiled anew for each.
+            sys.modules["torch._dynamo"].eval_frame.skip_code(cast(FunctionType, call).__code__)
+        return disabled(*given, **options)
+
+    vars(call)["_torchdynamo_disable"] = True  # what `disable` sets, so that it is not inlined
+    return call
+
+
+def break_graphs_at(namespace: dict[str, Any], names: Iterable[str]) -> None:
+    """Wrap the functions among some names of a module."""
+    for name in names:
+        if type(namespace[name]) is FunctionType:
+            namespace[name] = breaks_graphs(namespace[name])
+            namespace[name].__module__ = namespace["__name__"]  # where pickle finds it
