@@ -11,17 +11,20 @@ from benchmarks.rows import Data, Row, is_positive
 
 
 def sort(dtype: str, distribution: str) -> Row:
+    peers = {
+        "numpy": lambda np, x: np.sort(x),
+        "torch": lambda torch, x: torch.sort(x).values,
+        "polars": lambda _, x: x.sort(),
+    }
+    if dtype == "uint32":
+        del peers["torch"]  # which raises for a long array of this type
     return Row(
         f"sort-{dtype}",
         f"sort {dtype}",
         inputs=lambda data: (data.keys(dtype),),
         expected=np.sort,
         ours=lambda x: up.sort(x),
-        peers={
-            "numpy": lambda np, x: np.sort(x),
-            "torch": lambda torch, x: torch.sort(x).values,
-            "polars": lambda _, x: x.sort(),
-        },
+        peers=peers,
         traffic=2 * np.dtype(dtype).itemsize,
         target=1.4,
         distribution=distribution,
