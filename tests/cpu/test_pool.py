@@ -164,6 +164,29 @@ def test_fork_while_another_thread_works_and_compiles():
     )
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_fork_while_a_compile_logs():
+    run_python(
+        """
+        import os, signal, threading
+        from upsweep.cpu import compiler
+        compiling, forking = threading.Event(), threading.Event()
+        os.register_at_fork(before=forking.set)
+        import logging
+        def compile_as_numba_does():
+            with compiler._lock:
+                compiling.set()
+                forking.wait()
+                logging.getLogger("numba")
+        signal.alarm(60)
+        threading.Thread(target=compile_as_numba_does).start()
+        compiling.wait()
+        if not os.fork():
+            os._exit(0)
+        """
+    )
+
+
 def test_an_error_found_by_a_helper_is_the_caller_s_alone(three_threads):
     i8, flag = np.dtype(np.int64), np.dtype(bool)
     in_range = core.function(

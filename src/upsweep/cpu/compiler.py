@@ -8,6 +8,7 @@ processes save at once, and a process that finds its kernels here need not impor
 import ctypes
 import hashlib
 import importlib
+import logging  # noqa: F401  (for the order of fork handlers)
 import os
 import threading
 from collections.abc import Callable
@@ -25,7 +26,8 @@ _NUMBA_SOURCES = ("sort_kernels.py", "intrinsics.py", "tuning.py")
 
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
-    # A child must not inherit LLVM halfway through another thread's compile.
+    # A child must not inherit LLVM halfway through another thread's compile. Numba logs, so this
+    # lock must be taken before that of `logging`, and handlers registered later run first.
     os.register_at_fork(
         before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
     )
