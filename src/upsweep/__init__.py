@@ -32,6 +32,7 @@ from upsweep.algorithms.select import nonzero, partition, select
 from upsweep.algorithms.sort import argsort, sort, sort_by_key
 from upsweep.algorithms.transform import adjacent_difference, copy, transform
 from upsweep.algorithms.unique import unique_all, unique_counts, unique_inverse, unique_values
+from upsweep.arrays.graph_breaks import break_graphs_at as _break_graphs_at
 from upsweep.cpu.threads import get_num_threads, set_num_threads
 from upsweep.expr.operators import (
     add,
@@ -105,3 +106,5 @@ __all__ = [
     "unique_values",
     "views",
 ]
+
+_break_graphs_at(globals(), set(__all__) - {"bitcast", "cast"})
