@@ -57,6 +57,34 @@ class Backend(Protocol):
         whatever the limit.
         """
 
+    def search(
+        self,
+        haystack: View,
+        extent: Length,
+        needles: View,
+        ranges: View | None,
+        before: Function,
+        out: View,
+        length: Length,
+    ) -> None:
+        """`out[i]` is the int64 number of leading items for which `before(item, needles[i])`.
+
+        The items are the `extent` of the haystack or, with `ranges`, the part of it that
+        `ranges[i]` gives as int64 `(begin, count)`. In any order, `out[i]` is at most their number.
+        """
+
+    def merge(
+        self, a: View, a_length: Length, b: View, b_length: Length, less: Function, out: View
+    ) -> None:
+        """Merge two sorted sequences, `a` first on ties. One of the capacities may be 0.
+
+        `less` compares keys, which are the leading fields of an item. Whatever it answers, every
+        position of `out` gets one of the items.
+        """
+
+    def merge_sort(self, source: View, less: Function, out: View, length: Length) -> None:
+        """Sort stably by a `less` like that of `merge`. A dense output may be used as scratch."""
+
     def sort(
         self,
         keys: View,

@@ -51,7 +51,7 @@ class Keys:
         ]
 
 
-def keys_of(call: Call, x: Sequence, name: str, key: Any) -> Sequence:
+def keys_of(call: Call, x: Sequence, name: str, key: Any, less: Any = None) -> Sequence:
     """What `x` is ordered by."""
     if key is not None:
         if not callable(key):
@@ -59,10 +59,10 @@ def keys_of(call: Call, x: Sequence, name: str, key: Any) -> Sequence:
         function, item = trace(key, (x.item,), call)
         x, name = Sequence(access.mapped(function, x.view), item, x.shape, x.live), "key"
     for leaf in leaves_of(x.item):
-        if leaf.kind == "c":
+        if leaf.kind == "c" and less is None:
             raise TypeError(
                 f"`{name}` gives {leaf}, and complex numbers have no order: "
-                "pass a real `key=`, such as `abs` or `lambda z: (z.real, z.imag)`"
+                "pass `less=` or a real `key=`, such as `abs` or `lambda z: (z.real, z.imag)`"
             )
     return x
 
@@ -79,6 +79,12 @@ def precedes(first: Any, second: Any) -> Any:
     for ours, theirs in zip(flat(first)[::-1], flat(second)[::-1], strict=True):
         earlier = ours < theirs if earlier is None else (ours < theirs) | (ours == theirs) & earlier
     return earlier
+
+
+def in_order(first: Any, second: Any, leaves: Any, descending: Any) -> Any:
+    """Glue: whether one key comes strictly before another."""
+    groups = _groups(leaves)
+    return precedes(*(_words(key, leaves, descending, False, groups) for key in (first, second)))
 
 
 def narrow_unsigned(count: int) -> DType:

@@ -6,8 +6,11 @@ import threading
 from upsweep.arrays.buffer import Buffer
 from upsweep.cpu.compact import compact
 from upsweep.cpu.memory import array_at
+from upsweep.cpu.merge import merge
+from upsweep.cpu.merge_sort import merge_sort
 from upsweep.cpu.reduce import reduce
 from upsweep.cpu.scan import scan
+from upsweep.cpu.search import search
 from upsweep.cpu.sort import sort
 from upsweep.cpu.transform import transform
 from upsweep.expr.access import Length, View
@@ -49,6 +52,26 @@ class CpuBackend:
         self, source: View, out: View, limit: int, rejects: View | None, count: View, length: Length
     ) -> None:
         compact(source, out, limit, rejects, count, self._live(length))
+
+    def search(
+        self,
+        haystack: View,
+        extent: Length,
+        needles: View,
+        ranges: View | None,
+        before: Function,
+        out: View,
+        length: Length,
+    ) -> None:
+        search(haystack, self._live(extent), needles, ranges, before, out, self._live(length))
+
+    def merge(
+        self, a: View, a_length: Length, b: View, b_length: Length, less: Function, out: View
+    ) -> None:
+        merge(a, self._live(a_length), b, self._live(b_length), less, out)
+
+    def merge_sort(self, source: View, less: Function, out: View, length: Length) -> None:
+        merge_sort(source, less, out, self._live(length))
 
     def sort(
         self,

@@ -48,6 +48,9 @@ class Word:
         """For operands that are not negative."""
         return Word(self.builder, self.builder.udiv(self.value, raw(other)))
 
+    def __rshift__(self, other: "Word | int") -> "Word":
+        return Word(self.builder, self.builder.ashr(self.value, raw(other)))
+
     def __lt__(self, other: "Word | int") -> Value:
         return self.builder.icmp_signed("<", self.value, raw(other))
 
@@ -159,6 +162,12 @@ class Emitter:
         signature = ir.FunctionType(result, [argument.type for argument in arguments])
         callee = self.module.globals.get(name) or ir.Function(self.module, signature, name)
         return self.builder.call(callee, arguments)
+
+    def unpredictable(self, condition: Value, if_true: Value, if_false: Value) -> Value:
+        """A choice that must not become a branch."""
+        chosen = self.builder.select(condition, if_true, if_false)
+        chosen.set_metadata("unpredictable", self.module.add_metadata([]))
+        return chosen
 
     def variable(self, fields: Fields) -> Variable:
         """A variable that starts as zeros."""

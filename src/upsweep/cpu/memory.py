@@ -2,16 +2,18 @@
 
 import ctypes
 import sys
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from upsweep.arrays.dtypes import DType
 from upsweep.expr.access import View
-from upsweep.expr.forms import Dense, Form
+from upsweep.expr.forms import Dense, Fields, Form, Zipped
 
 Array: TypeAlias = np.ndarray[Any, Any]
 
+_LINE = 64
 _ENDLESS_BYTES: Any = ctypes.c_char * (sys.maxsize // 2)
 
 
@@ -28,6 +30,25 @@ def array_at(address: int, dtype: DType, length: int) -> Array:
 def view_of(array: Array) -> View:
     """A view of such an array, which the caller keeps alive."""
     return View(Dense(array.dtype, True), (address_of(array),))
+
+
+@cache
+def columns_form(fields: Fields) -> Form:
+    return Zipped(tuple(Dense(field, True) for field in fields))
+
+
+class Columns:
+    """Scratch memory for items: an array for each field, which starts on a cache line."""
+
+    def __init__(self, fields: Fields, length: int) -> None:
+        self._fields = fields
+        self._arrays = [np.empty(length * field.itemsize + _LINE, np.uint8) for field in fields]
+
+    def view(self, start: int = 0) -> View:
+        """The items from `start` on, for as long as the caller keeps this object."""
+        pairs = zip(map(address_of, self._arrays), self._fields, strict=True)
+        slots = tuple(at + -at % _LINE + start * field.itemsize for at, field in pairs)
+        return View(columns_form(self._fields), slots)
 
 
 def can_hold(out: Form, dtype: DType) -> bool:

@@ -33,6 +33,9 @@ BATCH = 1 << 9
 INSERTION_UP_TO = 24
 """The most items sorted by insertion."""
 
+SEARCH_TREE_FROM = 1 << 15
+"""The fewest items of a haystack whose samples are worth copying side by side."""
+
 EDGES = (
     GROUP,
     INSERTION_UP_TO,

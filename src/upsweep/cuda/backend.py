@@ -2,10 +2,13 @@
 
 from upsweep.arrays.buffer import Buffer
 from upsweep.cuda.compact import compact
+from upsweep.cuda.merge import merge
+from upsweep.cuda.merge_sort import merge_sort
 from upsweep.cuda.queue import Queue
 from upsweep.cuda.reduce import reduce
 from upsweep.cuda.runtime import opened
 from upsweep.cuda.scan import scan
+from upsweep.cuda.search import search
 from upsweep.cuda.sort import sort
 from upsweep.cuda.transform import transform
 from upsweep.expr.errors import decode
@@ -18,6 +21,9 @@ class CudaBackend(Queue):
     reduce = reduce
     scan = scan
     compact = compact
+    search = search
+    merge = merge
+    merge_sort = merge_sort
     sort = sort
 
     def error_record(self) -> int:

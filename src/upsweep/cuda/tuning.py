@@ -49,6 +49,10 @@ class Table:
     reduce_blocks: int
     prefetch_bytes: int = 0  # how far ahead scans and passes fetch; see prefetch.cuh
     level_bits: int = 5  # of the look-back's tree
+    # The shapes of merges follow from counting registers and bytes, and are not measured.
+    merge: TileShape = TileShape(128, 68, 4)
+    merge_sort_threads: int = 256
+    search_tree_from: int = 1 << 16
     samples_each: int = 4
     sample_threads: int = 1024
     tiny_sort_items: int = 4  # for each thread, where a whole pass tile would be mostly filler
@@ -78,6 +82,8 @@ HOPPER = Table(
         (8, 4): FinishShape(384, 15, 12, 2),
         (8, 8): FinishShape(256, 13, 4, 3),
     },
+    merge=TileShape(128, 136, 8),
+    merge_sort_threads=512,
     reduce_blocks=132 * 4,
     prefetch_bytes=4 << 20,
 )

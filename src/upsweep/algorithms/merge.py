@@ -1,0 +1,178 @@
+"""Merges of two sorted sequences."""
+
+from typing import Any
+
+import numpy as np
+
+from upsweep.algorithms import glue
+from upsweep.algorithms.call import Call
+from upsweep.algorithms.comparison import comparison, promoted
+from upsweep.algorithms.glue import flat, fused
+from upsweep.algorithms.order import keys_of
+from upsweep.algorithms.results import KeysValues, output, parts_of
+from upsweep.algorithms.sequence import (
+    Live,
+    Sequence,
+    everywhere,
+    one_dimensional,
+    over_rows,
+    row_shape_of,
+    rows_at,
+)
+from upsweep.arrays.dtypes import INT32, INT64
+from upsweep.expr import access
+from upsweep.expr.access import POSITIONS, View
+from upsweep.expr.values import cast
+
+Two = tuple[Sequence, Sequence]
+
+
+def merge(
+    a: Any,
+    b: Any,
+    *,
+    key: Any = None,
+    less: Any = None,
+    descending: Any = False,
+    out: Any = None,
+    like: Any = None,
+) -> Any:
+    """Two sorted sequences as one. Equal items keep their order, those of `a` first.
+
+    >>> up.merge(np.array([1, 4, 6]), np.array([2, 4, 9]))
+    array([1, 2, 4, 4, 6, 9])
+    """
+    call = Call("merge", a, b, out=out, like=like)
+    sides = Sides(call, read_two(call, (a, b), ("a", "b")), "a", key, less, descending)
+    target, result = output(call, out, sides.a.item, (sides.capacity,), sides.live)
+    sides.merge_items(target.view)
+    return call.finish(result)
+
+
+def merge_by_key(
+    a_keys: Any,
+    a_values: Any,
+    b_keys: Any,
+    b_values: Any,
+    *,
+    key: Any = None,
+    less: Any = None,
+    descending: Any = False,
+    out: Any = None,
+    like: Any = None,
+) -> KeysValues:
+    """Merge two sorted sequences of keys, and move their values or rows with them.
+
+    >>> up.merge_by_key(np.array([1, 4]), np.array([10, 40]), np.array([1, 2]), np.array([-1, -2]))
+    KeysValues(keys=array([1, 1, 2, 4]), values=array([10, -1, -2, 40]))
+    """
+    call = Call("merge_by_key", a_keys, a_values, b_keys, b_values, out=out, like=like)
+    keys = read_two(call, (a_keys, b_keys), ("a_keys", "b_keys"))
+    cargo = joinable(
+        read_values(call, a_values, "a_values", keys[0], "a_keys"),
+        read_values(call, b_values, "b_values", keys[1], "b_keys"),
+        ("a_values", "b_values"),
+    )
+    sides = Sides(call, keys, "a_keys", key, less, descending)
+    out_keys, out_values = parts_of(out, KeysValues._fields)
+    shape, live = (sides.capacity, *cargo[0].shape[1:]), sides.live
+    key_target, key_result = output(call, out_keys, sides.a.item, shape[:1], live, name="out[0]")
+    target, result = output(call, out_values, cargo[0].item, shape, live, name="out[1]")
+    if shape[1:]:
+        origins = sides.new_origins()
+        sides.merge_items(access.zipped(key_target.view, origins), sides.origins)
+        call.transform(from_origins(origins, *cargo), target.view, call.length(target))
+    else:
+        sides.merge_items(access.zipped(key_target.view, target.view), [x.view for x in cargo])
+    return call.finish(KeysValues(key_result, result))
+
+
+def read_two(call: Call, values: tuple[Any, Any], names: tuple[str, str]) -> Two:
+    a, b = (one_dimensional(call.read(x, name), name) for x, name in zip(values, names, strict=True))
+    return promoted(a, b, names)
+
+
+def read_values(call: Call, value: Any, name: str, keys: Sequence, keys_name: str) -> Sequence:
+    """The values or rows of some keys, which from now on share their length."""
+    values = call.read(value, name)
+    values = values if values.shape else one_dimensional(values, name)
+    row_shape_of(values, name, keys, keys_name)
+    keys.live = values.live = call.shortest(keys, values)
+    return values
+
+
+def joinable(a: Sequence, b: Sequence, names: tuple[str, str]) -> Two:
+    if a.shape[1:] != b.shape[1:]:
+        raise ValueError(
+            f"`{names[0]}` has rows of shape {a.shape[1:]}, but those of `{names[1]}` have "
+            f"shape {b.shape[1:]}"
+        )
+    return promoted(a, b, names)
+
+
+class Sides:
+    """Two sorted sequences of one type, and their order.
+
+    The origin of a merged item is `i` if it was `a[i]`, and `~i` if it was `b[i]`.
+    """
+
+    def __init__(
+        self, call: Call, items: Two, name: str, key: Any, less: Any, descending: Any
+    ) -> None:
+        self.call, (self.a, self.b) = call, items
+        self.keys = [keys_of(call, x, name, key, less) for x in items]
+        self.less = comparison(call, self.keys[0], less, descending)
+        self.capacity = self.a.size + self.b.size
+        self.live: Live | None = None
+        if self.a.live or self.b.live:
+            flags = [everywhere(x.live.overflowed) if x.live else False for x in items]
+            self.live = call.live_from(fused(_joint_state, self.a.rows, self.b.rows, *flags))
+        self._origin_type = INT32 if self.capacity < 2**31 else INT64
+
+    @property
+    def origins(self) -> list[View]:
+        """Those of the items of each side."""
+        positions = fused(cast, POSITIONS, self._origin_type)
+        return [positions, fused(np.invert, positions)]
+
+    def new_origins(self) -> View:
+        return self.call.temporary(self._origin_type, (self.capacity,)).view
+
+    def merge_items(self, out: View, cargo: list[View] | None = None) -> None:
+        """Write the items in merged order, each followed by its cargo."""
+        moved = [self.a.view, self.b.view]
+        if cargo:
+            moved = list(map(access.zipped, moved, cargo))
+        if self.keys[0] is self.a:
+            self._merge(moved, out)
+        else:
+            self.merge_cargo(out, moved)
+
+    def merge_cargo(self, out: View, cargo: list[View]) -> None:
+        """Write only what goes with the items, in merged order."""
+        keyed = [access.zipped(keys.view, x) for keys, x in zip(self.keys, cargo, strict=True)]
+        self._merge(keyed, access.zipped(access.discarded(self.keys[0].view.form.fields), out))
+
+    def _merge(self, views: list[View], out: View) -> None:
+        if self.capacity:
+            a_length, b_length = self.call.length(self.a), self.call.length(self.b)
+            self.call.backend.merge(views[0], a_length, views[1], b_length, self.less, out)
+
+
+def from_origins(origins: View, a: Sequence, b: Sequence | None) -> View:
+    """Reads the items or rows that origins name. Without `b`, all of them are in `a`."""
+    row_shape = a.shape[1:]
+    in_a = fused(cast, origins, INT64)
+    if b is None:
+        return rows_at(a, in_a, row_shape)
+    side = over_rows(Sequence(in_a, INT64, (a.shape[0] + b.shape[0],)), row_shape).view
+    in_b = fused(np.invert, in_a)
+    return fused(_either, side, rows_at(a, in_a, row_shape), rows_at(b, in_b, row_shape))
+
+
+def _either(origin: Any, in_a: Any, in_b: Any) -> Any:
+    return np.where(origin >= 0, flat(in_a), flat(in_b))
+
+
+def _joint_state(a_rows: Any, b_rows: Any, a_overflowed: Any, b_overflowed: Any) -> Any:
+    return a_rows + b_rows, a_overflowed | b_overflowed

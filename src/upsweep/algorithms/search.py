@@ -1,0 +1,168 @@
+"""Searches in sorted sequences."""
+
+from typing import Any
+
+import numpy as np
+
+from upsweep.algorithms import glue
+from upsweep.algorithms.call import Call
+from upsweep.algorithms.checks import as_flag, index_dtype
+from upsweep.algorithms.comparison import comparison, promoted
+from upsweep.algorithms.conditions import equality
+from upsweep.algorithms.glue import flat, fused
+from upsweep.algorithms.order import Keys, directions, keys_of, narrow_unsigned, precedes
+from upsweep.algorithms.results import output, zeros
+from upsweep.algorithms.sequence import Sequence, broadcast, converting, everywhere, quotient
+from upsweep.arrays.dtypes import BOOL, INT64, INTEGERS
+from upsweep.expr import access
+from upsweep.expr.access import POSITIONS, View
+from upsweep.expr.items import ItemType, RecordType, fields_of, leaves_of
+from upsweep.expr.values import cast, integer_range
+
+
+def searchsorted(
+    haystack: Any,
+    needles: Any,
+    *,
+    side: str = "left",
+    key: Any = None,
+    less: Any = None,
+    descending: Any = False,
+    dtype: Any = np.int64,
+    out: Any = None,
+    like: Any = None,
+) -> Any:
+    """Where each needle would go in a sorted haystack: before equal items, or "right" of them.
+
+    `key` applies to the needles too. An N-d haystack is searched row by row, along its last axis.
+
+    >>> up.searchsorted(np.array([10, 20, 20, 30]), np.array([20, 5, 99]))
+    array([1, 0, 4])
+    >>> up.searchsorted(np.array([[1, 3, 5], [2, 4, 6]]), np.array([3, 6]), side="right")
+    array([[2, 3],
+           [1, 3]])
+    """
+    if not isinstance(side, str) or side not in ("left", "right"):
+        raise ValueError(f'`side` must be "left" or "right", not {side!r}')
+    call = Call("searchsorted", haystack, needles, out=out, like=like)
+    items = call.read(haystack, "haystack")
+    if not items.shape:
+        raise ValueError("`haystack` is 0-d, so it cannot be searched")
+    sought = _read_like(call, needles, "needles", items.item)
+    sought, ranges = _row_by_row(call, items, sought)
+    items, sought = promoted(items, sought, ("haystack", "needles"))
+    keys = keys_of(call, items, "haystack", key, less)
+    hay, wanted = keys.view, keys_of(call, sought, "needles", key, less).view
+    if less is None:
+        order = leaves_of(keys.item), directions(descending, keys)
+        hay, wanted = Keys(hay, *order).words(), Keys(wanted, *order).words()
+        before = glue.operator(precedes, hay.form.fields)
+    else:
+        before = comparison(call, keys, less, descending)
+    if side == "right":
+        before = glue.operator(_not_after, hay.form.fields, before)
+
+    index = index_dtype(dtype, items.shape[-1] + 1)
+    target, result = output(call, out, index, sought.shape, sought.live)
+    length = call.length(sought)
+    if not items.size:
+        call.transform(zeros(index), target.view, length)
+    elif length.capacity:
+        writer = converting(target.view, INT64, index)
+        call.backend.search(hay, call.length(items), wanted, ranges, before, writer, length)
+    return call.finish(result)
+
+
+def isin(x: Any, others: Any, *, equal_nan: bool = False, out: Any = None, like: Any = None) -> Any:
+    """Whether each item is among `others`, which may be in any order and of any shape.
+
+    >>> up.isin(np.array([[1, 2], [3, 4]]), np.array([4, 9, 1]))
+    array([[ True, False],
+           [False,  True]])
+    """
+    call = Call("isin", x, others, out=out, like=like)
+    equal_nan = as_flag(equal_nan, "equal_nan")
+    items = call.read(x, "x")
+    items, members = promoted(items, _read_like(call, others, "others", items.item), ("x", "others"))
+    items.live = call.downstream(items.live, members)
+    target, result = output(call, out, BOOL, items.shape, items.live)
+    length, extent = call.length(items), call.length(members)
+    if not length.capacity or not extent.capacity:
+        call.transform(zeros(BOOL), target.view, length)
+        return call.finish(result)
+
+    wanted, words = _words(items), _words(members)
+    fields = words.form.fields
+    before = glue.operator(precedes, fields)
+    hay = call.temporary(RecordType(fields, None), (members.size,)).view
+    if len(fields) == 1:
+        call.backend.sort(words, None, False, hay, None, extent)
+    else:
+        call.backend.merge_sort(words, before, hay, extent)
+    places = call.temporary(narrow_unsigned(members.size), (items.size,)).view
+    writer = converting(places, INT64, places.form.fields[0])
+    call.backend.search(hay, extent, wanted, None, before, writer, length)
+
+    count = everywhere(extent.live) if extent.live else members.size
+    within = fused(_within, places, count)
+    found = fused(_is_found, within, access.gathered(hay, within), wanted)
+    if not equal_nan:
+        found = fused(_unless_nan, found, items.view, equality(items.item, items.item))
+    call.transform(found, target.view, length)
+    return call.finish(result)
+
+
+def _read_like(call: Call, value: Any, name: str, item: ItemType) -> Sequence:
+    """A Python int takes the items' type if it fits, and a tuple of scalars is one record."""
+    if isinstance(value, tuple) and value and isinstance(item, RecordType):
+        return call.read_together(value, [f"{name}[{i}]" for i in range(len(value))])
+    if type(value) is int and not isinstance(item, RecordType) and item in INTEGERS:
+        low, high = integer_range(item)
+        value = item.type(value) if low <= value <= high else value
+    return call.read(value, name)
+
+
+def _row_by_row(call: Call, haystack: Sequence, needles: Sequence) -> tuple[Sequence, View | None]:
+    """The needles of all rows, and the part of the haystack that each is sought in."""
+    *rows, width = haystack.shape
+    if not rows:
+        needles.live = call.downstream(needles.live, haystack)
+        return needles, None
+    needles = broadcast(needles, (*rows, *needles.shape[-1:]), "needles")
+    needles.live = call.shortest(needles, haystack)
+    each = needles.shape[-1] if len(needles.shape) > len(rows) else 1
+    return needles, fused(_row, POSITIONS, each, width)
+
+
+def _words(x: Sequence) -> View:
+    """Words that are the same just for equal items. A complex number is a pair of floats."""
+    leaves = tuple(
+        scalar
+        for leaf in leaves_of(x.item)
+        for scalar in (fields_of(leaf) if leaf.kind == "c" else (leaf,))
+    )
+    return Keys(x.view, leaves, (False,) * len(leaves)).words()
+
+
+def _row(position: Any, each: Any, width: Any) -> Any:
+    return quotient(position, each) * width, width
+
+
+def _not_after(item: Any, needle: Any, less: Any) -> Any:
+    return ~less(needle, item)
+
+
+def _within(place: Any, count: Any) -> Any:
+    place = cast(place, INT64)
+    return np.where(place < count, place, -1)
+
+
+def _is_found(place: Any, there: Any, wanted: Any) -> Any:
+    found = place >= 0
+    for ours, theirs in zip(flat(there), flat(wanted), strict=True):
+        found = found & (ours == theirs)
+    return found
+
+
+def _unless_nan(found: Any, item: Any, same: Any) -> Any:
+    return found & same(item, item)

@@ -1,0 +1,236 @@
+"""Operations on sorted multisets, as C++ defines them.
+
+Among equal items, the k-th of `a` is matched with the k-th of `b`, if there is one. Each operation
+is a merge that keeps an item according to its side and whether it has a match.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from upsweep.algorithms.call import Call
+from upsweep.algorithms.glue import fused
+from upsweep.algorithms.kept import Kept
+from upsweep.algorithms.merge import Sides, from_origins, joinable, read_two, read_values
+from upsweep.algorithms.order import narrow_unsigned
+from upsweep.algorithms.results import KeysValues, parts_of
+from upsweep.algorithms.sequence import Sequence, previous
+from upsweep.arrays.dtypes import BOOL, INT64, DType
+from upsweep.expr import access
+from upsweep.expr.access import POSITIONS, View
+from upsweep.expr.operators import maximum
+from upsweep.expr.values import cast
+
+
+class _Rule(NamedTuple):
+    """Which items are kept. Those of `b` that have a match never are."""
+
+    name: str
+    matched_a: bool
+    unmatched_a: bool
+    unmatched_b: bool
+
+
+def set_union(
+    a: Any,
+    b: Any,
+    *,
+    values: Any = None,
+    key: Any = None,
+    less: Any = None,
+    descending: Any = False,
+    size: int | None = None,
+    fill_value: Any = 0,
+    out: Any = None,
+    like: Any = None,
+) -> Any:
+    """The items of `a`, and those of `b` that have no match in `a`, in order. Both are sorted.
+
+    With `values=(a_values, b_values)`, the result is `keys, values`.
+
+    >>> up.set_union(np.array([1, 2, 2, 5]), np.array([2, 3, 5]))
+    array([1, 2, 2, 3, 5])
+    """
+    rule = _Rule("set_union", matched_a=True, unmatched_a=True, unmatched_b=True)
+    return _combine(rule, (a, b), values, (key, less, descending), size, fill_value, out, like)
+
+
+def set_intersection(
+    a: Any,
+    b: Any,
+    *,
+    values: Any = None,
+    key: Any = None,
+    less: Any = None,
+    descending: Any = False,
+    size: int | None = None,
+    fill_value: Any = 0,
+    out: Any = None,
+    like: Any = None,
+) -> Any:
+    """The items of `a` that have a match in `b`. Both are sorted.
+
+    With `values=(a_values, None)`, the result is `keys, values`.
+
+    >>> up.set_intersection(np.array([1, 2, 2, 5]), np.array([2, 3, 5]))
+    array([2, 5])
+    """
+    rule = _Rule("set_intersection", matched_a=True, unmatched_a=False, unmatched_b=False)
+    return _combine(rule, (a, b), values, (key, less, descending), size, fill_value, out, like)
+
+
+def set_difference(
+    a: Any,
+    b: Any,
+    *,
+    values: Any = None,
+    key: Any = None,
+    less: Any = None,
+    descending: Any = False,
+    size: int | None = None,
+    fill_value: Any = 0,
+    out: Any = None,
+    like: Any = None,
+) -> Any:
+    """The items of `a` that have no match in `b`. Both are sorted.
+
+    With `values=(a_values, None)`, the result is `keys, values`.
+
+    >>> up.set_difference(np.array([1, 2, 2, 5]), np.array([2, 3, 5]))
+    array([1, 2])
+    """
+    rule = _Rule("set_difference", matched_a=False, unmatched_a=True, unmatched_b=False)
+    return _combine(rule, (a, b), values, (key, less, descending), size, fill_value, out, like)
+
+
+def set_symmetric_difference(
+    a: Any,
+    b: Any,
+    *,
+    values: Any = None,
+    key: Any = None,
+    less: Any = None,
+    descending: Any = False,
+    size: int | None = None,
+    fill_value: Any = 0,
+    out: Any = None,
+    like: Any = None,
+) -> Any:
+    """The items of either sorted sequence that have no match in the other, in order.
+
+    With `values=(a_values, b_values)`, the result is `keys, values`.
+
+    >>> up.set_symmetric_difference(np.array([1, 2, 2, 5]), np.array([2, 3, 5]))
+    array([1, 2, 3])
+    """
+    rule = _Rule("set_symmetric_difference", matched_a=False, unmatched_a=True, unmatched_b=True)
+    return _combine(rule, (a, b), values, (key, less, descending), size, fill_value, out, like)
+
+
+def _combine(
+    rule: _Rule,
+    pair: tuple[Any, Any],
+    values: Any,
+    order: tuple[Any, Any, Any],
+    size: Any,
+    fill_value: Any,
+    out: Any,
+    like: Any,
+) -> Any:
+    call = Call(rule.name, *pair, values, out=out, like=like)
+    a, b = read_two(call, pair, ("a", "b"))
+    cargo = None if values is None else _read_cargo(call, rule, values, a, b)
+    outs = parts_of(out, KeysValues._fields) if cargo else (out,)
+    sides = Sides(call, (a, b), "a", *order)
+    origins = sides.new_origins()
+    sides.merge_cargo(origins, sides.origins)
+
+    merged = Sequence(_flags(sides, origins, rule), BOOL, (sides.capacity,), sides.live)
+    most = sides.capacity if rule.unmatched_b else a.size
+    kept = Kept(call, merged, size, out, fill_value, most)
+    chosen = sides.new_origins()
+    kept.compact(access.zipped(merged.view, origins), chosen, call.length(merged))
+
+    sources = [(a, b if rule.unmatched_b else None), *([cargo] if cargo else [])]
+    parts = [
+        kept.part(outs[i], first.item, first.shape[1:], index=i if cargo else None).target
+        for i, (first, _) in enumerate(sources)
+    ]
+    for source, target in zip(sources, parts, strict=True):
+        call.transform(from_origins(chosen, *source), target.view, call.length(target))
+    results = kept.finish()
+    return KeysValues(*results) if cargo else results[0]
+
+
+def _read_cargo(
+    call: Call, rule: _Rule, values: Any, a: Sequence, b: Sequence
+) -> tuple[Sequence, Sequence | None]:
+    if not isinstance(values, tuple) or len(values) != 2:
+        raise TypeError("`values` must be a tuple (a_values, b_values)")
+    if values[0] is None or (values[1] is None and rule.unmatched_b):
+        place = int(values[0] is not None)
+        raise TypeError(f"`values[{place}]` is None, but {rule.name} keeps items of that side")
+    first = read_values(call, values[0], "values[0]", a, "a")
+    if values[1] is None:
+        return first, None
+    second = read_values(call, values[1], "values[1]", b, "b")
+    if not rule.unmatched_b:
+        return first, None
+    return joinable(first, second, ("values[0]", "values[1]"))
+
+
+def _flags(sides: Sides, origins: View, rule: _Rule) -> View:
+    """Whether each merged item is kept.
+
+    An item's position in the merge says where its equals lie in the other side, and its rank
+    among its own equals says which of them to look at.
+    """
+    a, b = sides.keys
+    in_a = fused(cast, origins, INT64)
+    if rule.matched_a and rule.unmatched_a:
+        keep = fused(np.greater_equal, in_a, 0)
+    else:
+        starts = access.gathered(_run_starts(sides, a), in_a)
+        partners = fused(_partner_in_b, in_a, starts, POSITIONS, b.rows)
+        pair = access.gathered(a.view, in_a), access.gathered(b.view, partners)
+        keep = fused(_is_kept, in_a, partners, *pair, sides.less, rule.matched_a)
+    if not rule.unmatched_b:
+        return keep
+    in_b = fused(np.invert, in_a)
+    starts = access.gathered(_run_starts(sides, b), in_b)
+    partners = fused(_partner_in_a, in_b, starts, POSITIONS, a.rows)
+    pair = access.gathered(a.view, partners), access.gathered(b.view, in_b)
+    return fused(np.logical_or, keep, fused(_is_kept, in_b, partners, *pair, sides.less, False))
+
+
+def _run_starts(sides: Sides, keys: Sequence) -> View:
+    """For each key, the position of the first that equals it."""
+    call, dtype = sides.call, narrow_unsigned(keys.size)
+    starts = call.temporary(dtype, keys.shape).view
+    if keys.size:
+        heads = fused(_if_head, previous(keys.view), keys.view, POSITIONS, sides.less, dtype)
+        call.backend.scan(heads, maximum.function(dtype), None, False, starts, call.length(keys))
+    return starts
+
+
+def _if_head(before: Any, key: Any, position: Any, less: Any, dtype: DType) -> Any:
+    return cast(position, dtype) if position > 0 and less(before, key) else dtype.type(0)
+
+
+def _partner_in_b(own: Any, start: Any, position: Any, length: Any) -> Any:
+    """The equals in `b` start at `position - own`."""
+    return _if_real(own, position - cast(start, INT64), length)
+
+
+def _partner_in_a(own: Any, start: Any, position: Any, length: Any) -> Any:
+    """The equals in `a` end at `position - own`. Only their number matters, so count back."""
+    return _if_real(own, position - own - 1 - (own - cast(start, INT64)), length)
+
+
+def _if_real(own: Any, partner: Any, length: Any) -> Any:
+    return np.where((own >= 0) & (partner < length), partner, -1)
+
+
+def _is_kept(own: Any, partner: Any, in_a: Any, in_b: Any, less: Any, if_matched: bool) -> Any:
+    matched = ~less(in_a, in_b) if partner >= 0 else np.False_
+    return (own >= 0) & (matched if if_matched else ~matched)

@@ -1,0 +1,99 @@
+"""Merge by merge path: a bisection finds where each block of the result starts in both sides.
+
+Whatever the comparison answers, it sees only real items, and only real items come out.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+from upsweep.cpu.blocks import BlockEmitter, Kernel
+from upsweep.cpu.emitter import WORD, Emitter, Item, Value, Word
+from upsweep.cpu.views import Reader, Slots, Writer, bind_function, bind_reader, bind_writer
+from upsweep.expr.access import View
+from upsweep.expr.code import Code, Function
+from upsweep.expr.forms import Form
+
+Less = Callable[[Item, Item], Value]
+
+_CHAINS = 4  # each step of a merge waits for the one before, so several are interleaved
+_CHAINS_FROM = 128
+
+
+class Side(NamedTuple):
+    read: Reader
+    size: Word
+
+
+def merge(a: View, a_length: int, b: View, b_length: int, less: Function, out: View) -> None:
+    slots = (a_length, b_length, *a.slots, *b.slots, *less.slots, *out.slots)
+    _kernel(a.form, b.form, less.code, out.form).launch(a_length + b_length, slots)
+
+
+@cache
+def _kernel(a: Form, b: Form, less: Code, out: Form) -> Kernel:
+    emitter = BlockEmitter()
+    slots = emitter.slots
+    a_size, b_size = next(slots), next(slots)
+    first = Side(bind_reader(emitter, a, slots), a_size)
+    second = Side(bind_reader(emitter, b, slots), b_size)
+    path = MergePath(emitter, first, second, bind_less(emitter, less, slots))
+    write = bind_writer(emitter, out, slots)
+    with emitter.blocks() as block:
+        path.merge(block.start, block.stop, write)
+    return emitter.compile()
+
+
+def bind_less(emitter: Emitter, code: Code, slots: Slots) -> Less:
+    """A comparison of keys, as one of items that begin with those keys."""
+    function, width = bind_function(emitter, code, slots), len(code.parameters) // 2
+    return lambda left, right: function([*left[:width], *right[:width]])[0]
+
+
+class MergePath(NamedTuple):
+    emitter: Emitter
+    a: Side
+    b: Side
+    less: Less
+
+    def merge(self, start: Word, stop: Word, write: Writer) -> None:
+        """Emit the writing of these ranks of the merge."""
+        emitter, a, b = self.emitter, self.a, self.b
+        with emitter.either(a.size.at_most(b.size).equals(0)) as (one_side, both_sides):
+            with one_side:
+                for side in (a, b):
+                    with emitter.loop(start, stop.at_most(side.size)) as rank:
+                        write(rank, side.read(rank))
+            with both_sides:
+                rest = emitter.counter(start)
+                with emitter.when(stop - start >= _CHAINS_FROM):
+                    each = (stop - start) // _CHAINS
+                    self._chains([start + each * k for k in range(_CHAINS)], each, write)
+                    rest.become(start + each * _CHAINS)
+                with emitter.when(rest.now < stop):
+                    self._chains([rest.now], stop - rest.now, write)
+
+    def _chains(self, starts: list[Word], steps: Word, write: Writer) -> None:
+        emitter, builder, a, b = self.emitter, self.emitter.builder, self.a, self.b
+        cursors = [emitter.counter(self._taken_from_a(start)) for start in starts]
+        with emitter.loop(0, steps) as step:
+            for start, cursor in zip(starts, cursors, strict=True):
+                rank, i = start + step, cursor.now
+                j = rank - i
+                ours, theirs = a.read(i.at_most(a.size - 1)), b.read(j.at_most(b.size - 1))
+                b_leads = builder.and_(j < b.size, self.less(theirs, ours))
+                a_leads = builder.and_(i < a.size, builder.not_(b_leads))
+                pairs = zip(ours, theirs, strict=True)
+                write(rank, [emitter.unpredictable(a_leads, *pair) for pair in pairs])
+                cursor.become(i + emitter.word(builder.zext(a_leads, WORD)))
+
+    def _taken_from_a(self, rank: Word) -> Word:
+        emitter, a, b = self.emitter, self.a, self.b
+        low = emitter.counter(rank - rank.at_most(b.size))
+        high = emitter.counter(rank.at_most(a.size))
+        with emitter.loop_while(lambda: low.now < high.now):
+            middle = (low.now + high.now) // 2
+            b_leads = self.less(b.read(rank - 1 - middle), a.read(middle))
+            low.set([emitter.unpredictable(b_leads, low.now.value, (middle + 1).value)])
+            high.set([emitter.unpredictable(b_leads, middle.value, high.now.value)])
+        return low.now

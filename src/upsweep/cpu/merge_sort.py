@@ -1,0 +1,46 @@
+"""Merge sort, bottom up. Each pass is shared out by blocks of its result, whatever the runs."""
+
+from functools import cache
+
+from upsweep.cpu.blocks import BlockEmitter, Kernel
+from upsweep.cpu.memory import Columns, columns_form
+from upsweep.cpu.merge import MergePath, Side, bind_less
+from upsweep.cpu.transform import transform
+from upsweep.cpu.views import bind_reader, bind_writer
+from upsweep.expr.access import View
+from upsweep.expr.code import Code, Function
+from upsweep.expr.forms import Fields
+
+
+def merge_sort(source: View, less: Function, out: View, length: int) -> None:
+    if not length:
+        return
+    fields = source.form.fields
+    rooms = [Columns(fields, length) for _ in range(2)]
+    runs, merged = (room.view() for room in rooms)
+    transform(source, runs, length)
+    for doublings in range((length - 1).bit_length()):
+        slots = (length, 1 << doublings, *runs.slots, *less.slots, *merged.slots)
+        _pass(fields, less.code).launch(length, slots)
+        runs, merged = merged, runs
+    transform(runs, out, length)
+
+
+@cache
+def _pass(fields: Fields, code: Code) -> Kernel:
+    emitter = BlockEmitter()
+    length, run = next(emitter.slots), next(emitter.slots)
+    read = bind_reader(emitter, columns_form(fields), emitter.slots)
+    less = bind_less(emitter, code, emitter.slots)
+    write = bind_writer(emitter, columns_form(fields), emitter.slots)
+    with emitter.blocks() as block:
+        first = block.start // (run * 2) * (run * 2)
+        with emitter.loop(first, block.stop, run * 2) as begin:
+            size = (length - begin).at_most(run * 2)
+            a = Side(lambda i: read(begin + i), size.at_most(run))
+            b = Side(lambda i: read(begin + a.size + i), size - a.size)
+            start = block.start - begin.at_most(block.start)
+            MergePath(emitter, a, b, less).merge(
+                start, size.at_most(block.stop - begin), lambda i, item: write(begin + i, item)
+            )
+    return emitter.compile()

@@ -1,0 +1,49 @@
+// Merges by merge path (merge/path.cuh): a block loads the parts of both sides that make up its
+// tile of the result, and each thread merges a stretch of them. No tile spans two pairs.
+#pragma once
+
+#include "../merge/pairs.cuh"
+#include "../merge/tile.cuh"
+
+namespace upsweep {
+
+template <class Tuning, class Pairs, class Less, class Out> struct Merge {
+  using Item = typename Pairs::Item;
+  static constexpr int items = Tuning::items;
+  using Shared = MergeTile<Item, Tuning::threads, items>;
+
+  Pairs pairs;
+  Less less;
+  Out out;
+  i64 resting;
+  i64 splits;    // from kernels/merge_splits.cuh, unless there is only one tile
+  i64 backwards; // to start with what the pass before left in the L2 cache
+
+  UPSWEEP_FN void run(Shared& tile) const {
+    const i64 number = backwards ? block_count() - 1 - block_index() : block_index();
+    const i64 begin = number * Shared::size;
+    if (begin >= pairs.length()) return;
+    const auto pair = pairs.around(begin);
+    const i64 rank = begin - pair.begin, remaining = pair.a_size + pair.b_size - rank;
+    const int count = lesser<i64>(remaining, Shared::size);
+
+    const i64* const split = global_pointer<i64>(splits) + number;
+    const i64 a_begin = rank > 0 ? split[0] : 0, b_begin = rank - a_begin;
+    const i64 a_end = remaining > count ? split[1] : pair.a_size;
+    // Only if the sides are not sorted can the splits cross.
+    const int a_count = greater<i64>(0, lesser<i64>(a_end - a_begin, count));
+    tile.read(count, [&](int first, int offset) {
+      return first < a_count - offset ? pair.a.load(a_begin + first + offset)
+                                      : pair.b.load(b_begin - a_count + first + offset);
+    });
+
+    Item stretch[items];
+    const int first = lesser(thread_index() * items, count);
+    merge_stretch(tile.items, 0, a_count, count, first, less, stretch);
+    sync_block();
+    tile.put(stretch);
+    tile.write(resting, out, begin, count);
+  }
+};
+
+} // namespace upsweep

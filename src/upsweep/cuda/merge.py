@@ -1,0 +1,72 @@
+"""Launches include/kernels/merge.cuh, after merge_splits.cuh if there are several tiles."""
+
+from functools import cache, cached_property
+
+from upsweep.cuda.queue import Queue, divide_up, length_slots
+from upsweep.cuda.runtime.device import Device, Kernel
+from upsweep.cuda.source import Wrapped, kernel_source, record_size, record_type
+from upsweep.cuda.tuning import TileShape, table_for, threads_within
+from upsweep.expr.access import Length, View
+from upsweep.expr.code import Code, Function
+from upsweep.expr.forms import Fields, Form
+
+_SPLIT_THREADS = 64
+
+
+def merge(
+    queue: Queue, a: View, a_length: Length, b: View, b_length: Length, less: Function, out: View
+) -> None:
+    merger = _merger(queue.device, a.form, b.form, less.code, out.form)
+    tiles = divide_up(a_length.capacity + b_length.capacity, merger.tile_size)
+    splits, _keeper = queue.scratch(8 * tiles)
+    pairs = (*a.slots, *b.slots, *length_slots(a_length), *length_slots(b_length))
+    merger.launch(queue.stream, tiles, pairs + less.slots, out, splits)
+
+
+def tile_of(shape: TileShape, fields: Fields) -> tuple[int, int]:
+    """The threads of a tile, a power of two, and the items of each, an odd number."""
+    in_registers = max(record_size(fields), 4 * len(fields))
+    items = (max(1, shape.bytes_each // in_registers) - 1) | 1
+    return 1 << threads_within(shape, items * in_registers).bit_length() - 1, items
+
+
+def by_key(less: Code) -> Wrapped:
+    return Wrapped("ByKey", (record_type(less.parameters[: len(less.parameters) // 2]),), (less,))
+
+
+class Merger:
+    """The two kernels that merge the pairs of include/merge/pairs.cuh."""
+
+    def __init__(self, device: Device, pairs: Wrapped, less: Code, out: Form) -> None:
+        shape = table_for(device.architecture).merge
+        threads, items = tile_of(shape, out.fields)
+        occupancy = shape.occupancy if record_size(out.fields) <= 16 else 1
+        tuning = {"threads": threads, "occupancy": occupancy, "items": items}
+        self.tile_size = threads * items
+        self._device, self._operands = device, (pairs, by_key(less))
+        self._merge = device.load(kernel_source("Merge", tuning, (*self._operands, out), 3))
+
+    @cached_property
+    def _splits(self) -> Kernel:
+        tuning = {"threads": _SPLIT_THREADS, "occupancy": 1, "tile_size": self.tile_size}
+        return self._device.load(kernel_source("MergeSplits", tuning, self._operands, 1))
+
+    def launch(
+        self,
+        stream: int,
+        tiles: int,
+        pairs_and_less: tuple[int, ...],
+        out: View,
+        splits: int,
+        resting: int = 0,
+        backwards: bool = False,
+    ) -> None:
+        if tiles > 1:
+            self._splits.launch(stream, divide_up(tiles, _SPLIT_THREADS), (*pairs_and_less, splits))
+        slots = (*pairs_and_less, *out.slots, resting, splits, int(backwards))
+        self._merge.launch(stream, tiles, slots)
+
+
+@cache
+def _merger(device: Device, a: Form, b: Form, less: Code, out: Form) -> Merger:
+    return Merger(device, Wrapped("TwoSequences", (), (a, b), 4), less, out)

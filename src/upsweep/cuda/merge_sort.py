@@ -1,0 +1,60 @@
+"""Launches include/kernels/merge_sort.cuh, then merges its tiles two by two."""
+
+from functools import cache
+
+from upsweep.cuda.merge import Merger, by_key, tile_of
+from upsweep.cuda.queue import Queue, divide_up, length_slots
+from upsweep.cuda.runtime.device import Device, Kernel
+from upsweep.cuda.source import Wrapped, kernel_source, record_size, record_type
+from upsweep.cuda.tuning import table_for
+from upsweep.expr.access import Length, View
+from upsweep.expr.code import Code, Function
+from upsweep.expr.forms import Dense, Form
+
+
+def merge_sort(queue: Queue, source: View, less: Function, out: View, length: Length) -> None:
+    kernel, run = _kernel(queue.device, source.form, less.code, out.form)
+    runs = divide_up(length.capacity, run)
+    slots = (*source.slots, *less.slots, *out.slots, *length_slots(length))
+    if runs == 1:
+        kernel.launch(queue.stream, 1, (*slots, 0))
+        return
+
+    merger, passes = _merger(queue.device, run, less.code, out.form), (runs - 1).bit_length()
+    tiles = divide_up(length.capacity, merger.tile_size)
+    size = divide_up(length.capacity * record_size(out.form.fields), 256) * 256
+    lends = isinstance(out.form, Dense)
+    own_size = size if lends or passes == 1 else 2 * size
+    own, _keeper = queue.scratch(own_size + 8 * tiles)
+    # Counting back from the last pass, which reads our own memory.
+    places = [out.slots[0] if lends else own + size, own]
+    resting = [*(places[(passes - done) % 2] for done in range(passes)), 0]
+
+    kernel.launch(queue.stream, runs, (*slots, resting[0]))
+    for done in range(passes):
+        pairs = (resting[done], *length_slots(length), done, *less.slots)
+        merger.launch(
+            queue.stream, tiles, pairs, out, own + own_size, resting[done + 1], done % 2 == 0
+        )
+
+
+@cache
+def _kernel(device: Device, source: Form, less: Code, out: Form) -> tuple[Kernel, int]:
+    """Its tile is a whole number of those that merge."""
+    table = table_for(device.architecture)
+    shape = table.merge._replace(threads=table.merge_sort_threads)
+    threads, items = tile_of(shape, out.fields)
+    occupancy = table.merge.occupancy * table.merge.threads // shape.threads
+    tuning = {
+        "threads": threads,
+        "occupancy": max(1, occupancy) if record_size(out.fields) <= 16 else 1,
+        "items": items,
+    }
+    operands = (source, by_key(less), out)
+    return device.load(kernel_source("MergeSort", tuning, operands, 3)), threads * items
+
+
+@cache
+def _merger(device: Device, run: int, less: Code, out: Form) -> Merger:
+    runs = Wrapped("SortedRuns", (record_type(out.fields), str(run)), (), 4)
+    return Merger(device, runs, less, out)

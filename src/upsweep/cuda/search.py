@@ -1,0 +1,60 @@
+"""Launches include/kernels/search.cuh, after search_index.cuh if a tree will pay for itself."""
+
+from functools import cache
+
+from upsweep.cuda.queue import Queue, divide_up, form_of, length_slots, slots_of
+from upsweep.cuda.runtime.device import Device, Kernel
+from upsweep.cuda.source import kernel_source, record_size
+from upsweep.cuda.tuning import table_for
+from upsweep.expr.access import Length, View
+from upsweep.expr.code import Code, Function
+from upsweep.expr.forms import Form
+
+_THREADS = 256
+_MOST_LEVELS = 32  # as in include/search/tree.cuh
+_ITEMS_PER_NEEDLE = 64  # beyond this, building a tree reads more than bisecting does
+
+
+def search(
+    queue: Queue,
+    haystack: View,
+    extent: Length,
+    needles: View,
+    ranges: View | None,
+    before: Function,
+    out: View,
+    length: Length,
+) -> None:
+    device, n = queue.device, extent.capacity
+    tree = 0
+    worthwhile = table_for(device.architecture).search_tree_from
+    if not ranges and worthwhile <= n <= _ITEMS_PER_NEEDLE * length.capacity:
+        node_size = 1 << _tuning(haystack.form)["node_bits"]
+        room = 2 * (n // node_size) + _MOST_LEVELS * node_size
+        tree, _keeper = queue.scratch(room * record_size(haystack.form.fields))
+        slots = (*haystack.slots, *length_slots(extent), tree)
+        blocks = divide_up(n // node_size, _THREADS)
+        _index_kernel(device, haystack.form).launch(queue.stream, blocks, slots)
+    kernel = _kernel(device, haystack.form, needles.form, form_of(ranges), before.code, out.form)
+    operands = haystack.slots + needles.slots + slots_of(ranges) + before.slots + out.slots
+    slots = (*operands, *length_slots(extent), *length_slots(length), tree)
+    kernel.launch(queue.stream, divide_up(length.capacity, _THREADS), slots)
+
+
+def _tuning(haystack: Form) -> dict[str, int]:
+    """A node is one 32-byte sector, where items of its size allow."""
+    node_bits = 3 if record_size(haystack.fields) <= 4 else 2
+    return {"threads": _THREADS, "occupancy": 1, "node_bits": node_bits}
+
+
+@cache
+def _index_kernel(device: Device, haystack: Form) -> Kernel:
+    return device.load(kernel_source("SearchIndex", _tuning(haystack), (haystack,), 3))
+
+
+@cache
+def _kernel(
+    device: Device, haystack: Form, needles: Form, ranges: Form | None, before: Code, out: Form
+) -> Kernel:
+    operands = (haystack, needles, ranges, before, out)
+    return device.load(kernel_source("Search", _tuning(haystack), operands, 5))
