@@ -31,7 +31,7 @@ from upsweep.cuda.runtime.compiler import Compiler
 from upsweep.cuda.runtime.device import Kernel, KernelSource
 from upsweep.cuda.tuning import TABLES, FinishShape, PassShape, Table, TileShape, table_for
 
-OPERATIONS = ("transform", "reduce", "scan", "compact", "sort")
+OPERATIONS = ("transform", "reduce", "scan", "compact", "sort", "reduce_runs")
 ROUNDS = 7
 
 
@@ -120,6 +120,12 @@ class TimedKernel:
 BLOCKS = ((256, 2), (256, 3), (256, 4), (384, 2), (512, 2), (512, 1))  # threads, occupancy
 
 
+SHORT_SHAPES = [  # search these with a --size below the table's `short_sort_below`
+    PassShape(threads, items, 2, 1, look_back)
+    for threads, items, look_back in itertools.product((256, 512), (4, 8, 12), (4, 16))
+]
+
+
 def pass_shapes(entry_bytes: int) -> Iterator[PassShape]:
     for threads, occupancy in BLOCKS:
         registers = min(168, 65536 // (threads * occupancy))
@@ -168,9 +174,12 @@ def searches() -> dict[str, Search]:
         "survey": Search(rows["sort-uint32"], "survey", None, tile_shapes((64, 128), 1024)),
         "compact": Search(rows["select"], "compact", None, look_back_shapes((96, 192, 288))),
     }
-    for name in "scan-float32", "scan-by-key", "reduce-by-key":
-        field = "record_scan" if name.endswith("by-key") else "scan"
-        found[name] = Search(rows[name], field, None, look_back_shapes((112, 144, 208, 272)))
+    for name, field in (
+        ("scan-float32", "scan"),
+        ("scan-by-key", "record_scan"),
+        ("reduce-by-key", "reduce_runs"),
+    ):
+        found[name] = Search(rows[name], field, None, look_back_shapes((112, 144, 208, 304, 400)))
     for name, entry, row in (
         ("4-0", (4, 0), rows["sort-uint32"]),
         ("4-4", (4, 4), rows["sort-by-key-uint32"]),
@@ -182,6 +191,7 @@ def searches() -> dict[str, Search]:
         ("ids", (8, 4), rows["sort-indices-ids"]),
     ):
         found[f"pass-{name}"] = Search(row, "passes", entry, [*pass_shapes(sum(entry))])
+        found[f"short-{name}"] = Search(row, "short_pass", None, SHORT_SHAPES)
         if name[0].isdigit():
             found[f"finish-{name}"] = Search(row, "finishes", entry, [*finish_shapes(sum(entry))])
     return found

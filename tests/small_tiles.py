@@ -19,6 +19,7 @@ TABLES[0] = Table(
     scan=TileShape(64, 48, 1),
     record_scan=TileShape(64, 48, 1),
     compact=TileShape(64, 32, 1),
+    reduce_runs=TileShape(64, 64, 1),
     survey=TileShape(256, 16, 1),
     passes=dict.fromkeys(HOPPER.passes, PassShape(256, 3, 1, ballot_every=3, look_back=2)),
     finishes=dict.fromkeys(HOPPER.finishes, FinishShape(256, 3, 4, 1)),
@@ -30,7 +31,9 @@ TABLES[0] = Table(
     search_tree_from=64,
     samples_each=4,
     sample_threads=128,
-    tiny_sort_items=1,
+    short_pass=PassShape(256, 2, 1, ballot_every=1),
+    short_sort_below=2000,
+    one_block_sorts=(PassShape(256, 1, 1), PassShape(256, 3, 1)),
 )
 
 
@@ -48,7 +51,8 @@ def tile_edges(architecture: int, item_size: int = 4) -> list[int]:
             table.transform.threads * items_within(table.transform, item_size, 16),
             table.reduce.threads * items_within(table.reduce, item_size, 32),
             table.survey.threads * items_within(table.survey, item_size, 32),
-            *(shape.threads * table.tiny_sort_items for shape in passes),
-            *(shape.threads * shape.items for shape in passes),
+            *(shape.threads * shape.items for shape in (*passes, *table.one_block_sorts)),
+            table.short_pass.threads * table.short_pass.items * 3,
+            table.short_sort_below,
         }
     )

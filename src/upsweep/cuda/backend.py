@@ -6,6 +6,7 @@ from upsweep.cuda.merge import merge
 from upsweep.cuda.merge_sort import merge_sort
 from upsweep.cuda.queue import Queue
 from upsweep.cuda.reduce import reduce
+from upsweep.cuda.reduce_runs import reduce_runs
 from upsweep.cuda.runtime import opened
 from upsweep.cuda.scan import scan
 from upsweep.cuda.search import search
@@ -25,6 +26,7 @@ class CudaBackend(Queue):
     merge = merge
     merge_sort = merge_sort
     sort = sort
+    reduce_runs = reduce_runs
 
     def error_record(self) -> int:
         return self.device.error_record(self.stream)
