@@ -5,6 +5,7 @@ from upsweep.algorithms.bounded import Bounded
 from upsweep.algorithms.call import synchronize
 from upsweep.algorithms.extremes import argmax, argmin, minmax
 from upsweep.algorithms.gather import gather, masked_scatter, take_along_axis
+from upsweep.algorithms.merge import merge, merge_by_key
 from upsweep.algorithms.queries import (
     all,
     any,
@@ -24,7 +25,14 @@ from upsweep.algorithms.runs import (
     unique_consecutive,
 )
 from upsweep.algorithms.scan import scan
+from upsweep.algorithms.search import isin, searchsorted
 from upsweep.algorithms.select import nonzero, partition, select
+from upsweep.algorithms.sets import (
+    set_difference,
+    set_intersection,
+    set_symmetric_difference,
+    set_union,
+)
 from upsweep.algorithms.sort import argsort, sort, sort_by_key
 from upsweep.algorithms.transform import adjacent_difference, copy, transform
 from upsweep.cpu.threads import get_num_threads, set_num_threads
@@ -64,11 +72,14 @@ __all__ = [
     "get_num_threads",
     "is_sorted",
     "is_sorted_until",
+    "isin",
     "logaddexp",
     "logical_and",
     "logical_or",
     "masked_scatter",
     "maximum",
+    "merge",
+    "merge_by_key",
     "minimum",
     "minmax",
     "mismatch",
@@ -80,8 +91,13 @@ __all__ = [
     "run_length_encode",
     "scan",
     "scan_by_key",
+    "searchsorted",
     "select",
+    "set_difference",
+    "set_intersection",
     "set_num_threads",
+    "set_symmetric_difference",
+    "set_union",
     "sort",
     "sort_by_key",
     "synchronize",

@@ -28,7 +28,9 @@ def test_the_example_runs(name):
     assert not runner.failures, "".join(report)
 
 
-@pytest.mark.parametrize("page", ["../README.md", "usage.md", "views.md", "lengths.md"])
+@pytest.mark.parametrize(
+    "page", ["../README.md", "usage.md", "sorted.md", "views.md", "lengths.md"]
+)
 def test_the_manuals_examples_run(page):
     text = (Path(__file__).parents[2] / "docs" / page).read_text().replace("```", "")
     test = doctest.DocTestParser().get_doctest(text, {"np": np, "up": up}, page, page, 0)

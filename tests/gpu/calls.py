@@ -37,6 +37,10 @@ def _select(a):
     return up.select(a.x, lambda v: v > limit, size=len(a.x))
 
 
+def _with_evens(operation):
+    return lambda a: operation(a.runs, up.views.map(lambda v: v + v, a.runs), size=len(a.x))
+
+
 CALLS = {
     "adjacent_difference": lambda a: up.adjacent_difference(a.x),
     "all": lambda a: up.all(a.common),
@@ -51,7 +55,10 @@ CALLS = {
     "gather": lambda a: up.gather(a.x, a.indices),
     "is_sorted": lambda a: up.is_sorted(a.rising),
     "is_sorted_until": lambda a: up.is_sorted_until(a.rising),
+    "isin": lambda a: up.isin(a.indices, a.runs),
     "masked_scatter": _masked_scatter,
+    "merge": lambda a: up.merge(a.runs, up.sort(a.x, less=lambda v, w: v < w)),
+    "merge_by_key": lambda a: up.merge_by_key(a.runs, a.x, a.runs, a.twin),
     "minmax": lambda a: up.minmax(a.x),
     "mismatch": lambda a: up.mismatch(a.x, a.twin),
     "nonzero": lambda a: up.nonzero(a.mask, size=len(a.x)),
@@ -61,7 +68,12 @@ CALLS = {
     "run_length_encode": lambda a: up.run_length_encode(a.runs, size=len(a.x)),
     "scan": lambda a: up.scan(a.x, init=a.limit),
     "scan_by_key": lambda a: up.scan_by_key(a.runs, a.x),
+    "searchsorted": lambda a: up.searchsorted(a.runs, a.indices),
     "select": _select,
+    "set_difference": _with_evens(up.set_difference),
+    "set_intersection": _with_evens(up.set_intersection),
+    "set_symmetric_difference": _with_evens(up.set_symmetric_difference),
+    "set_union": _with_evens(up.set_union),
     "sort": lambda a: up.sort(a.x),
     "sort_by_key": lambda a: up.sort_by_key(a.runs, a.x, descending=True),
     "take_along_axis": lambda a: up.take_along_axis(a.x, a.indices),

@@ -20,6 +20,8 @@ def every_family(array):
     """Wide items, which strain shared memory most, and the conversions that are written in PTX."""
     for n in 10, 2500, 8000, 100_000, LARGE:
         up.sort_by_key(array(np.float64, n), array(np.int64, n))
+    up.sort(array(np.float64), less=lambda a, b: a > b)
+    up.searchsorted(array(np.float64), array(np.float64))
     up.scan(array(np.float64))
     up.reduce(array(BFLOAT16))
     up.reduce_by_key(array(np.int64), array(np.float64), size=LARGE)
@@ -34,6 +36,8 @@ def tuned_calls(array):
         up.sort_by_key(array(key), array(np.uint32))
     for key in np.float32, np.int64:
         up.sort_by_key(array(key), up.views.counting(LARGE))
+    up.sort(array(np.uint32), less=lambda a, b: a < b)
+    up.searchsorted(array(np.float32), array(np.float32))
     up.scan(array(np.float32))
     up.scan(array(np.int32), dtype=np.int32)
     up.reduce(array(np.float32))

@@ -29,6 +29,13 @@ def comparison(call: Call, keys: Sequence, less: Any, descending: Any = False) -
     return function
 
 
+def ordering(call: Call, keys: Sequence, less: Any, descending: Any) -> tuple[bool, ...] | Function:
+    """The direction of each field, for a radix sort; or with `less`, a comparison."""
+    if less is None:
+        return directions(descending, keys)
+    return comparison(call, keys, less, descending)
+
+
 def _swapped(first: Any, second: Any, less: Any) -> Any:
     return less(second, first)
 

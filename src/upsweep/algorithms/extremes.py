@@ -8,14 +8,16 @@ from upsweep.algorithms import glue
 from upsweep.algorithms.accumulator import accumulator
 from upsweep.algorithms.call import Call
 from upsweep.algorithms.checks import index_dtype
+from upsweep.algorithms.comparison import comparison
 from upsweep.algorithms.glue import flat, fused
 from upsweep.algorithms.lanes import Lanes
 from upsweep.algorithms.order import Keys, keys_of, narrow_unsigned, precedes
-from upsweep.algorithms.results import output, parts_of
+from upsweep.algorithms.results import output, parts_of, zeros
 from upsweep.algorithms.sequence import Sequence, converting
 from upsweep.arrays.dtypes import INT64, DType
 from upsweep.expr import access
 from upsweep.expr.access import View
+from upsweep.expr.code import Function
 from upsweep.expr.items import RecordType, leaves_of
 from upsweep.expr.operators import maximum, minimum
 from upsweep.expr.values import cast
@@ -30,6 +32,7 @@ def argmin(
     x: Any,
     *,
     key: Any = None,
+    less: Any = None,
     axis: int | None = None,
     dtype: Any = np.int64,
     out: Any = None,
@@ -40,13 +43,14 @@ def argmin(
     >>> up.argmin(np.array([4, 1, 3, 1]))
     array(1)
     """
-    return _position(Call("argmin", x, out=out, like=like), x, key, axis, dtype, out, False)
+    return _position(Call("argmin", x, out=out, like=like), x, key, less, axis, dtype, out, False)
 
 
 def argmax(
     x: Any,
     *,
     key: Any = None,
+    less: Any = None,
     axis: int | None = None,
     dtype: Any = np.int64,
     out: Any = None,
@@ -57,16 +61,22 @@ def argmax(
     >>> up.argmax(np.array([[4, -7, 3], [0, 2, -2]]), key=abs, axis=1)
     array([1, 1])
     """
-    return _position(Call("argmax", x, out=out, like=like), x, key, axis, dtype, out, True)
+    return _position(Call("argmax", x, out=out, like=like), x, key, less, axis, dtype, out, True)
 
 
 def minmax(
-    x: Any, *, key: Any = None, axis: int | None = None, out: Any = None, like: Any = None
+    x: Any,
+    *,
+    key: Any = None,
+    less: Any = None,
+    axis: int | None = None,
+    out: Any = None,
+    like: Any = None,
 ) -> MinMax:
     """The least and the greatest item. A NaN is both.
 
-    Of no items, they are the identities of `minimum` and `maximum`; with `key` or records, that
-    is an error.
+    Of no items, they are the identities of `minimum` and `maximum`; with `key`, `less` or
+    records, that is an error.
 
     >>> up.minmax(np.array([4, 1, 7, 3]))
     MinMax(min=array(1), max=array(7))
@@ -74,8 +84,9 @@ def minmax(
     call = Call("minmax", x, out=out, like=like)
     items = call.read(x, "x")
     lanes = Lanes(call, items, axis)
-    keys = keys_of(call, items, "x", key)
-    by_value = keys is items and not isinstance(items.item, RecordType)
+    keys = keys_of(call, items, "x", key, less)
+    before = None if less is None else comparison(call, keys, less)
+    by_value = keys is items and less is None and not isinstance(items.item, RecordType)
     if not by_value:
         lanes.require_items("`x` is empty, so it has no least or greatest item")
     least, greatest = (
@@ -90,26 +101,32 @@ def minmax(
         lanes.reduce(source, totals.operator, None, totals.identity, writer)
     else:
         ranks = [call.temporary(INT64, lanes.shape, lanes.live) for _ in range(2)]
-        _locate(lanes, keys, False, ranks[0].view)
-        _locate(lanes, keys, True, ranks[1].view)
+        _locate(lanes, keys, before, False, ranks[0].view)
+        _locate(lanes, keys, before, True, ranks[1].view)
         found = access.zipped(*(lanes.at_ranks(lanes.of(items), part.view) for part in ranks))
         writer = access.zipped(least[0].view, greatest[0].view)
         call.transform(found, writer, call.length(ranks[0]))
     return call.finish(MinMax(least[1], greatest[1]))
 
 
-def _position(call: Call, x: Any, key: Any, axis: Any, dtype: Any, out: Any, greatest: bool) -> Any:
+def _position(
+    call: Call, x: Any, key: Any, less: Any, axis: Any, dtype: Any, out: Any, greatest: bool
+) -> Any:
     items = call.read(x, "x")
     lanes = Lanes(call, items, axis)
-    keys = keys_of(call, items, "x", key)
+    keys = keys_of(call, items, "x", key, less)
+    before = None if less is None else comparison(call, keys, less)
     index = index_dtype(dtype, lanes.capacity)
     target, result = output(call, out, index, lanes.shape, lanes.live)
-    _locate(lanes, keys, greatest, converting(target.view, INT64, index))
+    _locate(lanes, keys, before, greatest, converting(target.view, INT64, index))
     return call.finish(result)
 
 
-def _locate(lanes: Lanes, keys: Sequence, greatest: bool, out: View) -> None:
+def _locate(lanes: Lanes, keys: Sequence, less: Function | None, greatest: bool, out: View) -> None:
     """With its rank as its last bits, the first extreme is simply the least of the words."""
+    if less:
+        _locate_by(lanes, keys, less, greatest, out)
+        return
     leaves = leaves_of(keys.item)
     ranked = Keys(lanes.of(keys), leaves, (greatest,) * len(leaves))
     words = ranked.before(lanes.ranks, lanes.capacity).words(nan_first=not greatest)
@@ -119,6 +136,23 @@ def _locate(lanes: Lanes, keys: Sequence, greatest: bool, out: View) -> None:
     nothing = access.zipped(*(access.constant(~field.type(0)) for field in fields))
     writer = glue.writer(_rank, out, fields, narrow_unsigned(lanes.capacity))
     lanes.reduce(words, least, None, nothing, writer)
+
+
+def _locate_by(lanes: Lanes, keys: Sequence, less: Function, greatest: bool, out: View) -> None:
+    ranked = access.zipped(lanes.ranks, lanes.of(keys))
+    fields = ranked.form.fields
+    nothing = access.zipped(access.constant(np.int64(-1)), zeros(keys.item))
+    best = glue.operator(_better, fields, less, greatest)
+    lanes.reduce(ranked, best, None, nothing, glue.writer(_first_field, out, fields))
+
+
+def _better(left: Any, right: Any, less: Any, greatest: bool) -> Any:
+    low, high = (left, right) if greatest else (right, left)
+    return right if left[0] < 0 or less(low[1:], high[1:]) else left
+
+
+def _first_field(item: Any) -> Any:
+    return item[0]
 
 
 def _earlier(left: Any, right: Any) -> Any:

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from upsweep.algorithms import glue
 from upsweep.algorithms.call import Call
 from upsweep.algorithms.comparison import comparison, promoted
 from upsweep.algorithms.glue import flat, fused
@@ -88,7 +87,9 @@ def merge_by_key(
 
 
 def read_two(call: Call, values: tuple[Any, Any], names: tuple[str, str]) -> Two:
-    a, b = (one_dimensional(call.read(x, name), name) for x, name in zip(values, names, strict=True))
+    a, b = (
+        one_dimensional(call.read(x, name), name) for x, name in zip(values, names, strict=True)
+    )
     return promoted(a, b, names)
 
 

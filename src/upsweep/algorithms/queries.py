@@ -7,6 +7,7 @@ import numpy as np
 from upsweep.algorithms import glue
 from upsweep.algorithms.call import Call, state_of
 from upsweep.algorithms.checks import index_dtype
+from upsweep.algorithms.comparison import comparison
 from upsweep.algorithms.conditions import equality, flags_of
 from upsweep.algorithms.glue import fused
 from upsweep.algorithms.lanes import Lanes
@@ -21,7 +22,7 @@ from upsweep.algorithms.sequence import (
 )
 from upsweep.arrays.dtypes import BOOL, INT64, DType
 from upsweep.expr import access
-from upsweep.expr.access import View
+from upsweep.expr.access import POSITIONS, View
 from upsweep.expr.items import leaves_of
 from upsweep.expr.operators import Operator, add, logical_and, logical_or, minimum
 
@@ -111,7 +112,13 @@ def mismatch(a: Any, b: Any, *, dtype: Any = np.int64, out: Any = None, like: An
 
 
 def is_sorted(
-    x: Any, *, key: Any = None, descending: Any = False, out: Any = None, like: Any = None
+    x: Any,
+    *,
+    key: Any = None,
+    less: Any = None,
+    descending: Any = False,
+    out: Any = None,
+    like: Any = None,
 ) -> Any:
     """Whether a 1-d sequence is in the order that `sort` would give it.
 
@@ -119,7 +126,7 @@ def is_sorted(
     array(True)
     """
     call = Call("is_sorted", x, out=out, like=like)
-    lanes = Lanes(call, _out_of_order(call, x, key, descending), None)
+    lanes = Lanes(call, _out_of_order(call, x, key, less, descending), None)
     target, result = output(call, out, BOOL, ())
     _reduce(lanes, logical_or, BOOL, glue.writer(np.logical_not, target.view, (BOOL,)))
     return call.finish(result)
@@ -129,6 +136,7 @@ def is_sorted_until(
     x: Any,
     *,
     key: Any = None,
+    less: Any = None,
     descending: Any = False,
     dtype: Any = np.int64,
     out: Any = None,
@@ -140,7 +148,7 @@ def is_sorted_until(
     array(3)
     """
     call = Call("is_sorted_until", x, out=out, like=like)
-    return _first(Lanes(call, _out_of_order(call, x, key, descending), None), dtype, out)
+    return _first(Lanes(call, _out_of_order(call, x, key, less, descending), None), dtype, out)
 
 
 def _total(call: Call, x: Any, where: Any, axis: Any, out: Any, op: Operator, dtype: DType) -> Any:
@@ -174,11 +182,19 @@ def _differences(call: Call, a: Sequence, b: Sequence) -> Sequence:
     return Sequence(fused(_differ, a.view, b.view, same), BOOL, shape, live)
 
 
-def _out_of_order(call: Call, x: Any, key: Any, descending: Any) -> Sequence:
-    keys = keys_of(call, one_dimensional(call.read(x, "x"), "x"), "x", key)
+def _out_of_order(call: Call, x: Any, key: Any, less: Any, descending: Any) -> Sequence:
+    keys = keys_of(call, one_dimensional(call.read(x, "x"), "x"), "x", key, less)
+    if less is not None:
+        before = comparison(call, keys, less, descending)
+        falls = fused(_falls, previous(keys.view), keys.view, POSITIONS, before)
+        return Sequence(falls, BOOL, keys.shape, keys.live)
     words = Keys(keys.view, leaves_of(keys.item), directions(descending, keys)).words()
     # Nothing precedes the zeros that stand before the first item.
     return Sequence(fused(precedes, words, previous(words)), BOOL, keys.shape, keys.live)
+
+
+def _falls(before: Any, key: Any, position: Any, less: Any) -> Any:
+    return less(key, before) if position > 0 else np.False_
 
 
 def _differ(a: Any, b: Any, same: Any) -> Any:

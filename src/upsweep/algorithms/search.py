@@ -83,7 +83,9 @@ def isin(x: Any, others: Any, *, equal_nan: bool = False, out: Any = None, like:
     call = Call("isin", x, others, out=out, like=like)
     equal_nan = as_flag(equal_nan, "equal_nan")
     items = call.read(x, "x")
-    items, members = promoted(items, _read_like(call, others, "others", items.item), ("x", "others"))
+    items, members = promoted(
+        items, _read_like(call, others, "others", items.item), ("x", "others")
+    )
     items.live = call.downstream(items.live, members)
     target, result = output(call, out, BOOL, items.shape, items.live)
     length, extent = call.length(items), call.length(members)

@@ -146,8 +146,9 @@ def _combine(
     sides.merge_cargo(origins, sides.origins)
 
     merged = Sequence(_flags(sides, origins, rule), BOOL, (sides.capacity,), sides.live)
-    most = sides.capacity if rule.unmatched_b else a.size
-    kept = Kept(call, merged, size, out, fill_value, most)
+    if sides.live and size is None and out is None and not rule.unmatched_b:
+        size = a.size if rule.unmatched_a else min(a.size, b.size)
+    kept = Kept(call, merged, size, out, fill_value)
     chosen = sides.new_origins()
     kept.compact(access.zipped(merged.view, origins), chosen, call.length(merged))
 

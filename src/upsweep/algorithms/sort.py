@@ -6,8 +6,10 @@ import numpy as np
 
 from upsweep.algorithms.call import Call
 from upsweep.algorithms.checks import index_dtype
+from upsweep.algorithms.comparison import ordering
 from upsweep.algorithms.lanes import Lanes, along, checked_axis
-from upsweep.algorithms.order import Keys, directions, keys_of
+from upsweep.algorithms.merge_sort import merge_sort
+from upsweep.algorithms.order import Keys, keys_of
 from upsweep.algorithms.plain import plain
 from upsweep.algorithms.results import KeysValues, output, parts_of
 from upsweep.algorithms.sequence import (
@@ -21,6 +23,7 @@ from upsweep.algorithms.sequence import (
 from upsweep.arrays.dtypes import INT64
 from upsweep.expr import access
 from upsweep.expr.access import POSITIONS, View
+from upsweep.expr.code import Function
 from upsweep.expr.items import leaves_of
 
 
@@ -28,6 +31,7 @@ def sort(
     x: Any,
     *,
     key: Any = None,
+    less: Any = None,
     descending: Any = False,
     axis: int = -1,
     out: Any = None,
@@ -39,18 +43,21 @@ def sort(
     array([-1.,  3., nan])
     >>> up.sort(np.array([-3, 1, 2, -1]), key=abs)
     array([ 1, -1,  2, -3])
+    >>> up.sort(np.array([21, 13, 11, 2]), less=lambda a, b: a % 10 < b % 10)
+    array([21, 11,  2, 13])
     >>> up.sort((np.array([1, 0, 1]), np.array([5, 6, 7])), descending=(False, True))
     (array([0, 1, 1]), array([6, 7, 5]))
     """
-    if key is None and type(descending) is bool and (short := plain(x, axis, out, like)):
+    usual = key is None and less is None and type(descending) is bool
+    if usual and (short := plain(x, axis, out, like)):
         writer, result = short.new(short.buffer.dtype, short.buffer.shape)
         short.backend.sort(short.view, None, descending, writer, None, short.length)
         return result
     call = Call("sort", x, out=out, like=like)
     items = call.read(x, "x")
     lanes = along(call, items, axis)
-    keys = keys_of(call, items, "x", key)
-    order = directions(descending, keys)
+    keys = keys_of(call, items, "x", key, less)
+    order = ordering(call, keys, less, descending)
     target, result = output(call, out, items.item, items.shape, items.live)
     if keys is items:
         _sort(lanes, keys, order, lanes.of(target), None, None)
@@ -63,6 +70,7 @@ def argsort(
     x: Any,
     *,
     key: Any = None,
+    less: Any = None,
     descending: Any = False,
     axis: int = -1,
     dtype: Any = np.int64,
@@ -74,7 +82,7 @@ def argsort(
     >>> up.argsort(np.array([5, 7, 5, 7, 6]), descending=True)
     array([1, 3, 4, 0, 2])
     """
-    usual = key is None and type(descending) is bool and dtype is np.int64
+    usual = key is None and less is None and type(descending) is bool and dtype is np.int64
     if usual and (short := plain(x, axis, out, like)):
         writer, result = short.new(INT64, short.buffer.shape)
         short.backend.sort(short.view, POSITIONS, descending, None, writer, short.length)
@@ -82,8 +90,8 @@ def argsort(
     call = Call("argsort", x, out=out, like=like)
     items = call.read(x, "x")
     lanes = along(call, items, axis)
-    keys = keys_of(call, items, "x", key)
-    order = directions(descending, keys)
+    keys = keys_of(call, items, "x", key, less)
+    order = ordering(call, keys, less, descending)
     index = index_dtype(dtype, lanes.capacity)
     target, result = output(call, out, index, items.shape, items.live)
     _sort(lanes, keys, order, None, converted(lanes.ranks, INT64, index), lanes.of(target))
@@ -95,6 +103,7 @@ def sort_by_key(
     values: Any,
     *,
     key: Any = None,
+    less: Any = None,
     descending: Any = False,
     axis: int = -1,
     out: Any = None,
@@ -114,8 +123,8 @@ def sort_by_key(
     row_shape = row_shape_of(cargo, "values", items, "keys")
     items.live = cargo.live = live = call.shortest(items, cargo)
     lanes = along(call, items, axis)
-    by = keys_of(call, items, "keys", key)
-    order = directions(descending, by)
+    by = keys_of(call, items, "keys", key, less)
+    order = ordering(call, by, less, descending)
     out_keys, out_values = parts_of(out, KeysValues._fields)
     key_target, key_result = output(call, out_keys, items.item, items.shape, live, name="out[0]")
     target, result = output(call, out_values, cargo.item, cargo.shape, live, name="out[1]")
@@ -144,13 +153,16 @@ def _in_every_lane(values: Sequence, shape: Shape, axis: int) -> Sequence:
 def _sort(
     lanes: Lanes,
     keys: Sequence,
-    descending: tuple[bool, ...],
+    descending: tuple[bool, ...] | Function,
     out_keys: View | None,
     values: View | None,
     out_values: View | None,
 ) -> None:
     call, length, view = lanes.call, lanes.length, lanes.of(keys)
     if not length.capacity:
+        return
+    if isinstance(descending, Function):
+        merge_sort(lanes, view, descending, out_keys, values, out_values)
         return
     leaves = leaves_of(keys.item)
     if lanes.single and len(leaves) == 1 and leaves[0].kind not in "mM":

@@ -30,6 +30,11 @@ def tile_of(shape: TileShape, fields: Fields) -> tuple[int, int]:
     return 1 << threads_within(shape, items * in_registers).bit_length() - 1, items
 
 
+def is_light(less: Code, fields: Fields) -> bool:
+    """Whether a kernel can be held to few registers without spilling."""
+    return len(less.steps) <= 16 and record_size(fields) <= 16
+
+
 def by_key(less: Code) -> Wrapped:
     return Wrapped("ByKey", (record_type(less.parameters[: len(less.parameters) // 2]),), (less,))
 
@@ -40,7 +45,7 @@ class Merger:
     def __init__(self, device: Device, pairs: Wrapped, less: Code, out: Form) -> None:
         shape = table_for(device.architecture).merge
         threads, items = tile_of(shape, out.fields)
-        occupancy = shape.occupancy if record_size(out.fields) <= 16 else 1
+        occupancy = shape.occupancy if is_light(less, out.fields) else 1
         tuning = {"threads": threads, "occupancy": occupancy, "items": items}
         self.tile_size = threads * items
         self._device, self._operands = device, (pairs, by_key(less))

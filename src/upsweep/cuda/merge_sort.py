@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from upsweep.cuda.merge import Merger, by_key, tile_of
+from upsweep.cuda.merge import Merger, by_key, is_light, tile_of
 from upsweep.cuda.queue import Queue, divide_up, length_slots
 from upsweep.cuda.runtime.device import Device, Kernel
 from upsweep.cuda.source import Wrapped, kernel_source, record_size, record_type
@@ -44,12 +44,8 @@ def _kernel(device: Device, source: Form, less: Code, out: Form) -> tuple[Kernel
     table = table_for(device.architecture)
     shape = table.merge._replace(threads=table.merge_sort_threads)
     threads, items = tile_of(shape, out.fields)
-    occupancy = table.merge.occupancy * table.merge.threads // shape.threads
-    tuning = {
-        "threads": threads,
-        "occupancy": max(1, occupancy) if record_size(out.fields) <= 16 else 1,
-        "items": items,
-    }
+    occupancy = 2 if is_light(less, out.fields) else 1
+    tuning = {"threads": threads, "occupancy": occupancy, "items": items}
     operands = (source, by_key(less), out)
     return device.load(kernel_source("MergeSort", tuning, operands, 3)), threads * items
 

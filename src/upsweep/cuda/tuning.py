@@ -42,6 +42,8 @@ class Table:
     record_scan: TileShape  # items of several fields, whose readers and operators need registers
     compact: TileShape
     reduce_runs: TileShape
+    merge: TileShape  # from counting registers and bytes: no table's is measured
+    merge_sort_threads: int
     survey: TileShape
     passes: Mapping[EntrySize, PassShape]
     finishes: Mapping[EntrySize, FinishShape]
@@ -53,9 +55,6 @@ class Table:
     reduce_blocks: int
     prefetch_bytes: int = 0  # how far ahead scans and passes fetch; see prefetch.cuh
     level_bits: int = 5  # of the look-back's tree
-    # The shapes of merges follow from counting registers and bytes, and are not measured.
-    merge: TileShape = TileShape(128, 68, 4)
-    merge_sort_threads: int = 256
     search_tree_from: int = 1 << 16
     samples_each: int = 4
     sample_threads: int = 1024
@@ -86,7 +85,7 @@ HOPPER = Table(
         (8, 4): FinishShape(384, 15, 12, 2),
         (8, 8): FinishShape(256, 13, 4, 3),
     },
-    merge=TileShape(128, 136, 8),
+    merge=TileShape(128, 136, 6),
     merge_sort_threads=512,
     short_pass=PassShape(512, 6, 2, ballot_every=1, look_back=8),
     short_sort_below=3 << 19,
@@ -123,6 +122,8 @@ PORTABLE = Table(
     short_pass=PassShape(256, 8, 2, ballot_every=1),
     short_sort_below=1 << 18,
     one_block_sorts=(PassShape(256, 4, 1), PassShape(256, 10, 1)),
+    merge=TileShape(128, 68, 4),
+    merge_sort_threads=256,
     reduce_blocks=512,
 )
 """Not measured: shapes that fit the 64 KB of shared memory of the smallest supported card."""

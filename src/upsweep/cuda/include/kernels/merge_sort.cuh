@@ -32,7 +32,8 @@ template <class Tuning, class Source, class Less, class Out> struct MergeSort {
       const int low = lesser(start, count), middle = lesser(start + group * items, count);
       const int high = lesser(start + 2 * group * items, count);
       Item stretch[items];
-      merge_stretch(tile.items, low, middle, high, lesser(thread * items, high) - low, less, stretch);
+      merge_stretch(tile.items, low, middle, high, lesser(thread * items, high) - low, less,
+                    stretch);
       sync_block();
       tile.put(stretch);
     }

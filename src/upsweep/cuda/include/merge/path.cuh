@@ -58,8 +58,8 @@ template <int N, class Item, class Less>
 UPSWEEP_FN void merge_stretch(const Item* tile, int begin, int middle, int end, int rank,
                               const Less& less, Item (&merged)[N]) {
   using Side = ItemArray<const Item>;
-  const int taken =
-      taken_from_a(Side{tile + begin}, middle - begin, Side{tile + middle}, end - middle, rank, less);
+  const int taken = taken_from_a(Side{tile + begin}, middle - begin, Side{tile + middle},
+                                 end - middle, rank, less);
   int a = begin + taken, b = middle + rank - taken;
   Item from_a = tile[a], from_b = tile[b];
   UPSWEEP_UNROLL

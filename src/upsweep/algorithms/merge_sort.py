@@ -1,0 +1,57 @@
+"""Sorting by a user's comparison."""
+
+from typing import Any
+
+from upsweep.algorithms import glue
+from upsweep.algorithms.glue import flat
+from upsweep.algorithms.lanes import Lanes
+from upsweep.algorithms.order import narrowed
+from upsweep.algorithms.sequence import converted, converting
+from upsweep.arrays.dtypes import INT64
+from upsweep.expr import access
+from upsweep.expr.access import POSITIONS, View
+from upsweep.expr.code import Function
+
+_WIDEST_CARRIED = 8  # bytes of values; wider ones are fetched by position at the end
+
+
+def merge_sort(
+    lanes: Lanes,
+    keys: View,
+    less: Function,
+    out_keys: View | None,
+    values: View | None,
+    out_values: View | None,
+) -> None:
+    """Sort each lane. The views are in the order of `lanes.of`."""
+    call, length = lanes.call, lanes.length
+    readers, writers = [keys], [out_keys or access.discarded(keys.form.fields)]
+    if not lanes.single:
+        numbers = narrowed(lanes.numbers, lanes.count)
+        readers.insert(0, numbers)
+        writers.insert(0, access.discarded(numbers.form.fields))
+        less = glue.operator(_lane_first, numbers.form.fields + keys.form.fields, less)
+
+    order = None
+    if values and out_values:
+        positions = narrowed(POSITIONS, length.capacity)
+        (narrow,) = positions.form.fields
+        if values.form is POSITIONS.form:
+            pair = positions, converting(out_values, narrow, INT64)
+        elif sum(field.itemsize for field in values.form.fields) <= _WIDEST_CARRIED:
+            pair = values, out_values
+        else:
+            order = call.temporary(narrow, (length.capacity,)).view
+            pair = positions, order
+        readers.append(pair[0])
+        writers.append(pair[1])
+
+    call.backend.merge_sort(access.zipped(*readers), less, access.zipped(*writers), length)
+    if order and values and out_values:
+        call.transform(access.gathered(values, converted(order, narrow, INT64)), out_values, length)
+
+
+def _lane_first(first: Any, second: Any, less: Any) -> Any:
+    if first[0] != second[0]:
+        return first[0] < second[0]
+    return less(flat(first)[1:], flat(second)[1:])

@@ -1,0 +1,106 @@
+"""`less=`, in the functions that take one sequence."""
+
+import operator
+
+import numpy as np
+import pytest
+
+import upsweep as up
+from tests.backends import Emulator
+from tests.conformance.oracle import integers, same, same_bounded, stable_order
+from upsweep.cpu.tuning import BLOCK, PARALLEL_FROM
+from upsweep.cuda.merge import tile_of
+from upsweep.cuda.tuning import table_for
+
+
+def by_tens(a, b):
+    return a // 10 < b // 10
+
+
+def sizes(backend):
+    if not backend.is_gpu:
+        return [0, 1, 2, 3, 127, 128, 131, BLOCK, BLOCK + 1, 2 * PARALLEL_FROM + 5]
+    table = table_for(backend.device.architecture)
+    found = {0, 1, 2, 33}
+    for fields in [np.dtype(np.int32)], [np.dtype(np.int32)] * 2:
+        tile = table.merge_sort_threads * tile_of(table.merge, fields)[1]
+        found |= {tile - 1, tile, tile + 1, 2 * tile, 3 * tile - 1, 9 * tile + 7}
+    return sorted(found)
+
+
+def test_sorts_are_stable_at_every_size(backend):
+    for n in sizes(backend):
+        x = integers(n, -500, 500)
+        order = stable_order(x // 10)
+        same(backend, up.sort(backend.put(x), less=by_tens), x[order])
+        same(backend, up.argsort(backend.put(x), less=by_tens), order)
+
+
+def test_the_tiles_of_a_real_card():
+    emulator, x = Emulator(architecture=90), integers(40_000, -(2**31), 2**31)
+    same(emulator, up.sort(emulator.put(x), less=operator.lt), np.sort(x))
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_descending_along_an_axis(backend, axis):
+    x = integers(7 * 131).reshape(7, 131)
+    found = up.argsort(backend.put(x), less=by_tens, descending=True, axis=axis)
+    same(backend, found, stable_order(x // 10, True, axis))
+
+
+def test_wide_values_rows_and_keys(backend):
+    x, rows = integers(700), integers(1400, dtype=np.int64).reshape(700, 2)
+    order = stable_order(abs(x) // 10)
+    found = up.sort_by_key(backend.put(x), backend.put(rows), key=abs, less=by_tens)
+    same(backend, found, (x[order], rows[order]))
+
+
+def test_complex_numbers(backend):
+    z = integers(500) + 1j * integers(500, seed=1)
+    found = up.sort(backend.put(z), less=lambda a, b: a.imag < b.imag)
+    same(backend, found, z[stable_order(z.imag)])
+
+
+def test_less_sees_only_real_items(backend):
+    ranks, x = integers(50), integers(1000, 1000, 1050)
+    table, live = backend.put(ranks), x[:777]
+    part = up.Bounded(backend.put(np.r_[live, 0 * x[777:]]), backend.put(np.int64(777)))
+
+    def less(a, b):
+        return table[a - 1000] < table[b - 1000]
+
+    ordered = up.sort(part, less=less)
+    same_bounded(backend, ordered, live[stable_order(ranks[live - 1000])], 1000)
+    same(backend, up.is_sorted(ordered, less=less), True)
+    same(backend, up.argmin(part, less=less), np.argmin(ranks[live - 1000]))
+    up.synchronize()
+
+
+@pytest.mark.parametrize("less", [operator.le, lambda a, b: (a * 7 + b * 13) % 5 < 2])
+def test_an_inconsistent_less_gives_only_real_items(backend, less):
+    x = integers(sizes(backend)[-1])
+    keys, places = backend.get(up.sort_by_key(backend.put(x), up.views.counting(len(x)), less=less))
+    np.testing.assert_array_equal(keys, x[places])
+
+
+def test_sortedness(backend):
+    x = backend.put(np.int32([19, 11, 25, 20, 3]))
+    same(backend, up.is_sorted(x, less=by_tens), False)
+    same(backend, up.is_sorted_until(x, less=by_tens), 4)
+    same(backend, up.is_sorted_until(x, less=by_tens, descending=True), 2)
+
+
+@pytest.mark.parametrize("axis", [None, 1])
+def test_the_first_extremes(backend, axis):
+    x = integers(9 * 301).reshape(9, 301)
+    least, greatest = np.argmin(x // 10, axis), np.argmax(x // 10, axis)
+    same(backend, up.argmin(backend.put(x), less=by_tens, axis=axis), least)
+    same(backend, up.argmax(backend.put(x), less=by_tens, axis=axis), greatest)
+    items = tuple(x[range(9), at] if axis else x.flat[at] for at in (least, greatest))
+    same(backend, up.minmax(backend.put(x), less=by_tens, axis=axis), items)
+
+
+def test_extremes_of_nothing():
+    assert up.argmin(np.zeros(0), less=operator.lt) == -1
+    with pytest.raises(ValueError, match="empty"):
+        up.minmax(np.zeros(0), less=operator.lt)
