@@ -7,6 +7,7 @@ from upsweep.algorithms.extremes import argmax, argmin, minmax
 from upsweep.algorithms.gather import gather, masked_scatter, take_along_axis
 from upsweep.algorithms.groups import group_reduce
 from upsweep.algorithms.histogram import bincount, histogram
+from upsweep.algorithms.merge import merge, merge_by_key
 from upsweep.algorithms.mode import mode
 from upsweep.algorithms.queries import (
     all,
@@ -28,7 +29,14 @@ from upsweep.algorithms.runs import (
 )
 from upsweep.algorithms.scan import scan
 from upsweep.algorithms.scatter import scatter
+from upsweep.algorithms.search import isin, searchsorted
 from upsweep.algorithms.select import nonzero, partition, select
+from upsweep.algorithms.sets import (
+    set_difference,
+    set_intersection,
+    set_symmetric_difference,
+    set_union,
+)
 from upsweep.algorithms.sort import argsort, sort, sort_by_key
 from upsweep.algorithms.transform import adjacent_difference, copy, transform
 from upsweep.algorithms.unique import unique_all, unique_counts, unique_inverse, unique_values
@@ -73,11 +81,14 @@ __all__ = [
     "histogram",
     "is_sorted",
     "is_sorted_until",
+    "isin",
     "logaddexp",
     "logical_and",
     "logical_or",
     "masked_scatter",
     "maximum",
+    "merge",
+    "merge_by_key",
     "minimum",
     "minmax",
     "mismatch",
@@ -91,8 +102,13 @@ __all__ = [
     "scan",
     "scan_by_key",
     "scatter",
+    "searchsorted",
     "select",
+    "set_difference",
+    "set_intersection",
     "set_num_threads",
+    "set_symmetric_difference",
+    "set_union",
     "sort",
     "sort_by_key",
     "synchronize",

@@ -42,6 +42,10 @@ def _select(a):
     return up.select(a.x, lambda v: v > limit, size=len(a.x))
 
 
+def _with_evens(operation):
+    return lambda a: operation(a.runs, up.views.map(lambda v: v + v, a.runs), size=len(a.x))
+
+
 CALLS = {
     "adjacent_difference": lambda a: up.adjacent_difference(a.x),
     "all": lambda a: up.all(a.common),
@@ -59,7 +63,10 @@ CALLS = {
     "histogram": lambda a: up.histogram(a.x, 10),
     "is_sorted": lambda a: up.is_sorted(a.rising),
     "is_sorted_until": lambda a: up.is_sorted_until(a.rising),
+    "isin": lambda a: up.isin(a.indices, a.runs),
     "masked_scatter": _masked_scatter,
+    "merge": lambda a: up.merge(a.runs, up.sort(a.x, less=lambda v, w: v < w)),
+    "merge_by_key": lambda a: up.merge_by_key(a.runs, a.x, a.runs, a.twin),
     "minmax": lambda a: up.minmax(a.x),
     "mismatch": lambda a: up.mismatch(a.x, a.twin),
     "mode": lambda a: up.mode(a.runs),
@@ -71,7 +78,12 @@ CALLS = {
     "scan": lambda a: up.scan(a.x, init=a.limit),
     "scan_by_key": lambda a: up.scan_by_key(a.runs, a.x),
     "scatter": _scatter,
+    "searchsorted": lambda a: up.searchsorted(a.runs, a.indices),
     "select": _select,
+    "set_difference": _with_evens(up.set_difference),
+    "set_intersection": _with_evens(up.set_intersection),
+    "set_symmetric_difference": _with_evens(up.set_symmetric_difference),
+    "set_union": _with_evens(up.set_union),
     "sort": lambda a: up.sort(a.x),
     "sort_by_key": lambda a: up.sort_by_key(a.runs, a.x, descending=True),
     "take_along_axis": lambda a: up.take_along_axis(a.x, a.indices),

@@ -2,11 +2,14 @@
 
 from upsweep.arrays.buffer import Buffer
 from upsweep.cuda.compact import compact
+from upsweep.cuda.merge import merge
+from upsweep.cuda.merge_sort import merge_sort
 from upsweep.cuda.queue import Queue
 from upsweep.cuda.reduce import reduce
 from upsweep.cuda.reduce_runs import reduce_runs
 from upsweep.cuda.runtime import opened
 from upsweep.cuda.scan import scan
+from upsweep.cuda.search import search
 from upsweep.cuda.sort import sort
 from upsweep.cuda.tally import tally
 from upsweep.cuda.transform import transform
@@ -22,6 +25,9 @@ class CudaBackend(Queue):
     reduce = reduce
     scan = scan
     compact = compact
+    search = search
+    merge = merge
+    merge_sort = merge_sort
     sort = sort
     reduce_runs = reduce_runs
 
