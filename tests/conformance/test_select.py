@@ -138,3 +138,12 @@ def test_masked_scatter_from_its_own_target(backend):
     up.masked_scatter(array, up.views.map(lambda v: v % 2 == 1, array), array)
     x[mask] = x[:1500].copy()
     same(backend, array, x)
+
+
+@pytest.mark.parametrize("limit", [0, 10, 900, 1000])
+def test_a_small_host_selection_does_not_hold_on_to_much_more_than_it_keeps(limit):
+    x = np.arange(1000)
+    for where in (lambda v: v < limit, x < limit):
+        kept = up.select(x, where)
+        np.testing.assert_array_equal(kept, x[:limit])
+        assert (kept if kept.base is None else kept.base).size <= 4 * limit

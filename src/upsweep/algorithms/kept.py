@@ -31,7 +31,7 @@ from upsweep.expr.operators import add
 from upsweep.expr.values import cast
 
 # A result keeps its worst-case allocation unless it fills less than this share of it.
-_SHRINK_BELOW = 1 / 4
+SHRINK_BELOW = 1 / 4
 
 # From this many rows, a pass that only counts is worth it to avoid the worst-case allocation.
 COUNT_FIRST_FROM = 1 << 28
@@ -145,7 +145,7 @@ class Kept:
 
     def _cut(self, part: Part) -> None:
         call, rows, target = self.call, self.rows, part.target
-        if part.out is None and rows >= _SHRINK_BELOW * target.shape[0]:
+        if part.out is None and rows >= SHRINK_BELOW * target.shape[0]:
             if rows < target.shape[0]:
                 part.result = first_rows(part.result, rows)
             return

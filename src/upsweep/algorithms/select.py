@@ -9,9 +9,10 @@ from upsweep.algorithms.call import Call
 from upsweep.algorithms.checks import index_dtype
 from upsweep.algorithms.conditions import flags_of, predicate, read_mask
 from upsweep.algorithms.glue import fused
-from upsweep.algorithms.kept import Kept
+from upsweep.algorithms.kept import SHRINK_BELOW, Kept
 from upsweep.algorithms.order import narrowed
-from upsweep.algorithms.results import output, parts_of
+from upsweep.algorithms.plain import Plain, plain
+from upsweep.algorithms.results import output, parts_of, refuse_lost_gradient
 from upsweep.algorithms.sequence import (
     Sequence,
     Shape,
@@ -23,11 +24,14 @@ from upsweep.algorithms.sequence import (
     rows_at,
     stored,
 )
-from upsweep.arrays.dtypes import INT64
+from upsweep.arrays.buffer import HOST
+from upsweep.arrays.dtypes import BOOL, INT64
 from upsweep.expr import access
 from upsweep.expr.access import POSITIONS, Length
 from upsweep.expr.items import RecordType
 from upsweep.expr.values import cast
+
+_SMALL = 1 << 16  # above this, the kernel dwarfs what a short cut could save
 
 
 class Partition(NamedTuple):
@@ -55,6 +59,8 @@ def select(
            [5, 6]])
     """
     call = Call("select", x, where, out=out, like=like)
+    if size is None and (result := _short_cut(call, plain(x, 0, out, like), where)) is not None:
+        return result
     items = call.read(x, "x")
     source, row_shape = _flagged(call, items, where)
     kept = Kept(call, source, size, out, fill_value)
@@ -66,6 +72,32 @@ def select(
     else:
         kept.compact(source.view, kept.part(out, items.item).target.view, call.length(source))
     return kept.finish()[0]
+
+
+def _short_cut(call: Call, x: Plain | None, where: Any) -> Any:
+    """`select` for a small host array and a predicate or a plain mask; else None."""
+    if x is None or x.buffer.device != HOST or x.length.capacity > _SMALL:
+        return None
+    dtype, shape = x.buffer.dtype, x.buffer.shape
+    if callable(where):
+        source = fused(_tested, x.view, predicate(call, where, dtype))
+        refuse_lost_gradient(call, dtype)
+    else:
+        mask = plain(where, 0, None, None, "where")
+        if not (mask and mask.buffer.device == HOST):
+            return None
+        if mask.buffer.dtype != BOOL or mask.buffer.shape != shape:
+            return None
+        source = access.zipped(mask.view, x.view)
+    (kept, result), (total, _) = x.new(dtype, shape), x.new(INT64, ())
+    x.backend.compact(source, kept, shape[0], None, total, x.length)
+    rows = x.backend.read(total.buffers[0])
+    if rows < SHRINK_BELOW * shape[0]:
+        exact, result = x.new(dtype, (rows,))
+        call.transform(kept, exact, Length(rows))
+    elif rows < shape[0]:
+        result = result[:rows]
+    return call.finish(result)
 
 
 def partition(x: Any, where: Any, *, out: Any = None, like: Any = None) -> Partition:
