@@ -160,6 +160,11 @@ BAD_CALLS = [
     (lambda x, out: up.scan(x, like=3, out=out), TypeError, "`like` must be an array"),
     (lambda x, out: up.scan(x, like=np, out=out), TypeError, "`like` must be an array"),
     (lambda x, out: up.scan(x, axis=np.arange(2), out=out), TypeError, "`axis` must be an integer"),
+    (
+        lambda x, out: up.sort(x, out=up.Bounded(out, up.reduce(x, dtype=np.int8))),
+        TypeError,
+        "`out.count` has dtype int8, which cannot count 600",
+    ),
     (lambda x, out: up.count(x, 3), TypeError, "`where` must be a mask.*v == 3"),
     (lambda x, out: up.masked_scatter(out, abs, x), TypeError, "`mask` must be a mask, not a func"),
     (lambda x, out: up.select(x, up.Bounded(x, 9) == 1, out=out), TypeError, "has no `==`"),

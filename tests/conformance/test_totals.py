@@ -228,3 +228,8 @@ def test_a_view_along_an_axis(backend):
     view = up.views.map(operator.add, backend.put(x), up.views.counting(6))
     expected = np.cumsum((x + np.arange(6))[::-1], 0)[::-1]
     same(backend, up.scan(view, axis=0, reverse=True), expected)
+
+
+def test_a_logical_total_is_0_or_1_in_any_type(backend):
+    x = backend.put(np.array([3, 5, 0]))
+    same(backend, up.scan(x, up.logical_and, dtype=np.int32), np.array([1, 1, 0], np.int32))

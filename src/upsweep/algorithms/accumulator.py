@@ -18,12 +18,12 @@ from upsweep.algorithms.checks import (
 )
 from upsweep.algorithms.scalars import host_or_device, spread
 from upsweep.algorithms.sequence import Sequence, Shape, converted, converting
-from upsweep.arrays.dtypes import FLOAT32, HALVES, DType
+from upsweep.arrays.dtypes import BOOL, FLOAT32, HALVES, DType
 from upsweep.expr import access
 from upsweep.expr.access import View
 from upsweep.expr.code import Function
 from upsweep.expr.items import COMPLEX64, ItemType, RecordType, leaves_of, with_leaves
-from upsweep.expr.operators import Operator, builtin
+from upsweep.expr.operators import Operator, builtin, logical_and, logical_or
 from upsweep.expr.templates import side_by_side
 from upsweep.expr.tracing import trace
 
@@ -84,8 +84,14 @@ def _types(
     source: ItemType, builtins: list[Operator | None], dtypes: list[DType | None], inits: list[Any]
 ) -> tuple[ItemType, ItemType]:
     leaves = list(map(_total_type, leaves_of(source), builtins, dtypes, inits))
-    carried = (FLOAT32 if leaf in HALVES else leaf for leaf in leaves)
+    carried = map(_carried_type, leaves, builtins)
     return with_leaves(source, leaves), with_leaves(source, carried)
+
+
+def _carried_type(total: DType, op: Operator | None) -> DType:
+    if op in (logical_and, logical_or) and total.kind not in "mM":
+        return BOOL  # or the first item, which meets no operator, would keep its value
+    return FLOAT32 if total in HALVES else total
 
 
 def _total_type(source: DType, op: Operator | None, dtype: DType | None, init: Any) -> DType:
@@ -106,7 +112,7 @@ def _total_type(source: DType, op: Operator | None, dtype: DType | None, init: A
         raise TypeError(f"`op` does not suit the items: {error}") from None
     if init is None or dtype.kind in "mM" or holds_kind(dtype, np.dtype(type(init))):
         return dtype
-    if op and op.name.startswith("logical"):
+    if op in (logical_and, logical_or):
         return dtype
     if type(init) is complex and (dtype == FLOAT32 or dtype in HALVES):
         return COMPLEX64
