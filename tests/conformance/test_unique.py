@@ -37,6 +37,27 @@ def numpy_mode(lane):
 @given(vectors(np.int32, st.integers(-3, 20)))
 def test_any_items(backend, x):
     same(backend, up.unique_all(backend.put(x)), numpy_unique(x))
+    same(backend, up.unique_all(backend.put(x), like=backend.like), numpy_unique(x))
+
+
+@pytest.mark.sanitize
+def test_the_longest_input_that_takes_the_short_cut(backend):
+    x = integers(TALLY_FROM - 1, 0, 3000)
+    same(backend, up.unique_all(backend.put(x)), numpy_unique(x))
+
+
+def test_a_capture_that_would_have_to_wait_names_size(gpu):
+    x, refusals = gpu.put(integers(10)), []
+
+    def work():
+        try:
+            up.unique_all(x)
+        except RuntimeError as error:
+            refusals.append(str(error))
+
+    gpu.capture(work)
+    (refusal,) = refusals
+    assert "size=" in refusal
 
 
 def test_each_function_gives_its_fields(backend):
@@ -108,6 +129,7 @@ def test_nans_are_distinct_and_a_group_keeps_its_first_bits(backend):
     for axis in None, 0:
         same(backend, up.unique_counts(x, axis=axis), ([2, 6, nan, nan], [2, 2, 1, 1]))
     same(backend, up.unique_counts(x, equal_nan=True), ([2, 6, nan], [2, 2, 2]))
+    same(backend, up.unique_counts((x,)), (([2, 6, nan, nan],), [2, 2, 1, 1]))
     signed = backend.put(np.array([-nan, -0.0, *[0.0, nan] * 40], np.float32))
     same(backend, up.unique_counts(signed, equal_nan=True), ([-0.0, -nan], [41, 41]))
 

@@ -11,9 +11,12 @@ from upsweep.algorithms.glue import fused
 from upsweep.algorithms.groups import flattened, orderable
 from upsweep.algorithms.kept import Kept, Part
 from upsweep.algorithms.lanes import checked_axis
+from upsweep.algorithms.plain import plain
 from upsweep.algorithms.results import output, parts_of
 from upsweep.algorithms.runs import ValuesCounts, padding_for_counts
 from upsweep.algorithms.sequence import Sequence, everywhere, rearranged, rows_at
+from upsweep.algorithms.short_unique import short_unique
+from upsweep.algorithms.tally import TALLY_FROM
 from upsweep.arrays.dtypes import BOOL, INT64
 from upsweep.expr import access
 from upsweep.expr.access import POSITIONS, Length
@@ -51,8 +54,8 @@ def unique_values(
     array([[0, 7],
            [1, 5]])
     """
-    call = Call("unique_values", x, out=out, like=like)
-    return _unique(call, x, ("values",), axis, equal_nan, size, fill_value, out)[0]
+    found = _unique("unique_values", ("values",), x, axis, equal_nan, size, fill_value, out, like)
+    return found[0]
 
 
 def unique_counts(
@@ -70,10 +73,10 @@ def unique_counts(
     >>> up.unique_counts(np.array([6, 2, 6, 2, 9]))
     ValuesCounts(values=array([2, 6, 9]), counts=array([2, 2, 1]))
     """
-    call = Call("unique_counts", x, out=out, like=like)
-    return ValuesCounts(
-        *_unique(call, x, ValuesCounts._fields, axis, equal_nan, size, fill_value, out)
+    found = _unique(
+        "unique_counts", ValuesCounts._fields, x, axis, equal_nan, size, fill_value, out, like
     )
+    return ValuesCounts(*found)
 
 
 def unique_inverse(
@@ -91,10 +94,10 @@ def unique_inverse(
     >>> up.unique_inverse(np.array([6, 2, 6, 2, 9]))
     ValuesInverse(values=array([2, 6, 9]), inverse_indices=array([1, 0, 1, 0, 2]))
     """
-    call = Call("unique_inverse", x, out=out, like=like)
-    return ValuesInverse(
-        *_unique(call, x, ValuesInverse._fields, axis, equal_nan, size, fill_value, out)
+    found = _unique(
+        "unique_inverse", ValuesInverse._fields, x, axis, equal_nan, size, fill_value, out, like
     )
+    return ValuesInverse(*found)
 
 
 def unique_all(
@@ -113,21 +116,30 @@ def unique_all(
     >>> indices, inverse_indices, counts
     (array([1, 0, 4]), array([1, 0, 1, 0, 2]), array([2, 2, 1]))
     """
-    call = Call("unique_all", x, out=out, like=like)
-    return UniqueAll(*_unique(call, x, UniqueAll._fields, axis, equal_nan, size, fill_value, out))
+    found = _unique(
+        "unique_all", UniqueAll._fields, x, axis, equal_nan, size, fill_value, out, like
+    )
+    return UniqueAll(*found)
 
 
 def _unique(
-    call: Call,
-    x: Any,
+    function: str,
     names: tuple[str, ...],
+    x: Any,
     axis: Any,
     equal_nan: Any,
     size: Any,
     fill_value: Any,
     out: Any,
+    like: Any,
 ) -> list[Any]:
-    items, equal_nan = orderable(call.read(x, "x"), "x"), as_flag(equal_nan, "equal_nan")
+    equal_nan = as_flag(equal_nan, "equal_nan")
+    short = plain(x, 0 if axis is None else axis, out, like) if size is None else None
+    is_short = short and short.length.capacity < TALLY_FROM
+    if short and is_short and (results := short_unique(short, names, equal_nan)):
+        return results
+    call = Call(function, x, out=out, like=like)
+    items = orderable(call.read(x, "x"), "x")
     outs = parts_of(out, names) if len(names) > 1 else (out,)
     axis = None if axis is None else checked_axis(axis, len(items.shape))
     rows = _axis_first(items, axis) if axis is not None and len(items.shape) > 1 else None

@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from upsweep.arrays.buffer import Buffer
-from upsweep.arrays.dtypes import DType
+from upsweep.arrays.dtypes import INT64, DType
 from upsweep.cpu import compiler, pool, tuning
 from upsweep.cpu.emitter import Emitter, memory_type
 from upsweep.cpu.memory import Array, address_of, array_at
@@ -57,13 +57,19 @@ def _kernel(indices: Form, dtype: DType, finds_firsts: bool) -> Callable[..., in
     slots = emitter.words_from(frame)
     counts, firsts = (emitter.memory((dtype,), next(slots)) for _ in range(2))
     read = bind_reader(emitter, indices, slots)
-    with emitter.unrolled_loop(start, stop) as position:
-        index = emitter.word(*read(position))
-        with emitter.when(index >= 0):
-            (count,) = counts[index]
-            counts[index] = [builder.add(count, count_type(1))]
-            if finds_firsts:
-                with emitter.when(builder.icmp_unsigned("==", count, count_type(0))):
-                    firsts[index] = [builder.trunc(position.value, count_type)]
+    batch = emitter.array((INT64,), tuning.BATCH)
+    with emitter.loop(start, stop, tuning.BATCH) as first:
+        size = (stop - first).at_most(tuning.BATCH)
+        # Apart from the counting, the work of finding the indices can be vectorised.
+        with emitter.loop(0, size) as offset:
+            batch[offset] = read(first + offset)
+        with emitter.unrolled_loop(0, size) as offset:
+            index = emitter.word(*batch[offset])
+            with emitter.when(index >= 0):
+                (count,) = counts[index]
+                counts[index] = [builder.add(count, count_type(1))]
+                if finds_firsts:
+                    with emitter.when(builder.icmp_unsigned("==", count, count_type(0))):
+                        firsts[index] = [builder.trunc((first + offset).value, count_type)]
     emitter.returns(0)
     return compiler.callable_at(compiler.from_module(emitter.module), 3)

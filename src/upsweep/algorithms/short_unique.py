@@ -1,0 +1,115 @@
+"""The distinct items of a short, plain array, in one sort and one scan.
+
+At this size composing the views costs more than running them. So they are composed once for each
+type, with stand-ins for the addresses and the length, and a call only fills those in.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from upsweep.algorithms import glue
+from upsweep.algorithms.glue import fused
+from upsweep.algorithms.groups import sameness
+from upsweep.algorithms.plain import Plain
+from upsweep.algorithms.sequence import previous
+from upsweep.arrays.buffer import Buffer
+from upsweep.arrays.dtypes import INT32, INT64, DType
+from upsweep.arrays.errors import CaptureError
+from upsweep.expr import access, forms
+from upsweep.expr.access import POSITIONS, View
+from upsweep.expr.code import Function
+from upsweep.expr.values import cast
+
+_LENGTH, _TOTAL, _ORDER, _KEYS, _FIRST_RESULT = range(2**62, 2**62 + 5)
+
+
+@dataclass(slots=True)
+class _Steps:
+    keys: View
+    order: View
+    marks: View
+    joined: Function
+    writer: View
+
+
+def short_unique(x: Plain, names: tuple[str, ...], equal_nan: bool) -> list[Any] | None:
+    """The results with these names; None if the call cannot wait for their length."""
+    buffer, backend, length = x.buffer, x.backend, x.length
+    dtype, n = buffer.dtype, length.capacity
+    steps = _steps(dtype, names, equal_nan)
+    total, keeper = x.library.scratch(8 + n * (8 + dtype.itemsize), buffer.device)
+    results = [
+        x.library.empty((n,), dtype if name == "values" else INT64, buffer.device) for name in names
+    ]
+    known = {_LENGTH: n, _TOTAL: total, _ORDER: total + 8, _KEYS: total + 8 + 8 * n}
+    known.update(enumerate([result.address for result in results], _FIRST_RESULT))
+
+    def filled(view: View) -> View:
+        return View(view.form, tuple([known.get(slot, slot) for slot in view.slots]))
+
+    backend.sort(x.view, POSITIONS, False, filled(steps.keys), filled(steps.order), length)
+    backend.scan(filled(steps.marks), steps.joined, None, False, filled(steps.writer), length)
+    try:
+        count = backend.read(Buffer(total, (), (), INT64, buffer.device, keeper))
+    except CaptureError:
+        return None
+    backend.raise_errors()
+    return [
+        result.owner if name == "inverse_indices" or count == n else result.owner[:count]
+        for name, result in zip(names, results, strict=True)
+    ]
+
+
+@cache
+def _steps(dtype: DType, names: tuple[str, ...], equal_nan: bool) -> _Steps:
+    """The scan is of `(runs so far, start of the last)`, and its writer does all the rest."""
+    keys, order, same = _array(dtype, _KEYS), _array(INT64, _ORDER), sameness(dtype, equal_nan)
+    marks = fused(_mark, previous(keys), keys, POSITIONS, same)
+    fields = marks.form.fields
+    out = {
+        name: _array(dtype if name == "values" else INT64, slot)
+        for slot, name in enumerate(names, _FIRST_RESULT)
+    }
+
+    def optional(name: str) -> View:
+        return out.get(name, access.discarded((INT64,)))
+
+    target = access.zipped(
+        access.scattered(access.zipped(out["values"], optional("indices"))),
+        access.scattered(optional("counts")),
+        access.gathered(optional("inverse_indices"), order),
+        access.scattered(_array(INT64, _TOTAL)),
+    )
+    following = access.gathered(keys, fused(_next, POSITIONS, _LENGTH))
+    writer = glue.writer(_results, target, fields, keys, following, order, POSITIONS, _LENGTH, same)
+    return _Steps(keys, order, marks, glue.operator(_joined, fields), writer)
+
+
+def _array(dtype: DType, stand_in: int) -> View:
+    return View(forms.Dense(dtype, False), (stand_in,))
+
+
+def _mark(before: Any, key: Any, position: Any, same: Any) -> Any:
+    is_head = (position == 0) | ~same(before, key)
+    return cast(is_head, INT32), cast(np.where(is_head, position, 0), INT32)
+
+
+def _joined(left: Any, right: Any) -> Any:
+    return left[0] + right[0], np.maximum(left[1], right[1])
+
+
+def _next(position: Any, length: Any) -> Any:
+    return np.minimum(position + 1, length - 1)
+
+
+def _results(
+    state: Any, key: Any, after: Any, origin: Any, position: Any, length: Any, same: Any
+) -> Any:
+    runs, start = (cast(number, INT64) for number in state)
+    is_last = position == length - 1
+    ending = np.where(is_last | ~same(key, after), runs - 1, -1)
+    count, total = (ending, position + 1 - start), (np.where(is_last, 0, -1), runs)
+    return (np.where(position == start, runs - 1, -1), key, origin), count, runs - 1, total
