@@ -142,6 +142,25 @@ def test_keys_that_bunch_up_within_their_runs(gpu, n, random):
     assert sort_and_check(gpu, keys).cut > 0
 
 
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize(("dtype", "payload"), [("uint32", "none"), ("int64", "positions")])
+def test_random_clusters_at_the_limits_with_strays(gpu, n, dtype, payload, seed):
+    random, limits = np.random.default_rng(seed), np.iinfo(dtype)
+
+    def cluster(size, bits):
+        anchor = random.choice(np.array([0, limits.min, limits.max, limits.max // 2], dtype))
+        offsets = uniform(random, size, dtype) >> limits.bits - int(bits)
+        return anchor + offsets if random.integers(2) else anchor - offsets
+
+    keys = cluster(n, random.integers(limits.bits // 2 - 4, limits.bits))
+    table = table_for(gpu.device.architecture)
+    sampled = sampled_positions(n, table.sample_threads * table.samples_each)
+    unsampled = np.setdiff1d(np.arange(n), sampled)
+    for size in random.choice([0, 3, n // 10], 2):
+        keys[random.choice(unsampled, size)] = cluster(size, random.integers(1, limits.bits))
+    sort_and_check(gpu, keys, payload)
+
+
 def test_heavy_keys_take_every_pass(gpu, n, random):
     keys = uniform(random, n, "int64")
     keys[::3] = 42
