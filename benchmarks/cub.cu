@@ -5,6 +5,7 @@
 // 32-bit, which is CUB's fastest form.
 #include <cstdint>
 
+#include <cub/device/device_merge_sort.cuh>
 #include <cub/device/device_radix_sort.cuh>
 #include <cub/device/device_reduce.cuh>
 #include <cub/device/device_scan.cuh>
@@ -28,6 +29,10 @@ struct Address {
 
 struct Positive {
   __device__ bool operator()(float value) const { return value > 0; }
+};
+
+struct Less {
+  __device__ bool operator()(u32 a, u32 b) const { return a < b; }
 };
 
 // CUB tunes for an addition only when it recognises the functor.
@@ -70,6 +75,11 @@ ALGORITHM(sort_by_key_uint32) { return sort_by_key<u32>(scratch, bytes, arrays, 
 ALGORITHM(sort_by_key_uint64) { return sort_by_key<u64>(scratch, bytes, arrays, n, stream); }
 ALGORITHM(scan_int32) { return scan<int>(scratch, bytes, arrays, n, stream); }
 ALGORITHM(scan_float32) { return scan<float>(scratch, bytes, arrays, n, stream); }
+
+ALGORITHM(merge_sort_uint32) {
+  return cub::DeviceMergeSort::SortKeysCopy(scratch, bytes, arrays[0].as<u32>(),
+                                            arrays[1].as<u32>(), n, Less{}, stream);
+}
 
 ALGORITHM(sum_float32) {
   return cub::DeviceReduce::Sum(scratch, bytes, arrays[0].as<float>(), arrays[1].as<float>(), n,

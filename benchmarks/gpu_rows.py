@@ -302,6 +302,28 @@ ROWS = (
         target=200,
         rival="torch",
     ),
+    replace(
+        sort("uint32", 4, 1.0),
+        name="sort-less",
+        title="sort with less=, uint32",
+        ours=lambda x: up.sort(x, less=lambda a, b: a < b),
+        peers={"cub": in_cub("merge_sort_uint32")},
+    ),
+    Row(
+        "searchsorted",
+        "searchsorted, n in n",
+        inputs=lambda data: (torch.sort(data.keys("float32")).values, data.keys("float32")),
+        expected=torch.searchsorted,
+        ours=lambda haystack, needles: up.searchsorted(haystack, needles),
+        peers={
+            "torch": lambda torch, haystack, needles: torch.searchsorted(haystack, needles),
+            "cupy": lambda cupy, haystack, needles: cupy.searchsorted(haystack, needles),
+        },
+        traffic=16,
+        target=2.5,
+        rival="torch",
+        distribution="normal",
+    ),
     per_call(SORT_FLOAT32, "sort", 1.0),
     per_call(scan("float32", 1.0), "scan", 1 / 1.5),
 )

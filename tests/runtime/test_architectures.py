@@ -36,6 +36,7 @@ def tuned_calls(array):
         up.sort_by_key(array(key), array(np.uint32))
     for key in np.float32, np.int64:
         up.sort_by_key(array(key), up.views.counting(LARGE))
+    up.sort(array(np.uint32), less=lambda a, b: a < b)
     up.searchsorted(array(np.float32), array(np.float32))
     up.scan(array(np.float32))
     up.scan(array(np.int32), dtype=np.int32)

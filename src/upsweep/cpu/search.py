@@ -1,21 +1,25 @@
-"""Search: a batch of needles bisects in step, so that their cache misses overlap.
+"""Search: a batch of needles goes down in step, so that their cache misses overlap.
 
-Each step settles one bit of every count, from the highest. For many needles, the items that the
-higher bits look at are first copied side by side: level `k` holds every `16 ** k`-th item. Four
-steps then share a cache line, and all but the last levels stay in the cache.
+A few needles bisect. For many, a static B+ tree is built first: the haystack is its level 0, and
+each further level holds the last item of every full node of the one below. A needle is compared
+with a whole node at once, in vectors, and the node that it goes to next is prefetched.
 """
 
 from collections.abc import Callable
 from functools import cache
+from itertools import tee
 from typing import TypeVar
 
-from upsweep.arrays.dtypes import INT64
+from llvmlite import ir
+
+from upsweep.arrays.dtypes import INT32, INT64
 from upsweep.cpu import tuning
 from upsweep.cpu.blocks import BlockEmitter, Kernel
-from upsweep.cpu.emitter import BIT, WORD, Item, Word
+from upsweep.cpu.emitter import BIT, BYTE, WORD, Emitter, Item, Word, memory_type
 from upsweep.cpu.memory import Columns, columns_form
 from upsweep.cpu.transform import transform
-from upsweep.cpu.views import bind_function, bind_reader, bind_writer, stepped
+from upsweep.cpu.views import Reader, Slots, bind_function, bind_reader, bind_writer, stepped
+from upsweep.expr import forms
 from upsweep.expr.access import View
 from upsweep.expr.code import Code, Function
 from upsweep.expr.forms import Form
@@ -24,7 +28,8 @@ _NODE_BITS = 4
 _NODE = 1 << _NODE_BITS
 _MOST_LEVELS = 16
 _BATCH = 64
-_ITEMS_PER_NEEDLE = 64  # beyond this, making the levels costs more than it saves
+_ITEMS_PER_NEEDLE = 64  # beyond this, building a tree costs more than it saves
+_INT = memory_type(INT32)
 
 _Number = TypeVar("_Number", int, Word)
 
@@ -38,72 +43,145 @@ def search(
     out: View,
     length: int,
 ) -> None:
-    fields, levels = haystack.form.fields, 0
-    tree_slots = (0,) * len(fields)
-    if not ranges and tuning.SEARCH_TREE_FROM <= extent <= _ITEMS_PER_NEEDLE * length:
-        levels = (extent.bit_length() - 1) // _NODE_BITS
-        tree = Columns(fields, 2 * (extent // _NODE) + _MOST_LEVELS * _NODE)
-        below, tree_slots = haystack, tree.view().slots
-        for level in range(1, levels + 1):
-            size = extent >> level * _NODE_BITS
-            above = tree.view(_level_start(size, level))
-            transform(stepped(below, _NODE - 1, _NODE), above, size)
-            below = above
-    kernel = _kernel(haystack.form, needles.form, ranges and ranges.form, before.code, out.form)
-    slots = haystack.slots + needles.slots + (ranges.slots if ranges else ())
-    kernel.launch(length, (extent, levels, *tree_slots, *slots, *before.slots, *out.slots))
+    common = needles.form, before.code, out.form
+    slots = (extent, *haystack.slots, *needles.slots, *before.slots, *out.slots)
+    if ranges or not tuning.SEARCH_TREE_FROM <= extent <= _ITEMS_PER_NEEDLE * length:
+        kernel = _bisecting(haystack.form, *common, ranges and ranges.form)
+        kernel.launch(length, slots + (ranges.slots if ranges else ()))
+        return
+    levels = (extent.bit_length() - 1) // _NODE_BITS
+    tree = Columns(haystack.form.fields, 2 * (extent // _NODE) + _MOST_LEVELS * _NODE)
+    below = haystack
+    for level in range(1, levels + 1):
+        above = tree.view(_level_start(extent, level))
+        transform(stepped(below, _NODE - 1, _NODE), above, extent >> level * _NODE_BITS)
+        below = above
+    _descending(haystack.form, *common).launch(length, (*slots, levels, *tree.view().slots))
 
 
-def _level_start(size: _Number, level: _Number) -> _Number:
+def _level_start(extent: _Number, level: _Number) -> _Number:
     """About its own size in, which leaves room for the levels above, in whole nodes."""
-    return (size // _NODE - level + _MOST_LEVELS) * _NODE
+    return ((extent >> (level + 1) * _NODE_BITS) - level + _MOST_LEVELS) * _NODE
+
+
+class _Searcher(BlockEmitter):
+    """The operands that both kernels have, and a batch of needles with their counts so far."""
+
+    def __init__(self, haystack: Form, needles: Form, before: Code, out: Form) -> None:
+        super().__init__()
+        self.extent = next(self.slots)
+        self.read, self.prefetch = _bind_prefetching(self, haystack, self.slots)
+        self._read_needle = bind_reader(self, needles, self.slots)
+        self.is_before = bind_function(self, before, self.slots)
+        self._write = bind_writer(self, out, self.slots)
+        self.needles = self.array(needles.fields, _BATCH)
+        self.counts = self.array((INT64,), _BATCH)
+
+    def in_batches(self, settle: Callable[[Word, Word], None]) -> Kernel:
+        """`settle(first, number)` emits the search for that many needles."""
+        with self.blocks() as block, self.loop(block.start, block.stop, _BATCH) as first:
+            number = (block.stop - first).at_most(_BATCH)
+            with self.loop(0, number) as i:
+                self.needles[i], self.counts[i] = self._read_needle(first + i), [WORD(0)]
+            settle(first, number)
+            with self.loop(0, number) as i:
+                self._write(first + i, self.counts[i])
+        return self.compile()
 
 
 @cache
-def _kernel(haystack: Form, needles: Form, ranges: Form | None, before: Code, out: Form) -> Kernel:
-    emitter = BlockEmitter()
-    builder, slots = emitter.builder, emitter.slots
-    extent, levels = next(slots), next(slots)
-    read_tree = bind_reader(emitter, columns_form(haystack.fields), slots)
-    read_item = bind_reader(emitter, haystack, slots)
-    read_needle = bind_reader(emitter, needles, slots)
-    read_range = bind_reader(emitter, ranges, slots) if ranges else None
-    is_before = bind_function(emitter, before, slots)
-    write = bind_writer(emitter, out, slots)
-    batch, spans = emitter.array(needles.fields, _BATCH), emitter.array((INT64, INT64), _BATCH)
-    counts = emitter.array((INT64,), _BATCH)
+def _bisecting(
+    haystack: Form, needles: Form, before: Code, out: Form, ranges: Form | None
+) -> Kernel:
+    """Each step settles one bit of every count, from the highest."""
+    emitter = _Searcher(haystack, needles, before, out)
+    builder, counts = emitter.builder, emitter.counts
+    read_range = bind_reader(emitter, ranges, emitter.slots) if ranges else None
+    spans = emitter.array((INT64, INT64), _BATCH)
 
-    def settle(bit: Word, number: Word, read: Callable[[Word, Word], Item]) -> None:
-        """`read(begin, k)` is the k-th item from `begin`, counting from 1."""
-        step = emitter.word(builder.shl(WORD(1), bit.value))
-        with emitter.loop(0, number) as i:
-            begin, size = map(emitter.word, spans[i]) if ranges else (emitter.word(0), extent)
-            count = emitter.word(*counts[i])
-            with emitter.when(size >= count + step):
-                (passed,) = is_before([*read(begin, count + step), *batch[i]])
-                counts[i] = [(count + step * emitter.word(builder.zext(passed, WORD))).value]
-
-    with emitter.blocks() as block, emitter.loop(block.start, block.stop, _BATCH) as first:
-        number = (block.stop - first).at_most(_BATCH)
-        longest = emitter.counter(0 if ranges else extent)
-        with emitter.loop(0, number) as i:
-            batch[i], counts[i] = read_needle(first + i), [WORD(0)]
-            if read_range:
+    def settle(first: Word, number: Word) -> None:
+        longest = emitter.counter(0 if ranges else emitter.extent)
+        if read_range:
+            with emitter.loop(0, number) as i:
                 spans[i] = span = read_range(first + i)
                 longest.set([builder.or_(longest.now.value, span[1])])
-        bits = emitter.word(64) - emitter.word(builder.ctlz(longest.now.value, BIT(0)))
+        with emitter.loop(emitter.word(builder.ctlz(longest.now.value, BIT(0))), 64) as zeros:
+            step = emitter.word(builder.lshr(WORD(-(2**63)), zeros.value))
+            with emitter.loop(0, number) as i:
+                whole = emitter.word(0), emitter.extent
+                begin, size = map(emitter.word, spans[i]) if ranges else whole
+                count = emitter.word(*counts[i])
+                with emitter.when(size >= count + step):
+                    item = emitter.read(begin + count + step - 1)
+                    (passed,) = emitter.is_before([*item, *emitter.needles[i]])
+                    counts[i] = [emitter.unpredictable(passed, (count + step).value, count.value)]
 
-        with emitter.loop(0, bits) as done:
-            bit = bits - done - 1
-            level = (bit // _NODE_BITS).at_most(levels)
-            shift = level * _NODE_BITS
-            start = _level_start(extent >> shift, level)
-            with emitter.either(level.equals(0)) as (in_haystack, in_tree):
-                with in_haystack:
-                    settle(bit, number, lambda begin, k: read_item(begin + k - 1))
-                with in_tree:
-                    settle(bit, number, lambda _, k: read_tree(start + (k >> shift) - 1))
+    return emitter.in_batches(settle)
 
+
+@cache
+def _descending(haystack: Form, needles: Form, before: Code, out: Form) -> Kernel:
+    emitter = _Searcher(haystack, needles, before, out)
+    builder, counts, extent = emitter.builder, emitter.counts, emitter.extent
+    levels = next(emitter.slots)
+    read_tree, prefetch_tree = _bind_prefetching(
+        emitter, columns_form(haystack.fields), emitter.slots
+    )
+
+    def count_before(read: Reader, first: Word, size: Word | int, needle: Item) -> Word:
+        count = emitter.variable((INT32,))
+        with emitter.loop(0, size) as k:
+            (passed,) = emitter.is_before([*read(first + k), *needle])
+            count.set([builder.add(*count.get(), builder.zext(passed, _INT))])
+        return first + emitter.word(builder.zext(*count.get(), WORD))
+
+    def visit(number: Word, size: Word, read: Reader, prefetch: Callable[[Word], None]) -> None:
         with emitter.loop(0, number) as i:
-            write(first + i, counts[i])
-    return emitter.compile()
+            prefetch(emitter.word(*counts[i]) * _NODE)
+        with emitter.loop(0, number) as i:
+            first, needle = emitter.word(*counts[i]) * _NODE, emitter.needles[i]
+            with emitter.either(size - first >= _NODE) as (full, last):
+                with full:
+                    counts[i] = [count_before(read, first, _NODE, needle).value]
+                with last:
+                    counts[i] = [count_before(read, first, size - first, needle).value]
+
+    def settle(_: Word, number: Word) -> None:
+        with emitter.loop(0, levels) as done:
+            level = levels - done
+            start, size = _level_start(extent, level), extent >> level * _NODE_BITS
+            visit(number, size, lambda k: read_tree(start + k), lambda k: prefetch_tree(start + k))
+        visit(number, extent, emitter.read, emitter.prefetch)
+
+    return emitter.in_batches(settle)
+
+
+def _bind_prefetching(
+    emitter: Emitter, form: Form, slots: Slots
+) -> tuple[Reader, Callable[[Word], None]]:
+    """A reader, and what asks for the memory of the node at a position."""
+    own, again = tee(slots)
+    read, arrays = bind_reader(emitter, form, own), _arrays_under(emitter, form, again)
+
+    def prefetch(first: Word) -> None:
+        for address, size in arrays:
+            node = address + first * size
+            for offset in (*range(0, _NODE * size, 64), _NODE * size - 1):
+                pointer = emitter.builder.inttoptr((node + offset).value, BYTE.as_pointer())
+                emitter.call("llvm.prefetch.p0", ir.VoidType(), pointer, _INT(0), _INT(3), _INT(1))
+
+    return read, prefetch
+
+
+def _arrays_under(emitter: Emitter, form: Form, slots: Slots) -> list[tuple[Word, int]]:
+    """The address and item size of each array that a view reads position for position."""
+    match form:
+        case forms.Dense(dtype):
+            return [(next(slots), dtype.itemsize)]
+        case forms.Zipped(parts):
+            return [array for part in parts for array in _arrays_under(emitter, part, slots)]
+        case forms.Mapped(code, source):
+            bind_function(emitter, code, slots)
+            return _arrays_under(emitter, source, slots)
+    bind_reader(emitter, form, slots)
+    return []

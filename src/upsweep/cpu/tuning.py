@@ -38,7 +38,7 @@ INSERTION_UP_TO = 24
 """The most items sorted by insertion."""
 
 SEARCH_TREE_FROM = 1 << 15
-"""The fewest items of a haystack whose samples are worth copying side by side."""
+"""The fewest items of a haystack that a search builds a tree over."""
 
 EDGES = (
     GROUP,

@@ -85,7 +85,7 @@ HOPPER = Table(
         (8, 4): FinishShape(384, 15, 12, 2),
         (8, 8): FinishShape(256, 13, 4, 3),
     },
-    merge=TileShape(128, 136, 6),
+    merge=TileShape(128, 136, 8),
     merge_sort_threads=512,
     short_pass=PassShape(512, 6, 2, ballot_every=1, look_back=8),
     short_sort_below=3 << 19,

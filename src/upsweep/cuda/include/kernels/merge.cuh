@@ -32,13 +32,13 @@ template <class Tuning, class Pairs, class Less, class Out> struct Merge {
     const i64 a_end = remaining > count ? split[1] : pair.a_size;
     // Only if the sides are not sorted can the splits cross.
     const int a_count = greater<i64>(0, lesser<i64>(a_end - a_begin, count));
-    tile.read(count, [&](int first, int offset) {
-      return first < a_count - offset ? pair.a.load(a_begin + first + offset)
-                                      : pair.b.load(b_begin - a_count + first + offset);
-    });
+    const int thread = thread_index(), in_a = opaque(a_count - thread);
+    const auto a = cursor(pair.a, a_begin + thread);
+    const auto b = cursor(pair.b, b_begin - in_a);
+    tile.read(count, [&](int offset) { return offset < in_a ? a.load(offset) : b.load(offset); });
 
     Item stretch[items];
-    const int first = lesser(thread_index() * items, count);
+    const int first = lesser(thread * items, count);
     merge_stretch(tile.items, 0, a_count, count, first, less, stretch);
     sync_block();
     tile.put(stretch);

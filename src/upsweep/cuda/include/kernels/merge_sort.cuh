@@ -22,7 +22,8 @@ template <class Tuning, class Source, class Less, class Out> struct MergeSort {
     const i64 remaining = length.get() - begin;
     if (remaining <= 0) return;
     const int count = lesser<i64>(remaining, Shared::size);
-    tile.read(count, [&](int first, int offset) { return source.load(begin + first + offset); });
+    const auto own = cursor(source, begin + thread_index());
+    tile.read(count, [&](int offset) { return own.load(offset); });
     sort_stretch(tile.items + thread_index() * items, count - thread_index() * items);
     sync_block();
 

@@ -2,6 +2,7 @@
 // holds that position of the result, and `length()` the length of the whole result.
 #pragma once
 
+#include "cursors.cuh"
 #include "path.cuh"
 
 namespace upsweep {
@@ -26,7 +27,7 @@ template <class A, class B> struct TwoSequences {
 // Sorted runs of `Unit << doublings` items, to be merged two by two.
 template <class Record, int Unit> struct SortedRuns {
   using Item = Record;
-  using Run = ItemArray<const Item>;
+  using Run = Resting<Item>;
   i64 address;
   Length total;
   i64 doublings;
@@ -36,8 +37,8 @@ template <class Record, int Unit> struct SortedRuns {
     const i64 run = static_cast<i64>(Unit) << doublings;
     const i64 begin = (position / Unit >> (doublings + 1)) * 2 * run;
     const i64 size = lesser(length() - begin, 2 * run), a_size = lesser(size, run);
-    const Item* const first = global_pointer<Item>(address) + begin;
-    return {{first}, {first + a_size}, a_size, size - a_size, begin};
+    const i64 item_size = sizeof(Item), first = address + begin * item_size;
+    return {{first}, {first + a_size * item_size}, a_size, size - a_size, begin};
   }
 };
 

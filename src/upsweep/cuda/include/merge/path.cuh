@@ -31,11 +31,9 @@ template <class Key, class Function> struct ByKey {
   }
 };
 
-// Whole items side by side, in shared or global memory.
-template <class Item> struct ItemArray {
-  Item* items;
-  template <class Index> UPSWEEP_FN Item load(Index i) const { return items[i]; }
-  UPSWEEP_FN void store(i64 i, const Item& item) const { items[i] = item; }
+template <class Item> struct OnChip {
+  const Item* items;
+  UPSWEEP_FN Item load(int i) const { return items[i]; }
 };
 
 // How many of the first `rank` items of the merge come from `a`, which goes first on ties.
@@ -57,7 +55,7 @@ UPSWEEP_FN Index taken_from_a(const A& a, Index a_size, const B& b, Index b_size
 template <int N, class Item, class Less>
 UPSWEEP_FN void merge_stretch(const Item* tile, int begin, int middle, int end, int rank,
                               const Less& less, Item (&merged)[N]) {
-  using Side = ItemArray<const Item>;
+  using Side = OnChip<Item>;
   const int taken = taken_from_a(Side{tile + begin}, middle - begin, Side{tile + middle},
                                  end - middle, rank, less);
   int a = begin + taken, b = middle + rank - taken;

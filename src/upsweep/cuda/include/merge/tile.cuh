@@ -2,6 +2,7 @@
 // stretch that each thread merges. An odd `Items` keeps the stretches on different banks.
 #pragma once
 
+#include "cursors.cuh"
 #include "path.cuh"
 
 namespace upsweep {
@@ -10,18 +11,18 @@ template <class Item, int Threads, int Items> struct MergeTile {
   static constexpr int size = Threads * Items;
   Item items[size + Items + 1];
 
-  // Each of these ends with a barrier, but for `write`.
+  // `load(offset)` gives the item that far past this thread's index.
   template <class Load> UPSWEEP_FN void read(int count, const Load& load) {
     const int first = thread_index();
     if (count == size) {
       Item loaded[Items];
       UPSWEEP_UNROLL
-      for (int k = 0; k < Items; ++k) loaded[k] = load(first, k * Threads);
+      for (int k = 0; k < Items; ++k) loaded[k] = load(k * Threads);
       UPSWEEP_UNROLL
       for (int k = 0; k < Items; ++k) items[first + k * Threads] = loaded[k];
     } else {
       UPSWEEP_NO_UNROLL
-      for (int i = first; i < count; i += Threads) items[i] = load(i, 0);
+      for (int i = first; i < count; i += Threads) items[i] = load(i - first);
     }
     sync_block();
   }
@@ -36,7 +37,7 @@ template <class Item, int Threads, int Items> struct MergeTile {
   // To the items at `resting`, between the passes of a sort; or if that is 0, to `out`.
   template <class Out> UPSWEEP_FN void write(i64 resting, const Out& out, i64 begin, int count) {
     if (resting) {
-      write_to(ItemArray<Item>{global_pointer<Item>(resting)}, begin, count);
+      write_to(Resting<Item>{resting}, begin, count);
     } else {
       write_to(out, begin, count);
     }
