@@ -24,6 +24,7 @@ def every_family(array):
     up.searchsorted(array(np.float64), array(np.float64))
     up.scan(array(np.float64))
     up.reduce(array(BFLOAT16))
+    up.unique_all(array(np.int8), size=LARGE)
     up.reduce_by_key(array(np.int64), array(np.float64), size=LARGE)
     up.select(array(np.int64), array(bool), size=LARGE)
     up.transform(lambda v: np.exp(v) // v, up.views.gather(array(np.float16), array(np.int64)))
@@ -37,6 +38,7 @@ def tuned_calls(array):
     for key in np.float32, np.int64:
         up.sort_by_key(array(key), up.views.counting(LARGE))
     up.sort(array(np.uint32), less=lambda a, b: a < b)
+    up.bincount(array(np.int64), length=LARGE)
     up.searchsorted(array(np.float32), array(np.float32))
     up.scan(array(np.float32))
     up.scan(array(np.int32), dtype=np.int32)

@@ -27,6 +27,16 @@ class ReduceRuns(Protocol):
         """
 
 
+class Scatter(Protocol):
+    def __call__(
+        self, updates: View, operator: Function | None, target: View, length: Length
+    ) -> None:
+        """For each `(index, *item)` in turn, `target[index] = operator(target[index], item)`.
+
+        With no operator the item is stored as it is. A negative index is skipped.
+        """
+
+
 class Backend(Protocol):
     """Runs core operations in order on one device.
 
@@ -41,6 +51,10 @@ class Backend(Protocol):
     def reduce_runs(self) -> ReduceRuns | None:
         """A kernel for this composite, if the back end gains from one."""
 
+    @property
+    def scatter(self) -> Scatter | None:
+        """A short cut past a sort, if the back end can work item by item."""
+
     def error_record(self) -> int:
         """The address at which this call's functions record an error in the data."""
 
@@ -52,6 +66,15 @@ class Backend(Protocol):
 
     def transform(self, source: View, out: View, length: Length) -> None:
         """`out[i] = source[i]`."""
+
+    def tally(
+        self, indices: View, counts: Buffer, firsts: Buffer | None, bins: Length, length: Length
+    ) -> None:
+        """`counts[i]` is how many indices equal `i`, and `firsts[i]` the position of the first.
+
+        Indices are int64 below `bins`; a negative one is not counted. The tables are dense, and
+        both uint32 or both uint64.
+        """
 
     def reduce(
         self, source: View, operator: Function, init: View | None, out: View, length: Length

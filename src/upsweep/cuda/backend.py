@@ -11,6 +11,7 @@ from upsweep.cuda.runtime import opened
 from upsweep.cuda.scan import scan
 from upsweep.cuda.search import search
 from upsweep.cuda.sort import sort
+from upsweep.cuda.tally import tally
 from upsweep.cuda.transform import transform
 from upsweep.expr.errors import decode
 
@@ -19,6 +20,8 @@ class CudaBackend(Queue):
     __slots__ = ()
 
     transform = transform
+    tally = tally
+    scatter = None
     reduce = reduce
     scan = scan
     compact = compact

@@ -42,6 +42,7 @@ class Table:
     record_scan: TileShape  # items of several fields, whose readers and operators need registers
     compact: TileShape
     reduce_runs: TileShape
+    tally: TileShape
     merge: TileShape  # from counting registers and bytes: no table's is measured
     merge_sort_threads: int
     survey: TileShape
@@ -55,6 +56,7 @@ class Table:
     reduce_blocks: int
     prefetch_bytes: int = 0  # how far ahead scans and passes fetch; see prefetch.cuh
     level_bits: int = 5  # of the look-back's tree
+    tally_cache_bits: int = 12
     search_tree_from: int = 1 << 16
     samples_each: int = 4
     sample_threads: int = 1024
@@ -67,6 +69,7 @@ HOPPER = Table(
     scan=TileShape(256, 144, 5),
     record_scan=TileShape(256, 208, 4),
     compact=TileShape(256, 288, 2),
+    tally=TileShape(512, 64, 2),  # not measured
     reduce_runs=TileShape(512, 192, 2),
     survey=TileShape(512, 64, 2),
     passes={
@@ -102,6 +105,7 @@ PORTABLE = Table(
     record_scan=TileShape(256, 112, 2),
     compact=TileShape(256, 96, 2),
     reduce_runs=TileShape(256, 96, 2),
+    tally=TileShape(512, 64, 2),
     survey=TileShape(512, 64, 2),
     passes={
         (4, 0): PassShape(256, 24, 2, ballot_every=1),
