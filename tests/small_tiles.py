@@ -21,6 +21,8 @@ TABLES[0] = Table(
     compact=TileShape(64, 32, 1),
     reduce_runs=TileShape(64, 64, 1),
     survey=TileShape(256, 16, 1),
+    fold_segments=TileShape(64, 48, 1),
+    segment_sorts={4: PassShape(256, 3, 1, ballot_every=3), 8: PassShape(256, 2, 1)},
     passes=dict.fromkeys(HOPPER.passes, PassShape(256, 3, 1, ballot_every=3, look_back=2)),
     finishes=dict.fromkeys(HOPPER.finishes, FinishShape(256, 3, 4, 1)),
     reduce_blocks=5,

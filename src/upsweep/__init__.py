@@ -3,6 +3,7 @@
 from upsweep import views
 from upsweep.algorithms.bounded import Bounded
 from upsweep.algorithms.call import synchronize
+from upsweep.algorithms.expand import expand, offsets_from_counts, repeat
 from upsweep.algorithms.extremes import argmax, argmin, minmax
 from upsweep.algorithms.gather import gather, masked_scatter, take_along_axis
 from upsweep.algorithms.queries import (
@@ -59,6 +60,7 @@ __all__ = [
     "copy",
     "count",
     "equal",
+    "expand",
     "find",
     "gather",
     "get_num_threads",
@@ -74,9 +76,11 @@ __all__ = [
     "mismatch",
     "multiply",
     "nonzero",
+    "offsets_from_counts",
     "partition",
     "reduce",
     "reduce_by_key",
+    "repeat",
     "run_length_encode",
     "scan",
     "scan_by_key",

@@ -32,6 +32,10 @@ def _masked_scatter(a):
     return a.target
 
 
+def _counts(a):
+    return up.views.map(lambda v: v & 3, a.x)
+
+
 def _select(a):
     limit = a.limit
     return up.select(a.x, lambda v: v > limit, size=len(a.x))
@@ -47,6 +51,7 @@ CALLS = {
     "copy": lambda a: up.copy(up.views.reverse(a.x)),
     "count": lambda a: up.count(a.mask),
     "equal": lambda a: up.equal(a.x, a.twin),
+    "expand": lambda a: up.expand(_counts(a), size=len(a.x)),
     "find": lambda a: up.find(a.rare),
     "gather": lambda a: up.gather(a.x, a.indices),
     "is_sorted": lambda a: up.is_sorted(a.rising),
@@ -55,9 +60,11 @@ CALLS = {
     "minmax": lambda a: up.minmax(a.x),
     "mismatch": lambda a: up.mismatch(a.x, a.twin),
     "nonzero": lambda a: up.nonzero(a.mask, size=len(a.x)),
+    "offsets_from_counts": lambda a: up.offsets_from_counts(_counts(a)),
     "partition": lambda a: up.partition(a.x, a.mask),
     "reduce": lambda a: up.reduce(a.x),
     "reduce_by_key": lambda a: up.reduce_by_key(a.runs, a.x, size=len(a.x)),
+    "repeat": lambda a: up.repeat(a.x, _counts(a), size=2 * len(a.x)),
     "run_length_encode": lambda a: up.run_length_encode(a.runs, size=len(a.x)),
     "scan": lambda a: up.scan(a.x, init=a.limit),
     "scan_by_key": lambda a: up.scan_by_key(a.runs, a.x),

@@ -5,8 +5,10 @@ from importlib import import_module
 from typing import Any, Protocol
 
 from upsweep.arrays.buffer import HOST, Allocator, Buffer
+from upsweep.arrays.dtypes import DType
 from upsweep.expr.access import Length, View
 from upsweep.expr.code import Function
+from upsweep.expr.segments import Fold, Segments
 
 
 class ReduceRuns(Protocol):
@@ -68,6 +70,46 @@ class Backend(Protocol):
         length: Length,
     ) -> None:
         """`out[i]` is the total of `init[0]` and the items up to `i`. Exclusive needs `init`."""
+
+    def fold_segments(
+        self,
+        source: View,
+        operator: Function,
+        init: View | None,
+        fold: Fold,
+        out: View,
+        segments: Segments,
+    ) -> None:
+        """Scan or total each segment `s`, after `init[s]`. Exclusive needs `init`."""
+
+    def fold_columns(
+        self,
+        source: View,
+        operator: Function,
+        seeds: View | None,
+        fold: Fold,
+        out: View,
+        segments: Segments,
+        columns: int,
+    ) -> None:
+        """The same for each column of segments of rows, which should be short.
+
+        Seeds and totals have a row for each segment. A seed is `(is given, *init)`.
+        """
+
+    def longest_sorted_segment(self, key: DType) -> int:
+        """The most items of a segment that `sort_segments` takes."""
+
+    def sort_segments(
+        self,
+        keys: View,
+        values: View | None,
+        descending: bool,
+        out_keys: View | None,
+        out_values: View | None,
+        segments: Segments,
+    ) -> None:
+        """`sort` each segment that is not too long, and write nothing for the others."""
 
     def compact(
         self, source: View, out: View, limit: int, rejects: View | None, count: View, length: Length

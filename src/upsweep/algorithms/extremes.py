@@ -12,10 +12,11 @@ from upsweep.algorithms.glue import flat, fused
 from upsweep.algorithms.lanes import Lanes
 from upsweep.algorithms.order import Keys, keys_of, narrow_unsigned, precedes
 from upsweep.algorithms.results import output, parts_of
+from upsweep.algorithms.segments import lanes_to_fold
 from upsweep.algorithms.sequence import Sequence, converting
 from upsweep.arrays.dtypes import INT64, DType
 from upsweep.expr import access
-from upsweep.expr.access import View
+from upsweep.expr.access import POSITIONS, View
 from upsweep.expr.items import RecordType, leaves_of
 from upsweep.expr.operators import maximum, minimum
 from upsweep.expr.values import cast
@@ -31,6 +32,7 @@ def argmin(
     *,
     key: Any = None,
     axis: int | None = None,
+    offsets: Any = None,
     dtype: Any = np.int64,
     out: Any = None,
     like: Any = None,
@@ -40,7 +42,9 @@ def argmin(
     >>> up.argmin(np.array([4, 1, 3, 1]))
     array(1)
     """
-    return _position(Call("argmin", x, out=out, like=like), x, key, axis, dtype, out, False)
+    return _position(
+        Call("argmin", x, offsets, out=out, like=like), x, key, axis, offsets, dtype, out, False
+    )
 
 
 def argmax(
@@ -48,6 +52,7 @@ def argmax(
     *,
     key: Any = None,
     axis: int | None = None,
+    offsets: Any = None,
     dtype: Any = np.int64,
     out: Any = None,
     like: Any = None,
@@ -57,11 +62,19 @@ def argmax(
     >>> up.argmax(np.array([[4, -7, 3], [0, 2, -2]]), key=abs, axis=1)
     array([1, 1])
     """
-    return _position(Call("argmax", x, out=out, like=like), x, key, axis, dtype, out, True)
+    return _position(
+        Call("argmax", x, offsets, out=out, like=like), x, key, axis, offsets, dtype, out, True
+    )
 
 
 def minmax(
-    x: Any, *, key: Any = None, axis: int | None = None, out: Any = None, like: Any = None
+    x: Any,
+    *,
+    key: Any = None,
+    axis: int | None = None,
+    offsets: Any = None,
+    out: Any = None,
+    like: Any = None,
 ) -> MinMax:
     """The least and the greatest item. A NaN is both.
 
@@ -71,9 +84,9 @@ def minmax(
     >>> up.minmax(np.array([4, 1, 7, 3]))
     MinMax(min=array(1), max=array(7))
     """
-    call = Call("minmax", x, out=out, like=like)
+    call = Call("minmax", x, offsets, out=out, like=like)
     items = call.read(x, "x")
-    lanes = Lanes(call, items, axis)
+    lanes = lanes_to_fold(call, items, axis, offsets)
     keys = keys_of(call, items, "x", key)
     by_value = keys is items and not isinstance(items.item, RecordType)
     if not by_value:
@@ -98,9 +111,11 @@ def minmax(
     return call.finish(MinMax(least[1], greatest[1]))
 
 
-def _position(call: Call, x: Any, key: Any, axis: Any, dtype: Any, out: Any, greatest: bool) -> Any:
+def _position(
+    call: Call, x: Any, key: Any, axis: Any, offsets: Any, dtype: Any, out: Any, greatest: bool
+) -> Any:
     items = call.read(x, "x")
-    lanes = Lanes(call, items, axis)
+    lanes = lanes_to_fold(call, items, axis, offsets)
     keys = keys_of(call, items, "x", key)
     index = index_dtype(dtype, lanes.capacity)
     target, result = output(call, out, index, lanes.shape, lanes.live)
@@ -109,15 +124,15 @@ def _position(call: Call, x: Any, key: Any, axis: Any, dtype: Any, out: Any, gre
 
 
 def _locate(lanes: Lanes, keys: Sequence, greatest: bool, out: View) -> None:
-    """With its rank as its last bits, the first extreme is simply the least of the words."""
+    """With its position as its last bits, the first extreme is simply the least of the words."""
     leaves = leaves_of(keys.item)
     ranked = Keys(lanes.of(keys), leaves, (greatest,) * len(leaves))
-    words = ranked.before(lanes.ranks, lanes.capacity).words(nan_first=not greatest)
+    words = ranked.before(POSITIONS, keys.size).words(nan_first=not greatest)
     fields = words.form.fields
     least = glue.operator(_earlier, fields)
     least.commutative = True
     nothing = access.zipped(*(access.constant(~field.type(0)) for field in fields))
-    writer = glue.writer(_rank, out, fields, narrow_unsigned(lanes.capacity))
+    writer = glue.writer(_rank, lanes.ranking(out), fields, narrow_unsigned(keys.size))
     lanes.reduce(words, least, None, nothing, writer)
 
 

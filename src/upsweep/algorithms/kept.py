@@ -15,6 +15,7 @@ from upsweep.algorithms.glue import flat, fused
 from upsweep.algorithms.results import output, zeros
 from upsweep.algorithms.sequence import (
     Lazy,
+    Live,
     Sequence,
     Shape,
     everywhere,
@@ -71,6 +72,28 @@ class Kept:
             ones = fused(_one_if_kept, flagged.view)
             call.backend.reduce(ones, add.function(INT64), None, self.total, Length(self.rows))
             self._wait()
+
+    @classmethod
+    def counted(
+        cls,
+        call: Call,
+        total: View,
+        upstream: Live | None,
+        most: int | None,
+        size: Any,
+        out: Any,
+        fill_value: Any,
+    ) -> Kept:
+        """Settled results of `total[0]` rows. `most` is that number when all the input is live."""
+        kept = cls(call, Sequence(total, INT64, (0,), upstream), size, out, fill_value)
+        call.transform(total, kept.total)
+        if size is None and not _capacities(out):
+            if most is None:
+                kept._wait()
+            else:
+                kept.rows, kept._is_counted = most, True
+        kept.settle()
+        return kept
 
     @property
     def length(self) -> Length:

@@ -2,6 +2,7 @@
 
 import math
 import operator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.exceptions import AxisError
 
 from upsweep.algorithms import glue
 from upsweep.algorithms.call import Call
+from upsweep.algorithms.folds import at, fold_rows, regular
 from upsweep.algorithms.glue import fused
 from upsweep.algorithms.sequence import (
     Live,
@@ -16,16 +18,16 @@ from upsweep.algorithms.sequence import (
     Shape,
     divided,
     everywhere,
-    flipped,
     previous,
     quotient,
     rearranged,
     remainder,
 )
-from upsweep.arrays.dtypes import BOOL
+from upsweep.arrays.dtypes import BOOL, INT64
 from upsweep.expr import access
 from upsweep.expr.access import POSITIONS, Length, View
 from upsweep.expr.code import Function
+from upsweep.expr.segments import Fold, Segments
 from upsweep.expr.templates import check
 
 
@@ -35,12 +37,24 @@ class Lanes:
     A 0-d sequence is one lane of one item.
     """
 
-    __slots__ = ("axis", "call", "capacity", "count", "length", "live", "shape", "single", "x")
+    __slots__ = (
+        "axis",
+        "call",
+        "capacity",
+        "columns",
+        "count",
+        "length",
+        "live",
+        "shape",
+        "single",
+        "x",
+    )
 
     def __init__(self, call: Call, x: Sequence, axis: Any) -> None:
         shape = x.shape
         self.call, self.x, self.length = call, x, call.length(x)
         self.axis = None if axis is None else checked_axis(axis, len(shape))
+        self.columns = 1  # how many lanes lie side by side in the order of `of`
         self.shape: Shape = ()  # of a result with one item for each lane
         self.live: Live | None = None  # of such a result
         if self.axis is None or len(shape) <= 1:
@@ -63,6 +77,24 @@ class Lanes:
         return everywhere(self.length.live) if self.single and self.length.live else self.x.rows
 
     @property
+    def ends(self) -> int | View:
+        """The rank that follows each lane's last, as an argument for glue."""
+        return self.width
+
+    @property
+    def segments(self) -> Segments:
+        """The lanes as ranges of the positions of `of`, or of rows of `columns` positions."""
+        if self.length.live is None:
+            return regular(self.count, self.capacity)
+        bounds = fused(_live_bound, POSITIONS, self.width, everywhere(self.length.live))
+        return Segments(bounds, self.count, self.length.capacity, self.capacity)
+
+    @property
+    def most_numbers(self) -> int:
+        """A bound on `numbers`."""
+        return self.count
+
+    @property
     def numbers(self) -> View:
         """The lane of each position."""
         return fused(quotient, POSITIONS, self.width)
@@ -77,28 +109,22 @@ class Lanes:
         """Whether each position is the first of its lane."""
         return fused(_is_zero, self.ranks)
 
-    def of(self, x: Sequence, reverse: bool = False) -> View:
+    def of(self, x: Sequence) -> View:
         """A reader or writer of the same shape, lane by lane."""
         rank = len(x.shape)
-        if (
-            self.axis is None
-            or not rank
-            or (not reverse and (self.single or self.axis == rank - 1))
-        ):
+        if self.axis is None or self.single or self.axis >= rank - 1:
             return x.view
         if self.width_is_live:
-            x = flipped(x) if reverse else x
-            if self.single:
-                return x.view
             return access.gathered(x.view, fused(_transposed, POSITIONS, self.width, self.count))
-        moves = [(axis, 1) for axis in range(rank) if axis != self.axis]
-        if reverse:
-            backwards = [(self.axis, -1), *moves]
-            x = rearranged(x, (self.capacity, *self.shape), backwards, self.capacity - 1)
-            moves = [*((axis, 1) for axis in range(1, rank)), (0, 1)]
-        else:
-            moves.append((self.axis, 1))
+        moves = [*((axis, 1) for axis in range(rank) if axis != self.axis), (self.axis, 1)]
         return rearranged(x, (*self.shape, self.capacity), moves).view
+
+    def ranking(self, out: View) -> View:
+        """A writer that takes a position in the order of `of`, or -1, and stores its rank."""
+        return out if self.single else glue.writer(_rank, out, (INT64,), self.width)
+
+    def copy_rest(self, source: View, out: View) -> None:
+        """Copy the items that are in no lane. Along an axis there are none."""
 
     def each(self, per_lane: View) -> View:
         """The item of its lane at each position."""
@@ -128,11 +154,33 @@ class Lanes:
         elif self.single:
             call.backend.reduce(source, op, empty if self.width_is_live else init, out, self.length)
         else:
-            if self.width_is_live and empty:
+            segments = self.segments
+            if empty and not segments.uniform:
                 call.transform(empty, out, totals)
-            fields = op.code.fields
-            tails = glue.writer(_at_tail, access.scattered(out), fields, POSITIONS, self.width)
-            scan_runs(call, self.heads, source, op, init and self.each(init), tails, self.length)
+            fold_rows(call, source, op, init, Fold.TOTAL, out, segments, self.columns)
+
+    def scan(
+        self, source: View, op: Function, init: View | None, fold: Fold, out: View, reverse: bool
+    ) -> None:
+        """Write the running totals of each lane, after its `init`."""
+        if not self.length.capacity:
+            return
+        self.copy_rest(source, out)
+        if self.single and not reverse:
+            self.call.backend.scan(source, op, init, fold is Fold.EXCLUSIVE, out, self.length)
+            return
+        segments = self.segments
+        if reverse:  # turning all the positions round turns round each lane, and their order
+            end = segments.capacity if segments.uniform else at(segments.bounds, segments.count)
+            source, out = (_backwards(view, end, self.columns) for view in (source, out))
+            init = init and _backwards(init, self.count, 1)
+            if not segments.uniform:
+                bounds = fused(np.subtract, end, _backwards(segments.bounds, segments.count + 1, 1))
+                segments = replace(segments, bounds=bounds)
+        if self.single:
+            self.call.backend.scan(source, op, init, fold is Fold.EXCLUSIVE, out, self.length)
+        else:
+            fold_rows(self.call, source, op, init, fold, out, segments, self.columns)
 
     def _live_lanes(self) -> Any:
         if self.live is None:
@@ -151,11 +199,15 @@ def checked_axis(axis: Any, rank: int) -> int:
     return checked
 
 
-def along(call: Call, x: Sequence, axis: Any) -> Lanes:
-    """Lanes for a function whose result has the input's shape, and so needs an axis."""
+def required_axis(call: Call, axis: Any) -> Any:
+    """A function whose result has the input's shape needs an axis."""
     if axis is None:
         raise TypeError(f"`axis` must be an integer: to {call.name} all the items, flatten first")
-    return Lanes(call, x, axis)
+    return axis
+
+
+def along(call: Call, x: Sequence, axis: Any) -> Lanes:
+    return Lanes(call, x, required_axis(call, axis))
 
 
 def scan_runs(
@@ -199,9 +251,20 @@ def _but_first(item: Any) -> Any:
     return item[1:]
 
 
-def _at_tail(total: Any, position: Any, width: Any) -> Any:
-    lane, rank = divided(position, width)
-    return np.where(rank == width - 1, lane, -1), total
+def _backwards(view: View, rows: int | View, columns: int) -> View:
+    return access.gathered(view, fused(_from_end, POSITIONS, rows, columns))
+
+
+def _from_end(position: Any, rows: Any, columns: Any) -> Any:
+    return rows * columns - 1 - position
+
+
+def _live_bound(lane: Any, width: Any, length: Any) -> Any:
+    return np.minimum(lane * width, length)
+
+
+def _rank(position: Any, width: Any) -> Any:
+    return np.where(position < 0, -1, remainder(position, width))
 
 
 def _is_zero(rank: Any) -> Any:

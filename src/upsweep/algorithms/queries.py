@@ -12,6 +12,7 @@ from upsweep.algorithms.glue import fused
 from upsweep.algorithms.lanes import Lanes
 from upsweep.algorithms.order import Keys, directions, keys_of, precedes
 from upsweep.algorithms.results import output
+from upsweep.algorithms.segments import lanes_to_fold
 from upsweep.algorithms.sequence import (
     Sequence,
     converted,
@@ -21,42 +22,87 @@ from upsweep.algorithms.sequence import (
 )
 from upsweep.arrays.dtypes import BOOL, INT64, DType
 from upsweep.expr import access
-from upsweep.expr.access import View
+from upsweep.expr.access import POSITIONS, View
 from upsweep.expr.items import leaves_of
 from upsweep.expr.operators import Operator, add, logical_and, logical_or, minimum
 
 
 def count(
-    x: Any, where: Any = None, *, axis: int | None = None, out: Any = None, like: Any = None
+    x: Any,
+    where: Any = None,
+    *,
+    axis: int | None = None,
+    offsets: Any = None,
+    out: Any = None,
+    like: Any = None,
 ) -> Any:
     """How many items meet a predicate or a mask; with neither, how many are non-zero.
 
     >>> up.count(np.array([3, 0, 8, 5]), lambda v: v > 4)
     array(2)
     """
-    return _total(Call("count", x, where, out=out, like=like), x, where, axis, out, add, INT64)
+    return _total(
+        Call("count", x, where, offsets, out=out, like=like),
+        x,
+        where,
+        axis,
+        offsets,
+        out,
+        add,
+        INT64,
+    )
 
 
 def all(
-    x: Any, where: Any = None, *, axis: int | None = None, out: Any = None, like: Any = None
+    x: Any,
+    where: Any = None,
+    *,
+    axis: int | None = None,
+    offsets: Any = None,
+    out: Any = None,
+    like: Any = None,
 ) -> Any:
     """Whether every item meets a predicate or a mask; with neither, whether each is non-zero.
 
     >>> up.all(np.array([[3, 0], [8, 5]]), axis=1)
     array([False,  True])
     """
-    return _total(Call("all", x, where, out=out, like=like), x, where, axis, out, logical_and, BOOL)
+    return _total(
+        Call("all", x, where, offsets, out=out, like=like),
+        x,
+        where,
+        axis,
+        offsets,
+        out,
+        logical_and,
+        BOOL,
+    )
 
 
 def any(
-    x: Any, where: Any = None, *, axis: int | None = None, out: Any = None, like: Any = None
+    x: Any,
+    where: Any = None,
+    *,
+    axis: int | None = None,
+    offsets: Any = None,
+    out: Any = None,
+    like: Any = None,
 ) -> Any:
     """Whether some item meets a predicate or a mask; with neither, whether one is non-zero.
 
     >>> up.any(np.array([1.0, np.nan]), np.isnan)
     array(True)
     """
-    return _total(Call("any", x, where, out=out, like=like), x, where, axis, out, logical_or, BOOL)
+    return _total(
+        Call("any", x, where, offsets, out=out, like=like),
+        x,
+        where,
+        axis,
+        offsets,
+        out,
+        logical_or,
+        BOOL,
+    )
 
 
 def find(
@@ -64,18 +110,21 @@ def find(
     where: Any = None,
     *,
     axis: int | None = None,
+    offsets: Any = None,
     dtype: Any = np.int64,
     out: Any = None,
     like: Any = None,
 ) -> Any:
     """The position of the first item that meets a predicate or a mask, or else the length.
 
+    In a segment, it counts from the start of the sequence, and is the segment's end if none does.
+
     >>> up.find(np.array([3, 0, 8, 5]), lambda v: v > 4)
     array(2)
     """
-    call = Call("find", x, where, out=out, like=like)
+    call = Call("find", x, where, offsets, out=out, like=like)
     flags = flags_of(call, call.read(x, "x"), where)
-    return _first(Lanes(call, flags, axis), dtype, out)
+    return _first(lanes_to_fold(call, flags, axis, offsets), dtype, out)
 
 
 def equal(a: Any, b: Any, *, out: Any = None, like: Any = None) -> Any:
@@ -143,8 +192,10 @@ def is_sorted_until(
     return _first(Lanes(call, _out_of_order(call, x, key, descending), None), dtype, out)
 
 
-def _total(call: Call, x: Any, where: Any, axis: Any, out: Any, op: Operator, dtype: DType) -> Any:
-    lanes = Lanes(call, flags_of(call, call.read(x, "x"), where), axis)
+def _total(
+    call: Call, x: Any, where: Any, axis: Any, offsets: Any, out: Any, op: Operator, dtype: DType
+) -> Any:
+    lanes = lanes_to_fold(call, flags_of(call, call.read(x, "x"), where), axis, offsets)
     target, result = output(call, out, dtype, lanes.shape, lanes.live)
     _reduce(lanes, op, dtype, target.view)
     return call.finish(result)
@@ -159,8 +210,9 @@ def _first(flags: Lanes, dtype: Any, out: Any) -> Any:
     index = index_dtype(dtype, flags.capacity + 1)
     target, result = output(flags.call, out, index, flags.shape, flags.live)
     never = access.constant(minimum.identity(INT64))
-    source = fused(np.where, flags.of(flags.x), flags.ranks, never)
-    writer = glue.writer(np.minimum, converting(target.view, INT64, index), (INT64,), flags.width)
+    source = fused(np.where, flags.of(flags.x), POSITIONS, never)
+    writer = glue.writer(_or_end, converting(target.view, INT64, index), (INT64,), flags.ends)
+    writer = glue.writer(_unless, flags.ranking(writer), (INT64,), never)
     flags.reduce(source, minimum.function(INT64), None, never, writer)
     return flags.call.finish(result)
 
@@ -179,6 +231,14 @@ def _out_of_order(call: Call, x: Any, key: Any, descending: Any) -> Sequence:
     words = Keys(keys.view, leaves_of(keys.item), directions(descending, keys)).words()
     # Nothing precedes the zeros that stand before the first item.
     return Sequence(fused(precedes, words, previous(words)), BOOL, keys.shape, keys.live)
+
+
+def _unless(position: Any, never: Any) -> Any:
+    return np.where(position == never, -1, position)
+
+
+def _or_end(rank: Any, end: Any) -> Any:
+    return np.where(rank < 0, end, rank)
 
 
 def _differ(a: Any, b: Any, same: Any) -> Any:

@@ -4,9 +4,9 @@ from typing import Any
 
 from upsweep.algorithms.accumulator import accumulator, builtin_accumulator
 from upsweep.algorithms.call import Call
-from upsweep.algorithms.lanes import Lanes
 from upsweep.algorithms.plain import plain
 from upsweep.algorithms.results import output
+from upsweep.algorithms.segments import lanes_to_fold
 from upsweep.expr.operators import add, builtin
 
 
@@ -17,28 +17,31 @@ def reduce(
     init: Any = None,
     dtype: Any = None,
     axis: int | None = None,
+    offsets: Any = None,
     out: Any = None,
     like: Any = None,
 ) -> Any:
-    """The total of all items, or of those along an axis, under an associative operator.
+    """The total of all items, of each lane along an axis, or of each segment.
 
-    The total of no items is `init`, or else the operator's identity.
+    The operator must be associative. The total of no items is `init`, or else the operator's identity.
 
     >>> up.reduce(np.array([200, 100, 250], np.uint8))
     array(550)
     >>> up.reduce(np.array([[1, 5], [7, 2]]), up.maximum, axis=0)
     array([7, 5])
+    >>> up.reduce(np.array([3, 1, 4, 1, 5]), offsets=np.array([0, 2, 2, 5]))
+    array([ 4,  0, 10])
     """
-    usual = init is None and dtype is None and axis is None
+    usual = init is None and dtype is None and axis is None and offsets is None
     if usual and (known := builtin(op)) and (short := plain(x, 0, out, like)):
         totals = builtin_accumulator(short.buffer.dtype, known, None)
         writer, result = short.new(totals.item, ())
         source, writer = totals.load(short.view), totals.store(writer)
         short.backend.reduce(source, totals.operator, None, writer, short.length)
         return result
-    call = Call("reduce", x, init, out=out, like=like)
+    call = Call("reduce", x, init, offsets, out=out, like=like)
     items = call.read(x, "x")
-    lanes = Lanes(call, items, axis)
+    lanes = lanes_to_fold(call, items, axis, offsets)
     totals = accumulator(call, items.item, op, init, dtype, lanes.shape)
     empty = totals.init or totals.identity
     if empty is None:

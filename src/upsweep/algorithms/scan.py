@@ -5,10 +5,12 @@ from typing import Any
 from upsweep.algorithms.accumulator import accumulator, builtin_accumulator
 from upsweep.algorithms.call import Call
 from upsweep.algorithms.checks import as_flag
-from upsweep.algorithms.lanes import along, scan_runs
+from upsweep.algorithms.lanes import required_axis
 from upsweep.algorithms.plain import plain
 from upsweep.algorithms.results import output
+from upsweep.algorithms.segments import lanes_to_fold
 from upsweep.expr.operators import add, builtin
+from upsweep.expr.segments import Fold
 
 
 def scan(
@@ -20,10 +22,11 @@ def scan(
     reverse: bool = False,
     dtype: Any = None,
     axis: int = -1,
+    offsets: Any = None,
     out: Any = None,
     like: Any = None,
 ) -> Any:
-    """The running totals along an axis, under an associative operator.
+    """The running totals along an axis or within segments, under an associative operator.
 
     `init` is the leftmost operand. An exclusive total leaves out its own item, and `reverse`
     means flip, scan, flip.
@@ -34,29 +37,34 @@ def scan(
     array([0, 3, 4, 8])
     >>> up.scan(np.array([9, 0, 0, 2, 0]), lambda a, b: b if b != 0 else a)
     array([9, 9, 9, 2, 2])
+    >>> up.scan(np.array([3, 1, 4, 1, 5]), offsets=np.array([0, 2, 5]))
+    array([ 3,  4,  4,  5, 10])
     """
     usual = init is None and dtype is None and exclusive is False and reverse is False
-    if usual and (known := builtin(op)) and (short := plain(x, axis, out, like)):
+    if (
+        usual
+        and offsets is None
+        and (known := builtin(op))
+        and (short := plain(x, axis, out, like))
+    ):
         totals = builtin_accumulator(short.buffer.dtype, known, None)
         writer, result = short.new(totals.item, short.buffer.shape)
         source, writer = totals.load(short.view), totals.store(writer)
         short.backend.scan(source, totals.operator, None, False, writer, short.length)
         return result
-    call = Call("scan", x, init, out=out, like=like)
+    call = Call("scan", x, init, offsets, out=out, like=like)
     items = call.read(x, "x")
-    lanes = along(call, items, axis)
+    if offsets is None:
+        axis = required_axis(call, axis)
+    elif type(axis) is int and axis == -1:  # the default, which for segments is the first axis
+        axis = 0
+    lanes = lanes_to_fold(call, items, axis, offsets)
     exclusive, reverse = as_flag(exclusive, "exclusive"), as_flag(reverse, "reverse")
     totals = accumulator(call, items.item, op, init, dtype, lanes.shape)
     start = totals.start("an exclusive scan") if exclusive else totals.init
     in_place = items.view.buffers if items.columns and lanes.single else ()
     target, result = output(call, out, totals.item, items.shape, items.live, in_place=in_place)
-    length = lanes.length
-    if length.capacity:
-        source = totals.load(lanes.of(items, reverse))
-        writer = totals.store(lanes.of(target, reverse))
-        if lanes.single:
-            call.backend.scan(source, totals.operator, start, exclusive, writer, length)
-        else:
-            start = start and lanes.each(start)
-            scan_runs(call, lanes.heads, source, totals.operator, start, writer, length, exclusive)
+    source, writer = totals.load(lanes.of(items)), totals.store(lanes.of(target))
+    fold = Fold.EXCLUSIVE if exclusive else Fold.INCLUSIVE
+    lanes.scan(source, totals.operator, start, fold, writer, reverse)
     return call.finish(result)

@@ -1,14 +1,19 @@
 """The core operations on the CPU. Each has finished by the time it returns."""
 
 import ctypes
+import sys
 import threading
 
 from upsweep.arrays.buffer import Buffer
+from upsweep.arrays.dtypes import DType
 from upsweep.cpu.compact import compact
+from upsweep.cpu.fold_columns import fold_columns
+from upsweep.cpu.fold_segments import fold_segments
 from upsweep.cpu.memory import array_at
 from upsweep.cpu.reduce import reduce
 from upsweep.cpu.scan import scan
 from upsweep.cpu.sort import sort
+from upsweep.cpu.sort_segments import sort_segments
 from upsweep.cpu.transform import transform
 from upsweep.expr.access import Length, View
 from upsweep.expr.code import Function
@@ -25,6 +30,13 @@ _record = _ErrorRecord()
 
 class CpuBackend:
     """Implements `algorithms.backend.Backend`. Any number of threads may share one."""
+
+    fold_segments = staticmethod(fold_segments)
+    fold_columns = staticmethod(fold_columns)
+    sort_segments = staticmethod(sort_segments)
+
+    def longest_sorted_segment(self, key: DType) -> int:
+        return sys.maxsize
 
     reduce_runs = None
 

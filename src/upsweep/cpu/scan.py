@@ -64,13 +64,13 @@ def _kernel(
                 write(zero, carry.get())
                 start.become(1)
 
-        sweep = _Sweep(emitter, fields, read, operator, write, exclusive)
+        sweep = Sweep(emitter, fields, read, operator, write, exclusive)
         (sweep.in_groups if has_floats(fields) else sweep.serially)(carry, start.now, block.stop)
     return emitter.compile()
 
 
 @dataclass
-class _Sweep:
+class Sweep:
     """Ways to scan a range of positions, given the total of all that precedes it."""
 
     emitter: Emitter

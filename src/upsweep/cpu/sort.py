@@ -48,7 +48,7 @@ def sort(
     if length and values:
         _sort_pairs(keys, values, descending, out_keys, out_values, length)
     elif length and out_keys:
-        _bare_sort(keys.form, descending, out_keys.form).run(keys, out_keys, length)
+        bare_sort(keys.form, descending, out_keys.form).run(keys, out_keys, length)
 
 
 class _BareSort:
@@ -75,9 +75,13 @@ class _BareSort:
             if pool.threads_for(length) > 1:  # alone, NumPy's sort is about as fast
                 self._in_buckets(ranks, sampled, out, length)
                 return
+        self.in_rows(keys, out, length, 1)
+
+    def in_rows(self, keys: View, out: View, length: int, rows: int) -> None:
+        """Sort each of some rows of equal length, on this thread."""
         work, address = workspace(out, self._dtype, length)
         self._encode.launch(length, (*keys.slots, address))
-        work.sort(kind=self._kind)
+        work.reshape(rows, -1).sort(kind=self._kind)
         if self._decode:
             self._decode.launch(length, (address, *out.slots))
 
@@ -116,7 +120,7 @@ class _BareSort:
         order(0, whole.buffer_info()[0], 1, 0, address_of(spare))
 
 
-_bare_sort = cache(_BareSort)
+bare_sort = cache(_BareSort)
 
 
 def _sort_pairs(
@@ -141,7 +145,7 @@ def _sort_pairs(
     if sampled is None:
         spare = order[:] = np.arange(length)  # the words of ranks that have lost all their bits
         whole = array("q", (address, length, True))
-        _order_buckets(ranks, whole.buffer_info()[0], 1, length, spare)
+        order_buckets(ranks, whole.buffer_info()[0], 1, length, spare)
     else:
         _find_order(ranks, Splitter(sampled), order)
 
@@ -171,12 +175,12 @@ def _find_order(ranks: View, splitter: Splitter, words: Array) -> None:
 
     def finish(task: Array) -> None:
         spare = np.empty(task[0, 1] + 1, INT64)
-        _order_buckets(ranks, address_of(task), len(task), length, spare)
+        order_buckets(ranks, address_of(task), len(task), length, spare)
 
     pool.each(finish, np.split(buckets, np.flatnonzero(np.diff(task_numbers)) + 1), threads)
 
 
-def _order_buckets(ranks: View, buckets_at: int, number: int, length: int, spare: Array) -> None:
+def order_buckets(ranks: View, buckets_at: int, number: int, length: int, spare: Array) -> None:
     position_bits = _position_bits(length)
     loader = word_loader(ranks, position_bits)
     order = compiler.from_numba("order_64", 5)

@@ -37,6 +37,21 @@ BATCH = 1 << 9
 INSERTION_UP_TO = 24
 """The most items sorted by insertion."""
 
+SERIAL_BELOW = 32
+"""Segments shorter than this are totalled item by item."""
+
+STRIP = 1 << 10
+"""Adjacent columns whose running totals are kept at a time, in the L1 cache."""
+
+SEGMENT_BATCH = 1 << 16
+"""Items of short segments that a thread sorts at a time."""
+
+ALONE_FROM = 1 << 17
+"""The fewest items of a segment that gets a sort of its own."""
+
+VECTOR_SORT_FROM = 4
+"""The shortest rows of bare keys that go to NumPy's vectorised sort."""
+
 EDGES = (
     GROUP,
     INSERTION_UP_TO,

@@ -2,12 +2,14 @@
 
 from upsweep.arrays.buffer import Buffer
 from upsweep.cuda.compact import compact
+from upsweep.cuda.fold_segments import fold_columns, fold_segments
 from upsweep.cuda.queue import Queue
 from upsweep.cuda.reduce import reduce
 from upsweep.cuda.reduce_runs import reduce_runs
 from upsweep.cuda.runtime import opened
 from upsweep.cuda.scan import scan
 from upsweep.cuda.sort import sort
+from upsweep.cuda.sort_segments import longest_sorted_segment, sort_segments
 from upsweep.cuda.transform import transform
 from upsweep.expr.errors import decode
 
@@ -18,6 +20,10 @@ class CudaBackend(Queue):
     transform = transform
     reduce = reduce
     scan = scan
+    fold_segments = fold_segments
+    fold_columns = fold_columns
+    longest_sorted_segment = longest_sorted_segment
+    sort_segments = sort_segments
     compact = compact
     sort = sort
     reduce_runs = reduce_runs

@@ -4,6 +4,7 @@ from upsweep.arrays.buffer import Allocator
 from upsweep.cuda.runtime.device import Device
 from upsweep.expr.access import Length, View
 from upsweep.expr.forms import Form
+from upsweep.expr.segments import Segments
 
 
 class Queue:
@@ -34,6 +35,10 @@ def divide_up(number: int, divisor: int) -> int:
 
 def length_slots(length: Length) -> tuple[int, int]:
     return length.capacity, length.live.address if length.live else 0
+
+
+def segment_slots(segments: Segments) -> tuple[int, ...]:
+    return *segments.bounds.slots, segments.count, segments.longest if segments.uniform else 0
 
 
 def form_of(view: View | None) -> Form | None:

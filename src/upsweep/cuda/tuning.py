@@ -43,6 +43,8 @@ class Table:
     compact: TileShape
     reduce_runs: TileShape
     survey: TileShape
+    fold_segments: TileShape
+    segment_sorts: Mapping[int, PassShape]  # by the bytes of a key, 4 or 8; at most 32 items
     passes: Mapping[EntrySize, PassShape]
     finishes: Mapping[EntrySize, FinishShape]
     # A sort that cannot fill the card takes as long as one tile does, so its tiles are shallow.
@@ -66,6 +68,9 @@ HOPPER = Table(
     compact=TileShape(256, 288, 2),
     reduce_runs=TileShape(512, 192, 2),
     survey=TileShape(512, 64, 2),
+    # The shapes for segments follow those of their flat twins, and were not searched.
+    fold_segments=TileShape(256, 144, 4),
+    segment_sorts={4: PassShape(256, 32, 2), 8: PassShape(256, 20, 2, ballot_every=1)},
     passes={
         (4, 0): PassShape(256, 48, 2),
         (4, 4): PassShape(256, 31, 2),
@@ -98,6 +103,11 @@ PORTABLE = Table(
     compact=TileShape(256, 96, 2),
     reduce_runs=TileShape(256, 96, 2),
     survey=TileShape(512, 64, 2),
+    fold_segments=TileShape(256, 112, 2),
+    segment_sorts={
+        4: PassShape(256, 16, 2, ballot_every=1),
+        8: PassShape(256, 12, 2, ballot_every=1),
+    },
     passes={
         (4, 0): PassShape(256, 24, 2, ballot_every=1),
         (4, 4): PassShape(256, 16, 2, ballot_every=1),

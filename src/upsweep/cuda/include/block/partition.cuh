@@ -62,6 +62,9 @@ template <class Tuning, class Word, class Payload, int Items = Tuning::items> st
 
   // Holds three barriers. The run of the last digit includes the filler.
   template <class Digit> UPSWEEP_FN Run count_digits(Digit digit) {
+    return count_entry_digits([=](const Entry<Word, Payload>& entry) { return digit(entry.word); });
+  }
+  template <class Digit> UPSWEEP_FN Run count_entry_digits(Digit digit) {
     const int warp = warp_index(), thread = thread_index();
     UPSWEEP_UNROLL
     for (int first = 0; first < radix; first += 4 * warp_size) {
@@ -73,7 +76,7 @@ template <class Tuning, class Word, class Payload, int Items = Tuning::items> st
 
     UPSWEEP_UNROLL
     for (int row = 0; row < items; ++row) {
-      const u32 value = is_real(row) ? digit(entries[row].word) : radix - 1;
+      const u32 value = is_real(row) ? digit(entries[row]) : radix - 1;
       packed_digits[row / 4] =
           opaque((row % 4 ? packed_digits[row / 4] : 0) | value << row % 4 * 8);
       atomic_add(&shared.next_slot[warp][value], 1u);

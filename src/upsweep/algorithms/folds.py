@@ -1,0 +1,148 @@
+"""Scans and totals of segments, of single items or of rows."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from upsweep.algorithms import glue
+from upsweep.algorithms.call import Call
+from upsweep.algorithms.glue import fused
+from upsweep.algorithms.results import zeros
+from upsweep.algorithms.sequence import divided, previous, quotient
+from upsweep.arrays.dtypes import INT64
+from upsweep.expr import access
+from upsweep.expr.access import POSITIONS, Length, View
+from upsweep.expr.code import Function
+from upsweep.expr.items import RecordType
+from upsweep.expr.operators import add
+from upsweep.expr.segments import Fold, Segments
+
+# The rows that one thread walks down. Longer segments are cut into pieces, for the sake of both
+# parallel work and the accuracy of float sums.
+_PIECE = 128
+
+
+def regular(count: int, width: int) -> Segments:
+    return Segments(fused(np.multiply, POSITIONS, width), count, count * width, width, uniform=True)
+
+
+def at(view: View, position: int) -> View:
+    """Reads one item of a view everywhere."""
+    return access.gathered(view, access.constant(np.int64(position)))
+
+
+def ends_of(segments: Segments) -> View:
+    return access.gathered(segments.bounds, fused(np.add, POSITIONS, 1))
+
+
+def sizes_of(segments: Segments) -> View:
+    return fused(np.subtract, ends_of(segments), segments.bounds)
+
+
+def from_sizes(call: Call, sizes: View, count: int, capacity: int, longest: int) -> Segments:
+    """Segments whose sizes are known not to be negative, nor to add up to more than `capacity`."""
+    bounds = call.temporary(INT64, (count + 1,)).view
+    call.backend.scan(previous(sizes), add.function(INT64), None, False, bounds, Length(count + 1))
+    return Segments(bounds, count, capacity, longest)
+
+
+def spread_over(call: Call, per_segment: View, out: View, segments: Segments) -> None:
+    """Write each segment's item at all its positions: a load-balanced search."""
+    fields = per_segment.form.fields
+    nothing, first = zeros(RecordType(fields, None)), glue.operator(_first, fields)
+    fold_rows(call, nothing, first, per_segment, Fold.INCLUSIVE, out, segments)
+
+
+def fold_rows(
+    call: Call,
+    source: View,
+    op: Function,
+    init: View | None,
+    fold: Fold,
+    out: View,
+    segments: Segments,
+    columns: int = 1,
+    piece: int = _PIECE,
+) -> None:
+    """Fold each column of each segment of rows. `init`, and the totals, have a row for each."""
+    backend = call.backend
+    if not segments.count * segments.capacity * columns:
+        return
+    if columns == 1:
+        backend.fold_segments(source, op, init, fold, out, segments)
+        return
+    if segments.longest <= piece:
+        backend.fold_columns(source, op, init and fused(_given, init), fold, out, segments, columns)
+        return
+
+    if not segments.uniform:  # each level costs a row for every segment, so two must do
+        piece = max(piece, math.isqrt(segments.longest) + 1)
+    pieces, groups, owners = _cut(call, segments, piece)
+    item, shape = RecordType(source.form.fields, None), (pieces.count * columns,)
+    totals = call.temporary(item, shape).view
+    backend.fold_columns(source, op, None, Fold.TOTAL, totals, pieces, columns)
+    if fold is Fold.TOTAL:
+        fold_rows(call, totals, op, init, fold, out, groups, columns, piece)
+        return
+
+    # A piece goes on from the running total of the piece above, or else from its `init`.
+    running = call.temporary(item, shape).view
+    fold_rows(call, totals, op, init, Fold.INCLUSIVE, running, groups, columns, piece)
+    owner = access.gathered(owners, fused(quotient, POSITIONS, columns))
+    above = fused(_above, POSITIONS, access.gathered(groups.bounds, owner), columns)
+    seeds = fused(_if_found, above, access.gathered(running, above))
+    if init:
+        own_init = access.gathered(init, fused(in_row, owner, POSITIONS, columns))
+        seeds = fused(_or_else, seeds, own_init)
+    backend.fold_columns(source, op, seeds, fold, out, pieces, columns)
+
+
+def _cut(call: Call, segments: Segments, piece: int) -> tuple[Segments, Segments, View]:
+    """The pieces; each segment as a range of pieces; the segment of each piece."""
+    count, most = segments.count, -(-segments.longest // piece)
+    if segments.uniform:
+        groups, owners = regular(count, most), fused(quotient, POSITIONS, most)
+    else:
+        numbers = fused(_pieces_in, sizes_of(segments), piece)
+        groups = from_sizes(call, numbers, count, count + segments.capacity // piece, most)
+        owners = call.temporary(INT64, (groups.capacity + 1,)).view
+        call.transform(access.constant(np.int64(count)), owners, Length(groups.capacity + 1))
+        spread_over(call, POSITIONS, owners, groups)
+    origins = access.gathered(access.zipped(segments.bounds, groups.bounds), owners)
+    bounds = fused(_piece_start, POSITIONS, origins, piece, at(segments.bounds, count))
+    return Segments(bounds, groups.capacity, segments.capacity, piece), groups, owners
+
+
+def in_row(row: Any, position: Any, columns: Any) -> Any:
+    """Glue: the position in `row` of the same column; negative if the row is."""
+    return row * columns + divided(position, columns)[1]
+
+
+def _first(left: Any, _: Any) -> Any:
+    return left
+
+
+def _given(init: Any) -> Any:
+    return np.True_, init
+
+
+def _above(position: Any, first_piece: Any, columns: Any) -> Any:
+    return np.where(position >= (first_piece + 1) * columns, position - columns, -1)
+
+
+def _if_found(position: Any, item: Any) -> Any:
+    return position >= 0, item
+
+
+def _or_else(seed: Any, init: Any) -> Any:
+    return np.True_, np.where(seed[0], seed[1:], glue.flat(init))
+
+
+def _pieces_in(size: Any, piece: Any) -> Any:
+    return quotient(size + piece - 1, piece)
+
+
+def _piece_start(number: Any, origin: Any, piece: Any, end: Any) -> Any:
+    first_row, first_piece = origin
+    return np.minimum(first_row + (number - first_piece) * piece, end)

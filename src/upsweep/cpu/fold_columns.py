@@ -1,0 +1,74 @@
+"""Scans or totals each column of each segment of rows, a row at a time, so the loops vectorise."""
+
+from functools import cache
+
+from upsweep.cpu import tuning
+from upsweep.cpu.blocks import BlockEmitter, Kernel
+from upsweep.cpu.views import bind_operator, bind_reader, bind_writer
+from upsweep.expr.access import View
+from upsweep.expr.code import Code, Function
+from upsweep.expr.forms import Form
+from upsweep.expr.segments import Fold, Segments
+
+
+def fold_columns(
+    source: View,
+    operator: Function,
+    seeds: View | None,
+    fold: Fold,
+    out: View,
+    segments: Segments,
+    columns: int,
+) -> None:
+    bounds = segments.bounds
+    kernel = _kernel(fold, source.form, operator.code, seeds and seeds.form, out.form, bounds.form)
+    slots = source.slots + operator.slots + (seeds.slots if seeds else ()) + out.slots
+    kernel.launch(segments.capacity * columns, (*slots, *bounds.slots, segments.count, columns))
+
+
+@cache
+def _kernel(
+    fold: Fold, source: Form, code: Code, seeds: Form | None, out: Form, bounds: Form
+) -> Kernel:
+    emitter = BlockEmitter()
+    read = bind_reader(emitter, source, emitter.slots)
+    operator = bind_operator(emitter, code, emitter.slots)
+    read_seed = bind_reader(emitter, seeds, emitter.slots) if seeds else None
+    write = bind_writer(emitter, out, emitter.slots)
+    read_bound = bind_reader(emitter, bounds, emitter.slots)
+    count, columns = next(emitter.slots), next(emitter.slots)
+    running = emitter.array(source.fields, tuning.STRIP)
+
+    # A task is a strip of adjacent columns of one segment, and each block takes as many.
+    strips = (columns + (tuning.STRIP - 1)) // tuning.STRIP
+    tasks = count * strips
+    each = tasks // (emitter.last_block + 1) + 1
+    with (
+        emitter.blocks() as block,
+        emitter.loop(block.number * each, tasks.at_most((block.number + 1) * each)) as task,
+    ):
+        segment = task // strips
+        left = (task - segment * strips) * tuning.STRIP
+        width, totals = (columns - left).at_most(tuning.STRIP), segment * columns + left
+        top, bottom = (emitter.word(*read_bound(segment + step)) for step in (0, 1))
+        with emitter.when(top < bottom):
+            with emitter.loop(0, width) as column:
+                position = top * columns + left + column
+                running[column] = item = read(position)
+                if read_seed:
+                    is_given, *seed = read_seed(totals + column)
+                    with emitter.when(is_given):
+                        running[column] = operator(seed, item)
+                if fold is not Fold.TOTAL:
+                    write(position, seed if fold is Fold.EXCLUSIVE else running[column])
+
+            with emitter.loop(top + 1, bottom) as row, emitter.independent_loop(0, width) as column:
+                position, earlier = row * columns + left + column, running[column]
+                running[column] = total = operator(earlier, read(position))
+                if fold is not Fold.TOTAL:
+                    write(position, earlier if fold is Fold.EXCLUSIVE else total)
+
+            if fold is Fold.TOTAL:
+                with emitter.loop(0, width) as column:
+                    write(totals + column, running[column])
+    return emitter.compile()

@@ -1,0 +1,147 @@
+"""Scans or totals every segment in one pass, whatever their lengths.
+
+Blocks are cut from the positions, as in a flat scan. A block posts the total of its last
+segment's items, learns what its first segment has before the block, and walks its segments.
+"""
+
+from functools import cache
+
+import numpy as np
+
+from upsweep.arrays.dtypes import BOOL, INT64
+from upsweep.cpu import tuning
+from upsweep.cpu.blocks import Block, BlockEmitter, Kernel
+from upsweep.cpu.emitter import Emitter, Item, Word
+from upsweep.cpu.memory import view_of
+from upsweep.cpu.reduce import block_total, has_floats
+from upsweep.cpu.scan import Sweep
+from upsweep.cpu.transform import transform
+from upsweep.cpu.views import Reader, bind_operator, bind_reader, bind_writer, stepped
+from upsweep.expr.access import View
+from upsweep.expr.code import Code, Function
+from upsweep.expr.forms import Form
+from upsweep.expr.segments import Fold, Segments
+
+
+def fold_segments(
+    source: View, operator: Function, init: View | None, fold: Fold, out: View, segments: Segments
+) -> None:
+    bounds, end = segments.bounds, np.array([segments.capacity], INT64)
+    if not segments.uniform:
+        transform(stepped(bounds, segments.count, 1), view_of(end), 1)
+    if end[0]:
+        forms = source.form, operator.code, init and init.form, out.form, bounds.form
+        slots = source.slots + operator.slots + (init.slots if init else ()) + out.slots
+        kernel = _kernel(fold, operator.commutative, *forms)
+        kernel.launch(int(end[0]), (*slots, *bounds.slots, segments.count))
+
+
+class _Walk:
+    """The operands of a kernel, and the code for what it does with a part of a segment."""
+
+    def __init__(
+        self, emitter: BlockEmitter, source: Form, code: Code, init: Form | None, out: Form
+    ) -> None:
+        self.emitter, self.fields = emitter, source.fields
+        self.read = bind_reader(emitter, source, emitter.slots)
+        self.operator = bind_operator(emitter, code, emitter.slots)
+        self.read_init = bind_reader(emitter, init, emitter.slots) if init else None
+        self.write = bind_writer(emitter, out, emitter.slots)
+
+    def total(self, segment: Word, head: Word, part: Block, commutative: bool) -> Item:
+        """With the segment's `init`, if the part starts at its head."""
+        emitter, operator = self.emitter, self.operator
+        total = emitter.variable(self.fields)
+        with emitter.either(part.stop - part.start < tuning.SERIAL_BELOW) as (short, long):
+            with short:
+                total.set(self.read(part.start))
+                with emitter.unrolled_loop(part.start + 1, part.stop) as position:
+                    total.set(operator(total.get(), self.read(position)))
+            with long:
+                total.set(block_total(emitter, part, self.fields, self.read, operator, commutative))
+        if self.read_init:
+            with emitter.when(head.equals(part.start)):
+                total.set(operator(self.read_init(segment), total.get()))
+        return total.get()
+
+    def scan(self, segment: Word, head: Word, part: Block, before: Item, exclusive: bool) -> None:
+        emitter = self.emitter
+        carry, start = emitter.variable(self.fields), emitter.counter(part.start)
+        carry.set(before)
+        with emitter.when(head.equals(part.start)):
+            if self.read_init:
+                carry.set(self.read_init(segment))
+            else:
+                carry.set(self.read(head))
+                self.write(head, carry.get())
+                start.become(head + 1)
+        sweep = Sweep(emitter, self.fields, self.read, self.operator, self.write, exclusive)
+        (sweep.in_groups if has_floats(self.fields) else sweep.serially)(
+            carry, start.now, part.stop
+        )
+
+    def join(self, left: Item, right: Item) -> Item:
+        """Of posts: whether there is a head, and the total since the last."""
+        joined = self.emitter.variable((BOOL, *self.fields))
+        joined.set(right)
+        with self.emitter.when(self.emitter.builder.not_(right[0])):
+            joined.set([left[0], *self.operator(left[1:], right[1:])])
+        return joined.get()
+
+
+@cache
+def _kernel(
+    fold: Fold,
+    commutative: bool,
+    source: Form,
+    code: Code,
+    init: Form | None,
+    out: Form,
+    bounds: Form,
+) -> Kernel:
+    emitter = BlockEmitter()
+    walk = _Walk(emitter, source, code, init, out)
+    read_bound = bind_reader(emitter, bounds, emitter.slots)
+    count = next(emitter.slots)
+    posts = emitter.posts((BOOL, *source.fields))
+
+    with emitter.blocks() as block:
+
+        def part_of(segment: Word) -> tuple[Word, Word, Block]:
+            head, end = (emitter.word(*read_bound(segment + step)) for step in (0, 1))
+            start = block.start + head - head.at_most(block.start)
+            return head, end, Block(block.number, start, end.at_most(block.stop))
+
+        first = _holding(emitter, read_bound, count, block.start)
+        last = _holding(emitter, read_bound, count, block.stop - 1)
+        with emitter.when(block.number < emitter.last_block):
+            head, _, part = part_of(last)
+            posts.post(block, [head >= block.start, *walk.total(last, head, part, commutative)])
+        before = posts.before(block, walk.join)[1:]
+
+        with emitter.loop(first, last + 1) as segment:
+            head, end, part = part_of(segment)
+            with emitter.when(head < end):
+                if fold is not Fold.TOTAL:
+                    walk.scan(segment, head, part, before, fold is Fold.EXCLUSIVE)
+                else:
+                    with emitter.when(block.stop >= end):
+                        total = emitter.variable(source.fields)
+                        total.set(walk.total(segment, head, part, commutative))
+                        with emitter.when(head < block.start):
+                            total.set(walk.operator(before, total.get()))
+                        walk.write(segment, total.get())
+    return emitter.compile()
+
+
+def _holding(emitter: Emitter, read_bound: Reader, count: Word, position: Word) -> Word:
+    """Emit a search for the segment of a position."""
+    low, high = emitter.counter(0), emitter.counter(count)
+    with emitter.loop_while(lambda: low.now + 1 < high.now):
+        middle = (low.now + high.now) // 2
+        with emitter.either(position >= emitter.word(*read_bound(middle))) as (reached, beyond):
+            with reached:
+                low.become(middle)
+            with beyond:
+                high.become(middle)
+    return low.now

@@ -1,0 +1,91 @@
+"""Sorts every segment: short ones in batches that fit the cache, a batch to a thread, and each
+long one as a sort of its own, on all the threads.
+"""
+
+from itertools import pairwise
+
+import numpy as np
+
+from upsweep.arrays.dtypes import INT64
+from upsweep.cpu import pool, tuning
+from upsweep.cpu.memory import Array, address_of, view_of
+from upsweep.cpu.sort import bare_sort, order_buckets, sort
+from upsweep.cpu.sort_ranks import ranks_form
+from upsweep.cpu.transform import transform
+from upsweep.cpu.views import stepped
+from upsweep.expr.access import POSITIONS, View, gathered
+from upsweep.expr.forms import Dense
+from upsweep.expr.segments import Segments
+
+
+def sort_segments(
+    keys: View,
+    values: View | None,
+    descending: bool,
+    out_keys: View | None,
+    out_values: View | None,
+    segments: Segments,
+) -> None:
+    def views_from(start: int) -> tuple[View, View | None, bool, View | None, View | None]:
+        cargo, first, second = (
+            view and _from(view, start) for view in (values, out_keys, out_values)
+        )
+        return _from(keys, start), cargo, descending, first, second
+
+    def sort_batch(batch: tuple[int, int]) -> None:
+        own = np.empty(batch[1] - batch[0] + 1, INT64)
+        transform(stepped(segments.bounds, batch[0], 1), view_of(own), len(own))
+        _sort_short(*views_from(int(own[0])), own - own[0], segments.uniform)
+
+    batches, long = _batches(segments)
+    pool.each(sort_batch, batches, pool.threads_for(segments.capacity))
+    for start, stop in long:
+        sort(*views_from(start), stop - start)
+
+
+def _batches(segments: Segments) -> tuple[list[tuple[int, int]], list[tuple[int, int]]]:
+    """Ranges of short segments, and the ranges of positions of the long ones."""
+    count, width, limit = segments.count, segments.longest, tuning.ALONE_FROM
+    if segments.uniform and width >= limit:
+        return [], list(pairwise(range(0, segments.capacity + 1, width)))
+    if segments.uniform:
+        return list(pairwise([*range(0, count, tuning.SEGMENT_BATCH // width or 1), count])), []
+    bounds = np.empty(count + 1, INT64)
+    transform(segments.bounds, view_of(bounds), count + 1)
+    long = np.flatnonzero(np.diff(bounds) >= limit)
+    regular = np.searchsorted(bounds, np.arange(0, bounds[-1], tuning.SEGMENT_BATCH))
+    cuts = np.unique(np.concatenate([regular, long, long + 1, [count]])).tolist()
+    alone = set(long.tolist())
+    batches = [(a, b) for a, b in pairwise(cuts) if a not in alone and bounds[a] < bounds[b]]
+    return batches, list(zip(bounds[long].tolist(), bounds[long + 1].tolist(), strict=True))
+
+
+def _sort_short(
+    keys: View,
+    values: View | None,
+    descending: bool,
+    out_keys: View | None,
+    out_values: View | None,
+    bounds: Array,
+    uniform: bool,
+) -> None:
+    length, sizes = int(bounds[-1]), np.diff(bounds)
+    if uniform and out_keys and not values and sizes[0] >= tuning.VECTOR_SORT_FROM:
+        bare_sort(keys.form, descending, out_keys.form).in_rows(keys, out_keys, length, len(sizes))
+        return
+    # Positions alone are the words of ranks that have lost all their bits.
+    order, spare = np.arange(length), np.empty(sizes.max() + 1, INT64)
+    buckets = np.column_stack([address_of(order) + 8 * bounds[:-1], sizes, np.ones_like(sizes)])
+    ranks = View(ranks_form(keys.form, descending, reversible=False), keys.slots)
+    order_buckets(ranks, address_of(buckets), len(buckets), length, spare)
+    for source, out in (keys, out_keys), (values, out_values):
+        if source and out:
+            transform(gathered(source, view_of(order)), out, length)
+
+
+def _from(view: View, start: int) -> View:
+    """A reader or writer whose position 0 is the view's `start`."""
+    if type(view.form) is Dense:
+        address = view.slots[0] + start * view.form.dtype.itemsize
+        return View(Dense(view.form.dtype, False), (address,), view.buffers)
+    return gathered(view, stepped(POSITIONS, start, 1))

@@ -1,0 +1,88 @@
+"""Launches include/kernels/fold_segments.cuh and fold_columns.cuh."""
+
+from functools import cache
+
+from upsweep.cuda.lookback import look_back_state
+from upsweep.cuda.queue import NO_SCRATCH, Queue, divide_up, form_of, segment_slots, slots_of
+from upsweep.cuda.runtime.device import Device, Kernel
+from upsweep.cuda.scan import tile_of
+from upsweep.cuda.source import kernel_source, on_items, record_size
+from upsweep.cuda.tuning import items_within, table_for
+from upsweep.expr.access import View
+from upsweep.expr.code import Code, Function
+from upsweep.expr.forms import Form
+from upsweep.expr.segments import Fold, Segments
+
+_MOST_ITEMS = 32  # for each thread: one word holds its heads
+
+
+def fold_segments(
+    queue: Queue,
+    source: View,
+    operator: Function,
+    init: View | None,
+    fold: Fold,
+    out: View,
+    segments: Segments,
+) -> None:
+    forms = source.form, operator.code, form_of(init), out.form, segments.bounds.form
+    kernel, tile_size, run_size = _segments_kernel(queue.device, fold, *forms)
+    tiles = divide_up(segments.capacity, tile_size)
+    stand_alone = segments.uniform and tile_size % segments.longest == 0
+    state, _keeper = NO_SCRATCH if stand_alone else look_back_state(queue, tiles, run_size)
+    operands = source.slots + operator.slots + slots_of(init) + out.slots
+    kernel.launch(queue.stream, tiles, (*operands, *segment_slots(segments), state))
+
+
+def fold_columns(
+    queue: Queue,
+    source: View,
+    operator: Function,
+    seeds: View | None,
+    fold: Fold,
+    out: View,
+    segments: Segments,
+    columns: int,
+) -> None:
+    forms = source.form, operator.code, form_of(seeds), out.form, segments.bounds.form
+    kernel, threads = _columns_kernel(queue.device, fold, *forms)
+    operands = source.slots + operator.slots + slots_of(seeds) + out.slots + segments.bounds.slots
+    blocks = divide_up(segments.count * columns, threads)
+    kernel.launch(queue.stream, blocks, (*operands, segments.count, columns))
+
+
+def _writes(fold: Fold) -> dict[str, int]:
+    return {"exclusive": fold is Fold.EXCLUSIVE, "totals": fold is Fold.TOTAL}
+
+
+@cache
+def _segments_kernel(
+    device: Device, fold: Fold, source: Form, code: Code, init: Form | None, out: Form, bounds: Form
+) -> tuple[Kernel, int, int]:
+    table, size = table_for(device.architecture), record_size(source.fields)
+    shape = table.fold_segments
+    threads, items = tile_of(
+        shape._replace(bytes_each=min(shape.bytes_each, _MOST_ITEMS * size)), size
+    )
+    tuning = _writes(fold) | {
+        "threads": threads,
+        "occupancy": shape.occupancy if size <= 16 else 1,
+        "items": items,
+        "level_bits": table.level_bits,
+        "prefetch_bytes": table.prefetch_bytes,
+    }
+    operands = (source, on_items(code), init, out, bounds)
+    kernel = device.load(kernel_source("FoldSegments", tuning, operands, 3))
+    # A run is an item and a flag, padded to the item's alignment.
+    return kernel, threads * items, size + max(field.itemsize for field in source.fields)
+
+
+@cache
+def _columns_kernel(
+    device: Device, fold: Fold, source: Form, code: Code, init: Form | None, out: Form, bounds: Form
+) -> tuple[Kernel, int]:
+    shape = table_for(device.architecture).transform
+    items = items_within(shape, record_size(source.fields), most=8)
+    tuning = _writes(fold) | {"threads": shape.threads, "occupancy": 1, "items": items}
+    operands = (source, on_items(code), init, out, bounds)
+    return device.load(kernel_source("FoldColumns", tuning, operands, 2)), shape.threads

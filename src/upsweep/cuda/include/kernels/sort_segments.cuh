@@ -1,0 +1,190 @@
+// Sorts on chip every segment that fits a tile, and leaves longer ones alone.
+//
+// A block owns the segments that start in its share of the positions, and takes as many whole ones
+// at a time as a tile holds. If they are short, each key counts those before it in its segment.
+// Otherwise the tile is radix sorted by the key's digits that vary, and then by segment.
+#pragma once
+
+#include "../block/partition.cuh"
+#include "../segments.cuh"
+
+namespace upsweep {
+
+template <class Tuning, class Order, class Keys, class Values, class OutKeys, class OutValues,
+          class Bounds>
+struct SortSegments {
+  using Word = typename Order::Word;
+  // The payload is the number of the entry's segment within the tile, above the slot it came from.
+  using Tile = Partition<Tuning, Word, u32>;
+  static constexpr int threads = Tuning::threads, tile_size = Tile::tile_size;
+  static constexpr int head_words = tile_size / 32, slot_bits = 16;
+  static_assert(head_words <= threads && tile_size < 1 << slot_bits);
+
+  struct Shared {
+    union {
+      typename Tile::Shared tile;
+      Word ranks[tile_size];
+    };
+    u32 heads[head_words + 1]; // a bit for each segment's first slot, and one after the last
+    u32 heads_before[head_words + 1];
+    u32 comparisons;
+    BlockScan<u32, threads> sums;
+    BlockScan<Word, threads> words;
+  };
+
+  Keys keys;
+  Values values;
+  OutKeys out_keys;
+  OutValues out_values;
+  Segments<Bounds> segments;
+  i64 share;
+
+  UPSWEEP_FN void run(Shared& shared) const {
+    const i64 end = segments.end(), own = block_index() * share;
+    if (own >= end) return;
+    const i64 stop = own + share >= end ? end : bound_from(own + share);
+    for (i64 begin = bound_from(own); begin < stop;) {
+      const i64 reach =
+          stop - begin <= tile_size ? stop : segments.bound(segments.holding(begin + tile_size));
+      if (reach == begin) {
+        begin = bound_from(begin + 1);
+        continue;
+      }
+      const int count = reach - begin;
+      mark_heads(shared, begin, count);
+      if (shared.comparisons <= Tuning::comparison_limit * count) {
+        sort_by_counting(shared, begin, count);
+      } else {
+        sort_by_digits(shared, begin, count);
+      }
+      sync_block();
+      begin = reach;
+    }
+  }
+
+  // The first bound at or after a position that is before the end.
+  UPSWEEP_FN i64 bound_from(i64 position) const {
+    const i64 segment = segments.holding(position);
+    return segments.bound(segment) == position ? position : segments.bound(segment + 1);
+  }
+
+  UPSWEEP_FN void mark_heads(Shared& shared, i64 begin, int count) const {
+    for (int word = thread_index(); word <= head_words; word += threads) {
+      shared.heads[word] = word == count >> 5 ? 1u << (count & 31) : 0;
+    }
+    if (thread_index() == 0) shared.comparisons = 0;
+    const auto span = segments.span_of(begin, count);
+    sync_block();
+    u32 comparisons = 0;
+    segments.template each<threads>(span, [&](i64, int start, int stop) {
+      atomic_or(shared.heads + (start >> 5), 1u << (start & 31));
+      comparisons += (stop - start) * (stop - start);
+    });
+    comparisons = warp_reduce(comparisons, Sum{});
+    if (lane_index() == 0) atomic_add(&shared.comparisons, comparisons);
+    sync_block();
+  }
+
+  UPSWEEP_FN static u32 heads_through(const Shared& shared, int slot) {
+    return shared.heads[slot >> 5] & ~0u >> (31 - (slot & 31));
+  }
+
+  UPSWEEP_FN void sort_by_counting(Shared& shared, i64 begin, int count) const {
+    Word ranks[Tile::items];
+    UPSWEEP_UNROLL
+    for (int row = 0; row < Tile::items; ++row) {
+      const int slot = lesser(row * threads + thread_index(), count - 1);
+      ranks[row] = Order::rank_of(keys.load(begin + slot));
+    }
+    UPSWEEP_UNROLL
+    for (int row = 0; row < Tile::items; ++row) {
+      shared.ranks[row * threads + thread_index()] = ranks[row];
+    }
+    sync_block();
+
+    UPSWEEP_NO_UNROLL
+    for (int slot = thread_index(); slot < count; slot += threads) {
+      const auto key = keys.load(begin + slot);
+      const auto value = values.load(begin + slot);
+      int low = slot >> 5, high = low;
+      u32 below = heads_through(shared, slot), above = shared.heads[high] ^ below;
+      while (below == 0) below = shared.heads[--low];
+      while (above == 0) above = shared.heads[++high];
+      const int start = 32 * low + 31 - leading_zeros(below);
+      const int stop = 32 * high + count_ones(~above & (above - 1));
+
+      const Word rank = shared.ranks[slot];
+      int place = start, other = start;
+      UPSWEEP_NO_UNROLL
+      for (; other + 8 <= stop; other += 8) {
+        UPSWEEP_UNROLL
+        for (int k = 0; k < 8; ++k)
+          place += precedes(shared.ranks[other + k], k, rank, slot - other);
+      }
+      UPSWEEP_NO_UNROLL
+      for (; other < stop; ++other) place += precedes(shared.ranks[other], other, rank, slot);
+      out_keys.store(begin + place, key);
+      out_values.store(begin + place, value);
+    }
+  }
+
+  UPSWEEP_FN static bool precedes(Word a, int a_tie, Word b, int b_tie) {
+    return (a < b) | ((a == b) & (a_tie < b_tie));
+  }
+
+  struct Tagged {
+    const Keys& keys;
+    const Shared& shared;
+    i64 begin;
+
+    UPSWEEP_FN Entry<Word, u32> load(int slot) const {
+      const u32 heads = shared.heads_before[slot >> 5] + count_ones(heads_through(shared, slot));
+      return {Order::encode(keys.load(begin + slot).first), (heads - 1) << slot_bits | slot};
+    }
+  };
+
+  UPSWEEP_FN void sort_by_digits(Shared& shared, i64 begin, int count) const {
+    const int thread = thread_index();
+    const u32 heads = thread < head_words ? count_ones(shared.heads[thread]) : 0;
+    const u32 heads_before = shared.sums.exclusive_sum(heads);
+    if (thread < head_words) shared.heads_before[thread] = heads_before;
+    sync_block();
+
+    const Tagged tagged{keys, shared, begin};
+    Tile tile(shared.tile, count);
+    tile.load(tagged);
+    const auto last = tagged.load(count - 1);
+    Word varying = 0;
+    UPSWEEP_UNROLL
+    for (int row = 0; row < Tile::items; ++row) {
+      varying |= Order::rank(tile.entries[row].word) ^ Order::rank(last.word);
+    }
+    varying = shared.words.reduce(varying, BitwiseOr{});
+
+    const int bits = Order::bits + bit_length(last.payload >> slot_bits);
+    UPSWEEP_NO_UNROLL
+    for (int shift = 0; shift < bits; shift += digit_bits) {
+      const bool in_key = shift < Order::bits;
+      if (in_key && digit_at(varying, shift) == 0) continue;
+      const int at = in_key ? shift : shift - Order::bits + slot_bits;
+      using Wide = Choose<(sizeof(Word) > 4), u64, u32>;
+      tile.count_entry_digits([=](const Entry<Word, u32>& entry) {
+        return digit_at<Wide>(in_key ? Order::rank(entry.word) : entry.payload, at);
+      });
+      tile.deal();
+      sync_block();
+      tile.load(shared.tile.tile());
+    }
+
+    UPSWEEP_UNROLL
+    for (int row = 0; row < Tile::items; ++row) {
+      if (!tile.is_real(row)) continue;
+      const i64 place = begin + Tile::first_index() + row * warp_size;
+      const u32 origin = tile.entries[row].payload & ((1 << slot_bits) - 1);
+      out_keys.store(place, record(Order::decode(tile.entries[row].word)));
+      out_values.store(place, values.load(begin + origin));
+    }
+  }
+};
+
+} // namespace upsweep

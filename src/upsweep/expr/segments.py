@@ -1,0 +1,29 @@
+"""How a core operation is told to treat a sequence as many."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+from upsweep.expr.access import View
+
+
+@dataclass(slots=True)
+class Segments:
+    """Segment `s` is the positions from `bounds[s]` up to `bounds[s + 1]`, and may be empty.
+
+    The `count + 1` bounds are int64 that start at 0, never fall and never pass `capacity`:
+    whoever builds them answers for that. Positions from the last bound on are left alone.
+    """
+
+    bounds: View
+    count: int
+    capacity: int
+    longest: int  # no segment has more items
+    uniform: bool = False  # every segment has just that many
+
+
+class Fold(IntEnum):
+    """Which totals of a segment are written."""
+
+    INCLUSIVE = 0  # at each position, that of the items up to it
+    EXCLUSIVE = 1  # at each position, that of the items before it
+    TOTAL = 2  # at the segment's number, that of all its items; nothing for an empty segment
