@@ -8,6 +8,7 @@
 #include <cub/device/device_radix_sort.cuh>
 #include <cub/device/device_reduce.cuh>
 #include <cub/device/device_scan.cuh>
+#include <cub/device/device_segmented_sort.cuh>
 #include <cub/device/device_select.cuh>
 #include <cub/version.cuh>
 
@@ -70,6 +71,15 @@ ALGORITHM(sort_by_key_uint32) { return sort_by_key<u32>(scratch, bytes, arrays, 
 ALGORITHM(sort_by_key_uint64) { return sort_by_key<u64>(scratch, bytes, arrays, n, stream); }
 ALGORITHM(scan_int32) { return scan<int>(scratch, bytes, arrays, n, stream); }
 ALGORITHM(scan_float32) { return scan<float>(scratch, bytes, arrays, n, stream); }
+
+// Takes the keys, the offsets, and the last of the offsets, whose address tells how many they are.
+ALGORITHM(sort_segments) {
+  const auto* offsets = arrays[1].as<const std::int64_t>();
+  const int segments = arrays[2].as<const std::int64_t>() - offsets;
+  return cub::DeviceSegmentedSort::SortKeys(scratch, bytes, arrays[0].as<const u32>(),
+                                            arrays[3].as<u32>(), n, segments, offsets, offsets + 1,
+                                            stream);
+}
 
 ALGORITHM(sum_float32) {
   return cub::DeviceReduce::Sum(scratch, bytes, arrays[0].as<float>(), arrays[1].as<float>(), n,

@@ -74,3 +74,9 @@ def is_positive(value: Any) -> Any:
 def room_for(mean: int) -> int:
     """A `size=` for a random count with this mean: eight standard deviations more, at least."""
     return mean + 8 * int(np.sqrt(mean)) + 8
+
+
+def in_rows(x: Any, width: int) -> Any:
+    """As many whole rows as there are items for, or else one shorter row."""
+    width = min(width, len(x))
+    return x[: len(x) - len(x) % width].reshape(-1, width)

@@ -23,7 +23,7 @@ def reduce(
 ) -> Any:
     """The total of all items, of each lane along an axis, or of each segment.
 
-    The operator must be associative. The total of no items is `init`, or else the operator's identity.
+    The operator must be associative. The total of no items is `init`, or else its identity.
 
     >>> up.reduce(np.array([200, 100, 250], np.uint8))
     array(550)

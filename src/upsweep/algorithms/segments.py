@@ -154,7 +154,8 @@ class Ragged(Lanes):
         if self.count:
             fault = self.call.fault(ValueError, "segment {value} has no items: " + message)
             checks = fused(_check_size, sizes_of(self.segments), POSITIONS, *fault)
-            self.call.verify(checks, Length(self.segments.count, self.live and self.live.count))
+            live = self.live.count if self.live else None
+            self.call.verify(checks, Length(self.segments.count, live))
 
     def copy_rest(self, source: View, out: View) -> None:
         call, end = self.call, at(self.segments.bounds, self.segments.count)

@@ -6,7 +6,7 @@ from upsweep.cuda.lookback import look_back_state
 from upsweep.cuda.queue import NO_SCRATCH, Queue, divide_up, form_of, segment_slots, slots_of
 from upsweep.cuda.runtime.device import Device, Kernel
 from upsweep.cuda.scan import tile_of
-from upsweep.cuda.source import kernel_source, on_items, record_size
+from upsweep.cuda.source import kernel_source, on_items, record_size, segments_of
 from upsweep.cuda.tuning import items_within, table_for
 from upsweep.expr.access import View
 from upsweep.expr.code import Code, Function
@@ -71,8 +71,8 @@ def _segments_kernel(
         "level_bits": table.level_bits,
         "prefetch_bytes": table.prefetch_bytes,
     }
-    operands = (source, on_items(code), init, out, bounds)
-    kernel = device.load(kernel_source("FoldSegments", tuning, operands, 3))
+    operands = (source, on_items(code), init, out, segments_of(bounds))
+    kernel = device.load(kernel_source("FoldSegments", tuning, operands, 1))
     # A run is an item and a flag, padded to the item's alignment.
     return kernel, threads * items, size + max(field.itemsize for field in source.fields)
 

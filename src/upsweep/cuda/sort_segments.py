@@ -6,7 +6,7 @@ from upsweep.arrays.dtypes import DType
 from upsweep.cuda.functions import TYPE_NAMES
 from upsweep.cuda.queue import Queue, divide_up, form_of, segment_slots, slots_of
 from upsweep.cuda.runtime.device import Device, Kernel
-from upsweep.cuda.source import kernel_source
+from upsweep.cuda.source import kernel_source, segments_of
 from upsweep.cuda.tuning import PassShape, table_for
 from upsweep.expr.access import View
 from upsweep.expr.forms import Form
@@ -33,9 +33,8 @@ def sort_segments(
     segments: Segments,
 ) -> None:
     views = (keys, values, out_keys, out_values)
-    kernel = _kernel(
-        queue.device, descending, keys.form, *map(form_of, views[1:]), segments.bounds.form
-    )
+    forms = keys.form, form_of(values), form_of(out_keys), form_of(out_values)
+    kernel = _kernel(queue.device, descending, *forms, segments.bounds.form)
     tile_size = longest_sorted_segment(queue, keys.form.fields[0])
     if segments.uniform:
         share = tile_size - tile_size % segments.longest
@@ -53,10 +52,17 @@ def _shape(device: Device, key: DType) -> PassShape:
 
 @cache
 def _kernel(
-    device: Device, descending: bool, keys: Form, values: Form | None, *others: Form | None
+    device: Device,
+    descending: bool,
+    keys: Form,
+    values: Form | None,
+    out_keys: Form | None,
+    out_values: Form | None,
+    bounds: Form,
 ) -> Kernel:
     (key,) = keys.fields
     flags = ", ".join(str(flag).lower() for flag in (descending, values is not None))
     order = (f"Order<{TYPE_NAMES[key]}, {flags}>",)
     tuning = _shape(device, key)._asdict() | {"comparison_limit": _COMPARISON_LIMIT}
-    return device.load(kernel_source("SortSegments", tuning, (keys, values, *others), 3, order))
+    operands = (keys, values, out_keys, out_values, segments_of(bounds))
+    return device.load(kernel_source("SortSegments", tuning, operands, 1, order))

@@ -20,6 +20,7 @@ class Wrapped(metaclass=Interned):
     template: str
     leading: tuple[str, ...]
     parts: tuple["Operand", ...]
+    slots: int = 0  # plain integers among its members, after the parts
 
 
 Operand: TypeAlias = forms.Form | Code | Wrapped | None
@@ -28,6 +29,10 @@ Operand: TypeAlias = forms.Form | Code | Wrapped | None
 
 def on_items(operator: Code) -> Wrapped:
     return Wrapped("OnItems", (), (operator,))
+
+
+def segments_of(bounds: forms.Form) -> Wrapped:
+    return Wrapped("Segments", (), (bounds,), 2)
 
 
 def kernel_source(
@@ -103,8 +108,8 @@ class _Spelling:
             case Code():
                 name = self.functions.setdefault(operand, f"Function{len(self.functions)}")
                 return self.instance(name, (), (), operand.slot_count)
-            case Wrapped(template, leading, parts):
-                return self.instance(template, leading, parts)
+            case Wrapped(template, leading, parts, slots):
+                return self.instance(template, leading, parts, slots)
             case forms.Dense(dtype, aligned):
                 return self.instance("Dense", (TYPE_NAMES[dtype], str(aligned).lower()), (), 1)
             case forms.Strided(dtype, rank):

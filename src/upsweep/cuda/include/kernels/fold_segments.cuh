@@ -11,7 +11,7 @@
 
 namespace upsweep {
 
-template <class Tuning, class Source, class Operator, class Init, class Out, class Bounds>
+template <class Tuning, class Source, class Operator, class Init, class Out, class Division>
 struct FoldSegments {
   using Item = typename Source::Item;
   using Flat = Scan<Tuning, Source, Operator, Absent, Out>;
@@ -43,7 +43,7 @@ struct FoldSegments {
   Operator combine;
   Init init;
   Out out;
-  Segments<Bounds> segments;
+  Division segments;
   EarlierTiles earlier_tiles; // without state if no segment crosses the edge of a tile
 
   UPSWEEP_FN void run(Shared& shared) const {

@@ -11,7 +11,7 @@
 namespace upsweep {
 
 template <class Tuning, class Order, class Keys, class Values, class OutKeys, class OutValues,
-          class Bounds>
+          class Division>
 struct SortSegments {
   using Word = typename Order::Word;
   // The payload is the number of the entry's segment within the tile, above the slot it came from.
@@ -36,7 +36,7 @@ struct SortSegments {
   Values values;
   OutKeys out_keys;
   OutValues out_values;
-  Segments<Bounds> segments;
+  Division segments;
   i64 share;
 
   UPSWEEP_FN void run(Shared& shared) const {
