@@ -138,6 +138,16 @@ def test_sorts_of_rows(backend, width):
     same(backend, up.sort(backend.put(x)), np.sort(x))
 
 
+def test_comparisons_within_segments(backend):
+    x, marks = backend.put((np.array([19, 21, 15, 33, 13, 9, 2]), np.array([0, 2, 2, 5])))
+
+    def less(a, b):
+        return a % 10 < b % 10
+
+    same(backend, up.argsort(x, less=less, offsets=marks), [1, 0, 3, 4, 2, 5, 6])
+    same(backend, up.argmin(x, less=less, offsets=marks), [1, -1, 3])
+
+
 def test_bounded_items_and_offsets(backend):
     items = up.Bounded(*backend.put((np.array([3, 1, 5, 4, 2, 77]), np.array(5))))
     marks = up.Bounded(*backend.put((np.array([0, 2, 4, -8, 99]), np.array(3))))

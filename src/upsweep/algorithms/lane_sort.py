@@ -9,11 +9,13 @@ from upsweep.algorithms.call import Call
 from upsweep.algorithms.folds import at, from_sizes, sizes_of, spread_over
 from upsweep.algorithms.glue import fused
 from upsweep.algorithms.lanes import Lanes
+from upsweep.algorithms.merge_sort import merge_sort
 from upsweep.algorithms.order import Keys, narrow_unsigned
 from upsweep.algorithms.sequence import Sequence, quotient
 from upsweep.arrays.dtypes import INT64, DType
 from upsweep.expr import access
 from upsweep.expr.access import POSITIONS, Length, View
+from upsweep.expr.code import Function
 from upsweep.expr.items import RecordType, leaves_of
 from upsweep.expr.segments import Segments
 from upsweep.expr.values import cast
@@ -22,7 +24,7 @@ from upsweep.expr.values import cast
 def sort_lanes(
     lanes: Lanes,
     keys: Sequence,
-    descending: tuple[bool, ...],
+    descending: tuple[bool, ...] | Function,
     out_keys: View | None,
     values: View | None,
     out_values: View | None,
@@ -30,6 +32,9 @@ def sort_lanes(
     """The views are in the order of `lanes.of`. Items that are in no lane stay where they are."""
     call, length = lanes.call, lanes.length
     if not length.capacity:
+        return
+    if isinstance(descending, Function):
+        merge_sort(lanes, lanes.of(keys), descending, out_keys, values, out_values)
         return
     by = Keys(lanes.of(keys), leaves_of(keys.item), descending)
     if lanes.single:

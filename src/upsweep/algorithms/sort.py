@@ -6,9 +6,10 @@ import numpy as np
 
 from upsweep.algorithms.call import Call
 from upsweep.algorithms.checks import index_dtype
+from upsweep.algorithms.comparison import ordering
 from upsweep.algorithms.lane_sort import sort_lanes
 from upsweep.algorithms.lanes import checked_axis
-from upsweep.algorithms.order import directions, keys_of
+from upsweep.algorithms.order import keys_of
 from upsweep.algorithms.plain import plain
 from upsweep.algorithms.results import KeysValues, output, parts_of
 from upsweep.algorithms.segments import lanes_of
@@ -29,6 +30,7 @@ def sort(
     x: Any,
     *,
     key: Any = None,
+    less: Any = None,
     descending: Any = False,
     axis: int = -1,
     offsets: Any = None,
@@ -41,12 +43,14 @@ def sort(
     array([-1.,  3., nan])
     >>> up.sort(np.array([-3, 1, 2, -1]), key=abs)
     array([ 1, -1,  2, -3])
+    >>> up.sort(np.array([21, 13, 11, 2]), less=lambda a, b: a % 10 < b % 10)
+    array([21, 11,  2, 13])
     >>> up.sort((np.array([1, 0, 1]), np.array([5, 6, 7])), descending=(False, True))
     (array([0, 1, 1]), array([6, 7, 5]))
     >>> up.sort(np.array([3, 1, 5, 4, 2]), offsets=np.array([0, 2, 5]))
     array([1, 3, 2, 4, 5])
     """
-    usual = key is None and offsets is None and type(descending) is bool
+    usual = key is None and less is None and offsets is None and type(descending) is bool
     if usual and (short := plain(x, axis, out, like)):
         writer, result = short.new(short.buffer.dtype, short.buffer.shape)
         short.backend.sort(short.view, None, descending, writer, None, short.length)
@@ -54,8 +58,8 @@ def sort(
     call = Call("sort", x, offsets, out=out, like=like)
     items = call.read(x, "x")
     lanes = lanes_of(call, items, axis, offsets)
-    keys = keys_of(call, items, "x", key)
-    order = directions(descending, keys)
+    keys = keys_of(call, items, "x", key, less)
+    order = ordering(call, keys, less, descending)
     target, result = output(call, out, items.item, items.shape, items.live)
     if keys is items:
         sort_lanes(lanes, keys, order, lanes.of(target), None, None)
@@ -68,6 +72,7 @@ def argsort(
     x: Any,
     *,
     key: Any = None,
+    less: Any = None,
     descending: Any = False,
     axis: int = -1,
     offsets: Any = None,
@@ -80,16 +85,16 @@ def argsort(
     >>> up.argsort(np.array([5, 7, 5, 7, 6]), descending=True)
     array([1, 3, 4, 0, 2])
     """
-    usual = key is None and offsets is None and type(descending) is bool and dtype is np.int64
-    if usual and (short := plain(x, axis, out, like)):
+    usual = key is None and less is None and type(descending) is bool and offsets is None
+    if usual and dtype is np.int64 and (short := plain(x, axis, out, like)):
         writer, result = short.new(INT64, short.buffer.shape)
         short.backend.sort(short.view, POSITIONS, descending, None, writer, short.length)
         return result
     call = Call("argsort", x, offsets, out=out, like=like)
     items = call.read(x, "x")
     lanes = lanes_of(call, items, axis, offsets)
-    keys = keys_of(call, items, "x", key)
-    order = directions(descending, keys)
+    keys = keys_of(call, items, "x", key, less)
+    order = ordering(call, keys, less, descending)
     index = index_dtype(dtype, lanes.capacity)
     target, result = output(call, out, index, items.shape, items.live)
     sort_lanes(lanes, keys, order, None, converted(lanes.ranks, INT64, index), lanes.of(target))
@@ -101,6 +106,7 @@ def sort_by_key(
     values: Any,
     *,
     key: Any = None,
+    less: Any = None,
     descending: Any = False,
     axis: int = -1,
     offsets: Any = None,
@@ -121,8 +127,8 @@ def sort_by_key(
     row_shape = row_shape_of(cargo, "values", items, "keys")
     items.live = cargo.live = live = call.shortest(items, cargo)
     lanes = lanes_of(call, items, axis, offsets, "keys")
-    by = keys_of(call, items, "keys", key)
-    order = directions(descending, by)
+    by = keys_of(call, items, "keys", key, less)
+    order = ordering(call, by, less, descending)
     out_keys, out_values = parts_of(out, KeysValues._fields)
     key_target, key_result = output(call, out_keys, items.item, items.shape, live, name="out[0]")
     target, result = output(call, out_values, cargo.item, cargo.shape, live, name="out[1]")

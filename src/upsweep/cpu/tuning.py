@@ -52,6 +52,9 @@ ALONE_FROM = 1 << 17
 VECTOR_SORT_FROM = 4
 """The shortest rows of bare keys that go to NumPy's vectorised sort."""
 
+SEARCH_TREE_FROM = 1 << 15
+"""The fewest items of a haystack whose samples are worth copying side by side."""
+
 EDGES = (
     GROUP,
     INSERTION_UP_TO,

@@ -3,11 +3,14 @@
 from upsweep.arrays.buffer import Buffer
 from upsweep.cuda.compact import compact
 from upsweep.cuda.fold_segments import fold_columns, fold_segments
+from upsweep.cuda.merge import merge
+from upsweep.cuda.merge_sort import merge_sort
 from upsweep.cuda.queue import Queue
 from upsweep.cuda.reduce import reduce
 from upsweep.cuda.reduce_runs import reduce_runs
 from upsweep.cuda.runtime import opened
 from upsweep.cuda.scan import scan
+from upsweep.cuda.search import search
 from upsweep.cuda.sort import sort
 from upsweep.cuda.sort_segments import longest_sorted_segment, sort_segments
 from upsweep.cuda.transform import transform
@@ -25,6 +28,9 @@ class CudaBackend(Queue):
     longest_sorted_segment = longest_sorted_segment
     sort_segments = sort_segments
     compact = compact
+    search = search
+    merge = merge
+    merge_sort = merge_sort
     sort = sort
     reduce_runs = reduce_runs
 

@@ -20,7 +20,7 @@ class Wrapped(metaclass=Interned):
     template: str
     leading: tuple[str, ...]
     parts: tuple["Operand", ...]
-    slots: int = 0  # plain integers among its members, after the parts
+    slots: int = 0  # its own, which follow those of the parts
 
 
 Operand: TypeAlias = forms.Form | Code | Wrapped | None
