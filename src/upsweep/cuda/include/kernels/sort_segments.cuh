@@ -161,11 +161,20 @@ struct SortSegments {
     }
     varying = shared.words.reduce(varying, BitwiseOr{});
 
-    const int bits = Order::bits + bit_length(last.payload >> slot_bits);
+    // A bit for each digit to sort by: those of the key, then those of the segment. One pass at
+    // least is needed to bring the entries to the tile.
+    const u32 last_segment = last.payload >> slot_bits;
+    u32 pending = ((last_segment > 0) | (last_segment >= radix) << 1) << sizeof(Word);
+    UPSWEEP_UNROLL
+    for (int digit = 0; digit < sizeof(Word); ++digit) {
+      pending |= (digit_at(varying, digit * digit_bits) != 0) << digit;
+    }
+    pending |= pending == 0;
+
     UPSWEEP_NO_UNROLL
-    for (int shift = 0; shift < bits; shift += digit_bits) {
+    while (true) {
+      const int shift = count_ones(~pending & (pending - 1)) * digit_bits;
       const bool in_key = shift < Order::bits;
-      if (in_key && digit_at(varying, shift) == 0) continue;
       const int at = in_key ? shift : shift - Order::bits + slot_bits;
       using Wide = Choose<(sizeof(Word) > 4), u64, u32>;
       tile.count_entry_digits([=](const Entry<Word, u32>& entry) {
@@ -173,16 +182,29 @@ struct SortSegments {
       });
       tile.deal();
       sync_block();
+      pending &= pending - 1;
+      if (pending == 0) break;
       tile.load(shared.tile.tile());
     }
+    write_out(shared, begin, count);
+  }
 
-    UPSWEEP_UNROLL
-    for (int row = 0; row < Tile::items; ++row) {
-      if (!tile.is_real(row)) continue;
-      const i64 place = begin + Tile::first_index() + row * warp_size;
-      const u32 origin = tile.entries[row].payload & ((1 << slot_bits) - 1);
-      out_keys.store(place, record(Order::decode(tile.entries[row].word)));
-      out_values.store(place, values.load(begin + origin));
+  UPSWEEP_FN void write_out(Shared& shared, i64 begin, int count) const {
+    constexpr int batch = 4; // rows whose values are fetched together
+    UPSWEEP_NO_UNROLL
+    for (int first = thread_index(); first < count; first += batch * threads) {
+      Entry<Word, typename Values::Item> entries[batch];
+      UPSWEEP_UNROLL
+      for (int k = 0; k < batch; ++k) {
+        const auto entry = shared.tile.tile().load(lesser(first + k * threads, count - 1));
+        entries[k] = {entry.word, values.load(begin + (entry.payload & ((1 << slot_bits) - 1)))};
+      }
+      UPSWEEP_UNROLL
+      for (int k = 0; k < batch; ++k) {
+        if (first + k * threads >= count) continue;
+        out_keys.store(begin + first + k * threads, record(Order::decode(entries[k].word)));
+        out_values.store(begin + first + k * threads, entries[k].payload);
+      }
     }
   }
 };
