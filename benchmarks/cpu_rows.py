@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import upsweep as up
-from benchmarks import cpu_segment_rows
+from benchmarks import cpu_segment_rows, group_rows
 from benchmarks.rows import Data, Row, is_positive
 
 
@@ -121,6 +121,7 @@ ROWS = (
         target=0.9,
     ),
     *cpu_segment_rows.ROWS,
+    *group_rows.ON_CPU,
     per_call(sort("float32", "normal"), "sort"),
     per_call(ARGSORT_FLOAT32, "argsort"),
     per_call(scan("float32", 1.0), "scan"),

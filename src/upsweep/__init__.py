@@ -6,7 +6,10 @@ from upsweep.algorithms.call import synchronize
 from upsweep.algorithms.expand import expand, offsets_from_counts, repeat
 from upsweep.algorithms.extremes import argmax, argmin, minmax
 from upsweep.algorithms.gather import gather, masked_scatter, take_along_axis
+from upsweep.algorithms.groups import group_reduce
+from upsweep.algorithms.histogram import bincount, histogram
 from upsweep.algorithms.merge import merge, merge_by_key
+from upsweep.algorithms.mode import mode
 from upsweep.algorithms.queries import (
     all,
     any,
@@ -26,6 +29,7 @@ from upsweep.algorithms.runs import (
     unique_consecutive,
 )
 from upsweep.algorithms.scan import scan
+from upsweep.algorithms.scatter import scatter
 from upsweep.algorithms.search import isin, searchsorted
 from upsweep.algorithms.select import nonzero, partition, select
 from upsweep.algorithms.sets import (
@@ -36,6 +40,7 @@ from upsweep.algorithms.sets import (
 )
 from upsweep.algorithms.sort import argsort, sort, sort_by_key
 from upsweep.algorithms.transform import adjacent_difference, copy, transform
+from upsweep.algorithms.unique import unique_all, unique_counts, unique_inverse, unique_values
 from upsweep.arrays.graph_breaks import break_graphs_at as _break_graphs_at
 from upsweep.cpu.threads import get_num_threads, set_num_threads
 from upsweep.expr.operators import (
@@ -61,6 +66,7 @@ __all__ = [
     "argmax",
     "argmin",
     "argsort",
+    "bincount",
     "bitcast",
     "bitwise_and",
     "bitwise_or",
@@ -73,6 +79,8 @@ __all__ = [
     "find",
     "gather",
     "get_num_threads",
+    "group_reduce",
+    "histogram",
     "is_sorted",
     "is_sorted_until",
     "isin",
@@ -86,6 +94,7 @@ __all__ = [
     "minimum",
     "minmax",
     "mismatch",
+    "mode",
     "multiply",
     "nonzero",
     "offsets_from_counts",
@@ -96,6 +105,7 @@ __all__ = [
     "run_length_encode",
     "scan",
     "scan_by_key",
+    "scatter",
     "searchsorted",
     "select",
     "set_difference",
@@ -108,8 +118,12 @@ __all__ = [
     "synchronize",
     "take_along_axis",
     "transform",
+    "unique_all",
     "unique_by_key",
     "unique_consecutive",
+    "unique_counts",
+    "unique_inverse",
+    "unique_values",
     "views",
 ]
 

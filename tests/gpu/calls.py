@@ -36,6 +36,11 @@ def _counts(a):
     return up.views.map(lambda v: v & 3, a.x)
 
 
+def _scatter(a):
+    up.copy(a.runs, out=a.target)
+    return up.scatter(a.target, a.indices, a.x, op=up.add)
+
+
 def _select(a):
     limit = a.limit
     return up.select(a.x, lambda v: v > limit, size=len(a.x))
@@ -52,12 +57,15 @@ CALLS = {
     "argmax": lambda a: up.argmax(a.x),
     "argmin": lambda a: up.argmin(a.x),
     "argsort": lambda a: up.argsort(a.x),
+    "bincount": lambda a: up.bincount(a.runs, length=len(a.x)),
     "copy": lambda a: up.copy(up.views.reverse(a.x)),
     "count": lambda a: up.count(a.mask),
     "equal": lambda a: up.equal(a.x, a.twin),
     "expand": lambda a: up.expand(_counts(a), size=len(a.x)),
     "find": lambda a: up.find(a.rare),
     "gather": lambda a: up.gather(a.x, a.indices),
+    "group_reduce": lambda a: up.group_reduce(a.indices, a.x, size=len(a.x)),
+    "histogram": lambda a: up.histogram(a.x, 10),
     "is_sorted": lambda a: up.is_sorted(a.rising),
     "is_sorted_until": lambda a: up.is_sorted_until(a.rising),
     "isin": lambda a: up.isin(a.indices, a.runs),
@@ -66,6 +74,7 @@ CALLS = {
     "merge_by_key": lambda a: up.merge_by_key(a.runs, a.x, a.runs, a.twin),
     "minmax": lambda a: up.minmax(a.x),
     "mismatch": lambda a: up.mismatch(a.x, a.twin),
+    "mode": lambda a: up.mode(a.runs),
     "nonzero": lambda a: up.nonzero(a.mask, size=len(a.x)),
     "offsets_from_counts": lambda a: up.offsets_from_counts(_counts(a)),
     "partition": lambda a: up.partition(a.x, a.mask),
@@ -75,6 +84,7 @@ CALLS = {
     "run_length_encode": lambda a: up.run_length_encode(a.runs, size=len(a.x)),
     "scan": lambda a: up.scan(a.x, init=a.limit),
     "scan_by_key": lambda a: up.scan_by_key(a.runs, a.x),
+    "scatter": _scatter,
     "searchsorted": lambda a: up.searchsorted(a.runs, a.indices),
     "select": _select,
     "set_difference": _with_evens(up.set_difference),
@@ -85,8 +95,12 @@ CALLS = {
     "sort_by_key": lambda a: up.sort_by_key(a.runs, a.x, descending=True),
     "take_along_axis": lambda a: up.take_along_axis(a.x, a.indices),
     "transform": lambda a: up.transform(lambda v, w: v // 3 + w, a.x, a.runs),
+    "unique_all": lambda a: up.unique_all(a.runs, size=len(a.x)),
     "unique_by_key": lambda a: up.unique_by_key(a.runs, a.x, size=len(a.x)),
     "unique_consecutive": lambda a: up.unique_consecutive(a.runs, size=len(a.x)),
+    "unique_counts": lambda a: up.unique_counts(a.runs, size=len(a.x)),
+    "unique_inverse": lambda a: up.unique_inverse(a.x, size=len(a.x)),
+    "unique_values": lambda a: up.unique_values(a.runs, size=len(a.x)),
 }
 
 

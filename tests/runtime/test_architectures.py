@@ -27,6 +27,7 @@ def every_family(array):
     up.argsort(array(np.float64, (100, 1000)))
     for axis in 0, 1:
         up.scan(array(np.float64, (100, 1000)), axis=axis)
+    up.unique_all(array(np.int8), size=LARGE)
     up.reduce_by_key(array(np.int64), array(np.float64), size=LARGE)
     up.select(array(np.int64), array(bool), size=LARGE)
     up.transform(lambda v: np.exp(v) // v, up.views.gather(array(np.float16), array(np.int64)))
@@ -39,6 +40,7 @@ def tuned_calls(array):
         up.sort_by_key(array(key), array(np.uint32))
     for key in np.float32, np.int64:
         up.sort_by_key(array(key), up.views.counting(LARGE))
+    up.bincount(array(np.int64), length=LARGE)
     up.searchsorted(array(np.float32), array(np.float32))
     up.scan(array(np.float32))
     up.scan(array(np.int32), dtype=np.int32)

@@ -13,6 +13,7 @@ from upsweep.cuda.scan import scan
 from upsweep.cuda.search import search
 from upsweep.cuda.sort import sort
 from upsweep.cuda.sort_segments import longest_sorted_segment, sort_segments
+from upsweep.cuda.tally import tally
 from upsweep.cuda.transform import transform
 from upsweep.expr.errors import decode
 
@@ -21,6 +22,8 @@ class CudaBackend(Queue):
     __slots__ = ()
 
     transform = transform
+    tally = tally
+    scatter = None
     reduce = reduce
     scan = scan
     fold_segments = fold_segments
