@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import upsweep as up
-from benchmarks import group_rows
+from benchmarks import cpu_segment_rows, group_rows
 from benchmarks.rows import Data, Row, is_positive
 
 
@@ -135,6 +135,7 @@ ROWS = (
         target=12,
         distribution="normal",
     ),
+    *cpu_segment_rows.ROWS,
     *group_rows.ON_CPU,
     per_call(sort("float32", "normal"), "sort"),
     per_call(ARGSORT_FLOAT32, "argsort"),

@@ -27,7 +27,7 @@ def merge_sort(
     call, length = lanes.call, lanes.length
     readers, writers = [keys], [out_keys or access.discarded(keys.form.fields)]
     if not lanes.single:
-        numbers = narrowed(lanes.numbers, lanes.count)
+        numbers = narrowed(lanes.numbers, lanes.most_numbers)
         readers.insert(0, numbers)
         writers.insert(0, access.discarded(numbers.form.fields))
         less = glue.operator(_lane_first, numbers.form.fields + keys.form.fields, less)
