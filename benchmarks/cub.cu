@@ -77,11 +77,11 @@ ALGORITHM(sort_by_key_uint64) { return sort_by_key<u64>(scratch, bytes, arrays, 
 ALGORITHM(scan_int32) { return scan<int>(scratch, bytes, arrays, n, stream); }
 ALGORITHM(scan_float32) { return scan<float>(scratch, bytes, arrays, n, stream); }
 
-<<<<<<< HEAD
 ALGORITHM(merge_sort_uint32) {
   return cub::DeviceMergeSort::SortKeysCopy(scratch, bytes, arrays[0].as<u32>(),
                                             arrays[1].as<u32>(), n, Less{}, stream);
-=======
+}
+
 // Takes the keys, the offsets, and the last of the offsets, whose address tells how many they are.
 ALGORITHM(sort_segments) {
   const auto* offsets = arrays[1].as<const std::int64_t>();
@@ -89,7 +89,6 @@ ALGORITHM(sort_segments) {
   return cub::DeviceSegmentedSort::SortKeys(scratch, bytes, arrays[0].as<const u32>(),
                                             arrays[3].as<u32>(), n, segments, offsets, offsets + 1,
                                             stream);
->>>>>>> next
 }
 
 ALGORITHM(sum_float32) {
