@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import upsweep as up
-from benchmarks import group_rows
+from benchmarks import cpu_segment_rows, group_rows
 from benchmarks.rows import Data, Row, is_positive
 
 
@@ -120,6 +120,22 @@ ROWS = (
         traffic=7,
         target=0.9,
     ),
+    Row(
+        "searchsorted",
+        "searchsorted, n / 4 in n",
+        inputs=lambda data: (np.sort(data.keys("float32")), data.keys("float32")[::4].copy()),
+        expected=np.searchsorted,
+        ours=lambda haystack, needles: up.searchsorted(haystack, needles),
+        peers={
+            "numpy": lambda np, haystack, needles: np.searchsorted(haystack, needles),
+            "torch": lambda torch, haystack, needles: torch.searchsorted(haystack, needles),
+            "polars": lambda _, haystack, needles: haystack.search_sorted(needles, side="left"),
+        },
+        traffic=7,
+        target=12,
+        distribution="normal",
+    ),
+    *cpu_segment_rows.ROWS,
     *group_rows.ON_CPU,
     per_call(sort("float32", "normal"), "sort"),
     per_call(ARGSORT_FLOAT32, "argsort"),

@@ -5,9 +5,11 @@
 // 32-bit, which is CUB's fastest form.
 #include <cstdint>
 
+#include <cub/device/device_merge_sort.cuh>
 #include <cub/device/device_radix_sort.cuh>
 #include <cub/device/device_reduce.cuh>
 #include <cub/device/device_scan.cuh>
+#include <cub/device/device_segmented_sort.cuh>
 #include <cub/device/device_select.cuh>
 #include <cub/version.cuh>
 
@@ -28,6 +30,10 @@ struct Address {
 
 struct Positive {
   __device__ bool operator()(float value) const { return value > 0; }
+};
+
+struct Less {
+  __device__ bool operator()(u32 a, u32 b) const { return a < b; }
 };
 
 // CUB tunes for an addition only when it recognises the functor.
@@ -70,6 +76,20 @@ ALGORITHM(sort_by_key_uint32) { return sort_by_key<u32>(scratch, bytes, arrays, 
 ALGORITHM(sort_by_key_uint64) { return sort_by_key<u64>(scratch, bytes, arrays, n, stream); }
 ALGORITHM(scan_int32) { return scan<int>(scratch, bytes, arrays, n, stream); }
 ALGORITHM(scan_float32) { return scan<float>(scratch, bytes, arrays, n, stream); }
+
+ALGORITHM(merge_sort_uint32) {
+  return cub::DeviceMergeSort::SortKeysCopy(scratch, bytes, arrays[0].as<u32>(),
+                                            arrays[1].as<u32>(), n, Less{}, stream);
+}
+
+// Takes the keys, the offsets, and the last of the offsets, whose address tells how many they are.
+ALGORITHM(sort_segments) {
+  const auto* offsets = arrays[1].as<const std::int64_t>();
+  const int segments = arrays[2].as<const std::int64_t>() - offsets;
+  return cub::DeviceSegmentedSort::SortKeys(scratch, bytes, arrays[0].as<const u32>(),
+                                            arrays[3].as<u32>(), n, segments, offsets, offsets + 1,
+                                            stream);
+}
 
 ALGORITHM(sum_float32) {
   return cub::DeviceReduce::Sum(scratch, bytes, arrays[0].as<float>(), arrays[1].as<float>(), n,

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 import upsweep as up
-from benchmarks import group_rows
+from benchmarks import gpu_segment_rows, group_rows
 from benchmarks.rows import Data, Row, is_positive, room_for
 
 SIGNED = {torch.uint32: torch.int32, torch.uint64: torch.int64}
@@ -303,6 +303,29 @@ ROWS = (
         target=200,
         rival="torch",
     ),
+    replace(
+        sort("uint32", 4, 1.0),
+        name="sort-less",
+        title="sort with less=, uint32",
+        ours=lambda x: up.sort(x, less=lambda a, b: a < b),
+        peers={"cub": in_cub("merge_sort_uint32")},
+    ),
+    Row(
+        "searchsorted",
+        "searchsorted, n in n",
+        inputs=lambda data: (torch.sort(data.keys("float32")).values, data.keys("float32")),
+        expected=torch.searchsorted,
+        ours=lambda haystack, needles: up.searchsorted(haystack, needles),
+        peers={
+            "torch": lambda torch, haystack, needles: torch.searchsorted(haystack, needles),
+            "cupy": lambda cupy, haystack, needles: cupy.searchsorted(haystack, needles),
+        },
+        traffic=16,
+        target=2.5,
+        rival="torch",
+        distribution="normal",
+    ),
+    *gpu_segment_rows.ROWS,
     *group_rows.ON_GPU,
     per_call(SORT_FLOAT32, "sort", 1.0),
     per_call(scan("float32", 1.0), "scan", 1 / 1.5),

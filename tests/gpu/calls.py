@@ -32,6 +32,10 @@ def _masked_scatter(a):
     return a.target
 
 
+def _counts(a):
+    return up.views.map(lambda v: v & 3, a.x)
+
+
 def _scatter(a):
     up.copy(a.runs, out=a.target)
     return up.scatter(a.target, a.indices, a.x, op=up.add)
@@ -57,6 +61,7 @@ CALLS = {
     "copy": lambda a: up.copy(up.views.reverse(a.x)),
     "count": lambda a: up.count(a.mask),
     "equal": lambda a: up.equal(a.x, a.twin),
+    "expand": lambda a: up.expand(_counts(a), size=len(a.x)),
     "find": lambda a: up.find(a.rare),
     "gather": lambda a: up.gather(a.x, a.indices),
     "group_reduce": lambda a: up.group_reduce(a.indices, a.x, size=len(a.x)),
@@ -71,9 +76,11 @@ CALLS = {
     "mismatch": lambda a: up.mismatch(a.x, a.twin),
     "mode": lambda a: up.mode(a.runs),
     "nonzero": lambda a: up.nonzero(a.mask, size=len(a.x)),
+    "offsets_from_counts": lambda a: up.offsets_from_counts(_counts(a)),
     "partition": lambda a: up.partition(a.x, a.mask),
     "reduce": lambda a: up.reduce(a.x),
     "reduce_by_key": lambda a: up.reduce_by_key(a.runs, a.x, size=len(a.x)),
+    "repeat": lambda a: up.repeat(a.x, _counts(a), size=2 * len(a.x)),
     "run_length_encode": lambda a: up.run_length_encode(a.runs, size=len(a.x)),
     "scan": lambda a: up.scan(a.x, init=a.limit),
     "scan_by_key": lambda a: up.scan_by_key(a.runs, a.x),

@@ -13,10 +13,11 @@ from upsweep.algorithms.glue import flat, fused
 from upsweep.algorithms.lanes import Lanes
 from upsweep.algorithms.order import Keys, keys_of, narrow_unsigned, precedes
 from upsweep.algorithms.results import output, parts_of, zeros
+from upsweep.algorithms.segments import lanes_to_fold
 from upsweep.algorithms.sequence import Sequence, converting
 from upsweep.arrays.dtypes import INT64, DType
 from upsweep.expr import access
-from upsweep.expr.access import View
+from upsweep.expr.access import POSITIONS, View
 from upsweep.expr.code import Function
 from upsweep.expr.items import RecordType, leaves_of
 from upsweep.expr.operators import maximum, minimum
@@ -34,6 +35,7 @@ def argmin(
     key: Any = None,
     less: Any = None,
     axis: int | None = None,
+    offsets: Any = None,
     dtype: Any = np.int64,
     out: Any = None,
     like: Any = None,
@@ -43,7 +45,8 @@ def argmin(
     >>> up.argmin(np.array([4, 1, 3, 1]))
     array(1)
     """
-    return _position(Call("argmin", x, out=out, like=like), x, key, less, axis, dtype, out, False)
+    call = Call("argmin", x, offsets, out=out, like=like)
+    return _position(call, x, key, less, axis, offsets, dtype, out, False)
 
 
 def argmax(
@@ -52,6 +55,7 @@ def argmax(
     key: Any = None,
     less: Any = None,
     axis: int | None = None,
+    offsets: Any = None,
     dtype: Any = np.int64,
     out: Any = None,
     like: Any = None,
@@ -61,7 +65,8 @@ def argmax(
     >>> up.argmax(np.array([[4, -7, 3], [0, 2, -2]]), key=abs, axis=1)
     array([1, 1])
     """
-    return _position(Call("argmax", x, out=out, like=like), x, key, less, axis, dtype, out, True)
+    call = Call("argmax", x, offsets, out=out, like=like)
+    return _position(call, x, key, less, axis, offsets, dtype, out, True)
 
 
 def minmax(
@@ -70,6 +75,7 @@ def minmax(
     key: Any = None,
     less: Any = None,
     axis: int | None = None,
+    offsets: Any = None,
     out: Any = None,
     like: Any = None,
 ) -> MinMax:
@@ -81,9 +87,9 @@ def minmax(
     >>> up.minmax(np.array([4, 1, 7, 3]))
     MinMax(min=array(1), max=array(7))
     """
-    call = Call("minmax", x, out=out, like=like)
+    call = Call("minmax", x, offsets, out=out, like=like)
     items = call.read(x, "x")
-    lanes = Lanes(call, items, axis)
+    lanes = lanes_to_fold(call, items, axis, offsets)
     keys = keys_of(call, items, "x", key, less)
     before = None if less is None else comparison(call, keys, less)
     by_value = keys is items and less is None and not isinstance(items.item, RecordType)
@@ -110,10 +116,18 @@ def minmax(
 
 
 def _position(
-    call: Call, x: Any, key: Any, less: Any, axis: Any, dtype: Any, out: Any, greatest: bool
+    call: Call,
+    x: Any,
+    key: Any,
+    less: Any,
+    axis: Any,
+    offsets: Any,
+    dtype: Any,
+    out: Any,
+    greatest: bool,
 ) -> Any:
     items = call.read(x, "x")
-    lanes = Lanes(call, items, axis)
+    lanes = lanes_to_fold(call, items, axis, offsets)
     keys = keys_of(call, items, "x", key, less)
     before = None if less is None else comparison(call, keys, less)
     index = index_dtype(dtype, lanes.capacity)
@@ -123,18 +137,18 @@ def _position(
 
 
 def _locate(lanes: Lanes, keys: Sequence, less: Function | None, greatest: bool, out: View) -> None:
-    """With its rank as its last bits, the first extreme is simply the least of the words."""
+    """With its position as its last bits, the first extreme is simply the least of the words."""
     if less:
         _locate_by(lanes, keys, less, greatest, out)
         return
     leaves = leaves_of(keys.item)
     ranked = Keys(lanes.of(keys), leaves, (greatest,) * len(leaves))
-    words = ranked.before(lanes.ranks, lanes.capacity).words(nan_first=not greatest)
+    words = ranked.before(POSITIONS, keys.size).words(nan_first=not greatest)
     fields = words.form.fields
     least = glue.operator(_earlier, fields)
     least.commutative = True
     nothing = access.zipped(*(access.constant(~field.type(0)) for field in fields))
-    writer = glue.writer(_rank, out, fields, narrow_unsigned(lanes.capacity))
+    writer = glue.writer(_rank, lanes.ranking(out), fields, narrow_unsigned(keys.size))
     lanes.reduce(words, least, None, nothing, writer)
 
 

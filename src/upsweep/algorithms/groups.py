@@ -10,12 +10,12 @@ from upsweep.algorithms.call import Call
 from upsweep.algorithms.checks import as_flag, kind_of
 from upsweep.algorithms.conditions import equality
 from upsweep.algorithms.glue import fused
+from upsweep.algorithms.lane_sort import sort_lanes
 from upsweep.algorithms.lanes import Lanes
 from upsweep.algorithms.order import narrow_unsigned, narrowed
 from upsweep.algorithms.results import KeysValues
 from upsweep.algorithms.runs import Runs, read_keyed, total_each_run
 from upsweep.algorithms.sequence import Live, Sequence, rows_at
-from upsweep.algorithms.sort import _sort
 from upsweep.arrays.dtypes import INT64
 from upsweep.expr.access import POSITIONS, View
 from upsweep.expr.code import Function
@@ -78,7 +78,7 @@ def in_order(lanes: Lanes, values: View | None = None, out_values: View | None =
     """A sorted copy, lane after lane."""
     x = lanes.x
     ordered = lanes.call.temporary(x.item, (x.size,), x.live if len(x.shape) == 1 else None)
-    _sort(lanes, x, (False,) * len(leaves_of(x.item)), ordered.view, values, out_values)
+    sort_lanes(lanes, x, (False,) * len(leaves_of(x.item)), ordered.view, values, out_values)
     return ordered
 
 

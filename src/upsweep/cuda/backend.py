@@ -2,6 +2,7 @@
 
 from upsweep.arrays.buffer import Buffer
 from upsweep.cuda.compact import compact
+from upsweep.cuda.fold_segments import fold_columns, fold_segments
 from upsweep.cuda.merge import merge
 from upsweep.cuda.merge_sort import merge_sort
 from upsweep.cuda.queue import Queue
@@ -11,6 +12,7 @@ from upsweep.cuda.runtime import opened
 from upsweep.cuda.scan import scan
 from upsweep.cuda.search import search
 from upsweep.cuda.sort import sort
+from upsweep.cuda.sort_segments import longest_sorted_segment, sort_segments
 from upsweep.cuda.tally import tally
 from upsweep.cuda.transform import transform
 from upsweep.expr.errors import decode
@@ -24,6 +26,10 @@ class CudaBackend(Queue):
     scatter = None
     reduce = reduce
     scan = scan
+    fold_segments = fold_segments
+    fold_columns = fold_columns
+    longest_sorted_segment = longest_sorted_segment
+    sort_segments = sort_segments
     compact = compact
     search = search
     merge = merge
