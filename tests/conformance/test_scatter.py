@@ -43,6 +43,16 @@ def test_rows_and_values_that_broadcast(backend):
     same(backend, target, [[2, 3], [0, 0], [6, 7]])
 
 
+def test_many_rows_with_a_hot_index_a_mask_and_padding(backend):
+    indices = np.where(integers(900) < 0, 7, integers(900, 0, 60, np.int64, seed=1))
+    values, expected = integers((900, 3), -2, 3, np.float16), integers((50, 3), dtype=np.float16)
+    target, given = backend.put(expected), up.Bounded(backend.put(indices), 850)
+    up.scatter(target, given, backend.put(values), op=up.add, where=lambda i: i < 50)
+    wanted = np.flatnonzero(indices[:850] < 50)
+    np.add.at(expected, indices[wanted], values[wanted])
+    same(backend, target, expected)
+
+
 def test_heavy_duplicates_lose_nothing(backend):
     many = 2**14 if backend.name == "emulator" else 2**22
     for dtype, n in (np.float32, many), (np.float16, 3000):

@@ -17,6 +17,7 @@ from upsweep.expr.code import Function
 from upsweep.expr.items import RecordType
 from upsweep.expr.operators import add
 from upsweep.expr.segments import Fold, Segments
+from upsweep.expr.values import cast
 
 # The rows that one thread walks down. Longer segments are cut into pieces, for the sake of both
 # parallel work and the accuracy of float sums.
@@ -45,6 +46,14 @@ def from_sizes(call: Call, sizes: View, count: int, capacity: int, longest: int)
     bounds = call.temporary(INT64, (count + 1,)).view
     call.backend.scan(previous(sizes), add.function(INT64), None, False, bounds, Length(count + 1))
     return Segments(bounds, count, capacity, longest)
+
+
+def from_lasts(call: Call, lasts: View, used: int | View, count: int, capacity: int) -> Segments:
+    """Segments that end with the first `used` of some rising positions. The others are empty."""
+    ends = access.gathered(lasts, fused(_last_used, POSITIONS, used))
+    bounds = call.temporary(INT64, (count + 1,)).view
+    call.transform(fused(_after_last, ends, POSITIONS, used), bounds, Length(count + 1))
+    return Segments(bounds, count, capacity, capacity)
 
 
 def spread_over(call: Call, per_segment: View, out: View, segments: Segments) -> None:
@@ -117,6 +126,14 @@ def _cut(call: Call, segments: Segments, piece: int) -> tuple[Segments, Segments
 def in_row(row: Any, position: Any, columns: Any) -> Any:
     """Glue: the position in `row` of the same column; negative if the row is."""
     return row * columns + divided(position, columns)[1]
+
+
+def _last_used(number: Any, used: Any) -> Any:
+    return np.minimum(number, used) - 1
+
+
+def _after_last(last: Any, number: Any, used: Any) -> Any:
+    return np.where(_last_used(number, used) < 0, 0, cast(last, INT64) + 1)
 
 
 def _first(left: Any, _: Any) -> Any:

@@ -62,15 +62,13 @@ def _longest_run(lanes: Lanes, out: View, results: Sequence) -> None:
     order, starts = (call.temporary(dtype, (size,)).view for _ in range(2))
     ordered = in_order(lanes, narrowed(lanes.ranks, size), order)
     heads = Runs(ordered, sameness(ordered.item, False)).heads
-    heads = heads if lanes.single else fused(np.logical_or, heads, lanes.heads)
     marks = fused(_position_if, heads, POSITIONS, dtype)
     call.backend.scan(marks, maximum.function(dtype), None, False, starts, lanes.length)
 
     pair = RecordType((dtype, dtype), None)
     best = call.temporary(pair, lanes.shape).view
-    lanes.reduce(
-        fused(_run_so_far, starts, POSITIONS), _most(best.form.fields), None, zeros(pair), best
-    )
+    runs = fused(_run_so_far, starts, POSITIONS, lanes.ranks)
+    lanes.reduce(runs, _most(best.form.fields), None, zeros(pair), best)
     value = access.gathered(ordered.view, fused(_first_of, best))
     index = fused(cast, access.gathered(order, fused(_last_of, best)), INT64)
     call.transform(access.zipped(value, index), out, call.length(results))
@@ -104,9 +102,10 @@ def _position_if(flag: Any, position: Any, dtype: DType) -> Any:
     return cast(np.where(flag, position, 0), dtype)
 
 
-def _run_so_far(start: Any, position: Any) -> Any:
+def _run_so_far(start: Any, position: Any, rank: Any) -> Any:
+    """Its length and its end. What lies in an earlier lane does not count."""
     last = cast(position, start.dtype)
-    return last - start + 1, last
+    return np.minimum(last - start, cast(rank, start.dtype)) + 1, last
 
 
 def _last_of(run: Any) -> Any:

@@ -1,5 +1,6 @@
 """Runs: stretches of neighbouring keys that are equal."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from upsweep.algorithms.accumulator import Accumulator, accumulator
 from upsweep.algorithms.call import Call
 from upsweep.algorithms.checks import SCALARS, as_flag, index_dtype, scalar_of
 from upsweep.algorithms.conditions import equality, predicate
+from upsweep.algorithms.folds import fold_rows, from_lasts
 from upsweep.algorithms.glue import fused
 from upsweep.algorithms.kept import Kept
 from upsweep.algorithms.lanes import Lanes, scan_runs
@@ -29,6 +31,7 @@ from upsweep.expr import access
 from upsweep.expr.access import POSITIONS, View
 from upsweep.expr.code import Function
 from upsweep.expr.operators import add
+from upsweep.expr.segments import Fold
 from upsweep.expr.values import cast
 
 
@@ -283,8 +286,6 @@ def total_each_run(
 
     lasts = call.temporary(narrow_unsigned(runs.keys.size), (kept.rows,)).view
     if row_shape:
-        running = call.temporary(totals.item, items.shape, items.live)
-        _scan(call, runs, items, totals, None, running)
         kept.compact(runs.tails_and_positions, lasts, call.length(runs.keys))
         sums = kept.part(out_values, totals.item, row_shape, index=1)
     else:
@@ -293,8 +294,10 @@ def total_each_run(
     firsts = kept.part(out_keys, runs.keys.item, index=0)
     call.transform(runs.first_keys(lasts), firsts.target.view, kept.length)
     if row_shape:
-        source = rows_at(running, fused(cast, lasts, INT64), row_shape)
-        call.transform(source, sums.target.view, call.length(sums.target))
+        segments = from_lasts(call, lasts, sums.target.rows, kept.rows, runs.keys.size)
+        source, writer = totals.load(items.view), totals.store(sums.target.view)
+        columns = math.prod(row_shape)
+        fold_rows(call, source, totals.operator, None, Fold.TOTAL, writer, segments, columns)
     kept.finish()
     return KeysValues(firsts.result, sums.result)
 

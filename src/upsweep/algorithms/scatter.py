@@ -1,5 +1,6 @@
 """Writing at indices, in a fixed order."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from upsweep.algorithms.accumulator import Accumulator, accumulator
 from upsweep.algorithms.call import Call
 from upsweep.algorithms.checks import SCALARS, accepts, holds_kind, per_leaf, typed_scalar
 from upsweep.algorithms.conditions import flags_of
+from upsweep.algorithms.folds import fold_rows, from_lasts
 from upsweep.algorithms.gather import checked, read_indices
 from upsweep.algorithms.glue import fused
 from upsweep.algorithms.lanes import scan_runs
@@ -23,6 +25,7 @@ from upsweep.algorithms.sequence import (
     previous,
     rows_at,
     scalars_of_rows,
+    stored,
 )
 from upsweep.arrays import layout
 from upsweep.arrays.buffer import HOST
@@ -30,6 +33,7 @@ from upsweep.arrays.dtypes import INT64, DType
 from upsweep.expr import access
 from upsweep.expr.access import POSITIONS, Length, View
 from upsweep.expr.items import ItemType, RecordType, leaves_of
+from upsweep.expr.segments import Fold
 from upsweep.expr.values import cast
 
 # With this many updates for each item of the target, a copy of it is cheaper than a first pass
@@ -125,7 +129,7 @@ def write_at(
     if call.backend.scatter and is_plain:
         _one_by_one(call, target, scalars_of_rows(places.view, width), new, totals, is_scratch)
     elif totals:
-        _combine_sorted(call, target, scalars_of_rows(places.view, width), new, totals, old)
+        _combine_sorted(call, target, places, new, totals, old)
     else:
         _overwrite_sorted(call, target, places, new, width)
 
@@ -181,22 +185,55 @@ def _overwrite_sorted(
 
 
 def _combine_sorted(
-    call: Call, target: Sequence, places: View, new: Sequence, totals: Accumulator, old: View
+    call: Call, target: Sequence, places: Sequence, new: Sequence, totals: Accumulator, old: View
 ) -> None:
-    """A scan totals each place's updates, so its speed does not depend on how they are spread."""
-    length, operator = call.length(new), totals.operator
-    heads, lasts, moved = _sorted(call, places, target.size, new.view, length)
-    moved, fields = converted(moved, new.item, totals.carried), operator.code.fields
+    """Each place's updates are totalled in parallel, so it does not matter how they are spread."""
+    operator, fields = totals.operator, totals.operator.code.fields
+    total = _total_items if new.size == places.size else _total_rows
+    write_totals = total(call, places, target.shape[0], new, totals)
 
     def combine(out: View) -> None:
-        after_old = glue.writer(_after, out, fields, totals.load(old), operator)
-        writer = glue.writer(_placed, access.scattered(after_old), fields, lasts)
-        scan_runs(call, heads, moved, operator, None, writer, length)
+        write_totals(glue.writer(_after, out, fields, totals.load(old), operator))
 
     if call.device == HOST and operator.buffers:  # its reads may fail, and then nothing is written
         combine(access.discarded(fields))
         call.raise_host_errors()
     combine(totals.store(target.view))
+
+
+def _total_items(
+    call: Call, places: Sequence, count: int, new: Sequence, totals: Accumulator
+) -> Callable[[View], None]:
+    """What writes the total for each of `count` places that has any updates."""
+    length = call.length(places)
+    heads, lasts, moved = _sorted(call, places.view, count, new.view, length)
+    moved = converted(moved, new.item, totals.carried)
+
+    def write(out: View) -> None:
+        writer = glue.writer(_placed, access.scattered(out), moved.form.fields, lasts)
+        scan_runs(call, heads, moved, totals.operator, None, writer, length)
+
+    return write
+
+
+def _total_rows(
+    call: Call, places: Sequence, count: int, new: Sequence, totals: Accumulator
+) -> Callable[[View], None]:
+    """The same for rows, which stay where they are and are read once."""
+    length, width = call.length(places), new.size // places.size
+    _, lasts, order = _sorted(call, places.view, count, narrowed(POSITIONS, places.size), length)
+    most, used = min(count, places.size), call.scratch(INT64)
+    hit, ends = (call.temporary(INT64, (most,)).view for _ in range(2))
+    listed = access.zipped(fused(np.greater_equal, lasts, 0), lasts, POSITIONS)
+    call.backend.compact(listed, access.zipped(hit, ends), most, None, stored(used), length)
+    segments = from_lasts(call, ends, everywhere(used), most, places.size)
+    rows = converted(rows_at(new, fused(cast, order, INT64), (width,)), new.item, totals.carried)
+
+    def write(out: View) -> None:
+        writer = access.gathered(out, scalars_of_rows(hit, width))
+        fold_rows(call, rows, totals.operator, None, Fold.TOTAL, writer, segments, width)
+
+    return write
 
 
 def _key(place: Any, count: Any, dtype: DType) -> Any:
