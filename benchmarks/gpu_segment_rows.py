@@ -44,6 +44,19 @@ def sort_rows(width: int, target: float) -> Row:
     )
 
 
+def sum_along(axis: int) -> Row:
+    return Row(
+        f"sum-axis-{axis}",
+        f"sum along axis {axis}, rows of 1,024",
+        inputs=lambda data: (in_rows(data.addends(), 1024),),
+        expected=lambda x: x.sum(axis),
+        ours=lambda x: up.reduce(x, axis=axis),
+        peers={"torch": lambda _, x: x.sum(axis)},
+        traffic=4,
+        rival="torch",
+    )
+
+
 ROWS = (
     sort_rows(32, 8),
     sort_rows(1024, 2),
@@ -72,14 +85,6 @@ ROWS = (
         target=40,
         rival="torch",
     ),
-    Row(
-        "sum-columns",
-        "sum down rows of 1,024",
-        inputs=lambda data: (in_rows(data.addends(), 1024),),
-        expected=lambda x: x.sum(0),
-        ours=lambda x: up.reduce(x, axis=0),
-        peers={"torch": lambda _, x: x.sum(0)},
-        traffic=4,
-        rival="torch",
-    ),
+    sum_along(0),
+    sum_along(1),
 )

@@ -7,9 +7,11 @@ import pytest
 
 import upsweep as up
 from tests.conformance.oracle import (
+    EVERY_TYPE,
     integers,
     intervals,
     join,
+    mostly_on_card,
     raised_by,
     same,
     same_bounded,
@@ -66,12 +68,21 @@ def test_operands_keep_their_order_and_their_segment(backend):
     np.testing.assert_array_equal([first[2:], last[2:]], [starts[2:] - 1, ends[2:]])
 
 
-@pytest.mark.parametrize("shape", [(70, 32), (3, 20_001), (700, 3), (2, 300, 5), (130, 1030)])
+@pytest.mark.parametrize(
+    "shape", [(70, 32), (3, 20_001), (700, 3), (2, 300, 5), (130, 1030), (9, 47)]
+)
 def test_float_totals_along_each_axis(backend, shape):
     x = integers(shape, dtype=np.float32)
     for axis in range(len(shape)):
         same(backend, up.scan(backend.put(x), axis=axis), np.cumsum(x, axis))
         same(backend, up.reduce(backend.put(x), axis=axis), x.sum(axis))
+
+
+def test_a_middle_axis_with_init_and_in_reverse(backend):
+    x, init = integers((3, 300, 4), dtype=np.int64), integers((3, 4), dtype=np.int64)
+    found = up.scan(backend.put(x), axis=1, reverse=True, init=backend.put(init))
+    same(backend, found, np.flip(np.flip(x, 1).cumsum(1), 1) + init[:, None])
+    same(backend, up.argmin(backend.put(x), axis=1), x.argmin(1))
 
 
 def test_segments_of_rows(backend):
@@ -122,6 +133,14 @@ def test_mixed_segment_sizes_always_give_the_lexsort(backend):
     items, marks = backend.put((keys, offsets))
     for _ in range(runs):
         same(backend, up.sort(items, offsets=marks), expected)
+
+
+@pytest.mark.parametrize("dtype", mostly_on_card(EVERY_TYPE, ["int8"]))
+def test_every_type_sorts_within_segments(backend, dtype):
+    offsets = offsets_of([0, 5, 1, 300, 77, 9, 192, 193])
+    x = integers(offsets[-1], 0, 120, dtype)
+    found = up.argsort(backend.put(x), offsets=backend.put(offsets))
+    same(backend, found, order_within(x, offsets))
 
 
 def test_records_sort_within_segments(backend):
@@ -190,6 +209,8 @@ def test_no_segments_and_no_items(backend):
     same(backend, up.sort(x, offsets=none), [2, 1])
     same(backend, up.reduce(x, offsets=none), [])
     same(backend, up.reduce(backend.put(np.arange(0)), init=7, offsets=empty), [7])
+    same(backend, up.offsets_from_counts(backend.put(np.arange(0))), [0])
+    same(backend, up.expand(backend.put(np.arange(0))), ([], []))
 
 
 def test_expansion_of_any_mix(backend):

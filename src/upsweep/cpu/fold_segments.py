@@ -52,17 +52,46 @@ class _Walk:
         """With the segment's `init`, if the part starts at its head."""
         emitter, operator = self.emitter, self.operator
         total = emitter.variable(self.fields)
-        with emitter.either(part.stop - part.start < tuning.SERIAL_BELOW) as (short, long):
+        size, in_lanes = part.stop - part.start, commutative and has_floats(self.fields)
+        with emitter.either(size < tuning.FEW_LANES) as (short, longer):
             with short:
-                total.set(self.read(part.start))
-                with emitter.unrolled_loop(part.start + 1, part.stop) as position:
-                    total.set(operator(total.get(), self.read(position)))
-            with long:
-                total.set(block_total(emitter, part, self.fields, self.read, operator, commutative))
+                total.set(self._with_rest(self.read(part.start), part.start + 1, part.stop))
+            with longer:
+                with emitter.when(size >= (tuning.FEW_LANES_BELOW if in_lanes else 0)):
+                    total.set(
+                        block_total(emitter, part, self.fields, self.read, operator, commutative)
+                    )
+                if in_lanes:
+                    with emitter.when(size < tuning.FEW_LANES_BELOW):
+                        total.set(self._in_few_lanes(part))
         if self.read_init:
             with emitter.when(head.equals(part.start)):
                 total.set(operator(self.read_init(segment), total.get()))
         return total.get()
+
+    def _with_rest(self, first: Item, start: Word, stop: Word) -> Item:
+        total = self.emitter.variable(self.fields)
+        total.set(first)
+        with self.emitter.unrolled_loop(start, stop) as position:
+            total.set(self.operator(total.get(), self.read(position)))
+        return total.get()
+
+    def _in_few_lanes(self, part: Block) -> Item:
+        """Loops of a fixed length, which become vector operations on registers."""
+        emitter, operator, lanes = self.emitter, self.operator, tuning.FEW_LANES
+        partials = emitter.array(self.fields, lanes)
+        whole = part.start + (part.stop - part.start) // lanes * lanes
+        with emitter.independent_loop(0, lanes) as lane:
+            partials[lane] = self.read(part.start + lane)
+        with (
+            emitter.loop(part.start + lanes, whole, lanes) as row,
+            emitter.independent_loop(0, lanes) as lane,
+        ):
+            partials[lane] = operator(partials[lane], self.read(row + lane))
+        totals = [partials[lane] for lane in range(lanes)]
+        while half := len(totals) // 2:
+            totals = list(map(operator, totals[:half], totals[half:]))
+        return self._with_rest(totals[0], whole, part.stop)
 
     def scan(self, segment: Word, head: Word, part: Block, before: Item, exclusive: bool) -> None:
         emitter = self.emitter

@@ -10,6 +10,7 @@ from upsweep.arrays.dtypes import INT64
 from upsweep.cpu import pool, tuning
 from upsweep.cpu.memory import Array, address_of, view_of
 from upsweep.cpu.sort import bare_sort, order_buckets, sort
+from upsweep.cpu.sort_counting import longest_counted, order_by_counting
 from upsweep.cpu.sort_ranks import ranks_form
 from upsweep.cpu.transform import transform
 from upsweep.cpu.views import stepped
@@ -73,11 +74,17 @@ def _sort_short(
     if uniform and out_keys and not values and sizes[0] >= tuning.VECTOR_SORT_FROM:
         bare_sort(keys.form, descending, out_keys.form).in_rows(keys, out_keys, length, len(sizes))
         return
-    # Positions alone are the words of ranks that have lost all their bits.
-    order, spare = np.arange(length), np.empty(sizes.max() + 1, INT64)
-    buckets = np.column_stack([address_of(order) + 8 * bounds[:-1], sizes, np.ones_like(sizes)])
     ranks = View(ranks_form(keys.form, descending, reversible=False), keys.slots)
-    order_buckets(ranks, address_of(buckets), len(buckets), length, spare)
+    order, longer = np.arange(length), np.flatnonzero(sizes > longest_counted(ranks.form))
+    if len(longer) < len(sizes):
+        order_by_counting(ranks, bounds, order)
+    if len(longer):
+        # Positions alone are the words of ranks that have lost all their bits.
+        starts, sizes = address_of(order) + 8 * bounds[longer], sizes[longer]
+        buckets = np.column_stack([starts, sizes, np.ones_like(sizes)])
+        order_buckets(
+            ranks, address_of(buckets), len(buckets), length, np.empty(sizes.max() + 1, INT64)
+        )
     for source, out in (keys, out_keys), (values, out_values):
         if source and out:
             transform(gathered(source, view_of(order)), out, length)

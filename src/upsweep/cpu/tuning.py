@@ -37,8 +37,11 @@ BATCH = 1 << 9
 INSERTION_UP_TO = 24
 """The most items sorted by insertion."""
 
-SERIAL_BELOW = 32
-"""Segments shorter than this are totalled item by item."""
+FEW_LANES = 16
+"""Partial totals in a segment of floats that is too short to repay LANES of them."""
+
+FEW_LANES_BELOW = 1 << 11
+"""The length from which a segment is totalled as a block is."""
 
 STRIP = 1 << 10
 """Adjacent columns whose running totals are kept at a time, in the L1 cache."""
@@ -49,7 +52,10 @@ SEGMENT_BATCH = 1 << 16
 ALONE_FROM = 1 << 17
 """The fewest items of a segment that gets a sort of its own."""
 
-VECTOR_SORT_FROM = 4
+COUNTING_BYTES = 768
+"""Of a segment's keys, up to which each compares itself with all the others."""
+
+VECTOR_SORT_FROM = 8
 """The shortest rows of bare keys that go to NumPy's vectorised sort."""
 
 SEARCH_TREE_FROM = 1 << 15

@@ -37,7 +37,11 @@ def sort_segments(
     kernel = _kernel(queue.device, descending, *forms, segments.bounds.form)
     tile_size = longest_sorted_segment(queue, keys.form.fields[0])
     if segments.uniform:
-        share = tile_size - tile_size % segments.longest
+        if segments.longest <= _COMPARISON_LIMIT:  # counting pays only for the slots in use
+            tile_size = min(
+                tile_size, max(tile_size // 8, segments.capacity // kernel.resident_blocks)
+            )
+        share = max(1, tile_size // segments.longest) * segments.longest
     else:
         tiles_each = divide_up(segments.capacity, 4 * tile_size * kernel.resident_blocks)
         share = tile_size * min(tiles_each, _MOST_TILES_IN_SHARE) - tile_size // 8

@@ -1,0 +1,89 @@
+"""Orders very short segments without a branch on the data: each key counts those before it."""
+
+from array import array
+from collections.abc import Callable
+from functools import cache
+
+from llvmlite import ir
+
+from upsweep.arrays.dtypes import INT32, INT64
+from upsweep.cpu import compiler, tuning
+from upsweep.cpu.emitter import WORD, Cells, Emitter, Value, Word, memory_type
+from upsweep.cpu.memory import Array, address_of
+from upsweep.cpu.views import bind_reader
+from upsweep.expr.access import View
+from upsweep.expr.forms import Form
+
+_LANES = 8  # keys that count at once
+_INT = ir.IntType(32)
+
+
+def longest_counted(ranks: Form) -> int:
+    return tuning.COUNTING_BYTES // max(4, ranks.fields[0].itemsize)
+
+
+def order_by_counting(ranks: View, bounds: Array, order: Array) -> None:
+    """Write the positions of each segment that is short enough, in stable order."""
+    frame = array("q", (address_of(bounds), len(bounds) - 1, address_of(order), *ranks.slots))
+    _kernel(ranks.form)(frame.buffer_info()[0])
+
+
+@cache
+def _kernel(ranks: Form) -> Callable[[int], int]:
+    emitter = Emitter(parameters=1)
+    builder, slots = emitter.builder, emitter.words_from(emitter.arguments[0])
+    bounds, count = emitter.memory((INT64,), next(slots)), next(slots)
+    order = emitter.memory((INT64,), next(slots))
+    read = bind_reader(emitter, ranks, slots)
+    longest, rank_type = longest_counted(ranks), memory_type(ranks.fields[0])
+    held = emitter.array(ranks.fields, longest + _LANES)
+    places = emitter.array((INT32,), _LANES)
+    counts_type, ranks_type = ir.VectorType(_INT, _LANES), ir.VectorType(rank_type, _LANES)
+    counts = builder.alloca(counts_type)  # apart from `places`, so that it can be a register
+    steps = ir.Constant(counts_type, list(range(_LANES)))
+
+    def everywhere(scalar: Value) -> Value:
+        first = builder.insert_element(ir.VectorType(scalar.type, _LANES)(None), scalar, _INT(0))
+        return builder.shuffle_vector(first, first, counts_type(None))
+
+    def as_vector(cells: Cells, index: Word | int, vector: ir.VectorType) -> Value:
+        return builder.bitcast(*cells.pointers(index), vector.as_pointer())
+
+    def add(flags: Value) -> None:
+        builder.store(builder.add(builder.load(counts), builder.zext(flags, counts_type)), counts)
+
+    def count_in(start: Word | int, stop: Word, own: Value, relation: str) -> None:
+        with emitter.unrolled_loop(start, stop) as index:
+            add(builder.icmp_signed(relation, everywhere(*held[index]), own))
+
+    # The lanes past a segment's end count too, and must hold something.
+    with emitter.loop(0, longest + _LANES) as index:
+        held[index] = [rank_type(0)]
+
+    with emitter.loop(0, count) as segment:
+        start = emitter.word(*bounds[segment])
+        size = emitter.word(*bounds[segment + 1]) - start
+        with emitter.when(size < longest + 1):
+            with emitter.loop(0, size) as index:
+                held[index] = read(start + index)
+            with emitter.loop(0, size, _LANES) as first:
+                own = builder.load(as_vector(held, first, ranks_type), align=1)
+                builder.store(counts_type(None), counts)
+                # An equal key counts only if it came earlier.
+                stop = size.at_most(first + _LANES)
+                count_in(0, first, own, "<=")
+                with emitter.loop(first, stop) as index:
+                    other, lane = (
+                        everywhere(*held[index]),
+                        builder.trunc((index - first).value, _INT),
+                    )
+                    is_earlier = builder.icmp_signed("<", everywhere(lane), steps)
+                    ties = builder.and_(builder.icmp_signed("==", other, own), is_earlier)
+                    add(builder.or_(builder.icmp_signed("<", other, own), ties))
+                count_in(stop, size, own, "<")
+                builder.store(builder.load(counts), as_vector(places, 0, counts_type), align=1)
+                with emitter.loop(0, stop - first) as lane:
+                    place = emitter.word(builder.zext(*places[lane], WORD))
+                    order[start + place] = [(start + first + lane).value]
+    emitter.returns(0)
+    return compiler.callable_at(compiler.from_module(emitter.module), 1)
