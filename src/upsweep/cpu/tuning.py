@@ -59,7 +59,7 @@ VECTOR_SORT_FROM = 8
 """The shortest rows of bare keys that go to NumPy's vectorised sort."""
 
 SEARCH_TREE_FROM = 1 << 15
-"""The fewest items of a haystack whose samples are worth copying side by side."""
+"""The fewest items of a haystack that a search builds a tree over."""
 
 EDGES = (
     GROUP,
