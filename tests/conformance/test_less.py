@@ -1,6 +1,7 @@
 """`less=`, in the functions that take one sequence."""
 
 import operator
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -76,11 +77,34 @@ def test_less_sees_only_real_items(backend):
     up.synchronize()
 
 
-@pytest.mark.parametrize("less", [operator.le, lambda a, b: (a * 7 + b * 13) % 5 < 2])
-def test_an_inconsistent_less_gives_only_real_items(backend, less):
-    x = integers(sizes(backend)[-1])
-    keys, places = backend.get(up.sort_by_key(backend.put(x), up.views.counting(len(x)), less=less))
-    np.testing.assert_array_equal(keys, x[places])
+def test_an_inconsistent_less_loses_nothing(backend):
+    for n in sizes(backend)[-4:]:
+        for nans in 3, n // 50, n // 2:
+            x = integers(n, -(10**6), 10**6, np.float32)
+            x[integers(nans, 0, n, seed=1)] = np.nan
+            order = backend.get(up.argsort(backend.put(x), less=operator.lt))
+            np.testing.assert_array_equal(np.sort(order), np.arange(n))
+
+
+def test_an_inconsistent_less_keeps_items_in_their_segments(backend):
+    x, offsets = integers(900), np.array([0, 3, 3, 500, 870])
+    found = up.argsort(
+        backend.put(x), offsets=backend.put(offsets), less=lambda a, b: (a ^ b) & 4 > 0
+    )
+    for part, start in zip(np.split(backend.get(found), offsets[1:]), offsets, strict=True):
+        np.testing.assert_array_equal(np.sort(part), start + np.arange(len(part)))
+
+
+def test_segments(backend):
+    x, offsets = integers(900), np.array([0, 3, 3, 500, 870])
+    parts = [(start, x[start:stop] // 10) for start, stop in pairwise(offsets)]
+    options = {"less": by_tens, "offsets": backend.put(offsets)}
+    order = np.concatenate(
+        [*(start + stable_order(part) for start, part in parts), range(870, 900)]
+    )
+    same(backend, up.argsort(backend.put(x), **options), order)
+    greatest = [start + np.argmax(part) if len(part) else -1 for start, part in parts]
+    same(backend, up.argmax(backend.put(x), **options), greatest)
 
 
 def test_sortedness(backend):
@@ -90,13 +114,13 @@ def test_sortedness(backend):
     same(backend, up.is_sorted_until(x, less=by_tens, descending=True), 2)
 
 
-@pytest.mark.parametrize("axis", [None, 1])
+@pytest.mark.parametrize("axis", [None, 0])
 def test_the_first_extremes(backend, axis):
     x = integers(9 * 301).reshape(9, 301)
     least, greatest = np.argmin(x // 10, axis), np.argmax(x // 10, axis)
     same(backend, up.argmin(backend.put(x), less=by_tens, axis=axis), least)
     same(backend, up.argmax(backend.put(x), less=by_tens, axis=axis), greatest)
-    items = tuple(x[range(9), at] if axis else x.flat[at] for at in (least, greatest))
+    items = tuple(x[at, range(301)] if axis == 0 else x.flat[at] for at in (least, greatest))
     same(backend, up.minmax(backend.put(x), less=by_tens, axis=axis), items)
 
 

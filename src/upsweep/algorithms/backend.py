@@ -170,7 +170,10 @@ class Backend(Protocol):
         """
 
     def merge_sort(self, source: View, less: Function, out: View, length: Length) -> None:
-        """Sort stably by a `less` like that of `merge`. A dense output may be used as scratch."""
+        """Sort stably by a `less` like that of `merge`. Whatever it answers, no item is lost.
+
+        A dense output may be used as scratch.
+        """
 
     def sort(
         self,

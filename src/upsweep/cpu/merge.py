@@ -1,6 +1,7 @@
 """Merge by merge path: a bisection finds where each block of the result starts in both sides.
 
-Whatever the comparison answers, it sees only real items, and only real items come out.
+Whatever the comparison answers, it sees only real items, and only real items come out. But if it
+is inconsistent, one stretch may not end where the next begins.
 """
 
 from collections.abc import Callable
@@ -55,6 +56,7 @@ class MergePath(NamedTuple):
     a: Side
     b: Side
     less: Less
+    on_tear: Callable[[], None] | None = None  # emits what to do if stretches do not meet
 
     def merge(self, start: Word, stop: Word, write: Writer) -> None:
         """Emit the writing of these ranks of the merge."""
@@ -86,6 +88,12 @@ class MergePath(NamedTuple):
                 pairs = zip(ours, theirs, strict=True)
                 write(rank, [emitter.unpredictable(a_leads, *pair) for pair in pairs])
                 cursor.become(i + emitter.word(builder.zext(a_leads, WORD)))
+        if self.on_tear:
+            for start, cursor in zip(starts, cursors, strict=True):
+                with emitter.when(
+                    builder.not_(cursor.now.equals(self._taken_from_a(start + steps)))
+                ):
+                    self.on_tear()
 
     def _taken_from_a(self, rank: Word) -> Word:
         emitter, a, b = self.emitter, self.a, self.b

@@ -1,8 +1,14 @@
-"""Merge sort, bottom up. Each pass is shared out by blocks of its result, whatever the runs."""
+"""Merge sort, bottom up. Each pass is shared out by blocks of its result, whatever the runs.
 
+A pass in which an inconsistent comparison would lose items is dropped.
+"""
+
+from array import array
 from functools import cache
 
+from upsweep.arrays.dtypes import INT64
 from upsweep.cpu.blocks import BlockEmitter, Kernel
+from upsweep.cpu.emitter import WORD
 from upsweep.cpu.memory import Columns, columns_form
 from upsweep.cpu.merge import MergePath, Side, bind_less
 from upsweep.cpu.transform import transform
@@ -20,9 +26,11 @@ def merge_sort(source: View, less: Function, out: View, length: int) -> None:
     runs, merged = (room.view() for room in rooms)
     transform(source, runs, length)
     for doublings in range((length - 1).bit_length()):
-        slots = (length, 1 << doublings, *runs.slots, *less.slots, *merged.slots)
-        _pass(fields, less.code).launch(length, slots)
-        runs, merged = merged, runs
+        torn = array("q", [False])
+        slots = (length, 1 << doublings, torn.buffer_info()[0], *runs.slots, *less.slots)
+        _pass(fields, less.code).launch(length, slots + merged.slots)
+        if not torn[0]:
+            runs, merged = merged, runs
     transform(runs, out, length)
 
 
@@ -30,9 +38,14 @@ def merge_sort(source: View, less: Function, out: View, length: int) -> None:
 def _pass(fields: Fields, code: Code) -> Kernel:
     emitter = BlockEmitter()
     length, run = next(emitter.slots), next(emitter.slots)
+    torn = emitter.memory((INT64,), next(emitter.slots))
     read = bind_reader(emitter, columns_form(fields), emitter.slots)
     less = bind_less(emitter, code, emitter.slots)
     write = bind_writer(emitter, columns_form(fields), emitter.slots)
+
+    def on_tear() -> None:
+        torn[0] = [WORD(1)]
+
     with emitter.blocks() as block:
         first = block.start // (run * 2) * (run * 2)
         with emitter.loop(first, block.stop, run * 2) as begin:
@@ -40,7 +53,7 @@ def _pass(fields: Fields, code: Code) -> Kernel:
             a = Side(lambda i: read(begin + i), size.at_most(run))
             b = Side(lambda i: read(begin + a.size + i), size - a.size)
             start = block.start - begin.at_most(block.start)
-            MergePath(emitter, a, b, less).merge(
+            MergePath(emitter, a, b, less, on_tear).merge(
                 start, size.at_most(block.stop - begin), lambda i, item: write(begin + i, item)
             )
     return emitter.compile()

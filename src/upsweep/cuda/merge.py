@@ -10,7 +10,7 @@ from upsweep.expr.access import Length, View
 from upsweep.expr.code import Code, Function
 from upsweep.expr.forms import Fields, Form
 
-_SPLIT_THREADS = 64
+_SPLIT_THREADS = 32  # of which the last only checks the next block's first split
 
 
 def merge(
@@ -49,12 +49,12 @@ class Merger:
         tuning = {"threads": threads, "occupancy": occupancy, "items": items}
         self.tile_size = threads * items
         self._device, self._operands = device, (pairs, by_key(less))
-        self._merge = device.load(kernel_source("Merge", tuning, (*self._operands, out), 3))
+        self._merge = device.load(kernel_source("Merge", tuning, (*self._operands, out), 4))
 
     @cached_property
     def _splits(self) -> Kernel:
         tuning = {"threads": _SPLIT_THREADS, "occupancy": 1, "tile_size": self.tile_size}
-        return self._device.load(kernel_source("MergeSplits", tuning, self._operands, 1))
+        return self._device.load(kernel_source("MergeSplits", tuning, self._operands, 2))
 
     def launch(
         self,
@@ -63,12 +63,14 @@ class Merger:
         pairs_and_less: tuple[int, ...],
         out: View,
         splits: int,
+        crossed: int = 0,
         resting: int = 0,
         backwards: bool = False,
     ) -> None:
         if tiles > 1:
-            self._splits.launch(stream, divide_up(tiles, _SPLIT_THREADS), (*pairs_and_less, splits))
-        slots = (*pairs_and_less, *out.slots, resting, splits, int(backwards))
+            blocks = divide_up(tiles, _SPLIT_THREADS - 1)
+            self._splits.launch(stream, blocks, (*pairs_and_less, splits, crossed))
+        slots = (*pairs_and_less, *out.slots, resting, splits, crossed, int(backwards))
         self._merge.launch(stream, tiles, slots)
 
 

@@ -17,7 +17,7 @@ def merge_sort(queue: Queue, source: View, less: Function, out: View, length: Le
     runs = divide_up(length.capacity, run)
     slots = (*source.slots, *less.slots, *out.slots, *length_slots(length))
     if runs == 1:
-        kernel.launch(queue.stream, 1, (*slots, 0))
+        kernel.launch(queue.stream, 1, (*slots, 0, 0, 0))
         return
 
     merger, passes = _merger(queue.device, run, less.code, out.form), (runs - 1).bit_length()
@@ -25,16 +25,18 @@ def merge_sort(queue: Queue, source: View, less: Function, out: View, length: Le
     size = divide_up(length.capacity * record_size(out.form.fields), 256) * 256
     lends = isinstance(out.form, Dense)
     own_size = size if lends or passes == 1 else 2 * size
-    own, _keeper = queue.scratch(own_size + 8 * tiles)
+    own, _keeper = queue.scratch(own_size + 8 * tiles + 4 * passes)
+    splits, flags = own + own_size, own + own_size + 8 * tiles
     # Counting back from the last pass, which reads our own memory.
     places = [out.slots[0] if lends else own + size, own]
     resting = [*(places[(passes - done) % 2] for done in range(passes)), 0]
 
-    kernel.launch(queue.stream, runs, (*slots, resting[0]))
+    kernel.launch(queue.stream, runs, (*slots, resting[0], flags, passes))
     for done in range(passes):
         pairs = (resting[done], *length_slots(length), done, *less.slots)
+        crossed, backwards = flags + 4 * done, done % 2 == 0
         merger.launch(
-            queue.stream, tiles, pairs, out, own + own_size, resting[done + 1], done % 2 == 0
+            queue.stream, tiles, pairs, out, splits, crossed, resting[done + 1], backwards
         )
 
 
@@ -47,7 +49,7 @@ def _kernel(device: Device, source: Form, less: Code, out: Form) -> tuple[Kernel
     occupancy = 2 if is_light(less, out.fields) else 1
     tuning = {"threads": threads, "occupancy": occupancy, "items": items}
     operands = (source, by_key(less), out)
-    return device.load(kernel_source("MergeSort", tuning, operands, 3)), threads * items
+    return device.load(kernel_source("MergeSort", tuning, operands, 5)), threads * items
 
 
 @cache

@@ -17,6 +17,7 @@ template <class Tuning, class Pairs, class Less, class Out> struct Merge {
   Out out;
   i64 resting;
   i64 splits;    // from kernels/merge_splits.cuh, unless there is only one tile
+  i64 crossed;   // its flag, or 0
   i64 backwards; // to start with what the pass before left in the L2 cache
 
   UPSWEEP_FN void run(Shared& tile) const {
@@ -28,20 +29,19 @@ template <class Tuning, class Pairs, class Less, class Out> struct Merge {
     const int count = lesser<i64>(remaining, Shared::size);
 
     const i64* const split = global_pointer<i64>(splits) + number;
-    const i64 a_begin = rank > 0 ? split[0] : 0, b_begin = rank - a_begin;
-    const i64 a_end = remaining > count ? split[1] : pair.a_size;
-    // Only if the sides are not sorted can the splits cross.
+    i64 a_begin = rank > 0 ? split[0] : 0, a_end = remaining > count ? split[1] : pair.a_size;
+    if (crossed && *global_pointer<u32>(crossed)) { // then the sides are only laid end to end
+      a_begin = lesser(rank, pair.a_size);
+      a_end = lesser(rank + count, pair.a_size);
+    }
+    const i64 b_begin = rank - a_begin;
     const int a_count = greater<i64>(0, lesser<i64>(a_end - a_begin, count));
     const int thread = thread_index(), in_a = opaque(a_count - thread);
     const auto a = cursor(pair.a, a_begin + thread);
     const auto b = cursor(pair.b, b_begin - in_a);
     tile.read(count, [&](int offset) { return offset < in_a ? a.load(offset) : b.load(offset); });
 
-    Item stretch[items];
-    const int first = lesser(thread * items, count);
-    merge_stretch(tile.items, 0, a_count, count, first, less, stretch);
-    sync_block();
-    tile.put(stretch);
+    tile.merge(0, a_count, count, less);
     tile.write(resting, out, begin, count);
   }
 };

@@ -16,8 +16,12 @@ template <class Tuning, class Source, class Less, class Out> struct MergeSort {
   Out out;
   Length length;
   i64 resting;
+  i64 flags, passes; // one flag to clear for each pass of kernels/merge_splits.cuh
 
   UPSWEEP_FN void run(Shared& tile) const {
+    if (block_index() == 0 && thread_index() == 0) {
+      for (int pass = 0; pass < passes; ++pass) global_pointer<u32>(flags)[pass] = 0;
+    }
     const i64 begin = static_cast<i64>(block_index()) * Shared::size;
     const i64 remaining = length.get() - begin;
     if (remaining <= 0) return;
@@ -29,14 +33,9 @@ template <class Tuning, class Source, class Less, class Out> struct MergeSort {
 
     UPSWEEP_NO_UNROLL
     for (int group = 1; group * items < count; group *= 2) {
-      const int thread = thread_index(), start = (thread & -2 * group) * items;
-      const int low = lesser(start, count), middle = lesser(start + group * items, count);
-      const int high = lesser(start + 2 * group * items, count);
-      Item stretch[items];
-      merge_stretch(tile.items, low, middle, high, lesser(thread * items, high) - low, less,
-                    stretch);
-      sync_block();
-      tile.put(stretch);
+      const int run = group * items, start = (thread_index() & -2 * group) * items;
+      tile.merge(lesser(start, count), lesser(start + run, count), lesser(start + 2 * run, count),
+                 less);
     }
     tile.write(resting, out, begin, count);
   }

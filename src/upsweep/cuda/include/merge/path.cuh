@@ -1,7 +1,8 @@
 // Merge path, after Odeh, Green, Mwassi, Shmueli and Birk: any stretch of a merge can be made on
 // its own, once a bisection has found how many of the items before it come from each side.
 //
-// Whatever the comparison answers, it sees only real items, and only real items come out.
+// Whatever the comparison answers, it sees only real items. But if it is inconsistent, one
+// stretch may not end where the next begins.
 #pragma once
 
 #include "../views.cuh"
@@ -50,11 +51,18 @@ UPSWEEP_FN Index taken_from_a(const A& a, Index a_size, const B& b, Index b_size
   return low;
 }
 
+// How many items had come from the first side at each end of a stretch.
+struct Seams {
+  static constexpr int none = -1;
+  int start; // or none, if the stretch follows no other
+  int end;
+};
+
 // Items `rank` to `rank + N` of the merge of `tile[begin:middle]` and `tile[middle:end]`. Those
 // past its end are left meaningless. `tile` has N + 1 spare items after any `end`.
 template <int N, class Item, class Less>
-UPSWEEP_FN void merge_stretch(const Item* tile, int begin, int middle, int end, int rank,
-                              const Less& less, Item (&merged)[N]) {
+UPSWEEP_FN Seams merge_stretch(const Item* tile, int begin, int middle, int end, int rank,
+                               const Less& less, Item (&merged)[N]) {
   using Side = OnChip<Item>;
   const int taken = taken_from_a(Side{tile + begin}, middle - begin, Side{tile + middle},
                                  end - middle, rank, less);
@@ -71,6 +79,7 @@ UPSWEEP_FN void merge_stretch(const Item* tile, int begin, int middle, int end, 
     from_a = b_leads ? from_a : next;
     from_b = b_leads ? next : from_b;
   }
+  return {0 < rank && rank < end - begin ? taken : Seams::none, a - begin};
 }
 
 } // namespace upsweep

@@ -2,14 +2,17 @@
 // stretch that each thread merges. An odd `Items` keeps the stretches on different banks.
 #pragma once
 
+#include "../warp/exchange.cuh"
 #include "cursors.cuh"
 #include "path.cuh"
 
 namespace upsweep {
 
 template <class Item, int Threads, int Items> struct MergeTile {
-  static constexpr int size = Threads * Items;
+  static constexpr int size = Threads * Items, warps = Threads / warp_size;
+  static constexpr int batch = lesser(Items, 8), torn = -2;
   Item items[size + Items + 1];
+  int warp_starts[warps], warp_ends[warps];
 
   // `load(offset)` gives the item that far past this thread's index.
   template <class Load> UPSWEEP_FN void read(int count, const Load& load) {
@@ -22,17 +25,42 @@ template <class Item, int Threads, int Items> struct MergeTile {
       for (int k = 0; k < Items; ++k) items[first + k * Threads] = loaded[k];
     } else {
       UPSWEEP_NO_UNROLL
-      for (int i = first; i < count; i += Threads) items[i] = load(i - first);
+      for (int i = first; i < count; i += batch * Threads) {
+        Item loaded[batch];
+        UPSWEEP_UNROLL
+        for (int k = 0; k < batch; ++k) {
+          loaded[k] = load((i + k * Threads < count ? i + k * Threads : i) - first);
+        }
+        UPSWEEP_UNROLL
+        for (int k = 0; k < batch; ++k) {
+          if (i + k * Threads < count) items[i + k * Threads] = loaded[k];
+        }
+      }
     }
     sync_block();
   }
 
-  UPSWEEP_FN void put(const Item (&stretch)[Items]) {
-    const int first = thread_index() * Items;
-    UPSWEEP_UNROLL
-    for (int k = 0; k < Items; ++k) items[first + k] = stretch[k];
+  // Merges `items[begin:middle]` with `items[middle:end]`, of which this thread makes the stretch
+  // at its own place. If any two stretches do not meet, all is left as it was, so no item is lost.
+  template <class Less> UPSWEEP_FN void merge(int begin, int middle, int end, const Less& less) {
+    const int first = thread_index() * Items, lane = lane_index();
+    Item stretch[Items];
+    const Seams seams =
+        merge_stretch(items, begin, middle, end, lesser(first, end) - begin, less, stretch);
+    const bool is_torn = ballot(!meet(shuffle_up(seams.end, 1), seams.start) && lane > 0);
+    if (lane == 0) warp_starts[warp_index()] = is_torn ? torn : seams.start;
+    if (lane == warp_size - 1) warp_ends[warp_index()] = seams.end;
+    sync_block();
+
+    const int warp = lane % warps;
+    if (!ballot(!meet(warp_ends[(warp + warps - 1) % warps], warp_starts[warp]))) {
+      UPSWEEP_UNROLL
+      for (int k = 0; k < Items; ++k) items[first + k] = stretch[k];
+    }
     sync_block();
   }
+
+  UPSWEEP_FN static bool meet(int end, int start) { return start == Seams::none || start == end; }
 
   // To the items at `resting`, between the passes of a sort; or if that is 0, to `out`.
   template <class Out> UPSWEEP_FN void write(i64 resting, const Out& out, i64 begin, int count) {
