@@ -25,6 +25,7 @@ from upsweep.algorithms.runs import (
 )
 from upsweep.algorithms.scan import scan
 from upsweep.algorithms.select import nonzero, partition, select
+from upsweep.algorithms.shuffle import permutation, shuffle
 from upsweep.algorithms.sort import argsort, sort, sort_by_key
 from upsweep.algorithms.transform import adjacent_difference, copy, transform
 from upsweep.cpu.threads import get_num_threads, set_num_threads
@@ -75,6 +76,7 @@ __all__ = [
     "multiply",
     "nonzero",
     "partition",
+    "permutation",
     "reduce",
     "reduce_by_key",
     "run_length_encode",
@@ -82,6 +84,7 @@ __all__ = [
     "scan_by_key",
     "select",
     "set_num_threads",
+    "shuffle",
     "sort",
     "sort_by_key",
     "synchronize",

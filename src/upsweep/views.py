@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from upsweep.algorithms import lazy
+from upsweep.algorithms import draws, lazy, shuffle
 from upsweep.algorithms.bounded import shape_of
 from upsweep.algorithms.call import common_shape
 from upsweep.algorithms.checks import SCALARS, as_count, as_dtype, kind_of, scalar_of
@@ -22,7 +22,10 @@ __all__ = [
     "map",
     "map_both",
     "map_output",
+    "normal",
+    "permutation",
     "reverse",
+    "uniform",
 ]
 
 
@@ -71,6 +74,33 @@ def map(f: Callable[..., Any], *xs: Any) -> View:
     names = [f"xs[{i}]" for i in range(len(xs))]
     shapes = [shape_of(x, name) for x, name in zip(xs, names, strict=True)]
     return lazy.Map(shapes[0] if len(xs) == 1 else common_shape(shapes, names), f, xs)
+
+
+def permutation(n: int, *, seed: Any) -> View:
+    """The items of `up.permutation(n, seed=seed)`, which take no memory.
+
+    >>> up.views.permutation(6, seed=1)[2]
+    array(1)
+    """
+    return shuffle.Permutation((shuffle.permutation_length(n),), shuffle.checked_seed(seed))
+
+
+def uniform(n: int, *, seed: Any, dtype: Any = np.float32) -> View:
+    """Pseudo-random numbers from 0 up to, but never, 1. Item i depends on `seed` and i alone.
+
+    >>> up.copy(up.views.uniform(3, seed=1))
+    array([0.89025915, 0.67199826, 0.24740142], dtype=float32)
+    """
+    return shuffle.random_view(draws.uniform, n, seed, dtype)
+
+
+def normal(n: int, *, seed: Any, dtype: Any = np.float32) -> View:
+    """Pseudo-random numbers of mean 0 and variance 1. Item i depends on `seed` and i alone.
+
+    >>> up.copy(up.views.normal(3, seed=1))
+    array([ 1.7273464, -0.9243093,  1.1942991], dtype=float32)
+    """
+    return shuffle.random_view(draws.normal, n, seed, dtype)
 
 
 def gather(x: Any, indices: Any) -> View:

@@ -243,6 +243,17 @@ class Emitter:
             latch = self.builder.block
         self._annotate_loop(latch, "llvm.loop.unroll.count", ir.IntType(32)(4))
 
+    @contextmanager
+    def wide_loop(self, start: Word | int, stop: Word | int, width: int) -> Iterator[Word]:
+        """For a long chain of arithmetic: the chains of `width` turns overlap in the core.
+
+        LLVM prints a warning if the body cannot be vectorised.
+        """
+        with self.loop(start, stop) as index:
+            yield index
+            latch = self.builder.block
+        self._annotate_loop(latch, "llvm.loop.vectorize.width", ir.IntType(32)(width))
+
     def _annotate_loop(self, latch: ir.Block, name: str, value: Value) -> None:
         properties = _Distinct(self.module)
         properties.operands = (properties, self.module.add_metadata([name, value]))

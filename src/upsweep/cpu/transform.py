@@ -1,11 +1,17 @@
 """Transform: one loop from a reader to a writer."""
 
+import math
 from functools import cache
 
+from upsweep.cpu import tuning
 from upsweep.cpu.blocks import BlockEmitter, Kernel
-from upsweep.cpu.views import bind_reader, bind_writer
+from upsweep.cpu.views import bind_reader, bind_writer, gathered
+from upsweep.expr import forms
 from upsweep.expr.access import View
 from upsweep.expr.forms import Form
+from upsweep.expr.operations import MATHS
+
+_SCALAR_ONLY = MATHS | {"check", "divide", "gcd", "load", "remainder"}
 
 
 def transform(source: View, out: View, length: int) -> None:
@@ -15,9 +21,49 @@ def transform(source: View, out: View, length: int) -> None:
 
 @cache
 def transform_kernel(source: Form, out: Form) -> Kernel:
+    if _is_long_chain(source.indices if isinstance(source, forms.Gathered) else source):
+        return _staging_kernel(source, out)
     emitter = BlockEmitter()
     read = bind_reader(emitter, source, emitter.slots)
     write = bind_writer(emitter, out, emitter.slots)
     with emitter.blocks() as block, emitter.independent_loop(block.start, block.stop) as position:
         write(position, read(position))
     return emitter.compile()
+
+
+def _staging_kernel(source: Form, out: Form) -> Kernel:
+    """Costly items or indices, such as a permutation's, get a loop of their own."""
+    emitter, chain, read_source = BlockEmitter(), source, None
+    if isinstance(source, forms.Gathered):
+        chain, read_source = source.indices, bind_reader(emitter, source.source, emitter.slots)
+    compute = bind_reader(emitter, chain, emitter.slots)
+    write = bind_writer(emitter, out, emitter.slots)
+    staged = emitter.array(chain.fields, tuning.BATCH)
+
+    with emitter.blocks() as block, emitter.loop(block.start, block.stop, tuning.BATCH) as start:
+        size = (block.stop - start).at_most(tuning.BATCH)
+        with emitter.wide_loop(0, size, tuning.CHAINS) as offset:
+            staged[offset] = compute(start + offset)
+        with emitter.independent_loop(0, size) as offset:
+            item = staged[offset]
+            if read_source:
+                item = gathered(emitter, source.fields, read_source, emitter.word(*item))
+            write(start + offset, item)
+    return emitter.compile()
+
+
+def _is_long_chain(form: Form) -> bool:
+    return len(form.fields) == 1 and _steps(form) >= tuning.LONG_CHAIN
+
+
+def _steps(form: Form) -> float:
+    """The steps of a view that reads no memory and vectorises; for any other, minus infinity."""
+    match form:
+        case forms.Positions() | forms.Constant():
+            return 0
+        case forms.Zipped(parts):
+            return sum(map(_steps, parts))
+        case forms.Mapped(code, source):
+            if not any(step.operation in _SCALAR_ONLY for step in code.steps):
+                return len(code.steps) + _steps(source)
+    return -math.inf

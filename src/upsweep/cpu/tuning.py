@@ -15,6 +15,12 @@ LANES = 256
 GROUP = 8
 """Floats scanned apart from the running total, so that their additions overlap in the core."""
 
+LONG_CHAIN = 400
+"""Steps of arithmetic from which a transform works on many items at once, to hide their latency."""
+
+CHAINS = 32
+"""How many items that is."""
+
 PARTITION_FROM = 1 << 16
 """The fewest items that a sort splits into buckets."""
 

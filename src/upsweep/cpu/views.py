@@ -161,15 +161,17 @@ def _from_slot(builder: ir.IRBuilder, slot: Word, dtype: DType) -> Value:
 def _bind_gathering(emitter: Emitter, form: forms.Gathered, slots: Slots) -> Reader:
     read_source = bind_reader(emitter, form.source, slots)
     read_index = bind_reader(emitter, form.indices, slots)
+    return lambda position: gathered(
+        emitter, form.fields, read_source, emitter.word(*read_index(position))
+    )
 
-    def read(position: Word) -> Item:
-        index = emitter.word(*read_index(position))
-        item = emitter.variable(form.fields)
-        with emitter.when(index >= 0):
-            item.set(read_source(index))
-        return item.get()
 
-    return read
+def gathered(emitter: Emitter, fields: forms.Fields, read: Reader, index: Word) -> Item:
+    """The item at an index, or zeros for a negative one."""
+    item = emitter.variable(fields)
+    with emitter.when(index >= 0):
+        item.set(read(index))
+    return item.get()
 
 
 def _bind_unzipping(emitter: Emitter, form: forms.Zipped, slots: Slots) -> Writer:
