@@ -8,6 +8,7 @@ from upsweep.cuda.tuning import (
     PassShape,
     Table,
     TileShape,
+    TopkShape,
     items_within,
     table_for,
 )
@@ -25,6 +26,7 @@ TABLES[0] = Table(
     finishes=dict.fromkeys(HOPPER.finishes, FinishShape(256, 3, 4, 1)),
     reduce_blocks=5,
     prefetch_bytes=16384,
+    topk=TopkShape(64, 2, 2, 6),
     level_bits=2,
     samples_each=4,
     sample_threads=128,

@@ -15,6 +15,9 @@ LANES = 256
 GROUP = 8
 """Floats scanned apart from the running total, so that their additions overlap in the core."""
 
+ROW_BATCH = 1 << 18
+"""Items, in whole rows, that a thread takes at a time where Python deals them out."""
+
 LONG_CHAIN = 400
 """Steps of arithmetic from which a transform works on many items at once, to hide their latency."""
 

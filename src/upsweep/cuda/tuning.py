@@ -30,6 +30,15 @@ class TileShape(NamedTuple):
     occupancy: int
 
 
+class TopkShape(NamedTuple):
+    """Radix selection: see kernels/topk.cuh. Reckoned, not measured."""
+
+    threads: int = 256  # but a row of one tile or less has one warp
+    items: int = 8
+    tiles_alone: int = 8  # the most that one block takes while others are idle
+    blocks: int = 132 * 8  # that long rows are divided among
+
+
 EntrySize = tuple[int, int]
 """The bytes of a sort's key, 4 or 8, and of its payload, 0, 4 or 8. Smaller ones round up."""
 
@@ -52,6 +61,7 @@ class Table:
     # A constant, not the card's capacity, which varies with the kernel: float totals depend on it.
     reduce_blocks: int
     prefetch_bytes: int = 0  # how far ahead scans and passes fetch; see prefetch.cuh
+    topk: TopkShape = TopkShape()
     level_bits: int = 5  # of the look-back's tree
     samples_each: int = 4
     sample_threads: int = 1024

@@ -1,0 +1,241 @@
+"""The first few items of a sort, or one of them, without the sort.
+
+Items become words that are greater the earlier the item is wanted. A `Bounded` is padded with
+zero words, which lose every tie because they come last.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from upsweep.algorithms.call import Call, state_of
+from upsweep.algorithms.checks import as_count, as_flag, index_dtype, per_leaf
+from upsweep.algorithms.conditions import only_where
+from upsweep.algorithms.glue import fused
+from upsweep.algorithms.lanes import Lanes, along
+from upsweep.algorithms.order import Keys
+from upsweep.algorithms.results import output, parts_of
+from upsweep.algorithms.sequence import (
+    Live,
+    Sequence,
+    Shape,
+    converting,
+    everywhere,
+    quotient,
+    record,
+    remainder,
+)
+from upsweep.algorithms.sort import _sort as sort_lanes
+from upsweep.arrays.dtypes import INT64, DType
+from upsweep.expr import access
+from upsweep.expr.access import POSITIONS, Length, View
+from upsweep.expr.items import RecordType, leaves_of
+from upsweep.expr.templates import check
+
+_SORTED_UP_TO = 64  # shorter lanes are sorted sooner than a histogram is cleared
+_GROUP_BITS = 10
+_GROUP = 1 << _GROUP_BITS
+_SIFTED_FROM = 4  # groups for each item wanted
+
+_NO_SUCH_ITEM = "`k` is {value}, but there are only {bound} items"
+
+
+class ValuesIndices(NamedTuple):
+    values: Any
+    indices: Any
+
+
+def topk(
+    x: Any,
+    k: int,
+    *,
+    largest: Any = True,
+    axis: int = -1,
+    dtype: Any = np.int64,
+    out: Any = None,
+    like: Any = None,
+) -> ValuesIndices:
+    """The first `k` items of the stable descending sort; if not `largest`, of the ascending one.
+
+    >>> up.topk(np.array([5, 7, 5, 7, 6]), 3)
+    ValuesIndices(values=array([7, 7, 6]), indices=array([1, 3, 4]))
+    """
+    call = Call("topk", x, out=out, like=like)
+    items, k = call.read(x, "x"), as_count(k, "k")
+    flags = per_leaf(largest, items.item, "largest")
+    inverted = tuple(not as_flag(flag, "largest") for flag in flags)
+    lanes = along(call, items, axis)
+    if k > lanes.capacity:
+        raise ValueError(_NO_SUCH_ITEM.format(value=k, bound=lanes.capacity))
+    rows, live = _rows_of(lanes, inverted), items.live
+    if live and not lanes.axis:
+        live = call.live_from(fused(_at_most, state_of(live), k))
+    shape = (*lanes.shape[: lanes.axis], k, *lanes.shape[lanes.axis :])
+    target, result = _outputs(lanes, out, index_dtype(dtype, lanes.capacity), shape, live)
+    if target.size:
+        _write_first(rows, k, Lanes(call, target, lanes.axis).of(target))
+    return call.finish(result)
+
+
+def kth(
+    x: Any, k: int, *, axis: int = -1, dtype: Any = np.int64, out: Any = None, like: Any = None
+) -> ValuesIndices:
+    """The item that the stable sort puts at position `k`, counted from 0.
+
+    >>> up.kth(np.array([5, 7, 5, 7, 6]), 2)
+    ValuesIndices(values=array(6), indices=array(4))
+    """
+    call = Call("kth", x, out=out, like=like)
+    items, k = call.read(x, "x"), as_count(k, "k")
+    lanes = along(call, items, axis)
+    if k >= lanes.capacity:
+        raise ValueError(_NO_SUCH_ITEM.format(value=k, bound=lanes.capacity))
+    rows = _rows_of(lanes, (True,) * len(leaves_of(items.item)))
+    if lanes.width_is_live:
+        call.verify(fused(_check_rank, k, lanes.width, *call.fault(ValueError, _NO_SUCH_ITEM)))
+    index = index_dtype(dtype, lanes.capacity)
+    target, result = _outputs(lanes, out, index, lanes.shape, lanes.live)
+    if target.size:
+        if rows.can_select:
+            ranks = rows.select(k + 1, last_only=True)
+        else:
+            ranks = rows.at(rows.sorted_ranks(), access.constant(np.int64(k)), 1)
+        found = access.zipped(rows.at(rows.items, ranks, 1), ranks)
+        call.transform(found, target.view, Length(rows.count))
+    return call.finish(result)
+
+
+@dataclass(slots=True)
+class _Rows:
+    """Lanes of one width, end to end."""
+
+    call: Call
+    items: View
+    words: View
+    count: int
+    width: int
+
+    @property
+    def can_select(self) -> bool:
+        return len(self.words.form.fields) == 1 and self.width > _SORTED_UP_TO
+
+    def at(self, view: View, ranks: View, each: int) -> View:
+        """The items at some ranks, of which there are `each` for a row."""
+        if self.count > 1:
+            ranks = fused(_in_row, ranks, POSITIONS, each, self.width)
+        return access.gathered(view, ranks)
+
+    def sort(self, values: View | None, out: View) -> None:
+        """Move the values, or else the ranks, as the words fall."""
+        fields = self.words.form.fields
+        item = fields[0] if len(fields) == 1 else RecordType(fields, None)
+        keys = Sequence(self.words, item, (self.count, self.width))
+        lanes = Lanes(self.call, keys, -1)
+        sort_lanes(lanes, keys, (True,) * len(fields), None, values or lanes.ranks, out)
+
+    def sorted_ranks(self) -> View:
+        ranks = self.call.temporary(INT64, (self.count * self.width,)).view
+        self.sort(None, ranks)
+        return ranks
+
+    def select(self, k: int, last_only: bool = False) -> View:
+        """The ranks of each row's k greatest words, rising; or only the rank of the k-th."""
+        each = 1 if last_only else k
+        rows, origins = self._sifted(k)
+        ranks = self.call.temporary(INT64, (self.count * each,)).view
+        self.call.backend.topk(rows.words, rows.count, rows.width, k, last_only, ranks)
+        return rows.at(origins, ranks, each) if origins else ranks
+
+    def _sifted(self, k: int) -> tuple["_Rows", View | None]:
+        """Shorter rows that still hold the k greatest words, and the ranks those came from.
+
+        They are in the k groups with the greatest peaks, or after the last whole group (Gaihre
+        and others, 2021). So a small k reads the rest only once, whatever the data.
+        """
+        call, count = self.call, self.count
+        groups, rest = divmod(self.width, _GROUP)
+        if groups < _SIFTED_FROM * k or (rest and count > 1):
+            return self, None
+        peaks = call.temporary(self.words.form.fields[0], (count * groups,)).view
+        call.backend.peaks(self.words, _GROUP, peaks, count * groups)
+        best = _Rows(call, peaks, peaks, count, groups).select(k)
+        own_group = access.gathered(best, fused(_slot_of_group, POSITIONS, count * k))
+        width = k * _GROUP + rest
+        origins = fused(_origin, own_group, POSITIONS, count * k, groups)
+        words = self.at(self.words, origins, width)
+        kept = call.stash(Sequence(words, words.form.fields[0], (count * width,))).view
+        return _Rows(call, kept, kept, count, width), origins
+
+
+def _write_first(rows: _Rows, k: int, out: View) -> None:
+    """Write `(item, rank)` for the first k of each row."""
+    if rows.can_select and 2 * k <= rows.width:
+        ranks = rows.select(k)
+        items, words = (rows.at(view, ranks, k) for view in (rows.items, rows.words))
+        _Rows(rows.call, items, words, rows.count, k).sort(access.zipped(items, ranks), out)
+    else:
+        ranks = rows.at(rows.sorted_ranks(), fused(remainder, POSITIONS, k), k)
+        found = access.zipped(rows.at(rows.items, ranks, k), ranks)
+        rows.call.transform(found, out, Length(rows.count * k))
+
+
+def _words_of(view: View, x: Sequence, inverted: tuple[bool, ...]) -> View:
+    leaves = leaves_of(x.item)
+    for leaf in leaves:
+        if leaf.kind == "c":
+            raise TypeError(
+                f"`x` holds {leaf}, and complex numbers have no order: "
+                "pass a real view of it, such as `views.map(abs, x)`"
+            )
+    return Keys(view, leaves, inverted).words()
+
+
+def _rows_of(lanes: Lanes, inverted: tuple[bool, ...]) -> _Rows:
+    call, x, live = lanes.call, lanes.x, lanes.length.live
+    if live is None:
+        items = lanes.of(x)
+        words = _words_of(items, x, inverted)
+    else:
+        is_live = fused(np.less, POSITIONS, everywhere(live))
+        places = Sequence(only_where(is_live, POSITIONS), INT64, x.shape)
+        in_order = Lanes(call, places, lanes.axis).of(places)
+        items = access.gathered(x.view, in_order)
+        words = access.gathered(_words_of(x.view, x, inverted), in_order)
+    return _Rows(call, items, words, lanes.count, lanes.capacity)
+
+
+def _outputs(
+    lanes: Lanes, out: Any, index: DType, shape: Shape, live: Live | None
+) -> tuple[Sequence, ValuesIndices]:
+    """A writer of `(item, int64)` over the whole capacity, and what to return."""
+    call, item = lanes.call, lanes.x.item
+    out_values, out_indices = parts_of(out, ValuesIndices._fields)
+    values, found = output(call, out_values, item, shape, live, name="out[0]")
+    indices, places = output(call, out_indices, index, shape, live, name="out[1]")
+    both = record([values, indices], None)
+    if index != INT64:
+        view = access.zipped(values.view, converting(indices.view, INT64, index))
+        both = Sequence(view, RecordType((item, INT64), None), shape)
+    return both, ValuesIndices(found, places)
+
+
+def _at_most(state: Any, k: Any) -> Any:
+    return np.minimum(state[0], k), state[1]
+
+
+def _check_rank(k: Any, width: Any, record: Any, what: Any) -> Any:
+    return check(k < width, record, what, k, width)
+
+
+def _in_row(rank: Any, position: Any, each: Any, width: Any) -> Any:
+    return quotient(position, each) * width + rank
+
+
+def _slot_of_group(position: Any, slots: Any) -> Any:
+    return np.minimum(position >> _GROUP_BITS, slots - 1)
+
+
+def _origin(group: Any, position: Any, slots: Any, groups: Any) -> Any:
+    group = np.where(position >> _GROUP_BITS < slots, group, groups)
+    return group << _GROUP_BITS | position & _GROUP - 1

@@ -1,0 +1,27 @@
+"""The greatest word of each group, in a loop that LLVM vectorises."""
+
+from functools import cache
+
+from upsweep.cpu.rows import RowEmitter, RowKernel
+from upsweep.cpu.views import bind_reader, bind_writer
+from upsweep.expr.access import View
+from upsweep.expr.forms import Form
+
+
+def peaks(words: View, group: int, out: View, groups: int) -> None:
+    _kernel(words.form, group, out.form).launch(groups, group, words.slots + out.slots)
+
+
+@cache
+def _kernel(words: Form, group: int, out: Form) -> RowKernel:
+    emitter = RowEmitter()
+    builder = emitter.builder
+    read = bind_reader(emitter, words, emitter.slots)
+    write = bind_writer(emitter, out, emitter.slots)
+    with emitter.rows() as row:
+        peak = emitter.variable(words.fields)
+        with emitter.loop(0, group) as offset:
+            (word,), (so_far,) = read(row * group + offset), peak.get()
+            peak.set([builder.select(builder.icmp_unsigned(">", word, so_far), word, so_far)])
+        write(row, peak.get())
+    return emitter.compile()

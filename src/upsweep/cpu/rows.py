@@ -1,0 +1,46 @@
+"""The loop of kernels that take one row at a time: threads claim batches of whole rows."""
+
+from array import array
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import NamedTuple
+
+from upsweep.cpu import compiler, pool, tuning
+from upsweep.cpu.emitter import Emitter, Word
+
+
+class RowKernel(NamedTuple):
+    run: Callable[[int, int, int], int]
+
+    def launch(
+        self,
+        rows: int,
+        width: int,
+        slots: tuple[int, ...],
+        prepare: Callable[[slice], None] | None = None,
+    ) -> None:
+        """The thread that has a batch first gives it to `prepare`."""
+        frame, batch = array("q", slots), max(1, tuning.ROW_BATCH // width)
+
+        def run_batch(first: int) -> None:
+            stop = min(first + batch, rows)
+            if prepare:
+                prepare(slice(first, stop))
+            self.run(frame.buffer_info()[0], first, stop)
+
+        pool.each(run_batch, range(0, rows, batch), pool.threads_for(rows * width))
+
+
+class RowEmitter(Emitter):
+    """Builds a kernel: bind the views to `slots`, then loop over `rows`."""
+
+    def __init__(self) -> None:
+        super().__init__(parameters=3)
+        self.slots = self.words_from(self.arguments[0])
+
+    def rows(self) -> AbstractContextManager[Word]:
+        return self.loop(*self.arguments[1:])
+
+    def compile(self) -> RowKernel:
+        self.returns(0)
+        return RowKernel(compiler.callable_at(compiler.from_module(self.module), 3))

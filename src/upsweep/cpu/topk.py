@@ -1,0 +1,60 @@
+"""Lists the k greatest words of each row.
+
+NumPy's vectorised partition finds the k-th in a copy. One pass then lists the words above it, and
+as many of its equals as are wanted.
+"""
+
+from functools import cache
+
+import numpy as np
+
+from upsweep.arrays.dtypes import INT64
+from upsweep.cpu.memory import address_of, view_of
+from upsweep.cpu.rows import RowEmitter, RowKernel
+from upsweep.cpu.transform import transform
+from upsweep.cpu.views import bind_reader, bind_writer
+from upsweep.expr.access import View
+from upsweep.expr.forms import Form
+
+
+def topk(words: View, rows: int, width: int, k: int, last_only: bool, out: View) -> None:
+    (dtype,) = words.form.fields
+    copy = np.empty((rows, width), dtype)
+    transform(words, view_of(copy), copy.size)
+    cuts, ties = np.empty(rows, dtype), np.empty(rows, INT64)
+
+    def find_cuts(batch: slice) -> None:
+        copy[batch].partition(width - k)
+        greatest = copy[batch, width - k :]
+        cuts[batch] = greatest[:, 0]
+        ties[batch] = (greatest == greatest[:, :1]).sum(1)
+
+    slots = (width, k, address_of(cuts), address_of(ties), *words.slots, *out.slots)
+    _kernel(words.form, out.form, last_only).launch(rows, width, slots, find_cuts)
+
+
+@cache
+def _kernel(words: Form, out: Form, last_only: bool) -> RowKernel:
+    emitter = RowEmitter()
+    builder, slots = emitter.builder, emitter.slots
+    width, k = next(slots), next(slots)
+    cuts, ties = emitter.memory(words.fields, next(slots)), emitter.memory((INT64,), next(slots))
+    read, write = bind_reader(emitter, words, slots), bind_writer(emitter, out, slots)
+
+    with emitter.rows() as row:
+        (cut,) = cuts[row]
+        wanted, listed = emitter.counter(emitter.word(*ties[row])), emitter.counter(row * k)
+        with emitter.loop(0, width) as rank:
+            (word,) = read(row * width + rank)
+            is_tie = builder.icmp_unsigned("==", word, cut)
+            with emitter.when(is_tie):
+                wanted.become(wanted.now - 1)
+            if last_only:
+                with emitter.when(builder.and_(is_tie, wanted.now.equals(0))):
+                    write(row, [rank.value])
+            else:
+                is_above = builder.icmp_unsigned(">", word, cut)
+                with emitter.when(builder.or_(is_above, builder.and_(is_tie, wanted.now >= 0))):
+                    write(listed.now, [rank.value])
+                    listed.become(listed.now + 1)
+    return emitter.compile()

@@ -1,0 +1,36 @@
+// The greatest word of each group of adjacent words, a warp for each group.
+#pragma once
+
+#include "../view_packs.cuh"
+#include "../warp/scan.cuh"
+
+namespace upsweep {
+
+template <class Tuning, class Words, class Out> struct Peaks {
+  using Word = decltype(Words::Item::first);
+  static constexpr int items = Tuning::group / warp_size, warps = Tuning::threads / warp_size;
+  static constexpr int width = lesser(load_width<Words>, items);
+  struct Shared {};
+
+  Words words;
+  Out out;
+  i64 groups;
+
+  UPSWEEP_FN void run(Shared&) const {
+    const i64 group = static_cast<i64>(block_index()) * warps + warp_index();
+    if (group >= groups) return;
+
+    const i64 first = group * Tuning::group + lane_index() * width;
+    Word peak = 0;
+    UPSWEEP_UNROLL
+    for (int k = 0; k < items / width; ++k) {
+      const auto pack = load_pack<width>(words, first + k * warp_size * width);
+      UPSWEEP_UNROLL
+      for (int j = 0; j < width; ++j) peak = greater(peak, pack.items[j].first);
+    }
+    peak = warp_reduce(peak, [](Word a, Word b) { return greater(a, b); });
+    if (lane_index() == 0) out.store(group, {peak});
+  }
+};
+
+} // namespace upsweep

@@ -1,0 +1,22 @@
+"""Launches include/kernels/peaks.cuh."""
+
+from functools import cache
+
+from upsweep.cuda.queue import Queue, divide_up
+from upsweep.cuda.runtime.device import Device, Kernel
+from upsweep.cuda.source import kernel_source
+from upsweep.cuda.tuning import table_for
+from upsweep.expr.access import View
+from upsweep.expr.forms import Form
+
+
+def peaks(queue: Queue, words: View, group: int, out: View, groups: int) -> None:
+    kernel, warps = _kernel(queue.device, words.form, group, out.form)
+    kernel.launch(queue.stream, divide_up(groups, warps), (*words.slots, *out.slots, groups))
+
+
+@cache
+def _kernel(device: Device, words: Form, group: int, out: Form) -> tuple[Kernel, int]:
+    threads = table_for(device.architecture).transform.threads
+    tuning = {"threads": threads, "occupancy": 1, "group": group}
+    return device.load(kernel_source("Peaks", tuning, (words, out), 1)), threads // 32

@@ -1,0 +1,53 @@
+"""Launches include/kernels/topk.cuh."""
+
+from functools import cache
+
+from upsweep.cuda.queue import Queue, divide_up
+from upsweep.cuda.runtime.device import Device, Kernel
+from upsweep.cuda.sort_kernels import RADIX
+from upsweep.cuda.source import kernel_source
+from upsweep.cuda.tuning import table_for
+from upsweep.expr.access import View
+from upsweep.expr.forms import Form
+
+_WARP = 32
+_LONGEST_PART = 1 << 30  # a block counts in 32 bits
+_COUNT_SIZE, _TALLY_SIZE = 8, 16
+
+
+def topk(
+    queue: Queue, words: View, rows: int, width: int, k: int, last_only: bool, out: View
+) -> None:
+    device = queue.device
+    shape = table_for(device.architecture).topk
+    tile = shape.threads * shape.items
+    tiles = divide_up(width, tile)
+    parts = min(shape.blocks // rows, tiles) if tiles > shape.tiles_alone else 1
+    part_size = min(divide_up(tiles, max(parts, 1)) * tile, _LONGEST_PART)
+    parts = divide_up(width, part_size)
+
+    threads = _WARP if tiles == 1 else shape.threads
+    kernel = _kernel(device, words.form, out.form, threads, parts > 1, last_only)
+    slots = (*words.slots, *out.slots, width, k, parts, part_size)
+    if parts == 1:
+        kernel.launch(queue.stream, rows, (*slots, 0, 0, 0))
+        return
+    digits = words.form.fields[0].itemsize
+    histograms = rows * digits * RADIX * _COUNT_SIZE
+    state, _keeper = queue.scratch(histograms + rows * parts * _TALLY_SIZE, zeroed=histograms)
+    for step in range(digits + 2):
+        kernel.launch(queue.stream, rows * parts, (*slots, step, state, state + histograms))
+
+
+@cache
+def _kernel(
+    device: Device, words: Form, out: Form, threads: int, in_parts: bool, last_only: bool
+) -> Kernel:
+    tuning = {
+        "threads": threads,
+        "occupancy": 1,
+        "items": table_for(device.architecture).topk.items,
+        "in_parts": in_parts,
+        "last_only": last_only,
+    }
+    return device.load(kernel_source("Topk", tuning, (words, out), 7))
