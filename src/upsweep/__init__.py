@@ -27,6 +27,7 @@ from upsweep.algorithms.scan import scan
 from upsweep.algorithms.select import nonzero, partition, select
 from upsweep.algorithms.shuffle import permutation, shuffle
 from upsweep.algorithms.sort import argsort, sort, sort_by_key
+from upsweep.algorithms.topk import kth, topk
 from upsweep.algorithms.transform import adjacent_difference, copy, transform
 from upsweep.arrays.graph_breaks import break_graphs_at as _break_graphs_at
 from upsweep.cpu.threads import get_num_threads, set_num_threads
@@ -66,6 +67,7 @@ __all__ = [
     "get_num_threads",
     "is_sorted",
     "is_sorted_until",
+    "kth",
     "logaddexp",
     "logical_and",
     "logical_or",
@@ -90,6 +92,7 @@ __all__ = [
     "sort_by_key",
     "synchronize",
     "take_along_axis",
+    "topk",
     "transform",
     "unique_by_key",
     "unique_consecutive",

@@ -22,6 +22,7 @@ def every_family(array):
         up.sort_by_key(array(np.float64, n), array(np.int64, n))
     up.scan(array(np.float64))
     up.reduce(array(BFLOAT16))
+    up.kth(array(np.float64), 20)
     up.reduce_by_key(array(np.int64), array(np.float64), size=LARGE)
     up.select(array(np.int64), array(bool), size=LARGE)
     up.transform(lambda v: np.exp(v) // v, up.views.gather(array(np.float16), array(np.int64)))
@@ -34,6 +35,9 @@ def tuned_calls(array):
         up.sort_by_key(array(key), array(np.uint32))
     for key in np.float32, np.int64:
         up.sort_by_key(array(key), up.views.counting(LARGE))
+    up.topk(array(np.float32, 2**19), 100)
+    up.topk(array(np.float32, (64, 1024)), 8)
+    up.shuffle(array(np.uint32), seed=0)
     up.scan(array(np.float32))
     up.scan(array(np.int32), dtype=np.int32)
     up.reduce(array(np.float32))

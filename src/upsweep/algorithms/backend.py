@@ -53,6 +53,15 @@ class Backend(Protocol):
     def transform(self, source: View, out: View, length: Length) -> None:
         """`out[i] = source[i]`."""
 
+    def peaks(self, words: View, group: int, out: View, groups: int) -> None:
+        """`out[i]` is the greatest of the i-th `group` unsigned words, a multiple of 32."""
+
+    def topk(self, words: View, rows: int, width: int, k: int, last_only: bool, out: View) -> None:
+        """List, rising, where in each row its `k` greatest unsigned words are, as int64.
+
+        Of equal words the earlier is the greater. With `last_only`, list only the k-th.
+        """
+
     def reduce(
         self, source: View, operator: Function, init: View | None, out: View, length: Length
     ) -> None:

@@ -6,9 +6,11 @@ import threading
 from upsweep.arrays.buffer import Buffer
 from upsweep.cpu.compact import compact
 from upsweep.cpu.memory import array_at
+from upsweep.cpu.peaks import peaks
 from upsweep.cpu.reduce import reduce
 from upsweep.cpu.scan import scan
 from upsweep.cpu.sort import sort
+from upsweep.cpu.topk import topk
 from upsweep.cpu.transform import transform
 from upsweep.expr.access import Length, View
 from upsweep.expr.code import Function
@@ -27,6 +29,8 @@ class CpuBackend:
     """Implements `algorithms.backend.Backend`. Any number of threads may share one."""
 
     reduce_runs = None
+    peaks = staticmethod(peaks)
+    topk = staticmethod(topk)
 
     def transform(self, source: View, out: View, length: Length) -> None:
         transform(source, out, self._live(length))

@@ -2,12 +2,14 @@
 
 from upsweep.arrays.buffer import Buffer
 from upsweep.cuda.compact import compact
+from upsweep.cuda.peaks import peaks
 from upsweep.cuda.queue import Queue
 from upsweep.cuda.reduce import reduce
 from upsweep.cuda.reduce_runs import reduce_runs
 from upsweep.cuda.runtime import opened
 from upsweep.cuda.scan import scan
 from upsweep.cuda.sort import sort
+from upsweep.cuda.topk import topk
 from upsweep.cuda.transform import transform
 from upsweep.expr.errors import decode
 
@@ -16,6 +18,8 @@ class CudaBackend(Queue):
     __slots__ = ()
 
     transform = transform
+    peaks = peaks
+    topk = topk
     reduce = reduce
     scan = scan
     compact = compact

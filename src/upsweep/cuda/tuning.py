@@ -39,6 +39,8 @@ class TopkShape(NamedTuple):
     blocks: int = 132 * 8  # that long rows are divided among
 
 
+_TOPK = TopkShape()
+
 EntrySize = tuple[int, int]
 """The bytes of a sort's key, 4 or 8, and of its payload, 0, 4 or 8. Smaller ones round up."""
 
@@ -61,7 +63,7 @@ class Table:
     # A constant, not the card's capacity, which varies with the kernel: float totals depend on it.
     reduce_blocks: int
     prefetch_bytes: int = 0  # how far ahead scans and passes fetch; see prefetch.cuh
-    topk: TopkShape = TopkShape()
+    topk: TopkShape = _TOPK
     level_bits: int = 5  # of the look-back's tree
     samples_each: int = 4
     sample_threads: int = 1024

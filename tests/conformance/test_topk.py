@@ -1,0 +1,171 @@
+import numpy as np
+import pytest
+from numpy.exceptions import AxisError
+
+import upsweep as up
+from benchmarks.distributions import DISTRIBUTIONS, keys
+from tests.conformance.oracle import (
+    EVERY_TYPE,
+    FLOAT_TYPES,
+    integers,
+    mostly_on_card,
+    raised_by,
+    same,
+    same_bounded,
+    stable_order,
+)
+
+
+def first_of_sort(x, k, largest=True, axis=-1):
+    order = np.take(stable_order(x, largest, axis), k if np.ndim(k) else np.arange(k), axis)
+    return np.take_along_axis(x, order, axis), order
+
+
+def check_topk(backend, x, k, largest=True, axis=-1):
+    found = up.topk(backend.put(x), k, largest=largest, axis=axis)
+    same(backend, found, first_of_sort(x, k, largest, axis))
+
+
+def check_kth(backend, x, k, axis=-1):
+    expected = tuple(part.squeeze(axis) for part in first_of_sort(x, [k], False, axis))
+    same(backend, up.kth(backend.put(x), k, axis=axis), expected)
+
+
+@pytest.mark.parametrize("dtype", mostly_on_card(EVERY_TYPE, ["int8", "bfloat16", "float64"]))
+def test_any_bits_of_every_type(backend, dtype):
+    size = np.dtype(dtype).itemsize
+    bits = integers(3000 * size, 0, 2 if dtype == "bool" else 256, np.uint8)
+    with np.errstate(invalid="ignore"):
+        check_topk(backend, bits.view(dtype), 40)
+
+
+@pytest.mark.parametrize("dtype", mostly_on_card(FLOAT_TYPES, ["bfloat16"]))
+@pytest.mark.parametrize("zeros", [0, 100])
+def test_nan_is_greatest(backend, dtype, zeros):
+    x = backend.put(np.array([-2, np.nan, -0.5, np.inf, -np.inf, 3] + [0] * zeros, dtype))
+    same(backend, up.topk(x, 3).indices, [1, 3, 5])
+    same(backend, up.topk(x, 3, largest=False).indices, [4, 0, 2])
+
+
+def test_zeros_tie_and_so_do_nans_and_both_keep_their_signs(backend):
+    x = np.tile(np.float32([0.0, -np.nan, -0.0, np.nan]), 50)
+    check_topk(backend, x, 100)
+    for k in 0, 1, 99, 100, 199:
+        check_kth(backend, x, k)
+
+
+@pytest.mark.parametrize("distribution", DISTRIBUTIONS)
+def test_every_distribution(backend, distribution):
+    n = 5000 if backend.name == "emulator" else 600_001
+    x = keys(distribution, "float32", n)
+    values, order = first_of_sort(x, n)
+    for k in 1, 100, n // 2:
+        same(backend, up.topk(backend.put(x), k), (values[:k], order[:k]))
+    check_kth(backend, x, n // 3)
+
+
+def test_ties_at_the_edges_of_tiles_and_parts(backend):
+    edges = (64, 128, 256, 768) if backend.name == "emulator" else (64, 2048, 4096, 16384, 32768)
+    for n in (edge + step for edge in edges for step in (-1, 0, 1)):
+        x = integers(n, 0, 3, np.float32, seed=n)
+        for k in 1, n // 2, n:
+            check_topk(backend, x, k)
+            check_kth(backend, x, k - 1)
+
+
+@pytest.mark.parametrize("places", [(0, 1023, 1024), (5000, 5001, 5002), (9, 12_288, 12_299), ()])
+def test_a_small_k_finds_items_in_one_group_in_several_and_after_the_last(backend, places):
+    x = integers(12_300, 0, 2, np.float32)
+    x[list(places)] = 5
+    check_topk(backend, x, 3)
+    check_kth(backend, -x, 2)
+
+
+def test_groups_of_groups(backend):
+    if backend.name == "emulator":
+        pytest.skip("too long to emulate")
+    x = integers(2**23 + 1025, dtype=np.int8)
+    x[[2**22 + 5, -1026]] = 120
+    same(backend, up.topk(backend.put(x), 2), ([120, 120], [2**22 + 5, len(x) - 1026]))
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"),
+    [((40, 9), -1), ((7, 100), 1), ((2, 700), 1), ((2, 8192), 1), ((3, 90, 2), 1), ((90, 1), 0)],
+)
+def test_along_an_axis(backend, shape, axis):
+    x = integers(shape, -20, 20, np.float32)
+    check_topk(backend, x, 2, largest=False, axis=axis)
+    check_kth(backend, x, 1, axis)
+
+
+@pytest.mark.parametrize("dtype", [np.int16, np.int64])
+def test_records_with_a_direction_for_each_field(backend, dtype):
+    a, b = integers(300, 0, 4, dtype), integers(300, seed=1)
+    order = np.lexsort((b, -a))[:9]
+    found = up.topk(backend.put((a, b)), 9, largest=(True, False))
+    same(backend, found, ((a[order], b[order]), order))
+
+
+def test_times():
+    x = np.array(["2024-01-02", "NaT", "1969-01-01"] * 30, "M8[D]")
+    assert up.topk(x, 31).indices.tolist() == [*range(1, 90, 3), 0]
+    assert up.kth(x, 29).indices == 89
+
+
+def test_a_view_into_an_out_that_overlaps_it(backend):
+    x = integers(200)
+    placed, indices = backend.put(x), backend.empty(5, np.uint8)
+    up.topk(up.views.reverse(placed), 5, dtype=np.uint8, out=(placed[::40], indices))
+    values, order = first_of_sort(x[::-1], 5)
+    x[::40] = values
+    same(backend, (placed, indices), (x, order.astype(np.uint8)))
+
+
+def test_a_bounded_gives_at_most_its_live_items(backend):
+    x = np.tile(np.uint8([0, 255, 0]), 70)
+    for count in 0, 3, 9, 210:
+        live = up.Bounded(backend.put(x), backend.put(np.int64(count)))
+        expected = first_of_sort(x[:count], min(count, 7))
+        for found, wanted in zip(up.topk(live, 7), expected, strict=True):
+            same_bounded(backend, found, wanted, 7)
+        if count:
+            last = stable_order(x[:count])[-1]
+            same(backend, up.kth(live, count - 1), (x[last], last))
+    short = up.Bounded(backend.put(x), backend.put(np.int64(3)))
+    raised_by(lambda: up.kth(short, 3), ValueError, "`k` is 3, but there are only 3 items")
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_bounded_rows(backend, axis):
+    x = integers((8, 6))
+    found = up.topk(up.Bounded(backend.put(x), backend.put(np.int64(3))), 4, axis=axis)
+    expected = first_of_sort(x[:3], (3, 4)[axis], axis=axis)
+    for part, wanted in zip(found, expected, strict=True):
+        same_bounded(backend, part, wanted, (4, 8)[axis])
+
+
+def test_degenerate_calls(backend):
+    for shape, k in ((0,), 0), ((500,), 0), ((3, 0), 0), ((0, 3), 2):
+        check_topk(backend, integers(shape), k)
+    check_kth(backend, integers((0, 3)), 2)
+    same(backend, up.topk(backend.put(np.float32(4)), 1), ([4], [0]))
+    same(backend, up.kth(backend.put(np.float32(4)), 0), (4, 0))
+
+
+@pytest.mark.parametrize(
+    ("call", "kind", "message"),
+    [
+        (lambda: up.topk([1, 2], 3), ValueError, "`k` is 3, but there are only 2 items"),
+        (lambda: up.kth([1, 2], 2), ValueError, "`k` is 2, but there are only 2 items"),
+        (lambda: up.kth([1, 2], -1), ValueError, "`k` must be from 0"),
+        (lambda: up.topk([1, 2], 1.0), TypeError, "`k` must be an integer"),
+        (lambda: up.topk([1, 2], 1, largest="no"), TypeError, "`largest` must be True or False"),
+        (lambda: up.topk([1, 2], 1, axis=1), AxisError, "axis 1"),
+        (lambda: up.topk([1j], 1), TypeError, "complex numbers have no order"),
+        (lambda: up.topk([1], 1, out=np.zeros(1)), TypeError, r"tuple \(values, indices\)"),
+    ],
+)
+def test_bad_arguments(call, kind, message):
+    with pytest.raises(kind, match=message):
+        call()
