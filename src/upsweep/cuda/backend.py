@@ -2,12 +2,15 @@
 
 from upsweep.arrays.buffer import Buffer
 from upsweep.cuda.compact import compact
+from upsweep.cuda.merge import merge
+from upsweep.cuda.merge_sort import merge_sort
 from upsweep.cuda.peaks import peaks
 from upsweep.cuda.queue import Queue
 from upsweep.cuda.reduce import reduce
 from upsweep.cuda.reduce_runs import reduce_runs
 from upsweep.cuda.runtime import opened
 from upsweep.cuda.scan import scan
+from upsweep.cuda.search import search
 from upsweep.cuda.sort import sort
 from upsweep.cuda.topk import topk
 from upsweep.cuda.transform import transform
@@ -23,6 +26,9 @@ class CudaBackend(Queue):
     reduce = reduce
     scan = scan
     compact = compact
+    search = search
+    merge = merge
+    merge_sort = merge_sort
     sort = sort
     reduce_runs = reduce_runs
 
