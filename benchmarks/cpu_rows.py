@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 import upsweep as up
+from benchmarks import selection_rows
 from benchmarks.rows import Data, Row, is_positive
 
 
@@ -119,6 +120,7 @@ ROWS = (
         traffic=7,
         target=0.9,
     ),
+    *selection_rows.CPU_ROWS,
     per_call(sort("float32", "normal"), "sort"),
     per_call(ARGSORT_FLOAT32, "argsort"),
     per_call(scan("float32", 1.0), "scan"),

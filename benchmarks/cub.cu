@@ -4,12 +4,21 @@
 // convention: with a null `scratch` it only writes the size it needs to `bytes`. Lengths are
 // 32-bit, which is CUB's fastest form.
 #include <cstdint>
+#include <new>
+#include <utility>
 
 #include <cub/device/device_radix_sort.cuh>
 #include <cub/device/device_reduce.cuh>
 #include <cub/device/device_scan.cuh>
 #include <cub/device/device_select.cuh>
 #include <cub/version.cuh>
+#include <thrust/execution_policy.h>
+#include <thrust/iterator/counting_iterator.h>
+#include <thrust/random.h>
+#include <thrust/shuffle.h>
+#if CUB_VERSION >= 300200
+#include <cub/device/device_topk.cuh>
+#endif
 
 #define EXPORT extern "C" __attribute__((visibility("default")))
 #define ALGORITHM(name)                                                                            \
@@ -28,6 +37,18 @@ struct Address {
 
 struct Positive {
   __device__ bool operator()(float value) const { return value > 0; }
+};
+
+// Deals Thrust its temporaries from scratch, so that no cudaMalloc is timed.
+struct Arena {
+  using value_type = char;
+  char *next, *end;
+
+  char* allocate(std::ptrdiff_t size) {
+    if (size > end - next) throw std::bad_alloc();
+    return std::exchange(next, next + (size + 255) / 256 * 256);
+  }
+  void deallocate(char*, size_t) {}
 };
 
 // CUB tunes for an addition only when it recognises the functor.
@@ -70,6 +91,32 @@ ALGORITHM(sort_by_key_uint32) { return sort_by_key<u32>(scratch, bytes, arrays, 
 ALGORITHM(sort_by_key_uint64) { return sort_by_key<u64>(scratch, bytes, arrays, n, stream); }
 ALGORITHM(scan_int32) { return scan<int>(scratch, bytes, arrays, n, stream); }
 ALGORITHM(scan_float32) { return scan<float>(scratch, bytes, arrays, n, stream); }
+
+ALGORITHM(thrust_shuffle) {
+  if (!scratch) {
+    bytes = size_t(n) + (1 << 20);
+    return cudaSuccess;
+  }
+  Arena arena{static_cast<char*>(scratch), static_cast<char*>(scratch) + bytes};
+  thrust::shuffle_copy(thrust::cuda::par_nosync(arena).on(stream), arrays[0].as<u32>(),
+                       arrays[0].as<u32>() + n, arrays[1].as<u32>(),
+                       thrust::default_random_engine());
+  return cudaGetLastError();
+}
+
+ALGORITHM(top_100_float32) {
+#if CUB_VERSION >= 300200
+  namespace execution = cuda::execution;
+  const auto loose = execution::require(execution::determinism::not_guaranteed,
+                                        execution::output_ordering::unsorted);
+  return cub::DeviceTopK::MaxPairs(scratch, bytes, arrays[0].as<float>(), arrays[1].as<float>(),
+                                   thrust::counting_iterator<int>(0), arrays[2].as<std::int64_t>(),
+                                   n, 100,
+                                   cuda::std::execution::env{cuda::stream_ref{stream}, loose});
+#else
+  return cudaErrorNotSupported;
+#endif
+}
 
 ALGORITHM(sum_float32) {
   return cub::DeviceReduce::Sum(scratch, bytes, arrays[0].as<float>(), arrays[1].as<float>(), n,

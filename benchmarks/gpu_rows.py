@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 import upsweep as up
+from benchmarks import selection_rows
 from benchmarks.rows import Data, Row, is_positive, room_for
 
 SIGNED = {torch.uint32: torch.int32, torch.uint64: torch.int64}
@@ -302,6 +303,7 @@ ROWS = (
         target=200,
         rival="torch",
     ),
+    *selection_rows.GPU_ROWS,
     per_call(SORT_FLOAT32, "sort", 1.0),
     per_call(scan("float32", 1.0), "scan", 1 / 1.5),
 )

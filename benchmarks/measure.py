@@ -1,7 +1,7 @@
 """Check a row's results, then time it."""
 
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -34,7 +34,8 @@ def measure(machine: Machine, row: Row, n: int, distribution: str | None) -> Res
                 contender = Contender(partial(row.ours, *own))
             else:
                 contender = machine.contender(name, row.peers[name], own)
-            check = partial(_check, machine, contender, expected, same_types=name == OURS)
+            canonical = row.canonical and partial(row.canonical, *inputs)
+            check = partial(_check, machine, contender, canonical, expected, name == OURS)
             check()
             seconds = (machine.time_per_call if row.per_call else machine.time)(contender)
             if name == OURS:
@@ -85,10 +86,16 @@ def _arrays(result: Any) -> list[Any]:
 
 
 def _check(
-    machine: Machine, contender: Contender, expected: Sequence[Any], same_types: bool
+    machine: Machine,
+    contender: Contender,
+    canonical: Callable[..., Any] | None,
+    expected: Sequence[Any],
+    same_types: bool,
 ) -> None:
     found = [contender.collect(array) for array in _arrays(contender.call())]
     machine.wait()
+    if canonical:
+        found = _arrays(canonical(*found))
     if len(found) != len(expected):
         raise Refused(f"wrong result: {len(found)} arrays, not {len(expected)}")
     for position, (array, right) in enumerate(zip(found, expected, strict=True)):

@@ -50,6 +50,8 @@ class Row:
     ours: Callable[..., Any]
     peers: Mapping[str, Callable[..., Any]]
     """The same work in each peer, given the peer's module and the inputs as its own arrays."""
+    canonical: Callable[..., Any] | None = None
+    """Where many results are right: given the inputs and then one, what `expected` gives."""
     traffic: float = 0
     """The fewest bytes an item that must be read and written."""
     target: float | None = None

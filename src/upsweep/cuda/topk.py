@@ -43,10 +43,11 @@ def topk(
 def _kernel(
     device: Device, words: Form, out: Form, threads: int, in_parts: bool, last_only: bool
 ) -> Kernel:
+    shape = table_for(device.architecture).topk
     tuning = {
         "threads": threads,
-        "occupancy": 1,
-        "items": table_for(device.architecture).topk.items,
+        "occupancy": shape.occupancy,
+        "items": shape.items,
         "in_parts": in_parts,
         "last_only": last_only,
     }

@@ -37,6 +37,7 @@ class TopkShape(NamedTuple):
     items: int = 8
     tiles_alone: int = 8  # the most that one block takes while others are idle
     blocks: int = 132 * 8  # that long rows are divided among
+    occupancy: int = 4
 
 
 _TOPK = TopkShape()

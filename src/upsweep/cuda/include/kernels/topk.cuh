@@ -36,8 +36,8 @@ template <class Tuning, class Words, class Out> struct Topk {
     }
   };
   struct Part {
-    i64 row, origin; // the row's number and its first position
-    Count begin, end;
+    i64 row, first_rank, first_position;
+    u32 size;
   };
 
   struct Shared {
@@ -89,8 +89,7 @@ template <class Tuning, class Words, class Out> struct Topk {
   UPSWEEP_FN Part own_part() const {
     const i64 row = Tuning::in_parts ? block_index() / static_cast<int>(parts) : block_index();
     const i64 begin = Tuning::in_parts ? (block_index() - row * parts) * part_size : 0;
-    const i64 end = lesser(begin + part_size, width);
-    return {row, row * width, static_cast<Count>(begin), static_cast<Count>(end)};
+    return {row, begin, row * width + begin, static_cast<u32>(lesser(part_size, width - begin))};
   }
 
   UPSWEEP_FN static bool is_settled(const Bucket& bucket) {
@@ -99,16 +98,16 @@ template <class Tuning, class Words, class Out> struct Topk {
 
   // Calls `use(index, word, is real)` for this thread's items of a tile, of which each warp has
   // an adjacent share. All are loaded first, and without a branch.
-  template <class Use> UPSWEEP_FN void visit(const Part& part, Count start, Use use) const {
-    const Count first = start + warp_index() * (warp_size * items) + lane_index();
+  template <class Use> UPSWEEP_FN void visit(const Part& part, u32 start, Use use) const {
+    const u32 first = start + warp_index() * (warp_size * items) + lane_index();
     Word loaded[items];
     UPSWEEP_UNROLL
     for (int j = 0; j < items; ++j) {
-      const Count rank = lesser<Count>(first + j * warp_size, part.end - 1);
-      loaded[j] = words.load(part.origin + rank).first;
+      const u32 offset = lesser(first + j * warp_size, part.size - 1);
+      loaded[j] = words.load(part.first_position + offset).first;
     }
     UPSWEEP_UNROLL
-    for (int j = 0; j < items; ++j) use(j, loaded[j], first + j * warp_size < part.end);
+    for (int j = 0; j < items; ++j) use(j, loaded[j], first + j * warp_size < part.size);
   }
 
   UPSWEEP_FN void count_digits(Shared& shared, const Part& part, const Bucket& bucket,
@@ -116,7 +115,7 @@ template <class Tuning, class Words, class Out> struct Topk {
     for (int bin = thread_index(); bin < radix; bin += threads) shared.bins[bin] = 0;
     sync_block();
     UPSWEEP_NO_UNROLL
-    for (Count start = part.begin; start < part.end; start += tile) {
+    for (u32 start = 0; start < part.size; start += tile) {
       visit(part, start, [&](int, Word word, bool is_real) {
         if (is_real && bucket.low <= word && word <= bucket.high) {
           atomic_add(shared.bins + digit_at(word, shift), 1u);
@@ -153,7 +152,7 @@ template <class Tuning, class Words, class Out> struct Topk {
   UPSWEEP_FN void count_part(Shared& shared, const Part& part, const Bucket& bucket) const {
     u32 above = 0, from_low = 0;
     UPSWEEP_NO_UNROLL
-    for (Count start = part.begin; start < part.end; start += tile) {
+    for (u32 start = 0; start < part.size; start += tile) {
       visit(part, start, [&](int, Word word, bool is_real) {
         above += is_real && word > bucket.high;
         from_low += is_real && word >= bucket.low;
@@ -181,7 +180,7 @@ template <class Tuning, class Words, class Out> struct Topk {
 
   UPSWEEP_FN void list(Shared& shared, const Part& part, const Bucket& bucket, Tally before) const {
     UPSWEEP_NO_UNROLL
-    for (Count start = part.begin; start < part.end; start += tile) {
+    for (u32 start = 0; start < part.size; start += tile) {
       u32 above[items], within[items], of_warp = 0;
       visit(part, start, [&](int j, Word word, bool is_real) {
         above[j] = Tuning::last_only ? 0 : ballot(is_real && word > bucket.high);
@@ -198,11 +197,12 @@ template <class Tuning, class Words, class Out> struct Topk {
       }
 
       Tally passed = before + unpacked(of_lower_warps);
-      const Count first = start + warp_index() * (warp_size * items) + lane_index();
+      const u32 first = start + warp_index() * (warp_size * items) + lane_index();
       UPSWEEP_UNROLL
       for (int j = 0; j < items; ++j) {
         if ((above[j] | within[j]) == 0) continue;
-        list_item(part.row, first + j * warp_size, bucket, passed, above[j], within[j]);
+        list_item(part.row, part.first_rank + first + j * warp_size, bucket, passed, above[j],
+                  within[j]);
         passed = passed + tally_of(above[j], within[j]);
       }
       before = before + unpacked(of_tile);

@@ -1,0 +1,155 @@
+"""The rows of top-k and of random orders, on both devices.
+
+Peers settle ties and draw orders in ways of their own, so each result is first made canonical.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+import upsweep as up
+from benchmarks.rows import Data, Row
+
+K, ROW_K, ROW_WIDTH = 100, 8, 1024
+
+
+def _sorted(x: Any) -> Any:
+    return np.sort(x) if isinstance(x, np.ndarray) else x.sort().values
+
+
+def _is_mixed(x: Any) -> Any:
+    """Whether about half the neighbours rise: within five standard deviations."""
+    return abs((x[1:] > x[:-1]).sum() - (len(x) - 1) / 2) < 5 * ((len(x) + 1) / 12) ** 0.5
+
+
+def _as_shuffled(_: Any, order: Any) -> tuple[Any, Any]:
+    return _sorted(order), _is_mixed(order)
+
+
+def _shuffled(x: Any) -> tuple[Any, Any]:
+    return x, x[0] == x[0]
+
+
+def _as_top(x: Any, values: Any, indices: Any) -> tuple[Any, Any, Any]:
+    """The values, those that the indices name, and whether an index comes twice."""
+    named = x[indices] if x.ndim == 1 else x.gather(-1, indices)
+    rising = _sorted(indices)
+    return _sorted(values), _sorted(named), (rising[..., 1:] == rising[..., :-1]).any()
+
+
+def _top(k: int) -> Any:
+    def expected(x: Any) -> tuple[Any, Any, Any]:
+        values = _sorted(x)[..., -k:]
+        return values, values, (values != values).any()
+
+    return expected
+
+
+def _numpy_topk(np: Any, x: Any) -> tuple[Any, Any]:
+    indices = np.argpartition(x, -K)[-K:]
+    return x[indices], indices
+
+
+def _polars_topk(polars: Any, x: Any) -> tuple[Any, Any]:
+    top = x.rename("x").to_frame().with_row_index().top_k(K, by="x")
+    return top["x"], top["index"]
+
+
+def _cub_topk(cub: Any, x: Any) -> Any:
+    import torch
+
+    return cub.bind("top_100_float32", [x], [x.new_empty(K), x.new_empty(K, dtype=torch.int64)])
+
+
+def _in_rows(data: Data) -> tuple[Any]:
+    return (data.keys("float32")[: data.n // ROW_WIDTH * ROW_WIDTH].reshape(-1, ROW_WIDTH),)
+
+
+TOPK = Row(
+    "topk",
+    "topk 100",
+    inputs=lambda data: (data.keys("float32"),),
+    expected=_top(K),
+    ours=lambda x: up.topk(x, K),
+    peers={"cub": _cub_topk, "torch": lambda torch, x: torch.topk(x, K)},
+    canonical=_as_top,
+    traffic=4,
+    target=1.0,
+    rival="cub",
+    distribution="normal",
+)
+RANDPERM = Row(
+    "randperm",
+    "randperm",
+    inputs=lambda data: (data.positions(),),
+    expected=_shuffled,
+    ours=lambda x: up.permutation(len(x), seed=0, like=x),
+    peers={"torch": lambda torch, x: torch.randperm(len(x), device=x.device)},
+    canonical=_as_shuffled,
+    traffic=8,
+    target=12,
+    rival="torch",
+    peak_limit_mib=513,
+)
+
+GPU_ROWS = (
+    TOPK,
+    replace(
+        TOPK,
+        name="topk-rows",
+        title="topk 8, rows of 1,024",
+        inputs=_in_rows,
+        expected=_top(ROW_K),
+        ours=lambda x: up.topk(x, ROW_K),
+        peers={"torch": lambda torch, x: torch.topk(x, ROW_K)},
+        target=6,
+        rival="torch",
+    ),
+    Row(
+        "shuffle",
+        "shuffle 32-bit items",
+        inputs=lambda data: (data.payload(),),
+        expected=_shuffled,
+        ours=lambda x: up.shuffle(x, seed=0),
+        peers={
+            "cub": lambda cub, x: cub.bind("thrust_shuffle", [x], [x.new_empty(len(x))]),
+            "torch": lambda torch, x: x[torch.randperm(len(x), device=x.device)],
+        },
+        canonical=_as_shuffled,
+        traffic=8,
+        target=1.0,
+        rival="cub",
+    ),
+    RANDPERM,
+    replace(
+        RANDPERM,
+        name="randperm-odd",
+        title="randperm of n / 2 + 1",
+        inputs=lambda data: (data.positions()[: data.n // 2 + 1],),
+        traffic=4,
+        peak_limit_mib=257,
+    ),
+)
+
+CPU_ROWS = (
+    replace(
+        RANDPERM,
+        name="permutation",
+        title="permutation",
+        peers={
+            "numpy": lambda np, x: np.random.default_rng(0).permutation(len(x)),
+            "torch": lambda torch, x: torch.randperm(len(x)),
+            "polars": lambda _, x: x.shuffle(seed=0),
+        },
+        target=8,
+        rival=None,
+        peak_limit_mib=None,
+    ),
+    replace(
+        TOPK,
+        peers={"numpy": _numpy_topk, "torch": TOPK.peers["torch"], "polars": _polars_topk},
+        target=10,
+        rival=None,
+    ),
+)
