@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import upsweep as up
-from benchmarks import selection_rows
+from benchmarks import cpu_segment_rows, group_rows, selection_rows
 from benchmarks.rows import Data, Row, is_positive
 
 
@@ -121,6 +121,23 @@ ROWS = (
         target=0.9,
     ),
     *selection_rows.CPU_ROWS,
+    Row(
+        "searchsorted",
+        "searchsorted, n / 4 in n",
+        inputs=lambda data: (np.sort(data.keys("float32")), data.keys("float32")[::4].copy()),
+        expected=np.searchsorted,
+        ours=lambda haystack, needles: up.searchsorted(haystack, needles),
+        peers={
+            "numpy": lambda np, haystack, needles: np.searchsorted(haystack, needles),
+            "torch": lambda torch, haystack, needles: torch.searchsorted(haystack, needles),
+            "polars": lambda _, haystack, needles: haystack.search_sorted(needles, side="left"),
+        },
+        traffic=7,
+        target=12,
+        distribution="normal",
+    ),
+    *cpu_segment_rows.ROWS,
+    *group_rows.ON_CPU,
     per_call(sort("float32", "normal"), "sort"),
     per_call(ARGSORT_FLOAT32, "argsort"),
     per_call(scan("float32", 1.0), "scan"),

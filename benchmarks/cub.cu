@@ -7,9 +7,11 @@
 #include <new>
 #include <utility>
 
+#include <cub/device/device_merge_sort.cuh>
 #include <cub/device/device_radix_sort.cuh>
 #include <cub/device/device_reduce.cuh>
 #include <cub/device/device_scan.cuh>
+#include <cub/device/device_segmented_sort.cuh>
 #include <cub/device/device_select.cuh>
 #include <cub/version.cuh>
 #include <thrust/execution_policy.h>
@@ -49,6 +51,10 @@ struct Arena {
     return std::exchange(next, next + (size + 255) / 256 * 256);
   }
   void deallocate(char*, size_t) {}
+};
+
+struct Less {
+  __device__ bool operator()(u32 a, u32 b) const { return a < b; }
 };
 
 // CUB tunes for an addition only when it recognises the functor.
@@ -116,6 +122,20 @@ ALGORITHM(top_100_float32) {
 #else
   return cudaErrorNotSupported;
 #endif
+}
+
+ALGORITHM(merge_sort_uint32) {
+  return cub::DeviceMergeSort::SortKeysCopy(scratch, bytes, arrays[0].as<u32>(),
+                                            arrays[1].as<u32>(), n, Less{}, stream);
+}
+
+// Takes the keys, the offsets, and the last of the offsets, whose address tells how many they are.
+ALGORITHM(sort_segments) {
+  const auto* offsets = arrays[1].as<const std::int64_t>();
+  const int segments = arrays[2].as<const std::int64_t>() - offsets;
+  return cub::DeviceSegmentedSort::SortKeys(scratch, bytes, arrays[0].as<const u32>(),
+                                            arrays[3].as<u32>(), n, segments, offsets, offsets + 1,
+                                            stream);
 }
 
 ALGORITHM(sum_float32) {

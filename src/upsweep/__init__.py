@@ -3,9 +3,13 @@
 from upsweep import views
 from upsweep.algorithms.bounded import Bounded
 from upsweep.algorithms.call import synchronize
+from upsweep.algorithms.expand import expand, offsets_from_counts, repeat
 from upsweep.algorithms.extremes import argmax, argmin, minmax
 from upsweep.algorithms.gather import gather, masked_scatter, take_along_axis
+from upsweep.algorithms.groups import group_reduce
+from upsweep.algorithms.histogram import bincount, histogram
 from upsweep.algorithms.merge import merge, merge_by_key
+from upsweep.algorithms.mode import mode
 from upsweep.algorithms.queries import (
     all,
     any,
@@ -25,6 +29,7 @@ from upsweep.algorithms.runs import (
     unique_consecutive,
 )
 from upsweep.algorithms.scan import scan
+from upsweep.algorithms.scatter import scatter
 from upsweep.algorithms.search import isin, searchsorted
 from upsweep.algorithms.select import nonzero, partition, select
 from upsweep.algorithms.sets import (
@@ -37,6 +42,7 @@ from upsweep.algorithms.shuffle import permutation, shuffle
 from upsweep.algorithms.sort import argsort, sort, sort_by_key
 from upsweep.algorithms.topk import kth, topk
 from upsweep.algorithms.transform import adjacent_difference, copy, transform
+from upsweep.algorithms.unique import unique_all, unique_counts, unique_inverse, unique_values
 from upsweep.arrays.graph_breaks import break_graphs_at as _break_graphs_at
 from upsweep.cpu.threads import get_num_threads, set_num_threads
 from upsweep.expr.operators import (
@@ -62,6 +68,7 @@ __all__ = [
     "argmax",
     "argmin",
     "argsort",
+    "bincount",
     "bitcast",
     "bitwise_and",
     "bitwise_or",
@@ -70,9 +77,12 @@ __all__ = [
     "copy",
     "count",
     "equal",
+    "expand",
     "find",
     "gather",
     "get_num_threads",
+    "group_reduce",
+    "histogram",
     "is_sorted",
     "is_sorted_until",
     "isin",
@@ -87,15 +97,19 @@ __all__ = [
     "minimum",
     "minmax",
     "mismatch",
+    "mode",
     "multiply",
     "nonzero",
+    "offsets_from_counts",
     "partition",
     "permutation",
     "reduce",
     "reduce_by_key",
+    "repeat",
     "run_length_encode",
     "scan",
     "scan_by_key",
+    "scatter",
     "searchsorted",
     "select",
     "set_difference",
@@ -110,8 +124,12 @@ __all__ = [
     "take_along_axis",
     "topk",
     "transform",
+    "unique_all",
     "unique_by_key",
     "unique_consecutive",
+    "unique_counts",
+    "unique_inverse",
+    "unique_values",
     "views",
 ]
 

@@ -145,6 +145,24 @@ def test_bounded_rows(backend, axis):
         same_bounded(backend, part, wanted, (4, 8)[axis])
 
 
+def test_segments_of_mixed_lengths(backend):
+    offsets = np.cumsum([0, 0, 1, 3, 31, 400, 0, 9000, 2])
+    x = integers(offsets[-1] + 5, 1, 50, np.float32)
+    expected = np.full((8, 3), -1)
+    for row, start, stop in zip(expected, offsets, offsets[1:], strict=False):
+        row[: stop - start] = start + stable_order(x[start:stop], True)[:3]
+    found = up.topk(backend.put(x), 3, offsets=backend.put(offsets))
+    same(backend, found, (np.where(expected < 0, 0, x[expected]), expected))
+
+
+def test_bounded_offsets_and_segments_of_nothing():
+    offsets = up.Bounded(np.array([0, 1, 3, 99]), np.array(3))
+    found = up.topk(np.float32([5, 6, 4]), 4, offsets=offsets).indices
+    assert found.trim().tolist() == [[0, -1, -1, -1], [1, 2, -1, -1]]
+    assert up.topk(np.float32([]), 1, offsets=[0, 0]).indices.tolist() == [[-1]]
+    assert up.topk(np.float32([1]), 2, offsets=[0]).indices.shape == (0, 2)
+
+
 def test_degenerate_calls(backend):
     for shape, k in ((0,), 0), ((500,), 0), ((3, 0), 0), ((0, 3), 2):
         check_topk(backend, integers(shape), k)
@@ -162,6 +180,8 @@ def test_degenerate_calls(backend):
         (lambda: up.topk([1, 2], 1.0), TypeError, "`k` must be an integer"),
         (lambda: up.topk([1, 2], 1, largest="no"), TypeError, "`largest` must be True or False"),
         (lambda: up.topk([1, 2], 1, axis=1), AxisError, "axis 1"),
+        (lambda: up.topk([1, 2], 1, offsets=[0, 3]), ValueError, "out of bounds for length 2"),
+        (lambda: up.topk([1], 1, offsets=[0, 1], dtype="u4"), TypeError, "cannot hold the -1"),
         (lambda: up.topk([1j], 1), TypeError, "complex numbers have no order"),
         (lambda: up.topk([1], 1, out=np.zeros(1)), TypeError, r"tuple \(values, indices\)"),
     ],

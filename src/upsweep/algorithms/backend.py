@@ -5,8 +5,10 @@ from importlib import import_module
 from typing import Any, Protocol
 
 from upsweep.arrays.buffer import HOST, Allocator, Buffer
+from upsweep.arrays.dtypes import DType
 from upsweep.expr.access import Length, View
 from upsweep.expr.code import Function
+from upsweep.expr.segments import Fold, Segments
 
 
 class ReduceRuns(Protocol):
@@ -27,6 +29,16 @@ class ReduceRuns(Protocol):
         """
 
 
+class Scatter(Protocol):
+    def __call__(
+        self, updates: View, operator: Function | None, target: View, length: Length
+    ) -> None:
+        """For each `(index, *item)` in turn, `target[index] = operator(target[index], item)`.
+
+        With no operator the item is stored as it is. A negative index is skipped.
+        """
+
+
 class Backend(Protocol):
     """Runs core operations in order on one device.
 
@@ -40,6 +52,10 @@ class Backend(Protocol):
     @property
     def reduce_runs(self) -> ReduceRuns | None:
         """A kernel for this composite, if the back end gains from one."""
+
+    @property
+    def scatter(self) -> Scatter | None:
+        """A short cut past a sort, if the back end can work item by item."""
 
     def error_record(self) -> int:
         """The address at which this call's functions record an error in the data."""
@@ -62,6 +78,15 @@ class Backend(Protocol):
         Of equal words the earlier is the greater. With `last_only`, list only the k-th.
         """
 
+    def tally(
+        self, indices: View, counts: Buffer, firsts: Buffer | None, bins: Length, length: Length
+    ) -> None:
+        """`counts[i]` is how many indices equal `i`, and `firsts[i]` the position of the first.
+
+        Indices are int64 below `bins`; a negative one is not counted. The tables are dense, and
+        both uint32 or both uint64.
+        """
+
     def reduce(
         self, source: View, operator: Function, init: View | None, out: View, length: Length
     ) -> None:
@@ -77,6 +102,46 @@ class Backend(Protocol):
         length: Length,
     ) -> None:
         """`out[i]` is the total of `init[0]` and the items up to `i`. Exclusive needs `init`."""
+
+    def fold_segments(
+        self,
+        source: View,
+        operator: Function,
+        init: View | None,
+        fold: Fold,
+        out: View,
+        segments: Segments,
+    ) -> None:
+        """Scan or total each segment `s`, after `init[s]`. Exclusive needs `init`."""
+
+    def fold_columns(
+        self,
+        source: View,
+        operator: Function,
+        seeds: View | None,
+        fold: Fold,
+        out: View,
+        segments: Segments,
+        columns: int,
+    ) -> None:
+        """The same for each column of segments of rows, which should be short.
+
+        Seeds and totals have a row for each segment. A seed is `(is given, *init)`.
+        """
+
+    def longest_sorted_segment(self, key: DType) -> int:
+        """The most items of a segment that `sort_segments` takes."""
+
+    def sort_segments(
+        self,
+        keys: View,
+        values: View | None,
+        descending: bool,
+        out_keys: View | None,
+        out_values: View | None,
+        segments: Segments,
+    ) -> None:
+        """`sort` each segment that is not too long, and write nothing for the others."""
 
     def compact(
         self, source: View, out: View, limit: int, rejects: View | None, count: View, length: Length

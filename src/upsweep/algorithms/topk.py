@@ -12,10 +12,13 @@ import numpy as np
 from upsweep.algorithms.call import Call, state_of
 from upsweep.algorithms.checks import as_count, as_flag, index_dtype, per_leaf
 from upsweep.algorithms.conditions import only_where
+from upsweep.algorithms.folds import ends_of
 from upsweep.algorithms.glue import fused
+from upsweep.algorithms.lane_sort import sort_lanes
 from upsweep.algorithms.lanes import Lanes, along
 from upsweep.algorithms.order import Keys
 from upsweep.algorithms.results import output, parts_of
+from upsweep.algorithms.segments import lanes_of
 from upsweep.algorithms.sequence import (
     Live,
     Sequence,
@@ -26,7 +29,6 @@ from upsweep.algorithms.sequence import (
     record,
     remainder,
 )
-from upsweep.algorithms.sort import _sort as sort_lanes
 from upsweep.arrays.dtypes import INT64, DType
 from upsweep.expr import access
 from upsweep.expr.access import POSITIONS, Length, View
@@ -52,27 +54,33 @@ def topk(
     *,
     largest: Any = True,
     axis: int = -1,
+    offsets: Any = None,
     dtype: Any = np.int64,
     out: Any = None,
     like: Any = None,
 ) -> ValuesIndices:
     """The first `k` items of the stable descending sort; if not `largest`, of the ascending one.
 
+    With `offsets`, each segment gives a row, and a short one is padded with zeros of index -1.
+
     >>> up.topk(np.array([5, 7, 5, 7, 6]), 3)
     ValuesIndices(values=array([7, 7, 6]), indices=array([1, 3, 4]))
     """
-    call = Call("topk", x, out=out, like=like)
+    call = Call("topk", x, offsets, out=out, like=like)
     items, k = call.read(x, "x"), as_count(k, "k")
     flags = per_leaf(largest, items.item, "largest")
     inverted = tuple(not as_flag(flag, "largest") for flag in flags)
-    lanes = along(call, items, axis)
+    lanes = lanes_of(call, items, axis, offsets)
+    index = index_dtype(dtype, lanes.capacity)
+    if offsets is not None:
+        return _of_segments(lanes, k, inverted, index, out)
     if k > lanes.capacity:
         raise ValueError(_NO_SUCH_ITEM.format(value=k, bound=lanes.capacity))
     rows, live = _rows_of(lanes, inverted), items.live
     if live and not lanes.axis:
         live = call.live_from(fused(_at_most, state_of(live), k))
     shape = (*lanes.shape[: lanes.axis], k, *lanes.shape[lanes.axis :])
-    target, result = _outputs(lanes, out, index_dtype(dtype, lanes.capacity), shape, live)
+    target, result = _outputs(lanes, out, index, shape, live)
     if target.size:
         _write_first(rows, k, Lanes(call, target, lanes.axis).of(target))
     return call.finish(result)
@@ -128,11 +136,8 @@ class _Rows:
 
     def sort(self, values: View | None, out: View) -> None:
         """Move the values, or else the ranks, as the words fall."""
-        fields = self.words.form.fields
-        item = fields[0] if len(fields) == 1 else RecordType(fields, None)
-        keys = Sequence(self.words, item, (self.count, self.width))
-        lanes = Lanes(self.call, keys, -1)
-        sort_lanes(lanes, keys, (True,) * len(fields), None, values or lanes.ranks, out)
+        lanes = Lanes(self.call, Sequence(POSITIONS, INT64, (self.count, self.width)), -1)
+        _sort_by_words(lanes, self.words, values or lanes.ranks, out)
 
     def sorted_ranks(self) -> View:
         ranks = self.call.temporary(INT64, (self.count * self.width,)).view
@@ -178,6 +183,34 @@ def _write_first(rows: _Rows, k: int, out: View) -> None:
         ranks = rows.at(rows.sorted_ranks(), fused(remainder, POSITIONS, k), k)
         found = access.zipped(rows.at(rows.items, ranks, k), ranks)
         rows.call.transform(found, out, Length(rows.count * k))
+
+
+def _of_segments(
+    lanes: Lanes, k: int, inverted: tuple[bool, ...], index: DType, out: Any
+) -> ValuesIndices:
+    """By the sort of segments, which is balanced for any mix of lengths."""
+    call, x, segments = lanes.call, lanes.x, lanes.segments
+    if index.kind == "u":
+        raise TypeError(f"`dtype` is {index}, which cannot hold the -1 that pads a short segment")
+    words = _words_of(x.view, x, inverted)
+    target, result = _outputs(lanes, out, index, (segments.count, k), lanes.live)
+    if target.size:
+        order = call.temporary(INT64, x.shape).view
+        _sort_by_words(lanes, words, lanes.ranks, order)
+        limits = access.zipped(segments.bounds, ends_of(segments))
+        places = fused(_place, access.gathered(limits, fused(quotient, POSITIONS, k)), POSITIONS, k)
+        ranks = fused(_unless_none, access.gathered(order, places), places)
+        found = access.zipped(access.gathered(x.view, ranks), ranks)
+        call.transform(found, target.view, Length(target.size))
+    return call.finish(result)
+
+
+def _sort_by_words(lanes: Lanes, words: View, values: View, out: View) -> None:
+    fields = words.form.fields
+    keys = Sequence(
+        words, fields[0] if len(fields) == 1 else RecordType(fields, None), lanes.x.shape
+    )
+    sort_lanes(lanes, keys, (True,) * len(fields), None, values, out)
 
 
 def _words_of(view: View, x: Sequence, inverted: tuple[bool, ...]) -> View:
@@ -226,6 +259,15 @@ def _at_most(state: Any, k: Any) -> Any:
 
 def _check_rank(k: Any, width: Any, record: Any, what: Any) -> Any:
     return check(k < width, record, what, k, width)
+
+
+def _place(limits: Any, position: Any, k: Any) -> Any:
+    place = limits[0] + remainder(position, k)
+    return np.where(place < limits[1], place, -1)
+
+
+def _unless_none(rank: Any, place: Any) -> Any:
+    return np.where(place < 0, -1, rank)
 
 
 def _in_row(rank: Any, position: Any, each: Any, width: Any) -> Any:

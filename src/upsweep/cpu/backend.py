@@ -1,18 +1,25 @@
 """The core operations on the CPU. Each has finished by the time it returns."""
 
 import ctypes
+import sys
 import threading
 
 from upsweep.arrays.buffer import Buffer
+from upsweep.arrays.dtypes import DType
 from upsweep.cpu.compact import compact
+from upsweep.cpu.fold_columns import fold_columns
+from upsweep.cpu.fold_segments import fold_segments
 from upsweep.cpu.memory import array_at
 from upsweep.cpu.merge import merge
 from upsweep.cpu.merge_sort import merge_sort
 from upsweep.cpu.peaks import peaks
 from upsweep.cpu.reduce import reduce
 from upsweep.cpu.scan import scan
+from upsweep.cpu.scatter import scatter
 from upsweep.cpu.search import search
 from upsweep.cpu.sort import sort
+from upsweep.cpu.sort_segments import sort_segments
+from upsweep.cpu.tally import tally
 from upsweep.cpu.topk import topk
 from upsweep.cpu.transform import transform
 from upsweep.expr.access import Length, View
@@ -31,12 +38,29 @@ _record = _ErrorRecord()
 class CpuBackend:
     """Implements `algorithms.backend.Backend`. Any number of threads may share one."""
 
+    fold_segments = staticmethod(fold_segments)
+    fold_columns = staticmethod(fold_columns)
+    sort_segments = staticmethod(sort_segments)
+
+    def longest_sorted_segment(self, key: DType) -> int:
+        return sys.maxsize
+
     reduce_runs = None
     peaks = staticmethod(peaks)
     topk = staticmethod(topk)
 
     def transform(self, source: View, out: View, length: Length) -> None:
         transform(source, out, self._live(length))
+
+    def tally(
+        self, indices: View, counts: Buffer, firsts: Buffer | None, bins: Length, length: Length
+    ) -> None:
+        tally(indices, counts, firsts, self._live(bins), self._live(length))
+
+    def scatter(
+        self, updates: View, operator: Function | None, target: View, length: Length
+    ) -> None:
+        scatter(updates, operator, target, self._live(length))
 
     def reduce(
         self, source: View, operator: Function, init: View | None, out: View, length: Length

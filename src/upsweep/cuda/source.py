@@ -31,6 +31,10 @@ def on_items(operator: Code) -> Wrapped:
     return Wrapped("OnItems", (), (operator,))
 
 
+def segments_of(bounds: forms.Form) -> Wrapped:
+    return Wrapped("Segments", (), (bounds,), 2)
+
+
 def kernel_source(
     template: str,
     tuning: Mapping[str, int],

@@ -54,9 +54,12 @@ class Table:
     record_scan: TileShape  # items of several fields, whose readers and operators need registers
     compact: TileShape
     reduce_runs: TileShape
+    tally: TileShape
     merge: TileShape  # from counting registers and bytes: no table's is measured
     merge_sort_threads: int
     survey: TileShape
+    fold_segments: TileShape
+    segment_sorts: Mapping[int, PassShape]  # by the bytes of a key, 4 or 8; at most 32 items
     passes: Mapping[EntrySize, PassShape]
     finishes: Mapping[EntrySize, FinishShape]
     # A sort that cannot fill the card takes as long as one tile does, so its tiles are shallow.
@@ -68,6 +71,7 @@ class Table:
     prefetch_bytes: int = 0  # how far ahead scans and passes fetch; see prefetch.cuh
     topk: TopkShape = _TOPK
     level_bits: int = 5  # of the look-back's tree
+    tally_cache_bits: int = 12
     search_tree_from: int = 1 << 16
     samples_each: int = 4
     sample_threads: int = 1024
@@ -80,8 +84,12 @@ HOPPER = Table(
     scan=TileShape(256, 144, 5),
     record_scan=TileShape(256, 208, 4),
     compact=TileShape(256, 288, 2),
+    tally=TileShape(512, 64, 2),  # not measured
     reduce_runs=TileShape(512, 192, 2),
     survey=TileShape(512, 64, 2),
+    # The shapes for segments follow those of their flat twins, and were not searched.
+    fold_segments=TileShape(256, 144, 4),
+    segment_sorts={4: PassShape(256, 32, 2), 8: PassShape(256, 20, 2, ballot_every=1)},
     passes={
         (4, 0): PassShape(256, 48, 2),
         (4, 4): PassShape(256, 31, 2),
@@ -98,7 +106,7 @@ HOPPER = Table(
         (8, 4): FinishShape(384, 15, 12, 2),
         (8, 8): FinishShape(256, 13, 4, 3),
     },
-    merge=TileShape(128, 136, 6),
+    merge=TileShape(128, 136, 8),
     merge_sort_threads=512,
     short_pass=PassShape(512, 6, 2, ballot_every=1, look_back=8),
     short_sort_below=3 << 19,
@@ -115,7 +123,13 @@ PORTABLE = Table(
     record_scan=TileShape(256, 112, 2),
     compact=TileShape(256, 96, 2),
     reduce_runs=TileShape(256, 96, 2),
+    tally=TileShape(512, 64, 2),
     survey=TileShape(512, 64, 2),
+    fold_segments=TileShape(256, 112, 2),
+    segment_sorts={
+        4: PassShape(256, 16, 2, ballot_every=1),
+        8: PassShape(256, 12, 2, ballot_every=1),
+    },
     passes={
         (4, 0): PassShape(256, 24, 2, ballot_every=1),
         (4, 4): PassShape(256, 16, 2, ballot_every=1),
