@@ -30,7 +30,16 @@ def test_the_example_runs(name):
 
 @pytest.mark.parametrize(
     "page",
-    ["../README.md", "usage.md", "views.md", "lengths.md", "groups.md", "sorted.md", "segments.md"],
+    [
+        "../README.md",
+        "usage.md",
+        "views.md",
+        "lengths.md",
+        "groups.md",
+        "sorted.md",
+        "segments.md",
+        "random.md",
+    ],
 )
 def test_the_manuals_examples_run(page):
     text = (Path(__file__).parents[2] / "docs" / page).read_text().replace("```", "")
