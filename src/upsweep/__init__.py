@@ -38,7 +38,9 @@ from upsweep.algorithms.sets import (
     set_symmetric_difference,
     set_union,
 )
+from upsweep.algorithms.shuffle import permutation, shuffle
 from upsweep.algorithms.sort import argsort, sort, sort_by_key
+from upsweep.algorithms.topk import kth, topk
 from upsweep.algorithms.transform import adjacent_difference, copy, transform
 from upsweep.algorithms.unique import unique_all, unique_counts, unique_inverse, unique_values
 from upsweep.arrays.graph_breaks import break_graphs_at as _break_graphs_at
@@ -84,6 +86,7 @@ __all__ = [
     "is_sorted",
     "is_sorted_until",
     "isin",
+    "kth",
     "logaddexp",
     "logical_and",
     "logical_or",
@@ -99,6 +102,7 @@ __all__ = [
     "nonzero",
     "offsets_from_counts",
     "partition",
+    "permutation",
     "reduce",
     "reduce_by_key",
     "repeat",
@@ -113,10 +117,12 @@ __all__ = [
     "set_num_threads",
     "set_symmetric_difference",
     "set_union",
+    "shuffle",
     "sort",
     "sort_by_key",
     "synchronize",
     "take_along_axis",
+    "topk",
     "transform",
     "unique_all",
     "unique_by_key",

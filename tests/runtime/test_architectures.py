@@ -24,6 +24,7 @@ def every_family(array):
     up.searchsorted(array(np.float64), array(np.float64))
     up.scan(array(np.float64))
     up.reduce(array(BFLOAT16))
+    up.kth(array(np.float64), 20)
     up.argsort(array(np.float64, (100, 1000)))
     for axis in 0, 1:
         up.scan(array(np.float64, (100, 1000)), axis=axis)
@@ -40,6 +41,9 @@ def tuned_calls(array):
         up.sort_by_key(array(key), array(np.uint32))
     for key in np.float32, np.int64:
         up.sort_by_key(array(key), up.views.counting(LARGE))
+    up.topk(array(np.float32, 2**19), 100)
+    up.topk(array(np.float32, (64, 1024)), 8)
+    up.shuffle(array(np.uint32), seed=0)
     up.sort(array(np.uint32), less=lambda a, b: a < b)
     up.bincount(array(np.int64), length=LARGE)
     up.searchsorted(array(np.float32), array(np.float32))
