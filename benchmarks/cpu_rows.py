@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import upsweep as up
-from benchmarks import cpu_segment_rows, group_rows
+from benchmarks import cpu_segment_rows, group_rows, selection_rows
 from benchmarks.rows import Data, Row, is_positive
 
 
@@ -120,6 +120,7 @@ ROWS = (
         traffic=7,
         target=0.9,
     ),
+    *selection_rows.CPU_ROWS,
     Row(
         "searchsorted",
         "searchsorted, n / 4 in n",

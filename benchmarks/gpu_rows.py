@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 import upsweep as up
-from benchmarks import gpu_segment_rows, group_rows
+from benchmarks import gpu_segment_rows, group_rows, selection_rows
 from benchmarks.rows import Data, Row, is_positive, room_for
 
 SIGNED = {torch.uint32: torch.int32, torch.uint64: torch.int64}
@@ -303,6 +303,7 @@ ROWS = (
         target=200,
         rival="torch",
     ),
+    *selection_rows.GPU_ROWS,
     replace(
         sort("uint32", 4, 1.0),
         name="sort-less",

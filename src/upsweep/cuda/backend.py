@@ -5,6 +5,7 @@ from upsweep.cuda.compact import compact
 from upsweep.cuda.fold_segments import fold_columns, fold_segments
 from upsweep.cuda.merge import merge
 from upsweep.cuda.merge_sort import merge_sort
+from upsweep.cuda.peaks import peaks
 from upsweep.cuda.queue import Queue
 from upsweep.cuda.reduce import reduce
 from upsweep.cuda.reduce_runs import reduce_runs
@@ -14,6 +15,7 @@ from upsweep.cuda.search import search
 from upsweep.cuda.sort import sort
 from upsweep.cuda.sort_segments import longest_sorted_segment, sort_segments
 from upsweep.cuda.tally import tally
+from upsweep.cuda.topk import topk
 from upsweep.cuda.transform import transform
 from upsweep.expr.errors import decode
 
@@ -22,6 +24,8 @@ class CudaBackend(Queue):
     __slots__ = ()
 
     transform = transform
+    peaks = peaks
+    topk = topk
     tally = tally
     scatter = None
     reduce = reduce
