@@ -12,6 +12,7 @@ from upsweep.cpu.fold_segments import fold_segments
 from upsweep.cpu.memory import array_at
 from upsweep.cpu.merge import merge
 from upsweep.cpu.merge_sort import merge_sort
+from upsweep.cpu.peaks import peaks
 from upsweep.cpu.reduce import reduce
 from upsweep.cpu.scan import scan
 from upsweep.cpu.scatter import scatter
@@ -19,6 +20,7 @@ from upsweep.cpu.search import search
 from upsweep.cpu.sort import sort
 from upsweep.cpu.sort_segments import sort_segments
 from upsweep.cpu.tally import tally
+from upsweep.cpu.topk import topk
 from upsweep.cpu.transform import transform
 from upsweep.expr.access import Length, View
 from upsweep.expr.code import Function
@@ -44,6 +46,8 @@ class CpuBackend:
         return sys.maxsize
 
     reduce_runs = None
+    peaks = staticmethod(peaks)
+    topk = staticmethod(topk)
 
     def transform(self, source: View, out: View, length: Length) -> None:
         transform(source, out, self._live(length))
