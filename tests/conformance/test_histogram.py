@@ -95,6 +95,7 @@ def test_the_range_of_a_bounded_ignores_its_padding(backend):
         (lambda: up.histogram([1.0], 2, range=3), TypeError, "`range`"),
         (lambda: up.histogram([1j], 2), TypeError, "`x`"),
         (lambda: up.bincount([1.0]), TypeError, "`x`"),
+        (lambda: up.bincount(np.uint64([2**63])), ValueError, f"`x` holds {2**63},"),
         (lambda: up.bincount([[1]]), ValueError, "`x`"),
         (lambda: up.bincount([1], weights=[1, 2]), ValueError, "`weights`"),
         (lambda: up.bincount([1], length=-1), ValueError, "`length`"),

@@ -108,6 +108,7 @@ def test_an_operator_that_fails_on_the_cpu_writes_nothing():
     [
         ([0], 0.5, TypeError, "`values`"),
         ([0], [0.5], TypeError, "`target`"),
+        ([0], np.array("a"), TypeError, "`values`.*strings"),
         ([0], 300, ValueError, "`values`"),
         ([0.0], 1, TypeError, "`indices`"),
         ([0, 1], [1, 2, 3], ValueError, "`values`"),

@@ -62,10 +62,7 @@ def bincount(
     if length is None and out is not None:
         length = next(iter(shape_of(out, "out")), None)
     bins = _bins_needed(call, items) if length is None else as_count(length, "length")
-    value = "{unsigned}" if items.item == UINT64 else "{value}"
-    fault = call.fault(
-        ValueError, f"`x` holds {value}, which has no bin among the {{bound}} from 0"
-    )
+    fault = _no_bin(call, items, "which has no bin among the {bound} from 0")
     places = Sequence(fused(_bin, items.view, bins, *fault), INT64, items.shape, items.live)
     return call.finish(_totals(call, places, loads, bins, out, "out"))
 
@@ -113,11 +110,16 @@ def _weights(call: Call, weights: Any, items: Sequence) -> Sequence | None:
     return loads if row_shape else flattened(call, loads)
 
 
+def _no_bin(call: Call, items: Sequence, reason: str) -> tuple[int, int]:
+    value = "{unsigned}" if items.item == UINT64 else "{value}"
+    return call.fault(ValueError, f"`x` holds {value}, {reason}")
+
+
 def _bins_needed(call: Call, items: Sequence) -> int:
     if not items.size:
         return 0
     needed = call.scratch(INT64)
-    fault = call.fault(ValueError, "`x` holds {value}, but must be from 0 to {bound}")
+    fault = _no_bin(call, items, "but must be at least 0 and below {bound}")
     source = fused(_bins_up_to, items.view, _MOST_BINS, *fault)
     call.backend.reduce(source, maximum.function(INT64), None, stored(needed), call.length(items))
     try:

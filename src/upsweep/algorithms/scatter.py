@@ -7,8 +7,8 @@ import numpy as np
 
 from upsweep.algorithms import glue
 from upsweep.algorithms.accumulator import Accumulator, accumulator
-from upsweep.algorithms.call import Call
-from upsweep.algorithms.checks import SCALARS, accepts, holds_kind, per_leaf, typed_scalar
+from upsweep.algorithms.call import Call, constant
+from upsweep.algorithms.checks import SCALARS, accepts, per_leaf
 from upsweep.algorithms.conditions import flags_of
 from upsweep.algorithms.folds import fold_rows, from_lasts
 from upsweep.algorithms.gather import checked, read_indices
@@ -90,12 +90,14 @@ def scatter(target: Any, indices: Any, values: Any, *, op: Any = None, where: An
 def _is_scalar(values: Any) -> bool:
     if isinstance(values, tuple):
         return all(map(_is_scalar, values))
-    return isinstance(values, SCALARS) or (type(values) is np.ndarray and not values.ndim)
+    return isinstance(values[()] if type(values) is np.ndarray else values, SCALARS)
 
 
 def _uniform(call: Call, values: Any, stored: ItemType, item: ItemType) -> View:
     for value, leaf in zip(per_leaf(values, stored, "values"), leaves_of(stored), strict=True):
-        if type(value) is not int and not holds_kind(leaf, np.asarray(typed_scalar(value)).dtype):
+        if type(value) is not int and not accepts(
+            leaf, constant(value, "values").item, "same_kind"
+        ):
             raise TypeError(f"`target` has dtype {stored}, but `values` is {values!r}")
     return uniform(call, values, item, "values")
 
