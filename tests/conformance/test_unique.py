@@ -150,6 +150,12 @@ def test_slices_along_an_axis(backend, shape, axis):
     same(backend, up.unique_all(backend.put(x), axis=axis), numpy_unique(x, axis))
 
 
+def test_axis_0_of_a_1d_array_is_the_flat_case(backend):
+    x = np.arange(N if backend.name == "emulator" else 200_000, dtype=np.int32) % 7
+    for axis in None, 0:
+        same(backend, up.unique_all(backend.put(x), axis=axis), numpy_unique(x))
+
+
 def test_long_rows_that_are_equal_or_differ_only_at_the_end(backend):
     x = np.tile(integers(1001 if backend.name == "emulator" else 100_000), (8, 1))
     same(backend, up.unique_all(backend.put(x), axis=0), (x[:1], [0], [0] * 8, [8]))

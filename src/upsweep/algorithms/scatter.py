@@ -9,20 +9,21 @@ from upsweep.algorithms import glue
 from upsweep.algorithms.accumulator import Accumulator, accumulator
 from upsweep.algorithms.call import Call, constant
 from upsweep.algorithms.checks import SCALARS, accepts, per_leaf
-from upsweep.algorithms.conditions import flags_of
+from upsweep.algorithms.conditions import equality, flags_of
 from upsweep.algorithms.folds import fold_rows, from_lasts
 from upsweep.algorithms.gather import checked, read_indices
 from upsweep.algorithms.glue import fused
-from upsweep.algorithms.lanes import scan_runs
+from upsweep.algorithms.groups import flattened, in_order
+from upsweep.algorithms.lanes import Lanes, scan_runs
 from upsweep.algorithms.order import narrow_unsigned, narrowed
 from upsweep.algorithms.results import refuse_lost_gradient
+from upsweep.algorithms.runs import Runs
 from upsweep.algorithms.scalars import uniform
 from upsweep.algorithms.sequence import (
     Sequence,
     broadcast,
     converted,
     everywhere,
-    previous,
     rows_at,
     scalars_of_rows,
     stored,
@@ -31,7 +32,7 @@ from upsweep.arrays import layout
 from upsweep.arrays.buffer import HOST
 from upsweep.arrays.dtypes import INT64, DType
 from upsweep.expr import access
-from upsweep.expr.access import POSITIONS, Length, View
+from upsweep.expr.access import POSITIONS, View
 from upsweep.expr.items import ItemType, RecordType, leaves_of
 from upsweep.expr.segments import Fold
 from upsweep.expr.values import cast
@@ -160,26 +161,21 @@ def _one_by_one(
         backend.scatter(updates, operator, target.view, length)
 
 
-def _sorted(
-    call: Call, places: View, count: int, cargo: View, length: Length
-) -> tuple[View, View, View]:
+def _sorted(call: Call, places: Sequence, count: int, cargo: View) -> tuple[View, View, View]:
     """Sorted by place: whether each is the first, the place of each last one, and the cargo."""
-    dtype, shape = narrow_unsigned(count + 1), (length.capacity,)
-    keys = call.temporary(dtype, shape).view
-    moved = call.temporary(RecordType(cargo.form.fields, None), shape).view
-    call.backend.sort(fused(_key, places, count, dtype), cargo, False, keys, moved, length)
+    places, dtype = flattened(call, places), narrow_unsigned(count + 1)
+    keys = Sequence(fused(_key, places.view, count, dtype), dtype, places.shape, places.live)
+    moved = call.temporary(RecordType(cargo.form.fields, None), places.shape).view
+    runs = Runs(in_order(Lanes(call, keys, 0), cargo, moved), equality(dtype, dtype))
     call.raise_host_errors()
-    live = everywhere(length.live) if length.live else length.capacity
-    following = access.neighbouring(keys, fused(_next, POSITIONS, live), 1)
-    heads = fused(_is_head, previous(keys), keys, POSITIONS)
-    return heads, fused(_if_last, keys, following, POSITIONS, live, count), moved
+    return runs.heads, fused(_if_last, runs.keys.view, runs.tails, count), moved
 
 
 def _overwrite_sorted(
     call: Call, target: Sequence, places: Sequence, new: Sequence, width: int
 ) -> None:
     cargo = new.view if width == 1 else narrowed(POSITIONS, places.size)
-    _, lasts, moved = _sorted(call, places.view, target.shape[0], cargo, call.length(places))
+    _, lasts, moved = _sorted(call, places, target.shape[0], cargo)
     if width != 1:
         winners = fused(_if_wanted, lasts, moved)
         lasts, moved = scalars_of_rows(lasts, width), rows_at(new, winners, (width,))
@@ -208,7 +204,7 @@ def _total_items(
 ) -> Callable[[View], None]:
     """What writes the total for each of `count` places that has any updates."""
     length = call.length(places)
-    heads, lasts, moved = _sorted(call, places.view, count, new.view, length)
+    heads, lasts, moved = _sorted(call, places, count, new.view)
     moved = converted(moved, new.item, totals.carried)
 
     def write(out: View) -> None:
@@ -223,7 +219,7 @@ def _total_rows(
 ) -> Callable[[View], None]:
     """The same for rows, which stay where they are and are read once."""
     length, width = call.length(places), new.size // places.size
-    _, lasts, order = _sorted(call, places.view, count, narrowed(POSITIONS, places.size), length)
+    _, lasts, order = _sorted(call, places, count, narrowed(POSITIONS, places.size))
     most, used = min(count, places.size), call.scratch(INT64)
     hit, ends = (call.temporary(INT64, (most,)).view for _ in range(2))
     listed = access.zipped(fused(np.greater_equal, lasts, 0), lasts, POSITIONS)
@@ -242,17 +238,9 @@ def _key(place: Any, count: Any, dtype: DType) -> Any:
     return cast(np.where(place < 0, count, place), dtype)
 
 
-def _next(position: Any, length: Any) -> Any:
-    return np.where(position + 1 < length, position + 1, -1)
-
-
-def _is_head(before: Any, key: Any, position: Any) -> Any:
-    return (position == 0) | (before != key)
-
-
-def _if_last(key: Any, after: Any, position: Any, length: Any, count: Any) -> Any:
+def _if_last(key: Any, is_tail: Any, count: Any) -> Any:
     place = cast(key, INT64)
-    return np.where(((position == length - 1) | (key != after)) & (place < count), place, -1)
+    return np.where(is_tail & (place < count), place, -1)
 
 
 def _if_wanted(place: Any, position: Any) -> Any:
