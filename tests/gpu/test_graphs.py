@@ -30,6 +30,17 @@ def test_every_call_replays_on_new_data(gpu, name, n):
         assert_matches_cpu(name, inputs, result, gpu.get)
 
 
+def test_segments_change_their_lengths_from_replay_to_replay(gpu):
+    n = 20_000 if gpu.name == "cuda" else 2000
+    keys = np.random.default_rng(0).integers(2**32, size=n, dtype=np.uint32)
+    x, offsets = gpu.put((keys, np.zeros(101, np.int64)))
+    ordered, replay = gpu.capture(lambda: up.sort(x, offsets=offsets))
+    for marks in np.arange(101) * 3, np.r_[:100, n], np.arange(101) * (n // 100):
+        gpu.assign(offsets, marks)
+        replay()
+        np.testing.assert_array_equal(gpu.get(ordered), up.sort(keys, offsets=marks))
+
+
 def totals_of_kept_keys(x, limit, size):
     kept = up.select(x, lambda v: v < limit, size=size)
     ordered = up.sort(kept)

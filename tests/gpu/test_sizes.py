@@ -125,3 +125,16 @@ def test_a_scan_along_an_axis_past_32_bits(torch):
     for batches in totals.split(2048):
         assert (batches[:, 0] == 1).all()
         assert (batches[:, 1] == 2).all()
+
+
+def test_a_million_tiny_segments_and_a_huge_one(torch, whole_card):
+    counts = torch.full((1_000_001,), 3, device="cuda")
+    counts[500_000] = 50_000_000
+    offsets, numbers = up.offsets_from_counts(counts), torch.repeat_interleave(counts)
+    assert torch.equal(up.expand(counts).segments, numbers)
+    x = torch.randint(2**20, numbers.shape, device="cuda", dtype=torch.int32)
+    order = torch.argsort(numbers << 32 | x, stable=True)
+    assert torch.equal(up.argsort(x, offsets=offsets), order)
+    before = torch.cat([offsets[:1], x.cumsum(0)])
+    assert torch.equal(up.reduce(x, offsets=offsets), before[offsets].diff())
+    assert torch.equal(up.scan(x, offsets=offsets), before[1:] - before[offsets][numbers])

@@ -36,7 +36,8 @@ def sort_segments(
     def sort_batch(batch: tuple[int, int]) -> None:
         own = np.empty(batch[1] - batch[0] + 1, INT64)
         transform(stepped(segments.bounds, batch[0], 1), view_of(own), len(own))
-        _sort_short(*views_from(int(own[0])), own - own[0], segments.uniform)
+        if own[0] < own[-1]:
+            _sort_short(*views_from(int(own[0])), own - own[0], segments.uniform)
 
     batches, long = _batches(segments)
     pool.each(sort_batch, batches, pool.threads_for(segments.capacity))
@@ -47,6 +48,8 @@ def sort_segments(
 def _batches(segments: Segments) -> tuple[list[tuple[int, int]], list[tuple[int, int]]]:
     """Ranges of short segments, and the ranges of positions of the long ones."""
     count, width, limit = segments.count, segments.longest, tuning.ALONE_FROM
+    if segments.capacity <= tuning.SEGMENT_BATCH:
+        return [(0, count)], []
     if segments.uniform and width >= limit:
         return [], list(pairwise(range(0, segments.capacity + 1, width)))
     if segments.uniform:
@@ -57,7 +60,7 @@ def _batches(segments: Segments) -> tuple[list[tuple[int, int]], list[tuple[int,
     regular = np.searchsorted(bounds, np.arange(0, bounds[-1], tuning.SEGMENT_BATCH))
     cuts = np.unique(np.concatenate([regular, long, long + 1, [count]])).tolist()
     alone = set(long.tolist())
-    batches = [(a, b) for a, b in pairwise(cuts) if a not in alone and bounds[a] < bounds[b]]
+    batches = [(a, b) for a, b in pairwise(cuts) if a not in alone]
     return batches, list(zip(bounds[long].tolist(), bounds[long + 1].tolist(), strict=True))
 
 
@@ -70,7 +73,7 @@ def _sort_short(
     bounds: Array,
     uniform: bool,
 ) -> None:
-    length, sizes = int(bounds[-1]), np.diff(bounds)
+    length, sizes = int(bounds[-1]), bounds[1:] - bounds[:-1]
     if uniform and out_keys and not values and sizes[0] >= tuning.VECTOR_SORT_FROM:
         bare_sort(keys.form, descending, out_keys.form).in_rows(keys, out_keys, length, len(sizes))
         return
