@@ -67,6 +67,14 @@ def test_needles_of_another_type_are_not_rounded(backend):
     same(backend, up.searchsorted(huge, 2**63 - 8), 1)
 
 
+def test_uint64_is_compared_with_signed_integers_exactly():
+    signed, unsigned = np.array([-1, 2**62, 2**62 + 2]), np.uint64([2**62 + 1, 2**64 - 1, 2**62])
+    assert up.searchsorted(signed, unsigned).tolist() == [2, 3, 1]
+    assert up.isin(unsigned, signed).tolist() == [False, False, True]
+    with pytest.raises(TypeError, match="no one type holds"):
+        up.merge(signed, unsigned)
+
+
 def test_searches_read_no_padding(backend):
     data = np.r_[np.arange(100), np.full(40_000, -5)].astype(np.int32)
     haystack = up.Bounded(backend.put(data), backend.put(np.int64(100)))
@@ -117,6 +125,7 @@ def test_searches_of_times_in_different_units():
         (np.zeros(1, "M8[D]"), [1], {}, TypeError, "`needles` holds"),
         ([1j], [1], {}, TypeError, "no order"),
         ([1], [1], {"less": 3}, TypeError, "`less` must be a function"),
+        ([1], [1], {"less": np.subtract}, TypeError, "`less` must return a bool"),
         (np.zeros(128), [1], {"dtype": np.int8}, ValueError, "cannot index"),
     ],
 )

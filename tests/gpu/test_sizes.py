@@ -93,6 +93,20 @@ class TestPast32Bits:
         assert holds_only(totals[n // 2 : -1], 2)
         assert totals[-1] == 3
 
+    def test_merge_and_search(self, torch, n):
+        a, b = (torch.zeros(size, dtype=torch.int8, device="cuda") for size in (n // 2, n - n // 2))
+        a[-1:], b[-2:] = 1, 1
+        merged = up.merge(a, b)
+        assert holds_only(merged[:-3], 0)
+        assert merged[-3:].tolist() == [1, 1, 1]
+        needles = torch.tensor([0, 1, 2], dtype=torch.int8, device="cuda")
+        assert up.searchsorted(merged, needles).tolist() == [0, n - 3, n]
+
+    def test_sort_by_less(self, torch, n):
+        ordered = up.sort(three_ones(torch, n), less=lambda a, b: a < b)
+        assert holds_only(ordered[:-3], 0)
+        assert ordered[-3:].tolist() == [1, 1, 1]
+
     def test_reduce(self, torch, n):
         x = three_ones(torch, n)
         assert up.reduce(x) == 3

@@ -6,12 +6,13 @@ from typing import Any
 from upsweep.algorithms import glue
 from upsweep.algorithms.call import Call
 from upsweep.algorithms.checks import as_flag
-from upsweep.algorithms.conditions import predicate
 from upsweep.algorithms.order import directions, in_order
 from upsweep.algorithms.sequence import Sequence, converted
+from upsweep.arrays.dtypes import BOOL, INTEGERS
 from upsweep.expr.code import Function
 from upsweep.expr.items import ItemType, RecordType, leaves_of
 from upsweep.expr.promotion import common_type
+from upsweep.expr.tracing import trace
 
 
 def comparison(call: Call, keys: Sequence, less: Any, descending: Any = False) -> Function:
@@ -23,7 +24,9 @@ def comparison(call: Call, keys: Sequence, less: Any, descending: Any = False) -
         raise TypeError(f"`less` must be a function of two keys, not {type(less).__name__}")
     if isinstance(descending, tuple):
         raise TypeError("with `less`, `descending` must be True or False, not one for each field")
-    function = predicate(call, less, keys.item, keys.item)
+    function, answer = trace(less, (keys.item, keys.item), call)
+    if isinstance(answer, RecordType) or answer != BOOL:
+        raise TypeError(f"`less` must return a bool, as `a < b` does, but returns {answer}")
     if as_flag(descending, "descending"):
         return glue.operator(_swapped, fields, function)
     return function
@@ -41,11 +44,12 @@ def _swapped(first: Any, second: Any, less: Any) -> Any:
 
 
 def promoted(a: Sequence, b: Sequence, names: tuple[str, str]) -> tuple[Sequence, Sequence]:
-    """Both sequences, in the type that NumPy would join them in."""
+    """Both sequences, in the type that NumPy would join them in, unless that rounds integers."""
     item = _common(a.item, b.item)
     if item is None:
         raise TypeError(
-            f"`{names[0]}` holds {a.item} and `{names[1]}` holds {b.item}, which no one type holds"
+            f"`{names[0]}` holds {a.item} and `{names[1]}` holds {b.item}, which no one type "
+            "holds: convert one of them"
         )
     return _as(a, item), _as(b, item)
 
@@ -66,6 +70,7 @@ def _common(a: ItemType, b: ItemType) -> ItemType | None:
     if {a.kind, b.kind} & {"m", "M"} and a.kind != b.kind:
         return None
     try:
-        return common_type((a, b))
+        common = common_type((a, b))
     except TypeError:
         return None
+    return None if a in INTEGERS and b in INTEGERS and common not in INTEGERS else common

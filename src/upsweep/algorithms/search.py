@@ -1,5 +1,6 @@
 """Searches in sorted sequences."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,14 @@ from upsweep.algorithms.comparison import comparison, promoted
 from upsweep.algorithms.conditions import equality
 from upsweep.algorithms.glue import flat, fused
 from upsweep.algorithms.order import Keys, directions, keys_of, narrow_unsigned, precedes
+from upsweep.algorithms.plain import plain
 from upsweep.algorithms.results import output, zeros
 from upsweep.algorithms.sequence import Sequence, broadcast, converting, everywhere, quotient
-from upsweep.arrays.dtypes import BOOL, INT64, INTEGERS
+from upsweep.arrays.dtypes import BOOL, INT64, INTEGERS, SIGNED, UINT64
 from upsweep.expr import access
 from upsweep.expr.access import POSITIONS, View
+from upsweep.expr.code import Function
+from upsweep.expr.forms import Form
 from upsweep.expr.items import ItemType, RecordType, fields_of, leaves_of
 from upsweep.expr.values import cast, integer_range
 
@@ -44,12 +48,17 @@ def searchsorted(
     """
     if not isinstance(side, str) or side not in ("left", "right"):
         raise ValueError(f'`side` must be "left" or "right", not {side!r}')
+    usual = key is None and less is None and descending is False and dtype is np.int64
+    if usual and (found := _plain_search(haystack, needles, side, out, like)) is not None:
+        return found
     call = Call("searchsorted", haystack, needles, out=out, like=like)
     items = call.read(haystack, "haystack")
     if not items.shape:
         raise ValueError("`haystack` is 0-d, so it cannot be searched")
     sought = _read_like(call, needles, "needles", items.item)
     sought, ranges = _row_by_row(call, items, sought)
+    if key is None and less is None:
+        items, sought = _across_signs(items, sought)
     items, sought = promoted(items, sought, ("haystack", "needles"))
     keys = keys_of(call, items, "haystack", key, less)
     hay, wanted = keys.view, keys_of(call, sought, "needles", key, less).view
@@ -59,8 +68,7 @@ def searchsorted(
         before = glue.operator(precedes, hay.form.fields)
     else:
         before = comparison(call, keys, less, descending)
-    if side == "right":
-        before = glue.operator(_not_after, hay.form.fields, before)
+    before = _sided(before, hay.form, side)
 
     index = index_dtype(dtype, items.shape[-1] + 1)
     target, result = output(call, out, index, sought.shape, sought.live)
@@ -83,9 +91,8 @@ def isin(x: Any, others: Any, *, equal_nan: bool = False, out: Any = None, like:
     call = Call("isin", x, others, out=out, like=like)
     equal_nan = as_flag(equal_nan, "equal_nan")
     items = call.read(x, "x")
-    items, members = promoted(
-        items, _read_like(call, others, "others", items.item), ("x", "others")
-    )
+    members = _read_like(call, others, "others", items.item)
+    items, members = promoted(*_across_signs(items, members), ("x", "others"))
     items.live = call.downstream(items.live, members)
     target, result = output(call, out, BOOL, items.shape, items.live)
     length, extent = call.length(items), call.length(members)
@@ -114,6 +121,32 @@ def isin(x: Any, others: Any, *, equal_nan: bool = False, out: Any = None, like:
     return call.finish(result)
 
 
+def _plain_search(haystack: Any, needles: Any, side: str, out: Any, like: Any) -> Any:
+    """None unless both are plain arrays of one library, device and type."""
+    items = type(haystack) is type(needles) and plain(haystack, -1, out, like, "haystack")
+    sought = items and plain(needles, -1, out, like, "needles")
+    if not items or not sought:
+        return None
+    if (items.buffer.dtype, items.buffer.device) != (sought.buffer.dtype, sought.buffer.device):
+        return None
+    forms, before = _plain_order(items.view.form, sought.view.form, side)
+    hay, wanted = View(forms[0], items.view.slots), View(forms[1], sought.view.slots)
+    writer, result = items.new(INT64, sought.buffer.shape)
+    items.backend.search(hay, items.length, wanted, None, before, writer, sought.length)
+    return result
+
+
+@cache
+def _plain_order(haystack: Form, needles: Form, side: str) -> tuple[list[Form], Function]:
+    forms = [Keys(View(form), form.fields, (False,)).words().form for form in (haystack, needles)]
+    return forms, _sided(glue.operator(precedes, forms[0].fields), forms[0], side)
+
+
+def _sided(less: Function, keys: Form, side: str) -> Function:
+    """Whether a needle goes after an item."""
+    return less if side == "left" else glue.operator(_not_after, keys.fields, less)
+
+
 def _read_like(call: Call, value: Any, name: str, item: ItemType) -> Sequence:
     """A Python int takes the items' type if it fits, and a tuple of scalars is one record."""
     if isinstance(value, tuple) and value and isinstance(item, RecordType):
@@ -122,6 +155,19 @@ def _read_like(call: Call, value: Any, name: str, item: ItemType) -> Sequence:
         low, high = integer_range(item)
         value = item.type(value) if low <= value <= high else value
     return call.read(value, name)
+
+
+def _across_signs(a: Sequence, b: Sequence) -> tuple[Sequence, Sequence]:
+    """No type holds both uint64 and signed integers, so these are compared by sign and bits."""
+    if not any(x.item == UINT64 and y.item in SIGNED for x, y in ((a, b), (b, a))):
+        return a, b
+    item = RecordType((BOOL, UINT64), None)
+    a, b = (Sequence(fused(_sign_and_bits, x.view), item, x.shape, x.live) for x in (a, b))
+    return a, b
+
+
+def _sign_and_bits(number: Any) -> Any:
+    return number >= 0, cast(number, UINT64)
 
 
 def _row_by_row(call: Call, haystack: Sequence, needles: Sequence) -> tuple[Sequence, View | None]:
