@@ -93,6 +93,20 @@ class TestPast32Bits:
         assert holds_only(totals[n // 2 : -1], 2)
         assert totals[-1] == 3
 
+    def test_merge_and_search(self, torch, n):
+        a, b = (torch.zeros(size, dtype=torch.int8, device="cuda") for size in (n // 2, n - n // 2))
+        a[-1:], b[-2:] = 1, 1
+        merged = up.merge(a, b)
+        assert holds_only(merged[:-3], 0)
+        assert merged[-3:].tolist() == [1, 1, 1]
+        needles = torch.tensor([0, 1, 2], dtype=torch.int8, device="cuda")
+        assert up.searchsorted(merged, needles).tolist() == [0, n - 3, n]
+
+    def test_sort_by_less(self, torch, n):
+        ordered = up.sort(three_ones(torch, n), less=lambda a, b: a < b)
+        assert holds_only(ordered[:-3], 0)
+        assert ordered[-3:].tolist() == [1, 1, 1]
+
     def test_reduce(self, torch, n):
         x = three_ones(torch, n)
         assert up.reduce(x) == 3
@@ -125,3 +139,16 @@ def test_a_scan_along_an_axis_past_32_bits(torch):
     for batches in totals.split(2048):
         assert (batches[:, 0] == 1).all()
         assert (batches[:, 1] == 2).all()
+
+
+def test_a_million_tiny_segments_and_a_huge_one(torch, whole_card):
+    counts = torch.full((1_000_001,), 3, device="cuda")
+    counts[500_000] = 50_000_000
+    offsets, numbers = up.offsets_from_counts(counts), torch.repeat_interleave(counts)
+    assert torch.equal(up.expand(counts).segments, numbers)
+    x = torch.randint(2**20, numbers.shape, device="cuda", dtype=torch.int32)
+    order = torch.argsort(numbers << 32 | x, stable=True)
+    assert torch.equal(up.argsort(x, offsets=offsets), order)
+    before = torch.cat([offsets[:1], x.cumsum(0)])
+    assert torch.equal(up.reduce(x, offsets=offsets), before[offsets].diff())
+    assert torch.equal(up.scan(x, offsets=offsets), before[1:] - before[offsets][numbers])
