@@ -1,6 +1,6 @@
 """The most frequent item."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from upsweep.algorithms.glue import fused
 from upsweep.algorithms.groups import in_order, orderable, sameness
 from upsweep.algorithms.lanes import Lanes, along
 from upsweep.algorithms.order import narrow_unsigned, narrowed
-from upsweep.algorithms.results import output, parts_of, zeros
+from upsweep.algorithms.results import ValuesIndices, output, parts_of, zeros
 from upsweep.algorithms.runs import Runs
 from upsweep.algorithms.sequence import Sequence, everywhere, stored
 from upsweep.algorithms.tally import Tally, routes
@@ -22,11 +22,6 @@ from upsweep.expr.forms import Fields
 from upsweep.expr.items import RecordType
 from upsweep.expr.operators import maximum
 from upsweep.expr.values import cast
-
-
-class ValuesIndices(NamedTuple):
-    values: Any
-    indices: Any
 
 
 def mode(x: Any, *, axis: int = -1, out: Any = None, like: Any = None) -> ValuesIndices:

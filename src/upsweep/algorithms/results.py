@@ -35,6 +35,11 @@ class KeysValues(NamedTuple):
     values: Any
 
 
+class ValuesIndices(NamedTuple):
+    values: Any
+    indices: Any
+
+
 def output(
     call: Call,
     out: Any,

@@ -5,7 +5,7 @@ zero words, which lose every tie because they come last.
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from upsweep.algorithms.glue import fused
 from upsweep.algorithms.lane_sort import sort_lanes
 from upsweep.algorithms.lanes import Lanes, along
 from upsweep.algorithms.order import Keys
-from upsweep.algorithms.results import output, parts_of
+from upsweep.algorithms.results import ValuesIndices, output, parts_of
 from upsweep.algorithms.segments import lanes_of
 from upsweep.algorithms.sequence import (
     Live,
@@ -41,11 +41,6 @@ _GROUP = 1 << _GROUP_BITS
 _SIFTED_FROM = 4  # groups for each item wanted
 
 _NO_SUCH_ITEM = "`k` is {value}, but there are only {bound} items"
-
-
-class ValuesIndices(NamedTuple):
-    values: Any
-    indices: Any
 
 
 def topk(
