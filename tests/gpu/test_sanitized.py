@@ -37,6 +37,16 @@ def test_scan_reduce_select_and_transform(gpu, offset):
     np.testing.assert_array_equal(gpu.get(up.transform(lambda v: v >> 3, array)), x >> 3)
 
 
+def test_merges_and_search(gpu):
+    x = keys("uniform", "int32", 70_001)
+    array, expected = gpu.put(x), np.sort(x)
+    ordered = up.sort(array, less=lambda a, b: a < b)
+    np.testing.assert_array_equal(gpu.get(up.merge(ordered, ordered)), expected.repeat(2))
+    np.testing.assert_array_equal(
+        gpu.get(up.searchsorted(ordered, array)), expected.searchsorted(x)
+    )
+
+
 def test_runs(gpu):
     runs = gpu.put(np.arange(50_000, dtype=np.int32) // 100)
     distinct, totals = gpu.get(up.reduce_by_key(runs, runs))

@@ -35,6 +35,7 @@ template <class Tuning, class Pairs, class Less, class Out> struct Merge {
       a_end = lesser(rank + count, pair.a_size);
     }
     const i64 b_begin = rank - a_begin;
+    // Splits that cross unchecked, as those of unsorted sides may, still stay within the sides.
     const int a_count = greater<i64>(0, lesser<i64>(a_end - a_begin, count));
     const int thread = thread_index(), in_a = opaque(a_count - thread);
     const auto a = cursor(pair.a, a_begin + thread);
