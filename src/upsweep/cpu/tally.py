@@ -1,16 +1,15 @@
 """Tally: each thread counts a stretch of the indices in a table of its own."""
 
-from array import array
-from collections.abc import Callable
 from functools import cache
 
 import numpy as np
 
 from upsweep.arrays.buffer import Buffer
-from upsweep.arrays.dtypes import INT64, DType
-from upsweep.cpu import compiler, pool, tuning
+from upsweep.arrays.dtypes import DType
+from upsweep.cpu import compiler, pool
 from upsweep.cpu.emitter import Emitter, memory_type
 from upsweep.cpu.memory import Array, address_of, array_at
+from upsweep.cpu.updates import Kernel, each_update, run
 from upsweep.cpu.views import bind_reader
 from upsweep.expr.access import View
 from upsweep.expr.forms import Form
@@ -37,10 +36,8 @@ def tally(indices: View, counts: Buffer, firsts: Buffer | None, bins: int, lengt
         if firsts:
             all_firsts[thread].fill(np.iinfo(dtype).max)
         addresses = address_of(all_counts[thread]), address_of(all_firsts[thread]) if firsts else 0
-        frame = array("q", (*addresses, *indices.slots))
-        stop, step = length * (thread + 1) // threads, tuning.BLOCK * tuning.TURN
-        for start in range(length * thread // threads, stop, step):
-            kernel(frame.buffer_info()[0], start, min(start + step, stop))
+        start, stop = (length * each // threads for each in (thread, thread + 1))
+        run(kernel, (*addresses, *indices.slots), start, stop)
 
     pool.each(count_stretch, range(threads), threads)
     for table in all_counts[1:]:
@@ -50,26 +47,17 @@ def tally(indices: View, counts: Buffer, firsts: Buffer | None, bins: int, lengt
 
 
 @cache
-def _kernel(indices: Form, dtype: DType, finds_firsts: bool) -> Callable[..., int]:
+def _kernel(indices: Form, dtype: DType, finds_firsts: bool) -> Kernel:
     emitter = Emitter(parameters=3)
     builder, count_type = emitter.builder, memory_type(dtype)
-    frame, start, stop = emitter.arguments
-    slots = emitter.words_from(frame)
+    slots = emitter.words_from(emitter.arguments[0])
     counts, firsts = (emitter.memory((dtype,), next(slots)) for _ in range(2))
     read = bind_reader(emitter, indices, slots)
-    batch = emitter.array((INT64,), tuning.BATCH)
-    with emitter.loop(start, stop, tuning.BATCH) as first:
-        size = (stop - first).at_most(tuning.BATCH)
-        # Apart from the counting, the work of finding the indices can be vectorised.
-        with emitter.loop(0, size) as offset:
-            batch[offset] = read(first + offset)
-        with emitter.unrolled_loop(0, size) as offset:
-            index = emitter.word(*batch[offset])
-            with emitter.when(index >= 0):
-                (count,) = counts[index]
-                counts[index] = [builder.add(count, count_type(1))]
-                if finds_firsts:
-                    with emitter.when(builder.icmp_unsigned("==", count, count_type(0))):
-                        firsts[index] = [builder.trunc((first + offset).value, count_type)]
+    with each_update(emitter, read, indices.fields, [counts]) as (position, index, _):
+        (count,) = counts[index]
+        counts[index] = [builder.add(count, count_type(1))]
+        if finds_firsts:
+            with emitter.when(builder.icmp_unsigned("==", count, count_type(0))):
+                firsts[index] = [builder.trunc(position.value, count_type)]
     emitter.returns(0)
     return compiler.callable_at(compiler.from_module(emitter.module), 3)
