@@ -27,8 +27,8 @@ def _kernel(updates: Form, code: Code | None, target: Form) -> Kernel:
             bind_operator(emitter, code, slots),
             bind_reader(emitter, target, slots),
         )
-    tables = [emitter.memory(target.fields, next(slots))] if type(target) is Dense else []
-    with each_update(emitter, read, updates.fields, tables) as (_, index, item):
+    table = emitter.memory(target.fields, next(slots)) if type(target) is Dense else None
+    with each_update(emitter, read, updates.fields, table) as (_, index, item):
         write(index, operator(read_old(index), item) if code else item)
     emitter.returns(0)
     return compiler.callable_at(compiler.from_module(emitter.module), 3)

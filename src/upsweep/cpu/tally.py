@@ -53,7 +53,7 @@ def _kernel(indices: Form, dtype: DType, finds_firsts: bool) -> Kernel:
     slots = emitter.words_from(emitter.arguments[0])
     counts, firsts = (emitter.memory((dtype,), next(slots)) for _ in range(2))
     read = bind_reader(emitter, indices, slots)
-    with each_update(emitter, read, indices.fields, [counts]) as (position, index, _):
+    with each_update(emitter, read, indices.fields, counts) as (position, index, _):
         (count,) = counts[index]
         counts[index] = [builder.add(count, count_type(1))]
         if finds_firsts:

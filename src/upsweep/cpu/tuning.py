@@ -41,7 +41,7 @@ MOSTLY_DISTINCT = 0.75
 is done with a key's copies all at once."""
 
 BATCH = 1 << 9
-"""Items that a sort, a tally or a scatter loads at a time, into the L1 cache."""
+"""Keys that a sort kernel loads at a time, into the L1 cache."""
 
 INSERTION_UP_TO = 24
 """The most items sorted by insertion."""

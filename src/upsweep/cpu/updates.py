@@ -1,7 +1,7 @@
 """The loop of tally and scatter, which update a table at indices that come in any order.
 
-Such a loop waits on memory. So the updates are read a batch at a time, which LLVM can vectorise,
-and each one's place in the table is fetched some turns before it is needed.
+Such a loop waits on memory. So each update is read some turns early, and waits in a ring while its
+place in the table is fetched.
 """
 
 from array import array
@@ -11,12 +11,12 @@ from contextlib import contextmanager
 from llvmlite import ir
 
 from upsweep.cpu import tuning
-from upsweep.cpu.emitter import BYTE, Cells, Emitter, Item, Word
+from upsweep.cpu.emitter import BYTE, WORD, Cells, Emitter, Item, Word
 from upsweep.cpu.views import Reader
 from upsweep.expr.forms import Fields
 
-_AHEAD = 32
-_INT = ir.IntType(32)
+_AHEAD = 64
+_TO_WRITE_IN_L1 = tuple(map(ir.IntType(32), (1, 3, 1)))
 
 Kernel = Callable[..., int]
 """Takes the address of its slots, and the first and the last position plus one."""
@@ -24,24 +24,23 @@ Kernel = Callable[..., int]
 
 @contextmanager
 def each_update(
-    emitter: Emitter, read: Reader, fields: Fields, tables: list[Cells]
+    emitter: Emitter, read: Reader, fields: Fields, table: Cells | None
 ) -> Iterator[tuple[Word, Word, Item]]:
     """For items `(index, *rest)` whose index is not negative: the position, index and rest."""
     _, start, stop = emitter.arguments
-    batch = emitter.array(fields, tuning.BATCH)
-    with emitter.loop(start, stop, tuning.BATCH) as first:
-        size = (stop - first).at_most(tuning.BATCH)
-        with emitter.loop(0, size) as offset:
-            batch[offset] = read(first + offset)
-        with emitter.loop(0, size) as offset:
-            later = emitter.word(batch[(offset + _AHEAD).at_most(size - 1)][0])
-            for pointer in (pointer for table in tables for pointer in table.pointers(later)):
+    waiting, none = emitter.array(fields, _AHEAD), emitter.variable(fields).get()
+    with emitter.loop(0, _AHEAD) as seat:
+        waiting[seat] = [WORD(-1), *none[1:]]
+    with emitter.loop(start, stop + _AHEAD) as later:
+        seat = later - later // _AHEAD * _AHEAD
+        index, *rest = waiting[seat]
+        with emitter.when(later < stop):
+            waiting[seat] = update = read(later)
+            for pointer in table.pointers(emitter.word(update[0])) if table else ():
                 address = emitter.builder.bitcast(pointer, BYTE.as_pointer())
-                to_write_in_l1 = _INT(1), _INT(3), _INT(1)
-                emitter.call("llvm.prefetch.p0", ir.VoidType(), address, *to_write_in_l1)
-            index, *rest = batch[offset]
-            with emitter.when(emitter.word(index) >= 0):
-                yield first + offset, emitter.word(index), rest
+                emitter.call("llvm.prefetch.p0", ir.VoidType(), address, *_TO_WRITE_IN_L1)
+        with emitter.when(emitter.word(index) >= 0):
+            yield later - _AHEAD, emitter.word(index), rest
 
 
 def run(kernel: Kernel, slots: tuple[int, ...], start: int, stop: int) -> None:
