@@ -104,11 +104,6 @@ class Lanes:
         """Each position within its lane."""
         return POSITIONS if self.single else fused(remainder, POSITIONS, self.width)
 
-    @property
-    def heads(self) -> View:
-        """Whether each position is the first of its lane."""
-        return fused(_is_zero, self.ranks)
-
     def of(self, x: Sequence) -> View:
         """A reader or writer of the same shape, lane by lane."""
         rank = len(x.shape)
@@ -265,10 +260,6 @@ def _live_bound(lane: Any, width: Any, length: Any) -> Any:
 
 def _rank(position: Any, width: Any) -> Any:
     return np.where(position < 0, -1, remainder(position, width))
-
-
-def _is_zero(rank: Any) -> Any:
-    return rank == 0
 
 
 def _transposed(position: Any, width: Any, count: Any) -> Any:
