@@ -79,6 +79,14 @@ def test_every_family_builds_and_fits(architecture):
         assert binary.registers * source.threads <= 65536, source.name
 
 
+def test_arrays_with_three_strides_build():
+    def along_a_middle_axis(array):
+        up.take_along_axis(array(np.float32, (5, 60, 7)), array(np.int64, (5, 3, 7)), axis=1)
+
+    ((source, _),) = compile_for(90, along_a_middle_axis)
+    assert "Strided<f32, 3>" in source.text
+
+
 def test_the_tuned_kernels_do_not_spill():
     spills = [
         f"{binary.spilled_bytes} bytes in {line}"

@@ -37,15 +37,17 @@ template <class T, int Rank> struct Strided {
   i64 address;
   i64 axes[2 * Rank - 1]; // extent and stride of each, last first; the first has only a stride
 
-  UPSWEEP_FN InMemory<T>* at(i64 i) const {
-    i64 offset = 0;
-    UPSWEEP_UNROLL
-    for (int axis = 0; axis < Rank - 1; ++axis) {
-      const i64 outer = static_cast<u64>(i) / static_cast<u64>(axes[2 * axis]);
-      offset += (i - outer * axes[2 * axis]) * axes[2 * axis + 1];
-      i = outer;
+  // A recursion, since NVRTC can spin for ever on the same thing as a loop over three axes.
+  template <int Axis = 0> UPSWEEP_FN i64 offset_of(u64 i) const {
+    if constexpr (Axis == Rank - 1) {
+      return i * axes[2 * Axis];
+    } else {
+      const u64 outer = i / axes[2 * Axis];
+      return (i - outer * axes[2 * Axis]) * axes[2 * Axis + 1] + offset_of<Axis + 1>(outer);
     }
-    return global_pointer<InMemory<T>>(address + offset + i * axes[2 * Rank - 2]);
+  }
+  UPSWEEP_FN InMemory<T>* at(i64 i) const {
+    return global_pointer<InMemory<T>>(address + offset_of(i));
   }
   UPSWEEP_FN Item load(i64 i) const { return {static_cast<T>(*at(i))}; }
   UPSWEEP_FN void store(i64 i, Item item) const { *at(i) = item.first; }
