@@ -111,6 +111,8 @@ UPSWEEP_FN void prefetch_bytes(i64 address, u32 size) {
 // Slots carry addresses as integers. Telling the compiler that one is global spares it the
 // slower generic loads and stores.
 template <class T> UPSWEEP_FN T* global_pointer(i64 address) {
+  // NVRTC 13.0 never finishes compiling some kernels if it can see where the address came from.
+  asm("" : "+l"(address));
   return static_cast<T*>(__cvta_global_to_generic(address));
 }
 

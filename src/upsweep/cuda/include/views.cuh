@@ -37,7 +37,6 @@ template <class T, int Rank> struct Strided {
   i64 address;
   i64 axes[2 * Rank - 1]; // extent and stride of each, last first; the first has only a stride
 
-  // A recursion, since NVRTC can spin for ever on the same thing as a loop over three axes.
   template <int Axis = 0> UPSWEEP_FN i64 offset_of(u64 i) const {
     if constexpr (Axis == Rank - 1) {
       return i * axes[2 * Axis];
