@@ -209,7 +209,7 @@ def test_a_bad_argument_is_named_and_nothing_is_written(backend, call, kind, mes
 
 def test_outputs_may_interleave(backend):
     x, out = backend.put(X), backend.empty((600, 2), np.int64)
-    up.copy((x, x[::-1]), out=(out[:, 0], out[:, 1]))
+    up.copy((x, up.views.reverse(x)), out=(out[:, 0], out[:, 1]))
     same(backend, out, np.stack([X, X[::-1]], 1))
 
 
