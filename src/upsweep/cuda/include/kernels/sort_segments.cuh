@@ -28,6 +28,7 @@ struct SortSegments {
     u32 heads[head_words + 1]; // a bit for each segment's first slot, and one after the last
     u32 heads_before[head_words + 1];
     u32 comparisons;
+    i64 stop; // kept here, as the tile needs every register
     BlockScan<u32, threads> sums;
     BlockScan<Word, threads> words;
   };
@@ -42,8 +43,10 @@ struct SortSegments {
   UPSWEEP_FN void run(Shared& shared) const {
     const i64 end = segments.end(), own = block_index() * share;
     if (own >= end) return;
-    const i64 stop = own + share >= end ? end : bound_from(own + share);
-    for (i64 begin = bound_from(own); begin < stop;) {
+    if (thread_index() == 0) shared.stop = own + share >= end ? end : bound_from(own + share);
+    sync_block();
+    for (i64 begin = bound_from(own); begin < shared.stop;) {
+      const i64 stop = shared.stop;
       const i64 reach =
           stop - begin <= tile_size ? stop : segments.bound(segments.holding(begin + tile_size));
       if (reach == begin) {
