@@ -132,3 +132,16 @@ def test_searches_of_times_in_different_units():
 def test_searchsorted_refuses(haystack, needles, options, kind, message):
     with pytest.raises(kind, match=message):
         up.searchsorted(haystack, needles, **options)
+
+
+def test_python_ints_in_a_record_take_the_types_of_its_fields():
+    ids, parts = np.array([1, 2**63, 2**63], np.uint64), np.array([1, 2, 4], np.uint8)
+    assert up.searchsorted((ids, parts), (2, 1)) == 1
+    assert up.searchsorted((ids, parts), (2**63, 300)) == 3
+
+
+@pytest.mark.parametrize("function", [up.searchsorted, up.isin, up.merge, up.set_union])
+def test_fields_of_different_names_are_not_compared(function):
+    xy, yx = (np.zeros(2, [(name, np.int32) for name in names]) for names in ("xy", "yx"))
+    with pytest.raises(TypeError, match=r"x.*y.* and .*y.*x.*no one type"):
+        function(xy, yx)

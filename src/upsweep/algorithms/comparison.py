@@ -64,6 +64,8 @@ def _common(a: ItemType, b: ItemType) -> ItemType | None:
         parts = tuple(part for part in map(_common, a.parts, b.parts) if part is not None)
         if len(parts) != max(len(a.parts), len(b.parts)):
             return None
+        if a.names and b.names and a.names != b.names:  # by position, `x` could meet `y`
+            return None
         return RecordType(parts, a.names or b.names)
     if isinstance(a, RecordType) or isinstance(b, RecordType):
         return None

@@ -150,11 +150,17 @@ def _sided(less: Function, keys: Form, side: str) -> Function:
 def _read_like(call: Call, value: Any, name: str, item: ItemType) -> Sequence:
     """A Python int takes the items' type if it fits, and a tuple of scalars is one record."""
     if isinstance(value, tuple) and value and isinstance(item, RecordType):
+        if len(value) == len(item.parts):
+            value = tuple(map(_fitted, value, item.parts))
         return call.read_together(value, [f"{name}[{i}]" for i in range(len(value))])
+    return call.read(_fitted(value, item), name)
+
+
+def _fitted(value: Any, item: ItemType) -> Any:
     if type(value) is int and not isinstance(item, RecordType) and item in INTEGERS:
         low, high = integer_range(item)
-        value = item.type(value) if low <= value <= high else value
-    return call.read(value, name)
+        return item.type(value) if low <= value <= high else value
+    return value
 
 
 def _across_signs(a: Sequence, b: Sequence) -> tuple[Sequence, Sequence]:
