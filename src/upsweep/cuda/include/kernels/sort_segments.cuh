@@ -43,7 +43,8 @@ struct SortSegments {
   UPSWEEP_FN void run(Shared& shared) const {
     const i64 end = segments.end(), own = block_index() * share;
     if (own >= end) return;
-    if (thread_index() == 0) shared.stop = own + share >= end ? end : bound_from(own + share);
+    const i64 last = own + share >= end ? end : bound_from(own + share);
+    if (thread_index() == 0) shared.stop = last;
     sync_block();
     for (i64 begin = bound_from(own); begin < shared.stop;) {
       const i64 stop = shared.stop;
