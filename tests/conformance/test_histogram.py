@@ -60,6 +60,23 @@ def test_items_on_and_beside_every_edge_fall_as_in_numpy(backend, dtype):
         same(backend, up.histogram(backend.put(x), bins, range=ends), np.histogram(x, bins, ends))
 
 
+@pytest.mark.parametrize(
+    ("dtype", "bins", "end"), [("float16", 10, 60_000), ("float16", 3000, 1), ("float32", 6, 3e38)]
+)
+def test_items_lie_between_their_edges_where_their_own_type_is_too_narrow(
+    backend, dtype, bins, end
+):
+    x = np.linspace(-end, end, 5001).astype(dtype)
+    edges = np.linspace(-end, end, bins + 1).astype(dtype)
+    same(backend, up.histogram(backend.put(x), bins, range=(-end, end)), np.histogram(x, edges))
+
+
+@pytest.mark.parametrize("end", [10**400, np.inf, np.float32("nan")], ids=["huge", "inf", "nan"])
+def test_a_range_must_be_finite(end):
+    with pytest.raises(ValueError, match="`range` must be finite"):
+        up.histogram(np.ones(2), 2, range=(0, end))
+
+
 @pytest.mark.parametrize("x", [[], [3, 3], [[1, 5], [2, 2]]])
 def test_degenerate_ranges_and_shapes(backend, x):
     x = np.array(x, np.float32)

@@ -1,6 +1,6 @@
 """The edges of a histogram and the bin of each item, rounded at every step as NumPy does."""
 
-import math
+import sys
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from upsweep.expr.templates import check
 from upsweep.expr.values import cast
 
 _AS_NUMPY = {BOOL: UINT8, BFLOAT16: FLOAT32}
+_WIDEST_FLOAT32_SPAN = 2.0**127
 
 
 def uniform_bins(call: Call, x: Sequence, bins: Any, ends: Any) -> tuple[Sequence, Sequence]:
@@ -29,19 +30,23 @@ def uniform_bins(call: Call, x: Sequence, bins: Any, ends: Any) -> tuple[Sequenc
     if ends is None and x.size:
         edge_type = _floating(dtype)
         limits = spaced = _measured_ends(call, x, edge_type)
+        span = 0.0  # one that the edges' type cannot hold is an error
     else:
         first, last = _checked_ends((0, 1) if ends is None else ends)
         edge_type = _floating(np.result_type(first, last, dtype))
         spacing = _floating(np.result_type(first, last, 1.0))
         spaced = access.zipped(*(access.constant(spacing.type(end)) for end in (first, last)))
         limits = access.zipped(*(_limit(end, dtype) for end in (first, last)))
+        span = float(last) - float(first)
 
     edges = call.temporary(edge_type, (bins + 1,))
     fault = call.fault(ValueError, "the range is too narrow or too wide for {bound} equal bins")
     spacing_view = fused(_edge, POSITIONS, spaced, bins, edge_type, *fault)
     call.transform(spacing_view, edges.view, Length(bins + 1))
 
-    guess = fused(_guess, x.view, limits, bins, edge_type)
+    # In float16 a guess would be several bins out, and with a span that overflows, any number.
+    working = FLOAT64 if span > _WIDEST_FLOAT32_SPAN else np.promote_types(edge_type, FLOAT32)
+    guess = fused(_guess, x.view, limits, bins, edge_type, working)
     left, right = (access.gathered(edges.view, fused(np.add, guess, i)) for i in (0, 1))
     places = fused(_corrected, x.view, limits, guess, left, right, bins)
     return Sequence(places, INT64, x.shape, x.live), edges
@@ -96,9 +101,13 @@ def _checked_ends(ends: Any) -> tuple[Any, Any]:
         raise TypeError(f"`range` must be a pair of numbers, not {ends!r}") from None
     if not all(isinstance(end, (int, float, np.integer, np.floating)) for end in (first, last)):
         raise TypeError(f"`range` must be a pair of numbers, not {ends!r}")
-    if not (math.isfinite(first) and math.isfinite(last) and first <= last):
+    if not (_is_finite(first) and _is_finite(last) and first <= last):
         raise ValueError(f"`range` must be finite and must not fall, but is {ends!r}")
     return (first - 0.5, last + 0.5) if first == last else (first, last)
+
+
+def _is_finite(end: Any) -> bool:
+    return abs(end if isinstance(end, int) else float(end)) <= sys.float_info.max
 
 
 def _limit(end: Any, dtype: DType) -> View:
@@ -141,10 +150,10 @@ def _edge(position: Any, ends: Any, bins: Any, dtype: DType, record: Any, what: 
     return edge
 
 
-def _guess(item: Any, limits: Any, bins: Any, dtype: DType) -> Any:
+def _guess(item: Any, limits: Any, bins: Any, dtype: DType, working: DType) -> Any:
     """Within one of the item's bin."""
-    first, last = (cast(limit, dtype) for limit in limits)
-    scaled = (cast(item, dtype) - first) / (last - first) * cast(bins, dtype)
+    value, first, last = (cast(cast(number, dtype), working) for number in (item, *limits))
+    scaled = (value - first) / (last - first) * cast(bins, working)
     return np.maximum(np.minimum(cast(scaled, INT64), bins - 1), 0)
 
 
