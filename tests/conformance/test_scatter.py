@@ -89,6 +89,16 @@ def test_the_target_may_be_the_indices_and_the_values(backend):
     same(backend, up.scatter(x, x, x, op=up.add), [1, 3, 5, 3])
 
 
+def test_functions_that_capture_the_target_see_its_old_items(backend):
+    old = integers(3000, 1, 50, np.int64)
+    target, everywhere = backend.put(old), up.views.counting(3000)
+    up.scatter(target, everywhere, 1, op=lambda a, b: a + b + target[0])
+    same(backend, target, old + 1 + old[0])
+    backend.assign(target, old)
+    up.scatter(target, everywhere, 0, where=lambda i: target[i - 1] > 0)
+    same(backend, target, np.zeros_like(old))
+
+
 def test_a_view_as_the_target(backend):
     x, indices = backend.put((np.array([2, 4, 7], np.float32), np.array([0, 0, 1])))
     halves = up.views.map_both(lambda v: v // 2, lambda v: v * 2, x)

@@ -33,6 +33,7 @@ from upsweep.arrays.buffer import HOST
 from upsweep.arrays.dtypes import INT64, DType
 from upsweep.expr import access
 from upsweep.expr.access import POSITIONS, View
+from upsweep.expr.code import Function
 from upsweep.expr.items import ItemType, RecordType, leaves_of
 from upsweep.expr.segments import Fold
 from upsweep.expr.values import cast
@@ -80,11 +81,16 @@ def scatter(target: Any, indices: Any, values: Any, *, op: Any = None, where: An
         raise TypeError("`values` is a Bounded, so `indices` must have an axis")
     places.live = new.live = call.shortest(places, new)
 
-    def apart(x: Sequence) -> Sequence:
-        shared = any(layout.may_overlap(a, b) for a in x.view.buffers for b in call.targets)
-        return call.stash(x) if shared else x
+    def reads_target(reader: View | Function) -> bool:
+        return any(layout.may_overlap(a, b) for a in reader.buffers for b in call.targets)
 
-    write_at(call, slots, apart(places), apart(new), totals, old.view)
+    places, new = (call.stash(x) if reads_target(x.view) else x for x in (places, new))
+    if totals and reads_target(totals.operator):  # it must see the old items, whichever goes first
+        copy = call.stash(old)
+        write_at(call, copy, places, new, totals, copy.view)
+        call.transform(copy.view, slots.view, call.length(slots))
+    else:
+        write_at(call, slots, places, new, totals, old.view)
     return call.finish(target)
 
 
