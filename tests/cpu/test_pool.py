@@ -165,6 +165,22 @@ def test_fork_while_another_thread_works_and_compiles():
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_permutes_as_its_parent_did():
+    run_python(
+        """
+        import os, signal, upsweep
+        order = upsweep.permutation(200_000, seed=1)
+        child = os.fork()
+        if not child:
+            signal.alarm(60)
+            os._exit(int((upsweep.permutation(200_000, seed=1) != order).any()))
+        assert os.waitpid(child, 0)[1] == 0
+        """,
+        UPSWEEP_NUM_THREADS="3",
+    )
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_fork_while_a_compile_logs():
     run_python(
         """

@@ -98,6 +98,8 @@ for _ in range(3):
         assert ordered.tolist() == np.sort(keys).tolist()
     shuffled = torch.randperm(len(keys), device="cuda")
     assert upsweep.sort(shuffled).tolist() == list(range(len(keys)))
+    shuffled = upsweep.permutation(len(keys), seed=1, like=tensor)
+    assert shuffled.sort()[0].tolist() == list(range(len(keys)))
 """
 
 
