@@ -197,7 +197,9 @@ def checked_axis(axis: Any, rank: int) -> int:
 def required_axis(call: Call, axis: Any) -> Any:
     """A function whose result has the input's shape needs an axis."""
     if axis is None:
-        raise TypeError(f"`axis` must be an integer: to {call.name} all the items, flatten first")
+        raise TypeError(
+            f"`axis` must be an integer: for {call.name} of all the items, flatten first"
+        )
     return axis
 
 
