@@ -74,12 +74,15 @@ class Card:
                 driver.cuEventDestroy(event)  # the driver keeps it until the wait is over
 
     def read(self, stream: int, address: int, size: int) -> bytes:
-        content = ctypes.create_string_buffer(size)
-        with self.entered(), _unseen_by_captures():
-            if _is_capturing(stream):
+        if int(_current_context()[1] or 0) != self.context:
+            with self.entered():
+                return self.read(stream, address, size)
+        handle, content = _raw_stream(stream), ctypes.create_string_buffer(size)
+        with _unseen_by_captures():
+            if _is_capturing(handle):
                 raise CaptureError("cannot wait for a stream while it is being captured")
-            _call(driver.cuMemcpyDtoHAsync, ctypes.addressof(content), address, size, stream)
-            _call(driver.cuStreamSynchronize, stream)
+            _call(driver.cuMemcpyDtoHAsync, ctypes.addressof(content), address, size, handle)
+            _call(driver.cuStreamSynchronize, handle)
         return content.raw
 
     def synchronize(self) -> None:
@@ -185,7 +188,7 @@ def _architecture(handle: Any) -> int:
     return 10 * major + minor
 
 
-def _is_capturing(stream: int) -> bool:
+def _is_capturing(stream: Any) -> bool:
     status, capture = driver.cuStreamIsCapturing(stream)
     # The default stream answers with this error while a stream that it waits for is captured.
     if status == driver.CUresult.CUDA_ERROR_STREAM_CAPTURE_IMPLICIT:
