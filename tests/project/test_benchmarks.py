@@ -36,8 +36,10 @@ def test_every_cpu_row_is_checked_and_timed_beside_every_peer(run):
     status, found = run(*(row.name for row in cpu_rows.ROWS))
     assert status == 0
     assert [result.name for result in found.results] == [row.name for row in cpu_rows.ROWS]
+    along_axes = ("argsort-rows-32", "argsort-rows-1024", "scan-axis-1", "sum-axis-0", "sum-axis-1")
+    unable = {"sort-uint32": "torch"} | dict.fromkeys(along_axes, "polars")
     for result in found.results:
-        assert set(result.seconds) == {OURS, "numpy", "torch", "polars"}
+        assert set(result.seconds) == {OURS, "numpy", "torch", "polars"} - {unable.get(result.name)}
     assert found.machine["versions"]["numpy"] == np.__version__
 
 
@@ -96,7 +98,7 @@ def test_a_ruined_process_hands_the_remaining_rows_to_a_new_one(run, monkeypatch
     ruined = tuple(replace(row, ours=np.negative) for row in cpu_rows.ROWS)
     monkeypatch.setattr(cpu_rows, "ROWS", ruined)
     monkeypatch.setattr(machines.Cpu, "tidy", lambda _: False)
-    status, found = run("scan-*", "--peers", "numpy")
+    status, found = run("scan-float32", "scan-int64", "--peers", "numpy")
     assert status == 1
     assert [OURS in result.seconds for result in found.results] == [False, True]
 
