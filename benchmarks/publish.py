@@ -143,7 +143,8 @@ def _sweep(run: Run) -> str:
         cases = list(group)
         rows.append((title, *(worst([each for each in cases if each.n == n]) for n in sizes)))
     table = _table(("Work", *map(report.size, sizes)), rows)
-    return f"The ratio to the best peer, on the distribution where it is lowest.\n\n{table}"
+    tried = ", ".join(dict.fromkeys(each.distribution for each in results if each.distribution))
+    return f"The lowest ratio to the best peer over these distributions: {tried}.\n\n{table}"
 
 
 if __name__ == "__main__":
