@@ -45,14 +45,6 @@ class Static:
         return [half for half in (self.data, self.guard) if half]
 
     @property
-    def exports_data(self) -> bool:
-        return bool(self.data and self.data.exported)
-
-    @property
-    def exports_guard(self) -> bool:
-        return bool(self.guard and self.guard.exported)
-
-    @property
     def has_lone_guard(self) -> bool:
         return bool(self.guard and self.guard.looked_up and not (self.data and self.data.looked_up))
 
