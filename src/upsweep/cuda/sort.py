@@ -1,13 +1,11 @@
 """Launches a sort: one kernel for a tile or less, else the steps of include/sort/plan.cuh."""
 
 from functools import cache
-from itertools import accumulate
 
-from upsweep.cuda.queue import Queue, divide_up, form_of, length_slots, slots_of
+from upsweep.cuda.queue import Queue, divide_up, form_of, length_slots
 from upsweep.cuda.sort_kernels import PLAN_BYTES, RADIX, SortKernels
 from upsweep.cuda.tuning import table_for
 from upsweep.expr.access import Length, View
-from upsweep.expr.forms import Dense
 
 _kernels = cache(SortKernels)
 
@@ -34,24 +32,11 @@ def sort(
         4 if capacity < table.wide_offsets_from else 8,
         capacity < table.short_sort_below,
     )
-    if kernels.fetches_values:
-        source, sink = keys.slots, slots_of(out_keys) + slots_of(values) + slots_of(out_values)
-    else:
-        source, sink = keys.slots + slots_of(values), slots_of(out_keys) + slots_of(out_values)
-
+    source, sink = kernels.ends(keys, values, out_keys, out_values)
     if kernel := kernels.one_block(capacity):
         kernel.launch(queue.stream, 1, (*source, *sink, *length_slots(length)))
     else:
         _sort_large(queue, kernels, keys.slots, source, sink, [out_keys, out_values], length)
-
-
-def _borrow(outputs: list[View | None], size: int) -> tuple[int, int] | None:
-    """Take an output with at least `size` bytes for each position: its address and item size."""
-    for index, out in enumerate(outputs):
-        if out and isinstance(out.form, Dense) and out.form.dtype.itemsize >= size:
-            del outputs[index]
-            return out.slots[0], out.form.dtype.itemsize
-    return None
 
 
 def _sort_large(
@@ -67,26 +52,10 @@ def _sort_large(
     tiles = divide_up(capacity, kernels.tile_size)
     shares = divide_up(capacity, kernels.share_stride)
     status_size = tiles * RADIX * kernels.offset_size
-    word_size, payload_size = kernels.plane_sizes
-    lent_words, lent_payloads = _borrow(outputs, word_size), _borrow(outputs, payload_size)
-    # A key of one digit goes straight to the output, and one of two digits rests only once.
-    resting, resting_twice = capacity * (kernels.key_size > 1), capacity * (kernels.key_size > 2)
-    sizes = (
-        PLAN_BYTES,
-        status_size,
-        8 * (shares + 1),
-        resting * word_size,
-        resting * payload_size,
-        0 if lent_words else resting_twice * word_size,
-        0 if lent_payloads else resting_twice * payload_size,
+    scratch, spare, (plan, status, edges), _keeper = kernels.rooms(
+        queue, capacity, outputs, PLAN_BYTES, status_size, 8 * (shares + 1)
     )
-    *offsets, total = accumulate((divide_up(size, 256) * 256 for size in sizes), initial=0)
-    address, _keeper = queue.scratch(total)
-    plan, status, edges, words, payloads, own_words, own_payloads = (address + at for at in offsets)
-
     common = (*length_slots(length), plan)
-    scratch = (words, word_size, payloads, payload_size)
-    spare = (lent_words or (own_words, word_size)) + (lent_payloads or (own_payloads, payload_size))
 
     steps.sample.launch(stream, 1, keys + common)
     blocks = min(steps.survey.resident_blocks, divide_up(capacity, kernels.survey_tile_size))

@@ -4,16 +4,14 @@ from concurrent import futures
 from functools import cached_property
 from typing import NamedTuple
 
-from upsweep.arrays.dtypes import UNSIGNED_OF_SIZE
-from upsweep.cuda.functions import TYPE_NAMES
 from upsweep.cuda.runtime.device import Device, Kernel, KernelSource
-from upsweep.cuda.source import Operand, Wrapped, kernel_source, record_size, record_type
+from upsweep.cuda.sort_entries import SortEntries
+from upsweep.cuda.source import kernel_source
 from upsweep.cuda.tuning import PassShape, items_within, table_for
 from upsweep.expr.forms import Form
 
 RADIX = 256
 PLAN_BYTES = 33 * 1024  # room for the SortPlan of include/sort/plan.cuh
-_WIDEST_CARRIED = 8
 # Beyond these, comparing a key with its duplicates costs more than the radix passes it saves.
 _DUPLICATE_LIMIT = 48
 _COMPARISON_LIMIT = 96
@@ -29,9 +27,7 @@ class LargeSort(NamedTuple):
     finish: Kernel | None = None
 
 
-class SortKernels:
-    """Values either ride with their keys, or are fetched by position when they are written."""
-
+class SortKernels(SortEntries):
     def __init__(
         self,
         device: Device,
@@ -44,34 +40,12 @@ class SortKernels:
         offset_size: int,
         is_short: bool,
     ) -> None:
-        self._device, self._keys = device, keys
-        self._table = table_for(device.architecture)
-        (key,) = keys.fields
-        carried = values.fields if values else ()
-        self.key_size, self.offset_size = key.itemsize, offset_size
-        self.fetches_values = values_are_computed or record_size(carried) > _WIDEST_CARRIED
-        if self.fetches_values:
-            carried = (UNSIGNED_OF_SIZE[offset_size],)
-        self._payload_type = record_type(carried) if carried else "Nothing"
-        self._payload_size = record_size(carried)
-        # The bytes for each position in the two planes of include/sort/entries.cuh.
-        whole = record_size((key, *carried))
-        self.plane_sizes = (whole, 0) if whole <= 8 else (self.key_size, self._payload_size)
-
-        payload: Operand = values
-        payload_out: Operand = out_values
-        if self.fetches_values:
-            position = (f"u{8 * offset_size}",)
-            payload = Wrapped("Positions", position, ())
-            payload_out = Wrapped("Fetched", position, (values, out_values))
-        flags = ", ".join(str(flag).lower() for flag in (descending, values is not None))
-        self._order = (f"Order<{TYPE_NAMES[key]}, {flags}>",)
-        self._input = Wrapped("SortInput", self._order, (keys, payload))
-        self._output = Wrapped("SortOutput", self._order, (out_keys, payload_out))
-
-        entry_size = (max(4, self.key_size), -(-self._payload_size // 4) * 4)
-        self._pass = self._table.short_pass if is_short else self._table.passes[entry_size]
-        self._finish = self._table.finishes[entry_size]
+        super().__init__(
+            keys, values, values_are_computed, descending, out_keys, out_values, offset_size
+        )
+        self._device, self._table = device, table_for(device.architecture)
+        self._pass = self._table.short_pass if is_short else self._table.passes[self._entry_size]
+        self._finish = self._table.finishes[self._entry_size]
         self._survey_items = items_within(self._table.survey, max(2, self.key_size), most=32)
 
         # In a short sort of 32 bits, finishing takes longer than the passes that it spares.

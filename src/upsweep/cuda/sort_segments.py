@@ -3,9 +3,9 @@
 from functools import cache
 
 from upsweep.arrays.dtypes import DType
-from upsweep.cuda.functions import TYPE_NAMES
 from upsweep.cuda.queue import Queue, divide_up, form_of, segment_slots, slots_of
 from upsweep.cuda.runtime.device import Device, Kernel
+from upsweep.cuda.sort_entries import order_of
 from upsweep.cuda.source import kernel_source, segments_of
 from upsweep.cuda.tuning import PassShape, table_for
 from upsweep.expr.access import View
@@ -65,8 +65,7 @@ def _kernel(
     bounds: Form,
 ) -> Kernel:
     (key,) = keys.fields
-    flags = ", ".join(str(flag).lower() for flag in (descending, values is not None))
-    order = (f"Order<{TYPE_NAMES[key]}, {flags}>",)
+    order = order_of(keys, descending, values)
     tuning = _shape(device, key)._asdict() | {"comparison_limit": _COMPARISON_LIMIT}
     operands = (keys, values, out_keys, out_values, segments_of(bounds))
     return device.load(kernel_source("SortSegments", tuning, operands, 1, order))

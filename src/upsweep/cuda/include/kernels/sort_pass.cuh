@@ -1,16 +1,9 @@
 // One pass of a large sort (sort/plan.cuh): a stable partition of all entries by one digit.
-//
-// The method is Onesweep (Adinets and Merrill, "Onesweep: A Faster Least Significant Digit Radix
-// Sort for GPUs", 2022). A tile posts how many entries it has of each digit, and looks back over
-// earlier tiles' counts until it meets one that includes all before it.
-//
-// Invariants:
-// - Blocks take tiles in order, so a tile waits only for tiles that are being worked on.
-// - A status word holds its count and a two-bit phase. Phases go on from pass to pass, so that
-//   the last pass's words read as not yet posted, and nothing needs clearing in between.
+// Its tiles find their places as sort/digit_status.cuh says.
 #pragma once
 
 #include "../block/partition.cuh"
+#include "../sort/digit_status.cuh"
 #include "../sort/plan.cuh"
 
 namespace upsweep {
@@ -20,8 +13,8 @@ template <class Tuning, class KeyOrder, class Input, class Output> struct SortPa
   using WideTile = Partition<Tuning, typename KeyOrder::Word, Payload>;
   using NarrowTile =
       Choose<may_narrow<KeyOrder>, Partition<Tuning, u32, Payload, Tuning::narrow_items>, WideTile>;
-  using Offset = Unsigned<Tuning::offset_bytes>;
-  static constexpr int phase_shift = 8 * sizeof(Offset) - 2;
+  using Status = DigitStatus<Tuning>;
+  using Offset = typename Status::Offset;
   static_assert(NarrowTile::tile_size >= WideTile::tile_size, "the status is sized for wide tiles");
 
   struct Shared {
@@ -80,6 +73,7 @@ template <class Tuning, class KeyOrder, class Input, class Output> struct SortPa
       return Room(in_scratch ? scratch : spare).planes<Word, Payload>();
     };
 
+    const Status status{status_address, static_cast<int>(index)};
     u32* const tickets = plan.tallies.tickets + index;
     if (thread == 0) shared.ticket = atomic_add(tickets, 1u);
     while (true) {
@@ -100,12 +94,12 @@ template <class Tuning, class KeyOrder, class Input, class Output> struct SortPa
       }
 
       const auto run = tile.count_digits(digit);
-      if (thread < radix) post(number, phase(1), run.size);
+      if (thread < radix) status.post(number, Status::own_count, run.size);
       // Bare keys need only stay in the order of earlier passes, in which a warp's are often equal.
       tile.deal(is_present<Payload> || !tile.warp_ends_agree(sorted_part));
       if (thread < radix) {
-        const Offset earlier = look_back(number);
-        post(number, phase(2), earlier + run.size);
+        const Offset earlier = status.look_back(number);
+        status.post(number, Status::running_count, earlier + run.size);
         shared.slot_to_position[thread] = shared.digit_starts[thread] + earlier - run.start;
       }
       sync_block();
@@ -117,40 +111,6 @@ template <class Tuning, class KeyOrder, class Input, class Output> struct SortPa
         tile.drain(planes(steps_after % 2 == 1), destination);
       }
       if (thread == 0) shared.ticket = next;
-    }
-  }
-
-  // 0: not posted in this pass. 1: the tile's own count. 2: the count up to and with the tile.
-  UPSWEEP_FN Offset phase(int stage) const { return (2 * static_cast<int>(index) + stage) & 3; }
-
-  UPSWEEP_FN Offset* status(u32 tile) const {
-    return global_pointer<Offset>(status_address) + static_cast<i64>(tile) * radix + thread_index();
-  }
-
-  UPSWEEP_FN void post(u32 tile, Offset phase, Offset count) const {
-    store_relaxed(status(tile), phase << phase_shift | count);
-  }
-
-  // How many entries of this thread's digit earlier tiles hold. Several tiles are read at once,
-  // since new tiles start faster than one read returns.
-  UPSWEEP_FN Offset look_back(u32 tile) const {
-    Offset earlier = 0;
-    for (int nearest = tile - 1;; nearest -= Tuning::look_back) {
-      Offset words[Tuning::look_back];
-      UPSWEEP_UNROLL
-      for (int k = 0; k < Tuning::look_back; ++k) {
-        words[k] =
-            k <= nearest ? load_relaxed(status(nearest) - k * radix) : phase(2) << phase_shift;
-      }
-      UPSWEEP_UNROLL
-      for (int k = 0; k < Tuning::look_back; ++k) {
-        while (words[k] >> phase_shift == phase(0)) {
-          pause();
-          words[k] = load_relaxed(status(nearest) - k * radix);
-        }
-        earlier += words[k] << 2 >> 2;
-        if (words[k] >> phase_shift == phase(2)) return earlier;
-      }
     }
   }
 };
