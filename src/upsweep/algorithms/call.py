@@ -412,7 +412,7 @@ def storage_of(live: Live) -> View:
 def lost_gradient(name: str) -> ValueError:
     return ValueError(
         f"`{name}` requires a gradient, which would be lost: pass its `detach()`, "
-        "or make the call under `torch.no_grad()`"
+        "make the call under `torch.no_grad()`, or use `upsweep.torch`, which has gradients"
     )
 
 

@@ -1,0 +1,110 @@
+"""Declares an operator to `torch.library`, with its fake kernel and its derivatives.
+
+`torch.library.custom_op` would do much the same, at several times the cost a call.
+"""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeAlias
+
+import torch
+from torch.autograd import forward_ad
+
+Tensor: TypeAlias = Any
+Function: TypeAlias = Callable[..., Any]
+
+
+def _own_library(copy: int = 1) -> Any:
+    """Another copy of Upsweep in this process may have taken the namespace."""
+    try:
+        return torch.library.Library("upsweep" if copy == 1 else f"upsweep{copy}", "DEF")
+    except RuntimeError as error:
+        if "single TORCH_LIBRARY" not in str(error):
+            raise
+    return _own_library(copy + 1)
+
+
+_LIBRARY = _own_library()
+
+OPERATORS: dict[str, "Operator"] = {}
+
+
+class Operator:
+    """Call it with every argument of its schema, by position.
+
+    `kernel` is the bare function, for routes and other kernels. It must return new tensors, with
+    the strides that the fake kernel gives. Autocast passes through, so the public function casts.
+    """
+
+    def __init__(self, schema: str, kernel: Function) -> None:
+        _LIBRARY.define(schema, tags=torch.Tag.pt2_compliant_tag)
+        self.name = schema.partition("(")[0]
+        self.kernel = kernel
+        self.overload = getattr(getattr(torch.ops, _LIBRARY.ns), self.name).default
+        self._transformable: Any = None
+        for key in ("CPU", "CUDA"):
+            _LIBRARY.impl(self.name, untracked(kernel), key)
+        OPERATORS[self.name] = self
+
+    def __call__(self, *arguments: Any) -> Any:
+        if torch.compiler.is_compiling():
+            return self.overload(*arguments)
+        if is_transformed():
+            if self._transformable:
+                return self._transformable.apply(*arguments)
+            return self.overload(*arguments)
+        if torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments):
+            return self.overload(*arguments)
+        with torch._C._AutoDispatchBelowAutograd():  # its kernel is a second trip through Python
+            return self.overload(*arguments)
+
+    def fake(self, function: Function) -> Function:
+        """Decorates the function that gives the results' shapes and types."""
+        torch.library.register_fake(self.overload, function, lib=_LIBRARY)
+        return function
+
+    def has_no_gradient(self) -> None:
+        _LIBRARY.impl(self.name, torch.library.fallthrough_kernel, "Autograd")
+
+    def differentiate(
+        self, save: Function, backward: Function, jvp: Function | None = None
+    ) -> None:
+        """Takes `setup_context`, `backward` and `jvp` as `torch.autograd.Function` does."""
+        overload = self.overload
+        torch.library.register_autograd(overload, backward, setup_context=save, lib=_LIBRARY)
+
+        # What `register_autograd` makes serves neither `torch.func` nor forward mode.
+        def forward(*arguments: Any) -> Any:
+            with torch._C._AutoDispatchBelowAutograd():
+                return overload(*arguments)
+
+        methods = {"forward": forward, "setup_context": save, "backward": backward, "jvp": jvp}
+        members: dict[str, Any] = {name: staticmethod(f) for name, f in methods.items() if f}
+        members["generate_vmap_rule"] = True
+        self._transformable = type(f"Upsweep_{self.name}", (torch.autograd.Function,), members)
+
+
+def operator(schema: str) -> Callable[[Function], Operator]:
+    """Decorates a kernel for CPU and CUDA tensors. The schema has no defaults and no `*`."""
+    return lambda kernel: Operator(schema, kernel)
+
+
+def is_transformed() -> bool:
+    """Whether `torch.func` or forward-mode differentiation is at work."""
+    return bool(forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active())
+
+
+def untracked(kernel: Function) -> Function:
+    """Autograd is done with a call that reaches a kernel, but `up.*` cannot know that."""
+
+    @wraps(kernel)
+    def call(*arguments: Any, **options: Any) -> Any:
+        if not torch.is_grad_enabled():
+            return kernel(*arguments, **options)
+        torch._C._set_grad_enabled(False)
+        try:
+            return kernel(*arguments, **options)
+        finally:
+            torch._C._set_grad_enabled(True)
+
+    return call

@@ -1,0 +1,147 @@
+"""Sends PyTorch's own eager calls to Upsweep, by overriding aten's kernels.
+
+An override lies below autograd, so PyTorch's derivative formulas stay, and the operators that
+they call are routed in their turn.
+"""
+
+import threading
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import torch
+from torch.autograd import forward_ad
+
+import upsweep as up
+from upsweep.torch.library import Function, Tensor, untracked
+
+_DISPATCH_KEYS = {"cpu": "CPU", "cuda": "CUDA"}
+
+
+class _Setting(NamedTuple):
+    devices: frozenset[str] = frozenset()
+    randperm: bool = False
+
+
+ROUTES: dict[str, Function] = {}
+
+any_size = False
+"""Makes every call count as `large`, so that tests reach the routes with small samples."""
+
+_lock = threading.RLock()
+_setting = _Setting()
+_overrides: Any = None
+_counts: Counter[str] = Counter()
+
+
+def route(*overloads: str) -> Callable[[Function], Function]:
+    """Decorates the stand-in for some aten overloads, such as "sort.stable".
+
+    It takes their arguments, defaults included, and returns `NotImplemented`, having changed
+    nothing, to leave a call to PyTorch. That is also how a bad argument gets PyTorch's own error.
+    """
+
+    def declare(stand_in: Function) -> Function:
+        ROUTES.update(dict.fromkeys(overloads, stand_in))
+        return stand_in
+
+    return declare
+
+
+def large(tensor: Tensor, *, cuda: float, cpu: float, size: int | None = None) -> bool:
+    """Whether a call's size, by default the tensor's, is one from which we are at least as fast."""
+    size = tensor.numel() if size is None else size
+    return size > 0 if any_size else size >= (cuda if tensor.is_cuda else cpu)
+
+
+def trap_unless_within(indices: Tensor, low: int, high: int) -> None:
+    """Stop the GPU, as PyTorch would, unless all indices are in `range(low, high)`.
+
+    Upsweep's own report waits for its next call, which a routed program may never make. On the
+    CPU there is nothing to do, since Upsweep raises at once.
+    """
+    if indices.is_cuda:
+        within = up.all(indices, lambda index: (index >= low) & (index < high))
+        torch._assert_async(within, "index out of bounds")
+
+
+def enable(devices: str | Iterable[str] = ("cuda",), *, randperm: bool = False) -> None:
+    """Route PyTorch's own eager calls to Upsweep where it is at least as fast, in all threads.
+
+    `randperm` is routed only on request, because a seed then gives another permutation.
+    A second call replaces the first one's settings.
+    """
+    _switch(_checked(devices, randperm))
+
+
+def disable() -> None:
+    """Give PyTorch its own kernels back."""
+    _switch(_Setting())
+
+
+@contextmanager
+def enabled(devices: str | Iterable[str] = ("cuda",), *, randperm: bool = False) -> Iterator[None]:
+    """`enable` for the length of a `with` block, after which the settings are as before."""
+    before = _switch(_checked(devices, randperm))
+    try:
+        yield
+    finally:
+        _switch(before)
+
+
+def routed_calls(*, reset: bool = False) -> Counter[str]:
+    """How many calls of each aten operator Upsweep has served. `reset` starts a new count."""
+    counts = _counts.copy()
+    if reset:
+        _counts.subtract(counts)
+    return +counts
+
+
+def _checked(devices: Any, randperm: bool) -> _Setting:
+    given = [devices] if isinstance(devices, str | torch.device) else devices
+    if not isinstance(given, Iterable):
+        raise TypeError(f'`devices` must be "cpu", "cuda" or both, not {type(devices).__name__}')
+    names = frozenset(map(str, given))
+    if unknown := sorted(names - _DISPATCH_KEYS.keys()):
+        raise ValueError(f'`devices` may hold "cpu" and "cuda", but holds {unknown[0]!r}')
+    return _Setting(names, bool(randperm))
+
+
+def _switch(setting: _Setting) -> _Setting:
+    """Returns the setting that was in force."""
+    global _setting, _overrides
+    with _lock:
+        before = _setting
+        if setting == before:
+            return before
+        if _overrides is not None:
+            _overrides._destroy()
+        _overrides, _setting = torch.library.Library("aten", "IMPL"), setting
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+            for key in map(_DISPATCH_KEYS.__getitem__, setting.devices):
+                for overload, stand_in in ROUTES.items():
+                    if setting.randperm or not overload.startswith("randperm"):
+                        kernel = _override(overload, stand_in, key)
+                        _overrides.impl(
+                            overload, kernel, key, with_keyset=True, allow_override=True
+                        )
+        return before
+
+
+def _override(overload: str, stand_in: Function, key: str) -> Function:
+    theirs = torch.library.get_kernel(f"aten::{overload}", key).call_boxed
+    ours, name = untracked(stand_in), overload.partition(".")[0]
+
+    def kernel(keys: Any, /, *arguments: Any, **options: Any) -> Any:
+        # `up.*` refuses a tensor that has a tangent.
+        if forward_ad._current_level < 0:
+            result = ours(*arguments, **options)
+            if result is not NotImplemented:
+                _counts[name] += 1
+                return result
+        return theirs(keys, *arguments, **options)
+
+    return kernel
