@@ -29,9 +29,17 @@ from upsweep.cuda.backend import CudaBackend
 from upsweep.cuda.runtime import CudaError, open_device
 from upsweep.cuda.runtime.compiler import Compiler
 from upsweep.cuda.runtime.device import Kernel, KernelSource
-from upsweep.cuda.tuning import TABLES, FinishShape, PassShape, Table, TileShape, table_for
+from upsweep.cuda.tuning import (
+    TABLES,
+    FinishShape,
+    NetworkShape,
+    PassShape,
+    Table,
+    TileShape,
+    table_for,
+)
 
-OPERATIONS = ("transform", "reduce", "scan", "compact", "sort", "reduce_runs")
+OPERATIONS = ("transform", "reduce", "scan", "compact", "sort", "reduce_runs", "sort_segments")
 ROUNDS = 7
 
 
@@ -63,7 +71,7 @@ class Job:
 class Search(NamedTuple):
     row: Row
     field: str  # of the table
-    entry: tuple[int, int] | None
+    entry: tuple[int, int] | int | None
     shapes: Sequence[Any]
 
 
@@ -167,6 +175,27 @@ def with_wide_values(row: Row) -> Row:
     return dataclasses.replace(row, inputs=inputs)
 
 
+def segment_searches(rows: dict[str, Row]) -> dict[str, Search]:
+    networks = [
+        NetworkShape(threads, 32, resident // threads)
+        for threads, resident in itertools.product((64, 128), (512, 640, 768, 1024))
+    ]
+    tiles = [
+        PassShape(threads, 8192 // threads, occupancy, ballot_every)
+        for (threads, occupancy), ballot_every in itertools.product(((256, 2), (512, 2)), (1, 2))
+    ]
+    ragged, long = rows["sort-ragged"], rows["sort-rows-131072"]
+    return {
+        "rows-32": Search(rows["sort-rows-32"], "row_sorts", 4, networks),
+        "rows-1024": Search(rows["sort-rows-1024"], "row_sorts", 4, networks),
+        "tiles-rows": Search(rows["sort-rows-8192"], "segment_sorts", 4, tiles),
+        "tiles-ragged": Search(ragged, "segment_sorts", 4, tiles),
+        "long-survey": Search(long, "long_survey", None, tile_shapes((32, 64), 1536)),
+        "long-4-0": Search(ragged, "long_passes", (4, 0), [*pass_shapes(4)]),
+        "long-4-4": Search(long, "long_passes", (4, 4), [*pass_shapes(8)]),
+    }
+
+
 def searches() -> dict[str, Search]:
     rows = {row.name: row for row in ROWS}
     found = {
@@ -194,7 +223,7 @@ def searches() -> dict[str, Search]:
         found[f"short-{name}"] = Search(row, "short_pass", None, SHORT_SHAPES)
         if name[0].isdigit():
             found[f"finish-{name}"] = Search(row, "finishes", entry, [*finish_shapes(sum(entry))])
-    return found
+    return found | segment_searches(rows)
 
 
 def explore(search: Search, n: int) -> Iterator[str]:

@@ -5,7 +5,6 @@ from importlib import import_module
 from typing import Any, Protocol
 
 from upsweep.arrays.buffer import HOST, Allocator, Buffer
-from upsweep.arrays.dtypes import DType
 from upsweep.expr.access import Length, View
 from upsweep.expr.code import Function
 from upsweep.expr.segments import Fold, Segments
@@ -129,9 +128,6 @@ class Backend(Protocol):
         Seeds and totals have a row for each segment. A seed is `(is given, *init)`.
         """
 
-    def longest_sorted_segment(self, key: DType) -> int:
-        """The most items of a segment that `sort_segments` takes."""
-
     def sort_segments(
         self,
         keys: View,
@@ -141,7 +137,7 @@ class Backend(Protocol):
         out_values: View | None,
         segments: Segments,
     ) -> None:
-        """`sort` each segment that is not too long, and write nothing for the others."""
+        """`sort` each segment."""
 
     def compact(
         self, source: View, out: View, limit: int, rejects: View | None, count: View, length: Length

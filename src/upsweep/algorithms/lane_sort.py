@@ -1,24 +1,18 @@
-"""Sorts each lane, by the back end's sort of segments where they are short enough for it."""
+"""Sorts each lane, in any order of keys, by the back end's sorts of plain ones."""
 
 from typing import Any
 
-import numpy as np
-
-from upsweep.algorithms import glue
 from upsweep.algorithms.call import Call
-from upsweep.algorithms.folds import at, from_sizes, sizes_of, spread_over
-from upsweep.algorithms.glue import fused
 from upsweep.algorithms.lanes import Lanes
 from upsweep.algorithms.merge_sort import merge_sort
-from upsweep.algorithms.order import Keys, narrow_unsigned
-from upsweep.algorithms.sequence import Sequence, quotient
-from upsweep.arrays.dtypes import INT64, DType
+from upsweep.algorithms.order import Keys
+from upsweep.algorithms.sequence import Sequence
+from upsweep.arrays.dtypes import INT64
 from upsweep.expr import access
 from upsweep.expr.access import POSITIONS, Length, View
 from upsweep.expr.code import Function
-from upsweep.expr.items import RecordType, leaves_of
+from upsweep.expr.items import leaves_of
 from upsweep.expr.segments import Segments
-from upsweep.expr.values import cast
 
 
 def sort_lanes(
@@ -42,18 +36,10 @@ def sort_lanes(
         return
 
     segments = lanes.segments
-    moved, destination = _cargo(by, out_keys, values, out_values)
-    lanes.copy_rest(moved, destination)
-    if not segments.count:
-        return
-    words = [by.view] if _is_plain(by) else by.each_word()
-    limit = min(call.backend.longest_sorted_segment(word.form.fields[0]) for word in words)
-    if segments.uniform and segments.longest > limit:
-        _sort(call, by.after(lanes.numbers, lanes.count), None, moved, destination, length)
-        return
-    _sort(call, by, out_keys, values, out_values, length, segments)
-    if segments.longest > limit:
-        _sort_long(call, by, moved, destination, segments, limit)
+    if not segments.uniform:
+        lanes.copy_rest(*_cargo(by, out_keys, values, out_values))
+    if segments.count:
+        _sort(call, by, out_keys, values, out_values, length, segments)
 
 
 def _is_plain(by: Keys) -> bool:
@@ -89,55 +75,9 @@ def _sort(
     so_far = None
     for word in reversed(others):
         permutation = call.temporary(INT64, (length.capacity,)).view
-        if segments and not segments.uniform:  # the long ones may be left alone
-            call.transform(POSITIONS, permutation, length)
         word = access.gathered(word, so_far) if so_far else word
         sort(word, so_far or POSITIONS, False, None, permutation, segments or length)
         so_far = permutation
     if so_far:
         first, moved = access.gathered(first, so_far), access.gathered(moved, so_far)
     sort(first, moved, False, None, destination, segments or length)
-
-
-def _sort_long(
-    call: Call, by: Keys, moved: View, destination: View, segments: Segments, limit: int
-) -> None:
-    """Lay the segments longer than `limit` end to end, and sort them as one, by segment and key.
-
-    How many items that is, perhaps none, is known only to the device.
-    """
-    count, capacity = segments.count, segments.capacity
-    sizes = fused(_if_above, sizes_of(segments), limit)
-    packed = from_sizes(call, sizes, count, capacity, capacity)
-    length = Length(capacity, call.computed(at(packed.bounds, count)))
-
-    # No two long segments start within `limit` of each other, which gives each a small number.
-    dtype, numbers = narrow_unsigned(capacity), capacity // limit + 1
-    labels = fused(_label, packed.bounds, segments.bounds, limit, dtype)
-    owners = call.temporary(RecordType((dtype,), None), (capacity,)).view
-    shifts = call.temporary(INT64, (numbers,)).view
-    noted = glue.writer(_if_long, access.scattered(shifts), labels.form.fields, sizes)
-    call.transform(labels, noted, Length(count))
-    spread_over(call, fused(_number, labels), owners, packed)
-    owners = fused(cast, owners, INT64)
-    places = fused(np.add, POSITIONS, access.gathered(shifts, owners))
-
-    by = Keys(access.gathered(by.view, places), by.leaves, by.descending).after(owners, numbers)
-    moved, destination = access.gathered(moved, places), access.gathered(destination, places)
-    _sort(call, by, None, moved, destination, length)
-
-
-def _if_above(size: Any, limit: Any) -> Any:
-    return np.where(size > limit, size, 0)
-
-
-def _label(packed_start: Any, start: Any, limit: Any, dtype: DType) -> Any:
-    return cast(quotient(packed_start, limit), dtype), start - packed_start
-
-
-def _number(label: Any) -> Any:
-    return label[0]
-
-
-def _if_long(label: Any, size: Any) -> Any:
-    return np.where(size > 0, cast(label[0], INT64), -1), label[1]

@@ -1,11 +1,9 @@
 """The core operations on the CPU. Each has finished by the time it returns."""
 
 import ctypes
-import sys
 import threading
 
 from upsweep.arrays.buffer import Buffer
-from upsweep.arrays.dtypes import DType
 from upsweep.cpu.compact import compact
 from upsweep.cpu.fold_columns import fold_columns
 from upsweep.cpu.fold_segments import fold_segments
@@ -41,9 +39,6 @@ class CpuBackend:
     fold_segments = staticmethod(fold_segments)
     fold_columns = staticmethod(fold_columns)
     sort_segments = staticmethod(sort_segments)
-
-    def longest_sorted_segment(self, key: DType) -> int:
-        return sys.maxsize
 
     reduce_runs = None
     peaks = staticmethod(peaks)

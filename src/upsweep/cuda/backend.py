@@ -13,7 +13,7 @@ from upsweep.cuda.runtime import opened
 from upsweep.cuda.scan import scan
 from upsweep.cuda.search import search
 from upsweep.cuda.sort import sort
-from upsweep.cuda.sort_segments import longest_sorted_segment, sort_segments
+from upsweep.cuda.sort_segments import sort_segments
 from upsweep.cuda.tally import tally
 from upsweep.cuda.topk import topk
 from upsweep.cuda.transform import transform
@@ -32,7 +32,6 @@ class CudaBackend(Queue):
     scan = scan
     fold_segments = fold_segments
     fold_columns = fold_columns
-    longest_sorted_segment = longest_sorted_segment
     sort_segments = sort_segments
     compact = compact
     search = search

@@ -1,26 +1,22 @@
-"""Launches include/kernels/sort_segments.cuh."""
+"""Sorts segments by their length: in registers, in shared memory, or by passes over memory."""
 
 from functools import cache
 
-from upsweep.arrays.dtypes import DType
 from upsweep.cuda.queue import Queue, divide_up, form_of, segment_slots, slots_of
 from upsweep.cuda.runtime.device import Device, Kernel
 from upsweep.cuda.sort_entries import order_of
+from upsweep.cuda.sort_long import sort_long_segments
 from upsweep.cuda.source import kernel_source, segments_of
-from upsweep.cuda.tuning import PassShape, table_for
+from upsweep.cuda.tuning import NetworkShape, PassShape, table_for
 from upsweep.expr.access import View
 from upsweep.expr.forms import Form
 from upsweep.expr.segments import Segments
 
+_WARP = 32
 # For each key of a tile. About here, counting takes as many instructions as the radix passes.
 _COMPARISON_LIMIT = 64
 # A share of ragged segments ends in a tile that is part empty, so long shares waste less.
 _MOST_TILES_IN_SHARE = 4
-
-
-def longest_sorted_segment(queue: Queue, key: DType) -> int:
-    shape = _shape(queue.device, key)
-    return shape.threads * shape.items
 
 
 def sort_segments(
@@ -32,31 +28,52 @@ def sort_segments(
     out_values: View | None,
     segments: Segments,
 ) -> None:
-    views = (keys, values, out_keys, out_values)
+    device, longest = queue.device, segments.longest
+    table = table_for(device.architecture)
     forms = keys.form, form_of(values), form_of(out_keys), form_of(out_values)
-    kernel = _kernel(queue.device, descending, *forms, segments.bounds.form)
-    tile_size = longest_sorted_segment(queue, keys.form.fields[0])
-    if segments.uniform:
-        if segments.longest <= _COMPARISON_LIMIT:  # counting pays only for the slots in use
-            tile_size = min(
-                tile_size, max(tile_size // 8, segments.capacity // kernel.resident_blocks)
-            )
-        share = max(1, tile_size // segments.longest) * segments.longest
-    else:
-        tiles_each = divide_up(segments.capacity, 4 * tile_size * kernel.resident_blocks)
-        share = tile_size * min(tiles_each, _MOST_TILES_IN_SHARE) - tile_size // 8
-    operands = (slot for view in views for slot in slots_of(view))
-    blocks = divide_up(segments.capacity, share)
-    kernel.launch(queue.stream, blocks, (*operands, *segment_slots(segments), share))
+    operands = keys.slots + slots_of(values) + slots_of(out_keys) + slots_of(out_values)
+    key_size = max(4, keys.form.fields[0].itemsize)
+    network, shape = table.row_sorts[key_size], table.segment_sorts[key_size]
 
+    if segments.uniform and longest <= _WARP * network.items:
+        column_bits = (longest - 1).bit_length()
+        blocks = divide_up(segments.count, network.threads * network.items >> column_bits)
+        slots = (*operands, segments.capacity, longest, column_bits)
+        _rows_kernel(device, network, descending, *forms).launch(queue.stream, blocks, slots)
+        return
 
-def _shape(device: Device, key: DType) -> PassShape:
-    return table_for(device.architecture).segment_sorts[max(4, key.itemsize)]
+    tile_size = shape.threads * shape.items
+    if longest <= tile_size or not segments.uniform:
+        kernel = _tiles_kernel(device, shape, descending, *forms, segments.bounds.form)
+        if segments.uniform:
+            share = tile_size // longest * longest
+        else:
+            tiles_each = divide_up(segments.capacity, 4 * tile_size * kernel.resident_blocks)
+            share = tile_size * min(tiles_each, _MOST_TILES_IN_SHARE) - tile_size // 8
+        blocks = divide_up(segments.capacity, share)
+        kernel.launch(queue.stream, blocks, (*operands, *segment_slots(segments), share))
+    if longest > tile_size:
+        views = keys, values, descending, out_keys, out_values
+        sort_long_segments(queue, *views, segments, tile_size)
 
 
 @cache
-def _kernel(
+def _rows_kernel(
     device: Device,
+    shape: NetworkShape,
+    descending: bool,
+    keys: Form,
+    values: Form | None,
+    *outputs: Form | None,
+) -> Kernel:
+    operands, order = (keys, values, *outputs), order_of(keys, descending, values)
+    return device.load(kernel_source("SortRows", shape._asdict(), operands, 3, order))
+
+
+@cache
+def _tiles_kernel(
+    device: Device,
+    shape: PassShape,
     descending: bool,
     keys: Form,
     values: Form | None,
@@ -64,8 +81,7 @@ def _kernel(
     out_values: Form | None,
     bounds: Form,
 ) -> Kernel:
-    (key,) = keys.fields
-    order = order_of(keys, descending, values)
-    tuning = _shape(device, key)._asdict() | {"comparison_limit": _COMPARISON_LIMIT}
+    tuning = shape._asdict() | {"comparison_limit": _COMPARISON_LIMIT}
     operands = (keys, values, out_keys, out_values, segments_of(bounds))
+    order = order_of(keys, descending, values)
     return device.load(kernel_source("SortSegments", tuning, operands, 1, order))

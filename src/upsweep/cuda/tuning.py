@@ -24,6 +24,14 @@ class FinishShape(NamedTuple):
     occupancy: int
 
 
+class NetworkShape(NamedTuple):
+    """The sort of short rows: see kernels/sort_rows.cuh."""
+
+    threads: int
+    items: int  # a power of two, from 2 to 32; a row has at most 32 times as many
+    occupancy: int
+
+
 class TileShape(NamedTuple):
     threads: int
     bytes_each: int  # of items, for each thread
@@ -60,6 +68,9 @@ class Table:
     survey: TileShape
     fold_segments: TileShape
     segment_sorts: Mapping[int, PassShape]  # by the bytes of a key, 4 or 8; at most 32 items
+    row_sorts: Mapping[int, NetworkShape]  # likewise
+    long_survey: TileShape
+    long_passes: Mapping[EntrySize, PassShape]  # over long segments
     passes: Mapping[EntrySize, PassShape]
     finishes: Mapping[EntrySize, FinishShape]
     # A sort that cannot fill the card takes as long as one tile does, so its tiles are shallow.
@@ -90,6 +101,16 @@ HOPPER = Table(
     # The shapes for segments follow those of their flat twins, and were not searched.
     fold_segments=TileShape(256, 144, 4),
     segment_sorts={4: PassShape(256, 32, 2), 8: PassShape(256, 20, 2, ballot_every=1)},
+    row_sorts={4: NetworkShape(128, 32, 5), 8: NetworkShape(128, 32, 4)},
+    long_survey=TileShape(512, 32, 3),
+    long_passes={
+        (4, 0): PassShape(256, 48, 2),
+        (4, 4): PassShape(256, 31, 2),
+        (4, 8): PassShape(512, 24, 1, ballot_every=1),
+        (8, 0): PassShape(256, 28, 2, ballot_every=1),
+        (8, 4): PassShape(256, 22, 2, ballot_every=1),
+        (8, 8): PassShape(512, 17, 1, ballot_every=1),
+    },
     passes={
         (4, 0): PassShape(256, 48, 2),
         (4, 4): PassShape(256, 31, 2),
@@ -129,6 +150,16 @@ PORTABLE = Table(
     segment_sorts={
         4: PassShape(256, 16, 2, ballot_every=1),
         8: PassShape(256, 12, 2, ballot_every=1),
+    },
+    row_sorts={4: NetworkShape(64, 32, 4), 8: NetworkShape(64, 32, 4)},
+    long_survey=TileShape(512, 32, 2),
+    long_passes={
+        (4, 0): PassShape(256, 24, 2, ballot_every=1),
+        (4, 4): PassShape(256, 16, 2, ballot_every=1),
+        (4, 8): PassShape(256, 12, 2, ballot_every=1),
+        (8, 0): PassShape(256, 16, 2, ballot_every=1),
+        (8, 4): PassShape(256, 12, 2, ballot_every=1),
+        (8, 8): PassShape(256, 8, 2, ballot_every=1),
     },
     passes={
         (4, 0): PassShape(256, 24, 2, ballot_every=1),

@@ -115,7 +115,7 @@ struct SortSegments {
       while (below == 0) below = shared.heads[--low];
       while (above == 0) above = shared.heads[++high];
       const int start = 32 * low + 31 - leading_zeros(below);
-      const int stop = 32 * high + count_ones(~above & (above - 1));
+      const int stop = 32 * high + lowest_one(above);
 
       const Word rank = shared.ranks[slot];
       int place = start, other = start;
@@ -177,7 +177,7 @@ struct SortSegments {
 
     UPSWEEP_NO_UNROLL
     while (true) {
-      const int shift = count_ones(~pending & (pending - 1)) * digit_bits;
+      const int shift = lowest_one(pending) * digit_bits;
       const bool in_key = shift < Order::bits;
       const int at = in_key ? shift : shift - Order::bits + slot_bits;
       using Wide = Choose<(sizeof(Word) > 4), u64, u32>;

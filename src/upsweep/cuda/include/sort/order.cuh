@@ -64,6 +64,8 @@ template <class Word> UPSWEEP_FN u32 digit_at(Word word, int shift) {
   return static_cast<u32>(word >> shift) & (radix - 1);
 }
 
+UPSWEEP_FN int lowest_one(u32 bits) { return count_ones(~bits & (bits - 1)); }
+
 template <class Word> UPSWEEP_FN int bit_length(Word word) {
   return 64 - leading_zeros(static_cast<u64>(word));
 }

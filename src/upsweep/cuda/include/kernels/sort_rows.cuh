@@ -1,0 +1,186 @@
+// Sorts short rows of one width. A warp takes as many as its registers hold, each padded to a
+// power of two, and meets no other warp.
+//
+// A sorting network is quick only on 32-bit words, and is not stable. So a word is some bits of a
+// key above its column, and rounds of the network take the key's bits that vary from the lowest up,
+// as a radix sort would: two rounds for 32 bits. Bare keys that fit a word are sorted as they are.
+#pragma once
+
+#include "../sort/entries.cuh"
+#include "../warp/network.cuh"
+#include "../warp/scan.cuh"
+
+namespace upsweep {
+
+template <class Tuning, class Order, class Keys, class Values, class OutKeys, class OutValues>
+struct SortRows {
+  using Word = typename Order::Word;
+  using Rank = Choose<(sizeof(Word) > 4), u64, u32>;
+  static constexpr int items = Tuning::items, slots = warp_size * items;
+  static constexpr int warps = Tuning::threads / warp_size;
+  static constexpr bool is_bare = !is_given<Values> && sizeof(Word) <= 4;
+  static constexpr int batch = lesser(items, 8); // rows whose values are fetched together
+
+  // A gap after each 32 slots spares the banks, whether lanes take adjacent slots or adjacent
+  // shares.
+  static constexpr int padded_slots = slots + items;
+  UPSWEEP_FN static u32 padded(u32 slot) { return slot + slot / warp_size; }
+
+  struct Store {
+    Rank ranks[padded_slots];                     // as they came
+    u16 origins[is_bare ? 1 : slots + 2 * items]; // of the keys, in their order so far
+    UPSWEEP_FN u16& origin(u32 slot) { return origins[slot + slot / warp_size * 2]; }
+  };
+  struct Shared {
+    Store stores[warps];
+  };
+
+  // A warp's rows. A slot is the number of a row, above a column.
+  struct Tile {
+    i64 begin;
+    u32 count, width, column_bits;
+
+    UPSWEEP_FN u32 columns() const { return 1u << column_bits; }
+    UPSWEEP_FN u32 offset(u32 slot) const {
+      return slot - (slot >> column_bits) * (columns() - width);
+    }
+    UPSWEEP_FN bool is_real(u32 slot) const {
+      return ((slot & (columns() - 1)) < width) & (offset(slot) < count);
+    }
+  };
+  // Without padding, the offsets are known when compiling.
+  struct FullTile : Tile {
+    UPSWEEP_FN u32 offset(u32 slot) const { return slot; }
+    UPSWEEP_FN bool is_real(u32) const { return true; }
+  };
+
+  // What the keys have in common.
+  struct Survey {
+    Rank varying;
+    bool ranks_are_words;
+  };
+
+  Keys keys;
+  Values values;
+  OutKeys out_keys;
+  OutValues out_values;
+  i64 size, width, column_bits;
+
+  UPSWEEP_FN void run(Shared& shared) const {
+    const u32 share = (slots >> column_bits) * width;
+    const i64 begin = (static_cast<i64>(block_index()) * warps + warp_index()) * share;
+    if (begin >= size) return;
+    const Tile tile{begin, static_cast<u32>(lesser<i64>(size - begin, share)),
+                    static_cast<u32>(width), static_cast<u32>(column_bits)};
+    Store& store = shared.stores[warp_index()];
+
+    const Survey survey = tile.count == slots ? load(store, FullTile{tile}) : load(store, tile);
+    sync_warp();
+    if constexpr (is_bare) {
+      sort_ranks(store, tile);
+    } else {
+      sort_origins(store, tile, survey.varying);
+    }
+    sync_warp();
+    if (tile.count == slots && survey.ranks_are_words) {
+      write_out(store, FullTile{tile}, true);
+    } else {
+      write_out(store, tile, survey.ranks_are_words);
+    }
+  }
+
+  // Padding gets the greatest rank, and so stays at the end of its row.
+  template <class Shape> UPSWEEP_FN Survey load(Store& store, const Shape& tile) const {
+    const u32 lane = lane_index();
+    typename Keys::Item loaded[items];
+    UPSWEEP_UNROLL
+    for (int k = 0; k < items; ++k) {
+      const u32 slot = lane + k * warp_size;
+      loaded[k] = keys.load(tile.begin + (tile.is_real(slot) ? tile.offset(slot) : 0));
+    }
+    const Rank first = shuffle(Order::rank_of(loaded[0]), 0);
+    Rank varying = 0, merged = 0;
+    UPSWEEP_UNROLL
+    for (int k = 0; k < items; ++k) {
+      const Rank word = Order::encode(loaded[k].first), rank = Order::rank(word);
+      varying |= rank ^ first;
+      merged |= rank ^ word;
+      store.ranks[lane + padded(k * warp_size)] =
+          tile.is_real(lane + k * warp_size) ? rank : ~Rank(0);
+    }
+    if constexpr (is_bare) return {0, true};
+    return {shuffle(warp_reduce(varying, BitwiseOr{}), 0),
+            !Order::merges_words || !ballot(merged != 0)};
+  }
+
+  UPSWEEP_FN static void sort_ranks(Store& store, const Tile& tile) {
+    Rank* const own = store.ranks + padded(lane_index() * items);
+    Network<items> network;
+    UPSWEEP_UNROLL
+    for (int k = 0; k < items; ++k) network.words[k] = own[k];
+    network.sort(tile.columns());
+    UPSWEEP_UNROLL
+    for (int k = 0; k < items; ++k) own[k] = network.words[k];
+  }
+
+  UPSWEEP_FN static void sort_origins(Store& store, const Tile& tile, Rank varying) {
+    const u32 first = lane_index() * items, columns = tile.columns(), last = columns - 1;
+    u16* const own_origins = &store.origin(first);
+    int shift = varying ? bit_length(varying & -varying) - 1 : 0;
+    Network<items> network;
+    const auto fill = [&](int k, Rank rank) {
+      network.words[k] = static_cast<u32>(rank >> shift) * columns + ((first + k) & last);
+    };
+
+    UPSWEEP_UNROLL
+    for (int k = 0; k < items; ++k) fill(k, store.ranks[padded(first) + k]);
+    UPSWEEP_NO_UNROLL
+    for (bool is_first = true;; is_first = false) {
+      network.sort(columns);
+      UPSWEEP_UNROLL
+      for (int k = 0; k < items; ++k)
+        network.words[k] = (network.words[k] & last) | ((first + k) & ~last);
+      if (!is_first) {
+        UPSWEEP_UNROLL
+        for (int k = 0; k < items; ++k) network.words[k] = store.origin(network.words[k]);
+        sync_warp();
+      }
+      UPSWEEP_UNROLL
+      for (int k = 0; k < items; ++k) own_origins[k] = network.words[k];
+
+      shift += 32 - tile.column_bits;
+      if (shift >= bit_length(varying)) return;
+      sync_warp();
+      UPSWEEP_UNROLL
+      for (int k = 0; k < items; ++k) fill(k, store.ranks[padded(network.words[k])]);
+    }
+  }
+
+  template <class Shape>
+  UPSWEEP_FN void write_out(Store& store, const Shape& tile, bool ranks_are_words) const {
+    UPSWEEP_NO_UNROLL
+    for (u32 first = lane_index(); first < slots; first += batch * warp_size) {
+      Entry<typename Keys::Item, typename Values::Item> entries[batch];
+      UPSWEEP_UNROLL
+      for (int k = 0; k < batch; ++k) {
+        const u32 slot = first + k * warp_size;
+        const u32 origin = is_bare ? slot : (&store.origin(first))[k * (warp_size + 2)];
+        const i64 position = tile.begin + (tile.is_real(slot) ? tile.offset(origin) : 0);
+        if constexpr (is_given<OutKeys>) {
+          entries[k].word = ranks_are_words ? record(Order::decode(store.ranks[padded(origin)]))
+                                            : keys.load(position);
+        }
+        entries[k].payload = values.load(position);
+      }
+      UPSWEEP_UNROLL
+      for (int k = 0; k < batch; ++k) {
+        const u32 slot = first + k * warp_size;
+        if (!tile.is_real(slot)) continue;
+        out_keys.store(tile.begin + tile.offset(slot), entries[k].word);
+        out_values.store(tile.begin + tile.offset(slot), entries[k].payload);
+      }
+    }
+  }
+};
+
+} // namespace upsweep

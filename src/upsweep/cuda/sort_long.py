@@ -1,0 +1,111 @@
+"""Launches the steps of include/sort/long_plan.cuh."""
+
+from functools import cache
+
+from upsweep.cuda.queue import Queue, divide_up, form_of, segment_slots
+from upsweep.cuda.runtime.device import Device, Kernel
+from upsweep.cuda.sort_entries import SortEntries
+from upsweep.cuda.sort_kernels import RADIX
+from upsweep.cuda.source import kernel_source, segments_of
+from upsweep.cuda.tuning import items_within, table_for
+from upsweep.expr.access import View
+from upsweep.expr.forms import Form
+from upsweep.expr.segments import Segments
+
+_TOTALS_BYTES, _TILE_BYTES = 64, 24
+_LIST_THREADS = 128
+
+
+def sort_long_segments(
+    queue: Queue,
+    keys: View,
+    values: View | None,
+    descending: bool,
+    out_keys: View | None,
+    out_values: View | None,
+    segments: Segments,
+    longest_short: int,
+) -> None:
+    """How many segments are longer than `longest_short`, perhaps none, only the device knows."""
+    device, stream, capacity = queue.device, queue.stream, segments.capacity
+    table = table_for(device.architecture)
+    kernels = _kernels(
+        device,
+        keys.form,
+        form_of(values),
+        values is not None and not values.buffers,
+        descending,
+        form_of(out_keys),
+        form_of(out_values),
+        4 if capacity < table.wide_offsets_from else 8,
+        capacity < table.short_sort_below,
+        segments.bounds.form,
+    )
+    most_segments = min(segments.count, capacity // (longest_short + 1))
+    most_tiles = capacity // kernels.tile_size + most_segments
+    counts_size = RADIX * kernels.offset_size
+    scratch, spare, plan, _keeper = kernels.rooms(
+        queue,
+        capacity,
+        [out_keys, out_values],
+        _TOTALS_BYTES,
+        most_tiles * _TILE_BYTES,
+        most_segments * kernels.key_size * counts_size,
+        most_tiles * counts_size,
+    )
+    device.zero(stream, plan[0], _TOTALS_BYTES)
+
+    slots = (*segment_slots(segments), *plan, longest_short, kernels.tile_size)
+    kernels.listing.launch(stream, divide_up(segments.count, _LIST_THREADS), slots)
+    blocks = min(kernels.survey.resident_blocks, most_tiles)
+    kernels.survey.launch(stream, blocks, (*keys.slots, *plan))
+    source, sink = kernels.ends(keys, values, out_keys, out_values)
+    blocks = min(kernels.radix_pass.resident_blocks, most_tiles)
+    for index in range(kernels.key_size):
+        kernels.radix_pass.launch(stream, blocks, (*source, *sink, *plan, *scratch, *spare, index))
+
+
+class _Kernels(SortEntries):
+    def __init__(
+        self,
+        device: Device,
+        keys: Form,
+        values: Form | None,
+        values_are_computed: bool,
+        descending: bool,
+        out_keys: Form | None,
+        out_values: Form | None,
+        offset_size: int,
+        is_short: bool,
+        bounds: Form,
+    ) -> None:
+        super().__init__(
+            keys, values, values_are_computed, descending, out_keys, out_values, offset_size
+        )
+        table = table_for(device.architecture)
+        shape = table.short_pass if is_short else table.long_passes[self._entry_size]
+        self.tile_size = shape.threads * shape.items
+        plan = {
+            "digits": self.key_size,
+            "offset_bytes": offset_size,
+            "totals_bytes": _TOTALS_BYTES,
+            "tile_bytes": _TILE_BYTES,
+        }
+
+        tuning = plan | {"threads": _LIST_THREADS, "occupancy": 1}
+        self.listing: Kernel = device.load(
+            kernel_source("SortLongList", tuning, (segments_of(bounds),), 6)
+        )
+        survey = table.long_survey
+        items = items_within(survey, max(4, self.key_size), most=32)
+        tuning = plan | {"threads": survey.threads, "occupancy": survey.occupancy, "items": items}
+        self.survey: Kernel = device.load(
+            kernel_source("SortLongSurvey", tuning, (keys,), 4, self._order)
+        )
+        tuning = plan | shape._asdict() | {"prefetch_bytes": table.prefetch_bytes}
+        self.radix_pass: Kernel = device.load(
+            kernel_source("SortLongPass", tuning, (self._input, self._output), 13, self._order)
+        )
+
+
+_kernels = cache(_Kernels)
