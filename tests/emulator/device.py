@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import weakref
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -32,6 +33,18 @@ class Graph:
             step()
 
 
+class Mark:
+    def __init__(self, device: "EmulatedDevice", stream: int, graph: Graph | None) -> None:
+        self._device, self._stream = device, stream
+        self._graph = graph and weakref.ref(graph)
+        self.line = (device, stream, id(graph))
+
+    def is_passed(self) -> bool:
+        if self._graph:
+            return self._graph() is None
+        return self._stream not in self._device.busy_streams
+
+
 class EmulatedDevice:
     """Architecture 0 has small tiles; 90 runs the real tuning.
 
@@ -53,6 +66,8 @@ class EmulatedDevice:
         self.launched: list[str] = []
         self.waits = 0
         self.orderings: list[tuple[int, int]] = []
+        self.foreign_streams: set[int] = set()
+        self.busy_streams: set[int] = set()  # whose marks are not passed until the next wait
         self._headers = Headers(emulated_headers() | dict(headers or {}))
         self._graph: Graph | None = None
         self._pinned: list[Allocation] = []
@@ -76,6 +91,12 @@ class EmulatedDevice:
     def order(self, first: int, then: int) -> None:
         self.orderings.append((first, then))
 
+    def owns(self, stream: int) -> bool:
+        return stream not in self.foreign_streams
+
+    def mark(self, stream: int) -> "Mark":
+        return Mark(self, stream, self._graph)
+
     def read(self, stream: int, address: int, size: int) -> bytes:
         self.synchronize()
         return ctypes.string_at(address, size)
@@ -84,6 +105,7 @@ class EmulatedDevice:
         if self._graph is not None:
             raise CaptureError("cannot wait for a stream while it is being captured")
         self.waits += 1
+        self.busy_streams.clear()
 
     def allocate(self, size: int) -> Allocation:
         allocation = Allocation(size)

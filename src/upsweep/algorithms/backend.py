@@ -9,6 +9,7 @@ from upsweep.arrays.dtypes import DType
 from upsweep.expr.access import Length, View
 from upsweep.expr.code import Function
 from upsweep.expr.segments import Fold, Segments
+from upsweep.memory.holds import held, release_passed
 
 
 class ReduceRuns(Protocol):
@@ -204,6 +205,8 @@ def open_backend(allocator: Allocator, device: int) -> Backend:
     """The back end for one call. On a GPU, it first raises any error that an earlier call left."""
     if device == HOST:
         return _cpu_backend()
+    if held:
+        release_passed()
     module, runtime = _cuda_modules()
     backend: Backend = module.CudaBackend(runtime.open_device(device), device, allocator)
     backend.raise_errors()

@@ -41,6 +41,9 @@ from upsweep.arrays.numpy import LIBRARY as NUMPY
 from upsweep.expr import access, errors, forms
 from upsweep.expr.access import Length, View
 from upsweep.expr.items import ItemType, RecordType, bits_of, fields_of
+from upsweep.memory.holds import release_passed
+from upsweep.memory.placement import Placement
+from upsweep.memory.streams import Stream
 
 Result = TypeVar("Result")
 
@@ -59,6 +62,7 @@ class Call:
     _library: Library | None = None
     _device = HOST
     _backend: Any = None
+    _placement: Placement | None = None
     _first = ""  # the argument that settled the device
     _other_streams: tuple[int, ...] = ()
     _structured: tuple[tuple[RecordType, DType], ...] = ()
@@ -71,8 +75,11 @@ class Call:
     _write_backs: tuple[Callable[[], None], ...] = ()
     lengths: tuple[tuple[Any, Live], ...] = ()  # of the Bounded arguments read so far
 
-    def __init__(self, name: str, *sequences: Any, out: Any = None, like: Any = None) -> None:
+    def __init__(
+        self, name: str, *sequences: Any, out: Any = None, like: Any = None, stream: Any = None
+    ) -> None:
         self.name = name
+        self._stream = None if stream is None else Stream(stream)
         self.inputs: list[Buffer] = []
         self._arguments = (*sequences, out, like)
         if like is not None:
@@ -111,6 +118,13 @@ class Call:
         return self.library
 
     def _open(self, library: Library, device: int, name: str) -> None:
+        if self._stream:
+            if device == HOST:
+                raise ValueError(
+                    "`stream` is a CUDA stream, but the call is on the CPU: "
+                    "pass arrays on its GPU, or `like=` one"
+                )
+            library = self._placement = Placement(library, device, self._stream)
         self._library, self._device, self._first = library, device, name
         self._backend = open_backend(library, device)
 
@@ -125,7 +139,9 @@ class Call:
                 f"`{name}` is on {_device_name(buffer.device)}, but {first} is on "
                 f"{_device_name(self._device)}: move them to one device"
             )
-        elif library is not self._library and buffer.device != HOST:
+        if self._placement:
+            return self._placement.admit(library, array, buffer, name)
+        if library is not self._library and buffer.device != HOST:
             stream = library.stream(buffer.device)
             if stream != self._backend.stream and stream not in self._other_streams:
                 self._other_streams += (stream,)
@@ -366,6 +382,8 @@ class Call:
             self.raise_host_errors()
         for stream in self._other_streams:
             self._backend.device.order(self._backend.stream, stream)
+        if self._placement:
+            self._placement.finish()
         return result
 
 
@@ -377,6 +395,7 @@ def synchronize() -> None:
     backend = sys.modules.get("upsweep.cuda.backend")
     if backend:
         backend.synchronize()
+        release_passed()
 
 
 def constant(value: Any, name: str) -> Sequence:

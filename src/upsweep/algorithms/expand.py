@@ -28,6 +28,7 @@ from upsweep.expr.access import POSITIONS, Length, View
 from upsweep.expr.segments import Segments
 from upsweep.expr.templates import check
 from upsweep.expr.values import cast
+from upsweep.memory.streams import StreamLike
 
 _NEGATIVE = "`counts` must not be negative, but holds {value}"
 _TOO_MANY = "`counts` add up to more than {bound}"
@@ -40,14 +41,19 @@ class Expansion(NamedTuple):
 
 
 def offsets_from_counts(
-    counts: Any, *, dtype: Any = np.int64, out: Any = None, like: Any = None
+    counts: Any,
+    *,
+    dtype: Any = np.int64,
+    out: Any = None,
+    like: Any = None,
+    stream: StreamLike | None = None,
 ) -> Any:
     """The m + 1 offsets of m segments with these lengths.
 
     >>> up.offsets_from_counts(np.array([2, 0, 3]))
     array([0, 2, 2, 5])
     """
-    call = Call("offsets_from_counts", counts, out=out, like=like)
+    call = Call("offsets_from_counts", counts, out=out, like=like, stream=stream)
     sizes = one_dimensional(read_indices(call, counts, "counts"), "counts")
     index = index_dtype(dtype, 0)
     bounds = _bounds(call, sizes, min(int(np.iinfo(index).max), _MOST))
@@ -65,13 +71,14 @@ def expand(
     fill_value: Any = 0,
     out: Any = None,
     like: Any = None,
+    stream: StreamLike | None = None,
 ) -> Expansion:
     """For each of the `sum(counts)` items, its segment and its rank within that segment.
 
     >>> up.expand(np.array([2, 0, 3]))
     Expansion(segments=array([0, 0, 2, 2, 2]), ranks=array([0, 1, 0, 1, 2]))
     """
-    call = Call("expand", counts, out=out, like=like)
+    call = Call("expand", counts, out=out, like=like, stream=stream)
     sizes = one_dimensional(read_indices(call, counts, "counts"), "counts")
     outs = parts_of(out, Expansion._fields)
     index_dtype(dtype, sizes.size)
@@ -92,13 +99,14 @@ def repeat(
     fill_value: Any = 0,
     out: Any = None,
     like: Any = None,
+    stream: StreamLike | None = None,
 ) -> Any:
     """Each item or row, as many times as its count says. One count may serve them all.
 
     >>> up.repeat(np.array([7, 8, 9]), np.array([2, 0, 3]))
     array([7, 7, 9, 9, 9])
     """
-    call = Call("repeat", x, counts, out=out, like=like)
+    call = Call("repeat", x, counts, out=out, like=like, stream=stream)
     items = call.read(x, "x")
     items = items if items.shape else one_dimensional(items, "x")
     given = read_indices(call, counts, "counts")

@@ -22,6 +22,7 @@ from upsweep.expr.code import Function
 from upsweep.expr.items import RecordType, leaves_of
 from upsweep.expr.operators import maximum, minimum
 from upsweep.expr.values import cast
+from upsweep.memory.streams import StreamLike
 
 
 class MinMax(NamedTuple):
@@ -39,13 +40,14 @@ def argmin(
     dtype: Any = np.int64,
     out: Any = None,
     like: Any = None,
+    stream: StreamLike | None = None,
 ) -> Any:
     """The position of the first least item, or of the first NaN; -1 if there are no items.
 
     >>> up.argmin(np.array([4, 1, 3, 1]))
     array(1)
     """
-    call = Call("argmin", x, offsets, out=out, like=like)
+    call = Call("argmin", x, offsets, out=out, like=like, stream=stream)
     return _position(call, x, key, less, axis, offsets, dtype, out, False)
 
 
@@ -59,13 +61,14 @@ def argmax(
     dtype: Any = np.int64,
     out: Any = None,
     like: Any = None,
+    stream: StreamLike | None = None,
 ) -> Any:
     """The position of the first greatest item, or of the first NaN; -1 if there are no items.
 
     >>> up.argmax(np.array([[4, -7, 3], [0, 2, -2]]), key=abs, axis=1)
     array([1, 1])
     """
-    call = Call("argmax", x, offsets, out=out, like=like)
+    call = Call("argmax", x, offsets, out=out, like=like, stream=stream)
     return _position(call, x, key, less, axis, offsets, dtype, out, True)
 
 
@@ -78,6 +81,7 @@ def minmax(
     offsets: Any = None,
     out: Any = None,
     like: Any = None,
+    stream: StreamLike | None = None,
 ) -> MinMax:
     """The least and the greatest item. A NaN is both.
 
@@ -87,7 +91,7 @@ def minmax(
     >>> up.minmax(np.array([4, 1, 7, 3]))
     MinMax(min=array(1), max=array(7))
     """
-    call = Call("minmax", x, offsets, out=out, like=like)
+    call = Call("minmax", x, offsets, out=out, like=like, stream=stream)
     items = call.read(x, "x")
     lanes = lanes_to_fold(call, items, axis, offsets)
     keys = keys_of(call, items, "x", key, less)

@@ -29,6 +29,7 @@ from upsweep.expr.forms import Fields
 from upsweep.expr.operators import add
 from upsweep.expr.templates import check
 from upsweep.expr.values import cast
+from upsweep.memory.streams import StreamLike
 
 _SHORT_SOURCE = "`mask` selects {value} items, but `source` has only {bound}"
 
@@ -41,6 +42,7 @@ def gather(
     fill_value: Any = 0,
     out: Any = None,
     like: Any = None,
+    stream: StreamLike | None = None,
 ) -> Any:
     """`x[indices]`, along the first axis. Negative indices count from the end.
 
@@ -51,7 +53,7 @@ def gather(
     >>> up.gather(np.array([10, 20, 30]), np.array([1, 99]), where=lambda i: i < 3, fill_value=-1)
     array([20, -1])
     """
-    call = Call("gather", x, indices, where, out=out, like=like)
+    call = Call("gather", x, indices, where, out=out, like=like, stream=stream)
     items, picks = call.read(x, "x"), read_indices(call, indices, "indices")
     if where is None:
         source = picked(items, checked(call, picks, items, "x"))
@@ -68,7 +70,13 @@ def gather(
 
 
 def take_along_axis(
-    x: Any, indices: Any, *, axis: int = -1, out: Any = None, like: Any = None
+    x: Any,
+    indices: Any,
+    *,
+    axis: int = -1,
+    out: Any = None,
+    like: Any = None,
+    stream: StreamLike | None = None,
 ) -> Any:
     """From each lane along an axis, the items at its own indices. The other axes broadcast.
 
@@ -77,7 +85,7 @@ def take_along_axis(
     array([[10, 20, 30],
            [ 1,  2,  3]])
     """
-    call = Call("take_along_axis", x, indices, out=out, like=like)
+    call = Call("take_along_axis", x, indices, out=out, like=like, stream=stream)
     items, picks = call.read(x, "x"), read_indices(call, indices, "indices")
     if len(items.shape) != len(picks.shape):
         raise ValueError(
@@ -102,7 +110,7 @@ def take_along_axis(
     return call.finish(result)
 
 
-def masked_scatter(target: Any, mask: Any, source: Any) -> Any:
+def masked_scatter(target: Any, mask: Any, source: Any, *, stream: StreamLike | None = None) -> Any:
     """In place: the i-th item of `target` whose mask is true gets `source[i]`. Returns `target`.
 
     The mask broadcasts. If it is 1-d and `source` holds rows of `target`, it selects rows.
@@ -110,7 +118,7 @@ def masked_scatter(target: Any, mask: Any, source: Any) -> Any:
     >>> up.masked_scatter(np.zeros(4, int), np.array([True, False, True, False]), np.array([7, 8]))
     array([7, 0, 8, 0])
     """
-    call = Call("masked_scatter", target, mask, source)
+    call = Call("masked_scatter", target, mask, source, stream=stream)
     call.settle()
     items = call.read(source, "source")
     refuse_lost_gradient(call, items.item)

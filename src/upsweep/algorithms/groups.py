@@ -23,6 +23,7 @@ from upsweep.expr.items import ItemType, leaves_of
 from upsweep.expr.operators import add
 from upsweep.expr.templates import template
 from upsweep.expr.values import cast
+from upsweep.memory.streams import StreamLike
 
 
 def group_reduce(
@@ -36,13 +37,14 @@ def group_reduce(
     fill_value: Any = 0,
     out: Any = None,
     like: Any = None,
+    stream: StreamLike | None = None,
 ) -> KeysValues:
     """The distinct keys in order, and for each the total of its values or rows, left to right.
 
     >>> up.group_reduce(np.array([7, 3, 7, 3]), np.array([0.5, 1.0, 2.0, 4.0]))
     KeysValues(keys=array([3, 7]), values=array([5. , 2.5]))
     """
-    call = Call("group_reduce", keys, values, out=out, like=like)
+    call = Call("group_reduce", keys, values, out=out, like=like, stream=stream)
     given, items = read_keyed(call, keys, values, None)
     labels, row_shape = orderable(given.keys, "keys"), items.shape[1:]
     same = sameness(labels.item, as_flag(equal_nan, "equal_nan"))

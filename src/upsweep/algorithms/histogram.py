@@ -29,6 +29,7 @@ from upsweep.expr.items import COMPLEX128, ItemType, leaves_of, with_leaves
 from upsweep.expr.operators import add, maximum
 from upsweep.expr.templates import check
 from upsweep.expr.values import cast
+from upsweep.memory.streams import StreamLike
 
 _MOST_BINS = 2**40
 
@@ -39,7 +40,13 @@ class CountsEdges(NamedTuple):
 
 
 def bincount(
-    x: Any, *, weights: Any = None, length: int | None = None, out: Any = None, like: Any = None
+    x: Any,
+    *,
+    weights: Any = None,
+    length: int | None = None,
+    out: Any = None,
+    like: Any = None,
+    stream: StreamLike | None = None,
 ) -> Any:
     """How often each of 0, 1, 2, ... occurs, or the total of its weights.
 
@@ -51,7 +58,7 @@ def bincount(
     >>> up.bincount(np.array([1, 0, 1]), weights=np.array([0.5, 1.0, 2.0]), length=3)
     array([1. , 2.5, 0. ])
     """
-    call = Call("bincount", x, weights, out=out, like=like)
+    call = Call("bincount", x, weights, out=out, like=like, stream=stream)
     items = call.read(x, "x")
     if isinstance(x, list) and not items.size:  # an empty list arrives as floats
         items = Sequence(POSITIONS, INT64, items.shape)
@@ -75,6 +82,7 @@ def histogram(
     weights: Any = None,
     out: Any = None,
     like: Any = None,
+    stream: StreamLike | None = None,
 ) -> CountsEdges:
     """How many items, or how much weight, falls in each bin; and the edges of the bins.
 
@@ -86,7 +94,9 @@ def histogram(
     CountsEdges(counts=array([3, 2, 3, 2]), edges=array([ 0. ,  2.5,  5. ,  7.5, 10. ]))
     """
     is_number = isinstance(bins, (int, np.integer))
-    call = Call("histogram", x, None if is_number else bins, weights, out=out, like=like)
+    call = Call(
+        "histogram", x, None if is_number else bins, weights, out=out, like=like, stream=stream
+    )
     items = call.read(x, "x")
     if not isinstance(items.item, np.dtype) or kind_of(items.item) not in "biuf":
         raise TypeError(f"`x` must hold real numbers, but has dtype {items.item}")

@@ -22,6 +22,7 @@ from upsweep.arrays.dtypes import INT32, INT64
 from upsweep.expr import access
 from upsweep.expr.access import POSITIONS, View
 from upsweep.expr.values import cast
+from upsweep.memory.streams import StreamLike
 
 Two = tuple[Sequence, Sequence]
 
@@ -35,13 +36,14 @@ def merge(
     descending: Any = False,
     out: Any = None,
     like: Any = None,
+    stream: StreamLike | None = None,
 ) -> Any:
     """Two sorted sequences as one. Equal items keep their order, those of `a` first.
 
     >>> up.merge(np.array([1, 4, 6]), np.array([2, 4, 9]))
     array([1, 2, 4, 4, 6, 9])
     """
-    call = Call("merge", a, b, out=out, like=like)
+    call = Call("merge", a, b, out=out, like=like, stream=stream)
     sides = Sides(call, read_two(call, (a, b), ("a", "b")), "a", key, less, descending)
     target, result = output(call, out, sides.a.item, (sides.capacity,), sides.live)
     sides.merge_items(target.view)
@@ -59,13 +61,16 @@ def merge_by_key(
     descending: Any = False,
     out: Any = None,
     like: Any = None,
+    stream: StreamLike | None = None,
 ) -> KeysValues:
     """Merge two sorted sequences of keys, and move their values or rows with them.
 
     >>> up.merge_by_key(np.array([1, 4]), np.array([10, 40]), np.array([1, 2]), np.array([-1, -2]))
     KeysValues(keys=array([1, 1, 2, 4]), values=array([10, -1, -2, 40]))
     """
-    call = Call("merge_by_key", a_keys, a_values, b_keys, b_values, out=out, like=like)
+    call = Call(
+        "merge_by_key", a_keys, a_values, b_keys, b_values, out=out, like=like, stream=stream
+    )
     keys = read_two(call, (a_keys, b_keys), ("a_keys", "b_keys"))
     cargo = joinable(
         read_values(call, a_values, "a_values", keys[0], "a_keys"),

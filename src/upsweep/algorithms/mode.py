@@ -22,9 +22,12 @@ from upsweep.expr.forms import Fields
 from upsweep.expr.items import RecordType
 from upsweep.expr.operators import maximum
 from upsweep.expr.values import cast
+from upsweep.memory.streams import StreamLike
 
 
-def mode(x: Any, *, axis: int = -1, out: Any = None, like: Any = None) -> ValuesIndices:
+def mode(
+    x: Any, *, axis: int = -1, out: Any = None, like: Any = None, stream: StreamLike | None = None
+) -> ValuesIndices:
     """The smallest of the most frequent items along an axis, and its last position.
 
     Each NaN counts once.
@@ -32,7 +35,7 @@ def mode(x: Any, *, axis: int = -1, out: Any = None, like: Any = None) -> Values
     >>> up.mode(np.array([9, 4, 9, 4, 7]))
     ValuesIndices(values=array(4), indices=array(3))
     """
-    call = Call("mode", x, out=out, like=like)
+    call = Call("mode", x, out=out, like=like, stream=stream)
     items = orderable(call.read(x, "x"), "x")
     lanes = along(call, items, axis)
     lanes.require_items("`x` is empty along the axis, so it has no mode")

@@ -26,10 +26,12 @@ class Plain:
         return View(DENSE[dtype][not made.address & 15], (made.address,), (made,)), made.owner
 
 
-def plain(x: Any, axis: Any, out: Any, like: Any, name: str = "x") -> Plain | None:
+def plain(
+    x: Any, axis: Any, out: Any, like: Any, stream: Any = None, name: str = "x"
+) -> Plain | None:
     """None if the call needs more than the short cut gives, or is in error."""
     library = by_type.get(type(x))
-    if library is None or out is not None or like is not None:
+    if library is None or out is not None or like is not None or stream is not None:
         return None
     if type(axis) is not int or not -1 <= axis <= 0:
         return None

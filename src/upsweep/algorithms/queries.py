@@ -26,6 +26,7 @@ from upsweep.expr import access
 from upsweep.expr.access import POSITIONS, View
 from upsweep.expr.items import leaves_of
 from upsweep.expr.operators import Operator, add, logical_and, logical_or, minimum
+from upsweep.memory.streams import StreamLike
 
 
 def count(
@@ -36,6 +37,7 @@ def count(
     offsets: Any = None,
     out: Any = None,
     like: Any = None,
+    stream: StreamLike | None = None,
 ) -> Any:
     """How many items meet a predicate or a mask; with neither, how many are non-zero.
 
@@ -43,7 +45,7 @@ def count(
     array(2)
     """
     return _total(
-        Call("count", x, where, offsets, out=out, like=like),
+        Call("count", x, where, offsets, out=out, like=like, stream=stream),
         x,
         where,
         axis,
@@ -62,6 +64,7 @@ def all(
     offsets: Any = None,
     out: Any = None,
     like: Any = None,
+    stream: StreamLike | None = None,
 ) -> Any:
     """Whether every item meets a predicate or a mask; with neither, whether each is non-zero.
 
@@ -69,7 +72,7 @@ def all(
     array([False,  True])
     """
     return _total(
-        Call("all", x, where, offsets, out=out, like=like),
+        Call("all", x, where, offsets, out=out, like=like, stream=stream),
         x,
         where,
         axis,
@@ -88,6 +91,7 @@ def any(
     offsets: Any = None,
     out: Any = None,
     like: Any = None,
+    stream: StreamLike | None = None,
 ) -> Any:
     """Whether some item meets a predicate or a mask; with neither, whether one is non-zero.
 
@@ -95,7 +99,7 @@ def any(
     array(True)
     """
     return _total(
-        Call("any", x, where, offsets, out=out, like=like),
+        Call("any", x, where, offsets, out=out, like=like, stream=stream),
         x,
         where,
         axis,
@@ -115,6 +119,7 @@ def find(
     dtype: Any = np.int64,
     out: Any = None,
     like: Any = None,
+    stream: StreamLike | None = None,
 ) -> Any:
     """The position of the first item that meets a predicate or a mask, or else the length.
 
@@ -123,18 +128,20 @@ def find(
     >>> up.find(np.array([3, 0, 8, 5]), lambda v: v > 4)
     array(2)
     """
-    call = Call("find", x, where, offsets, out=out, like=like)
+    call = Call("find", x, where, offsets, out=out, like=like, stream=stream)
     flags = flags_of(call, call.read(x, "x"), where)
     return _first(lanes_to_fold(call, flags, axis, offsets), dtype, out)
 
 
-def equal(a: Any, b: Any, *, out: Any = None, like: Any = None) -> Any:
+def equal(
+    a: Any, b: Any, *, out: Any = None, like: Any = None, stream: StreamLike | None = None
+) -> Any:
     """Whether two sequences have one shape and equal items. NaN equals nothing.
 
     >>> up.equal(np.array([0, 1, 2]), up.views.counting(3))
     array(True)
     """
-    call = Call("equal", a, b, out=out, like=like)
+    call = Call("equal", a, b, out=out, like=like, stream=stream)
     first, second = call.read(a, "a"), call.read(b, "b")
     comparable = len(first.shape) == len(second.shape) and first.shape[1:] == second.shape[1:]
     lengths = (first.rows, second.rows) if comparable and first.shape else (0, int(not comparable))
@@ -147,13 +154,21 @@ def equal(a: Any, b: Any, *, out: Any = None, like: Any = None) -> Any:
     return call.finish(result)
 
 
-def mismatch(a: Any, b: Any, *, dtype: Any = np.int64, out: Any = None, like: Any = None) -> Any:
+def mismatch(
+    a: Any,
+    b: Any,
+    *,
+    dtype: Any = np.int64,
+    out: Any = None,
+    like: Any = None,
+    stream: StreamLike | None = None,
+) -> Any:
     """The first position at which two sequences differ, or else the length of the shorter.
 
     >>> up.mismatch(np.array([4, 5, 6]), np.array([4, 5, 9]))
     array(2)
     """
-    call = Call("mismatch", a, b, out=out, like=like)
+    call = Call("mismatch", a, b, out=out, like=like, stream=stream)
     first, second = call.read(a, "a"), call.read(b, "b")
     if len(first.shape) != len(second.shape) or first.shape[1:] != second.shape[1:]:
         raise ValueError(f"`a` has shape {first.shape}, but `b` has shape {second.shape}")
@@ -168,13 +183,14 @@ def is_sorted(
     descending: Any = False,
     out: Any = None,
     like: Any = None,
+    stream: StreamLike | None = None,
 ) -> Any:
     """Whether a 1-d sequence is in the order that `sort` would give it.
 
     >>> up.is_sorted(np.array([1.0, 1.0, 2.0, np.nan]))
     array(True)
     """
-    call = Call("is_sorted", x, out=out, like=like)
+    call = Call("is_sorted", x, out=out, like=like, stream=stream)
     lanes = Lanes(call, _out_of_order(call, x, key, less, descending), None)
     target, result = output(call, out, BOOL, ())
     _reduce(lanes, logical_or, BOOL, glue.writer(np.logical_not, target.view, (BOOL,)))
@@ -190,13 +206,14 @@ def is_sorted_until(
     dtype: Any = np.int64,
     out: Any = None,
     like: Any = None,
+    stream: StreamLike | None = None,
 ) -> Any:
     """The length of the longest sorted prefix of a 1-d sequence.
 
     >>> up.is_sorted_until(np.array([1, 4, 4, 2, 9]))
     array(3)
     """
-    call = Call("is_sorted_until", x, out=out, like=like)
+    call = Call("is_sorted_until", x, out=out, like=like, stream=stream)
     return _first(Lanes(call, _out_of_order(call, x, key, less, descending), None), dtype, out)
 
 

@@ -8,6 +8,7 @@ from upsweep.algorithms.plain import plain
 from upsweep.algorithms.results import output
 from upsweep.algorithms.segments import lanes_to_fold
 from upsweep.expr.operators import add, builtin
+from upsweep.memory.streams import StreamLike
 
 
 def reduce(
@@ -20,6 +21,7 @@ def reduce(
     offsets: Any = None,
     out: Any = None,
     like: Any = None,
+    stream: StreamLike | None = None,
 ) -> Any:
     """The total of all items, of each lane along an axis, or of each segment.
 
@@ -33,13 +35,13 @@ def reduce(
     array([ 4,  0, 10])
     """
     usual = init is None and dtype is None and axis is None and offsets is None
-    if usual and (known := builtin(op)) and (short := plain(x, 0, out, like)):
+    if usual and (known := builtin(op)) and (short := plain(x, 0, out, like, stream)):
         totals = builtin_accumulator(short.buffer.dtype, known, None)
         writer, result = short.new(totals.item, ())
         source, writer = totals.load(short.view), totals.store(writer)
         short.backend.reduce(source, totals.operator, None, writer, short.length)
         return result
-    call = Call("reduce", x, init, offsets, out=out, like=like)
+    call = Call("reduce", x, init, offsets, out=out, like=like, stream=stream)
     items = call.read(x, "x")
     lanes = lanes_to_fold(call, items, axis, offsets)
     totals = accumulator(call, items.item, op, init, dtype, lanes.shape)

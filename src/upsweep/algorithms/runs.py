@@ -33,6 +33,7 @@ from upsweep.expr.code import Function
 from upsweep.expr.operators import add
 from upsweep.expr.segments import Fold
 from upsweep.expr.values import cast
+from upsweep.memory.streams import StreamLike
 
 
 class ValuesCounts(NamedTuple):
@@ -97,13 +98,14 @@ def unique_consecutive(
     fill_value: Any = 0,
     out: Any = None,
     like: Any = None,
+    stream: StreamLike | None = None,
 ) -> Any:
     """The first item of each run. `equal(before, after)` says if neighbours are in one run.
 
     >>> up.unique_consecutive(np.array([1, 1, 2, 2, 2, 1]))
     array([1, 2, 1])
     """
-    call = Call("unique_consecutive", x, out=out, like=like)
+    call = Call("unique_consecutive", x, out=out, like=like, stream=stream)
     runs = _runs(call, call.read(x, "x"), "x", equal)
     keys = runs.keys
     kept = Kept(call, runs.over(runs.heads_and_keys), size, out, fill_value)
@@ -120,13 +122,14 @@ def unique_by_key(
     fill_value: Any = 0,
     out: Any = None,
     like: Any = None,
+    stream: StreamLike | None = None,
 ) -> KeysValues:
     """The first key of each run, with its value or row.
 
     >>> up.unique_by_key(np.array([1, 1, 2, 1]), np.array([10, 20, 30, 40]))
     KeysValues(keys=array([1, 2, 1]), values=array([10, 30, 40]))
     """
-    call = Call("unique_by_key", keys, values, out=out, like=like)
+    call = Call("unique_by_key", keys, values, out=out, like=like, stream=stream)
     runs, items = read_keyed(call, keys, values, equal)
     out_keys, out_values = parts_of(out, KeysValues._fields)
     kept = Kept(call, runs.over(runs.heads_and_keys), size, out, fill_value)
@@ -154,13 +157,14 @@ def run_length_encode(
     fill_value: Any = 0,
     out: Any = None,
     like: Any = None,
+    stream: StreamLike | None = None,
 ) -> ValuesCounts:
     """The first item of each run, and the run's length.
 
     >>> up.run_length_encode(np.array([7, 7, 7, 2, 7]))
     ValuesCounts(values=array([7, 2, 7]), counts=array([3, 1, 1]))
     """
-    call = Call("run_length_encode", x, out=out, like=like)
+    call = Call("run_length_encode", x, out=out, like=like, stream=stream)
     runs = _runs(call, call.read(x, "x"), "x", equal)
     keys = runs.keys
     index = index_dtype(dtype, keys.size + 1)
@@ -198,13 +202,14 @@ def scan_by_key(
     dtype: Any = None,
     out: Any = None,
     like: Any = None,
+    stream: StreamLike | None = None,
 ) -> Any:
     """Running totals of the values or rows, starting again at each run of keys.
 
     >>> up.scan_by_key(np.array([0, 0, 1, 1, 1]), np.array([1, 2, 3, 4, 5]))
     array([ 1,  3,  3,  7, 12])
     """
-    call = Call("scan_by_key", keys, values, init, out=out, like=like)
+    call = Call("scan_by_key", keys, values, init, out=out, like=like, stream=stream)
     runs, items = read_keyed(call, keys, values, equal)
     exclusive = as_flag(exclusive, "exclusive")
     totals = accumulator(call, items.item, op, init, dtype, items.shape[1:])
@@ -242,13 +247,14 @@ def reduce_by_key(
     fill_value: Any = 0,
     out: Any = None,
     like: Any = None,
+    stream: StreamLike | None = None,
 ) -> KeysValues:
     """The first key of each run, and the total of its values or rows.
 
     >>> up.reduce_by_key(np.array([0, 0, 1, 1, 1]), np.array([1, 2, 3, 4, 5]))
     KeysValues(keys=array([0, 1]), values=array([ 3, 12]))
     """
-    call = Call("reduce_by_key", keys, values, out=out, like=like)
+    call = Call("reduce_by_key", keys, values, out=out, like=like, stream=stream)
     runs, items = read_keyed(call, keys, values, equal)
     return total_each_run(call, runs, items, op, dtype, size, fill_value, out)
 

@@ -11,6 +11,7 @@ from upsweep.algorithms.results import output
 from upsweep.algorithms.segments import lanes_to_fold
 from upsweep.expr.operators import add, builtin
 from upsweep.expr.segments import Fold
+from upsweep.memory.streams import StreamLike
 
 
 def scan(
@@ -25,6 +26,7 @@ def scan(
     offsets: Any = None,
     out: Any = None,
     like: Any = None,
+    stream: StreamLike | None = None,
 ) -> Any:
     """The running totals along an axis or within segments, under an associative operator.
 
@@ -45,14 +47,14 @@ def scan(
         usual
         and offsets is None
         and (known := builtin(op))
-        and (short := plain(x, axis, out, like))
+        and (short := plain(x, axis, out, like, stream))
     ):
         totals = builtin_accumulator(short.buffer.dtype, known, None)
         writer, result = short.new(totals.item, short.buffer.shape)
         source, writer = totals.load(short.view), totals.store(writer)
         short.backend.scan(source, totals.operator, None, False, writer, short.length)
         return result
-    call = Call("scan", x, init, offsets, out=out, like=like)
+    call = Call("scan", x, init, offsets, out=out, like=like, stream=stream)
     items = call.read(x, "x")
     if offsets is None:
         axis = required_axis(call, axis)

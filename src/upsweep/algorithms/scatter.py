@@ -37,13 +37,22 @@ from upsweep.expr.code import Function
 from upsweep.expr.items import ItemType, RecordType, leaves_of
 from upsweep.expr.segments import Fold
 from upsweep.expr.values import cast
+from upsweep.memory.streams import StreamLike
 
 # With this many updates for each item of the target, a copy of it is cheaper than a first pass
 # that only checks the indices.
 _COPY_FROM = 4
 
 
-def scatter(target: Any, indices: Any, values: Any, *, op: Any = None, where: Any = None) -> Any:
+def scatter(
+    target: Any,
+    indices: Any,
+    values: Any,
+    *,
+    op: Any = None,
+    where: Any = None,
+    stream: StreamLike | None = None,
+) -> Any:
     """In place: `target[indices] = values`, along the first axis. Returns `target`.
 
     Where an index recurs, the last write wins; or `op` combines the old value and the new ones,
@@ -54,7 +63,7 @@ def scatter(target: Any, indices: Any, values: Any, *, op: Any = None, where: An
     >>> up.scatter(np.ones(4), np.array([1, -1, 1]), 0.5, op=up.add)
     array([1. , 2. , 1. , 1.5])
     """
-    call = Call("scatter", target, indices, values, where)
+    call = Call("scatter", target, indices, values, where, stream=stream)
     call.settle()
     picks = read_indices(call, indices, "indices")
     mask = None if where is None else flags_of(call, picks, where)

@@ -22,6 +22,7 @@ from upsweep.expr.code import Function
 from upsweep.expr.forms import Form
 from upsweep.expr.items import ItemType, RecordType, fields_of, leaves_of
 from upsweep.expr.values import cast, integer_range
+from upsweep.memory.streams import StreamLike
 
 
 def searchsorted(
@@ -35,6 +36,7 @@ def searchsorted(
     dtype: Any = np.int64,
     out: Any = None,
     like: Any = None,
+    stream: StreamLike | None = None,
 ) -> Any:
     """Where each needle would go in a sorted haystack: before equal items, or "right" of them.
 
@@ -49,9 +51,13 @@ def searchsorted(
     if not isinstance(side, str) or side not in ("left", "right"):
         raise ValueError(f'`side` must be "left" or "right", not {side!r}')
     usual = key is None and less is None and descending is False and dtype is np.int64
-    if usual and (found := _plain_search(haystack, needles, side, out, like)) is not None:
+    if (
+        usual
+        and stream is None
+        and (found := _plain_search(haystack, needles, side, out, like)) is not None
+    ):
         return found
-    call = Call("searchsorted", haystack, needles, out=out, like=like)
+    call = Call("searchsorted", haystack, needles, out=out, like=like, stream=stream)
     items = call.read(haystack, "haystack")
     if not items.shape:
         raise ValueError("`haystack` is 0-d, so it cannot be searched")
@@ -81,14 +87,22 @@ def searchsorted(
     return call.finish(result)
 
 
-def isin(x: Any, others: Any, *, equal_nan: bool = False, out: Any = None, like: Any = None) -> Any:
+def isin(
+    x: Any,
+    others: Any,
+    *,
+    equal_nan: bool = False,
+    out: Any = None,
+    like: Any = None,
+    stream: StreamLike | None = None,
+) -> Any:
     """Whether each item is among `others`, which may be in any order and of any shape.
 
     >>> up.isin(np.array([[1, 2], [3, 4]]), np.array([4, 9, 1]))
     array([[ True, False],
            [False,  True]])
     """
-    call = Call("isin", x, others, out=out, like=like)
+    call = Call("isin", x, others, out=out, like=like, stream=stream)
     equal_nan = as_flag(equal_nan, "equal_nan")
     items = call.read(x, "x")
     members = _read_like(call, others, "others", items.item)
@@ -123,8 +137,8 @@ def isin(x: Any, others: Any, *, equal_nan: bool = False, out: Any = None, like:
 
 def _plain_search(haystack: Any, needles: Any, side: str, out: Any, like: Any) -> Any:
     """None unless both are plain arrays of one library, device and type."""
-    items = type(haystack) is type(needles) and plain(haystack, -1, out, like, "haystack")
-    sought = items and plain(needles, -1, out, like, "needles")
+    items = type(haystack) is type(needles) and plain(haystack, -1, out, like, name="haystack")
+    sought = items and plain(needles, -1, out, like, name="needles")
     if not items or not sought:
         return None
     if (items.buffer.dtype, items.buffer.device) != (sought.buffer.dtype, sought.buffer.device):

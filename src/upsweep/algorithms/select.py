@@ -30,6 +30,7 @@ from upsweep.expr import access
 from upsweep.expr.access import POSITIONS, Length
 from upsweep.expr.items import RecordType
 from upsweep.expr.values import cast
+from upsweep.memory.streams import StreamLike
 
 _SMALL = 1 << 16  # above this, the kernel dwarfs what a short cut could save
 
@@ -47,6 +48,7 @@ def select(
     fill_value: Any = 0,
     out: Any = None,
     like: Any = None,
+    stream: StreamLike | None = None,
 ) -> Any:
     """The items that meet a predicate or a mask, in order. A 1-d mask selects rows.
 
@@ -58,8 +60,11 @@ def select(
     array([[1, 2],
            [5, 6]])
     """
-    call = Call("select", x, where, out=out, like=like)
-    if size is None and (result := _short_cut(call, plain(x, 0, out, like), where)) is not None:
+    call = Call("select", x, where, out=out, like=like, stream=stream)
+    if (
+        size is None
+        and (result := _short_cut(call, plain(x, 0, out, like, stream), where)) is not None
+    ):
         return result
     items = call.read(x, "x")
     source, row_shape = _flagged(call, items, where)
@@ -83,7 +88,7 @@ def _short_cut(call: Call, x: Plain | None, where: Any) -> Any:
         source = fused(_tested, x.view, predicate(call, where, dtype))
         refuse_lost_gradient(call, dtype)
     else:
-        mask = plain(where, 0, None, None, "where")
+        mask = plain(where, 0, None, None, name="where")
         if not (mask and mask.buffer.device == HOST):
             return None
         if mask.buffer.dtype != BOOL or mask.buffer.shape != shape:
@@ -100,13 +105,15 @@ def _short_cut(call: Call, x: Plain | None, where: Any) -> Any:
     return call.finish(result)
 
 
-def partition(x: Any, where: Any, *, out: Any = None, like: Any = None) -> Partition:
+def partition(
+    x: Any, where: Any, *, out: Any = None, like: Any = None, stream: StreamLike | None = None
+) -> Partition:
     """The items or rows that meet a predicate or a mask, then the others, both in order.
 
     >>> up.partition(np.array([5, 1, 7, 2]), lambda v: v > 2)
     Partition(items=array([5, 7, 1, 2]), count=array(2))
     """
-    call = Call("partition", x, where, out=out, like=like)
+    call = Call("partition", x, where, out=out, like=like, stream=stream)
     items = call.read(x, "x")
     source, row_shape = _flagged(call, items, where)
     source = one_dimensional(source, "x" if callable(where) else "where")
@@ -140,13 +147,14 @@ def nonzero(
     fill_value: Any = 0,
     out: Any = None,
     like: Any = None,
+    stream: StreamLike | None = None,
 ) -> Any:
     """The indices of the non-zero items: a tuple with one array for each axis.
 
     >>> up.nonzero(np.array([[0, 3], [4, 0]]))
     (array([0, 1]), array([1, 0]))
     """
-    call = Call("nonzero", x, out=out, like=like)
+    call = Call("nonzero", x, out=out, like=like, stream=stream)
     flags = flags_of(call, call.read(x, "x"), None)
     shape = flags.shape or (1,)
     wide = RecordType((INT64,) * len(shape), None)

@@ -20,6 +20,7 @@ from upsweep.expr import access
 from upsweep.expr.access import POSITIONS, View
 from upsweep.expr.operators import maximum
 from upsweep.expr.values import cast
+from upsweep.memory.streams import StreamLike
 
 
 class _Rule(NamedTuple):
@@ -43,6 +44,7 @@ def set_union(
     fill_value: Any = 0,
     out: Any = None,
     like: Any = None,
+    stream: StreamLike | None = None,
 ) -> Any:
     """The items of `a`, and those of `b` that have no match in `a`, in order. Both are sorted.
 
@@ -52,7 +54,9 @@ def set_union(
     array([1, 2, 2, 3, 5])
     """
     rule = _Rule("set_union", matched_a=True, unmatched_a=True, unmatched_b=True)
-    return _combine(rule, (a, b), values, (key, less, descending), size, fill_value, out, like)
+    return _combine(
+        rule, (a, b), values, (key, less, descending), size, fill_value, out, like, stream
+    )
 
 
 def set_intersection(
@@ -67,6 +71,7 @@ def set_intersection(
     fill_value: Any = 0,
     out: Any = None,
     like: Any = None,
+    stream: StreamLike | None = None,
 ) -> Any:
     """The items of `a` that have a match in `b`. Both are sorted.
 
@@ -76,7 +81,9 @@ def set_intersection(
     array([2, 5])
     """
     rule = _Rule("set_intersection", matched_a=True, unmatched_a=False, unmatched_b=False)
-    return _combine(rule, (a, b), values, (key, less, descending), size, fill_value, out, like)
+    return _combine(
+        rule, (a, b), values, (key, less, descending), size, fill_value, out, like, stream
+    )
 
 
 def set_difference(
@@ -91,6 +98,7 @@ def set_difference(
     fill_value: Any = 0,
     out: Any = None,
     like: Any = None,
+    stream: StreamLike | None = None,
 ) -> Any:
     """The items of `a` that have no match in `b`. Both are sorted.
 
@@ -100,7 +108,9 @@ def set_difference(
     array([1, 2])
     """
     rule = _Rule("set_difference", matched_a=False, unmatched_a=True, unmatched_b=False)
-    return _combine(rule, (a, b), values, (key, less, descending), size, fill_value, out, like)
+    return _combine(
+        rule, (a, b), values, (key, less, descending), size, fill_value, out, like, stream
+    )
 
 
 def set_symmetric_difference(
@@ -115,6 +125,7 @@ def set_symmetric_difference(
     fill_value: Any = 0,
     out: Any = None,
     like: Any = None,
+    stream: StreamLike | None = None,
 ) -> Any:
     """The items of either sorted sequence that have no match in the other, in order.
 
@@ -124,7 +135,9 @@ def set_symmetric_difference(
     array([1, 2, 3])
     """
     rule = _Rule("set_symmetric_difference", matched_a=False, unmatched_a=True, unmatched_b=True)
-    return _combine(rule, (a, b), values, (key, less, descending), size, fill_value, out, like)
+    return _combine(
+        rule, (a, b), values, (key, less, descending), size, fill_value, out, like, stream
+    )
 
 
 def _combine(
@@ -136,8 +149,9 @@ def _combine(
     fill_value: Any,
     out: Any,
     like: Any,
+    stream: Any,
 ) -> Any:
-    call = Call(rule.name, *pair, values, out=out, like=like)
+    call = Call(rule.name, *pair, values, out=out, like=like, stream=stream)
     a, b = read_two(call, pair, ("a", "b"))
     cargo = None if values is None else _read_cargo(call, rule, values, a, b)
     outs = parts_of(out, KeysValues._fields) if cargo else (out,)

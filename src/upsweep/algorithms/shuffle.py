@@ -19,6 +19,7 @@ from upsweep.algorithms.sequence import Sequence, converted, rows_at, stored
 from upsweep.arrays.dtypes import INT64, INTEGERS, DType
 from upsweep.expr import access
 from upsweep.expr.access import POSITIONS, Length, View
+from upsweep.memory.streams import StreamLike
 
 _BAD_SEED = "`seed` must be an integer, or a 0-d array of one, not {}"
 
@@ -31,6 +32,7 @@ def permutation(
     dtype: Any = np.int64,
     out: Any = None,
     like: Any = None,
+    stream: StreamLike | None = None,
 ) -> Any:
     """The numbers below `n` in a pseudo-random order, which is the same on every device.
 
@@ -46,20 +48,22 @@ def permutation(
     if k > n:
         raise ValueError(f"`k` is {k}, but `n` is only {n}")
     index = index_dtype(dtype, n)
-    call = Call("permutation", checked_seed(seed), out=out, like=like)
+    call = Call("permutation", checked_seed(seed), out=out, like=like, stream=stream)
     order = converted(_order(call, seed, n, n), INT64, index)
     target, result = output(call, out, index, (k,))
     call.transform(order, target.view, Length(k))
     return call.finish(result)
 
 
-def shuffle(x: Any, *, seed: Any, out: Any = None, like: Any = None) -> Any:
+def shuffle(
+    x: Any, *, seed: Any, out: Any = None, like: Any = None, stream: StreamLike | None = None
+) -> Any:
     """The items or rows in the order of `permutation(len(x), seed=seed)`.
 
     >>> up.shuffle(np.array([0, 10, 20, 30, 40, 50]), seed=1)
     array([50, 40, 10,  0, 20, 30])
     """
-    call = Call("shuffle", x, checked_seed(seed), out=out, like=like)
+    call = Call("shuffle", x, checked_seed(seed), out=out, like=like, stream=stream)
     items = call.read(x, "x")
     capacity = permutation_length(items.shape[0], "len(x)") if items.shape else 1
     n = _first(stored(items.live.count)) if items.live else capacity

@@ -24,6 +24,7 @@ from upsweep.algorithms.sequence import (
 from upsweep.arrays.dtypes import INT64
 from upsweep.expr import access
 from upsweep.expr.access import POSITIONS
+from upsweep.memory.streams import StreamLike
 
 
 def sort(
@@ -36,6 +37,7 @@ def sort(
     offsets: Any = None,
     out: Any = None,
     like: Any = None,
+    stream: StreamLike | None = None,
 ) -> Any:
     """The items in order, along an axis or within segments. NaNs are the greatest.
 
@@ -51,11 +53,11 @@ def sort(
     array([1, 3, 2, 4, 5])
     """
     usual = key is None and less is None and offsets is None and type(descending) is bool
-    if usual and (short := plain(x, axis, out, like)):
+    if usual and (short := plain(x, axis, out, like, stream)):
         writer, result = short.new(short.buffer.dtype, short.buffer.shape)
         short.backend.sort(short.view, None, descending, writer, None, short.length)
         return result
-    call = Call("sort", x, offsets, out=out, like=like)
+    call = Call("sort", x, offsets, out=out, like=like, stream=stream)
     items = call.read(x, "x")
     lanes = lanes_of(call, items, axis, offsets)
     keys = keys_of(call, items, "x", key, less)
@@ -79,6 +81,7 @@ def argsort(
     dtype: Any = np.int64,
     out: Any = None,
     like: Any = None,
+    stream: StreamLike | None = None,
 ) -> Any:
     """The indices that sort the items along an axis. Equal items keep their order.
 
@@ -86,11 +89,11 @@ def argsort(
     array([1, 3, 4, 0, 2])
     """
     usual = key is None and less is None and type(descending) is bool and offsets is None
-    if usual and dtype is np.int64 and (short := plain(x, axis, out, like)):
+    if usual and dtype is np.int64 and (short := plain(x, axis, out, like, stream)):
         writer, result = short.new(INT64, short.buffer.shape)
         short.backend.sort(short.view, POSITIONS, descending, None, writer, short.length)
         return result
-    call = Call("argsort", x, offsets, out=out, like=like)
+    call = Call("argsort", x, offsets, out=out, like=like, stream=stream)
     items = call.read(x, "x")
     lanes = lanes_of(call, items, axis, offsets)
     keys = keys_of(call, items, "x", key, less)
@@ -112,6 +115,7 @@ def sort_by_key(
     offsets: Any = None,
     out: Any = None,
     like: Any = None,
+    stream: StreamLike | None = None,
 ) -> KeysValues:
     """Sort the keys and move the values with them.
 
@@ -120,7 +124,7 @@ def sort_by_key(
     >>> up.sort_by_key(np.array([30, 10, 20]), up.views.counting(3))
     KeysValues(keys=array([10, 20, 30]), values=array([1, 2, 0]))
     """
-    call = Call("sort_by_key", keys, values, offsets, out=out, like=like)
+    call = Call("sort_by_key", keys, values, offsets, out=out, like=like, stream=stream)
     items, cargo = call.read(keys, "keys"), call.read(values, "values")
     if len(items.shape) > 1 and len(cargo.shape) == 1:
         cargo = _in_every_lane(cargo, items.shape, checked_axis(axis, len(items.shape)))

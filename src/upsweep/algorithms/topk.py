@@ -34,6 +34,7 @@ from upsweep.expr import access
 from upsweep.expr.access import POSITIONS, Length, View
 from upsweep.expr.items import RecordType, leaves_of
 from upsweep.expr.templates import check
+from upsweep.memory.streams import StreamLike
 
 _SORTED_UP_TO = 64  # shorter lanes are sorted sooner than a histogram is cleared
 _GROUP_BITS = 10
@@ -53,6 +54,7 @@ def topk(
     dtype: Any = np.int64,
     out: Any = None,
     like: Any = None,
+    stream: StreamLike | None = None,
 ) -> ValuesIndices:
     """The first `k` items of the stable descending sort; if not `largest`, of the ascending one.
 
@@ -61,7 +63,7 @@ def topk(
     >>> up.topk(np.array([5, 7, 5, 7, 6]), 3)
     ValuesIndices(values=array([7, 7, 6]), indices=array([1, 3, 4]))
     """
-    call = Call("topk", x, offsets, out=out, like=like)
+    call = Call("topk", x, offsets, out=out, like=like, stream=stream)
     items, k = call.read(x, "x"), as_count(k, "k")
     flags = per_leaf(largest, items.item, "largest")
     inverted = tuple(not as_flag(flag, "largest") for flag in flags)
@@ -82,14 +84,21 @@ def topk(
 
 
 def kth(
-    x: Any, k: int, *, axis: int = -1, dtype: Any = np.int64, out: Any = None, like: Any = None
+    x: Any,
+    k: int,
+    *,
+    axis: int = -1,
+    dtype: Any = np.int64,
+    out: Any = None,
+    like: Any = None,
+    stream: StreamLike | None = None,
 ) -> ValuesIndices:
     """The item that the stable sort puts at position `k`, counted from 0.
 
     >>> up.kth(np.array([5, 7, 5, 7, 6]), 2)
     ValuesIndices(values=array(6), indices=array(4))
     """
-    call = Call("kth", x, out=out, like=like)
+    call = Call("kth", x, out=out, like=like, stream=stream)
     items, k = call.read(x, "x"), as_count(k, "k")
     lanes = along(call, items, axis)
     if k >= lanes.capacity:

@@ -21,6 +21,7 @@ from upsweep.expr.items import ItemType, RecordType, leaves_of, with_leaves
 from upsweep.expr.records import record_of
 from upsweep.expr.templates import cast_function
 from upsweep.expr.tracing import trace
+from upsweep.memory.streams import StreamLike
 
 
 class Operands:
@@ -63,7 +64,14 @@ def check_function(f: Any, xs: tuple[Any, ...], name: str = "f") -> None:
         raise TypeError(f"`{name}` must be followed by at least one sequence")
 
 
-def transform(f: Any, *xs: Any, where: Any = None, out: Any = None, like: Any = None) -> Any:
+def transform(
+    f: Any,
+    *xs: Any,
+    where: Any = None,
+    out: Any = None,
+    like: Any = None,
+    stream: StreamLike | None = None,
+) -> Any:
     """`f(xs[0][i], xs[1][i], ...)` for each item. The inputs broadcast.
 
     Where the mask or predicate `where` is false, `f` is not applied: `out` keeps what it held,
@@ -76,7 +84,7 @@ def transform(f: Any, *xs: Any, where: Any = None, out: Any = None, like: Any = 
     array([ 2., -1.,  3.])
     """
     check_function(f, xs)
-    call = Call("transform", *xs, where, out=out, like=like)
+    call = Call("transform", *xs, where, out=out, like=like, stream=stream)
     operands = Operands(call, xs)
     source = operands.mapped(f)
     in_place = operands.items.view.buffers if operands.items.columns else ()
@@ -94,25 +102,30 @@ def transform(f: Any, *xs: Any, where: Any = None, out: Any = None, like: Any = 
     return _store(call, source, out, in_place, places)
 
 
-def copy(x: Any, *, out: Any = None, like: Any = None) -> Any:
+def copy(x: Any, *, out: Any = None, like: Any = None, stream: StreamLike | None = None) -> Any:
     """Any sequence as an array, or a tuple of arrays for records.
 
     >>> up.copy(up.views.reverse(up.views.counting(4)))
     array([3, 2, 1, 0])
     """
-    call = Call("copy", x, out=out, like=like)
+    call = Call("copy", x, out=out, like=like, stream=stream)
     return _store(call, call.read(x, "x"), out)
 
 
 def adjacent_difference(
-    x: Any, op: Any = operator.sub, *, out: Any = None, like: Any = None
+    x: Any,
+    op: Any = operator.sub,
+    *,
+    out: Any = None,
+    like: Any = None,
+    stream: StreamLike | None = None,
 ) -> Any:
     """`x[0], op(x[1], x[0]), op(x[2], x[1]), ...` for a 1-d sequence.
 
     >>> up.adjacent_difference(np.array([2, 5, 9, 9]))
     array([2, 3, 4, 0])
     """
-    call = Call("adjacent_difference", x, out=out, like=like)
+    call = Call("adjacent_difference", x, out=out, like=like, stream=stream)
     items = one_dimensional(call.read(x, "x"), "x")
     if op is operator.sub or op is np.subtract:
         op = _difference

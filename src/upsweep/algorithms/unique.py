@@ -20,6 +20,7 @@ from upsweep.algorithms.tally import TALLY_FROM
 from upsweep.arrays.dtypes import BOOL, INT64
 from upsweep.expr import access
 from upsweep.expr.access import POSITIONS, Length
+from upsweep.memory.streams import StreamLike
 
 
 class ValuesInverse(NamedTuple):
@@ -43,6 +44,7 @@ def unique_values(
     fill_value: Any = 0,
     out: Any = None,
     like: Any = None,
+    stream: StreamLike | None = None,
 ) -> Any:
     """The distinct items in order; with `axis`, the distinct slices along it.
 
@@ -54,7 +56,9 @@ def unique_values(
     array([[0, 7],
            [1, 5]])
     """
-    found = _unique("unique_values", ("values",), x, axis, equal_nan, size, fill_value, out, like)
+    found = _unique(
+        "unique_values", ("values",), x, axis, equal_nan, size, fill_value, out, like, stream
+    )
     return found[0]
 
 
@@ -67,6 +71,7 @@ def unique_counts(
     fill_value: Any = 0,
     out: Any = None,
     like: Any = None,
+    stream: StreamLike | None = None,
 ) -> ValuesCounts:
     """`unique_values`, and how often each occurs.
 
@@ -74,7 +79,16 @@ def unique_counts(
     ValuesCounts(values=array([2, 6, 9]), counts=array([2, 2, 1]))
     """
     found = _unique(
-        "unique_counts", ValuesCounts._fields, x, axis, equal_nan, size, fill_value, out, like
+        "unique_counts",
+        ValuesCounts._fields,
+        x,
+        axis,
+        equal_nan,
+        size,
+        fill_value,
+        out,
+        like,
+        stream,
     )
     return ValuesCounts(*found)
 
@@ -88,6 +102,7 @@ def unique_inverse(
     fill_value: Any = 0,
     out: Any = None,
     like: Any = None,
+    stream: StreamLike | None = None,
 ) -> ValuesInverse:
     """`unique_values`, and the index among them of each item of `x`.
 
@@ -95,7 +110,16 @@ def unique_inverse(
     ValuesInverse(values=array([2, 6, 9]), inverse_indices=array([1, 0, 1, 0, 2]))
     """
     found = _unique(
-        "unique_inverse", ValuesInverse._fields, x, axis, equal_nan, size, fill_value, out, like
+        "unique_inverse",
+        ValuesInverse._fields,
+        x,
+        axis,
+        equal_nan,
+        size,
+        fill_value,
+        out,
+        like,
+        stream,
     )
     return ValuesInverse(*found)
 
@@ -109,6 +133,7 @@ def unique_all(
     fill_value: Any = 0,
     out: Any = None,
     like: Any = None,
+    stream: StreamLike | None = None,
 ) -> UniqueAll:
     """`unique_values`, where each first occurs, the inverse indices, and the counts.
 
@@ -117,7 +142,7 @@ def unique_all(
     (array([1, 0, 4]), array([1, 0, 1, 0, 2]), array([2, 2, 1]))
     """
     found = _unique(
-        "unique_all", UniqueAll._fields, x, axis, equal_nan, size, fill_value, out, like
+        "unique_all", UniqueAll._fields, x, axis, equal_nan, size, fill_value, out, like, stream
     )
     return UniqueAll(*found)
 
@@ -132,13 +157,14 @@ def _unique(
     fill_value: Any,
     out: Any,
     like: Any,
+    stream: Any,
 ) -> list[Any]:
     equal_nan = as_flag(equal_nan, "equal_nan")
-    short = plain(x, 0 if axis is None else axis, out, like) if size is None else None
+    short = plain(x, 0 if axis is None else axis, out, like, stream) if size is None else None
     is_short = short and short.length.capacity < TALLY_FROM
     if short and is_short and (results := short_unique(short, names, equal_nan)):
         return results
-    call = Call(function, x, out=out, like=like)
+    call = Call(function, x, out=out, like=like, stream=stream)
     items = orderable(call.read(x, "x"), "x")
     outs = parts_of(out, names) if len(names) > 1 else (out,)
     axis = None if axis is None else checked_axis(axis, len(items.shape))

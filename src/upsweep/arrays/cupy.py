@@ -1,11 +1,13 @@
 """CuPy arrays."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Any
 
 import cupy
 
-from upsweep.arrays.buffer import Buffer
+from upsweep.arrays.buffer import PER_THREAD_STREAM, Buffer
 from upsweep.arrays.dtypes import DType
 
 
@@ -32,6 +34,21 @@ class CuPyLibrary:
     def stream(self, device: int) -> int:
         handle: int = _on(device, cupy.cuda.get_current_stream).ptr
         return handle
+
+    @contextmanager
+    def using(self, stream: int, device: int) -> Iterator[None]:
+        with cupy.cuda.Device(device), _stream(stream):
+            yield
+
+
+def _stream(handle: int) -> Any:
+    if not handle:
+        return cupy.cuda.Stream.null
+    if handle == PER_THREAD_STREAM:
+        return cupy.cuda.Stream.ptds
+    if hasattr(cupy.cuda.Stream, "from_external"):  # CuPy 14
+        return cupy.cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, handle)))
+    return cupy.cuda.ExternalStream(handle)
 
 
 def _on(device: int, function: Callable[..., Any], *arguments: Any) -> Any:

@@ -1,6 +1,7 @@
 """PyTorch tensors, on the CPU and on CUDA devices."""
 
-from functools import cache
+from contextlib import AbstractContextManager
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -75,6 +76,24 @@ class TorchLibrary:
         # `torch.cuda.current_stream` builds an object, which takes a third of a small call.
         handle: int = torch._C._cuda_getCurrentRawStream(device)
         return handle
+
+    def using(self, stream: int, device: int) -> AbstractContextManager[object]:
+        context: AbstractContextManager[object] = torch.cuda.stream(_stream(stream, device))
+        return context
+
+    def keep(self, array: Any, source: Any) -> bool:
+        # The allocator uses the stream when the tensor is freed, and only its own live that long.
+        if type(source) is not torch.cuda.Stream:
+            return False
+        array.record_stream(source)
+        return True
+
+
+@lru_cache(maxsize=256)
+def _stream(handle: int, device: int) -> Any:
+    if not handle:
+        return torch.cuda.default_stream(device)
+    return torch.cuda.ExternalStream(handle, device)
 
 
 @cache

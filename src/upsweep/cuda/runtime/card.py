@@ -9,11 +9,14 @@ from typing import Any
 from cuda.bindings import driver
 from cuda.core import LaunchConfig, ObjectCode, Stream, launch
 
+from upsweep.arrays.buffer import PER_THREAD_STREAM
 from upsweep.arrays.errors import CaptureError
+from upsweep.cuda.runtime.calls import call, is_capturing, unseen_by_captures
 from upsweep.cuda.runtime.compiler import Compiler, nvrtc_version
 from upsweep.cuda.runtime.device import KernelSource
 from upsweep.cuda.runtime.error_records import ErrorRecords, RaisedError
 from upsweep.cuda.runtime.installation import CudaError, missing_driver, outdated_driver
+from upsweep.cuda.runtime.marks import Event, GraphLife
 
 OLDEST_ARCHITECTURE = 75
 
@@ -30,7 +33,7 @@ class Card:
         count = device_count()
         if not 0 <= ordinal < count:
             raise CudaError(f"There is no GPU {ordinal}: the NVIDIA driver sees {count}.")
-        self.handle = _call(driver.cuDeviceGet, ordinal)
+        self.handle = call(driver.cuDeviceGet, ordinal)
         self.architecture = _architecture(self.handle)
         if self.architecture < OLDEST_ARCHITECTURE:
             raise CudaError(
@@ -41,7 +44,7 @@ class Card:
             _Attribute.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
         )
         self.multiprocessors = self._attribute(_Attribute.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
-        self.context = int(_call(driver.cuDevicePrimaryCtxRetain, self.handle))
+        self.context = int(call(driver.cuDevicePrimaryCtxRetain, self.handle))
         self._compiler = Compiler(self.architecture)
         records = ErrorRecords(self._allocate_pinned, self._zero_unless_capturing)
         self.error_record: Callable[[int], int] = records.address
@@ -54,40 +57,57 @@ class Card:
                 f"the kernel {source.name} needs {binary.shared_bytes} bytes of shared memory "
                 f"for items of this size, and this GPU has {self.shared_limit}"
             )
-        with self.entered(), _unseen_by_captures():
+        with self.entered(), unseen_by_captures():
             return CardKernel(self, source, binary.cubin, binary.shared_bytes)
 
     def zero(self, stream: int, address: int, size: int) -> None:
         if int(_current_context()[1] or 0) == self.context:
-            _call(driver.cuMemsetD8Async, address, 0, size, _raw_stream(stream))
+            call(driver.cuMemsetD8Async, address, 0, size, _raw_stream(stream))
         else:
             with self.entered():
-                _call(driver.cuMemsetD8Async, address, 0, size, stream)
+                call(driver.cuMemsetD8Async, address, 0, size, stream)
 
     def order(self, first: int, then: int) -> None:
         with self.entered():
-            event = _call(driver.cuEventCreate, driver.CUevent_flags.CU_EVENT_DISABLE_TIMING)
+            event = call(driver.cuEventCreate, driver.CUevent_flags.CU_EVENT_DISABLE_TIMING)
             try:
-                _call(driver.cuEventRecord, event, first)
-                _call(driver.cuStreamWaitEvent, then, event, 0)
+                call(driver.cuEventRecord, event, first)
+                call(driver.cuStreamWaitEvent, then, event, 0)
             finally:
                 driver.cuEventDestroy(event)  # the driver keeps it until the wait is over
+
+    def owns(self, stream: int) -> bool:
+        if stream <= PER_THREAD_STREAM:
+            return True
+        with self.entered():
+            context = call(driver.cuStreamGetCtx, stream)
+        if int(context) == self.context:
+            return True
+        call(driver.cuCtxPushCurrent, context)
+        try:
+            return int(call(driver.cuCtxGetDevice)) == int(self.handle)
+        finally:
+            driver.cuCtxPopCurrent()
+
+    def mark(self, stream: int) -> Event | GraphLife:
+        with self.entered():
+            return GraphLife(stream) if is_capturing(stream) else Event(self.context, stream)
 
     def read(self, stream: int, address: int, size: int) -> bytes:
         if int(_current_context()[1] or 0) != self.context:
             with self.entered():
                 return self.read(stream, address, size)
         handle, content = _raw_stream(stream), ctypes.create_string_buffer(size)
-        with _unseen_by_captures():
-            if _is_capturing(handle):
+        with unseen_by_captures():
+            if is_capturing(handle):
                 raise CaptureError("cannot wait for a stream while it is being captured")
-            _call(driver.cuMemcpyDtoHAsync, ctypes.addressof(content), address, size, handle)
-            _call(driver.cuStreamSynchronize, handle)
+            call(driver.cuMemcpyDtoHAsync, ctypes.addressof(content), address, size, handle)
+            call(driver.cuStreamSynchronize, handle)
         return content.raw
 
     def synchronize(self) -> None:
         with self.entered():
-            _call(driver.cuCtxSynchronize)
+            call(driver.cuCtxSynchronize)
 
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
@@ -95,24 +115,24 @@ class Card:
 
         Leaving it current would change the device that other libraries use on this thread.
         """
-        _call(driver.cuCtxPushCurrent, self.context)
+        call(driver.cuCtxPushCurrent, self.context)
         try:
             yield
         finally:
             driver.cuCtxPopCurrent()
 
     def _attribute(self, attribute: Any) -> int:
-        return int(_call(driver.cuDeviceGetAttribute, attribute, self.handle))
+        return int(call(driver.cuDeviceGetAttribute, attribute, self.handle))
 
     def _allocate_pinned(self, size: int) -> int:
         # With unified addressing, the host's address is the device's too.
         flags = driver.CU_MEMHOSTALLOC_PORTABLE | driver.CU_MEMHOSTALLOC_DEVICEMAP
-        with self.entered(), _unseen_by_captures():
-            return int(_call(driver.cuMemHostAlloc, size, flags))
+        with self.entered(), unseen_by_captures():
+            return int(call(driver.cuMemHostAlloc, size, flags))
 
     def _zero_unless_capturing(self, stream: int, address: int, size: int) -> bool:
         with self.entered():
-            if _is_capturing(stream):
+            if is_capturing(stream):
                 return False
             self.zero(stream, address, size)
         return True
@@ -125,11 +145,11 @@ class CardKernel:
         self._kernel = ObjectCode.from_cubin(cubin).get_kernel(source.name)
         # A block may use more than 48 KB only if it asks.
         limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        _call(driver.cuKernelSetAttribute, limit, shared_bytes, self._kernel.handle, card.handle)
+        call(driver.cuKernelSetAttribute, limit, shared_bytes, self._kernel.handle, card.handle)
         # This also loads the code now, rather than at a first launch that may be captured.
-        function = _call(driver.cuKernelGetFunction, self._kernel.handle)
+        function = call(driver.cuKernelGetFunction, self._kernel.handle)
         occupancy = driver.cuOccupancyMaxActiveBlocksPerMultiprocessor
-        per_multiprocessor: int = _call(occupancy, function, source.threads, shared_bytes)
+        per_multiprocessor: int = call(occupancy, function, source.threads, shared_bytes)
         self.resident_blocks = per_multiprocessor * card.multiprocessors
         self._configuration = lru_cache(maxsize=64)(
             lambda blocks: LaunchConfig(grid=blocks, block=source.threads, shmem_size=shared_bytes)
@@ -161,61 +181,28 @@ def device_count() -> int:
     supported, needed = driver_version()[0], nvrtc_version()[0]
     if supported < needed:
         raise outdated_driver(supported, needed)
-    return int(_call(driver.cuDeviceGetCount))
+    return int(call(driver.cuDeviceGetCount))
 
 
 def driver_version() -> tuple[int, int]:
     """The newest CUDA that the driver supports."""
-    version: int = _call(driver.cuDriverGetVersion)
+    version: int = call(driver.cuDriverGetVersion)
     return version // 1000, version % 1000 // 10
 
 
 def describe(ordinal: int) -> tuple[str, int, int]:
     """A GPU's name, architecture and bytes of memory. It makes no context."""
-    handle = _call(driver.cuDeviceGet, ordinal)
-    name = _call(driver.cuDeviceGetName, 256, handle).partition(b"\0")[0].decode()
-    return name, _architecture(handle), _call(driver.cuDeviceTotalMem, handle)
+    handle = call(driver.cuDeviceGet, ordinal)
+    name = call(driver.cuDeviceGetName, 256, handle).partition(b"\0")[0].decode()
+    return name, _architecture(handle), call(driver.cuDeviceTotalMem, handle)
 
 
 def _architecture(handle: Any) -> int:
     major, minor = (
-        int(_call(driver.cuDeviceGetAttribute, attribute, handle))
+        int(call(driver.cuDeviceGetAttribute, attribute, handle))
         for attribute in (
             _Attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
             _Attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
         )
     )
     return 10 * major + minor
-
-
-def _is_capturing(stream: Any) -> bool:
-    status, capture = driver.cuStreamIsCapturing(stream)
-    # The default stream answers with this error while a stream that it waits for is captured.
-    if status == driver.CUresult.CUDA_ERROR_STREAM_CAPTURE_IMPLICIT:
-        return True
-    _check(status, driver.cuStreamIsCapturing)
-    return bool(capture != driver.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_NONE)
-
-
-@contextlib.contextmanager
-def _unseen_by_captures() -> Iterator[None]:
-    """Allow calls, such as allocations, that would otherwise spoil a capture in any thread."""
-    relaxed = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-    previous = _call(driver.cuThreadExchangeStreamCaptureMode, relaxed)
-    try:
-        yield
-    finally:
-        driver.cuThreadExchangeStreamCaptureMode(previous)
-
-
-def _call(function: Any, *arguments: Any) -> Any:
-    """The result, if any, of a driver function."""
-    reply = function(*arguments)
-    if reply[0]:
-        _check(reply[0], function)
-    return reply[-1]
-
-
-def _check(status: Any, function: Any) -> None:
-    if status:
-        raise CudaError(f"{function.__name__} failed with {status.name}")

@@ -34,6 +34,17 @@ class Kernel(Protocol):
         """Queue the kernel and return."""
 
 
+class Mark(Protocol):
+    """A point in a stream's work. One made during a capture is the end of the graph's life."""
+
+    @property
+    def line(self) -> Hashable:
+        """Marks of one line are passed in the order in which they were made."""
+
+    def is_passed(self) -> bool:
+        """It never waits."""
+
+
 class Device(Hashable, Protocol):
     """One GPU. Any thread may call it, whatever context that thread has current."""
 
@@ -53,6 +64,12 @@ class Device(Hashable, Protocol):
 
     def order(self, first: int, then: int) -> None:
         """Make stream `then` wait, on the device, for what stream `first` holds now."""
+
+    def owns(self, stream: int) -> bool:
+        """Whether the stream is one of this GPU's. The default streams are everyone's."""
+
+    def mark(self, stream: int) -> Mark:
+        """The point behind what the stream holds now."""
 
     def read(self, stream: int, address: int, size: int) -> bytes:
         """Wait for the stream and copy device memory to the host.

@@ -1,0 +1,42 @@
+"""Calling the driver."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from cuda.bindings import driver
+
+from upsweep.cuda.runtime.installation import CudaError
+
+
+def is_capturing(stream: Any) -> bool:
+    status, capture = driver.cuStreamIsCapturing(stream)
+    # The default stream answers with this error while a stream that it waits for is captured.
+    if status == driver.CUresult.CUDA_ERROR_STREAM_CAPTURE_IMPLICIT:
+        return True
+    check(status, driver.cuStreamIsCapturing)
+    return bool(capture != driver.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_NONE)
+
+
+@contextlib.contextmanager
+def unseen_by_captures() -> Iterator[None]:
+    """Allow calls, such as allocations, that would otherwise spoil a capture in any thread."""
+    relaxed = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+    previous = call(driver.cuThreadExchangeStreamCaptureMode, relaxed)
+    try:
+        yield
+    finally:
+        driver.cuThreadExchangeStreamCaptureMode(previous)
+
+
+def call(function: Any, *arguments: Any) -> Any:
+    """The result, if any, of a driver function."""
+    reply = function(*arguments)
+    if reply[0]:
+        check(reply[0], function)
+    return reply[-1]
+
+
+def check(status: Any, function: Any) -> None:
+    if status:
+        raise CudaError(f"{function.__name__} failed with {status.name}")

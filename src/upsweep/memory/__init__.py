@@ -1,0 +1,1 @@
+"""Streams, allocators and the arrays that need no framework."""

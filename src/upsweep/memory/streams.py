@@ -1,0 +1,78 @@
+"""The streams that callers name."""
+
+from __future__ import annotations
+
+import threading
+from functools import cache
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
+
+from upsweep.arrays.buffer import LEGACY_STREAM, PER_THREAD_STREAM
+
+if TYPE_CHECKING:
+    from upsweep.cuda.runtime.device import Device
+
+
+class HasCudaStream(Protocol):
+    def __cuda_stream__(self) -> tuple[int, int]: ...
+
+
+class HasStreamHandle(Protocol):
+    """A stream of a PyTorch that predates the protocol."""
+
+    @property
+    def cuda_stream(self) -> int: ...
+
+
+StreamLike: TypeAlias = HasCudaStream | HasStreamHandle | Literal[0, 1, 2]
+"""0 and 1 are the legacy default stream, and 2 is the calling thread's, as in CUDA."""
+
+
+class Stream:
+    """A handle, and the object that keeps it valid."""
+
+    __slots__ = ("handle", "key", "source")
+
+    def __init__(self, source: Any) -> None:
+        self.source = source
+        self.handle = _handle_of(source)
+        # One handle names a different stream in each thread.
+        self.key = -threading.get_ident() if self.handle == PER_THREAD_STREAM else self.handle
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.handle
+
+
+def _handle_of(source: Any) -> int:
+    protocol = getattr(source, "__cuda_stream__", None)
+    if protocol is not None:
+        reply = protocol() if callable(protocol) else protocol  # at first it was a property
+        if not (isinstance(reply, tuple) and len(reply) == 2 and reply[0] == 0):
+            raise TypeError(f"`stream.__cuda_stream__()` must give (0, handle), not {reply!r}")
+        handle = reply[1]
+    elif type(source) is int and 0 <= source <= PER_THREAD_STREAM:
+        handle = source
+    elif type(source).__module__.startswith("cupy") and hasattr(source, "record"):
+        handle = source.ptr
+    else:
+        handle = getattr(source, "cuda_stream", None)
+    if type(handle) is not int or handle < 0:
+        hint = ": wrap a handle with `cuda.core.Stream.from_handle`" if type(source) is int else ""
+        raise TypeError(
+            "`stream` must be a stream of PyTorch, CuPy or cuda.core, or have `__cuda_stream__`, "
+            f"but is of type {type(source).__name__}{hint}"
+        )
+    return 0 if handle == LEGACY_STREAM else handle
+
+
+DEFAULT = Stream(0)
+
+
+def open_gpu(ordinal: int) -> Device:
+    gpu: Device = _runtime().open_device(ordinal)
+    return gpu
+
+
+@cache
+def _runtime() -> Any:
+    return import_module("upsweep.cuda.runtime")
