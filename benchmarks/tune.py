@@ -176,10 +176,7 @@ def with_wide_values(row: Row) -> Row:
 
 
 def segment_searches(rows: dict[str, Row]) -> dict[str, Search]:
-    networks = [
-        NetworkShape(threads, 32, resident // threads)
-        for threads, resident in itertools.product((64, 128), (512, 640, 768, 1024))
-    ]
+    networks = [NetworkShape(32, occupancy) for occupancy in (16, 20, 24, 28)]
     tiles = [
         PassShape(threads, 8192 // threads, occupancy, ballot_every)
         for (threads, occupancy), ballot_every in itertools.product(((256, 2), (512, 2)), (1, 2))
@@ -190,7 +187,7 @@ def segment_searches(rows: dict[str, Row]) -> dict[str, Search]:
         "rows-1024": Search(rows["sort-rows-1024"], "row_sorts", 4, networks),
         "tiles-rows": Search(rows["sort-rows-8192"], "segment_sorts", 4, tiles),
         "tiles-ragged": Search(ragged, "segment_sorts", 4, tiles),
-        "long-survey": Search(long, "long_survey", None, tile_shapes((32, 64), 1536)),
+        "long-survey": Search(long, "long_survey", None, tile_shapes((32, 64), 1024)),
         "long-4-0": Search(ragged, "long_passes", (4, 0), [*pass_shapes(4)]),
         "long-4-4": Search(long, "long_passes", (4, 4), [*pass_shapes(8)]),
     }

@@ -25,7 +25,7 @@ TABLES[0] = Table(
     survey=TileShape(256, 16, 1),
     fold_segments=TileShape(64, 48, 1),
     segment_sorts={4: PassShape(256, 3, 1, ballot_every=3), 8: PassShape(256, 2, 1)},
-    row_sorts={4: NetworkShape(64, 8, 1), 8: NetworkShape(32, 4, 1)},
+    row_sorts={4: NetworkShape(8, 1), 8: NetworkShape(4, 1)},
     long_survey=TileShape(256, 8, 1),
     long_passes=dict.fromkeys(HOPPER.passes, PassShape(256, 3, 1, ballot_every=3, look_back=2)),
     passes=dict.fromkeys(HOPPER.passes, PassShape(256, 3, 1, ballot_every=3, look_back=2)),

@@ -37,7 +37,7 @@ def sort_segments(
 
     if segments.uniform and longest <= _WARP * network.items:
         column_bits = (longest - 1).bit_length()
-        blocks = divide_up(segments.count, network.threads * network.items >> column_bits)
+        blocks = divide_up(segments.count, _WARP * network.items >> column_bits)
         slots = (*operands, segments.capacity, longest, column_bits)
         _rows_kernel(device, network, descending, *forms).launch(queue.stream, blocks, slots)
         return
@@ -67,7 +67,8 @@ def _rows_kernel(
     *outputs: Form | None,
 ) -> Kernel:
     operands, order = (keys, values, *outputs), order_of(keys, descending, values)
-    return device.load(kernel_source("SortRows", shape._asdict(), operands, 3, order))
+    tuning = shape._asdict() | {"threads": _WARP}
+    return device.load(kernel_source("SortRows", tuning, operands, 3, order))
 
 
 @cache

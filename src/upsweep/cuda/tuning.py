@@ -27,7 +27,6 @@ class FinishShape(NamedTuple):
 class NetworkShape(NamedTuple):
     """The sort of short rows: see kernels/sort_rows.cuh."""
 
-    threads: int
     items: int  # a power of two, from 2 to 32; a row has at most 32 times as many
     occupancy: int
 
@@ -101,8 +100,8 @@ HOPPER = Table(
     # The shapes for segments follow those of their flat twins, and were not searched.
     fold_segments=TileShape(256, 144, 4),
     segment_sorts={4: PassShape(256, 32, 2), 8: PassShape(256, 20, 2, ballot_every=1)},
-    row_sorts={4: NetworkShape(128, 32, 5), 8: NetworkShape(128, 32, 4)},
-    long_survey=TileShape(512, 32, 3),
+    row_sorts={4: NetworkShape(32, 20), 8: NetworkShape(32, 16)},
+    long_survey=TileShape(512, 32, 2),
     long_passes={
         (4, 0): PassShape(256, 48, 2),
         (4, 4): PassShape(256, 31, 2),
@@ -151,7 +150,7 @@ PORTABLE = Table(
         4: PassShape(256, 16, 2, ballot_every=1),
         8: PassShape(256, 12, 2, ballot_every=1),
     },
-    row_sorts={4: NetworkShape(64, 32, 4), 8: NetworkShape(64, 32, 4)},
+    row_sorts={4: NetworkShape(32, 8), 8: NetworkShape(32, 8)},
     long_survey=TileShape(512, 32, 2),
     long_passes={
         (4, 0): PassShape(256, 24, 2, ballot_every=1),

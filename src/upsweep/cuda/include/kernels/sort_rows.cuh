@@ -1,5 +1,5 @@
-// Sorts short rows of one width. A warp takes as many as its registers hold, each padded to a
-// power of two, and meets no other warp.
+// Sorts short rows of one width. A block is one warp, and takes as many as its registers hold,
+// each padded to a power of two.
 //
 // A sorting network is quick only on 32-bit words, and is not stable. So a word is some bits of a
 // key above its column, and rounds of the network take the key's bits that vary from the lowest up,
@@ -17,7 +17,7 @@ struct SortRows {
   using Word = typename Order::Word;
   using Rank = Choose<(sizeof(Word) > 4), u64, u32>;
   static constexpr int items = Tuning::items, slots = warp_size * items;
-  static constexpr int warps = Tuning::threads / warp_size;
+  static_assert(Tuning::threads == warp_size);
   static constexpr bool is_bare = !is_given<Values> && sizeof(Word) <= 4;
   static constexpr int batch = lesser(items, 8); // rows whose values are fetched together
 
@@ -26,13 +26,10 @@ struct SortRows {
   static constexpr int padded_slots = slots + items;
   UPSWEEP_FN static u32 padded(u32 slot) { return slot + slot / warp_size; }
 
-  struct Store {
+  struct Shared {
     Rank ranks[padded_slots];                     // as they came
     u16 origins[is_bare ? 1 : slots + 2 * items]; // of the keys, in their order so far
     UPSWEEP_FN u16& origin(u32 slot) { return origins[slot + slot / warp_size * 2]; }
-  };
-  struct Shared {
-    Store stores[warps];
   };
 
   // A warp's rows. A slot is the number of a row, above a column.
@@ -68,29 +65,27 @@ struct SortRows {
 
   UPSWEEP_FN void run(Shared& shared) const {
     const u32 share = (slots >> column_bits) * width;
-    const i64 begin = (static_cast<i64>(block_index()) * warps + warp_index()) * share;
-    if (begin >= size) return;
+    const i64 begin = static_cast<i64>(block_index()) * share;
     const Tile tile{begin, static_cast<u32>(lesser<i64>(size - begin, share)),
                     static_cast<u32>(width), static_cast<u32>(column_bits)};
-    Store& store = shared.stores[warp_index()];
 
-    const Survey survey = tile.count == slots ? load(store, FullTile{tile}) : load(store, tile);
+    const Survey survey = tile.count == slots ? load(shared, FullTile{tile}) : load(shared, tile);
     sync_warp();
     if constexpr (is_bare) {
-      sort_ranks(store, tile);
+      sort_ranks(shared, tile);
     } else {
-      sort_origins(store, tile, survey.varying);
+      sort_origins(shared, tile, survey.varying);
     }
     sync_warp();
     if (tile.count == slots && survey.ranks_are_words) {
-      write_out(store, FullTile{tile}, true);
+      write_out(shared, FullTile{tile}, true);
     } else {
-      write_out(store, tile, survey.ranks_are_words);
+      write_out(shared, tile, survey.ranks_are_words);
     }
   }
 
   // Padding gets the greatest rank, and so stays at the end of its row.
-  template <class Shape> UPSWEEP_FN Survey load(Store& store, const Shape& tile) const {
+  template <class Shape> UPSWEEP_FN Survey load(Shared& shared, const Shape& tile) const {
     const u32 lane = lane_index();
     typename Keys::Item loaded[items];
     UPSWEEP_UNROLL
@@ -105,7 +100,7 @@ struct SortRows {
       const Rank word = Order::encode(loaded[k].first), rank = Order::rank(word);
       varying |= rank ^ first;
       merged |= rank ^ word;
-      store.ranks[lane + padded(k * warp_size)] =
+      shared.ranks[lane + padded(k * warp_size)] =
           tile.is_real(lane + k * warp_size) ? rank : ~Rank(0);
     }
     if constexpr (is_bare) return {0, true};
@@ -113,8 +108,8 @@ struct SortRows {
             !Order::merges_words || !ballot(merged != 0)};
   }
 
-  UPSWEEP_FN static void sort_ranks(Store& store, const Tile& tile) {
-    Rank* const own = store.ranks + padded(lane_index() * items);
+  UPSWEEP_FN static void sort_ranks(Shared& shared, const Tile& tile) {
+    Rank* const own = shared.ranks + padded(lane_index() * items);
     Network<items> network;
     UPSWEEP_UNROLL
     for (int k = 0; k < items; ++k) network.words[k] = own[k];
@@ -123,9 +118,9 @@ struct SortRows {
     for (int k = 0; k < items; ++k) own[k] = network.words[k];
   }
 
-  UPSWEEP_FN static void sort_origins(Store& store, const Tile& tile, Rank varying) {
+  UPSWEEP_FN static void sort_origins(Shared& shared, const Tile& tile, Rank varying) {
     const u32 first = lane_index() * items, columns = tile.columns(), last = columns - 1;
-    u16* const own_origins = &store.origin(first);
+    u16* const own_origins = &shared.origin(first);
     int shift = varying ? bit_length(varying & -varying) - 1 : 0;
     Network<items> network;
     const auto fill = [&](int k, Rank rank) {
@@ -133,7 +128,7 @@ struct SortRows {
     };
 
     UPSWEEP_UNROLL
-    for (int k = 0; k < items; ++k) fill(k, store.ranks[padded(first) + k]);
+    for (int k = 0; k < items; ++k) fill(k, shared.ranks[padded(first) + k]);
     UPSWEEP_NO_UNROLL
     for (bool is_first = true;; is_first = false) {
       network.sort(columns);
@@ -142,7 +137,7 @@ struct SortRows {
         network.words[k] = (network.words[k] & last) | ((first + k) & ~last);
       if (!is_first) {
         UPSWEEP_UNROLL
-        for (int k = 0; k < items; ++k) network.words[k] = store.origin(network.words[k]);
+        for (int k = 0; k < items; ++k) network.words[k] = shared.origin(network.words[k]);
         sync_warp();
       }
       UPSWEEP_UNROLL
@@ -152,22 +147,22 @@ struct SortRows {
       if (shift >= bit_length(varying)) return;
       sync_warp();
       UPSWEEP_UNROLL
-      for (int k = 0; k < items; ++k) fill(k, store.ranks[padded(network.words[k])]);
+      for (int k = 0; k < items; ++k) fill(k, shared.ranks[padded(network.words[k])]);
     }
   }
 
   template <class Shape>
-  UPSWEEP_FN void write_out(Store& store, const Shape& tile, bool ranks_are_words) const {
+  UPSWEEP_FN void write_out(Shared& shared, const Shape& tile, bool ranks_are_words) const {
     UPSWEEP_NO_UNROLL
     for (u32 first = lane_index(); first < slots; first += batch * warp_size) {
       Entry<typename Keys::Item, typename Values::Item> entries[batch];
       UPSWEEP_UNROLL
       for (int k = 0; k < batch; ++k) {
         const u32 slot = first + k * warp_size;
-        const u32 origin = is_bare ? slot : (&store.origin(first))[k * (warp_size + 2)];
+        const u32 origin = is_bare ? slot : (&shared.origin(first))[k * (warp_size + 2)];
         const i64 position = tile.begin + (tile.is_real(slot) ? tile.offset(origin) : 0);
         if constexpr (is_given<OutKeys>) {
-          entries[k].word = ranks_are_words ? record(Order::decode(store.ranks[padded(origin)]))
+          entries[k].word = ranks_are_words ? record(Order::decode(shared.ranks[padded(origin)]))
                                             : keys.load(position);
         }
         entries[k].payload = values.load(position);

@@ -1,0 +1,87 @@
+"""The GPU's sorts of segments, at the lengths and bit patterns where each changes what it does."""
+
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+import upsweep as up
+from tests.conformance.oracle import mostly_on_card, same, stable_order
+from upsweep.cuda.tuning import table_for
+
+CASES = mostly_on_card(
+    [
+        "float32 indices",
+        "uint32 bare",
+        "int64 carried",
+        "float64 indices",
+        "float16 carried",
+        "uint64 bare",
+        "int8 indices",
+        "int16 bare",
+    ],
+    ["float32 indices", "uint32 bare", "int64 carried"],
+)
+
+
+def patterns(dtype, n):
+    """Keys in which few, many or no bits vary, and keys that only their lowest bits tell apart."""
+    rng, size = np.random.default_rng(n), np.dtype(dtype).itemsize
+    words = rng.integers(0, 2**64, n, np.uint64)
+    top = np.uint64(1 << 8 * size - 1)
+    clustered = words & np.uint64(63) | np.where(rng.random(n) < 0.1, top >> np.uint64(1), 0)
+    tied = words[rng.integers(0, min(n, 5), n)]
+    masks = 0, 0xFF00, 0xFF0FF0, 0x0100_0000_0000_FFFF, 2**64 - 1
+    for bits in (
+        *(words & np.uint64(mask) for mask in masks),
+        clustered,
+        tied,
+        words | ~(words >> 61),
+    ):
+        yield bits.astype(f"u{size}").view(dtype)
+    if np.dtype(dtype).kind == "f":
+        yield rng.choice(np.array([0, -0.0, np.nan, -np.nan, np.inf, -1], dtype), n)
+        yield rng.normal(size=n).astype(dtype)
+
+
+def check(gpu, keys, cargo, order, **where):
+    """`order` has the positions in the flattened keys."""
+    given, expected = gpu.put(keys), keys.ravel()[order]
+    if cargo == "bare":
+        same(gpu, up.sort(given, **where), expected)
+    elif cargo == "indices":
+        found = up.sort_by_key(given, up.views.counting(keys.shape[-1]), descending=True, **where)
+        same(gpu, found, (expected, order % keys.shape[-1]))
+    else:
+        values = ~np.arange(keys.size, dtype=np.int32).reshape(keys.shape)
+        found = up.sort_by_key(given, gpu.put(values), **where)
+        same(gpu, found, (expected, values.ravel()[order]))
+
+
+def limits(gpu, dtype):
+    """The longest rows that are sorted in registers, and in shared memory."""
+    table, size = table_for(gpu.device.architecture), max(4, np.dtype(dtype).itemsize)
+    return 32 * table.row_sorts[size].items, np.prod(table.segment_sorts[size][:2]).item()
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_rows(gpu, case):
+    dtype, cargo = case.split()
+    network, tile = limits(gpu, dtype)
+    for width in 1, 3, 8, 32, 33, network // 2, network - 1, network, network + 1, tile, tile + 1:
+        count = 2 + (network + 1) // width
+        for keys in patterns(dtype, count * width):
+            rows = keys.reshape(count, width)
+            order = stable_order(rows, cargo == "indices") + width * np.arange(count)[:, None]
+            check(gpu, rows, cargo, order)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_long_segments_among_short_ones(gpu, case):
+    dtype, cargo = case.split()
+    table, (_, tile) = table_for(gpu.device.architecture), limits(gpu, dtype)
+    long = max(4 * tile, table.short_sort_below) + 5
+    offsets = np.cumsum([0, 3, tile + 1, long, 0, tile, 2 * tile, 70, *[1] * 130, tile + 9])
+    for keys in patterns(dtype, offsets[-1]):
+        parts = [a + stable_order(keys[a:b], cargo == "indices") for a, b in pairwise(offsets)]
+        check(gpu, keys, cargo, np.concatenate(parts), offsets=gpu.put(offsets))
