@@ -32,6 +32,7 @@ from upsweep.cuda.runtime.device import Kernel, KernelSource
 from upsweep.cuda.tuning import (
     TABLES,
     FinishShape,
+    MergeShape,
     NetworkShape,
     PassShape,
     Table,
@@ -39,7 +40,16 @@ from upsweep.cuda.tuning import (
     table_for,
 )
 
-OPERATIONS = ("transform", "reduce", "scan", "compact", "sort", "reduce_runs", "sort_segments")
+OPERATIONS = (
+    "transform",
+    "reduce",
+    "scan",
+    "compact",
+    "sort",
+    "reduce_runs",
+    "sort_segments",
+    "merge_sort",
+)
 ROUNDS = 7
 
 
@@ -193,6 +203,22 @@ def segment_searches(rows: dict[str, Row]) -> dict[str, Search]:
     }
 
 
+def merge_searches(row: Row) -> dict[str, Search]:
+    """Give "merge-short" a --size below the table's `short_merge_below`."""
+    long = [
+        MergeShape(threads, size, 1024 // threads, 512, lanes)
+        for threads, size, lanes in itertools.product((128, 256), (104, 136), (1, 2, 4))
+    ]
+    short = [
+        MergeShape(256, size, 4, sort_threads, lanes)
+        for size, sort_threads, lanes in itertools.product((20, 36, 68), (256, 512, 1024), (8, 32))
+    ]
+    return {
+        "merge": Search(row, "merge", None, long),
+        "merge-short": Search(row, "short_merge", None, short),
+    }
+
+
 def searches() -> dict[str, Search]:
     rows = {row.name: row for row in ROWS}
     found = {
@@ -220,7 +246,7 @@ def searches() -> dict[str, Search]:
         found[f"short-{name}"] = Search(row, "short_pass", None, SHORT_SHAPES)
         if name[0].isdigit():
             found[f"finish-{name}"] = Search(row, "finishes", entry, [*finish_shapes(sum(entry))])
-    return found | segment_searches(rows)
+    return found | segment_searches(rows) | merge_searches(rows["sort-less"])
 
 
 def explore(search: Search, n: int) -> Iterator[str]:

@@ -5,12 +5,12 @@ from functools import cache, cached_property
 from upsweep.cuda.queue import Queue, divide_up, length_slots
 from upsweep.cuda.runtime.device import Device, Kernel
 from upsweep.cuda.source import Wrapped, kernel_source, record_size, record_type
-from upsweep.cuda.tuning import TileShape, table_for, threads_within
+from upsweep.cuda.tuning import MergeShape, TileShape, table_for, threads_within
 from upsweep.expr.access import Length, View
 from upsweep.expr.code import Code, Function
 from upsweep.expr.forms import Fields, Form
 
-_SPLIT_THREADS = 32  # of which the last only checks the next block's first split
+_SPLITS = 32  # for a block, of which the last only checks the next block's first
 
 
 def merge(
@@ -23,11 +23,12 @@ def merge(
     merger.launch(queue.stream, tiles, pairs + less.slots, out, splits)
 
 
-def tile_of(shape: TileShape, fields: Fields) -> tuple[int, int]:
+def tile_of(shape: MergeShape, threads: int, fields: Fields) -> tuple[int, int]:
     """The threads of a tile, a power of two, and the items of each, an odd number."""
     in_registers = max(record_size(fields), 4 * len(fields))
     items = (max(1, shape.bytes_each // in_registers) - 1) | 1
-    return 1 << threads_within(shape, items * in_registers).bit_length() - 1, items
+    tuned = TileShape(threads, shape.bytes_each, shape.occupancy)
+    return 1 << threads_within(tuned, items * in_registers).bit_length() - 1, items
 
 
 def is_light(less: Code, fields: Fields) -> bool:
@@ -42,18 +43,24 @@ def by_key(less: Code) -> Wrapped:
 class Merger:
     """The two kernels that merge the pairs of include/merge/pairs.cuh."""
 
-    def __init__(self, device: Device, pairs: Wrapped, less: Code, out: Form) -> None:
-        shape = table_for(device.architecture).merge
-        threads, items = tile_of(shape, out.fields)
+    def __init__(
+        self, device: Device, shape: MergeShape, pairs: Wrapped, less: Code, out: Form
+    ) -> None:
+        threads, items = tile_of(shape, shape.threads, out.fields)
         occupancy = shape.occupancy if is_light(less, out.fields) else 1
         tuning = {"threads": threads, "occupancy": occupancy, "items": items}
-        self.tile_size = threads * items
+        self.tile_size, self._lanes = threads * items, shape.split_lanes
         self._device, self._operands = device, (pairs, by_key(less))
         self._merge = device.load(kernel_source("Merge", tuning, (*self._operands, out), 4))
 
     @cached_property
     def _splits(self) -> Kernel:
-        tuning = {"threads": _SPLIT_THREADS, "occupancy": 1, "tile_size": self.tile_size}
+        tuning = {
+            "threads": _SPLITS * self._lanes,
+            "occupancy": 1,
+            "lanes": self._lanes,
+            "tile_size": self.tile_size,
+        }
         return self._device.load(kernel_source("MergeSplits", tuning, self._operands, 2))
 
     def launch(
@@ -68,7 +75,7 @@ class Merger:
         backwards: bool = False,
     ) -> None:
         if tiles > 1:
-            blocks = divide_up(tiles, _SPLIT_THREADS - 1)
+            blocks = divide_up(tiles, _SPLITS - 1)
             self._splits.launch(stream, blocks, (*pairs_and_less, splits, crossed))
         slots = (*pairs_and_less, *out.slots, resting, splits, crossed, int(backwards))
         self._merge.launch(stream, tiles, slots)
@@ -76,4 +83,5 @@ class Merger:
 
 @cache
 def _merger(device: Device, a: Form, b: Form, less: Code, out: Form) -> Merger:
-    return Merger(device, Wrapped("TwoSequences", (), (a, b), 4), less, out)
+    shape = table_for(device.architecture).merge
+    return Merger(device, shape, Wrapped("TwoSequences", (), (a, b), 4), less, out)

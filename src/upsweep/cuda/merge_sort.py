@@ -6,21 +6,24 @@ from upsweep.cuda.merge import Merger, by_key, is_light, tile_of
 from upsweep.cuda.queue import Queue, divide_up, length_slots
 from upsweep.cuda.runtime.device import Device, Kernel
 from upsweep.cuda.source import Wrapped, kernel_source, record_size, record_type
-from upsweep.cuda.tuning import table_for
+from upsweep.cuda.tuning import MergeShape, table_for
 from upsweep.expr.access import Length, View
 from upsweep.expr.code import Code, Function
 from upsweep.expr.forms import Dense, Form
 
 
 def merge_sort(queue: Queue, source: View, less: Function, out: View, length: Length) -> None:
-    kernel, run = _kernel(queue.device, source.form, less.code, out.form)
+    table = table_for(queue.device.architecture)
+    shape = table.short_merge if length.capacity < table.short_merge_below else table.merge
+    kernel, run = _kernel(queue.device, shape, source.form, less.code, out.form)
     runs = divide_up(length.capacity, run)
     slots = (*source.slots, *less.slots, *out.slots, *length_slots(length))
     if runs == 1:
         kernel.launch(queue.stream, 1, (*slots, 0, 0, 0))
         return
 
-    merger, passes = _merger(queue.device, run, less.code, out.form), (runs - 1).bit_length()
+    merger = _merger(queue.device, shape, run, less.code, out.form)
+    passes = (runs - 1).bit_length()
     tiles = divide_up(length.capacity, merger.tile_size)
     size = divide_up(length.capacity * record_size(out.form.fields), 256) * 256
     lends = isinstance(out.form, Dense)
@@ -41,18 +44,19 @@ def merge_sort(queue: Queue, source: View, less: Function, out: View, length: Le
 
 
 @cache
-def _kernel(device: Device, source: Form, less: Code, out: Form) -> tuple[Kernel, int]:
+def _kernel(
+    device: Device, shape: MergeShape, source: Form, less: Code, out: Form
+) -> tuple[Kernel, int]:
     """Its tile is a whole number of those that merge."""
-    table = table_for(device.architecture)
-    shape = table.merge._replace(threads=table.merge_sort_threads)
-    threads, items = tile_of(shape, out.fields)
-    occupancy = 2 if is_light(less, out.fields) else 1
+    threads, items = tile_of(shape, shape.sort_threads, out.fields)
+    occupancy = shape.threads * shape.occupancy // shape.sort_threads
+    occupancy = max(1, occupancy * is_light(less, out.fields))
     tuning = {"threads": threads, "occupancy": occupancy, "items": items}
     operands = (source, by_key(less), out)
     return device.load(kernel_source("MergeSort", tuning, operands, 5)), threads * items
 
 
 @cache
-def _merger(device: Device, run: int, less: Code, out: Form) -> Merger:
+def _merger(device: Device, shape: MergeShape, run: int, less: Code, out: Form) -> Merger:
     runs = Wrapped("SortedRuns", (record_type(out.fields), str(run)), (), 4)
-    return Merger(device, runs, less, out)
+    return Merger(device, shape, runs, less, out)

@@ -37,6 +37,16 @@ class TileShape(NamedTuple):
     occupancy: int
 
 
+class MergeShape(NamedTuple):
+    """See kernels/merge.cuh."""
+
+    threads: int
+    bytes_each: int
+    occupancy: int
+    sort_threads: int  # of kernels/merge_sort.cuh, no fewer than `threads`
+    split_lanes: int  # of kernels/merge_splits.cuh, a power of two
+
+
 class TopkShape(NamedTuple):
     """Radix selection: see kernels/topk.cuh. Reckoned, not measured."""
 
@@ -62,8 +72,9 @@ class Table:
     compact: TileShape
     reduce_runs: TileShape
     tally: TileShape
-    merge: TileShape  # from counting registers and bytes: no table's is measured
-    merge_sort_threads: int
+    merge: MergeShape
+    short_merge: MergeShape  # for a merge sort that cannot fill the card
+    short_merge_below: int
     survey: TileShape
     fold_segments: TileShape
     segment_sorts: Mapping[int, PassShape]  # by the bytes of a key, 4 or 8; at most 32 items
@@ -126,8 +137,9 @@ HOPPER = Table(
         (8, 4): FinishShape(384, 15, 12, 2),
         (8, 8): FinishShape(256, 13, 4, 3),
     },
-    merge=TileShape(128, 136, 8),
-    merge_sort_threads=512,
+    merge=MergeShape(128, 136, 8, 512, 1),
+    short_merge=MergeShape(256, 36, 4, 1024, 16),
+    short_merge_below=1 << 21,
     short_pass=PassShape(512, 6, 2, ballot_every=1, look_back=8),
     short_sort_below=3 << 19,
     one_block_sorts=(PassShape(256, 4, 1), PassShape(512, 8, 1), PassShape(512, 16, 1)),
@@ -179,8 +191,9 @@ PORTABLE = Table(
     short_pass=PassShape(256, 8, 2, ballot_every=1),
     short_sort_below=1 << 18,
     one_block_sorts=(PassShape(256, 4, 1), PassShape(256, 10, 1)),
-    merge=TileShape(128, 68, 4),
-    merge_sort_threads=256,
+    merge=MergeShape(128, 68, 4, 256, 1),
+    short_merge=MergeShape(128, 36, 4, 512, 8),
+    short_merge_below=1 << 18,
     reduce_blocks=512,
 )
 """Not measured: shapes that fit the 64 KB of shared memory of the smallest supported card."""
