@@ -59,7 +59,7 @@ def test_every_distribution(backend, distribution):
     n = 5000 if backend.name == "emulator" else 600_001
     x = keys(distribution, "float32", n)
     values, order = first_of_sort(x, n)
-    for k in 1, 100, n // 2:
+    for k in 1, 100, 257, n // 2:
         same(backend, up.topk(backend.put(x), k), (values[:k], order[:k]))
     check_kth(backend, x, n // 3)
 
@@ -79,6 +79,23 @@ def test_a_small_k_finds_items_in_one_group_in_several_and_after_the_last(backen
     x[list(places)] = 5
     check_topk(backend, x, 3)
     check_kth(backend, -x, 2)
+
+
+@pytest.mark.parametrize("shape", [(70_005,), (2, 65_536 + 128)])
+def test_a_few_of_wide_rows_with_ties_between_groups(backend, shape):
+    x = integers(shape, 0, 2, np.float32)
+    x[..., [127, 128, 5000, 5001, -1]] = 5
+    for k in 3, 100:
+        check_topk(backend, x, k)
+
+
+@pytest.mark.parametrize(
+    ("k", "period", "n"), [(16, 32, 2000), (100, 256, 8000), (256, 1024, 9000)]
+)
+def test_a_few_that_all_lie_in_a_few_columns(backend, k, period, n):
+    positions = np.arange(n, dtype=np.float32)
+    for trend in positions, -positions, integers(n, 0, n, np.float32):
+        check_topk(backend, np.where(positions % period < k - 1, n + trend, -n), k)
 
 
 def test_groups_of_groups(backend):

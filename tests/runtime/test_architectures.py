@@ -25,7 +25,8 @@ def every_family(array):
     up.scan(array(np.float64))
     up.reduce(array(BFLOAT16))
     up.kth(array(np.float64), 20)
-    up.argsort(array(np.float64, (100, 1000)))
+    for width in 1000, 2000, 20_000:
+        up.argsort(array(np.float64, (100, width)))
     for axis in 0, 1:
         up.scan(array(np.float64, (100, 1000)), axis=axis)
     up.unique_all(array(np.int8), size=LARGE)
@@ -51,7 +52,8 @@ def tuned_calls(array):
     up.scan(array(np.int32), dtype=np.int32)
     up.reduce(array(np.float32))
     up.sort_by_key(array(np.float32, (100, 1024)), up.views.counting(1024))
-    up.sort(array(np.uint32, 1000), offsets=array(np.int64, 10))
+    up.sort_by_key(array(np.float32, (20, 2**17)), up.views.counting(2**17))
+    up.sort(array(np.uint32), offsets=array(np.int64, 10))
     up.scan(array(np.float32, (100, 32)))
     up.select(array(np.float32), lambda v: v > 0, size=LARGE)
     up.scan_by_key(array(np.int32), array(np.float32))

@@ -39,6 +39,16 @@ class Scatter(Protocol):
         """
 
 
+class TopFew(Protocol):
+    def __call__(
+        self, words: View, values: View, rows: int, width: int, k: int, by_position: bool, out: View
+    ) -> None:
+        """List the values of each row's `k` greatest words, from the greatest or by position.
+
+        Words are as for `Backend.topk`, and `k` is at most 256.
+        """
+
+
 class Backend(Protocol):
     """Runs core operations in order on one device.
 
@@ -56,6 +66,10 @@ class Backend(Protocol):
     @property
     def scatter(self) -> Scatter | None:
         """A short cut past a sort, if the back end can work item by item."""
+
+    @property
+    def top_few(self) -> TopFew | None:
+        """A kernel for a small k that spares `topk` its sort, if the back end gains from one."""
 
     def error_record(self) -> int:
         """The address at which this call's functions record an error in the data."""

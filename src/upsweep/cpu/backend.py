@@ -43,6 +43,7 @@ class CpuBackend:
     reduce_runs = None
     peaks = staticmethod(peaks)
     topk = staticmethod(topk)
+    top_few = None
 
     def transform(self, source: View, out: View, length: Length) -> None:
         transform(source, out, self._live(length))

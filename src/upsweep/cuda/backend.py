@@ -15,7 +15,7 @@ from upsweep.cuda.search import search
 from upsweep.cuda.sort import sort
 from upsweep.cuda.sort_segments import sort_segments
 from upsweep.cuda.tally import tally
-from upsweep.cuda.topk import topk
+from upsweep.cuda.topk import top_few, topk
 from upsweep.cuda.transform import transform
 from upsweep.expr.errors import decode
 
@@ -26,6 +26,7 @@ class CudaBackend(Queue):
     transform = transform
     peaks = peaks
     topk = topk
+    top_few = top_few
     tally = tally
     scatter = None
     reduce = reduce

@@ -57,7 +57,17 @@ class TopkShape(NamedTuple):
     occupancy: int = 4
 
 
+class FewShape(NamedTuple):
+    """See kernels/top_few.cuh."""
+
+    threads: int  # a power of two, at least twice k
+    items: int
+    occupancy: int
+    widest: int  # row that it is chosen for
+
+
 _TOPK = TopkShape()
+_FEW = FewShape(32, 8, 32, 2048), FewShape(256, 8, 4, 8192), FewShape(1024, 8, 1, 0)
 
 EntrySize = tuple[int, int]
 """The bytes of a sort's key, 4 or 8, and of its payload, 0, 4 or 8. Smaller ones round up."""
@@ -91,6 +101,7 @@ class Table:
     reduce_blocks: int
     prefetch_bytes: int = 0  # how far ahead scans and passes fetch; see prefetch.cuh
     topk: TopkShape = _TOPK
+    top_few: tuple[FewShape, ...] = _FEW  # the first that suits, or the last
     level_bits: int = 5  # of the look-back's tree
     tally_cache_bits: int = 12
     search_tree_from: int = 1 << 16

@@ -169,14 +169,6 @@ template <class Tuning, class Order, class Payload> struct SpreadSort {
     for (int k = usual_bin; k < size; ++k) place += precedes(k);
     return place;
   }
-
-  // Written so that it compiles to one chain of comparisons, with no branch.
-  UPSWEEP_FN static bool pair_less(u32 a, u32 a_tie, u32 b, u32 b_tie) {
-    return (u64(a) << 32 | a_tie) < (u64(b) << 32 | b_tie);
-  }
-  UPSWEEP_FN static bool pair_less(u64 a, u32 a_tie, u64 b, u32 b_tie) {
-    return (a < b) | ((a == b) & (a_tie < b_tie));
-  }
 };
 
 } // namespace upsweep

@@ -123,17 +123,13 @@ struct SortSegments {
       for (; other + 8 <= stop; other += 8) {
         UPSWEEP_UNROLL
         for (int k = 0; k < 8; ++k)
-          place += precedes(shared.ranks[other + k], k, rank, slot - other);
+          place += pair_less(shared.ranks[other + k], other + k, rank, slot);
       }
       UPSWEEP_NO_UNROLL
-      for (; other < stop; ++other) place += precedes(shared.ranks[other], other, rank, slot);
+      for (; other < stop; ++other) place += pair_less(shared.ranks[other], other, rank, slot);
       out_keys.store(begin + place, key);
       out_values.store(begin + place, value);
     }
-  }
-
-  UPSWEEP_FN static bool precedes(Word a, int a_tie, Word b, int b_tie) {
-    return (a < b) | ((a == b) & (a_tie < b_tie));
   }
 
   struct Tagged {

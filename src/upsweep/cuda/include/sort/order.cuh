@@ -64,6 +64,13 @@ template <class Word> UPSWEEP_FN u32 digit_at(Word word, int shift) {
   return static_cast<u32>(word >> shift) & (radix - 1);
 }
 
+// Whether `a` comes before `b`, or else `a_tie` before `b_tie`. Written so that it compiles to one
+// chain of comparisons, with no branch.
+template <class Word> UPSWEEP_FN bool pair_less(Word a, u32 a_tie, Word b, u32 b_tie) {
+  if constexpr (sizeof(Word) <= 4) return (u64(a) << 32 | a_tie) < (u64(b) << 32 | b_tie);
+  return (a < b) | ((a == b) & (a_tie < b_tie));
+}
+
 UPSWEEP_FN int lowest_one(u32 bits) { return count_ones(~bits & (bits - 1)); }
 
 template <class Word> UPSWEEP_FN int bit_length(Word word) {
