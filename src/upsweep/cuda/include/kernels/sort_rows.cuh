@@ -2,8 +2,9 @@
 // each padded to a power of two.
 //
 // A sorting network is quick only on 32-bit words, and is not stable. So a word is some bits of a
-// key above its column, and rounds of the network take the key's bits that vary from the lowest up,
-// as a radix sort would: two rounds for 32 bits. Bare keys that fit a word are sorted as they are.
+// key above its column. The top bits that vary nearly always settle the order, but for a few
+// neighbours that are then exchanged. If they do not, rounds of the network take all the bits that
+// vary from the lowest up, as a radix sort would. Bare keys that fit a word are sorted as they are.
 #pragma once
 
 #include "../sort/entries.cuh"
@@ -19,6 +20,7 @@ struct SortRows {
   static constexpr int items = Tuning::items, slots = warp_size * items;
   static_assert(Tuning::threads == warp_size);
   static constexpr bool is_bare = !is_given<Values> && sizeof(Word) <= 4;
+  static constexpr int most_turns = 8;
   static constexpr int batch = lesser(items, 8); // rows whose values are fetched together
 
   // A gap after each 32 slots spares the banks, whether lanes take adjacent slots or adjacent
@@ -118,37 +120,81 @@ struct SortRows {
     for (int k = 0; k < items; ++k) own[k] = network.words[k];
   }
 
+  // Written as one loop, so that the network is compiled once.
   UPSWEEP_FN static void sort_origins(Shared& shared, const Tile& tile, Rank varying) {
     const u32 first = lane_index() * items, columns = tile.columns(), last = columns - 1;
-    u16* const own_origins = &shared.origin(first);
-    int shift = varying ? bit_length(varying & -varying) - 1 : 0;
-    Network<items> network;
-    const auto fill = [&](int k, Rank rank) {
-      network.words[k] = static_cast<u32>(rank >> shift) * columns + ((first + k) & last);
-    };
+    const int round_bits = 32 - tile.column_bits, end = bit_length(varying);
+    const int lowest = varying ? bit_length(varying & -varying) - 1 : 0;
+    int shift = greater(lowest, end - round_bits);
+    bool is_trial = shift > lowest;
 
-    UPSWEEP_UNROLL
-    for (int k = 0; k < items; ++k) fill(k, shared.ranks[padded(first) + k]);
     UPSWEEP_NO_UNROLL
-    for (bool is_first = true;; is_first = false) {
+    while (true) {
+      const bool starts_afresh = is_trial || shift == lowest;
+      Network<items> network;
+      const auto fill = [&](auto origin_of) {
+        UPSWEEP_UNROLL
+        for (int k = 0; k < items; ++k) {
+          network.words[k] = static_cast<u32>(shared.ranks[origin_of(k)] >> shift) * columns +
+                             ((first + k) & last);
+        }
+      };
+      if (starts_afresh) {
+        fill([&](int k) { return padded(first) + k; });
+      } else {
+        fill([&](int k) { return padded((&shared.origin(first))[k]); });
+      }
       network.sort(columns);
+
+      const u32 ties = is_trial ? tied_with_next(network.words, columns) : 0;
       UPSWEEP_UNROLL
-      for (int k = 0; k < items; ++k)
+      for (int k = 0; k < items; ++k) {
         network.words[k] = (network.words[k] & last) | ((first + k) & ~last);
-      if (!is_first) {
+      }
+      if (!starts_afresh) {
         UPSWEEP_UNROLL
         for (int k = 0; k < items; ++k) network.words[k] = shared.origin(network.words[k]);
         sync_warp();
       }
       UPSWEEP_UNROLL
-      for (int k = 0; k < items; ++k) own_origins[k] = network.words[k];
-
-      shift += 32 - tile.column_bits;
-      if (shift >= bit_length(varying)) return;
+      for (int k = 0; k < items; ++k) (&shared.origin(first))[k] = network.words[k];
       sync_warp();
-      UPSWEEP_UNROLL
-      for (int k = 0; k < items; ++k) fill(k, shared.ranks[padded(network.words[k])]);
+
+      if (is_trial ? settle(shared, tile, ties) : shift + round_bits >= end) return;
+      shift = is_trial ? lowest : shift + round_bits;
+      is_trial = false;
     }
+  }
+
+  // A bit for each of this lane's words that differs from the next only in its column.
+  UPSWEEP_FN static u32 tied_with_next(const u32 (&words)[items], u32 columns) {
+    u32 ties = 0, next = shuffle_down(words[0], 1);
+    UPSWEEP_UNROLL
+    for (int k = items - 1; k >= 0; next = words[k--]) {
+      if ((words[k] ^ next) < columns) ties |= 1u << k;
+    }
+    return ties;
+  }
+
+  // Exchanges tied neighbours that are out of order, at even slots and odd ones in turn. Says
+  // whether a few turns left none.
+  UPSWEEP_FN static bool settle(Shared& shared, const Tile& tile, u32 ties) {
+    UPSWEEP_NO_UNROLL
+    for (int turn = 0; turn < most_turns; ++turn) {
+      bool has_moved = false;
+      for (u32 left = ties & 0x55555555u << turn % 2; left; left &= left - 1) {
+        const u32 slot = lane_index() * items + lowest_one(left);
+        if ((slot & (tile.columns() - 1)) + 1 >= tile.width) continue;
+        const u32 own = shared.origin(slot), next = shared.origin(slot + 1);
+        if (shared.ranks[padded(own)] <= shared.ranks[padded(next)]) continue;
+        shared.origin(slot) = next;
+        shared.origin(slot + 1) = own;
+        has_moved = true;
+      }
+      sync_warp();
+      if (!ballot(has_moved) && turn > 0) return true;
+    }
+    return false;
   }
 
   template <class Shape>
