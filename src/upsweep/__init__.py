@@ -44,6 +44,9 @@ from upsweep.algorithms.topk import kth, topk
 from upsweep.algorithms.transform import adjacent_difference, copy, transform
 from upsweep.algorithms.unique import unique_all, unique_counts, unique_inverse, unique_values
 from upsweep.arrays.graph_breaks import break_graphs_at as _break_graphs_at
+from upsweep.containers.array import Array
+from upsweep.containers.transfer import asarray, empty
+from upsweep.containers.vector import Vector
 from upsweep.cpu.threads import get_num_threads, set_num_threads
 from upsweep.expr.operators import (
     add,
@@ -58,9 +61,15 @@ from upsweep.expr.operators import (
     multiply,
 )
 from upsweep.expr.values import bitcast, cast
+from upsweep.futures import Future, submit
+from upsweep.memory.allocators import use_allocator
+from upsweep.profiling import annotate_if_asked as _annotate_if_asked
 
 __all__ = [
+    "Array",
     "Bounded",
+    "Future",
+    "Vector",
     "add",
     "adjacent_difference",
     "all",
@@ -68,6 +77,7 @@ __all__ = [
     "argmax",
     "argmin",
     "argsort",
+    "asarray",
     "bincount",
     "bitcast",
     "bitwise_and",
@@ -76,6 +86,7 @@ __all__ = [
     "cast",
     "copy",
     "count",
+    "empty",
     "equal",
     "expand",
     "find",
@@ -120,6 +131,7 @@ __all__ = [
     "shuffle",
     "sort",
     "sort_by_key",
+    "submit",
     "synchronize",
     "take_along_axis",
     "topk",
@@ -130,7 +142,10 @@ __all__ = [
     "unique_counts",
     "unique_inverse",
     "unique_values",
+    "use_allocator",
     "views",
 ]
 
-_break_graphs_at(globals(), set(__all__) - {"bitcast", "cast"})
+_calls = set(__all__) - {"bitcast", "cast"}
+_annotate_if_asked(globals(), _calls)
+_break_graphs_at(globals(), _calls)

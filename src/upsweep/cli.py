@@ -3,6 +3,7 @@
 import typer
 
 from upsweep.audit.commands import audit, isolate, lint
+from upsweep.cache_command import cache
 from upsweep.info import info
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -10,6 +11,7 @@ app.command()(audit)
 app.command()(isolate)
 app.command()(lint)
 app.command()(info)
+app.command()(cache)
 
 
 @app.callback()

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 import tests.small_tiles  # noqa: F401  (registers the tuning of architecture 0)
 from tests.emulator.compiler import build_kernel, emulated_headers, scheduler
-from tests.emulator.memory import Allocation
+from tests.emulator.memory import Allocation, EmulatedMemory
 from upsweep.arrays.errors import CaptureError
 from upsweep.cuda.runtime.device import KernelSource
 from upsweep.cuda.runtime.error_records import ErrorRecords
@@ -35,14 +35,17 @@ class Graph:
 
 class Mark:
     def __init__(self, device: "EmulatedDevice", stream: int, graph: Graph | None) -> None:
-        self._device, self._stream = device, stream
+        self._device, self.stream, self.is_graph = device, stream, graph is not None
         self._graph = graph and weakref.ref(graph)
-        self.line = (device, stream, id(graph))
+        self.line = id(graph) if graph else device.line(stream)
+
+    def wait(self) -> None:
+        self._device.synchronize()
 
     def is_passed(self) -> bool:
         if self._graph:
             return self._graph() is None
-        return self._stream not in self._device.busy_streams
+        return self.stream not in self._device.busy_streams
 
 
 class EmulatedDevice:
@@ -74,6 +77,8 @@ class EmulatedDevice:
         records = ErrorRecords(self._allocate_pinned, self._zero_unless_capturing)
         self.error_record = records.address
         self.take_error = records.take
+        self.lend_error_record = records.lend
+        self.memory = EmulatedMemory(self)
 
     def load(self, source: KernelSource) -> "EmulatedKernel":
         kernel = EmulatedKernel(self, source, build_kernel(source, self._headers))
@@ -97,6 +102,13 @@ class EmulatedDevice:
     def mark(self, stream: int) -> "Mark":
         return Mark(self, stream, self._graph)
 
+    def line(self, stream: int) -> tuple:
+        return self, stream
+
+    def follow(self, mark: "Mark", stream: int) -> None:
+        if not mark.is_graph and mark.stream != stream:
+            self.order(mark.stream, stream)
+
     def read(self, stream: int, address: int, size: int) -> bytes:
         self.synchronize()
         return ctypes.string_at(address, size)
@@ -106,6 +118,10 @@ class EmulatedDevice:
             raise CaptureError("cannot wait for a stream while it is being captured")
         self.waits += 1
         self.busy_streams.clear()
+
+    @property
+    def is_capturing(self) -> bool:
+        return self._graph is not None
 
     def allocate(self, size: int) -> Allocation:
         allocation = Allocation(size)

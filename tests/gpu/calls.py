@@ -46,8 +46,11 @@ def _select(a):
     return up.select(a.x, lambda v: v > limit, size=len(a.x))
 
 
-def _with_evens(operation):
-    return lambda a: operation(a.runs, up.views.map(lambda v: v + v, a.runs), size=len(a.x))
+def _with_evens(name):
+    def call(a):
+        return getattr(up, name)(a.runs, up.views.map(lambda v: v + v, a.runs), size=len(a.x))
+
+    return call
 
 
 CALLS = {
@@ -90,10 +93,10 @@ CALLS = {
     "searchsorted": lambda a: up.searchsorted(a.runs, a.indices),
     "select": _select,
     "shuffle": lambda a: up.shuffle(a.x, seed=a.limit),
-    "set_difference": _with_evens(up.set_difference),
-    "set_intersection": _with_evens(up.set_intersection),
-    "set_symmetric_difference": _with_evens(up.set_symmetric_difference),
-    "set_union": _with_evens(up.set_union),
+    "set_difference": _with_evens("set_difference"),
+    "set_intersection": _with_evens("set_intersection"),
+    "set_symmetric_difference": _with_evens("set_symmetric_difference"),
+    "set_union": _with_evens("set_union"),
     "sort": lambda a: up.sort(a.x),
     "sort_by_key": lambda a: up.sort_by_key(a.runs, a.x, descending=True),
     "take_along_axis": lambda a: up.take_along_axis(a.x, a.indices),

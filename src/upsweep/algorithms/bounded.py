@@ -17,6 +17,7 @@ from upsweep.arrays.graph_breaks import breaks_graphs
 from upsweep.arrays.libraries import is_array, library_of
 from upsweep.expr.items import ItemType
 from upsweep.expr.templates import check
+from upsweep.memory.streams import StreamLike
 
 _BAD_COUNT = "a Bounded has count {value}, but its capacity is {bound}"
 
@@ -46,8 +47,8 @@ class Bounded(Lazy):
             if count > shape[0]:
                 raise ValueError(f"`count` is {count}, but `data` has only {shape[0]} rows")
         for name, value in (("count", count), ("overflowed", overflowed)):
-            if is_array(value) and len(value.shape):
-                raise ValueError(f"`{name}` must be 0-d, but has shape {tuple(value.shape)}")
+            if is_array(value) and (extents := shape_of(value, name)):
+                raise ValueError(f"`{name}` must be 0-d, but has shape {extents}")
         self._data, self._count = data, count
         self._overflowed = overflowed if is_array(overflowed) else as_flag(overflowed, "overflowed")
 
@@ -71,7 +72,7 @@ class Bounded(Lazy):
         return self._overflowed
 
     @breaks_graphs
-    def trim(self, *, truncate: bool = False) -> Any:
+    def trim(self, *, truncate: bool = False, stream: StreamLike | None = None) -> Any:
         """Wait for the count and return the live rows, as a slice of `data`.
 
         Raises `OverflowError` if items were cut off, unless `truncate` is true.
@@ -79,7 +80,7 @@ class Bounded(Lazy):
         >>> up.select(np.arange(6), lambda v: v % 2 == 1, size=4).trim()
         array([1, 3, 5])
         """
-        call = Call("trim", self)
+        call = Call("trim", self, stream=stream)
         capacity = shape_of(self._data, "data")[0]
         if _holds_bounded(self._data):
             live = self._reader(call, "Bounded").live
@@ -112,11 +113,19 @@ class Bounded(Lazy):
         raise TypeError("a Bounded has padding: take its `trim()` or its `data`")
 
     @breaks_graphs
-    def _on_device(self, value: int, dtype: DType) -> Any:
-        call = Call("Bounded", self._data)
+    def _on_device(self, value: int, dtype: DType, stream: Any = None) -> Any:
+        call = Call("Bounded", self._data, stream=stream)
         scalar, array = call.new(dtype, ())
         call.transform(constant(dtype.type(value), "count").view, scalar.view)
         return call.finish(array)
+
+    def _length_arrays(self, stream: Any) -> tuple[Any, Any]:
+        """`count` and `overflowed`, made if need be on the stream that is about to write them."""
+        if isinstance(self._count, int):
+            self._count = self._on_device(self._count, INT64, stream)
+        if isinstance(self._overflowed, bool):
+            self._overflowed = self._on_device(self._overflowed, BOOL, stream)
+        return self._count, self._overflowed
 
     def _arguments(self) -> tuple[Any, ...]:
         return self._data, self._count
@@ -173,7 +182,11 @@ def bounded(result: Any, live: Live) -> Any:
 def first_rows(result: Any, count: int) -> Any:
     if isinstance(result, tuple):
         return tuple(first_rows(part, count) for part in result)
-    return first_rows(result.data, count) if isinstance(result, Bounded) else result[:count]
+    if isinstance(result, Bounded):
+        return first_rows(result.data, count)
+    if not hasattr(result, "__getitem__"):  # it offers only an array protocol
+        result = library_of(result).describe(result, "data").owner
+    return result[:count]
 
 
 def _holds_bounded(data: Any) -> bool:

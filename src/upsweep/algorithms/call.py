@@ -6,6 +6,7 @@ import math
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from importlib import import_module
 from typing import Any, TypeVar
 
 import numpy as np
@@ -34,14 +35,15 @@ from upsweep.algorithms.sequence import (
     stored,
 )
 from upsweep.arrays import layout
-from upsweep.arrays.buffer import HOST, Buffer, row_major_strides
+from upsweep.arrays.buffer import HOST, Allocator, Buffer, row_major_strides
 from upsweep.arrays.dtypes import BOOL, INT64, DType
 from upsweep.arrays.libraries import Library, by_type, is_array, library_of
 from upsweep.arrays.numpy import LIBRARY as NUMPY
+from upsweep.arrays.resources import ResourceAllocator, chosen
 from upsweep.expr import access, errors, forms
 from upsweep.expr.access import Length, View
 from upsweep.expr.items import ItemType, RecordType, bits_of, fields_of
-from upsweep.memory.holds import release_passed
+from upsweep.memory.holds import release_all_passed
 from upsweep.memory.placement import Placement
 from upsweep.memory.streams import Stream
 
@@ -62,6 +64,7 @@ class Call:
     _library: Library | None = None
     _device = HOST
     _backend: Any = None
+    _allocator: Allocator
     _placement: Placement | None = None
     _first = ""  # the argument that settled the device
     _other_streams: tuple[int, ...] = ()
@@ -79,7 +82,7 @@ class Call:
         self, name: str, *sequences: Any, out: Any = None, like: Any = None, stream: Any = None
     ) -> None:
         self.name = name
-        self._stream = None if stream is None else Stream(stream)
+        self.stream = None if stream is None else Stream(stream)
         self.inputs: list[Buffer] = []
         self._arguments = (*sequences, out, like)
         if like is not None:
@@ -106,42 +109,57 @@ class Call:
             self.settle()
         return self._device
 
+    @property
+    def placement(self) -> Placement:
+        """Of a call on a GPU."""
+        self._placement = self._placement or Placement(self.library, self._device, None)
+        return self._placement
+
     def settle(self, captured: Any = None) -> Library:
         """Take the library and the device from the first array, without reading it."""
         array = _first_array((*self._arguments, captured))
         if array is None:
-            self._open(NUMPY, HOST, "")
+            self._open(NUMPY, None, "")
         else:
             name = "like" if array is self._arguments[-1] else ""
             library = library_of(array)
-            self._open(library, library.describe(array, name or "the first array").device, name)
+            self._open(library, library.describe(array, name or "the first array"), name)
         return self.library
 
-    def _open(self, library: Library, device: int, name: str) -> None:
-        if self._stream:
-            if device == HOST:
+    def _open(self, library: Library, first: Buffer | None, name: str) -> None:
+        device, storage = (first.device, first.storage) if first else (HOST, None)
+        if self.stream or storage:
+            library = storage.library if storage else library
+            if device != HOST:
+                library = self._placement = Placement(library, device, self.stream)
+            elif self.stream:
                 raise ValueError(
                     "`stream` is a CUDA stream, but the call is on the CPU: "
                     "pass arrays on its GPU, or `like=` one"
                 )
-            library = self._placement = Placement(library, device, self._stream)
         self._library, self._device, self._first = library, device, name
-        self._backend = open_backend(library, device)
+        resource = chosen.get()
+        self._allocator = library if resource is None else ResourceAllocator(resource, library)
+        self._backend = open_backend(self._allocator, device)
 
     def _describe(self, array: Any, name: str, writing: bool = False) -> Buffer:
         library = by_type.get(type(array)) or library_of(array)
         buffer = library.describe_target(array, name) if writing else library.describe(array, name)
         if self._library is None:
-            self._open(library, buffer.device, name)
+            self._open(library, buffer, name)
         elif buffer.device != self._device:
             first = f"`{self._first}`" if self._first else "the first array"
             raise ValueError(
                 f"`{name}` is on {_device_name(buffer.device)}, but {first} is on "
                 f"{_device_name(self._device)}: move them to one device"
             )
-        if self._placement:
-            return self._placement.admit(library, array, buffer, name)
-        if library is not self._library and buffer.device != HOST:
+        if buffer.device == HOST:
+            return buffer
+        if buffer.storage:
+            self.placement.use(buffer.storage, writing)
+        elif self.stream:
+            return self.placement.admit(library, array, buffer, name)
+        elif library is not self._library:
             stream = library.stream(buffer.device)
             if stream != self._backend.stream and stream not in self._other_streams:
                 self._other_streams += (stream,)
@@ -265,7 +283,7 @@ class Call:
             dtype = next((dtype for known, dtype in self._structured if known is item), None)
             if dtype is None and any(known.names == item.names for known, _ in self._structured):
                 dtype = dtype_of(item)  # the fields of an input, with other types
-            if dtype is None or library is not NUMPY:
+            if dtype is None or not getattr(library, "has_records", False):
                 parts, arrays = zip(*(self.new(part, shape) for part in item.parts), strict=True)
                 sequence = record(list(parts), None)
                 sequence.item = item
@@ -281,7 +299,9 @@ class Call:
 
     def scratch(self, dtype: DType, shape: Shape = ()) -> Buffer:
         size = (math.prod(shape) or 1) * dtype.itemsize
-        address, owner = (self._library or self.settle()).scratch(size, self._device)
+        if self._library is None:
+            self.settle()
+        address, owner = self._allocator.scratch(size, self._device)
         strides = shape and row_major_strides(shape, dtype.itemsize)
         return Buffer(address, shape, strides, dtype, self._device, owner)
 
@@ -392,10 +412,11 @@ def synchronize() -> None:
 
     >>> up.synchronize()
     """
-    backend = sys.modules.get("upsweep.cuda.backend")
-    if backend:
-        backend.synchronize()
-        release_passed()
+    if "upsweep.cuda.runtime" in sys.modules:
+        try:
+            import_module("upsweep.cuda.backend").synchronize()
+        finally:
+            release_all_passed()
 
 
 def constant(value: Any, name: str) -> Sequence:

@@ -9,6 +9,7 @@ from upsweep.algorithms.backend import Backend, open_backend
 from upsweep.algorithms.sequence import DENSE, Shape
 from upsweep.arrays.buffer import Buffer
 from upsweep.arrays.libraries import Library, by_type
+from upsweep.arrays.resources import chosen
 from upsweep.expr.access import Length, View
 
 
@@ -39,6 +40,6 @@ def plain(
     forms, size, address = DENSE.get(buffer.dtype), buffer.dtype.itemsize, buffer.address
     if not forms or buffer.strides != (size,) or address % size or buffer.tracked:
         return None
-    if not buffer.shape[0]:
+    if not buffer.shape[0] or buffer.storage or chosen.get() is not None:
         return None
     return Plain(library, buffer, View(forms[not address & 15], (address,), (buffer,)))

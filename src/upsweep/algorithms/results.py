@@ -157,11 +157,12 @@ def _destination(
 def _set_length(call: Call, out: Bounded, live: Live | None, capacity: int, name: str) -> None:
     known = call.targets
     call.targets = ()  # several results may share one count
-    count = call.write(out.count, f"{name}.count", INT64, "same_kind")
+    arrays = out._length_arrays(call.stream)
+    count = call.write(arrays[0], f"{name}.count", INT64, "same_kind")
     held = count.view.buffers[0].dtype
     if held.kind not in "iu" or capacity > np.iinfo(held).max:
         raise TypeError(f"`{name}.count` has dtype {held}, which cannot count {capacity} rows")
-    overflowed = call.write(out.overflowed, f"{name}.overflowed", BOOL)
+    overflowed = call.write(arrays[1], f"{name}.overflowed", BOOL)
     call.targets = known
     state = state_of(live) if live else _constant_state(capacity)
     _later(call, lambda: call.transform(state, access.zipped(count.view, overflowed.view)))

@@ -36,6 +36,7 @@ class Buffer:
     device: int
     owner: Any  # the array that keeps the memory alive
     tracked: bool = False  # by automatic differentiation
+    storage: Any = None  # of an `Array`, which knows the queued work that uses it
 
 
 def row_major_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:

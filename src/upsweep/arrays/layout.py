@@ -1,13 +1,16 @@
 """Questions about where a buffer's bytes lie."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from upsweep.arrays.buffer import Buffer
+from upsweep.arrays.buffer import Buffer, row_major_strides
 from upsweep.arrays.dtypes import UINT8, UNSIGNED_OF_SIZE
 
+_NOWHERE = 256  # for an empty buffer, as NumPy would allocate if the address were 0
 _MOST_WORK = 10_000  # to tell whether strided windows meet, which is NP-complete
 
 
@@ -86,11 +89,32 @@ def as_bytes(buffer: Buffer) -> Buffer:
 def as_host_bits(buffer: Buffer) -> np.ndarray[Any, Any]:
     """A NumPy view of the scalars of a host buffer as unsigned integers."""
     bits = UNSIGNED_OF_SIZE[buffer.dtype.itemsize].newbyteorder(buffer.dtype.byteorder)
+    return as_ndarray(replace(buffer, dtype=bits))
+
+
+def as_ndarray(buffer: Buffer, readonly: bool = False) -> np.ndarray[Any, Any]:
+    """A NumPy view that keeps the buffer's owner. If the memory is a GPU's, no one may read it."""
     interface = {
         "version": 3,
-        "data": (buffer.address, False),
+        "data": (buffer.address or _NOWHERE, readonly),
         "shape": buffer.shape,
         "strides": buffer.strides,
-        "typestr": bits.str,
+        "typestr": f"|V{buffer.dtype.itemsize}",
     }
-    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=buffer.owner))
+    holder = SimpleNamespace(__array_interface__=interface, owner=buffer.owner)
+    return np.asarray(holder).view(buffer.dtype)
+
+
+def rearranged(buffer: Buffer, change: Callable[[Any], np.ndarray[Any, Any]]) -> Buffer:
+    """The window that a NumPy function makes of a buffer's. It must neither read nor copy."""
+    view = change(as_ndarray(buffer))
+    address = view.__array_interface__["data"][0]
+    return replace(
+        buffer, address=address, shape=view.shape, strides=view.strides, dtype=view.dtype
+    )
+
+
+def is_contiguous(buffer: Buffer) -> bool:
+    dense = row_major_strides(buffer.shape, buffer.dtype.itemsize)
+    axes = zip(buffer.shape, buffer.strides, dense, strict=True)
+    return 0 in buffer.shape or all(extent == 1 or ours == wanted for extent, ours, wanted in axes)

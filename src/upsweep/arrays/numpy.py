@@ -2,6 +2,7 @@
 
 import ctypes
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,14 +19,23 @@ _word_at = ctypes.c_size_t.from_address
 
 
 class NumPyLibrary:
+    has_records = True
+
+    # Only an instance tells where a DLPack producer is, so those on a GPU arrive here too.
+    describe_on_gpu: Callable[[Any, str, bool], Buffer]
+
     def describe(self, array: Any, name: str) -> Buffer:
         if type(array) is not np.ndarray:
+            if is_on_a_gpu(array):
+                return self.describe_on_gpu(array, name, False)
             array = _as_ndarray(array, name, copy=None)
         address = _word_at(id(array) + _DATA_OFFSET).value
         return Buffer(address, array.shape, array.strides, array.dtype, HOST, array)
 
     def describe_target(self, array: Any, name: str) -> Buffer:
         if type(array) is not np.ndarray:
+            if is_on_a_gpu(array):
+                return self.describe_on_gpu(array, name, True)
             array = _as_ndarray(array, name, copy=False)
         if not array.flags.writeable:
             raise ValueError(f"`{name}` is read-only")
@@ -57,10 +67,6 @@ def _as_ndarray(source: Any, name: str, copy: bool | None) -> np.ndarray[Any, An
         )
     if _has_nulls(source):
         raise ValueError(f"`{name}` is a {kind} with nulls: fill or drop them first")
-    if _is_on_a_gpu(source):
-        raise TypeError(
-            f"`{name}` is a {kind} on a GPU: pass `torch.from_dlpack` or `cupy.from_dlpack` of it"
-        )
     try:
         if isinstance(source, bytes):
             return np.frombuffer(source, UINT8)
@@ -84,7 +90,7 @@ def _has_nulls(source: Any) -> bool:
     return bool(np.any(np.asarray(nulls() if callable(nulls) else nulls)))
 
 
-def _is_on_a_gpu(source: Any) -> bool:
+def is_on_a_gpu(source: Any) -> bool:
     try:
         return source.__dlpack_device__()[0] not in _DLPACK_HOST_DEVICES
     except (AttributeError, BufferError, TypeError):

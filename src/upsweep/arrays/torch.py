@@ -1,7 +1,8 @@
 """PyTorch tensors, on the CPU and on CUDA devices."""
 
-from contextlib import AbstractContextManager
-from functools import cache, lru_cache
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -81,12 +82,22 @@ class TorchLibrary:
         context: AbstractContextManager[object] = torch.cuda.stream(_stream(stream, device))
         return context
 
+    def settings(self) -> Callable[[], AbstractContextManager[object]]:
+        """A context that gives another thread this one's modes."""
+        return partial(_modes, torch.is_inference_mode_enabled(), torch.is_grad_enabled())
+
     def keep(self, array: Any, source: Any) -> bool:
         # The allocator uses the stream when the tensor is freed, and only its own live that long.
         if type(source) is not torch.cuda.Stream:
             return False
         array.record_stream(source)
         return True
+
+
+@contextmanager
+def _modes(inference: bool, gradients: bool) -> Iterator[None]:
+    with torch.inference_mode(inference), torch.set_grad_enabled(gradients):
+        yield
 
 
 @lru_cache(maxsize=256)

@@ -11,6 +11,7 @@ import importlib
 import logging  # noqa: F401  (for the order of fork handlers)
 import os
 import threading
+import traceback
 from collections.abc import Callable
 from functools import cache
 from importlib.resources import files
@@ -20,6 +21,7 @@ from llvmlite import binding as llvm
 from llvmlite import ir
 
 from upsweep.cache import DiskCache
+from upsweep.compile_log import logged_compile
 from upsweep.cpu.emitter import ENTRY_POINT
 
 _NUMBA_SOURCES = ("sort_kernels.py", "intrinsics.py", "tuning.py")
@@ -59,9 +61,10 @@ class _Host:
         if symbol not in self._loaded:
             code = self._disk.get(symbol)
             if code is None:
-                module, entry_point = build()
-                module.get_function(entry_point).name = symbol
-                code = self._machine.emit_object(module)
+                with logged_compile(_asking_operation(), "the CPU"):
+                    module, entry_point = build()
+                    module.get_function(entry_point).name = symbol
+                    code = self._machine.emit_object(module)
                 self._disk.put(symbol, code)
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             self._engine.finalize_object()
@@ -108,6 +111,13 @@ def from_numba(name: str, parameters: int) -> Callable[..., int]:
     with _lock:
         address = _host().load(source, lambda: _build_with_numba(name, parameters))
     return callable_at(address, parameters)
+
+
+def _asking_operation() -> str:
+    """The name of the module whose kernel is being built, as kernels have none of their own."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
+    names = (name.rpartition(".")[2] for name in modules if name.startswith("upsweep.cpu."))
+    return next((name for name in names if name not in ("compiler", "blocks", "rows")), "a kernel")
 
 
 def callable_at(address: int, parameters: int) -> Callable[..., int]:

@@ -7,7 +7,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from upsweep.arrays.dtypes import DType
+from upsweep.arrays.dtypes import UINT8, DType
+from upsweep.arrays.resources import host_scratch
 from upsweep.expr.access import View
 from upsweep.expr.forms import Dense, Fields, Form, Zipped
 
@@ -42,7 +43,7 @@ class Columns:
 
     def __init__(self, fields: Fields, length: int) -> None:
         self._fields = fields
-        self._arrays = [np.empty(length * field.itemsize + _LINE, np.uint8) for field in fields]
+        self._arrays = [host_scratch(length * field.itemsize + _LINE, UINT8) for field in fields]
 
     def view(self, start: int = 0) -> View:
         """The items from `start` on, for as long as the caller keeps this object."""
@@ -60,5 +61,5 @@ def workspace(out: View | None, dtype: DType, length: int) -> tuple[Array, int]:
     """The memory of `out` if it can hold these items, or else new memory; and its address."""
     if out and can_hold(out.form, dtype):
         return array_at(out.slots[0], dtype, length), out.slots[0]
-    work = np.empty(length, dtype)
+    work = host_scratch(length, dtype)
     return work, address_of(work)

@@ -5,42 +5,54 @@ from __future__ import annotations
 import os
 import threading
 from collections import deque
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 if TYPE_CHECKING:
-    from upsweep.cuda.runtime.device import Device, Mark
+    from upsweep.cuda.runtime.device import Mark
 
-held: dict[object, deque[tuple[Mark, object]]] = {}
-"""By stream or graph, oldest first. Every GPU call lets go of what has been passed."""
+Lines: TypeAlias = "dict[object, deque[tuple[Mark, object]]]"
 
-_lock = threading.RLock()  # the collector may free an array while the lock is taken
+held: Lines = {}
+"""By stream, oldest first. Every GPU call lets go of what has been passed."""
+
+_held_by_graphs: Lines = {}  # these last, so they are looked at seldom
+_inherited: list[object] = []
+_lock = threading.RLock()  # the collector may drop an array while the lock is taken
 
 
-def hold(device: Device, stream: int, things: object) -> None:
-    """Keep `things` until the stream has run what it holds now, or its graph is destroyed."""
-    mark = device.mark(stream)
+def hold(mark: Mark, things: object) -> None:
     with _lock:
-        held.setdefault(mark.line, deque()).append((mark, things))
+        lines = _held_by_graphs if mark.is_graph else held
+        lines.setdefault(mark.line, deque()).append((mark, things))
 
 
 def release_passed() -> None:
-    passed = []  # freed outside the lock
+    _release(held)
+
+
+def release_all_passed() -> None:
+    _release(_held_by_graphs)
+    _release(held)
+
+
+def _release(lines: Lines) -> None:
+    passed = []  # dropped outside the lock
     with _lock:
-        for line, waiting in list(held.items()):
+        for line, waiting in list(lines.items()):
             while waiting and waiting[0][0].is_passed():
                 passed.append(waiting.popleft())
             if not waiting:
-                held.pop(line, None)
+                lines.pop(line, None)
 
 
 def _forget() -> None:
-    """A forked child can neither ask the driver nor free its parent's memory."""
+    """A forked child cannot ask the driver about its parent's work."""
     global _lock
     _lock = threading.RLock()
-    _inherited.extend(held.values())
-    held.clear()
+    for lines in (held, _held_by_graphs):
+        _inherited.extend(lines.values())
+        lines.clear()
 
 
-_inherited: list[object] = []
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget)

@@ -1,15 +1,20 @@
-"""A library as one GPU call sees it, when the call is not simply on the library's own stream."""
+"""A library as one GPU call sees it, when the library's own stream order is not enough."""
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager, nullcontext
+import sys
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 from upsweep.arrays.buffer import PER_THREAD_STREAM, Buffer
 from upsweep.arrays.dtypes import DType
 from upsweep.arrays.libraries import Library
 from upsweep.memory.holds import hold
+from upsweep.memory.storage import Storage
 from upsweep.memory.streams import Stream, open_gpu
+
+# What unfinished calls use. The collector would finalise it and a failed call in any order.
+_in_use: dict[int, object] = {}
 
 
 class Placement:
@@ -20,24 +25,37 @@ class Placement:
     object uses an array, and returns whether it could. What they cannot protect is held.
     """
 
-    def __init__(self, library: Library, ordinal: int, stream: Stream) -> None:
-        gpu = open_gpu(ordinal)
-        if not gpu.owns(stream.handle):
-            raise ValueError(f"`stream` belongs to another device than GPU {ordinal}, the arrays'")
-        self._library, self._gpu, self._ordinal, self._stream = library, gpu, ordinal, stream
+    def __init__(self, library: Library, ordinal: int, named: Stream | None) -> None:
+        self._held: list[object] = []
+        self._uses: list[tuple[Storage, bool]] = []
+        self.gpu = open_gpu(ordinal)
+        if named and not self.gpu.owns(named.handle):
+            raise ValueError(f"`stream` is of another GPU than the arrays, which are on {ordinal}")
+        self._library, self._ordinal, self._named = library, ordinal, named
+        self.handle = named.handle if named else library.stream(ordinal)
         self.describe, self.describe_target = library.describe, library.describe_target
         self.written = library.written
-        self._held: list[object] = []
+        self.has_records = getattr(library, "has_records", False)
         # An allocator would take the default streams of all threads for one.
-        self._is_ordered = hasattr(library, "using") and stream.handle != PER_THREAD_STREAM
+        self._is_ordered = hasattr(library, "using") and self.handle != PER_THREAD_STREAM
+        _in_use[id(self)] = self._held, self._uses
+
+    def __del__(self, exiting: Any = sys.is_finalizing) -> None:
+        if not exiting():
+            if self._held or self._uses:  # the call failed, perhaps with work queued
+                with suppress(RuntimeError):
+                    self.finish()
+            _in_use.pop(id(self), None)
 
     def stream(self, device: int) -> int:
-        return self._stream.handle
+        return self.handle
 
     def empty(self, shape: tuple[int, ...], dtype: DType, device: int) -> Buffer:
         with self._using(self._library):
             buffer = self._library.empty(shape, dtype, device)
-        if not self._is_ordered:
+        if buffer.storage:
+            self._uses.append((buffer.storage, True))
+        elif not self._is_ordered:
             self._held.append(buffer.owner)
         return buffer
 
@@ -48,22 +66,32 @@ class Placement:
             self._held.append(keeper)
         return address, keeper
 
+    def use(self, storage: Storage, writing: bool) -> None:
+        storage.before(self.gpu, self.handle, writing)
+        self._uses.append((storage, writing))
+
     def admit(self, library: Library, array: Any, buffer: Buffer, name: str) -> Buffer:
-        """An argument, ready for use on the stream."""
+        """An array of a framework's, ready for use on the stream that the caller named."""
+        assert self._named
         if buffer.owner is not array:  # a copy, which must be made on our stream
             with self._using(library):
                 buffer = library.describe(array, name)
             self._held.append(buffer.owner)
         keep = getattr(library, "keep", None)
-        if not (keep and keep(array, self._stream.source)):
+        if not (keep and keep(array, self._named.source)):
             self._held.append(array)
         return buffer
 
     def finish(self) -> None:
-        if self._held:
-            hold(self._gpu, self._stream.handle, self._held)
-            self._held = []
+        if self._held or self._uses:
+            mark = self.gpu.mark(self.handle)
+            for storage, writing in self._uses:
+                storage.after(self.gpu, self.handle, mark, writing)
+            if self._held:
+                hold(mark, tuple(self._held))
+            self._held.clear()
+            self._uses.clear()
 
     def _using(self, library: Any) -> AbstractContextManager[object]:
-        using = getattr(library, "using", None)
-        return using(self._stream.handle, self._ordinal) if using else nullcontext()
+        using = self._named and getattr(library, "using", None)
+        return using(self.handle, self._ordinal) if using else nullcontext()

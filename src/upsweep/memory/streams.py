@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import threading
 from functools import cache
 from importlib import import_module
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
 
 from upsweep.arrays.buffer import LEGACY_STREAM, PER_THREAD_STREAM
@@ -31,13 +31,15 @@ StreamLike: TypeAlias = HasCudaStream | HasStreamHandle | Literal[0, 1, 2]
 class Stream:
     """A handle, and the object that keeps it valid."""
 
-    __slots__ = ("handle", "key", "source")
+    __slots__ = ("handle", "source")
 
     def __init__(self, source: Any) -> None:
         self.source = source
         self.handle = _handle_of(source)
-        # One handle names a different stream in each thread.
-        self.key = -threading.get_ident() if self.handle == PER_THREAD_STREAM else self.handle
+
+    @classmethod
+    def of_handle(cls, handle: int) -> Stream:
+        return cls(SimpleNamespace(__cuda_stream__=(0, handle)))
 
     def __cuda_stream__(self) -> tuple[int, int]:
         return 0, self.handle
@@ -65,12 +67,19 @@ def _handle_of(source: Any) -> int:
     return 0 if handle == LEGACY_STREAM else handle
 
 
-DEFAULT = Stream(0)
-
-
 def open_gpu(ordinal: int) -> Device:
     gpu: Device = _runtime().open_device(ordinal)
     return gpu
+
+
+def current_ordinal() -> int:
+    ordinal: int = _runtime().current_ordinal()
+    return ordinal
+
+
+def locate(address: int) -> tuple[str, int]:
+    place: tuple[str, int] = _runtime().locate(address)
+    return place
 
 
 @cache

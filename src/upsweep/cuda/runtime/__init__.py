@@ -5,11 +5,13 @@ import contextlib
 import os
 import threading
 import warnings
+from functools import cache
+from types import ModuleType
 
 from upsweep.cuda.runtime.device import Device
 from upsweep.cuda.runtime.installation import CudaError, require_extra
 
-__all__ = ["CudaError", "open_device", "opened"]
+__all__ = ["CudaError", "current_ordinal", "locate", "open_device", "opened"]
 
 opened: dict[int, Device] = {}
 """The GPUs in use, by ordinal."""
@@ -32,6 +34,28 @@ def open_device(ordinal: int) -> Device:
                     os.register_at_fork(after_in_child=lambda: opened.pop(ordinal, None))
             device = opened[ordinal]
     return device
+
+
+def current_ordinal() -> int:
+    """The GPU that this thread has chosen through any library, or else the first."""
+    ordinal: int = _started().current_ordinal()
+    return ordinal
+
+
+def locate(address: int) -> tuple[str, int]:
+    """The kind of memory at an address, and its GPU."""
+    place: tuple[str, int] = _started().locate(address)
+    return place
+
+
+@cache
+def _started() -> ModuleType:
+    require_extra()
+    from upsweep.cuda.runtime import card, memory
+
+    if not card.device_count():
+        raise CudaError("The NVIDIA driver sees no GPU: check CUDA_VISIBLE_DEVICES.")
+    return memory
 
 
 @atexit.register

@@ -8,6 +8,8 @@ from cuda.bindings import driver
 
 from upsweep.cuda.runtime.installation import CudaError
 
+_RELAXED = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+
 
 def is_capturing(stream: Any) -> bool:
     status, capture = driver.cuStreamIsCapturing(stream)
@@ -21,8 +23,7 @@ def is_capturing(stream: Any) -> bool:
 @contextlib.contextmanager
 def unseen_by_captures() -> Iterator[None]:
     """Allow calls, such as allocations, that would otherwise spoil a capture in any thread."""
-    relaxed = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-    previous = call(driver.cuThreadExchangeStreamCaptureMode, relaxed)
+    previous = call(driver.cuThreadExchangeStreamCaptureMode, _RELAXED)
     try:
         yield
     finally:
@@ -40,3 +41,20 @@ def call(function: Any, *arguments: Any) -> Any:
 def check(status: Any, function: Any) -> None:
     if status:
         raise CudaError(f"{function.__name__} failed with {status.name}")
+
+
+class Aside:
+    """Makes a context current, for calls that must not spoil a capture on another stream."""
+
+    __slots__ = ("_context", "_mode")
+
+    def __init__(self, context: int) -> None:
+        self._context = context
+
+    def __enter__(self) -> None:
+        call(driver.cuCtxPushCurrent, self._context)
+        self._mode = driver.cuThreadExchangeStreamCaptureMode(_RELAXED)[1]
+
+    def __exit__(self, *_: object) -> None:
+        driver.cuThreadExchangeStreamCaptureMode(self._mode)
+        driver.cuCtxPopCurrent()

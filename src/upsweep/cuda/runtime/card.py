@@ -2,7 +2,7 @@
 
 import contextlib
 import ctypes
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -11,12 +11,13 @@ from cuda.core import LaunchConfig, ObjectCode, Stream, launch
 
 from upsweep.arrays.buffer import PER_THREAD_STREAM
 from upsweep.arrays.errors import CaptureError
-from upsweep.cuda.runtime.calls import call, is_capturing, unseen_by_captures
+from upsweep.cuda.runtime.calls import Aside, call, is_capturing, unseen_by_captures
 from upsweep.cuda.runtime.compiler import Compiler, nvrtc_version
-from upsweep.cuda.runtime.device import KernelSource
-from upsweep.cuda.runtime.error_records import ErrorRecords, RaisedError
+from upsweep.cuda.runtime.device import KernelSource, Mark
+from upsweep.cuda.runtime.error_records import ErrorRecords, Loan, RaisedError
 from upsweep.cuda.runtime.installation import CudaError, missing_driver, outdated_driver
-from upsweep.cuda.runtime.marks import Event, GraphLife
+from upsweep.cuda.runtime.marks import Event, GraphLife, line_of
+from upsweep.cuda.runtime.memory import CardMemory
 
 OLDEST_ARCHITECTURE = 75
 
@@ -46,9 +47,11 @@ class Card:
         self.multiprocessors = self._attribute(_Attribute.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
         self.context = int(call(driver.cuDevicePrimaryCtxRetain, self.handle))
         self._compiler = Compiler(self.architecture)
+        self.memory = CardMemory(ordinal, self.handle, self.context)
         records = ErrorRecords(self._allocate_pinned, self._zero_unless_capturing)
         self.error_record: Callable[[int], int] = records.address
         self.take_error: Callable[[int | None], RaisedError | None] = records.take
+        self.lend_error_record: Callable[[], Loan] = records.lend
 
     def load(self, source: KernelSource) -> "CardKernel":
         binary = self._compiler.compile(source)
@@ -90,8 +93,15 @@ class Card:
             driver.cuCtxPopCurrent()
 
     def mark(self, stream: int) -> Event | GraphLife:
-        with self.entered():
-            return GraphLife(stream) if is_capturing(stream) else Event(self.context, stream)
+        with Aside(self.context):
+            return (GraphLife if is_capturing(stream) else Event)(self.context, stream)
+
+    def line(self, stream: int) -> Hashable:
+        return line_of(self.context, stream)
+
+    def follow(self, mark: Mark, stream: int) -> None:
+        if isinstance(mark, Event):
+            mark.precede(self.context, stream)
 
     def read(self, stream: int, address: int, size: int) -> bytes:
         if int(_current_context()[1] or 0) != self.context:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from cuda.bindings import nvrtc
 
 from upsweep.cache import DiskCache
+from upsweep.compile_log import logged_compile
 from upsweep.cuda.runtime.device import KernelSource
 from upsweep.cuda.runtime.headers import Headers
 from upsweep.cuda.runtime.installation import CudaError
@@ -48,7 +49,8 @@ class Compiler:
     """
 
     def __init__(self, architecture: int, headers: Headers | None = None) -> None:
-        self._flags: tuple[str, ...] = (f"--gpu-architecture=sm_{architecture}", *_FLAGS)
+        self._target = f"sm_{architecture}"
+        self._flags: tuple[str, ...] = (f"--gpu-architecture={self._target}", *_FLAGS)
         if nvrtc_version() >= (12, 9):
             self._flags += ("--no-cache",)  # ours is enough, and theirs would start the driver
         self._headers = headers or Headers.installed()
@@ -61,7 +63,8 @@ class Compiler:
         if entry := self._cache.get(key):
             facts, _, cubin = entry.partition(b"\n")
             return Binary(cubin, *json.loads(facts))
-        binary = _run_nvrtc(text, file_name, self._flags)
+        with logged_compile(source.name, self._target):
+            binary = _run_nvrtc(text, file_name, self._flags)
         self._cache.put(key, json.dumps(binary[1:]).encode() + b"\n" + binary.cubin)
         return binary
 

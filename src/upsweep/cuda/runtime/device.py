@@ -2,9 +2,9 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
-from upsweep.cuda.runtime.error_records import RaisedError
+from upsweep.cuda.runtime.error_records import Loan, RaisedError
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,49 @@ class Mark(Protocol):
     def line(self) -> Hashable:
         """Marks of one line are passed in the order in which they were made."""
 
+    @property
+    def is_graph(self) -> bool: ...
+
     def is_passed(self) -> bool:
         """It never waits."""
+
+    def wait(self) -> None:
+        """For a graph, wait for the replays queued so far, and so for the whole device."""
+
+
+class Memory(Protocol):
+    """One GPU's allocations and copies. Those that fail for want of room raise `MemoryError`."""
+
+    @property
+    def has_pool(self) -> bool: ...
+
+    @property
+    def spare_stream(self) -> int:
+        """A stream that is never captured or destroyed, and runs no kernel."""
+
+    def new_stream(self) -> int:
+        """One that does not wait for the legacy stream, and is never destroyed."""
+
+    def is_capturing(self, stream: int) -> bool: ...
+
+    def allocate_in_order(self, size: int, stream: int) -> int:
+        """From the stream-ordered pool. During a capture, it must be freed in the same graph."""
+
+    def free_in_order(self, address: int, stream: int) -> None: ...
+
+    def allocate(self, memory: str, size: int) -> int:
+        """Memory that is "pinned", "device" or "managed", for any stream."""
+
+    def free(self, memory: str, address: int) -> None:
+        """It may wait for the device."""
+
+    def copy(self, stream: int, target: int, source: int, size: int, wait: bool) -> None:
+        """Between any kinds of memory. A wait during a capture raises `CaptureError`."""
+
+    def borrow(self, resource: Any, size: int, stream: int) -> tuple[int, Any]:
+        """An address from a cuda.core memory resource, and the buffer to give back."""
+
+    def give_back(self, buffer: Any, stream: int) -> None: ...
 
 
 class Device(Hashable, Protocol):
@@ -55,6 +96,9 @@ class Device(Hashable, Protocol):
     @property
     def shared_limit(self) -> int:
         """The bytes of shared memory that a block may have."""
+
+    @property
+    def memory(self) -> Memory: ...
 
     def load(self, source: KernelSource) -> Kernel:
         """Compile a kernel, or fetch it from the disk cache."""
@@ -71,6 +115,15 @@ class Device(Hashable, Protocol):
     def mark(self, stream: int) -> Mark:
         """The point behind what the stream holds now."""
 
+    def line(self, stream: int) -> Hashable:
+        """That of the stream's marks."""
+
+    def follow(self, mark: Mark, stream: int) -> None:
+        """Make the stream wait for a mark, on the device; or on the host, if it is captured.
+
+        The mark of a graph is not waited for.
+        """
+
     def read(self, stream: int, address: int, size: int) -> bytes:
         """Wait for the stream and copy device memory to the host.
 
@@ -82,6 +135,9 @@ class Device(Hashable, Protocol):
 
     def error_record(self, stream: int) -> int:
         """The address at which the stream's kernels report an error in the data."""
+
+    def lend_error_record(self) -> Loan:
+        """A record for one piece of work, whose errors other calls leave alone."""
 
     def take_error(self, stream: int | None) -> RaisedError | None:
         """Remove and return an error reported so far on any stream, without waiting.

@@ -5,8 +5,11 @@ that claims it writes `what` last and never as 0, so a record with a `what` is c
 """
 
 import ctypes
+import os
+import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 _RECORD_WORDS = 4
@@ -38,18 +41,57 @@ class ErrorRecords:
         self._queue_zero = queue_zero
         self._addresses: dict[int, int] = {}
         self._pages: list[ctypes.Array[ctypes.c_char]] = []
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # a loan may be collected at any time
+        self._borrowers: dict[int, Loan] = {}  # by thread
+        self._lent: dict[int, bool] = {}  # by address: whether its error has been raised
+        self._spare: list[int] = []
+        self._unclaimed: list[RaisedError] = []
 
     def address(self, stream: int) -> int:
         """The stream's record."""
+        if self._borrowers and (loan := self._borrowers.get(threading.get_ident())):
+            return loan.claim()
         return self._addresses.get(stream) or self._assign(stream)
 
     def take(self, stream: int | None) -> RaisedError | None:
         """Remove and return an error raised on any stream. `stream` is the caller's own."""
+        if self._borrowers and (loan := self._borrowers.get(threading.get_ident())):
+            return loan.error()
         for page in self._pages:
-            if page.raw != _CLEAR_PAGE:
-                return self._take_first(stream)
+            if page.raw != _CLEAR_PAGE and (raised := self._take_first(stream)):
+                return raised
+        if self._unclaimed or stream is None:
+            return self._take_lent(stream is None)
         return None
+
+    def lend(self) -> "Loan":
+        return Loan(self)
+
+    def _take_lent(self, from_living_loans: bool) -> RaisedError | None:
+        with self._lock:
+            if self._unclaimed:
+                return self._unclaimed.pop(0)
+            for address, is_raised in list(self._lent.items()) if from_living_loans else ():
+                if not is_raised and (raised := _error_at(address)):
+                    self._lent[address] = True
+                    return raised
+        return None
+
+    def _borrow(self) -> int:
+        with self._lock:
+            if not self._spare:
+                start = self._allocate(_PAGE_BYTES)
+                self._spare += range(start, start + _PAGE_BYTES, _RECORD_BYTES)
+            address = self._spare.pop()
+            _Record.from_address(address)[:] = [0] * _RECORD_WORDS
+            self._lent[address] = False
+            return address
+
+    def _give_back(self, address: int) -> None:
+        with self._lock:
+            if not self._lent.pop(address) and (raised := _error_at(address)):
+                self._unclaimed.append(raised)
+            self._spare.append(address)
 
     def _assign(self, stream: int) -> int:
         with self._lock:
@@ -69,7 +111,7 @@ class ErrorRecords:
                 record = _Record.from_address(address)
                 if not record[1]:
                     continue
-                raised = RaisedError(record[1], record[2], record[3])
+                raised = _error_at(address)
                 record[1:] = [0, 0, 0]
                 # The failing kernel may still be running. Releasing the claim behind it keeps it
                 # from being reported twice, but only the caller's stream is sure to exist.
@@ -77,3 +119,51 @@ class ErrorRecords:
                     record[0] = 0
                 return raised
         return None
+
+
+class Loan:
+    """A record that is cleared only when dropped, so hold it until its kernels have run.
+
+    An error that no one has asked for by then goes to the next call.
+    """
+
+    address = 0
+
+    def __init__(self, records: ErrorRecords) -> None:
+        self._records, self._process = records, os.getpid()
+
+    def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        if self.address and not exiting() and self._process == os.getpid():
+            self._records._give_back(self.address)
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Serve all the calls of this thread."""
+        borrowers, thread = self._records._borrowers, threading.get_ident()
+        outer = borrowers.get(thread)
+        borrowers[thread] = self
+        try:
+            yield
+        finally:
+            del borrowers[thread]
+            if outer:
+                borrowers[thread] = outer
+
+    def claim(self) -> int:
+        self.address = self.address or self._records._borrow()
+        return self.address
+
+    def is_clear(self) -> bool:
+        return not (self.address and _error_at(self.address))
+
+    def error(self) -> RaisedError | None:
+        """What has been reported so far, which the caller is to raise."""
+        raised = _error_at(self.address) if self.address else None
+        if raised:
+            self._records._lent[self.address] = True
+        return raised
+
+
+def _error_at(address: int) -> RaisedError | None:
+    record = _Record.from_address(address)
+    return RaisedError(*record[1:]) if record[1] else None

@@ -1,33 +1,59 @@
 """Points that the host can ask about without waiting. Make them with the GPU's context current."""
 
 import ctypes
+import os
+import sys
 import threading
+from collections.abc import Callable, Hashable
 
 from cuda.bindings import driver
 
 from upsweep.arrays.buffer import PER_THREAD_STREAM
-from upsweep.cuda.runtime.calls import call, unseen_by_captures
+from upsweep.cuda.runtime.calls import Aside, call, is_capturing
 
 _FLAGS = driver.CUevent_flags.CU_EVENT_DISABLE_TIMING
 
 
+def line_of(context: int, stream: int) -> Hashable:
+    return context, stream, stream == PER_THREAD_STREAM and threading.get_ident()
+
+
 class Event:
+    is_graph = False
     _event = None
+    _is_passed = False
 
     def __init__(self, context: int, stream: int) -> None:
-        self.line = context, stream, stream == PER_THREAD_STREAM and threading.get_ident()
-        self._destroy = driver.cuEventDestroy  # the module may be gone at exit
+        self.line = line_of(context, stream)
+        self._context, self._process = context, os.getpid()
         self._event = call(driver.cuEventCreate, _FLAGS)
         call(driver.cuEventRecord, self._event, stream)
 
-    def __del__(self) -> None:
-        if self._event is not None:
-            self._destroy(self._event)
+    def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        if self._event is not None and not exiting() and self._process == os.getpid():
+            driver.cuEventDestroy(self._event)
 
     def is_passed(self) -> bool:
-        with unseen_by_captures():
-            (status,) = driver.cuEventQuery(self._event)
-        return bool(status != driver.CUresult.CUDA_ERROR_NOT_READY)
+        if not self._is_passed:
+            with Aside(self._context):
+                (status,) = driver.cuEventQuery(self._event)
+            self._is_passed = status != driver.CUresult.CUDA_ERROR_NOT_READY
+        return self._is_passed
+
+    def precede(self, context: int, stream: int) -> None:
+        # Only the legacy stream's handle can never have passed to another stream.
+        if self._is_passed or (not stream and self.line == line_of(context, stream)):
+            return
+        with Aside(context):
+            if is_capturing(stream):
+                self.wait()
+            else:
+                call(driver.cuStreamWaitEvent, stream, self._event, 0)
+
+    def wait(self) -> None:
+        with Aside(self._context):
+            call(driver.cuEventSynchronize, self._event)
+        self._is_passed = True
 
 
 # The driver announces a graph's end on a thread of its own, where Python code could deadlock or
@@ -44,7 +70,10 @@ _RELEASE = ctypes.cast(_python.PyThread_release_lock, ctypes.c_void_p).value
 class GraphLife:
     """Passed once the graph being captured and all made from it are destroyed, and have run."""
 
-    def __init__(self, stream: int) -> None:
+    is_graph = True
+
+    def __init__(self, context: int, stream: int) -> None:
+        self._context = context
         status, _, capture, graph, *_ = driver.cuStreamGetCaptureInfo(stream)
         self.line = int(capture or 0)
         self._lock = 0
@@ -62,3 +91,7 @@ class GraphLife:
             _free_lock(self._lock)
             self._lock = 0
         return not self._lock
+
+    def wait(self) -> None:
+        with Aside(self._context):
+            call(driver.cuCtxSynchronize)

@@ -1,0 +1,276 @@
+"""An array in host, pinned, device or managed memory."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from upsweep import containers
+from upsweep.algorithms.checks import SCALARS
+from upsweep.algorithms.transform import transform
+from upsweep.arrays import dlpack, layout, libraries
+from upsweep.arrays.buffer import HOST, LEGACY_STREAM, Buffer
+from upsweep.arrays.dtypes import DType
+from upsweep.memory.streams import Stream, open_gpu
+
+MemoryKind: TypeAlias = Literal["host", "pinned", "device", "managed"]
+NDArray: TypeAlias = np.ndarray[Any, Any]
+
+ON_GPU = ("device", "managed")
+
+_DLPACK_KINDS = {
+    "host": dlpack.CPU,
+    "pinned": dlpack.PINNED,
+    "device": dlpack.CUDA,
+    "managed": dlpack.MANAGED,
+}
+
+
+def _comparison(compare: Callable[[Any, Any], Any]) -> Callable[[Array, Any], Any]:
+    def method(self: Array, other: Any) -> Any:
+        if isinstance(other, (*SCALARS, list)) or libraries.is_array(other):
+            return transform(compare, self, other)
+        return NotImplemented
+
+    return method
+
+
+class Array:
+    """An array made by `empty` or `asarray`, or returned by a function that was given one.
+
+    Functions run on the CPU for host and pinned memory, and on the GPU for device and managed
+    memory. An array knows the queued work that uses it, so calls on any streams, DLPack consumers
+    and the host all see it in the order of the program. A slice shares its memory.
+
+    >>> x = up.asarray([3, 1, 2], memory="host")
+    >>> up.sort(x)
+    Array([1, 2, 3], dtype=int64, memory='host')
+    >>> x[1:].tolist(), np.asarray(x)
+    ([1, 2], array([3, 1, 2]))
+    """
+
+    __slots__ = ("__weakref__", "_buffer", "_readonly")
+    _buffer: Buffer  # with a storage and no owner
+    _readonly: bool
+
+    def __init__(self) -> None:
+        raise TypeError("an Array is made by `up.empty` or `up.asarray`")
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._buffer.shape
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """In bytes."""
+        return self._buffer.strides
+
+    @property
+    def dtype(self) -> DType:
+        return self._buffer.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def memory(self) -> MemoryKind:
+        kind: MemoryKind = self._buffer.storage.memory
+        return kind
+
+    @property
+    def device(self) -> int | None:
+        """The ordinal of the GPU that works on it, or None for the CPU."""
+        return None if self._buffer.device == HOST else self._buffer.device
+
+    @property
+    def T(self) -> Array:
+        return self._viewed(np.transpose)
+
+    def reshape(self, *shape: Any) -> Array:
+        """The same memory in another shape. The array must be contiguous."""
+        if not layout.is_contiguous(self._buffer):
+            raise ValueError("only a contiguous array can be reshaped: take `up.copy` of it first")
+        return self._viewed(operator.methodcaller("reshape", *shape))
+
+    def to_numpy(self) -> NDArray:
+        """Wait for the contents: a copy of device memory, and a view of any other."""
+        return np.asarray(
+            containers.transfer.moved(self, "host", HOST) if self.memory == "device" else self
+        )
+
+    def tolist(self) -> Any:
+        return self.to_numpy().tolist()
+
+    def item(self) -> Any:
+        if self.size != 1:
+            raise ValueError(f"only an array of one item is a number, and this has {self.size}")
+        return self.to_numpy().item()
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a 0-d array has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Array]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, key: Any) -> Array:
+        """Integers, slices, `...` and None, or the name of a field."""
+        if not isinstance(key, str):
+            key = tuple(map(_basic_index, key if isinstance(key, tuple) else (key,)))
+            key = key if ... in key else (*key, ...)  # so that one item stays a window
+        return self._viewed(operator.itemgetter(key))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        containers.transfer.assign(self[key], value)
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
+    def __index__(self) -> int:
+        if self.shape or self.dtype.kind not in "iu":
+            raise TypeError("only a 0-d array of integers is an index")
+        return int(self)
+
+    __eq__, __ne__ = _comparison(operator.eq), _comparison(operator.ne)
+    __lt__, __le__ = _comparison(operator.lt), _comparison(operator.le)
+    __gt__, __ge__ = _comparison(operator.gt), _comparison(operator.ge)
+
+    def __format__(self, specification: str) -> str:
+        return format(self.item() if not self.shape else repr(self), specification)
+
+    def __repr__(self) -> str:
+        options, start = np.get_printoptions(), f"{type(self).__name__}("
+        is_long = self.size > options["threshold"]
+        items = _edges(self, options["edgeitems"]) if is_long else self.to_numpy()
+        threshold = 0 if is_long else None
+        text = np.array2string(items, separator=", ", prefix=start, threshold=threshold)
+        shape = f", shape={self.shape}" if is_long or (self.ndim > 1 and not self.size) else ""
+        device = f", device={self.device}" if self.device else ""
+        return f"{start}{text}{shape}, dtype={self.dtype}, memory={self.memory!r}{device})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restored, (self.to_numpy().copy(), self.memory, self._buffer.device)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
+        if self.memory == "device":
+            raise TypeError("NumPy cannot view device memory: `to_numpy()` copies it to the host")
+        storage = self._buffer.storage
+        if storage.lender:
+            self._hand_to(0)
+            open_gpu(storage.device).mark(0).wait()
+        storage.wait()
+        return np.asarray(layout.as_ndarray(self._held(), self._readonly), dtype, copy=copy)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _DLPACK_KINDS[self.memory], self.device or 0
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        own = self.__dlpack_device__()
+        wanted = own if dl_device is None else (int(dl_device[0]), dl_device[1])
+        if wanted[0] == dlpack.CPU and self.memory == "device" and copy is not False:
+            return self.to_numpy().__dlpack__()
+        viewable = {own, (dlpack.CUDA, own[1])} if self.memory in ON_GPU else {own}
+        if wanted not in viewable and (wanted[0] != dlpack.CPU or self.memory == "device"):
+            raise BufferError(f"{self.memory} memory cannot be exported to DLPack device {wanted}")
+        source = containers.transfer.moved(self, self.memory, self._buffer.device) if copy else self
+        if stream == -1:
+            pass
+        elif self.memory == "device" or (self.memory == "managed" and stream is not None):
+            source._hand_to(Stream.of_handle(stream or 0).handle)
+        else:
+            np.asarray(source)
+        # As in PyTorch, the capsule of pinned memory says CPU, which every consumer knows.
+        device = (dlpack.CPU, 0) if self.memory == "pinned" else wanted
+        return dlpack.pack(source._held(), source._readonly, device, max_version)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if self.memory not in ON_GPU:
+            raise AttributeError(f"{self.memory} memory has no CUDA array interface")
+        self._hand_to(0)
+        return {
+            "version": 3,
+            "data": (self._buffer.address if self.size else 0, self._readonly),
+            "shape": self.shape,
+            "strides": None if layout.is_contiguous(self._buffer) else self.strides,
+            "typestr": self.dtype.str,
+            "descr": self.dtype.descr,
+            "stream": LEGACY_STREAM,
+        }
+
+    def _hand_to(self, stream: int) -> None:
+        self._buffer.storage.before(open_gpu(self._buffer.device), stream, writing=True)
+
+    def _held(self) -> Buffer:
+        """A buffer whose owner keeps this memory, even if a `Vector` moves on."""
+        return replace(self._buffer, owner=self._buffer.storage)
+
+    def _viewed(self, change: Callable[[NDArray], NDArray]) -> Array:
+        return array_of(layout.rearranged(self._buffer, change), self._readonly)
+
+
+def array_of(buffer: Buffer, readonly: bool = False) -> Array:
+    array = object.__new__(Array)
+    array._buffer, array._readonly = buffer, readonly
+    return array
+
+
+def _basic_index(index: Any) -> Any:
+    if index is None or index is ... or isinstance(index, slice):
+        return index
+    if isinstance(index, bool | np.bool_) or not hasattr(index, "__index__") or np.ndim(index):
+        raise TypeError(
+            f"an Array takes integers and slices, not {type(index).__name__}: "
+            "for indices use `up.gather`, and for a mask `up.select`"
+        )
+    return operator.index(index)
+
+
+def _edges(array: Array, count: int) -> NDArray:
+    """The items that a summary shows, with one more in the middle of each long axis."""
+    shape: list[int] = []
+    strides: list[int] = []
+    for extent, stride in zip(array.shape, array.strides, strict=True):
+        shape += (2, count) if extent > 2 * count else (1, extent)
+        strides += (extent - count) * stride, stride
+    corners = array_of(replace(array._buffer, shape=tuple(shape), strides=tuple(strides)))
+    items = corners.to_numpy().reshape([min(extent, 2 * count) for extent in array.shape])
+    for axis, extent in enumerate(array.shape):
+        if extent > 2 * count:
+            items = items.take([*range(count), 0, *range(count, 2 * count)], axis)
+    return items
+
+
+def _restored(items: NDArray, memory: str, device: int) -> Array:
+    return containers.transfer.moved(containers.transfer.viewed(items, "x"), memory, device)

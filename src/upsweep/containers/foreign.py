@@ -1,0 +1,107 @@
+"""GPU arrays of libraries without an adapter, through DLPack or the CUDA array interface."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from upsweep.arrays import dlpack
+from upsweep.arrays.buffer import HOST, LEGACY_STREAM, PER_THREAD_STREAM, Buffer, row_major_strides
+from upsweep.arrays.numpy import LIBRARY as NUMPY
+from upsweep.containers.array import Array, array_of
+from upsweep.containers.library import LIBRARIES
+from upsweep.memory import streams
+from upsweep.memory.storage import Lender, Storage
+
+if TYPE_CHECKING:
+    from upsweep.cuda.runtime.device import Device
+
+_UNORDERED = -1  # DLPack's stream for "do not synchronise"
+
+
+class OnStream:
+    """A lender whose stream can be asked for."""
+
+    def __init__(self, stream: Callable[[], int | None]) -> None:
+        self._stream = stream
+
+    def before(self, gpu: Device, stream: int) -> None:
+        if (theirs := self._other_than(gpu, stream)) is not None:
+            gpu.order(theirs, stream)
+
+    def after(self, gpu: Device, stream: int) -> None:
+        if (theirs := self._other_than(gpu, stream)) is not None:
+            gpu.order(stream, theirs)
+
+    def _other_than(self, gpu: Device, stream: int) -> int | None:
+        theirs = self._stream()
+        theirs = 0 if theirs == LEGACY_STREAM else theirs
+        # A graph cannot follow work outside it, nor take in a stream that it will not join.
+        return None if theirs == stream or gpu.memory.is_capturing(stream) else theirs
+
+
+class _ThroughDLPack:
+    def __init__(self, producer: Any) -> None:
+        self._producer = producer
+
+    def before(self, gpu: Device, stream: int) -> None:
+        if not gpu.memory.is_capturing(stream):
+            # Few producers take a thread's default stream, which follows the legacy one anyway.
+            is_default = stream <= PER_THREAD_STREAM
+            dlpack.capsule_of(self._producer, LEGACY_STREAM if is_default else stream)
+
+    def after(self, gpu: Device, stream: int) -> None:
+        pass
+
+
+def lent(buffer: Buffer, memory: str, lender: Lender | None, readonly: bool = False) -> Array:
+    """An array over the memory of the buffer's owner."""
+    storage = Storage(memory, buffer.device, buffer.owner, LIBRARIES[memory], lender)
+    return array_of(replace(buffer, owner=None, storage=storage), readonly)
+
+
+def describe(source: Any, name: str, writing: bool) -> Buffer:
+    has_dlpack = hasattr(source, "__dlpack__") and hasattr(source, "__dlpack_device__")
+    array = _from_dlpack(source, name) if has_dlpack else _from_interface(source, name)
+    library = LIBRARIES[array.memory]
+    return library.describe_target(array, name) if writing else library.describe(array, name)
+
+
+def _from_dlpack(source: Any, name: str) -> Array:
+    kind = int(source.__dlpack_device__()[0])
+    if kind not in (dlpack.CUDA, dlpack.MANAGED):
+        raise ValueError(f"`{name}` is on DLPack's device type {kind}, not on the CPU or CUDA")
+    try:
+        capsule = dlpack.capsule_of(source, _UNORDERED)  # the call's stream is not known yet
+    except (BufferError, RuntimeError, ValueError):
+        capsule = dlpack.capsule_of(source, None)
+    buffer, kind, readonly = dlpack.unpack(capsule, name)
+    memory = "managed" if kind == dlpack.MANAGED else "device"
+    return lent(buffer, memory, _ThroughDLPack(source), readonly)
+
+
+def _from_interface(source: Any, name: str) -> Array:
+    interface = source.__cuda_array_interface__
+    if interface.get("mask") is not None:
+        raise TypeError(f"`{name}` has a mask, which would be ignored: fill or drop those items")
+    dtype, shape = np.dtype(interface["typestr"]), tuple(map(int, interface["shape"]))
+    if dtype.kind == "V" and interface.get("descr"):
+        dtype = np.lib.format.descr_to_dtype(interface["descr"])
+    strides = tuple(map(int, interface.get("strides") or row_major_strides(shape, dtype.itemsize)))
+    address, readonly = interface["data"]
+    if 0 in shape and not address:
+        memory, device = "device", streams.current_ordinal()
+    else:
+        memory, device = streams.locate(address)
+    if device == HOST:
+        raise ValueError(f"`{name}` has a CUDA array interface, but no GPU knows its address")
+    lender = OnStream(lambda: source.__cuda_array_interface__.get("stream"))
+    buffer = Buffer(address, shape, strides, dtype, device, source)
+    # Pinned memory that is offered to the GPU is to us as any other memory of its.
+    return lent(buffer, "managed" if memory == "managed" else "device", lender, readonly)
+
+
+NUMPY.describe_on_gpu = describe

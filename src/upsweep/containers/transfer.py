@@ -1,0 +1,234 @@
+"""Making arrays, and copying between kinds of memory."""
+
+from __future__ import annotations
+
+import math
+import sys
+from typing import Any
+
+import numpy as np
+
+from upsweep.algorithms.bounded import Bounded
+from upsweep.algorithms.call import Call, constant, lost_gradient
+from upsweep.algorithms.checks import (
+    SCALARS,
+    accepts,
+    as_count,
+    as_dtype,
+    checked_layout,
+    scalar_of,
+)
+from upsweep.algorithms.sequence import Lazy
+from upsweep.algorithms.transform import copy
+from upsweep.arrays import layout
+from upsweep.arrays.buffer import HOST
+from upsweep.arrays.dtypes import DType
+from upsweep.arrays.libraries import library_of
+from upsweep.containers.array import ON_GPU, Array, MemoryKind, array_of
+from upsweep.containers.foreign import OnStream, lent
+from upsweep.containers.library import LIBRARIES
+from upsweep.memory import streams
+from upsweep.memory.holds import release_passed
+from upsweep.memory.placement import Placement
+from upsweep.memory.streams import Stream, StreamLike
+
+
+def empty(
+    shape: Any,
+    dtype: Any,
+    *,
+    memory: MemoryKind = "host",
+    device: int | None = None,
+    stream: StreamLike | None = None,
+) -> Array:
+    """A new `Array` of undefined contents, in "host", "pinned", "device" or "managed" memory.
+
+    `device` is a GPU's ordinal, by default that of the current one.
+
+    >>> up.scan(np.array([3, 1, 4]), out=up.empty(3, np.int64))
+    Array([3, 4, 8], dtype=int64, memory='host')
+    """
+    extents = shape if isinstance(shape, tuple | list) else (shape,)
+    shape = tuple(as_count(extent, "shape") for extent in extents)
+    named = None if stream is None else Stream(stream)
+    return allocated(shape, item_dtype(dtype), memory, place_of(memory, device), named)
+
+
+def asarray(
+    x: Any,
+    *,
+    memory: MemoryKind,
+    dtype: Any = None,
+    device: int | None = None,
+    stream: StreamLike | None = None,
+) -> Array:
+    """Any array or view as an `Array` in some memory. If it is there already, it is not copied.
+
+    A copy from or to "host" memory waits for the stream. Any other is only queued.
+
+    >>> up.asarray([[1, 2], [3, 4]], memory="host", dtype=np.float32)[1]
+    Array([3., 4.], dtype=float32, memory='host')
+    """
+    named = None if stream is None else Stream(stream)
+    wanted = None if dtype is None else item_dtype(dtype)
+    source = viewed(np.array(x, wanted) if wanted and isinstance(x, list | tuple) else x, "x")
+    stays = device is None and memory in ON_GPU and source.memory in ON_GPU
+    ordinal = source._buffer.device if stays else place_of(memory, device)
+    if wanted and wanted != source.dtype:
+        source = _converted(source, wanted, named)
+    if (source.memory, source._buffer.device) == (memory, ordinal):
+        return source
+    return moved(source, memory, ordinal, named)
+
+
+def item_dtype(dtype: Any) -> DType:
+    if isinstance(dtype, list) or getattr(dtype, "names", None):
+        record: DType = np.dtype(dtype)
+        checked_layout(record, "dtype")
+        return record
+    return as_dtype(dtype)
+
+
+def place_of(memory: str, device: Any) -> int:
+    if not isinstance(memory, str) or memory not in LIBRARIES:
+        raise ValueError(
+            f'`memory` must be "host", "pinned", "device" or "managed", not {memory!r}'
+        )
+    if memory in ON_GPU:
+        return streams.current_ordinal() if device is None else as_count(device, "device")
+    if device is not None:
+        raise ValueError(f"`device` names a GPU, but {memory} memory belongs to none")
+    return HOST
+
+
+def allocated(
+    shape: tuple[int, ...], dtype: DType, memory: str, device: int, named: Stream | None = None
+) -> Array:
+    if math.prod(shape) * dtype.itemsize > sys.maxsize // 2:
+        raise MemoryError(f"no memory can hold an array of shape {shape} and dtype {dtype}")
+    release_passed()
+    if device == HOST:
+        buffer = LIBRARIES[memory].empty(shape, dtype, HOST)
+    else:
+        placement = Placement(LIBRARIES[memory], device, named)
+        buffer = placement.empty(shape, dtype, device)
+        placement.finish()
+    array: Array = buffer.owner
+    return array
+
+
+def viewed(x: Any, name: str) -> Array:
+    """An `Array` over the memory of any array."""
+    if isinstance(x, Array):
+        return x if type(x) is Array else array_of(x._buffer)
+    if isinstance(x, Lazy) and not isinstance(x, Bounded):
+        return viewed(copy(x), name)
+    if isinstance(x, Bounded):
+        raise TypeError(f"`{name}` is a Bounded, which has padding: take its `trim()` or `data`")
+    library = library_of(x)
+    buffer = library.describe(x, name)
+    checked_layout(buffer.dtype, name)
+    if buffer.tracked:
+        raise lost_gradient(name)
+    if buffer.storage:
+        return viewed(buffer.owner, name)
+    if buffer.device == HOST:
+        readonly = isinstance(buffer.owner, np.ndarray) and not buffer.owner.flags.writeable
+        return lent(buffer, "host", None, readonly)
+    return lent(buffer, "device", OnStream(lambda: library.stream(buffer.device)))
+
+
+def moved(source: Array, memory: str, device: int, named: Stream | None = None) -> Array:
+    """A contiguous copy."""
+    target = allocated(source.shape, source.dtype, memory, device, named)
+    copy_into(target, source, named)
+    return target
+
+
+def assign(target: Array, value: Any, name: str = "value") -> None:
+    """Store a number, or an array in any memory that broadcasts to the target."""
+    if target._readonly:
+        raise ValueError("the array is read-only")
+    dtype = target.dtype
+    if isinstance(value, SCALARS) or (dtype.names and isinstance(value, tuple)):
+        _fill(target, np.array(value, dtype)[()] if dtype.names else scalar_of(value, dtype, name))
+        return
+    source = of_dtype(value, dtype, name)
+    try:
+        source = source._viewed(lambda items: np.broadcast_to(items, target.shape))
+    except ValueError:
+        raise ValueError(
+            f"`{name}` has shape {source.shape}, which does not broadcast to {target.shape}"
+        ) from None
+    copy_into(target, source)
+
+
+def of_dtype(value: Any, dtype: DType, name: str) -> Array:
+    """The items of an array as another type of the same kind, or of a more general one."""
+    is_list = isinstance(value, list | tuple | range)
+    source = viewed(np.array(value, dtype) if is_list and dtype.names else value, name)
+    if source.dtype == dtype:
+        return source
+    wanted, given = (checked_layout(each, name)[0] for each in (dtype, source.dtype))
+    if source.size and not accepts(wanted, given, "same_kind"):
+        raise TypeError(f"`{name}` has dtype {source.dtype}, which {dtype} cannot hold")
+    # From a list, NumPy refuses the integers that do not fit.
+    return viewed(np.array(value, dtype), name) if is_list else _converted(source, dtype, None)
+
+
+def copy_into(target: Array, source: Array, named: Stream | None = None) -> None:
+    """Both have one shape and dtype."""
+    ours, theirs = target._buffer, source._buffer
+    if not target.size:
+        return
+    if ours.device == theirs.device == HOST:
+        np.asarray(target)[...] = np.asarray(source)
+    elif HOST != ours.device != theirs.device != HOST:  # each GPU's work stays on its own streams
+        copy_into(target, moved(source, "pinned", HOST), named)
+    elif layout.is_contiguous(ours) and layout.is_contiguous(theirs):
+        if layout.may_overlap(ours, theirs):
+            source = moved(source, source.memory, theirs.device, named)
+        _copy_bytes(target, source, named)
+    elif ours.device == theirs.device:
+        copy(source, out=target, stream=named)
+    else:
+        scattered = target if layout.is_contiguous(theirs) else source
+        memory = "host" if scattered.device is None else "device"
+        copy_into(target, moved(source, memory, scattered._buffer.device, named), named)
+
+
+def _copy_bytes(target: Array, source: Array, named: Stream | None) -> None:
+    ours, theirs = target._buffer, source._buffer
+    device = theirs.device if ours.device == HOST else ours.device
+    placement = Placement(LIBRARIES["device"], device, named)
+    placement.use(ours.storage, writing=True)
+    placement.use(theirs.storage, writing=False)
+    wait = "host" in (target.memory, source.memory)
+    if wait and not placement.gpu.memory.is_capturing(placement.handle):
+        theirs.storage.wait_for_graphs()
+    placement.gpu.memory.copy(placement.handle, ours.address, theirs.address, target.nbytes, wait)
+    placement.finish()
+
+
+def _converted(source: Array, dtype: DType, named: Stream | None) -> Array:
+    target = allocated(source.shape, dtype, source.memory, source._buffer.device, named)
+    if source.device is None:
+        np.asarray(target)[...] = np.asarray(source)
+    else:
+        call = Call("asarray", source, stream=named)
+        items = call.read(source, "x")
+        writer = call.write(target, "dtype", items.item, "unsafe")
+        call.transform(items.view, writer.view, call.length(items))
+        call.finish(None)
+    return target
+
+
+def _fill(target: Array, scalar: Any) -> None:
+    if target.device is None:
+        np.asarray(target)[...] = scalar
+    else:
+        call = Call("fill", target)
+        value = constant(scalar, "value")
+        writer = call.write(target, "the array", value.item)
+        call.transform(value.view, writer.view, call.length(writer))
+        call.finish(None)

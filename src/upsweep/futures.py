@@ -1,0 +1,315 @@
+"""Calls that run beside the caller's own work."""
+
+from __future__ import annotations
+
+import contextvars
+import os
+import threading
+import time
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, suppress
+from dataclasses import dataclass, field
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from upsweep.algorithms.bounded import Bounded, shape_of
+from upsweep.algorithms.call import Call
+from upsweep.algorithms.sequence import Lazy, Sequence
+from upsweep.arrays.buffer import HOST
+from upsweep.arrays.libraries import Library, is_array, library_of
+from upsweep.arrays.numpy import LIBRARY as NUMPY
+from upsweep.arrays.numpy import is_on_a_gpu
+from upsweep.containers.library import LIBRARIES
+from upsweep.expr.errors import decode
+from upsweep.memory.holds import hold, release_passed
+from upsweep.memory.side_streams import side_stream
+from upsweep.memory.streams import Stream, open_gpu
+
+if TYPE_CHECKING:
+    from concurrent.futures import ThreadPoolExecutor
+
+    from upsweep.cuda.runtime.device import Mark
+    from upsweep.cuda.runtime.error_records import Loan
+
+Result = TypeVar("Result")
+
+_THREADS = 32
+_POLL_SECONDS = 0.0005
+
+
+class Future(Lazy, Generic[Result]):
+    """The result of `submit`. It can be awaited, and stands for its value as any argument.
+
+    >>> ordered = up.submit(up.sort, np.array([3, 1, 2]))
+    >>> up.scan(ordered), ordered.done()
+    (array([1, 3, 6]), True)
+    """
+
+    __slots__ = ("__weakref__", "_checks", "_failure", "_marks", "_queued", "_value")
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    def __init__(self) -> None:
+        self._queued = threading.Event()  # the host's part is over
+        self._value: Any = None
+        self._failure: BaseException | None = None
+        self._marks: list[Mark] = []
+        self._checks: list[tuple[Loan, Mark]] = []  # its own and those upstream, oldest first
+
+    def done(self) -> bool:
+        """Whether `result` would return or raise at once."""
+        return self._queued.is_set() and all(mark.is_passed() for mark in self._marks)
+
+    def result(self, timeout: float | None = None) -> Result:
+        """Wait until the work has run, and give its result or raise its error.
+
+        That may be an error in the data, or one of a future that this one depends on.
+        """
+        if timeout is not None:
+            deadline = time.monotonic() + timeout
+            self._queued.wait(timeout)
+            while not self.done():
+                if time.monotonic() >= deadline:
+                    raise TimeoutError(f"the call did not finish within {timeout} s")
+                time.sleep(_POLL_SECONDS)
+        self._queued.wait()
+        for mark in self._marks:
+            mark.wait()
+        release_passed()
+        for loan, _ in self._checks:
+            if raised := loan.error():
+                raise decode(*raised)
+        value: Result = self._unchecked()
+        return value
+
+    def __await__(self) -> Generator[Any, None, Result]:
+        import asyncio
+
+        if not self.done():
+            return (yield from asyncio.to_thread(self.result).__await__())
+        return self.result()
+
+    def __repr__(self) -> str:
+        return f"<Future, {'done' if self.done() else 'running'}>"
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of its value, known as soon as the work is queued."""
+        return shape_of(self._unchecked(), "the future")
+
+    def _unchecked(self) -> Any:
+        """The value, which a GPU may have yet to fill."""
+        self._queued.wait()
+        if self._failure:
+            raise self._failure
+        return self._value
+
+    def _arguments(self) -> tuple[Any, ...]:
+        return (self._unchecked(),)
+
+    def _reader(self, call: Call, name: str) -> Sequence:
+        if call.device == HOST:
+            return call.read(self.result(), name)
+        value = self._unchecked()
+        for mark in self._marks:
+            call.placement.gpu.follow(mark, call.placement.handle)
+        return call.read(value, name)
+
+
+def submit(
+    f: Callable[..., Result], /, *args: Any, after: Any = (), **kwargs: Any
+) -> Future[Result]:
+    """Run `f(*args, **kwargs)` on a side stream if an argument is on a GPU, and else on a thread.
+
+    It follows the work that the caller has queued, the futures among its arguments, which it
+    gets the values of, and those in `after`. On a GPU these are waits of the device, not the host.
+
+    >>> ordered = up.submit(up.sort, np.array([3, 1, 2]))
+    >>> up.submit(up.scan, ordered, exclusive=True).result()
+    array([0, 1, 3])
+    """
+    if not callable(f):
+        raise TypeError(f"`f` must be a function, not {type(f).__name__}")
+    earlier = list(after) if isinstance(after, Iterable) else [after]
+    if not all(isinstance(each, Future) for each in earlier):
+        raise TypeError("`after` must be a Future from `submit`, or several")
+    given = list(_leaves((args, kwargs, f)))
+    earlier += [leaf for leaf in given if isinstance(leaf, Future)]
+    job = _Job(f, args, kwargs, earlier)
+    job.note_callers_streams()
+    is_ready = all(each._queued.is_set() for each in earlier)
+    if _worker.is_ours or (is_ready and _on_gpus(job.arrays())):
+        job.run()  # a worker that waited for another could leave none free
+    else:
+        job.carry_settings(given)
+        _executor().submit(contextvars.copy_context().run, job.run_on_worker)
+    return job.future
+
+
+@dataclass
+class _Job:
+    f: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    earlier: list[Future[Any]]
+    future: Future[Any] = field(default_factory=Future)
+    starts: list[Mark] = field(default_factory=list)
+    callers_stream: dict[int, int] = field(default_factory=dict)
+    settings: list[Callable[[], AbstractContextManager[object]]] = field(default_factory=list)
+
+    def arrays(self) -> list[Any]:
+        """The arguments, and the values of the futures among them that have one."""
+        found = list(_leaves((self.args, self.kwargs, self.f)))
+        found += _leaves(tuple(leaf._value for leaf in found if isinstance(leaf, Future)))
+        return found
+
+    def note_callers_streams(self) -> None:
+        for library, device in _on_gpus(self.arrays()):
+            stream = library.stream(device)
+            self.callers_stream.setdefault(device, stream)
+            self.starts.append(open_gpu(device).mark(stream))
+
+    def carry_settings(self, given: list[Any]) -> None:
+        """A library may keep settings for each thread, such as whether gradients are tracked."""
+        for library in {library_of(leaf) for leaf in given if is_array(leaf)}:
+            if settings := getattr(library, "settings", None):
+                self.settings.append(settings())
+
+    def run_on_worker(self) -> None:
+        _worker.is_ours = True
+        self.run()
+
+    def run(self) -> None:
+        future = self.future
+        try:
+            for each in self.earlier:
+                each._queued.wait()
+                future._checks += [c for c in each._checks if _is_open(*c, future._checks)]
+                self.starts += each._marks
+            future._marks = self.starts
+            for each in self.earlier:
+                each._unchecked()
+            with ExitStack() as stack:
+                for settings in self.settings:
+                    stack.enter_context(settings())
+                if places := _on_gpus(self.arrays()):
+                    self._run_on_gpu(places)
+                else:
+                    self._run_on_host()
+        except BaseException as failure:
+            future._failure = failure
+            if not isinstance(failure, Exception) and not _worker.is_ours:
+                raise
+        finally:
+            future._queued.set()
+
+    def _run_on_host(self) -> None:
+        for each in self.earlier:
+            each.result()
+        value = self.future._value = self.f(*_values(self.args), **_values(self.kwargs))
+        self.future._marks = [
+            open_gpu(device).mark(library.stream(device))
+            for library, device in _on_gpus(_leaves(value))
+        ]
+
+    def _run_on_gpu(self, places: list[tuple[Library, int]]) -> None:
+        future, (first, device) = self.future, places[0]
+        gpu, callers = open_gpu(device), self.callers_stream.get(device, first.stream(device))
+        args, kwargs = _values(self.args), _values(self.kwargs)
+        named = kwargs.get("stream")
+        stream = callers if named is None else Stream(named).handle
+        if gpu.memory.is_capturing(stream):  # a graph has no host to join a side stream
+            future._marks, future._value = [], self.f(*args, **kwargs)
+            return
+        side = side_stream(gpu, callers) if named is None else None
+        stream, loan = side.handle if side else stream, gpu.lend_error_record()
+        for mark in self.starts:
+            gpu.follow(mark, stream)
+        try:
+            with ExitStack() as stack:
+                stack.enter_context(loan.in_use())
+                for library in {LIBRARIES["device"], *(library for library, _ in places)}:
+                    if using := getattr(library, "using", None):
+                        stack.enter_context(using(stream, device))
+                    else:
+                        gpu.order(stream, library.stream(device))
+                future._value = self.f(*args, **kwargs)
+                for library, ordinal in _on_gpus(_leaves(future._value)):
+                    if ordinal == device and library.stream(device) != stream:
+                        gpu.order(library.stream(device), stream)
+        finally:
+            end = gpu.mark(stream)
+            future._marks = [end]
+            if side:
+                side.last = end
+            if loan.address:
+                future._checks.append((loan, end))
+            hold(end, (self.f, args, kwargs, future._value, loan))
+
+
+def _is_open(loan: Loan, mark: Mark, known: list[tuple[Loan, Mark]]) -> bool:
+    """Whether an error upstream is still possible, and not yet listed."""
+    return (loan, mark) not in known and not (mark.is_passed() and loan.is_clear())
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, Bounded):
+        value = value._data, value._count, value._overflowed
+    elif isinstance(value, partial):
+        value = value.args, value.keywords
+    elif isinstance(value, Lazy) and not isinstance(value, Future):
+        value = value._arguments()
+    if isinstance(value, dict):
+        value = tuple(value.values())
+    if isinstance(value, tuple | list):
+        for part in value:
+            yield from _leaves(part)
+    else:
+        yield value
+
+
+def _values(value: Any) -> Any:
+    """An argument with each future's value in its place."""
+    if isinstance(value, Future):
+        return value._value
+    if type(value) is dict:
+        is_plain = not any(isinstance(leaf, Future) for leaf in _leaves(value))
+        return value if is_plain else {key: _values(part) for key, part in value.items()}
+    if isinstance(value, tuple | list) and any(isinstance(leaf, Future) for leaf in _leaves(value)):
+        return getattr(value, "_make", type(value))(map(_values, value))
+    return value
+
+
+def _on_gpus(leaves: Iterable[Any]) -> list[tuple[Library, int]]:
+    """The libraries and GPUs of the arrays among some values, in order."""
+    places: dict[tuple[Library, int], None] = {}
+    for leaf in leaves:
+        if not is_array(leaf) or isinstance(leaf, Lazy):
+            continue
+        library = library_of(leaf)
+        if library is NUMPY and not is_on_a_gpu(leaf):
+            continue
+        with suppress(TypeError, ValueError):  # for `f` to refuse, if it must
+            buffer = library.describe(leaf, "an argument")
+            if buffer.device != HOST:
+                places[LIBRARIES["device"] if buffer.storage else library, buffer.device] = None
+    return list(places)
+
+
+class _Worker(threading.local):
+    is_ours = False
+
+
+_worker = _Worker()
+
+
+@cache
+def _executor() -> ThreadPoolExecutor:
+    """Jobs start in order, so one that waits for an earlier one never keeps it from running."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(_THREADS, "upsweep-submit")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_executor.cache_clear)

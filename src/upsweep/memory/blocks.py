@@ -1,0 +1,158 @@
+"""Memory that we allocate ourselves. A block is freed when dropped, so hold it while it is used."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from upsweep.arrays.resources import Lease
+from upsweep.memory.holds import hold, release_all_passed
+from upsweep.memory.streams import open_gpu
+
+if TYPE_CHECKING:
+    from upsweep.cuda.runtime.device import Device, Mark, Memory
+
+# Freeing memory that is not the pool's waits for the device, so this much is kept for reuse.
+SPARE_BYTES = 256 << 20
+_SMALLEST = 512
+
+
+class Block:
+    address = 0
+
+    def __init__(self, memory: Memory) -> None:
+        self._memory, self._process = memory, os.getpid()
+
+    def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        if self.address and not exiting() and self._process == os.getpid():
+            with suppress(RuntimeError):  # a lost context is reported by the next call
+                self._free()
+
+    def _free(self) -> None:
+        raise NotImplementedError
+
+
+class PoolBlock(Block):
+    def __init__(self, gpu: Device, size: int, stream: int) -> None:
+        super().__init__(gpu.memory)
+        reuse_dropped(gpu, stream)
+        self._unclaimed = [True]
+        self.address = gpu.memory.allocate_in_order(size, stream)
+
+    def free_on(self, stream: int) -> None:
+        with suppress(IndexError):
+            self._unclaimed.pop()
+            self._memory.free_in_order(self.address, stream)
+
+    def _free(self) -> None:
+        self.free_on(self._memory.spare_stream)
+
+
+# A caller's stream is sure to exist only during a call on it. So a block dropped while its last
+# work is queued waits here for the next call on that stream, which may reuse it at once.
+_dropped: dict[object, list[tuple[weakref.ref[PoolBlock], Mark]]] = {}
+
+
+def retire(keeper: object, marks: list[Mark]) -> None:
+    """Let go of memory once these marks are passed."""
+    for mark in marks:
+        hold(mark, keeper)
+    if len(marks) == 1 and type(keeper) is PoolBlock and not marks[0].is_graph:
+        _dropped.setdefault(marks[0].line, []).append((weakref.ref(keeper), marks[0]))
+
+
+def reuse_dropped(gpu: Device, stream: int) -> None:
+    for reference, mark in _dropped.pop(gpu.line(stream), ()) if _dropped else ():
+        if block := reference():
+            gpu.follow(mark, stream)  # the handle may have passed to a new stream
+            block.free_on(stream)
+
+
+class _Spares:
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.lock = threading.RLock()
+        self.addresses: dict[tuple[Memory, str, int], list[int]] = {}
+        self.size = 0
+
+
+_spares = _Spares()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_spares.reset)
+
+
+class PlainBlock(Block):
+    """Pinned or managed memory, or device memory that a graph does not own."""
+
+    def __init__(self, gpu: Device, kind: str, size: int) -> None:
+        super().__init__(gpu.memory)
+        release_all_passed()
+        self._key = gpu.memory, kind, _rounded(size)
+        with _spares.lock:
+            if addresses := _spares.addresses.get(self._key):
+                self.address = addresses.pop()
+                _spares.size -= self._key[2]
+        self.address = self.address or gpu.memory.allocate(*self._key[1:])
+
+    def _free(self) -> None:
+        _, kind, size = self._key
+        with _spares.lock:
+            if _spares.size + size <= SPARE_BYTES:
+                _spares.size += size
+                _spares.addresses.setdefault(self._key, []).append(self.address)
+                return
+        self._memory.free(kind, self.address)
+
+
+def _rounded(size: int) -> int:
+    """Up by at most an eighth, so that blocks of similar sizes serve for each other."""
+    if size > SPARE_BYTES:
+        return size
+    step = max(_SMALLEST, 1 << max(size.bit_length() - 4, 0))
+    return -(-size // step) * step
+
+
+def new_block(gpu: Device, kind: str, size: int, stream: int) -> Block:
+    """Memory for an array. The pool's would belong to a graph, which could then run only once."""
+    if kind == "device" and gpu.memory.has_pool and not gpu.memory.is_capturing(stream):
+        return PoolBlock(gpu, size or 1, stream)
+    return PlainBlock(gpu, kind, size or 1)
+
+
+class _Pool:
+    """The stream-ordered pool as a `Resource`."""
+
+    def __init__(self) -> None:
+        self._plain: dict[int, PlainBlock] = {}  # for a GPU that has no pools
+
+    def allocate(self, size: int, device: int, stream: int) -> int:
+        gpu = open_gpu(device)
+        if gpu.memory.has_pool:
+            return gpu.memory.allocate_in_order(size, stream)
+        block = PlainBlock(gpu, "device", size)
+        self._plain[block.address] = block
+        return block.address
+
+    def deallocate(self, address: int, size: int, device: int, stream: int) -> None:
+        with suppress(RuntimeError):  # a capture that was spoilt, or a lost context
+            gpu = open_gpu(device)
+            if block := self._plain.pop(address, None):
+                hold(gpu.mark(stream), block)
+            else:
+                gpu.memory.free_in_order(address, stream)
+
+
+_POOL = _Pool()
+
+
+def pool_scratch(size: int, device: int, stream: int) -> tuple[int, object]:
+    """Scratch memory for work that is queued on the stream before the keeper is dropped."""
+    address = _POOL.allocate(size or 1, device, stream)
+    return address, Lease(_POOL, address, size, device, stream)

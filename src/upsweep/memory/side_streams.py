@@ -1,0 +1,36 @@
+"""Streams for work that runs beside a caller's."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from upsweep.cuda.runtime.device import Device, Mark
+
+_MOST = 8
+
+
+@dataclass
+class SideStream:
+    handle: int
+    last: Mark | None = None
+
+
+# A result's memory returns to the cache of the side stream that made it, while the caller's stream
+# may still be reading. That is safe because new work there always starts behind that same stream.
+_beside: dict[tuple[Device, int], list[SideStream]] = {}
+
+
+def side_stream(gpu: Device, callers: int) -> SideStream:
+    """An idle one if possible, and the first of those, as allocators cache for each stream."""
+    streams = _beside.setdefault((gpu, callers), [])
+    for stream in streams:
+        if stream.last and stream.last.is_passed():
+            stream.last = None
+            return stream
+    if len(streams) < _MOST:
+        streams.append(SideStream(gpu.memory.new_stream()))
+    else:
+        streams[:] = *streams[1:], streams[0]
+    return streams[-1]

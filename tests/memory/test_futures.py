@@ -1,0 +1,101 @@
+"""`submit`. What shows only with real streams is in tests/gpu."""
+
+import asyncio
+import gc
+import threading
+
+import numpy as np
+import pytest
+
+import upsweep as up
+
+X = np.int32([3, 1, 2])
+
+
+def test_a_future_stands_for_its_value(backend):
+    totals = up.submit(up.scan, backend.put(X), dtype=np.int32)
+    twice = up.submit(up.scan, x=totals)
+    pair = up.submit(up.copy, (totals, twice))
+
+    async def wait():
+        return await pair
+
+    assert [part.tolist() for part in backend.get(asyncio.run(wait()))] == [[3, 4, 6], [3, 7, 13]]
+    assert totals.done()
+    assert backend.get(up.copy(up.views.reverse(totals))).tolist() == [6, 4, 3]
+
+
+def test_submit_returns_at_once_and_after_is_kept(backend):
+    gate, x = threading.Event(), backend.put(X)
+    first = up.submit(gate.wait)
+    second = up.submit(up.scan, x, after=first)
+    assert not first.done()
+    with pytest.raises(TimeoutError):
+        second.result(timeout=0.01)
+    gate.set()
+    assert backend.get(second.result()).tolist() == [3, 4, 6]
+
+
+def test_an_error_arrives_in_result_and_downstream(backend):
+    failed = up.submit(up.scan, backend.put(X), axis=5)
+    for future in failed, up.submit(up.scan, failed), up.submit(print, after=[failed]):
+        with pytest.raises(ValueError, match="axis"):
+            future.result()
+        assert future.done()
+
+
+def test_an_error_in_the_data_is_the_futures_alone(backend):
+    x = backend.put(X)
+    failed = up.submit(up.gather, x, x)
+    downstream, beside = up.submit(up.scan, failed), up.submit(up.scan, x)
+    assert backend.get(beside.result()).tolist() == backend.get(up.scan(x)).tolist()
+    for future in downstream, failed, failed:
+        with pytest.raises(IndexError, match=r"gather.*3"):
+            future.result()
+    up.synchronize()
+
+
+@pytest.mark.parametrize("is_dropped", [False, True])
+def test_an_error_that_no_one_asks_for_is_not_lost(gpu, is_dropped):
+    x = gpu.put(X)
+    future = up.submit(up.gather, x, x)
+    if is_dropped:
+        del future
+        gc.collect()
+    with pytest.raises(IndexError):
+        up.synchronize()
+    up.synchronize()
+
+
+def test_dependencies_on_a_gpu_are_not_waits_of_the_host(emulator):
+    device, x = emulator.device, up.asarray(X, memory="device")
+    device.busy_streams |= {100, 101}
+    waits = device.waits
+    first = up.submit(up.scan, x)
+    second = up.submit(up.scan, x, after=first)
+    assert {(0, 100), (0, 101), (100, 101)} == set(device.orderings)
+    assert (device.waits, first.done(), second.done()) == (waits, False, False)
+    assert second.result().tolist() == [3, 4, 6]
+
+
+def test_workers_may_submit_and_wait():
+    def nested(depth):
+        return up.submit(nested, depth - 1).result() + 1 if depth else 0
+
+    assert nested(50) == 50
+
+
+def test_a_thread_gets_pytorchs_gradient_mode():
+    torch = pytest.importorskip("torch")
+    x = torch.ones(2, requires_grad=True)
+    with torch.no_grad():
+        assert up.submit(up.scan, x).result().tolist() == [1, 2]
+    with pytest.raises(ValueError, match="gradient"):
+        up.submit(up.scan, x).result()
+
+
+def test_bad_input():
+    with pytest.raises(TypeError, match="`f` must be a function"):
+        up.submit(X)
+    with pytest.raises(TypeError, match="`after` must be a Future"):
+        up.submit(up.scan, X, after=X)
