@@ -1,0 +1,108 @@
+"""One collective call. The ranks go on only if all were asked the same, and all could begin."""
+
+import hashlib
+import json
+from itertools import accumulate
+from typing import Any, Self
+
+import torch
+
+import upsweep as up
+from upsweep.distributed import parts
+from upsweep.distributed.parts import Part
+from upsweep.distributed.ranks import Ranks
+from upsweep.distributed.terms import spelled, spelled_items
+
+_ERRORS = (TypeError, ValueError, IndexError, OverflowError, MemoryError, torch.OutOfMemoryError)
+_BY_NAME = {kind.__name__: kind for kind in (*_ERRORS, RuntimeError)}
+
+
+class Call:
+    """A context for the work that a rank does alone, which checks the arguments on the way.
+
+    At its end each rank tells the others its length, and a digest of its terms: the function, the
+    types and the options. If these differ, or any rank raised, all raise the same error. So no
+    rank is left waiting, and the group stays usable.
+    """
+
+    lengths: list[int]  # of each rank's part, once the context has ended
+
+    def __init__(self, name: str, group: Any, **options: Any) -> None:
+        self.ranks = Ranks(group)
+        self.length = 0
+        self._options = options
+        self._terms = {"the function": name}
+        self._example: Any = None  # the first array, whose library the results take
+
+    def read(self, x: Any, name: str, *, rows: bool = False, flat: bool = False) -> Part:
+        """A sequence as 1-d arrays. More axes are kept as `rows`, made `flat`, or else refused."""
+        first = self._example is None
+        x = parts.stored(x, name, self._example)
+        if first:
+            self._example = parts.arrays_of(x)[0]
+        x = parts.each(parts.from_library, x)
+        if flat or not parts.shape_of(x):
+            x = parts.flattened(x)
+        shape = parts.shape_of(x)
+        if first:
+            self.ranks.device = torch.device(parts.arrays_of(x)[0].device)
+            self._terms["the device"] = self.ranks.device.type
+            self.length = shape[0]
+        if len(shape) > 1 and not rows:
+            raise ValueError(f"`{name}` must be 1-d, but has shape {shape}")
+        self._terms[f"`{name}`"] = spelled_items(x)
+        return x
+
+    @property
+    def starts(self) -> list[int]:
+        """Where each rank's part starts in the whole, and then the whole's length."""
+        return [0, *accumulate(self.lengths)]
+
+    def finish(self, result: Part) -> Any:
+        return parts.each(lambda array: parts.to_library(array, self._example), result)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        if error is None:
+            try:
+                self._terms |= {f"`{name}`": spelled(v) for name, v in self._options.items()}
+                if self.ranks.device.type == "cuda":
+                    up.synchronize()  # or an error in the data would stop one rank, half way
+            except Exception as late:
+                error = late
+        elif not isinstance(error, Exception):
+            return
+        report = json.dumps({"error": _summary(error)} if error else self._terms)
+        digest = int.from_bytes(hashlib.sha256(report.encode()).digest()[:7])
+        self.lengths, digests = self.ranks.gather_numbers([self.length, digest])
+        if len(set(digests)) > 1:
+            raise _discord(list(map(json.loads, self.ranks.gather_texts(report)))) from error
+        if error:
+            raise error
+
+
+def _summary(error: BaseException) -> tuple[str, str]:
+    for kind in _ERRORS:
+        if isinstance(error, kind):
+            return kind.__name__, str(error)
+    return RuntimeError.__name__, f"{type(error).__name__}: {error}"
+
+
+def _discord(reports: list[dict[str, Any]]) -> Any:
+    """The error of the first rank that has one, or else the first term in dispute."""
+    for rank, report in enumerate(reports):
+        if "error" in report:
+            kind, message = report["error"]
+            return _BY_NAME[kind](f"on rank {rank}: {message}")
+    term, rank = next(
+        (term, rank)
+        for term, ours in reports[0].items()
+        for rank, report in enumerate(reports)
+        if report[term] != ours
+    )
+    return ValueError(
+        f"the ranks disagree on {term}: "
+        f"rank 0 has {reports[0][term]}, but rank {rank} has {reports[rank][term]}"
+    )

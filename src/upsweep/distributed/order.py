@@ -1,0 +1,72 @@
+"""Stable sorts, and their first few items."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+import upsweep as up
+from upsweep.distributed.call import Call
+from upsweep.distributed.splitters import redistribute
+
+
+def sort(
+    x: Any, *, key: Any = None, less: Any = None, descending: Any = False, group: Any = None
+) -> Any:
+    """This rank's stretch of the sorted whole.
+
+    The stretches are about equally long, however the input was divided and however often a key
+    recurs.
+
+    >>> upd.sort(torch.tensor([3, 1, 2]), descending=True)
+    tensor([3, 2, 1])
+    """
+    order = {"key": key, "less": less, "descending": descending}
+    with Call("sort", group, **order) as call:
+        items = up.sort(call.read(x, "x"), **order)
+    items, several = redistribute(call, items, items, order, split_ties=True)
+    return call.finish(up.sort(items, **order) if several else items)
+
+
+def sort_by_key(
+    keys: Any,
+    values: Any,
+    *,
+    key: Any = None,
+    less: Any = None,
+    descending: Any = False,
+    group: Any = None,
+) -> Any:
+    """This rank's stretch of the sorted `keys, values`. The values may be rows.
+
+    Equal keys keep their order: by rank, and then by position.
+
+    >>> upd.sort_by_key(torch.tensor([30, 10, 20]), torch.tensor([0, 1, 2]))
+    KeysValues(keys=tensor([10, 20, 30]), values=tensor([1, 2, 0]))
+    """
+    order = {"key": key, "less": less, "descending": descending}
+    with Call("sort_by_key", group, **order) as call:
+        keys, values = call.read(keys, "keys"), call.read(values, "values", rows=True)
+        pairs = up.sort_by_key(keys, values, **order)
+    pairs, several = redistribute(call, pairs.keys, pairs, order, split_ties=True)
+    return call.finish(up.sort_by_key(*pairs, **order) if several else pairs)
+
+
+def topk(x: Any, k: int, *, largest: Any = True, dtype: Any = np.int64, group: Any = None) -> Any:
+    """On every rank, the `values, indices` of the first `k` items of the stable descending sort.
+
+    If not `largest`, of the ascending one. Indices count from the start of rank 0's part.
+
+    >>> upd.topk(torch.tensor([5, 7, 5, 7, 6]), 3)
+    ValuesIndices(values=tensor([7, 7, 6]), indices=tensor([1, 3, 4]))
+    """
+    with Call("topk", group, k=k, largest=largest, dtype=dtype) as call:
+        x = call.read(x, "x")
+        few = call.length if isinstance(k, Integral) and k > call.length else k
+        values, indices = up.topk(x, few, largest=largest, dtype=dtype)
+    starts = call.starts
+    positions = up.views.counting(starts[-1], dtype=indices.dtype)[starts[call.ranks.me] :]
+    counts = [min(int(k), length) for length in call.lengths]
+    values, indices = call.ranks.gather((values, up.gather(positions, indices)), counts)
+    best = up.topk(values, k, largest=largest)
+    return call.finish(best._replace(indices=up.gather(indices, best.indices)))

@@ -1,0 +1,96 @@
+"""A rank's part of a sequence: a NumPy array, a tensor, or for records a tuple of parts."""
+
+import math
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+import upsweep as up
+
+Part = Any
+
+
+def each(function: Callable[[Any], Any], part: Part) -> Part:
+    """The same structure, with the function applied to each array."""
+    if isinstance(part, tuple):
+        return getattr(part, "_make", tuple)(each(function, field) for field in part)
+    return function(part)
+
+
+def arrays_of(part: Part) -> list[Any]:
+    if isinstance(part, tuple):
+        return [array for field in part for array in arrays_of(field)]
+    return [part]
+
+
+def shape_of(part: Part) -> tuple[int, ...]:
+    return tuple(arrays_of(part)[0].shape)
+
+
+def sliced(part: Part, rows: Any) -> Part:
+    return each(lambda array: array[rows], part)
+
+
+def flattened(part: Part) -> Part:
+    return each(lambda array: array.reshape(-1), part)
+
+
+def dtypes_of(part: Part) -> Any:
+    """As `dtype=` takes them: a tuple for a record, be it a structured array."""
+    if isinstance(part, tuple):
+        return tuple(map(dtypes_of, part))
+    if isinstance(part, np.ndarray) and part.dtype.names:
+        return tuple(dtypes_of(part[name]) for name in part.dtype.names)
+    return part.dtype
+
+
+def dtype_name(dtype: Any) -> str:
+    """The same for NumPy's and PyTorch's, and for either byte order."""
+    if isinstance(dtype, torch.dtype):
+        return str(dtype).removeprefix("torch.")
+    return str(np.dtype(dtype).newbyteorder("="))
+
+
+def stored(x: Any, name: str, like: Any) -> Any:
+    """Any sequence as arrays of one shape. Those of NumPy and PyTorch are not copied."""
+    arrays = arrays_of(x)
+    usual = all(type(array) is np.ndarray or isinstance(array, torch.Tensor) for array in arrays)
+    if usual and len({tuple(array.shape) for array in arrays}) == 1:
+        return x
+    try:
+        x = up.copy(x, like=like)
+    except (TypeError, ValueError) as error:
+        raise type(error)(str(error).replace("`x", f"`{name}")) from None
+    return each(lambda array: array.trim() if isinstance(array, up.Bounded) else array, x)
+
+
+def from_library(array: Any) -> Any:
+    """An array of any library as one that can be sent, in the same memory."""
+    return array if isinstance(array, np.ndarray | torch.Tensor) else torch.from_dlpack(array)
+
+
+def to_library(array: Any, example: Any) -> Any:
+    """Undoes `from_library`."""
+    if isinstance(example, np.ndarray | torch.Tensor):
+        return array
+    if hasattr(example, "__array_namespace__"):
+        return example.__array_namespace__().from_dlpack(array)
+    return sys.modules[type(example).__module__.partition(".")[0]].from_dlpack(array)
+
+
+def empty_like(array: Any, rows: int) -> Any:
+    shape = (rows, *array.shape[1:])
+    return np.empty(shape, array.dtype) if isinstance(array, np.ndarray) else array.new_empty(shape)
+
+
+def as_bytes(array: Any) -> Any:
+    """A tensor with the bytes of each row of a dense array. Every transport can carry those."""
+    shape = len(array), math.prod(array.shape[1:]) * array.itemsize
+    if 0 in shape:  # its strides may be anything, which `view` refuses
+        return torch.empty(shape, dtype=torch.uint8, device=array.device)
+    if isinstance(array, np.ndarray):
+        return torch.from_numpy(array.reshape(-1).view(np.uint8)).view(shape)
+    return array.view(-1).view(torch.uint8).view(shape)

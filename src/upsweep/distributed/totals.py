@@ -1,0 +1,92 @@
+"""Scans and reductions, for which each rank tells the others one total."""
+
+from typing import Any
+
+import numpy as np
+
+import upsweep as up
+from upsweep.distributed.call import Call
+from upsweep.distributed.parts import Part, dtype_name, dtypes_of, each, shape_of, sliced
+
+_HALVES = ("float16", "bfloat16")
+
+
+def scan(
+    x: Any,
+    op: Any = up.add,
+    *,
+    init: Any = None,
+    exclusive: bool = False,
+    reverse: bool = False,
+    dtype: Any = None,
+    axis: int = -1,
+    group: Any = None,
+) -> Any:
+    """The running totals of the whole at this rank's positions. For rows, pass `axis=0`.
+
+    >>> upd.scan(torch.tensor([3, 1, 4, 1]), exclusive=True)
+    tensor([0, 3, 4, 8])
+    """
+    options: dict[str, Any] = {"exclusive": exclusive, "reverse": reverse}
+    with Call("scan", group, op=op, init=init, dtype=dtype, **options) as call:
+        x = call.read(x, "x", rows=True)
+        _require_first_axis(axis, x, "`axis` must be 0")
+        final, carried = total_types(x, op, init=init, dtype=dtype, **options)
+        mine = _total(call, up.views.reverse(x) if reverse else x, op, carried)
+    present = [int(length > 0) for length in call.lengths]
+    totals, me = call.ranks.gather(mine, present), call.ranks.me
+    if reverse:
+        earlier = up.views.reverse(sliced(totals, slice(sum(present[: me + 1]), None)))
+    else:
+        earlier = sliced(totals, slice(sum(present[:me])))
+    if shape_of(earlier)[0]:
+        init = up.reduce(earlier, op, init=init, dtype=carried, axis=0)
+    return call.finish(up.scan(x, op, init=init, dtype=final, axis=0, **options))
+
+
+def reduce(
+    x: Any,
+    op: Any = up.add,
+    *,
+    init: Any = None,
+    dtype: Any = None,
+    axis: int | None = None,
+    group: Any = None,
+) -> Any:
+    """On every rank, the total of all the items; with `axis=0`, of all the rows.
+
+    Every rank gets the same bits.
+
+    >>> upd.reduce(torch.tensor([3, 1, 4, 1]), up.maximum)
+    tensor(4)
+    """
+    with Call("reduce", group, op=op, init=init, dtype=dtype) as call:
+        x = call.read(x, "x", rows=True, flat=axis is None)
+        if axis is not None:
+            _require_first_axis(axis, x, "`axis` must be 0 or None")
+        final, carried = total_types(x, op, init=init, dtype=dtype)
+        mine = _total(call, x, op, carried)
+    totals = call.ranks.gather(mine, [int(length > 0) for length in call.lengths])
+    return call.finish(up.reduce(totals, op, init=init, dtype=final, axis=0))
+
+
+def total_types(x: Part, op: Any, **options: Any) -> tuple[Any, Any]:
+    """The types of a result, and of the totals on the way to it, which must not round."""
+    final = dtypes_of(up.scan(sliced(x, slice(0)), op, axis=0, **options))
+    return final, each(lambda dtype: np.float32 if dtype_name(dtype) in _HALVES else dtype, final)
+
+
+def _total(call: Call, x: Part, op: Any, dtype: Any) -> Part:
+    """One row; or none for an empty part, since an operator need not have an identity."""
+    if not call.length:
+        return up.scan(x, op, dtype=dtype, axis=0)
+    return sliced(up.reduce(x, op, dtype=dtype, axis=0), np.newaxis)
+
+
+def _require_first_axis(axis: Any, x: Part, rule: str) -> None:
+    shape = shape_of(x)
+    if isinstance(axis, bool) or axis not in (0, -len(shape)):
+        raise ValueError(
+            f"`x` has shape {shape} and the ranks divide its first axis, so {rule}, not {axis!r}: "
+            "along another axis a rank can work alone"
+        )
