@@ -24,7 +24,9 @@ def redistribute(
 
     Gives the rows that came, as one sorted run from each rank, and whether there are several runs.
     """
-    cuts = _cuts(call, keys, order, split_ties) if any(call.lengths) else [0] * (call.ranks.size - 1)
+    cuts = (
+        _cuts(call, keys, order, split_ties) if any(call.lengths) else [0] * (call.ranks.size - 1)
+    )
     # An inconsistent `less` can give cuts that fall, and must still lose no item.
     sent = [stop - start for start, stop in pairwise(accumulate([0, *cuts, call.length], max))]
     received = call.ranks.counts_received(sent)

@@ -1,0 +1,21 @@
+import pytest
+
+from tests.distributed.cluster import Cluster
+
+GROUPS = [
+    *(pytest.param((size, "gloo", "cpu"), id=f"gloo-{size}") for size in (1, 2, 3, 4)),
+    pytest.param((1, "nccl", "cuda"), id="nccl-1-card", marks=pytest.mark.card_only),
+    pytest.param((2, "gloo", "cuda"), id="gloo-2-card", marks=pytest.mark.card_only),
+]
+
+
+@pytest.fixture(scope="package")
+def cluster(tmp_path_factory):
+    cluster = Cluster(tmp_path_factory.mktemp("groups"))
+    yield cluster
+    cluster.close()
+
+
+@pytest.fixture(params=GROUPS)
+def ranks(cluster, request):
+    return cluster.form(*request.param)

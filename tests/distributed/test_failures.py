@@ -1,0 +1,197 @@
+"""What goes wrong on one rank is an error on all, and none is left waiting."""
+
+import os
+import signal
+from datetime import timedelta
+
+import numpy as np
+import pytest
+import torch
+import torch.distributed as dist
+
+import upsweep as up
+import upsweep.distributed as upd
+from tests.backends import Cpu
+from tests.conformance.oracle import integers, same
+from tests.distributed.cluster import call, joined
+from upsweep.distributed.terms import spelled
+
+X = integers(50)
+ROWS = np.zeros((50, 2), np.int32)
+
+
+def low_bits(v):
+    return v & 3
+
+
+def high_bits(v):
+    return v & 12
+
+
+def with_a_loop(v):
+    return sum(range(v))
+
+
+def ask(name, *parts, **options):
+    return name, parts, options
+
+
+DISAGREEMENTS = [
+    (ask("sort", X), ask("sort", X.astype(np.float32)), "`x`: .* int32, but rank 2 has float32"),
+    (ask("sort", X), ask("sort", X[:0].astype(np.int64)), "`x`: .* int32, but rank 2 has int64"),
+    (ask("sort", X), ask("sort", (X, X)), r"`x`: .* has \(int32, int32\)"),
+    (
+        ask("sort", X),
+        ask("sort", X, descending=True),
+        "`descending`: .* False, but rank 2 has True",
+    ),
+    (ask("sort", X, key=low_bits), ask("sort", X, key=high_bits), "`key`: .*low_bits.*high_bits"),
+    (ask("sort", X), ask("reduce", X), "the function: rank 0 has sort, but rank 2 has reduce"),
+    (ask("sort_by_key", X, X), ask("sort_by_key", X, ROWS), r"`values`: .* rows of shape \(2,\)"),
+    (ask("scan", X), ask("scan", X, exclusive=True), "`exclusive`"),
+    (ask("scan", X, init=1), ask("scan", X, init=2), "`init`"),
+    (ask("reduce", X), ask("reduce", X, op=up.maximum), "`op`: .* add, but rank 2 has maximum"),
+    (ask("reduce", X), ask("reduce", X, dtype=torch.int32), "`dtype`"),
+    (ask("topk", X, k=3), ask("topk", X, k=4), "`k`"),
+    (ask("unique_counts", X), ask("unique_counts", X, equal_nan=True), "`equal_nan`"),
+    (ask("group_reduce", X, X), ask("group_reduce", X, X.astype(np.int64)), "`values`"),
+    (ask("shuffle", X, seed=1), ask("shuffle", X, seed=2), "`seed`"),
+]
+
+LONE_FAULTS = [
+    (ask("sort", X), ask("sort", np.array(["a"])), TypeError, "`x`"),
+    (ask("sort", X), ask("sort", ROWS), ValueError, r"`x` must be 1-d, but has shape \(50, 2\)"),
+    (ask("sort", X), ask("sort", X, key=with_a_loop), TypeError, "count of a loop"),
+    (ask("sort", X), ask("sort", torch.ones(3, requires_grad=True)), ValueError, "detach"),
+    (ask("sort_by_key", X, X), ask("sort_by_key", X, X[1:]), ValueError, "`values` has shape"),
+    (ask("sort_by_key", X, X), ask("sort_by_key", X, ["a"]), TypeError, "`values`"),
+    (ask("scan", ROWS, axis=0), ask("scan", ROWS), ValueError, "`axis` must be 0, not -1"),
+    (ask("topk", X, k=3), ask("topk", X, k=-1), ValueError, "`k` must be from 0"),
+    (ask("shuffle", X, seed=1), ask("shuffle", X, seed=1.0), TypeError, "`seed` must be an"),
+]
+
+
+def all_raise_the_same(ranks, outcomes, kind, message):
+    assert len({(type(outcome), str(outcome)) for outcome in outcomes}) == 1, outcomes
+    with pytest.raises(kind, match=message):
+        raise outcomes[0]
+    same(Cpu(), joined(ranks.call("sort", [X] * ranks.size)), np.sort(X).repeat(ranks.size))
+
+
+def attempt(ranks, requests):
+    return ranks.attempt(call, [(name, None, parts, options) for name, parts, options in requests])
+
+
+@pytest.mark.parametrize(("usual", "odd", "message"), DISAGREEMENTS)
+def test_ranks_that_disagree(cluster, usual, odd, message):
+    outcomes = attempt(cluster.form(4), [usual, usual, odd, usual])
+    all_raise_the_same(cluster, outcomes, ValueError, f"^the ranks disagree on {message}")
+
+
+@pytest.mark.parametrize(("usual", "odd", "kind", "message"), LONE_FAULTS)
+def test_bad_input_on_one_rank(cluster, usual, odd, kind, message):
+    outcomes = attempt(cluster.form(4), [usual, odd, usual, usual])
+    all_raise_the_same(cluster, outcomes, kind, f"(?s)^on rank 1: .*{message}")
+
+
+@pytest.mark.parametrize(
+    ("request_", "message"),
+    [
+        (ask("topk", X, k=201), "^`k` is 201, but there are only 200 items"),
+        (ask("topk", X, k=1, dtype=np.int8), "^`dtype` is int8, which cannot"),
+        (ask("reduce", X[:0], op=max), "^an empty reduction with a custom operator needs `init`"),
+        (ask("scan", X, op=max, exclusive=True), "^an exclusive scan with a custom operator"),
+    ],
+)
+def test_input_that_is_bad_as_a_whole(cluster, request_, message):
+    all_raise_the_same(cluster, attempt(cluster.form(4), [request_] * 4), ValueError, message)
+
+
+def sort_through_a_table(device, part):
+    table = torch.arange(10, dtype=torch.int32, device=device)
+    upd.sort(torch.tensor(part, device=device), key=lambda i: table[i])
+
+
+def test_an_error_in_one_ranks_data(ranks):
+    parts = [[1, 2]] * (ranks.size - 1) + [[3, 77]]
+    outcomes = ranks.attempt(sort_through_a_table, [(ranks.device, part) for part in parts])
+    all_raise_the_same(ranks, outcomes, IndexError, "77")
+
+
+@pytest.mark.card_only
+def test_ranks_on_different_kinds_of_device(cluster):
+    requests = [("sort", device, (X,), {}) for device in ("cuda", "cpu")]
+    outcomes = cluster.form(2, "gloo", "cuda").attempt(call, requests)
+    all_raise_the_same(cluster, outcomes, ValueError, "the device: .* cuda, but rank 1 has cpu")
+
+
+def test_functions_are_compared_by_what_they_compute():
+    def modulo(base, table):
+        return lambda v: table[v % base]
+
+    assert spelled(modulo(3, X)) == spelled(modulo(3, X.copy())) != spelled(modulo(4, X))
+    assert spelled(lambda v: v in {1, 2}) == spelled(lambda v: v in {2, 1})
+    assert spelled(lambda v: low_bits(v) + 1) != spelled(lambda v: low_bits(v) + 2)
+    assert spelled(np.add) == spelled(up.add)
+    assert spelled(np.int32) == spelled(torch.int32) == spelled("int32")
+
+
+def test_a_missing_group_is_explained():
+    with pytest.raises(RuntimeError, match=r"torchrun.*init_process_group"):
+        upd.sort(X)
+
+
+def sort_and_fail(fate, collectives_before):
+    """Sorts in place of a rank that meets its fate, a signal, on the way."""
+    made = iter(range(collectives_before))
+
+    def fatal(collective):
+        def enter(*arguments):
+            if next(made, None) is None:
+                os.kill(os.getpid(), fate)
+            return collective(*arguments)
+
+        return enter
+
+    for name in "all_gather", "all_to_all_single":
+        setattr(dist, name, fatal(getattr(dist, name)))
+    call("sort", "cpu", (X,), {})
+
+
+def survive_or_fail(fate, collectives_before):
+    if fate:
+        return sort_and_fail(fate, collectives_before)
+    try:
+        return call("sort", "cpu", (X,), {})
+    except RuntimeError:
+        dist.destroy_process_group()  # as at exit, so that no peer waits for this one too
+        raise
+
+
+@pytest.mark.parametrize("collectives_before", range(4), ids=["terms", "samples", "counts", "data"])
+def test_when_a_rank_is_killed_the_others_fail(cluster, collectives_before):
+    up.sort(X)  # so that no rank spends the time-out on compiling
+    ranks = cluster.form(3, timeout=20)
+    try:
+        fates = [(fate, collectives_before) for fate in (None, signal.SIGKILL, None)]
+        first, killed, last = ranks.attempt(survive_or_fail, fates)
+    finally:
+        cluster.close()
+    assert killed is None
+    assert isinstance(first, RuntimeError)  # and `call` found the inputs intact
+    assert isinstance(last, RuntimeError)
+
+
+def sort_in_a_hurry(absent):
+    call("sort", "cpu", (X,), {})  # so that the ranks are in step, and make the group in time
+    group = dist.new_group(timeout=timedelta(seconds=3))
+    return None if absent else call("sort", "cpu", (X,), {"group": group})
+
+
+def test_a_rank_that_never_calls_costs_the_others_the_time_out(cluster):
+    try:
+        waited, _ = cluster.form(2).attempt(sort_in_a_hurry, [(False,), (True,)])
+    finally:
+        cluster.close()
+    assert isinstance(waited, RuntimeError)
+    assert "3000ms" in str(waited)
