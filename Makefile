@@ -11,7 +11,7 @@ TEST := .venv-test
 GPU := .venv-gpu
 CPP = $(shell find benchmarks src tests -name '*.cuh' -o -name '*.cu' -o -name '*.cpp' -o -name '*.h')
 
-.PHONY: demo test test-gpu lint format card clean
+.PHONY: demo test test-gpu test-install docs lint format card clean
 
 demo: $(DEMO)/ready
 	$(DEMO)/bin/python examples/word_index.py
@@ -21,6 +21,13 @@ test: lint
 
 test-gpu: $(GPU)/ready | card
 	$(GPU)/bin/pytest -n $(WORKERS) --backends cuda $(ARGS)
+
+test-install: $(TEST)/ready
+	$(TEST)/bin/pytest --backends cpu tests/project/installs.py $(ARGS)
+
+docs: $(TEST)/ready
+	$(TEST)/bin/mkdocs build
+	@echo "Open build/site/index.html"
 
 lint: $(TEST)/ready
 	$(TEST)/bin/ruff check

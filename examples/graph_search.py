@@ -34,7 +34,7 @@ def search(offsets, neighbours, start):
     return depths
 
 
-def main(device="cuda" if torch.cuda.is_available() else "cpu"):
+def main(device):
     n = 100_000
     edges = (n * np.random.default_rng(0).random((2, 5 * n)) ** 3).astype(np.int32)  # with hubs
 
@@ -51,4 +51,4 @@ def main(device="cuda" if torch.cuda.is_available() else "cpu"):
 
 
 if __name__ == "__main__":
-    main()
+    main("cuda" if torch.cuda.is_available() else "cpu")

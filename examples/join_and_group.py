@@ -34,7 +34,7 @@ def report_with_pandas(sales, tags):
     return joined.groupby("tag")["cents"].agg(["count", "sum", "max"]).reset_index()
 
 
-def main(device="cuda" if torch.cuda.is_available() else "cpu"):
+def main(device):
     draw = np.random.default_rng(0).integers
     sales = pd.DataFrame({"product": draw(5_000, size=300_000), "cents": draw(9_999, size=300_000)})
     tags = pd.DataFrame({"product": draw(5_000, size=12_000), "tag": draw(200, size=12_000)})
@@ -50,4 +50,4 @@ def main(device="cuda" if torch.cuda.is_available() else "cpu"):
 
 
 if __name__ == "__main__":
-    main()
+    main("cuda" if torch.cuda.is_available() else "cpu")

@@ -49,7 +49,7 @@ def random_scene(seed):
     return np.random.default_rng(seed).uniform(low, high, (10_000, 4)).T.astype(np.float32)
 
 
-def main(device="cuda" if torch.cuda.is_available() else "cpu"):
+def main(device):
     scene = torch.tensor(random_scene(0), device=device)
     splats, starts = bin_splats(*scene, capacity=100_000)
     if scene.is_cuda:  # the call above compiled the kernels
@@ -66,4 +66,4 @@ def main(device="cuda" if torch.cuda.is_available() else "cpu"):
 
 
 if __name__ == "__main__":
-    main()
+    main("cuda" if torch.cuda.is_available() else "cpu")

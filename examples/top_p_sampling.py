@@ -26,7 +26,7 @@ def sample_with_torch(probabilities, p, draws):
     return tokens.gather(1, (mass <= draws).sum(1, keepdim=True))
 
 
-def main(device="cuda" if torch.cuda.is_available() else "cpu"):
+def main(device):
     logits = 3 * torch.randn(32, 50_257, generator=torch.Generator().manual_seed(0))
     probabilities = logits.to(device).softmax(1)
     draws = up.copy(up.views.uniform(len(logits), seed=1), like=probabilities)[:, None]
@@ -40,4 +40,4 @@ def main(device="cuda" if torch.cuda.is_available() else "cpu"):
 
 
 if __name__ == "__main__":
-    main()
+    main("cuda" if torch.cuda.is_available() else "cpu")

@@ -26,7 +26,7 @@ def downsample_with_numpy(points, side):
     return sums / counts[:, None]
 
 
-def main(device="cuda" if torch.cuda.is_available() else "cpu"):
+def main(device):
     directions = np.random.default_rng(0).standard_normal((200_000, 3), np.float32)
     sphere = directions / np.linalg.norm(directions, axis=1, keepdims=True)
 
@@ -37,4 +37,4 @@ def main(device="cuda" if torch.cuda.is_available() else "cpu"):
 
 
 if __name__ == "__main__":
-    main()
+    main("cuda" if torch.cuda.is_available() else "cpu")

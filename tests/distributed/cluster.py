@@ -65,7 +65,7 @@ class Cluster:
         return outcomes
 
     def call(self, name, *divided, **options):
-        """Each rank's result. An argument is a list of NumPy parts, which the ranks get as tensors."""
+        """Each rank's result. An argument is a list of NumPy parts, which become tensors."""
         each_rank = zip(*divided, strict=True)
         return self.run(call, [(name, self.device, parts, options) for parts in each_rank])
 

@@ -42,7 +42,7 @@ def unique_counts(x: Any, *, equal_nan: bool = False, group: Any = None) -> Any:
     with Call("unique_counts", group, equal_nan=equal_nan) as call:
         mine = up.unique_counts(call.read(x, "x", flat=True), equal_nan=equal_nan)
         call.length = len(mine.counts)
-    return call.finish(mine._make(_combined(call, mine, up.add, equal_nan, None)))
+    return call.finish(type(mine)(*_combined(call, mine, up.add, equal_nan, None)))
 
 
 def _combined(call: Call, mine: Part, op: Any, equal_nan: bool, dtype: Any) -> Part:

@@ -62,7 +62,8 @@ def _meaning(value: Any, callers: tuple[FunctionType, ...]) -> str:
 @lru_cache(maxsize=1024)
 def _listing(code: CodeType) -> tuple[str, tuple[str, ...]]:
     """The instructions, free of addresses and line numbers, and the globals that they read."""
-    lines, names = [], []
+    lines = []
+    names: list[str] = []
     for step in dis.get_instructions(code):
         argument = step.argval
         if isinstance(argument, CodeType):

@@ -1,0 +1,38 @@
+"""Adapts pages that are written to be read in a checkout, so that MkDocs can make a site of them."""
+
+import re
+from pathlib import Path
+
+import griffe
+from mkdocs.structure.files import File
+
+ROOT = Path(__file__).parent.parent
+REFERENCE = {
+    "upsweep": ("upsweep", "import upsweep as up"),
+    "views": ("upsweep.views", "import upsweep as up"),
+    "torch": ("upsweep.torch", "import upsweep.torch as ut"),
+    "distributed": ("upsweep.distributed", "import upsweep.distributed as upd"),
+}
+LINK_TO_SOURCE = re.compile(r"\]\(\.\./([\w/]+\.py)\)")
+
+
+def on_files(files, config):
+    """Adds the README as the front page, the reference, and each source file that a page links to."""
+    pages = {"index.md": (ROOT / "README.md").read_text().replace("](docs/", "](")}
+    for name, (module, statement) in REFERENCE.items():
+        pages[f"reference/{name}.md"] = f"# {module}\n\n`{statement}`\n\n::: {module}\n"
+    for page in files.documentation_pages():
+        for path in LINK_TO_SOURCE.findall(page.content_string):
+            pages[f"source/{path}.md"] = f"# {path}\n\n```python\n{(ROOT / path).read_text()}```\n"
+        page.content_string = LINK_TO_SOURCE.sub(r"](source/\1.md)", page.content_string)
+    for path, text in pages.items():
+        files.append(File.generated(config, path, content=text))
+
+
+class FencedExamples(griffe.Extension):
+    """Markdown would take a docstring's `>>>` for a quotation."""
+
+    def on_instance(self, *, obj, **_):
+        if obj.docstring:
+            fenced = r"```pycon\n\g<0>\n```"
+            obj.docstring.value = re.sub(r"(?m)^>>> .*(\n.+)*", fenced, obj.docstring.value)

@@ -1,0 +1,71 @@
+site_name: Upsweep
+site_description: Parallel primitives for Python arrays, on GPU and CPU
+site_dir: build/site
+use_directory_urls: false  # so that the site can be read from the disk
+strict: true
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.footer, navigation.sections]
+
+hooks: [docs/site.py]
+exclude_docs: |
+  /site.py
+  __pycache__/
+not_in_nav: /source/
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: {permalink: true}
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            extensions: ["docs/site.py:FencedExamples"]
+            members_order: alphabetical
+            separate_signature: true
+            show_bases: false
+            show_if_no_docstring: true
+            show_root_toc_entry: false
+            show_source: false
+            merge_init_into_class: true
+            filters: public
+            line_length: 88
+
+nav:
+  - index.md
+  - Guide:
+      - usage.md
+      - functions.md
+      - views.md
+      - lengths.md
+      - segments.md
+      - sorted.md
+      - groups.md
+      - random.md
+      - distributed.md
+      - examples.md
+      - thrust.md
+      - performance.md
+  - Tools:
+      - audit.md
+      - lint.md
+  - Reference:
+      - reference/upsweep.md
+      - reference/views.md
+      - reference/torch.md
+      - reference/distributed.md
+  - Developing:
+      - architecture.md
+      - testing.md
