@@ -24,6 +24,15 @@ def test_searchsorted_at_every_depth_of_the_tree(backend, side):
             same(backend, found, np.searchsorted(haystack, needles, side))
 
 
+def test_searchsorted_wherever_the_haystack_starts_in_a_cache_line():
+    items = np.arange(2**16 + 16, dtype=np.int32) // 3
+    for start in range(16):
+        haystack = items[start : start + 2**16]
+        for side in "left", "right":
+            found = up.searchsorted(haystack, items - 1, side=side)
+            np.testing.assert_array_equal(found, np.searchsorted(haystack, items - 1, side))
+
+
 @pytest.mark.parametrize("dtype", mostly_on_card(EVERY_TYPE, ["bool", "bfloat16", "float64"]))
 def test_searchsorted_follows_the_order_of_sort(backend, dtype):
     n, size = 700 if backend.name == "emulator" else 70_000, np.dtype(dtype).itemsize

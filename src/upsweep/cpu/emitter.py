@@ -163,6 +163,13 @@ class Emitter:
         callee = self.module.globals.get(name) or ir.Function(self.module, signature, name)
         return self.builder.call(callee, arguments)
 
+    def prefetch(self, address: Word, to_write: bool = False) -> None:
+        pointer, flag = self.builder.inttoptr(address.value, BYTE.as_pointer()), ir.IntType(32)
+        nearest_cache, data = flag(3), flag(1)
+        self.call(
+            "llvm.prefetch.p0", ir.VoidType(), pointer, flag(int(to_write)), nearest_cache, data
+        )
+
     def unpredictable(self, condition: Value, if_true: Value, if_false: Value) -> Value:
         """A choice that must not become a branch."""
         chosen = self.builder.select(condition, if_true, if_false)

@@ -13,7 +13,7 @@ from upsweep.expr.forms import Dense, Fields, Form, Zipped
 
 Array: TypeAlias = np.ndarray[Any, Any]
 
-_LINE = 64
+LINE = 64
 _ENDLESS_BYTES: Any = ctypes.c_char * (sys.maxsize // 2)
 
 
@@ -42,12 +42,12 @@ class Columns:
 
     def __init__(self, fields: Fields, length: int) -> None:
         self._fields = fields
-        self._arrays = [np.empty(length * field.itemsize + _LINE, np.uint8) for field in fields]
+        self._arrays = [np.empty(length * field.itemsize + LINE, np.uint8) for field in fields]
 
     def view(self, start: int = 0) -> View:
         """The items from `start` on, for as long as the caller keeps this object."""
         pairs = zip(map(address_of, self._arrays), self._fields, strict=True)
-        slots = tuple(at + -at % _LINE + start * field.itemsize for at, field in pairs)
+        slots = tuple(at + -at % LINE + start * field.itemsize for at, field in pairs)
         return View(columns_form(self._fields), slots)
 
 

@@ -2,7 +2,8 @@
 
 A few needles bisect. For many, a static B+ tree is built first: the haystack is its level 0, and
 each further level holds the last item of every full node of the one below. A needle is compared
-with a whole node at once, in vectors, and the node that it goes to next is prefetched.
+with a whole node at once, in vectors, and the node that it goes to next is prefetched. The tree
+leaves out the haystack's first few items, so that each node of level 0 starts on a cache line.
 """
 
 from collections.abc import Callable
@@ -10,13 +11,11 @@ from functools import cache
 from itertools import tee
 from typing import TypeVar
 
-from llvmlite import ir
-
 from upsweep.arrays.dtypes import INT32, INT64
 from upsweep.cpu import tuning
 from upsweep.cpu.blocks import BlockEmitter, Kernel
-from upsweep.cpu.emitter import BIT, BYTE, WORD, Emitter, Item, Word, memory_type
-from upsweep.cpu.memory import Columns, columns_form
+from upsweep.cpu.emitter import BIT, WORD, Emitter, Item, Word, memory_type
+from upsweep.cpu.memory import LINE, Columns, columns_form
 from upsweep.cpu.transform import transform
 from upsweep.cpu.views import Reader, Slots, bind_function, bind_reader, bind_writer, stepped
 from upsweep.expr import forms
@@ -44,19 +43,34 @@ def search(
     length: int,
 ) -> None:
     common = needles.form, before.code, out.form
-    slots = (extent, *haystack.slots, *needles.slots, *before.slots, *out.slots)
+    slots = (*haystack.slots, *needles.slots, *before.slots, *out.slots)
     if ranges or not tuning.SEARCH_TREE_FROM <= extent <= _ITEMS_PER_NEEDLE * length:
         kernel = _bisecting(haystack.form, *common, ranges and ranges.form)
-        kernel.launch(length, slots + (ranges.slots if ranges else ()))
+        kernel.launch(length, (extent, *slots, *(ranges.slots if ranges else ())))
         return
+    head = _items_before_a_line(haystack.form, haystack.slots)
+    extent -= head
     levels = (extent.bit_length() - 1) // _NODE_BITS
     tree = Columns(haystack.form.fields, 2 * (extent // _NODE) + _MOST_LEVELS * _NODE)
-    below = haystack
+    lasts = stepped(haystack, head + _NODE - 1, _NODE)
     for level in range(1, levels + 1):
         above = tree.view(_level_start(extent, level))
-        transform(stepped(below, _NODE - 1, _NODE), above, extent >> level * _NODE_BITS)
-        below = above
-    _descending(haystack.form, *common).launch(length, (*slots, levels, *tree.view().slots))
+        transform(lasts, above, extent >> level * _NODE_BITS)
+        lasts = stepped(above, _NODE - 1, _NODE)
+    kernel = _descending(haystack.form, *common)
+    kernel.launch(length, (extent, *slots, head, levels, *tree.view().slots))
+
+
+def _items_before_a_line(form: Form, slots: tuple[int, ...]) -> int:
+    """In the first array that a view reads position for position."""
+    match form:
+        case forms.Dense(dtype):
+            return -slots[0] % LINE // dtype.itemsize
+        case forms.Zipped((first, *_)):
+            return _items_before_a_line(first, slots)
+        case forms.Mapped(code, source):
+            return _items_before_a_line(source, slots[code.slot_count :])
+    return 0
 
 
 def _level_start(extent: _Number, level: _Number) -> _Number:
@@ -70,7 +84,7 @@ class _Searcher(BlockEmitter):
     def __init__(self, haystack: Form, needles: Form, before: Code, out: Form) -> None:
         super().__init__()
         self.extent = next(self.slots)
-        self.read, self.prefetch = _bind_prefetching(self, haystack, self.slots)
+        self.read, self.prefetch_node = _bind_prefetching(self, haystack, self.slots)
         self._read_needle = bind_reader(self, needles, self.slots)
         self.is_before = bind_function(self, before, self.slots)
         self._write = bind_writer(self, out, self.slots)
@@ -123,7 +137,7 @@ def _bisecting(
 def _descending(haystack: Form, needles: Form, before: Code, out: Form) -> Kernel:
     emitter = _Searcher(haystack, needles, before, out)
     builder, counts, extent = emitter.builder, emitter.counts, emitter.extent
-    levels = next(emitter.slots)
+    head, levels = next(emitter.slots), next(emitter.slots)
     read_tree, prefetch_tree = _bind_prefetching(
         emitter, columns_form(haystack.fields), emitter.slots
     )
@@ -135,23 +149,35 @@ def _descending(haystack: Form, needles: Form, before: Code, out: Form) -> Kerne
             count.set([builder.add(*count.get(), builder.zext(passed, _INT))])
         return first + emitter.word(builder.zext(*count.get(), WORD))
 
-    def visit(number: Word, size: Word, read: Reader, prefetch: Callable[[Word], None]) -> None:
-        with emitter.loop(0, number) as i:
-            prefetch(emitter.word(*counts[i]) * _NODE)
+    def visit(number: Word, size: Word, read: Reader, go_on: Callable[[Word, Word], None]) -> None:
+        """Take each needle one level down. `go_on` gets its number and its count in this level."""
         with emitter.loop(0, number) as i:
             first, needle = emitter.word(*counts[i]) * _NODE, emitter.needles[i]
             with emitter.either(size - first >= _NODE) as (full, last):
                 with full:
-                    counts[i] = [count_before(read, first, _NODE, needle).value]
+                    go_on(i, count_before(read, first, _NODE, needle))
                 with last:
-                    counts[i] = [count_before(read, first, size - first, needle).value]
+                    go_on(i, count_before(read, first, size - first, needle))
+
+    def descend(number: Word, level: Word, prefetch: Callable[[Word], None]) -> None:
+        def go_on(i: Word, count: Word) -> None:
+            counts[i] = [count.value]
+            prefetch(count * _NODE)
+
+        start = _level_start(extent, level)
+        visit(number, extent >> level * _NODE_BITS, lambda k: read_tree(start + k), go_on)
+
+    def add_head(i: Word, count: Word) -> None:
+        counts[i] = [(count + head).value]
+        with emitter.when(count.equals(0)):
+            counts[i] = [count_before(emitter.read, count, head, emitter.needles[i]).value]
 
     def settle(_: Word, number: Word) -> None:
-        with emitter.loop(0, levels) as done:
-            level = levels - done
-            start, size = _level_start(extent, level), extent >> level * _NODE_BITS
-            visit(number, size, lambda k: read_tree(start + k), lambda k: prefetch_tree(start + k))
-        visit(number, extent, emitter.read, emitter.prefetch)
+        with emitter.loop(1, levels) as done:
+            below = _level_start(extent, levels - done)
+            descend(number, levels - done + 1, lambda k: prefetch_tree(below + k))
+        descend(number, emitter.word(1), lambda k: emitter.prefetch_node(head + k))
+        visit(number, extent, lambda k: emitter.read(head + k), add_head)
 
     return emitter.in_batches(settle)
 
@@ -166,9 +192,8 @@ def _bind_prefetching(
     def prefetch(first: Word) -> None:
         for address, size in arrays:
             node = address + first * size
-            for offset in (*range(0, _NODE * size, 64), _NODE * size - 1):
-                pointer = emitter.builder.inttoptr((node + offset).value, BYTE.as_pointer())
-                emitter.call("llvm.prefetch.p0", ir.VoidType(), pointer, _INT(0), _INT(3), _INT(1))
+            for offset in (*range(0, _NODE * size, LINE), _NODE * size - 1):
+                emitter.prefetch(node + offset)
 
     return read, prefetch
 
