@@ -9,7 +9,6 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 _WORD, _INT = ir.IntType(64), ir.IntType(32)
-_CACHE_LINE = 64
 _Typed = tuple[Any, Callable[..., Any]]
 
 
@@ -44,31 +43,30 @@ def _load_ranks(typing_context: Any, loader: Any, items: Any, count: Any, out: A
     return types.int64(*[types.int64] * 4), generate
 
 
-def _stream(typing_context: Any, address: Any, value: Any) -> _Typed:
-    """Store at an address and prefetch the next cache line: the hardware follows few streams."""
+def _prefetch(typing_context: Any, items: Any, index: Any) -> _Typed:
+    """Ask for the memory of `items[index]`, which need not exist."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         byte = ir.IntType(8).as_pointer()
         type_ = ir.FunctionType(ir.VoidType(), [byte, _INT, _INT, _INT])
-        prefetch = cgutils.get_or_insert_function(builder.module, type_, "llvm.prefetch.p0")
-        ahead = builder.inttoptr(builder.add(arguments[0], _WORD(_CACHE_LINE)), byte)
-        builder.call(prefetch, [ahead, _INT(1), _INT(3), _INT(1)])  # to write, into L1, as data
-        builder.store(arguments[1], builder.inttoptr(arguments[0], arguments[1].type.as_pointer()))
+        fetch = cgutils.get_or_insert_function(builder.module, type_, "llvm.prefetch.p0")
+        cell = builder.bitcast(builder.gep(arguments[0], [arguments[1]]), byte)
+        builder.call(fetch, [cell, _INT(0), _INT(3), _INT(1)])  # to read, into L1, as data
         return context.get_dummy_value()
 
-    return types.void(types.int64, value), generate
+    return types.void(items, types.int64), generate
 
 
-def _advance(typing_context: Any, counts: Any, index: Any, step: Any) -> _Typed:
-    """`counts[index] += step`, giving what it was before."""
+def _advance(typing_context: Any, counts: Any, index: Any) -> _Typed:
+    """`counts[index] += 1`, giving what it was before."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         cell = builder.gep(arguments[0], [arguments[1]])
         old = builder.load(cell)
-        builder.store(builder.add(old, arguments[2]), cell)
+        builder.store(builder.add(old, _WORD(1)), cell)
         return old
 
-    return types.int64(counts, types.int64, types.int64), generate
+    return types.int64(counts, types.int64), generate
 
 
 def _distance(typing_context: Any, low: Any, high: Any, shift: Any) -> _Typed:
@@ -90,7 +88,7 @@ def _bit_length(typing_context: Any, number: Any) -> _Typed:
 pointer = intrinsic(_pointer)
 stack = intrinsic(prefer_literal=True)(_stack)
 load_ranks = intrinsic(_load_ranks)
-stream = intrinsic(_stream)
+prefetch = intrinsic(_prefetch)
 advance = intrinsic(_advance)
 distance = intrinsic(_distance)
 bit_length = intrinsic(_bit_length)

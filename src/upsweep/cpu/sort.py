@@ -16,12 +16,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from upsweep.arrays.dtypes import BOOL, INT64, UINT64
+from upsweep.arrays.dtypes import BOOL, INT64
 from upsweep.cpu import compiler, pool, tuning
 from upsweep.cpu.memory import Array, address_of, can_hold, view_of, workspace
 from upsweep.cpu.reduce import reduce
-from upsweep.cpu.sort_buckets import Partition, Splitter, sample
+from upsweep.cpu.sort_buckets import Packing, Splitter, sample
 from upsweep.cpu.sort_loaders import word_loader
+from upsweep.cpu.sort_partition import Partition
 from upsweep.cpu.sort_ranks import Keys, ranks_form
 from upsweep.cpu.transform import transform, transform_kernel
 from upsweep.cpu.views import stepped
@@ -89,20 +90,21 @@ class _BareSort:
         work, address = workspace(out, self._dtype, length)
         splitter = Splitter(sampled)
         sole_ranks = splitter.sole_ranks(sampled)
-        partition = Partition(ranks, splitter, length, sole_ranks)
+        partition = Partition(ranks, splitter, work, sole_ranks)
         if not partition.as_guessed:  # otherwise the counts say everything
             sole_ranks = None
-            partition.scatter(work)
+            partition.scatter()
         offsets = partition.offsets.tolist()
+        bounds = np.column_stack([splitter.floors, splitter.ceilings]).tolist()
         buckets = [work[start:stop] for start, stop in pairwise(offsets)]
         repeats = len(np.unique(sampled)) < tuning.MOSTLY_DISTINCT * len(sampled)
 
         def finish(number: int) -> None:
-            bucket = buckets[number]
+            bucket, (low, high) = buckets[number], bounds[number]
             if sole_ranks is not None:
                 bucket.fill(sole_ranks[number])
-            elif splitter.spreads[number] and len(bucket):
-                self._sort_bucket(bucket, repeats)
+            elif low != high and len(bucket):
+                self._sort_bucket(bucket, low, high, repeats)
             if self._decode and self._in_place:  # while the bucket is in the cache
                 self._decode.launch(len(bucket), (address + offsets[number] * work.itemsize,) * 2)
 
@@ -111,12 +113,13 @@ class _BareSort:
         if self._decode and not self._in_place:
             self._decode.launch(length, (address, *out.slots))
 
-    def _sort_bucket(self, bucket: Array, repeats: bool) -> None:
+    def _sort_bucket(self, bucket: Array, low: int, high: int, repeats: bool) -> None:
         if self._kind or repeats:
             bucket.sort(kind=self._kind)
             return
         order = compiler.from_numba(f"order_{8 * bucket.itemsize}", 5)
-        whole, spare = array("q", (address_of(bucket), len(bucket), False)), np.empty_like(bucket)
+        whole = array("q", (address_of(bucket), len(bucket), False, low, high))
+        spare = np.empty_like(bucket)
         order(0, whole.buffer_info()[0], 1, 0, address_of(spare))
 
 
@@ -144,7 +147,7 @@ def _sort_pairs(
     order, address = workspace(out_values, INT64, length)
     if sampled is None:
         spare = order[:] = np.arange(length)  # the words of ranks that have lost all their bits
-        whole = array("q", (address, length, True))
+        whole = array("q", (address, length, True, 0, 0))
         order_buckets(ranks, whole.buffer_info()[0], 1, length, spare)
     else:
         _find_order(ranks, Splitter(sampled), order)
@@ -158,17 +161,23 @@ def _sort_pairs(
 def _find_order(ranks: View, splitter: Splitter, words: Array) -> None:
     """Fill `words` with the positions of the ranks in stable order."""
     length = len(words)
-    position_bits = _position_bits(length)
-    spread_bits = (splitter.spreads[:, None] >> np.arange(64, dtype=UINT64) > 0).sum(axis=1)
-    lost_bits = np.maximum(0, spread_bits + position_bits - 63)
-    packings = np.column_stack([splitter.floors, lost_bits])
-    always_fits = 8 * ranks.form.fields[0].itemsize + position_bits <= 63
-    partition = Partition(ranks, splitter, length)
-    partition.scatter(words, None if always_fits else packings, position_bits)
-    offsets = partition.offsets
+    position_bits, limits = _position_bits(length), np.iinfo(ranks.form.fields[0])
+    lossy = np.zeros(len(splitter.floors), INT64)
+    if limits.bits + position_bits <= 63:
+        packing = Packing(limits.min, limits.max, 0, position_bits)
+    else:
+        low, high, _ = splitter.bins
+        lost = max(0, (high - low).bit_length() + position_bits - 63)
+        packing = Packing(low, high, lost, position_bits)
+        lossy[:], lossy[[0, -1]] = lost, True  # the outliers' ranks are clamped
+    partition = Partition(ranks, splitter, words)
+    partition.scatter(packing)
+    addresses, sizes = address_of(words) + 8 * partition.offsets[:-1], np.diff(partition.offsets)
+    lows = packing.first_words(splitter.floors)
+    highs = packing.first_words(splitter.ceilings) + (length - 1)
 
     # Hand out the largest buckets first, in tasks of about equal size.
-    buckets = np.column_stack([address_of(words) + 8 * offsets[:-1], np.diff(offsets), lost_bits])
+    buckets = np.column_stack([addresses, sizes, lossy, lows, highs])
     buckets = buckets[np.argsort(-buckets[:, 1], kind="stable")]
     sizes, threads = buckets[:, 1], pool.threads_for(length)
     task_numbers = (sizes.cumsum() - sizes) * (threads * _TASKS_PER_THREAD) // length

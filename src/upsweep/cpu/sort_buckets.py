@@ -1,24 +1,46 @@
-"""Split ranks into buckets of about equal size, in parallel and stably.
+"""Choose buckets of about equal size for the ranks of a sort.
 
 A sample picks the range that holds nearly all ranks, which is cut into equal bins, with one more
 on each side for the rest. A table merges neighbouring bins into buckets. Outliers therefore cost
 nothing, and a heavy key gets its bin's bucket to itself.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from upsweep.arrays.dtypes import INT64, UINT16, UINT64
-from upsweep.cpu import compiler, pool, tuning
-from upsweep.cpu.memory import Array, address_of, view_of
-from upsweep.cpu.sort_loaders import Bins, bin_loader
+from upsweep.cpu import tuning
+from upsweep.cpu.memory import Array, view_of
 from upsweep.cpu.transform import transform
 from upsweep.expr.access import View, gathered
 
 _SAMPLES_PER_BUCKET = 16
 _BIN_BITS_PER_BUCKET = (3, 6)  # the smaller table, if it is fine enough, stays in the L1 cache
 _OUTLIERS = 4  # samples left out of the range at each end
-_CHUNKS_PER_THREAD = 4
-_MOST_CHUNK = 1 << 26  # items between chances to hear Ctrl-C
+
+
+class Bins(NamedTuple):
+    """Bin 0 is below `low`; then each holds `1 << shift` ranks; the last is above `high`."""
+
+    low: int
+    high: int
+    shift: int
+
+
+class Packing(NamedTuple):
+    """A word is a rank, clamped and without its `lost` low bits, above the item's position."""
+
+    floor: int
+    ceiling: int
+    lost: int
+    position_bits: int
+
+    def first_words(self, ranks: Array) -> Array:
+        """Those of some int64 ranks at position 0."""
+        keys = (ranks.clip(self.floor, self.ceiling) - self.floor).view(UINT64) >> self.lost
+        words: Array = keys.view(INT64) << self.position_bits
+        return words
 
 
 def sample(ranks: View, length: int) -> Array:
@@ -32,7 +54,7 @@ def sample(ranks: View, length: int) -> Array:
 
 
 class Splitter:
-    """Maps ranks to buckets. Bucket b holds those from `floors[b]` to `floors[b] + spreads[b]`."""
+    """Maps ranks to buckets. Bucket b holds those from `floors[b]` to `ceilings[b]`."""
 
     def __init__(self, sampled: Array) -> None:
         limits = np.iinfo(sampled.dtype)
@@ -59,7 +81,7 @@ class Splitter:
         first_bins = np.flatnonzero(opens)[:-1]
         ends = np.array([limits.min, high, limits.max], INT64)
         self.floors = np.concatenate([ends[:1], ((first_bins - 1) << shift) + low, ends[1:2] + 1])
-        self.spreads = (np.append(self.floors[1:] - 1, ends[2]) - self.floors).view(UINT64)
+        self.ceilings = np.append(self.floors[1:] - 1, ends[2])
 
     def sole_ranks(self, sampled: Array) -> Array | None:
         """The one rank that each bucket holds, if the sample has no bucket with two."""
@@ -70,45 +92,3 @@ class Splitter:
         sole = np.zeros_like(self.floors)
         sole[buckets] = distinct
         return sole if (sole[buckets] == distinct).all() else None
-
-
-class Partition:
-    """Counts the items of each bucket in each chunk of the input, and can then scatter them.
-
-    `as_guessed` says whether every rank was the one in `guesses` for its bucket.
-    """
-
-    def __init__(
-        self, ranks: View, splitter: Splitter, length: int, guesses: Array | None = None
-    ) -> None:
-        self._loader, self._table = bin_loader(ranks, splitter.bins), splitter.table
-        self._length, self._threads = length, pool.threads_for(length)
-        chunks = 1 if self._threads == 1 else self._threads * _CHUNKS_PER_THREAD
-        rows = np.zeros((max(chunks, length // _MOST_CHUNK), len(splitter.floors) + 1), INT64)
-        self._for_each_chunk("count", rows, _address_or_null(guesses), len(splitter.floors))
-        self._counts, misses = rows[:, :-1], rows[:, -1]
-        self.as_guessed = guesses is not None and not misses.any()
-        self.offsets = np.append(0, self._counts.sum(axis=0).cumsum())
-
-    def scatter(self, out: Array, packings: Array | None = None, position_bits: int = 0) -> None:
-        """Fill `out` bucket by bucket with ranks, or with words."""
-        starts = self.offsets[:-1] + self._counts.cumsum(axis=0) - self._counts
-        cursors = address_of(out) + starts * out.itemsize
-        kernel = f"scatter_{8 * out.itemsize}"
-        self._for_each_chunk(kernel, cursors, _address_or_null(packings), position_bits)
-
-    def _for_each_chunk(self, name: str, rows: Array, *arguments: int) -> None:
-        kernel = compiler.from_numba(name, 7)
-        loader, table = self._loader.buffer_info()[0], address_of(self._table)
-
-        def run(chunk: int) -> None:
-            start, stop = (self._length * end // len(rows) for end in (chunk, chunk + 1))
-            row = rows[chunk].copy()  # so that no cache line is shared between threads
-            kernel(loader, table, start, stop, address_of(row), *arguments)
-            rows[chunk] = row
-
-        pool.each(run, range(len(rows)), self._threads)
-
-
-def _address_or_null(array: Array | None) -> int:
-    return 0 if array is None else address_of(array)

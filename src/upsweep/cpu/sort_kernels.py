@@ -1,4 +1,4 @@
-"""The sort's inner loops, in Numba. They see keys as ranks, so only a width specialises them.
+"""Sorting a bucket, in Numba. The loops see keys as ranks, so only a width specialises them.
 
 Every parameter is a 64-bit integer, and arrays are passed by address.
 
@@ -6,8 +6,8 @@ A stable sort works on words: a rank, less some floor, above the item's position
 for the room loses its low bits, and the items that then tie have theirs loaded again. A bare
 rank is a word without a position.
 
-Loops that scatter load four items before they store any. The core then has less to guess about
-which loads depend on which stores, and runs a quarter faster.
+Loops that count or scatter load four items before they store any. The core then has less to
+guess about which loads depend on which stores, and runs a quarter faster.
 """
 
 from collections.abc import Callable
@@ -22,16 +22,17 @@ from upsweep.cpu.intrinsics import (
     distance,
     load_ranks,
     pointer,
+    prefetch,
     stack,
-    stream,
 )
-from upsweep.cpu.tuning import BATCH, INSERTION_UP_TO
+from upsweep.cpu.tuning import INSERTION_UP_TO
 
 _DIGIT_BITS = 11  # or one more, where that leaves no ties to look for
 _COUNTS = 2 << _DIGIT_BITS + 1
 _COPIES_TO_FILL = 8  # bare ranks this common are written from their counts, not moved
 _DEEPEST = 64  # each level of ties settles at least one bit of the rank
-_BATCH_WORDS = BATCH + BATCH // 2  # int64 ranks, then uint32 bins
+_PROBES = 16  # words that show whether a bucket's bounds are tight
+_AHEAD = 256  # words: a bucket's first reading comes from memory
 
 _Scalar = type[np.signedinteger[Any]]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -43,82 +44,6 @@ def _helper(function: _Function) -> _Function:
     return compiled
 
 
-def count(
-    loader: int, table_at: int, start: int, stop: int, counts_at: int, guesses_at: int, buckets: int
-) -> None:
-    """Count the items of each bucket. The loader gives bins, and the table their buckets.
-
-    Given a guess at each bucket's only rank, set the word after the counts if one is wrong.
-    """
-    batch_at = stack(_BATCH_WORDS)
-    bins, table = pointer(batch_at + 8 * BATCH, np.uint32), pointer(table_at, np.uint16)
-    ranks, guesses = pointer(batch_at, np.int64), pointer(guesses_at, np.int64)
-    counts, misses = pointer(counts_at, np.int64), 0
-    while start < stop:
-        size = min(BATCH, stop - start)
-        load_ranks(loader, start, size, batch_at)
-        for i in range(size):
-            bucket = table[bins[i]]
-            if guesses_at:
-                misses |= ranks[i] ^ guesses[bucket]
-            counts[bucket] += 1
-        start += size
-    counts[buckets] = misses
-
-
-def _scattering(scalar: _Scalar) -> Callable[..., None]:
-    width = np.dtype(scalar).itemsize
-
-    def scatter(
-        loader: int,
-        table_at: int,
-        start: int,
-        stop: int,
-        cursors_at: int,
-        packings_at: int,
-        position_bits: int,
-    ) -> None:
-        """Append each item's word at the address that its bucket's cursor holds.
-
-        Ranks that may not fit need packings: each bucket's floor and the bits its ranks lose.
-        """
-        batch_at = stack(_BATCH_WORDS)
-        bins, table = pointer(batch_at + 8 * BATCH, np.uint32), pointer(table_at, np.uint16)
-        words, buckets = pointer(batch_at, np.int64), bins
-        cursors, packings = pointer(cursors_at, np.int64), pointer(packings_at, np.int64)
-        while start < stop:
-            size = min(BATCH, stop - start)
-            load_ranks(loader, start, size, batch_at)
-            for i in range(size):
-                bucket = buckets[i] = table[bins[i]]
-                if packings_at:
-                    words[i] = distance(packings[2 * bucket], words[i], packings[2 * bucket + 1])
-            if position_bits:
-                for i in range(size):
-                    words[i] = words[i] << position_bits | start + i
-            i = 0
-            while i + 4 <= size:
-                a, b, c, d = buckets[i], buckets[i + 1], buckets[i + 2], buckets[i + 3]
-                items = words[i], words[i + 1], words[i + 2], words[i + 3]
-                p, q = advance(cursors, a, width), advance(cursors, b, width)
-                r, s = advance(cursors, c, width), advance(cursors, d, width)
-                stream(p, scalar(items[0]))
-                stream(q, scalar(items[1]))
-                stream(r, scalar(items[2]))
-                stream(s, scalar(items[3]))
-                i += 4
-            while i < size:
-                stream(advance(cursors, buckets[i], width), scalar(words[i]))
-                i += 1
-            start += size
-
-    return scatter
-
-
-scatter_8, scatter_16 = _scattering(np.int8), _scattering(np.int16)
-scatter_32, scatter_64 = _scattering(np.int32), _scattering(np.int64)
-
-
 @_helper
 def _extremes(words: Any, size: int) -> tuple[int, int]:
     low = high = words[0]
@@ -127,6 +52,16 @@ def _extremes(words: Any, size: int) -> tuple[int, int]:
         low = word if word < low else low
         high = word if word > high else high
     return low, high
+
+
+@_helper
+def _are_tight(words: Any, size: int, low: int, high: int) -> bool:
+    """Whether two of a few words are a fair part of the way from one bound to the other apart."""
+    for probe in range(1, _PROBES):
+        first, other = words[0], words[size * probe // _PROBES]
+        if distance(min(first, other), max(first, other), 1) > distance(low, high, 3):
+            return True
+    return False
 
 
 @_helper
@@ -143,8 +78,13 @@ def _reload(loader: int, words_at: int, size: int, position_bits: int, spare_at:
 
 
 @_helper
-def _sort_top_bits(words: Any, size: int, position_bits: int, spare: Any) -> int:
-    """Sort words stably by `word >> shift`, and give the shift."""
+def _sort_top_bits(
+    words: Any, size: int, position_bits: int, spare: Any, low: int, high: int
+) -> int:
+    """Sort words stably by `word >> shift`, and give the shift.
+
+    Unless they are equal, `low` and `high` bound the words, which may save a look at them all.
+    """
     if size <= INSERTION_UP_TO:
         for i in range(1, size):
             word = words[i]
@@ -154,7 +94,8 @@ def _sort_top_bits(words: Any, size: int, position_bits: int, spare: Any) -> int
             words[i] = word
         return position_bits
 
-    low, high = _extremes(words, size)
+    if low == high or not _are_tight(words, size, low, high):
+        low, high = _extremes(words, size)
     bits = bit_length(distance(low >> position_bits, high >> position_bits, 0))
     if bits == 0:
         return position_bits
@@ -170,14 +111,24 @@ def _sort_top_bits(words: Any, size: int, position_bits: int, spare: Any) -> int
     floor = low >> shift << shift
 
     counts_at = stack(_COUNTS)
-    counts = pointer(counts_at, np.int64)
+    counts, high_counts = pointer(counts_at, np.int64), pointer(counts_at + 8 * digits, np.int64)
     for digit in range(2 * digits):
         counts[digit] = 0
-    for i in range(size):
+    i = 0
+    while i + 4 <= size:
+        prefetch(words, i + _AHEAD)
+        a, b = distance(floor, words[i], shift), distance(floor, words[i + 1], shift)
+        c, d = distance(floor, words[i + 2], shift), distance(floor, words[i + 3], shift)
+        for key in a, b, c, d:
+            advance(counts, key & mask)
+            if passes == 2:
+                advance(high_counts, key >> digit_bits)
+        i += 4
+    while i < size:
         key = distance(floor, words[i], shift)
-        counts[key & mask] += 1
-        if passes == 2:
-            counts[digits + (key >> digit_bits)] += 1
+        advance(counts, key & mask)
+        advance(high_counts, key >> digit_bits)
+        i += 1
 
     if passes == 1 and position_bits == 0 and size >= _COPIES_TO_FILL * digits:
         start = 0
@@ -194,16 +145,16 @@ def _sort_top_bits(words: Any, size: int, position_bits: int, spare: Any) -> int
         i = 0
         while i + 4 <= size:
             a, b, c, d = words[i], words[i + 1], words[i + 2], words[i + 3]
-            p = advance(counts, distance(floor, a, at) & mask, 1)
-            q = advance(counts, distance(floor, b, at) & mask, 1)
-            r = advance(counts, distance(floor, c, at) & mask, 1)
-            s = advance(counts, distance(floor, d, at) & mask, 1)
+            p = advance(counts, distance(floor, a, at) & mask)
+            q = advance(counts, distance(floor, b, at) & mask)
+            r = advance(counts, distance(floor, c, at) & mask)
+            s = advance(counts, distance(floor, d, at) & mask)
             spare[p], spare[q], spare[r], spare[s] = a, b, c, d
             i += 4
         while i < size:
-            spare[advance(counts, distance(floor, words[i], at) & mask, 1)] = words[i]
+            spare[advance(counts, distance(floor, words[i], at) & mask)] = words[i]
             i += 1
-        words, spare, counts = spare, words, pointer(counts_at + 8 * digits, np.int64)
+        words, spare, counts = spare, words, high_counts
     if passes == 1:
         for i in range(size):
             spare[i] = words[i]
@@ -217,23 +168,26 @@ def _ordering(scalar: _Scalar) -> Callable[..., None]:
     def order(loader: int, buckets_at: int, number: int, position_bits: int, spare_at: int) -> None:
         """Sort the words of some buckets. If they have positions, keep only those.
 
-        A bucket is its address, its size and whether its ranks lost bits. The spare words are as
-        many as the largest has.
+        A bucket is its address, its size, whether its ranks lost bits, and two bounds of its words
+        or zeros. The spare words are as many as the largest has.
         """
-        buckets, spare = pointer(buckets_at, np.int64), pointer(spare_at, scalar)
+        spare = pointer(spare_at, scalar)
         # The ranges that are sorted but for ties, each inside the one before.
         stops, shifts = pointer(stack(_DEEPEST), np.int64), pointer(stack(_DEEPEST), np.int64)
         lossy = pointer(stack(_DEEPEST), np.int64)
-        for bucket in range(number):
-            words_at, size = buckets[3 * bucket], buckets[3 * bucket + 1]
-            words, lost = pointer(words_at, scalar), buckets[3 * bucket + 2] != 0
+        for index in range(number):
+            bucket = pointer(buckets_at + 40 * index, np.int64)
+            words_at, size, low, high = bucket[0], bucket[1], bucket[3], bucket[4]
+            words, lost = pointer(words_at, scalar), bucket[2] != 0
             start, stop, shift, depth = 0, size, 64, 0
             while start < size:
                 # Sort a run of ties by its next bits, and go inside it if there are more.
                 run_at = words_at + width * start
                 if may_lose_bits and shift == position_bits:
                     lost = _reload(loader, run_at, stop - start, position_bits, spare_at)
-                shift = _sort_top_bits(pointer(run_at, scalar), stop - start, position_bits, spare)
+                run = pointer(run_at, scalar)
+                shift = _sort_top_bits(run, stop - start, position_bits, spare, low, high)
+                low = high
                 if lost or shift > position_bits:
                     stops[depth], shifts[depth], lossy[depth] = stop, shift, lost
                     depth += 1

@@ -84,7 +84,7 @@ def _sort_short(
     if len(longer):
         # Positions alone are the words of ranks that have lost all their bits.
         starts, sizes = address_of(order) + 8 * bounds[longer], sizes[longer]
-        buckets = np.column_stack([starts, sizes, np.ones_like(sizes)])
+        buckets = np.column_stack([starts, sizes, np.ones_like(sizes), 0 * sizes, 0 * sizes])
         order_buckets(
             ranks, address_of(buckets), len(buckets), length, np.empty(sizes.max() + 1, INT64)
         )

@@ -1,0 +1,190 @@
+"""Count the items of each bucket in each chunk of the input, then scatter them, stably.
+
+A batch of ranks is first turned into bins and words, in vectors. The loops that follow load several
+items before they store any: a core that will not guess which loads depend on which stores then
+still has work in hand.
+"""
+
+import mmap
+from array import array
+from collections.abc import Callable, Iterator
+from functools import cache
+
+import numpy as np
+
+from upsweep.arrays.dtypes import INT64, UINT16, UINT32
+from upsweep.cpu import compiler, pool, tuning
+from upsweep.cpu.emitter import WORD, Cells, Emitter, Value, Word, memory_type
+from upsweep.cpu.memory import LINE, Array, address_of
+from upsweep.cpu.sort_buckets import Bins, Packing, Splitter
+from upsweep.cpu.views import bind_reader
+from upsweep.expr.access import View
+from upsweep.expr.forms import Form
+
+_CHUNKS_PER_THREAD = 4
+_MOST_CHUNK = 1 << 26  # items between chances to hear Ctrl-C
+_COUNTED_AT_ONCE, _MOVED_AT_ONCE = 8, 4
+
+_Kernel = Callable[[int, int, int, int], int]
+"""Takes the address of its slots, the start and stop of a chunk, and the address of its row."""
+
+
+class Partition:
+    """Counts at once, and can then fill `out` bucket by bucket.
+
+    `as_guessed` says whether every rank was the one in `guesses` for its bucket.
+    """
+
+    def __init__(
+        self, ranks: View, splitter: Splitter, out: Array, guesses: Array | None = None
+    ) -> None:
+        self._form, self._out, self._threads = ranks.form, out, pool.threads_for(len(out))
+        self._splitter = splitter  # which owns the table
+        self._slots = (address_of(splitter.table), *splitter.bins, *ranks.slots)
+        chunks = 1 if self._threads == 1 else self._threads * _CHUNKS_PER_THREAD
+        buckets = len(splitter.floors)
+        rows = np.zeros((max(chunks, len(out) // _MOST_CHUNK), buckets + 1), INT64)
+        guessing = () if guesses is None else (address_of(guesses), buckets)
+        self._for_each_chunk(_counting(ranks.form, bool(guessing)), rows, guessing, touch=True)
+        self._counts, misses = rows[:, :-1], rows[:, -1]
+        self.as_guessed = bool(guessing) and not misses.any()
+        self.offsets = np.append(0, self._counts.sum(axis=0).cumsum())
+
+    def scatter(self, packing: Packing | None = None) -> None:
+        """Write the ranks, or their words."""
+        starts = self.offsets[:-1] + self._counts.cumsum(axis=0) - self._counts
+        cursors = address_of(self._out) + starts * self._out.itemsize
+        self._for_each_chunk(_scattering(self._form, bool(packing)), cursors, packing or ())
+
+    def _for_each_chunk(
+        self, kernel: _Kernel, rows: Array, more_slots: tuple[int, ...], touch: bool = False
+    ) -> None:
+        frame, out = array("q", self._slots + more_slots), self._out
+
+        def run(chunk: int) -> None:
+            start, stop = (len(out) * end // len(rows) for end in (chunk, chunk + 1))
+            if touch:  # or all threads would fault on each new page at once, and each clear one
+                out[start : stop : mmap.PAGESIZE // out.itemsize] = 0
+            row = rows[chunk].copy()  # so that no cache line is shared between threads
+            kernel(frame.buffer_info()[0], start, stop, address_of(row))
+            rows[chunk] = row
+
+        pool.each(run, range(len(rows)), self._threads)
+
+
+class _ChunkEmitter(Emitter):
+    """What both kernels have. `row` holds a word for each bucket."""
+
+    def __init__(self, ranks: Form) -> None:
+        super().__init__(parameters=4)
+        frame, self._start, self._stop, row = self.arguments
+        self.slots, self.row = self.words_from(frame), self.memory((INT64,), row)
+        self.rank_type = memory_type(ranks.fields[0])
+        self._table = self.memory((UINT16,), next(self.slots))
+        self._low, self._high, self._shift = (self.next_rank() for _ in Bins._fields)
+        self._read = bind_reader(self, ranks, self.slots)
+        self._bins = self.array((UINT32,), tuning.BATCH)
+
+    def next_rank(self) -> Value:
+        return self.builder.trunc(next(self.slots).value, self.rank_type)
+
+    def build(
+        self,
+        stage: Callable[[Word, Word, Value], None],
+        at_once: int,
+        consume: Callable[[list[Word], list[Word]], None],
+    ) -> _Kernel:
+        """Emit `stage(index, position, rank)` over a batch, then `consume(indices, buckets)`."""
+        with self.loop(self._start, self._stop, tuning.BATCH) as first:
+            size = (self._stop - first).at_most(tuning.BATCH)
+            with self.independent_loop(0, size) as index:
+                (rank,) = self._read(first + index)
+                self._bins[index] = [self._bin_of(rank)]
+                stage(index, first + index, rank)
+            for indices in self._groups(size, at_once):
+                bins = [self._unsigned(self._bins, index) for index in indices]
+                consume(indices, [self._unsigned(self._table, bin_) for bin_ in bins])
+        self.returns(0)
+        return compiler.callable_at(compiler.from_module(self.module), 4)
+
+    def advance(self, bucket: Word, step: int) -> Word:
+        """Add to a bucket's word, and give what it was."""
+        old = self.word(*self.row[bucket])
+        self.row[bucket] = [(old + step).value]
+        return old
+
+    def _groups(self, size: Word, at_once: int) -> Iterator[list[Word]]:
+        whole = size // at_once * at_once
+        with self.loop(0, whole, at_once) as index:
+            yield [index + offset for offset in range(at_once)]
+        with self.loop(whole, size) as index:
+            yield [index]
+
+    def _unsigned(self, cells: Cells, index: Word) -> Word:
+        return self.word(self.builder.zext(*cells[index], WORD))
+
+    def _bin_of(self, rank: Value) -> Value:
+        builder, bin_type = self.builder, memory_type(UINT32)
+        resize = builder.trunc if self.rank_type.width > 32 else builder.zext
+
+        def steps_to(rank: Value) -> Value:
+            return resize(builder.lshr(builder.sub(rank, self._low), self._shift), bin_type)
+
+        inside = builder.add(steps_to(rank), bin_type(1))
+        above = builder.add(steps_to(self._high), bin_type(2))
+        not_below = builder.select(builder.icmp_signed(">", rank, self._high), above, inside)
+        return builder.select(builder.icmp_signed("<", rank, self._low), bin_type(0), not_below)
+
+
+@cache
+def _counting(ranks: Form, guessing: bool) -> _Kernel:
+    """If `guessing` each bucket's only rank, a wrong guess sets the word after the counts."""
+    emitter = _ChunkEmitter(ranks)
+    builder = emitter.builder
+    if guessing:
+        guesses, last = emitter.memory((INT64,), next(emitter.slots)), next(emitter.slots)
+        staged = emitter.array((INT64,), tuning.BATCH)
+
+    def stage(index: Word, position: Word, rank: Value) -> None:
+        if guessing:
+            staged[index] = [builder.sext(rank, WORD)]
+
+    def consume(indices: list[Word], buckets: list[Word]) -> None:
+        if guessing:
+            (misses,) = emitter.row[last]
+            for index, bucket in zip(indices, buckets, strict=True):
+                misses = builder.or_(misses, builder.xor(*staged[index], *guesses[bucket]))
+            emitter.row[last] = [misses]
+        for bucket in buckets:
+            emitter.advance(bucket, 1)
+
+    return emitter.build(stage, _COUNTED_AT_ONCE, consume)
+
+
+@cache
+def _scattering(ranks: Form, packed: bool) -> _Kernel:
+    """It appends each item at the address that its bucket's word holds."""
+    emitter = _ChunkEmitter(ranks)
+    builder, (dtype,) = emitter.builder, (INT64,) if packed else ranks.fields
+    staged = emitter.array((dtype,), tuning.BATCH)
+    if packed:
+        floor, ceiling, lost = emitter.next_rank(), emitter.next_rank(), emitter.next_rank()
+        position_bits = next(emitter.slots).value
+
+    def word_of(rank: Value, position: Word) -> Value:
+        for relation, limit in ("<", floor), (">", ceiling):
+            rank = builder.select(builder.icmp_signed(relation, rank, limit), limit, rank)
+        key = builder.zext(builder.lshr(builder.sub(rank, floor), lost), WORD)
+        return builder.or_(builder.shl(key, position_bits), position.value)
+
+    def stage(index: Word, position: Word, rank: Value) -> None:
+        staged[index] = [word_of(rank, position) if packed else rank]
+
+    def consume(indices: list[Word], buckets: list[Word]) -> None:
+        items = [staged[index] for index in indices]
+        addresses = [emitter.advance(bucket, dtype.itemsize) for bucket in buckets]
+        for address, item in zip(addresses, items, strict=True):
+            emitter.prefetch(address + LINE, to_write=True)  # the hardware follows few streams
+            emitter.memory((dtype,), address)[0] = item
+
+    return emitter.build(stage, _MOVED_AT_ONCE, consume)
