@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from upsweep.cpu import threads as settings
-from upsweep.cpu.threads import cpu_quota, get_num_threads
+from upsweep.cpu.quota import cpu_quota
+from upsweep.cpu.threads import get_num_threads
 
 
 @pytest.fixture(autouse=True)

@@ -9,7 +9,6 @@ from upsweep.arrays.dtypes import DType
 from upsweep.cpu.compact import compact
 from upsweep.cpu.fold_columns import fold_columns
 from upsweep.cpu.fold_segments import fold_segments
-from upsweep.cpu.memory import array_at
 from upsweep.cpu.merge import merge
 from upsweep.cpu.merge_sort import merge_sort
 from upsweep.cpu.peaks import peaks
@@ -33,6 +32,7 @@ class _ErrorRecord(threading.local):
 
 
 _record = _ErrorRecord()
+_int64_at = ctypes.c_int64.from_address
 
 
 class CpuBackend:
@@ -115,8 +115,7 @@ class CpuBackend:
         sort(keys, values, descending, out_keys, out_values, self._live(length))
 
     def read(self, buffer: Buffer) -> int:
-        """The first integer of a buffer."""
-        return int(array_at(buffer.address, buffer.dtype, 1)[0])
+        return _int64_at(buffer.address).value
 
     def error_record(self) -> int:
         """The address of the calling thread's error record."""

@@ -11,10 +11,10 @@ whichever thread has the block.
 """
 
 from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import count
+from struct import Struct
 from typing import NamedTuple
 
 from llvmlite import ir
@@ -35,20 +35,25 @@ class Block(NamedTuple):
     stop: Word
 
 
-class Kernel(NamedTuple):
-    run: Callable[[int], int]
-    post_words: int
+class Kernel:
+    def __init__(self, address: int, slot_count: int, post_words: int) -> None:
+        self._run, self._post_words = compiler.callable_at(address, 1), post_words
+        # One block takes microseconds, so its frame is made, and passed, in the cheapest way.
+        self._run_once = compiler.brief_callable_at(address)
+        self._pack = Struct(f"{8 * _LENGTH}x{1 + slot_count}q{8 * post_words}x").pack
 
     def launch(self, length: int, slots: tuple[int, ...]) -> None:
+        if length <= tuning.BLOCK:
+            self._run_once(self._pack(length, *slots))
+            return
         frame = array("q", (0, 0, length, *slots))
-        if self.post_words:
-            frame.frombytes(bytes(8 * self.post_words * (length // tuning.BLOCK + 1)))
+        frame.frombytes(bytes(8 * self._post_words * (length // tuning.BLOCK + 1)))
         address = frame.buffer_info()[0]
         if length < tuning.PARALLEL_FROM:
-            while self.run(address):
+            while self._run(address):
                 pass
         else:
-            pool.share(partial(self.run, address), pool.threads_for(length))
+            pool.share(partial(self._run, address), pool.threads_for(length))
 
 
 class BlockEmitter(Emitter):
@@ -57,16 +62,15 @@ class BlockEmitter(Emitter):
     def __init__(self) -> None:
         super().__init__(parameters=1)
         self._frame = self.memory((INT64,), self.arguments[0])
-        self._offsets = count(_FIRST_SLOT)
-        self._post_words = 0
-        self.slots = (self.word(*self._frame[offset]) for offset in self._offsets)
+        self._slot_count = self._post_words = 0
+        self.slots = self._load_slots()
         length = self._length = self.word(*self._frame[_LENGTH])
         # An empty input has one empty block, in which a total or a count can be written.
         self.last_block = (length - length.at_most(1)) // tuning.BLOCK
 
     def posts(self, fields: Fields) -> "Posts":
         self._post_words = 1 + len(fields)
-        address = self.arguments[0] + 8 * next(self._offsets)
+        address = self.arguments[0] + 8 * (_FIRST_SLOT + self._slot_count)
         return Posts(self, fields, address, 8 * self._post_words)
 
     @contextmanager
@@ -85,8 +89,12 @@ class BlockEmitter(Emitter):
         return self._increment(_FINISHED)
 
     def compile(self) -> Kernel:
-        address = compiler.from_module(self.module)
-        return Kernel(compiler.callable_at(address, 1), self._post_words)
+        return Kernel(compiler.from_module(self.module), self._slot_count, self._post_words)
+
+    def _load_slots(self) -> Iterator[Word]:
+        while True:
+            self._slot_count += 1
+            yield self.word(*self._frame[_FIRST_SLOT + self._slot_count - 1])
 
     def _increment(self, offset: int) -> Word:
         (pointer,) = self._frame.pointers(offset)

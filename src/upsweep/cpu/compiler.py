@@ -115,6 +115,13 @@ def callable_at(address: int, parameters: int) -> Callable[..., int]:
     return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * parameters)(address)
 
 
+def brief_callable_at(address: int) -> Callable[[bytes], None]:
+    """The same for code that takes the address of new bytes, which it may write."""
+    function = ctypes.CFUNCTYPE(None)(address)
+    function.argtypes = None  # type: ignore[assignment]  # checking them doubles the cost of a call
+    return function
+
+
 def _build_with_numba(name: str, parameters: int) -> tuple[Any, str]:
     import numba
 

@@ -1,11 +1,8 @@
 """How many threads the CPU back end may use."""
 
 import functools
-import math
 import operator
 import os
-from collections.abc import Iterator
-from pathlib import Path
 
 _count: int | None = None
 
@@ -60,33 +57,6 @@ def _usable_cpus() -> int:
 
 @functools.cache
 def _container_quota() -> int | None:
-    return cpu_quota(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))
+    from upsweep.cpu.quota import own_quota  # on first use, as it imports pathlib
 
-
-def cpu_quota(membership: Path, mount: Path) -> int | None:
-    """The tightest quota on a process's control groups and their parents, in whole CPUs."""
-    quotas = []
-    for files in _quota_files(membership, mount):
-        try:
-            allowed, period = map(int, " ".join(file.read_text() for file in files).split())
-        except (OSError, ValueError):  # ValueError: "max"
-            continue
-        if allowed > 0:
-            quotas.append(math.ceil(allowed / period))
-    return min(quotas, default=None)
-
-
-def _quota_files(membership: Path, mount: Path) -> Iterator[list[Path]]:
-    try:
-        lines = membership.read_text().splitlines()
-    except OSError:
-        return
-    for line in lines:
-        _, controllers, name = line.split(":", 2)
-        group = Path(name.lstrip("/"))
-        for level in (group, *group.parents):
-            if not controllers:  # version 2
-                yield [mount / level / "cpu.max"]
-            elif "cpu" in controllers.split(","):
-                directory = mount / controllers / level
-                yield [directory / "cpu.cfs_quota_us", directory / "cpu.cfs_period_us"]
+    return own_quota()

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from fractions import Fraction
 
 import numpy as np
 
@@ -12,21 +11,19 @@ from upsweep.expr.items import NAT
 from upsweep.expr.lowering.floats import is_finite
 from upsweep.expr.lowering.integers import floor_divmod, truncating_divide
 
-_DAY = 86400
+_SECOND = 1000**6  # in attoseconds, of which every unit is a whole number
+_DAY = 86400 * _SECOND
 _DAYS_IN_ERA = 146097  # the Gregorian calendar repeats after 400 years
 _DAYS_BEFORE_1970 = 719468  # counted from 1 March of year 0
 _MONTHS_BEFORE_1970 = 1970 * 12 - 2
-_SECONDS = {
-    "Y": Fraction(_DAYS_IN_ERA * _DAY, 400),
-    "M": Fraction(_DAYS_IN_ERA * _DAY, 4800),
-    "W": Fraction(7 * _DAY),
-    "D": Fraction(_DAY),
-    "h": Fraction(3600),
-    "m": Fraction(60),
-    **{
-        unit: Fraction(1, 1000**power)
-        for power, unit in enumerate(("s", "ms", "us", "ns", "ps", "fs", "as"))
-    },
+_LENGTHS = {
+    "Y": _DAYS_IN_ERA * _DAY // 400,
+    "M": _DAYS_IN_ERA * _DAY // 4800,
+    "W": 7 * _DAY,
+    "D": _DAY,
+    "h": 3600 * _SECOND,
+    "m": 60 * _SECOND,
+    **{unit: 1000**power for power, unit in enumerate(("as", "fs", "ps", "ns", "us", "ms", "s"))},
 }
 
 
@@ -35,15 +32,15 @@ def change_unit(count: Scalar, source: DType, target: DType) -> Scalar:
     (old, old_step), (new, new_step) = np.datetime_data(source), np.datetime_data(target)
     if "generic" in (old, new):
         return count
-    old_length, new_length = _SECONDS[old] * old_step, _SECONDS[new] * new_step
+    old_length, new_length = _LENGTHS[old] * old_step, _LENGTHS[new] * new_step
     if source.kind == "m" or (old in "YM") == (new in "YM"):
-        changed = _scale(count, old_length / new_length)
+        changed = _scale(count, old_length, new_length)
     elif old in "YM":
-        days = _first_day(_scale(count, old_length / _SECONDS["M"]))
-        changed = _scale(days, _DAY / new_length)
+        days = _first_day(_scale(count, old_length, _LENGTHS["M"]))
+        changed = _scale(days, _DAY, new_length)
     else:
-        months = _month_of(_scale(count, old_length / _DAY))
-        changed = _scale(months, _SECONDS["M"] / new_length)
+        months = _month_of(_scale(count, old_length, _DAY))
+        changed = _scale(months, _LENGTHS["M"], new_length)
     return count.equals(NAT).select(NAT, changed)
 
 
@@ -55,10 +52,11 @@ def _floor(a: Scalar, divisor: int) -> Scalar:
     return a if divisor == 1 else floor_divmod(a, divisor)[0]
 
 
-def _scale(count: Scalar, ratio: Fraction) -> Scalar:
-    if max(ratio.numerator, ratio.denominator) >= 2**63:
+def _scale(count: Scalar, old_length: int, new_length: int) -> Scalar:
+    common = math.gcd(old_length, new_length)
+    if max(old_length, new_length) // common >= 2**63:
         raise OverflowError("the two units of time are too far apart to convert between")
-    return _floor(count * ratio.numerator, ratio.denominator)
+    return _floor(count * (old_length // common), new_length // common)
 
 
 # These two follow Howard Hinnant's civil calendar algorithms, in which years start in March.
