@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 from pathlib import Path
 
-from benchmarks import chart, report
+from benchmarks import chart, report, scaling
 from benchmarks.results import OURS, Result, Run
 
 ROOT = Path(__file__).parent.parent
@@ -29,6 +29,7 @@ def load_runs(root: Path) -> list[Run]:
 def rewrite(page: str, runs: Sequence[Run]) -> str:
     blocks = {device: _section(device, runs) for device in DEVICES}
     blocks["headline"] = _headline(runs)
+    blocks[scaling.NAME] = _scaling(_main_run(scaling.NAME, runs))
     return BLOCK.sub(lambda found: f"{found[1]}{blocks[found[2]]}\n{found[3]}", page)
 
 
@@ -101,6 +102,14 @@ def _section(device: str, runs: Sequence[Run]) -> str:
         if swept.device == device and _of_kind(swept, "sweep"):
             parts += ["### Other sizes and distributions", _provenance(swept), _sweep(swept)]
     return "\n\n".join(parts)
+
+
+def _scaling(run: Run | None) -> str:
+    if run is None:
+        return UNMEASURED
+    first = run.results[0]
+    table = _table(("Work", "1 thread", *list(first.seconds)[1:]), map(scaling.cells, run.results))
+    return f"{_provenance(run)} n = {report.size(first.n)}.\n\n{table}"
 
 
 def _every_peer(results: Sequence[Result]) -> str:

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks import cpu_rows, cub, gpu_rows, machines, publish, report
+import upsweep as up
+from benchmarks import cpu_rows, cub, gpu_rows, machines, publish, report, scaling
 from benchmarks.distributions import DISTRIBUTIONS, keys
 from benchmarks.measure import measure
 from benchmarks.results import OURS, Result, Run
@@ -85,6 +86,16 @@ def test_a_wrong_row_gets_no_time_and_the_rest_still_run(run, monkeypatch, capsy
     assert set(wrong.seconds) == {"numpy"}
     assert set(right.seconds) == {OURS, "numpy"}
     assert f"FAILED upsweep: {wrong.errors[OURS]}" in capsys.readouterr().out
+
+
+def test_scaling_times_each_thread_count_and_refuses_a_result_that_depends_on_it():
+    most = up.get_num_threads()
+    try:
+        assert list(scaling.measure(NEGATE, 100, [1, 2, 4]).seconds) == ["1", "2", "4"]
+        with pytest.raises(SystemExit, match="changes with 2 threads"):
+            scaling.measure(replace(NEGATE, ours=lambda x: x * up.get_num_threads()), 100, [1, 2])
+    finally:
+        up.set_num_threads(most)
 
 
 def test_a_wrong_peer_gets_no_time(run, monkeypatch):
