@@ -14,9 +14,9 @@ theme:
   font: false
   features: [content.code.copy, navigation.footer, navigation.sections]
 
-hooks: [docs/site.py]
+hooks: [docs/hooks.py]
 exclude_docs: |
-  /site.py
+  /hooks.py
   __pycache__/
 not_in_nav: /source/
 
@@ -32,7 +32,7 @@ plugins:
         python:
           paths: [src]
           options:
-            extensions: ["docs/site.py:FencedExamples"]
+            extensions: ["docs/hooks.py:FencedExamples"]
             members_order: alphabetical
             separate_signature: true
             show_bases: false

@@ -33,7 +33,9 @@ class Environment:
         """With a new home, and no program on the PATH but the environment's own."""
         settings = {"PATH": str(self.bin), "HOME": str(self.folder)}
         command = [self.bin / program, *arguments]
-        done = subprocess.run(command, cwd=self.folder, env=settings, capture_output=True, text=True)
+        done = subprocess.run(
+            command, cwd=self.folder, env=settings, capture_output=True, text=True
+        )
         assert done.returncode == status, done.stdout + done.stderr
         return done.stdout + done.stderr
 

@@ -1,4 +1,4 @@
-"""Adapts pages that are written to be read in a checkout, so that MkDocs can make a site of them."""
+"""Adapts pages that are written to be read in a checkout, for MkDocs to make a site of them."""
 
 import re
 from pathlib import Path
@@ -17,7 +17,7 @@ LINK_TO_SOURCE = re.compile(r"\]\(\.\./([\w/]+\.py)\)")
 
 
 def on_files(files, config):
-    """Adds the README as the front page, the reference, and each source file that a page links to."""
+    """Adds the README as the front page, the reference, and the source files that pages link to."""
     pages = {"index.md": (ROOT / "README.md").read_text().replace("](docs/", "](")}
     for name, (module, statement) in REFERENCE.items():
         pages[f"reference/{name}.md"] = f"# {module}\n\n`{statement}`\n\n::: {module}\n"
