@@ -40,7 +40,10 @@ plugins:
             show_root_toc_entry: false
             show_source: false
             merge_init_into_class: true
-            filters: public
+            filters: ["!^_"]
+            group_by_category: false
+            show_attribute_values: false
+            show_labels: false
             line_length: 88
 
 nav:

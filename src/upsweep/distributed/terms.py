@@ -51,6 +51,8 @@ def _meaning(value: Any, callers: tuple[FunctionType, ...]) -> str:
         return repr([_meaning(field, callers) for field in value])
     if not isinstance(value, FunctionType) or value in callers:
         return ""
+    if callers and value.__globals__ is not callers[0].__globals__:
+        return value.__name__  # another module's private state may differ between processes
     text, names = _listing(value.__code__)
     captured = [*(value.__defaults__ or ()), *map(value.__globals__.get, names)]
     for cell in value.__closure__ or ():

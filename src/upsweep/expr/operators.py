@@ -71,15 +71,25 @@ def _extreme(dtype: DType, highest: bool) -> Any:
 
 
 add = Operator(np.add, "biufcm", lambda _: 0)
+"""The operator `a + b`. Totals of bools and of integers below 64 bits are int64."""
 multiply = Operator(np.multiply, "biufc", lambda _: 1)
+"""The operator `a * b`. Totals of bools and of integers below 64 bits are int64."""
 minimum = Operator(np.minimum, "biufmM", lambda dtype: _extreme(dtype, highest=True))
+"""The operator that keeps the lesser item, or a NaN."""
 maximum = Operator(np.maximum, "biufmM", lambda dtype: _extreme(dtype, highest=False))
+"""The operator that keeps the greater item, or a NaN."""
 logaddexp = Operator(np.logaddexp, "f", lambda _: -math.inf)
+"""The operator `log(exp(a) + exp(b))`, which does not overflow."""
 logical_and = Operator(np.logical_and, "biufc", lambda _: True)
+"""The operator that is true if neither item is zero."""
 logical_or = Operator(np.logical_or, "biufc", lambda _: False)
+"""The operator that is true unless both items are zero."""
 bitwise_and = Operator(np.bitwise_and, "biu", lambda _: -1)
+"""The operator `a & b`."""
 bitwise_or = Operator(np.bitwise_or, "biu", lambda _: 0)
+"""The operator `a | b`."""
 bitwise_xor = Operator(np.bitwise_xor, "biu", lambda _: 0)
+"""The operator `a ^ b`."""
 
 _ALL = (
     *(add, multiply, minimum, maximum, logaddexp),
