@@ -29,6 +29,24 @@ class ReduceRuns(Protocol):
         """
 
 
+class TotalRows(Protocol):
+    def __call__(
+        self,
+        places: View,
+        source: View,
+        operator: Function,
+        init: View | None,
+        out: View,
+        length: Length,
+        columns: int,
+    ) -> None:
+        """Row `p` of `out` is the total of row `p` of `init` and the rows whose place is `p`.
+
+        Each of `length` rows has an int64 place, and equal places are adjacent. A row whose place
+        is negative is not read, and a place that no row has is not written. `init` may read `out`.
+        """
+
+
 class Scatter(Protocol):
     def __call__(
         self, updates: View, operator: Function | None, target: View, length: Length
@@ -52,6 +70,10 @@ class Backend(Protocol):
     @property
     def reduce_runs(self) -> ReduceRuns | None:
         """A kernel for this composite, if the back end gains from one."""
+
+    @property
+    def total_rows(self) -> TotalRows | None:
+        """Likewise."""
 
     @property
     def scatter(self) -> Scatter | None:

@@ -8,6 +8,7 @@ import numpy as np
 from upsweep.algorithms import glue
 from upsweep.algorithms.call import Call
 from upsweep.algorithms.glue import fused
+from upsweep.algorithms.order import narrow_unsigned
 from upsweep.algorithms.results import zeros
 from upsweep.algorithms.sequence import divided, previous, quotient
 from upsweep.arrays.dtypes import INT64
@@ -81,6 +82,10 @@ def fold_rows(
     if columns == 1:
         backend.fold_segments(source, op, init, fold, out, segments)
         return
+    if fold is Fold.TOTAL and backend.total_rows and not segments.uniform:
+        rows = Length(segments.capacity)
+        backend.total_rows(_places(call, segments), source, op, init, out, rows, columns)
+        return
     if segments.longest <= piece:
         backend.fold_columns(source, op, init and fused(_given, init), fold, out, segments, columns)
         return
@@ -105,6 +110,14 @@ def fold_rows(
         own_init = access.gathered(init, fused(in_row, owner, POSITIONS, columns))
         seeds = fused(_or_else, seeds, own_init)
     backend.fold_columns(source, op, seeds, fold, out, pieces, columns)
+
+
+def _places(call: Call, segments: Segments) -> View:
+    """The segment of each position, or -1."""
+    dtype = narrow_unsigned(segments.count)
+    numbers = call.temporary(dtype, (segments.capacity,)).view
+    spread_over(call, fused(cast, POSITIONS, dtype), numbers, segments)
+    return fused(_if_within, numbers, POSITIONS, at(segments.bounds, segments.count))
 
 
 def _cut(call: Call, segments: Segments, piece: int) -> tuple[Segments, Segments, View]:
@@ -134,6 +147,10 @@ def _last_used(number: Any, used: Any) -> Any:
 
 def _after_last(last: Any, number: Any, used: Any) -> Any:
     return np.where(_last_used(number, used) < 0, 0, cast(last, INT64) + 1)
+
+
+def _if_within(number: Any, position: Any, end: Any) -> Any:
+    return np.where(position < end, cast(number, INT64), -1)
 
 
 def _first(left: Any, _: Any) -> Any:

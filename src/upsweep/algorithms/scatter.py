@@ -25,7 +25,6 @@ from upsweep.algorithms.sequence import (
     converted,
     everywhere,
     rows_at,
-    scalars_of_rows,
     stored,
 )
 from upsweep.arrays import layout
@@ -136,11 +135,19 @@ def write_at(
         target.columns and totals.carried == totals.item and not totals.operator.buffers
     )
     if call.backend.scatter and is_plain:
-        _one_by_one(call, target, scalars_of_rows(places.view, width), new, totals, is_scratch)
+        _one_by_one(call, target, _positions_in_rows(places.view, width), new, totals, is_scratch)
     elif totals:
         _combine_sorted(call, target, places, new, totals, old)
     else:
         _overwrite_sorted(call, target, places, new, width)
+
+
+def _positions_in_rows(places: View, width: int) -> View:
+    """Where each item of the rows goes; negative if its row's place is."""
+    if width == 1:
+        return places
+    distances = fused(_distance, places, POSITIONS, width)
+    return fused(np.add, access.repeated(distances, width), POSITIONS)
 
 
 def _one_by_one(
@@ -167,86 +174,107 @@ def _one_by_one(
         backend.scatter(updates, operator, target.view, length)
 
 
-def _sorted(call: Call, places: Sequence, count: int, cargo: View) -> tuple[View, View, View]:
-    """Sorted by place: whether each is the first, the place of each last one, and the cargo."""
+def _sorted(call: Call, places: Sequence, count: int, cargo: View) -> tuple[Runs, View]:
+    """The places in order, with `count` for none, and the cargo that went with them."""
     places, dtype = flattened(call, places), narrow_unsigned(count + 1)
     keys = Sequence(fused(_key, places.view, count, dtype), dtype, places.shape, places.live)
     moved = call.temporary(RecordType(cargo.form.fields, None), places.shape).view
     runs = Runs(in_order(Lanes(call, keys, 0), cargo, moved), equality(dtype, dtype))
     call.raise_host_errors()
-    return runs.heads, fused(_if_last, runs.keys.view, runs.tails, count), moved
+    return runs, moved
+
+
+def _lasts(runs: Runs, count: int) -> View:
+    """The place of the last update of each place, and -1 for the others."""
+    return fused(_if_last, runs.keys.view, runs.tails, count)
 
 
 def _overwrite_sorted(
     call: Call, target: Sequence, places: Sequence, new: Sequence, width: int
 ) -> None:
+    count, length = target.shape[0], call.length(new)
     cargo = new.view if width == 1 else narrowed(POSITIONS, places.size)
-    _, lasts, moved = _sorted(call, places, target.shape[0], cargo)
-    if width != 1:
-        winners = fused(_if_wanted, lasts, moved)
-        lasts, moved = scalars_of_rows(lasts, width), rows_at(new, winners, (width,))
-    call.transform(access.zipped(lasts, moved), access.scattered(target.view), call.length(new))
+    runs, moved = _sorted(call, places, count, cargo)
+    lasts = _lasts(runs, count)
+    if width == 1:
+        call.transform(access.zipped(lasts, moved), access.scattered(target.view), length)
+    else:
+        winners = rows_at(new, fused(_if_wanted, lasts, moved), (width,))
+        call.transform(winners, rows_at(target, lasts, (width,)), length)
 
 
 def _combine_sorted(
     call: Call, target: Sequence, places: Sequence, new: Sequence, totals: Accumulator, old: View
 ) -> None:
     """Each place's updates are totalled in parallel, so it does not matter how they are spread."""
-    operator, fields = totals.operator, totals.operator.code.fields
     total = _total_items if new.size == places.size else _total_rows
-    write_totals = total(call, places, target.shape[0], new, totals)
-
-    def combine(out: View) -> None:
-        write_totals(glue.writer(_after, out, fields, totals.load(old), operator))
-
+    combine = total(call, places, target.shape[0], new, totals, totals.load(old))
+    operator = totals.operator
     if call.device == HOST and operator.buffers:  # its reads may fail, and then nothing is written
-        combine(access.discarded(fields))
+        combine(access.discarded(operator.code.fields))
         call.raise_host_errors()
     combine(totals.store(target.view))
 
 
+def _after_old(old: View, totals: Accumulator, out: View) -> View:
+    """A writer that puts the old item before what it takes."""
+    return glue.writer(_after, out, old.form.fields, old, totals.operator)
+
+
 def _total_items(
-    call: Call, places: Sequence, count: int, new: Sequence, totals: Accumulator
+    call: Call, places: Sequence, count: int, new: Sequence, totals: Accumulator, old: View
 ) -> Callable[[View], None]:
-    """What writes the total for each of `count` places that has any updates."""
+    """What writes the old item and its total for each of `count` places that has any updates."""
     length = call.length(places)
-    heads, lasts, moved = _sorted(call, places, count, new.view)
+    runs, moved = _sorted(call, places, count, new.view)
     moved = converted(moved, new.item, totals.carried)
 
     def write(out: View) -> None:
-        writer = glue.writer(_placed, access.scattered(out), moved.form.fields, lasts)
-        scan_runs(call, heads, moved, totals.operator, None, writer, length)
+        target = access.scattered(_after_old(old, totals, out))
+        writer = glue.writer(_placed, target, moved.form.fields, _lasts(runs, count))
+        scan_runs(call, runs.heads, moved, totals.operator, None, writer, length)
 
     return write
 
 
 def _total_rows(
-    call: Call, places: Sequence, count: int, new: Sequence, totals: Accumulator
+    call: Call, places: Sequence, count: int, new: Sequence, totals: Accumulator, old: View
 ) -> Callable[[View], None]:
     """The same for rows, which stay where they are and are read once."""
-    length, width = call.length(places), new.size // places.size
-    _, lasts, order = _sorted(call, places, count, narrowed(POSITIONS, places.size))
-    most, used = min(count, places.size), call.scratch(INT64)
+    length, width, operator = call.length(places), new.size // places.size, totals.operator
+    runs, order = _sorted(call, places, count, narrowed(POSITIONS, places.size))
+    rows = converted(rows_at(new, fused(cast, order, INT64), (width,)), new.item, totals.carried)
+    if total_rows := call.backend.total_rows:
+        ordered = fused(_place, runs.keys.view, count)
+        return lambda out: total_rows(ordered, rows, operator, old, out, length, width)
+
+    most, used, lasts = min(count, places.size), call.scratch(INT64), _lasts(runs, count)
     hit, ends = (call.temporary(INT64, (most,)).view for _ in range(2))
     listed = access.zipped(fused(np.greater_equal, lasts, 0), lasts, POSITIONS)
     call.backend.compact(listed, access.zipped(hit, ends), most, None, stored(used), length)
     segments = from_lasts(call, ends, everywhere(used), most, places.size)
-    rows = converted(rows_at(new, fused(cast, order, INT64), (width,)), new.item, totals.carried)
 
     def write(out: View) -> None:
-        writer = access.gathered(out, scalars_of_rows(hit, width))
-        fold_rows(call, rows, totals.operator, None, Fold.TOTAL, writer, segments, width)
+        writer = access.rows(_after_old(old, totals, out), hit, width)
+        fold_rows(call, rows, operator, None, Fold.TOTAL, writer, segments, width)
 
     return write
+
+
+def _distance(place: Any, row: Any, width: Any) -> Any:
+    return (place - row) * width
 
 
 def _key(place: Any, count: Any, dtype: DType) -> Any:
     return cast(np.where(place < 0, count, place), dtype)
 
 
+def _place(key: Any, count: Any) -> Any:
+    return np.where(cast(key, INT64) < count, cast(key, INT64), -1)
+
+
 def _if_last(key: Any, is_tail: Any, count: Any) -> Any:
-    place = cast(key, INT64)
-    return np.where(is_tail & (place < count), place, -1)
+    return np.where(is_tail, _place(key, count), -1)
 
 
 def _if_wanted(place: Any, position: Any) -> Any:

@@ -142,7 +142,15 @@ def rearranged(x: Sequence, shape: Shape, moves: list[tuple[int, int]], start: i
         return in_memory(tuple(columns), x.item, x.live)
     if isinstance(x.view.form, forms.Constant):
         return Sequence(x.view, x.item, shape, x.live)
+    if len(shape) > 1 and not moves[-1][1]:
+        view = access.repeated(rearranged(x, shape[:-1], moves[:-1], start).view, shape[-1])
+        return Sequence(view, x.item, shape, x.live)
     steps, offset = strides_and_offset(row_major_strides(x.shape, 1))
+    if not offset and all(
+        extent == 1 or step == dense
+        for extent, step, dense in zip(shape, steps, row_major_strides(shape, 1), strict=True)
+    ):
+        return Sequence(x.view, x.item, shape, x.live)
     inner = (number for axis in zip(shape[:0:-1], steps[:0:-1], strict=True) for number in axis)
     indices = fused(_strided, POSITIONS, offset, steps[0], *inner)
     return Sequence(access.gathered(x.view, indices), x.item, shape, x.live)
@@ -190,19 +198,7 @@ def sliced(x: Sequence, rows: range) -> Sequence:
 
 def rows_at(x: Sequence, indices: View, row_shape: Shape) -> View:
     """Reads or writes the rows of `x` that `indices` name. A negative index names none."""
-    return access.gathered(x.view, scalars_of_rows(indices, math.prod(row_shape)))
-
-
-def scalars_of_rows(indices: View, width: int) -> View:
-    """The position of each item in the rows that `indices` name; negative if the index is."""
-    if width == 1:
-        return indices
-    rows = access.gathered(indices, fused(quotient, POSITIONS, width))
-    return fused(_within_row, rows, POSITIONS, width)
-
-
-def _within_row(row: Any, position: Any, width: Any) -> Any:
-    return row * width + remainder(position, width)
+    return access.rows(x.view, indices, math.prod(row_shape))
 
 
 def quotient(position: Any, extent: Any) -> Any:

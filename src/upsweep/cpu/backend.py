@@ -46,6 +46,7 @@ class CpuBackend:
         return sys.maxsize
 
     reduce_runs = None
+    total_rows = None
     peaks = staticmethod(peaks)
     topk = staticmethod(topk)
 

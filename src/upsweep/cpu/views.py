@@ -6,6 +6,7 @@ Binding a form takes its slots from an iterator, in the order that `expr.forms` 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 from llvmlite import ir
 
@@ -20,6 +21,7 @@ Slots = Iterator[Word]
 Reader = Callable[[Word], Item]
 Writer = Callable[[Word, Item], None]
 Operator = Callable[[Item, Item], Item]
+Bound = TypeVar("Bound", Reader, Writer)
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +87,12 @@ def bind_reader(emitter: Emitter, form: forms.Form, slots: Slots) -> Reader:
             return lambda position: function(read(position))
         case forms.Gathered():
             return _bind_gathering(emitter, form, slots)
+        case forms.Rows(source):
+            read, locate = _bind_rows(emitter, form, bind_reader, slots)
+            return lambda position: gathered(emitter, source.fields, read, locate(position))
+        case forms.Repeated(source):
+            width = _bind_width(slots)
+            return _once_a_row(emitter, width, source.fields, bind_reader(emitter, source, slots))
         case Converted(source):
             read = bind_reader(emitter, source, slots)
             return lambda position: [form.convert(emitter.builder, *read(position))]
@@ -117,6 +125,9 @@ def bind_writer(emitter: Emitter, form: forms.Form, slots: Slots) -> Writer:
             write = bind_writer(emitter, source, slots)
             read = bind_reader(emitter, indices, slots)
             return lambda position, item: _scatter(emitter, write, *read(position), *item)
+        case forms.Rows():
+            write, locate = _bind_rows(emitter, form, bind_writer, slots)
+            return lambda position, item: _scatter(emitter, write, locate(position).value, *item)
         case forms.Scattered(target):
             write = bind_writer(emitter, target, slots)
             return lambda position, item: _scatter(emitter, write, *item)
@@ -149,6 +160,43 @@ def _bind_strides(emitter: Emitter, rank: int, slots: Slots) -> Callable[[Word],
         return row_address.now + (position - row_position.now) * step
 
     return locate
+
+
+def _bind_width(slots: Slots) -> Word:
+    width, _multiplier, _shift = next(slots), next(slots), next(slots)
+    return width
+
+
+def _once_a_row(emitter: Emitter, width: Word, fields: forms.Fields, read: Reader) -> Reader:
+    """Reads the item of a position's row, which it remembers until a position in another."""
+    row_position, item = emitter.counter(emitter.word(0) - width), emitter.variable(fields)
+
+    def remembered(position: Word) -> Item:
+        column = position - row_position.now
+        with emitter.when(emitter.builder.icmp_unsigned(">=", column.value, width.value)):
+            row = position // width
+            row_position.become(row * width)
+            item.set(read(row))
+        return item.get()
+
+    return remembered
+
+
+def _bind_rows(
+    emitter: Emitter,
+    form: forms.Rows,
+    bind: Callable[[Emitter, forms.Form, Slots], Bound],
+    slots: Slots,
+) -> tuple[Bound, Callable[[Word], Word]]:
+    """The source, and what gives a position in it, which is negative if the index is."""
+    width = _bind_width(slots)
+    source, read_index = bind(emitter, form.source, slots), bind_reader(emitter, form.indices, slots)
+
+    def read_distance(row: Word) -> Item:
+        return [((emitter.word(*read_index(row)) - row) * width).value]
+
+    distance = _once_a_row(emitter, width, form.indices.fields, read_distance)
+    return source, lambda position: position + emitter.word(*distance(position))
 
 
 def _from_slot(builder: ir.IRBuilder, slot: Word, dtype: DType) -> Value:

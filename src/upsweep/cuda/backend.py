@@ -16,6 +16,7 @@ from upsweep.cuda.sort import sort
 from upsweep.cuda.sort_segments import longest_sorted_segment, sort_segments
 from upsweep.cuda.tally import tally
 from upsweep.cuda.topk import topk
+from upsweep.cuda.total_rows import total_rows
 from upsweep.cuda.transform import transform
 from upsweep.expr.errors import decode
 
@@ -40,6 +41,7 @@ class CudaBackend(Queue):
     merge_sort = merge_sort
     sort = sort
     reduce_runs = reduce_runs
+    total_rows = total_rows
 
     def error_record(self) -> int:
         return self.device.error_record(self.stream)

@@ -26,6 +26,8 @@ class Wrapped(metaclass=Interned):
 Operand: TypeAlias = forms.Form | Code | Wrapped | None
 """A member of a kernel whose type is also a template argument."""
 
+_WIDTH = Wrapped("Divisor", (), (), 3)
+
 
 def on_items(operator: Code) -> Wrapped:
     return Wrapped("OnItems", (), (operator,))
@@ -128,6 +130,10 @@ class _Spelling:
                 return self.instance("Neighbouring", (str(step),), (source, indices))
             case forms.Gathered(source, indices):
                 return self.instance("Gathered", (), (source, indices))
+            case forms.Rows(source, indices, unit):
+                return self.instance("Rows", (str(unit),), (_WIDTH, source, indices))
+            case forms.Repeated(source, unit):
+                return self.instance("Repeated", (str(unit),), (_WIDTH, source))
             case forms.MappedOutput(code, target, beside):
                 return self.instance(
                     "MappedOutput", (record_type(operand.fields),), (code, target, beside)

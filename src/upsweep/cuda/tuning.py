@@ -30,6 +30,18 @@ class TileShape(NamedTuple):
     occupancy: int
 
 
+class RowsShape(NamedTuple):
+    """Totals of rows: see kernels/total_rows.cuh."""
+
+    threads: int = 128
+    chunk: int = 32  # the rows that a thread walks down
+    batch: int = 4  # those whose loads are in flight together; even
+    occupancy: int = 1
+
+
+_ROWS = RowsShape()
+
+
 class TopkShape(NamedTuple):
     """Radix selection: see kernels/topk.cuh. Reckoned, not measured."""
 
@@ -70,6 +82,7 @@ class Table:
     reduce_blocks: int
     prefetch_bytes: int = 0  # how far ahead scans and passes fetch; see prefetch.cuh
     topk: TopkShape = _TOPK
+    total_rows: RowsShape = _ROWS
     level_bits: int = 5  # of the look-back's tree
     tally_cache_bits: int = 12
     search_tree_from: int = 1 << 16

@@ -1,5 +1,6 @@
 """Views: the readers and writers through which kernels reach their data."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,8 +32,7 @@ POSITIONS = View(forms.Positions())
 
 def stored(buffer: Buffer) -> View:
     """The scalars of a buffer of a machine type, in row-major order."""
-    dtype, address = buffer.dtype, buffer.address
-    axes = [(1, dtype.itemsize)]  # last axis first, merged wherever two step as one
+    axes = [(1, buffer.dtype.itemsize)]  # last axis first, merged wherever two step as one
     for extent, stride in zip(buffer.shape[::-1], buffer.strides[::-1], strict=True):
         inner_extent, inner_stride = axes[-1]
         if extent == 1:
@@ -43,6 +43,13 @@ def stored(buffer: Buffer) -> View:
             axes[-1] = (extent * inner_extent, inner_stride)
         else:
             axes.append((extent, stride))
+    return _laid_out(buffer, axes)
+
+
+def _laid_out(buffer: Buffer, axes: list[tuple[int, int]]) -> View:
+    dtype, address = buffer.dtype, buffer.address
+    if len(axes) > 1 and not axes[0][1]:
+        return repeated(_laid_out(buffer, axes[1:]), axes[0][0])
     outer_stride = axes.pop()[1]
     if not axes and outer_stride == dtype.itemsize:
         return View(forms.Dense(dtype, address % 16 == 0), (address,), (buffer,))
@@ -66,6 +73,34 @@ def mapped(function: Function, source: View) -> View:
 
 def gathered(source: View, indices: View) -> View:
     return _composed(forms.Gathered(source.form, indices.form), source, indices)
+
+
+def rows(source: View, indices: View, width: int) -> View:
+    if width <= 1:
+        return gathered(source, indices)
+    form = forms.Rows(source.form, indices.form, _unit(source, width))
+    slots = _width_slots(width) + source.slots + indices.slots
+    return View(form, slots, source.buffers + indices.buffers)
+
+
+def repeated(source: View, width: int) -> View:
+    if width <= 1:
+        return source
+    form = forms.Repeated(source.form, _unit(source, width))
+    return View(form, _width_slots(width) + source.slots, source.buffers)
+
+
+def _unit(source: View, width: int) -> int:
+    return math.gcd(width, 16 // min(field.itemsize for field in source.form.fields))
+
+
+def _width_slots(width: int) -> tuple[int, ...]:
+    """`i // width` is `(2 * i * multiplier) >> (64 + shift)` for any position.
+
+    After Granlund and Montgomery. The multiplier has its top bit set, so its slot is negative.
+    """
+    shift = (width - 1).bit_length()
+    return width, -(-(1 << 63 + shift) // width) - (1 << 64), shift
 
 
 def neighbouring(source: View, indices: View, step: int) -> View:

@@ -27,7 +27,7 @@ class Form(metaclass=Interned):
                 return tuple(field for part in parts for field in part.fields)
             case Mapped(code):
                 return code.fields
-            case Gathered(source):
+            case Gathered(source) | Rows(source) | Repeated(source):
                 return source.fields
             case MappedOutput(code, _, beside):
                 return code.parameters[
@@ -106,6 +106,26 @@ class Neighbouring(Gathered):
     """
 
     step: int
+
+
+@dataclass(frozen=True, eq=False)
+class Rows(Form):
+    """Reads or writes the rows of `source` that `indices` name, as `Gathered` does single items.
+
+    Slots: the width of a row, and the multiplier and shift that divide by it.
+    """
+
+    source: Form
+    indices: Form
+    unit: int  # a power of two that divides the width: a GPU moves that many items at once
+
+
+@dataclass(frozen=True, eq=False)
+class Repeated(Form):
+    """Reads each item of `source` all along a row. Slots and `unit`: as for `Rows`."""
+
+    source: Form
+    unit: int
 
 
 @dataclass(frozen=True, eq=False)

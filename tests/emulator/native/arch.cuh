@@ -56,6 +56,7 @@ inline int count_ones(u32 bits) {
 inline int leading_zeros(u32 bits) { return bits ? __builtin_clz(bits) : 32; }
 inline int leading_zeros(u64 bits) { return bits ? __builtin_clzll(bits) : 64; }
 inline u32 multiply_high(u32 a, u32 b) { return u64{a} * b >> 32; }
+inline u64 multiply_high_64(u64 a, u64 b) { return __uint128_t{a} * b >> 64; }
 
 // Fibers switch only where they ask to, so plain code is atomic.
 template <class Word> Word replace_word(Word* at, Word value) {

@@ -51,6 +51,7 @@ UPSWEEP_FN int count_ones(u32 bits) { return __popc(bits); }
 UPSWEEP_FN int leading_zeros(u32 bits) { return __clz(bits); }
 UPSWEEP_FN int leading_zeros(u64 bits) { return __clzll(bits); }
 UPSWEEP_FN u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
+UPSWEEP_FN u64 multiply_high_64(u64 a, u64 b) { return __umul64hi(a, b); }
 
 // Relaxed atomics on shared or global memory. Each returns the old value.
 UPSWEEP_FN u32 atomic_add(u32* at, u32 value) { return atomicAdd(at, value); }

@@ -61,6 +61,28 @@ UPSWEEP_FN PackOf<N, Source> load_pack(const Neighbouring<Step, Source, Indices>
   }
 }
 
+template <int N, int Unit, class Width, class Source, class Indices>
+UPSWEEP_FN PackOf<N, Source> load_pack(const Rows<Unit, Width, Source, Indices>& view, i64 first) {
+  constexpr int unit = lesser(N, Unit);
+  PackOf<N, Source> pack;
+  UPSWEEP_UNROLL
+  for (int start = 0; start < N; start += unit) {
+    const i64 at = view.locate(first + start);
+    const auto part = at < 0 ? PackOf<unit, Source>{} : load_pack<unit>(view.source, at);
+    UPSWEEP_UNROLL
+    for (int k = 0; k < unit; ++k) pack.items[start + k] = part.items[k];
+  }
+  return pack;
+}
+
+template <int N, int Unit, class Width, class Source>
+UPSWEEP_FN PackOf<N, Source> load_pack(const Repeated<Unit, Width, Source>& view, i64 first) {
+  PackOf<N, Source> pack;
+  UPSWEEP_UNROLL
+  for (int k = 0; k < N; ++k) pack.items[k] = k % Unit ? pack.items[k - 1] : view.load(first + k);
+  return pack;
+}
+
 template <int N, class View, class Item>
 UPSWEEP_FN void store_pack(const View& view, i64 first, const Pack<Item, N>& pack) {
   UPSWEEP_UNROLL
@@ -93,6 +115,20 @@ UPSWEEP_FN void store_pack(const MappedOutput<Taken, Function, Target, Beside>& 
   UPSWEEP_UNROLL
   for (int k = 0; k < N; ++k) results.items[k] = view.apply(pack.items[k], beside.items[k]);
   store_pack(view.target, first, results);
+}
+
+template <int N, int Unit, class Width, class Source, class Indices, class Item>
+UPSWEEP_FN void store_pack(const Rows<Unit, Width, Source, Indices>& view, i64 first,
+                           const Pack<Item, N>& pack) {
+  constexpr int unit = lesser(N, Unit);
+  UPSWEEP_UNROLL
+  for (int start = 0; start < N; start += unit) {
+    Pack<Item, unit> part;
+    UPSWEEP_UNROLL
+    for (int k = 0; k < unit; ++k) part.items[k] = pack.items[start + k];
+    const i64 at = view.locate(first + start);
+    if (at >= 0) store_pack(view.source, at, part);
+  }
 }
 
 } // namespace upsweep

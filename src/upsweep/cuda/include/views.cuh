@@ -116,6 +116,46 @@ template <int Step, class Source, class Indices> struct Neighbouring {
   UPSWEEP_FN Item load(i64 i) const { return Gathered<Source, Indices>{source, indices}.load(i); }
 };
 
+// Divides positions by a number that the host knew; see expr/access.py.
+struct Divisor {
+  i64 value, multiplier, shift;
+
+  UPSWEEP_FN i64 quotient(i64 i) const {
+    return multiply_high_64(static_cast<u64>(i) << 1, multiplier) >> static_cast<int>(shift);
+  }
+};
+
+template <int Unit, class Width, class Source, class Indices> struct Rows {
+  using Item = typename Source::Item;
+  static constexpr int best_load = lesser(Unit, load_width<Source>);
+  static constexpr int best_store = lesser(Unit, store_width<Source>);
+  Width width;
+  Source source;
+  Indices indices;
+
+  // The position in the source, which is negative if the index is.
+  UPSWEEP_FN i64 locate(i64 i) const {
+    const i64 row = width.quotient(i);
+    return i + (indices.load(row).first - row) * width.value;
+  }
+  UPSWEEP_FN Item load(i64 i) const {
+    const i64 at = locate(i);
+    return at < 0 ? Item{} : source.load(at);
+  }
+  UPSWEEP_FN void store(i64 i, const Item& item) const {
+    const i64 at = locate(i);
+    if (at >= 0) source.store(at, item);
+  }
+};
+
+template <int Unit, class Width, class Source> struct Repeated {
+  using Item = typename Source::Item;
+  Width width;
+  Source source;
+
+  UPSWEEP_FN Item load(i64 i) const { return source.load(width.quotient(i)); }
+};
+
 // The operand that a call does not have.
 struct Absent {
   using Item = Nothing;
