@@ -1,0 +1,348 @@
+"""`embedding_bag`: a reduction by segment over a view of the gathered rows, never stored."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+
+import upsweep as up
+from upsweep.torch.arguments import check_tensors
+from upsweep.torch.embedding import (
+    check_indices,
+    padding_row,
+    rarities,
+    renormalize_,
+    sparse_gradient,
+    without_padding,
+)
+from upsweep.torch.library import Tensor, operator
+from upsweep.torch.routing import large, route, trap_unless_within
+from upsweep.torch.rows import (
+    FLOATS,
+    add_rows,
+    dot_rows,
+    reporting,
+    take,
+    unwrapped,
+    weighted,
+    working_type,
+)
+from upsweep.torch.segments import averaged, segment_numbers
+from upsweep.torch.selection import INTEGERS
+
+_MODES = ("sum", "mean", "max")  # as aten numbers them
+
+
+def embedding_bag(
+    input: Tensor,
+    weight: Tensor,
+    offsets: Tensor | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2,
+    scale_grad_by_freq: bool = False,
+    mode: str = "mean",
+    sparse: bool = False,
+    per_sample_weights: Tensor | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = None,
+) -> Tensor:
+    """`torch.nn.functional.embedding_bag`. Long bags and common ids cost no more than others.
+
+    >>> weight = torch.tensor([[1.0, 2.0], [10.0, 20.0]])
+    >>> ut.embedding_bag(torch.tensor([0, 1, 1]), weight, torch.tensor([0, 2]), mode="sum")
+    tensor([[11., 22.],
+            [10., 20.]])
+    """
+    scales = per_sample_weights
+    check_tensors(
+        "embedding_bag", input=input, weight=weight, offsets=offsets, per_sample_weights=scales
+    )
+    if scales is not None and input.shape != scales.shape:
+        raise ValueError(
+            f"embedding_bag: If per_sample_weights ({scales.shape}) is not None, then it must "
+            f"have the same shape as the input ({input.shape})"
+        )
+    if weight.dim() != 2:
+        raise ValueError(
+            f"weight has to be a 2D Tensor, but got Tensor of dimension {weight.dim()}"
+        )
+    indices, bounds = _flattened(input, offsets, include_last_offset)
+    _check_mode(mode, scale_grad_by_freq, sparse, scales)
+    if weight.dtype not in FLOATS or (scales is not None and scales.dtype != weight.dtype):
+        raise RuntimeError(
+            "embedding_bag(): Expected 'weight' and any 'per_sample_weights' to have one "
+            f"floating-point type, but got {weight.dtype}"
+            + ("" if scales is None else f" and {scales.dtype}")
+        )
+    padding = padding_row(padding_idx, weight, RuntimeError)
+    if max_norm is not None:
+        renormalize_(weight.detach(), indices, max_norm, norm_type)
+    if scales is not None:
+        scales = (scales.values() if scales.is_nested else scales).reshape(-1)
+    return _bags(weight, indices, bounds, scales, mode, padding, scale_grad_by_freq, sparse)[0]
+
+
+class EmbeddingBag(torch.nn.EmbeddingBag):  # type: ignore[misc]
+    """`torch.nn.EmbeddingBag` on `embedding_bag`. Either loads the other's state dict.
+
+    >>> ut.EmbeddingBag(10, 3)(torch.tensor([[1, 2], [4, 5]])).shape
+    torch.Size([2, 3])
+    """
+
+    def forward(
+        self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
+    ) -> Tensor:
+        return embedding_bag(
+            input,
+            self.weight,
+            offsets,
+            self.max_norm,
+            self.norm_type,
+            self.scale_grad_by_freq,
+            self.mode,
+            self.sparse,
+            per_sample_weights,
+            self.include_last_offset,
+            self.padding_idx,
+        )
+
+
+def _flattened(input: Tensor, offsets: Tensor | None, has_last: bool) -> tuple[Tensor, Tensor]:
+    """The indices as one dimension, and offsets that include the last."""
+    if input.dim() not in (1, 2):
+        raise ValueError(
+            f"input has to be 1D or 2D Tensor, but got Tensor of dimension {input.dim()}"
+        )
+    if input.dim() == 1:
+        if offsets is None or offsets.dim() != 1:
+            raise ValueError("offsets has to be a 1D Tensor when input is 1D")
+        if has_last and not offsets.shape[0]:
+            raise RuntimeError("include_last_offset: number of offset should be at least 1")
+        if not has_last:
+            offsets = _closed(offsets, input.shape[0])
+    elif offsets is not None:
+        raise ValueError(
+            "if input is 2D, then offsets has to be None, as input is treated as a mini-batch of "
+            "fixed length sequences"
+        )
+    elif input.is_nested:
+        input, offsets = input.values(), input.offsets()
+    else:
+        offsets = torch.arange(input.shape[0] + 1, device=input.device) * input.shape[1]
+    if not input.is_floating_point() and offsets.dtype in INTEGERS and input.dtype not in INTEGERS:
+        input = input.to(offsets.dtype)
+    if input.dtype in INTEGERS and not offsets.is_floating_point() and offsets.dtype not in INTEGERS:
+        offsets = offsets.to(input.dtype)
+    check_indices("embedding_bag", "indices", input)
+    check_indices("embedding_bag", "offsets", offsets)
+    return input.reshape(-1), offsets
+
+
+def _closed(offsets: Tensor, length: int) -> Tensor:
+    """With no bags at all, the indices are in none."""
+    return torch.nn.functional.pad(offsets, (0, 1), value=length if offsets.shape[0] else 0)
+
+
+def _check_mode(mode: str, by_frequency: bool, sparse: bool, scales: Tensor | None) -> None:
+    if mode not in _MODES:
+        raise ValueError("mode has to be one of sum, mean or max")
+    if mode == "max" and by_frequency:
+        raise ValueError("max mode does not support scaling the gradient by the frequency")
+    if mode == "max" and sparse:
+        raise ValueError("max mode does not support sparse weights")
+    if scales is not None and mode != "sum":
+        raise NotImplementedError(
+            f"embedding_bag: per_sample_weights is only supported for mode='sum' (got mode='{mode}')"
+        )
+
+
+@operator(
+    "embedding_bag(Tensor weight, Tensor indices, Tensor offsets, Tensor? scales, str mode, "
+    "SymInt padding, bool by_frequency, bool sparse) -> (Tensor, Tensor)"
+)
+def _bags(weight: Tensor, indices: Tensor, offsets: Tensor, *options: Any) -> tuple[Tensor, Tensor]:
+    """The result; and for a mean the size of each bag, for a max the row of each item or -1."""
+    try:
+        with reporting(indices, 0, len(weight), "refuse"):
+            return _reduced(weight, indices, offsets, *options[:3])
+    except (IndexError, ValueError) as error:
+        if weight.is_cuda:  # an earlier call's
+            raise
+        raise RuntimeError(f"embedding_bag(): {str(error).removeprefix('reduce: ')}") from None
+
+
+@_bags.fake
+def _(weight: Tensor, indices: Tensor, offsets: Tensor, _: Any, mode: str, *others: Any) -> Any:
+    shape = offsets.shape[0] - 1, weight.shape[1]
+    if mode == "max":
+        return weight.new_empty(shape), indices.new_empty(shape)
+    return weight.new_empty(shape), offsets.new_empty(shape[0] if mode == "mean" else 0)
+
+
+def _reduced(
+    weight: Tensor, indices: Tensor, offsets: Tensor, scales: Tensor | None, mode: str, padding: int
+) -> tuple[Tensor, Tensor]:
+    rows = up.views.gather(weight, unwrapped(indices, len(weight)))
+    if mode == "max":
+        named = without_padding(indices, padding)[:, None]
+        candidates = up.views.map(_candidate, rows, named)
+        peaks: tuple[Tensor, Tensor] = up.reduce(candidates, _higher, init=(0, -1), offsets=offsets)
+        return peaks
+    if scales is not None:
+        rows = up.views.map(weighted, rows, scales[:, None])
+    if padding >= 0:
+        rows = up.views.map(_unless_padding, rows, indices[:, None], padding)
+    if mode == "mean":
+        sizes = _sizes(indices, offsets, padding)
+        return averaged(rows, offsets, sizes.clamp(min=1)[:, None], weight.dtype), sizes
+    return up.reduce(rows, offsets=offsets).to(weight.dtype), offsets.new_empty(0)
+
+
+def _sizes(indices: Tensor, offsets: Tensor, padding: int) -> Tensor:
+    if padding < 0:
+        return offsets.diff()
+    return up.count(indices, lambda index: index != padding, offsets=offsets).to(offsets.dtype)
+
+
+def _unless_padding(value: Any, index: Any, padding: Any) -> Any:
+    return np.where(index == padding, 0, value)
+
+
+def _candidate(value: Any, row: Any) -> Any:
+    return np.where(row < 0, 0, value), row
+
+
+def _higher(left: Any, right: Any) -> Any:
+    """The first of the greatest, where NaN is greatest and row -1 is nothing."""
+    is_higher = (right[0] > left[0]) | (np.isnan(right[0]) & ~np.isnan(left[0]))
+    takes_right = (left[1] < 0) | (is_higher & (right[1] >= 0))
+    return np.where(takes_right, right[0], left[0]), np.where(takes_right, right[1], left[1])
+
+
+def _save(ctx: Any, inputs: Any, output: tuple[Tensor, Tensor]) -> None:
+    weight, indices, offsets, scales, ctx.mode, ctx.padding, ctx.by_frequency, ctx.sparse = inputs
+    ctx.count = weight.shape[0]
+    ctx.mark_non_differentiable(output[1])
+    kept = weight if scales is not None and scales.requires_grad else None
+    ctx.save_for_backward(kept, indices, offsets, scales, output[1])
+
+
+def _backward(ctx: Any, grad: Tensor, _: Any) -> Any:
+    weight, indices, offsets, scales, details = ctx.saved_tensors
+    of_weight = of_scales = None
+    if ctx.mode == "max":
+        return _gradient_of_peaks(grad, details, ctx.count), *[None] * 7
+    bags = segment_numbers(offsets, indices.shape[0])
+    places = without_padding(indices, ctx.padding).masked_fill(bags < 0, -1)
+    if ctx.needs_input_grad[0]:
+        if ctx.sparse and ctx.by_frequency:
+            raise RuntimeError(
+                "embedding_backward: scale_grad_by_freq not supported with sparse gradients"
+            )
+        sizes = details if ctx.mode == "mean" else None
+        shares = _shares(grad, places, bags, scales, sizes, ctx.count, ctx.by_frequency)
+        if ctx.sparse:
+            rows = take(grad, 0, bags, "skip")
+            rows = rows if shares is None else (rows * shares[:, None]).to(grad.dtype)
+            of_weight = sparse_gradient(places, rows, ctx.count, ctx.padding)
+        else:
+            of_weight = add_rows(grad, bags, shares, places, ctx.count)
+    if ctx.needs_input_grad[3]:
+        of_scales = dot_rows(grad, bags.masked_fill(places < 0, -1), weight, places)
+    return of_weight, None, None, of_scales, *[None] * 4
+
+
+_bags.differentiate(_save, _backward)
+
+
+def _shares(
+    grad: Tensor,
+    places: Tensor,
+    bags: Tensor,
+    scales: Tensor | None,
+    sizes: Tensor | None,
+    count: int,
+    by_frequency: bool,
+) -> Tensor | None:
+    """How much of its bag's gradient each index gets, if not all."""
+    if sizes is not None:
+        scales = take(sizes.clamp(min=1).to(working_type(grad.dtype)).reciprocal(), 0, bags, "skip")
+    if not by_frequency:
+        return scales
+    shares = rarities(places, count, grad.dtype)
+    return shares if scales is None else shares * scales
+
+
+def _gradient_of_peaks(grad: Tensor, rows: Tensor, count: int) -> Tensor:
+    width = grad.shape[1]
+    places = rows.long() * width + torch.arange(width, device=grad.device)
+    flat = add_rows(grad.reshape(grad.numel(), 1), None, None, places.reshape(-1), count * width)
+    return flat.view(count, width)
+
+
+@route("_embedding_bag", "_embedding_bag_forward_only")
+def _routed(
+    weight: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    by_frequency: bool = False,
+    mode: int = 0,
+    sparse: bool = False,
+    scales: Tensor | None = None,
+    has_last: bool = False,
+    padding: int = -1,
+) -> Any:
+    """Gives what PyTorch's CUDA kernel does, whose last bag always runs to the last index."""
+    count, length = offsets.numel() - has_last, indices.numel()
+    size = length * weight.shape[-1] if weight.dim() == 2 and count > 0 else 0
+    if not large(weight, cuda=1 << 26, cpu=math.inf, size=size) or not weight.is_cuda:
+        return NotImplemented
+    if mode not in (0, 1) or weight.dtype not in FLOATS or not _are_lists(weight, indices, offsets):
+        return NotImplemented
+    if scales is not None and (mode or not _is_like(scales, weight, indices.shape)):
+        return NotImplemented
+    bounds = _closed(offsets[:count], length)
+    trap_unless_within(indices, 0, len(weight))
+    torch._assert_async(up.is_sorted(bounds) & (bounds[0] == 0), "bad offsets")
+    result, sizes = _reduced(weight, indices, bounds, scales, _MODES[mode], padding)
+    sizes = sizes if mode else _sizes(indices, bounds, padding)
+    sizes = _closed(sizes, 0) if has_last else sizes
+    return result, segment_numbers.kernel(bounds, length), sizes, indices.new_empty(0)
+
+
+def _are_lists(beside: Tensor, indices: Tensor, others: Tensor) -> bool:
+    return indices.dtype in INTEGERS and all(
+        (each.dim(), each.dtype, each.device) == (1, indices.dtype, beside.device)
+        for each in (indices, others)
+    )
+
+
+def _is_like(scales: Tensor, rows: Tensor, shape: Any) -> bool:
+    return bool((scales.shape, scales.dtype, scales.device) == (shape, rows.dtype, rows.device))
+
+
+@route("_embedding_bag_dense_backward")
+def _routed_backward(
+    grad: Tensor,
+    indices: Tensor,
+    bags: Tensor,
+    sizes: Tensor,
+    peak_rows: Tensor,
+    count: int,
+    by_frequency: bool,
+    mode: int,
+    scales: Tensor | None,
+    padding: int = -1,
+) -> Any:
+    if not large(indices, cuda=1 << 12, cpu=math.inf) or grad.dim() != 2 or not grad.numel():
+        return NotImplemented
+    if grad.dtype not in FLOATS or not _are_lists(grad, indices, bags):
+        return NotImplemented
+    if _MODES[mode] == "max":  # PyTorch's atomics are faster, but do not repeat
+        if not (grad.is_cuda and torch.are_deterministic_algorithms_enabled()):
+            return NotImplemented
+        return _gradient_of_peaks(grad, peak_rows, count)
+    places = without_padding(indices, padding)
+    shares = _shares(grad, places, bags, scales, sizes if mode else None, count, by_frequency)
+    return add_rows(grad, bags, shares, places, count)

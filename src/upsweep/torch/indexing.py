@@ -1,0 +1,202 @@
+"""`index_put` and `index_add`: their arguments become one index along one dimension."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from upsweep.torch.arguments import check_tensors, wrapped_dim, written_out
+from upsweep.torch.library import Tensor, is_transformed
+from upsweep.torch.routing import large, route, trap_unless_within
+from upsweep.torch.rows import is_plain, put, put_
+from upsweep.torch.selection import INTEGERS, MASKS, beside, flat_index, select
+
+
+
+def index_put(
+    input: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool = False
+) -> Tensor:
+    """`torch.index_put`. The last write wins, sums repeat bit for bit, and masks never wait.
+
+    >>> x, at = torch.zeros(3), torch.tensor([2, 0, -1])
+    >>> ut.index_put(x, (at,), torch.tensor([1.0, 2.0, 4.0]), accumulate=True)
+    tensor([2., 0., 5.])
+    """
+    check_tensors("index_put", input=input)
+    check_tensors("index_put", values=values)
+    if input.is_cuda and torch.is_autocast_enabled("cuda") and _are_castable(input, values):
+        widest = torch.promote_types(input.dtype, values.dtype)
+        input, values = input.to(widest), values.to(widest)
+    return _index_put(input, indices, values, accumulate, False)
+
+
+def index_put_(
+    input: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool = False
+) -> Tensor:
+    """`index_put` in place: `input[indices] = values`, or with `accumulate` a true `+=`.
+
+    >>> x = torch.zeros(2, 3)
+    >>> ut.index_put_(x, (None, torch.tensor([True, False, True])), torch.tensor([7.0, 8.0]))
+    tensor([[7., 0., 8.],
+            [7., 0., 8.]])
+    """
+    check_tensors("index_put_", input=input)
+    check_tensors("index_put_", values=values)
+    return _index_put(input, indices, values, accumulate, True)
+
+
+def index_add(
+    input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Any = 1, out: Any = None
+) -> Tensor:
+    """`torch.index_add`, without atomics: the same bits on every run.
+
+    >>> ut.index_add(torch.zeros(3), 0, torch.tensor([2, 2, 0]), torch.tensor([1.0, 2.0, 4.0]))
+    tensor([4., 0., 3.])
+    """
+    result = _index_add(input, dim, index, source, alpha, False)
+    return result if out is None else written_out("index_add", result, out)
+
+
+def index_add_(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Any = 1) -> Tensor:
+    """`index_add` in place.
+
+    >>> ut.index_add_(torch.ones(2), 0, torch.tensor([1, 1]), torch.ones(2), alpha=-2)
+    tensor([ 1., -3.])
+    """
+    return _index_add(input, dim, index, source, alpha, True)
+
+
+def _are_castable(*tensors: Tensor) -> bool:
+    return all(x.is_floating_point() and x.dtype != torch.float64 for x in tensors)
+
+
+def _written(x: Tensor, in_place: bool, dim: int, index: Tensor, values: Tensor, *how: Any) -> Any:
+    """`x` itself once it is written, or else a written copy."""
+    is_tracked = torch.is_grad_enabled() and (x.requires_grad or values.requires_grad)
+    if not in_place or is_tracked or (not torch.compiler.is_compiling() and is_transformed()):
+        result = put(x, dim, index, values, *how)
+        return x.copy_(result) if in_place else result
+    put_(x, dim, index, values, *how)
+    return x
+
+
+def _index_add(
+    x: Tensor, dim: Any, index: Tensor, source: Tensor, alpha: Any, in_place: bool
+) -> Tensor:
+    check_tensors("index_add", input=x, index=index, source=source)
+    dim = wrapped_dim(dim, x)
+    if index.dim() > 1:
+        raise IndexError(
+            f"index_add(): Index is supposed to be a vector, but has shape {list(index.shape)}"
+        )
+    if index.dtype not in INTEGERS:
+        raise RuntimeError(
+            f"index_add(): Expected dtype int32/int64 for index but got: {index.dtype}"
+        )
+    if source.dtype != x.dtype:
+        raise RuntimeError(
+            f"index_add(): self ({x.dtype}) and source ({source.dtype}) must have the same "
+            "scalar type"
+        )
+    others = [[*each.shape[:dim], *each.shape[dim + 1 :]] for each in (x, source)]
+    if source.dim() != x.dim() or others[0] != others[1]:
+        raise RuntimeError(
+            "source tensor shape must match self tensor shape, excluding the specified dimension. "
+            f"Got self.shape = {list(x.shape)} source.shape = {list(source.shape)}"
+        )
+    target, source = (each if each.dim() else each[None] for each in (x, source))
+    if index.numel() != source.shape[dim]:
+        raise RuntimeError(
+            f"index_add(): Number of indices ({index.numel()}) should be equal to "
+            f"source.size(dim): ({source.shape[dim]}), for dim: {dim}"
+        )
+    if alpha != 1:
+        is_whole = not (x.is_floating_point() or x.is_complex())
+        source = source * (bool(alpha) if x.dtype == torch.bool else int(alpha) if is_whole else alpha)
+        if source.dtype != x.dtype:
+            raise RuntimeError(f"index_add(): `alpha` is {alpha}, which {x.dtype} cannot hold")
+    result = _written(target, in_place, dim, index.reshape(-1), source, True, "refuse")
+    return x if in_place else result if x.dim() else result.squeeze(0)
+
+
+def _expanded(values: Tensor, shape: list[int]) -> Tensor:
+    pairs = zip(values.shape[::-1], shape[::-1], strict=False)
+    if values.dim() > len(shape) or any(a != b and a != 1 for a, b in pairs):
+        raise RuntimeError(
+            f"shape mismatch: value tensor of shape {list(values.shape)} cannot be broadcast to "
+            f"indexing result of shape {shape}"
+        )
+    return values if list(values.shape) == shape else values.expand(shape)
+
+
+def _index_put(x: Tensor, indices: Any, values: Tensor, accumulate: bool, in_place: bool) -> Tensor:
+    if values.dtype != x.dtype:
+        raise RuntimeError(
+            "Index put requires the source and destination dtypes match, got "
+            f"{x.dtype} for the destination and {values.dtype} for the source."
+        )
+    chosen, values = select(x, indices), beside(x, values, "values")
+    before, shape, after = chosen.before, chosen.shape, chosen.after
+    first, masks = chosen.indices[0], [each for each in chosen.indices if each.dtype in MASKS]
+    if len(chosen.indices) == 1 and not masks:
+        values = _expanded(values, before + shape + after)
+        return _written(x, in_place, len(before), first, values, accumulate, "wrap")
+
+    # A mask lists as many positions as are true. Only the device knows that number, unless the
+    # other indices or the values give it away.
+    listed = shape[-1] if shape else 1
+    if masks and listed == 1 and values.dim() > len(after):
+        listed = values.shape[-len(after) - 1]
+    is_known = not masks or listed != 1
+    if not is_known and len(chosen.indices) == 1:
+        result = _where(x, first, _expanded(values, [*before, 1, *after]), len(after), accumulate)
+        return x.copy_(result) if in_place else result
+    if masks:
+        shape = [*shape[:-1], listed if is_known else max([each.numel() for each in masks])]
+    values = _expanded(values, before + shape + after)
+    places = flat_index(chosen.indices, chosen.starts, chosen.sizes, shape, is_known)
+
+    fronts = list(range(len(before), len(before) + len(chosen.dims)))
+    if chosen.dims == fronts and x.is_contiguous():
+        flat = x.flatten(fronts[0], fronts[-1])
+        result = _written(flat, in_place, len(before), places, values, accumulate, "skip")
+        return x if in_place else result.view(x.shape)
+    moved = x.movedim(chosen.dims, fronts)
+    flat = put(moved.flatten(fronts[0], fronts[-1]), len(before), places, values, accumulate, "skip")
+    result = flat.reshape(moved.shape).movedim(fronts, chosen.dims)
+    return (x if in_place else torch.empty_like(x)).copy_(result)
+
+
+def _where(x: Tensor, mask: Tensor, values: Tensor, after: int, accumulate: bool) -> Tensor:
+    """One mask, and values that are the same wherever it is true."""
+    values = values.unflatten(-after - 1, [1] * mask.dim())
+    chosen = mask.bool()[(..., *[None] * after)]
+    return torch.where(chosen, x + values if accumulate else values, x)
+
+
+@route("_index_put_impl_")
+def _routed(
+    x: Tensor, indices: Any, values: Tensor, accumulate: bool = False, unsafe: bool = False
+) -> Any:
+    """Where PyTorch would sort. Every form of `index_put` arrives here, as do the backward of
+    indexing and, in deterministic mode, `index_add`."""
+    if not (accumulate or torch.are_deterministic_algorithms_enabled()):
+        return NotImplemented
+    given = [index for index in indices if index is not None]
+    count = max((index.numel() for index in given), default=0)
+    if not large(x, cuda=1 << 14, cpu=math.inf, size=count) or not is_plain(x) or 0 in x.stride():
+        return NotImplemented
+    if values.dtype != x.dtype or values.device != x.device:
+        return NotImplemented
+    if any(index.dtype not in INTEGERS or index.device != x.device for index in given):
+        return NotImplemented
+    try:
+        chosen = select(x, indices)
+        _expanded(values, chosen.before + chosen.shape + chosen.after)
+    except (IndexError, RuntimeError):
+        return NotImplemented
+    if not unsafe:
+        for index, dim in zip(given, chosen.dims, strict=True):
+            trap_unless_within(index, -x.shape[dim], x.shape[dim])
+    return _index_put(x, indices, values, accumulate, True)

@@ -1,0 +1,262 @@
+"""Reads and writes at one index tensor: what indexing, embeddings and their gradients are made of.
+
+The derivative of each operator here is made of the others, so any order can be taken.
+`negatives` says what a negative index does: "wrap", "refuse", or "skip", which reads as zero.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+
+import upsweep as up
+from upsweep.torch.library import Tensor, operator
+
+HALVES = (torch.float16, torch.bfloat16)
+FLOATS = (*HALVES, torch.float32, torch.float64)
+_PLAIN = {*FLOATS, torch.complex64, torch.complex128, torch.bool, torch.uint8}
+_PLAIN |= {torch.int8, torch.int16, torch.int32, torch.int64}
+
+
+def is_plain(x: Tensor) -> bool:
+    """Whether both PyTorch and Upsweep can add its items."""
+    return x.dtype in _PLAIN
+
+
+def working_type(dtype: Any) -> Any:
+    return torch.float32 if dtype in HALVES else dtype
+
+
+def widened(value: Any) -> Any:
+    """In a traced function: a 16-bit float as float32, so that a total is rounded once."""
+    is_half = value.dtype.itemsize == 2 and value.dtype.kind not in "iu"
+    return up.cast(value, np.float32) if is_half else value
+
+
+def unwrapped(index: Tensor, length: int) -> Tensor:
+    """Unsigned, so that a negative index is out of bounds rather than counted from the end."""
+    if index.dtype == torch.int32 and length <= 2**31:
+        return index.view(torch.uint32)
+    return index.long().view(torch.uint64)
+
+
+@contextmanager
+def reporting(index: Tensor, dim: int, length: int, negatives: str) -> Iterator[None]:
+    """Words the CPU's error for a bad index as PyTorch does."""
+    try:
+        yield
+    except IndexError:
+        lowest = -length if negatives == "wrap" else 0
+        is_bad = (index >= length) | ((index < lowest) & (negatives != "skip"))
+        if index.is_cuda or not is_bad.any():
+            raise
+        raise IndexError(
+            f"index {int(index[is_bad][0])} is out of bounds for dimension {dim} with size {length}"
+        ) from None
+
+
+def _is_wanted(index: Any) -> Any:
+    return index >= 0
+
+
+def _index_axes_first(x: Tensor, dim: int, index: Tensor) -> Tensor:
+    axes = range(index.dim())
+    return x.movedim([dim + axis for axis in axes], list(axes)) if dim else x
+
+
+def _taken_shape(x: Tensor, dim: int, index: Tensor) -> tuple[int, ...]:
+    return *x.shape[:dim], *index.shape, *x.shape[dim + 1 :]
+
+
+@operator("take(Tensor x, int dim, Tensor index, str negatives) -> Tensor")
+def take(x: Tensor, dim: int, index: Tensor, negatives: str) -> Tensor:
+    """`x[:, ..., index]`."""
+    length, result = x.shape[dim], x.new_empty(_taken_shape(x, dim, index))
+    with reporting(index, dim, length, negatives):
+        up.gather(
+            x.movedim(dim, 0) if dim else x,
+            unwrapped(index, length) if negatives == "refuse" else index,
+            where=_is_wanted if negatives == "skip" else None,
+            out=_index_axes_first(result, dim, index),
+        )
+    return result
+
+
+@take.fake
+def _(x: Tensor, dim: int, index: Tensor, negatives: str) -> Tensor:
+    return x.new_empty(_taken_shape(x, dim, index))
+
+
+def _save_take(ctx: Any, inputs: Any, output: Tensor) -> None:
+    x, ctx.dim, index, ctx.negatives = inputs
+    ctx.shape = x.shape
+    ctx.save_for_backward(index)
+    ctx.save_for_forward(index)
+
+
+def _take_backward(ctx: Any, grad: Tensor) -> Any:
+    zeros = grad.new_zeros(()).expand(ctx.shape)
+    return put(zeros, ctx.dim, *ctx.saved_tensors, grad, True, ctx.negatives), None, None, None
+
+
+take.differentiate(
+    _save_take,
+    _take_backward,
+    lambda ctx, tangent, *_: take(tangent, ctx.dim, *ctx.saved_tensors, ctx.negatives),
+)
+
+_PUT = "int dim, Tensor index, Tensor values, bool accumulate, str negatives"
+
+
+@operator(f"put_(Tensor(a!) x, {_PUT}) -> ()")
+def put_(
+    x: Tensor, dim: int, index: Tensor, values: Tensor, accumulate: bool, negatives: str
+) -> None:
+    """`x[:, ..., index] = values`, or `+=`. The values have the whole shape of the left side."""
+    length = x.shape[dim]
+    with reporting(index, dim, length, negatives):
+        up.scatter(
+            x.movedim(dim, 0) if dim else x,
+            unwrapped(index, length) if negatives == "refuse" else index,
+            _index_axes_first(values, dim, index),
+            op=up.add if accumulate else None,
+            where=_is_wanted if negatives == "skip" else None,
+        )
+
+
+put_.fake(lambda *_: None)
+put_.has_no_gradient()
+
+
+@operator(f"put(Tensor x, {_PUT}) -> Tensor")
+def put(x: Tensor, *arguments: Any) -> Tensor:
+    result = x.clone()
+    put_.kernel(result, *arguments)
+    return result
+
+
+put.fake(lambda x, *_: torch.empty_like(x))
+
+
+def _save_put(ctx: Any, inputs: Any, output: Tensor) -> None:
+    _, ctx.dim, index, values, ctx.accumulate, ctx.negatives = inputs
+    ctx.values_shape = values.shape
+    ctx.save_for_backward(index)
+    ctx.save_for_forward(index)
+
+
+def _put_backward(ctx: Any, grad: Tensor) -> Any:
+    """As in PyTorch, a value that a later one overwrote still gets the gradient of its place."""
+    (index,), of_x, of_values = ctx.saved_tensors, grad, None
+    if ctx.needs_input_grad[0] and not ctx.accumulate:
+        zeros = grad.new_zeros(()).expand(ctx.values_shape)
+        of_x = put(grad, ctx.dim, index, zeros, False, ctx.negatives)
+    if ctx.needs_input_grad[3]:
+        of_values = take(grad, ctx.dim, index, ctx.negatives)
+    return of_x, None, None, of_values, None, None
+
+
+def _put_tangent(ctx: Any, x: Tensor, _dim: None, _index: None, values: Tensor, *_: None) -> Tensor:
+    return put(x, ctx.dim, *ctx.saved_tensors, values, ctx.accumulate, ctx.negatives)
+
+
+put.differentiate(_save_put, _put_backward, _put_tangent)
+
+
+def weighted(value: Any, weight: Any) -> Any:
+    return widened(value) * widened(weight)
+
+
+def _zero(value: Any) -> Any:
+    return up.cast(0, value.dtype)
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+@operator(
+    "add_rows(Tensor rows, Tensor? picks, Tensor? weights, Tensor places, SymInt size) -> Tensor"
+)
+def add_rows(
+    rows: Tensor, picks: Tensor | None, weights: Tensor | None, places: Tensor, size: int
+) -> Tensor:
+    """`result[places[i]] += weights[i] * rows[picks[i]]` on `size` rows of zeros.
+
+    The rows are 2-d and the rest 1-d. An entry is skipped if its place is negative, and its pick
+    may be only if it is.
+    """
+    result = rows.new_zeros(size, rows.shape[1])
+    if not rows.numel() or not size:
+        return result
+    values: Any = rows if 0 in rows.stride() else rows.contiguous()
+    if picks is not None:
+        values = up.views.gather(values, picks)
+    if weights is not None:
+        values = up.views.map(weighted, values, weights[:, None])
+    # A GPU writes each row once, so it need not read back the zeros.
+    target = up.views.map_both(_zero, _same, result) if result.is_cuda else result
+    up.scatter(target, places, values, op=up.add, where=_is_wanted)
+    return result
+
+
+@add_rows.fake
+def _(rows: Tensor, picks: Any, weights: Any, places: Tensor, size: int) -> Tensor:
+    return rows.new_empty(size, rows.shape[1])
+
+
+def _save_add_rows(ctx: Any, inputs: Any, output: Tensor) -> None:
+    rows, picks, weights, places, ctx.size = inputs
+    ctx.count = rows.shape[0]
+    ctx.save_for_backward(rows if ctx.needs_input_grad[2] else None, picks, weights, places)
+    ctx.save_for_forward(rows, picks, weights, places)
+
+
+def _add_rows_backward(ctx: Any, grad: Tensor) -> Any:
+    rows, picks, weights, places = ctx.saved_tensors
+    if picks is None:
+        picks = torch.arange(places.shape[0], device=places.device)
+    picks, of_rows, of_weights = picks.masked_fill(places < 0, -1), None, None
+    if ctx.needs_input_grad[0]:
+        of_rows = add_rows(grad, places, weights, picks, ctx.count)
+    if ctx.needs_input_grad[2]:
+        of_weights = dot_rows(grad, places, rows, picks).to(weights.dtype)
+    return of_rows, None, of_weights, None, None
+
+
+def _add_rows_tangent(ctx: Any, of_rows: Tensor, _picks: None, of_weights: Any, *_: None) -> Tensor:
+    rows, picks, weights, places = ctx.saved_tensors
+    tangent = add_rows(of_rows, picks, weights, places, ctx.size)
+    if weights is None:
+        return tangent
+    return tangent + add_rows(rows, picks, of_weights, places, ctx.size)
+
+
+add_rows.differentiate(_save_add_rows, _add_rows_backward, _add_rows_tangent)
+
+
+@operator("dot_rows(Tensor a, Tensor a_picks, Tensor b, Tensor b_picks) -> Tensor")
+def dot_rows(a: Tensor, a_picks: Tensor, b: Tensor, b_picks: Tensor) -> Tensor:
+    """`a[a_picks[i]] @ b[b_picks[i]]` for real rows. Both picks are negative, for 0, or neither."""
+    if not a.numel() or not b.numel():
+        return a.new_zeros(a_picks.shape)
+    rows = up.views.gather(a, a_picks), up.views.gather(b, b_picks)
+    dots = up.reduce(up.views.map(weighted, *rows), axis=1)
+    return dots.masked_fill_(a_picks < 0, 0).to(a.dtype)
+
+
+dot_rows.fake(lambda a, a_picks, *_: a.new_empty(a_picks.shape))
+
+
+def _dot_rows_backward(ctx: Any, grad: Tensor) -> Any:
+    a, a_picks, b, b_picks = ctx.saved_tensors
+    of_a = add_rows(b, b_picks, grad, a_picks, a.shape[0]) if ctx.needs_input_grad[0] else None
+    of_b = add_rows(a, a_picks, grad, b_picks, b.shape[0]) if ctx.needs_input_grad[2] else None
+    return of_a, None, of_b, None
+
+
+dot_rows.differentiate(
+    lambda ctx, inputs, output: ctx.save_for_backward(*inputs), _dot_rows_backward
+)

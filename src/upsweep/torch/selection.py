@@ -1,0 +1,173 @@
+"""PyTorch's advanced indexing: several index tensors and masks, made into one flat index."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+import upsweep as up
+from upsweep.torch.library import Tensor, operator
+from upsweep.torch.rows import reporting
+
+INTEGERS = (torch.int64, torch.int32)
+MASKS = (torch.bool, torch.uint8)
+
+
+@dataclass
+class Selection:
+    """The index tensors of one call, with the dimension at which each starts."""
+
+    indices: list[Tensor]
+    starts: list[int]
+    dims: list[int]  # all that they index: a mask takes as many as it has
+    shape: list[int]  # to which the integer indices broadcast
+    sizes: list[int]  # of the indexed tensor
+
+    @property
+    def is_adjacent(self) -> bool:
+        return self.dims[-1] - self.dims[0] + 1 == len(self.dims)
+
+    @property
+    def before(self) -> list[int]:
+        """The dimensions of the result that precede those of the indices."""
+        return self.sizes[: self.dims[0]] if self.is_adjacent else []
+
+    @property
+    def after(self) -> list[int]:
+        kept = [size for dim, size in enumerate(self.sizes) if dim not in self.dims]
+        return kept[len(self.before) :]
+
+
+def select(x: Tensor, indices: Any) -> Selection:
+    if not isinstance(indices, tuple | list):
+        raise TypeError(f"`indices` must be a tuple of tensors, not {type(indices).__name__}")
+    found, dim = Selection([], [], [], [], list(x.shape)), 0
+    for index in indices:
+        span = 1
+        if index is not None:
+            if not isinstance(index, torch.Tensor):
+                raise TypeError(f"`indices` must hold tensors or None, not {type(index).__name__}")
+            if index.dtype in MASKS and index.dim():
+                span = index.dim()
+            elif index.dtype in INTEGERS:
+                found.shape = _broadcast(found.shape, list(index.shape))
+            else:
+                raise IndexError(
+                    "tensors used as indices must be long, int, byte or bool tensors, and a mask "
+                    f"needs a dimension, but one is a {index.dim()}-d tensor of {index.dtype}"
+                )
+            found.indices.append(beside(x, index, "indices"))
+            found.starts.append(dim)
+            found.dims += range(dim, dim + span)
+        dim += span
+    if dim > x.dim():
+        raise IndexError(f"too many indices for tensor of dimension {x.dim()} (got {dim})")
+    if not found.indices:
+        raise RuntimeError("`indices` must hold at least one tensor")
+    for index, start in zip(found.indices, found.starts, strict=True):
+        if index.dtype in MASKS and index.shape != x.shape[start : start + index.dim()]:
+            raise IndexError(
+                f"The shape of the mask {list(index.shape)} does not match the shape of the "
+                f"indexed tensor {list(x.shape)} at index {start}"
+            )
+    return found
+
+
+def _broadcast(shape: list[int], other: list[int]) -> list[int]:
+    longer, shorter = (other, shape) if len(other) > len(shape) else (shape, other)
+    added = len(longer) - len(shorter)
+    pairs = list(zip(longer[added:], shorter, strict=True))
+    if any(a != b and a != 1 and b != 1 for a, b in pairs):
+        raise IndexError(
+            "shape mismatch: indexing tensors could not be broadcast together with shapes "
+            f"{shape}, {other}"
+        )
+    return longer[:added] + [b if a == 1 else a for a, b in pairs]
+
+
+def beside(x: Tensor, tensor: Tensor, name: str) -> Tensor:
+    """Indices and a single value may stay on the CPU, as in PyTorch."""
+    if tensor.device == x.device:
+        return tensor
+    if not tensor.is_cpu or (name == "values" and tensor.dim()):
+        raise RuntimeError(
+            f"Expected all tensors to be on the same device, but `{name}` is on {tensor.device} "
+            f"and the indexed tensor is on {x.device}"
+        )
+    return tensor.to(x.device) if tensor.dim() else x.new_empty((), dtype=tensor.dtype).fill_(tensor)
+
+
+@operator(
+    "flat_index(Tensor[] indices, int[] starts, SymInt[] sizes, SymInt[] shape, bool is_known)"
+    " -> Tensor"
+)
+def flat_index(
+    indices: list[Tensor], starts: list[int], sizes: list[int], shape: list[int], is_known: bool
+) -> Tensor:
+    """One index into all the indexed dimensions, flattened; -1 for none.
+
+    Masks list their positions along the last axis of `shape`, which is only a bound on their
+    number unless that `is_known`.
+    """
+    wanted, listed = _listed(indices, shape[-1] if shape else 1, is_known)
+    pairs = list(zip(indices, starts, strict=True))
+    lengths = [index.numel() if index.dtype in MASKS else sizes[dim] for index, dim in pairs]
+
+    def flattened(*ordinals: Any) -> Any:
+        """They count from 1, since a bad index reads 0."""
+        place, is_good = ordinals[0] - 1, ordinals[0] > 0
+        for ordinal, length in zip(ordinals[1:], lengths[1:], strict=True):
+            place, is_good = place * length + ordinal - 1, is_good & (ordinal > 0)
+        return np.where(is_good, place, -1)
+
+    ordinals = [
+        up.views.gather(up.views.counting(length, start=1), index.expand(shape))
+        for index, length in zip(listed, lengths, strict=True)
+    ]
+    places = indices[0].new_full(shape, -1, dtype=torch.int64)
+    with ExitStack() as stack:
+        for index, dim in pairs:
+            if index.dtype in INTEGERS:
+                stack.enter_context(reporting(index, dim, sizes[dim], "wrap"))
+        return up.transform(flattened, *ordinals, where=wanted, out=places)
+
+
+@flat_index.fake
+def _(indices: list[Tensor], starts: Any, sizes: Any, shape: list[int], is_known: bool) -> Tensor:
+    return indices[0].new_empty(shape, dtype=torch.int64)
+
+
+flat_index.has_no_gradient()
+
+
+def _listed(indices: list[Tensor], room: int, is_known: bool) -> tuple[Tensor | None, list[Tensor]]:
+    """Which of `room` slots are in use, and the indices with each mask's positions in its place."""
+    masks = [index.bool().reshape(-1) for index in indices if index.dtype in MASKS]
+    if not masks:
+        return None, indices
+    counts = torch.stack([up.count(mask) for mask in masks])
+    is_single = counts == 1  # and so broadcasts
+    if any(index.dtype in INTEGERS and index.shape[-1:] not in ((), (1,)) for index in indices):
+        used = counts.new_full((), room)
+    else:
+        used = torch.where(is_single.all(), 1, counts.masked_fill(is_single, 0).max())
+    expected = counts.new_full((1,), room) if is_known else used[None]
+    fewest, most = torch.cat([torch.where(is_single, used, counts), expected]).aminmax()
+    slots = torch.arange(room, device=counts.device)
+    if counts.is_cuda:  # there it is reported as a bad index
+        up.gather(up.Bounded(slots, fewest), most - 1, where=fewest != most)
+    elif fewest != most:
+        kind = RuntimeError if len(indices) == 1 else IndexError
+        raise kind(
+            f"shape mismatch: the masks select {counts.tolist()} items, which cannot be broadcast "
+            f"with the other indices and the values to a length of {int(expected)}"
+        )
+
+    positions = []
+    for mask, single in zip(masks, is_single, strict=True):
+        listed = up.select(up.views.counting(len(mask)), mask, size=room).data
+        positions.append(torch.where(single, listed[:1], listed))
+    wanted = (slots < used) & (fewest == most)
+    return wanted, [positions.pop(0) if index.dtype in MASKS else index for index in indices]
