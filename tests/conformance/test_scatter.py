@@ -128,3 +128,31 @@ def test_an_operator_that_fails_on_the_cpu_writes_nothing():
 def test_bad_arguments_are_named(indices, values, kind, message, op):
     with pytest.raises(kind, match=message):
         up.scatter(np.zeros(3, np.int8), indices, values, op=op)
+
+
+def runs_of_every_length(chunk):
+    """Runs that start, end and pass through at every offset of a GPU's chunk of rows."""
+    lengths = [*range(1, 2 * chunk + 3), 1, 1, 40 * chunk, 2, chunk * chunk + 1]
+    places = np.repeat(2 * np.arange(len(lengths)), lengths)
+    return np.random.default_rng(0).permutation(places), 2 * len(lengths)
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize(("width", "dtype"), [(3, "f4"), (12, "f4"), (24, "f2")])
+def test_rows_in_runs_of_every_length(backend, width, dtype):
+    indices, count = runs_of_every_length(32 if backend.name == "cuda" else 8)
+    values = integers((len(indices), width), -1, 2, dtype)
+    expected = integers((count, width), dtype=dtype)
+    target = backend.put(expected)
+    up.scatter(target, *backend.put((indices, values)), op=up.add)
+    np.add.at(expected, indices, values)
+    same(backend, target, expected)
+
+
+def test_rows_keep_their_order_after_the_old_one(backend):
+    indices, count = runs_of_every_length(32 if backend.name == "cuda" else 8)
+    ranks = np.cumsum(indices[:, None] == np.arange(count), 0, np.int32)
+    own = ranks[np.arange(len(indices)), indices, None].repeat(2, 1)
+    target = backend.put((np.zeros((count, 2), np.int32), np.ones((count, 2), np.int32)))
+    up.scatter(target, backend.put(indices), backend.put((own, own + 1)), op=join)
+    same(backend, target, (np.zeros((count, 2), np.int32), ranks[-1, :, None].repeat(2, 1) + 1))

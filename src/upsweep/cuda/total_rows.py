@@ -8,7 +8,7 @@ from upsweep.cuda.queue import Queue, divide_up, form_of, length_slots, slots_of
 from upsweep.cuda.runtime.device import Device, Kernel
 from upsweep.cuda.source import kernel_source, on_items, record_size
 from upsweep.cuda.tuning import table_for
-from upsweep.expr.access import Length, View
+from upsweep.expr.access import Length, View, items_in_a_vector
 from upsweep.expr.code import Code, Function
 from upsweep.expr.forms import Dense, Fields, Form, Zipped
 
@@ -27,7 +27,7 @@ def total_rows(
     columns: int,
 ) -> None:
     shape, fields = table_for(queue.device.architecture).total_rows, source.form.fields
-    width = math.gcd(columns, _widest_pack(source, out))
+    width = math.gcd(columns, _widest_pack(out))
     others = operator.code, form_of(init), out.form, width
     kernel = _kernel(queue.device, places.form, source.form, *others)
     reading, writing = places.slots + source.slots, operator.slots + slots_of(init) + out.slots
@@ -47,12 +47,10 @@ def total_rows(
         reading, extent = ends, (2 * chunks, 0)
 
 
-def _widest_pack(source: View, out: View) -> int:
+def _widest_pack(out: View) -> int:
     """The columns that fill 16 bytes of the result, if a thread has room for their totals."""
-    fields = source.form.fields
-    narrowest = min(dtype.itemsize for dtype in (*fields, *(each.dtype for each in out.buffers)))
-    room = _MOST_PACK_BYTES // record_size(fields)
-    return min(16 // narrowest, 1 << max(0, room.bit_length() - 1))
+    room = _MOST_PACK_BYTES // record_size(out.form.fields)
+    return min(items_in_a_vector(out), 1 << max(0, room.bit_length() - 1))
 
 
 @cache

@@ -91,7 +91,13 @@ def repeated(source: View, width: int) -> View:
 
 
 def _unit(source: View, width: int) -> int:
-    return math.gcd(width, 16 // min(field.itemsize for field in source.form.fields))
+    return math.gcd(width, items_in_a_vector(source))
+
+
+def items_in_a_vector(view: View) -> int:
+    """How many of the narrowest scalars that it holds or touches fill 16 bytes."""
+    dtypes = (*view.form.fields, *[buffer.dtype for buffer in view.buffers])
+    return 16 // min([dtype.itemsize for dtype in dtypes])
 
 
 def _width_slots(width: int) -> tuple[int, ...]:

@@ -8,7 +8,7 @@ import torch
 
 import upsweep as up
 from upsweep.torch.arguments import check_tensors
-from upsweep.torch.embedding import (
+from upsweep.torch.embeddings import (
     check_indices,
     padding_row,
     rarities,
@@ -132,7 +132,11 @@ def _flattened(input: Tensor, offsets: Tensor | None, has_last: bool) -> tuple[T
         offsets = torch.arange(input.shape[0] + 1, device=input.device) * input.shape[1]
     if not input.is_floating_point() and offsets.dtype in INTEGERS and input.dtype not in INTEGERS:
         input = input.to(offsets.dtype)
-    if input.dtype in INTEGERS and not offsets.is_floating_point() and offsets.dtype not in INTEGERS:
+    if (
+        input.dtype in INTEGERS
+        and not offsets.is_floating_point()
+        and offsets.dtype not in INTEGERS
+    ):
         offsets = offsets.to(input.dtype)
     check_indices("embedding_bag", "indices", input)
     check_indices("embedding_bag", "offsets", offsets)

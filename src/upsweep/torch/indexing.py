@@ -13,7 +13,6 @@ from upsweep.torch.rows import is_plain, put, put_
 from upsweep.torch.selection import INTEGERS, MASKS, beside, flat_index, select
 
 
-
 def index_put(
     input: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool = False
 ) -> Tensor:
@@ -113,7 +112,9 @@ def _index_add(
         )
     if alpha != 1:
         is_whole = not (x.is_floating_point() or x.is_complex())
-        source = source * (bool(alpha) if x.dtype == torch.bool else int(alpha) if is_whole else alpha)
+        source = source * (
+            bool(alpha) if x.dtype == torch.bool else int(alpha) if is_whole else alpha
+        )
         if source.dtype != x.dtype:
             raise RuntimeError(f"index_add(): `alpha` is {alpha}, which {x.dtype} cannot hold")
     result = _written(target, in_place, dim, index.reshape(-1), source, True, "refuse")
@@ -163,7 +164,9 @@ def _index_put(x: Tensor, indices: Any, values: Tensor, accumulate: bool, in_pla
         result = _written(flat, in_place, len(before), places, values, accumulate, "skip")
         return x if in_place else result.view(x.shape)
     moved = x.movedim(chosen.dims, fronts)
-    flat = put(moved.flatten(fronts[0], fronts[-1]), len(before), places, values, accumulate, "skip")
+    flat = put(
+        moved.flatten(fronts[0], fronts[-1]), len(before), places, values, accumulate, "skip"
+    )
     result = flat.reshape(moved.shape).movedim(fronts, chosen.dims)
     return (x if in_place else torch.empty_like(x)).copy_(result)
 

@@ -96,7 +96,9 @@ def beside(x: Tensor, tensor: Tensor, name: str) -> Tensor:
             f"Expected all tensors to be on the same device, but `{name}` is on {tensor.device} "
             f"and the indexed tensor is on {x.device}"
         )
-    return tensor.to(x.device) if tensor.dim() else x.new_empty((), dtype=tensor.dtype).fill_(tensor)
+    return (
+        tensor.to(x.device) if tensor.dim() else x.new_empty((), dtype=tensor.dtype).fill_(tensor)
+    )
 
 
 @operator(

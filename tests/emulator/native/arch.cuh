@@ -87,6 +87,13 @@ inline void copy_16_bytes_async(void* shared, const void* global) {
 }
 inline void await_copies() { emulator_await_copies(); }
 
+inline void store_16_bytes(void* global, const u32* words) {
+  struct alignas(16) Vector {
+    u32 words[4];
+  };
+  *static_cast<Vector*>(global) = {words[0], words[1], words[2], words[3]};
+}
+
 // Touches both ends, so that a request beyond an array meets its guard.
 inline void prefetch_bytes(i64 address, u32 size) {
   if ((address | size) % 16) __builtin_trap();

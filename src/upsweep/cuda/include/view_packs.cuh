@@ -94,7 +94,15 @@ UPSWEEP_FN void store_pack(const Dense<T, true>& view, i64 first, const Pack<Ite
   Pack<InMemory<T>, N> scalars;
   UPSWEEP_UNROLL
   for (int k = 0; k < N; ++k) scalars.items[k] = pack.items[k].first;
-  write_pack(view.at(first), scalars);
+  if constexpr (sizeof(scalars) % 16 == 0) {
+    const auto words = bit_cast<Pack<u32, sizeof(scalars) / 4>>(scalars);
+    UPSWEEP_UNROLL
+    for (int k = 0; k < sizeof(scalars) / 16; ++k) {
+      store_16_bytes(view.at(first + k * 16 / sizeof(T)), words.items + 4 * k);
+    }
+  } else {
+    write_pack(view.at(first), scalars);
+  }
 }
 
 template <int N, class Left, class Right, class Item>

@@ -58,12 +58,17 @@ struct TotalRows {
       };
       const auto is_last = [&](int k) { return at[k] >= 0 && at[k] != at[k + 1]; };
 
-      Part parts[batch]{};
-      PackOf<width, Init> inits[batch]{};
+      // A branch round each load would serialise them, so a gap reads some other row again.
+      int spare = -1;
+      UPSWEEP_UNROLL
+      for (int k = 0; k < batch; ++k) spare = has_row(k) ? k : spare;
+      if (spare < 0) continue;
+      Part parts[batch];
       UPSWEEP_UNROLL
       for (int k = 0; k < batch; ++k) {
-        if (has_row(k)) parts[k] = load_pack<width>(source, (row + k) * columns + column);
+        parts[k] = load_pack<width>(source, (row + (has_row(k) ? k : spare)) * columns + column);
       }
+      PackOf<width, Init> inits[batch]{};
       UPSWEEP_UNROLL
       for (int k = 0; k < batch; ++k) {
         if (is_last(k)) inits[k] = load_pack<width>(init, at[k] * columns + column);
