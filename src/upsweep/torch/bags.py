@@ -16,6 +16,7 @@ from upsweep.torch.embeddings import (
     sparse_gradient,
     without_padding,
 )
+from upsweep.torch.flat_index import INTEGERS
 from upsweep.torch.library import Tensor, operator
 from upsweep.torch.routing import large, route, trap_unless_within
 from upsweep.torch.rows import (
@@ -29,7 +30,6 @@ from upsweep.torch.rows import (
     working_type,
 )
 from upsweep.torch.segments import averaged, segment_numbers
-from upsweep.torch.selection import INTEGERS
 
 _MODES = ("sum", "mean", "max")  # as aten numbers them
 
@@ -157,7 +157,7 @@ def _check_mode(mode: str, by_frequency: bool, sparse: bool, scales: Tensor | No
         raise ValueError("max mode does not support sparse weights")
     if scales is not None and mode != "sum":
         raise NotImplementedError(
-            f"embedding_bag: per_sample_weights is only supported for mode='sum' (got mode='{mode}')"
+            f"embedding_bag: per_sample_weights is only supported for mode='sum', not '{mode}'"
         )
 
 

@@ -7,10 +7,10 @@ import torch
 
 import upsweep as up
 from upsweep.torch.arguments import check_tensors
+from upsweep.torch.flat_index import INTEGERS
 from upsweep.torch.library import Tensor, operator
 from upsweep.torch.routing import large, route
 from upsweep.torch.rows import FLOATS, add_rows, reporting, take, unwrapped, weighted, working_type
-from upsweep.torch.selection import INTEGERS
 
 
 def embedding(
@@ -100,9 +100,8 @@ def renormalize_(weight: Tensor, indices: Tensor, most: float, order: float) -> 
     """Scales down the rows in use whose norm is above `most`."""
     count = weight.shape[0]
     used = unwrapped(indices.reshape(-1), count)
-    if len(used) > count > 0:  # spares memory; the slots left over repeat the first index
-        distinct = up.unique_values(used, size=count, fill_value=used[0])
-        used = distinct.data
+    if len(used) > 2 * count:  # spares memory, and leaves room for a bad index to be found
+        used = up.unique_values(used, size=count + 1, fill_value=used[0]).data
     with reporting(indices, 0, count, "refuse"):
         rows = up.gather(weight, used)
     norms = torch.linalg.vector_norm(rows, order, dim=1, dtype=working_type(rows.dtype))

@@ -19,11 +19,10 @@ def linear_recurrence(a: Tensor, b: Tensor, dim: int = -1, initial: Any = None) 
     """
     is_number = isinstance(initial, int | float | complex)
     check_tensors("linear_recurrence", a=a, b=b, initial=None if is_number else initial)
-    dtype = torch.result_type(a, b)
+    dtype = _promoted(a, b, initial)
     a, b = torch.broadcast_tensors(a, b)
     dim = wrapped_dim(dim, b)
     if initial is not None:
-        dtype = torch.result_type(b.new_empty(1, dtype=dtype), initial)
         lanes = [*b.shape[:dim], *b.shape[dim + 1 :]]
         initial = b.new_full((), initial, dtype=dtype) if is_number else initial.to(dtype)
         pairs = zip(initial.shape[::-1], lanes[::-1], strict=False)
@@ -38,6 +37,17 @@ def linear_recurrence(a: Tensor, b: Tensor, dim: int = -1, initial: Any = None) 
     if not b.dim():
         return _recurrence(a.to(dtype)[None], b.to(dtype)[None], initial, 0, False).squeeze(0)
     return _recurrence(a.to(dtype), b.to(dtype), initial, dim, False)
+
+
+def _promoted(a: Tensor, b: Tensor, initial: Any) -> Any:
+    """The type of `a * initial + b`. `torch.compile` cannot follow `torch.result_type`."""
+    if a.dtype == b.dtype and initial is None:
+        return a.dtype
+    a, b, initial = (
+        x.new_empty([0] if x.dim() else []) if isinstance(x, torch.Tensor) else x
+        for x in (a, b, False if initial is None else initial)
+    )
+    return (a * b * initial).dtype
 
 
 def _composed(first: Any, then: Any) -> Any:

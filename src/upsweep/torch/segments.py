@@ -7,9 +7,9 @@ import torch
 
 import upsweep as up
 from upsweep.torch.arguments import check_tensors
+from upsweep.torch.flat_index import INTEGERS
 from upsweep.torch.library import Tensor, operator
 from upsweep.torch.rows import HALVES, take, working_type
-from upsweep.torch.selection import INTEGERS
 
 _OPERATORS = {"sum": up.add, "mean": up.add, "min": up.minimum, "max": up.maximum}
 
