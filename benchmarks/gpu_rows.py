@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 import upsweep as up
-from benchmarks import gpu_segment_rows, group_rows, selection_rows
+from benchmarks import embedding_rows, gpu_segment_rows, group_rows, selection_rows
 from benchmarks.rows import Data, Row, is_positive, room_for
 
 SIGNED = {torch.uint32: torch.int32, torch.uint64: torch.int64}
@@ -328,6 +328,7 @@ ROWS = (
     ),
     *gpu_segment_rows.ROWS,
     *group_rows.ON_GPU,
+    *embedding_rows.ROWS,
     per_call(SORT_FLOAT32, "sort", 1.0),
     per_call(scan("float32", 1.0), "scan", 1 / 1.5),
 )

@@ -29,6 +29,7 @@ def every_family(array):
     for axis in 0, 1:
         up.scan(array(np.float64, (100, 1000)), axis=axis)
     up.unique_all(array(np.int8), size=LARGE)
+    up.reduce(array(np.float64, (1000, 6)), offsets=array(np.int64, 10))
     up.reduce_by_key(array(np.int64), array(np.float64), size=LARGE)
     up.select(array(np.int64), array(bool), size=LARGE)
     up.transform(lambda v: np.exp(v) // v, up.views.gather(array(np.float16), array(np.int64)))
@@ -53,6 +54,9 @@ def tuned_calls(array):
     up.sort_by_key(array(np.float32, (100, 1024)), up.views.counting(1024))
     up.sort(array(np.uint32, 1000), offsets=array(np.int64, 10))
     up.scan(array(np.float32, (100, 32)))
+    for dtype in np.float32, BFLOAT16:
+        rows = array(dtype, (1000, 128))
+        up.scatter(array(dtype, (50, 128)), array(np.int64, 1000), rows, op=up.add)
     up.select(array(np.float32), lambda v: v > 0, size=LARGE)
     up.scan_by_key(array(np.int32), array(np.float32))
     up.reduce_by_key(array(np.int32), array(np.float32), size=LARGE)
