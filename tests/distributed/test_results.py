@@ -203,6 +203,20 @@ def test_parts_may_be_views_or_bounded(ranks):
     same(CPU, joined(results), (stable_order(whole), np.sort(whole[whole > 0])))
 
 
+def with_own_arrays(part, memory):
+    x = up.asarray(part, memory=memory)
+    results = upd.sort(x), upd.scan(x)
+    assert [result.memory for result in results] == [memory] * 2
+    return tuple(result.to_numpy().copy() for result in results)
+
+
+def test_upsweeps_arrays_come_back_in_their_kind_of_memory(ranks):
+    x = integers(N)
+    for memory in ["host"] if ranks.device == "cpu" else ["pinned", "device", "managed"]:
+        parts = [(part, memory) for part in np.array_split(x, ranks.size)]
+        same(CPU, joined(ranks.run(with_own_arrays, parts)), (np.sort(x), np.cumsum(x)))
+
+
 def with_cupy(part):
     import cupy
 

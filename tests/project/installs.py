@@ -16,6 +16,7 @@ from tests.manual.pages import ROOT, block_with
 FIND = "import importlib.util as u; print(*(n for n in {!r} if u.find_spec(n)))"
 NVRTC = "from upsweep.cuda.runtime.compiler import nvrtc_version as v; print(*v(), sep='.')"
 EVERY_KERNEL = ["tests/runtime/test_architectures.py", "tests/expr/test_nvrtc.py"]
+MOCK_DRIVER = "tests/runtime/card_scenarios.py"
 
 
 class Environment:
@@ -96,3 +97,4 @@ def test_the_cu12_extra_compiles_every_kernel(wheel, tmp_path):
         # Register use is held only for the NVRTC with which the kernels were tuned.
         options = "-n2", "--backends=cpu", "-k", "not spill"
         assert " passed" in user.run("pytest", *options, *EVERY_KERNEL)
+    assert " passed" in user.run("pytest", "--noconftest", MOCK_DRIVER)

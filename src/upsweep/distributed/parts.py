@@ -1,7 +1,6 @@
 """A rank's part of a sequence: a NumPy array, a tensor, or for records a tuple of parts."""
 
 import math
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +10,8 @@ import torch
 import upsweep as up
 
 Part = Any
+
+_DLPACK_HOST = (1, 3)  # plain and pinned
 
 
 def each(function: Callable[[Any], Any], part: Part) -> Part:
@@ -68,17 +69,21 @@ def stored(x: Any, name: str, like: Any) -> Any:
 
 
 def from_library(array: Any) -> Any:
-    """An array of any library as one that can be sent, in the same memory."""
-    return array if isinstance(array, np.ndarray | torch.Tensor) else torch.from_dlpack(array)
+    """An array of any library as one that can be sent."""
+    if isinstance(array, np.ndarray | torch.Tensor):
+        return array
+    if array.__dlpack_device__()[0] in _DLPACK_HOST:
+        return np.asarray(array)
+    if isinstance(array, up.Array):
+        array = up.asarray(array, memory="device")  # PyTorch takes no managed memory
+    return torch.from_dlpack(array)
 
 
 def to_library(array: Any, example: Any) -> Any:
-    """Undoes `from_library`."""
+    """As a result of the example's library, from its allocator and ordered on its stream."""
     if isinstance(example, np.ndarray | torch.Tensor):
         return array
-    if hasattr(example, "__array_namespace__"):
-        return example.__array_namespace__().from_dlpack(array)
-    return sys.modules[type(example).__module__.partition(".")[0]].from_dlpack(array)
+    return up.transform(lambda _, item: item, up.copy(False, like=example), array)
 
 
 def empty_like(array: Any, rows: int) -> Any:
