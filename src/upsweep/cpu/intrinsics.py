@@ -32,8 +32,8 @@ def _stack(typing_context: Any, words: Any) -> _Typed | None:
     return types.int64(words), generate
 
 
-def _load_ranks(typing_context: Any, loader: Any, items: Any, count: Any, out: Any) -> _Typed:
-    """Call the loader at an address: see `sort_loaders`."""
+def _call_back(typing_context: Any, callback: Any, words: Any, count: Any, out: Any) -> _Typed:
+    """Call the callback at an address: see `sort_callbacks`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         function = ir.FunctionType(_WORD, [_WORD] * 4).as_pointer()
@@ -87,7 +87,7 @@ def _bit_length(typing_context: Any, number: Any) -> _Typed:
 
 pointer = intrinsic(_pointer)
 stack = intrinsic(prefer_literal=True)(_stack)
-load_ranks = intrinsic(_load_ranks)
+call_back = intrinsic(_call_back)
 prefetch = intrinsic(_prefetch)
 advance = intrinsic(_advance)
 distance = intrinsic(_distance)

@@ -21,7 +21,7 @@ from upsweep.cpu import compiler, pool, tuning
 from upsweep.cpu.memory import Array, address_of, can_hold, view_of, workspace
 from upsweep.cpu.reduce import reduce
 from upsweep.cpu.sort_buckets import Packing, Splitter, sample
-from upsweep.cpu.sort_loaders import word_loader
+from upsweep.cpu.sort_callbacks import key_decoder, word_loader
 from upsweep.cpu.sort_partition import Partition
 from upsweep.cpu.sort_ranks import Keys, ranks_form
 from upsweep.cpu.transform import transform, transform_kernel
@@ -32,7 +32,7 @@ from upsweep.expr.forms import Dense, Fields, Form, Positions
 from upsweep.expr.operators import logical_and
 from upsweep.expr.templates import template
 
-_TASKS_PER_THREAD = 32
+_MOST_TASK = 1 << 22  # items between chances to hear Ctrl-C
 
 _Moves = list[tuple[View, View]]
 _Relation = Callable[[Any, Any], Any]
@@ -61,9 +61,9 @@ class _BareSort:
         stored = Dense(self._dtype, True)
         self._in_place = can_hold(out, self._dtype)
         self._encode = transform_kernel(self._ranks, stored)
-        self._decode = None
+        self._keys, self._decode = Keys(stored, keys.fields[0], descending), None
         if self._ranks is not keys or not self._in_place:
-            self._decode = transform_kernel(Keys(stored, keys.fields[0], descending), out)
+            self._decode = transform_kernel(self._keys, out)
         # For these widths NumPy's stable sort is a radix sort, and its fastest.
         self._kind: Literal["stable"] | None = "stable" if self._dtype.itemsize <= 2 else None
 
@@ -94,33 +94,35 @@ class _BareSort:
         if not partition.as_guessed:  # otherwise the counts say everything
             sole_ranks = None
             partition.scatter()
-        offsets = partition.offsets.tolist()
-        bounds = np.column_stack([splitter.floors, splitter.ceilings]).tolist()
-        buckets = [work[start:stop] for start, stop in pairwise(offsets)]
         repeats = len(np.unique(sampled)) < tuning.MOSTLY_DISTINCT * len(sampled)
-
-        def finish(number: int) -> None:
-            bucket, (low, high) = buckets[number], bounds[number]
-            if sole_ranks is not None:
-                bucket.fill(sole_ranks[number])
-            elif low != high and len(bucket):
-                self._sort_bucket(bucket, low, high, repeats)
-            if self._decode and self._in_place:  # while the bucket is in the cache
-                self._decode.launch(len(bucket), (address + offsets[number] * work.itemsize,) * 2)
-
-        largest_first = sorted(range(len(buckets)), key=lambda number: -len(buckets[number]))
-        pool.each(finish, largest_first, pool.threads_for(length))
+        if self._kind or repeats or sole_ranks is not None:
+            self._finish_with_numpy(work, partition.offsets.tolist(), splitter, sole_ranks)
+        else:
+            decoder = key_decoder(self._keys) if self._decode and self._in_place else None
+            exact = np.zeros_like(splitter.floors)
+            facts = exact, splitter.floors, splitter.ceilings
+            _order_on_all_threads(work, partition.offsets, facts, decoder, 0)
         if self._decode and not self._in_place:
             self._decode.launch(length, (address, *out.slots))
 
-    def _sort_bucket(self, bucket: Array, low: int, high: int, repeats: bool) -> None:
-        if self._kind or repeats:
-            bucket.sort(kind=self._kind)
-            return
-        order = compiler.from_numba(f"order_{8 * bucket.itemsize}", 5)
-        whole = array("q", (address_of(bucket), len(bucket), False, low, high))
-        spare = np.empty_like(bucket)
-        order(0, whole.buffer_info()[0], 1, 0, address_of(spare))
+    def _finish_with_numpy(
+        self, work: Array, offsets: list[int], splitter: Splitter, sole_ranks: Array | None
+    ) -> None:
+        buckets = [work[start:stop] for start, stop in pairwise(offsets)]
+        varies = splitter.floors != splitter.ceilings
+
+        def finish(number: int) -> None:
+            bucket = buckets[number]
+            if sole_ranks is not None:
+                bucket.fill(sole_ranks[number])
+            elif varies[number]:
+                bucket.sort(kind=self._kind)
+            if self._decode and self._in_place:  # while the bucket is in the cache
+                self._decode.launch(len(bucket), (address_of(bucket),) * 2)
+
+        filled = (number for number, bucket in enumerate(buckets) if len(bucket))
+        largest_first = sorted(filled, key=lambda number: -len(buckets[number]))
+        pool.each(finish, largest_first, pool.threads_for(len(work)))
 
 
 bare_sort = cache(_BareSort)
@@ -172,21 +174,36 @@ def _find_order(ranks: View, splitter: Splitter, words: Array) -> None:
         lossy[:], lossy[[0, -1]] = lost, True  # the outliers' ranks are clamped
     partition = Partition(ranks, splitter, words)
     partition.scatter(packing)
-    addresses, sizes = address_of(words) + 8 * partition.offsets[:-1], np.diff(partition.offsets)
     lows = packing.first_words(splitter.floors)
     highs = packing.first_words(splitter.ceilings) + (length - 1)
+    loader = word_loader(ranks, position_bits)
+    _order_on_all_threads(words, partition.offsets, (lossy, lows, highs), loader, position_bits)
 
-    # Hand out the largest buckets first, in tasks of about equal size.
-    buckets = np.column_stack([addresses, sizes, lossy, lows, highs])
+
+def _order_on_all_threads(
+    words: Array,
+    offsets: Array,
+    facts: tuple[Array, Array, Array],
+    callback: "array[int] | None",
+    position_bits: int,
+) -> None:
+    """`facts` are the last three columns of the buckets that the kernel takes."""
+    order = compiler.from_numba(f"order_{8 * words.itemsize}", 5)
+    callback_at = callback.buffer_info()[0] if callback else 0
+    addresses = address_of(words) + words.itemsize * offsets[:-1]
+    buckets = np.column_stack([addresses, np.diff(offsets), *facts])
     buckets = buckets[np.argsort(-buckets[:, 1], kind="stable")]
-    sizes, threads = buckets[:, 1], pool.threads_for(length)
-    task_numbers = (sizes.cumsum() - sizes) * (threads * _TASKS_PER_THREAD) // length
+
+    # Each task needs the GIL, so they are few: each is a share of the items that are left.
+    length, threads = len(words), pool.threads_for(len(words))
+    done = buckets[:, 1].cumsum() - buckets[:, 1]
+    shares = np.log1p(-done / (length + 1)) // np.log1p(-0.5 / threads) + done // _MOST_TASK
 
     def finish(task: Array) -> None:
-        spare = np.empty(task[0, 1] + 1, INT64)
-        order_buckets(ranks, address_of(task), len(task), length, spare)
+        spare = np.empty(task[0, 1] + 1, words.dtype)
+        order(callback_at, address_of(task), len(task), position_bits, address_of(spare))
 
-    pool.each(finish, np.split(buckets, np.flatnonzero(np.diff(task_numbers)) + 1), threads)
+    pool.each(finish, np.split(buckets, np.flatnonzero(np.diff(shares)) + 1), threads)
 
 
 def order_buckets(ranks: View, buckets_at: int, number: int, length: int, spare: Array) -> None:

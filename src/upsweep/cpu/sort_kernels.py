@@ -19,8 +19,8 @@ import numpy as np
 from upsweep.cpu.intrinsics import (
     advance,
     bit_length,
+    call_back,
     distance,
-    load_ranks,
     pointer,
     prefetch,
     stack,
@@ -68,7 +68,7 @@ def _are_tight(words: Any, size: int, low: int, high: int) -> bool:
 def _reload(loader: int, words_at: int, size: int, position_bits: int, spare_at: int) -> bool:
     """Give words the top bits in which their ranks differ, and say whether lower ones are lost."""
     words, ranks = pointer(words_at, np.int64), pointer(spare_at, np.int64)
-    load_ranks(loader, words_at, size, spare_at)
+    call_back(loader, words_at, size, spare_at)
     low, high = _extremes(ranks, size)
     lost = max(0, bit_length(distance(low, high, 0)) + position_bits - 63)
     mask = (1 << position_bits) - 1
@@ -165,8 +165,12 @@ def _ordering(scalar: _Scalar) -> Callable[..., None]:
     width = np.dtype(scalar).itemsize
     may_lose_bits = width == 8
 
-    def order(loader: int, buckets_at: int, number: int, position_bits: int, spare_at: int) -> None:
+    def order(
+        callback: int, buckets_at: int, number: int, position_bits: int, spare_at: int
+    ) -> None:
         """Sort the words of some buckets. If they have positions, keep only those.
+
+        With positions the callback loads ranks. Without, it is null or turns ranks into keys.
 
         A bucket is its address, its size, whether its ranks lost bits, and two bounds of its words
         or zeros. The spare words are as many as the largest has.
@@ -184,7 +188,7 @@ def _ordering(scalar: _Scalar) -> Callable[..., None]:
                 # Sort a run of ties by its next bits, and go inside it if there are more.
                 run_at = words_at + width * start
                 if may_lose_bits and shift == position_bits:
-                    lost = _reload(loader, run_at, stop - start, position_bits, spare_at)
+                    lost = _reload(callback, run_at, stop - start, position_bits, spare_at)
                 run = pointer(run_at, scalar)
                 shift = _sort_top_bits(run, stop - start, position_bits, spare, low, high)
                 low = high
@@ -209,6 +213,8 @@ def _ordering(scalar: _Scalar) -> Callable[..., None]:
             if position_bits:
                 for i in range(size):
                     words[i] &= (1 << position_bits) - 1
+            elif callback:
+                call_back(callback, words_at, size, words_at)
 
     return order
 
