@@ -44,10 +44,11 @@ def outcome(function, indices, weight, *arguments, **options):
     ids=str,
 )
 def test_many_skewed_ids(device, options):
-    indices = zipf(N, COUNT, device).view(100, -1)
-    weight = small_integers(COUNT, WIDTH, device=device)
+    """The reference runs on the CPU: PyTorch's CUDA kernel for `max_norm` fails both cases."""
+    indices, weight = zipf(N, COUNT, "cpu").view(100, -1), small_integers(COUNT, WIDTH)
     expected = outcome(functional.embedding, indices, weight, **options)
-    assert_close(outcome(ut.embedding, indices, weight, **options), expected)
+    found = outcome(ut.embedding, indices.to(device), weight.to(device), **options)
+    assert_close(found, expected, check_device=False)
 
 
 @pytest.mark.parametrize(
@@ -80,6 +81,7 @@ def test_unedited_modules_are_routed(device, mode):
     bags = torch.nn.EmbeddingBag(
         COUNT, WIDTH, mode=mode, padding_idx=1, include_last_offset=True, device=device
     )
+    bags.weight.data.round_()  # so that long sums are exact
 
     def step():
         loss = table(indices).sin().mean() + bags(indices, offsets).sin().mean()

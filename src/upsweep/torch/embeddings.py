@@ -92,7 +92,7 @@ def sparse_gradient(places: Tensor, rows: Tensor, count: int, padding: int) -> T
     values, shape = rows.masked_fill(is_skipped[:, None], 0), (count, rows.shape[1])
     # A bad index has been reported, but PyTorch's sparse kernels would trust it.
     listed = listed.long().clamp(max=count - 1)[None]
-    return torch.sparse_coo_tensor(listed, values, shape, check_invariants=False)
+    return torch.ops.aten._sparse_coo_tensor_unsafe(listed, values, shape)
 
 
 @operator("renormalize_(Tensor(a!) weight, Tensor indices, float most, float order) -> ()")
