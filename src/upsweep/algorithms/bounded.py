@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -48,6 +50,8 @@ class Bounded(Lazy):
         for name, value in (("count", count), ("overflowed", overflowed)):
             if is_array(value) and len(value.shape):
                 raise ValueError(f"`{name}` must be 0-d, but has shape {tuple(value.shape)}")
+        if "jax" in sys.modules:
+            register_with_jax()
         self._data, self._count = data, count
         self._overflowed = overflowed if is_array(overflowed) else as_flag(overflowed, "overflowed")
 
@@ -102,7 +106,10 @@ class Bounded(Lazy):
         return call.finish(first_rows(self._data, count))
 
     def __repr__(self) -> str:
-        flag = f", overflowed={self._overflowed!r}" if self._overflowed else ""
+        try:
+            flag = f", overflowed={self._overflowed!r}" if self._overflowed else ""
+        except TypeError:  # a tracer has no value yet
+            flag = ""
         return f"Bounded(data={self._data!r}, count={self._count!r}{flag})"
 
     def __bool__(self) -> bool:
@@ -112,8 +119,8 @@ class Bounded(Lazy):
         raise TypeError("a Bounded has padding: take its `trim()` or its `data`")
 
     @breaks_graphs
-    def _on_device(self, value: int, dtype: DType) -> Any:
-        call = Call("Bounded", self._data)
+    def _on_device(self, value: int, dtype: DType, *, like: Any = None) -> Any:
+        call = Call("Bounded", self._data, like=like)
         scalar, array = call.new(dtype, ())
         call.transform(constant(dtype.type(value), "count").view, scalar.view)
         return call.finish(array)
@@ -165,9 +172,23 @@ def bounded(result: Any, live: Live) -> Any:
     """Each array of a result as a `Bounded`."""
     if isinstance(result, tuple):
         return tuple(bounded(part, live) for part in result)
+    return _assembled(result, live.count.owner, live.overflowed.owner)
+
+
+def _assembled(data: Any, count: Any, overflowed: Any) -> Bounded:
     made = object.__new__(Bounded)
-    made._data, made._count, made._overflowed = result, live.count.owner, live.overflowed.owner
+    made._data, made._count, made._overflowed = data, count, overflowed
     return made
+
+
+@cache
+def register_with_jax() -> None:
+    """Make `Bounded` a pytree, which may enter and leave a traced function."""
+    sys.modules["jax"].tree_util.register_pytree_node(
+        Bounded,
+        lambda whole: ((whole._data, whole._count, whole._overflowed), None),
+        lambda _, parts: _assembled(*parts),
+    )
 
 
 def first_rows(result: Any, count: int) -> Any:

@@ -20,6 +20,7 @@ from upsweep.algorithms.checks import (
     typed_scalar,
 )
 from upsweep.algorithms.glue import fused
+from upsweep.algorithms.recording import Recorder
 from upsweep.algorithms.sequence import (
     DENSE,
     Lazy,
@@ -34,7 +35,7 @@ from upsweep.algorithms.sequence import (
     stored,
 )
 from upsweep.arrays import layout
-from upsweep.arrays.buffer import HOST, Buffer, row_major_strides
+from upsweep.arrays.buffer import HOST, RECORDED, Buffer, row_major_strides
 from upsweep.arrays.dtypes import BOOL, INT64, DType
 from upsweep.arrays.libraries import Library, by_type, is_array, library_of
 from upsweep.arrays.numpy import LIBRARY as NUMPY
@@ -83,6 +84,9 @@ class Call:
         self.inputs: list[Buffer] = []
         self._arguments = (*sequences, out, like)
         if like is not None:
+            if isinstance(like, Recorder):
+                self._library, self._device, self._backend = like, RECORDED, like.recording
+                return
             example = like if type(like) is np.ndarray else _first_array(like)
             if not is_array(example) and not isinstance(example, list):
                 raise TypeError(f"`like` must be an array, not {type(like).__name__}")
@@ -134,6 +138,8 @@ class Call:
         if self._library is None:
             self._open(library, buffer.device, name)
         elif buffer.device != self._device:
+            if isinstance(self._library, Recorder):
+                return self._library.adopt(buffer, name, writing)
             first = f"`{self._first}`" if self._first else "the first array"
             raise ValueError(
                 f"`{name}` is on {_device_name(buffer.device)}, but {first} is on "
@@ -141,7 +147,7 @@ class Call:
             )
         if self._placement:
             return self._placement.admit(library, array, buffer, name)
-        if library is not self._library and buffer.device != HOST:
+        if library is not self._library and buffer.device > HOST:
             stream = library.stream(buffer.device)
             if stream != self._backend.stream and stream not in self._other_streams:
                 self._other_streams += (stream,)

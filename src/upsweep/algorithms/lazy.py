@@ -19,11 +19,14 @@ from upsweep.algorithms.transform import Operands, copy
 from upsweep.arrays import layout
 from upsweep.arrays.buffer import HOST
 from upsweep.arrays.dtypes import FLOAT64, INT64, DType
+from upsweep.arrays.graph_breaks import breaks_graphs
 from upsweep.expr import access
 from upsweep.expr.access import POSITIONS
 from upsweep.expr.items import ItemType, RecordType, fields_of
 from upsweep.expr.tracing import trace
 from upsweep.expr.values import cast
+
+_copy, _gather = breaks_graphs(copy), breaks_graphs(gather)
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -55,10 +58,10 @@ class View(Lazy):
             )
         if not -len(self) <= operator.index(index) < len(self):
             raise IndexError(f"index {index} is out of bounds for length {len(self)}")
-        return gather(self, operator.index(index))
+        return _gather(self, operator.index(index))
 
     def __array__(self, dtype: Any = None, **_: Any) -> Any:
-        return np.asarray(copy(self), dtype)
+        return np.asarray(_copy(self), dtype)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__.lower()} view of shape {self.shape}>"

@@ -8,6 +8,9 @@ from upsweep.arrays.dtypes import DType
 HOST = -1
 """The device number of ordinary memory. GPUs count from 0."""
 
+RECORDED = -2
+"""The device number of a call that is only recorded now, and runs later."""
+
 LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
 """CUDA's handles for its default streams. We write the first as 0, as PyTorch and CuPy do."""
 

@@ -1,6 +1,7 @@
 """Keeps `torch.compile` out of our functions, without importing PyTorch.
 
-It would trace into them, swap NumPy for its own and try to compile the users' operators.
+It would trace into them, swap NumPy for its own and try to compile the users' operators. The same
+wrapper lets an adapter take a whole call over, at no cost to the calls that need no such thing.
 """
 
 import sys
@@ -13,19 +14,34 @@ Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
 
+class Detour(BaseException):
+    """Raised by an adapter before anything is written, to have `run` make the call instead.
+
+    It is no `Exception`, so that nothing between the adapter and the wrapper takes it for a fault.
+    """
+
+    def __init__(self, run: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]) -> None:
+        self.run = run
+
+
 def breaks_graphs(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     disabled: Callable[Parameters, Result] | None = None
 
     @wraps(function)
     def call(*given: Parameters.args, **options: Parameters.kwargs) -> Result:
         nonlocal disabled
-        if "torch._dynamo" not in sys.modules:
-            return function(*given, **options)
-        if disabled is None:
-            disabled = sys.modules["torch"].compiler.disable(function)
-            # All functions share this code, which would be compiled anew for each.
-            sys.modules["torch._dynamo"].eval_frame.skip_code(cast(FunctionType, call).__code__)
-        return disabled(*given, **options)
+        try:
+            if "torch._dynamo" not in sys.modules:
+                return function(*given, **options)
+            if disabled is None:
+                disabled = sys.modules["torch"].compiler.disable(function)
+                # All functions share this code, which would be compiled anew for each.
+                sys.modules["torch._dynamo"].eval_frame.skip_code(cast(FunctionType, call).__code__)
+            return disabled(*given, **options)
+        except Detour as detour:
+            run = detour.run
+        result: Result = run(function, given, options)
+        return result
 
     vars(call)["_torchdynamo_disable"] = True  # what `disable` sets, so that it is not inlined
     return call

@@ -31,6 +31,8 @@ class Library(Allocator, Protocol):
 _ADAPTERS = (
     ("torch", "Tensor", "upsweep.arrays.torch"),
     ("cupy", "ndarray", "upsweep.arrays.cupy"),
+    ("jax", "Array", "upsweep.xla.library"),
+    ("jax.core", "Tracer", "upsweep.xla.library"),
 )
 
 _PROTOCOLS = ("__array__", "__array_interface__", "__dlpack__", "__cuda_array_interface__")

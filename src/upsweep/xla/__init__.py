@@ -1,0 +1,1 @@
+"""JAX arrays. They are immutable and may be mere tracers, so a call on them takes a detour."""

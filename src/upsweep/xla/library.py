@@ -1,0 +1,64 @@
+"""The adapter. It sends a call on its detour, and on the detour answers for the session."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from upsweep.algorithms.bounded import register_with_jax
+from upsweep.arrays.buffer import Buffer
+from upsweep.arrays.dtypes import DType
+from upsweep.arrays.graph_breaks import Detour
+from upsweep.xla.eager import TracerFound, run_eagerly
+from upsweep.xla.session import Session, check_countable, current
+from upsweep.xla.traced import run_traced
+
+
+class JaxLibrary:
+    def describe(self, array: Any, name: str) -> Buffer:
+        if not isinstance(array.dtype, np.dtype):
+            raise TypeError(f"`{name}` has the unsupported dtype {array.dtype}")
+        session = _session()
+        check_countable(array.size, name)
+        return session.describe(array, name)
+
+    def describe_target(self, array: Any, name: str) -> Buffer:
+        raise TypeError(
+            f"`{name}` is a JAX array, which cannot be written: use the result that a function "
+            "returns, or JAX's own `x.at[indices]`"
+        )
+
+    def written(self, array: Any) -> None:
+        pass
+
+    def empty(self, shape: tuple[int, ...], dtype: DType, device: int) -> Buffer:
+        return _session().empty(shape, dtype, device)
+
+    def scratch(self, size: int, device: int) -> tuple[int, object]:
+        return _session().scratch(size, device)
+
+    def stream(self, device: int) -> int:
+        return _session().stream(device)
+
+
+def _session() -> Session:
+    session = current.get()
+    if session is None:
+        raise Detour(_run)
+    return session
+
+
+def _run(function: Callable[..., Any], given: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    if options.get("stream") is not None:
+        raise ValueError("`stream` cannot be chosen for JAX arrays: their calls run on XLA's own")
+    if not any(isinstance(value, jax.core.Tracer) for value in given):
+        try:
+            return run_eagerly(function, given, options)
+        except TracerFound:
+            pass
+    return run_traced(function, given, options)
+
+
+register_with_jax()
+LIBRARY = JaxLibrary()

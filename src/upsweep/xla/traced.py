@@ -1,0 +1,187 @@
+"""A call on tracers: recorded once, and replayed on XLA's buffers and stream at each run."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from inspect import signature
+from math import prod
+from typing import Any, NoReturn
+
+import jax
+import numpy as np
+from jax.experimental.buffer_callback import buffer_callback
+
+from upsweep.algorithms.backend import open_backend
+from upsweep.algorithms.checks import kind_of
+from upsweep.algorithms.recording import Recorder, Recording, Replay
+from upsweep.algorithms.sequence import converted, stored
+from upsweep.arrays import layout
+from upsweep.arrays.buffer import HOST, RECORDED, Buffer, row_major_strides
+from upsweep.arrays.dtypes import INT64, UINT8, DType
+from upsweep.arrays.errors import CaptureError
+from upsweep.arrays.numpy import LIBRARY as NUMPY
+from upsweep.expr.access import Length
+from upsweep.expr.items import fields_of
+from upsweep.xla import gpu
+from upsweep.xla.session import Session, check_countable, narrowed
+
+
+def run_traced(function: Callable[..., Any], given: Any, options: dict[str, Any]) -> Any:
+    parameters = signature(function).parameters
+    if "like" not in parameters:
+        raise _refusal(function.__name__)
+    if "dtype" in parameters and parameters["dtype"].default is np.int64:
+        options = {"dtype": narrowed(INT64), **options}  # spares a pass that narrows the indices
+
+    def staged(device: int) -> Any:
+        session = _TracedSession(device)
+        try:
+            result = session.call(function, given, {**options, "like": session})
+        except CaptureError:
+            raise CaptureError(
+                f"the length of {function.__name__}'s result depends on the data, which has no "
+                f"values while JAX traces: pass `{'length' if 'length' in parameters else 'size'}=`"
+            ) from None
+        return session.staged(function.__name__, result)
+
+    ordinal = gpu.first_ordinal()
+    if ordinal is None:
+        return staged(HOST)
+    # A tracer has no device yet. JAX keeps only the branch that it compiles for.
+    return jax.lax.platform_dependent(cpu=partial(staged, HOST), cuda=partial(staged, ordinal))
+
+
+def _refusal(name: str) -> Exception:
+    if name == "trim":
+        return CaptureError(
+            "trim needs the count, which has no value while JAX traces: return the Bounded from "
+            "the traced function, and trim it outside"
+        )
+    return TypeError(
+        f"{name} writes `target` in place, which JAX can neither trace nor do to its arrays: "
+        "use `x.at[indices]`"
+    )
+
+
+@dataclass(slots=True, eq=False)
+class _Result:
+    """The array that a stand-in becomes."""
+
+    address: int
+    shape: tuple[int, ...]
+    dtype: DType
+
+
+class _TracedSession(Session, Recorder):
+    def __init__(self, device: int) -> None:
+        self.recording = Recording(open_backend(NUMPY if device == HOST else gpu.pool(0), device))
+        self._operands: dict[int, Any] = {}  # by stand-in
+        self._stand_ins: dict[int, Buffer] = {}  # by the array's id
+
+    def describe(self, array: Any, name: str) -> Buffer:
+        if id(array) not in self._stand_ins:
+            buffer = self._stand_ins[id(array)] = self._reserve(array.shape, array.dtype, array)
+            self._operands[buffer.address] = array
+        return self._stand_ins[id(array)]
+
+    describe_target = describe
+
+    def written(self, array: Any) -> None:
+        pass
+
+    def adopt(self, buffer: Buffer, name: str, writing: bool) -> Buffer:
+        """A host array becomes a constant, as in JAX. It goes as bytes, which nothing narrows."""
+        if writing:
+            raise TypeError(f"`{name}` cannot be written by a call that JAX traces")
+        if buffer.device != HOST:
+            raise ValueError(
+                f"`{name}` is on GPU {buffer.device}, but is no JAX array, so JAX cannot trace "
+                "the call: pass `jax.dlpack.from_dlpack` of it"
+            )
+        stand_in = self._reserve(buffer.shape, buffer.dtype, buffer.owner)
+        shape, strides = (*buffer.shape, buffer.dtype.itemsize), (*buffer.strides, 1)
+        window = replace(buffer, shape=shape, strides=strides, dtype=UINT8)
+        content = np.zeros(0, UINT8) if 0 in shape else layout.as_host_bits(window).flatten()
+        self._operands[stand_in.address] = content
+        return replace(stand_in, tracked=buffer.tracked)
+
+    def empty(self, shape: tuple[int, ...], dtype: DType, device: int) -> Buffer:
+        narrowed(dtype)
+        check_countable(prod(shape), "the result")
+        buffer = self._reserve(shape, dtype, None)
+        buffer.owner = _Result(buffer.address, shape, dtype)
+        return buffer
+
+    def scratch(self, size: int, device: int) -> tuple[int, object]:
+        return self.recording.reserve(size), None
+
+    def stream(self, device: int) -> int:
+        return 0
+
+    def _reserve(self, shape: tuple[int, ...], dtype: DType, owner: Any) -> Buffer:
+        address = self.recording.reserve(prod(shape) * dtype.itemsize)
+        strides = row_major_strides(shape, dtype.itemsize)
+        return Buffer(address, tuple(shape), strides, dtype, RECORDED, owner)
+
+    def staged(self, name: str, result: Any) -> Any:
+        """The result, with the outputs of a callback in place of the stand-ins."""
+        leaves = jax.tree.leaves(result)
+        made = list(dict.fromkeys(leaf for leaf in leaves if isinstance(leaf, _Result)))
+        outputs = [self._narrow(array) for array in made]
+        blocks = (*[output.address for output in outputs], *self._operands)
+        callback = buffer_callback(
+            _Callback(self.recording.finished(), blocks),
+            [jax.ShapeDtypeStruct(output.shape, output.dtype) for output in outputs],
+            vmap_method="sequential",
+        )
+        if any(kind_of(output.dtype) in "fc" for output in outputs):
+            guarded = jax.custom_jvp(callback)
+            guarded.defjvp(partial(_refuse_gradient, name))
+            arrays = guarded(*self._operands.values())
+        else:
+            arrays = callback(*map(jax.lax.stop_gradient, self._operands.values()))
+        found = {id(stand_in): array for stand_in, array in zip(made, arrays, strict=True)}
+        return jax.tree.map(lambda leaf: found.get(id(leaf), leaf), result)
+
+    def _narrow(self, wide: _Result) -> _Result:
+        dtype = narrowed(wide.dtype)
+        if dtype == wide.dtype:
+            return wide
+        narrow: _Result = self.empty(wide.shape, dtype, RECORDED).owner
+        if count := prod(wide.shape) * len(fields_of(dtype)):
+            source, target = (_scalars(array, count) for array in (wide, narrow))
+            view = converted(stored(source), source.dtype, target.dtype)
+            self.recording.transform(view, stored(target), Length(count))
+        return narrow
+
+
+def _scalars(array: _Result, count: int) -> Buffer:
+    field = fields_of(array.dtype)[0]
+    return Buffer(array.address, (count,), (field.itemsize,), field, RECORDED, None)
+
+
+def _refuse_gradient(name: str, *_: Any) -> NoReturn:
+    raise TypeError(
+        f"{name} has no gradient, so that of its input would be lost: "
+        "pass `jax.lax.stop_gradient` of it"
+    )
+
+
+@dataclass(eq=False)
+class _Callback:
+    replay: Replay
+    blocks: tuple[int, ...]  # the stand-ins of the outputs, then of the operands
+
+    def __call__(self, context: Any, outputs: list[Any], *operands: Any) -> None:
+        buffers = (*outputs, *operands)
+        if not buffers:
+            return
+        device = gpu.device_of(buffers[0])
+        if device == HOST:
+            allocator = NUMPY
+            addresses = [NUMPY.describe(np.asarray(buffer), "").address for buffer in buffers]
+        else:
+            allocator = gpu.pool(context.stream)
+            addresses = [gpu.address_of(buffer) for buffer in buffers]
+        known = dict(zip(self.blocks, addresses, strict=True))
+        self.replay.run(open_backend(allocator, device), allocator, device, known)
