@@ -11,7 +11,7 @@ TEST := .venv-test
 GPU := .venv-gpu
 CPP = $(shell find benchmarks src tests -name '*.cuh' -o -name '*.cu' -o -name '*.cpp' -o -name '*.h')
 
-.PHONY: demo test test-gpu lint format card clean
+.PHONY: demo test test-gpu test-huge test-gpu-huge lint format card clean
 
 demo: $(DEMO)/ready
 	$(DEMO)/bin/python examples/word_index.py
@@ -21,6 +21,12 @@ test: lint
 
 test-gpu: $(GPU)/ready | card
 	$(GPU)/bin/pytest -n $(WORKERS) --backends cuda $(ARGS)
+
+test-huge: $(TEST)/ready
+	$(TEST)/bin/pytest --huge --backends cpu $(ARGS)
+
+test-gpu-huge: $(GPU)/ready | card
+	$(GPU)/bin/pytest --huge --backends cuda $(ARGS)
 
 lint: $(TEST)/ready
 	$(TEST)/bin/ruff check

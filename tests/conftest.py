@@ -24,6 +24,7 @@ def pytest_addoption(parser):
         default="cpu,emulator",
         help=f"any of {','.join(NAMES)}; one that cannot run here fails the run",
     )
+    parser.addoption("--huge", action="store_true", help="run only the tests marked `huge`")
 
 
 def _chosen(config) -> list[str]:
@@ -33,6 +34,7 @@ def _chosen(config) -> list[str]:
 def pytest_configure(config):
     config.addinivalue_line("markers", "card_only: needs a real GPU, so runs only on `cuda`")
     config.addinivalue_line("markers", "sanitize: short enough to run under compute-sanitizer")
+    config.addinivalue_line("markers", "huge: takes minutes or many gigabytes, so needs --huge")
     for name in _chosen(config):
         if name not in NAMES:
             raise pytest.UsageError(f"--backends takes any of {','.join(NAMES)}, not {name!r}")
@@ -50,6 +52,8 @@ def pytest_generate_tests(metafunc):
 
 def pytest_collection_modifyitems(config, items):
     def can_run(item) -> bool:
+        if bool(item.get_closest_marker("huge")) != config.getoption("huge"):
+            return False
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
         needed = {parameters[fixture] for fixture in ("backend", "gpu") if fixture in parameters}
         if item.get_closest_marker("card_only"):

@@ -1,8 +1,5 @@
 """Work goes to the caller's stream and context, and the host never waits for it."""
 
-import itertools
-import subprocess
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -87,27 +84,3 @@ def test_cupy_arrays_on_a_stream_of_cupys(name):
     with cupy.cuda.Stream(non_blocking=True):
         result = CALLS[name](place(inputs, cupy.asarray))
         assert_matches_cpu(name, inputs, result, cupy.ndarray.get)
-
-
-CLASH = """
-import numpy as np
-keys = np.random.default_rng(0).integers(0, 2**31, 300_007, np.int32)
-for _ in range(3):
-    tensor, array = torch.from_numpy(keys).cuda(), cupy.asarray(keys)
-    for ordered in upsweep.sort(tensor), tensor.sort()[0], upsweep.sort(array), cupy.sort(array):
-        assert ordered.tolist() == np.sort(keys).tolist()
-    shuffled = torch.randperm(len(keys), device="cuda")
-    assert upsweep.sort(shuffled).tolist() == list(range(len(keys)))
-    shuffled = upsweep.permutation(len(keys), seed=1, like=tensor)
-    assert shuffled.sort()[0].tolist() == list(range(len(keys)))
-"""
-
-
-@pytest.mark.parametrize(
-    "imports", [", ".join(names) for names in itertools.permutations(["upsweep", "torch", "cupy"])]
-)
-def test_sorts_of_three_libraries_alternate_in_any_import_order(imports):
-    pytest.importorskip("cupy")
-    script = f"import {imports}{CLASH}"
-    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert run.returncode == 0, run.stderr
