@@ -1,5 +1,6 @@
 """Tally: each thread counts a stretch of the indices in a table of its own."""
 
+from collections.abc import Iterator
 from functools import cache
 
 import numpy as np
@@ -9,7 +10,7 @@ from upsweep.arrays.dtypes import DType
 from upsweep.cpu import compiler, pool
 from upsweep.cpu.emitter import Emitter, memory_type
 from upsweep.cpu.memory import Array, address_of, array_at
-from upsweep.cpu.updates import Kernel, each_update, run
+from upsweep.cpu.updates import Kernel, each_update, turns
 from upsweep.cpu.views import bind_reader
 from upsweep.expr.access import View
 from upsweep.expr.forms import Form
@@ -31,15 +32,15 @@ def tally(indices: View, counts: Buffer, firsts: Buffer | None, bins: int, lengt
 
     all_counts, all_firsts = tables(counts), tables(firsts) if firsts else []
 
-    def count_stretch(thread: int) -> None:
+    def count_stretch(thread: int) -> Iterator[None]:
         all_counts[thread].fill(0)
         if firsts:
             all_firsts[thread].fill(np.iinfo(dtype).max)
         addresses = address_of(all_counts[thread]), address_of(all_firsts[thread]) if firsts else 0
         start, stop = (length * each // threads for each in (thread, thread + 1))
-        run(kernel, (*addresses, *indices.slots), start, stop)
+        yield from turns(kernel, (*addresses, *indices.slots), start, stop)
 
-    pool.each(count_stretch, range(threads), threads)
+    pool.exhaust([count_stretch(thread) for thread in range(threads)])
     for table in all_counts[1:]:
         all_counts[0] += table
     for table in all_firsts[1:]:

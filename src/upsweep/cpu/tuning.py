@@ -3,7 +3,7 @@
 BLOCK = 1 << 14
 """Items that a thread takes at a time. Float results depend on it, and not on the threads."""
 
-TURN = 1 << 12
+TURN = 1 << 8
 """Blocks after which a kernel returns to Python, so that Ctrl-C is heard."""
 
 PARALLEL_FROM = 1 << 17

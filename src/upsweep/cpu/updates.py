@@ -44,7 +44,13 @@ def each_update(
 
 
 def run(kernel: Kernel, slots: tuple[int, ...], start: int, stop: int) -> None:
+    for _ in turns(kernel, slots, start, stop):
+        pass
+
+
+def turns(kernel: Kernel, slots: tuple[int, ...], start: int, stop: int) -> Iterator[None]:
     """Return to Python now and then, so that Ctrl-C is heard."""
     frame, step = array("q", slots), tuning.BLOCK * tuning.TURN
     for first in range(start, stop, step):
         kernel(frame.buffer_info()[0], first, min(first + step, stop))
+        yield

@@ -1,0 +1,115 @@
+"""How the CPU rows grow at ten times their size: `python -m benchmarks.growth [PATTERN...]`.
+
+Times are of the processor, summed over threads, so other work on the machine hardly shows. The last
+column is the longest stretch of the large call in which Ctrl-C would not be heard.
+"""
+
+import argparse
+import signal
+import time
+import tracemalloc
+from collections.abc import Callable, Sequence
+from fnmatch import fnmatch
+from functools import partial
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import upsweep as up
+from benchmarks import report
+from benchmarks.machines import Cpu
+from benchmarks.rows import Data, Row
+
+FACTOR = 10
+# Ten times the items, a few more levels of a sort or a search, and caches that no longer hold them.
+MOST_TIME = 2.5 * FACTOR
+MOST_MEMORY = 1.05 * FACTOR
+LONGEST_DEAF = 1.0
+
+
+def _untimed(name: str, inputs: Callable[[Data], Any], ours: Callable[..., Any]) -> Row:
+    return Row(name, name, inputs, ours, ours, {})
+
+
+def _keys(data: Data) -> tuple[Any]:
+    return (data.narrow(data.below(31), "int32"),)
+
+
+# The kernels that no timed row reaches.
+OTHERS = (
+    _untimed("merge", lambda data: (data.runs(),), lambda x: up.merge(x[::2], x[1::2])),
+    _untimed("sort-less", _keys, partial(up.sort, less=lambda a, b: a < b)),
+    _untimed("kth", _keys, lambda x: up.kth(x, len(x) // 2)),
+    _untimed("shuffle", _keys, partial(up.shuffle, seed=1)),
+    _untimed("bincount", lambda data: (data.ids(),), up.bincount),
+    _untimed("reduce_by_key", lambda data: (data.runs(),), lambda x: up.reduce_by_key(x, x)),
+)
+
+
+class Cost(NamedTuple):
+    seconds: float
+    peak: int  # bytes, results included
+    deaf: float
+
+
+def cost(call: Callable[[], Any]) -> Cost:
+    heard = []
+    handler = signal.signal(signal.SIGALRM, lambda *_: heard.append(time.process_time()))
+    tracemalloc.start()
+    signal.setitimer(signal.ITIMER_REAL, 0.01, 0.01)
+    try:
+        start = time.process_time()
+        call()
+        stop = time.process_time()
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        tracemalloc.stop()
+        signal.signal(signal.SIGALRM, handler)
+    deaf = max(later - earlier for earlier, later in pairwise([start, *heard, stop]))
+    return Cost(stop - start, peak, deaf)
+
+
+def measure(row: Row, n: int, runs: int) -> Cost:
+    call = partial(row.ours, *row.inputs(Data(np, "cpu", n, 0, row.distribution)))
+    return min(cost(call) for _ in range(runs))
+
+
+def misses(small: Cost, large: Cost) -> list[str]:
+    limits = {
+        "time": large.seconds > MOST_TIME * small.seconds,
+        "memory": large.peak > MOST_MEMORY * small.peak + 2**20,
+        "Ctrl-C": large.deaf > LONGEST_DEAF,
+    }
+    return [name for name, is_passed in limits.items() if is_passed]
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.growth", description=__doc__)
+    parser.add_argument("patterns", nargs="*", default=["*"], metavar="PATTERN")
+    parser.add_argument("--size", type=int, default=Cpu.usual_size, metavar="N")
+    options = parser.parse_args(arguments)
+    machine, missed = Cpu(wanted=()), False
+    print(f"{report.hardware(machine.describe())}. From n = {options.size:,} to {FACTOR} times it.")
+    print("| Work | Time | Grows | Peak MiB | Grows | Deaf for |\n|---|--:|--:|--:|--:|--:|")
+    for row in (*machine.rows, *OTHERS):
+        if row.per_call or not any(fnmatch(row.name, pattern) for pattern in options.patterns):
+            continue
+        small, large = measure(row, options.size, 3), measure(row, FACTOR * options.size, 1)
+        over = misses(small, large)
+        missed |= bool(over)
+        cells = (
+            row.title + "".join(f" (missed: {name})" for name in over),
+            report.duration(large.seconds),
+            report.times(large.seconds / small.seconds),
+            f"{large.peak / 2**20:,.0f}",
+            report.times(large.peak / small.peak),
+            report.duration(large.deaf),
+        )
+        print("|", " | ".join(cells), "|", flush=True)
+    return int(missed)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
