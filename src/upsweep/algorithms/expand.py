@@ -113,6 +113,8 @@ def repeat(
     if len(given.shape) > 1:
         raise ValueError(f"`counts` must be 1-d, but has shape {given.shape}")
     sizes = broadcast(given, items.shape[:1], "counts")
+    if given.size > sizes.size:  # one count for no items, which nothing else would read
+        call.verify(fused(_checked_count, given.view, *call.fault(ValueError, _NEGATIVE)))
     sizes = Sequence(sizes.view, sizes.item, sizes.shape, call.shortest(items, sizes))
     known = counts * sizes.size if type(counts) is int and counts >= 0 else None
     kept, segments = _expansion(call, sizes, size, out, fill_value, known)

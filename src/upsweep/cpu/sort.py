@@ -73,7 +73,8 @@ class _BareSort:
             sampled = sample(ranks, length)
             if _copy_if_monotonic(ranks, sampled, operator.ge, [(keys, out)], length):
                 return
-            if pool.threads_for(length) > 1:  # alone, NumPy's sort is about as fast
+            # Alone, NumPy's sort is about as fast, but it hears no Ctrl-C until it ends.
+            if pool.threads_for(length) > 1 or length > tuning.UNINTERRUPTED_UP_TO:
                 self._in_buckets(ranks, sampled, out, length)
                 return
         self.in_rows(keys, out, length, 1)

@@ -22,7 +22,6 @@ from upsweep.expr.access import View
 from upsweep.expr.forms import Form
 
 _CHUNKS_PER_THREAD = 4
-_MOST_CHUNK = 1 << 26  # items between chances to hear Ctrl-C
 _COUNTED_AT_ONCE, _MOVED_AT_ONCE = 8, 4
 
 _Kernel = Callable[[int, int, int, int], int]
@@ -43,7 +42,8 @@ class Partition:
         self._slots = (address_of(splitter.table), *splitter.bins, *ranks.slots)
         chunks = 1 if self._threads == 1 else self._threads * _CHUNKS_PER_THREAD
         buckets = len(splitter.floors)
-        rows = np.zeros((max(chunks, len(out) // _MOST_CHUNK), buckets + 1), INT64)
+        chunks = max(chunks, len(out) // tuning.UNINTERRUPTED_UP_TO)
+        rows = np.zeros((chunks, buckets + 1), INT64)
         guessing = () if guesses is None else (address_of(guesses), buckets)
         self._for_each_chunk(_counting(ranks.form, bool(guessing)), rows, guessing, touch=True)
         self._counts, misses = rows[:, :-1], rows[:, -1]

@@ -6,6 +6,9 @@ BLOCK = 1 << 14
 TURN = 1 << 8
 """Blocks after which a kernel returns to Python, so that Ctrl-C is heard."""
 
+UNINTERRUPTED_UP_TO = 1 << 24
+"""The most items that one step of a sort takes, for the same reason."""
+
 PARALLEL_FROM = 1 << 17
 """Items for each thread woken: a hand-off costs tens of microseconds."""
 
