@@ -2,10 +2,12 @@
 
 import ctypes
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from upsweep.arrays import dlpack, frames, layout
 from upsweep.arrays.buffer import HOST, Buffer
 from upsweep.arrays.dtypes import UINT8, DType
 
@@ -18,14 +20,23 @@ _word_at = ctypes.c_size_t.from_address
 
 
 class NumPyLibrary:
+    has_records = True
+
+    # Only an instance tells where a DLPack producer is, so those on a GPU arrive here too.
+    describe_on_gpu: Callable[[Any, str, bool], Buffer]
+
     def describe(self, array: Any, name: str) -> Buffer:
         if type(array) is not np.ndarray:
+            if is_on_a_gpu(array):
+                return self.describe_on_gpu(array, name, False)
             array = _as_ndarray(array, name, copy=None)
         address = _word_at(id(array) + _DATA_OFFSET).value
         return Buffer(address, array.shape, array.strides, array.dtype, HOST, array)
 
     def describe_target(self, array: Any, name: str) -> Buffer:
         if type(array) is not np.ndarray:
+            if is_on_a_gpu(array):
+                return self.describe_on_gpu(array, name, True)
             array = _as_ndarray(array, name, copy=False)
         if not array.flags.writeable:
             raise ValueError(f"`{name}` is read-only")
@@ -55,36 +66,31 @@ def _as_ndarray(source: Any, name: str, copy: bool | None) -> np.ndarray[Any, An
             f"`{name}` is a masked array, whose mask would be ignored: "
             "pass its `filled(value)` or `compressed()`"
         )
-    if _has_nulls(source):
-        raise ValueError(f"`{name}` is a {kind} with nulls: fill or drop them first")
-    if _is_on_a_gpu(source):
-        raise TypeError(
-            f"`{name}` is a {kind} on a GPU: pass `torch.from_dlpack` or `cupy.from_dlpack` of it"
-        )
     try:
-        if isinstance(source, bytes):
-            return np.frombuffer(source, UINT8)
-        if hasattr(source, "__dlpack__") and not hasattr(source, "__array__"):
-            return np.from_dlpack(source)
-        return np.asarray(source, copy=copy)
-    except ValueError as error:
+        if not frames.has_nulls(source):
+            return _viewed(source, name, copy)
+    except MemoryError:
+        raise
+    except Exception as error:  # each library has its own
         if copy is False:
             raise TypeError(f"`{name}` is a {kind}, which cannot be written in place") from None
-        raise ValueError(f"`{name}` is a {kind} that is not an array: {error}") from None
+        raise ValueError(f"`{name}` is a {kind} that is not an array: {error}") from error
+    raise ValueError(f"`{name}` is a {kind} with nulls: fill or drop them first")
 
 
-def _has_nulls(source: Any) -> bool:
-    if type(source).__module__.startswith("pandas"):
-        # In a column of a NumPy type, NaN and NaT are values.
-        columns = [column for _, column in source.items()] if source.ndim == 2 else [source]
-        return any(
-            not isinstance(column.dtype, np.dtype) and column.isna().any() for column in columns
-        )
-    nulls = getattr(source, "null_count", 0)  # a property in Arrow, a method in Polars
-    return bool(np.any(np.asarray(nulls() if callable(nulls) else nulls)))
+def _viewed(source: Any, name: str, copy: bool | None) -> np.ndarray[Any, Any]:
+    if isinstance(source, bytes):
+        return np.frombuffer(source, UINT8)
+    if hasattr(source, "__dlpack__") and not hasattr(source, "__array__"):
+        # NumPy's own reader lacks bfloat16.
+        buffer, _, readonly = dlpack.unpack(dlpack.capsule_of(source, None), name)
+        return layout.as_ndarray(buffer, readonly)
+    if copy is None and frames.is_boxed_table(source):
+        return frames.stacked(source)
+    return np.asarray(source, copy=copy)
 
 
-def _is_on_a_gpu(source: Any) -> bool:
+def is_on_a_gpu(source: Any) -> bool:
     try:
         return source.__dlpack_device__()[0] not in _DLPACK_HOST_DEVICES
     except (AttributeError, BufferError, TypeError):

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import prod
 from typing import Any
 
 import jax
 import numpy as np
 
-from upsweep.arrays.buffer import HOST, Buffer
-from upsweep.arrays.dtypes import UINT8, DType
+from upsweep.arrays import layout
+from upsweep.arrays.buffer import HOST, Buffer, row_major_strides
+from upsweep.arrays.dtypes import DType
 from upsweep.arrays.numpy import LIBRARY as NUMPY
 from upsweep.xla import gpu
 from upsweep.xla.session import Session, check_countable, narrowed
@@ -25,37 +27,34 @@ class TracerFound(BaseException):
 
 def run_eagerly(function: Callable[..., Any], given: Any, options: dict[str, Any]) -> Any:
     result = _EagerSession().call(function, given, options)
-    return jax.tree.map(lambda leaf: leaf.array if isinstance(leaf, _Result) else leaf, result) if _holds_results(result) else result
+    leaves, form = jax.tree.flatten(result)
+    if not any(isinstance(leaf, _Result) for leaf in leaves):
+        return result  # such as the caller's own `out`
+    return form.unflatten([leaf.array if isinstance(leaf, _Result) else leaf for leaf in leaves])
 
 
-def _holds_results(result: Any) -> bool:
-    return any(isinstance(leaf, _Result) for leaf in jax.tree.leaves(result))
-
-
-@dataclass(slots=True, eq=False)
+@dataclass(eq=False)
 class _Result:
     """Memory that becomes a JAX array once it is written."""
 
-    memory: Any
+    buffer: Buffer
     beside: Any  # an argument, whose device it shares
-    _array: Any = None
 
-    def __getitem__(self, rows: slice) -> _Result:
-        return _Result(self.memory[rows], self.beside)
+    def __getitem__(self, first_rows: slice) -> _Result:
+        shape = (first_rows.stop, *self.buffer.shape[1:])
+        return _Result(replace(self.buffer, shape=shape), self.beside)
 
     def __bool__(self) -> bool:
-        return bool(self.memory)
+        return bool(self.array)
 
-    @property
+    @cached_property
     def array(self) -> Any:
-        if self._array is None:
-            (device,) = self.beside.devices()
-            with jax.ensure_compile_time_eval(), jax.default_device(device):
-                if not isinstance(self.memory, np.ndarray):
-                    self._array = gpu.hand_over(self.memory)
-                else:
-                    self._array = jax.device_put(self.memory, device if self.beside.committed else None)
-        return self._array
+        buffer, (device,) = self.buffer, self.beside.devices()
+        with jax.ensure_compile_time_eval(), jax.default_device(device):
+            if buffer.device != HOST and 0 not in buffer.shape:
+                return jax.dlpack.from_dlpack(gpu.Export(buffer))
+            place = device if self.beside.committed else None
+            return jax.device_put(layout.as_ndarray(buffer), place)
 
 
 class _EagerSession(Session):
@@ -81,16 +80,12 @@ class _EagerSession(Session):
     def empty(self, shape: tuple[int, ...], dtype: DType, device: int) -> Buffer:
         narrowed(dtype)
         check_countable(prod(shape), "the result")
+        size = prod(shape) * dtype.itemsize
         if device == HOST:
-            room = NUMPY.empty((prod(shape) * dtype.itemsize + _HOST_ALIGNMENT,), UINT8, HOST)
-            memory = np.ndarray(shape, dtype, room.owner, -room.address % _HOST_ALIGNMENT)
-            buffer = NUMPY.describe(memory, "the result")
+            address, keeper = NUMPY.scratch(size + _HOST_ALIGNMENT, HOST)
+            address += -address % _HOST_ALIGNMENT
         else:
-            buffer = gpu.pool(self.stream(device)).empty(shape, dtype, device)
-        return replace(buffer, owner=_Result(buffer.owner, self._first))
-
-    def scratch(self, size: int, device: int) -> tuple[int, object]:
-        return (NUMPY if device == HOST else gpu.pool(self.stream(device))).scratch(size, device)
-
-    def stream(self, device: int) -> int:
-        return gpu.compute_stream(device)
+            address, keeper = gpu.Pool(gpu.compute_stream(device)).scratch(size, device)
+        strides = row_major_strides(shape, dtype.itemsize)
+        result = _Result(Buffer(address, shape, strides, dtype, device, keeper), self._first)
+        return Buffer(address, shape, strides, dtype, device, result)

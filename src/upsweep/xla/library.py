@@ -7,9 +7,11 @@ import jax
 import numpy as np
 
 from upsweep.algorithms.bounded import register_with_jax
-from upsweep.arrays.buffer import Buffer
+from upsweep.arrays.buffer import HOST, Buffer
 from upsweep.arrays.dtypes import DType
 from upsweep.arrays.graph_breaks import Detour
+from upsweep.arrays.numpy import LIBRARY as NUMPY
+from upsweep.xla import gpu
 from upsweep.xla.eager import TracerFound, run_eagerly
 from upsweep.xla.session import Session, check_countable, current
 from upsweep.xla.traced import run_traced
@@ -36,10 +38,10 @@ class JaxLibrary:
         return _session().empty(shape, dtype, device)
 
     def scratch(self, size: int, device: int) -> tuple[int, object]:
-        return _session().scratch(size, device)
+        return (NUMPY if device == HOST else gpu.Pool(self.stream(device))).scratch(size, device)
 
     def stream(self, device: int) -> int:
-        return _session().stream(device)
+        return gpu.compute_stream(device)
 
 
 def _session() -> Session:

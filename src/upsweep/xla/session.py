@@ -15,18 +15,12 @@ current: ContextVar[Session | None] = ContextVar("session", default=None)
 
 
 class Session:
-    """Gives one call its memory."""
+    """Gives one call its arguments and results."""
 
     def describe(self, array: Any, name: str) -> Buffer:
         raise NotImplementedError
 
     def empty(self, shape: tuple[int, ...], dtype: DType, device: int) -> Buffer:
-        raise NotImplementedError
-
-    def scratch(self, size: int, device: int) -> tuple[int, object]:
-        raise NotImplementedError
-
-    def stream(self, device: int) -> int:
         raise NotImplementedError
 
     def call(self, function: Callable[..., Any], given: Any, options: dict[str, Any]) -> Any:

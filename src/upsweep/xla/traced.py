@@ -15,8 +15,8 @@ from upsweep.algorithms.backend import open_backend
 from upsweep.algorithms.checks import kind_of
 from upsweep.algorithms.recording import Recorder, Recording, Replay
 from upsweep.algorithms.sequence import converted, stored
-from upsweep.arrays import layout
-from upsweep.arrays.buffer import HOST, RECORDED, Buffer, row_major_strides
+from upsweep.arrays import dlpack, layout
+from upsweep.arrays.buffer import HOST, RECORDED, Allocator, Buffer, row_major_strides
 from upsweep.arrays.dtypes import INT64, UINT8, DType
 from upsweep.arrays.errors import CaptureError
 from upsweep.arrays.numpy import LIBRARY as NUMPY
@@ -44,11 +44,11 @@ def run_traced(function: Callable[..., Any], given: Any, options: dict[str, Any]
             ) from None
         return session.staged(function.__name__, result)
 
-    ordinal = gpu.first_ordinal()
-    if ordinal is None:
+    if not gpu.devices():
         return staged(HOST)
     # A tracer has no device yet. JAX keeps only the branch that it compiles for.
-    return jax.lax.platform_dependent(cpu=partial(staged, HOST), cuda=partial(staged, ordinal))
+    on_cpu, on_gpu = (partial(staged, device) for device in (HOST, min(gpu.devices())))
+    return jax.lax.platform_dependent(cpu=on_cpu, cuda=on_gpu)
 
 
 def _refusal(name: str) -> Exception:
@@ -57,10 +57,12 @@ def _refusal(name: str) -> Exception:
             "trim needs the count, which has no value while JAX traces: return the Bounded from "
             "the traced function, and trim it outside"
         )
-    return TypeError(
-        f"{name} writes `target` in place, which JAX can neither trace nor do to its arrays: "
-        "use `x.at[indices]`"
-    )
+    if name in ("scatter", "masked_scatter"):
+        return TypeError(
+            f"{name} writes `target` in place, which JAX can neither trace nor do to its arrays: "
+            "use `x.at[indices]`"
+        )
+    return TypeError(f"{name} needs values, which a JAX tracer lacks: call it outside the trace")
 
 
 @dataclass(slots=True, eq=False)
@@ -74,7 +76,7 @@ class _Result:
 
 class _TracedSession(Session, Recorder):
     def __init__(self, device: int) -> None:
-        self.recording = Recording(open_backend(NUMPY if device == HOST else gpu.pool(0), device))
+        self.recording = Recording(open_backend(NUMPY if device == HOST else gpu.Pool(0), device))
         self._operands: dict[int, Any] = {}  # by stand-in
         self._stand_ins: dict[int, Buffer] = {}  # by the array's id
 
@@ -174,14 +176,10 @@ class _Callback:
 
     def __call__(self, context: Any, outputs: list[Any], *operands: Any) -> None:
         buffers = (*outputs, *operands)
-        if not buffers:
+        described = [dlpack.unpack(buffer.__dlpack__(), "an array").buffer for buffer in buffers]
+        if not described:
             return
-        device = gpu.device_of(buffers[0])
-        if device == HOST:
-            allocator = NUMPY
-            addresses = [NUMPY.describe(np.asarray(buffer), "").address for buffer in buffers]
-        else:
-            allocator = gpu.pool(context.stream)
-            addresses = [gpu.address_of(buffer) for buffer in buffers]
-        known = dict(zip(self.blocks, addresses, strict=True))
+        device = described[0].device
+        allocator: Allocator = NUMPY if device == HOST else gpu.Pool(context.stream)
+        known = dict(zip(self.blocks, [buffer.address for buffer in described], strict=True))
         self.replay.run(open_backend(allocator, device), allocator, device, known)
