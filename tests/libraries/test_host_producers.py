@@ -15,21 +15,21 @@ from tests.gpu.calls import CALLS, assert_matches_cpu, draw_inputs, place
 pd, pa, pl = map(pytest.importorskip, ["pandas", "pyarrow", "polars"])
 
 
-class OnlyDLPack:
+class Holder:
     def __init__(self, source) -> None:
-        self.__dlpack__, self.__dlpack_device__ = source.__dlpack__, source.__dlpack_device__
-        self._length = len(source)
+        self.source = source
 
     def __len__(self) -> int:
-        return self._length
+        return len(self.source)
 
 
-class OnlyInterface:
-    def __init__(self, source) -> None:
-        self._source, self.__array_interface__ = source, source.__array_interface__
+class OnlyDLPack(Holder):
+    __dlpack__ = property(lambda self: self.source.__dlpack__)
+    __dlpack_device__ = property(lambda self: self.source.__dlpack_device__)
 
-    def __len__(self) -> int:
-        return len(self._source)
+
+class OnlyInterface(Holder):
+    __array_interface__ = property(lambda self: self.source.__array_interface__)
 
 
 def memory_map(x):

@@ -207,6 +207,16 @@ def test_beside_numpy_the_first_array_chooses(device):
     assert out.tolist() == [0, 1, 2]
 
 
+def test_our_own_containers_and_futures_take_them(device):
+    x, memory = jnp.array([2, 0, 1]), "host" if device.platform == "cpu" else "device"
+    own, vector = up.asarray(x, memory=memory), up.Vector(np.int32, memory=memory)
+    vector.extend(x)
+    assert (own == x).tolist() == (vector == x).tolist() == [True] * 3
+    with pytest.raises(ValueError, match="read-only"):
+        up.sort(own, out=own)
+    assert_same(up.submit(up.scan, up.submit(up.sort, x)).result(), np.int32([0, 1, 3]), device)
+
+
 def test_a_bad_index_is_reported(run):
     def work():
         run(up.gather, jnp.arange(3), jnp.array([1, 7])).block_until_ready()

@@ -35,7 +35,7 @@ def stacked(table: Any) -> np.ndarray[Any, Any]:
 
 def _library_of(source: Any) -> str:
     """Of the base class, for a subclass from elsewhere."""
-    names = [kind.__module__.partition(".")[0] for kind in type(source).__mro__]
+    names = [str(kind.__module__).partition(".")[0] for kind in type(source).__mro__]
     library = next((name for name in names if name in ("pandas", "polars", "pyarrow")), "")
     return "" if library == "pandas" and not hasattr(source, "ndim") else library
 

@@ -1,6 +1,8 @@
 """Finds the adapter for an array. One is tried only if its library is already imported."""
 
 import array
+import ctypes
+import mmap
 import sys
 from importlib import import_module
 from typing import Any, Protocol
@@ -35,6 +37,7 @@ _ADAPTERS = (
     ("jax.core", "Tracer", "upsweep.xla.library"),
 )
 
+_BUFFERS = (memoryview, bytearray, array.array, ctypes.Array, mmap.mmap)
 _PROTOCOLS = ("__array__", "__array_interface__", "__dlpack__", "__cuda_array_interface__")
 
 _registered: dict[type, Library] = {}
@@ -60,7 +63,7 @@ def is_array(value: object) -> bool:
     """Whether a value holds its items in memory that some adapter can describe."""
     if isinstance(value, np.generic):
         return False
-    return isinstance(value, (*_registered, memoryview, bytearray, array.array)) or any(
+    return isinstance(value, (*_registered, *_BUFFERS)) or any(
         hasattr(type(value), protocol) for protocol in _PROTOCOLS
     )
 

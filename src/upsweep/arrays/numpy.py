@@ -59,7 +59,7 @@ class NumPyLibrary:
 
 
 def _as_ndarray(source: Any, name: str, copy: bool | None) -> np.ndarray[Any, Any]:
-    kind = f"{type(source).__module__.partition('.')[0]}.{type(source).__name__}"
+    kind = f"{(type(source).__module__ or 'ctypes').partition('.')[0]}.{type(source).__name__}"
     kind = kind.removeprefix("builtins.")
     if isinstance(source, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
         raise TypeError(

@@ -16,6 +16,7 @@ from upsweep.algorithms.transform import transform
 from upsweep.arrays import dlpack, layout, libraries
 from upsweep.arrays.buffer import HOST, LEGACY_STREAM, Buffer
 from upsweep.arrays.dtypes import DType
+from upsweep.arrays.graph_breaks import breaks_graphs
 from upsweep.memory.streams import Stream, open_gpu
 
 MemoryKind: TypeAlias = Literal["host", "pinned", "device", "managed"]
@@ -32,6 +33,7 @@ _DLPACK_KINDS = {
 
 
 def _comparison(compare: Callable[[Any, Any], Any]) -> Callable[[Array, Any], Any]:
+    @breaks_graphs
     def method(self: Array, other: Any) -> Any:
         if isinstance(other, (*SCALARS, list)) or libraries.is_array(other):
             return transform(compare, self, other)

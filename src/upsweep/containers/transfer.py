@@ -23,6 +23,7 @@ from upsweep.algorithms.transform import copy
 from upsweep.arrays import layout
 from upsweep.arrays.buffer import HOST
 from upsweep.arrays.dtypes import DType
+from upsweep.arrays.graph_breaks import breaks_graphs
 from upsweep.arrays.libraries import library_of
 from upsweep.containers.array import ON_GPU, Array, MemoryKind, array_of
 from upsweep.containers.foreign import OnStream, lent
@@ -117,6 +118,7 @@ def allocated(
     return array
 
 
+@breaks_graphs
 def viewed(x: Any, name: str) -> Array:
     """An `Array` over the memory of any array."""
     if isinstance(x, Array):
@@ -135,7 +137,8 @@ def viewed(x: Any, name: str) -> Array:
     if buffer.device == HOST:
         readonly = isinstance(buffer.owner, np.ndarray) and not buffer.owner.flags.writeable
         return lent(buffer, "host", None, readonly)
-    return lent(buffer, "device", OnStream(lambda: library.stream(buffer.device)))
+    lender = OnStream(lambda: library.stream(buffer.device))
+    return lent(buffer, "device", lender, getattr(library, "is_immutable", False))
 
 
 def moved(source: Array, memory: str, device: int, named: Stream | None = None) -> Array:

@@ -112,9 +112,8 @@ def _draws(source: Any, attributes: tuple[str, ...]) -> bool:
         return source.__name__ in _RANDOM_MODULES
     if type(source) in (MethodType, BuiltinFunctionType):
         source = source.__self__
-    return (
-        type(source).__module__.startswith("numpy.random.") or type(source).__module__ == "random"
-    )
+    module = type(source).__module__ or ""  # a ctypes array may have none
+    return module.startswith("numpy.random.") or module == "random"
 
 
 class Swapper:

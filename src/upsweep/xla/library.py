@@ -18,6 +18,8 @@ from upsweep.xla.traced import run_traced
 
 
 class JaxLibrary:
+    is_immutable = True
+
     def describe(self, array: Any, name: str) -> Buffer:
         if not isinstance(array.dtype, np.dtype):
             raise TypeError(f"`{name}` has the unsupported dtype {array.dtype}")

@@ -62,7 +62,7 @@ def _refusal(name: str) -> Exception:
             f"{name} writes `target` in place, which JAX can neither trace nor do to its arrays: "
             "use `x.at[indices]`"
         )
-    return TypeError(f"{name} needs values, which a JAX tracer lacks: call it outside the trace")
+    return TypeError("a JAX tracer has no memory yet: make this call outside the traced function")
 
 
 @dataclass(slots=True, eq=False)
