@@ -57,6 +57,8 @@ nav:
       - sorted.md
       - groups.md
       - random.md
+      - libraries.md
+      - guarantees.md
       - distributed.md
       - examples.md
       - thrust.md

@@ -18,9 +18,7 @@ def work(seed: int, like=None) -> int:
 
 
 def work_on_the_card(seed: int) -> int:
-    import torch
-
-    return work(seed, torch.zeros(1, device="cuda"))
+    return work(seed, up.empty(1, np.int32, memory="device"))
 
 
 def refusal_of_the_card() -> str:

@@ -18,13 +18,10 @@ class Upsweep:
 
     def randperm(self, seed: int) -> np.ndarray:
         like = self.up.empty(0, np.int64, memory="device")
-        return self._fetched(self.up.permutation(N, seed=seed, like=like))
+        return self.up.permutation(N, seed=seed, like=like).to_numpy()
 
     def sort(self, x: np.ndarray) -> np.ndarray:
-        return self._fetched(self.up.sort(self.up.asarray(x, memory="device")))
-
-    def _fetched(self, x) -> np.ndarray:
-        return np.asarray(self.up.asarray(x, memory="host"))
+        return self.up.sort(self.up.asarray(x, memory="device")).to_numpy()
 
 
 class Torch:

@@ -80,7 +80,7 @@ def test_eight_threads_are_right_and_memory_does_not_grow(device, calls, seconds
 SQUATTER = """
 constexpr int shared_bytes = %d;
 extern "C" __global__ void squat(long long at) {
-  int* const state = reinterpret_cast<int*>(at);  // blocks that came, the release, those that gave up
+  int* const state = reinterpret_cast<int*>(at);  // blocks that came, release, blocks that gave up
   const long long start = clock64();
   if (threadIdx.x == 0) {
     atomicAdd(state, 1);

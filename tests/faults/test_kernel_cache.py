@@ -18,9 +18,7 @@ DiskCache.put = lambda *arguments: compiled.append(1) or put(*arguments)
 memory = os.environ["MEMORY"]
 for dtype in np.random.permutation(["i8", "f8"]):
     x = np.arange(99).astype(dtype)
-    totals = up.scan(x if memory == "host" else up.asarray(x, memory=memory))
-    up.synchronize()
-    assert (np.asarray(totals if memory == "host" else up.asarray(totals, memory="host")) == x.cumsum()).all()
+    assert up.scan(up.asarray(x, memory=memory)).tolist() == x.cumsum().tolist()
 print(len(compiled))
 """
 

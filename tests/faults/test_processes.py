@@ -36,7 +36,10 @@ def ctrl_c():
 
     if threading.current_thread() is not threading.main_thread():
         pytest.skip("signals reach only the main thread")
-    handler, threads = signal.signal(signal.SIGINT, signal.default_int_handler), up.get_num_threads()
+    handler, threads = (
+        signal.signal(signal.SIGINT, signal.default_int_handler),
+        up.get_num_threads(),
+    )
     up.set_num_threads(3)
     yield interrupted
     up.set_num_threads(threads)

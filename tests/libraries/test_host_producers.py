@@ -155,7 +155,8 @@ def test_nan_and_nat_in_a_numpy_column_are_values():
 
 
 @pytest.mark.parametrize(
-    "table", [pd.DataFrame, lambda columns: pd.DataFrame(columns, dtype="Int64"), pa.table, pl.DataFrame]
+    "table",
+    [pd.DataFrame, lambda columns: pd.DataFrame(columns, dtype="Int64"), pa.table, pl.DataFrame],
 )
 def test_a_table_is_a_2d_array(table):
     ordered = up.sort(table({"a": [2**60 + 1, 1], "b": [0, 5]}), axis=0)

@@ -88,7 +88,11 @@ def test_records_axes_segments_and_views(run):
             squares[2],
         )
 
-    given = np.int32([3, 1, 3, 2]), np.float32([[4, 1], [3, 2], [2, 9], [1, 0]]), np.int32([0, 1, 3])
+    given = (
+        np.int32([3, 1, 3, 2]),
+        np.float32([[4, 1], [3, 2], [2, 9], [1, 0]]),
+        np.int32([0, 1, 3]),
+    )
     assert_same(run(work, *map(jnp.asarray, given)), work(*given))
 
 

@@ -101,6 +101,7 @@ class Recording:
                 return None
             blocks.add(start)
             return lambda addresses: addresses[start] + value - start
+        make: Callable[..., Any]
         if type(value) is tuple:
             parts, make = value, lambda *made: made
         elif dataclasses.is_dataclass(value) and not isinstance(type(value), Interned):

@@ -121,7 +121,8 @@ def exhaust(tasks: list[Iterator[None]]) -> None:
             waiting.append(task)
         return True
 
-    share(step, len(tasks))
+    while waiting:  # once the caller finds none, the helpers put theirs back and leave
+        share(step, len(waiting))
 
 
 def _wait_until_vacant(seats: list[threading.Lock]) -> None:

@@ -43,5 +43,5 @@ def check_countable(size: int, name: str) -> None:
     """Indices and counts would wrap when they are narrowed."""
     if size >= 2**31 and narrowed(INT64) != INT64:
         raise ValueError(
-            f"`{name}` has {size} items, more than JAX's 32-bit integers count: set `jax_enable_x64`"
+            f"`{name}` has {size} items, too many for JAX's 32-bit integers: set `jax_enable_x64`"
         )
