@@ -46,8 +46,7 @@ card:
 clean:
 	rm -rf .venv-demo* $(TEST) $(GPU) build dist
 
-# The demo's GPU arrays are CuPy's.
-$(DEMO)/ready: PACKAGES = $(if $(CUDA),-e '.[cu$(CUDA)]' cupy-cuda$(CUDA)x,-e .)
+$(DEMO)/ready: PACKAGES = $(if $(CUDA),-e '.[cu$(CUDA)]',-e .)
 $(TEST)/ready: PACKAGES = -e '.[cu13]' -r requirements-dev.txt
 $(GPU)/ready: PACKAGES = -e '.[cu13]' -r requirements-dev.txt cupy-cuda13x
 $(TEST)/ready $(GPU)/ready: requirements-dev.txt

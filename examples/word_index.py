@@ -1,11 +1,10 @@
 """Index every word of Python's standard library, with Upsweep and with NumPy, and compare.
 
 The index is two arrays: `postings`, the line of every token, grouped by word; and `ends`, where
-each word's group stops. It is built on a GPU if CuPy or PyTorch has one.
+each word's group stops. It is built on a GPU if there is one.
 """
 
 import argparse
-import importlib.util
 import re
 import sysconfig
 import time
@@ -61,33 +60,22 @@ def read_corpus(folder):
     return Corpus(files, first_lines, dict(words), np.array(ids, np.int32), lines)
 
 
-def choose_device():
-    """Its name, and functions that copy an array there, copy one back, and wait."""
-    if importlib.util.find_spec("cupy"):
-        import cupy
-
-        if cupy.cuda.is_available():
-            return "GPU", cupy.asarray, cupy.asnumpy, cupy.cuda.runtime.deviceSynchronize
-    if importlib.util.find_spec("torch"):
-        import torch
-
-        if torch.cuda.is_available():
-            return (
-                "GPU",
-                lambda array: torch.from_numpy(array).cuda(),
-                lambda tensor: tensor.cpu().numpy(),
-                torch.cuda.synchronize,
-            )
-    return f"{up.get_num_threads()} CPU threads", np.asarray, np.asarray, lambda: None
+def choose_memory():
+    """The kind of memory to work in, and the name of what will do the work."""
+    try:
+        up.empty(0, np.int32, memory="device")
+    except RuntimeError:  # there is no GPU, or not the software for it: `upsweep info` says which
+        return "host", f"{up.get_num_threads()} CPU threads"
+    return "device", "GPU"
 
 
-def timed(build, arguments, wait=lambda: None):
+def timed(build, arguments):
     """The result, and the median milliseconds of five calls after the first, which may compile."""
     times = []
     for _ in range(6):
         start = time.perf_counter()
         result = build(*arguments)
-        wait()
+        up.synchronize()
         times.append(time.perf_counter() - start)
     return result, 1000 * np.median(times[1:])
 
@@ -104,12 +92,11 @@ def main():
         parser.error(f"--folder: there are no words in Python files under {options.folder}")
     print(f"{len(corpus.ids):,} tokens of {word_count:,} words in {len(corpus.files):,} files\n")
 
-    device, send, fetch, wait = choose_device()
-    ours, our_ms = timed(
-        index_with_upsweep, (send(corpus.ids), send(corpus.lines), word_count), wait
-    )
+    memory, device = choose_memory()
+    ids, lines = (up.asarray(array, memory=memory) for array in (corpus.ids, corpus.lines))
+    ours, our_ms = timed(index_with_upsweep, (ids, lines, word_count))
     theirs, their_ms = timed(index_with_numpy, (corpus.ids, corpus.lines, word_count))
-    postings, ends = ours = [fetch(array) for array in ours]
+    postings, ends = ours = [array.to_numpy() for array in ours]
     if not all(map(np.array_equal, ours, theirs)):
         raise SystemExit("Upsweep's index differs from NumPy's")
     print(f"NumPy   {their_ms:8.2f} ms")

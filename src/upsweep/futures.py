@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from upsweep.algorithms.bounded import Bounded, shape_of
 from upsweep.algorithms.call import Call
+from upsweep.algorithms.checks import SCALARS
 from upsweep.algorithms.sequence import Lazy, Sequence
 from upsweep.arrays.buffer import HOST
 from upsweep.arrays.libraries import Library, is_array, library_of
@@ -137,7 +138,7 @@ def submit(
     earlier += [leaf for leaf in given if isinstance(leaf, Future)]
     job = _Job(f, args, kwargs, earlier)
     job.note_callers_streams()
-    is_ready = all(each._queued.is_set() for each in earlier)
+    is_ready = job.is_captured or all(each._queued.is_set() for each in earlier)
     if _worker.is_ours or (is_ready and _on_gpus(job.arrays())):
         job.run()  # a worker that waited for another could leave none free
     else:
@@ -152,6 +153,7 @@ class _Job:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     earlier: list[Future[Any]]
+    is_captured: bool = False
     future: Future[Any] = field(default_factory=Future)
     starts: list[Mark] = field(default_factory=list)
     callers_stream: dict[int, int] = field(default_factory=dict)
@@ -165,9 +167,12 @@ class _Job:
 
     def note_callers_streams(self) -> None:
         for library, device in _on_gpus(self.arrays()):
-            stream = library.stream(device)
+            gpu, stream = open_gpu(device), library.stream(device)
             self.callers_stream.setdefault(device, stream)
-            self.starts.append(open_gpu(device).mark(stream))
+            if gpu.memory.is_capturing(stream):
+                self.is_captured = True
+            else:
+                self.starts.append(gpu.mark(stream))
 
     def carry_settings(self, given: list[Any]) -> None:
         """A library may keep settings for each thread, such as whether gradients are tracked."""
@@ -219,6 +224,8 @@ class _Job:
         named = kwargs.get("stream")
         stream = callers if named is None else Stream(named).handle
         if gpu.memory.is_capturing(stream):  # a graph has no host to join a side stream
+            for mark in (mark for each in self.earlier for mark in each._marks):
+                gpu.follow(mark, stream)
             future._marks, future._value = [], self.f(*args, **kwargs)
             return
         side = side_stream(gpu, callers) if named is None else None
@@ -252,7 +259,11 @@ def _is_open(loan: Loan, mark: Mark, known: list[tuple[Loan, Mark]]) -> bool:
     return (loan, mark) not in known and not (mark.is_passed() and loan.is_clear())
 
 
-def _leaves(value: Any) -> Iterator[Any]:
+def _leaves(value: Any, within: tuple[int, ...] = ()) -> Iterator[Any]:
+    """What containers, views and partial functions hold."""
+    if id(value) in within or (type(value) is list and value and isinstance(value[0], SCALARS)):
+        return
+    within += (id(value),)
     if isinstance(value, Bounded):
         value = value._data, value._count, value._overflowed
     elif isinstance(value, partial):
@@ -263,7 +274,7 @@ def _leaves(value: Any) -> Iterator[Any]:
         value = tuple(value.values())
     if isinstance(value, tuple | list):
         for part in value:
-            yield from _leaves(part)
+            yield from _leaves(part, within)
     else:
         yield value
 

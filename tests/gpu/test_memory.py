@@ -181,7 +181,7 @@ def test_a_call_follows_the_stream_of_a_foreign_producer(torch, cupy, protocol):
 @pytest.mark.parametrize("memory", ["pinned", "device", "managed"])
 def test_pytorch_and_cupy_share_our_memory(torch, cupy, memory):
     x = up.asarray(np.int32([1, 2]), memory=memory)
-    (torch.as_tensor(x, device="cuda") if memory == "managed" else torch.from_dlpack(x)).add_(1)
+    torch.from_dlpack(x).add_(1)
     if memory != "pinned":
         cupy.from_dlpack(x)[0] += 10
         assert x.tolist() == [12, 3]

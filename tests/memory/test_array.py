@@ -109,7 +109,7 @@ def test_a_capsule_describes_the_memory_and_keeps_it(memory, version):
     assert (buffer.address, buffer.strides) == (x._buffer.address, (12, 4))
     assert (buffer.shape, buffer.dtype, readonly) == ((3, 3), x.dtype, False)
     assert kind == {"host": 1, "pinned": 1, "device": 2, "managed": 13}[memory]
-    assert x.__dlpack_device__()[0] == {"host": 1, "pinned": 3, "device": 2, "managed": 13}[memory]
+    assert x.__dlpack_device__()[0] == {"host": 1, "pinned": 3, "device": 2, "managed": 2}[memory]
     del x
     assert storage()
     del capsule, buffer

@@ -6,11 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+import upsweep as up
 from tests.runtime import mock_driver
 from tests.runtime.mock_driver import Launch, MockDriver, primary_context
 from upsweep.arrays.errors import CaptureError
 from upsweep.cuda.runtime import CudaError, open_device, opened
 from upsweep.cuda.runtime.device import KernelSource
+from upsweep.memory.streams import Stream
 
 SLOTS = (-(2**63), -1, 2**63 - 1)
 STREAM = 0x7F00_0000_1230
@@ -97,6 +99,37 @@ def test_a_capture_allows_all_but_waiting(driver):
         card.read(STREAM, ctypes.addressof(record), 8)
     assert not {"cuMemsetD8Async", "cuMemcpyDtoHAsync", "cuStreamSynchronize"} & set(driver.calls)
     assert driver.thread.capture_mode == 0
+
+
+def test_an_array_is_on_the_current_gpu_unless_one_is_named(driver):
+    first = up.empty(1, int, memory="device")
+    driver.thread.contexts.append(primary_context(1))
+    arrays = first, up.empty(1, int, memory="device"), up.empty(1, int, memory="device", device=0)
+    assert [x.device for x in arrays] == [0, 1, 0]
+    assert [driver.allocated[x._buffer.address] for x in arrays] == [0, 1, 0]
+    assert driver.thread.contexts == [primary_context(1)]
+
+
+def test_a_stream_of_the_other_gpu_is_refused():
+    x = up.empty(0, int, memory="device", device=1)
+    assert up.copy(x, stream=Stream.of_handle(STREAM + 1)).device == 1
+    with pytest.raises(ValueError, match="`stream` is of another GPU"):
+        up.copy(x, stream=Stream.of_handle(STREAM))
+
+
+def test_a_dropped_array_is_freed_once_its_work_has_run_even_during_a_capture(driver):
+    driver.is_busy = True
+    address = up.empty(1, int, memory="device")._buffer.address
+    assert address in driver.allocated
+    driver.is_busy = False
+    driver.capturing.add(STREAM)
+    up.empty(1, int, memory="device", device=1)
+    assert address not in driver.allocated
+
+
+def test_too_large_an_array():
+    with pytest.raises(MemoryError, match="GPU 0 cannot allocate 8589934592 bytes"):
+        up.empty(1 << 30, int, memory="device")
 
 
 def test_too_much_shared_memory(card):

@@ -21,6 +21,7 @@ int cuGetProcAddress_v2(const char* name, void** function, int, unsigned long lo
 }"""
 
 INVALID_VALUE, INVALID_CONTEXT, NOT_SUPPORTED, CAPTURE_UNSUPPORTED = 1, 201, 801, 900
+OUT_OF_MEMORY, NOT_READY = 2, 600
 RELAXED = 2
 MULTIPROCESSORS, BLOCKS_PER_MULTIPROCESSOR, SHARED_LIMIT = 132, 3, 227 * 1024
 
@@ -53,16 +54,21 @@ class _ThreadState(threading.local):
 
 
 class MockDriver:
-    """Two GPUs. A method takes its arguments as integers, and returns None for success."""
+    """Two GPUs, of which the second has the odd streams.
+
+    A method takes its arguments as integers, and returns None for success.
+    """
 
     def __init__(self, slot_count: int, version: int = 13000, architecture: int = 90) -> None:
         self.thread = _ThreadState()
         self.calls: list[str] = []
         self.launches: list[Launch] = []
         self.capturing: set[int] = set()
+        self.allocated: dict[int, int] = {}  # the GPU of each address
+        self.is_busy = False
         self._slot_count, self._version = slot_count, version
         major, minor = divmod(architecture, 10)
-        self._attributes = {16: MULTIPROCESSORS, 75: major, 76: minor, 97: SHARED_LIMIT}
+        self._attributes = {16: MULTIPROCESSORS, 75: major, 76: minor, 97: SHARED_LIMIT, 115: 1}
         self._shared_allowed = 48 * 1024
         self._kept: list[object] = []
         shim = ctypes.CDLL(str(build(SHIM, ["-Wl,-soname,libcuda.so.1"])))
@@ -192,6 +198,39 @@ class MockDriver:
 
     def cuStreamWaitEvent(self, stream):
         self.calls[-1] += f" {stream}"
+
+    def cuEventQuery(self):
+        return self._refusal(while_capturing=False) or (NOT_READY if self.is_busy else None)
+
+    def cuCtxGetDevice(self, out):
+        if self.thread.contexts:
+            _store(out, "i", self.thread.contexts[-1] - primary_context(0))
+        return self._refusal()
+
+    def cuStreamGetCtx(self, stream, out):
+        _store(out, "P", primary_context(stream & 1))
+
+    def cuStreamCreate(self, out):
+        _store(out, "P", 0x5000 + self.thread.contexts[-1] - primary_context(0))
+
+    def cuMemPoolCreate(self, out, properties):
+        _store(out, "P", 0xD000 + _load(properties, "4i")[3])
+        return self._refusal(while_capturing=False)
+
+    def cuMemPoolSetAttribute(self):
+        pass
+
+    def cuMemAllocFromPoolAsync(self, out, size, pool):
+        if size > 1 << 30:
+            return OUT_OF_MEMORY
+        address = self._address_of(ctypes.create_string_buffer(size))
+        self.allocated[address] = pool - 0xD000
+        _store(out, "P", address)
+        return self._refusal(while_capturing=False)
+
+    def cuMemFreeAsync(self, address):
+        del self.allocated[address]
+        return self._refusal(while_capturing=False)
 
     def cuEventDestroy(self):
         pass

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -41,6 +42,7 @@ class CuPyLibrary:
             yield
 
 
+@lru_cache(maxsize=256)
 def _stream(handle: int) -> Any:
     if not handle:
         return cupy.cuda.Stream.null

@@ -79,8 +79,7 @@ class TorchLibrary:
         return handle
 
     def using(self, stream: int, device: int) -> AbstractContextManager[object]:
-        context: AbstractContextManager[object] = torch.cuda.stream(_stream(stream, device))
-        return context
+        return _Using(_stream(stream, device), device)
 
     def settings(self) -> Callable[[], AbstractContextManager[object]]:
         """A context that gives another thread this one's modes."""
@@ -92,6 +91,23 @@ class TorchLibrary:
             return False
         array.record_stream(source)
         return True
+
+
+class _Using:
+    """`torch.cuda.stream`, which costs as much as a whole small call."""
+
+    def __init__(self, stream: Any, device: int) -> None:
+        self._wanted, self._device = (stream.stream_id, device, stream.device_type), device
+
+    def __enter__(self) -> None:
+        self._previous = torch._C._cuda_getDevice(), torch._C._cuda_getCurrentStream(self._device)
+        torch._C._cuda_setStream(*self._wanted)  # which selects its device too
+
+    def __exit__(self, *_: object) -> None:
+        device, stream = self._previous
+        torch._C._cuda_setStream(*stream)
+        if device != self._device:
+            torch._C._cuda_maybeExchangeDevice(device)
 
 
 @contextmanager

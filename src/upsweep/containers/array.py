@@ -23,11 +23,13 @@ NDArray: TypeAlias = np.ndarray[Any, Any]
 
 ON_GPU = ("device", "managed")
 
+# PyTorch and JAX refuse DLPack's kind for managed memory, and NumPy refuses its kind for CUDA.
+# So we give the first only to a consumer that names no stream.
 _DLPACK_KINDS = {
     "host": dlpack.CPU,
     "pinned": dlpack.PINNED,
     "device": dlpack.CUDA,
-    "managed": dlpack.MANAGED,
+    "managed": dlpack.CUDA,
 }
 
 
@@ -197,11 +199,12 @@ class Array:
         copy: bool | None = None,
     ) -> Any:
         own = self.__dlpack_device__()
-        wanted = own if dl_device is None else (int(dl_device[0]), dl_device[1])
+        managed = (dlpack.MANAGED, own[1]) if self.memory == "managed" else own
+        usual = managed if stream is None else own
+        wanted = usual if dl_device is None else (int(dl_device[0]), dl_device[1])
         if wanted[0] == dlpack.CPU and self.memory == "device" and copy is not False:
             return self.to_numpy().__dlpack__()
-        viewable = {own, (dlpack.CUDA, own[1])} if self.memory in ON_GPU else {own}
-        if wanted not in viewable and (wanted[0] != dlpack.CPU or self.memory == "device"):
+        if wanted not in (own, managed) and (wanted[0] != dlpack.CPU or self.memory == "device"):
             raise BufferError(f"{self.memory} memory cannot be exported to DLPack device {wanted}")
         source = containers.transfer.moved(self, self.memory, self._buffer.device) if copy else self
         if stream == -1:

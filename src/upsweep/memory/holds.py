@@ -21,6 +21,8 @@ _lock = threading.RLock()  # the collector may drop an array while the lock is t
 
 
 def hold(mark: Mark, things: object) -> None:
+    if mark.is_graph and mark.line not in _held_by_graphs:
+        _release(_held_by_graphs)
     with _lock:
         lines = _held_by_graphs if mark.is_graph else held
         lines.setdefault(mark.line, deque()).append((mark, things))

@@ -46,15 +46,18 @@ def check(status: Any, function: Any) -> None:
 class Aside:
     """Makes a context current, for calls that must not spoil a capture on another stream."""
 
-    __slots__ = ("_context", "_mode")
+    __slots__ = ("_context", "_is_pushed", "_mode")
 
     def __init__(self, context: int) -> None:
         self._context = context
 
     def __enter__(self) -> None:
-        call(driver.cuCtxPushCurrent, self._context)
+        self._is_pushed = int(driver.cuCtxGetCurrent()[1] or 0) != self._context
+        if self._is_pushed:
+            call(driver.cuCtxPushCurrent, self._context)
         self._mode = driver.cuThreadExchangeStreamCaptureMode(_RELAXED)[1]
 
     def __exit__(self, *_: object) -> None:
         driver.cuThreadExchangeStreamCaptureMode(self._mode)
-        driver.cuCtxPopCurrent()
+        if self._is_pushed:
+            driver.cuCtxPopCurrent()

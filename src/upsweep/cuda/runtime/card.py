@@ -82,8 +82,7 @@ class Card:
     def owns(self, stream: int) -> bool:
         if stream <= PER_THREAD_STREAM:
             return True
-        with self.entered():
-            context = call(driver.cuStreamGetCtx, stream)
+        context = call(driver.cuStreamGetCtx, stream)
         if int(context) == self.context:
             return True
         call(driver.cuCtxPushCurrent, context)
