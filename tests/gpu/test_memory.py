@@ -15,6 +15,7 @@ import upsweep as up
 from tests.gpu import calls
 from tests.gpu.calls import CALLS, assert_matches_cpu, draw_inputs, place
 from upsweep.memory import holds
+from upsweep.memory.streams import Stream
 
 pytestmark = pytest.mark.card_only
 
@@ -64,7 +65,7 @@ def get(x):
 
 def stall(torch, stream):
     """Queue a long kernel, and return the event of its end."""
-    handle = stream.__cuda_stream__()[1]
+    handle = Stream(stream).handle
     with torch.cuda.stream(torch.cuda.ExternalStream(handle) if handle > 1 else None):
         torch.cuda._sleep(CYCLES)
         return torch.cuda.current_stream().record_event()

@@ -87,7 +87,8 @@ class TorchLibrary:
 
     def keep(self, array: Any, source: Any) -> bool:
         # The allocator uses the stream when the tensor is freed, and only its own live that long.
-        if type(source) is not torch.cuda.Stream:
+        # Storage that cannot be resized is borrowed, and the allocator would ignore it.
+        if type(source) is not torch.cuda.Stream or not array.untyped_storage().resizable():
             return False
         array.record_stream(source)
         return True
