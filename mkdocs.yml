@@ -59,6 +59,7 @@ nav:
       - random.md
       - libraries.md
       - guarantees.md
+      - memory.md
       - distributed.md
       - examples.md
       - thrust.md
