@@ -58,6 +58,9 @@ nav:
       - groups.md
       - random.md
       - embeddings.md
+      - libraries.md
+      - guarantees.md
+      - memory.md
       - distributed.md
       - examples.md
       - thrust.md

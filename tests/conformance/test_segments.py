@@ -240,5 +240,7 @@ def test_bad_counts(backend):
     negative, huge = backend.put((np.array([2, -3, 1]), np.array([2**62] * 5)))
     raised_by(lambda: up.expand(negative), ValueError, "must not be negative, but holds -3")
     raised_by(lambda: up.repeat(negative, -1, size=4), ValueError, "holds -1")
+    for count in -3, negative[1:2]:
+        raised_by(lambda count=count: up.repeat(negative[:0], count), ValueError, "holds -3")
     raised_by(lambda: up.expand(huge, size=7), ValueError, "add up to more than")
     raised_by(lambda: up.offsets_from_counts(huge, dtype=np.int32), ValueError, "than 2147483647")

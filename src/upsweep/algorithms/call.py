@@ -21,6 +21,7 @@ from upsweep.algorithms.checks import (
     typed_scalar,
 )
 from upsweep.algorithms.glue import fused
+from upsweep.algorithms.recording import Recorder
 from upsweep.algorithms.sequence import (
     DENSE,
     Lazy,
@@ -35,7 +36,7 @@ from upsweep.algorithms.sequence import (
     stored,
 )
 from upsweep.arrays import layout
-from upsweep.arrays.buffer import HOST, Allocator, Buffer, row_major_strides
+from upsweep.arrays.buffer import HOST, RECORDED, Allocator, Buffer, row_major_strides
 from upsweep.arrays.dtypes import BOOL, INT64, DType
 from upsweep.arrays.libraries import Library, by_type, is_array, library_of
 from upsweep.arrays.numpy import LIBRARY as NUMPY
@@ -86,6 +87,10 @@ class Call:
         self.inputs: list[Buffer] = []
         self._arguments = (*sequences, out, like)
         if like is not None:
+            if isinstance(like, Recorder):
+                self._library = self._allocator = like
+                self._device, self._backend = RECORDED, like.recording
+                return
             example = like if type(like) is np.ndarray else _first_array(like)
             if not is_array(example) and not isinstance(example, list):
                 raise TypeError(f"`like` must be an array, not {type(like).__name__}")
@@ -148,12 +153,14 @@ class Call:
         if self._library is None:
             self._open(library, buffer, name)
         elif buffer.device != self._device:
+            if isinstance(self._library, Recorder):
+                return self._library.adopt(buffer, name, writing)
             first = f"`{self._first}`" if self._first else "the first array"
             raise ValueError(
                 f"`{name}` is on {_device_name(buffer.device)}, but {first} is on "
                 f"{_device_name(self._device)}: move them to one device"
             )
-        if buffer.device == HOST:
+        if buffer.device <= HOST:  # or only recorded
             return buffer
         if buffer.storage:
             self.placement.use(buffer.storage, writing)
