@@ -11,7 +11,7 @@ TEST := .venv-test
 GPU := .venv-gpu
 CPP = $(shell find benchmarks src tests -name '*.cuh' -o -name '*.cu' -o -name '*.cpp' -o -name '*.h')
 
-.PHONY: demo test test-gpu test-install docs lint format card clean
+.PHONY: demo test test-gpu test-huge test-gpu-huge test-install docs lint format card clean
 
 demo: $(DEMO)/ready
 	$(DEMO)/bin/python examples/word_index.py
@@ -21,6 +21,12 @@ test: lint
 
 test-gpu: $(GPU)/ready | card
 	$(GPU)/bin/pytest -n $(WORKERS) --backends cuda $(ARGS)
+
+test-huge: $(TEST)/ready
+	$(TEST)/bin/pytest --huge --backends cpu $(ARGS)
+
+test-gpu-huge: $(GPU)/ready | card
+	$(GPU)/bin/pytest --huge --backends cuda $(ARGS)
 
 test-install: $(TEST)/ready
 	$(TEST)/bin/pytest --backends cpu tests/project/installs.py $(ARGS)
@@ -46,8 +52,7 @@ card:
 clean:
 	rm -rf .venv-demo* $(TEST) $(GPU) build dist
 
-# The demo's GPU arrays are CuPy's.
-$(DEMO)/ready: PACKAGES = $(if $(CUDA),-e '.[cu$(CUDA)]' cupy-cuda$(CUDA)x,-e .)
+$(DEMO)/ready: PACKAGES = $(if $(CUDA),-e '.[cu$(CUDA)]',-e .)
 $(TEST)/ready: PACKAGES = -e '.[cu13]' -r requirements-dev.txt
 $(GPU)/ready: PACKAGES = -e '.[cu13]' -r requirements-dev.txt cupy-cuda13x
 $(TEST)/ready $(GPU)/ready: requirements-dev.txt

@@ -41,6 +41,7 @@ class CpuBackend:
     sort_segments = staticmethod(sort_segments)
 
     reduce_runs = None
+    total_rows = None
     peaks = staticmethod(peaks)
     topk = staticmethod(topk)
     top_few = None
