@@ -30,6 +30,7 @@ from upsweep.cuda.runtime import CudaError, open_device
 from upsweep.cuda.runtime.compiler import Compiler
 from upsweep.cuda.runtime.device import Kernel, KernelSource
 from upsweep.cuda.tuning import (
+    HOPPER,
     TABLES,
     FinishShape,
     MergeShape,
@@ -204,19 +205,18 @@ def segment_searches(rows: dict[str, Row]) -> dict[str, Search]:
 
 
 def merge_searches(row: Row) -> dict[str, Search]:
-    """Give "merge-short" a --size below the table's `short_merge_below`."""
+    """A search of short merges needs a --size that the table gives to its entry."""
     long = [
-        MergeShape(threads, size, 1024 // threads, 512, lanes)
-        for threads, size, lanes in itertools.product((128, 256), (104, 136), (1, 2, 4))
+        MergeShape(threads, 136, 1024 // threads, 512, lanes)
+        for threads, lanes in itertools.product((128, 256), (1, 2, 4))
     ]
     short = [
-        MergeShape(256, size, 4, sort_threads, lanes)
-        for size, sort_threads, lanes in itertools.product((20, 36, 68), (256, 512, 1024), (8, 32))
+        MergeShape(256, size, 4, sort_threads, 16)
+        for size, sort_threads in itertools.product((20, 36, 68), (256, 512, 1024))
     ]
-    return {
-        "merge": Search(row, "merge", None, long),
-        "merge-short": Search(row, "short_merge", None, short),
-    }
+    entries = HOPPER.short_merges
+    found = {f"merge-{most}": Search(row, "short_merges", most, short) for most in entries}
+    return found | {"merge": Search(row, "merge", None, long)}
 
 
 def searches() -> dict[str, Search]:
@@ -254,10 +254,10 @@ def explore(search: Search, n: int) -> Iterator[str]:
     inputs = row.inputs(Data(torch, "cuda", n, 0, row.distribution))
     job = Job(lambda: row.ours(*inputs))
     setting = getattr(table, search.field)
-    current = setting[search.entry] if search.entry else setting
+    current = setting.get(search.entry, search.shapes[0]) if search.entry else setting
 
     def prepare(shape: Any) -> Trial | None:
-        value = setting | {search.entry: shape} if search.entry else shape
+        value = dict(sorted((setting | {search.entry: shape}).items())) if search.entry else shape
         trial = Trial(dataclasses.replace(table, **{search.field: value}))
         try:
             job.run(trial)

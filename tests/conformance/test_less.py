@@ -23,10 +23,11 @@ def sizes(backend):
     if not backend.is_gpu:
         return [0, 1, 2, 3, 127, 128, 131, BLOCK, BLOCK + 1, 2 * PARALLEL_FROM + 5]
     table = table_for(backend.device.architecture)
-    found = {0, 1, 2, 33, table.short_merge_below}
-    for fields in [np.dtype(np.int32)], [np.dtype(np.int32)] * 2:
-        tile = math.prod(tile_of(table.short_merge, table.short_merge.sort_threads, fields))
-        found |= {tile - 1, tile, tile + 1, 2 * tile, 3 * tile - 1, 9 * tile + 7}
+    found = {0, 1, 2, 33, *(most + 1 for most in table.short_merges)}
+    for shape in table.short_merges.values() or [table.merge]:
+        for fields in [np.dtype(np.int32)], [np.dtype(np.int32)] * 2:
+            tile = math.prod(tile_of(shape, shape.sort_threads, fields))
+            found |= {tile - 1, tile, tile + 1, 2 * tile, 3 * tile - 1, 9 * tile + 7}
     return sorted(found)
 
 

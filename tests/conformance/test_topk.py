@@ -81,7 +81,7 @@ def test_a_small_k_finds_items_in_one_group_in_several_and_after_the_last(backen
     check_kth(backend, -x, 2)
 
 
-@pytest.mark.parametrize("shape", [(70_005,), (2, 65_536 + 128)])
+@pytest.mark.parametrize("shape", [(26_005,), (3, 25_601)])
 def test_a_few_of_wide_rows_with_ties_between_groups(backend, shape):
     x = integers(shape, 0, 2, np.float32)
     x[..., [127, 128, 5000, 5001, -1]] = 5

@@ -1,5 +1,6 @@
 """The GPU's sorts of segments, at the lengths and bit patterns where each changes what it does."""
 
+import math
 from itertools import pairwise
 
 import numpy as np
@@ -9,19 +10,17 @@ import upsweep as up
 from tests.conformance.oracle import mostly_on_card, same, stable_order
 from upsweep.cuda.tuning import table_for
 
-CASES = mostly_on_card(
-    [
-        "float32 indices",
-        "uint32 bare",
-        "int64 carried",
-        "float64 indices",
-        "float16 carried",
-        "uint64 bare",
-        "int8 indices",
-        "int16 bare",
-    ],
-    ["float32 indices", "uint32 bare", "int64 carried"],
-)
+NAMES = [
+    "float32 indices",
+    "uint32 bare",
+    "int64 carried",
+    "float64 indices",
+    "float16 carried",
+    "uint64 bare",
+    "int8 indices",
+    "int16 bare",
+]
+CASES = mostly_on_card(NAMES, NAMES[:3])
 
 
 def patterns(dtype, n):
@@ -61,27 +60,45 @@ def check(gpu, keys, cargo, order, **where):
 def limits(gpu, dtype):
     """The longest rows that are sorted in registers, and in shared memory."""
     table, size = table_for(gpu.device.architecture), max(4, np.dtype(dtype).itemsize)
-    return 32 * table.row_sorts[size].items, np.prod(table.segment_sorts[size][:2]).item()
+    return 32 * table.row_sorts[size].items, math.prod(table.segment_sorts[size][:2])
+
+
+def check_rows(gpu, case, count, width):
+    dtype, cargo = case.split()
+    for keys in patterns(dtype, count * width):
+        rows = keys.reshape(count, width)
+        order = stable_order(rows, cargo == "indices") + width * np.arange(count)[:, None]
+        check(gpu, rows, cargo, order)
+
+
+def check_segments(gpu, case, lengths):
+    (dtype, cargo), offsets = case.split(), np.cumsum([0, *lengths])
+    for keys in patterns(dtype, offsets[-1]):
+        parts = [a + stable_order(keys[a:b], cargo == "indices") for a, b in pairwise(offsets)]
+        check(gpu, keys, cargo, np.concatenate(parts), offsets=gpu.put(offsets))
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_rows(gpu, case):
-    dtype, cargo = case.split()
-    network, tile = limits(gpu, dtype)
+    network, tile = limits(gpu, case.split()[0])
+    least = max(network, table_for(gpu.device.architecture).short_segments_up_to)
     for width in 1, 3, 8, 32, 33, network // 2, network - 1, network, network + 1, tile, tile + 1:
-        count = 2 + (network + 1) // width
-        for keys in patterns(dtype, count * width):
-            rows = keys.reshape(count, width)
-            order = stable_order(rows, cargo == "indices") + width * np.arange(count)[:, None]
-            check(gpu, rows, cargo, order)
+        check_rows(gpu, case, 2 + least // width, width)
+
+
+@pytest.mark.parametrize("case", mostly_on_card(NAMES, NAMES[:1]))
+def test_too_few_items_to_fill_the_card(gpu, case):
+    table = table_for(gpu.device.architecture)
+    paired = table.pair_sort_up_to
+    check_segments(gpu, case, [0, 1, paired // 2, 31, 0, paired // 2 - 32])
+    check_segments(gpu, case, [7, paired - 6])
+    for shape in table.one_block_sorts:
+        width = shape.threads * shape.items
+        check_rows(gpu, case, 2 + paired // width, width)
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_long_segments_among_short_ones(gpu, case):
-    dtype, cargo = case.split()
-    table, (_, tile) = table_for(gpu.device.architecture), limits(gpu, dtype)
+    table, (_, tile) = table_for(gpu.device.architecture), limits(gpu, case.split()[0])
     long = max(4 * tile, table.short_sort_below) + 5
-    offsets = np.cumsum([0, 3, tile + 1, long, 0, tile, 2 * tile, 70, *[1] * 130, tile + 9])
-    for keys in patterns(dtype, offsets[-1]):
-        parts = [a + stable_order(keys[a:b], cargo == "indices") for a, b in pairwise(offsets)]
-        check(gpu, keys, cargo, np.concatenate(parts), offsets=gpu.put(offsets))
+    check_segments(gpu, case, [3, tile + 1, long, 0, tile, 2 * tile, 70, *[1] * 130, tile + 9])

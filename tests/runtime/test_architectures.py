@@ -25,8 +25,9 @@ def every_family(array):
     up.scan(array(np.float64))
     up.reduce(array(BFLOAT16))
     up.kth(array(np.float64), 20)
-    for width in 1000, 2000, 20_000:
-        up.argsort(array(np.float64, (100, width)))
+    up.topk(array(np.float64), 20)
+    for shape in (2, 1000), (10, 8000), (1000, 1000), (1000, 2000), (100, 20_000):
+        up.argsort(array(np.float64, shape))
     for axis in 0, 1:
         up.scan(array(np.float64, (100, 1000)), axis=axis)
     up.unique_all(array(np.int8), size=LARGE)
@@ -52,7 +53,8 @@ def tuned_calls(array):
     up.scan(array(np.float32))
     up.scan(array(np.int32), dtype=np.int32)
     up.reduce(array(np.float32))
-    up.sort_by_key(array(np.float32, (100, 1024)), up.views.counting(1024))
+    up.sort_by_key(array(np.float32, (1000, 1024)), up.views.counting(1024))
+    up.sort_by_key(array(np.float32, (100, 8192)), up.views.counting(8192))
     up.sort_by_key(array(np.float32, (20, 2**17)), up.views.counting(2**17))
     up.sort(array(np.uint32), offsets=array(np.int64, 10))
     up.scan(array(np.float32, (100, 32)))

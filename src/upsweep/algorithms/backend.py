@@ -58,12 +58,10 @@ class Scatter(Protocol):
 
 
 class TopFew(Protocol):
-    def __call__(
-        self, words: View, values: View, rows: int, width: int, k: int, by_position: bool, out: View
-    ) -> None:
-        """List the values of each row's `k` greatest words, from the greatest or by position.
+    def __call__(self, words: View, items: View, rows: int, width: int, k: int, out: View) -> None:
+        """Write `(*item, rank)` for each row's `k` greatest words, from the greatest.
 
-        Words are as for `Backend.topk`, and `k` is at most 256.
+        Words are as for `Backend.topk`. `k` is at most 256, and `width` at most 2^31.
         """
 
 

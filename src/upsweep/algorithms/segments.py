@@ -21,6 +21,8 @@ from upsweep.expr.segments import Segments
 from upsweep.expr.templates import check
 from upsweep.expr.values import cast
 
+_SEARCHED_FOR_REST = 1 << 14  # so few positions are all visited sooner than a launch counts them
+
 _NONE = "`offsets` is empty, but needs at least its leading 0"
 _NOT_ZERO = "`offsets` must start at 0, not at {value}"
 _FALLS = "`offsets` must not fall, but {value} follows {bound}"
@@ -159,6 +161,12 @@ class Ragged(Lanes):
 
     def copy_rest(self, source: View, out: View) -> None:
         call, end = self.call, at(self.segments.bounds, self.segments.count)
+        if self.length.capacity <= _SEARCHED_FOR_REST:
+            places = fused(_if_after, POSITIONS, end, self.columns)
+            call.transform(
+                access.gathered(source, places), access.gathered(out, places), self.length
+            )
+            return
         rest = call.computed(fused(_items_after, end, self.x.rows, self.columns))
         positions = fused(_after, POSITIONS, end, self.columns)
         source, out = access.gathered(source, positions), access.gathered(out, positions)
@@ -210,6 +218,10 @@ def _check_size(size: Any, segment: Any, record: Any, what: Any) -> Any:
 
 def _items_after(end: Any, rows: Any, columns: Any) -> Any:
     return (rows - end) * columns
+
+
+def _if_after(position: Any, end: Any, columns: Any) -> Any:
+    return np.where(position < end * columns, -1, position)
 
 
 def _after(position: Any, end: Any, columns: Any) -> Any:

@@ -38,9 +38,9 @@ from upsweep.memory.streams import StreamLike
 
 _SORTED_UP_TO = 64  # shorter lanes are sorted sooner than a histogram is cleared
 _GROUP_BITS = 10
+_GROUP = 1 << _GROUP_BITS
 _SIFTED_FROM = 4  # groups for each item wanted
-# `top_few` takes a row in one block. Sifting keeps rows narrow, so its groups may be smaller.
-_FEW, _FEW_WIDEST, _FEW_SIFTED_FROM, _FEW_GROUP_BITS = 256, 1 << 17, 1 << 16, 7
+_FEW, _WIDEST_FOR_FEW = 256, 2**31
 
 _NO_SUCH_ITEM = "`k` is {value}, but there are only {bound} items"
 
@@ -152,63 +152,37 @@ class _Rows:
     def select(self, k: int, last_only: bool = False) -> View:
         """The ranks of each row's k greatest words, rising; or only the rank of the k-th."""
         each = 1 if last_only else k
+        rows, origins = self._sifted(k)
         ranks = self.call.temporary(INT64, (self.count * each,)).view
-        if not last_only and self.are_few(k):
-            self.write_few(k, ranks, by_position=True)
-            return ranks
-        rows, origins = self._sifted(k, _GROUP_BITS) if self._can_sift(k) else (self, None)
-        words = rows.words
-        if origins:  # they are read once for each digit
-            kept = Sequence(words, words.form.fields[0], (rows.count * rows.width,))
-            words = self.call.stash(kept).view
-        self.call.backend.topk(words, rows.count, rows.width, k, last_only, ranks)
+        self.call.backend.topk(rows.words, rows.count, rows.width, k, last_only, ranks)
         return rows.at(origins, ranks, each) if origins else ranks
 
-    def are_few(self, k: int) -> bool:
-        is_narrow = self.width <= _FEW_WIDEST or self._can_sift(k, self._few_group_bits(k))
-        return k <= _FEW and is_narrow and self.call.backend.top_few is not None
-
-    def write_few(self, k: int, out: View, by_position: bool = False) -> None:
-        """Write `(item, rank)` for the first k of each row; or their ranks, rising."""
-        bits, top_few = self._few_group_bits(k), self.call.backend.top_few
-        assert top_few
-        if self.width > _FEW_SIFTED_FROM and self._can_sift(k, bits):
-            rows, ranks = self._sifted(k, bits)
-        else:
-            rows, ranks = self, fused(remainder, POSITIONS, self.width)
-        values = ranks if by_position else access.zipped(rows.items, ranks)
-        top_few(rows.words, values, rows.count, rows.width, k, by_position, out)
-
-    def _few_group_bits(self, k: int) -> int:
-        """There are then about as many groups as there are words in k of them."""
-        return min(max(((self.width // k).bit_length() - 1) // 2, _FEW_GROUP_BITS), _GROUP_BITS)
-
-    def _can_sift(self, k: int, bits: int = _GROUP_BITS) -> bool:
-        groups, rest = divmod(self.width, 1 << bits)
-        return groups >= _SIFTED_FROM * k and not (rest and self.count > 1)
-
-    def _sifted(self, k: int, bits: int) -> tuple["_Rows", View]:
+    def _sifted(self, k: int) -> tuple["_Rows", View | None]:
         """Shorter rows that still hold the k greatest words, and the ranks those came from.
 
         They are in the k groups with the greatest peaks, or after the last whole group (Gaihre
         and others, 2021). So a small k reads the rest only once, whatever the data.
         """
         call, count = self.call, self.count
-        groups, rest = divmod(self.width, 1 << bits)
+        groups, rest = divmod(self.width, _GROUP)
+        if groups < _SIFTED_FROM * k or (rest and count > 1):
+            return self, None
         peaks = call.temporary(self.words.form.fields[0], (count * groups,)).view
-        call.backend.peaks(self.words, 1 << bits, peaks, count * groups)
+        call.backend.peaks(self.words, _GROUP, peaks, count * groups)
         best = _Rows(call, peaks, peaks, count, groups).select(k)
-        own_group = access.gathered(best, fused(_slot_of_group, POSITIONS, bits, count * k))
-        width = (k << bits) + rest
-        origins = fused(_origin, own_group, POSITIONS, bits, count * k, groups)
-        items, words = (self.at(view, origins, width) for view in (self.items, self.words))
-        return _Rows(call, items, words, count, width), origins
+        own_group = access.gathered(best, fused(_slot_of_group, POSITIONS, count * k))
+        width = k * _GROUP + rest
+        origins = fused(_origin, own_group, POSITIONS, count * k, groups)
+        words = self.at(self.words, origins, width)
+        kept = call.stash(Sequence(words, words.form.fields[0], (count * width,))).view
+        return _Rows(call, kept, kept, count, width), origins
 
 
 def _write_first(rows: _Rows, k: int, out: View) -> None:
     """Write `(item, rank)` for the first k of each row."""
-    if rows.can_select and rows.are_few(k):
-        rows.write_few(k, out)
+    top_few = rows.call.backend.top_few
+    if top_few and rows.can_select and k <= _FEW and rows.width <= _WIDEST_FOR_FEW:
+        top_few(rows.words, rows.items, rows.count, rows.width, k, out)
     elif rows.can_select and 2 * k <= rows.width:
         ranks = rows.select(k)
         items, words = (rows.at(view, ranks, k) for view in (rows.items, rows.words))
@@ -308,10 +282,10 @@ def _in_row(rank: Any, position: Any, each: Any, width: Any) -> Any:
     return quotient(position, each) * width + rank
 
 
-def _slot_of_group(position: Any, bits: Any, slots: Any) -> Any:
-    return np.minimum(position >> bits, slots - 1)
+def _slot_of_group(position: Any, slots: Any) -> Any:
+    return np.minimum(position >> _GROUP_BITS, slots - 1)
 
 
-def _origin(group: Any, position: Any, bits: Any, slots: Any, groups: Any) -> Any:
-    slot = position >> bits
-    return position + (np.where(slot < slots, group, groups) - slot << bits)
+def _origin(group: Any, position: Any, slots: Any, groups: Any) -> Any:
+    group = np.where(position >> _GROUP_BITS < slots, group, groups)
+    return group << _GROUP_BITS | position & _GROUP - 1

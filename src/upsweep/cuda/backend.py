@@ -15,7 +15,8 @@ from upsweep.cuda.search import search
 from upsweep.cuda.sort import sort
 from upsweep.cuda.sort_segments import sort_segments
 from upsweep.cuda.tally import tally
-from upsweep.cuda.topk import top_few, topk
+from upsweep.cuda.top_few import top_few
+from upsweep.cuda.topk import topk
 from upsweep.cuda.total_rows import total_rows
 from upsweep.cuda.transform import transform
 from upsweep.expr.errors import decode

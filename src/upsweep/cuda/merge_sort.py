@@ -14,7 +14,8 @@ from upsweep.expr.forms import Dense, Form
 
 def merge_sort(queue: Queue, source: View, less: Function, out: View, length: Length) -> None:
     table = table_for(queue.device.architecture)
-    shape = table.short_merge if length.capacity < table.short_merge_below else table.merge
+    short = (shape for most, shape in table.short_merges.items() if length.capacity <= most)
+    shape = next(short, table.merge)
     kernel, run = _kernel(queue.device, shape, source.form, less.code, out.form)
     runs = divide_up(length.capacity, run)
     slots = (*source.slots, *less.slots, *out.slots, *length_slots(length))

@@ -11,12 +11,18 @@ from upsweep.expr.forms import Form
 
 
 def peaks(queue: Queue, words: View, group: int, out: View, groups: int) -> None:
+    peaks_of_rows(queue, words, 1, group * groups, group, out)
+
+
+def peaks_of_rows(queue: Queue, words: View, rows: int, width: int, group: int, out: View) -> None:
     kernel, warps = _kernel(queue.device, words.form, group, out.form)
-    kernel.launch(queue.stream, divide_up(groups, warps), (*words.slots, *out.slots, groups))
+    in_row = divide_up(width, group)
+    slots = (*words.slots, *out.slots, rows * in_row, width, in_row)
+    kernel.launch(queue.stream, divide_up(rows * in_row, warps), slots)
 
 
 @cache
 def _kernel(device: Device, words: Form, group: int, out: Form) -> tuple[Kernel, int]:
     threads = table_for(device.architecture).transform.threads
     tuning = {"threads": threads, "occupancy": 1, "group": group}
-    return device.load(kernel_source("Peaks", tuning, (words, out), 1)), threads // 32
+    return device.load(kernel_source("Peaks", tuning, (words, out), 3)), threads // 32

@@ -27,15 +27,17 @@ def search(
 ) -> None:
     device, n = queue.device, extent.capacity
     tree = 0
-    worthwhile = table_for(device.architecture).search_tree_from
-    if not ranges and worthwhile <= n <= _ITEMS_PER_NEEDLE * length.capacity:
+    table = table_for(device.architecture)
+    if not ranges and table.search_tree_from <= n <= _ITEMS_PER_NEEDLE * length.capacity:
         node_size = 1 << _tuning(haystack.form)["node_bits"]
         room = 2 * (n // node_size) + _MOST_LEVELS * node_size
         tree, _keeper = queue.scratch(room * record_size(haystack.form.fields))
         slots = (*haystack.slots, *length_slots(extent), tree)
         blocks = divide_up(n // node_size, _THREADS)
         _index_kernel(device, haystack.form).launch(queue.stream, blocks, slots)
-    kernel = _kernel(device, haystack.form, needles.form, form_of(ranges), before.code, out.form)
+    index_size = 4 if n < table.wide_offsets_from else 8
+    forms = haystack.form, needles.form, form_of(ranges)
+    kernel = _kernel(device, index_size, *forms, before.code, out.form)
     operands = haystack.slots + needles.slots + slots_of(ranges) + before.slots + out.slots
     slots = (*operands, *length_slots(extent), *length_slots(length), tree)
     kernel.launch(queue.stream, divide_up(length.capacity, _THREADS), slots)
@@ -54,7 +56,14 @@ def _index_kernel(device: Device, haystack: Form) -> Kernel:
 
 @cache
 def _kernel(
-    device: Device, haystack: Form, needles: Form, ranges: Form | None, before: Code, out: Form
+    device: Device,
+    index_size: int,
+    haystack: Form,
+    needles: Form,
+    ranges: Form | None,
+    before: Code,
+    out: Form,
 ) -> Kernel:
     operands = (haystack, needles, ranges, before, out)
-    return device.load(kernel_source("Search", _tuning(haystack), operands, 5))
+    tuning = _tuning(haystack) | {"index_bytes": index_size}
+    return device.load(kernel_source("Search", tuning, operands, 5))

@@ -13,6 +13,7 @@ from upsweep.expr.forms import Form
 from upsweep.expr.segments import Segments
 
 _WARP = 32
+_PAIRS_THREADS, _WIDEST_PAIRED = 256, 1024
 # For each key of a tile. About here, counting takes as many instructions as the radix passes.
 _COMPARISON_LIMIT = 64
 # A share of ragged segments ends in a tile that is part empty, so long shares waste less.
@@ -28,33 +29,62 @@ def sort_segments(
     out_values: View | None,
     segments: Segments,
 ) -> None:
-    device, longest = queue.device, segments.longest
+    device, longest, capacity = queue.device, segments.longest, segments.capacity
     table = table_for(device.architecture)
     forms = keys.form, form_of(values), form_of(out_keys), form_of(out_values)
     operands = keys.slots + slots_of(values) + slots_of(out_keys) + slots_of(out_values)
     key_size = max(4, keys.form.fields[0].itemsize)
     network, shape = table.row_sorts[key_size], table.segment_sorts[key_size]
+    is_short = capacity <= table.short_segments_up_to
+    # A warp that has many words to merge takes longer than a block does.
+    widest_network = _WARP * network.items // (4 if is_short else 1)
 
-    if segments.uniform and longest <= _WARP * network.items:
+    if segments.uniform and longest <= widest_network:
         column_bits = (longest - 1).bit_length()
         blocks = divide_up(segments.count, _WARP * network.items >> column_bits)
-        slots = (*operands, segments.capacity, longest, column_bits)
+        slots = (*operands, capacity, longest, column_bits)
         _rows_kernel(device, network, descending, *forms).launch(queue.stream, blocks, slots)
         return
 
+    operands += segment_slots(segments)
+    # Of rows we know that all are long, which ragged segments seldom are.
+    if capacity <= table.pair_sort_up_to and not (segments.uniform and longest > _WIDEST_PAIRED):
+        kernel = _pairs_kernel(device, descending, *forms, segments.bounds.form)
+        kernel.launch(queue.stream, divide_up(capacity * _WARP, _PAIRS_THREADS), operands)
+        return
+
+    if is_short:
+        roomy = (each for each in table.one_block_sorts if longest <= each.threads * each.items)
+        shape = next(roomy, table.one_block_sorts[-1])
     tile_size = shape.threads * shape.items
     if longest <= tile_size or not segments.uniform:
         kernel = _tiles_kernel(device, shape, descending, *forms, segments.bounds.form)
         if segments.uniform:
             share = tile_size // longest * longest
         else:
-            tiles_each = divide_up(segments.capacity, 4 * tile_size * kernel.resident_blocks)
+            tiles_each = divide_up(capacity, 4 * tile_size * kernel.resident_blocks)
             share = tile_size * min(tiles_each, _MOST_TILES_IN_SHARE) - tile_size // 8
-        blocks = divide_up(segments.capacity, share)
-        kernel.launch(queue.stream, blocks, (*operands, *segment_slots(segments), share))
+            share = min(share, max(tile_size // 16, capacity // kernel.resident_blocks))
+        kernel.launch(queue.stream, divide_up(capacity, share), (*operands, share))
     if longest > tile_size:
         views = keys, values, descending, out_keys, out_values
         sort_long_segments(queue, *views, segments, tile_size)
+
+
+@cache
+def _pairs_kernel(
+    device: Device,
+    descending: bool,
+    keys: Form,
+    values: Form | None,
+    out_keys: Form | None,
+    out_values: Form | None,
+    bounds: Form,
+) -> Kernel:
+    tuning = {"threads": _PAIRS_THREADS, "occupancy": 1}
+    operands = (keys, values, out_keys, out_values, segments_of(bounds))
+    order = order_of(keys, descending, values)
+    return device.load(kernel_source("SortPairs", tuning, operands, 0, order))
 
 
 @cache

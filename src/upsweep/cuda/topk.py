@@ -1,4 +1,4 @@
-"""Launches include/kernels/topk.cuh and top_few.cuh."""
+"""Launches include/kernels/topk.cuh."""
 
 from functools import cache
 
@@ -6,7 +6,7 @@ from upsweep.cuda.queue import Queue, divide_up
 from upsweep.cuda.runtime.device import Device, Kernel
 from upsweep.cuda.sort_kernels import RADIX
 from upsweep.cuda.source import kernel_source
-from upsweep.cuda.tuning import FewShape, table_for
+from upsweep.cuda.tuning import table_for
 from upsweep.expr.access import View
 from upsweep.expr.forms import Form
 
@@ -52,26 +52,3 @@ def _kernel(
         "last_only": last_only,
     }
     return device.load(kernel_source("Topk", tuning, (words, out), 7))
-
-
-def top_few(
-    queue: Queue,
-    words: View,
-    values: View,
-    rows: int,
-    width: int,
-    k: int,
-    by_position: bool,
-    out: View,
-) -> None:
-    shapes = table_for(queue.device.architecture).top_few
-    roomy = (s for s in shapes if 2 * k <= s.threads and width <= s.widest)
-    shape = next(roomy, shapes[-1])
-    kernel = _few_kernel(queue.device, shape, by_position, words.form, values.form, out.form)
-    kernel.launch(queue.stream, rows, (*words.slots, *values.slots, *out.slots, width, k))
-
-
-@cache
-def _few_kernel(device: Device, shape: FewShape, by_position: bool, *operands: Form) -> Kernel:
-    tuning = shape._asdict() | {"by_position": by_position}
-    return device.load(kernel_source("TopFew", tuning, operands, 2))

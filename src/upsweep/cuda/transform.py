@@ -11,14 +11,17 @@ from upsweep.expr.forms import Form
 
 
 def transform(queue: Queue, source: View, out: View, length: Length) -> None:
-    kernel, tile_size = _kernel(queue.device, source.form, out.form)
+    kernel, threads, items, spread = _kernel(queue.device, source.form, out.form)
+    share = threads if length.capacity <= spread else threads * items
     slots = (*source.slots, *out.slots, *length_slots(length))
-    kernel.launch(queue.stream, divide_up(length.capacity, tile_size), slots)
+    kernel.launch(queue.stream, divide_up(length.capacity, share), slots)
 
 
 @cache
-def _kernel(device: Device, source: Form, out: Form) -> tuple[Kernel, int]:
-    shape = table_for(device.architecture).transform
+def _kernel(device: Device, source: Form, out: Form) -> tuple[Kernel, int, int, int]:
+    table = table_for(device.architecture)
+    shape = table.transform
     items = items_within(shape, record_size(source.fields), most=16)
     tuning = {"threads": shape.threads, "occupancy": shape.occupancy, "items": items}
-    return device.load(kernel_source("Transform", tuning, (source, out), 2)), shape.threads * items
+    kernel = device.load(kernel_source("Transform", tuning, (source, out), 2))
+    return kernel, shape.threads, items, table.transform_spread_up_to

@@ -75,11 +75,11 @@ class FewShape(NamedTuple):
     threads: int  # a power of two, at least twice k
     items: int
     occupancy: int
-    widest: int  # row that it is chosen for
+    batches: int  # the most of `items` that a thread takes, where there are many rows
 
 
 _TOPK = TopkShape()
-_FEW = FewShape(32, 8, 32, 2048), FewShape(256, 8, 4, 8192), FewShape(1024, 8, 1, 0)
+_FEW = FewShape(32, 8, 32, 8), FewShape(256, 8, 4, 8), FewShape(1024, 8, 1, 0)
 
 EntrySize = tuple[int, int]
 """The bytes of a sort's key, 4 or 8, and of its payload, 0, 4 or 8. Smaller ones round up."""
@@ -95,8 +95,7 @@ class Table:
     reduce_runs: TileShape
     tally: TileShape
     merge: MergeShape
-    short_merge: MergeShape  # for a merge sort that cannot fill the card
-    short_merge_below: int
+    short_merges: Mapping[int, MergeShape]  # for merge sorts of up to so many items, rising
     survey: TileShape
     fold_segments: TileShape
     segment_sorts: Mapping[int, PassShape]  # by the bytes of a key, 4 or 8; at most 32 items
@@ -114,10 +113,16 @@ class Table:
     prefetch_bytes: int = 0  # how far ahead scans and passes fetch; see prefetch.cuh
     topk: TopkShape = _TOPK
     top_few: tuple[FewShape, ...] = _FEW  # the first that suits, or the last
+    few_rows_below: int = 256
+    few_sifted_from: int = 1 << 14
+    # Segments that cannot fill the card are sorted by counting all pairs, or in shallow tiles.
+    pair_sort_up_to: int = 1 << 14
+    short_segments_up_to: int = 1 << 18
     total_rows: RowsShape = _ROWS
+    transform_spread_up_to: int = 1 << 16  # so few positions get a thread each
     level_bits: int = 5  # of the look-back's tree
     tally_cache_bits: int = 12
-    search_tree_from: int = 1 << 16
+    search_tree_from: int = 1 << 18
     samples_each: int = 4
     sample_threads: int = 1024
     wide_offsets_from: int = 2**30 - 2**16  # a status word has 30 bits, and counts filler too
@@ -162,8 +167,11 @@ HOPPER = Table(
         (8, 8): FinishShape(256, 13, 4, 3),
     },
     merge=MergeShape(128, 136, 8, 512, 1),
-    short_merge=MergeShape(256, 36, 4, 1024, 16),
-    short_merge_below=1 << 21,
+    short_merges={
+        1 << 11: MergeShape(256, 20, 4, 512, 16),
+        1 << 16: MergeShape(256, 36, 4, 512, 16),
+        1 << 21: MergeShape(256, 68, 4, 512, 8),
+    },
     short_pass=PassShape(512, 6, 2, ballot_every=1, look_back=8),
     short_sort_below=3 << 19,
     one_block_sorts=(PassShape(256, 4, 1), PassShape(512, 8, 1), PassShape(512, 16, 1)),
@@ -216,8 +224,7 @@ PORTABLE = Table(
     short_sort_below=1 << 18,
     one_block_sorts=(PassShape(256, 4, 1), PassShape(256, 10, 1)),
     merge=MergeShape(128, 68, 4, 256, 1),
-    short_merge=MergeShape(128, 36, 4, 512, 8),
-    short_merge_below=1 << 18,
+    short_merges={1 << 18: MergeShape(128, 36, 4, 512, 8)},
     reduce_blocks=512,
 )
 """Not measured: shapes that fit the 64 KB of shared memory of the smallest supported card."""

@@ -15,6 +15,7 @@ struct Search {
   using Item = typename Haystack::Item;
   using Needle = typename Needles::Item;
   using Tree = SearchTree<Item, Tuning::node_bits>;
+  using Index = Unsigned<Tuning::index_bytes>; // holds twice the haystack's length
   static constexpr int node_size = Tree::node_size;
   struct Shared {};
 
@@ -33,10 +34,10 @@ struct Search {
     const Needle needle = needles.load(i);
     if constexpr (is_given<Ranges>) {
       const auto range = ranges.load(i);
-      out.store(i, {bisect(needle, range.first, range.rest.first)});
+      out.store(i, {i64(bisect(needle, range.first, greater(range.rest.first, 0ll)))});
     } else {
       const i64 n = extent.get();
-      out.store(i, {tree.address ? descend(needle, n) : bisect(needle, 0, n)});
+      out.store(i, {i64(tree.address ? descend(needle, n) : bisect(needle, 0, n))});
     }
   }
 
@@ -44,10 +45,10 @@ struct Search {
     return spread(before, join(item, needle)).first;
   }
 
-  UPSWEEP_FN i64 bisect(const Needle& needle, i64 begin, i64 count) const {
-    i64 low = 0, high = count;
+  UPSWEEP_FN Index bisect(const Needle& needle, i64 begin, Index count) const {
+    Index low = 0, high = count;
     while (low < high) {
-      const i64 middle = (low + high) >> 1;
+      const Index middle = (low + high) >> 1;
       const bool is_passed = is_before(haystack.load(begin + middle), needle);
       low = is_passed ? middle + 1 : low;
       high = is_passed ? high : middle;
@@ -55,27 +56,35 @@ struct Search {
     return low;
   }
 
-  UPSWEEP_FN i64 descend(const Needle& needle, i64 n) const {
-    i64 passed = 0;
+  UPSWEEP_FN Index descend(const Needle& needle, Index n) const {
+    Index first = 0;
     UPSWEEP_NO_UNROLL
     for (int level = Tree::top_level(n); level > 0; --level) {
-      const i64 first = passed * node_size;
       const auto node = read_pack<node_size>(tree.level(level, n) + first);
-      const int real = lesser<i64>(Tree::size(level, n) - first, node_size);
-      passed = first + count_before(node, real, needle);
+      first = (first + count_before(node, Tree::size(level, n) - first, needle)) * node_size;
     }
-    const i64 first = passed * node_size;
     if (first + node_size > n) return first + bisect(needle, first, n - first);
     return first + count_before(load_pack<node_size>(haystack, first), node_size, needle);
   }
 
-  // The level above has already answered for the last item of a node.
-  UPSWEEP_FN int count_before(const Pack<Item, node_size>& node, int real,
+  // Bisects a node in registers. The level above has already answered for its last item.
+  template <int Size>
+  UPSWEEP_FN int count_before(const Pack<Item, Size>& node, Index real,
                               const Needle& needle) const {
-    int count = 0;
-    UPSWEEP_UNROLL
-    for (int k = 0; k < node_size - 1; ++k) count += k < real && is_before(node.items[k], needle);
-    return count;
+    constexpr int half = Size / 2;
+    const bool is_passed = real >= half && is_before(node.items[half - 1], needle);
+    if constexpr (half == 1) {
+      return is_passed;
+    } else {
+      Pack<Item, half> rest{};
+      UPSWEEP_UNROLL
+      for (int k = 0; k < half - 1; ++k) {
+        const Item lower = node.items[k], upper = node.items[half + k];
+        rest.items[k] = is_passed ? upper : lower;
+      }
+      const int passed = is_passed ? half : 0;
+      return passed + count_before(rest, real - passed, needle);
+    }
   }
 };
 

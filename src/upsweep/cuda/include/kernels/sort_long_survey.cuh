@@ -35,6 +35,7 @@ template <class Tuning, class Order, class Keys> struct SortLongSurvey {
       const LongTile next = plan.tile(lesser(number + 1, end - 1));
       if (thread < radix)
         global_pointer<Count>(plan.status_address)[i64(number) * radix + thread] = 0;
+      if (thread == 0) prefetch(keys, next.segment_start + next.offset, next.count);
       varying |= count_keys(shared, tile);
       if (number + 1 == end || next.segment != tile.segment) hand_in(shared, tile.segment);
       tile = next;

@@ -1,9 +1,12 @@
 // Finds the few greatest words of each row, and their order, with a block for each row.
 //
 // Of equal words the earlier is the greater, so no two tie. The k-th greatest of any k or more is
-// then a floor for the answer. The first floor comes from the peaks of about 2k groups of threads,
+// then a floor for the answer. The first floor comes from the peaks of about 2k teams of threads,
 // and lets little more than k words pass. Those are ranked by counting. Should more pass than the
 // block has threads, the ones it holds give a higher floor, and it looks again.
+//
+// A wide row comes with the peak of each group of its words (kernels/peaks.cuh). The block then
+// does all that twice: to find the k groups with the greatest peaks, and within those.
 //
 // Invariant: atomics decide only how soon the floor rises, not what is found.
 #pragma once
@@ -13,21 +16,23 @@
 
 namespace upsweep {
 
-template <class Tuning, class Words, class Values, class Out> struct TopFew {
+template <class Tuning, class Words, class Peaks, class Items, class Out> struct TopFew {
   using Word = Choose<(sizeof(Words::Item::first) > 4), u64, u32>;
-  static constexpr int threads = Tuning::threads, items = Tuning::items;
+  static constexpr int threads = Tuning::threads, batch = Tuning::items;
 
+  // Zeros stand for none, and are less than any.
   struct alignas(2 * sizeof(Word)) Candidate {
-    u32 from_end; // of the row
+    u32 to_end; // from its rank to the end of the row
     Word word;
 
     UPSWEEP_FN bool operator<(const Candidate& other) const {
-      return pair_less(word, from_end, other.word, other.from_end);
+      return pair_less(word, to_end, other.word, other.to_end);
     }
   };
 
   struct Shared {
     Candidate candidates[threads];
+    u32 group_starts[is_given<Peaks> ? threads / 2 : 1];
     Candidate floor;
     u32 count;
   };
@@ -38,95 +43,112 @@ template <class Tuning, class Words, class Values, class Out> struct TopFew {
     u32 place;
   };
 
+  // Sources of candidates. They load without a branch, so that a batch of loads waits only once.
+  template <class View> struct Row {
+    const View& view;
+    i64 begin;
+    u32 size;
+
+    UPSWEEP_FN Candidate load(u32 rank) const {
+      return {size - rank, view.load(begin + rank).first};
+    }
+    UPSWEEP_FN Candidate load_any(u32 rank) const {
+      const Word word = load(lesser(rank, size - 1)).word;
+      return rank < size ? Candidate{size - rank, word} : Candidate{};
+    }
+  };
+  struct Groups {
+    Row<Words> row;
+    const u32* starts;
+    u32 size, bits;
+
+    UPSWEEP_FN Candidate load(u32 i) const { return load_any(i); }
+    UPSWEEP_FN Candidate load_any(u32 i) const {
+      const u32 rank = starts[lesser(i, size - 1) >> bits] + (i & ((1u << bits) - 1));
+      return row.load_any(i < size ? rank : row.size);
+    }
+  };
+
   Words words;
-  Values values;
+  Peaks peaks;
+  Items items;
   Out out;
-  i64 width, k;
+  i64 width, k, group_bits;
 
   UPSWEEP_FN void run(Shared& shared) const {
-    const i64 row = block_index(), last = row * width + width - 1;
-    const Candidate peak = own_peak();
-    u32 count = width;
-    if (width <= threads) {
-      shared.candidates[thread_index()] = peak;
-    } else {
-      count = list_peaks(shared, peak);
-      do {
-        raise_floor(shared, lesser<u32>(count, threads));
-        count = collect(shared, peak);
-      } while (count > threads);
-    }
-
-    Ranked own = ranked(shared, count);
-    if constexpr (Tuning::by_position) {
+    const i64 number = block_index();
+    const Row<Words> row{words, number * width, static_cast<u32>(width)};
+    Ranked own;
+    if constexpr (is_given<Peaks>) {
+      const u32 bits = group_bits, groups = ((row.size - 1) >> bits) + 1;
+      own = first_of(shared, Row<Peaks>{peaks, number * groups, groups});
+      if (own.place < k) shared.group_starts[own.place] = (groups - own.candidate.to_end) << bits;
       sync_block();
-      if (own.place < k) shared.candidates[own.place] = {own.candidate.from_end, 0};
-      own = ranked(shared, k);
+      own = first_of(shared, Groups{row, shared.group_starts, static_cast<u32>(k) << bits, bits});
+    } else {
+      own = first_of(shared, row);
     }
-    if (own.place < k) out.store(row * k + own.place, values.load(last - own.candidate.from_end));
+    if (own.place >= k) return;
+    const i64 rank = width - own.candidate.to_end;
+    out.store(number * k + own.place, join(items.load(row.begin + rank), record(rank)));
   }
 
-  // Calls `use` for this thread's words, from the first.
-  template <class Use> UPSWEEP_FN void visit(Use use) const {
-    const i64 begin = block_index() * width;
-    const int size = width;
-    int column = thread_index();
+  template <class Source> UPSWEEP_FN Ranked first_of(Shared& shared, const Source& source) const {
+    Candidate peak{};
+    visit(source, [&](const Candidate& next) { peak = greater(peak, next); });
+    u32 count = list_peaks(shared, peak);
+    // One loop, so that the ranking is compiled once.
+    for (bool is_complete = false;; is_complete = count <= threads) {
+      const Ranked own = ranked(shared, lesser<u32>(count, threads));
+      if (is_complete) return own;
+      if (own.place == k - 1 && own.candidate.to_end) shared.floor = own.candidate;
+      if (thread_index() == 0) shared.count = 0;
+      sync_block();
+      count = collect(shared, source, peak);
+    }
+  }
+
+  template <class Source, class Use> UPSWEEP_FN static void visit(const Source& source, Use use) {
+    Candidate loaded[batch];
+    u32 first = thread_index();
     UPSWEEP_NO_UNROLL
-    for (; column + (items - 1) * threads < size; column += items * threads) {
-      Word loaded[items];
+    for (; first + (batch - 1) * threads < source.size; first += batch * threads) {
       UPSWEEP_UNROLL
-      for (int j = 0; j < items; ++j) loaded[j] = words.load(begin + column + j * threads).first;
+      for (int j = 0; j < batch; ++j) loaded[j] = source.load(first + j * threads);
       UPSWEEP_UNROLL
-      for (int j = 0; j < items; ++j) use({u32(size - 1 - column - j * threads), loaded[j]});
+      for (int j = 0; j < batch; ++j) use(loaded[j]);
     }
-    if (column >= size) return;
-    Word loaded[items - 1];
-    UPSWEEP_UNROLL
-    for (int j = 0; j < items - 1; ++j) {
-      loaded[j] = words.load(begin + lesser(column + j * threads, size - 1)).first;
-    }
-    UPSWEEP_UNROLL
-    for (int j = 0; j < items - 1; ++j) {
-      if (column + j * threads < size) use({u32(size - 1 - column - j * threads), loaded[j]});
+    UPSWEEP_NO_UNROLL
+    for (; first < source.size; first += batch / 2 * threads) {
+      UPSWEEP_UNROLL
+      for (int j = 0; j < batch / 2; ++j) loaded[j] = source.load_any(first + j * threads);
+      UPSWEEP_UNROLL
+      for (int j = 0; j < batch / 2; ++j) use(loaded[j]);
     }
   }
 
-  UPSWEEP_FN Candidate own_peak() const {
-    Candidate peak{u32(width - 1 - thread_index()), 0};
-    visit([&](const Candidate& next) {
-      if (next.word > peak.word) peak = next;
-    });
-    return peak;
-  }
-
-  // How many adjacent lanes there can be for each of `count`: a power of two.
+  // How many adjacent lanes there can be for each of `count`, as a power of two.
   UPSWEEP_FN static int team_bits(u32 count) {
     return lesser(5, bit_length(threads - 1) - bit_length(count - 1));
   }
 
+  // If fewer than k teams have a peak, the floor stays below every word.
   UPSWEEP_FN u32 list_peaks(Shared& shared, Candidate peak) const {
     const int bits = threads > warp_size ? team_bits(2 * k) : 0;
     for (int distance = 1; distance < 1 << bits; distance *= 2) {
       peak = greater(peak, shuffle_down(peak, distance));
     }
     if (thread_index() % (1 << bits) == 0) shared.candidates[thread_index() >> bits] = peak;
+    if (thread_index() == 0) shared.floor = {1, 0};
     return threads >> bits;
   }
 
-  UPSWEEP_FN void raise_floor(Shared& shared, u32 count) const {
-    const Ranked own = ranked(shared, count);
-    if (own.place == k - 1) {
-      shared.floor = own.candidate;
-      shared.count = 0;
-    }
-    sync_block();
-  }
-
   // Lists what reaches the floor, as far as there is room, and says how many do.
-  UPSWEEP_FN u32 collect(Shared& shared, const Candidate& peak) const {
+  template <class Source>
+  UPSWEEP_FN static u32 collect(Shared& shared, const Source& source, const Candidate& peak) {
     const Candidate floor = shared.floor;
     if (!(peak < floor)) {
-      visit([&](const Candidate& next) {
+      visit(source, [&](const Candidate& next) {
         if (next < floor) return;
         const u32 slot = atomic_add(&shared.count, 1u);
         if (slot < threads) shared.candidates[slot] = next;
@@ -142,12 +164,14 @@ template <class Tuning, class Words, class Values, class Out> struct TopFew {
     const int bits = team_bits(count), team = 1 << bits;
     const u32 own = thread_index() >> bits, member = thread_index() & (team - 1);
     const Candidate candidate = shared.candidates[lesser(own, count - 1)];
-    u32 place = 0;
-    if (own < count) {
-      for (u32 other = member; other < count; other += team) {
-        place += candidate < shared.candidates[other];
-      }
+    u32 place = 0, other = own < count ? member : count;
+    UPSWEEP_NO_UNROLL
+    for (; other + 7 * team < count; other += 8 * team) {
+      UPSWEEP_UNROLL
+      for (int j = 0; j < 8; ++j) place += candidate < shared.candidates[other + j * team];
     }
+    UPSWEEP_NO_UNROLL
+    for (; other < count; other += team) place += candidate < shared.candidates[other];
     for (int distance = 1; distance < team; distance *= 2) place += shuffle_down(place, distance);
     return {candidate, own < count && member == 0 ? place : ~0u};
   }

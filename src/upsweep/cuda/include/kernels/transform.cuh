@@ -18,11 +18,14 @@ template <class Tuning, class Source, class Out> struct Transform {
   Length length;
 
   UPSWEEP_FN void run(Shared&) const {
-    const i64 begin = static_cast<i64>(block_index()) * threads * items;
     const i64 end = length.get();
-    if (begin + threads * items > end) {
+    // A grid with a thread for each position gives each one, so as to end sooner.
+    const int share = i64(block_count()) * threads >= length.capacity ? threads : threads * items;
+    const i64 begin = static_cast<i64>(block_index()) * share;
+    if (share < threads * items || begin + share > end) {
+      const i64 stop = lesser(begin + share, end);
       UPSWEEP_NO_UNROLL
-      for (i64 i = begin + thread_index(); i < end; i += threads) out.store(i, source.load(i));
+      for (i64 i = begin + thread_index(); i < stop; i += threads) out.store(i, source.load(i));
       return;
     }
 

@@ -10,7 +10,9 @@ template <class Item, int NodeBits> struct SearchTree {
   static constexpr int node_size = 1 << NodeBits, most_levels = 32;
   i64 address; // of room for 2 * (n / node_size) + most_levels * node_size items
 
-  UPSWEEP_FN static i64 size(int level, i64 n) { return n >> level * NodeBits; }
+  template <class Index> UPSWEEP_FN static Index size(int level, Index n) {
+    return n >> level * NodeBits;
+  }
 
   // The first level with no full node.
   UPSWEEP_FN static int top_level(i64 n) {
@@ -18,8 +20,9 @@ template <class Item, int NodeBits> struct SearchTree {
   }
 
   // A level starts about its own size in, which leaves room for those above, in whole nodes.
-  UPSWEEP_FN Item* level(int number, i64 n) const {
-    return global_pointer<Item>(address) + (size(number + 1, n) + most_levels - number) * node_size;
+  template <class Index> UPSWEEP_FN Item* level(int number, Index n) const {
+    const Index nodes_above = (size(number, n) >> NodeBits) + most_levels - number;
+    return global_pointer<Item>(address) + nodes_above * node_size;
   }
 };
 
