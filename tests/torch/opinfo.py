@@ -1,6 +1,9 @@
-"""Runs PyTorch's own OpInfo samples: `python -m tests.torch.opinfo cpu|cuda MODULE [NAME...]`.
+"""Runs PyTorch's own OpInfo samples: `python -m tests.torch.opinfo cpu|cuda MODULES [NAME...]`.
 
-MODULE has a list `CASES`. Importing PyTorch's test machinery changes its global settings, so this
+Each of the modules, joined by commas, has a list `CASES`. `UPSWEEP_TEST_DTYPES` may be "all" or a
+list such as "int8,float16".
+
+Importing PyTorch's test machinery changes its global settings, so this
 has a process of its own. The last line printed is JSON: each case's checks and failures.
 """
 
@@ -40,16 +43,11 @@ class Case:
     routed: bool = True  # `enable()` must serve some of the samples
 
 
-def run_apart(device: str, module: str, *names: str) -> dict:
-    command = [sys.executable, "-m", __name__, device, module, *names]
+def run_apart(device: str, modules: str) -> dict:
+    command = [sys.executable, "-m", __name__, device, modules]
     done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2])
     assert done.returncode == 0, done.stdout + done.stderr
     return json.loads(done.stdout.splitlines()[-1])
-
-
-def assert_passed(report: dict) -> None:
-    assert not report["failures"], "\n\n".join(report["failures"][:5])
-    assert report["checks"]["direct"]
 
 
 class Trial:
@@ -59,10 +57,8 @@ class Trial:
         self.checks, self.failures = Counter(), []
 
     def run(self) -> dict:
-        supported = self.info.supported_dtypes(self.device) - {torch.complex32}
-        every = self.device == "cuda" or os.environ.get("UPSWEEP_TEST_EVERY_DTYPE")
         ut.routed_calls(reset=True)
-        for dtype in sorted(supported if every else supported & {*self.case.dtypes}, key=str):
+        for dtype in self.dtypes():
             tracked = dtype in self.info.supported_backward_dtypes(self.device)
             tracked &= self.info.supports_autograd and (dtype.is_floating_point or dtype.is_complex)
             for sample in self.info.sample_inputs(self.device, dtype, requires_grad=tracked):
@@ -74,6 +70,14 @@ class Trial:
         if self.case.routed and not ut.routed_calls():
             self.failures.append("no sample was routed")
         return {"checks": self.checks, "failures": self.failures}
+
+    def dtypes(self) -> list:
+        supported = sorted(self.info.supported_dtypes(self.device) - {torch.complex32}, key=str)
+        chosen = os.environ.get("UPSWEEP_TEST_DTYPES", "all" if self.device == "cuda" else "")
+        if chosen == "all":
+            return supported
+        wanted = [getattr(torch, name) for name in chosen.split(",") if name] or self.case.dtypes
+        return [dtype for dtype in supported if dtype in wanted]
 
     def try_sample(self, sample, dtype) -> None:
         rtol, atol = self.case.tolerances.get(dtype, (None, None))
@@ -89,7 +93,7 @@ class Trial:
             if routed and not self.case.routed:
                 continue
             self.attempt(form, sample, agrees, function, expected, routed)
-            if self.info.supports_out:
+            if self.info.supports_out and not sample.kwargs.get("as_tuple"):
                 into = _into(function, expected["results"])
                 plain = _outcome(_into(self.reference, expected["results"]), sample)
                 self.attempt(f"{form}, out=", sample, agrees, into, plain, routed)
@@ -169,11 +173,12 @@ def _on_copy(in_place):
     return call
 
 
-def main(device: str, module: str, *names: str) -> None:
+def main(device: str, modules: str, *names: str) -> None:
     warnings.simplefilter("ignore")
     routing.any_size = True
     reports = {}
-    for case in importlib.import_module(module).CASES:
+    cases = [case for name in modules.split(",") for case in importlib.import_module(name).CASES]
+    for case in cases:
         if case.name in names or not names:
             report = reports[case.name] = Trial(case, device).run()
             print(case.name, dict(report["checks"]), len(report["failures"]), "failed", flush=True)

@@ -30,7 +30,9 @@ class TorchLibrary:
         else:
             raise ValueError(f"`{name}` is on the device {array.device}, not on the CPU or CUDA")
         tracked = (array.requires_grad and torch.is_grad_enabled()) or (
-            forward_ad._current_level >= 0 and forward_ad.unpack_dual(array).tangent is not None
+            forward_ad._current_level >= 0
+            and torch._C._is_fwd_grad_enabled()
+            and forward_ad.unpack_dual(array).tangent is not None
         )
         if array.is_neg() or (dtype.kind == "c" and array.is_conj()):
             array = array.resolve_conj().resolve_neg()

@@ -1,4 +1,4 @@
-"""PyTorch's conventions for arguments: dimensions, devices and `out=`."""
+"""PyTorch's conventions for arguments: types, dimensions, devices and `out=`."""
 
 import warnings
 from typing import Any
@@ -6,6 +6,8 @@ from typing import Any
 import torch
 
 from upsweep.torch.library import Tensor
+
+INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 
 
 def check_tensors(function: str, **tensors: Any) -> None:
@@ -23,13 +25,32 @@ def check_tensors(function: str, **tensors: Any) -> None:
             )
 
 
+def check_real(function: str, tensor: Tensor) -> None:
+    if tensor.dtype.is_complex:
+        raise NotImplementedError(
+            f"{function}() does not support complex dtypes: they have no order"
+        )
+
+
+def as_int(value: Any, name: str) -> Any:
+    """An int, or one that `torch.compile` has made symbolic."""
+    if type(value) is int or isinstance(value, torch.SymInt):
+        return value
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"`{name}` must be an int, not {type(value).__name__}")
+    return value.__index__()
+
+
+def as_size(value: Any, name: str) -> Any:
+    """The same for an option that is None or at least 0."""
+    if value is not None and (value := as_int(value, name)) < 0:
+        raise ValueError(f"`{name}` must not be negative, but is {value}")
+    return value
+
+
 def wrapped_dim(dim: Any, tensor: Tensor) -> int:
     """Counted from 0. A 0-d tensor has one dimension for this purpose."""
-    rank: int = tensor.dim() or 1
-    if type(dim) is not int:
-        if isinstance(dim, bool) or not hasattr(dim, "__index__"):
-            raise TypeError(f"`dim` must be an int, not {type(dim).__name__}")
-        dim = dim.__index__()
+    rank, dim = tensor.dim() or 1, as_int(dim, "dim")
     if not -rank <= dim < rank:
         raise IndexError(
             f"Dimension out of range (expected to be in range of [{-rank}, {rank - 1}], "
@@ -37,6 +58,41 @@ def wrapped_dim(dim: Any, tensor: Tensor) -> int:
         )
     wrapped: int = dim % rank
     return wrapped
+
+
+def existing_dim(dim: Any, tensor: Tensor) -> int:
+    """The same where a 0-d tensor has none."""
+    if not tensor.dim():
+        raise IndexError(f"Dimension specified as {dim} but tensor has no dimensions")
+    return wrapped_dim(dim, tensor)
+
+
+def checked_index_dtype(dtype: Any, count: int) -> Any:
+    """The type of indices below `count`."""
+    if dtype is None or dtype is torch.int64:
+        return torch.int64
+    if dtype not in INTEGERS:
+        raise TypeError(f"`index_dtype` must be one of PyTorch's integer types, not {dtype!r}")
+    if count - 1 > torch.iinfo(dtype).max:
+        raise ValueError(f"`index_dtype` is {dtype}, which cannot index {count} items")
+    return dtype
+
+
+def refuse_overlap(function: str, out: Any, *inputs: Tensor) -> None:
+    """For the operators that refuse it in PyTorch, which sees it only in contiguous tensors."""
+    if torch.compiler.is_compiling() or not _is_plain(out):
+        return
+    for input in filter(_is_plain, inputs):
+        start = max(input.data_ptr(), out.data_ptr())
+        if start < min(input.data_ptr() + input.nbytes, out.data_ptr() + out.nbytes):
+            raise RuntimeError(
+                f"{function}(): unsupported operation: `out` shares memory with an input: "
+                "clone() it first"
+            )
+
+
+def _is_plain(tensor: Any) -> bool:
+    return type(tensor) is torch.Tensor and tensor.is_contiguous() and not tensor.is_meta
 
 
 def written_out(function: str, result: Any, out: Any) -> Any:
@@ -48,17 +104,20 @@ def written_out(function: str, result: Any, out: Any) -> Any:
     for part, target in pairs:
         _check_out(function, part, target)
     for part, target in pairs:
-        if target.shape != part.shape:
-            if target.numel() and not torch.compiler.is_compiling():
-                warnings.warn(
-                    f"An output with one or more elements was resized since it had shape "
-                    f"{list(target.shape)}, which does not match the required output shape "
-                    f"{list(part.shape)}.",
-                    stacklevel=3,
-                )
-            target.resize_(part.shape)
-        target.copy_(part)
+        resized(target, part.shape).copy_(part)
     return tuple(out) if several else out
+
+
+def resized(out: Tensor, shape: Any) -> Tensor:
+    if out.shape != shape:
+        if out.numel() and not torch.compiler.is_compiling():
+            warnings.warn(
+                "An output with one or more elements was resized since it had shape "
+                f"{list(out.shape)}, which does not match the required output shape {list(shape)}.",
+                stacklevel=4,
+            )
+        out.resize_(shape)
+    return out
 
 
 def _check_out(function: str, result: Tensor, out: Any) -> None:

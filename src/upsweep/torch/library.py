@@ -42,8 +42,9 @@ class Operator:
         self.kernel = kernel
         self.overload = getattr(getattr(torch.ops, _LIBRARY.ns), self.name).default
         self._transformable: Any = None
+        registered = untracked(kernel if "!" in schema else _hiding_views(kernel))
         for key in ("CPU", "CUDA"):
-            _LIBRARY.impl(self.name, untracked(kernel), key)
+            _LIBRARY.impl(self.name, registered, key)
         OPERATORS[self.name] = self
 
     def __call__(self, *arguments: Any) -> Any:
@@ -99,6 +100,9 @@ def untracked(kernel: Function) -> Function:
 
     @wraps(kernel)
     def call(*arguments: Any, **options: Any) -> Any:
+        if forward_ad._current_level >= 0:
+            with torch.no_grad(), forward_ad._set_fwd_grad_enabled(False):
+                return kernel(*arguments, **options)
         if not torch.is_grad_enabled():
             return kernel(*arguments, **options)
         torch._C._set_grad_enabled(False)
@@ -106,5 +110,15 @@ def untracked(kernel: Function) -> Function:
             return kernel(*arguments, **options)
         finally:
             torch._C._set_grad_enabled(True)
+
+    return call
+
+
+def _hiding_views(kernel: Function) -> Function:
+    """A result may be a slice of a temporary. Known as a view, it could not be changed in place."""
+
+    def call(*arguments: Any) -> Any:
+        with torch._C._AutoDispatchBelowADInplaceOrView():
+            return kernel(*arguments)
 
     return call

@@ -12,7 +12,6 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
-from torch.autograd import forward_ad
 
 import upsweep as up
 from upsweep.torch.library import Function, Tensor, untracked
@@ -106,7 +105,8 @@ def _checked(devices: Any, randperm: bool) -> _Setting:
     names = frozenset(map(str, given))
     if unknown := sorted(names - _DISPATCH_KEYS.keys()):
         raise ValueError(f'`devices` may hold "cpu" and "cuda", but holds {unknown[0]!r}')
-    return _Setting(names, bool(randperm))
+    # A build without CUDA has no such kernels to stand in for.
+    return _Setting(names if torch.version.cuda else names - {"cuda"}, bool(randperm))
 
 
 def _switch(setting: _Setting) -> _Setting:
@@ -136,12 +136,10 @@ def _override(overload: str, stand_in: Function, key: str) -> Function:
     ours, name = untracked(stand_in), overload.partition(".")[0]
 
     def kernel(keys: Any, /, *arguments: Any, **options: Any) -> Any:
-        # `up.*` refuses a tensor that has a tangent.
-        if forward_ad._current_level < 0:
-            result = ours(*arguments, **options)
-            if result is not NotImplemented:
-                _counts[name] += 1
-                return result
-        return theirs(keys, *arguments, **options)
+        result = ours(*arguments, **options)
+        if result is NotImplemented:
+            return theirs(keys, *arguments, **options)
+        _counts[name] += 1
+        return result
 
     return kernel

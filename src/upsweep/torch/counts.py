@@ -1,0 +1,251 @@
+"""From items to counts, and from counts to items."""
+
+from typing import Any
+
+import torch
+
+import upsweep as up
+from upsweep.torch.arguments import INTEGERS, as_int, as_size, check_tensors, existing_dim
+from upsweep.torch.crossovers import pays
+from upsweep.torch.lengths import fake_length, refuse_capture
+from upsweep.torch.library import Tensor, operator
+from upsweep.torch.routing import route, trap_unless_within
+
+_NOT_BINS = "bincount only supports 1-d non-negative integral inputs."
+_WRONG_SIZE = "repeat_interleave(): `output_size` is not the sum of `repeats`"
+_REPEATS = (torch.int32, torch.int64)
+
+
+def bincount(
+    input: Tensor, weights: Tensor | None = None, minlength: int = 0, *, length: int | None = None
+) -> Tensor:
+    """`torch.bincount`. With `length` there are that many bins, and the call never waits.
+
+    >>> bincount(torch.tensor([1, 3, 1]), length=5)
+    tensor([0, 2, 0, 1, 0])
+    """
+    check_tensors("bincount", input=input, weights=weights)
+    minlength, length = as_int(minlength, "minlength"), as_size(length, "length")
+    if input.dtype not in INTEGERS:
+        raise NotImplementedError(f"{_NOT_BINS} `input` has dtype {input.dtype}.")
+    if input.dim() != 1:
+        raise RuntimeError(f"{_NOT_BINS} `input` has shape {list(input.shape)}.")
+    if minlength < 0:
+        raise RuntimeError(f"bincount(): minlength should be >= 0, but is {minlength}")
+    if length is not None and minlength > length:
+        raise ValueError(f"bincount(): `minlength` is {minlength}, but `length` is only {length}")
+    if weights is not None and weights.shape != input.shape:
+        raise RuntimeError("bincount(): weights should be 1-d and have the same length as input")
+    if weights is None or (length is None and input.shape[0] == 0):
+        return _bincount(input, None, minlength, length)
+    return _bincount(input, _as_weights(weights), minlength, length)
+
+
+def repeat_interleave(
+    input: Tensor = None,
+    repeats: Tensor | int | None = None,
+    dim: int | None = None,
+    *,
+    output_size: int | None = None,
+) -> Tensor:
+    """`torch.repeat_interleave`. With `output_size`, or an int for `repeats`, it never waits.
+
+    >>> repeat_interleave(torch.tensor([7, 8, 9]), torch.tensor([2, 0, 3]))
+    tensor([7, 7, 9, 9, 9])
+    >>> repeat_interleave(torch.tensor([2, 0, 3]))
+    tensor([0, 0, 2, 2, 2])
+    """
+    if input is None or repeats is None:
+        return _repeated_positions(repeats if input is None else input, dim, output_size)
+    check_tensors("repeat_interleave", input=input)
+    input, dim = (input.reshape(-1), 0) if dim is None else (input, existing_dim(dim, input))
+    if not isinstance(repeats, torch.Tensor):
+        return _repeated_evenly(input, as_int(repeats, "repeats"), dim, output_size)
+    check_tensors("repeat_interleave", input=input, repeats=repeats)
+    length = input.shape[dim]
+    if repeats.dim() > 1:
+        raise RuntimeError("repeat_interleave(): repeats must be 0-dim or 1-dim tensor")
+    if repeats.numel() != length and repeats.numel() != 1:
+        raise RuntimeError(
+            "repeat_interleave(): repeats must have the same size as input along dim, but got "
+            f"repeats.size(0) = {repeats.shape[0]} and input.size({dim}) = {length}"
+        )
+    return _repeat(input, repeats.expand(length), dim, _checked_size(repeats, output_size))
+
+
+def _checked_size(repeats: Tensor, output_size: Any) -> Any:
+    if repeats.dtype not in _REPEATS:
+        raise NotImplementedError(
+            f"repeat_interleave(): `repeats` must be int32 or int64, not {repeats.dtype}"
+        )
+    if output_size is not None and (output_size := as_int(output_size, "output_size")) < 0:
+        raise RuntimeError(f"{_WRONG_SIZE}: it is {output_size}")
+    return output_size
+
+
+def _repeated_positions(repeats: Tensor, dim: Any, output_size: Any) -> Tensor:
+    check_tensors("repeat_interleave", repeats=repeats)
+    if dim is not None:
+        raise TypeError("repeat_interleave(): `dim` needs both `input` and `repeats`")
+    if repeats.dim() != 1:
+        raise RuntimeError("repeat_interleave only accept 1D vector as repeat")
+    return _positions(repeats, _checked_size(repeats, output_size))
+
+
+def _repeated_evenly(input: Tensor, times: int, dim: int, output_size: Any) -> Tensor:
+    """A plain copy of a view, with nothing to count."""
+    if times < 0:
+        raise RuntimeError(f"repeat_interleave(): Repeats must be non-negative, but is {times}")
+    if output_size is not None and output_size != times * input.shape[dim]:
+        raise RuntimeError(f"{_WRONG_SIZE}: {output_size}, not {times * input.shape[dim]}")
+    shape = (*input.shape[: dim + 1], times, *input.shape[dim + 1 :])
+    copies = input.unsqueeze(dim + 1).expand(shape).clone(memory_format=torch.contiguous_format)
+    return copies.flatten(dim, dim + 1)
+
+
+def _as_weights(weights: Tensor) -> Tensor:
+    return weights if weights.dtype is torch.float32 else weights.double()
+
+
+@operator("bincount(Tensor input, Tensor? weights, SymInt minlength, SymInt? length) -> Tensor")
+def _bincount(input: Tensor, weights: Tensor | None, minlength: int, length: int | None) -> Tensor:
+    if length is None:
+        least = greatest = -1
+        if len(input):
+            refuse_capture(input, "bincount", "length")
+            both = input.new_empty(2)
+            up.minmax(input, out=both.unbind())
+            least, greatest = both.tolist()
+            if least < 0:
+                raise RuntimeError(f"{_NOT_BINS} `input` holds {least}.")
+        length = max(greatest + 1, minlength)
+    return up.bincount(input, weights=weights, length=length)
+
+
+@_bincount.fake
+def _(input: Tensor, weights: Tensor | None, minlength: int, length: int | None) -> Tensor:
+    dtype = torch.int64 if weights is None else weights.dtype
+    return input.new_empty(fake_length(length), dtype=dtype)
+
+
+def _save_bins(ctx: Any, inputs: Any, output: Tensor) -> None:
+    ctx.save_for_backward(inputs[0])
+    ctx.save_for_forward(inputs[0])
+    ctx.length = output.shape[0]
+
+
+def _bincount_backward(ctx: Any, grad: Tensor) -> Any:
+    """A value that has no bin was reported by the forward call, and must not trap here."""
+    bins, length = ctx.saved_tensors[0].long(), ctx.length
+    bins = torch.where((bins >= 0) & (bins < length), bins, length)
+    return None, torch.cat((grad, grad.new_zeros(1))).index_select(0, bins), None, None
+
+
+def _bincount_jvp(ctx: Any, _: Any, tangent: Tensor, *__: Any) -> Tensor:
+    return _bincount(*ctx.saved_tensors, tangent, 0, ctx.length)
+
+
+_bincount.differentiate(_save_bins, _bincount_backward, _bincount_jvp)
+
+
+def _repeat_rows(items: Any, repeats: Tensor, size: int | None) -> Tensor:
+    if size is None:
+        refuse_capture(repeats, "repeat_interleave", "output_size")
+    try:
+        repeated = up.repeat(items, repeats, size=size)
+    except ValueError as error:
+        if not str(error).startswith("repeat"):  # left on a GPU by an earlier call
+            raise
+        raise RuntimeError(
+            f"repeat_interleave(): repeats can not be negative or overflow: {error}"
+        ) from None
+    if size is None:
+        return repeated
+    is_exact = up.transform(_is_exact, repeated.count, repeated.overflowed, size)
+    torch._assert_async(is_exact, _WRONG_SIZE)
+    return repeated.data
+
+
+def _is_exact(count: Any, overflowed: Any, size: Any) -> Any:
+    return (count == size) & ~overflowed
+
+
+@operator("repeat_positions(Tensor repeats, SymInt? size) -> Tensor")
+def _positions(repeats: Tensor, size: int | None) -> Tensor:
+    return _repeat_rows(up.views.counting(len(repeats), dtype=repeats.dtype), repeats, size)
+
+
+_positions.fake(lambda repeats, size: repeats.new_empty(fake_length(size, repeats.numel())))
+_positions.has_no_gradient()
+
+
+@operator("repeat_interleave(Tensor input, Tensor repeats, int dim, SymInt? size) -> Tensor")
+def _repeat(input: Tensor, repeats: Tensor, dim: int, size: int | None) -> Tensor:
+    if not dim:
+        return _repeat_rows(input, repeats, size)
+    return input.index_select(dim, _positions.kernel(repeats, size)).contiguous()
+
+
+@_repeat.fake
+def _(input: Tensor, repeats: Tensor, dim: int, size: int | None) -> Tensor:
+    length = fake_length(size, repeats.numel())
+    return input.new_empty((*input.shape[:dim], length, *input.shape[dim + 1 :]))
+
+
+@operator("sum_repeats(Tensor input, Tensor repeats, int dim) -> Tensor")
+def _sum_repeats(input: Tensor, repeats: Tensor, dim: int) -> Tensor:
+    totals = up.reduce(input.movedim(dim, 0), offsets=up.offsets_from_counts(repeats))
+    return totals.movedim(0, dim).contiguous()
+
+
+@_sum_repeats.fake
+def _(input: Tensor, repeats: Tensor, dim: int) -> Tensor:
+    return input.new_empty((*input.shape[:dim], repeats.shape[0], *input.shape[dim + 1 :]))
+
+
+def _save_repeats(ctx: Any, inputs: Any, output: Tensor) -> None:
+    input, repeats, ctx.dim = inputs[:3]
+    ctx.lengths = input.shape[ctx.dim], output.shape[ctx.dim]
+    ctx.save_for_backward(repeats)
+    ctx.save_for_forward(repeats)
+
+
+_repeat.differentiate(
+    _save_repeats,
+    lambda ctx, grad: (_sum_repeats(grad, *ctx.saved_tensors, ctx.dim), None, None, None),
+    lambda ctx, tangent, *_: _repeat(tangent, *ctx.saved_tensors, ctx.dim, ctx.lengths[1]),
+)
+_sum_repeats.differentiate(
+    _save_repeats,
+    lambda ctx, grad: (_repeat(grad, *ctx.saved_tensors, ctx.dim, ctx.lengths[0]), None, None),
+    lambda ctx, tangent, *_: _sum_repeats(tangent, *ctx.saved_tensors, ctx.dim),
+)
+
+
+@route("bincount")
+def _(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Any:
+    if input.dim() != 1 or not len(input) or input.dtype not in INTEGERS or minlength < 0:
+        return NotImplemented
+    if weights is None:
+        return (
+            _bincount.kernel(input, None, minlength, None)
+            if pays("bincount", input)
+            else NotImplemented
+        )
+    if weights.shape != input.shape or weights.device != input.device or weights.is_complex():
+        return NotImplemented
+    # PyTorch adds weights with atomics, which is faster, but refuses to in deterministic mode.
+    if not (input.is_cuda and torch.are_deterministic_algorithms_enabled()):
+        return NotImplemented
+    return _bincount.kernel(input, _as_weights(weights), minlength, None)
+
+
+@route("repeat_interleave.Tensor")
+def _(repeats: Tensor, *, output_size: int | None = None) -> Any:
+    if repeats.dim() != 1 or repeats.dtype not in _REPEATS or (output_size or 0) < 0:
+        return NotImplemented
+    if not pays("repeat_interleave", repeats):
+        return NotImplemented
+    if output_size is not None:
+        trap_unless_within(repeats, 0, output_size + 1)
+    return _positions.kernel(repeats, output_size)

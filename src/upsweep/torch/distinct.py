@@ -1,0 +1,199 @@
+"""Distinct items, and runs of equal ones."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+import upsweep as up
+from upsweep.torch.arguments import check_real, check_tensors, existing_dim
+from upsweep.torch.crossovers import pays
+from upsweep.torch.lengths import checked_padding, fake_count, fake_length
+from upsweep.torch.library import Operator, Tensor, operator
+from upsweep.torch.routing import route
+
+
+def unique(
+    input: Tensor,
+    sorted: bool = True,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    dim: int | None = None,
+    *,
+    return_index: bool = False,
+    size: int | None = None,
+    fill_value: Any = 0,
+) -> Any:
+    """`torch.unique`. `return_index` adds where each value first occurs.
+
+    The results come in NumPy's order: values, index, inverse, counts. With `size` they are padded
+    to that length and followed by their count, and the call never waits.
+
+    >>> unique(torch.tensor([6, 2, 6, 9]), return_counts=True, size=4)
+    (tensor([2, 6, 9, 0]), tensor([1, 2, 1, 0]), tensor(3))
+    """
+    return _call(_unique, input, dim, return_index, return_inverse, return_counts, size, fill_value)
+
+
+def unique_consecutive(
+    input: Tensor,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    dim: int | None = None,
+    *,
+    size: int | None = None,
+    fill_value: Any = 0,
+) -> Any:
+    """`torch.unique_consecutive`, with `size` as in `unique`.
+
+    >>> unique_consecutive(torch.tensor([1, 1, 2, 1]), return_counts=True)
+    (tensor([1, 2, 1]), tensor([2, 1, 1]))
+    """
+    return _call(_runs, input, dim, False, return_inverse, return_counts, size, fill_value)
+
+
+def _call(
+    op: Operator, input: Tensor, dim: Any, index: Any, inverse: Any, counts: Any, *padding: Any
+) -> Any:
+    check_tensors(op.name, input=input)
+    check_real(op.name, input)
+    size = checked_padding(op.name, *padding)
+    if dim is not None:
+        dim = existing_dim(dim, input)
+        input = input.movedim(dim, 0)
+        if any(length == 0 for length in input.shape[1:]):
+            raise RuntimeError(
+                "There are 0 sized dimensions, and they aren't selected, "
+                "so unique cannot be applied"
+            )
+    wanted = bool(index), bool(inverse), bool(counts)
+    values, *rest = op(input, dim is not None, *wanted, size, padding[1])
+    if dim:
+        values = values.movedim(0, dim)
+    return (values, *rest) if rest else values
+
+
+_SIGNATURE = (
+    "(Tensor input, bool rows, bool index, bool inverse, bool counts, SymInt? size, Scalar fill)"
+    " -> Tensor[]"
+)
+
+
+@operator(f"unique{_SIGNATURE}")
+def _unique(
+    input: Tensor, rows: bool, index: bool, inverse: bool, counts: bool, size: Any, fill: Any
+) -> list[Tensor]:
+    options = {"axis": 0 if rows else None, "size": size, "fill_value": fill}
+    if index or (inverse and counts):
+        found = up.unique_all(input, **options)
+        parts = [part for part, on in zip(found, (True, index, inverse, counts), strict=True) if on]
+    elif inverse or counts:
+        parts = list((up.unique_inverse if inverse else up.unique_counts)(input, **options))
+    else:
+        parts = [up.unique_values(input, **options)]
+    return _plain(parts)
+
+
+@operator(f"unique_consecutive{_SIGNATURE}")
+def _runs(
+    input: Tensor, rows: bool, index: bool, inverse: bool, counts: bool, size: Any, fill: Any
+) -> list[Tensor]:
+    items, padding = input if rows else input.reshape(-1), {"size": size, "fill_value": fill}
+    numbers = _run_numbers(items) if inverse or items.dim() > 1 else None
+    if items.dim() > 1:
+        numbered = numbers, up.views.counting(len(items))
+        runs = up.run_length_encode(numbered, equal=_same_run, size=size, fill_value=_whole(fill))
+        values, lengths = up.gather(items, runs.values[1], fill_value=fill), runs.counts
+    elif counts:
+        values, lengths = up.run_length_encode(items, **padding)
+    else:
+        values, lengths = up.unique_consecutive(items, **padding), None
+    parts = [values]
+    if numbers is not None and inverse:
+        parts.append(numbers if rows else numbers.view(input.shape))
+    return _plain([*parts, lengths] if counts else parts)
+
+
+def _run_numbers(items: Tensor) -> Tensor:
+    numbers = items.new_empty(len(items), dtype=torch.int64)
+    numbers[:1].zero_()
+    if len(items) > 1:
+        rows = items.flatten(1) if items.dim() > 1 else items
+        differs = up.views.map(np.not_equal, rows[1:], rows[:-1])
+        up.scan(up.any(differs, axis=1) if rows.dim() > 1 else differs, out=numbers[1:])
+    return numbers
+
+
+def _same_run(first: Any, second: Any) -> Any:
+    return first[0] == second[0]
+
+
+def _whole(fill: Any) -> int:
+    """The padding for counts: zero if `fill` suits only the values, as NaN does."""
+    return int(fill) if float(fill).is_integer() and abs(fill) < 2**63 else 0
+
+
+def _plain(parts: list[Any]) -> list[Tensor]:
+    if not isinstance(parts[0], up.Bounded):
+        return parts
+    return [part.data if isinstance(part, up.Bounded) else part for part in parts] + [
+        parts[0].count
+    ]
+
+
+def _fake(
+    input: Tensor, rows: bool, index: bool, inverse: bool, counts: bool, size: Any, fill: Any
+) -> list[Tensor]:
+    length = fake_length(size, input.numel())
+    shapes = (index, (length,)), (inverse, input.shape[: 1 if rows else None]), (counts, (length,))
+    return [
+        input.new_empty((length, *input.shape[1:]) if rows else (length,)),
+        *(input.new_empty(shape, dtype=torch.int64) for wanted, shape in shapes if wanted),
+        *fake_count(input, size),
+    ]
+
+
+def _no_derivative(ctx: Any, *_: Any) -> Any:
+    raise NotImplementedError("the derivative for 'unique' is not implemented, as in PyTorch")
+
+
+for _op in (_unique, _runs):
+    _op.fake(_fake)
+    _op.differentiate(lambda ctx, inputs, output: None, _no_derivative)
+
+
+def _routed(op: Operator, input: Tensor, dim: int | None, inverse: bool, counts: bool) -> Any:
+    """aten always returns three tensors, of which those not asked for are empty."""
+    if dim is not None and not -input.dim() <= dim < input.dim():
+        return NotImplemented
+    if not pays(op.name if dim is None else f"{op.name} of slices", input, bools=True):
+        return NotImplemented
+    items = input.movedim(dim, 0) if dim else input
+    values, *rest = op.kernel(items, dim is not None, False, inverse, counts, None, 0)
+    parts = (
+        rest.pop(0) if on else input.new_empty(0, dtype=torch.int64) for on in (inverse, counts)
+    )
+    return values.movedim(0, dim) if dim else values, *parts
+
+
+@route("_unique")
+def _(input: Tensor, sorted: bool = True, inverse: bool = False) -> Any:
+    found = _routed(_unique, input, None, inverse, False)
+    return found if found is NotImplemented else found[:2]
+
+
+@route("_unique2")
+def _(input: Tensor, sorted: bool = True, inverse: bool = False, counts: bool = False) -> Any:
+    return _routed(_unique, input, None, inverse, counts)
+
+
+@route("unique_dim")
+def _(
+    input: Tensor, dim: int, sorted: bool = True, inverse: bool = False, counts: bool = False
+) -> Any:
+    return _routed(_unique, input, dim, inverse, counts)
+
+
+@route("unique_consecutive")
+def _(input: Tensor, inverse: bool = False, counts: bool = False, dim: int | None = None) -> Any:
+    return _routed(_runs, input, dim, inverse, counts)

@@ -1,0 +1,40 @@
+"""What the operators share whose results have a length that depends on the data."""
+
+from typing import Any
+
+import torch
+
+from upsweep.torch.arguments import as_size
+from upsweep.torch.library import Tensor
+
+
+def checked_padding(function: str, size: Any, fill_value: Any) -> Any:
+    """Returns `size`."""
+    if not isinstance(fill_value, int | float | complex):
+        raise TypeError(
+            f"{function}(): `fill_value` must be a Python number, not {type(fill_value).__name__}"
+        )
+    return as_size(size, "size")
+
+
+def fake_length(size: Any, most: Any = None) -> Any:
+    """For a fake kernel: `size` if given, and else a length that is unknown until the call."""
+    if size is not None:
+        return size
+    if isinstance(most, int) and most == 0:
+        return 0
+    return torch.library.get_ctx().new_dynamic_size()
+
+
+def fake_count(like: Tensor, size: Any) -> list[Tensor]:
+    """What follows the padded results."""
+    return [] if size is None else [like.new_empty((), dtype=torch.int64)]
+
+
+def refuse_capture(input: Tensor, function: str, option: str) -> None:
+    """Before a wait for a length, which `option` would have made needless."""
+    if input.is_cuda and torch.cuda.is_current_stream_capturing():
+        raise RuntimeError(
+            f"{function} would have to wait for the length of its result, which cannot be done "
+            f"while a CUDA graph is captured: pass `{option}=`"
+        )

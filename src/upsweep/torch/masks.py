@@ -1,0 +1,294 @@
+"""Reading and writing under a mask, and the positions that a mask names."""
+
+from typing import Any
+
+import torch
+
+import upsweep as up
+from upsweep.torch.arguments import check_tensors, refuse_overlap, resized, written_out
+from upsweep.torch.crossovers import is_writable, pays
+from upsweep.torch.lengths import checked_padding, fake_count, fake_length, refuse_capture
+from upsweep.torch.library import Tensor, is_transformed, operator
+from upsweep.torch.routing import route
+
+_SHORT_SOURCE = "Number of elements of source < number of ones in mask"
+
+
+def masked_select(
+    input: Tensor,
+    mask: Tensor,
+    *,
+    size: int | None = None,
+    fill_value: Any = 0,
+    out: Tensor | None = None,
+) -> Any:
+    """`torch.masked_select`. With `size` it returns a padded tensor and the count, and never waits.
+
+    >>> x = torch.tensor([5, 1, 7, 2])
+    >>> masked_select(x, x > 2, size=3, fill_value=-1)
+    (tensor([ 5,  7, -1]), tensor(2))
+    """
+    check_tensors("masked_select", input=input, mask=mask)
+    _check_mask("masked_select", mask)
+    size = checked_padding("masked_select", size, fill_value)
+    if out is not None:
+        refuse_overlap("masked_select", out, input, mask)
+    return _padded("masked_select", _select(*_broadcast(input, mask), size, fill_value), out)
+
+
+def nonzero(
+    input: Tensor,
+    *,
+    as_tuple: bool = False,
+    size: int | None = None,
+    fill_value: int = 0,
+    out: Tensor | None = None,
+) -> Any:
+    """`torch.nonzero`. With `size` the indices are padded and followed by the count.
+
+    >>> nonzero(torch.tensor([[0, 3], [4, 0]]), as_tuple=True, size=3)
+    (tensor([0, 1, 0]), tensor([1, 0, 0]), tensor(2))
+    """
+    check_tensors("nonzero", input=input)
+    size = checked_padding("nonzero", size, fill_value)
+    if not isinstance(fill_value, int):
+        raise TypeError(f"nonzero(): `fill_value` must be an int, not {type(fill_value).__name__}")
+    if not as_tuple:
+        return _padded("nonzero", _nonzero(input, size, fill_value), out)
+    if out is not None:
+        raise RuntimeError("nonzero does not support the out kwarg when as_tuple is True")
+    indices, *count = _nonzero(torch.atleast_1d(input), size, fill_value)
+    return (*indices.unbind(1), *count)
+
+
+def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    """`torch.masked_scatter`: a copy in which the i-th true slot has the i-th item of `source`.
+
+    >>> masked_scatter(torch.zeros(3), torch.tensor([True, False, True]), torch.tensor([7.0, 8.0]))
+    tensor([7., 0., 8.])
+    """
+    _check_scatter("masked_scatter", input, mask, source)
+    return _scatter(*_broadcast(input, mask), source)
+
+
+def masked_scatter_(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    """`masked_scatter` in place. Returns `input`.
+
+    >>> masked_scatter_(torch.zeros(2), torch.tensor([False, True]), torch.tensor([7.0]))
+    tensor([0., 7.])
+    """
+    _check_scatter("masked_scatter_", input, mask, source)
+    mask = mask.expand(input.shape)
+    is_tracked = torch.is_grad_enabled() and (input.requires_grad or source.requires_grad)
+    if is_tracked or torch.compiler.is_compiling() or is_transformed():
+        return input.copy_(_scatter(input, mask, source))
+    if not is_writable(input, input, input.dtype):
+        raise RuntimeError(
+            "masked_scatter_(): more than one element of `input` refers to a single memory "
+            "location: clone() it first"
+        )
+    _scatter_in_place(input, mask, source)
+    return input
+
+
+def _check_mask(function: str, mask: Any) -> None:
+    if mask is None:
+        raise TypeError(f"{function}(): `mask` must be a Tensor, not None")
+    if mask.dtype is not torch.bool:
+        raise RuntimeError(f"{function}(): expected BoolTensor for mask, but it has {mask.dtype}")
+
+
+def _check_scatter(function: str, input: Tensor, mask: Tensor, source: Tensor) -> None:
+    check_tensors(function, source=source, input=input, mask=mask)
+    check_tensors(function, input=input)
+    _check_mask(function, mask)
+    if source.dtype is not input.dtype:
+        raise RuntimeError(
+            f"{function}(): expected self and source to have same dtypes, but got {input.dtype} "
+            f"and {source.dtype}"
+        )
+
+
+def _broadcast(input: Tensor, mask: Tensor) -> Any:
+    return (input, mask) if input.shape == mask.shape else torch.broadcast_tensors(input, mask)
+
+
+def _padded(function: str, results: list[Tensor], out: Tensor | None) -> Any:
+    kept, *count = results
+    if out is not None:
+        kept = written_out(function, kept, out)
+    return (kept, *count) if count else kept
+
+
+@operator(
+    "masked_select_padded(Tensor input, Tensor mask, SymInt size, Scalar fill) -> (Tensor, Tensor)"
+)
+def _select_padded(input: Tensor, mask: Tensor, size: int, fill: Any) -> Any:
+    kept = up.select(input, mask, size=size, fill_value=fill)
+    return kept.data, kept.count
+
+
+@_select_padded.fake
+def _(input: Tensor, mask: Tensor, size: int, fill: Any) -> Any:
+    return input.new_empty(size), *fake_count(input, size)
+
+
+@operator("masked_select(Tensor input, Tensor mask) -> Tensor")
+def _select_all(input: Tensor, mask: Tensor) -> Tensor:
+    return up.select(input, mask)
+
+
+@_select_all.fake
+def _(input: Tensor, mask: Tensor) -> Tensor:
+    return input.new_empty(fake_length(None, input.numel()))
+
+
+def _select(input: Tensor, mask: Tensor, size: int | None, fill: Any = 0) -> Any:
+    return [_select_all(input, mask)] if size is None else _select_padded(input, mask, size, fill)
+
+
+def _save_mask(ctx: Any, inputs: Any, output: Any) -> None:
+    ctx.rest = [each.shape if isinstance(each, torch.Tensor) else each for each in inputs[2:]]
+    ctx.save_for_backward(inputs[1])
+    ctx.save_for_forward(inputs[1])
+
+
+def _select_backward(ctx: Any, grad: Tensor, *_: Any) -> Any:
+    (mask,) = ctx.saved_tensors
+    if ctx.rest:  # what was cut off gets zero
+        grad = torch.cat((grad, grad.new_zeros(torch.sym_max(mask.numel() - len(grad), 0))))
+    return (
+        _scatter(grad.new_zeros(()).expand(mask.shape), mask, grad),
+        None,
+        *[None] * len(ctx.rest),
+    )
+
+
+def _select_jvp(ctx: Any, tangent: Tensor, *_: Any) -> Any:
+    (mask,) = ctx.saved_tensors
+    return (
+        (_select(tangent, mask, ctx.rest[0])[0], None) if ctx.rest else _select_all(tangent, mask)
+    )
+
+
+_select_all.differentiate(_save_mask, _select_backward, _select_jvp)
+_select_padded.differentiate(_save_mask, _select_backward, _select_jvp)
+
+
+@operator("masked_scatter_(Tensor(a!) input, Tensor mask, Tensor source) -> ()")
+def _scatter_in_place(input: Tensor, mask: Tensor, source: Tensor) -> None:
+    try:
+        up.masked_scatter(input, mask, source.reshape(-1))
+    except ValueError as error:
+        if input.is_cuda or up.count(mask) <= source.numel():
+            raise
+        raise RuntimeError(f"{_SHORT_SOURCE}: {error}") from None
+
+
+@operator("masked_scatter(Tensor input, Tensor mask, Tensor source) -> Tensor")
+def _scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    result = input.clone(memory_format=torch.contiguous_format)
+    _scatter_in_place.kernel(result, mask, source)
+    return result
+
+
+def _scatter_backward(ctx: Any, grad: Tensor) -> Any:
+    (mask,), (shape,) = ctx.saved_tensors, ctx.rest
+    to_input, _, to_source = ctx.needs_input_grad
+    return (
+        grad.masked_fill(mask, 0) if to_input else None,
+        None,
+        _select(grad, mask, shape.numel())[0].view(shape) if to_source else None,
+    )
+
+
+def _scatter_jvp(ctx: Any, input: Tensor, _: Any, source: Tensor) -> Tensor:
+    return _scatter(input, *ctx.saved_tensors, source)
+
+
+_scatter_in_place.fake(lambda input, mask, source: None)
+_scatter_in_place.has_no_gradient()
+_scatter.fake(lambda input, mask, source: input.new_empty(input.shape))
+_scatter.differentiate(_save_mask, _scatter_backward, _scatter_jvp)
+
+
+@operator("nonzero(Tensor input, SymInt? size, int fill) -> Tensor[]")
+def _nonzero(input: Tensor, size: int | None, fill: int) -> list[Tensor]:
+    if size is None and input.dim() == 1:
+        (indices,) = up.nonzero(input)
+        return [indices.as_strided((len(indices), 1), (1, len(indices)))]
+    if size is None:
+        rows = _count_nonzero(input)
+        return [_write_nonzero(input, _columns(input, rows), 0)[0]]
+    return _write_nonzero(input, _columns(input, size), fill)
+
+
+def _count_nonzero(input: Tensor) -> Any:
+    """A pass that only counts costs less than joining the columns afterwards."""
+    refuse_capture(input, "nonzero", "size")
+    return up.count(input).item()
+
+
+def _columns(input: Tensor, rows: int) -> Tensor:
+    """As in PyTorch, the indices along one dimension lie together in memory."""
+    return input.new_empty_strided((rows, input.dim()), (1, rows), dtype=torch.int64)
+
+
+def _write_nonzero(input: Tensor, out: Tensor, fill: int) -> list[Tensor]:
+    columns = out.unbind(1) if input.dim() else None
+    return [out, up.nonzero(input, size=len(out), fill_value=fill, out=columns)[0].count]
+
+
+@_nonzero.fake
+def _(input: Tensor, size: int | None, fill: int) -> list[Tensor]:
+    return [_columns(input, fake_length(size, input.numel())), *fake_count(input, size)]
+
+
+_nonzero.has_no_gradient()
+
+
+def _is_mask_for(input: Tensor, mask: Tensor) -> bool:
+    """Whether it broadcasts to the shape of `input`."""
+    if mask.dtype is not torch.bool or mask.device != input.device or mask.dim() > input.dim():
+        return False
+    return all(own in (1, n) for own, n in zip(mask.shape[::-1], input.shape[::-1], strict=False))
+
+
+@route("masked_select", "masked_select.out")
+def _(input: Tensor, mask: Tensor, *, out: Tensor = None) -> Any:
+    if not (pays("masked_select", input, bools=True) and _is_mask_for(input, mask)):
+        return NotImplemented
+    if out is None:
+        return _select_all.kernel(*_broadcast(input, mask))
+    if not is_writable(out, input, input.dtype):
+        return NotImplemented
+    return written_out("masked_select", _select_all.kernel(*_broadcast(input, mask)), out)
+
+
+@route("masked_scatter_")
+def _(input: Tensor, mask: Tensor, source: Tensor) -> Any:
+    if not (pays("masked_scatter", input, bools=True) and _is_mask_for(input, mask)):
+        return NotImplemented
+    if source.device != input.device or not is_writable(input, input, source.dtype):
+        return NotImplemented
+    mask = mask.expand(input.shape)
+    if input.is_cuda and source.numel() < input.numel():
+        torch._assert_async(up.count(mask) <= source.numel(), _SHORT_SOURCE)
+    _scatter_in_place.kernel(input, mask, source)
+    return input
+
+
+@route("nonzero", "nonzero.out")
+def _(input: Tensor, *, out: Tensor = None) -> Any:
+    if not pays(
+        "nonzero" if input.dim() == 1 and out is None else "nonzero, N-d", input, bools=True
+    ):
+        return NotImplemented
+    if out is None:
+        return _nonzero.kernel(input, None, 0)[0]
+    if not is_writable(out, input, torch.int64):
+        return NotImplemented
+    shape = (_count_nonzero(input), input.dim())
+    if out.shape != shape:
+        resized(out, shape).as_strided_(shape, (1, shape[0]))
+    return _write_nonzero(input, out, 0)[0]

@@ -1,0 +1,84 @@
+"""Random permutations, keyed by one draw from PyTorch's generator.
+
+The draw stays on the device, so a CUDA graph makes a new one at each replay.
+"""
+
+from typing import Any
+
+import torch
+
+import upsweep as up
+from upsweep.torch.arguments import INTEGERS, as_int, written_out
+from upsweep.torch.crossovers import is_writable, pays
+from upsweep.torch.library import Tensor, operator
+from upsweep.torch.routing import route
+
+# The greatest n whose numbers each type holds exactly.
+_LONGEST = {dtype: torch.iinfo(dtype).max + 1 for dtype in INTEGERS} | {
+    dtype: int(2 / torch.finfo(dtype).eps) + 1
+    for dtype in (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+}
+
+
+def randperm(
+    n: int,
+    *,
+    generator: Any = None,
+    out: Tensor | None = None,
+    dtype: Any = None,
+    layout: Any = None,
+    device: Any = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """`torch.randperm`, with no sort and no scratch memory. A seed gives another order than there.
+
+    >>> randperm(4).sort().values
+    tensor([0, 1, 2, 3])
+    """
+    n = as_int(n, "n")
+    if isinstance(out, torch.Tensor):
+        dtype, device = dtype or out.dtype, out.device if device is None else device
+    dtype = dtype or torch.int64
+    if n < 0:
+        raise RuntimeError(f"randperm(): n must be non-negative, but is {n}")
+    if layout not in (None, torch.strided):
+        raise NotImplementedError(f"randperm(): `layout` must be torch.strided, not {layout}")
+    if dtype not in _LONGEST:
+        raise NotImplementedError(f"randperm(): `dtype` cannot be {dtype}")
+    if n > _LONGEST[dtype]:
+        raise RuntimeError(f"randperm(): n cannot be greater than {_LONGEST[dtype]} for {dtype}")
+    order = _permutation(_seed(generator, device), n, dtype)
+    if out is not None:
+        order = written_out("randperm", order, out)
+    if pin_memory:
+        order = order.pin_memory()
+    return order.requires_grad_() if requires_grad else order
+
+
+def _seed(generator: Any, device: Any) -> Tensor:
+    # On a GPU, PyTorch draws 64 bits only for a range beyond 2**32.
+    if generator is None:
+        return torch.randint(2**63 - 1, (), device=device)
+    return torch.randint(2**63 - 1, (), generator=generator, device=device)
+
+
+@operator("randperm(Tensor seed, SymInt n, ScalarType dtype) -> Tensor")
+def _permutation(seed: Tensor, n: int, dtype: Any) -> Tensor:
+    if dtype.is_floating_point:
+        return up.permutation(n, seed=seed).to(dtype)
+    return up.permutation(n, seed=seed, dtype=dtype)
+
+
+_permutation.fake(lambda seed, n, dtype: seed.new_empty(n, dtype=dtype))
+_permutation.has_no_gradient()
+
+
+@route("randperm.generator_out")
+def _(n: int, *, generator: Any, out: Tensor) -> Any:
+    if out.dtype not in INTEGERS or n > _LONGEST[out.dtype] or not pays("randperm", out, size=n):
+        return NotImplemented
+    if not is_writable(out, out, out.dtype):
+        return NotImplemented
+    seed = _seed(generator, out.device)
+    return up.permutation(n, seed=seed, dtype=out.dtype, out=out.resize_(n))

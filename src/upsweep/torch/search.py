@@ -1,0 +1,138 @@
+"""Searches in sorted tensors."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+import upsweep as up
+from upsweep.torch.arguments import check_real, check_tensors, resized, written_out
+from upsweep.torch.crossovers import is_writable, pays
+from upsweep.torch.library import Tensor, operator
+from upsweep.torch.routing import route
+
+
+def searchsorted(
+    sorted_sequence: Tensor,
+    input: Any = None,
+    *,
+    out_int32: bool = False,
+    right: bool = False,
+    side: str | None = None,
+    sorter: Tensor | None = None,
+    out: Tensor | None = None,
+    values: Any = None,
+) -> Tensor:
+    """`torch.searchsorted`, in the order of `sort`, so the sequence may end in NaNs.
+
+    `values` is the name that PyTorch's manual gives to `input`.
+
+    >>> searchsorted(torch.tensor([10, 20, 20, 30]), torch.tensor([20, 5]), side="right")
+    tensor([3, 0])
+    """
+    if (input is None) == (values is None):
+        raise TypeError("searchsorted(): pass what to search for once, as `input` or as `values`")
+    input = values if input is None else input
+    check_tensors("searchsorted", sorted_sequence=sorted_sequence, sorter=sorter)
+    if isinstance(input, int | float):
+        wide = torch.float64 if isinstance(input, float) else torch.int64
+        input = torch.full((), input, dtype=wide, device=sorted_sequence.device)
+    check_tensors("searchsorted", input=input, sorted_sequence=sorted_sequence)
+    check_real("searchsorted", sorted_sequence)
+    check_real("searchsorted", input)
+    if problem := _problem(sorted_sequence, input, out_int32, right, side, sorter):
+        raise RuntimeError(f"searchsorted(): {problem}")
+    right = right or side == "right"
+    found = _search(sorted_sequence, input, sorter, right, out_int32)
+    return found if out is None else written_out("searchsorted", found, out)
+
+
+def _problem(
+    haystack: Tensor, needles: Tensor, out_int32: bool, right: bool, side: Any, sorter: Any
+) -> str:
+    if side not in (None, "left", "right"):
+        return f"side can only be 'left' or 'right' but got {side}"
+    if right and side == "left":
+        return "side and right can't be set to opposites, got side of left while right was True"
+    if not haystack.dim():
+        return "boundaries tensor should have positive dimension, but got 0 dimension"
+    if haystack.dim() > 1 and needles.shape[:-1] != haystack.shape[:-1]:
+        return (
+            "boundaries tensor should be 1 dimension or the first N-1 dimensions of boundaries "
+            f"tensor and input value tensor must match, but they have shapes "
+            f"{list(haystack.shape)} and {list(needles.shape)}"
+        )
+    if out_int32 and haystack.shape[-1] >= 2**31:
+        return f"`out_int32` cannot index {haystack.shape[-1]} items"
+    if sorter is not None and sorter.dtype is not torch.int64:
+        return f"sorter must be a tensor of long dtype but got dtype {sorter.dtype}"
+    if sorter is not None and sorter.shape != haystack.shape:
+        return f"boundary and sorter must have the same size, but sorter has {list(sorter.shape)}"
+    return ""
+
+
+def _positions(haystack: Tensor, needles: Tensor, right: bool, int32: bool, out: Any = None) -> Any:
+    side, dtype = "right" if right else "left", np.int32 if int32 else np.int64
+    return up.searchsorted(haystack, needles, side=side, dtype=dtype, out=out)
+
+
+@operator(
+    "searchsorted(Tensor haystack, Tensor needles, Tensor? sorter, bool right, bool int32)"
+    " -> Tensor"
+)
+def _search(haystack: Tensor, needles: Tensor, sorter: Any, right: bool, int32: bool) -> Tensor:
+    if needles.dtype is not haystack.dtype:
+        # PyTorch would cut a 0-d integer to the haystack's type.
+        common = torch.result_type(haystack, needles)
+        if not common.is_floating_point:
+            common = torch.promote_types(haystack.dtype, needles.dtype)
+        haystack, needles = haystack.to(common), needles.to(common)
+    if sorter is not None:
+        haystack = _in_order(haystack, sorter)
+    return _positions(haystack, needles, right, int32)
+
+
+def _in_order(haystack: Tensor, sorter: Tensor) -> Tensor:
+    """A negative index is out of range here, and must not count from the end."""
+    length = haystack.shape[-1]
+    order = up.views.map(lambda index: np.where(index < 0, length, index), sorter)
+    try:
+        return up.take_along_axis(haystack, order)
+    except IndexError:
+        if haystack.is_cuda:  # left by an earlier call
+            raise
+        raise RuntimeError("searchsorted(): sorter index out of range") from None
+
+
+@_search.fake
+def _(haystack: Tensor, needles: Tensor, sorter: Any, right: bool, int32: bool) -> Tensor:
+    return needles.new_empty(needles.shape, dtype=torch.int32 if int32 else torch.int64)
+
+
+_search.has_no_gradient()
+
+
+@route("searchsorted.Tensor", "searchsorted.Tensor_out")
+def _(
+    haystack: Tensor,
+    needles: Tensor,
+    *,
+    out_int32: bool = False,
+    right: bool = False,
+    side: str | None = None,
+    sorter: Tensor = None,
+    out: Tensor = None,
+) -> Any:
+    if sorter is not None or needles.dtype is not haystack.dtype:
+        return NotImplemented
+    if not (pays("searchsorted", needles) and pays("searchsorted, haystack", haystack, -1)):
+        return NotImplemented
+    if needles.device != haystack.device or _problem(
+        haystack, needles, out_int32, right, side, None
+    ):
+        return NotImplemented
+    if out is not None:
+        if not is_writable(out, needles, torch.int32 if out_int32 else torch.int64):
+            return NotImplemented
+        resized(out, needles.shape)
+    return _positions(haystack, needles, right or side == "right", out_int32, out)

@@ -1,0 +1,96 @@
+"""One call of each operator, as a function of a float matrix, for the tests that all must pass."""
+
+import torch
+from torch.utils._pytree import tree_leaves
+
+import upsweep.torch as ut
+
+
+def _ids(x):
+    return (x.detach().abs() * 4).long().flatten() % 4
+
+
+def _counts(x, dim):
+    """0, 2, 1, 1, ...: their sum is their number."""
+    positions = torch.arange(x.shape[dim], device=x.device)
+    return torch.where(positions < 2, 2 * positions, 1)
+
+
+def _stripes(x):
+    return torch.arange(x.shape[1], device=x.device) % 3 != 1
+
+
+DIFFERENTIABLE = {
+    "sort": lambda x: ut.sort(x, descending=True),
+    "sort of a transpose": lambda x: ut.sort(x.t(), 0, index_dtype=torch.int32),
+    "topk": lambda x: ut.topk(x, 2),
+    "kthvalue": lambda x: ut.kthvalue(x, 2, keepdim=True),
+    "median": lambda x: ut.median(x, 1),
+    "median of all": ut.median,
+    "mode": ut.mode,
+    "cumsum": lambda x: ut.cumsum(x, 1),
+    "cumprod": lambda x: ut.cumprod(x, 1),
+    "cummax": lambda x: ut.cummax(x, 1),
+    "cummin": lambda x: ut.cummin(x, 0),
+    "masked_scatter": lambda x: ut.masked_scatter(x, _stripes(x), x * x),
+    "masked_scatter_": lambda x: ut.masked_scatter_(2 * x, _stripes(x), x * x),
+    "masked_select, padded": lambda x: ut.masked_select(x, _stripes(x), size=x.numel() + 1),
+    "masked_select, cut off": lambda x: ut.masked_select(x, _stripes(x), size=3),
+    "bincount, sized": lambda x: ut.bincount(_ids(x), x.flatten(), length=5),
+    "repeat_interleave of rows": lambda x: ut.repeat_interleave(
+        x, _counts(x, 0), 0, output_size=x.shape[0]
+    ),
+    "repeat_interleave of columns": lambda x: ut.repeat_interleave(
+        x, _counts(x, 1), 1, output_size=x.shape[1]
+    ),
+    "repeat_interleave by an int": lambda x: ut.repeat_interleave(x, 2),
+    "masked_select": lambda x: ut.masked_select(x, _stripes(x)),
+    "repeat_interleave": lambda x: ut.repeat_interleave(x, _counts(x, 0), 0),
+}
+
+CALLS = {
+    **DIFFERENTIABLE,
+    "argsort": ut.argsort,
+    "lexsort": lambda x: ut.lexsort((x, x > 0)),
+    "searchsorted": lambda x: ut.searchsorted(ut.sort(x).values, x, right=True),
+    "searchsorted of a number": lambda x: ut.searchsorted(x[0], 0.25, sorter=ut.argsort(x[0])),
+    "masked_scatter_, untracked": lambda x: ut.masked_scatter_(x.detach() * 2, x > 0, x.detach()),
+    "nonzero, sized": lambda x: ut.nonzero(x > 0, size=7, fill_value=-1),
+    "unique, sized": lambda x: ut.unique(_ids(x), True, True, True, return_index=True, size=6),
+    "unique rows, sized": lambda x: ut.unique(_ids(x).view(-1, 2), dim=0, size=20),
+    "unique_consecutive, sized": lambda x: ut.unique_consecutive(_ids(x), True, True, size=9),
+    "repeated positions": lambda x: ut.repeat_interleave(_counts(x, 1), output_size=x.shape[1]),
+    "nonzero": lambda x: ut.nonzero(x > 0),
+    "nonzero, flat": lambda x: ut.nonzero(_ids(x), as_tuple=True),
+    "bincount": lambda x: ut.bincount(_ids(x)),
+    "unique": lambda x: ut.unique(_ids(x), return_inverse=True),
+    "unique_consecutive": lambda x: ut.unique_consecutive(_ids(x).view(2, -1), dim=1),
+}
+
+WAITING = (
+    "masked_select",
+    "repeat_interleave",
+    "nonzero",
+    "nonzero, flat",
+    "bincount",
+    "unique",
+    "unique_consecutive",
+)
+
+
+def matrix(device, shape=(4, 6), dtype=torch.float32, seed=0):
+    seeded = torch.Generator().manual_seed(seed)
+    return torch.randn(shape, generator=seeded, dtype=dtype).to(device).requires_grad_()
+
+
+def with_gradient(call, x):
+    """The results, then the gradient of a projection of them, if they have one."""
+    results = tree_leaves(call(x))
+    tracked = [result for result in results if result.requires_grad]
+    if tracked:
+        results += torch.autograd.grad(tracked, x, [result.detach().cos() for result in tracked])
+    return [result.detach() for result in results]
+
+
+def assert_same(found, expected):
+    torch.testing.assert_close(found, expected, rtol=0, atol=0, equal_nan=True)

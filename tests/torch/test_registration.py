@@ -1,0 +1,166 @@
+"""The operators under autograd, `torch.compile`, `torch.func` and the other modes."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+from torch.utils._pytree import tree_leaves
+
+import upsweep.torch as ut
+from tests.torch.calls import CALLS, DIFFERENTIABLE, assert_same, matrix, with_gradient
+from upsweep.torch.library import Operator
+
+# PyTorch's own use of `torch.jit`.
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:torch")
+
+
+@pytest.mark.parametrize("name", DIFFERENTIABLE)
+def test_gradcheck(device, name):
+    x = matrix(device, dtype=torch.float64)
+
+    def call(x):
+        return tree_leaves(DIFFERENTIABLE[name](x))[0]
+
+    assert call(x).requires_grad
+    assert torch.autograd.gradcheck(call, x, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(call, x, fast_mode=True)
+
+
+def test_gradcheck_of_products_with_zeros(device):
+    x = torch.tensor([[2, 0, 3, 4], [0, 0, 5, 1], [1, 2, 3, 0]], dtype=torch.float64, device=device)
+    assert torch.autograd.gradcheck(lambda x: ut.cumprod(x, 1), x.requires_grad_())
+    assert torch.autograd.gradgradcheck(lambda x: ut.cumprod(x, 1), x)
+
+
+@pytest.mark.parametrize("function", [ut.cumsum, ut.cumprod])
+def test_gradcheck_of_complex_totals(device, function):
+    x = matrix(device, (5,), torch.complex128)
+    assert torch.autograd.gradcheck(lambda x: function(x, 0), x, check_forward_ad=True)
+
+
+@pytest.mark.parametrize("name", [*CALLS, "randperm"])
+def test_opcheck(device, name, monkeypatch):
+    """Of each operator that a call or its backward pass reaches."""
+    seen, run = {}, Operator.__call__
+
+    def recorded(op, *arguments):
+        seen[op.overload] = arguments
+        return run(op, *arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Operator, "__call__", recorded)
+        with_gradient(CALLS.get(name, lambda x: ut.randperm(9, device=device)), matrix(device))
+    assert seen or name == "repeat_interleave by an int"
+    for overload, arguments in seen.items():
+        torch.library.opcheck(overload, tuple(map(_as_leaf, arguments)))
+
+
+def _as_leaf(value):
+    if isinstance(value, list):
+        return list(map(_as_leaf, value))
+    if not isinstance(value, torch.Tensor):
+        return value
+    return value.detach().clone().requires_grad_(value.requires_grad)
+
+
+def _everything(x):
+    return [call(x) for call in CALLS.values()]
+
+
+@pytest.mark.parametrize(("backend_name", "dynamic"), [("inductor", False), ("aot_eager", True)])
+def test_everything_compiles_into_one_graph(device, backend_name, dynamic):
+    torch.compiler.reset()
+    compiled = torch.compile(_everything, fullgraph=True, backend=backend_name, dynamic=dynamic)
+    for shape in [(4, 6), (6, 10)][: 1 + dynamic]:
+        x = matrix(device, shape)
+        torch.testing.assert_close(with_gradient(compiled, x), with_gradient(_everything, x))
+
+
+def test_compiled_randperm_follows_the_seed_and_draws_anew(device):
+    @torch.compile(fullgraph=True, backend="aot_eager")
+    def two_draws():
+        return ut.randperm(100, device=device), ut.randperm(100, device=device)
+
+    torch.manual_seed(3)
+    first, second = two_draws()
+    assert not torch.equal(first, second)
+    assert not torch.equal(first, two_draws()[0])
+    torch.manual_seed(3)
+    assert_same(two_draws(), (first, second))
+
+
+def test_out_compiles(device):
+    def call(x):
+        out = torch.empty_like(x), torch.empty_like(x, dtype=torch.int64)
+        return ut.sort(x, out=out).values, out[1]
+
+    x = matrix(device).detach()
+    assert_same(torch.compile(call, fullgraph=True, backend="aot_eager")(x), call(x))
+
+
+def test_inference_mode(device):
+    expected = _everything(matrix(device).detach())
+    with torch.inference_mode():
+        assert_same(_everything(matrix(device).detach().clone()), expected)
+
+
+def test_meta_tensors():
+    values, indices = ut.topk(torch.empty(3, 9, device="meta"), 2)
+    assert (values.shape, values.device.type, indices.dtype) == ((3, 2), "meta", torch.int64)
+
+
+@pytest.mark.parametrize("name", ["cumsum", "cumprod", "cummax", "sort"])
+def test_autocast_gives_pytorchs_types(device, name):
+    x = matrix(device).bfloat16()
+    with torch.autocast(device, torch.bfloat16):
+        found, expected = (tree_leaves(getattr(module, name)(x, 1))[0] for module in (ut, torch))
+    torch.testing.assert_close(found, expected)
+    assert torch.autograd.grad(found.sum(), x)[0].dtype == torch.bfloat16
+
+
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
+def test_function_transforms(device):
+    def gradients(module):
+        def loss(row):
+            return (module.cumsum(module.sort(row).values, 0) ** 2).sum()
+
+        return torch.func.vmap(torch.func.grad(loss))(matrix(device).detach())
+
+    torch.testing.assert_close(gradients(ut), gradients(torch))
+
+
+@pytest.mark.parametrize("name", DIFFERENTIABLE)
+def test_a_result_may_be_changed_in_place(device, name):
+    x = matrix(device)
+    for given in (x, x.detach()):
+        result = tree_leaves(DIFFERENTIABLE[name](given))[0]
+        assert result.add_(x[0, 0]).requires_grad
+
+
+def test_a_write_in_place_is_seen_by_autograd(device):
+    x, saved = matrix(device), matrix(device).detach()
+    product = x * saved
+    ut.masked_scatter_(saved, saved > 0, torch.zeros_like(saved))
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        product.sum().backward()
+
+
+def test_the_gradient_of_unique_is_refused_not_lost(device):
+    with pytest.raises(NotImplementedError, match="derivative"):
+        ut.unique(matrix(device)).sum().backward()
+
+
+def test_a_second_copy_has_a_namespace_of_its_own():
+    script = """
+import sys, torch, upsweep.torch as first
+x = torch.tensor([1.0, 2.0], requires_grad=True)
+first.cumsum(x, 0)
+for name in [name for name in sys.modules if name.partition(".")[0] == "upsweep"]:
+    sys.modules["old_" + name] = sys.modules.pop(name)
+import upsweep.torch as second
+assert second is not first
+print(*(copy.cumsum(x, 0).grad_fn.name().split("_")[1] for copy in (first, second)))
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout.split() == ["upsweep", "upsweep2"], done.stderr

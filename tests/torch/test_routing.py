@@ -1,0 +1,196 @@
+"""The switch. `test_opinfo.py` holds the routes' results to PyTorch's samples."""
+
+import threading
+
+import pytest
+import torch
+from torch.autograd import forward_ad
+from torch.utils._pytree import tree_leaves
+
+import upsweep.torch as ut
+from tests.torch.calls import assert_same, matrix
+
+
+@pytest.fixture(autouse=True)
+def _switched_off():
+    ut.routed_calls(reset=True)
+    yield
+    ut.disable()
+
+
+def _served(call, *arguments):
+    """The names of the operators that were routed."""
+    ut.routed_calls(reset=True)
+    call(*arguments)
+    return set(ut.routed_calls())
+
+
+def _pair(x):
+    return x.new_empty(0), x.new_empty(0, dtype=torch.int64)
+
+
+def _ids(x):
+    return x.long().flatten().abs()
+
+
+def _strided(x, dtype=None):
+    return x.new_empty((*x.shape, 2), dtype=dtype)[..., 0]
+
+
+@pytest.mark.parametrize(
+    ("name", "call"),
+    [
+        ("sort", lambda x: x.t().sort(stable=True)),
+        ("sort", lambda x: x.argsort(dim=0, stable=True)),
+        ("sort", lambda x: torch.sort(x.t(), out=_pair(x))),
+        ("sort", lambda x: torch.sort(x, out=(_strided(x), _strided(x, torch.int64)))),
+        ("sort", lambda x: torch.sort(x, out=(x, x.long()))),
+        ("topk", lambda x: x.t().topk(2, -2)),
+        ("topk", lambda x: torch.topk(x, 2, out=_pair(x))),
+        ("kthvalue", lambda x: x.kthvalue(2, -1, True)),
+        ("median", lambda x: x.median()),
+        ("median", lambda x: x.median(-1, True)),
+        ("mode", lambda x: x[:, :1].mode(-1, True)),
+        ("_unique", lambda x: torch._unique(_ids(x), True, True)),
+        ("_unique2", lambda x: _ids(x).unique(return_counts=True)),
+        ("unique_dim", lambda x: x.long().unique(dim=-1, return_inverse=True)),
+        ("unique_consecutive", lambda x: _ids(x).unique_consecutive(return_inverse=True)),
+        ("masked_select", lambda x: x.masked_select(x[0] > 0)),
+        ("masked_select", lambda x: torch.masked_select(x, x > 0, out=x.new_empty(0))),
+        ("masked_scatter_", lambda x: x.masked_scatter_(x[0] > 0, x.flip(0))),
+        ("nonzero", lambda x: x.long().nonzero()),
+        ("nonzero", lambda x: _ids(x).nonzero()),
+        ("nonzero", lambda x: x[x > 0, None] if x.is_cuda else torch.where(x > 0)),
+        ("nonzero", lambda x: torch.nonzero(x.long(), out=_pair(x)[1])),
+        ("bincount", lambda x: _ids(x).bincount(minlength=9)),
+        ("repeat_interleave", lambda x: x.flatten().repeat_interleave(_ids(x))),
+        ("searchsorted", lambda x: torch.searchsorted(x.sort().values, x, side="right")),
+        ("cumsum", lambda x: x.long().t().cumsum(0)),
+        ("cumsum", lambda x: torch.cumsum(x.long(), -1, out=_strided(x, torch.int64))),
+        ("cumsum_", lambda x: x.long().cumsum_(1)),
+        ("cumprod_", lambda x: x.long().cumprod_(1)),
+        ("_cummax_helper", lambda x: x.cummax(-1)),
+        ("_cummin_helper", lambda x: torch.cummin(x, 0, out=_pair(x))),
+    ],
+)
+def test_a_routed_call_has_pytorchs_results_and_strides(device, any_size, name, call):
+    """Compiled code asserts the strides of what it gets from these operators."""
+    expected = tree_leaves(call(matrix(device).detach()))
+    with ut.enabled(device), torch.inference_mode():
+        found = tree_leaves(call(matrix(device).detach()))
+    assert ut.routed_calls()[name] == 1
+    torch.testing.assert_close(found, expected, rtol=0, atol=0, check_stride=True)
+
+
+def test_the_switch(device, any_size):
+    x = matrix(device)
+    assert not _served(x.sort)
+    ut.enable(device)
+    ut.enable(device)
+    assert _served(x.sort) == {"sort"}
+    with ut.enabled(()):
+        assert not _served(x.sort)
+    assert _served(x.sort) == {"sort"}
+    ut.disable()
+    ut.disable()
+    with pytest.raises(ZeroDivisionError), ut.enabled([device]):
+        _ = 1 / 0
+    assert not _served(x.sort)
+
+
+def test_the_cpu_is_routed_only_on_request(any_size):
+    ut.enable()
+    assert not _served(matrix("cpu").sort)
+
+
+def test_randperm_is_routed_only_on_request(device, any_size):
+    def seeded(module, **options):
+        torch.manual_seed(1)
+        return module.randperm(50, device=device, **options)
+
+    theirs = seeded(torch)
+    with ut.enabled(device):
+        assert_same(seeded(torch), theirs)
+    with ut.enabled(device, randperm=True):
+        assert_same(seeded(torch), seeded(ut))
+        assert_same(seeded(torch, generator=torch.Generator(device).manual_seed(1)), seeded(ut))
+    assert ut.routed_calls() == {"randperm": 2}
+
+
+def test_only_large_calls_are_routed(device):
+    ut.enable(device)
+    assert not _served(matrix(device).flatten().sort)
+    assert _served(matrix(device, (1 << 22,)).sort) == {"sort"}
+
+
+def test_other_threads_and_the_backward_pass_are_routed(device, any_size):
+    x = matrix(device)
+    total = x.cumsum(1).sum()
+    ut.enable(device)
+    thread = threading.Thread(target=total.backward)
+    thread.start()
+    thread.join()
+    assert ut.routed_calls() == {"cumsum": 1}
+    assert x.grad[0].tolist() == [6, 5, 4, 3, 2, 1]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: x.sort(2),
+        lambda x: x.topk(7),
+        lambda x: x.kthvalue(0),
+        lambda x: (x > 0).kthvalue(1),
+        lambda x: x.unique(dim=2),
+        lambda x: x.masked_select(x),
+        lambda x: x.masked_scatter(x > 0, x.long()),
+        lambda x: x[0].expand(2, -1).cumsum_(0),
+        lambda x: torch.sort(x, out=(x.clone(), x.clone())),
+        lambda x: torch.searchsorted(x, x, side="middle"),
+        lambda x: x.flatten().bincount(),
+    ],
+)
+def test_a_bad_argument_gets_pytorchs_own_error(device, any_size, call):
+    x = matrix(device).detach()
+    with pytest.raises((IndexError, RuntimeError)) as theirs:
+        call(x)
+    with ut.enabled(device), pytest.raises(theirs.type) as ours:
+        call(x)
+    assert str(ours.value).splitlines()[0] == str(theirs.value).splitlines()[0]
+
+
+def test_what_we_do_not_cover_goes_to_pytorch(device, any_size):
+    x = matrix(device).detach()
+    ut.enable(device)
+    assert not _served(x.cfloat().cumsum, 0)
+    assert not _served(x[0, 0].sort)
+    assert not _served(x[:0].sort)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:torch")
+def test_forward_mode_keeps_its_tangents(device, any_size):
+    x = matrix(device).detach()
+    with ut.enabled(device), forward_ad.dual_level():
+        values, tangents = forward_ad.unpack_dual(forward_ad.make_dual(x, 2 * x).sort().values)
+    assert_same(tangents, 2 * values)
+    assert ut.routed_calls() == {"sort": 1}
+
+
+def test_compiled_code_stays_right(device, any_size):
+    x = matrix(device)
+    expected = x.t().sort().values * 2
+    ut.enable(device)
+    assert_same(torch.compile(lambda x: x.t().sort().values * 2, backend="aot_eager")(x), expected)
+
+
+def test_direct_calls_are_not_counted(device, any_size):
+    ut.enable(device)
+    assert not _served(ut.sort, matrix(device))
+
+
+@pytest.mark.parametrize(
+    ("devices", "error"), [("gpu", ValueError), (["cuda:0"], ValueError), (0, TypeError)]
+)
+def test_unknown_devices(devices, error):
+    with pytest.raises(error, match="`devices`"):
+        ut.enable(devices)
