@@ -75,7 +75,7 @@ def test_byte_order_is_undone_in_every_part(dtype):
         (np.zeros(2, [("pair", "i4", 2)]), TypeError, "not supported"),
         (np.ma.array([1, 2], mask=[0, 1]), TypeError, "masked array"),
         ([[1], [2, 3]], ValueError, "not an array"),
-        (OnlyDLPack(device=(2, 0)), TypeError, "on a GPU"),
+        (OnlyDLPack(device=(10, 0)), ValueError, "not on the CPU or CUDA"),
     ],
 )
 def test_what_cannot_be_read_is_named_with_its_cause(x, kind, cause):
