@@ -57,6 +57,7 @@ nav:
       - sorted.md
       - groups.md
       - random.md
+      - torch.md
       - distributed.md
       - examples.md
       - thrust.md

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 import upsweep as up
+import upsweep.torch as ut
 from benchmarks import gpu_segment_rows, group_rows, selection_rows
 from benchmarks.rows import Data, Row, is_positive, room_for
 
@@ -124,7 +125,7 @@ def sort_with_indices(kind: str, width: int, target: float, **options: Any) -> R
         f"sort with indices, {kind}",
         inputs=lambda data: (data.ids() if kind == "ids" else data.keys(kind),),
         expected=lambda x: torch.sort(x, stable=True),
-        ours=lambda x: up.sort_by_key(x, up.views.counting(len(x))),
+        ours=lambda x: ut.sort(x),
         peers=peers,
         traffic=2 * width + 8,
         target=target,
@@ -166,15 +167,6 @@ def signed_square(value: Any) -> Any:
 def with_squares(data: Data) -> tuple[Tensor, Tensor]:
     x = data.addends()
     return x, signed_square(x)
-
-
-def later_maximum(a: Any, b: Any) -> Any:
-    return b if b[0] >= a[0] else a
-
-
-def masked_scatter(target: Tensor, mask: Tensor, source: Tensor) -> Tensor:
-    up.masked_scatter(target, mask, source)
-    return target
 
 
 SELECT = Row(
@@ -271,7 +263,7 @@ ROWS = (
         "masked_select",
         inputs=lambda data: (data.addends(), data.mask()),
         expected=lambda x, mask: x[mask],
-        ours=lambda x, mask: up.select(x, mask),
+        ours=ut.masked_select,
         peers={
             "torch": lambda torch, x, mask: torch.masked_select(x, mask),
             "cupy": lambda _, x, mask: x[mask],
@@ -285,7 +277,7 @@ ROWS = (
         "masked_scatter",
         inputs=lambda data: (data.positions().float(), data.mask(), data.addends()),
         expected=torch.masked_scatter,
-        ours=masked_scatter,
+        ours=ut.masked_scatter_,
         peers={"torch": lambda _, target, mask, source: target.masked_scatter_(mask, source)},
         traffic=5,
         target=2.5,
@@ -294,10 +286,10 @@ ROWS = (
     ),
     Row(
         "cummax",
-        "cummax, as a scan of records",
+        "cummax",
         inputs=lambda data: (running_totals(data.addends()),),
         expected=lambda x: torch.cummax(x, 0),
-        ours=lambda x: up.scan((x, up.views.counting(len(x))), later_maximum),
+        ours=lambda x: ut.cummax(x, 0),
         peers={"torch": lambda torch, x: torch.cummax(x, 0)},
         traffic=16,
         target=200,
@@ -316,7 +308,7 @@ ROWS = (
         "searchsorted, n in n",
         inputs=lambda data: (torch.sort(data.keys("float32")).values, data.keys("float32")),
         expected=torch.searchsorted,
-        ours=lambda haystack, needles: up.searchsorted(haystack, needles),
+        ours=ut.searchsorted,
         peers={
             "torch": lambda torch, haystack, needles: torch.searchsorted(haystack, needles),
             "cupy": lambda cupy, haystack, needles: cupy.searchsorted(haystack, needles),

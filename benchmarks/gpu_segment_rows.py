@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 import upsweep as up
+import upsweep.torch as ut
 from benchmarks.rows import Data, Row, in_rows
 
 _SHORTEST, _LONGEST = 8, 2**22
@@ -35,7 +36,7 @@ def sort_rows(width: int, target: float) -> Row:
         f"sort with indices, rows of {width:,}",
         inputs=lambda data: (in_rows(data.keys("float32"), width),),
         expected=lambda x: torch.sort(x, stable=True),
-        ours=lambda x: up.sort_by_key(x, up.views.counting(x.shape[1])),
+        ours=lambda x: ut.sort(x),
         peers={"torch": lambda torch, x: torch.sort(x, stable=True)},
         traffic=16,
         target=target,
@@ -79,7 +80,7 @@ ROWS = (
         "scan, rows of 32",
         inputs=lambda data: (in_rows(data.addends(), 32),),
         expected=lambda x: torch.cumsum(x, 1),
-        ours=lambda x: up.scan(x),
+        ours=lambda x: ut.cumsum(x, 1),
         peers={"torch": lambda torch, x: torch.cumsum(x, 1)},
         traffic=8,
         target=40,

@@ -8,7 +8,7 @@ import numpy as np
 
 import upsweep as up
 from benchmarks.distributions import ZIPF_VALUES
-from benchmarks.rows import Data, Row
+from benchmarks.rows import Data, Row, operators
 
 IDS = 1 << 20
 
@@ -46,7 +46,7 @@ def unique_on_gpu(kind: str, make: Callable[[Data], Any], target: float, **optio
         f"unique + inverse + counts, {kind}",
         inputs=lambda data: (make(data),),
         expected=torch_unique,
-        ours=unique,
+        ours=lambda x: operators().unique(x, return_inverse=True, return_counts=True),
         peers={"torch": lambda _, x: torch_unique(x), "cupy": numpy_unique},
         traffic=16,
         target=target,
@@ -63,7 +63,6 @@ def unique_with_inverse(
         title,
         inputs=lambda data: (make(data),),
         expected=lambda x: x.unique(dim=axis, return_inverse=True),
-        ours=lambda x: up.unique_inverse(x, axis=axis),
         peers={"torch": lambda _, x: x.unique(dim=axis, return_inverse=True)},
         rival="torch",
         **options,
@@ -94,7 +93,7 @@ def mode(name: str, title: str, make: Callable[[Data], Any], traffic: float, tar
         f"mode, {title}",
         inputs=lambda data: (make(data),),
         expected=lambda x: x.mode().values,
-        ours=lambda x: up.mode(x).values,
+        ours=lambda x: operators().mode(x).values,
         peers={"torch": lambda _, x: x.mode().values},
         traffic=traffic,
         target=target,
@@ -133,13 +132,21 @@ def polars_add_at(polars: Any, indices: Any, values: Any) -> Any:
 ON_GPU = (
     unique_on_gpu("ids", Data.ids, 6),
     unique_on_gpu("int64", lambda data: data.keys("int64"), 2, distribution="uniform"),
-    unique_with_inverse("unique-rows", "unique rows, n / 16 x 3", triples, 0, traffic=2, target=4),
+    unique_with_inverse(
+        "unique-rows",
+        "unique rows, n / 16 x 3",
+        triples,
+        0,
+        ours=lambda x: operators().unique(x, dim=0, return_inverse=True),
+        traffic=2,
+        target=4,
+    ),
     Row(
         "bincount",
         "bincount, ids",
         inputs=lambda data: (data.ids(),),
         expected=lambda x: x.bincount(minlength=IDS),
-        ours=lambda x: up.bincount(x, length=IDS),
+        ours=lambda x: operators().bincount(x, length=IDS),
         peers={"torch": lambda _, x: x.bincount(minlength=IDS)},
         traffic=8,
         target=1.2,
@@ -150,7 +157,15 @@ ON_GPU = (
     mode("rows-1024", "n / 16 in rows of 1,024", rows_of(1024), 8 / 16, 1.5),
     scatter_on_gpu("uniform", Data.ids, 4),
     scatter_on_gpu("zipf", zipf_ids, 100),
-    unique_with_inverse("call-unique", "unique + inverse", Data.ids, None, target=1, per_call=True),
+    unique_with_inverse(
+        "call-unique",
+        "unique + inverse",
+        Data.ids,
+        None,
+        ours=lambda x: up.unique_inverse(x),
+        target=1,
+        per_call=True,
+    ),
 )
 
 ON_CPU = (

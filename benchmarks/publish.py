@@ -88,7 +88,7 @@ def _section(device: str, runs: Sequence[Run]) -> str:
             "### Every peer",
             _every_peer(usual),
         ]
-    if bounded := [each for each in usual if each.peak_limit_mib is not None]:
+    if bounded := [each for each in usual if each.peak_limit_mib or "torch" in each.peak_mib]:
         columns = ("Work", "Upsweep", "PyTorch", "Target")
         parts += ["### Peak memory in MiB, results included", _table(columns, map(_peaks, bounded))]
     if calls := _of_kind(run, "call"):
@@ -128,7 +128,11 @@ def _every_peer(results: Sequence[Result]) -> str:
 def _peaks(result: Result) -> tuple[str, ...]:
     peaks = (result.peak_mib.get(name) for name in (OURS, "torch"))
     cells = ("" if peak is None else f"{peak:,.1f}" for peak in peaks)
-    return result.title, *cells, f"at most {result.peak_limit_mib:,}"
+    return (
+        result.title,
+        *cells,
+        f"at most {result.peak_limit_mib:,}" if result.peak_limit_mib else "",
+    )
 
 
 def _sweep(run: Run) -> str:

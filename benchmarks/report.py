@@ -76,9 +76,12 @@ def lines(result: Result) -> list[str]:
     if result.kind in ("sweep", "call"):
         title += f" ({case(result)})"
     found = [_LINE.format(title, *rest).rstrip()]
-    if result.peak_limit_mib is not None and result.peak_mib:
+    if result.peak_mib and (
+        result.peak_limit_mib or (result.kind == "usual" and "torch" in result.peak_mib)
+    ):
         peaks = ", ".join(f"{LABELS[name]} {mib:,.1f}" for name, mib in result.peak_mib.items())
-        found.append(f"    peak MiB: {peaks}; at most {result.peak_limit_mib:,}")
+        limit = f"; at most {result.peak_limit_mib:,}" if result.peak_limit_mib else ""
+        found.append(f"    peak MiB: {peaks}{limit}")
     return found + [f"    FAILED {name}: {error}" for name, error in result.errors.items()]
 
 

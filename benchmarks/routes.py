@@ -2,8 +2,8 @@
 
     python -m benchmarks.routes cuda 'sort*' 'cumsum, flat'
 
-Prints PyTorch's wall time over ours at each size, with our Python included. The thresholds in
-`upsweep/torch/crossovers.py` come from it.
+Prints PyTorch's wall time over ours at each size, with our Python included. On the CPU both
+get one core. The thresholds in `upsweep/torch/crossovers.py` come from it.
 """
 
 import statistics
@@ -15,10 +15,11 @@ from typing import Any
 
 import torch
 
+import upsweep as up
 import upsweep.torch as ut
 from upsweep.torch import routing
 
-POWERS = {"cuda": range(12, 27, 2), "cpu": range(10, 23, 2)}
+POWERS = {"cuda": range(14, 27, 2), "cpu": range(12, 21, 2)}
 WIDTHS = (8, 64, 512, 4096, 32768)
 
 Work = Callable[[torch.Tensor], Callable[[], Any]]
@@ -106,13 +107,14 @@ def works() -> Iterator[tuple[str, int, Work]]:
 def seconds(call: Callable[[], Any], device: str, budget: float = 0.002) -> float:
     """Of a call that starts on an idle device and is waited for."""
     wait = torch.cuda.synchronize if device == "cuda" else lambda: None
+    clock = time.perf_counter if device == "cuda" else time.thread_time
     times: list[float] = []
     while len(times) < 2 or (sum(times[1:]) < budget and len(times) < 8):
         wait()
-        start = time.perf_counter()
+        start = clock()
         call()
         wait()
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
     return statistics.median(times[1:])
 
 
@@ -132,6 +134,8 @@ def ratios(work: Work, least: int, keys: torch.Tensor) -> Iterator[str]:
 
 def main(device: str, *patterns: str, dtype: torch.dtype = torch.float32) -> None:
     routing.any_size = True
+    torch.set_num_threads(1)
+    up.set_num_threads(1)
     keys = (1000 * torch.randn(2 ** POWERS[device][-1], device=device)).to(dtype)
     print(" " * 32, *(f"{f'2^{power}':>6}" for power in POWERS[device]))
     for name, least, work in works():

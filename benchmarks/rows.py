@@ -69,6 +69,13 @@ class Row:
     """Wall time of many calls on `CALL_SIZE` items, in place of device time."""
 
 
+def operators() -> Any:
+    """`upsweep.torch`, imported late because the CPU rows need no PyTorch."""
+    import upsweep.torch
+
+    return upsweep.torch
+
+
 def is_positive(value: Any) -> Any:
     return value > 0
 

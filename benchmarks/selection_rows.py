@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import upsweep as up
-from benchmarks.rows import Data, Row
+from benchmarks.rows import Data, Row, operators
 
 K, ROW_K, ROW_WIDTH = 100, 8, 1024
 
@@ -84,7 +84,7 @@ RANDPERM = Row(
     "randperm",
     inputs=lambda data: (data.positions(),),
     expected=_shuffled,
-    ours=lambda x: up.permutation(len(x), seed=0, like=x),
+    ours=lambda x: operators().randperm(len(x), device=x.device),
     peers={"torch": lambda torch, x: torch.randperm(len(x), device=x.device)},
     canonical=_as_shuffled,
     traffic=8,
@@ -101,7 +101,7 @@ GPU_ROWS = (
         title="topk 8, rows of 1,024",
         inputs=_in_rows,
         expected=_top(ROW_K),
-        ours=lambda x: up.topk(x, ROW_K),
+        ours=lambda x: operators().topk(x, ROW_K),
         peers={"torch": lambda torch, x: torch.topk(x, ROW_K)},
         target=6,
         rival="torch",
@@ -137,6 +137,7 @@ CPU_ROWS = (
         RANDPERM,
         name="permutation",
         title="permutation",
+        ours=lambda x: up.permutation(len(x), seed=0, like=x),
         peers={
             "numpy": lambda np, x: np.random.default_rng(0).permutation(len(x)),
             "torch": lambda torch, x: torch.randperm(len(x)),

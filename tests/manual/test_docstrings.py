@@ -33,7 +33,7 @@ def run_examples(value):
             run_doctest(test)
 
 
-@pytest.mark.parametrize("value", documented(up) + documented(up.views))
+@pytest.mark.parametrize("value", documented(up) + documented(up.views) + documented(ut))
 def test_the_example_runs(value):
     run_examples(value)
 

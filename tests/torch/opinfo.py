@@ -35,7 +35,7 @@ class Case:
     in_place: Callable | None = None
     # PyTorch, held to our choice where it leaves one. By default the OpInfo's own function.
     reference: Callable | None = None
-    # The CPU runs only these, as each costs a compile. A card runs all that PyTorch has.
+    # Those run by default, as each costs a compile. A card runs all that PyTorch has.
     dtypes: tuple = (torch.float32, torch.int64)
     # True for a sample, or a sample of an error, that shows a difference listed in the docs.
     differs: Callable = lambda sample: False
@@ -43,9 +43,12 @@ class Case:
     routed: bool = True  # `enable()` must serve some of the samples
 
 
-def run_apart(device: str, modules: str) -> dict:
+def run_apart(device: str, modules: str, dtypes: str) -> dict:
     command = [sys.executable, "-m", __name__, device, modules]
-    done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2])
+    environment = {**os.environ, "UPSWEEP_TEST_DTYPES": dtypes}
+    done = subprocess.run(
+        command, capture_output=True, text=True, cwd=Path(__file__).parents[2], env=environment
+    )
     assert done.returncode == 0, done.stdout + done.stderr
     return json.loads(done.stdout.splitlines()[-1])
 
@@ -67,13 +70,17 @@ class Trial:
         for error in self.info.error_inputs(self.device) if self.info.error_inputs_func else ():
             if not self.case.differs(error.sample_input):
                 self.attempt("error", error.sample_input, self.refuses, error)
-        if self.case.routed and not ut.routed_calls():
+        if (
+            self.checks["routed"]
+            and not ut.routed_calls()
+            and {*self.dtypes()} & {*self.case.dtypes}
+        ):
             self.failures.append("no sample was routed")
         return {"checks": self.checks, "failures": self.failures}
 
     def dtypes(self) -> list:
         supported = sorted(self.info.supported_dtypes(self.device) - {torch.complex32}, key=str)
-        chosen = os.environ.get("UPSWEEP_TEST_DTYPES", "all" if self.device == "cuda" else "")
+        chosen = os.environ.get("UPSWEEP_TEST_DTYPES", "")
         if chosen == "all":
             return supported
         wanted = [getattr(torch, name) for name in chosen.split(",") if name] or self.case.dtypes
@@ -84,8 +91,11 @@ class Trial:
         expected = _outcome(self.reference, sample)
 
         def agrees(function, expected=expected, routed=False):
+            before = ut.routed_calls()
             with ut.enabled(self.device if routed else (), randperm=True):
                 found = _outcome(function, sample)
+            if routed and self.case.reference and ut.routed_calls() == before:
+                return  # PyTorch's own answer, which need not be our choice
             torch.testing.assert_close(found, expected, rtol=rtol, atol=atol, equal_nan=True)
 
         forms = {"direct": (self.case.ours, False), "routed": (self.info.op, True)}
@@ -98,7 +108,8 @@ class Trial:
                 plain = _outcome(_into(self.reference, expected["results"]), sample)
                 self.attempt(f"{form}, out=", sample, agrees, into, plain, routed)
             in_place = self.info.inplace_variant if routed else self.case.in_place
-            if in_place and not sample.broadcasts_input and "dtype" not in sample.kwargs:
+            keeps_type = in_place and expected["results"][0].dtype == sample.input.dtype
+            if keeps_type and not sample.broadcasts_input:
                 self.attempt(
                     f"{form}, in place", sample, agrees, _on_copy(in_place), expected, routed
                 )

@@ -1,14 +1,38 @@
 """PyTorch's own samples, for the direct functions and for the routes."""
 
+import pytest
+
 from tests.torch import operator_cases, opinfo
 
 MODULES = (operator_cases,)
+ON_A_CARD = (
+    "float32",
+    "int64,bool",
+    "bfloat16",
+    "float16",
+    "float64",
+    "int32,int16",
+    "int8,uint8",
+    "uint16,uint32,uint64,complex64,complex128",
+)
 
 
-def test_every_sample_agrees_with_pytorch(device):
-    """One test, so that one process pays for importing the samples."""
-    reports = opinfo.run_apart(device, ",".join(module.__name__ for module in MODULES))
+def _passed(device, dtypes=""):
+    """How many samples each operator had. One process serves all, as the import is slow."""
+    reports = opinfo.run_apart(device, ",".join(module.__name__ for module in MODULES), dtypes)
     assert list(reports) == [case.name for module in MODULES for case in module.CASES]
     failures = [f"{name}, {each}" for name in reports for each in reports[name]["failures"]]
     assert not failures, "\n\n".join(failures[:10])
-    assert all(report["checks"]["direct"] for report in reports.values())
+    return [report["checks"].get("direct", 0) for report in reports.values()]
+
+
+def test_the_samples_agree_on_the_cpu(request):
+    if "cpu" not in request.config.getoption("backends"):
+        pytest.skip("the CPU was not asked for")
+    assert all(_passed("cpu"))
+
+
+@pytest.mark.card_only
+@pytest.mark.parametrize("dtypes", ON_A_CARD)
+def test_the_samples_agree_on_a_card(dtypes):
+    assert any(_passed("cuda", dtypes))

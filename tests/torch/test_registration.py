@@ -68,13 +68,21 @@ def _everything(x):
     return [call(x) for call in CALLS.values()]
 
 
-@pytest.mark.parametrize(("backend_name", "dynamic"), [("inductor", False), ("aot_eager", True)])
-def test_everything_compiles_into_one_graph(device, backend_name, dynamic):
-    torch.compiler.reset()
-    compiled = torch.compile(_everything, fullgraph=True, backend=backend_name, dynamic=dynamic)
-    for shape in [(4, 6), (6, 10)][: 1 + dynamic]:
-        x = matrix(device, shape)
+def test_everything_compiles_into_one_graph_for_any_shape(device):
+    compiled = torch.compile(_everything, fullgraph=True, backend="aot_eager", dynamic=True)
+    for x in matrix(device), matrix(device, (6, 10)):
         torch.testing.assert_close(with_gradient(compiled, x), with_gradient(_everything, x))
+
+
+def test_inductor_builds_them(device):
+    """On the CPU only a few, as its C++ takes long to compile. `opcheck` holds the strides."""
+    few = ("sort of a transpose", "cummax", "masked_select", "nonzero", "unique, sized")
+
+    def calls(x):
+        return [CALLS[name](x) for name in (CALLS if x.is_cuda else few)]
+
+    x, compiled = matrix(device), torch.compile(calls, fullgraph=True)
+    torch.testing.assert_close(with_gradient(compiled, x), with_gradient(calls, x))
 
 
 def test_compiled_randperm_follows_the_seed_and_draws_anew(device):

@@ -21,7 +21,7 @@ def bincount(
 ) -> Tensor:
     """`torch.bincount`. With `length` there are that many bins, and the call never waits.
 
-    >>> bincount(torch.tensor([1, 3, 1]), length=5)
+    >>> ut.bincount(torch.tensor([1, 3, 1]), length=5)
     tensor([0, 2, 0, 1, 0])
     """
     check_tensors("bincount", input=input, weights=weights)
@@ -50,9 +50,9 @@ def repeat_interleave(
 ) -> Tensor:
     """`torch.repeat_interleave`. With `output_size`, or an int for `repeats`, it never waits.
 
-    >>> repeat_interleave(torch.tensor([7, 8, 9]), torch.tensor([2, 0, 3]))
+    >>> ut.repeat_interleave(torch.tensor([7, 8, 9]), torch.tensor([2, 0, 3]))
     tensor([7, 7, 9, 9, 9])
-    >>> repeat_interleave(torch.tensor([2, 0, 3]))
+    >>> ut.repeat_interleave(torch.tensor([2, 0, 3]))
     tensor([0, 0, 2, 2, 2])
     """
     if input is None or repeats is None:

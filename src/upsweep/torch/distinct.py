@@ -29,7 +29,7 @@ def unique(
     The results come in NumPy's order: values, index, inverse, counts. With `size` they are padded
     to that length and followed by their count, and the call never waits.
 
-    >>> unique(torch.tensor([6, 2, 6, 9]), return_counts=True, size=4)
+    >>> ut.unique(torch.tensor([6, 2, 6, 9]), return_counts=True, size=4)
     (tensor([2, 6, 9, 0]), tensor([1, 2, 1, 0]), tensor(3))
     """
     return _call(_unique, input, dim, return_index, return_inverse, return_counts, size, fill_value)
@@ -46,7 +46,7 @@ def unique_consecutive(
 ) -> Any:
     """`torch.unique_consecutive`, with `size` as in `unique`.
 
-    >>> unique_consecutive(torch.tensor([1, 1, 2, 1]), return_counts=True)
+    >>> ut.unique_consecutive(torch.tensor([1, 1, 2, 1]), return_counts=True)
     (tensor([1, 2, 1]), tensor([2, 1, 1]))
     """
     return _call(_runs, input, dim, False, return_inverse, return_counts, size, fill_value)

@@ -25,7 +25,7 @@ def masked_select(
     """`torch.masked_select`. With `size` it returns a padded tensor and the count, and never waits.
 
     >>> x = torch.tensor([5, 1, 7, 2])
-    >>> masked_select(x, x > 2, size=3, fill_value=-1)
+    >>> ut.masked_select(x, x > 2, size=3, fill_value=-1)
     (tensor([ 5,  7, -1]), tensor(2))
     """
     check_tensors("masked_select", input=input, mask=mask)
@@ -33,7 +33,8 @@ def masked_select(
     size = checked_padding("masked_select", size, fill_value)
     if out is not None:
         refuse_overlap("masked_select", out, input, mask)
-    return _padded("masked_select", _select(*_broadcast(input, mask), size, fill_value), out)
+    input, mask = _broadcast(input, mask)
+    return _padded("masked_select", _select(input, mask, size, fill_value), out)
 
 
 def nonzero(
@@ -46,7 +47,7 @@ def nonzero(
 ) -> Any:
     """`torch.nonzero`. With `size` the indices are padded and followed by the count.
 
-    >>> nonzero(torch.tensor([[0, 3], [4, 0]]), as_tuple=True, size=3)
+    >>> ut.nonzero(torch.tensor([[0, 3], [4, 0]]), as_tuple=True, size=3)
     (tensor([0, 1, 0]), tensor([1, 0, 0]), tensor(2))
     """
     check_tensors("nonzero", input=input)
@@ -64,7 +65,8 @@ def nonzero(
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     """`torch.masked_scatter`: a copy in which the i-th true slot has the i-th item of `source`.
 
-    >>> masked_scatter(torch.zeros(3), torch.tensor([True, False, True]), torch.tensor([7.0, 8.0]))
+    >>> mask = torch.tensor([True, False, True])
+    >>> ut.masked_scatter(torch.zeros(3), mask, torch.tensor([7.0, 8.0]))
     tensor([7., 0., 8.])
     """
     _check_scatter("masked_scatter", input, mask, source)
@@ -74,7 +76,7 @@ def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
 def masked_scatter_(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     """`masked_scatter` in place. Returns `input`.
 
-    >>> masked_scatter_(torch.zeros(2), torch.tensor([False, True]), torch.tensor([7.0]))
+    >>> ut.masked_scatter_(torch.zeros(2), torch.tensor([False, True]), torch.tensor([7.0]))
     tensor([0., 7.])
     """
     _check_scatter("masked_scatter_", input, mask, source)

@@ -33,7 +33,7 @@ def randperm(
 ) -> Tensor:
     """`torch.randperm`, with no sort and no scratch memory. A seed gives another order than there.
 
-    >>> randperm(4).sort().values
+    >>> ut.randperm(4).sort().values
     tensor([0, 1, 2, 3])
     """
     n = as_int(n, "n")

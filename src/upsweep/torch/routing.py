@@ -71,18 +71,29 @@ def enable(devices: str | Iterable[str] = ("cuda",), *, randperm: bool = False) 
 
     `randperm` is routed only on request, because a seed then gives another permutation.
     A second call replaces the first one's settings.
+
+    >>> ut.enable(devices=("cpu", "cuda"))
+    >>> ut.disable()
     """
     _switch(_checked(devices, randperm))
 
 
 def disable() -> None:
-    """Give PyTorch its own kernels back."""
+    """Give PyTorch its own kernels back.
+
+    >>> ut.disable()
+    """
     _switch(_Setting())
 
 
 @contextmanager
 def enabled(devices: str | Iterable[str] = ("cuda",), *, randperm: bool = False) -> Iterator[None]:
-    """`enable` for the length of a `with` block, after which the settings are as before."""
+    """`enable` for the length of a `with` block, after which the settings are as before.
+
+    >>> with ut.enabled("cpu"):
+    ...     torch.tensor([3, 1, 2]).sort().values
+    tensor([1, 2, 3])
+    """
     before = _switch(_checked(devices, randperm))
     try:
         yield
@@ -91,7 +102,14 @@ def enabled(devices: str | Iterable[str] = ("cuda",), *, randperm: bool = False)
 
 
 def routed_calls(*, reset: bool = False) -> Counter[str]:
-    """How many calls of each aten operator Upsweep has served. `reset` starts a new count."""
+    """How many calls of each aten operator Upsweep has served. `reset` starts a new count.
+
+    >>> _ = ut.routed_calls(reset=True)
+    >>> with ut.enabled("cpu"):
+    ...     _ = torch.rand(1_000_000).sort()
+    >>> ut.routed_calls()
+    Counter({'sort': 1})
+    """
     counts = _counts.copy()
     if reset:
         _counts.subtract(counts)

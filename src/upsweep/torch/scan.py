@@ -20,7 +20,7 @@ _HALVES = (torch.float16, torch.bfloat16)
 def cumsum(input: Tensor, dim: int, *, dtype: Any = None, out: Tensor | None = None) -> Tensor:
     """`torch.cumsum`, with the same bits on every run.
 
-    >>> cumsum(torch.tensor([3, 1, 4]), 0)
+    >>> ut.cumsum(torch.tensor([3, 1, 4]), 0)
     tensor([3, 4, 8])
     """
     dim, dtype = _checked("cumsum", input, dim, dtype, out)
@@ -31,7 +31,7 @@ def cumsum(input: Tensor, dim: int, *, dtype: Any = None, out: Tensor | None = N
 def cumprod(input: Tensor, dim: int, *, dtype: Any = None, out: Tensor | None = None) -> Tensor:
     """`torch.cumprod`. Its gradient neither divides by the items nor waits to look for zeros.
 
-    >>> cumprod(torch.tensor([3, 1, 4]), 0)
+    >>> ut.cumprod(torch.tensor([3, 1, 4]), 0)
     tensor([ 3,  3, 12])
     """
     dim, dtype = _checked("cumprod", input, dim, dtype, out)
@@ -42,7 +42,7 @@ def cumprod(input: Tensor, dim: int, *, dtype: Any = None, out: Tensor | None = 
 def cummax(input: Tensor, dim: int, *, out: Any = None) -> Any:
     """`torch.cummax`. Of equal items the latest counts, and NaN is the greatest.
 
-    >>> cummax(torch.tensor([3, 1, 3, 4]), 0).indices
+    >>> ut.cummax(torch.tensor([3, 1, 3, 4]), 0).indices
     tensor([0, 0, 2, 3])
     """
     dim, _ = checked("cummax", input, dim)
@@ -52,7 +52,7 @@ def cummax(input: Tensor, dim: int, *, out: Any = None) -> Any:
 def cummin(input: Tensor, dim: int, *, out: Any = None) -> Any:
     """`torch.cummin`. Of equal items the latest counts, and NaN is the least.
 
-    >>> cummin(torch.tensor([3, 1, 3, 0]), 0).values
+    >>> ut.cummin(torch.tensor([3, 1, 3, 0]), 0).values
     tensor([3, 1, 1, 0])
     """
     dim, _ = checked("cummin", input, dim)

@@ -27,7 +27,7 @@ def searchsorted(
 
     `values` is the name that PyTorch's manual gives to `input`.
 
-    >>> searchsorted(torch.tensor([10, 20, 20, 30]), torch.tensor([20, 5]), side="right")
+    >>> ut.searchsorted(torch.tensor([10, 20, 20, 30]), torch.tensor([20, 5]), side="right")
     tensor([3, 0])
     """
     if (input is None) == (values is None):

@@ -26,7 +26,7 @@ def topk(
 ) -> Any:
     """`torch.topk`. The result is always sorted, and of equal items the earliest come first.
 
-    >>> topk(torch.tensor([5, 7, 5, 7, 6]), 3).indices
+    >>> ut.topk(torch.tensor([5, 7, 5, 7, 6]), 3).indices
     tensor([1, 3, 4])
     """
     dim, index_dtype = checked("topk", input, dim, index_dtype)
@@ -42,7 +42,7 @@ def kthvalue(
 ) -> Any:
     """`torch.kthvalue`: the k-th smallest item, counted from 1.
 
-    >>> kthvalue(torch.tensor([5, 7, 5, 7, 6]), 3).values
+    >>> ut.kthvalue(torch.tensor([5, 7, 5, 7, 6]), 3).values
     tensor(6)
     """
     dim, k = _reduced_dim("kthvalue", input, dim), as_int(k, "k")
@@ -56,7 +56,7 @@ def kthvalue(
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: Any = None) -> Any:
     """`torch.median`: the lower of two middle items, and NaN if there is one.
 
-    >>> median(torch.tensor([4.0, 1.0, 3.0, 2.0]))
+    >>> ut.median(torch.tensor([4.0, 1.0, 3.0, 2.0]))
     tensor(2.)
     """
     if dim is not None:
@@ -70,7 +70,7 @@ def median(input: Tensor, dim: int | None = None, keepdim: bool = False, *, out:
 def mode(input: Tensor, dim: int = -1, keepdim: bool = False, *, out: Any = None) -> Any:
     """`torch.mode`: the smallest of the most frequent values, and its last position.
 
-    >>> tuple(mode(torch.tensor([9, 4, 9, 4, 7])))
+    >>> tuple(ut.mode(torch.tensor([9, 4, 9, 4, 7])))
     (tensor(4), tensor(3))
     """
     return _one_each(_mode, input, _reduced_dim("mode", input, dim), keepdim, out)
@@ -118,15 +118,12 @@ def _kthvalue(input: Tensor, dim: int, k: int) -> Any:
 @operator("median(Tensor input, int dim) -> (Tensor, Tensor)")
 def _median(input: Tensor, dim: int) -> Any:
     length = input.shape[dim]
-    middle = tuple(up.kth(input, (length - 1) // 2, axis=dim))
+    values, indices = up.kth(input, (length - 1) // 2, axis=dim)
     if not input.is_floating_point():
-        return middle
+        return values, indices
     first_nan = up.find(input, np.isnan, axis=dim)
-    return up.transform(_unless_nan, *middle, first_nan, length, out=middle)
-
-
-def _unless_nan(value: Any, index: Any, first_nan: Any, length: Any) -> Any:
-    return np.where(first_nan < length, (up.cast(np.nan, value.dtype), first_nan), (value, index))
+    has_nan = first_nan < length
+    return values.masked_fill_(has_nan, torch.nan), torch.where(has_nan, first_nan, indices)
 
 
 @operator("mode(Tensor input, int dim) -> (Tensor, Tensor)")

@@ -30,7 +30,7 @@ def sort(
 ) -> Any:
     """`torch.sort`, with indices of type `index_dtype`, by default int64.
 
-    >>> sort(torch.tensor([5, 7, 5, 6]), descending=True).indices
+    >>> ut.sort(torch.tensor([5, 7, 5, 6]), descending=True).indices
     tensor([1, 3, 0, 2])
     """
     dim, index_dtype = checked("sort", input, dim, index_dtype)
@@ -48,7 +48,7 @@ def argsort(
 ) -> Tensor:
     """`torch.argsort`, with indices of type `index_dtype`, by default int64.
 
-    >>> argsort(torch.tensor([5, 7, 5, 6]), index_dtype=torch.int32)
+    >>> ut.argsort(torch.tensor([5, 7, 5, 6]), index_dtype=torch.int32)
     tensor([0, 2, 3, 1], dtype=torch.int32)
     """
     dim, index_dtype = checked("argsort", input, dim, index_dtype)
@@ -61,7 +61,7 @@ def lexsort(keys: Tensor | Sequence[Tensor], dim: int = -1, *, index_dtype: Any 
 
     `keys` is a sequence of tensors of one shape, or one tensor with a key in each row.
 
-    >>> lexsort((torch.tensor([0.5, 0.1, 0.3]), torch.tensor([1, 1, 0])))
+    >>> ut.lexsort((torch.tensor([0.5, 0.1, 0.3]), torch.tensor([1, 1, 0])))
     tensor([2, 1, 0])
     """
     if isinstance(keys, torch.Tensor) and keys.dim():

@@ -1,0 +1,106 @@
+"""`linear_recurrence`: a scan of affine maps, whose gradient is the same scan backwards."""
+
+from typing import Any
+
+import torch
+
+import upsweep as up
+from upsweep.torch.arguments import check_tensors, wrapped_dim
+from upsweep.torch.library import Tensor, operator
+
+
+def linear_recurrence(a: Tensor, b: Tensor, dim: int = -1, initial: Any = None) -> Tensor:
+    """`h[t] = a[t] * h[t - 1] + b[t]` along `dim`, from `h[-1] = initial`, or else `h[0] = b[0]`.
+
+    `a` and `b` broadcast, and `initial` broadcasts to their shape without `dim`.
+
+    >>> ut.linear_recurrence(torch.tensor(0.5), torch.tensor([8.0, 0.0, 1.0]))
+    tensor([8., 4., 3.])
+    """
+    is_number = isinstance(initial, int | float | complex)
+    check_tensors("linear_recurrence", a=a, b=b, initial=None if is_number else initial)
+    dtype = _promoted(a, b, initial)
+    a, b = torch.broadcast_tensors(a, b)
+    dim = wrapped_dim(dim, b)
+    if initial is not None:
+        lanes = [*b.shape[:dim], *b.shape[dim + 1 :]]
+        initial = b.new_full((), initial, dtype=dtype) if is_number else initial.to(dtype)
+        pairs = zip(initial.shape[::-1], lanes[::-1], strict=False)
+        if initial.dim() > len(lanes) or any(own != 1 and own != size for own, size in pairs):
+            raise RuntimeError(
+                f"linear_recurrence(): `initial` has shape {list(initial.shape)}, which does not "
+                f"broadcast to {lanes}, the shape of one step"
+            )
+        initial = initial.expand(lanes)
+    if dtype == torch.bool:
+        raise TypeError("linear_recurrence(): `a` and `b` must hold numbers, not bools")
+    if not b.dim():
+        return _recurrence(a.to(dtype)[None], b.to(dtype)[None], initial, 0, False).squeeze(0)
+    return _recurrence(a.to(dtype), b.to(dtype), initial, dim, False)
+
+
+def _promoted(a: Tensor, b: Tensor, initial: Any) -> Any:
+    """The type of `a * initial + b`. `torch.compile` cannot follow `torch.result_type`."""
+    if a.dtype == b.dtype and initial is None:
+        return a.dtype
+    a, b, initial = (
+        x.new_empty([0] if x.dim() else []) if isinstance(x, torch.Tensor) else x
+        for x in (a, b, False if initial is None else initial)
+    )
+    return (a * b * initial).dtype
+
+
+def _composed(first: Any, then: Any) -> Any:
+    return then[0] * first[0], then[0] * first[1] + then[1]
+
+
+def _state(step: Any) -> Any:
+    return step[1]
+
+
+@operator("linear_recurrence(Tensor a, Tensor b, Tensor? initial, int dim, bool reverse) -> Tensor")
+def _recurrence(a: Tensor, b: Tensor, initial: Tensor | None, dim: int, reverse: bool) -> Tensor:
+    states = b.new_empty(b.shape)
+    init, out = None if initial is None else (1, initial), up.views.map_output(_state, states)
+    up.scan((a, b), _composed, init=init, reverse=reverse, axis=dim, out=out)
+    return states
+
+
+_recurrence.fake(lambda a, b, *_: b.new_empty(b.shape))
+
+
+def _save(ctx: Any, inputs: Any, output: Tensor) -> None:
+    a, _, initial, ctx.dim, ctx.reverse = inputs
+    ctx.save_for_backward(a, initial, output)
+    ctx.save_for_forward(a, initial, output)
+
+
+def _delayed(x: Tensor, first: Tensor | None, dim: int, reverse: bool) -> Tensor:
+    """Each item moved one step on, after `first` or zeros."""
+    length = x.shape[dim]
+    if not length:
+        return x
+    first = torch.zeros_like(x.narrow(dim, 0, 1)) if first is None else first.unsqueeze(dim)
+    rest = x.narrow(dim, int(reverse), length - 1)
+    return torch.cat([rest, first] if reverse else [first, rest], dim)
+
+
+def _backward(ctx: Any, grad: Tensor) -> Any:
+    (a, initial, states), dim, reverse = ctx.saved_tensors, ctx.dim, ctx.reverse
+    of_b = _recurrence(_delayed(a.conj(), None, dim, not reverse), grad, None, dim, not reverse)
+    of_a = of_initial = None
+    if ctx.needs_input_grad[0]:
+        of_a = of_b * _delayed(states, initial, dim, reverse).conj()
+    if ctx.needs_input_grad[2]:
+        first = (*[slice(None)] * dim, slice(-1, None) if reverse else slice(1))
+        of_initial = (a[first].conj() * of_b[first]).sum(dim)
+    return of_a, of_b, of_initial, None, None
+
+
+def _tangent(ctx: Any, of_a: Tensor, of_b: Tensor, of_initial: Any, *_: None) -> Tensor:
+    (a, initial, states), dim, reverse = ctx.saved_tensors, ctx.dim, ctx.reverse
+    driven = of_a * _delayed(states, initial, dim, reverse) + of_b
+    return _recurrence(a, driven, of_initial, dim, reverse)
+
+
+_recurrence.differentiate(_save, _backward, _tangent)
