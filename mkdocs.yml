@@ -58,6 +58,10 @@ nav:
       - groups.md
       - random.md
       - torch.md
+      - embeddings.md
+      - libraries.md
+      - guarantees.md
+      - memory.md
       - distributed.md
       - examples.md
       - thrust.md

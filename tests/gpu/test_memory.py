@@ -15,6 +15,7 @@ import upsweep as up
 from tests.gpu import calls
 from tests.gpu.calls import CALLS, assert_matches_cpu, draw_inputs, place
 from upsweep.memory import holds
+from upsweep.memory.streams import Stream
 
 pytestmark = pytest.mark.card_only
 
@@ -64,7 +65,7 @@ def get(x):
 
 def stall(torch, stream):
     """Queue a long kernel, and return the event of its end."""
-    handle = stream.__cuda_stream__()[1]
+    handle = Stream(stream).handle
     with torch.cuda.stream(torch.cuda.ExternalStream(handle) if handle > 1 else None):
         torch.cuda._sleep(CYCLES)
         return torch.cuda.current_stream().record_event()
@@ -181,7 +182,7 @@ def test_a_call_follows_the_stream_of_a_foreign_producer(torch, cupy, protocol):
 @pytest.mark.parametrize("memory", ["pinned", "device", "managed"])
 def test_pytorch_and_cupy_share_our_memory(torch, cupy, memory):
     x = up.asarray(np.int32([1, 2]), memory=memory)
-    (torch.as_tensor(x, device="cuda") if memory == "managed" else torch.from_dlpack(x)).add_(1)
+    torch.from_dlpack(x).add_(1)
     if memory != "pinned":
         cupy.from_dlpack(x)[0] += 10
         assert x.tolist() == [12, 3]

@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.torch import operator_cases, opinfo
+from tests.torch import operator_cases, opinfo, row_cases
 
-MODULES = (operator_cases,)
+MODULES = (operator_cases, row_cases)
 ON_A_CARD = (
     "float32",
     "int64,bool",

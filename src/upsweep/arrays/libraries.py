@@ -1,6 +1,8 @@
 """Finds the adapter for an array. One is tried only if its library is already imported."""
 
 import array
+import ctypes
+import mmap
 import sys
 from importlib import import_module
 from typing import Any, Protocol
@@ -31,8 +33,11 @@ class Library(Allocator, Protocol):
 _ADAPTERS = (
     ("torch", "Tensor", "upsweep.arrays.torch"),
     ("cupy", "ndarray", "upsweep.arrays.cupy"),
+    ("jax", "Array", "upsweep.xla.library"),
+    ("jax.core", "Tracer", "upsweep.xla.library"),
 )
 
+_BUFFERS = (memoryview, bytearray, array.array, ctypes.Array, mmap.mmap)
 _PROTOCOLS = ("__array__", "__array_interface__", "__dlpack__", "__cuda_array_interface__")
 
 _registered: dict[type, Library] = {}
@@ -58,7 +63,7 @@ def is_array(value: object) -> bool:
     """Whether a value holds its items in memory that some adapter can describe."""
     if isinstance(value, np.generic):
         return False
-    return isinstance(value, (*_registered, memoryview, bytearray, array.array)) or any(
+    return isinstance(value, (*_registered, *_BUFFERS)) or any(
         hasattr(type(value), protocol) for protocol in _PROTOCOLS
     )
 
