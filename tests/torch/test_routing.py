@@ -1,6 +1,8 @@
 """The switch. `test_opinfo.py` holds the routes' results to PyTorch's samples."""
 
+import math
 import threading
+from pathlib import Path
 
 import pytest
 import torch
@@ -9,6 +11,7 @@ from torch.utils._pytree import tree_leaves
 
 import upsweep.torch as ut
 from tests.torch.calls import assert_same, matrix
+from upsweep.torch import crossovers
 
 
 @pytest.fixture(autouse=True)
@@ -120,7 +123,7 @@ def test_randperm_is_routed_only_on_request(device, any_size):
 def test_only_large_calls_are_routed(device):
     ut.enable(device)
     assert not _served(matrix(device).flatten().sort)
-    assert _served(matrix(device, (1 << 22,)).sort) == {"sort"}
+    assert _served(matrix(device, (1 << 24 if device == "cuda" else 1 << 16,)).sort) == {"sort"}
 
 
 def test_other_threads_and_the_backward_pass_are_routed(device, any_size):
@@ -194,3 +197,22 @@ def test_direct_calls_are_not_counted(device, any_size):
 def test_unknown_devices(devices, error):
     with pytest.raises(error, match="`devices`"):
         ut.enable(devices)
+
+
+def _row(work, *pairs):
+    cells = (", ".join("never" if p == math.inf else f"2^{p}" for p in pair) for pair in pairs)
+    return f"| {' | '.join((work, *cells))} |"
+
+
+def documented_sizes():
+    along = crossovers.ALONG_ON_A_GPU, crossovers.ALONG_ON_THE_CPU
+    return (
+        [_row(work, *zip(*(table[work] for table in along), strict=True)) for work in along[0]],
+        [_row(work, pair) for work, pair in crossovers.WHOLE.items()],
+    )
+
+
+def test_the_manual_has_the_sizes_that_are_routed():
+    page = (Path(__file__).parents[2] / "docs" / "torch.md").read_text()
+    for rows in documented_sizes():
+        assert "\n".join(rows) in page

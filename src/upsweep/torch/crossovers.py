@@ -1,4 +1,8 @@
-"""Which of PyTorch's calls are worth routing: those that we serve, from the size at which we win."""
+"""Which of PyTorch's calls to route: those that we serve, from the size at which we win.
+
+Sizes are powers of two, of the number of items. `python -m benchmarks.routes` measured them in wall
+time, on an H200 and on one CPU core. Each is the worst over the shapes that it stands for.
+"""
 
 from math import inf as NEVER
 from typing import Any
@@ -9,17 +13,79 @@ from upsweep.torch.arguments import INTEGERS
 from upsweep.torch.library import Tensor
 from upsweep.torch.routing import large
 
+SHORT, LONG = 64, 2048
+"""Lanes of up to `SHORT` items are short, and those of over `LONG` are long."""
+
+# For one lane; short, middling and long rows; and columns that are not long, and long ones.
+ALONG_ON_A_GPU = {
+    "sort": (24, 22, 24, NEVER, 24, NEVER),
+    "topk": (26, 24, 24, NEVER, 24, NEVER),
+    "kthvalue": (18, 26, 24, 26, 24, 24),
+    "median": (20, 26, 26, NEVER, 26, 26),
+    "mode": (22, 24, 24, 18, 24, 18),
+    "cumsum": (NEVER, NEVER, NEVER, NEVER, NEVER, NEVER),
+    "cummax": (NEVER, NEVER, NEVER, NEVER, NEVER, NEVER),
+}
+ALONG_ON_THE_CPU = {
+    "sort": (12, 18, 16, 16, 16, 16),
+    "topk": (18, NEVER, NEVER, NEVER, NEVER, NEVER),
+    "kthvalue": (16, NEVER, 16, 16, 18, 16),
+    "median": (16, 18, 16, 18, NEVER, 18),
+    "mode": (14, 20, 18, 16, 16, 16),
+    "cumsum": (24, NEVER, NEVER, NEVER, 16, 18),
+    "cummax": (NEVER, NEVER, NEVER, NEVER, 18, 18),
+}
+
+# On a GPU, and on the CPU.
+WHOLE = {
+    "median of all": (NEVER, 16),
+    "unique": (NEVER, 18),
+    "unique of slices": (NEVER, 12),
+    "unique_consecutive": (NEVER, NEVER),
+    "unique_consecutive of slices": (NEVER, 14),
+    "masked_select": (NEVER, 16),
+    "masked_scatter": (NEVER, 16),
+    "nonzero": (NEVER, 16),
+    "nonzero, N-d": (NEVER, 18),
+    "bincount": (NEVER, NEVER),
+    "repeat_interleave": (NEVER, NEVER),
+    "searchsorted": (NEVER, 12),
+    "randperm": (NEVER, 22),
+}
+
+NARROW_SLICE = 8
+"""`unique` of slices is routed for up to this many items in each."""
+
 _REAL = frozenset((*INTEGERS, torch.float16, torch.bfloat16, torch.float32, torch.float64))
 
 
-def pays(
-    work: str, input: Tensor, dim: int | None = None, *, bools: bool = False, size: Any = None
-) -> bool:
-    if input.dtype not in _REAL and not (bools and input.dtype is torch.bool):
+def pays(work: str, input: Tensor, *, bools: bool = False, size: int | None = None) -> bool:
+    """For work on a whole tensor, which may hold real numbers and perhaps bools."""
+    cuda, cpu = WHOLE[work]
+    return large(input, cuda=2**cuda, cpu=2**cpu, size=size) and _is_served(input, bools)
+
+
+def pays_along(work: str, input: Tensor, dim: int, *, bools: bool = False) -> bool:
+    """For work along a dimension, which may be out of range."""
+    sizes = (ALONG_ON_A_GPU if input.is_cuda else ALONG_ON_THE_CPU)[work]
+    if not (_reaches(input, min(sizes)) and -input.dim() <= dim < input.dim()):
         return False
-    if not input.dim() or (dim is not None and not -input.dim() <= dim < input.dim()):
-        return False
-    return large(input, cuda=NEVER, cpu=NEVER, size=size)
+    length = input.shape[dim]
+    if length == input.numel():
+        layout = 0
+    elif input.stride(dim) == 1 and dim % input.dim() == input.dim() - 1:
+        layout = 1 + (length > SHORT) + (length > LONG)
+    else:
+        layout = 4 + (length > LONG)
+    return _reaches(input, sizes[layout]) and _is_served(input, bools)
+
+
+def _reaches(input: Tensor, power: float) -> bool:
+    return large(input, cuda=2**power, cpu=2**power)
+
+
+def _is_served(input: Tensor, bools: bool) -> bool:
+    return input.dim() > 0 and (input.dtype in _REAL or (bools and input.dtype is torch.bool))
 
 
 def is_writable(out: Tensor, input: Tensor, dtype: Any) -> bool:

@@ -7,7 +7,7 @@ import torch
 
 import upsweep as up
 from upsweep.torch.arguments import check_real, check_tensors, existing_dim
-from upsweep.torch.crossovers import pays
+from upsweep.torch.crossovers import NARROW_SLICE, pays
 from upsweep.torch.lengths import checked_padding, fake_count, fake_length
 from upsweep.torch.library import Operator, Tensor, operator
 from upsweep.torch.routing import route
@@ -164,9 +164,9 @@ for _op in (_unique, _runs):
 
 def _routed(op: Operator, input: Tensor, dim: int | None, inverse: bool, counts: bool) -> Any:
     """aten always returns three tensors, of which those not asked for are empty."""
-    if dim is not None and not -input.dim() <= dim < input.dim():
-        return NotImplemented
     if not pays(op.name if dim is None else f"{op.name} of slices", input, bools=True):
+        return NotImplemented
+    if dim is not None and not _has_narrow_slices(input, dim):
         return NotImplemented
     items = input.movedim(dim, 0) if dim else input
     values, *rest = op.kernel(items, dim is not None, False, inverse, counts, None, 0)
@@ -174,6 +174,12 @@ def _routed(op: Operator, input: Tensor, dim: int | None, inverse: bool, counts:
         rest.pop(0) if on else input.new_empty(0, dtype=torch.int64) for on in (inverse, counts)
     )
     return values.movedim(0, dim) if dim else values, *parts
+
+
+def _has_narrow_slices(input: Tensor, dim: int) -> bool:
+    return bool(
+        -input.dim() <= dim < input.dim() and input.numel() <= NARROW_SLICE * input.shape[dim]
+    )
 
 
 @route("_unique")

@@ -8,7 +8,7 @@ import torch
 import upsweep as up
 from upsweep.torch import picks
 from upsweep.torch.arguments import check_tensors, resized, wrapped_dim, written_out
-from upsweep.torch.crossovers import can_write, is_writable, pays
+from upsweep.torch.crossovers import can_write, is_writable, pays_along
 from upsweep.torch.library import Function, Tensor, operator
 from upsweep.torch.recurrence import linear_recurrence
 from upsweep.torch.routing import route
@@ -232,7 +232,7 @@ for _op in (_cummax, _cummin):
 def _route_totals(name: str, op: Any) -> None:
     @route(name, f"{name}.out")
     def totals(input: Tensor, dim: int, *, dtype: Any = None, out: Tensor = None) -> Any:
-        if not pays(name, input, dim, bools=True):
+        if not pays_along("cumsum", input, dim, bools=True):
             return NotImplemented
         dtype = _total_dtype(input, dtype, out)
         widens = dtype is torch.float32 and input.dtype in _HALVES
@@ -250,7 +250,7 @@ def _route_totals(name: str, op: Any) -> None:
 def _route_extremes(name: str, keep: Function) -> None:
     @route(f"_{name}_helper")
     def extremes(input: Tensor, values: Tensor, indices: Tensor, dim: int) -> Any:
-        if not (pays("cummax", input, dim, bools=True) and can_write(input, values, indices)):
+        if not (pays_along("cummax", input, dim, bools=True) and can_write(input, values, indices)):
             return NotImplemented
         _extremes(input, dim % input.dim(), keep, (values, indices))
         return None

@@ -125,7 +125,7 @@ def _(
 ) -> Any:
     if sorter is not None or needles.dtype is not haystack.dtype:
         return NotImplemented
-    if not (pays("searchsorted", needles) and pays("searchsorted, haystack", haystack, -1)):
+    if not pays("searchsorted", needles):
         return NotImplemented
     if needles.device != haystack.device or _problem(
         haystack, needles, out_int32, right, side, None

@@ -8,7 +8,7 @@ import torch
 import upsweep as up
 from upsweep.torch import picks
 from upsweep.torch.arguments import as_int, refuse_overlap, written_out
-from upsweep.torch.crossovers import can_write, pays
+from upsweep.torch.crossovers import can_write, pays, pays_along
 from upsweep.torch.library import Operator, Tensor, operator
 from upsweep.torch.routing import route
 from upsweep.torch.sorting import checked
@@ -186,21 +186,25 @@ _median_of_all.differentiate(_save_median, _median_backward, _median_jvp)
 def _(
     input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True, **out: Tensor
 ) -> Any:
-    if not (pays("topk", input, dim) and 0 < k <= input.shape[dim] and can_write(input, **out)):
+    if not (
+        pays_along("topk", input, dim) and 0 < k <= input.shape[dim] and can_write(input, **out)
+    ):
         return NotImplemented
     return _delivered(_topk.kernel(input, dim, k, largest, torch.int64), **out)
 
 
 @route("kthvalue.values")
 def _(input: Tensor, k: int, dim: int = -1, keepdim: bool = False, **out: Tensor) -> Any:
-    if not (pays("kthvalue", input, dim) and 0 < k <= input.shape[dim] and can_write(input, **out)):
+    if not (
+        pays_along("kthvalue", input, dim) and 0 < k <= input.shape[dim] and can_write(input, **out)
+    ):
         return NotImplemented
     return _delivered(_kept(_kthvalue.kernel(input, dim, k), dim, keepdim), **out)
 
 
 @route("median.dim_values")
 def _(input: Tensor, dim: int, keepdim: bool = False, **out: Tensor) -> Any:
-    if not (pays("median", input, dim) and can_write(input, **out)):
+    if not (pays_along("median", input, dim) and can_write(input, **out)):
         return NotImplemented
     return _delivered(_kept(_median.kernel(input, dim), dim, keepdim), **out)
 
@@ -212,7 +216,7 @@ def _(input: Tensor) -> Any:
 
 @route("mode")
 def _(input: Tensor, dim: int = -1, keepdim: bool = False) -> Any:
-    if not pays("mode", input, dim):
+    if not pays_along("mode", input, dim):
         return NotImplemented
     return _kept(_mode.kernel(input, dim), dim, keepdim)
 

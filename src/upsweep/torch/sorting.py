@@ -14,7 +14,7 @@ from upsweep.torch.arguments import (
     wrapped_dim,
     written_out,
 )
-from upsweep.torch.crossovers import can_write, pays
+from upsweep.torch.crossovers import can_write, pays_along
 from upsweep.torch.library import Tensor, operator
 from upsweep.torch.routing import route
 
@@ -142,7 +142,7 @@ def _(
     values: Tensor = None,
     indices: Tensor = None,
 ) -> Any:
-    if not pays("sort", input, dim):
+    if not pays_along("sort", input, dim):
         return NotImplemented
     if values is None:
         return _sort.kernel(input, dim, descending, torch.int64)
