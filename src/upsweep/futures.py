@@ -10,6 +10,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
+from types import FunctionType
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from upsweep.algorithms.bounded import Bounded, shape_of
@@ -21,6 +22,7 @@ from upsweep.arrays.libraries import Library, is_array, library_of
 from upsweep.arrays.numpy import LIBRARY as NUMPY
 from upsweep.arrays.numpy import is_on_a_gpu
 from upsweep.containers.library import LIBRARIES
+from upsweep.expr.captures import captured_by
 from upsweep.expr.errors import decode
 from upsweep.memory.holds import hold, release_passed
 from upsweep.memory.side_streams import side_stream
@@ -138,8 +140,8 @@ def submit(
     earlier += [leaf for leaf in given if isinstance(leaf, Future)]
     job = _Job(f, args, kwargs, earlier)
     job.note_callers_streams()
-    is_ready = job.is_captured or all(each._queued.is_set() for each in earlier)
-    if _worker.is_ours or (is_ready and _on_gpus(job.arrays())):
+    is_ready = all(each._queued.is_set() for each in earlier)
+    if _worker.is_ours or job.is_captured or (is_ready and _on_gpus(job.arrays())):
         job.run()  # a worker that waited for another could leave none free
     else:
         job.carry_settings(given)
@@ -166,7 +168,8 @@ class _Job:
         return found
 
     def note_callers_streams(self) -> None:
-        for library, device in _on_gpus(self.arrays()):
+        captured = captured_by(self.f) if type(self.f) is FunctionType else []
+        for library, device in _on_gpus(self.arrays() + captured):
             gpu, stream = open_gpu(device), library.stream(device)
             self.callers_stream.setdefault(device, stream)
             if gpu.memory.is_capturing(stream):
@@ -211,6 +214,8 @@ class _Job:
     def _run_on_host(self) -> None:
         for each in self.earlier:
             each.result()
+        for mark in self.starts:
+            mark.wait()
         value = self.future._value = self.f(*_values(self.args), **_values(self.kwargs))
         self.future._marks = [
             open_gpu(device).mark(library.stream(device))
@@ -299,6 +304,8 @@ def _on_gpus(leaves: Iterable[Any]) -> list[tuple[Library, int]]:
             continue
         library = library_of(leaf)
         if library is NUMPY and not is_on_a_gpu(leaf):
+            continue
+        if getattr(library, "is_immutable", False):  # JAX orders its own work
             continue
         if getattr(library, "is_immutable", False):  # JAX orders all work on its arrays itself
             continue

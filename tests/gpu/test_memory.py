@@ -6,6 +6,7 @@ import gc
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -222,27 +223,28 @@ def test_a_host_that_runs_ahead_reuses_dropped_results(torch):
     assert len(addresses) <= 4
 
 
-def test_the_pool_holds_only_what_a_vector_reserves(gpu):
+def pool_in_use(gpu):
     from cuda.bindings import driver
 
-    def used():
-        gc.collect()
-        up.synchronize()
-        up.synchronize()  # for the frees that the first one queued
-        attribute = driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_USED_MEM_CURRENT
-        return int(driver.cuMemPoolGetAttribute(gpu.device.memory._pool, attribute)[1])
+    gc.collect()
+    up.synchronize()
+    up.synchronize()  # for the frees that the first one queued
+    attribute = driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_USED_MEM_CURRENT
+    return int(driver.cuMemPoolGetAttribute(gpu.device.memory._pool, attribute)[1])
 
+
+def test_the_pool_holds_only_what_a_vector_reserves(gpu):
     vector = up.Vector(np.uint8, memory="device")
     vector.append(1)
-    before = used()
+    before = pool_in_use(gpu)
     for megabytes in range(1, 50):
         vector.reserve(megabytes << 20)
-    assert abs(used() - before - (49 << 20)) < 1024
+    assert abs(pool_in_use(gpu) - before - (49 << 20)) < 1024
     with pytest.raises(MemoryError, match="cannot allocate"):
         vector.reserve(1 << 42)
     assert vector.tolist() == [1]
     del vector
-    assert used() <= before
+    assert pool_in_use(gpu) <= before
 
 
 def test_scratch_comes_from_a_resource_of_cuda_core(core, put):
@@ -296,6 +298,25 @@ def test_submit_is_captured(gpu):
     x.add_(1)
     replay()
     assert np.array_equal(gpu.get(totals), np.cumsum(FALLING[::-1] + 1))
+
+
+def test_threads_share_an_array_on_streams_of_their_own_and_leave_nothing(gpu, core):
+    x, total = up.asarray(FALLING, memory="device"), int(FALLING.sum())
+
+    def work(stream):
+        for _ in range(50):
+            own = up.copy(x, stream=stream)
+            ordered = up.sort(own, stream=stream)
+            last = up.submit(up.scan, up.submit(up.copy, ordered))
+            del own
+            assert (int(ordered[-1]), int(last.result()[-1])) == (N - 1, total)
+
+    before = pool_in_use(gpu)
+    streams = [core.Device(0).create_stream() for _ in range(6)]
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(work, [*streams, 2, 2]))
+    assert pool_in_use(gpu) <= before
+    assert not holds.held
 
 
 NO_FRAMEWORK = """

@@ -78,6 +78,23 @@ def test_dependencies_on_a_gpu_are_not_waits_of_the_host(emulator):
     assert second.result().tolist() == [3, 4, 6]
 
 
+def test_a_thread_follows_the_work_on_the_arrays_that_it_captures(emulator):
+    x = emulator.put(X)
+    emulator.device.busy_streams.add(0)
+    assert not up.submit(lambda: (x, set(emulator.device.busy_streams))).result()[1]
+
+
+def test_jax_arrays():
+    jax = pytest.importorskip("jax")
+    totals = up.submit(up.scan, jax.numpy.asarray(X))
+    assert isinstance(totals.result(), jax.Array)
+    assert up.copy(totals).tolist() == up.submit(up.copy, totals).result().tolist() == [3, 4, 6]
+    shared = up.asarray(totals.result(), memory="host")
+    assert (type(shared), shared.tolist()) == (up.Array, [3, 4, 6])
+    with pytest.raises(ValueError, match="read-only"):
+        shared[0] = 1
+
+
 def test_workers_may_submit_and_wait():
     def nested(depth):
         return up.submit(nested, depth - 1).result() + 1 if depth else 0

@@ -65,17 +65,18 @@ def lent(buffer: Buffer, memory: str, lender: Lender | None, readonly: bool = Fa
 
 def describe(source: Any, name: str, writing: bool) -> Buffer:
     has_dlpack = hasattr(source, "__dlpack__") and hasattr(source, "__dlpack_device__")
-    array = _from_dlpack(source, name) if has_dlpack else _from_interface(source, name)
+    array = from_dlpack(source, name) if has_dlpack else _from_interface(source, name)
     library = LIBRARIES[array.memory]
     return library.describe_target(array, name) if writing else library.describe(array, name)
 
 
-def _from_dlpack(source: Any, name: str) -> Array:
+def from_dlpack(source: Any, name: str, stream: int = _UNORDERED) -> Array:
+    """The producer is told of a call's stream later, when that is known."""
     kind = int(source.__dlpack_device__()[0])
     if kind not in (dlpack.CUDA, dlpack.MANAGED):
         raise ValueError(f"`{name}` is on DLPack's device type {kind}, not on the CPU or CUDA")
     try:
-        capsule = dlpack.capsule_of(source, _UNORDERED)  # the call's stream is not known yet
+        capsule = dlpack.capsule_of(source, stream)
     except (BufferError, RuntimeError, ValueError):
         capsule = dlpack.capsule_of(source, None)
     buffer, kind, readonly = dlpack.unpack(capsule, name)

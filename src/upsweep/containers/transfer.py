@@ -21,12 +21,13 @@ from upsweep.algorithms.checks import (
 from upsweep.algorithms.sequence import Lazy
 from upsweep.algorithms.transform import copy
 from upsweep.arrays import layout
-from upsweep.arrays.buffer import HOST
+from upsweep.arrays.buffer import HOST, LEGACY_STREAM
 from upsweep.arrays.dtypes import DType
 from upsweep.arrays.graph_breaks import breaks_graphs
 from upsweep.arrays.libraries import library_of
+from upsweep.arrays.numpy import is_on_a_gpu
 from upsweep.containers.array import ON_GPU, Array, MemoryKind, array_of
-from upsweep.containers.foreign import OnStream, lent
+from upsweep.containers.foreign import OnStream, from_dlpack, lent
 from upsweep.containers.library import LIBRARIES
 from upsweep.memory import streams
 from upsweep.memory.holds import release_passed
@@ -128,6 +129,11 @@ def viewed(x: Any, name: str) -> Array:
     if isinstance(x, Bounded):
         raise TypeError(f"`{name}` is a Bounded, which has padding: take its `trim()` or `data`")
     library = library_of(x)
+    if getattr(library, "is_immutable", False):  # JAX lends its memory only through DLPack
+        window = (
+            from_dlpack(x, name, LEGACY_STREAM) if is_on_a_gpu(x) else viewed(np.asarray(x), name)
+        )
+        return array_of(window._buffer, readonly=True)
     buffer = library.describe(x, name)
     checked_layout(buffer.dtype, name)
     if buffer.tracked:
