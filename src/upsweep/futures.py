@@ -133,6 +133,7 @@ def submit(
     """
     if not callable(f):
         raise TypeError(f"`f` must be a function, not {type(f).__name__}")
+    after = () if after is None else after
     earlier = list(after) if isinstance(after, Iterable) else [after]
     if not all(isinstance(each, Future) for each in earlier):
         raise TypeError("`after` must be a Future from `submit`, or several")
@@ -233,8 +234,14 @@ class _Job:
                 gpu.follow(mark, stream)
             future._marks, future._value = [], self.f(*args, **kwargs)
             return
-        side = side_stream(gpu, callers) if named is None else None
-        stream, loan = side.handle if side else stream, gpu.lend_error_record()
+        side = None
+        if named is None and _worker.is_ours:
+            # The caller may be dropping results right now, which a side stream would reuse early.
+            stream = first.stream(device)
+        elif named is None:
+            side = side_stream(gpu, callers)
+            stream = side.handle
+        loan = gpu.lend_error_record()
         for mark in self.starts:
             gpu.follow(mark, stream)
         try:

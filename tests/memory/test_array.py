@@ -28,6 +28,7 @@ def test_results_are_arrays_in_the_first_arguments_memory(memory):
         (kept.trim(), [3, 2]),
         (kept.count, 2),
         (up.copy(up.views.counting(2), like=x), [0, 1]),
+        (x == [3, 0, 2], [True, False, True]),
         (x > 1, [True, False, True]),
     ):
         assert (type(result), result.memory, result.tolist()) == (up.Array, memory, expected)
@@ -86,6 +87,13 @@ def test_asarray_converts_and_takes_views_and_frameworks(current_gpu):
     floats = up.asarray(shared, memory="host", dtype=np.float32).to_numpy()
     assert_array_equal(floats, np.float32([7, 2, 3]), strict=True)
     assert up.asarray(up.views.counting(2), memory="device").tolist() == [0, 1]
+
+
+def test_numbers_and_tuples_keep_their_meaning_after_asarray(current_gpu):
+    one, pair = (up.asarray(x, memory="device") for x in (1, (1, 2)))
+    assert (one.shape, pair.shape) == ((), (2,))
+    assert up.reduce(up.Bounded(pair, 1)).item() == 1
+    assert type(up.copy((pair, pair))) is tuple
 
 
 def test_numpy_views_all_but_device_memory(memory):

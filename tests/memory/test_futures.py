@@ -78,6 +78,14 @@ def test_dependencies_on_a_gpu_are_not_waits_of_the_host(emulator):
     assert second.result().tolist() == [3, 4, 6]
 
 
+def test_a_gpu_call_that_a_thread_held_up_takes_no_side_stream(emulator):
+    gate, x = threading.Event(), up.asarray(X, memory="device")
+    late = up.submit(up.scan, x, after=up.submit(gate.wait))
+    gate.set()
+    assert late.result().tolist() == [3, 4, 6]
+    assert not emulator.device.orderings
+
+
 def test_a_thread_follows_the_work_on_the_arrays_that_it_captures(emulator):
     x = emulator.put(X)
     emulator.device.busy_streams.add(0)

@@ -55,7 +55,9 @@ def library_of(array: object) -> Library:
     kind = type(array)
     library = by_type.get(kind)
     if library is None:
-        library = by_type[kind] = _search(kind)
+        library = _search(kind)
+        if kind is list or is_array(array):  # calls take what is listed for no number or record
+            by_type[kind] = library
     return library
 
 

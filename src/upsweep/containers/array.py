@@ -37,7 +37,9 @@ _DLPACK_KINDS = {
 def _comparison(compare: Callable[[Any, Any], Any]) -> Callable[[Array, Any], Any]:
     @breaks_graphs
     def method(self: Array, other: Any) -> Any:
-        if isinstance(other, (*SCALARS, list)) or libraries.is_array(other):
+        if isinstance(other, list):
+            other = containers.transfer.asarray(other, memory=self.memory, device=self.device)
+        if isinstance(other, SCALARS) or libraries.is_array(other):
             return transform(compare, self, other)
         return NotImplemented
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Set, ValuesView
 from dataclasses import replace
 from typing import Any
 
@@ -69,7 +70,7 @@ class Vector(Array):
 
     def extend(self, values: Any) -> None:
         """Add the items of a 1-d array in any memory, a view or an iterable."""
-        if hasattr(values, "__next__"):
+        if isinstance(values, Iterator | Set | ValuesView):
             values = list(values)
         items = transfer.of_dtype(values, self.dtype, "values")
         if items.ndim != 1:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -18,13 +19,14 @@ class SideStream:
 
 
 # A result's memory returns to the cache of the side stream that made it, while the caller's stream
-# may still be reading. That is safe because new work there always starts behind that same stream.
-_beside: dict[tuple[Device, int], list[SideStream]] = {}
+# may still be reading. That is safe because new work there comes from the same thread, and starts
+# behind that same stream.
+_beside: dict[tuple[Device, int, int], list[SideStream]] = {}
 
 
 def side_stream(gpu: Device, callers: int) -> SideStream:
     """An idle one if possible, and the first of those, as allocators cache for each stream."""
-    streams = _beside.setdefault((gpu, callers), [])
+    streams = _beside.setdefault((gpu, callers, threading.get_ident()), [])
     for stream in streams:
         if stream.last and stream.last.is_passed():
             stream.last = None
