@@ -5,16 +5,15 @@ items before they store any: a core that will not guess which loads depend on wh
 still has work in hand.
 """
 
-import mmap
 from array import array
 from collections.abc import Callable, Iterator
 from functools import cache
 
 import numpy as np
 
-from upsweep.arrays.dtypes import INT64, UINT16, UINT32
+from upsweep.arrays.dtypes import INT64, UINT8, UINT16, UINT32
 from upsweep.cpu import compiler, pool, tuning
-from upsweep.cpu.emitter import WORD, Cells, Emitter, Value, Word, memory_type
+from upsweep.cpu.emitter import BYTE, WORD, Cells, Emitter, Value, Word, memory_type
 from upsweep.cpu.memory import LINE, Array, address_of
 from upsweep.cpu.sort_buckets import Bins, Packing, Splitter
 from upsweep.cpu.views import bind_reader
@@ -22,6 +21,7 @@ from upsweep.expr.access import View
 from upsweep.expr.forms import Form
 
 _CHUNKS_PER_THREAD = 4
+_GAP = 16  # words after a chunk's row, so that no cache line is shared between threads
 _COUNTED_AT_ONCE, _MOVED_AT_ONCE = 8, 4
 
 _Kernel = Callable[[int, int, int, int], int]
@@ -43,33 +43,28 @@ class Partition:
         chunks = 1 if self._threads == 1 else self._threads * _CHUNKS_PER_THREAD
         buckets = len(splitter.floors)
         chunks = max(chunks, len(out) // tuning.UNINTERRUPTED_UP_TO)
-        rows = np.zeros((chunks, buckets + 1), INT64)
+        self._rows = np.zeros((chunks, buckets + _GAP), INT64)
         guessing = () if guesses is None else (address_of(guesses), buckets)
-        self._for_each_chunk(_counting(ranks.form, bool(guessing)), rows, guessing, touch=True)
-        self._counts, misses = rows[:, :-1], rows[:, -1]
+        slots = (address_of(out), out.itemsize, *guessing)
+        self._for_each_chunk(_counting(ranks.form, bool(guessing)), slots)
+        self._counts, misses = self._rows[:, :buckets], self._rows[:, buckets]
         self.as_guessed = bool(guessing) and not misses.any()
         self.offsets = np.append(0, self._counts.sum(axis=0).cumsum())
 
     def scatter(self, packing: Packing | None = None) -> None:
         """Write the ranks, or their words."""
         starts = self.offsets[:-1] + self._counts.cumsum(axis=0) - self._counts
-        cursors = address_of(self._out) + starts * self._out.itemsize
-        self._for_each_chunk(_scattering(self._form, bool(packing)), cursors, packing or ())
+        self._counts[:] = address_of(self._out) + starts * self._out.itemsize
+        self._for_each_chunk(_scattering(self._form, bool(packing)), packing or ())
 
-    def _for_each_chunk(
-        self, kernel: _Kernel, rows: Array, more_slots: tuple[int, ...], touch: bool = False
-    ) -> None:
-        frame, out = array("q", self._slots + more_slots), self._out
+    def _for_each_chunk(self, kernel: _Kernel, more_slots: tuple[int, ...]) -> None:
+        frame, chunks = array("q", self._slots + more_slots), len(self._rows)
 
         def run(chunk: int) -> None:
-            start, stop = (len(out) * end // len(rows) for end in (chunk, chunk + 1))
-            if touch:  # or all threads would fault on each new page at once, and each clear one
-                out[start : stop : mmap.PAGESIZE // out.itemsize] = 0
-            row = rows[chunk].copy()  # so that no cache line is shared between threads
-            kernel(frame.buffer_info()[0], start, stop, address_of(row))
-            rows[chunk] = row
+            start, stop = (len(self._out) * end // chunks for end in (chunk, chunk + 1))
+            kernel(frame.buffer_info()[0], start, stop, address_of(self._rows[chunk]))
 
-        pool.each(run, range(len(rows)), self._threads)
+        pool.each(run, range(chunks), self._threads)
 
 
 class _ChunkEmitter(Emitter):
@@ -93,10 +88,16 @@ class _ChunkEmitter(Emitter):
         stage: Callable[[Word, Word, Value], None],
         at_once: int,
         consume: Callable[[list[Word], list[Word]], None],
+        begin: Callable[[Word], None] | None = None,
     ) -> _Kernel:
-        """Emit `stage(index, position, rank)` over a batch, then `consume(indices, buckets)`."""
+        """Emit the steps of a batch.
+
+        They are `begin(position)`, `stage(index, position, rank)` and `consume(indices, buckets)`.
+        """
         with self.loop(self._start, self._stop, tuning.BATCH) as first:
             size = (self._stop - first).at_most(tuning.BATCH)
+            if begin:
+                begin(first)
             with self.independent_loop(0, size) as index:
                 (rank,) = self._read(first + index)
                 self._bins[index] = [self._bin_of(rank)]
@@ -140,7 +141,7 @@ class _ChunkEmitter(Emitter):
 def _counting(ranks: Form, guessing: bool) -> _Kernel:
     """If `guessing` each bucket's only rank, a wrong guess sets the word after the counts."""
     emitter = _ChunkEmitter(ranks)
-    builder = emitter.builder
+    builder, out, itemsize = emitter.builder, next(emitter.slots), next(emitter.slots)
     if guessing:
         guesses, last = emitter.memory((INT64,), next(emitter.slots)), next(emitter.slots)
         staged = emitter.array((INT64,), tuning.BATCH)
@@ -158,7 +159,11 @@ def _counting(ranks: Form, guessing: bool) -> _Kernel:
         for bucket in buckets:
             emitter.advance(bucket, 1)
 
-    return emitter.build(stage, _COUNTED_AT_ONCE, consume)
+    def touch_page(position: Word) -> None:
+        # Or, when they scatter, all threads would fault on each new page, and each clear one.
+        emitter.memory((UINT8,), out + position * itemsize)[0] = [BYTE(0)]
+
+    return emitter.build(stage, _COUNTED_AT_ONCE, consume, touch_page)
 
 
 @cache
