@@ -57,6 +57,7 @@ nav:
       - sorted.md
       - groups.md
       - random.md
+      - embeddings.md
       - libraries.md
       - guarantees.md
       - memory.md
