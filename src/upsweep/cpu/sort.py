@@ -32,8 +32,6 @@ from upsweep.expr.forms import Dense, Fields, Form, Positions
 from upsweep.expr.operators import logical_and
 from upsweep.expr.templates import template
 
-_MOST_TASK = 1 << 22  # items between chances to hear Ctrl-C
-
 _Moves = list[tuple[View, View]]
 _Relation = Callable[[Any, Any], Any]
 
@@ -198,7 +196,8 @@ def _order_on_all_threads(
     # Each task needs the GIL, so they are few: each is a share of the items that are left.
     length, threads = len(words), pool.threads_for(len(words))
     done = buckets[:, 1].cumsum() - buckets[:, 1]
-    shares = np.log1p(-done / (length + 1)) // np.log1p(-0.5 / threads) + done // _MOST_TASK
+    shares = np.log1p(-done / (length + 1)) // np.log1p(-0.5 / threads)
+    shares += done // tuning.UNINTERRUPTED_UP_TO
 
     def finish(task: Array) -> None:
         spare = np.empty(task[0, 1] + 1, words.dtype)
