@@ -57,6 +57,7 @@ nav:
       - sorted.md
       - groups.md
       - random.md
+      - torch.md
       - embeddings.md
       - libraries.md
       - guarantees.md
