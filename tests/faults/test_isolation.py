@@ -13,9 +13,12 @@ import pytest
 
 import upsweep
 from tests.cpu.processes import ROOT, run_python
-from tests.faults.neighbours import LIBRARIES
 
-NAMES = list(LIBRARIES)
+# Every order of the four, and the copy at each place among them in turn.
+ORDERS = [
+    (*order[: number % 5], "twin", *order[number % 5 :])
+    for number, order in enumerate(itertools.permutations(["upsweep", "torch", "cupy", "thrust"]))
+]
 
 
 @pytest.fixture(scope="module")
@@ -51,8 +54,8 @@ def test_the_copy_runs_without_the_original_and_then_beside_it(search_path):
 @pytest.mark.parametrize(
     "orders",
     [
-        pytest.param([NAMES, NAMES[::-1]], id="two orders"),
-        pytest.param(list(itertools.permutations(NAMES)), id="every order", marks=pytest.mark.huge),
+        pytest.param([ORDERS[0], ORDERS[-1]], id="two orders"),
+        pytest.param(ORDERS, id="every order", marks=pytest.mark.huge),
     ],
 )
 def test_five_libraries_take_turns(search_path, tmp_path, orders):
@@ -69,5 +72,5 @@ def test_five_libraries_take_turns(search_path, tmp_path, orders):
         return f"{order} ended with {run.returncode}: {run.stderr}" if run.returncode else ""
 
     assert not failure(orders[0])  # and now the kernels are compiled
-    with ThreadPoolExecutor(min(os.cpu_count(), 16)) as threads:
+    with ThreadPoolExecutor(min(os.cpu_count(), 8)) as threads:
         assert not list(filter(None, threads.map(failure, orders[1:])))

@@ -258,6 +258,24 @@ def test_a_recording_keeps_no_tracer():
     assert references[0]() is None
 
 
+def test_no_call_waits_for_the_card(device, run):
+    if device.platform == "cpu":
+        pytest.skip("only a GPU's work is queued")
+
+    @jax.jit
+    def slowly(x):
+        for _ in range(200):
+            x = jax.lax.optimization_barrier(jnp.sin(x))
+        return x[:5000]
+
+    x, work = jnp.ones(2**28), lambda v: (up.sort(v), up.argsort(v))
+    jax.block_until_ready(run(work, slowly(x)))
+    items = slowly(x)
+    result = run(work, items)
+    assert not items.is_ready()
+    assert result[1].tolist() == list(range(5000))
+
+
 def test_calls_are_ordered_with_jax_s_own_work(run, device):
     """Each input is made, read and dropped with no wait, so its memory is soon used again."""
     n = 10_000 if device.platform == "cpu" else 2**24

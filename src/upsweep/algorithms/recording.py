@@ -83,7 +83,7 @@ class Recording:
     def __getattr__(self, name: str) -> Any:
         member = getattr(self._backend, name)
         answers = getattr(getattr(Backend, name), "__annotations__", {}).get("return")
-        return member if member is None or answers else partial(self._note, name)
+        return member if answers or not callable(member) else partial(self._note, name)
 
     def _note(self, operation: str, *given: Any, **options: Any) -> None:
         blocks: set[int] = set()
