@@ -71,9 +71,10 @@ def cost(call: Callable[[], Any]) -> Cost:
     return Cost(stop - start, peak, deaf)
 
 
-def measure(row: Row, n: int, runs: int) -> Cost:
+def measure(row: Row, n: int) -> Cost:
     call = partial(row.ours, *row.inputs(Data(np, "cpu", n, 0, row.distribution)))
-    return min(cost(call) for _ in range(runs))
+    # The first run may compile, or be the first to touch its pages.
+    return Cost(*map(min, zip(*(cost(call) for _ in range(3)), strict=True)))
 
 
 def misses(small: Cost, large: Cost) -> list[str]:
@@ -96,7 +97,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for row in (*machine.rows, *OTHERS):
         if row.per_call or not any(fnmatch(row.name, pattern) for pattern in options.patterns):
             continue
-        small, large = measure(row, options.size, 3), measure(row, FACTOR * options.size, 1)
+        small, large = measure(row, options.size), measure(row, FACTOR * options.size)
         over = misses(small, large)
         missed |= bool(over)
         cells = (

@@ -96,6 +96,23 @@ def test_records_axes_segments_and_views(run):
     assert_same(run(work, *map(jnp.asarray, given)), work(*given))
 
 
+def test_long_inputs_take_other_routes(run):
+    def work(ids, x):
+        return (
+            up.unique_all(ids, size=100),
+            up.mode(ids),
+            up.topk(x, 5),
+            up.sort_by_key(x, ids),
+            up.bincount(ids, weights=ids, length=100),
+            up.reduce(x.reshape(-1, 3), axis=0, op=up.maximum),
+            up.gather(x.reshape(-1, 3), ids),
+        )
+
+    random = np.random.default_rng(0)
+    given = random.integers(90, size=300_000, dtype=np.int32), random.random(300_000, np.float32)
+    assert_same(run(work, *map(jnp.asarray, given)), work(*given))
+
+
 def test_a_captured_array_or_like_is_enough_to_choose_jax(run, device):
     def work(table):
         return (
@@ -194,6 +211,9 @@ def test_other_refusals():
         up.sort(x, stream=0)
     with pytest.raises(ValueError, match=r"`x` has 2147483648 items.*jax_enable_x64"):
         jax.eval_shape(up.count, jax.ShapeDtypeStruct((2**31,), bool))
+    for call in lambda: up.scan(x, jnp.maximum), lambda: up.transform(lambda v: jnp.sin(v), x):
+        with pytest.raises(TypeError, match="write NumPy's"):
+            call()
     x.delete()
     with pytest.raises(ValueError, match="`x` is a JAX array that was deleted"):
         up.sort(x)

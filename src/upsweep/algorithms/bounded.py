@@ -110,7 +110,7 @@ class Bounded(Lazy):
     def __repr__(self) -> str:
         try:
             flag = f", overflowed={self._overflowed!r}" if self._overflowed else ""
-        except TypeError:  # a tracer has no value yet
+        except (TypeError, ValueError):  # JAX traces it, or has made a batch of it
             flag = ""
         return f"Bounded(data={self._data!r}, count={self._count!r}{flag})"
 

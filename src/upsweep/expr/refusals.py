@@ -39,6 +39,10 @@ RANDOM = (
     "the function draws a random number, but it is traced and not run for each item, so all items "
     "would get the same one: pass an array of random numbers as another input"
 )
+OF_JAX = (
+    "a traced value is Upsweep's and not JAX's, so JAX's functions cannot take it: write NumPy's, "
+    "as in `np.sin(v)` or `np.maximum(a, b)`"
+)
 LEAKED = "a traced value was kept from an earlier call: return values instead of storing them"
 
 _NUMPY_NAMES = {"pow": "power", "atan2": "arctan2", "fabs": "abs"} | {

@@ -1,9 +1,11 @@
 """Turns a user's Python function into `Code` by calling it on stand-ins, on every call."""
 
+import sys
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
+from upsweep.expr import refusals
 from upsweep.expr.captures import Swapper, captured_by, has_effects, hold_arrays
 from upsweep.expr.code import Function
 from upsweep.expr.inspection import survey
@@ -11,6 +13,7 @@ from upsweep.expr.items import ItemType
 from upsweep.expr.paths import explore, parameters_of
 from upsweep.expr.recall import recall, remember
 from upsweep.expr.tape import Site, Tape, TooManyPathsError
+from upsweep.expr.values import Traced
 
 __all__ = ["Site", "trace"]
 
@@ -64,5 +67,12 @@ def _trace(
         item = None
     if item is None:  # outside the handler, so that a real error is raised only once
         tape = Tape(site, parameters)
-        item, nodes = explore(tape, Swapper(tape, deep=True)(function), parameters_of(tape), result)
+        swapped = Swapper(tape, deep=True)(function)
+        try:
+            item, nodes = explore(tape, swapped, parameters_of(tape), result)
+        except TypeError as error:
+            # JAX has no hook through which a value could refuse its functions.
+            if "jax" in sys.modules and repr(Traced) in str(error):
+                raise TypeError(refusals.OF_JAX) from error
+            raise
     return (Function(tape.code(nodes), tuple(tape.slots), tape.buffers), item), tape

@@ -31,7 +31,7 @@ def compute_stream(ordinal: int) -> int:
         lambda context, _: found.append(context.stream), jax.ShapeDtypeStruct((), np.int32)
     )
     with jax.ensure_compile_time_eval(), jax.default_device(devices()[ordinal]):
-        jax.jit(probe)().block_until_ready()
+        probe().block_until_ready()
     return int(found[0])
 
 
