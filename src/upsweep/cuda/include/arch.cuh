@@ -51,6 +51,7 @@ UPSWEEP_FN int count_ones(u32 bits) { return __popc(bits); }
 UPSWEEP_FN int leading_zeros(u32 bits) { return __clz(bits); }
 UPSWEEP_FN int leading_zeros(u64 bits) { return __clzll(bits); }
 UPSWEEP_FN u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
+UPSWEEP_FN u64 multiply_high_64(u64 a, u64 b) { return __umul64hi(a, b); }
 
 // Relaxed atomics on shared or global memory. Each returns the old value.
 UPSWEEP_FN u32 atomic_add(u32* at, u32 value) { return atomicAdd(at, value); }
@@ -99,6 +100,13 @@ UPSWEEP_FN void await_copies() {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.wait_all;" ::: "memory");
 #endif
+}
+
+// Left to itself, NVRTC splits some aligned stores of 16 bytes into four.
+UPSWEEP_FN void store_16_bytes(void* global, const u32* words) {
+  asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(__cvta_generic_to_global(global)),
+               "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
+               : "memory");
 }
 
 // Asks for `size` bytes from `address`, both multiples of 16, to be brought to the L2 cache.
