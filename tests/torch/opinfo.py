@@ -1,6 +1,9 @@
-"""Runs PyTorch's own OpInfo samples: `python -m tests.torch.opinfo cpu|cuda MODULE [NAME...]`.
+"""Runs PyTorch's own OpInfo samples: `python -m tests.torch.opinfo cpu|cuda MODULES [NAME...]`.
 
-MODULE has a list `CASES`. Importing PyTorch's test machinery changes its global settings, so this
+Each of the modules, joined by commas, has a list `CASES`. `UPSWEEP_TEST_DTYPES` may be "all" or a
+list such as "int8,float16".
+
+Importing PyTorch's test machinery changes its global settings, so this
 has a process of its own. The last line printed is JSON: each case's checks and failures.
 """
 
@@ -32,7 +35,7 @@ class Case:
     in_place: Callable | None = None
     # PyTorch, held to our choice where it leaves one. By default the OpInfo's own function.
     reference: Callable | None = None
-    # The CPU runs only these, as each costs a compile. A card runs all that PyTorch has.
+    # Those run by default, as each costs a compile. A card runs all that PyTorch has.
     dtypes: tuple = (torch.float32, torch.int64)
     # True for a sample, or a sample of an error, that shows a difference listed in the docs.
     differs: Callable = lambda sample: False
@@ -40,16 +43,14 @@ class Case:
     routed: bool = True  # `enable()` must serve some of the samples
 
 
-def run_apart(device: str, module: str, *names: str) -> dict:
-    command = [sys.executable, "-m", __name__, device, module, *names]
-    done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2])
+def run_apart(device: str, modules: str, dtypes: str) -> dict:
+    command = [sys.executable, "-m", __name__, device, modules]
+    environment = {**os.environ, "UPSWEEP_TEST_DTYPES": dtypes}
+    done = subprocess.run(
+        command, capture_output=True, text=True, cwd=Path(__file__).parents[2], env=environment
+    )
     assert done.returncode == 0, done.stdout + done.stderr
     return json.loads(done.stdout.splitlines()[-1])
-
-
-def assert_passed(report: dict) -> None:
-    assert not report["failures"], "\n\n".join(report["failures"][:5])
-    assert report["checks"]["direct"]
 
 
 class Trial:
@@ -59,10 +60,8 @@ class Trial:
         self.checks, self.failures = Counter(), []
 
     def run(self) -> dict:
-        supported = self.info.supported_dtypes(self.device) - {torch.complex32}
-        every = self.device == "cuda" or os.environ.get("UPSWEEP_TEST_EVERY_DTYPE")
         ut.routed_calls(reset=True)
-        for dtype in sorted(supported if every else supported & {*self.case.dtypes}, key=str):
+        for dtype in self.dtypes():
             tracked = dtype in self.info.supported_backward_dtypes(self.device)
             tracked &= self.info.supports_autograd and (dtype.is_floating_point or dtype.is_complex)
             for sample in self.info.sample_inputs(self.device, dtype, requires_grad=tracked):
@@ -71,17 +70,32 @@ class Trial:
         for error in self.info.error_inputs(self.device) if self.info.error_inputs_func else ():
             if not self.case.differs(error.sample_input):
                 self.attempt("error", error.sample_input, self.refuses, error)
-        if self.case.routed and not ut.routed_calls():
+        if (
+            self.checks["routed"]
+            and not ut.routed_calls()
+            and {*self.dtypes()} & {*self.case.dtypes}
+        ):
             self.failures.append("no sample was routed")
         return {"checks": self.checks, "failures": self.failures}
+
+    def dtypes(self) -> list:
+        supported = sorted(self.info.supported_dtypes(self.device) - {torch.complex32}, key=str)
+        chosen = os.environ.get("UPSWEEP_TEST_DTYPES", "")
+        if chosen == "all":
+            return supported
+        wanted = [getattr(torch, name) for name in chosen.split(",") if name] or self.case.dtypes
+        return [dtype for dtype in supported if dtype in wanted]
 
     def try_sample(self, sample, dtype) -> None:
         rtol, atol = self.case.tolerances.get(dtype, (None, None))
         expected = _outcome(self.reference, sample)
 
         def agrees(function, expected=expected, routed=False):
+            before = ut.routed_calls()
             with ut.enabled(self.device if routed else (), randperm=True):
                 found = _outcome(function, sample)
+            if routed and self.case.reference and ut.routed_calls() == before:
+                return  # PyTorch's own answer, which need not be our choice
             torch.testing.assert_close(found, expected, rtol=rtol, atol=atol, equal_nan=True)
 
         forms = {"direct": (self.case.ours, False), "routed": (self.info.op, True)}
@@ -89,12 +103,13 @@ class Trial:
             if routed and not self.case.routed:
                 continue
             self.attempt(form, sample, agrees, function, expected, routed)
-            if self.info.supports_out:
+            if self.info.supports_out and not sample.kwargs.get("as_tuple"):
                 into = _into(function, expected["results"])
                 plain = _outcome(_into(self.reference, expected["results"]), sample)
                 self.attempt(f"{form}, out=", sample, agrees, into, plain, routed)
             in_place = self.info.inplace_variant if routed else self.case.in_place
-            if in_place and not sample.broadcasts_input and "dtype" not in sample.kwargs:
+            keeps_type = in_place and expected["results"][0].dtype == sample.input.dtype
+            if keeps_type and not sample.broadcasts_input:
                 self.attempt(
                     f"{form}, in place", sample, agrees, _on_copy(in_place), expected, routed
                 )
@@ -169,11 +184,12 @@ def _on_copy(in_place):
     return call
 
 
-def main(device: str, module: str, *names: str) -> None:
+def main(device: str, modules: str, *names: str) -> None:
     warnings.simplefilter("ignore")
     routing.any_size = True
     reports = {}
-    for case in importlib.import_module(module).CASES:
+    cases = [case for name in modules.split(",") for case in importlib.import_module(name).CASES]
+    for case in cases:
         if case.name in names or not names:
             report = reports[case.name] = Trial(case, device).run()
             print(case.name, dict(report["checks"]), len(report["failures"]), "failed", flush=True)

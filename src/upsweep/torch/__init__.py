@@ -1,15 +1,29 @@
 """PyTorch's operators on Upsweep, for CPU and CUDA tensors, and a switch that routes to them."""
 
 from upsweep.torch.bags import EmbeddingBag, embedding_bag
+from upsweep.torch.counts import bincount, repeat_interleave
+from upsweep.torch.distinct import unique, unique_consecutive
 from upsweep.torch.embeddings import Embedding, embedding
 from upsweep.torch.indexing import index_add, index_add_, index_put, index_put_
+from upsweep.torch.masks import masked_scatter, masked_scatter_, masked_select, nonzero
+from upsweep.torch.permutation import randperm
 from upsweep.torch.recurrence import linear_recurrence
 from upsweep.torch.routing import disable, enable, enabled, routed_calls
+from upsweep.torch.scan import cummax, cummin, cumprod, cumsum
+from upsweep.torch.search import searchsorted
 from upsweep.torch.segments import segment_reduce
+from upsweep.torch.selection import kthvalue, median, mode, topk
+from upsweep.torch.sorting import argsort, lexsort, sort
 
 __all__ = [
     "Embedding",
     "EmbeddingBag",
+    "argsort",
+    "bincount",
+    "cummax",
+    "cummin",
+    "cumprod",
+    "cumsum",
     "disable",
     "embedding",
     "embedding_bag",
@@ -19,7 +33,22 @@ __all__ = [
     "index_add_",
     "index_put",
     "index_put_",
+    "kthvalue",
+    "lexsort",
     "linear_recurrence",
+    "masked_scatter",
+    "masked_scatter_",
+    "masked_select",
+    "median",
+    "mode",
+    "nonzero",
+    "randperm",
+    "repeat_interleave",
     "routed_calls",
+    "searchsorted",
     "segment_reduce",
+    "sort",
+    "topk",
+    "unique",
+    "unique_consecutive",
 ]
