@@ -57,14 +57,16 @@ nav:
       - sorted.md
       - groups.md
       - random.md
+      - memory.md
+      - examples.md
+  - With other libraries:
+      - libraries.md
       - torch.md
       - embeddings.md
-      - libraries.md
-      - guarantees.md
-      - memory.md
       - distributed.md
-      - examples.md
       - thrust.md
+  - What to expect:
+      - guarantees.md
       - performance.md
   - Tools:
       - audit.md

@@ -111,7 +111,7 @@ def _join(store, rank, size, transport, timeout):
 
 
 def _serve(pipe):
-    os.environ.update(LOOPBACK, UPSWEEP_NUM_THREADS="1")
+    os.environ.update(LOOPBACK, UPSWEEP_NUM_THREADS="1", XLA_PYTHON_CLIENT_PREALLOCATE="false")
     torch.set_num_threads(1)
     while True:
         function, arguments = pipe.recv()

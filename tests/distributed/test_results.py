@@ -217,6 +217,23 @@ def test_upsweeps_arrays_come_back_in_their_kind_of_memory(ranks):
         same(CPU, joined(ranks.run(with_own_arrays, parts)), (np.sort(x), np.cumsum(x)))
 
 
+def with_jax(part, device):
+    import jax
+
+    x = jax.device_put(part, jax.devices(device)[0])
+    results = upd.sort(x), upd.reduce(x, up.maximum)
+    assert all(result.devices() == x.devices() for result in results)
+    return np.asarray(results[0]), np.asarray(results[1])[None]
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.card_only)])
+def test_jax_arrays_come_back_as_such(cluster, device):
+    x = integers(N)
+    parts = [(part, device) for part in np.array_split(x, 2)]
+    results = cluster.form(2, "gloo", device).run(with_jax, parts)
+    same(CPU, joined(results), (np.sort(x), x.max().repeat(2)))
+
+
 def with_cupy(part):
     import cupy
 

@@ -32,7 +32,9 @@ def recorded():
 
 def lines_of(name, value):
     if inspect.isclass(value):
-        yield name + _signature(value)
+        # A constructor inherited from PyTorch changes with its version.
+        inherited = getattr(value.__init__, "__module__", "").startswith("torch")
+        yield name if inherited else name + _signature(value)
         for member in dir(value):
             owner = next(base for base in value.__mro__ if member in vars(base))
             special = member.endswith("__") and inspect.isfunction(vars(owner)[member])
