@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import upsweep as up
-from benchmarks import cpu_rows, cub, gpu_rows, machines, publish, report, scaling
+from benchmarks import cpu_rows, cub, gpu_rows, growth, machines, publish, report, scaling
 from benchmarks.distributions import DISTRIBUTIONS, keys
 from benchmarks.measure import measure
 from benchmarks.results import OURS, Result, Run
@@ -96,6 +96,15 @@ def test_scaling_times_each_thread_count_and_refuses_a_result_that_depends_on_it
             scaling.measure(replace(NEGATE, ours=lambda x: x * up.get_num_threads()), 100, [1, 2])
     finally:
         up.set_num_threads(most)
+
+
+def test_growth_names_the_row_whose_memory_outgrows_its_input(monkeypatch, capsys):
+    greedy = replace(NEGATE, name="greedy", title="greedy", ours=lambda x: x[:, None] < x)
+    monkeypatch.setattr(cpu_rows, "ROWS", (NEGATE, greedy))
+    assert growth.main(["negate", "greedy", "--size", "300"]) == 1
+    *_, modest, wasteful = capsys.readouterr().out.splitlines()
+    assert "missed: memory" in wasteful
+    assert "missed: memory" not in modest
 
 
 def test_a_wrong_peer_gets_no_time(run, monkeypatch):
