@@ -283,13 +283,15 @@ def test_futures_follow_each_other_and_the_caller_on_the_device(torch, put):
 
 def test_a_future_runs_beside_the_caller_and_beside_other_futures(torch):
     x = torch.from_numpy(FALLING).cuda()
+    expected = x.cumsum(0)  # now, as loading a kernel waits for the device
     for future in [up.submit(up.scan, x) for _ in range(2)]:
         future.result()
     slow = up.submit(lambda x: torch.cuda._sleep(CYCLES), x)
     later = up.submit(up.scan, x, after=slow)
-    assert torch.equal(up.submit(up.scan, x).result(), x.cumsum(0))
+    beside = up.submit(up.scan, x).result()
     assert not slow.done()
     assert not later.done()
+    assert torch.equal(beside, expected)
 
 
 def test_submit_is_captured(gpu):

@@ -94,7 +94,7 @@ def test_a_thread_follows_the_work_on_the_arrays_that_it_captures(emulator):
 
 def test_jax_arrays():
     jax = pytest.importorskip("jax")
-    totals = up.submit(up.scan, jax.numpy.asarray(X))
+    totals = up.submit(up.scan, jax.device_put(X, jax.devices("cpu")[0]))
     assert isinstance(totals.result(), jax.Array)
     assert up.copy(totals).tolist() == up.submit(up.copy, totals).result().tolist() == [3, 4, 6]
     shared = up.asarray(totals.result(), memory="host")
