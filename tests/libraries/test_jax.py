@@ -96,6 +96,23 @@ def test_records_axes_segments_and_views(run):
     assert_same(run(work, *map(jnp.asarray, given)), work(*given))
 
 
+def test_long_inputs_take_other_routes(run):
+    def work(ids, x):
+        return (
+            up.unique_all(ids, size=100),
+            up.mode(ids),
+            up.topk(x, 5),
+            up.sort_by_key(x, ids),
+            up.bincount(ids, weights=ids, length=100),
+            up.reduce(x.reshape(-1, 3), axis=0, op=up.maximum),
+            up.gather(x.reshape(-1, 3), ids),
+        )
+
+    random = np.random.default_rng(0)
+    given = random.integers(90, size=300_000, dtype=np.int32), random.random(300_000, np.float32)
+    assert_same(run(work, *map(jnp.asarray, given)), work(*given))
+
+
 def test_a_captured_array_or_like_is_enough_to_choose_jax(run, device):
     def work(table):
         return (
@@ -194,6 +211,9 @@ def test_other_refusals():
         up.sort(x, stream=0)
     with pytest.raises(ValueError, match=r"`x` has 2147483648 items.*jax_enable_x64"):
         jax.eval_shape(up.count, jax.ShapeDtypeStruct((2**31,), bool))
+    for call in lambda: up.scan(x, jnp.maximum), lambda: up.transform(lambda v: jnp.sin(v), x):
+        with pytest.raises(TypeError, match="write NumPy's"):
+            call()
     x.delete()
     with pytest.raises(ValueError, match="`x` is a JAX array that was deleted"):
         up.sort(x)
@@ -256,6 +276,24 @@ def test_a_recording_keeps_no_tracer():
     assert work(jnp.array([1, 0, 2])).trim().tolist() == [2]
     gc.collect()
     assert references[0]() is None
+
+
+def test_no_call_waits_for_the_card(device, run):
+    if device.platform == "cpu":
+        pytest.skip("only a GPU's work is queued")
+
+    @jax.jit
+    def slowly(x):
+        for _ in range(200):
+            x = jax.lax.optimization_barrier(jnp.sin(x))
+        return x[:5000]
+
+    x, work = jnp.ones(2**28), lambda v: (up.sort(v), up.argsort(v))
+    jax.block_until_ready(run(work, slowly(x)))
+    items = slowly(x)
+    result = run(work, items)
+    assert not items.is_ready()
+    assert result[1].tolist() == list(range(5000))
 
 
 def test_calls_are_ordered_with_jax_s_own_work(run, device):
