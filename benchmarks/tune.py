@@ -211,8 +211,10 @@ def merge_searches(row: Row) -> dict[str, Search]:
         for threads, lanes in itertools.product((128, 256), (1, 2, 4))
     ]
     short = [
-        MergeShape(256, size, 4, sort_threads, 16)
-        for size, sort_threads in itertools.product((20, 36, 68), (256, 512, 1024))
+        MergeShape(256, size, 4, sort_threads, 16, finds_splits)
+        for size, sort_threads, finds_splits in itertools.product(
+            (20, 36, 68), (256, 512, 1024), (False, True)
+        )
     ]
     entries = HOPPER.short_merges
     found = {f"merge-{most}": Search(row, "short_merges", most, short) for most in entries}

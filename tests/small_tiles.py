@@ -40,7 +40,7 @@ TABLES[0] = Table(
     level_bits=2,
     tally=TileShape(64, 32, 1),
     tally_cache_bits=6,
-    merge=MergeShape(32, 24, 1, 64, 4),
+    merge=MergeShape(64, 12, 1, 128, 4, finds_splits=True),
     short_merges={},
     pair_sort_up_to=600,
     short_segments_up_to=1000,

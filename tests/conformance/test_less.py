@@ -27,7 +27,7 @@ def sizes(backend):
     for shape in table.short_merges.values() or [table.merge]:
         for fields in [np.dtype(np.int32)], [np.dtype(np.int32)] * 2:
             tile = math.prod(tile_of(shape, shape.sort_threads, fields))
-            found |= {tile - 1, tile, tile + 1, 2 * tile, 3 * tile - 1, 9 * tile + 7}
+            found |= {tile - 1, tile, tile + 1, 2 * tile, 3 * tile - 1, 17 * tile + 7}
     return sorted(found)
 
 
@@ -80,7 +80,7 @@ def test_less_sees_only_real_items(backend):
 
 
 def test_an_inconsistent_less_loses_nothing(backend):
-    for n in sizes(backend)[-4:]:
+    for n in sizes(backend)[-6:]:
         for nans in 3, n // 50, n // 2:
             x = integers(n, -(10**6), 10**6, np.float32)
             x[integers(nans, 0, n, seed=1)] = np.nan

@@ -214,9 +214,9 @@ def test_mode_of_many_rows(backend):
     same(backend, up.mode(backend.put(np.array([0, 1, 2, 2, 3, 3], np.int32))), (2, 3))
 
 
-@pytest.mark.parametrize("axis", [0, 1])
-def test_mode_along_an_axis(backend, axis):
-    x = integers((40, 70), 0, 9)
+@pytest.mark.parametrize(("width", "axis"), [(70, 0), (70, 1), (300, 1)])
+def test_mode_along_an_axis(backend, width, axis):
+    x = integers((40, width), 0, 9)
     x[:2] = 8  # a run must not go on into the next lane
     values, indices = zip(*map(numpy_mode, x if axis else x.T), strict=True)
     same(backend, up.mode(backend.put(x), axis=axis), (np.array(values), np.array(indices)))

@@ -26,7 +26,8 @@ def every_family(array):
     up.reduce(array(BFLOAT16))
     up.kth(array(np.float64), 20)
     up.topk(array(np.float64), 20)
-    for shape in (2, 1000), (10, 8000), (1000, 1000), (1000, 2000), (100, 20_000):
+    up.sort(array(np.float64, 1000), offsets=array(np.int64, 10))
+    for shape in (10, 8000), (1000, 1000), (1000, 2000), (100, 20_000):
         up.argsort(array(np.float64, shape))
     for axis in 0, 1:
         up.scan(array(np.float64, (100, 1000)), axis=axis)

@@ -24,6 +24,8 @@ from upsweep.expr.operators import maximum
 from upsweep.expr.values import cast
 from upsweep.memory.streams import StreamLike
 
+_PICKED_WIDTHS = range(256, 1 << 14)  # a block a lane then finds the longest run in one launch
+
 
 def mode(
     x: Any, *, axis: int = -1, out: Any = None, like: Any = None, stream: StreamLike | None = None
@@ -63,13 +65,23 @@ def _longest_run(lanes: Lanes, out: View, results: Sequence) -> None:
     marks = fused(_position_if, heads, POSITIONS, dtype)
     call.backend.scan(marks, maximum.function(dtype), None, False, starts, lanes.length)
 
+    runs = fused(_run_so_far, starts, POSITIONS, lanes.ranks)
+    top_few, width = call.backend.top_few, lanes.capacity
+    if top_few and width in _PICKED_WIDTHS and lanes.length.live is None:
+        found = _ending(ordered, order, runs)
+        writer = glue.writer(_but_rank, out, (*found.form.fields, INT64))
+        top_few(fused(_length_of, runs), found, lanes.count, width, 1, writer)
+        return
     pair = RecordType((dtype, dtype), None)
     best = call.temporary(pair, lanes.shape).view
-    runs = fused(_run_so_far, starts, POSITIONS, lanes.ranks)
     lanes.reduce(runs, _most(best.form.fields), None, zeros(pair), best)
-    value = access.gathered(ordered.view, fused(_first_of, best))
-    index = fused(cast, access.gathered(order, fused(_last_of, best)), INT64)
-    call.transform(access.zipped(value, index), out, call.length(results))
+    call.transform(_ending(ordered, order, best), out, call.length(results))
+
+
+def _ending(ordered: Sequence, order: View, runs: View) -> View:
+    """The value and the last position of each run."""
+    value = access.gathered(ordered.view, fused(_first_of, runs))
+    return access.zipped(value, fused(cast, access.gathered(order, fused(_last_of, runs)), INT64))
 
 
 def _fullest_bin(call: Call, tally: Tally, out: View) -> None:
@@ -104,6 +116,14 @@ def _run_so_far(start: Any, position: Any, rank: Any) -> Any:
     """Its length and its end. What lies in an earlier lane does not count."""
     last = cast(position, start.dtype)
     return np.minimum(last - start, cast(rank, start.dtype)) + 1, last
+
+
+def _length_of(run: Any) -> Any:
+    return run[0]
+
+
+def _but_rank(found: Any) -> Any:
+    return found[:-1]
 
 
 def _last_of(run: Any) -> Any:

@@ -10,6 +10,7 @@ from upsweep.expr.access import Length, View
 from upsweep.expr.code import Code, Function
 from upsweep.expr.forms import Fields, Form
 
+TILES_THAT_FIND_SPLITS = 32  # so few in a merge are spared the launch that finds them
 _SPLITS = 32  # for a block, of which the last only checks the next block's first
 
 
@@ -44,11 +45,23 @@ class Merger:
     """The two kernels that merge the pairs of include/merge/pairs.cuh."""
 
     def __init__(
-        self, device: Device, shape: MergeShape, pairs: Wrapped, less: Code, out: Form
+        self,
+        device: Device,
+        shape: MergeShape,
+        pairs: Wrapped,
+        less: Code,
+        out: Form,
+        finds_splits: bool = False,
     ) -> None:
         threads, items = tile_of(shape, shape.threads, out.fields)
         occupancy = shape.occupancy if is_light(less, out.fields) else 1
-        tuning = {"threads": threads, "occupancy": occupancy, "items": items}
+        tuning = {
+            "threads": threads,
+            "occupancy": occupancy,
+            "items": items,
+            "finds_splits": finds_splits,
+        }
+        self._finds_splits = finds_splits
         self.tile_size, self._lanes = threads * items, shape.split_lanes
         self._device, self._operands = device, (pairs, by_key(less))
         self._merge = device.load(kernel_source("Merge", tuning, (*self._operands, out), 4))
@@ -74,7 +87,7 @@ class Merger:
         resting: int = 0,
         backwards: bool = False,
     ) -> None:
-        if tiles > 1:
+        if tiles > 1 and not self._finds_splits:
             blocks = divide_up(tiles, _SPLITS - 1)
             self._splits.launch(stream, blocks, (*pairs_and_less, splits, crossed))
         slots = (*pairs_and_less, *out.slots, resting, splits, crossed, int(backwards))

@@ -1,8 +1,9 @@
 """Launches include/kernels/merge_sort.cuh, then merges its tiles two by two."""
 
+import math
 from functools import cache
 
-from upsweep.cuda.merge import Merger, by_key, is_light, tile_of
+from upsweep.cuda.merge import TILES_THAT_FIND_SPLITS, Merger, by_key, is_light, tile_of
 from upsweep.cuda.queue import Queue, divide_up, length_slots
 from upsweep.cuda.runtime.device import Device, Kernel
 from upsweep.cuda.source import Wrapped, kernel_source, record_size, record_type
@@ -23,9 +24,9 @@ def merge_sort(queue: Queue, source: View, less: Function, out: View, length: Le
         kernel.launch(queue.stream, 1, (*slots, 0, 0, 0))
         return
 
-    merger = _merger(queue.device, shape, run, less.code, out.form)
+    tile_size = math.prod(tile_of(shape, shape.threads, out.form.fields))
     passes = (runs - 1).bit_length()
-    tiles = divide_up(length.capacity, merger.tile_size)
+    tiles = divide_up(length.capacity, tile_size)
     size = divide_up(length.capacity * record_size(out.form.fields), 256) * 256
     lends = isinstance(out.form, Dense)
     own_size = size if lends or passes == 1 else 2 * size
@@ -37,6 +38,9 @@ def merge_sort(queue: Queue, source: View, less: Function, out: View, length: Le
 
     kernel.launch(queue.stream, runs, (*slots, resting[0], flags, passes))
     for done in range(passes):
+        merged = min(2 * run << done, length.capacity)
+        finds_splits = shape.finds_splits and merged <= TILES_THAT_FIND_SPLITS * tile_size
+        merger = _merger(queue.device, shape, run, less.code, out.form, finds_splits)
         pairs = (resting[done], *length_slots(length), done, *less.slots)
         crossed, backwards = flags + 4 * done, done % 2 == 0
         merger.launch(
@@ -58,6 +62,8 @@ def _kernel(
 
 
 @cache
-def _merger(device: Device, shape: MergeShape, run: int, less: Code, out: Form) -> Merger:
+def _merger(
+    device: Device, shape: MergeShape, run: int, less: Code, out: Form, finds_splits: bool
+) -> Merger:
     runs = Wrapped("SortedRuns", (record_type(out.fields), str(run)), (), 4)
-    return Merger(device, shape, runs, less, out)
+    return Merger(device, shape, runs, less, out, finds_splits)

@@ -13,7 +13,7 @@ from upsweep.expr.forms import Form
 from upsweep.expr.segments import Segments
 
 _TOTALS_BYTES, _TILE_BYTES = 64, 24
-_LIST_THREADS = 128
+_LIST_THREADS = 512
 
 
 def sort_long_segments(
@@ -53,10 +53,12 @@ def sort_long_segments(
         most_segments * kernels.key_size * counts_size,
         most_tiles * counts_size,
     )
-    device.zero(stream, plan[0], _TOTALS_BYTES)
 
+    blocks = divide_up(segments.count, _LIST_THREADS)
+    if blocks > 1:
+        device.zero(stream, plan[0], _TOTALS_BYTES)
     slots = (*segment_slots(segments), *plan, longest_short, kernels.tile_size)
-    kernels.listing.launch(stream, divide_up(segments.count, _LIST_THREADS), slots)
+    kernels.listing.launch(stream, blocks, slots)
     blocks = min(kernels.survey.resident_blocks, most_tiles)
     kernels.survey.launch(stream, blocks, (*keys.slots, *plan))
     source, sink = kernels.ends(keys, values, out_keys, out_values)

@@ -13,7 +13,7 @@ from upsweep.expr.forms import Form
 from upsweep.expr.segments import Segments
 
 _WARP = 32
-_PAIRS_THREADS, _WIDEST_PAIRED = 256, 1024
+_PAIRS_THREADS = 512
 # For each key of a tile. About here, counting takes as many instructions as the radix passes.
 _COMPARISON_LIMIT = 64
 # A share of ragged segments ends in a tile that is part empty, so long shares waste less.
@@ -47,10 +47,9 @@ def sort_segments(
         return
 
     operands += segment_slots(segments)
-    # Of rows we know that all are long, which ragged segments seldom are.
-    if capacity <= table.pair_sort_up_to and not (segments.uniform and longest > _WIDEST_PAIRED):
+    if capacity <= table.pair_sort_up_to and not segments.uniform:
         kernel = _pairs_kernel(device, descending, *forms, segments.bounds.form)
-        kernel.launch(queue.stream, divide_up(capacity * _WARP, _PAIRS_THREADS), operands)
+        kernel.launch(queue.stream, divide_up(capacity, _WARP), operands)
         return
 
     if is_short:

@@ -45,6 +45,7 @@ class MergeShape(NamedTuple):
     occupancy: int
     sort_threads: int  # of kernels/merge_sort.cuh, no fewer than `threads`
     split_lanes: int  # of kernels/merge_splits.cuh, a power of two
+    finds_splits: bool = False  # in the first passes of a sort, each tile for itself
 
 
 class RowsShape(NamedTuple):
@@ -122,7 +123,7 @@ class Table:
     transform_spread_up_to: int = 1 << 16  # so few positions get a thread each
     level_bits: int = 5  # of the look-back's tree
     tally_cache_bits: int = 12
-    search_tree_from: int = 1 << 18
+    search_tree_from: int = 1 << 19
     samples_each: int = 4
     sample_threads: int = 1024
     wide_offsets_from: int = 2**30 - 2**16  # a status word has 30 bits, and counts filler too
@@ -166,10 +167,11 @@ HOPPER = Table(
         (8, 4): FinishShape(384, 15, 12, 2),
         (8, 8): FinishShape(256, 13, 4, 3),
     },
-    merge=MergeShape(128, 136, 8, 512, 1),
+    merge=MergeShape(256, 136, 4, 512, 4),
     short_merges={
-        1 << 11: MergeShape(256, 20, 4, 512, 16),
-        1 << 16: MergeShape(256, 36, 4, 512, 16),
+        1 << 10: MergeShape(256, 20, 4, 256, 16, finds_splits=True),
+        1 << 15: MergeShape(256, 36, 4, 512, 16, finds_splits=True),
+        1 << 19: MergeShape(256, 68, 4, 512, 8, finds_splits=True),
         1 << 21: MergeShape(256, 68, 4, 512, 8),
     },
     short_pass=PassShape(512, 6, 2, ballot_every=1, look_back=8),
@@ -224,7 +226,7 @@ PORTABLE = Table(
     short_sort_below=1 << 18,
     one_block_sorts=(PassShape(256, 4, 1), PassShape(256, 10, 1)),
     merge=MergeShape(128, 68, 4, 256, 1),
-    short_merges={1 << 18: MergeShape(128, 36, 4, 512, 8)},
+    short_merges={1 << 18: MergeShape(128, 36, 4, 512, 8, finds_splits=True)},
     reduce_blocks=512,
 )
 """Not measured: shapes that fit the 64 KB of shared memory of the smallest supported card."""

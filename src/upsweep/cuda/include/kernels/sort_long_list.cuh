@@ -15,6 +15,10 @@ template <class Tuning, class Division> struct SortLongList {
   i64 longest_short, tile_size;
 
   UPSWEEP_FN void run(Shared&) const {
+    if (block_count() == 1) {
+      if (thread_index() == 0) plan.totals() = {};
+      sync_block();
+    }
     const i64 segment = static_cast<i64>(block_index()) * Tuning::threads + thread_index();
     const i64 start = segments.bound(lesser(segment, segments.count));
     const i64 size = segments.bound(lesser(segment + 1, segments.count)) - start;

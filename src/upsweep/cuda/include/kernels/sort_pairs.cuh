@@ -1,18 +1,25 @@
 // Sorts the segments of a sequence that is too short to fill the card, in the least time rather
-// than with the least work: a warp for each key counts the keys of its segment that go before it.
+// than with the least work: each key counts the keys of its segment that go before it.
+//
+// A block places 32 adjacent keys, one for each lane, and its warps share out the comparisons.
 #pragma once
 
 #include "../segments.cuh"
 #include "../sort/order.cuh"
-#include "../warp/scan.cuh"
 
 namespace upsweep {
 
 template <class Tuning, class Order, class Keys, class Values, class OutKeys, class OutValues,
           class Division>
 struct SortPairs {
-  static constexpr int batch = 8;
-  struct Shared {};
+  using Rank = Choose<(Order::bits > 32), u64, u32>;
+  static constexpr int threads = Tuning::threads, warps = threads / warp_size;
+  static constexpr int items = 8, tile_size = threads * items;
+
+  struct Shared {
+    Rank ranks[tile_size];
+    u32 before[warp_size];
+  };
 
   Keys keys;
   Values values;
@@ -20,34 +27,60 @@ struct SortPairs {
   OutValues out_values;
   Division segments;
 
-  UPSWEEP_FN void run(Shared&) const {
-    const int own = block_index() * (Tuning::threads / warp_size) + warp_index();
-    if (own >= segments.end()) return;
+  UPSWEEP_FN void run(Shared& shared) const {
+    const int first = block_index() * warp_size, end = segments.end();
+    if (first >= end) return;
+    const int own = lesser(first + lane_index(), end - 1);
     const auto key = keys.load(own);
     const auto value = values.load(own);
-    const i64 segment = segments.holding(own);
+    const i64 segment = segments.search({0, 0, segments.count - 1, end}, own);
     const int start = segments.bound(segment), stop = segments.bound(segment + 1);
+    if (warp_index() == 0) shared.before[lane_index()] = 0;
 
-    const auto rank = Order::rank_of(key);
-    const auto precedes = [&](int other) {
-      return pair_less(Order::rank_of(keys.load(other)), other, rank, own);
-    };
-    u32 before = 0;
-    int other = start + lane_index();
+    const int last_stop = shuffle(stop, warp_size - 1);
     UPSWEEP_NO_UNROLL
-    for (; other + (batch - 1) * warp_size < stop; other += batch * warp_size) {
-      UPSWEEP_UNROLL
-      for (int k = 0; k < batch; ++k) before += precedes(other + k * warp_size);
+    for (int begin = shuffle(start, 0); begin < last_stop; begin += tile_size) {
+      load_ranks(shared, begin, lesser(last_stop - begin, tile_size));
+      sync_block();
+      const u32 before =
+          count_before(shared, greater(start - begin, 0), lesser(stop - begin, tile_size),
+                       Order::rank_of(key), own - begin);
+      atomic_add(shared.before + lane_index(), before);
+      sync_block();
     }
-    // A key does not go before itself, so its own position stands in for those past the end.
-    UPSWEEP_UNROLL
-    for (int k = 0; k < batch - 1; ++k, other += warp_size)
-      before += precedes(other < stop ? other : own);
 
-    before = warp_reduce(before, Sum{});
-    if (lane_index() > 0) return;
-    out_keys.store(start + before, key);
-    out_values.store(start + before, value);
+    if (thread_index() >= lesser(end - first, warp_size)) return;
+    out_keys.store(start + shared.before[lane_index()], key);
+    out_values.store(start + shared.before[lane_index()], value);
+  }
+
+  UPSWEEP_FN void load_ranks(Shared& shared, int begin, int count) const {
+    typename Keys::Item loaded[items];
+    UPSWEEP_UNROLL
+    for (int k = 0; k < items; ++k) {
+      loaded[k] = keys.load(begin + lesser(thread_index() + k * threads, count - 1));
+    }
+    UPSWEEP_UNROLL
+    for (int k = 0; k < items; ++k)
+      shared.ranks[thread_index() + k * threads] = Order::rank_of(loaded[k]);
+  }
+
+  // Of this warp's share of the slots from `start` to `stop`. Equal keys count up to slot `own`.
+  UPSWEEP_FN static u32 count_before(const Shared& shared, int start, int stop, Rank rank,
+                                     int own) {
+    const u32 tie = greater(own, 0);
+    u32 before = 0;
+    int slot = start + warp_index();
+    UPSWEEP_NO_UNROLL
+    for (; slot + (items - 1) * warps < stop; slot += items * warps) {
+      UPSWEEP_UNROLL
+      for (int k = 0; k < items; ++k) {
+        before += pair_less(shared.ranks[slot + k * warps], slot + k * warps, rank, tie);
+      }
+    }
+    UPSWEEP_NO_UNROLL
+    for (; slot < stop; slot += warps) before += pair_less(shared.ranks[slot], slot, rank, tie);
+    return before;
   }
 };
 

@@ -98,10 +98,10 @@ template <class Tuning, class Words, class Peaks, class Items, class Out> struct
     visit(source, [&](const Candidate& next) { peak = greater(peak, next); });
     u32 count = list_peaks(shared, peak);
     // One loop, so that the ranking is compiled once.
-    for (bool is_complete = false;; is_complete = count <= threads) {
+    for (bool is_complete = source.size <= count;; is_complete = count <= threads) {
       const Ranked own = ranked(shared, lesser<u32>(count, threads));
       if (is_complete) return own;
-      if (own.place == k - 1 && own.candidate.to_end) shared.floor = own.candidate;
+      if (own.place == k - 1) shared.floor = own.candidate;
       if (thread_index() == 0) shared.count = 0;
       sync_block();
       count = collect(shared, source, peak);
@@ -132,15 +132,21 @@ template <class Tuning, class Words, class Peaks, class Items, class Out> struct
     return lesser(5, bit_length(threads - 1) - bit_length(count - 1));
   }
 
-  // If fewer than k teams have a peak, the floor stays below every word.
+  // A team's threads lie far apart, so that sorted words are dealt to all the teams. If fewer than
+  // k teams have a peak, the floor stays below every word.
   UPSWEEP_FN u32 list_peaks(Shared& shared, Candidate peak) const {
-    const int bits = threads > warp_size ? team_bits(2 * k) : 0;
-    for (int distance = 1; distance < 1 << bits; distance *= 2) {
-      peak = greater(peak, shuffle_down(peak, distance));
+    const int teams = threads > warp_size ? threads >> team_bits(2 * k) : threads;
+    const int thread = thread_index();
+    if (thread == 0) shared.floor = {1, 0};
+    shared.candidates[thread] = peak;
+    if (teams == threads) return teams;
+    sync_block();
+    if (thread >= teams) return teams;
+    for (int other = thread + teams; other < threads; other += teams) {
+      peak = greater(peak, shared.candidates[other]);
     }
-    if (thread_index() % (1 << bits) == 0) shared.candidates[thread_index() >> bits] = peak;
-    if (thread_index() == 0) shared.floor = {1, 0};
-    return threads >> bits;
+    shared.candidates[thread] = peak;
+    return teams;
   }
 
   // Lists what reaches the floor, as far as there is room, and says how many do.
@@ -173,7 +179,7 @@ template <class Tuning, class Words, class Peaks, class Items, class Out> struct
     UPSWEEP_NO_UNROLL
     for (; other < count; other += team) place += candidate < shared.candidates[other];
     for (int distance = 1; distance < team; distance *= 2) place += shuffle_down(place, distance);
-    return {candidate, own < count && member == 0 ? place : ~0u};
+    return {candidate, own < count && member == 0 && candidate.to_end ? place : ~0u};
   }
 };
 

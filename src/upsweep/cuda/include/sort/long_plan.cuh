@@ -23,7 +23,7 @@ struct LongTile {
 template <class Tuning> struct LongPlan {
   using Count = Unsigned<Tuning::offset_bytes>;
 
-  // Zeroed by the host.
+  // Zeroed by the list if that has one block, and else by the host.
   struct Totals {
     u64 listed; // the segments, above the tiles
     u32 varying[2];
