@@ -29,6 +29,11 @@ def on_files(files, config):
         files.append(File.generated(config, path, content=text))
 
 
+def on_page_content(html, **_):
+    """In a table, GitHub wants a bar escaped even within code, where MkDocs shows the backslash."""
+    return re.sub("<td>.*</td>", lambda cell: cell[0].replace("\\|", "|"), html)
+
+
 class FencedExamples(griffe.Extension):
     """Markdown would take a docstring's `>>>` for a quotation."""
 

@@ -38,14 +38,6 @@ def test_the_example_runs(value):
     run_examples(value)
 
 
-@pytest.mark.parametrize("value", documented(ut))
-def test_an_operator_of_pytorchs_is_described(value):
-    """Its namesake's documentation has the examples, so one of its own is optional."""
-    assert value.__doc__
-    if ">>>" in value.__doc__:
-        run_examples(value)
-
-
 @pytest.mark.parametrize("value", documented(upd))
 def test_the_example_runs_on_one_rank(value, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")

@@ -20,6 +20,7 @@ def test_the_site_builds_strictly_and_has_every_public_name(tmp_path):
         headings = set(re.findall(rf'<h2 id="{module.__name__}\.(\w+)"', text))
         assert headings == set(module.__all__) - {"views"}
         assert "<blockquote>" not in text
+    assert "<code>&amp; | ^ ~" in (tmp_path / "functions.html").read_text()
     assert "def downsample(points, side):" in html.unescape(
         re.sub("<.*?>", "", (tmp_path / "source/examples/voxel_downsample.py.html").read_text())
     )

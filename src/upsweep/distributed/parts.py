@@ -74,8 +74,6 @@ def from_library(array: Any) -> Any:
         return array
     if array.__dlpack_device__()[0] in _DLPACK_HOST:
         return np.asarray(array)
-    if isinstance(array, up.Array):
-        array = up.asarray(array, memory="device")  # PyTorch takes no managed memory
     return torch.from_dlpack(array)
 
 
