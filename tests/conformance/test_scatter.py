@@ -156,3 +156,12 @@ def test_rows_keep_their_order_after_the_old_one(backend):
     target = backend.put((np.zeros((count, 2), np.int32), np.ones((count, 2), np.int32)))
     up.scatter(target, backend.put(indices), backend.put((own, own + 1)), op=join)
     same(backend, target, (np.zeros((count, 2), np.int32), ranks[-1, :, None].repeat(2, 1) + 1))
+
+
+def test_values_that_are_gathered_rows(backend):
+    indices, picks = integers(700, 0, 40, np.int64), integers(700, -9, 9, np.int64, seed=1)
+    table, expected = integers((9, 4), -3, 4, np.float16), np.zeros((40, 4), np.float32)
+    target, values = backend.put(expected), up.views.gather(*backend.put((table, picks)))
+    up.scatter(target, backend.put(indices), values, op=up.add)
+    np.add.at(expected, indices, table[picks])
+    same(backend, target, expected)

@@ -152,8 +152,9 @@ class Gather(View):
 
     def _reader(self, call: Call, name: str) -> Sequence:
         x = call.read(self.x, f"{name}.x")
-        rows = picked(x, self._checked(call, name, x))
-        rows.live = call.downstream(rows.live, x)
+        indices = self._checked(call, name, x)
+        rows = picked(x, indices)
+        rows.live, rows.origin = call.downstream(rows.live, x), (x, indices.view)
         return rows
 
     def _writer(self, call: Call, name: str, item: ItemType, casting: str) -> Sequence:

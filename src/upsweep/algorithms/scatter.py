@@ -1,5 +1,6 @@
 """Writing at indices, in a fixed order."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -29,7 +30,7 @@ from upsweep.algorithms.sequence import (
 )
 from upsweep.arrays import layout
 from upsweep.arrays.buffer import HOST
-from upsweep.arrays.dtypes import INT64, DType
+from upsweep.arrays.dtypes import INT32, INT64, DType
 from upsweep.expr import access
 from upsweep.expr.access import POSITIONS, View
 from upsweep.expr.code import Function
@@ -81,7 +82,7 @@ def scatter(
         if not accepts(old.item, given.item, "same_kind"):
             raise TypeError(f"`target` has dtype {old.item}, but `values` has dtype {given.item}")
         new = broadcast(given, shape, "values")
-        new = Sequence(converted(new.view, new.item, item), item, shape, new.live)
+        new = Sequence(converted(new.view, new.item, item), item, shape, new.live, None, new.origin)
     else:
         new = Sequence(_uniform(call, values, old.item, item), item, shape)
     refuse_lost_gradient(call, item)
@@ -251,8 +252,13 @@ def _total_rows(
 ) -> Callable[[View], None]:
     """The same for rows, which stay where they are and are read once."""
     length, width, operator = call.length(places), new.size // places.size, totals.operator
-    runs, order = _sorted(call, places, count, narrowed(POSITIONS, places.size))
-    rows = converted(rows_at(new, fused(cast, order, INT64), (width,)), new.item, totals.carried)
+    source, numbers = new, narrowed(POSITIONS, places.size)
+    if new.origin and math.prod(new.origin[0].shape[1:]) == width:
+        source, picks = new.origin  # sorted with the places, they spare each row a look-up
+        numbers = fused(cast, picks, INT32 if source.shape[0] <= 2**31 else INT64)
+    runs, order = _sorted(call, places, count, numbers)
+    rows = rows_at(source, fused(cast, order, INT64), (width,))
+    rows = converted(rows, source.item, totals.carried)
     if total_rows := call.backend.total_rows:
         ordered = fused(_place, runs.keys.view, count)
         return lambda out: total_rows(ordered, rows, operator, old, out, length, width)

@@ -45,6 +45,7 @@ class Sequence:
     shape: Shape
     live: Live | None = None
     columns: tuple[Buffer, ...] | None = None  # one for each field, if the items are plain memory
+    origin: tuple[Sequence, View] | None = None  # if it reads rows of another: that, and which
 
     @property
     def size(self) -> int:

@@ -1,13 +1,14 @@
 """Launches include/kernels/total_rows.cuh: over the rows, then over loose ends until none is."""
 
 import math
-from functools import cache
+from functools import cache, lru_cache
+from typing import NamedTuple
 
 from upsweep.arrays.dtypes import INT64
 from upsweep.cuda.queue import Queue, divide_up, form_of, length_slots, slots_of
 from upsweep.cuda.runtime.device import Device, Kernel
 from upsweep.cuda.source import kernel_source, on_items, record_size
-from upsweep.cuda.tuning import table_for
+from upsweep.cuda.tuning import RowsShape, table_for
 from upsweep.expr.access import Length, View, items_in_a_vector
 from upsweep.expr.code import Code, Function
 from upsweep.expr.forms import Dense, Fields, Form, Zipped
@@ -31,20 +32,40 @@ def total_rows(
     others = operator.code, form_of(init), out.form, width
     kernel = _kernel(queue.device, places.form, source.form, *others)
     reading, writing = places.slots + source.slots, operator.slots + slots_of(init) + out.slots
-    extent, keepers = length_slots(length), []
-    while True:
-        chunks = divide_up(extent[0], shape.chunk)
-        sizes = [2 * chunks * 8, *(2 * chunks * columns * field.itemsize for field in fields)]
-        sizes = [divide_up(size, 256) * 256 for size in sizes]
-        address, keeper = queue.scratch(sum(sizes))
-        keepers.append(keeper)
-        ends = tuple(address + sum(sizes[:plane]) for plane in range(len(sizes)))
-        blocks = divide_up(chunks * columns // width, shape.threads)
-        kernel.launch(queue.stream, blocks, (*reading, *writing, *ends, *extent, columns))
-        if chunks == 1:
-            return
+    (first, *later), size = _levels(shape, length.capacity, columns, width, fields)
+    address, _keeper = queue.scratch(size)
+    ends = [address + offset for offset in first.planes]
+    slots = (*reading, *writing, *ends, *length_slots(length), columns)
+    kernel.launch(queue.stream, first.blocks, slots)
+    if later:
         kernel = _kernel(queue.device, _END_PLACES, _ends_of(fields), *others, reads_ends=True)
-        reading, extent = ends, (2 * chunks, 0)
+    for level in later:
+        earlier, ends = ends, [address + offset for offset in level.planes]
+        slots = (*earlier, *writing, *ends, level.rows, 0, columns)
+        kernel.launch(queue.stream, level.blocks, slots)
+
+
+class _Level(NamedTuple):
+    rows: int
+    blocks: int
+    planes: list[int]  # where in scratch its loose ends go: their places, then each field
+
+
+@lru_cache(maxsize=256)
+def _levels(
+    shape: RowsShape, rows: int, columns: int, width: int, fields: Fields
+) -> tuple[list[_Level], int]:
+    """The launches, and the bytes of scratch."""
+    levels, size = [], 0
+    while True:
+        chunks, planes = divide_up(rows, shape.chunk), []
+        for row_size in (8, *(columns * field.itemsize for field in fields)):
+            planes.append(size)
+            size += divide_up(2 * chunks * row_size, 256) * 256
+        levels.append(_Level(rows, divide_up(chunks * columns // width, shape.threads), planes))
+        if chunks == 1:
+            return levels, size
+        rows = 2 * chunks
 
 
 def _widest_pack(out: View) -> int:

@@ -21,13 +21,13 @@ from upsweep.torch.library import Tensor, operator
 from upsweep.torch.routing import large, route, trap_unless_within
 from upsweep.torch.rows import (
     FLOATS,
+    HALVES,
     add_rows,
     dot_rows,
     reporting,
     take,
     unwrapped,
     weighted,
-    working_type,
 )
 from upsweep.torch.segments import averaged, segment_numbers
 
@@ -80,7 +80,9 @@ def embedding_bag(
         renormalize_(weight.detach(), indices, max_norm, norm_type)
     if scales is not None:
         scales = (scales.values() if scales.is_nested else scales).reshape(-1)
-    return _bags(weight, indices, bounds, scales, mode, padding, scale_grad_by_freq, sparse)[0]
+    may_stop_short = include_last_offset or input.is_nested or bounds.shape[0] == 1
+    options = mode, padding, scale_grad_by_freq, sparse, may_stop_short
+    return _bags(weight, indices, bounds, scales, *options)[0]
 
 
 class EmbeddingBag(torch.nn.EmbeddingBag):  # type: ignore[misc]
@@ -163,7 +165,7 @@ def _check_mode(mode: str, by_frequency: bool, sparse: bool, scales: Tensor | No
 
 @operator(
     "embedding_bag(Tensor weight, Tensor indices, Tensor offsets, Tensor? scales, str mode, "
-    "SymInt padding, bool by_frequency, bool sparse) -> (Tensor, Tensor)"
+    "SymInt padding, bool by_frequency, bool sparse, bool may_stop_short) -> (Tensor, Tensor)"
 )
 def _bags(weight: Tensor, indices: Tensor, offsets: Tensor, *options: Any) -> tuple[Tensor, Tensor]:
     """The result; and for a mean the size of each bag, for a max the row of each item or -1."""
@@ -180,8 +182,12 @@ def _bags(weight: Tensor, indices: Tensor, offsets: Tensor, *options: Any) -> tu
 def _(weight: Tensor, indices: Tensor, offsets: Tensor, _: Any, mode: str, *others: Any) -> Any:
     shape = offsets.shape[0] - 1, weight.shape[1]
     if mode == "max":
-        return weight.new_empty(shape), indices.new_empty(shape)
+        return weight.new_empty(shape), indices.new_empty(shape, dtype=_row_type(weight))
     return weight.new_empty(shape), offsets.new_empty(shape[0] if mode == "mean" else 0)
+
+
+def _row_type(weight: Tensor) -> Any:
+    return torch.int32 if weight.shape[0] < 2**31 else torch.int64
 
 
 def _reduced(
@@ -189,7 +195,7 @@ def _reduced(
 ) -> tuple[Tensor, Tensor]:
     rows = up.views.gather(weight, unwrapped(indices, len(weight)))
     if mode == "max":
-        named = without_padding(indices, padding)[:, None]
+        named = without_padding(indices, padding).to(_row_type(weight))[:, None]
         candidates = up.views.map(_candidate, rows, named)
         peaks: tuple[Tensor, Tensor] = up.reduce(candidates, _higher, init=(0, -1), offsets=offsets)
         return peaks
@@ -225,7 +231,8 @@ def _higher(left: Any, right: Any) -> Any:
 
 
 def _save(ctx: Any, inputs: Any, output: tuple[Tensor, Tensor]) -> None:
-    weight, indices, offsets, scales, ctx.mode, ctx.padding, ctx.by_frequency, ctx.sparse = inputs
+    weight, indices, offsets, scales = inputs[:4]
+    ctx.mode, ctx.padding, ctx.by_frequency, ctx.sparse, ctx.may_stop_short = inputs[4:]
     ctx.count = weight.shape[0]
     ctx.mark_non_differentiable(output[1])
     kept = weight if scales is not None and scales.requires_grad else None
@@ -236,31 +243,33 @@ def _backward(ctx: Any, grad: Tensor, _: Any) -> Any:
     weight, indices, offsets, scales, details = ctx.saved_tensors
     of_weight = of_scales = None
     if ctx.mode == "max":
-        return _gradient_of_peaks(grad, details, ctx.count), *[None] * 7
+        return _gradient_of_peaks(grad, details, ctx.count), *[None] * 8
     bags = segment_numbers(offsets, indices.shape[0])
-    places = without_padding(indices, ctx.padding).masked_fill(bags < 0, -1)
+    places = without_padding(indices, ctx.padding)
+    if ctx.may_stop_short:
+        places = torch.where(bags < 0, -1, places)
     if ctx.needs_input_grad[0]:
         if ctx.sparse and ctx.by_frequency:
             raise RuntimeError(
                 "embedding_backward: scale_grad_by_freq not supported with sparse gradients"
             )
         sizes = details if ctx.mode == "mean" else None
-        shares = _shares(grad, places, bags, scales, sizes, ctx.count, ctx.by_frequency)
+        rows, shares = _shared(grad, places, bags, scales, sizes, ctx.count, ctx.by_frequency)
         if ctx.sparse:
-            rows = take(grad, 0, bags, "skip")
+            rows = take(rows, 0, bags, "skip")
             rows = rows if shares is None else (rows * shares[:, None]).to(grad.dtype)
             of_weight = sparse_gradient(places, rows, ctx.count, ctx.padding)
         else:
-            of_weight = add_rows(grad, bags, shares, places, ctx.count)
+            of_weight = add_rows(rows, bags, shares, places, ctx.count)
     if ctx.needs_input_grad[3]:
         of_scales = dot_rows(grad, bags.masked_fill(places < 0, -1), weight, places)
-    return of_weight, None, None, of_scales, *[None] * 4
+    return of_weight, None, None, of_scales, *[None] * 5
 
 
 _bags.differentiate(_save, _backward)
 
 
-def _shares(
+def _shared(
     grad: Tensor,
     places: Tensor,
     bags: Tensor,
@@ -268,14 +277,18 @@ def _shares(
     sizes: Tensor | None,
     count: int,
     by_frequency: bool,
-) -> Tensor | None:
-    """How much of its bag's gradient each index gets, if not all."""
+) -> tuple[Tensor, Tensor | None]:
+    """A row for each bag, and how much of it each index gets, if not all."""
     if sizes is not None:
-        scales = take(sizes.clamp(min=1).to(working_type(grad.dtype)).reciprocal(), 0, bags, "skip")
+        sizes = sizes[: grad.shape[0]].clamp(min=1)
+        if grad.dtype in HALVES:  # which a division would round
+            scales = take(sizes.float().reciprocal(), 0, bags, "skip")
+        else:
+            grad = grad / sizes[:, None]
     if not by_frequency:
-        return scales
+        return grad, scales
     shares = rarities(places, count, grad.dtype)
-    return shares if scales is None else shares * scales
+    return grad, shares if scales is None else shares * scales
 
 
 def _gradient_of_peaks(grad: Tensor, rows: Tensor, count: int) -> Tensor:
@@ -348,5 +361,5 @@ def _routed_backward(
             return NotImplemented
         return _gradient_of_peaks(grad, peak_rows, count)
     places = without_padding(indices, padding)
-    shares = _shares(grad, places, bags, scales, sizes if mode else None, count, by_frequency)
-    return add_rows(grad, bags, shares, places, count)
+    rows, shares = _shared(grad, places, bags, scales, sizes if mode else None, count, by_frequency)
+    return add_rows.kernel(rows, bags, shares, places, count)

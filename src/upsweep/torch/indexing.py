@@ -197,10 +197,13 @@ def _routed(
         return NotImplemented
     try:
         chosen = select(x, indices)
-        _expanded(values, chosen.before + chosen.shape + chosen.after)
+        values = _expanded(values, chosen.before + chosen.shape + chosen.after)
     except (IndexError, RuntimeError):
         return NotImplemented
     if not unsafe:
         for index, dim in zip(given, chosen.dims, strict=True):
             trap_unless_within(index, -x.shape[dim], x.shape[dim])
-    return _index_put(x, indices, values, accumulate, True)
+    if len(given) > 1:
+        return _index_put(x, indices, values, accumulate, True)
+    put_.kernel(x, chosen.dims[0], given[0], values, accumulate, "wrap")
+    return x

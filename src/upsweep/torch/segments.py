@@ -73,10 +73,10 @@ def _(values: Tensor, offsets: Tensor, reduce: str) -> Tensor:
 @operator("segment_numbers(Tensor offsets, SymInt length) -> Tensor")
 def segment_numbers(offsets: Tensor, length: int) -> Tensor:
     """The segment of each of `length` positions, and -1 for those after the last offset."""
-    dtype = np.int32 if offsets.dtype == torch.int32 else np.int64
-    none = up.views.constant(-1, length, dtype=dtype)
-    numbers = up.views.counting(len(offsets) - 1, dtype=dtype)
-    return up.scan(none, up.maximum, init=numbers, offsets=offsets)
+    numbers, count = offsets.new_empty(length), offsets.shape[0]
+    out = up.views.map_output(lambda passed: np.where(passed < count, passed, 0) - 1, numbers)
+    up.searchsorted(offsets, up.views.counting(length), side="right", out=out)
+    return numbers
 
 
 segment_numbers.fake(lambda offsets, length: offsets.new_empty(length))
