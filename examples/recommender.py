@@ -54,7 +54,7 @@ def made_up_batch(size, items, device):
 
 
 def main(device):
-    size, items = (65_536, 200_000) if device == "cuda" else (1024, 2000)
+    size, items = (65_536, 200_000) if device == "cuda" else (128, 200)
     torch.manual_seed(0)
     batches = [made_up_batch(size, items, device) for _ in range(20)]
 
