@@ -12,7 +12,6 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
-from torch.autograd import forward_ad
 
 import upsweep as up
 from upsweep.torch.library import Function, Tensor, untracked
@@ -72,18 +71,29 @@ def enable(devices: str | Iterable[str] = ("cuda",), *, randperm: bool = False) 
 
     `randperm` is routed only on request, because a seed then gives another permutation.
     A second call replaces the first one's settings.
+
+    >>> ut.enable(devices=("cpu", "cuda"))
+    >>> ut.disable()
     """
     _switch(_checked(devices, randperm))
 
 
 def disable() -> None:
-    """Give PyTorch its own kernels back."""
+    """Give PyTorch its own kernels back.
+
+    >>> ut.disable()
+    """
     _switch(_Setting())
 
 
 @contextmanager
 def enabled(devices: str | Iterable[str] = ("cuda",), *, randperm: bool = False) -> Iterator[None]:
-    """`enable` for the length of a `with` block, after which the settings are as before."""
+    """`enable` for the length of a `with` block, after which the settings are as before.
+
+    >>> with ut.enabled("cpu"):
+    ...     torch.tensor([3, 1, 2]).sort().values
+    tensor([1, 2, 3])
+    """
     before = _switch(_checked(devices, randperm))
     try:
         yield
@@ -92,7 +102,14 @@ def enabled(devices: str | Iterable[str] = ("cuda",), *, randperm: bool = False)
 
 
 def routed_calls(*, reset: bool = False) -> Counter[str]:
-    """How many calls of each aten operator Upsweep has served. `reset` starts a new count."""
+    """How many calls of each aten operator Upsweep has served. `reset` starts a new count.
+
+    >>> _ = ut.routed_calls(reset=True)
+    >>> with ut.enabled("cpu"):
+    ...     _ = torch.rand(1_000_000).sort()
+    >>> ut.routed_calls()
+    Counter({'sort': 1})
+    """
     counts = _counts.copy()
     if reset:
         _counts.subtract(counts)
@@ -106,7 +123,8 @@ def _checked(devices: Any, randperm: bool) -> _Setting:
     names = frozenset(map(str, given))
     if unknown := sorted(names - _DISPATCH_KEYS.keys()):
         raise ValueError(f'`devices` may hold "cpu" and "cuda", but holds {unknown[0]!r}')
-    return _Setting(names, bool(randperm))
+    # A build without CUDA has no such kernels to stand in for.
+    return _Setting(names if torch.version.cuda else names - {"cuda"}, bool(randperm))
 
 
 def _switch(setting: _Setting) -> _Setting:
@@ -136,12 +154,10 @@ def _override(overload: str, stand_in: Function, key: str) -> Function:
     ours, name = untracked(stand_in), overload.partition(".")[0]
 
     def kernel(keys: Any, /, *arguments: Any, **options: Any) -> Any:
-        # `up.*` refuses a tensor that has a tangent.
-        if forward_ad._current_level < 0:
-            result = ours(*arguments, **options)
-            if result is not NotImplemented:
-                _counts[name] += 1
-                return result
-        return theirs(keys, *arguments, **options)
+        result = ours(*arguments, **options)
+        if result is NotImplemented:
+            return theirs(keys, *arguments, **options)
+        _counts[name] += 1
+        return result
 
     return kernel
