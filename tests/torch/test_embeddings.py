@@ -148,6 +148,12 @@ def test_a_jagged_tensor_is_a_batch_of_bags(device):
     indices, offsets = tensor([0, 2, 1], device=device), tensor([0, 2, 3], device=device)
     bags, weight = torch.nested.nested_tensor_from_jagged(indices, offsets), torch.eye(3).to(device)
     assert ut.embedding_bag(bags, weight, mode="sum").tolist() == [[1, 0, 1], [0, 1, 0]]
+    assert_close(ut.embedding(bags, weight).unbind(), functional.embedding(bags, weight).unbind())
+
+
+def test_a_table_of_8_bit_floats(device):
+    weight = tensor([[0.5], [-2.0]], device=device).to(torch.float8_e5m2)
+    assert ut.embedding(tensor([1, 0], device=device), weight).float().tolist() == [[-2], [0.5]]
 
 
 @pytest.mark.parametrize("name", ["Embedding", "EmbeddingBag"])

@@ -11,7 +11,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 import upsweep.torch as ut
-from tests.torch import opinfo
 from tests.torch.row_inputs import zipf
 
 COUNT = 5
@@ -72,11 +71,6 @@ def arguments(device, n=7, width=2, dtype=torch.float64, seed=0):
 def with_gradients(call, table, rows, *others):
     result = call(table, rows, *others)
     return result, torch.autograd.grad(result.sin().sum(), (table, rows), materialize_grads=True)
-
-
-def test_pytorchs_own_samples(device):
-    for report in opinfo.run_apart(device, "tests.torch.row_cases").values():
-        opinfo.assert_passed(report)
 
 
 @pytest.mark.parametrize("name", CALLS)

@@ -4,6 +4,7 @@ from functools import cache
 
 from upsweep.cpu import tuning
 from upsweep.cpu.blocks import BlockEmitter, Kernel
+from upsweep.cpu.stretches import bind_loop
 from upsweep.cpu.views import bind_operator, bind_reader, bind_writer
 from upsweep.expr.access import View
 from upsweep.expr.code import Code, Function
@@ -31,7 +32,7 @@ def _kernel(
     fold: Fold, source: Form, code: Code, seeds: Form | None, out: Form, bounds: Form
 ) -> Kernel:
     emitter = BlockEmitter()
-    read = bind_reader(emitter, source, emitter.slots)
+    each_item = bind_loop(emitter, source, emitter.slots)
     operator = bind_operator(emitter, code, emitter.slots)
     read_seed = bind_reader(emitter, seeds, emitter.slots) if seeds else None
     write = bind_writer(emitter, out, emitter.slots)
@@ -52,9 +53,10 @@ def _kernel(
         width, totals = (columns - left).at_most(tuning.STRIP), segment * columns + left
         top, bottom = (emitter.word(*read_bound(segment + step)) for step in (0, 1))
         with emitter.when(top < bottom):
-            with emitter.loop(0, width) as column:
-                position = top * columns + left + column
-                running[column] = item = read(position)
+            start = top * columns + left
+            with each_item(start, start + width) as (position, item):
+                column = position - start
+                running[column] = item
                 if read_seed:
                     is_given, *seed = read_seed(totals + column)
                     with emitter.when(is_given):
@@ -62,11 +64,13 @@ def _kernel(
                 if fold is not Fold.TOTAL:
                     write(position, seed if fold is Fold.EXCLUSIVE else running[column])
 
-            with emitter.loop(top + 1, bottom) as row, emitter.independent_loop(0, width) as column:
-                position, earlier = row * columns + left + column, running[column]
-                running[column] = total = operator(earlier, read(position))
-                if fold is not Fold.TOTAL:
-                    write(position, earlier if fold is Fold.EXCLUSIVE else total)
+            with emitter.loop(top + 1, bottom) as row:
+                start = row * columns + left
+                with each_item(start, start + width) as (position, item):
+                    earlier = running[position - start]
+                    running[position - start] = total = operator(earlier, item)
+                    if fold is not Fold.TOTAL:
+                        write(position, earlier if fold is Fold.EXCLUSIVE else total)
 
             if fold is Fold.TOTAL:
                 with emitter.loop(0, width) as column:

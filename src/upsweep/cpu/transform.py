@@ -5,6 +5,7 @@ from functools import cache
 
 from upsweep.cpu import tuning
 from upsweep.cpu.blocks import BlockEmitter, Kernel
+from upsweep.cpu.stretches import bind_loop
 from upsweep.cpu.views import bind_reader, bind_writer, gathered
 from upsweep.expr import forms
 from upsweep.expr.access import View
@@ -24,10 +25,10 @@ def transform_kernel(source: Form, out: Form) -> Kernel:
     if _is_long_chain(source.indices if isinstance(source, forms.Gathered) else source):
         return _staging_kernel(source, out)
     emitter = BlockEmitter()
-    read = bind_reader(emitter, source, emitter.slots)
+    each = bind_loop(emitter, source, emitter.slots)
     write = bind_writer(emitter, out, emitter.slots)
-    with emitter.blocks() as block, emitter.independent_loop(block.start, block.stop) as position:
-        write(position, read(position))
+    with emitter.blocks() as block, each(block.start, block.stop) as (position, item):
+        write(position, item)
     return emitter.compile()
 
 

@@ -91,7 +91,7 @@ def bind_reader(emitter: Emitter, form: forms.Form, slots: Slots) -> Reader:
             read, locate = _bind_rows(emitter, form, bind_reader, slots)
             return lambda position: gathered(emitter, source.fields, read, locate(position))
         case forms.Repeated(source):
-            width = _bind_width(slots)
+            width = bind_width(slots)
             return _once_a_row(emitter, width, source.fields, bind_reader(emitter, source, slots))
         case Converted(source):
             read = bind_reader(emitter, source, slots)
@@ -162,7 +162,7 @@ def _bind_strides(emitter: Emitter, rank: int, slots: Slots) -> Callable[[Word],
     return locate
 
 
-def _bind_width(slots: Slots) -> Word:
+def bind_width(slots: Slots) -> Word:
     width, _multiplier, _shift = next(slots), next(slots), next(slots)
     return width
 
@@ -189,7 +189,7 @@ def _bind_rows(
     slots: Slots,
 ) -> tuple[Bound, Callable[[Word], Word]]:
     """The source, and what gives a position in it, which is negative if the index is."""
-    width = _bind_width(slots)
+    width = bind_width(slots)
     source, read_index = (
         bind(emitter, form.source, slots),
         bind_reader(emitter, form.indices, slots),

@@ -16,7 +16,7 @@ from upsweep.torch.embeddings import (
     sparse_gradient,
     without_padding,
 )
-from upsweep.torch.flat_index import INTEGERS
+from upsweep.torch.flat_index import INDEX_TYPES
 from upsweep.torch.library import Tensor, operator
 from upsweep.torch.routing import large, route, trap_unless_within
 from upsweep.torch.rows import (
@@ -132,14 +132,12 @@ def _flattened(input: Tensor, offsets: Tensor | None, has_last: bool) -> tuple[T
         input, offsets = input.values(), input.offsets()
     else:
         offsets = torch.arange(input.shape[0] + 1, device=input.device) * input.shape[1]
-    if not input.is_floating_point() and offsets.dtype in INTEGERS and input.dtype not in INTEGERS:
-        input = input.to(offsets.dtype)
-    if (
-        input.dtype in INTEGERS
-        and not offsets.is_floating_point()
-        and offsets.dtype not in INTEGERS
-    ):
-        offsets = offsets.to(input.dtype)
+    if input.dtype != offsets.dtype:  # one may be narrow, if the other is not
+        common = torch.promote_types(input.dtype, offsets.dtype)
+        if common in INDEX_TYPES:
+            input, offsets = (
+                x if x.dtype in INDEX_TYPES else x.to(common) for x in (input, offsets)
+            )
     check_indices("embedding_bag", "indices", input)
     check_indices("embedding_bag", "offsets", offsets)
     return input.reshape(-1), offsets
@@ -329,7 +327,7 @@ def _routed(
 
 
 def _are_lists(beside: Tensor, indices: Tensor, others: Tensor) -> bool:
-    return indices.dtype in INTEGERS and all(
+    return indices.dtype in INDEX_TYPES and all(
         (each.dim(), each.dtype, each.device) == (1, indices.dtype, beside.device)
         for each in (indices, others)
     )

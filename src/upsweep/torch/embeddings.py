@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 import upsweep as up
-from upsweep.torch.arguments import check_tensors
-from upsweep.torch.flat_index import INTEGERS
+from upsweep.torch.arguments import as_int, check_tensors
+from upsweep.torch.flat_index import INDEX_TYPES
 from upsweep.torch.library import Tensor, operator
 from upsweep.torch.routing import large, route
 from upsweep.torch.rows import FLOATS, add_rows, reporting, take, unwrapped, weighted, working_type
@@ -31,6 +31,10 @@ def embedding(
             [2., 2.]])
     """
     check_tensors("embedding", input=input, weight=weight)
+    if input.is_nested:
+        options = padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse
+        rows = embedding(input.values(), weight, *options)
+        return torch.nested.nested_tensor_from_jagged(rows, input.offsets(), input.lengths())
     if weight.dim() != 2:
         raise RuntimeError(f"embedding(): 'weight' must be 2-D, but has shape {list(weight.shape)}")
     check_indices("embedding", "indices", input)
@@ -53,7 +57,7 @@ class Embedding(torch.nn.Embedding):  # type: ignore[misc]
 
 
 def check_indices(function: str, name: str, indices: Tensor) -> None:
-    if indices.dtype not in INTEGERS:
+    if indices.dtype not in INDEX_TYPES:
         raise RuntimeError(
             f"{function}(): Expected '{name}' to have one of the following scalar types: "
             f"Long, Int; but got {indices.dtype} instead"
@@ -64,13 +68,14 @@ def padding_row(padding_idx: int | None, weight: Tensor, error: type[Exception])
     """Counted from 0, and -1 for none."""
     if padding_idx is None:
         return -1
-    count: int = weight.shape[0]
-    if not -count <= padding_idx < count:
+    count, row = weight.shape[0], as_int(padding_idx, "padding_idx")
+    if not -count <= row < count:
         raise error(
             f"padding_idx must be within the number of embeddings, -{count} through {count - 1}, "
             f"but got {padding_idx}"
         )
-    return padding_idx + count if padding_idx < 0 else padding_idx
+    wrapped: int = row + count if row < 0 else row
+    return wrapped
 
 
 def without_padding(indices: Tensor, padding: int) -> Tensor:
@@ -165,6 +170,10 @@ def _routed_backward(
 ) -> Any:
     if not large(indices, cuda=1 << 12, cpu=math.inf) or grad.shape[:-1] != indices.shape:
         return NotImplemented
-    if grad.dtype not in FLOATS or indices.dtype not in INTEGERS or grad.device != indices.device:
+    if (
+        grad.dtype not in FLOATS
+        or indices.dtype not in INDEX_TYPES
+        or grad.device != indices.device
+    ):
         return NotImplemented
     return _dense_gradient(grad, indices, count, padding, by_frequency)

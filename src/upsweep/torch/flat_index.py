@@ -11,7 +11,7 @@ import upsweep as up
 from upsweep.torch.library import Tensor, operator
 from upsweep.torch.rows import reporting
 
-INTEGERS = (torch.int64, torch.int32)
+INDEX_TYPES = (torch.int64, torch.int32)
 MASKS = (torch.bool, torch.uint8)
 
 
@@ -51,7 +51,7 @@ def select(x: Tensor, indices: Any) -> Selection:
                 raise TypeError(f"`indices` must hold tensors or None, not {type(index).__name__}")
             if index.dtype in MASKS and index.dim():
                 span = index.dim()
-            elif index.dtype in INTEGERS:
+            elif index.dtype in INDEX_TYPES:
                 found.shape = _broadcast(found.shape, list(index.shape))
             else:
                 raise IndexError(
@@ -131,7 +131,7 @@ def flat_index(
     places = indices[0].new_full(shape, -1, dtype=torch.int64)
     with ExitStack() as stack:
         for index, dim in pairs:
-            if index.dtype in INTEGERS:
+            if index.dtype in INDEX_TYPES:
                 stack.enter_context(reporting(index, dim, sizes[dim], "wrap"))
         return up.transform(flattened, *ordinals, where=wanted, out=places)
 
@@ -151,7 +151,7 @@ def _listed(indices: list[Tensor], room: int, is_known: bool) -> tuple[Tensor | 
         return None, indices
     counts = torch.stack([up.count(mask) for mask in masks])
     is_single = counts == 1  # and so broadcasts
-    if any(index.dtype in INTEGERS and index.shape[-1:] not in ((), (1,)) for index in indices):
+    if any(index.dtype in INDEX_TYPES and index.shape[-1:] not in ((), (1,)) for index in indices):
         used = counts.new_full((), room)
     else:
         used = torch.where(is_single.all(), 1, counts.masked_fill(is_single, 0).max())

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from upsweep.torch.arguments import check_tensors, wrapped_dim, written_out
-from upsweep.torch.flat_index import INTEGERS, MASKS, beside, flat_index, select
+from upsweep.torch.flat_index import INDEX_TYPES, MASKS, beside, flat_index, select
 from upsweep.torch.library import Tensor, is_transformed
 from upsweep.torch.routing import large, route, trap_unless_within
 from upsweep.torch.rows import is_plain, put, put_
@@ -90,7 +90,7 @@ def _index_add(
         raise IndexError(
             f"index_add(): Index is supposed to be a vector, but has shape {list(index.shape)}"
         )
-    if index.dtype not in INTEGERS:
+    if index.dtype not in INDEX_TYPES:
         raise RuntimeError(
             f"index_add(): Expected dtype int32/int64 for index but got: {index.dtype}"
         )
@@ -193,7 +193,7 @@ def _routed(
         return NotImplemented
     if values.dtype != x.dtype or values.device != x.device:
         return NotImplemented
-    if any(index.dtype not in INTEGERS or index.device != x.device for index in given):
+    if any(index.dtype not in INDEX_TYPES or index.device != x.device for index in given):
         return NotImplemented
     try:
         chosen = select(x, indices)

@@ -73,15 +73,17 @@ def _taken_shape(x: Tensor, dim: int, index: Tensor) -> tuple[int, ...]:
 @operator("take(Tensor x, int dim, Tensor index, str negatives) -> Tensor")
 def take(x: Tensor, dim: int, index: Tensor, negatives: str) -> Tensor:
     """`x[:, ..., index]`."""
-    length, result = x.shape[dim], x.new_empty(_taken_shape(x, dim, index))
+    if x.is_floating_point() and x.element_size() == 1:  # a table may hold 8-bit floats
+        return take.kernel(x.view(torch.uint8), dim, index, negatives).view(x.dtype)
+    length = x.shape[dim]
+    picks = unwrapped(index, length) if negatives == "refuse" else index
+    where = _is_wanted if negatives == "skip" else None
     with reporting(index, dim, length, negatives):
-        up.gather(
-            x.movedim(dim, 0) if dim else x,
-            unwrapped(index, length) if negatives == "refuse" else index,
-            where=_is_wanted if negatives == "skip" else None,
-            out=_index_axes_first(result, dim, index),
-        )
-    return result
+        if not dim:
+            return up.gather(x, picks, where=where)
+        result = x.new_empty(_taken_shape(x, dim, index))
+        up.gather(x.movedim(dim, 0), picks, where=where, out=_index_axes_first(result, dim, index))
+        return result
 
 
 @take.fake

@@ -7,7 +7,7 @@ import torch
 
 import upsweep as up
 from upsweep.torch.arguments import check_tensors
-from upsweep.torch.flat_index import INTEGERS
+from upsweep.torch.flat_index import INDEX_TYPES
 from upsweep.torch.library import Tensor, operator
 from upsweep.torch.rows import HALVES, take, working_type
 
@@ -28,7 +28,7 @@ def segment_reduce(values: Tensor, offsets: Tensor, reduce: str = "sum") -> Tens
         raise ValueError(f'`reduce` must be "sum", "mean", "min" or "max", not {reduce!r}')
     if not values.dim():
         raise ValueError("`values` is 0-d, so it has no segments")
-    if offsets.dtype not in INTEGERS:
+    if offsets.dtype not in INDEX_TYPES:
         raise TypeError(f"`offsets` must be int32 or int64, not {offsets.dtype}")
     if offsets.dim() != 1 or not offsets.shape[0]:
         raise ValueError(
