@@ -21,6 +21,7 @@ from upsweep.torch import routing
 
 POWERS = {"cuda": range(14, 27, 2), "cpu": range(12, 21, 2)}
 WIDTHS = (8, 64, 512, 4096, 32768)
+VOCABULARY = 50_000
 
 Work = Callable[[torch.Tensor], Callable[[], Any]]
 
@@ -61,6 +62,27 @@ def _sorted(x: torch.Tensor) -> torch.Tensor:
     return x.sort().values
 
 
+def _table_and_updates(x: torch.Tensor, divisor: int, width: int) -> tuple[torch.Tensor, ...]:
+    ids = _ids(x[::divisor], VOCABULARY)
+    return x.new_zeros(VOCABULARY, width), ids, x.new_ones(len(ids), width)
+
+
+def _index_put(divisor: int, width: int) -> Work:
+    def work(x: torch.Tensor) -> Callable[[], Any]:
+        table, ids, rows = _table_and_updates(x, divisor, width)
+        return lambda: table.index_put_((ids,), rows, accumulate=True)
+
+    return work
+
+
+def _embedding_backward(divisor: int, width: int) -> Work:
+    def work(x: torch.Tensor) -> Callable[[], Any]:
+        _, ids, rows = _table_and_updates(x, divisor, width)
+        return lambda: torch.ops.aten.embedding_dense_backward(rows, ids, VOCABULARY, -1, False)
+
+    return work
+
+
 WHOLE: dict[str, Work] = {
     "median of all": lambda x: x.median,
     "unique": lambda x: x.unique,
@@ -89,6 +111,15 @@ WHOLE: dict[str, Work] = {
     "searchsorted, n in 256": _with(
         lambda x: _sorted(x[:256]), lambda x, ordered: torch.searchsorted(ordered, x)
     ),
+    "index_put, n / 4": _index_put(4, 1),
+    "index_put, n / 16 rows of 128": _index_put(16, 128),
+    "index_put, n / 4 pairs": _with(
+        lambda x: (_ids(x[::4], 1 << 10), _ids(x[::4], 1 << 10), x.new_zeros(1 << 10, 1 << 10)),
+        lambda x, made: made[2].index_put_(made[:2], x[: len(made[0])], accumulate=True),
+    ),
+    "embedding backward, n / 8 rows of 16": _embedding_backward(8, 16),
+    "embedding backward, n / 16 rows of 128": _embedding_backward(16, 128),
+    "embedding backward, n / 512 rows of 4096": _embedding_backward(512, 4096),
     "randperm": lambda x: lambda: torch.randperm(len(x), device=x.device),
 }
 

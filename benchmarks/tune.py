@@ -29,9 +29,17 @@ from upsweep.cuda.backend import CudaBackend
 from upsweep.cuda.runtime import CudaError, open_device
 from upsweep.cuda.runtime.compiler import Compiler
 from upsweep.cuda.runtime.device import Kernel, KernelSource
-from upsweep.cuda.tuning import TABLES, FinishShape, PassShape, Table, TileShape, table_for
+from upsweep.cuda.tuning import (
+    TABLES,
+    FinishShape,
+    PassShape,
+    RowsShape,
+    Table,
+    TileShape,
+    table_for,
+)
 
-OPERATIONS = ("transform", "reduce", "scan", "compact", "sort", "reduce_runs")
+OPERATIONS = ("transform", "reduce", "scan", "compact", "sort", "reduce_runs", "total_rows")
 ROUNDS = 7
 
 
@@ -174,6 +182,8 @@ def searches() -> dict[str, Search]:
         "survey": Search(rows["sort-uint32"], "survey", None, tile_shapes((64, 128), 1024)),
         "compact": Search(rows["select"], "compact", None, look_back_shapes((96, 192, 288))),
     }
+    chunks = [RowsShape(128, *shape) for shape in itertools.product((16, 32, 64), (2, 4, 8))]
+    found["rows"] = Search(rows["embedding-backward-float32"], "total_rows", None, chunks)
     for name, field in (
         ("scan-float32", "scan"),
         ("scan-by-key", "record_scan"),

@@ -1,10 +1,9 @@
 """Trains a click model twice: as it is, and after `upsweep.torch.enable()`.
 
 The model is plain PyTorch. Its ids follow Zipf's law, as real ones do, so a few rows of each
-table get most of the gradient. Both runs must reach the same loss.
+table get most of the gradient. Both runs must reach the same loss. On the CPU nothing is routed.
 """
 
-import statistics
 import time
 
 import torch
@@ -12,7 +11,7 @@ from torch import nn
 
 import upsweep.torch as ut
 
-HISTORY, WIDTH = 32, 128
+HISTORY, WIDTH = 100, 128
 
 
 class Recommender(nn.Module):
@@ -30,21 +29,23 @@ class Recommender(nn.Module):
 
 
 def train(batches, items, device):
-    """The loss at each step, and the median seconds a step."""
+    """The loss at each step, and the seconds a step once the kernels are compiled."""
     torch.manual_seed(0)
     with torch.device(device):
         model = Recommender(items)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.5)
-    losses, seconds = [], []
-    for history, candidate, clicked in batches:
-        start = time.perf_counter()
+
+    def step(history, candidate, clicked):
         optimizer.zero_grad()
         loss = nn.functional.binary_cross_entropy_with_logits(model(history, candidate), clicked)
         loss.backward()
         optimizer.step()
-        losses.append(loss.item())
-        seconds.append(time.perf_counter() - start)
-    return losses, statistics.median(seconds)
+        return loss.detach()
+
+    first = [step(*batch).item() for batch in batches[:2]]
+    start = time.perf_counter()
+    rest = torch.stack([step(*batch) for batch in batches[2:]]).tolist()
+    return first + rest, (time.perf_counter() - start) / len(rest)
 
 
 def made_up_batch(size, items, device):
@@ -54,7 +55,7 @@ def made_up_batch(size, items, device):
 
 
 def main(device):
-    size, items = (65_536, 200_000) if device == "cuda" else (128, 200)
+    size, items = (65_536, 200_000) if device == "cuda" else (64, 200)
     torch.manual_seed(0)
     batches = [made_up_batch(size, items, device) for _ in range(20)]
 

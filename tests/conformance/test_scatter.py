@@ -165,3 +165,15 @@ def test_values_that_are_gathered_rows(backend):
     up.scatter(target, backend.put(indices), values, op=up.add)
     np.add.at(expected, indices, table[picks])
     same(backend, target, expected)
+
+
+def test_many_wide_rows_on_the_cpu():
+    indices = np.where(integers(2**14) < 0, 7, integers(2**14, 0, 900, np.int64, seed=1))
+    values, expected = integers((2**14, 64), -2, 3, np.float32), np.ones((1000, 64), np.float32)
+    target = up.scatter(expected.copy(), indices, values, op=up.add)
+    np.add.at(expected, indices, values)
+    np.testing.assert_array_equal(target, expected)
+    indices[-1] = 1000
+    with pytest.raises(IndexError, match="1000"):
+        up.scatter(target, indices, values, op=up.add)
+    np.testing.assert_array_equal(target, expected)

@@ -91,8 +91,21 @@ def test_unedited_modules_are_routed(device, mode):
     with ut.enabled(device):
         ut.routed_calls(reset=True)
         assert_close(step(), expected, rtol=1e-3, atol=1e-6)
-        routed = set(ut.routed_calls()) - {"_embedding_bag"}
-        assert routed >= {"embedding_dense_backward", "_embedding_bag_dense_backward"}
+        assert {*ut.routed_calls()} >= {"embedding_dense_backward", "_embedding_bag_dense_backward"}
+
+
+@pytest.mark.card_only
+def test_a_routed_maximum_has_a_gradient_in_deterministic_mode(device):
+    arguments = zipf(N, COUNT, device).view(-1, 8), small_integers(COUNT, WIDTH, device=device)
+    expected = outcome(functional.embedding_bag, *arguments, mode="max")
+    torch.use_deterministic_algorithms(True)
+    try:
+        with ut.enabled():
+            ut.routed_calls(reset=True)
+            assert_close(outcome(functional.embedding_bag, *arguments, mode="max"), expected)
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert "_embedding_bag_dense_backward" in ut.routed_calls()
 
 
 def test_totals_of_halves_are_rounded_once(device):

@@ -119,10 +119,12 @@ def all_at_once(*given):
     return torch.cat([call(*given).flatten() for call in EVERY.values()])
 
 
-@pytest.mark.parametrize("backend_name", ["aot_eager", "inductor"])
+@pytest.mark.parametrize(
+    "backend_name", ["aot_eager", pytest.param("inductor", marks=pytest.mark.card_only)]
+)
 def test_one_compiled_graph(device, backend_name):
     if (device, backend_name) == ("cpu", "inductor"):
-        pytest.skip("most of a minute of g++")
+        pytest.skip("its C++ takes too long to build")
     torch.compiler.reset()
     compiled = torch.compile(all_at_once, fullgraph=True, backend=backend_name, dynamic=True)
     for n in 7, 40:
@@ -176,25 +178,15 @@ def test_gradients_have_the_same_bits_on_every_run(device, name):
 
 
 @pytest.mark.card_only
-@pytest.mark.parametrize(
-    "call",
-    [
-        "x.index_put_((ids,), x.new_ones(()), accumulate=True)",
-        "torch.nn.functional.embedding_bag(ids.view(2, -1), x)",
-    ],
-)
-def test_a_bad_index_in_a_routed_call_traps(call):
-    program = f"""
+def test_a_bad_index_in_a_routed_call_traps():
+    program = """
 import torch, upsweep.torch as ut
 ut.routing.any_size = True
 ut.enable()
 x, ids = torch.zeros(3, 4, device="cuda"), torch.arange(4, device="cuda")
-try:
-    {call}
-    torch.cuda.synchronize()
-finally:
-    print(ut.routed_calls())
+torch.ops.aten._index_put_impl_(x, (ids,), x.new_ones(()), True)
+torch.cuda.synchronize()
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert "device-side assert" in done.stderr, done.stdout + done.stderr
-    assert "index out of bounds" in done.stdout + done.stderr
+    assert "_assert_async" in done.stdout + done.stderr

@@ -43,6 +43,9 @@ from upsweep.memory.streams import StreamLike
 # that only checks the indices.
 _COPY_FROM = 4
 
+# Many items in wide rows repay a sort of the indices: they are then added in vectors, in parallel.
+_WIDE_ROW, _SORT_ROWS_FROM = 64, 1 << 20
+
 
 def scatter(
     target: Any,
@@ -144,7 +147,8 @@ def write_at(
     is_plain = totals is None or (
         target.columns and totals.carried == totals.item and not totals.operator.buffers
     )
-    if call.backend.scatter and is_plain:
+    is_bulky = totals is not None and width >= _WIDE_ROW and new.size >= _SORT_ROWS_FROM
+    if call.backend.scatter and is_plain and not is_bulky:
         _one_by_one(call, target, _positions_in_rows(places.view, width), new, totals, is_scratch)
     elif totals:
         _combine_sorted(call, target, places, new, totals, old)

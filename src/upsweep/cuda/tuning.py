@@ -31,7 +31,7 @@ class TileShape(NamedTuple):
 
 
 class RowsShape(NamedTuple):
-    """Totals of rows: see kernels/total_rows.cuh."""
+    """Totals of rows: see kernels/total_rows.cuh. Searched on an H200."""
 
     threads: int = 128
     chunk: int = 32  # the rows that a thread walks down

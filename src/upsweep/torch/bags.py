@@ -1,6 +1,5 @@
 """`embedding_bag`: a reduction by segment over a view of the gathered rows, never stored."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import torch
 import upsweep as up
 from upsweep.torch.arguments import check_tensors
 from upsweep.torch.embeddings import (
+    backward_pays,
     check_indices,
     padding_row,
     rarities,
@@ -18,7 +18,7 @@ from upsweep.torch.embeddings import (
 )
 from upsweep.torch.flat_index import INDEX_TYPES
 from upsweep.torch.library import Tensor, operator
-from upsweep.torch.routing import large, route, trap_unless_within
+from upsweep.torch.routing import route
 from upsweep.torch.rows import (
     FLOATS,
     HALVES,
@@ -122,7 +122,8 @@ def _flattened(input: Tensor, offsets: Tensor | None, has_last: bool) -> tuple[T
         if has_last and not offsets.shape[0]:
             raise RuntimeError("include_last_offset: number of offset should be at least 1")
         if not has_last:
-            offsets = _closed(offsets, input.shape[0])
+            end = input.shape[0] if offsets.shape[0] else 0
+            offsets = torch.nn.functional.pad(offsets, (0, 1), value=end)
     elif offsets is not None:
         raise ValueError(
             "if input is 2D, then offsets has to be None, as input is treated as a mini-batch of "
@@ -141,11 +142,6 @@ def _flattened(input: Tensor, offsets: Tensor | None, has_last: bool) -> tuple[T
     check_indices("embedding_bag", "indices", input)
     check_indices("embedding_bag", "offsets", offsets)
     return input.reshape(-1), offsets
-
-
-def _closed(offsets: Tensor, length: int) -> Tensor:
-    """With no bags at all, the indices are in none."""
-    return torch.nn.functional.pad(offsets, (0, 1), value=length if offsets.shape[0] else 0)
 
 
 def _check_mode(mode: str, by_frequency: bool, sparse: bool, scales: Tensor | None) -> None:
@@ -296,47 +292,6 @@ def _gradient_of_peaks(grad: Tensor, rows: Tensor, count: int) -> Tensor:
     return flat.view(count, width)
 
 
-@route("_embedding_bag", "_embedding_bag_forward_only")
-def _routed(
-    weight: Tensor,
-    indices: Tensor,
-    offsets: Tensor,
-    by_frequency: bool = False,
-    mode: int = 0,
-    sparse: bool = False,
-    scales: Tensor | None = None,
-    has_last: bool = False,
-    padding: int = -1,
-) -> Any:
-    """Gives what PyTorch's CUDA kernel does, whose last bag always runs to the last index."""
-    count, length = offsets.numel() - has_last, indices.numel()
-    size = length * weight.shape[-1] if weight.dim() == 2 and count > 0 else 0
-    if not large(weight, cuda=1 << 26, cpu=math.inf, size=size) or not weight.is_cuda:
-        return NotImplemented
-    if mode not in (0, 1) or weight.dtype not in FLOATS or not _are_lists(weight, indices, offsets):
-        return NotImplemented
-    if scales is not None and (mode or not _is_like(scales, weight, indices.shape)):
-        return NotImplemented
-    bounds = _closed(offsets[:count], length)
-    trap_unless_within(indices, 0, len(weight))
-    torch._assert_async(up.is_sorted(bounds) & (bounds[0] == 0), "bad offsets")
-    result, sizes = _reduced(weight, indices, bounds, scales, _MODES[mode], padding)
-    sizes = sizes if mode else _sizes(indices, bounds, padding)
-    sizes = _closed(sizes, 0) if has_last else sizes
-    return result, segment_numbers.kernel(bounds, length), sizes, indices.new_empty(0)
-
-
-def _are_lists(beside: Tensor, indices: Tensor, others: Tensor) -> bool:
-    return indices.dtype in INDEX_TYPES and all(
-        (each.dim(), each.dtype, each.device) == (1, indices.dtype, beside.device)
-        for each in (indices, others)
-    )
-
-
-def _is_like(scales: Tensor, rows: Tensor, shape: Any) -> bool:
-    return bool((scales.shape, scales.dtype, scales.device) == (shape, rows.dtype, rows.device))
-
-
 @route("_embedding_bag_dense_backward")
 def _routed_backward(
     grad: Tensor,
@@ -350,14 +305,14 @@ def _routed_backward(
     scales: Tensor | None,
     padding: int = -1,
 ) -> Any:
-    if not large(indices, cuda=1 << 12, cpu=math.inf) or grad.dim() != 2 or not grad.numel():
+    """The forward pass stays PyTorch's, which is too short to pay for our Python."""
+    if grad.dim() != 2 or not grad.numel():
         return NotImplemented
-    if grad.dtype not in FLOATS or not _are_lists(grad, indices, bags):
+    if _MODES[mode] == "max":  # PyTorch's atomics are faster, but deterministic mode refuses them
+        is_refused = grad.is_cuda and torch.are_deterministic_algorithms_enabled()
+        return _gradient_of_peaks(grad, peak_rows, count) if is_refused else NotImplemented
+    if not backward_pays(grad, indices) or indices.dim() != 1 or bags.shape != indices.shape:
         return NotImplemented
-    if _MODES[mode] == "max":  # PyTorch's atomics are faster, but do not repeat
-        if not (grad.is_cuda and torch.are_deterministic_algorithms_enabled()):
-            return NotImplemented
-        return _gradient_of_peaks(grad, peak_rows, count)
     places = without_padding(indices, padding)
     rows, shares = _shared(grad, places, bags, scales, sizes if mode else None, count, by_frequency)
     return add_rows.kernel(rows, bags, shares, places, count)

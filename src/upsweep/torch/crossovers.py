@@ -56,6 +56,13 @@ WHOLE = {
 NARROW_SLICE = 8
 """`unique` of slices is routed for up to this many items in each."""
 
+# On an H100, for evenly spread indices, which suit PyTorch best. On the CPU we never win.
+INDEX_PUT, INDEX_PUT_OF_SEVERAL = 22, 23
+"""Of the items of an index tensor."""
+
+EMBEDDING_BACKWARD, NARROWEST_ROW = 27, 64
+"""Of the indices times the width of a row. A narrower row costs PyTorch as much as that one."""
+
 _REAL = frozenset((*INTEGERS, torch.float16, torch.bfloat16, torch.float32, torch.float64))
 
 

@@ -7,6 +7,7 @@ import torch
 
 import upsweep as up
 from upsweep.torch.arguments import as_int, check_tensors
+from upsweep.torch.crossovers import EMBEDDING_BACKWARD, NARROWEST_ROW
 from upsweep.torch.flat_index import INDEX_TYPES
 from upsweep.torch.library import Tensor, operator
 from upsweep.torch.routing import large, route
@@ -168,12 +169,13 @@ def _dense_gradient(
 def _routed_backward(
     grad: Tensor, indices: Tensor, count: int, padding: int, by_frequency: bool
 ) -> Any:
-    if not large(indices, cuda=1 << 12, cpu=math.inf) or grad.shape[:-1] != indices.shape:
-        return NotImplemented
-    if (
-        grad.dtype not in FLOATS
-        or indices.dtype not in INDEX_TYPES
-        or grad.device != indices.device
-    ):
+    if not backward_pays(grad, indices) or grad.shape[:-1] != indices.shape:
         return NotImplemented
     return _dense_gradient(grad, indices, count, padding, by_frequency)
+
+
+def backward_pays(grad: Tensor, indices: Tensor) -> bool:
+    size = indices.numel() * max(grad.shape[-1], NARROWEST_ROW) if grad.dim() else 0
+    if not large(grad, cuda=2**EMBEDDING_BACKWARD, cpu=math.inf, size=size):
+        return False
+    return grad.dtype in FLOATS and indices.dtype in INDEX_TYPES and grad.device == indices.device

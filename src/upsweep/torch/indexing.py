@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from upsweep.torch.arguments import check_tensors, wrapped_dim, written_out
+from upsweep.torch.crossovers import INDEX_PUT, INDEX_PUT_OF_SEVERAL
 from upsweep.torch.flat_index import INDEX_TYPES, MASKS, beside, flat_index, select
 from upsweep.torch.library import Tensor, is_transformed
 from upsweep.torch.routing import large, route, trap_unless_within
@@ -189,7 +190,8 @@ def _routed(
         return NotImplemented
     given = [index for index in indices if index is not None]
     count = max((index.numel() for index in given), default=0)
-    if not large(x, cuda=1 << 14, cpu=math.inf, size=count) or not is_plain(x) or 0 in x.stride():
+    power = INDEX_PUT if len(given) == 1 else INDEX_PUT_OF_SEVERAL
+    if not large(x, cuda=2**power, cpu=math.inf, size=count) or not is_plain(x) or 0 in x.stride():
         return NotImplemented
     if values.dtype != x.dtype or values.device != x.device:
         return NotImplemented
