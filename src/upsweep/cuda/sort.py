@@ -93,9 +93,7 @@ def _sort_large(
     steps.survey.launch(stream, blocks, (*keys, *common, status, status_size))
 
     blocks = min(steps.radix_pass.resident_blocks, tiles)
-    slots = (*source, *sink, *common, status, *scratch, *spare)
-    for index in range(kernels.key_size):
-        steps.radix_pass.launch(stream, blocks, (*slots, index))
+    steps.radix_pass.launch(stream, blocks, (*source, *sink, *common, status, *scratch, *spare))
 
     if steps.edges and steps.finish:
         blocks = divide_up(shares + 1, kernels.edges_threads)

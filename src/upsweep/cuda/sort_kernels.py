@@ -5,9 +5,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from upsweep.arrays.dtypes import UNSIGNED_OF_SIZE
-from upsweep.cuda.functions import TYPE_NAMES
 from upsweep.cuda.runtime.device import Device, Kernel, KernelSource
-from upsweep.cuda.source import Operand, Wrapped, kernel_source, record_size, record_type
+from upsweep.cuda.source import Operand, Wrapped, kernel_source, order_type, record_size, record_type
 from upsweep.cuda.tuning import PassShape, items_within, table_for
 from upsweep.expr.forms import Form
 
@@ -64,8 +63,7 @@ class SortKernels:
             position = (f"u{8 * offset_size}",)
             payload = Wrapped("Positions", position, ())
             payload_out = Wrapped("Fetched", position, (values, out_values))
-        flags = ", ".join(str(flag).lower() for flag in (descending, values is not None))
-        self._order = (f"Order<{TYPE_NAMES[key]}, {flags}>",)
+        self._order = (order_type(key, descending, ties_show=values is not None),)
         self._input = Wrapped("SortInput", self._order, (keys, payload))
         self._output = Wrapped("SortOutput", self._order, (out_keys, payload_out))
 
@@ -136,7 +134,7 @@ class SortKernels:
             "narrow_items": narrow_items,
             "prefetch_bytes": self._table.prefetch_bytes,
         }
-        return kernel_source("SortPass", tuning, (self._input, self._output), 13, self._order)
+        return kernel_source("SortPass", tuning, (self._input, self._output), 12, self._order)
 
     def _edges_source(self) -> KernelSource:
         tuning = {"threads": self.edges_threads, "occupancy": 1, "stride": self.share_stride}

@@ -13,6 +13,7 @@ class PassShape(NamedTuple):
     occupancy: int  # blocks that must fit on one multiprocessor
     ballot_every: int = 2
     look_back: int = 4
+    store_group: int = 1
 
 
 class FinishShape(NamedTuple):

@@ -76,6 +76,8 @@ inline u32 load_relaxed(const u32* at, Site site = caller()) { return emulator_p
 inline u64 load_relaxed(const u64* at, Site site = caller()) { return emulator_poll(site), *at; }
 inline void store_relaxed(u32* at, u32 word) { emulator_publish(), *at = word; }
 inline void store_relaxed(u64* at, u64 word) { emulator_publish(), *at = word; }
+inline void add_releasing(u32* at, u32 value) { emulator_publish(), *at += value; }
+inline u32 load_acquiring(const u32* at, Site site = caller()) { return load_relaxed(at, site); }
 inline void fence_device() {}
 inline void fence_system() {}
 

@@ -79,6 +79,15 @@ UPSWEEP_FN void store_relaxed(u32* at, u32 word) {
 UPSWEEP_FN void store_relaxed(u64* at, u64 word) {
   asm volatile("st.relaxed.gpu.global.u64 [%0], %1;" ::"l"(at), "l"(word) : "memory");
 }
+// A block that acquires a sum sees all that was written before its parts were released.
+UPSWEEP_FN void add_releasing(u32* at, u32 value) {
+  asm volatile("red.release.gpu.global.add.u32 [%0], %1;" ::"l"(at), "r"(value) : "memory");
+}
+UPSWEEP_FN u32 load_acquiring(const u32* at) {
+  u32 word;
+  asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(at) : "memory");
+  return word;
+}
 UPSWEEP_FN void fence_device() { __threadfence(); }
 UPSWEEP_FN void fence_system() { __threadfence_system(); }
 

@@ -110,6 +110,12 @@ template <class Tuning, class Word, class Payload, int Items = Tuning::items> st
     const u32 first_peers = peers_by_ballots(digit_of(0));
     const bool is_crowded = ballot(count_ones(first_peers) > 3) != 0;
 
+    if (first_peers == ~0u && ballot(!rows_share_digit()) == 0) {
+      const u32 first = next_slot[digit_of(0)] + lane_index();
+      UPSWEEP_UNROLL
+      for (int row = 0; row < items; ++row) shared.tile().store(first + row * warp_size, entries[row]);
+      return;
+    }
     if (!keeps_order && !is_crowded) {
       UPSWEEP_UNROLL
       for (int row = 0; row < items; ++row) {
@@ -141,6 +147,16 @@ template <class Tuning, class Word, class Payload, int Items = Tuning::items> st
     }
   }
 
+  UPSWEEP_FN bool rows_share_digit() const {
+    const u32 four_times = digit_of(0) * 0x01010101;
+    u32 differences = 0;
+    UPSWEEP_UNROLL
+    for (int row = 0; row < items; row += 4) {
+      differences |= (packed_digits[row / 4] ^ four_times) << 8 * greater(0, row + 4 - items);
+    }
+    return differences == 0;
+  }
+
   UPSWEEP_FN static u32 peers_by_ballots(u32 digit) {
     u32 peers = ~0u;
     UPSWEEP_UNROLL
@@ -169,6 +185,24 @@ template <class Tuning, class Word, class Payload, int Items = Tuning::items> st
     } else {
       UPSWEEP_NO_UNROLL
       for (int slot = thread_index(); slot < count; slot += threads) write(slot);
+    }
+  }
+
+  // The same, but no `Group` of positions that fill a sector is divided between two stores. Rows
+  // overlap, and each writes the groups that start in its first `stride` slots.
+  template <int Group, class Sink, class Destination>
+  UPSWEEP_FN void drain_in_groups(const Sink& sink, Destination destination) const {
+    if (Group == 1 || count < tile_size) return drain(sink, destination);
+    constexpr int overlap = Group - 1, stride = warp_size - overlap, step = warps * stride;
+    const int lane = lane_index(), first = warp_index() * stride + lane - overlap;
+    UPSWEEP_UNROLL
+    for (int offset = 0; offset < tile_size + overlap; offset += step) {
+      const bool is_inside = (offset > 0 && offset + step <= tile_size) ||
+                             static_cast<u32>(first + offset) < tile_size;
+      const int slot = is_inside ? first + offset : 0;
+      const auto entry = shared.tile().load(slot);
+      const auto position = destination(slot, entry.word);
+      if (is_inside & (lane - static_cast<u32>(position) % Group < stride)) sink.store(position, entry);
     }
   }
 };

@@ -31,7 +31,7 @@ template <class Tuning, class KeyOrder, class Input, class Output> struct SortPa
     };
     Offset digit_starts[radix];
     Offset slot_to_position[radix];
-    u32 ticket;
+    u32 ticket, tiles_done;
   };
 
   Input input;
@@ -40,28 +40,53 @@ template <class Tuning, class KeyOrder, class Input, class Output> struct SortPa
   PlanAddress plan_address;
   i64 status_address;
   Room scratch, spare;
-  i64 index;
 
   UPSWEEP_FN void run(Shared& shared) const {
     const SortPlan& plan = plan_address.get();
-    if (length.get() == 0 || index >= plan.passes) return;
-
-    if (thread_index() < radix) {
-      const u64 rotation = index == plan.passes - 1 ? plan.tallies.below_base : 0;
-      shared.digit_starts[thread_index()] = plan.starts[index][thread_index()] + rotation;
-    }
+    if (length.get() == 0) return;
     if constexpr (may_narrow<KeyOrder>) {
       if (plan.narrows<KeyOrder>()) {
-        return partition<NarrowOrder, NarrowTile>(shared, shared.narrow, 0,
+        return run_passes<NarrowOrder, NarrowTile>(shared, shared.narrow, 0,
                                                   Narrowed<Input>{input, plan.base},
                                                   Narrowed<Output>{output, plan.base});
       }
     }
-    partition<KeyOrder, WideTile>(shared, shared.wide, plan.base, input, output);
+    run_passes<KeyOrder, WideTile>(shared, shared.wide, plan.base, input, output);
   }
 
   template <class Order, class Tile, class Source, class Sink>
-  UPSWEEP_FN void partition(Shared& shared, typename Tile::Shared& storage,
+  UPSWEEP_FN void run_passes(Shared& shared, typename Tile::Shared& storage,
+                             typename Order::Word base, const Source& source,
+                             const Sink& sink) const {
+    SortPlan& plan = plan_address.get();
+    const int thread = thread_index();
+    if (thread == 0) shared.ticket = atomic_add(plan.tallies.tickets, 1u);
+    UPSWEEP_NO_UNROLL
+    for (int index = 0;; ++index) {
+      const bool is_last = index == plan.passes - 1;
+      if (thread_index() < radix) {
+        const u64 rotation = is_last ? plan.tallies.below_base : 0;
+        shared.digit_starts[thread_index()] = plan.starts[index][thread_index()] + rotation;
+      }
+      if (thread_index() == 0) shared.tiles_done = 0;
+      partition<Order, Tile>(shared, storage, index, base, source, sink);
+      if (is_last) return;
+      sync_block();
+      await_pass(shared, index, divide_up<Offset>(length.get(), Tile::tile_size));
+    }
+  }
+
+  // Returns, at the next barrier, once every tile of the pass is written.
+  UPSWEEP_FN void await_pass(Shared& shared, int index, u32 tiles) const {
+    SortPlan::Tallies& tallies = plan_address.get().tallies;
+    if (thread_index() == warp_size) shared.ticket = atomic_add(tallies.tickets + index + 1, 1u);
+    if (thread_index() != 0) return;
+    add_releasing(tallies.tiles_done + index, shared.tiles_done);
+    while (load_acquiring(tallies.tiles_done + index) < tiles) pause();
+  }
+
+  template <class Order, class Tile, class Source, class Sink>
+  UPSWEEP_FN void partition(Shared& shared, typename Tile::Shared& storage, int index,
                             typename Order::Word base, const Source& source,
                             const Sink& sink) const {
     using Word = typename Order::Word;
@@ -81,7 +106,6 @@ template <class Tuning, class KeyOrder, class Input, class Output> struct SortPa
     };
 
     u32* const tickets = plan.tallies.tickets + index;
-    if (thread == 0) shared.ticket = atomic_add(tickets, 1u);
     while (true) {
       sync_block();
       const u32 number = shared.ticket;
@@ -100,28 +124,28 @@ template <class Tuning, class KeyOrder, class Input, class Output> struct SortPa
       }
 
       const auto run = tile.count_digits(digit);
-      if (thread < radix) post(number, phase(1), run.size);
+      if (thread < radix) post(number, phase(index, 1), run.size);
       // Bare keys need only stay in the order of earlier passes, in which a warp's are often equal.
       tile.deal(is_present<Payload> || !tile.warp_ends_agree(sorted_part));
       if (thread < radix) {
-        const Offset earlier = look_back(number);
-        post(number, phase(2), earlier + run.size);
+        const Offset earlier = look_back(index, number);
+        post(number, phase(index, 2), earlier + run.size);
         shared.slot_to_position[thread] = shared.digit_starts[thread] + earlier - run.start;
       }
       sync_block();
 
       const u32 next = thread == 0 ? atomic_add(tickets, 1u) : 0;
       if (steps_after == 0) {
-        tile.drain(sink, destination);
+        tile.template drain_in_groups<Tuning::store_group>(sink, destination);
       } else {
-        tile.drain(planes(steps_after % 2 == 1), destination);
+        tile.template drain_in_groups<Tuning::store_group>(planes(steps_after % 2 == 1), destination);
       }
-      if (thread == 0) shared.ticket = next;
+      if (thread == 0) shared.ticket = next, ++shared.tiles_done;
     }
   }
 
   // 0: not posted in this pass. 1: the tile's own count. 2: the count up to and with the tile.
-  UPSWEEP_FN Offset phase(int stage) const { return (2 * static_cast<int>(index) + stage) & 3; }
+  UPSWEEP_FN static Offset phase(int index, int stage) { return (2 * index + stage) & 3; }
 
   UPSWEEP_FN Offset* status(u32 tile) const {
     return global_pointer<Offset>(status_address) + static_cast<i64>(tile) * radix + thread_index();
@@ -133,23 +157,23 @@ template <class Tuning, class KeyOrder, class Input, class Output> struct SortPa
 
   // How many entries of this thread's digit earlier tiles hold. Several tiles are read at once,
   // since new tiles start faster than one read returns.
-  UPSWEEP_FN Offset look_back(u32 tile) const {
+  UPSWEEP_FN Offset look_back(int index, u32 tile) const {
     Offset earlier = 0;
     for (int nearest = tile - 1;; nearest -= Tuning::look_back) {
       Offset words[Tuning::look_back];
       UPSWEEP_UNROLL
       for (int k = 0; k < Tuning::look_back; ++k) {
         words[k] =
-            k <= nearest ? load_relaxed(status(nearest) - k * radix) : phase(2) << phase_shift;
+            k <= nearest ? load_relaxed(status(nearest) - k * radix) : phase(index, 2) << phase_shift;
       }
       UPSWEEP_UNROLL
       for (int k = 0; k < Tuning::look_back; ++k) {
-        while (words[k] >> phase_shift == phase(0)) {
+        while (words[k] >> phase_shift == phase(index, 0)) {
           pause();
           words[k] = load_relaxed(status(nearest) - k * radix);
         }
         earlier += words[k] << 2 >> 2;
-        if (words[k] >> phase_shift == phase(2)) return earlier;
+        if (words[k] >> phase_shift == phase(index, 2)) return earlier;
       }
     }
   }

@@ -60,15 +60,17 @@ template <class Tuning, class Order, class Keys> struct SortSample {
 
     // Finishing costs about as much as a pass.
     const Window tight = window_round(extent, 1);
-    for (int digits = 1; Tuning::may_finish && digits + 1 < passes; ++digits) {
-      const int low_bits = tight.bits - digits * digit_bits;
-      if (n >> digits * digit_bits > Tuning::run_limit) continue;
-      if (!runs_are_within(Tuning::run_limit, shared, words, low_bits, n)) continue;
-      if (runs_are_within(Tuning::duplicate_limit, shared, words, 0, n)) {
+    int digits = 1;
+    while (n >> digits * digit_bits > Tuning::run_limit) ++digits;
+    if (Tuning::may_finish && digits + 1 < passes &&
+        runs_are_within(Tuning::duplicate_limit, shared, words, 0, n)) {
+      for (; digits + 1 < passes; ++digits) {
+        const int low_bits = tight.bits - digits * digit_bits;
+        if (!runs_are_within(Tuning::run_limit, shared, words, low_bits, n)) continue;
         window = tight;
         cut = low_bits;
+        break;
       }
-      break;
     }
 
     if (thread_index() != 0) return;

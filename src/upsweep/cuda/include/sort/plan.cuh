@@ -35,7 +35,7 @@ struct SortPlan {
     u64 below_base; // such keys wrap round to the end, and the last pass rotates them back
     u32 exceeds_32_bits;
     u32 arrivals;
-    u32 tickets[max_digits];
+    u32 tickets[max_digits], tiles_done[max_digits];
     u64 counts[max_digits][radix];
   } tallies;
 
