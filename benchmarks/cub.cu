@@ -74,10 +74,10 @@ cudaError_t sort(void* scratch, size_t& bytes, const Address* arrays, int n, cud
 
 template <class Key>
 cudaError_t sort_by_key(void* scratch, size_t& bytes, const Address* arrays, int n,
-                        cudaStream_t stream) {
+                        cudaStream_t stream, int bits = 8 * sizeof(Key)) {
   return cub::DeviceRadixSort::SortPairs(scratch, bytes, arrays[0].as<Key>(), arrays[2].as<Key>(),
-                                         arrays[1].as<u32>(), arrays[3].as<u32>(), n, 0,
-                                         8 * sizeof(Key), stream);
+                                         arrays[1].as<u32>(), arrays[3].as<u32>(), n, 0, bits,
+                                         stream);
 }
 
 template <class T>
@@ -97,6 +97,13 @@ ALGORITHM(sort_by_key_uint32) { return sort_by_key<u32>(scratch, bytes, arrays, 
 ALGORITHM(sort_by_key_uint64) { return sort_by_key<u64>(scratch, bytes, arrays, n, stream); }
 ALGORITHM(scan_int32) { return scan<int>(scratch, bytes, arrays, n, stream); }
 ALGORITHM(scan_float32) { return scan<float>(scratch, bytes, arrays, n, stream); }
+
+// For a caller who knows that only the low `bits` of the keys are ever set.
+EXPORT cudaError_t sort_by_low_bits(void* scratch, size_t& bytes, const Address* arrays, int n,
+                                    cudaStream_t stream, int key_bytes, int bits) {
+  const auto sort = key_bytes == 4 ? sort_by_key<u32> : sort_by_key<u64>;
+  return sort(scratch, bytes, arrays, n, stream, bits);
+}
 
 ALGORITHM(thrust_shuffle) {
   if (!scratch) {

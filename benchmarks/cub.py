@@ -28,7 +28,9 @@ class Cub:
         number = self._library.cub_version()
         self.__version__ = f"{number // 100_000}.{number // 100 % 1000}.{number % 100}"
 
-    def bind(self, name: str, inputs: Sequence[Any], outputs: Sequence[Any]) -> Callable[[], Any]:
+    def bind(
+        self, name: str, inputs: Sequence[Any], outputs: Sequence[Any], *numbers: int
+    ) -> Callable[[], Any]:
         """A call on PyTorch's current stream, with outputs and scratch allocated beforehand."""
         import torch
 
@@ -37,7 +39,7 @@ class Cub:
         addresses = (ctypes.c_void_p * len(tensors))(*(each.data_ptr() for each in tensors))
         stream = ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
         size = ctypes.c_size_t()
-        arguments = (ctypes.byref(size), addresses, len(inputs[0]), stream)
+        arguments = (ctypes.byref(size), addresses, len(inputs[0]), stream, *numbers)
 
         def call(scratch: int | None) -> Any:
             if error := function(ctypes.c_void_p(scratch), *arguments):

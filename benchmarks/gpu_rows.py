@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 import upsweep as up
-from benchmarks import gpu_segment_rows, group_rows, selection_rows
+from benchmarks import gpu_segment_rows, group_rows, real_key_rows, selection_rows
 from benchmarks.rows import Data, Row, is_positive, room_for
 
 SIGNED = {torch.uint32: torch.int32, torch.uint64: torch.int64}
@@ -208,6 +208,7 @@ ROWS = (
     sort_with_indices("bfloat16", 2, 1.6, distribution="normal"),
     sort_with_indices("int64", 8, 2.5, distribution="uniform"),
     sort_with_indices("ids", 8, 4),
+    *real_key_rows.ROWS,
     scan("float32", 1.1),
     scan("int32", 1.2),
     Row(

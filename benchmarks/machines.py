@@ -1,6 +1,7 @@
 """The two things we measure on: their arrays, their peers and their clocks."""
 
 import importlib
+import math
 import os
 import platform
 import statistics
@@ -31,11 +32,16 @@ class Contender:
     """Where it queues its work, if not on PyTorch's current stream."""
 
 
-def median_of(sample: Callable[[], float], budget: float) -> float:
-    """The median of 21 samples, or of as few as 3 once `budget` seconds are spent."""
+def median_of(sample: Callable[[], float], budget: float, patience: float = math.inf) -> float:
+    """The median of 21 samples, or of as few as 3 once `budget` seconds are spent.
+
+    Even fewer will do if they add up to `patience`.
+    """
     deadline = time.perf_counter() + budget
-    samples: list[float] = []
-    while len(samples) < 3 or (len(samples) < 21 and time.perf_counter() < deadline):
+    samples = [sample()]
+    while len(samples) < 21 and sum(samples) < patience:
+        if len(samples) >= 3 and time.perf_counter() >= deadline:
+            break
         samples.append(sample())
     return statistics.median(samples)
 
@@ -53,6 +59,8 @@ class Machine(ABC):
     usual_size: int
     sweep_sizes: Sequence[int]
     peer_names: Sequence[str]
+    compiling_sizes: Sequence[int] = ()
+    """Sizes that between them need most kernels, where several can compile at once."""
 
     def __init__(self, wanted: Sequence[str] | None) -> None:
         self.peers: dict[str, Any] = {"plain": up}
@@ -95,6 +103,10 @@ class Machine(ABC):
     def peak_mib(self, contender: Contender) -> float | None:
         return None
 
+    def has_room(self) -> bool:
+        """Whether a sweep can go on without tidying, which is slow."""
+        return False
+
     def tidy(self) -> bool:
         """Release what a row left behind. False if this process can measure no more."""
         return True
@@ -109,6 +121,10 @@ class Machine(ABC):
 
     @abstractmethod
     def time(self, contender: Contender) -> float: ...
+
+    @abstractmethod
+    def time_briefly(self, contender: Contender) -> float:
+        """For a sweep, which has thousands of cases."""
 
     @abstractmethod
     def floor(self, n: int) -> float | None:
@@ -140,6 +156,9 @@ class Cpu(Machine):
     def time(self, contender: Contender) -> float:
         return median_of(lambda: wall_time(contender.call), budget=1)
 
+    def time_briefly(self, contender: Contender) -> float:
+        return median_of(lambda: wall_time(contender.call), budget=0.2, patience=1)
+
     def floor(self, n: int) -> float | None:
         return 0.8 if n == self.usual_size else None
 
@@ -147,7 +166,8 @@ class Cpu(Machine):
 class Gpu(Machine):
     name = "cuda"
     usual_size = 1 << 26
-    sweep_sizes = tuple(1 << power for power in range(10, 29, 3))
+    sweep_sizes = tuple(1 << power for power in (*range(10, 25), 26, 28))
+    compiling_sizes = (1 << 10, 1 << 12, 1 << 13, 1 << 17, 1 << 23)
     peer_names = ("cub", "torch", "cupy", "jax")
 
     def __init__(self, wanted: Sequence[str] | None, cub_cache: Path, cub_include: Path | None):
@@ -204,6 +224,12 @@ class Gpu(Machine):
         self.xp.cuda.synchronize()
 
     def time(self, contender: Contender) -> float:
+        return median_of(self._sampler(contender), budget=0.1)
+
+    def time_briefly(self, contender: Contender) -> float:
+        return median_of(self._sampler(contender), budget=0.003, patience=0.003)
+
+    def _sampler(self, contender: Contender) -> Callable[[], float]:
         """Device time. A spinning kernel holds the stream while the host queues the call."""
         cuda = self.xp.cuda
         stream = (
@@ -225,7 +251,7 @@ class Gpu(Machine):
             del result
             return start.elapsed_time(end) / 1000
 
-        return median_of(sample, budget=0.1)
+        return sample
 
     def peak_mib(self, contender: Contender) -> float:
         """What a call takes from PyTorch's allocator, results included."""
@@ -234,6 +260,14 @@ class Gpu(Machine):
         before = cuda.memory_allocated()
         contender.call()
         return (cuda.max_memory_allocated() - before) / 2**20
+
+    def has_room(self) -> bool:
+        try:
+            self.wait()
+        except RuntimeError:
+            return False
+        free, total = self.xp.cuda.mem_get_info()
+        return free > total / 2
 
     def tidy(self) -> bool:
         try:

@@ -1,24 +1,35 @@
 """Check a row's results, then time it."""
 
+import contextlib
+import os
 import traceback
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
+from itertools import product
 from typing import Any
 
 from benchmarks.machines import Contender, Machine
 from benchmarks.results import OURS, Result
-from benchmarks.rows import Data, Row
+from benchmarks.rows import Data, Drawn, Row
 
 
 class Refused(Exception):
     """A result or a time that cannot be right."""
 
 
-def measure(machine: Machine, row: Row, n: int, distribution: str | None) -> Result:
-    """Never raises: what goes wrong is in `errors`, and whoever went wrong gets no time."""
+def measure(
+    machine: Machine, row: Row, n: int, distribution: str | None, sweep: Drawn | None = None
+) -> Result:
+    """Never raises: what goes wrong is in `errors`, and whoever went wrong gets no time.
+
+    The cases of a `sweep` share the keys in it, and are timed briefly.
+    """
     result = _blank(machine, row, n, distribution)
+    is_brief = sweep is not None and result.kind == "sweep"
+    time = machine.time_briefly if is_brief else machine.time
     try:
-        inputs = row.inputs(Data(machine.xp, machine.name, n, 0, distribution))
+        inputs = row.inputs(Data(machine.xp, machine.name, n, 0, distribution, sweep))
         expected = _arrays(row.expected(*inputs))
         copy_rate = None if row.per_call else _copy_rate(machine, n)
     except Exception as error:
@@ -37,7 +48,7 @@ def measure(machine: Machine, row: Row, n: int, distribution: str | None) -> Res
             canonical = row.canonical and partial(row.canonical, *inputs)
             check = partial(_check, machine, contender, canonical, expected, name == OURS)
             check()
-            seconds = (machine.time_per_call if row.per_call else machine.time)(contender)
+            seconds = (machine.time_per_call if row.per_call else time)(contender)
             if name == OURS:
                 check()  # State left by one call must not spoil a later one.
             if copy_rate:
@@ -46,12 +57,25 @@ def measure(machine: Machine, row: Row, n: int, distribution: str | None) -> Res
                     raise Refused(f"{share:.0f} times as fast as a copy: the clock missed the work")
                 if name == OURS:
                     result.copy_share = share
-                if name in (OURS, "torch") and (peak := machine.peak_mib(contender)) is not None:
+                is_weighed = name in (OURS, "torch") and not is_brief
+                if is_weighed and (peak := machine.peak_mib(contender)) is not None:
                     result.peak_mib[name] = peak
             result.seconds[name] = seconds
         except Exception as error:
             result.errors[name] = describe_failure(error)
     return result
+
+
+def compile_ahead(machine: Machine, rows: Sequence[Row]) -> None:
+    """Call every row in a thread of its own, so that their kernels compile at once."""
+
+    def call(n: int, row: Row) -> None:
+        with contextlib.suppress(Exception):  # `measure` meets it again, and reports it
+            row.ours(*row.inputs(Data(machine.xp, machine.name, n, 0, row.distribution)))
+
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        for n, row in product(machine.compiling_sizes, rows):
+            threads.submit(call, n, row)
 
 
 def describe_failure(error: Exception) -> str:

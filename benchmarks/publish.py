@@ -5,7 +5,6 @@ Draws the charts, and replaces each block between `<!-- generated: NAME -->` and
 
 import re
 from collections.abc import Iterable, Sequence
-from itertools import groupby
 from pathlib import Path
 
 from benchmarks import chart, report
@@ -19,11 +18,12 @@ HEADLINES = {
     "cuda": ("sort-uint32", "sort-uint64", "sort-indices-float32", "scan-float32", "sum"),
     "cpu": ("sort-float32", "argsort-float32", "scan-float32"),
 }
+MOST_SWEEP_COLUMNS = 6
 UNMEASURED = "No run is recorded."
 
 
 def load_runs(root: Path) -> list[Run]:
-    return [Run.load(path) for path in sorted((root / "benchmarks" / "results").glob("*.json"))]
+    return [Run.load(path) for path in sorted((root / "benchmarks" / "results").glob("*.json*"))]
 
 
 def rewrite(page: str, runs: Sequence[Run]) -> str:
@@ -50,9 +50,12 @@ def _of_kind(run: Run, *kinds: str) -> list[Result]:
 
 
 def _main_run(device: str, runs: Sequence[Run]) -> Run | None:
-    """The run with the most rows. The device's other runs supply only sweeps."""
-    own = [run for run in runs if run.device == device]
-    return max(own, key=lambda run: len({each.name for each in run.results}), default=None)
+    """The shortest of the runs with the most rows. The others supply only sweeps."""
+
+    def merit(run: Run) -> tuple[int, int]:
+        return len({each.name for each in run.results}), -len(run.results)
+
+    return max((run for run in runs if run.device == device), key=merit, default=None)
 
 
 def _table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -123,28 +126,41 @@ def _peaks(result: Result) -> tuple[str, ...]:
 
 
 def _sweep(run: Run) -> str:
-    """For each row and size, the ratio on the distribution where we do worst."""
+    """For each row and range of sizes, the ratio where we do worst."""
     results = _of_kind(run, "usual", "sweep")
     sizes = sorted({each.n for each in results})
-
-    def worst(cases: Sequence[Result]) -> str:
-        if any(OURS not in each.seconds for each in cases):
-            return "failed"
-        rated = [
-            (each.ratio(each.best_peer), each.distribution) for each in cases if each.best_peer
-        ]
-        if not rated:
-            return ""
-        ratio, distribution = min(rated)
-        return report.times(ratio) + (f" {distribution}" if len(rated) > 1 else "")
-
+    width = -(-len(sizes) // MOST_SWEEP_COLUMNS)
+    bands = [sizes[first : first + width] for first in range(0, len(sizes), width)]
+    heads = (" to ".join(map(report.size, sorted({band[0], band[-1]}))) for band in bands)
     rows = []
-    for title, group in groupby(results, key=lambda each: each.title):
-        cases = list(group)
-        rows.append((title, *(worst([each for each in cases if each.n == n]) for n in sizes)))
-    table = _table(("Work", *map(report.size, sizes)), rows)
+    for title in dict.fromkeys(each.title for each in results):
+        own = [each for each in results if each.title == title]
+        rows.append((title, *(_worst([each for each in own if each.n in band]) for band in bands)))
     tried = ", ".join(dict.fromkeys(each.distribution for each in results if each.distribution))
-    return f"The lowest ratio to the best peer over these distributions: {tried}.\n\n{table}"
+    verdicts = [each.met for each in _of_kind(run, "sweep") if each.met is not None]
+    return (
+        f"The lowest ratio to the target's peer over these distributions: {tried}. "
+        f"Of {len(verdicts):,} cases with a target, {verdicts.count(False):,} miss it; "
+        f"the worst of each cell is in bold.\n\n{_table(('Work', *heads), rows)}"
+    )
+
+
+def _worst(cases: Sequence[Result]) -> str:
+    if any(OURS not in each.seconds for each in cases):
+        return "failed"
+
+    def ratio(result: Result) -> float | None:
+        return result.ratio(result.rival) or result.ratio(result.best_peer)
+
+    worst = min(filter(ratio, cases), key=ratio, default=None)
+    if worst is None:
+        return ""
+    words = [report.times(ratio(worst))]
+    if len({each.distribution for each in cases}) > 1:
+        words.append(worst.distribution)
+    if worst.kind != "sweep" or worst.met is not False:
+        return " ".join(words)
+    return f"**{' '.join(words)}** at {report.size(worst.n)}"
 
 
 if __name__ == "__main__":

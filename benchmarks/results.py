@@ -1,5 +1,6 @@
 """What a run found, as it is kept in JSON."""
 
+import gzip
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -62,9 +63,11 @@ class Run:
         head = asdict(self)
         lines = ",\n".join(json.dumps(each) for each in head.pop("results"))
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(f'{json.dumps(head)[:-1]}, "results": [\n{lines}\n]}}\n')
+        content = f'{json.dumps(head)[:-1]}, "results": [\n{lines}\n]}}\n'.encode()
+        path.write_bytes(gzip.compress(content, mtime=0) if path.suffix == ".gz" else content)
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        fields = json.loads(path.read_text())
+        content = path.read_bytes()
+        fields = json.loads(gzip.decompress(content) if path.suffix == ".gz" else content)
         return cls(**{**fields, "results": [Result(**each) for each in fields["results"]]})

@@ -1,7 +1,8 @@
 """What a row of the benchmark is."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,15 +11,25 @@ from benchmarks import distributions
 
 CALL_SIZE = 1000
 
+Drawn = dict[tuple[str | None, str, int], Any]
+"""Keys that an earlier row drew, by distribution, type and length."""
+
 
 @dataclass(frozen=True)
 class Data(distributions.Draws):
     """Makes a row's inputs on the device that is measured."""
 
     distribution: str | None
+    drawn: Drawn | None = field(default=None, compare=False)
 
     def keys(self, dtype: str) -> Any:
-        return distributions.keys(self.distribution, dtype, self.n, xp=self.xp, device=self.device)
+        case = (self.distribution, dtype, self.n)
+        draw = partial(distributions.keys, *case, xp=self.xp, device=self.device)
+        if self.drawn is None:
+            return draw()
+        if case not in self.drawn:
+            self.drawn[case] = draw()
+        return self.xp.asarray(self.drawn[case], copy=True)
 
     def ids(self) -> Any:
         return self.below(20)

@@ -13,9 +13,9 @@ from pathlib import Path
 from benchmarks import cub, first_call, report
 from benchmarks.distributions import DISTRIBUTIONS
 from benchmarks.machines import Cpu, Gpu, Machine
-from benchmarks.measure import measure
+from benchmarks.measure import compile_ahead, measure
 from benchmarks.results import Result, Run
-from benchmarks.rows import CALL_SIZE
+from benchmarks.rows import CALL_SIZE, Drawn
 
 Case = tuple[str, int, str | None]
 
@@ -48,10 +48,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for name, reason in machine.absent.items():
         print(f"{report.LABELS[name]} is left out: {reason}")
     print(f"\nn = {report.size(machine.usual_size)} unless stated\n{report.HEADING}", flush=True)
-    run = _run(options, _cases(options, machine, chosen), run, machine)
+    cases = _cases(options, machine, chosen)
+    if options.sweep:
+        compile_ahead(machine, [row for row in machine.rows if row.name in chosen])
+    is_sound = not options.sweep or machine.tidy()
+    run = _run(options, cases, run, machine) if is_sound else _run_afresh(options, cases, run)
+    run.results.sort(key=lambda result: names.index(result.name))
     if first_call.NAME in chosen:
         for result in first_call.measure(machine.name):
-            _record(options, run, result)
+            _record(run, result)
+    _save(options, run)
 
     failed = sum(bool(result.errors) for result in run.results)
     verdicts = [result.met for result in run.results]
@@ -70,8 +76,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--peers", type=_words, metavar="A,B", help="default: all that are installed")
     add("--sizes", type=_sizes, metavar="N,2^K", help="default: 2^26 on a GPU, 2^24 on the CPU")
     add("--distributions", type=_words, metavar="A,B", help=", ".join(DISTRIBUTIONS))
-    add("--sweep", action="store_true", help="default to a range of sizes and all distributions")
-    add("--json", type=Path, metavar="FILE", help="write every figure here")
+    add("--sweep", action="store_true", help="many sizes and all distributions, timed briefly")
+    add("--json", type=Path, metavar="FILE", help="write every figure here; FILE may end in .gz")
     cub.add_options(parser)
     return parser
 
@@ -115,7 +121,8 @@ def _cases(options: argparse.Namespace, machine: Machine, chosen: Sequence[str])
         elif row.name in chosen:
             kinds = (row.distribution and distributions) or [row.distribution]
             cases += product([row.name], sizes, kinds)
-    return cases
+    # A sweep's rows share their keys, so those with the same keys come together.
+    return sorted(cases, key=lambda case: (case[1], case[2] or "")) if options.sweep else cases
 
 
 def _run(
@@ -123,17 +130,31 @@ def _run(
 ) -> Run:
     machine = machine or _open(options)
     rows = {row.name: row for row in machine.rows}
+    sweep: Drawn | None = {} if options.sweep else None
     for done, (name, n, distribution) in enumerate(cases, 1):
-        _record(options, run, measure(machine, rows[name], n, distribution))
-        if not machine.tidy() and cases[done:]:
-            # A fault in a kernel ruins the CUDA context for the life of its process.
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-                return fresh.submit(_run, options, cases[done:], run).result()
+        _record(run, measure(machine, rows[name], n, distribution, sweep))
+        _, next_n, next_distribution = cases[done % len(cases)]
+        if sweep and (next_n, next_distribution) != (n, distribution):
+            sweep.clear()
+        if next_n != n or not options.sweep:
+            _save(options, run)
+        is_sound = (options.sweep and machine.has_room()) or machine.tidy()
+        if not is_sound and cases[done:]:
+            return _run_afresh(options, cases[done:], run)
     return run
 
 
-def _record(options: argparse.Namespace, run: Run, result: Result) -> None:
+def _run_afresh(options: argparse.Namespace, cases: Sequence[Case], run: Run) -> Run:
+    """A fault in a kernel ruins the CUDA context for the life of its process."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        return fresh.submit(_run, options, cases, run).result()
+
+
+def _record(run: Run, result: Result) -> None:
     run.results.append(result)
     print(*report.lines(result), sep="\n", flush=True)
+
+
+def _save(options: argparse.Namespace, run: Run) -> None:
     if options.json:
         run.save(options.json)

@@ -16,6 +16,7 @@ from tests.conformance.oracle import (
     same_bounded,
     vectors,
 )
+from upsweep.algorithms import distinct
 from upsweep.algorithms.tally import TALLY_FROM
 
 N = TALLY_FROM + 77
@@ -122,6 +123,14 @@ def test_bounded_input_and_too_small_a_size(backend, high):
         same_bounded(backend, found.inverse_indices, inverse, N)
         if live:
             same(backend, up.mode(up.Bounded(padded, live)), numpy_mode(x[:live]))
+
+
+def test_a_long_inverse_is_sorted_into_place(gpu, monkeypatch):
+    monkeypatch.setattr(distinct, "_SORTED_BACK_FROM", N)
+    x = integers(N, 0, 3000) << 18
+    for live in 0, N - 9:
+        found = up.unique_inverse(up.Bounded(gpu.put(x), live), size=N)
+        same_bounded(gpu, found.inverse_indices, numpy_unique(x[:live])[2], N)
 
 
 def test_nans_are_distinct_and_a_group_keeps_its_first_bits(backend):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks import cpu_rows, cub, gpu_rows, machines, publish, report
+from benchmarks import cpu_rows, cub, gpu_rows, machines, publish, real_key_rows, report
 from benchmarks.distributions import DISTRIBUTIONS, keys
 from benchmarks.measure import measure
 from benchmarks.results import OURS, Result, Run
@@ -44,7 +44,9 @@ def test_every_cpu_row_is_checked_and_timed_beside_every_peer(run):
 
 
 @pytest.mark.parametrize("row", gpu_rows.ROWS, ids=lambda row: row.name)
-def test_a_gpu_row_is_right_on_cpu_tensors(row):
+def test_a_gpu_row_is_right_on_cpu_tensors(row, monkeypatch):
+    monkeypatch.setattr(real_key_rows, "CORPUS", publish.ROOT / "examples")
+
     class Tensors(machines.Cpu):
         xp = torch
         equal = machines.Gpu.equal
@@ -112,6 +114,28 @@ def test_rows_peers_and_distributions_can_be_chosen(run):
     ]
 
 
+def test_a_sweep_checks_every_case_and_no_row_spoils_the_keys_of_the_next(run, monkeypatch):
+    seen = []
+    swept = replace(NEGATE, inputs=lambda data: (data.keys("int32"),), distribution="uniform")
+    spoiling = replace(swept, name="spoiling", ours=lambda x: x.fill(7) or x)
+    watching = replace(swept, expected=lambda x: seen.append(x.copy()) or -x)
+    monkeypatch.setattr(cpu_rows, "ROWS", (spoiling, watching))
+    status, found = run("spoiling", "negate", "--sweep", "--peers", "numpy")
+    assert status == 1
+    assert [(each.name, OURS in each.seconds) for each in found.results] == (
+        [("spoiling", False)] * 9 + [("negate", True)] * 9
+    )
+    for result, x in zip(found.results[9:], seen, strict=True):
+        assert np.array_equal(x, keys(result.distribution, "int32", 3000))
+
+
+@pytest.mark.parametrize(("seconds", "samples"), [(0.1, 3), (0.6, 2), (1.5, 1)])
+def test_only_slow_calls_get_fewer_than_three_samples(seconds, samples):
+    calls = count()
+    assert machines.median_of(lambda: seconds + 0 * next(calls), budget=0, patience=1) == seconds
+    assert next(calls) == samples
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -167,6 +191,24 @@ def test_publishing_keeps_the_prose_and_shows_losses(tmp_path):
         assert "| sum | 2.00 ms | CUB 1.00 ms | 0.50x |" in text
     assert "| sum | 0.25x zipf |" in manual
     assert "0.50x CUB" in (tmp_path / "docs/performance-cuda.svg").read_text("utf-8")
+
+
+def test_a_long_sweep_is_kept_compressed_and_published_by_ranges_of_sizes(tmp_path):
+    def result(power, distribution):
+        ours = 2.0 if (power, distribution) == (13, "zipf") else 0.5
+        seconds = {OURS: ours, "cub": 1.0}
+        return Result("a", "A", "sweep", 2**power, distribution, seconds, rival="cub", target=0.9)
+
+    results = [result(power, name) for power in range(10, 17) for name in ("sorted", "zipf")]
+    run = Run("cuda", "2026-01-01", {"cpu": "Chip", "threads": 2, "versions": {}}, results)
+    run.save(path := tmp_path / "benchmarks/results/sweep.json.gz")
+    assert path.stat().st_size < 50 * len(results)
+    assert publish.load_runs(tmp_path) == [run]
+
+    page = publish.rewrite("<!-- generated: cuda -->\n<!-- end -->", [run])
+    assert "Of 14 cases with a target, 1 miss it" in page
+    assert "| Work | 2^10 to 2^11 | 2^12 to 2^13 | 2^14 to 2^15 | 2^16 |" in page
+    assert "| A | 2.00x sorted | **0.50x zipf** at 2^13 | 2.00x sorted | 2.00x sorted |" in page
 
 
 @pytest.mark.parametrize("page", publish.PAGES)

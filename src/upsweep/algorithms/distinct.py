@@ -20,7 +20,7 @@ from upsweep.algorithms.sequence import (
     stored,
 )
 from upsweep.algorithms.tally import Tally, routes
-from upsweep.arrays.buffer import Buffer
+from upsweep.arrays.buffer import HOST, Buffer
 from upsweep.arrays.dtypes import BOOL, FLOAT32, INT64, DType
 from upsweep.expr import access
 from upsweep.expr.access import POSITIONS, Length, View
@@ -29,6 +29,8 @@ from upsweep.expr.operators import add, logical_or
 from upsweep.expr.values import cast
 
 _MOST_COLUMNS = 4  # rows of up to this many scalars are sorted as records
+# Beyond a GPU's cache, sorting by position is faster than writing to scattered positions.
+_SORTED_BACK_FROM = 1 << 23
 
 
 class Distinct(Protocol):
@@ -139,7 +141,15 @@ class _Sorted:
 
     def write_inverse(self, out: View) -> None:
         assert self._order
-        _number(self._call, self._heads, access.gathered(out, self._order), self._length)
+        call, length, size = self._call, self._length, self._length.capacity
+        if call.device == HOST or size < _SORTED_BACK_FROM:
+            _number(call, self._heads, access.gathered(out, self._order), length)
+            return
+        dtype = narrow_unsigned(size)
+        numbers = call.temporary(dtype, (size,)).view
+        _number(call, self._heads, converting(numbers, INT64, dtype), length)
+        widened = converting(out, dtype, INT64)
+        call.backend.sort(narrowed(self._order, size), numbers, False, None, widened, length)
 
 
 def keys_of_rows(call: Call, x: Sequence, equal_nan: bool) -> Sequence:

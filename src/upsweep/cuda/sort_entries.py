@@ -4,22 +4,14 @@ from itertools import accumulate
 from typing import TypeAlias
 
 from upsweep.arrays.dtypes import UNSIGNED_OF_SIZE
-from upsweep.cuda.functions import TYPE_NAMES
 from upsweep.cuda.queue import Queue, divide_up, slots_of
-from upsweep.cuda.source import Operand, Wrapped, record_size, record_type
+from upsweep.cuda.source import Operand, Wrapped, order_of, record_size, record_type
 from upsweep.expr.access import View
 from upsweep.expr.forms import Dense, Form
 
 _WIDEST_CARRIED = 8
 
 Slots: TypeAlias = tuple[int, ...]
-
-
-def order_of(keys: Form, descending: bool, values: Form | None) -> tuple[str]:
-    """The `Order` of include/sort/order.cuh, as a kernel's leading argument."""
-    (key,) = keys.fields
-    flags = ", ".join(str(flag).lower() for flag in (descending, values is not None))
-    return (f"Order<{TYPE_NAMES[key]}, {flags}>",)
 
 
 class SortEntries:

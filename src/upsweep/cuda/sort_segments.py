@@ -5,8 +5,7 @@ from functools import cache
 from upsweep.arrays.dtypes import DType
 from upsweep.cuda.queue import Queue, divide_up, form_of, segment_slots, slots_of
 from upsweep.cuda.runtime.device import Device, Kernel
-from upsweep.cuda.sort_entries import order_of
-from upsweep.cuda.source import kernel_source, segments_of
+from upsweep.cuda.source import kernel_source, order_of, segments_of
 from upsweep.cuda.tuning import PassShape, table_for
 from upsweep.expr.access import View
 from upsweep.expr.forms import Form

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from upsweep.arrays.dtypes import INT64, DType
+from upsweep.arrays.dtypes import INT64
 from upsweep.cuda.functions import TYPE_NAMES, render
 from upsweep.cuda.runtime.device import KernelSource
 from upsweep.expr import forms
@@ -69,9 +69,11 @@ def kernel_source(
     return KernelSource(f"upsweep_{name}", "\n".join(lines), tuning["threads"], spelling.slot_count)
 
 
-def order_type(key: DType, descending: bool, ties_show: bool) -> str:
-    """The `Order` of include/sort/order.cuh."""
-    return f"Order<{TYPE_NAMES[key]}, {str(descending).lower()}, {str(ties_show).lower()}>"
+def order_of(keys: forms.Form, descending: bool, values: forms.Form | None) -> tuple[str]:
+    """The `Order` of include/sort/order.cuh, as a kernel's leading argument."""
+    (key,) = keys.fields
+    flags = ", ".join(str(flag).lower() for flag in (descending, values is not None))
+    return (f"Order<{TYPE_NAMES[key]}, {flags}>",)
 
 
 def record_type(fields: forms.Fields) -> str:

@@ -113,7 +113,8 @@ template <class Tuning, class Word, class Payload, int Items = Tuning::items> st
     if (first_peers == ~0u && ballot(!rows_share_digit()) == 0) {
       const u32 first = next_slot[digit_of(0)] + lane_index();
       UPSWEEP_UNROLL
-      for (int row = 0; row < items; ++row) shared.tile().store(first + row * warp_size, entries[row]);
+      for (int row = 0; row < items; ++row)
+        shared.tile().store(first + row * warp_size, entries[row]);
       return;
     }
     if (!keeps_order && !is_crowded) {
@@ -202,7 +203,8 @@ template <class Tuning, class Word, class Payload, int Items = Tuning::items> st
       const int slot = is_inside ? first + offset : 0;
       const auto entry = shared.tile().load(slot);
       const auto position = destination(slot, entry.word);
-      if (is_inside & (lane - static_cast<u32>(position) % Group < stride)) sink.store(position, entry);
+      if (is_inside & (lane - static_cast<u32>(position) % Group < stride))
+        sink.store(position, entry);
     }
   }
 };

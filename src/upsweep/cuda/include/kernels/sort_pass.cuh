@@ -40,8 +40,8 @@ template <class Tuning, class KeyOrder, class Input, class Output> struct SortPa
     if constexpr (may_narrow<KeyOrder>) {
       if (plan.narrows<KeyOrder>()) {
         return run_passes<NarrowOrder, NarrowTile>(shared, shared.narrow, 0,
-                                                  Narrowed<Input>{input, plan.base},
-                                                  Narrowed<Output>{output, plan.base});
+                                                   Narrowed<Input>{input, plan.base},
+                                                   Narrowed<Output>{output, plan.base});
       }
     }
     run_passes<KeyOrder, WideTile>(shared, shared.wide, plan.base, input, output);
@@ -132,7 +132,8 @@ template <class Tuning, class KeyOrder, class Input, class Output> struct SortPa
       if (steps_after == 0) {
         tile.template drain_in_groups<Tuning::store_group>(sink, destination);
       } else {
-        tile.template drain_in_groups<Tuning::store_group>(planes(steps_after % 2 == 1), destination);
+        tile.template drain_in_groups<Tuning::store_group>(planes(steps_after % 2 == 1),
+                                                           destination);
       }
       if (thread == 0) shared.ticket = next, ++shared.tiles_done;
     }
