@@ -6,6 +6,7 @@ from upsweep.cuda.tuning import (
     TABLES,
     FinishShape,
     PassShape,
+    RowsShape,
     Table,
     TileShape,
     TopkShape,
@@ -24,11 +25,14 @@ TABLES[0] = Table(
     survey=TileShape(256, 16, 1),
     fold_segments=TileShape(64, 48, 1),
     segment_sorts={4: PassShape(256, 3, 1, ballot_every=3), 8: PassShape(256, 2, 1)},
-    passes=dict.fromkeys(HOPPER.passes, PassShape(256, 3, 1, ballot_every=3, look_back=2)),
+    passes=dict.fromkeys(
+        HOPPER.passes, PassShape(256, 3, 1, ballot_every=3, look_back=2, store_group=8)
+    ),
     finishes=dict.fromkeys(HOPPER.finishes, FinishShape(256, 3, 4, 1)),
     reduce_blocks=5,
     prefetch_bytes=16384,
     topk=TopkShape(64, 2, 2, 6),
+    total_rows=RowsShape(32, 8, 4),
     level_bits=2,
     tally=TileShape(64, 32, 1),
     tally_cache_bits=6,
@@ -38,6 +42,7 @@ TABLES[0] = Table(
     samples_each=4,
     sample_threads=128,
     short_pass=PassShape(256, 2, 1, ballot_every=1),
+    short_survey=TileShape(256, 16, 1),
     short_sort_below=2000,
     one_block_sorts=(PassShape(256, 1, 1), PassShape(256, 3, 1)),
 )

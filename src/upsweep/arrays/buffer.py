@@ -8,6 +8,9 @@ from upsweep.arrays.dtypes import DType
 HOST = -1
 """The device number of ordinary memory. GPUs count from 0."""
 
+RECORDED = -2
+"""The device number of a call that is only recorded now, and runs later."""
+
 LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
 """CUDA's handles for its default streams. We write the first as 0, as PyTorch and CuPy do."""
 
@@ -36,6 +39,7 @@ class Buffer:
     device: int
     owner: Any  # the array that keeps the memory alive
     tracked: bool = False  # by automatic differentiation
+    storage: Any = None  # of an `Array`, which knows the queued work that uses it
 
 
 def row_major_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:

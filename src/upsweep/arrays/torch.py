@@ -1,7 +1,8 @@
 """PyTorch tensors, on the CPU and on CUDA devices."""
 
-from contextlib import AbstractContextManager
-from functools import cache, lru_cache
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -78,15 +79,42 @@ class TorchLibrary:
         return handle
 
     def using(self, stream: int, device: int) -> AbstractContextManager[object]:
-        context: AbstractContextManager[object] = torch.cuda.stream(_stream(stream, device))
-        return context
+        return _Using(_stream(stream, device), device)
+
+    def settings(self) -> Callable[[], AbstractContextManager[object]]:
+        """A context that gives another thread this one's modes."""
+        return partial(_modes, torch.is_inference_mode_enabled(), torch.is_grad_enabled())
 
     def keep(self, array: Any, source: Any) -> bool:
         # The allocator uses the stream when the tensor is freed, and only its own live that long.
-        if type(source) is not torch.cuda.Stream:
+        # Storage that cannot be resized is borrowed, and the allocator would ignore it.
+        if type(source) is not torch.cuda.Stream or not array.untyped_storage().resizable():
             return False
         array.record_stream(source)
         return True
+
+
+class _Using:
+    """`torch.cuda.stream`, which costs as much as a whole small call."""
+
+    def __init__(self, stream: Any, device: int) -> None:
+        self._wanted, self._device = (stream.stream_id, device, stream.device_type), device
+
+    def __enter__(self) -> None:
+        self._previous = torch._C._cuda_getDevice(), torch._C._cuda_getCurrentStream(self._device)
+        torch._C._cuda_setStream(*self._wanted)  # which selects its device too
+
+    def __exit__(self, *_: object) -> None:
+        device, stream = self._previous
+        torch._C._cuda_setStream(*stream)
+        if device != self._device:
+            torch._C._cuda_maybeExchangeDevice(device)
+
+
+@contextmanager
+def _modes(inference: bool, gradients: bool) -> Iterator[None]:
+    with torch.inference_mode(inference), torch.set_grad_enabled(gradients):
+        yield
 
 
 @lru_cache(maxsize=256)

@@ -16,12 +16,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from upsweep.arrays.dtypes import BOOL, INT64, UINT64
+from upsweep.arrays.dtypes import BOOL, INT64
 from upsweep.cpu import compiler, pool, tuning
 from upsweep.cpu.memory import Array, address_of, can_hold, view_of, workspace
 from upsweep.cpu.reduce import reduce
-from upsweep.cpu.sort_buckets import Partition, Splitter, sample
-from upsweep.cpu.sort_loaders import word_loader
+from upsweep.cpu.sort_buckets import Packing, Splitter, sample
+from upsweep.cpu.sort_callbacks import key_decoder, word_loader
+from upsweep.cpu.sort_partition import Partition
 from upsweep.cpu.sort_ranks import Keys, ranks_form
 from upsweep.cpu.transform import transform, transform_kernel
 from upsweep.cpu.views import stepped
@@ -30,8 +31,6 @@ from upsweep.expr.code import Function
 from upsweep.expr.forms import Dense, Fields, Form, Positions
 from upsweep.expr.operators import logical_and
 from upsweep.expr.templates import template
-
-_TASKS_PER_THREAD = 32
 
 _Moves = list[tuple[View, View]]
 _Relation = Callable[[Any, Any], Any]
@@ -60,9 +59,9 @@ class _BareSort:
         stored = Dense(self._dtype, True)
         self._in_place = can_hold(out, self._dtype)
         self._encode = transform_kernel(self._ranks, stored)
-        self._decode = None
+        self._keys, self._decode = Keys(stored, keys.fields[0], descending), None
         if self._ranks is not keys or not self._in_place:
-            self._decode = transform_kernel(Keys(stored, keys.fields[0], descending), out)
+            self._decode = transform_kernel(self._keys, out)
         # For these widths NumPy's stable sort is a radix sort, and its fastest.
         self._kind: Literal["stable"] | None = "stable" if self._dtype.itemsize <= 2 else None
 
@@ -72,7 +71,8 @@ class _BareSort:
             sampled = sample(ranks, length)
             if _copy_if_monotonic(ranks, sampled, operator.ge, [(keys, out)], length):
                 return
-            if pool.threads_for(length) > 1:  # alone, NumPy's sort is about as fast
+            # Alone, NumPy's sort is about as fast, but it hears no Ctrl-C until it ends.
+            if pool.threads_for(length) > 1 or length > tuning.UNINTERRUPTED_UP_TO:
                 self._in_buckets(ranks, sampled, out, length)
                 return
         self.in_rows(keys, out, length, 1)
@@ -89,35 +89,39 @@ class _BareSort:
         work, address = workspace(out, self._dtype, length)
         splitter = Splitter(sampled)
         sole_ranks = splitter.sole_ranks(sampled)
-        partition = Partition(ranks, splitter, length, sole_ranks)
+        partition = Partition(ranks, splitter, work, sole_ranks)
         if not partition.as_guessed:  # otherwise the counts say everything
             sole_ranks = None
-            partition.scatter(work)
-        offsets = partition.offsets.tolist()
-        buckets = [work[start:stop] for start, stop in pairwise(offsets)]
+            partition.scatter()
         repeats = len(np.unique(sampled)) < tuning.MOSTLY_DISTINCT * len(sampled)
+        if self._kind or repeats or sole_ranks is not None:
+            self._finish_with_numpy(work, partition.offsets.tolist(), splitter, sole_ranks)
+        else:
+            decoder = key_decoder(self._keys) if self._decode and self._in_place else None
+            exact = np.zeros_like(splitter.floors)
+            facts = exact, splitter.floors, splitter.ceilings
+            _order_on_all_threads(work, partition.offsets, facts, decoder, 0)
+        if self._decode and not self._in_place:
+            self._decode.launch(length, (address, *out.slots))
+
+    def _finish_with_numpy(
+        self, work: Array, offsets: list[int], splitter: Splitter, sole_ranks: Array | None
+    ) -> None:
+        buckets = [work[start:stop] for start, stop in pairwise(offsets)]
+        varies = splitter.floors != splitter.ceilings
 
         def finish(number: int) -> None:
             bucket = buckets[number]
             if sole_ranks is not None:
                 bucket.fill(sole_ranks[number])
-            elif splitter.spreads[number] and len(bucket):
-                self._sort_bucket(bucket, repeats)
+            elif varies[number]:
+                bucket.sort(kind=self._kind)
             if self._decode and self._in_place:  # while the bucket is in the cache
-                self._decode.launch(len(bucket), (address + offsets[number] * work.itemsize,) * 2)
+                self._decode.launch(len(bucket), (address_of(bucket),) * 2)
 
-        largest_first = sorted(range(len(buckets)), key=lambda number: -len(buckets[number]))
-        pool.each(finish, largest_first, pool.threads_for(length))
-        if self._decode and not self._in_place:
-            self._decode.launch(length, (address, *out.slots))
-
-    def _sort_bucket(self, bucket: Array, repeats: bool) -> None:
-        if self._kind or repeats:
-            bucket.sort(kind=self._kind)
-            return
-        order = compiler.from_numba(f"order_{8 * bucket.itemsize}", 5)
-        whole, spare = array("q", (address_of(bucket), len(bucket), False)), np.empty_like(bucket)
-        order(0, whole.buffer_info()[0], 1, 0, address_of(spare))
+        filled = (number for number, bucket in enumerate(buckets) if len(bucket))
+        largest_first = sorted(filled, key=lambda number: -len(buckets[number]))
+        pool.each(finish, largest_first, pool.threads_for(len(work)))
 
 
 bare_sort = cache(_BareSort)
@@ -144,7 +148,7 @@ def _sort_pairs(
     order, address = workspace(out_values, INT64, length)
     if sampled is None:
         spare = order[:] = np.arange(length)  # the words of ranks that have lost all their bits
-        whole = array("q", (address, length, True))
+        whole = array("q", (address, length, True, 0, 0))
         order_buckets(ranks, whole.buffer_info()[0], 1, length, spare)
     else:
         _find_order(ranks, Splitter(sampled), order)
@@ -158,26 +162,48 @@ def _sort_pairs(
 def _find_order(ranks: View, splitter: Splitter, words: Array) -> None:
     """Fill `words` with the positions of the ranks in stable order."""
     length = len(words)
-    position_bits = _position_bits(length)
-    spread_bits = (splitter.spreads[:, None] >> np.arange(64, dtype=UINT64) > 0).sum(axis=1)
-    lost_bits = np.maximum(0, spread_bits + position_bits - 63)
-    packings = np.column_stack([splitter.floors, lost_bits])
-    always_fits = 8 * ranks.form.fields[0].itemsize + position_bits <= 63
-    partition = Partition(ranks, splitter, length)
-    partition.scatter(words, None if always_fits else packings, position_bits)
-    offsets = partition.offsets
+    position_bits, limits = _position_bits(length), np.iinfo(ranks.form.fields[0])
+    lossy = np.zeros(len(splitter.floors), INT64)
+    if limits.bits + position_bits <= 63:
+        packing = Packing(limits.min, limits.max, 0, position_bits)
+    else:
+        low, high, _ = splitter.bins
+        lost = max(0, (high - low).bit_length() + position_bits - 63)
+        packing = Packing(low, high, lost, position_bits)
+        lossy[:], lossy[[0, -1]] = lost, True  # the outliers' ranks are clamped
+    partition = Partition(ranks, splitter, words)
+    partition.scatter(packing)
+    lows = packing.first_words(splitter.floors)
+    highs = packing.first_words(splitter.ceilings) + (length - 1)
+    loader = word_loader(ranks, position_bits)
+    _order_on_all_threads(words, partition.offsets, (lossy, lows, highs), loader, position_bits)
 
-    # Hand out the largest buckets first, in tasks of about equal size.
-    buckets = np.column_stack([address_of(words) + 8 * offsets[:-1], np.diff(offsets), lost_bits])
+
+def _order_on_all_threads(
+    words: Array,
+    offsets: Array,
+    facts: tuple[Array, Array, Array],
+    callback: "array[int] | None",
+    position_bits: int,
+) -> None:
+    """`facts` are the last three columns of the buckets that the kernel takes."""
+    order = compiler.from_numba(f"order_{8 * words.itemsize}", 5)
+    callback_at = callback.buffer_info()[0] if callback else 0
+    addresses = address_of(words) + words.itemsize * offsets[:-1]
+    buckets = np.column_stack([addresses, np.diff(offsets), *facts])
     buckets = buckets[np.argsort(-buckets[:, 1], kind="stable")]
-    sizes, threads = buckets[:, 1], pool.threads_for(length)
-    task_numbers = (sizes.cumsum() - sizes) * (threads * _TASKS_PER_THREAD) // length
+
+    # Each task needs the GIL, so they are few: each is a share of the items that are left.
+    length, threads = len(words), pool.threads_for(len(words))
+    done = buckets[:, 1].cumsum() - buckets[:, 1]
+    shares = np.log1p(-done / (length + 1)) // np.log1p(-0.5 / threads)
+    shares += done // tuning.UNINTERRUPTED_UP_TO
 
     def finish(task: Array) -> None:
-        spare = np.empty(task[0, 1] + 1, INT64)
-        order_buckets(ranks, address_of(task), len(task), length, spare)
+        spare = np.empty(task[0, 1] + 1, words.dtype)
+        order(callback_at, address_of(task), len(task), position_bits, address_of(spare))
 
-    pool.each(finish, np.split(buckets, np.flatnonzero(np.diff(task_numbers)) + 1), threads)
+    pool.each(finish, np.split(buckets, np.flatnonzero(np.diff(shares)) + 1), threads)
 
 
 def order_buckets(ranks: View, buckets_at: int, number: int, length: int, spare: Array) -> None:

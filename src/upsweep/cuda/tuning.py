@@ -13,7 +13,7 @@ class PassShape(NamedTuple):
     occupancy: int  # blocks that must fit on one multiprocessor
     ballot_every: int = 2
     look_back: int = 4
-    store_group: int = 1
+    store_group: int = 1  # adjacent positions that are never divided between two stores
 
 
 class FinishShape(NamedTuple):
@@ -29,6 +29,18 @@ class TileShape(NamedTuple):
     threads: int
     bytes_each: int  # of items, for each thread
     occupancy: int
+
+
+class RowsShape(NamedTuple):
+    """Totals of rows: see kernels/total_rows.cuh."""
+
+    threads: int = 128
+    chunk: int = 32  # the rows that a thread walks down
+    batch: int = 4  # those whose loads are in flight together; even
+    occupancy: int = 1
+
+
+_ROWS = RowsShape()
 
 
 class TopkShape(NamedTuple):
@@ -65,12 +77,14 @@ class Table:
     finishes: Mapping[EntrySize, FinishShape]
     # A sort that cannot fill the card takes as long as one tile does, so its tiles are shallow.
     short_pass: PassShape
+    short_survey: TileShape
     short_sort_below: int
     one_block_sorts: tuple[PassShape, ...]  # from the smallest
     # A constant, not the card's capacity, which varies with the kernel: float totals depend on it.
     reduce_blocks: int
     prefetch_bytes: int = 0  # how far ahead scans and passes fetch; see prefetch.cuh
     topk: TopkShape = _TOPK
+    total_rows: RowsShape = _ROWS
     level_bits: int = 5  # of the look-back's tree
     tally_cache_bits: int = 12
     search_tree_from: int = 1 << 16
@@ -92,12 +106,12 @@ HOPPER = Table(
     fold_segments=TileShape(256, 144, 4),
     segment_sorts={4: PassShape(256, 32, 2), 8: PassShape(256, 20, 2, ballot_every=1)},
     passes={
-        (4, 0): PassShape(256, 48, 2),
-        (4, 4): PassShape(256, 31, 2),
-        (4, 8): PassShape(512, 24, 1, ballot_every=1),
-        (8, 0): PassShape(256, 28, 2, ballot_every=1),
-        (8, 4): PassShape(256, 22, 2, ballot_every=1),
-        (8, 8): PassShape(512, 17, 1, ballot_every=1),
+        (4, 0): PassShape(256, 48, 2, store_group=8),
+        (4, 4): PassShape(256, 31, 2, store_group=8),
+        (4, 8): PassShape(512, 24, 1, ballot_every=1, store_group=8),
+        (8, 0): PassShape(256, 28, 2, ballot_every=1, store_group=8),
+        (8, 4): PassShape(256, 22, 2, ballot_every=1, store_group=8),
+        (8, 8): PassShape(512, 17, 1, ballot_every=1, store_group=8),
     },
     finishes={
         (4, 0): FinishShape(256, 20, 12, 4),
@@ -110,6 +124,7 @@ HOPPER = Table(
     merge=TileShape(128, 136, 8),
     merge_sort_threads=512,
     short_pass=PassShape(512, 6, 2, ballot_every=1, look_back=8),
+    short_survey=TileShape(512, 32, 2),
     short_sort_below=3 << 19,
     one_block_sorts=(PassShape(256, 4, 1), PassShape(512, 8, 1), PassShape(512, 16, 1)),
     reduce_blocks=132 * 4,
@@ -148,6 +163,7 @@ PORTABLE = Table(
         (8, 8): FinishShape(256, 8, 4, 2),
     },
     short_pass=PassShape(256, 8, 2, ballot_every=1),
+    short_survey=TileShape(512, 32, 2),
     short_sort_below=1 << 18,
     one_block_sorts=(PassShape(256, 4, 1), PassShape(256, 10, 1)),
     merge=TileShape(128, 68, 4),

@@ -1,5 +1,6 @@
 // The last step of a top-digits-first sort (sort/plan.cuh): each share of whole runs is sorted
-// on chip, where it fits and its keys are spread, and by a radix sort of its own otherwise.
+// on chip, where it fits and the keys of each run are spread, and by a radix sort of its own
+// otherwise.
 //
 // Invariant: a block touches only its share's positions, in scratch and in the output.
 #pragma once

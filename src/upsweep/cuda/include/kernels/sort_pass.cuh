@@ -1,5 +1,8 @@
-// One pass of a large sort (sort/plan.cuh): a stable partition of all entries by one digit.
+// The passes of a large sort (sort/plan.cuh), each a stable partition of all entries by one digit.
 // Its tiles find their places as sort/digit_status.cuh says.
+//
+// One launch runs them all. Between two passes a block waits for the tiles, not for the other
+// blocks. Only running blocks hold tiles, so the grid need not be resident all at once.
 #pragma once
 
 #include "../block/partition.cuh"
@@ -52,8 +55,7 @@ template <class Tuning, class KeyOrder, class Input, class Output> struct SortPa
                              typename Order::Word base, const Source& source,
                              const Sink& sink) const {
     SortPlan& plan = plan_address.get();
-    const int thread = thread_index();
-    if (thread == 0) shared.ticket = atomic_add(plan.tallies.tickets, 1u);
+    if (thread_index() == 0) shared.ticket = atomic_add(plan.tallies.tickets, 1u);
     UPSWEEP_NO_UNROLL
     for (int index = 0;; ++index) {
       const bool is_last = index == plan.passes - 1;
@@ -135,7 +137,8 @@ template <class Tuning, class KeyOrder, class Input, class Output> struct SortPa
         tile.template drain_in_groups<Tuning::store_group>(planes(steps_after % 2 == 1),
                                                            destination);
       }
-      if (thread == 0) shared.ticket = next, ++shared.tiles_done;
+      if (thread == 0) shared.ticket = next;
+      if (thread == 0) ++shared.tiles_done;
     }
   }
 };

@@ -50,7 +50,11 @@ template <class Tuning, class Order, class Keys> struct SortSample {
     for (int k = 0; k < items; ++k) {
       words[k] = Order::rank_of(keys.load(position_of(k * threads + thread_index(), n)));
     }
-    const Extent extent = extent_of(shared, words, Order::rank_of(keys.load(position_of(0, n))));
+    // Every warp has the same few, so all draw the same conclusions from them.
+    const Word common =
+        Order::rank_of(keys.load(position_of(lane_index() * (capacity / warp_size), n)));
+    const Word first = shuffle(common, 0);
+    const Extent extent = extent_of(shared, words, first);
 
     Window window = window_round(extent, digit_bits);
     int passes = 0, cut = 0;
@@ -62,11 +66,17 @@ template <class Tuning, class Order, class Keys> struct SortSample {
     const Window tight = window_round(extent, 1);
     int digits = 1;
     while (n >> digits * digit_bits > Tuning::run_limit) ++digits;
-    if (Tuning::may_finish && digits + 1 < passes &&
-        runs_are_within(Tuning::duplicate_limit, shared, words, 0, n)) {
+    const auto within = [&](int limit, int low_bits) {
+      // Counting is slowest where most keys agree, which a glance shows.
+      return count_ones(ballot((common ^ first) >> low_bits == 0)) <= warp_size / 2 &&
+             runs_are_within(limit, shared, words, low_bits, n);
+    };
+    if (Tuning::may_finish && digits + 1 < passes && within(Tuning::duplicate_limit, 0)) {
       for (; digits + 1 < passes; ++digits) {
+        // A run must fit on chip, and its keys must not bunch up in their next digit.
         const int low_bits = tight.bits - digits * digit_bits;
-        if (!runs_are_within(Tuning::run_limit, shared, words, low_bits, n)) continue;
+        if (!within(Tuning::run_limit, low_bits)) continue;
+        if (!within(Tuning::duplicate_limit, greater(low_bits - digit_bits, 0))) continue;
         window = tight;
         cut = low_bits;
         break;

@@ -3,7 +3,7 @@
 //
 //   sample  picks `base` and `cut` from a few thousand keys
 //   survey  counts every digit of `rank - base` from bit `cut` up, and lists those that vary
-//   pass    partitions stably by one of them, lowest first
+//   pass    partitions stably by each of them, lowest first
 //   edges   divides the result, ordered but for its bits below `cut`, between blocks
 //   finish  sorts each block's share on chip
 //
