@@ -38,15 +38,18 @@ template <class Tuning, class Order, class Payload> struct SpreadSort {
     UPSWEEP_FN u32* cursors() { return padded_cursors + 4; }
   };
 
-  // Returns false, having written nothing, if the keys bunch up too much for this method.
+  // Each returns false, having written nothing, if the keys bunch up too much for its bins.
   // A barrier must come between two calls.
   template <class Source, class Sink>
-  UPSWEEP_FN static bool sort(Shared& shared, const Source& source, int count, int cut,
-                              const Sink& sink) {
-    if (sort_in(ByValue(source, count, cut), Tuning::even_limit, shared, source, count, sink))
-      return true;
-    const ByRun by_run(shared.runs, source, count, cut);
-    return sort_in(by_run, Tuning::comparison_limit, shared, source, count, sink);
+  UPSWEEP_FN static bool sort_by_value(Shared& shared, const Source& source, int count, int cut,
+                                       const Sink& sink) {
+    return sort_in(ByValue(source, count, cut), Tuning::even_limit, shared, source, count, sink);
+  }
+  template <class Source, class Sink>
+  UPSWEEP_FN static bool sort_by_run(Shared& shared, const Source& source, int count, int cut,
+                                     const Sink& sink) {
+    return sort_in(ByRun(shared.runs, source, count, cut), Tuning::comparison_limit, shared, source,
+                   count, sink);
   }
 
   // Gives up if entries would be compared with more than `limit` others each.

@@ -21,9 +21,15 @@ template <class Tuning, class KeyOrder, class Output> struct SortFinish {
     typename SpreadSort<Tuning, Order, Payload>::Shared on_chip;
     typename RangeSort<Tuning, Order, Payload>::Shared off_chip;
   };
-  union Shared {
-    Storage<KeyOrder> wide;
-    Storage<NarrowOrder> narrow;
+  struct Piece {
+    i64 begin, count;
+  };
+  struct Shared {
+    union {
+      Storage<KeyOrder> wide;
+      Storage<NarrowOrder> narrow;
+    };
+    Piece piece; // for the later methods, so that it takes no registers from the earlier
   };
 
   Output output;
@@ -37,36 +43,44 @@ template <class Tuning, class KeyOrder, class Output> struct SortFinish {
     if (length.get() == 0 || plan.cut == 0) return;
     if constexpr (may_narrow<KeyOrder>) {
       if (plan.narrows<KeyOrder>()) {
-        return finish(shared.narrow, plan.cut, Narrowed<Output>{output, plan.base});
+        return finish(shared.narrow, shared.piece, plan.cut, Narrowed<Output>{output, plan.base});
       }
     }
-    finish(shared.wide, plan.cut, output);
+    finish(shared.wide, shared.piece, plan.cut, output);
   }
 
   template <class Order, class Sink>
-  UPSWEEP_FN void finish(Storage<Order>& storage, int cut, const Sink& sink) const {
+  UPSWEEP_FN void finish(Storage<Order>& storage, Piece& piece, int cut, const Sink& sink) const {
     using Word = typename Order::Word;
+    using OnChip = SpreadSort<Tuning, Order, Payload>;
     const auto planes = scratch.planes<Word, Payload>();
     const int shares = divide_up<i64>(length.get(), Tuning::stride);
     const i64* const edges = global_pointer<i64>(edges_address);
 
-    for (int share = block_index(); share < shares; share += block_count()) {
-      const i64 end = edges[share + 1];
-      for (i64 begin = edges[share]; begin < end;) {
-        // Only a share's first run can make it too long, so that run goes alone.
-        const i64 stop =
-            end - begin <= capacity ? end : run_reach<1, Order>(planes, cut, begin, end - 1) + 1;
-        const i64 count = stop - begin;
-        const auto home = planes.from(begin);
-        if (count > capacity || !SpreadSort<Tuning, Order, Payload>::sort(
-                                    storage.on_chip, home, count, cut, from(sink, begin))) {
-          sync_block();
-          RangeSort<Tuning, Order, Payload>::sort(
-              storage.off_chip, home, spare.planes<Word, Payload>(begin), count, from(sink, begin));
-        }
+    for (int share = block_index(), rest = 0; share < shares;) {
+      // Only a share's first run can make it too long, so that run goes alone, and then the rest.
+      const i64 end = edges[share + 1], begin = rest ? end - rest : edges[share];
+      const i64 stop =
+          end - begin <= capacity ? end : run_reach<1, Order>(planes, cut, begin, end - 1) + 1;
+      rest = end - stop;
+      if (rest == 0) share += block_count();
+      if (begin == stop) continue;
+
+      if (thread_index() == 0) piece = {begin, stop - begin};
+      if (stop - begin > capacity ||
+          !OnChip::sort_by_value(storage.on_chip, planes.from(begin), stop - begin, opaque(cut),
+                                 from(sink, begin))) {
         sync_block();
-        begin = stop;
+        if (piece.count > capacity ||
+            !OnChip::sort_by_run(storage.on_chip, planes.from(piece.begin), piece.count,
+                                 opaque(cut), from(sink, piece.begin))) {
+          sync_block();
+          RangeSort<Tuning, Order, Payload>::sort(storage.off_chip, planes.from(piece.begin),
+                                                  spare.planes<Word, Payload>(piece.begin),
+                                                  piece.count, from(sink, piece.begin));
+        }
       }
+      sync_block();
     }
   }
 };

@@ -58,14 +58,13 @@ template <class Tuning, class KeyOrder, class Input, class Output> struct SortPa
     if (thread_index() == 0) shared.ticket = atomic_add(plan.tallies.tickets, 1u);
     UPSWEEP_NO_UNROLL
     for (int index = 0;; ++index) {
-      const bool is_last = index == plan.passes - 1;
       if (thread_index() < radix) {
-        const u64 rotation = is_last ? plan.tallies.below_base : 0;
+        const u64 rotation = index + 1 == plan.passes ? plan.tallies.below_base : 0;
         shared.digit_starts[thread_index()] = plan.starts[index][thread_index()] + rotation;
       }
       if (thread_index() == 0) shared.tiles_done = 0;
       partition<Order, Tile>(shared, storage, index, base, source, sink);
-      if (is_last) return;
+      if (index + 1 == plan.passes) return;
       sync_block();
       await_pass(shared, index, divide_up<Offset>(length.get(), Tile::tile_size));
     }
