@@ -27,6 +27,7 @@ template <class Tuning, class KeyOrder, class Input, class Output> struct SortPa
     };
     Offset digit_starts[radix];
     Offset slot_to_position[radix];
+    Offset length;
     u32 ticket, tiles_done;
   };
 
@@ -40,6 +41,8 @@ template <class Tuning, class KeyOrder, class Input, class Output> struct SortPa
   UPSWEEP_FN void run(Shared& shared) const {
     const SortPlan& plan = plan_address.get();
     if (length.get() == 0) return;
+    if (thread_index() == 0) shared.length = length.get();
+    sync_block();
     if constexpr (may_narrow<KeyOrder>) {
       if (plan.narrows<KeyOrder>()) {
         return run_passes<NarrowOrder, NarrowTile>(shared, shared.narrow, 0,
@@ -66,7 +69,7 @@ template <class Tuning, class KeyOrder, class Input, class Output> struct SortPa
       partition<Order, Tile>(shared, storage, index, base, source, sink);
       if (index + 1 == plan.passes) return;
       sync_block();
-      await_pass(shared, index, divide_up<Offset>(length.get(), Tile::tile_size));
+      await_pass(shared, index, divide_up<Offset>(shared.length, Tile::tile_size));
     }
   }
 
@@ -85,7 +88,7 @@ template <class Tuning, class KeyOrder, class Input, class Output> struct SortPa
                             const Sink& sink) const {
     using Word = typename Order::Word;
     SortPlan& plan = plan_address.get();
-    const Offset n = length.get();
+    const Offset n = shared.length;
     const int thread = thread_index(), shift = plan.shifts[index];
     const int steps_after = plan.steps_after(index);
     const auto digit = [=](Word word) { return digit_at<Word>(Order::rank(word) - base, shift); };
