@@ -42,7 +42,6 @@ TABLES[0] = Table(
     samples_each=4,
     sample_threads=128,
     short_pass=PassShape(256, 2, 1, ballot_every=1),
-    short_survey=TileShape(256, 16, 1),
     short_sort_below=2000,
     one_block_sorts=(PassShape(256, 1, 1), PassShape(256, 3, 1)),
 )

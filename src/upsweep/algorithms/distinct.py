@@ -30,7 +30,7 @@ from upsweep.expr.values import cast
 
 _MOST_COLUMNS = 4  # rows of up to this many scalars are sorted as records
 # Beyond a GPU's cache, sorting by position is faster than writing to scattered positions.
-_SORTED_BACK_FROM = 1 << 23
+_SORTED_BACK_FROM = 1 << 22
 
 
 class Distinct(Protocol):

@@ -48,14 +48,13 @@ class SortKernels(SortEntries):
         self._device, self._table = device, table_for(device.architecture)
         self._pass = self._table.short_pass if is_short else self._table.passes[self._entry_size]
         self._finish = self._table.finishes[self._entry_size]
-        self._survey = self._table.short_survey if is_short else self._table.survey
-        self._survey_items = items_within(self._survey, max(2, self.key_size), most=32)
+        self._survey_items = items_within(self._table.survey, max(2, self.key_size), most=32)
 
         # In a short sort of 32 bits, finishing takes longer than the passes that it spares.
         self._may_finish = self.key_size > (4 if is_short else 2)
         self._one_block_kernels: dict[PassShape, Kernel] = {}
         self.tile_size = self._pass.threads * self._pass.items
-        self.survey_tile_size = self._survey.threads * self._survey_items
+        self.survey_tile_size = self._table.survey.threads * self._survey_items
         self._share_capacity = self._finish.threads * self._finish.spread_items
         # A share also takes in the start of its first run, and the slack leaves room for that.
         self.share_stride = self._share_capacity * 4 // 5
@@ -97,7 +96,7 @@ class SortKernels(SortEntries):
         return kernel_source("SortSample", tuning, (self._keys,), 3, self._order)
 
     def _survey_source(self) -> KernelSource:
-        shape = self._survey
+        shape = self._table.survey
         tuning = {
             "threads": shape.threads,
             "occupancy": shape.occupancy,

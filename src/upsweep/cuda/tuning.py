@@ -77,7 +77,6 @@ class Table:
     finishes: Mapping[EntrySize, FinishShape]
     # A sort that cannot fill the card takes as long as one tile does, so its tiles are shallow.
     short_pass: PassShape
-    short_survey: TileShape
     short_sort_below: int
     one_block_sorts: tuple[PassShape, ...]  # from the smallest
     # A constant, not the card's capacity, which varies with the kernel: float totals depend on it.
@@ -124,7 +123,6 @@ HOPPER = Table(
     merge=TileShape(128, 136, 8),
     merge_sort_threads=512,
     short_pass=PassShape(512, 6, 2, ballot_every=1, look_back=8),
-    short_survey=TileShape(512, 32, 2),
     short_sort_below=3 << 19,
     one_block_sorts=(PassShape(256, 4, 1), PassShape(512, 8, 1), PassShape(512, 16, 1)),
     reduce_blocks=132 * 4,
@@ -163,7 +161,6 @@ PORTABLE = Table(
         (8, 8): FinishShape(256, 8, 4, 2),
     },
     short_pass=PassShape(256, 8, 2, ballot_every=1),
-    short_survey=TileShape(512, 32, 2),
     short_sort_below=1 << 18,
     one_block_sorts=(PassShape(256, 4, 1), PassShape(256, 10, 1)),
     merge=TileShape(128, 68, 4),
