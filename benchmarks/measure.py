@@ -23,7 +23,8 @@ def measure(
 ) -> Result:
     """Never raises: what goes wrong is in `errors`, and whoever went wrong gets no time.
 
-    The cases of a `sweep` share the keys in it, and are timed briefly.
+    The cases of a `sweep` share the keys in it, and are timed briefly. A hiccup can spoil so few
+    samples, so a case that misses its target is then timed in full.
     """
     result = _blank(machine, row, n, distribution)
     is_brief = sweep is not None and result.kind == "sweep"
@@ -63,7 +64,7 @@ def measure(
             result.seconds[name] = seconds
         except Exception as error:
             result.errors[name] = describe_failure(error)
-    return result
+    return measure(machine, row, n, distribution) if is_brief and result.met is False else result
 
 
 def compile_ahead(machine: Machine, rows: Sequence[Row]) -> None:

@@ -43,6 +43,7 @@ TABLES[0] = Table(
     sample_threads=128,
     short_pass=PassShape(256, 2, 1, ballot_every=1),
     short_sort_below=2000,
+    short_wide_sort_below=2000,
     one_block_sorts=(PassShape(256, 1, 1), PassShape(256, 3, 1)),
 )
 
@@ -63,6 +64,6 @@ def tile_edges(architecture: int, item_size: int = 4) -> list[int]:
             table.survey.threads * items_within(table.survey, item_size, 32),
             *(shape.threads * shape.items for shape in (*passes, *table.one_block_sorts)),
             table.short_pass.threads * table.short_pass.items * 3,
-            table.short_sort_below,
+            table.short_wide_sort_below if item_size > 4 else table.short_sort_below,
         }
     )

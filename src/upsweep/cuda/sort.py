@@ -21,6 +21,7 @@ def sort(
 ) -> None:
     device, capacity = queue.device, length.capacity
     table = table_for(device.architecture)
+    is_wide = keys.form.fields[0].itemsize > 4
     kernels = _kernels(
         device,
         keys.form,
@@ -30,7 +31,7 @@ def sort(
         form_of(out_keys),
         form_of(out_values),
         4 if capacity < table.wide_offsets_from else 8,
-        capacity < table.short_sort_below,
+        capacity < (table.short_wide_sort_below if is_wide else table.short_sort_below),
     )
     source, sink = kernels.ends(keys, values, out_keys, out_values)
     if kernel := kernels.one_block(capacity):

@@ -78,6 +78,7 @@ class Table:
     # A sort that cannot fill the card takes as long as one tile does, so its tiles are shallow.
     short_pass: PassShape
     short_sort_below: int
+    short_wide_sort_below: int  # for 64-bit keys, whose usual tiles are shallower
     one_block_sorts: tuple[PassShape, ...]  # from the smallest
     # A constant, not the card's capacity, which varies with the kernel: float totals depend on it.
     reduce_blocks: int
@@ -122,8 +123,9 @@ HOPPER = Table(
     },
     merge=TileShape(128, 136, 8),
     merge_sort_threads=512,
-    short_pass=PassShape(512, 6, 2, ballot_every=1, look_back=8),
+    short_pass=PassShape(256, 16, 2, ballot_every=1, look_back=8),
     short_sort_below=3 << 19,
+    short_wide_sort_below=132 * 4096,
     one_block_sorts=(PassShape(256, 4, 1), PassShape(512, 8, 1), PassShape(512, 16, 1)),
     reduce_blocks=132 * 4,
     prefetch_bytes=4 << 20,
@@ -162,6 +164,7 @@ PORTABLE = Table(
     },
     short_pass=PassShape(256, 8, 2, ballot_every=1),
     short_sort_below=1 << 18,
+    short_wide_sort_below=1 << 18,
     one_block_sorts=(PassShape(256, 4, 1), PassShape(256, 10, 1)),
     merge=TileShape(128, 68, 4),
     merge_sort_threads=256,
