@@ -168,7 +168,7 @@ for name in [name for name in sys.modules if name.partition(".")[0] == "upsweep"
     sys.modules["old_" + name] = sys.modules.pop(name)
 import upsweep.torch as second
 assert second is not first
-print(*(copy.cumsum(x, 0).grad_fn.name().split("_")[1] for copy in (first, second)))
+print(*(type(copy.cumsum(x, 0).grad_fn).__name__.split("_")[1] for copy in (first, second)))
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout.split() == ["upsweep", "upsweep2"], done.stderr

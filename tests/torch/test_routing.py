@@ -67,7 +67,7 @@ def _strided(x, dtype=None):
         ("nonzero", lambda x: torch.nonzero(x.long(), out=_pair(x)[1])),
         ("bincount", lambda x: _ids(x).bincount(minlength=9)),
         ("repeat_interleave", lambda x: x.flatten().repeat_interleave(_ids(x))),
-        ("searchsorted", lambda x: torch.searchsorted(x.sort().values, x, side="right")),
+        ("searchsorted", lambda x: torch.searchsorted(x[0].sort().values, x, side="right")),
         ("cumsum", lambda x: x.long().t().cumsum(0)),
         ("cumsum", lambda x: torch.cumsum(x.long(), -1, out=_strided(x, torch.int64))),
         ("cumsum_", lambda x: x.long().cumsum_(1)),

@@ -6,7 +6,7 @@ import torch
 
 import upsweep as up
 from upsweep.torch.arguments import INTEGERS, as_int, as_size, check_tensors, existing_dim
-from upsweep.torch.crossovers import pays
+from upsweep.torch.crossovers import FEW_REPEATS, pays
 from upsweep.torch.lengths import fake_length, refuse_capture
 from upsweep.torch.library import Tensor, operator
 from upsweep.torch.routing import route, trap_unless_within
@@ -245,6 +245,8 @@ def _(repeats: Tensor, *, output_size: int | None = None) -> Any:
     if repeats.dim() != 1 or repeats.dtype not in _REPEATS or (output_size or 0) < 0:
         return NotImplemented
     if not pays("repeat_interleave", repeats):
+        return NotImplemented
+    if (repeats.sum() if output_size is None else output_size) > FEW_REPEATS * len(repeats):
         return NotImplemented
     if output_size is not None:
         trap_unless_within(repeats, 0, output_size + 1)

@@ -1,7 +1,7 @@
 """Which of PyTorch's calls to route: those that we serve, from the size at which we win.
 
 Sizes are powers of two, of the number of items. `python -m benchmarks.routes` measured them in wall
-time, on an H200 and on one CPU core. Each is the worst over the shapes that it stands for.
+time, on an H100 or H200 and on one CPU core. Each is the worst over the shapes that it stands for.
 """
 
 from math import inf as NEVER
@@ -23,8 +23,8 @@ ALONG_ON_A_GPU = {
     "kthvalue": (18, 26, 24, 26, 24, 24),
     "median": (20, 26, 26, NEVER, 26, 26),
     "mode": (22, 24, 24, 18, 24, 18),
-    "cumsum": (NEVER, NEVER, NEVER, NEVER, NEVER, NEVER),
-    "cummax": (NEVER, NEVER, NEVER, NEVER, NEVER, NEVER),
+    "cumsum": (26, 22, NEVER, NEVER, NEVER, 16),
+    "cummax": (18, 22, NEVER, NEVER, NEVER, 16),
 }
 ALONG_ON_THE_CPU = {
     "sort": (12, 18, 16, 16, 16, 16),
@@ -38,23 +38,30 @@ ALONG_ON_THE_CPU = {
 
 # On a GPU, and on the CPU.
 WHOLE = {
-    "median of all": (NEVER, 16),
+    "median of all": (23, 16),
     "unique": (NEVER, 18),
-    "unique of slices": (NEVER, 12),
+    "unique with inverse": (24, 18),
+    "unique of slices": (22, 12),
     "unique_consecutive": (NEVER, NEVER),
-    "unique_consecutive of slices": (NEVER, 14),
-    "masked_select": (NEVER, 16),
-    "masked_scatter": (NEVER, 16),
+    "unique_consecutive of slices": (23, 14),
+    "masked_select": (25, 16),
+    "masked_scatter": (25, 16),
     "nonzero": (NEVER, 16),
     "nonzero, N-d": (NEVER, 18),
     "bincount": (NEVER, NEVER),
-    "repeat_interleave": (NEVER, NEVER),
-    "searchsorted": (NEVER, 12),
-    "randperm": (NEVER, 22),
+    "repeat_interleave": (23, NEVER),
+    "searchsorted": (23, 12),
+    "randperm": (20, 22),
 }
 
 NARROW_SLICE = 8
 """`unique` of slices is routed for up to this many items in each."""
+
+FEW_REPEATS = 4
+"""`repeat_interleave` is routed for up to this many repeats of an item, on average."""
+
+LONG_HAYSTACK = 2**16
+"""On a GPU, `searchsorted` is routed from this length."""
 
 _REAL = frozenset((*INTEGERS, torch.float16, torch.bfloat16, torch.float32, torch.float64))
 

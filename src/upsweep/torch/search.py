@@ -7,9 +7,9 @@ import torch
 
 import upsweep as up
 from upsweep.torch.arguments import check_real, check_tensors, resized, written_out
-from upsweep.torch.crossovers import is_writable, pays
+from upsweep.torch.crossovers import LONG_HAYSTACK, is_writable, pays
 from upsweep.torch.library import Tensor, operator
-from upsweep.torch.routing import route
+from upsweep.torch.routing import large, route
 
 
 def searchsorted(
@@ -123,9 +123,9 @@ def _(
     sorter: Tensor = None,
     out: Tensor = None,
 ) -> Any:
-    if sorter is not None or needles.dtype is not haystack.dtype:
+    if sorter is not None or haystack.dim() != 1 or needles.dtype is not haystack.dtype:
         return NotImplemented
-    if not pays("searchsorted", needles):
+    if not (pays("searchsorted", needles) and large(haystack, cuda=LONG_HAYSTACK, cpu=1)):
         return NotImplemented
     if needles.device != haystack.device or _problem(
         haystack, needles, out_int32, right, side, None
