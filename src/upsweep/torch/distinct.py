@@ -164,7 +164,9 @@ for _op in (_unique, _runs):
 
 def _routed(op: Operator, input: Tensor, dim: int | None, inverse: bool, counts: bool) -> Any:
     """aten always returns three tensors, of which those not asked for are empty."""
-    variant = " of slices" if dim is not None else " with inverse" if inverse and op is _unique else ""
+    variant = (
+        " of slices" if dim is not None else " with inverse" if inverse and op is _unique else ""
+    )
     if not pays(op.name + variant, input, bools=True):
         return NotImplemented
     if dim is not None and not _has_narrow_slices(input, dim):
