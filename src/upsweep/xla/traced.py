@@ -33,7 +33,10 @@ def run_traced(function: Callable[..., Any], given: Any, options: dict[str, Any]
     if "dtype" in parameters and parameters["dtype"].default is np.int64:
         options = {"dtype": narrowed(INT64), **options}  # spares a pass that narrows the indices
 
-    def staged(device: int) -> Any:
+    result: Any = None
+
+    def staged(device: int) -> list[Any]:
+        nonlocal result
         session = _TracedSession(device)
         try:
             result = session.call(function, given, {**options, "like": session})
@@ -42,13 +45,22 @@ def run_traced(function: Callable[..., Any], given: Any, options: dict[str, Any]
                 f"the length of {function.__name__}'s result depends on the data, which has no "
                 f"values while JAX traces: pass `{'length' if 'length' in parameters else 'size'}=`"
             ) from None
-        return session.staged(function.__name__, result)
+        return session.outputs(function.__name__, _stand_ins(result))
 
-    if not gpu.devices():
-        return staged(HOST)
-    # A tracer has no device yet. JAX keeps only the branch that it compiles for.
-    on_cpu, on_gpu = (partial(staged, device) for device in (HOST, min(gpu.devices())))
-    return jax.lax.platform_dependent(cpu=on_cpu, cuda=on_gpu)
+    if gpu.devices():
+        # A tracer has no device yet. JAX keeps only the branch that it compiles for.
+        on_cpu, on_gpu = (partial(staged, device) for device in (HOST, min(gpu.devices())))
+        arrays = jax.lax.platform_dependent(cpu=on_cpu, cuda=on_gpu)
+    else:
+        arrays = staged(HOST)
+    found = dict(zip(map(id, _stand_ins(result)), arrays, strict=True))
+    return jax.tree.map(lambda leaf: found.get(id(leaf), leaf), result)
+
+
+def _stand_ins(result: Any) -> list["_Result"]:
+    """Each once, though the parts of a record share their count."""
+    leaves = jax.tree.leaves(result)
+    return list(dict.fromkeys(leaf for leaf in leaves if isinstance(leaf, _Result)))
 
 
 def _refusal(name: str) -> Exception:
@@ -78,13 +90,13 @@ class _TracedSession(Session, Recorder):
     def __init__(self, device: int) -> None:
         self.recording = Recording(open_backend(NUMPY if device == HOST else gpu.Pool(0), device))
         self._operands: dict[int, Any] = {}  # by stand-in
-        self._stand_ins: dict[int, Buffer] = {}  # by the array's id
+        self._described: dict[int, Buffer] = {}  # by the array's id
 
     def describe(self, array: Any, name: str) -> Buffer:
-        if id(array) not in self._stand_ins:
-            buffer = self._stand_ins[id(array)] = self._reserve(array.shape, array.dtype, array)
+        if id(array) not in self._described:
+            buffer = self._described[id(array)] = self._reserve(array.shape, array.dtype, array)
             self._operands[buffer.address] = array
-        return self._stand_ins[id(array)]
+        return self._described[id(array)]
 
     describe_target = describe
 
@@ -125,10 +137,8 @@ class _TracedSession(Session, Recorder):
         strides = row_major_strides(shape, dtype.itemsize)
         return Buffer(address, tuple(shape), strides, dtype, RECORDED, owner)
 
-    def staged(self, name: str, result: Any) -> Any:
-        """The result, with the outputs of a callback in place of the stand-ins."""
-        leaves = jax.tree.leaves(result)
-        made = list(dict.fromkeys(leaf for leaf in leaves if isinstance(leaf, _Result)))
+    def outputs(self, name: str, made: list[_Result]) -> list[Any]:
+        """The tracers of a callback that fills these stand-ins."""
         outputs = [self._narrow(array) for array in made]
         blocks = (*[output.address for output in outputs], *self._operands)
         callback = buffer_callback(
@@ -142,8 +152,7 @@ class _TracedSession(Session, Recorder):
             arrays = guarded(*self._operands.values())
         else:
             arrays = callback(*map(jax.lax.stop_gradient, self._operands.values()))
-        found = {id(stand_in): array for stand_in, array in zip(made, arrays, strict=True)}
-        return jax.tree.map(lambda leaf: found.get(id(leaf), leaf), result)
+        return list(arrays)
 
     def _narrow(self, wide: _Result) -> _Result:
         dtype = narrowed(wide.dtype)
