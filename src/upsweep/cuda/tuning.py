@@ -13,6 +13,7 @@ class PassShape(NamedTuple):
     occupancy: int  # blocks that must fit on one multiprocessor
     ballot_every: int = 2
     look_back: int = 4
+    store_group: int = 1  # adjacent positions that are never divided between two stores
 
 
 class FinishShape(NamedTuple):
@@ -31,7 +32,7 @@ class TileShape(NamedTuple):
 
 
 class RowsShape(NamedTuple):
-    """Totals of rows: see kernels/total_rows.cuh."""
+    """Totals of rows: see kernels/total_rows.cuh. Searched on an H200."""
 
     threads: int = 128
     chunk: int = 32  # the rows that a thread walks down
@@ -77,6 +78,7 @@ class Table:
     # A sort that cannot fill the card takes as long as one tile does, so its tiles are shallow.
     short_pass: PassShape
     short_sort_below: int
+    short_wide_sort_below: int  # for 64-bit keys, whose usual tiles are shallower
     one_block_sorts: tuple[PassShape, ...]  # from the smallest
     # A constant, not the card's capacity, which varies with the kernel: float totals depend on it.
     reduce_blocks: int
@@ -104,12 +106,12 @@ HOPPER = Table(
     fold_segments=TileShape(256, 144, 4),
     segment_sorts={4: PassShape(256, 32, 2), 8: PassShape(256, 20, 2, ballot_every=1)},
     passes={
-        (4, 0): PassShape(256, 48, 2),
-        (4, 4): PassShape(256, 31, 2),
-        (4, 8): PassShape(512, 24, 1, ballot_every=1),
-        (8, 0): PassShape(256, 28, 2, ballot_every=1),
-        (8, 4): PassShape(256, 22, 2, ballot_every=1),
-        (8, 8): PassShape(512, 17, 1, ballot_every=1),
+        (4, 0): PassShape(256, 48, 2, store_group=8),
+        (4, 4): PassShape(256, 31, 2, store_group=8),
+        (4, 8): PassShape(512, 24, 1, ballot_every=1, store_group=8),
+        (8, 0): PassShape(256, 28, 2, ballot_every=1, store_group=8),
+        (8, 4): PassShape(256, 22, 2, ballot_every=1, store_group=8),
+        (8, 8): PassShape(512, 17, 1, ballot_every=1, store_group=8),
     },
     finishes={
         (4, 0): FinishShape(256, 20, 12, 4),
@@ -121,8 +123,9 @@ HOPPER = Table(
     },
     merge=TileShape(128, 136, 8),
     merge_sort_threads=512,
-    short_pass=PassShape(512, 6, 2, ballot_every=1, look_back=8),
+    short_pass=PassShape(256, 16, 2, ballot_every=1, look_back=8),
     short_sort_below=3 << 19,
+    short_wide_sort_below=132 * 4096,
     one_block_sorts=(PassShape(256, 4, 1), PassShape(512, 8, 1), PassShape(512, 16, 1)),
     reduce_blocks=132 * 4,
     prefetch_bytes=4 << 20,
@@ -161,6 +164,7 @@ PORTABLE = Table(
     },
     short_pass=PassShape(256, 8, 2, ballot_every=1),
     short_sort_below=1 << 18,
+    short_wide_sort_below=1 << 18,
     one_block_sorts=(PassShape(256, 4, 1), PassShape(256, 10, 1)),
     merge=TileShape(128, 68, 4),
     merge_sort_threads=256,

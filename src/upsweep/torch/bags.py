@@ -1,6 +1,5 @@
 """`embedding_bag`: a reduction by segment over a view of the gathered rows, never stored."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import torch
 import upsweep as up
 from upsweep.torch.arguments import check_tensors
 from upsweep.torch.embeddings import (
+    backward_pays,
     check_indices,
     padding_row,
     rarities,
@@ -16,18 +16,18 @@ from upsweep.torch.embeddings import (
     sparse_gradient,
     without_padding,
 )
-from upsweep.torch.flat_index import INTEGERS
+from upsweep.torch.flat_index import INDEX_TYPES
 from upsweep.torch.library import Tensor, operator
-from upsweep.torch.routing import large, route, trap_unless_within
+from upsweep.torch.routing import route
 from upsweep.torch.rows import (
     FLOATS,
+    HALVES,
     add_rows,
     dot_rows,
     reporting,
     take,
     unwrapped,
     weighted,
-    working_type,
 )
 from upsweep.torch.segments import averaged, segment_numbers
 
@@ -80,7 +80,9 @@ def embedding_bag(
         renormalize_(weight.detach(), indices, max_norm, norm_type)
     if scales is not None:
         scales = (scales.values() if scales.is_nested else scales).reshape(-1)
-    return _bags(weight, indices, bounds, scales, mode, padding, scale_grad_by_freq, sparse)[0]
+    may_stop_short = include_last_offset or input.is_nested or bounds.shape[0] == 1
+    options = mode, padding, scale_grad_by_freq, sparse, may_stop_short
+    return _bags(weight, indices, bounds, scales, *options)[0]
 
 
 class EmbeddingBag(torch.nn.EmbeddingBag):  # type: ignore[misc]
@@ -120,7 +122,8 @@ def _flattened(input: Tensor, offsets: Tensor | None, has_last: bool) -> tuple[T
         if has_last and not offsets.shape[0]:
             raise RuntimeError("include_last_offset: number of offset should be at least 1")
         if not has_last:
-            offsets = _closed(offsets, input.shape[0])
+            end = input.shape[0] if offsets.shape[0] else 0
+            offsets = torch.nn.functional.pad(offsets, (0, 1), value=end)
     elif offsets is not None:
         raise ValueError(
             "if input is 2D, then offsets has to be None, as input is treated as a mini-batch of "
@@ -130,22 +133,15 @@ def _flattened(input: Tensor, offsets: Tensor | None, has_last: bool) -> tuple[T
         input, offsets = input.values(), input.offsets()
     else:
         offsets = torch.arange(input.shape[0] + 1, device=input.device) * input.shape[1]
-    if not input.is_floating_point() and offsets.dtype in INTEGERS and input.dtype not in INTEGERS:
-        input = input.to(offsets.dtype)
-    if (
-        input.dtype in INTEGERS
-        and not offsets.is_floating_point()
-        and offsets.dtype not in INTEGERS
-    ):
-        offsets = offsets.to(input.dtype)
+    if input.dtype != offsets.dtype:  # one may be narrow, if the other is not
+        common = torch.promote_types(input.dtype, offsets.dtype)
+        if common in INDEX_TYPES:
+            input, offsets = (
+                x if x.dtype in INDEX_TYPES else x.to(common) for x in (input, offsets)
+            )
     check_indices("embedding_bag", "indices", input)
     check_indices("embedding_bag", "offsets", offsets)
     return input.reshape(-1), offsets
-
-
-def _closed(offsets: Tensor, length: int) -> Tensor:
-    """With no bags at all, the indices are in none."""
-    return torch.nn.functional.pad(offsets, (0, 1), value=length if offsets.shape[0] else 0)
 
 
 def _check_mode(mode: str, by_frequency: bool, sparse: bool, scales: Tensor | None) -> None:
@@ -163,7 +159,7 @@ def _check_mode(mode: str, by_frequency: bool, sparse: bool, scales: Tensor | No
 
 @operator(
     "embedding_bag(Tensor weight, Tensor indices, Tensor offsets, Tensor? scales, str mode, "
-    "SymInt padding, bool by_frequency, bool sparse) -> (Tensor, Tensor)"
+    "SymInt padding, bool by_frequency, bool sparse, bool may_stop_short) -> (Tensor, Tensor)"
 )
 def _bags(weight: Tensor, indices: Tensor, offsets: Tensor, *options: Any) -> tuple[Tensor, Tensor]:
     """The result; and for a mean the size of each bag, for a max the row of each item or -1."""
@@ -180,8 +176,12 @@ def _bags(weight: Tensor, indices: Tensor, offsets: Tensor, *options: Any) -> tu
 def _(weight: Tensor, indices: Tensor, offsets: Tensor, _: Any, mode: str, *others: Any) -> Any:
     shape = offsets.shape[0] - 1, weight.shape[1]
     if mode == "max":
-        return weight.new_empty(shape), indices.new_empty(shape)
+        return weight.new_empty(shape), indices.new_empty(shape, dtype=_row_type(weight))
     return weight.new_empty(shape), offsets.new_empty(shape[0] if mode == "mean" else 0)
+
+
+def _row_type(weight: Tensor) -> Any:
+    return torch.int32 if weight.shape[0] < 2**31 else torch.int64
 
 
 def _reduced(
@@ -189,7 +189,7 @@ def _reduced(
 ) -> tuple[Tensor, Tensor]:
     rows = up.views.gather(weight, unwrapped(indices, len(weight)))
     if mode == "max":
-        named = without_padding(indices, padding)[:, None]
+        named = without_padding(indices, padding).to(_row_type(weight))[:, None]
         candidates = up.views.map(_candidate, rows, named)
         peaks: tuple[Tensor, Tensor] = up.reduce(candidates, _higher, init=(0, -1), offsets=offsets)
         return peaks
@@ -225,7 +225,8 @@ def _higher(left: Any, right: Any) -> Any:
 
 
 def _save(ctx: Any, inputs: Any, output: tuple[Tensor, Tensor]) -> None:
-    weight, indices, offsets, scales, ctx.mode, ctx.padding, ctx.by_frequency, ctx.sparse = inputs
+    weight, indices, offsets, scales = inputs[:4]
+    ctx.mode, ctx.padding, ctx.by_frequency, ctx.sparse, ctx.may_stop_short = inputs[4:]
     ctx.count = weight.shape[0]
     ctx.mark_non_differentiable(output[1])
     kept = weight if scales is not None and scales.requires_grad else None
@@ -236,31 +237,33 @@ def _backward(ctx: Any, grad: Tensor, _: Any) -> Any:
     weight, indices, offsets, scales, details = ctx.saved_tensors
     of_weight = of_scales = None
     if ctx.mode == "max":
-        return _gradient_of_peaks(grad, details, ctx.count), *[None] * 7
+        return _gradient_of_peaks(grad, details, ctx.count), *[None] * 8
     bags = segment_numbers(offsets, indices.shape[0])
-    places = without_padding(indices, ctx.padding).masked_fill(bags < 0, -1)
+    places = without_padding(indices, ctx.padding)
+    if ctx.may_stop_short:
+        places = torch.where(bags < 0, -1, places)
     if ctx.needs_input_grad[0]:
         if ctx.sparse and ctx.by_frequency:
             raise RuntimeError(
                 "embedding_backward: scale_grad_by_freq not supported with sparse gradients"
             )
         sizes = details if ctx.mode == "mean" else None
-        shares = _shares(grad, places, bags, scales, sizes, ctx.count, ctx.by_frequency)
+        rows, shares = _shared(grad, places, bags, scales, sizes, ctx.count, ctx.by_frequency)
         if ctx.sparse:
-            rows = take(grad, 0, bags, "skip")
+            rows = take(rows, 0, bags, "skip")
             rows = rows if shares is None else (rows * shares[:, None]).to(grad.dtype)
             of_weight = sparse_gradient(places, rows, ctx.count, ctx.padding)
         else:
-            of_weight = add_rows(grad, bags, shares, places, ctx.count)
+            of_weight = add_rows(rows, bags, shares, places, ctx.count)
     if ctx.needs_input_grad[3]:
         of_scales = dot_rows(grad, bags.masked_fill(places < 0, -1), weight, places)
-    return of_weight, None, None, of_scales, *[None] * 4
+    return of_weight, None, None, of_scales, *[None] * 5
 
 
 _bags.differentiate(_save, _backward)
 
 
-def _shares(
+def _shared(
     grad: Tensor,
     places: Tensor,
     bags: Tensor,
@@ -268,14 +271,18 @@ def _shares(
     sizes: Tensor | None,
     count: int,
     by_frequency: bool,
-) -> Tensor | None:
-    """How much of its bag's gradient each index gets, if not all."""
+) -> tuple[Tensor, Tensor | None]:
+    """A row for each bag, and how much of it each index gets, if not all."""
     if sizes is not None:
-        scales = take(sizes.clamp(min=1).to(working_type(grad.dtype)).reciprocal(), 0, bags, "skip")
+        sizes = sizes[: grad.shape[0]].clamp(min=1)
+        if grad.dtype in HALVES:  # which a division would round
+            scales = take(sizes.float().reciprocal(), 0, bags, "skip")
+        else:
+            grad = grad / sizes[:, None]
     if not by_frequency:
-        return scales
+        return grad, scales
     shares = rarities(places, count, grad.dtype)
-    return shares if scales is None else shares * scales
+    return grad, shares if scales is None else shares * scales
 
 
 def _gradient_of_peaks(grad: Tensor, rows: Tensor, count: int) -> Tensor:
@@ -283,47 +290,6 @@ def _gradient_of_peaks(grad: Tensor, rows: Tensor, count: int) -> Tensor:
     places = rows.long() * width + torch.arange(width, device=grad.device)
     flat = add_rows(grad.reshape(grad.numel(), 1), None, None, places.reshape(-1), count * width)
     return flat.view(count, width)
-
-
-@route("_embedding_bag", "_embedding_bag_forward_only")
-def _routed(
-    weight: Tensor,
-    indices: Tensor,
-    offsets: Tensor,
-    by_frequency: bool = False,
-    mode: int = 0,
-    sparse: bool = False,
-    scales: Tensor | None = None,
-    has_last: bool = False,
-    padding: int = -1,
-) -> Any:
-    """Gives what PyTorch's CUDA kernel does, whose last bag always runs to the last index."""
-    count, length = offsets.numel() - has_last, indices.numel()
-    size = length * weight.shape[-1] if weight.dim() == 2 and count > 0 else 0
-    if not large(weight, cuda=1 << 26, cpu=math.inf, size=size) or not weight.is_cuda:
-        return NotImplemented
-    if mode not in (0, 1) or weight.dtype not in FLOATS or not _are_lists(weight, indices, offsets):
-        return NotImplemented
-    if scales is not None and (mode or not _is_like(scales, weight, indices.shape)):
-        return NotImplemented
-    bounds = _closed(offsets[:count], length)
-    trap_unless_within(indices, 0, len(weight))
-    torch._assert_async(up.is_sorted(bounds) & (bounds[0] == 0), "bad offsets")
-    result, sizes = _reduced(weight, indices, bounds, scales, _MODES[mode], padding)
-    sizes = sizes if mode else _sizes(indices, bounds, padding)
-    sizes = _closed(sizes, 0) if has_last else sizes
-    return result, segment_numbers.kernel(bounds, length), sizes, indices.new_empty(0)
-
-
-def _are_lists(beside: Tensor, indices: Tensor, others: Tensor) -> bool:
-    return indices.dtype in INTEGERS and all(
-        (each.dim(), each.dtype, each.device) == (1, indices.dtype, beside.device)
-        for each in (indices, others)
-    )
-
-
-def _is_like(scales: Tensor, rows: Tensor, shape: Any) -> bool:
-    return bool((scales.shape, scales.dtype, scales.device) == (shape, rows.dtype, rows.device))
 
 
 @route("_embedding_bag_dense_backward")
@@ -339,14 +305,14 @@ def _routed_backward(
     scales: Tensor | None,
     padding: int = -1,
 ) -> Any:
-    if not large(indices, cuda=1 << 12, cpu=math.inf) or grad.dim() != 2 or not grad.numel():
+    """The forward pass stays PyTorch's, which is too short to pay for our Python."""
+    if grad.dim() != 2 or not grad.numel():
         return NotImplemented
-    if grad.dtype not in FLOATS or not _are_lists(grad, indices, bags):
+    if _MODES[mode] == "max":  # PyTorch's atomics are faster, but deterministic mode refuses them
+        is_refused = grad.is_cuda and torch.are_deterministic_algorithms_enabled()
+        return _gradient_of_peaks(grad, peak_rows, count) if is_refused else NotImplemented
+    if not backward_pays(grad, indices) or indices.dim() != 1 or bags.shape != indices.shape:
         return NotImplemented
-    if _MODES[mode] == "max":  # PyTorch's atomics are faster, but do not repeat
-        if not (grad.is_cuda and torch.are_deterministic_algorithms_enabled()):
-            return NotImplemented
-        return _gradient_of_peaks(grad, peak_rows, count)
     places = without_padding(indices, padding)
-    shares = _shares(grad, places, bags, scales, sizes if mode else None, count, by_frequency)
-    return add_rows(grad, bags, shares, places, count)
+    rows, shares = _shared(grad, places, bags, scales, sizes if mode else None, count, by_frequency)
+    return add_rows.kernel(rows, bags, shares, places, count)

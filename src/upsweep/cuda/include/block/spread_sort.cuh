@@ -1,11 +1,11 @@
-// Sorts a tile whose keys are spread over a known range, at about the cost of one radix pass.
+// Sorts a tile that is in order but for its bits below `cut`, at about the cost of one radix pass.
 //
-// The range is cut into as many bins as the tile has slots, so a bin holds an entry or two.
+// There are about as many bins (sort/bins.cuh) as slots, so a bin holds an entry or two.
 // Entries go to their bins in any order. Each then finds its place by comparing itself with the
 // rest of its bin, and equal keys compare by where they came from, which makes the sort stable.
 #pragma once
 
-#include "../sort/entries.cuh"
+#include "../sort/bins.cuh"
 #include "scan.cuh"
 
 namespace upsweep {
@@ -21,43 +21,43 @@ template <class Tuning, class Order, class Payload> struct SpreadSort {
   static_assert(capacity < 1 << 16);
   static_assert(bins_each % 8 == 4, "an odd number of 16-byte units collides in no memory bank");
 
+  using ByValue = BinsByValue<Order, bins>;
+  using ByRun = BinsByRun<Order, bins, threads, items>;
+
   struct Shared {
     Word words[capacity + usual_bin];                        // by bin
-    u16 origins[has_payload ? capacity + usual_bin : 1];     // by bin
+    u16 origins[capacity + usual_bin];                       // by bin
     alignas(8) Payload payloads[has_payload ? capacity : 1]; // as they came
     // Once a bin is filled, its cursor is where the next starts. A zero precedes the first, and
     // threads with no entry left count into spare ones after the last, which saves a branch.
     alignas(16) u32 padded_cursors[4 + bins + warp_size];
     u32 comparisons;
     BlockScan<u32, threads> block;
+    typename ByRun::Shared runs;
 
     UPSWEEP_FN u32* cursors() { return padded_cursors + 4; }
   };
 
-  // Maps ranks from `low` to `high` onto the bins, in order.
-  struct Bins {
-    Word low;
-    int shift;
-    u32 scale;
-
-    UPSWEEP_FN Bins(Word low, Word high) : low(low), shift(leading_zeros(high - low)) {
-      // Rounding the scale down by one makes up for the error of the division.
-      scale = static_cast<u32>(bins * 4294967296.0f / (stretch(high) + 1.0f)) - 1;
-    }
-    UPSWEEP_FN u32 stretch(Word rank) const { return (rank - low) << shift >> (Order::bits - 32); }
-    UPSWEEP_FN u32 of(Word rank) const { return multiply_high(stretch(rank), scale); }
-  };
-
-  // Returns false, having written nothing, if the keys bunch up too much for this method.
+  // Each returns false, having written nothing, if the keys bunch up too much for its bins.
   // A barrier must come between two calls.
   template <class Source, class Sink>
-  UPSWEEP_FN static bool sort(Shared& shared, const Source& source, int count, int cut,
-                              const Sink& sink) {
-    const int thread = thread_index(), remaining = count - thread;
-    const Word low_bits = (Word(1) << cut) - 1;
-    const Bins bin(Order::rank(source.load(0).word) & ~low_bits,
-                   Order::rank(source.load(count - 1).word) | low_bits);
+  UPSWEEP_FN static bool sort_by_value(Shared& shared, const Source& source, int count, int cut,
+                                       const Sink& sink) {
+    return sort_in(ByValue(source, count, cut), Tuning::even_limit, shared, source, count, sink);
+  }
+  template <class Source, class Sink>
+  UPSWEEP_FN static bool sort_by_run(Shared& shared, const Source& source, int count, int cut,
+                                     const Sink& sink) {
+    return sort_in(ByRun(shared.runs, source, count, cut), Tuning::comparison_limit, shared, source,
+                   count, sink);
+  }
 
+  // Gives up if entries would be compared with more than `limit` others each.
+  template <class Bins, class Source, class Sink>
+  UPSWEEP_FN static bool sort_in(const Bins& bin, int limit, Shared& shared, const Source& source,
+                                 int count, const Sink& sink) {
+    constexpr bool keeps_origins = has_payload || is_same<Bins, ByRun>;
+    const int thread = thread_index(), remaining = count - thread;
     const auto own = from(source, thread);
     Entry<Word, Payload> entries[items] = {};
     UPSWEEP_UNROLL
@@ -65,7 +65,7 @@ template <class Tuning, class Order, class Payload> struct SpreadSort {
       if (row * threads < remaining) entries[row] = own.load(row * threads);
     }
     const auto count_in = [&](const Bins& bin, int row) {
-      const u32 own_bin = bin.of(Order::rank(entries[row].word));
+      const u32 own_bin = bin.of(Order::rank(entries[row].word), row * threads + thread);
       return atomic_add(
           shared.cursors() + (row * threads < remaining ? own_bin : bins + lane_index()), 1u);
     };
@@ -89,10 +89,9 @@ template <class Tuning, class Order, class Payload> struct SpreadSort {
 
     counts_to_starts(shared);
     sync_block();
-    if (shared.comparisons > Tuning::comparison_limit * count) return false;
+    if (shared.comparisons > limit * count) return false;
 
-    Bins same_bin = bin;
-    same_bin.scale = opaque(bin.scale);
+    const Bins same_bin = bin.afresh();
     each_batch(count, [&](int first, int end) {
       u32 slots[batch];
       UPSWEEP_UNROLL
@@ -101,16 +100,17 @@ template <class Tuning, class Order, class Payload> struct SpreadSort {
       for (int row = first; row < end; ++row) {
         if (row * threads >= remaining) continue;
         shared.words[slots[row - first]] = entries[row].word;
-        if constexpr (has_payload) shared.origins[slots[row - first]] = row * threads + thread;
+        if constexpr (keeps_origins) shared.origins[slots[row - first]] = row * threads + thread;
       }
     });
     sync_block();
 
     for (int slot = thread; slot < count; slot += threads) {
       Entry<Word, Payload> entry{shared.words[slot]};
-      const u32 origin = has_payload ? shared.origins[slot] : slot;
+      const u32 origin = keeps_origins ? shared.origins[slot] : slot;
       if constexpr (has_payload) entry.payload = shared.payloads[origin];
-      sink.store(place_of(shared, Order::rank(entry.word), origin, bin), entry);
+      const Word rank = Order::rank(entry.word);
+      sink.store(place_of(shared, rank, has_payload ? origin : slot, bin.of(rank, origin)), entry);
     }
     return true;
   }
@@ -151,9 +151,9 @@ template <class Tuning, class Order, class Payload> struct SpreadSort {
     }
   }
 
-  // Bare keys have no origin, and any order will do among equal ones, so their slot stands in.
-  UPSWEEP_FN static u32 place_of(Shared& shared, Word rank, u32 origin, const Bins& bin) {
-    const u32* const cursor = shared.cursors() + bin.of(rank);
+  // Any order will do among equal bare keys, so their slot stands in for their origin.
+  UPSWEEP_FN static u32 place_of(Shared& shared, Word rank, u32 origin, u32 bin) {
+    const u32* const cursor = shared.cursors() + bin;
     const int begin = cursor[-1], size = cursor[0] - begin;
     const Word* const words = shared.words + begin;
     const auto precedes = [&](int k) {

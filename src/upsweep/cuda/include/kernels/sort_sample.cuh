@@ -50,7 +50,11 @@ template <class Tuning, class Order, class Keys> struct SortSample {
     for (int k = 0; k < items; ++k) {
       words[k] = Order::rank_of(keys.load(position_of(k * threads + thread_index(), n)));
     }
-    const Extent extent = extent_of(shared, words, Order::rank_of(keys.load(position_of(0, n))));
+    // Every warp has the same few, so all draw the same conclusions from them.
+    const Word common =
+        Order::rank_of(keys.load(position_of(lane_index() * (capacity / warp_size), n)));
+    const Word first = shuffle(common, 0);
+    const Extent extent = extent_of(shared, words, first);
 
     Window window = window_round(extent, digit_bits);
     int passes = 0, cut = 0;
@@ -60,15 +64,23 @@ template <class Tuning, class Order, class Keys> struct SortSample {
 
     // Finishing costs about as much as a pass.
     const Window tight = window_round(extent, 1);
-    for (int digits = 1; Tuning::may_finish && digits + 1 < passes; ++digits) {
-      const int low_bits = tight.bits - digits * digit_bits;
-      if (n >> digits * digit_bits > Tuning::run_limit) continue;
-      if (!runs_are_within(Tuning::run_limit, shared, words, low_bits, n)) continue;
-      if (runs_are_within(Tuning::duplicate_limit, shared, words, 0, n)) {
+    int digits = 1;
+    while (n >> digits * digit_bits > Tuning::run_limit) ++digits;
+    const auto within = [&](int limit, int low_bits) {
+      // Counting is slowest where most keys agree, which a glance shows.
+      return count_ones(ballot((common ^ first) >> low_bits == 0)) <= warp_size / 2 &&
+             runs_are_within(limit, shared, words, low_bits, n);
+    };
+    if (Tuning::may_finish && digits + 1 < passes && within(Tuning::duplicate_limit, 0)) {
+      for (; digits + 1 < passes; ++digits) {
+        // A run must fit on chip, and its keys must not bunch up in their next digit.
+        const int low_bits = tight.bits - digits * digit_bits;
+        if (!within(Tuning::run_limit, low_bits)) continue;
+        if (!within(Tuning::duplicate_limit, greater(low_bits - digit_bits, 0))) continue;
         window = tight;
         cut = low_bits;
+        break;
       }
-      break;
     }
 
     if (thread_index() != 0) return;
