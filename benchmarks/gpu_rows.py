@@ -9,7 +9,7 @@ from torch import Tensor
 
 import upsweep as up
 import upsweep.torch as ut
-from benchmarks import embedding_rows, gpu_segment_rows, group_rows, selection_rows
+from benchmarks import embedding_rows, gpu_segment_rows, group_rows, real_key_rows, selection_rows
 from benchmarks.rows import Data, Row, is_positive, room_for
 
 SIGNED = {torch.uint32: torch.int32, torch.uint64: torch.int64}
@@ -200,6 +200,7 @@ ROWS = (
     sort_with_indices("bfloat16", 2, 1.6, distribution="normal"),
     sort_with_indices("int64", 8, 2.5, distribution="uniform"),
     sort_with_indices("ids", 8, 4),
+    *real_key_rows.ROWS,
     scan("float32", 1.1),
     scan("int32", 1.2),
     Row(

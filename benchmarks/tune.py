@@ -36,6 +36,7 @@ from upsweep.cuda.tuning import (
     MergeShape,
     NetworkShape,
     PassShape,
+    RowsShape,
     Table,
     TileShape,
     table_for,
@@ -50,6 +51,7 @@ OPERATIONS = (
     "reduce_runs",
     "sort_segments",
     "merge_sort",
+    "total_rows",
 )
 ROUNDS = 7
 
@@ -199,8 +201,6 @@ def segment_searches(rows: dict[str, Row]) -> dict[str, Search]:
         "tiles-rows": Search(rows["sort-rows-8192"], "segment_sorts", 4, tiles),
         "tiles-ragged": Search(ragged, "segment_sorts", 4, tiles),
         "long-survey": Search(long, "long_survey", None, tile_shapes((32, 64), 1024)),
-        "long-4-0": Search(ragged, "long_passes", (4, 0), [*pass_shapes(4)]),
-        "long-4-4": Search(long, "long_passes", (4, 4), [*pass_shapes(8)]),
     }
 
 
@@ -228,6 +228,8 @@ def searches() -> dict[str, Search]:
         "survey": Search(rows["sort-uint32"], "survey", None, tile_shapes((64, 128), 1024)),
         "compact": Search(rows["select"], "compact", None, look_back_shapes((96, 192, 288))),
     }
+    chunks = [RowsShape(128, *shape) for shape in itertools.product((16, 32, 64), (2, 4, 8))]
+    found["rows"] = Search(rows["embedding-backward-float32"], "total_rows", None, chunks)
     for name, field in (
         ("scan-float32", "scan"),
         ("scan-by-key", "record_scan"),

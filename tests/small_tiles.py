@@ -29,8 +29,9 @@ TABLES[0] = Table(
     segment_sorts={4: PassShape(256, 3, 1, ballot_every=3), 8: PassShape(256, 2, 1)},
     row_sorts={4: NetworkShape(8, 1), 8: NetworkShape(4, 1)},
     long_survey=TileShape(256, 8, 1),
-    long_passes=dict.fromkeys(HOPPER.passes, PassShape(256, 3, 1, ballot_every=3, look_back=2)),
-    passes=dict.fromkeys(HOPPER.passes, PassShape(256, 3, 1, ballot_every=3, look_back=2)),
+    passes=dict.fromkeys(
+        HOPPER.passes, PassShape(256, 3, 1, ballot_every=3, look_back=2, store_group=8)
+    ),
     finishes=dict.fromkeys(HOPPER.finishes, FinishShape(256, 3, 4, 1)),
     transform_spread_up_to=100,
     reduce_blocks=5,
@@ -49,6 +50,7 @@ TABLES[0] = Table(
     sample_threads=128,
     short_pass=PassShape(256, 2, 1, ballot_every=1),
     short_sort_below=2000,
+    short_wide_sort_below=2000,
     one_block_sorts=(PassShape(256, 1, 1), PassShape(256, 3, 1)),
 )
 
@@ -69,6 +71,6 @@ def tile_edges(architecture: int, item_size: int = 4) -> list[int]:
             table.survey.threads * items_within(table.survey, item_size, 32),
             *(shape.threads * shape.items for shape in (*passes, *table.one_block_sorts)),
             table.short_pass.threads * table.short_pass.items * 3,
-            table.short_sort_below,
+            table.short_wide_sort_below if item_size > 4 else table.short_sort_below,
         }
     )

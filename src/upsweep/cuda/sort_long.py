@@ -12,7 +12,7 @@ from upsweep.expr.access import View
 from upsweep.expr.forms import Form
 from upsweep.expr.segments import Segments
 
-_TOTALS_BYTES, _TILE_BYTES = 64, 24
+_TOTALS_BYTES, _TILE_BYTES = 128, 24
 _LIST_THREADS = 512
 
 
@@ -63,8 +63,7 @@ def sort_long_segments(
     kernels.survey.launch(stream, blocks, (*keys.slots, *plan))
     source, sink = kernels.ends(keys, values, out_keys, out_values)
     blocks = min(kernels.radix_pass.resident_blocks, most_tiles)
-    for index in range(kernels.key_size):
-        kernels.radix_pass.launch(stream, blocks, (*source, *sink, *plan, *scratch, *spare, index))
+    kernels.radix_pass.launch(stream, blocks, (*source, *sink, *plan, *scratch, *spare))
 
 
 class _Kernels(SortEntries):
@@ -85,7 +84,7 @@ class _Kernels(SortEntries):
             keys, values, values_are_computed, descending, out_keys, out_values, offset_size
         )
         table = table_for(device.architecture)
-        shape = table.short_pass if is_short else table.long_passes[self._entry_size]
+        shape = table.short_pass if is_short else table.passes[self._entry_size]
         self.tile_size = shape.threads * shape.items
         plan = {
             "digits": self.key_size,
@@ -106,7 +105,7 @@ class _Kernels(SortEntries):
         )
         tuning = plan | shape._asdict() | {"prefetch_bytes": table.prefetch_bytes}
         self.radix_pass: Kernel = device.load(
-            kernel_source("SortLongPass", tuning, (self._input, self._output), 13, self._order)
+            kernel_source("SortLongPass", tuning, (self._input, self._output), 12, self._order)
         )
 
 

@@ -7,7 +7,7 @@ import torch
 
 import upsweep as up
 from upsweep.torch.arguments import check_tensors
-from upsweep.torch.flat_index import INTEGERS
+from upsweep.torch.flat_index import INDEX_TYPES
 from upsweep.torch.library import Tensor, operator
 from upsweep.torch.rows import HALVES, take, working_type
 
@@ -28,7 +28,7 @@ def segment_reduce(values: Tensor, offsets: Tensor, reduce: str = "sum") -> Tens
         raise ValueError(f'`reduce` must be "sum", "mean", "min" or "max", not {reduce!r}')
     if not values.dim():
         raise ValueError("`values` is 0-d, so it has no segments")
-    if offsets.dtype not in INTEGERS:
+    if offsets.dtype not in INDEX_TYPES:
         raise TypeError(f"`offsets` must be int32 or int64, not {offsets.dtype}")
     if offsets.dim() != 1 or not offsets.shape[0]:
         raise ValueError(
@@ -73,10 +73,10 @@ def _(values: Tensor, offsets: Tensor, reduce: str) -> Tensor:
 @operator("segment_numbers(Tensor offsets, SymInt length) -> Tensor")
 def segment_numbers(offsets: Tensor, length: int) -> Tensor:
     """The segment of each of `length` positions, and -1 for those after the last offset."""
-    dtype = np.int32 if offsets.dtype == torch.int32 else np.int64
-    none = up.views.constant(-1, length, dtype=dtype)
-    numbers = up.views.counting(len(offsets) - 1, dtype=dtype)
-    return up.scan(none, up.maximum, init=numbers, offsets=offsets)
+    numbers, count = offsets.new_empty(length), offsets.shape[0]
+    out = up.views.map_output(lambda passed: np.where(passed < count, passed, 0) - 1, numbers)
+    up.searchsorted(offsets, up.views.counting(length), side="right", out=out)
+    return numbers
 
 
 segment_numbers.fake(lambda offsets, length: offsets.new_empty(length))

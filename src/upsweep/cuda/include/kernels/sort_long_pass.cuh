@@ -1,4 +1,5 @@
-// One pass over the long segments (sort/long_plan.cuh): a stable partition of each by one digit.
+// The passes over the long segments (sort/long_plan.cuh), each a stable partition of every segment
+// by one digit. One launch runs them all, as in kernels/sort_pass.cuh.
 //
 // A segment's first tile posts where each digit starts as if earlier tiles had counted that much.
 // So a look back (sort/digit_status.cuh) gives a place within the segment, and never leaves it.
@@ -16,6 +17,7 @@ template <class Tuning, class Order, class Input, class Output> struct SortLongP
   using Tile = Partition<Tuning, Word, Payload>;
   using Status = DigitStatus<Tuning>;
   using Offset = typename Status::Offset;
+  static constexpr int group = Tuning::store_group;
   static constexpr int prefetch_tiles =
       Tuning::prefetch_bytes / sizeof(Entry<Word, Payload>) / Tile::tile_size;
 
@@ -24,27 +26,34 @@ template <class Tuning, class Order, class Input, class Output> struct SortLongP
     Offset slot_to_offset[radix];
     BlockScan<Offset, Tuning::threads> block;
     i64 segment_start; // kept here, as the tile needs every register
-    u32 ticket;
+    u32 ticket, tiles_done;
   };
 
   Input input;
   Output output;
   LongPlan<Tuning> plan;
   Room scratch, spare;
-  i64 index;
 
   UPSWEEP_FN void run(Shared& shared) const {
+    if (block_index() >= plan.tile_count()) return;
     u32 pending = plan.digits_to_sort();
-    for (int done = 0; done < index; ++done) pending &= pending - 1;
-    if (pending == 0 || block_index() >= plan.tile_count()) return;
-
-    u32* const tickets = plan.totals().tickets + index;
-    if (thread_index() == 0) shared.ticket = atomic_add(tickets, 1u);
-    while (true) {
+    UPSWEEP_NO_UNROLL
+    for (int index = 0; pending; ++index, pending &= pending - 1) {
+      if (thread_index() == 0) start_pass(shared, index);
+      for (sync_block(); shared.ticket < plan.tile_count(); sync_block()) {
+        partition(shared, shared.ticket, index, lowest_one(pending), count_ones(pending) - 1);
+      }
       sync_block();
-      if (shared.ticket >= plan.tile_count()) return;
-      partition(shared, shared.ticket, lowest_one(pending), count_ones(pending) - 1, tickets);
     }
+  }
+
+  // Returns once every tile of the pass before is written.
+  UPSWEEP_FN void start_pass(Shared& shared, int index) const {
+    auto& totals = plan.totals();
+    if (index > 0) add_releasing(totals.tiles_done + index - 1, shared.tiles_done);
+    shared.tiles_done = 0;
+    shared.ticket = atomic_add(totals.tickets + index, 1u);
+    while (index > 0 && load_acquiring(totals.tiles_done + index - 1) < plan.tile_count()) pause();
   }
 
   // The last pass reads from scratch, so the output is free to be the others' spare room.
@@ -52,12 +61,12 @@ template <class Tuning, class Order, class Input, class Output> struct SortLongP
     return Room(passes_after % 2 ? scratch : spare).planes<Word, Payload>(segment_start);
   }
 
-  UPSWEEP_FN void partition(Shared& shared, u32 number, int digit_number, int passes_after,
-                            u32* tickets) const {
+  UPSWEEP_FN void partition(Shared& shared, u32 number, int index, int digit_number,
+                            int passes_after) const {
     const int thread = thread_index(), shift = digit_number * digit_bits;
     const auto digit = [=](Word word) { return digit_at(Order::rank(word), shift); };
     const auto sorted_part = [=](Word word) { return word & ((Word(1) << shift) - 1); };
-    const Status status{plan.status_address, static_cast<int>(index)};
+    const Status status{plan.status_address, index};
 
     const LongTile own = plan.tile(number);
     const bool is_first = own.offset == 0;
@@ -74,7 +83,8 @@ template <class Tuning, class Order, class Input, class Output> struct SortLongP
     } else {
       tile.load(planes(passes_after + 1, own.segment_start).from(own.offset));
     }
-    if (prefetch_tiles > 0 && thread == 0) prefetch_tile(number + prefetch_tiles, passes_after);
+    if (prefetch_tiles > 0 && thread == 0)
+      prefetch_tile(number + prefetch_tiles, index, passes_after);
 
     const auto run = tile.count_digits(digit);
     if (thread < radix) {
@@ -86,23 +96,29 @@ template <class Tuning, class Order, class Input, class Output> struct SortLongP
     if (thread < radix) {
       const Offset earlier = is_first ? shared.slot_to_offset[thread] : status.look_back(number);
       status.post(number, Status::running_count, earlier + run.size);
-      shared.slot_to_offset[thread] = earlier - run.start;
+      shared.slot_to_offset[thread] = earlier - run.start + skew(shared);
     }
     sync_block();
 
-    const u32 next = thread == 0 ? atomic_add(tickets, 1u) : 0;
+    const u32 next = thread == 0 ? atomic_add(plan.totals().tickets + index, 1u) : 0;
     const auto destination = [&](int slot, Word word) -> Offset {
       return shared.slot_to_offset[digit(word)] + slot;
     };
+    const i64 start = shared.segment_start;
     if (passes_after == 0) {
-      tile.drain(from(output, shared.segment_start), destination);
+      tile.template drain_in_groups<group>(from(output, start - skew(shared)), destination);
     } else {
-      tile.drain(planes(passes_after, shared.segment_start), destination);
+      tile.template drain_in_groups<group>(planes(passes_after, start).from(-skew(shared)),
+                                           destination);
     }
+    if (thread == 0) ++shared.tiles_done;
     if (thread == 0) shared.ticket = next;
   }
 
-  UPSWEEP_FN void prefetch_tile(u32 number, int passes_after) const {
+  // Destinations count from this far before the segment, so that groups are those of the memory.
+  UPSWEEP_FN static int skew(const Shared& shared) { return shared.segment_start & (group - 1); }
+
+  UPSWEEP_FN void prefetch_tile(u32 number, int index, int passes_after) const {
     if (number >= plan.tile_count()) return;
     const LongTile later = plan.tile(number);
     if (index == 0) {

@@ -2,7 +2,7 @@
 //
 //   list    cuts every long segment into tiles, none of which crosses into another
 //   survey  counts every digit of each segment, and notes the bits that vary within any
-//   pass    partitions each segment stably by one digit that varies, lowest first
+//   pass    partitions each segment stably by each digit that varies, lowest first
 //
 // Invariants:
 // - A segment's tiles are listed together and in order. The order of segments affects no result.
@@ -27,7 +27,7 @@ template <class Tuning> struct LongPlan {
   struct Totals {
     u64 listed; // the segments, above the tiles
     u32 varying[2];
-    u32 tickets[8];
+    u32 tickets[8], tiles_done[8];
   };
   static_assert(sizeof(Totals) <= Tuning::totals_bytes && sizeof(LongTile) == Tuning::tile_bytes);
 

@@ -3,7 +3,7 @@
 //
 //   sample  picks `base` and `cut` from a few thousand keys
 //   survey  counts every digit of `rank - base` from bit `cut` up, and lists those that vary
-//   pass    partitions stably by one of them, lowest first
+//   pass    partitions stably by each of them, lowest first
 //   edges   divides the result, ordered but for its bits below `cut`, between blocks
 //   finish  sorts each block's share on chip
 //
@@ -35,7 +35,7 @@ struct SortPlan {
     u64 below_base; // such keys wrap round to the end, and the last pass rotates them back
     u32 exceeds_32_bits;
     u32 arrivals;
-    u32 tickets[max_digits];
+    u32 tickets[max_digits], tiles_done[max_digits];
     u64 counts[max_digits][radix];
   } tallies;
 
