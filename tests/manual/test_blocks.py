@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import upsweep as up
-from tests.manual.pages import NEEDS_A_GPU, PAGES, ROOT, Block, blocks_of
+from tests.manual.pages import NEEDS_A_GPU, PAGES, ROOT, Block, block_with, blocks_of
 
 BLOCKS = {page: blocks_of(page) for page in PAGES}
 
@@ -33,6 +33,12 @@ def test_the_blocks_run(page, folder):
 @pytest.mark.parametrize("page", [p for p in PAGES if NEEDS_A_GPU in {b.note for b in BLOCKS[p]}])
 def test_the_blocks_that_need_a_gpu_run(page, folder):
     run_page(page, True, folder)
+
+
+def test_the_example_of_a_test_passes(gpu):
+    names = {"np": np, "up": up}
+    block_with("docs/testing.md", "def test_scan_in_a_graph").run(names)
+    names["test_scan_in_a_graph"](gpu)
 
 
 def test_a_block_that_is_left_to_a_test_has_one():

@@ -124,10 +124,3 @@ def test_the_readmes_make_targets_exist():
     assert done.returncode == 0, done.stdout
     assert "examples/word_index.py" in done.stdout
     assert "pytest" in done.stdout
-
-
-def test_the_example_of_a_test_passes(gpu):
-    names = {}
-    exec("import numpy as np, upsweep as up", names)
-    block_with("docs/testing.md", "def test_scan_in_a_graph").run(names)
-    names["test_scan_in_a_graph"](gpu)
