@@ -22,8 +22,9 @@ from unittest import mock
 import torch
 from torch import Tensor
 
+import upsweep as up
 from benchmarks.gpu_rows import ROWS
-from benchmarks.rows import Data, Row
+from benchmarks.rows import Data, Row, in_rows
 from upsweep.arrays.torch import LIBRARY
 from upsweep.cuda.backend import CudaBackend
 from upsweep.cuda.runtime import CudaError, open_device
@@ -32,6 +33,7 @@ from upsweep.cuda.runtime.device import Kernel, KernelSource
 from upsweep.cuda.tuning import (
     HOPPER,
     TABLES,
+    FewShape,
     FinishShape,
     MergeShape,
     NetworkShape,
@@ -39,6 +41,7 @@ from upsweep.cuda.tuning import (
     RowsShape,
     Table,
     TileShape,
+    TopkShape,
     table_for,
 )
 
@@ -51,6 +54,8 @@ OPERATIONS = (
     "reduce_runs",
     "sort_segments",
     "merge_sort",
+    "topk",
+    "top_few",
     "total_rows",
 )
 ROUNDS = 7
@@ -189,18 +194,48 @@ def with_wide_values(row: Row) -> Row:
 
 
 def segment_searches(rows: dict[str, Row]) -> dict[str, Search]:
-    networks = [NetworkShape(32, occupancy) for occupancy in (16, 20, 24, 28)]
-    tiles = [
-        PassShape(threads, 8192 // threads, occupancy, ballot_every)
-        for (threads, occupancy), ballot_every in itertools.product(((256, 2), (512, 2)), (1, 2))
-    ]
+    """Give "pairs" a --size of at most the table's `pair_sort_up_to`."""
+
+    def of_int64(width: int) -> Row:
+        row = rows["sort-rows-32"]
+        return dataclasses.replace(row, inputs=lambda data: (in_rows(data.keys("int64"), width),))
+
+    def tiles(size: int) -> list[PassShape]:
+        shapes = itertools.product((256, 512), (1, 2))
+        return [PassShape(threads, size // threads, 2, every) for threads, every in shapes]
+
+    networks = [NetworkShape(32, occupancy) for occupancy in (12, 16, 20, 24)]
+    pairs = [TileShape(threads, size, 4) for threads in (256, 512) for size in (32, 64)]
     ragged, long = rows["sort-ragged"], rows["sort-rows-131072"]
     return {
-        "rows-32": Search(rows["sort-rows-32"], "row_sorts", 4, networks),
-        "rows-1024": Search(rows["sort-rows-1024"], "row_sorts", 4, networks),
-        "tiles-rows": Search(rows["sort-rows-8192"], "segment_sorts", 4, tiles),
-        "tiles-ragged": Search(ragged, "segment_sorts", 4, tiles),
+        "rows-4": Search(rows["sort-rows-1024"], "row_sorts", 4, networks),
+        "rows-8": Search(of_int64(1024), "row_sorts", 8, networks),
+        "tiles-4": Search(rows["sort-rows-8192"], "segment_sorts", 4, tiles(8192)),
+        "tiles-8": Search(of_int64(1280), "segment_sorts", 8, tiles(5120)),
+        "tiles-ragged": Search(ragged, "segment_sorts", 4, tiles(8192)),
+        "pairs": Search(ragged, "pair_sort", None, pairs),
         "long-survey": Search(long, "long_survey", None, tile_shapes((32, 64), 1024)),
+    }
+
+
+def selection_searches(rows: dict[str, Row]) -> dict[str, Search]:
+    median = dataclasses.replace(rows["topk"], ours=lambda x: up.kth(x, len(x) // 2))
+    radix = [
+        TopkShape(threads, items, blocks=132 * 2048 // threads, occupancy=1024 // threads)
+        for threads, items in itertools.product((256, 512), (8, 16))
+    ]
+    few = [
+        (
+            FewShape(32, items, 32, 64 // items),
+            FewShape(256, items, 4, 64 // items),
+            FewShape(1024, items, 1, 0),
+        )
+        for items in (4, 8, 16)
+    ]
+    return {
+        "topk-radix": Search(median, "topk", None, radix),
+        "topk-few": Search(rows["topk"], "top_few", None, few),
+        "topk-few-rows": Search(rows["topk-rows"], "top_few", None, few),
     }
 
 
@@ -250,7 +285,12 @@ def searches() -> dict[str, Search]:
         found[f"short-{name}"] = Search(row, "short_pass", None, SHORT_SHAPES)
         if name[0].isdigit():
             found[f"finish-{name}"] = Search(row, "finishes", entry, [*finish_shapes(sum(entry))])
-    return found | segment_searches(rows) | merge_searches(rows["sort-less"])
+    return (
+        found
+        | segment_searches(rows)
+        | selection_searches(rows)
+        | merge_searches(rows["sort-less"])
+    )
 
 
 def explore(search: Search, n: int) -> Iterator[str]:

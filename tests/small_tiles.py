@@ -43,6 +43,7 @@ TABLES[0] = Table(
     tally_cache_bits=6,
     merge=MergeShape(64, 12, 1, 128, 4, finds_splits=True),
     short_merges={},
+    pair_sort=TileShape(64, 8, 1),
     pair_sort_up_to=600,
     short_segments_up_to=1000,
     search_tree_from=64,

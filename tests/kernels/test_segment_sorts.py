@@ -1,5 +1,6 @@
 """The GPU's sorts of segments, at the lengths and bit patterns where each changes what it does."""
 
+import dataclasses
 import math
 from itertools import pairwise
 
@@ -8,7 +9,7 @@ import pytest
 
 import upsweep as up
 from tests.conformance.oracle import mostly_on_card, same, stable_order
-from upsweep.cuda.tuning import table_for
+from upsweep.cuda.tuning import TABLES, table_for
 
 NAMES = [
     "float32 indices",
@@ -102,3 +103,19 @@ def test_long_segments_among_short_ones(gpu, case):
     table, (_, tile) = table_for(gpu.device.architecture), limits(gpu, case.split()[0])
     long = max(4 * tile, table.short_sort_below) + 5
     check_segments(gpu, case, [3, tile + 1, long, 0, tile, 2 * tile, 70, *[1] * 130, tile + 9])
+
+
+def test_64_bit_offsets(gpu, monkeypatch):
+    architecture = gpu.device.architecture
+    table = dataclasses.replace(table_for(architecture), wide_offsets_from=0)
+    monkeypatch.setitem(TABLES, architecture, table)
+    check_rows(gpu, "int16 indices", 3, 2 * limits(gpu, "int16")[1] + 1)
+
+    haystack = np.arange(table.search_tree_from + 77, dtype=np.int32) // 3
+    needles = np.arange(-1, haystack[-1] + 2, dtype=np.int32)
+    same(gpu, up.searchsorted(*gpu.put((haystack, needles))), haystack.searchsorted(needles))
+
+
+def test_more_segments_than_one_block_lists(gpu):
+    _, tile = limits(gpu, "uint32")
+    check_segments(gpu, "uint32 bare", [2 * tile + 1, *[0, 1] * 600, tile + 1])

@@ -41,6 +41,7 @@ _GROUP_BITS = 10
 _GROUP = 1 << _GROUP_BITS
 _SIFTED_FROM = 4  # groups for each item wanted
 _FEW, _WIDEST_FOR_FEW = 256, 2**31
+_IDLE_PAIRS = 1 << 23  # take less time than the launches that they spare
 
 _NO_SUCH_ITEM = "`k` is {value}, but there are only {bound} items"
 
@@ -133,6 +134,11 @@ class _Rows:
     def can_select(self) -> bool:
         return len(self.words.form.fields) == 1 and self.width > _SORTED_UP_TO
 
+    def are_few(self, k: int) -> bool:
+        """`top_few` compares about k squared pairs for each row, which many rows must pay for."""
+        is_cheap = k <= 16 or k * k <= 2 * self.width or k * k * self.count <= _IDLE_PAIRS
+        return is_cheap and k <= _FEW and self.width <= _WIDEST_FOR_FEW
+
     def at(self, view: View, ranks: View, each: int) -> View:
         """The items at some ranks, of which there are `each` for a row."""
         if self.count > 1:
@@ -181,7 +187,7 @@ class _Rows:
 def _write_first(rows: _Rows, k: int, out: View) -> None:
     """Write `(item, rank)` for the first k of each row."""
     top_few = rows.call.backend.top_few
-    if top_few and rows.can_select and k <= _FEW and rows.width <= _WIDEST_FOR_FEW:
+    if top_few and rows.can_select and rows.are_few(k):
         top_few(rows.words, rows.items, rows.count, rows.width, k, out)
     elif rows.can_select and 2 * k <= rows.width:
         ranks = rows.select(k)

@@ -6,13 +6,12 @@ from upsweep.cuda.queue import Queue, divide_up, form_of, segment_slots, slots_o
 from upsweep.cuda.runtime.device import Device, Kernel
 from upsweep.cuda.sort_long import sort_long_segments
 from upsweep.cuda.source import kernel_source, order_of, segments_of
-from upsweep.cuda.tuning import NetworkShape, PassShape, table_for
+from upsweep.cuda.tuning import NetworkShape, PassShape, items_within, table_for
 from upsweep.expr.access import View
 from upsweep.expr.forms import Form
 from upsweep.expr.segments import Segments
 
 _WARP = 32
-_PAIRS_THREADS = 512
 # For each key of a tile. About here, counting takes as many instructions as the radix passes.
 _COMPARISON_LIMIT = 64
 # A share of ragged segments ends in a tile that is part empty, so long shares waste less.
@@ -79,7 +78,9 @@ def _pairs_kernel(
     out_values: Form | None,
     bounds: Form,
 ) -> Kernel:
-    tuning = {"threads": _PAIRS_THREADS, "occupancy": 1}
+    shape = table_for(device.architecture).pair_sort
+    items = items_within(shape, max(4, keys.fields[0].itemsize), most=16)
+    tuning = {"threads": shape.threads, "occupancy": shape.occupancy, "items": items}
     operands = (keys, values, out_keys, out_values, segments_of(bounds))
     order = order_of(keys, descending, values)
     return device.load(kernel_source("SortPairs", tuning, operands, 0, order))

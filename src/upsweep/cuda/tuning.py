@@ -81,6 +81,7 @@ class FewShape(NamedTuple):
 
 
 _TOPK = TopkShape()
+_PAIRS = TileShape(256, 64, 4)
 _FEW = FewShape(32, 8, 32, 8), FewShape(256, 8, 4, 8), FewShape(1024, 8, 1, 0)
 
 EntrySize = tuple[int, int]
@@ -115,9 +116,10 @@ class Table:
     prefetch_bytes: int = 0  # how far ahead scans and passes fetch; see prefetch.cuh
     topk: TopkShape = _TOPK
     top_few: tuple[FewShape, ...] = _FEW  # the first that suits, or the last
-    few_rows_below: int = 256
+    few_rows_below: int = 1024
     few_sifted_from: int = 1 << 14
     # Segments that cannot fill the card are sorted by counting all pairs, or in shallow tiles.
+    pair_sort: TileShape = _PAIRS
     pair_sort_up_to: int = 1 << 14
     short_segments_up_to: int = 1 << 18
     total_rows: RowsShape = _ROWS

@@ -14,7 +14,7 @@ template <class Tuning, class Order, class Keys, class Values, class OutKeys, cl
 struct SortPairs {
   using Rank = Choose<(Order::bits > 32), u64, u32>;
   static constexpr int threads = Tuning::threads, warps = threads / warp_size;
-  static constexpr int items = 8, tile_size = threads * items;
+  static constexpr int items = Tuning::items, batch = 8, tile_size = threads * items;
 
   struct Shared {
     Rank ranks[tile_size];
@@ -42,9 +42,10 @@ struct SortPairs {
     for (int begin = shuffle(start, 0); begin < last_stop; begin += tile_size) {
       load_ranks(shared, begin, lesser(last_stop - begin, tile_size));
       sync_block();
+      const Rank rank = Order::rank_of(key);
       const u32 before =
-          count_before(shared, greater(start - begin, 0), lesser(stop - begin, tile_size),
-                       Order::rank_of(key), own - begin);
+          count(shared, start - begin, own - begin, [=](Rank other) { return other <= rank; }) +
+          count(shared, own + 1 - begin, stop - begin, [=](Rank other) { return other < rank; });
       atomic_add(shared.before + lane_index(), before);
       sync_block();
     }
@@ -54,33 +55,31 @@ struct SortPairs {
     out_values.store(start + shared.before[lane_index()], value);
   }
 
-  UPSWEEP_FN void load_ranks(Shared& shared, int begin, int count) const {
+  UPSWEEP_FN void load_ranks(Shared& shared, int begin, int size) const {
     typename Keys::Item loaded[items];
     UPSWEEP_UNROLL
     for (int k = 0; k < items; ++k) {
-      loaded[k] = keys.load(begin + lesser(thread_index() + k * threads, count - 1));
+      loaded[k] = keys.load(begin + lesser(thread_index() + k * threads, size - 1));
     }
     UPSWEEP_UNROLL
     for (int k = 0; k < items; ++k)
       shared.ranks[thread_index() + k * threads] = Order::rank_of(loaded[k]);
   }
 
-  // Of this warp's share of the slots from `start` to `stop`. Equal keys count up to slot `own`.
-  UPSWEEP_FN static u32 count_before(const Shared& shared, int start, int stop, Rank rank,
-                                     int own) {
-    const u32 tie = greater(own, 0);
-    u32 before = 0;
-    int slot = start + warp_index();
+  // Of this warp's share of the slots from `start` to `stop`, which may reach beyond the tile.
+  template <class Precedes>
+  UPSWEEP_FN static u32 count(const Shared& shared, int start, int stop, Precedes precedes) {
+    const int end = lesser(stop, tile_size);
+    int slot = greater(start, 0) + warp_index();
+    u32 found = 0;
     UPSWEEP_NO_UNROLL
-    for (; slot + (items - 1) * warps < stop; slot += items * warps) {
+    for (; slot + (batch - 1) * warps < end; slot += batch * warps) {
       UPSWEEP_UNROLL
-      for (int k = 0; k < items; ++k) {
-        before += pair_less(shared.ranks[slot + k * warps], slot + k * warps, rank, tie);
-      }
+      for (int k = 0; k < batch; ++k) found += precedes(shared.ranks[slot + k * warps]);
     }
     UPSWEEP_NO_UNROLL
-    for (; slot < stop; slot += warps) before += pair_less(shared.ranks[slot], slot, rank, tie);
-    return before;
+    for (; slot < end; slot += warps) found += precedes(shared.ranks[slot]);
+    return found;
   }
 };
 
