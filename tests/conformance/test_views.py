@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -146,3 +148,26 @@ def test_a_bad_read_in_an_output_function_leaves_host_outputs_alone(write):
     with pytest.raises(IndexError, match="index 7"):
         write(np.array([1, 2, 7]), outputs[0], view)
     assert (outputs == -1).all()
+
+
+@pytest.mark.parametrize("width", [3, 7, 12])
+def test_rows_far_beyond_32_bits(backend, width):
+    """A GPU finds a position's row by a multiplication, which must be exact for any position."""
+    table, n = np.arange(5 * width, dtype=np.float32).reshape(5, width), (2**63 - 1) // width
+    picks = up.views.map(lambda i: i % 5, up.views.counting(n))
+    found = up.copy(up.views.gather(backend.put(table), picks)[-6:])
+    same(backend, found, table[np.arange(n - 6, n) % 5])
+
+
+@pytest.mark.parametrize(("width", "dtype"), [(6, "f4"), (16, "f4"), (24, "f2")])
+def test_gathered_rows_are_scaled_and_totalled_by_segment(backend, width, dtype):
+    draw = np.random.default_rng(0)
+    table, picks = draw.integers(-2, 3, (9, width)).astype(dtype), draw.integers(-9, 9, 700)
+    scales, offsets = draw.integers(-1, 2, (700, 1)).astype(dtype), [0, 0, 1, 8, 16, 16, 650, 690]
+    rows = up.views.map(
+        np.multiply, up.views.gather(*backend.put((table, picks))), backend.put(scales)
+    )
+    expected = table[picks] * scales
+    same(backend, up.copy(rows), expected)
+    totals = [expected[a:b].sum(0) + 5 for a, b in itertools.pairwise(offsets)]
+    same(backend, up.reduce(rows, init=5, offsets=backend.put(np.array(offsets))), np.array(totals))
