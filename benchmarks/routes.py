@@ -62,23 +62,23 @@ def _sorted(x: torch.Tensor) -> torch.Tensor:
     return x.sort().values
 
 
-def _table_and_updates(x: torch.Tensor, divisor: int, width: int) -> tuple[torch.Tensor, ...]:
-    ids = _ids(x[::divisor], VOCABULARY)
-    return x.new_zeros(VOCABULARY, width), ids, x.new_ones(len(ids), width)
+def _updates(x: torch.Tensor, divisor: int, width: int, count: int) -> tuple[torch.Tensor, ...]:
+    ids = _ids(x[::divisor], count)
+    return ids, x.new_ones(len(ids), width)
 
 
 def _index_put(divisor: int, width: int) -> Work:
     def work(x: torch.Tensor) -> Callable[[], Any]:
-        table, ids, rows = _table_and_updates(x, divisor, width)
+        table, (ids, rows) = x.new_zeros(VOCABULARY, width), _updates(x, divisor, width, VOCABULARY)
         return lambda: table.index_put_((ids,), rows, accumulate=True)
 
     return work
 
 
-def _embedding_backward(divisor: int, width: int) -> Work:
+def _embedding_backward(divisor: int, width: int, count: int = VOCABULARY) -> Work:
     def work(x: torch.Tensor) -> Callable[[], Any]:
-        _, ids, rows = _table_and_updates(x, divisor, width)
-        return lambda: torch.ops.aten.embedding_dense_backward(rows, ids, VOCABULARY, -1, False)
+        ids, rows = _updates(x, divisor, width, count)
+        return lambda: torch.ops.aten.embedding_dense_backward(rows, ids, count, -1, False)
 
     return work
 
@@ -119,6 +119,7 @@ WHOLE: dict[str, Work] = {
     ),
     "embedding backward, n / 8 rows of 16": _embedding_backward(8, 16),
     "embedding backward, n / 16 rows of 128": _embedding_backward(16, 128),
+    "embedding backward, the same in 2^20": _embedding_backward(16, 128, 1 << 20),
     "embedding backward, n / 512 rows of 4096": _embedding_backward(512, 4096),
     "randperm": lambda x: lambda: torch.randperm(len(x), device=x.device),
 }

@@ -95,6 +95,20 @@ def test_unedited_modules_are_routed(device, mode):
 
 
 @pytest.mark.card_only
+@pytest.mark.parametrize(
+    ("n", "count", "width", "is_routed"),
+    [(2**21, 9, 4, True), (2**20, 9, 64, False), (2**14, 2**14, 4096, True), (99, 9, 4096, False)],
+)
+def test_only_a_large_backward_pass_is_routed(device, n, count, width, is_routed):
+    weight = torch.zeros(count, width, device=device, requires_grad=True)
+    with ut.enabled():
+        ut.routed_calls(reset=True)
+        functional.embedding(torch.arange(n, device=device) % count, weight).sum().backward()
+    assert ("embedding_dense_backward" in ut.routed_calls()) == is_routed
+    assert weight.grad.sum(0).unique().tolist() == [n]
+
+
+@pytest.mark.card_only
 def test_a_routed_maximum_has_a_gradient_in_deterministic_mode(device):
     arguments = zipf(N, COUNT, device).view(-1, 8), small_integers(COUNT, WIDTH, device=device)
     expected = outcome(functional.embedding_bag, *arguments, mode="max")

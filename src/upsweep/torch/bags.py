@@ -311,7 +311,7 @@ def _routed_backward(
     if _MODES[mode] == "max":  # PyTorch's atomics are faster, but deterministic mode refuses them
         is_refused = grad.is_cuda and torch.are_deterministic_algorithms_enabled()
         return _gradient_of_peaks(grad, peak_rows, count) if is_refused else NotImplemented
-    if not backward_pays(grad, indices) or indices.dim() != 1 or bags.shape != indices.shape:
+    if not backward_pays(grad, indices, count) or indices.dim() != 1 or bags.shape != indices.shape:
         return NotImplemented
     places = without_padding(indices, padding)
     rows, shares = _shared(grad, places, bags, scales, sizes if mode else None, count, by_frequency)

@@ -169,13 +169,15 @@ def _dense_gradient(
 def _routed_backward(
     grad: Tensor, indices: Tensor, count: int, padding: int, by_frequency: bool
 ) -> Any:
-    if not backward_pays(grad, indices) or grad.shape[:-1] != indices.shape:
+    if not backward_pays(grad, indices, count) or grad.shape[:-1] != indices.shape:
         return NotImplemented
     return _dense_gradient(grad, indices, count, padding, by_frequency)
 
 
-def backward_pays(grad: Tensor, indices: Tensor) -> bool:
-    size = indices.numel() * max(grad.shape[-1], NARROWEST_ROW) if grad.dim() else 0
+def backward_pays(grad: Tensor, indices: Tensor, count: int) -> bool:
+    """PyTorch's time grows with the rows that it reads, and faster with those that it writes."""
+    length, width = indices.numel(), grad.shape[-1] if grad.dim() else 0
+    size = max(length * max(width, NARROWEST_ROW), 2 * min(length, count) * width) if width else 0
     if not large(grad, cuda=2**EMBEDDING_BACKWARD, cpu=math.inf, size=size):
         return False
     return grad.dtype in FLOATS and indices.dtype in INDEX_TYPES and grad.device == indices.device
