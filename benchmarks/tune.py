@@ -183,7 +183,7 @@ def searches() -> dict[str, Search]:
         "compact": Search(rows["select"], "compact", None, look_back_shapes((96, 192, 288))),
     }
     chunks = [RowsShape(128, *shape) for shape in itertools.product((16, 32, 64), (2, 4, 8))]
-    found["rows"] = Search(rows["embedding-backward-float32"], "total_rows", None, chunks)
+    found["total-rows"] = Search(rows["embedding-backward-float32"], "total_rows", None, chunks)
     for name, field in (
         ("scan-float32", "scan"),
         ("scan-by-key", "record_scan"),
