@@ -107,6 +107,17 @@ def test_out_compiles(device):
     assert_same(torch.compile(call, fullgraph=True, backend="aot_eager")(x), call(x))
 
 
+def test_export(device):
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return ut.cumsum(ut.sort(x).values, 1), ut.unique(x > 0, size=2)
+
+    x = matrix(device).detach()
+    program = torch.export.export(Model(), (x,))
+    assert "upsweep.sort" in str(program)
+    assert_same(program.module()(-x), Model()(-x))
+
+
 def test_inference_mode(device):
     expected = _everything(matrix(device).detach())
     with torch.inference_mode():

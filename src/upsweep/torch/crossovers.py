@@ -19,6 +19,7 @@ SHORT, LONG = 64, 2048
 # For one lane; short, middling and long rows; and columns that are not long, and long ones.
 ALONG_ON_A_GPU = {
     "sort": (24, 22, 24, NEVER, 24, NEVER),
+    "sort of integers": (24, 22, 24, NEVER, 24, NEVER),
     "topk": (26, 24, 24, NEVER, 24, NEVER),
     "kthvalue": (18, 26, 24, 26, 24, 24),
     "median": (20, 26, 26, NEVER, 26, 26),
@@ -28,9 +29,10 @@ ALONG_ON_A_GPU = {
 }
 ALONG_ON_THE_CPU = {
     "sort": (12, 18, 16, 16, 16, 16),
+    "sort of integers": (20, 18, 16, 16, 16, 16),
     "topk": (18, NEVER, NEVER, NEVER, NEVER, NEVER),
-    "kthvalue": (16, NEVER, 16, 16, 18, 16),
-    "median": (16, 18, 16, 18, NEVER, 18),
+    "kthvalue": (18, NEVER, 18, 18, 18, 16),
+    "median": (18, 18, 18, 18, NEVER, 18),
     "mode": (14, 20, 18, 16, 16, 16),
     "cumsum": (24, NEVER, NEVER, NEVER, 16, 18),
     "cummax": (NEVER, NEVER, NEVER, NEVER, 18, 18),
@@ -38,7 +40,7 @@ ALONG_ON_THE_CPU = {
 
 # On a GPU, and on the CPU.
 WHOLE = {
-    "median of all": (23, 16),
+    "median of all": (23, 18),
     "unique": (NEVER, 18),
     "unique with inverse": (24, 18),
     "unique of slices": (22, 12),
@@ -85,6 +87,11 @@ def pays_along(work: str, input: Tensor, dim: int, *, bools: bool = False) -> bo
     else:
         layout = 4 + (length > LONG)
     return _reaches(input, sizes[layout]) and _is_served(input, bools)
+
+
+def is_wide(input: Tensor) -> bool:
+    """PyTorch sorts and selects among bytes in one pass, which we do not beat."""
+    return bool(input.element_size() > 1)
 
 
 def _reaches(input: Tensor, power: float) -> bool:

@@ -8,7 +8,7 @@ import torch
 import upsweep as up
 from upsweep.torch import picks
 from upsweep.torch.arguments import as_int, refuse_overlap, written_out
-from upsweep.torch.crossovers import can_write, pays, pays_along
+from upsweep.torch.crossovers import can_write, is_wide, pays, pays_along
 from upsweep.torch.library import Operator, Tensor, operator
 from upsweep.torch.routing import route
 from upsweep.torch.sorting import checked
@@ -182,13 +182,15 @@ def _shared(total: Tensor, among: Tensor) -> Tensor:
 _median_of_all.differentiate(_save_median, _median_backward, _median_jvp)
 
 
+def _pays(work: str, input: Tensor, dim: int) -> bool:
+    return pays_along(work, input, dim) and is_wide(input)
+
+
 @route("topk", "topk.values")
 def _(
     input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True, **out: Tensor
 ) -> Any:
-    if not (
-        pays_along("topk", input, dim) and 0 < k <= input.shape[dim] and can_write(input, **out)
-    ):
+    if not (_pays("topk", input, dim) and 0 < k <= input.shape[dim] and can_write(input, **out)):
         return NotImplemented
     return _delivered(_topk.kernel(input, dim, k, largest, torch.int64), **out)
 
@@ -196,7 +198,7 @@ def _(
 @route("kthvalue.values")
 def _(input: Tensor, k: int, dim: int = -1, keepdim: bool = False, **out: Tensor) -> Any:
     if not (
-        pays_along("kthvalue", input, dim) and 0 < k <= input.shape[dim] and can_write(input, **out)
+        _pays("kthvalue", input, dim) and 0 < k <= input.shape[dim] and can_write(input, **out)
     ):
         return NotImplemented
     return _delivered(_kept(_kthvalue.kernel(input, dim, k), dim, keepdim), **out)
@@ -204,14 +206,16 @@ def _(input: Tensor, k: int, dim: int = -1, keepdim: bool = False, **out: Tensor
 
 @route("median.dim_values")
 def _(input: Tensor, dim: int, keepdim: bool = False, **out: Tensor) -> Any:
-    if not (pays_along("median", input, dim) and can_write(input, **out)):
+    if not (_pays("median", input, dim) and can_write(input, **out)):
         return NotImplemented
     return _delivered(_kept(_median.kernel(input, dim), dim, keepdim), **out)
 
 
 @route("median")
 def _(input: Tensor) -> Any:
-    return _median_of_all.kernel(input) if pays("median of all", input) else NotImplemented
+    if not (pays("median of all", input) and is_wide(input)):
+        return NotImplemented
+    return _median_of_all.kernel(input)
 
 
 @route("mode")

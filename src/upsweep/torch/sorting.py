@@ -14,7 +14,7 @@ from upsweep.torch.arguments import (
     wrapped_dim,
     written_out,
 )
-from upsweep.torch.crossovers import can_write, pays_along
+from upsweep.torch.crossovers import can_write, is_wide, pays_along
 from upsweep.torch.library import Tensor, operator
 from upsweep.torch.routing import route
 
@@ -142,7 +142,8 @@ def _(
     values: Tensor = None,
     indices: Tensor = None,
 ) -> Any:
-    if not pays_along("sort", input, dim):
+    work = "sort" if input.is_floating_point() else "sort of integers"
+    if not (pays_along(work, input, dim) and is_wide(input)):
         return NotImplemented
     if values is None:
         return _sort.kernel(input, dim, descending, torch.int64)
