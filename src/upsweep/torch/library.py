@@ -26,8 +26,6 @@ def _own_library(copy: int = 1) -> Any:
 
 _LIBRARY = _own_library()
 
-OPERATORS: dict[str, "Operator"] = {}
-
 
 class Operator:
     """Call it with every argument of its schema, by position.
@@ -45,7 +43,6 @@ class Operator:
         registered = untracked(kernel if "!" in schema else _hiding_views(kernel))
         for key in ("CPU", "CUDA"):
             _LIBRARY.impl(self.name, registered, key)
-        OPERATORS[self.name] = self
 
     def __call__(self, *arguments: Any) -> Any:
         if torch.compiler.is_compiling():
