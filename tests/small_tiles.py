@@ -25,7 +25,9 @@ TABLES[0] = Table(
     survey=TileShape(256, 16, 1),
     fold_segments=TileShape(64, 48, 1),
     segment_sorts={4: PassShape(256, 3, 1, ballot_every=3), 8: PassShape(256, 2, 1)},
-    passes=dict.fromkeys(HOPPER.passes, PassShape(256, 3, 1, ballot_every=3, look_back=2)),
+    passes=dict.fromkeys(
+        HOPPER.passes, PassShape(256, 3, 1, ballot_every=3, look_back=2, store_group=8)
+    ),
     finishes=dict.fromkeys(HOPPER.finishes, FinishShape(256, 3, 4, 1)),
     reduce_blocks=5,
     prefetch_bytes=16384,
@@ -41,6 +43,7 @@ TABLES[0] = Table(
     sample_threads=128,
     short_pass=PassShape(256, 2, 1, ballot_every=1),
     short_sort_below=2000,
+    short_wide_sort_below=2000,
     one_block_sorts=(PassShape(256, 1, 1), PassShape(256, 3, 1)),
 )
 
@@ -61,6 +64,6 @@ def tile_edges(architecture: int, item_size: int = 4) -> list[int]:
             table.survey.threads * items_within(table.survey, item_size, 32),
             *(shape.threads * shape.items for shape in (*passes, *table.one_block_sorts)),
             table.short_pass.threads * table.short_pass.items * 3,
-            table.short_sort_below,
+            table.short_wide_sort_below if item_size > 4 else table.short_sort_below,
         }
     )

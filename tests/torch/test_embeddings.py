@@ -91,8 +91,21 @@ def test_unedited_modules_are_routed(device, mode):
     with ut.enabled(device):
         ut.routed_calls(reset=True)
         assert_close(step(), expected, rtol=1e-3, atol=1e-6)
-        routed = set(ut.routed_calls()) - {"_embedding_bag"}
-        assert routed >= {"embedding_dense_backward", "_embedding_bag_dense_backward"}
+        assert {*ut.routed_calls()} >= {"embedding_dense_backward", "_embedding_bag_dense_backward"}
+
+
+@pytest.mark.card_only
+def test_a_routed_maximum_has_a_gradient_in_deterministic_mode(device):
+    arguments = zipf(N, COUNT, device).view(-1, 8), small_integers(COUNT, WIDTH, device=device)
+    expected = outcome(functional.embedding_bag, *arguments, mode="max")
+    torch.use_deterministic_algorithms(True)
+    try:
+        with ut.enabled():
+            ut.routed_calls(reset=True)
+            assert_close(outcome(functional.embedding_bag, *arguments, mode="max"), expected)
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert "_embedding_bag_dense_backward" in ut.routed_calls()
 
 
 def test_totals_of_halves_are_rounded_once(device):
@@ -148,6 +161,12 @@ def test_a_jagged_tensor_is_a_batch_of_bags(device):
     indices, offsets = tensor([0, 2, 1], device=device), tensor([0, 2, 3], device=device)
     bags, weight = torch.nested.nested_tensor_from_jagged(indices, offsets), torch.eye(3).to(device)
     assert ut.embedding_bag(bags, weight, mode="sum").tolist() == [[1, 0, 1], [0, 1, 0]]
+    assert_close(ut.embedding(bags, weight).unbind(), functional.embedding(bags, weight).unbind())
+
+
+def test_a_table_of_8_bit_floats(device):
+    weight = tensor([[0.5], [-2.0]], device=device).to(torch.float8_e5m2)
+    assert ut.embedding(tensor([1, 0], device=device), weight).float().tolist() == [[-2], [0.5]]
 
 
 @pytest.mark.parametrize("name", ["Embedding", "EmbeddingBag"])

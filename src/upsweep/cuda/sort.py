@@ -21,6 +21,7 @@ def sort(
 ) -> None:
     device, capacity = queue.device, length.capacity
     table = table_for(device.architecture)
+    is_wide = keys.form.fields[0].itemsize > 4
     kernels = _kernels(
         device,
         keys.form,
@@ -30,7 +31,7 @@ def sort(
         form_of(out_keys),
         form_of(out_values),
         4 if capacity < table.wide_offsets_from else 8,
-        capacity < table.short_sort_below,
+        capacity < (table.short_wide_sort_below if is_wide else table.short_sort_below),
     )
     source, sink = kernels.ends(keys, values, out_keys, out_values)
     if kernel := kernels.one_block(capacity):
@@ -62,9 +63,7 @@ def _sort_large(
     steps.survey.launch(stream, blocks, (*keys, *common, status, status_size))
 
     blocks = min(steps.radix_pass.resident_blocks, tiles)
-    slots = (*source, *sink, *common, status, *scratch, *spare)
-    for index in range(kernels.key_size):
-        steps.radix_pass.launch(stream, blocks, (*slots, index))
+    steps.radix_pass.launch(stream, blocks, (*source, *sink, *common, status, *scratch, *spare))
 
     if steps.edges and steps.finish:
         blocks = divide_up(shares + 1, kernels.edges_threads)

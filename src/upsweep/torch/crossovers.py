@@ -59,6 +59,13 @@ WHOLE = {
 NARROW_SLICE = 8
 """`unique` of slices is routed for up to this many items in each."""
 
+# On an H100, for evenly spread indices, which suit PyTorch best. On the CPU we never win.
+INDEX_PUT, INDEX_PUT_OF_SEVERAL = 22, 23
+"""Of the items of an index tensor."""
+
+EMBEDDING_BACKWARD, NARROWEST_ROW = 27, 64
+"""Of the indices times the width of a row. A narrower row costs PyTorch as much as that one."""
+
 FEW_REPEATS = 4
 """`repeat_interleave` is routed for up to this many repeats of an item, on average."""
 

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 
 from upsweep.torch.arguments import check_tensors, wrapped_dim, written_out
-from upsweep.torch.flat_index import INTEGERS, MASKS, beside, flat_index, select
+from upsweep.torch.crossovers import INDEX_PUT, INDEX_PUT_OF_SEVERAL
+from upsweep.torch.flat_index import INDEX_TYPES, MASKS, beside, flat_index, select
 from upsweep.torch.library import Tensor, is_transformed
 from upsweep.torch.routing import large, route, trap_unless_within
 from upsweep.torch.rows import is_plain, put, put_
@@ -90,7 +91,7 @@ def _index_add(
         raise IndexError(
             f"index_add(): Index is supposed to be a vector, but has shape {list(index.shape)}"
         )
-    if index.dtype not in INTEGERS:
+    if index.dtype not in INDEX_TYPES:
         raise RuntimeError(
             f"index_add(): Expected dtype int32/int64 for index but got: {index.dtype}"
         )
@@ -189,18 +190,22 @@ def _routed(
         return NotImplemented
     given = [index for index in indices if index is not None]
     count = max((index.numel() for index in given), default=0)
-    if not large(x, cuda=1 << 14, cpu=math.inf, size=count) or not is_plain(x) or 0 in x.stride():
+    power = INDEX_PUT if len(given) == 1 else INDEX_PUT_OF_SEVERAL
+    if not large(x, cuda=2**power, cpu=math.inf, size=count) or not is_plain(x) or 0 in x.stride():
         return NotImplemented
     if values.dtype != x.dtype or values.device != x.device:
         return NotImplemented
-    if any(index.dtype not in INTEGERS or index.device != x.device for index in given):
+    if any(index.dtype not in INDEX_TYPES or index.device != x.device for index in given):
         return NotImplemented
     try:
         chosen = select(x, indices)
-        _expanded(values, chosen.before + chosen.shape + chosen.after)
+        values = _expanded(values, chosen.before + chosen.shape + chosen.after)
     except (IndexError, RuntimeError):
         return NotImplemented
     if not unsafe:
         for index, dim in zip(given, chosen.dims, strict=True):
             trap_unless_within(index, -x.shape[dim], x.shape[dim])
-    return _index_put(x, indices, values, accumulate, True)
+    if len(given) > 1:
+        return _index_put(x, indices, values, accumulate, True)
+    put_.kernel(x, chosen.dims[0], given[0], values, accumulate, "wrap")
+    return x
