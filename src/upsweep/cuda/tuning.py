@@ -25,10 +25,28 @@ class FinishShape(NamedTuple):
     occupancy: int
 
 
+class NetworkShape(NamedTuple):
+    """The sort of short rows: see kernels/sort_rows.cuh."""
+
+    items: int  # a power of two, from 2 to 32; a row has at most 32 times as many
+    occupancy: int
+
+
 class TileShape(NamedTuple):
     threads: int
     bytes_each: int  # of items, for each thread
     occupancy: int
+
+
+class MergeShape(NamedTuple):
+    """See kernels/merge.cuh."""
+
+    threads: int
+    bytes_each: int
+    occupancy: int
+    sort_threads: int  # of kernels/merge_sort.cuh, no fewer than `threads`
+    split_lanes: int  # of kernels/merge_splits.cuh, a power of two
+    finds_splits: bool = False  # in the first passes of a sort, each tile for itself
 
 
 class RowsShape(NamedTuple):
@@ -53,7 +71,17 @@ class TopkShape(NamedTuple):
     occupancy: int = 4
 
 
+class FewShape(NamedTuple):
+    """See kernels/top_few.cuh."""
+
+    threads: int  # a power of two, at least twice k
+    items: int
+    occupancy: int
+    batches: int  # the most of `items` that a thread takes, where there are many rows
+
+
 _TOPK = TopkShape()
+_FEW = FewShape(32, 8, 32, 8), FewShape(256, 8, 4, 8), FewShape(1024, 8, 1, 0)
 
 EntrySize = tuple[int, int]
 """The bytes of a sort's key, 4 or 8, and of its payload, 0, 4 or 8. Smaller ones round up."""
@@ -68,11 +96,13 @@ class Table:
     compact: TileShape
     reduce_runs: TileShape
     tally: TileShape
-    merge: TileShape  # from counting registers and bytes: no table's is measured
-    merge_sort_threads: int
+    merge: MergeShape
+    short_merges: Mapping[int, MergeShape]  # for merge sorts of up to so many items, rising
     survey: TileShape
     fold_segments: TileShape
     segment_sorts: Mapping[int, PassShape]  # by the bytes of a key, 4 or 8; at most 32 items
+    row_sorts: Mapping[int, NetworkShape]  # likewise
+    long_survey: TileShape
     passes: Mapping[EntrySize, PassShape]
     finishes: Mapping[EntrySize, FinishShape]
     # A sort that cannot fill the card takes as long as one tile does, so its tiles are shallow.
@@ -84,10 +114,17 @@ class Table:
     reduce_blocks: int
     prefetch_bytes: int = 0  # how far ahead scans and passes fetch; see prefetch.cuh
     topk: TopkShape = _TOPK
+    top_few: tuple[FewShape, ...] = _FEW  # the first that suits, or the last
+    few_rows_below: int = 256
+    few_sifted_from: int = 1 << 14
+    # Segments that cannot fill the card are sorted by counting all pairs, or in shallow tiles.
+    pair_sort_up_to: int = 1 << 14
+    short_segments_up_to: int = 1 << 18
     total_rows: RowsShape = _ROWS
+    transform_spread_up_to: int = 1 << 16  # so few positions get a thread each
     level_bits: int = 5  # of the look-back's tree
     tally_cache_bits: int = 12
-    search_tree_from: int = 1 << 16
+    search_tree_from: int = 1 << 19
     samples_each: int = 4
     sample_threads: int = 1024
     wide_offsets_from: int = 2**30 - 2**16  # a status word has 30 bits, and counts filler too
@@ -102,9 +139,11 @@ HOPPER = Table(
     tally=TileShape(512, 64, 2),  # not measured
     reduce_runs=TileShape(512, 192, 2),
     survey=TileShape(512, 64, 2),
-    # The shapes for segments follow those of their flat twins, and were not searched.
-    fold_segments=TileShape(256, 144, 4),
+    fold_segments=TileShape(256, 144, 4),  # after the scan's, not searched
+    # Of these two, the shapes for 8 bytes are reckoned from those for 4.
     segment_sorts={4: PassShape(256, 32, 2), 8: PassShape(256, 20, 2, ballot_every=1)},
+    row_sorts={4: NetworkShape(32, 20), 8: NetworkShape(32, 16)},
+    long_survey=TileShape(512, 32, 2),
     passes={
         (4, 0): PassShape(256, 48, 2, store_group=8),
         (4, 4): PassShape(256, 31, 2, store_group=8),
@@ -121,8 +160,13 @@ HOPPER = Table(
         (8, 4): FinishShape(384, 15, 12, 2),
         (8, 8): FinishShape(256, 13, 4, 3),
     },
-    merge=TileShape(128, 136, 8),
-    merge_sort_threads=512,
+    merge=MergeShape(256, 136, 4, 512, 4),
+    short_merges={
+        1 << 10: MergeShape(256, 20, 4, 256, 16, finds_splits=True),
+        1 << 15: MergeShape(256, 36, 4, 512, 16, finds_splits=True),
+        1 << 19: MergeShape(256, 68, 4, 512, 8, finds_splits=True),
+        1 << 21: MergeShape(256, 68, 4, 512, 8),
+    },
     short_pass=PassShape(256, 16, 2, ballot_every=1, look_back=8),
     short_sort_below=3 << 19,
     short_wide_sort_below=132 * 4096,
@@ -146,6 +190,8 @@ PORTABLE = Table(
         4: PassShape(256, 16, 2, ballot_every=1),
         8: PassShape(256, 12, 2, ballot_every=1),
     },
+    row_sorts={4: NetworkShape(32, 8), 8: NetworkShape(32, 8)},
+    long_survey=TileShape(512, 32, 2),
     passes={
         (4, 0): PassShape(256, 24, 2, ballot_every=1),
         (4, 4): PassShape(256, 16, 2, ballot_every=1),
@@ -166,8 +212,8 @@ PORTABLE = Table(
     short_sort_below=1 << 18,
     short_wide_sort_below=1 << 18,
     one_block_sorts=(PassShape(256, 4, 1), PassShape(256, 10, 1)),
-    merge=TileShape(128, 68, 4),
-    merge_sort_threads=256,
+    merge=MergeShape(128, 68, 4, 256, 1),
+    short_merges={1 << 18: MergeShape(128, 36, 4, 512, 8, finds_splits=True)},
     reduce_blocks=512,
 )
 """Not measured: shapes that fit the 64 KB of shared memory of the smallest supported card."""
