@@ -5,7 +5,6 @@ from importlib import import_module
 from typing import Any, Protocol
 
 from upsweep.arrays.buffer import HOST, Allocator, Buffer
-from upsweep.arrays.dtypes import DType
 from upsweep.expr.access import Length, View
 from upsweep.expr.code import Function
 from upsweep.expr.segments import Fold, Segments
@@ -58,6 +57,14 @@ class Scatter(Protocol):
         """
 
 
+class TopFew(Protocol):
+    def __call__(self, words: View, items: View, rows: int, width: int, k: int, out: View) -> None:
+        """Write `(*item, rank)` for each row's `k` greatest words, from the greatest.
+
+        Words are as for `Backend.topk`. `k` is at most 256, and `width` at most 2^31.
+        """
+
+
 class Backend(Protocol):
     """Runs core operations in order on one device.
 
@@ -79,6 +86,10 @@ class Backend(Protocol):
     @property
     def scatter(self) -> Scatter | None:
         """A short cut past a sort, if the back end can work item by item."""
+
+    @property
+    def top_few(self) -> TopFew | None:
+        """A kernel for a small k that spares `topk` its sort, if the back end gains from one."""
 
     def error_record(self) -> int:
         """The address at which this call's functions record an error in the data."""
@@ -152,9 +163,6 @@ class Backend(Protocol):
         Seeds and totals have a row for each segment. A seed is `(is given, *init)`.
         """
 
-    def longest_sorted_segment(self, key: DType) -> int:
-        """The most items of a segment that `sort_segments` takes."""
-
     def sort_segments(
         self,
         keys: View,
@@ -164,7 +172,7 @@ class Backend(Protocol):
         out_values: View | None,
         segments: Segments,
     ) -> None:
-        """`sort` each segment that is not too long, and write nothing for the others."""
+        """`sort` each segment."""
 
     def compact(
         self, source: View, out: View, limit: int, rejects: View | None, count: View, length: Length

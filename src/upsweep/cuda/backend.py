@@ -13,8 +13,9 @@ from upsweep.cuda.runtime import opened
 from upsweep.cuda.scan import scan
 from upsweep.cuda.search import search
 from upsweep.cuda.sort import sort
-from upsweep.cuda.sort_segments import longest_sorted_segment, sort_segments
+from upsweep.cuda.sort_segments import sort_segments
 from upsweep.cuda.tally import tally
+from upsweep.cuda.top_few import top_few
 from upsweep.cuda.topk import topk
 from upsweep.cuda.total_rows import total_rows
 from upsweep.cuda.transform import transform
@@ -27,13 +28,13 @@ class CudaBackend(Queue):
     transform = transform
     peaks = peaks
     topk = topk
+    top_few = top_few
     tally = tally
     scatter = None
     reduce = reduce
     scan = scan
     fold_segments = fold_segments
     fold_columns = fold_columns
-    longest_sorted_segment = longest_sorted_segment
     sort_segments = sort_segments
     compact = compact
     search = search
