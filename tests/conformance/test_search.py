@@ -16,7 +16,7 @@ NAN = np.nan
 
 @pytest.mark.parametrize("side", ["left", "right"])
 def test_searchsorted_at_every_depth_of_the_tree(backend, side):
-    large = [] if backend.name == "emulator" else [2**15, 2**16 - 1, 2**16, 2**18 + 13]
+    large = [] if backend.name == "emulator" else [2**16, 2**19 - 1, 2**19, 2**21 + 13]
     for n in 0, 1, 7, 63, 64, 65, 511, 512, 513, 4096, 5003, *large:
         haystack = np.sort(integers(n, 0, n + 1))
         for needles in np.arange(-1, n + 2, dtype=np.int32), integers(3, 0, n + 1):
