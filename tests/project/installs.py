@@ -3,6 +3,7 @@
 The file's name keeps it out of a plain `pytest`, since it downloads packages into new environments.
 """
 
+import os
 import re
 import shutil
 import subprocess
@@ -23,6 +24,7 @@ class Environment:
     def __init__(self, folder):
         assert not folder.is_relative_to(ROOT)
         self.folder, self.bin = folder, folder / "venv" / "bin"
+        self.path = str(self.bin)
         subprocess.run([sys.executable, "-m", "venv", self.bin.parent], check=True)
 
     def install(self, *arguments):
@@ -31,8 +33,8 @@ class Environment:
         return self
 
     def run(self, program, *arguments, status=0):
-        """With a new home, and no program on the PATH but the environment's own."""
-        settings = {"PATH": str(self.bin), "HOME": str(self.folder)}
+        """With a new home, and by default no program on the PATH but the environment's own."""
+        settings = {"PATH": self.path, "HOME": str(self.folder)}
         command = [self.bin / program, *arguments]
         done = subprocess.run(
             command, cwd=self.folder, env=settings, capture_output=True, text=True
@@ -58,7 +60,7 @@ def user(request, tmp_path_factory):
 def test_there_is_no_checkout_no_framework_and_no_compiler(user):
     assert str(user.folder) in user.run("python", "-c", "import upsweep; print(upsweep.__file__)")
     assert user.run("python", "-c", FIND.format(("torch", "cupy", "jax", "cuda"))).strip() == ""
-    assert not any(shutil.which(tool, path=user.bin) for tool in ("cc", "g++", "ld", "nvcc"))
+    assert not any(shutil.which(tool, path=user.path) for tool in ("cc", "g++", "ld", "nvcc"))
     refusal = user.run("python", "-c", "import upsweep.distributed", status=1)
     assert "upsweep.distributed needs PyTorch" in refusal
 
@@ -89,6 +91,7 @@ def test_the_readmes_install_brings_nvrtc(tmp_path):
 def test_the_cu12_extra_compiles_every_kernel(wheel, tmp_path):
     """With the newest NVRTC that it admits, then with the oldest."""
     user = Environment(tmp_path).install(f"{wheel}[cu12]", "pytest", "pytest-xdist", "hypothesis")
+    user.path += f":{os.environ['PATH']}"  # the emulator, which lists the kernels, needs g++
     shutil.copytree(ROOT / "tests", tmp_path / "tests")
     shutil.copy(ROOT / "pyproject.toml", tmp_path)
     for version in "12.9", "12.8":
