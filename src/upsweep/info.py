@@ -16,7 +16,7 @@ Line = tuple[str, str]
 # Versions come from package metadata: importing the frameworks would take seconds.
 _PACKAGES = {
     "NumPy": ("numpy",),
-    "Numba": ("numba",),
+    "llvmlite": ("llvmlite",),
     "cuda.core": ("cuda-core",),
     "PyTorch": ("torch",),
     "CuPy": ("cupy-cuda13x", "cupy-cuda12x", "cupy"),

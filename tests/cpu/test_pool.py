@@ -203,13 +203,13 @@ def test_fork_while_a_compile_logs():
         compiling, forking = threading.Event(), threading.Event()
         os.register_at_fork(before=forking.set)
         import logging
-        def compile_as_numba_does():
+        def compile_and_log():
             with compiler._lock:
                 compiling.set()
                 forking.wait()
-                logging.getLogger("numba")
+                logging.getLogger("upsweep")
         signal.alarm(60)
-        threading.Thread(target=compile_as_numba_does).start()
+        threading.Thread(target=compile_and_log).start()
         compiling.wait()
         if not os.fork():
             os._exit(0)

@@ -1,1 +1,1 @@
-"""The core operations as Numba kernels."""
+"""The core operations as loops emitted through llvmlite."""

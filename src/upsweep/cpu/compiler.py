@@ -1,13 +1,11 @@
-"""From LLVM or Numba source to the address of machine code, through the disk cache.
+"""From LLVM source to the address of machine code, through the disk cache.
 
 Each kernel is one self-contained object file, kept under a hash of its source, LLVM's version and
-the CPU. Numba's own cache is not used: it can pair a signature with another's code when two
-processes save at once, and a process that finds its kernels here need not import Numba at all.
+the CPU.
 """
 
 import ctypes
 import hashlib
-import importlib
 import logging  # noqa: F401  (for the order of fork handlers)
 import os
 import threading
@@ -24,12 +22,10 @@ from upsweep.cache import DiskCache
 from upsweep.compile_log import logged_compile
 from upsweep.cpu.emitter import ENTRY_POINT
 
-_NUMBA_SOURCES = ("sort_kernels.py", "intrinsics.py", "tuning.py")
-
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
-    # A child must not inherit LLVM halfway through another thread's compile. Numba logs, so this
-    # lock must be taken before that of `logging`, and handlers registered later run first.
+    # A child must not inherit LLVM halfway through another thread's compile. A compile logs, so
+    # this lock must be taken before that of `logging`, and handlers registered later run first.
     os.register_at_fork(
         before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
     )
@@ -50,20 +46,21 @@ class _Host:
         relocation = "static" if target.name.startswith("x86") else "default"
         self._machine = target.create_target_machine(cpu, features, reloc=relocation, jit=True)
         self._identity = f"{llvm.llvm_version_info} {self._machine.triple} {cpu} {features}"
+        self._identity += (files("upsweep.cpu") / "compiler.py").read_text(encoding="utf-8")
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), self._machine)
         self._disk = DiskCache("cpu")
         self._loaded: dict[str, int] = {}
 
-    def load(self, source: str, build: Callable[[], tuple[Any, str]]) -> int:
-        """`build` gives an optimised module and the name of its entry point."""
-        recipe = self._identity + _read_source("compiler.py") + source
-        symbol = "upsweep_" + hashlib.sha256(recipe.encode()).hexdigest()
+    def load(self, source: str) -> int:
+        symbol = "upsweep_" + hashlib.sha256((self._identity + source).encode()).hexdigest()
         if symbol not in self._loaded:
             code = self._disk.get(symbol)
             if code is None:
                 with logged_compile(_asking_operation(), "the CPU"):
-                    module, entry_point = build()
-                    module.get_function(entry_point).name = symbol
+                    module = llvm.parse_assembly(source)
+                    module.verify()
+                    self.optimise(module)
+                    module.get_function(ENTRY_POINT).name = symbol
                     code = self._machine.emit_object(module)
                 self._disk.put(symbol, code)
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
@@ -78,39 +75,15 @@ class _Host:
         passes = llvm.create_pass_builder(self._machine, options)
         passes.getModulePassManager().run(module, passes)
 
-    def drop_unused(self, module: Any) -> None:
-        manager = llvm.create_new_module_pass_manager()
-        manager.add_ipsccp_pass()
-        manager.add_simplify_cfg_pass()
-        manager.add_global_dead_code_eliminate_pass()
-        options = llvm.create_pipeline_tuning_options()
-        manager.run(module, llvm.create_pass_builder(self._machine, options))
-
 
 _host = cache(_Host)
 
 
 def from_module(module: ir.Module) -> int:
     """The address of the entry point of an `Emitter`'s module."""
-    text = str(module)
-
-    def build() -> tuple[Any, str]:
-        parsed = llvm.parse_assembly(text)
-        parsed.verify()
-        _host().optimise(parsed)
-        return parsed, ENTRY_POINT
-
+    source = str(module)
     with _lock:
-        return _host().load(text, build)
-
-
-@cache
-def from_numba(name: str, parameters: int) -> Callable[..., int]:
-    """A function of `sort_kernels`."""
-    source = name + "".join(map(_read_source, _NUMBA_SOURCES))
-    with _lock:
-        address = _host().load(source, lambda: _build_with_numba(name, parameters))
-    return callable_at(address, parameters)
+        return _host().load(source)
 
 
 def _asking_operation() -> str:
@@ -130,34 +103,3 @@ def brief_callable_at(address: int) -> Callable[[bytes], None]:
     function = ctypes.CFUNCTYPE(None)(address)
     function.argtypes = None  # type: ignore[assignment]  # checking them doubles the cost of a call
     return function
-
-
-def _build_with_numba(name: str, parameters: int) -> tuple[Any, str]:
-    import numba
-
-    # NUMBA_DISABLE_JIT is for debugging the user's own code. Ours cannot run as Python.
-    disabled, numba.config.DISABLE_JIT = numba.config.DISABLE_JIT, 0
-    try:
-        function = getattr(importlib.import_module("upsweep.cpu.sort_kernels"), name)
-        signature = numba.void(*[numba.int64] * parameters)
-        compiled = numba.cfunc(signature, error_model="numpy", _nrt=False)(function)
-    finally:
-        numba.config.DISABLE_JIT = disabled
-
-    module = llvm.parse_assembly(compiled.inspect_llvm())
-    for symbol in (*module.functions, *module.global_variables):
-        if not symbol.is_declaration and symbol.name != compiled.native_name:
-            symbol.linkage = llvm.Linkage.internal
-    if numba.config.OPT < 2:
-        _host().optimise(module)
-    _host().drop_unused(module)
-    # The code will be loaded by processes that have none of Numba's symbols.
-    for function in module.functions:
-        if function.is_declaration and not function.name.startswith("llvm."):
-            raise RuntimeError(f"Numba made the sort kernel {name!r} call {function.name}")
-    return module, compiled.native_name
-
-
-@cache
-def _read_source(name: str) -> str:
-    return (files("upsweep.cpu") / name).read_text(encoding="utf-8")

@@ -51,6 +51,12 @@ class Word:
     def __rshift__(self, other: "Word | int") -> "Word":
         return Word(self.builder, self.builder.ashr(self.value, raw(other)))
 
+    def __lshift__(self, other: "Word | int") -> "Word":
+        return Word(self.builder, self.builder.shl(self.value, raw(other)))
+
+    def __and__(self, other: "Word | int") -> "Word":
+        return Word(self.builder, self.builder.and_(self.value, raw(other)))
+
     def __lt__(self, other: "Word | int") -> Value:
         return self.builder.icmp_signed("<", self.value, raw(other))
 
@@ -62,6 +68,9 @@ class Word:
 
     def at_most(self, other: "Word | int") -> "Word":
         return Word(self.builder, self.builder.select(self < other, self.value, raw(other)))
+
+    def at_least(self, other: "Word | int") -> "Word":
+        return Word(self.builder, self.builder.select(self < other, raw(other), self.value))
 
 
 def raw(number: Word | int) -> Value:
@@ -143,13 +152,21 @@ class _Distinct(ir.MDValue):  # type: ignore[misc]
 class Emitter:
     """Builds a module of one function, which takes words and returns one."""
 
-    def __init__(self, parameters: int) -> None:
-        self.module = ir.Module()
+    def __init__(
+        self, parameters: int, module: ir.Module | None = None, name: str = ENTRY_POINT
+    ) -> None:
+        self.module = module or ir.Module()
         signature = ir.FunctionType(WORD, [WORD] * parameters)
-        function = ir.Function(self.module, signature, ENTRY_POINT)
+        function = ir.Function(self.module, signature, name)
         function.attributes.add("nounwind")
         self.builder = ir.IRBuilder(function.append_basic_block())
         self.arguments = [self.word(argument) for argument in function.args]
+
+    def helper(self, name: str, parameters: int) -> "Emitter":
+        """Builds another function, which both can `call` by its name."""
+        helper = Emitter(parameters, self.module, name)
+        helper.builder.function.linkage = "internal"
+        return helper
 
     def word(self, value: Value | int) -> Word:
         return Word(self.builder, WORD(value) if isinstance(value, int) else value)
@@ -232,6 +249,18 @@ class Emitter:
             current = index.now
             yield current
             index.set([self.builder.add(current.value, raw(step), flags=["nsw"])])
+
+    def groups(self, size: Word, at_once: int) -> Iterator[list[Word]]:
+        """The indices of the turns of two loops: whole groups, then the rest one by one.
+
+        A loop that scatters should load a group before it stores any. A core that will not guess
+        which loads depend on which stores then still has work in hand.
+        """
+        whole = size // at_once * at_once
+        with self.loop(0, whole, at_once) as index:
+            yield [index + offset for offset in range(at_once)]
+        with self.loop(whole, size) as index:
+            yield [index]
 
     @contextmanager
     def independent_loop(self, start: Word | int, stop: Word | int) -> Iterator[Word]:

@@ -1,6 +1,6 @@
 """Conversions between float32 and the 16-bit floats, as branch-free LLVM that vectorises.
 
-LLVM's own `half` would call into a run-time library that Numba does not link on every CPU.
+LLVM's own `half` would call into a run-time library that is not there on every CPU.
 """
 
 from typing import Any

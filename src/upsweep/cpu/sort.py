@@ -17,13 +17,14 @@ from typing import Any, Literal
 import numpy as np
 
 from upsweep.arrays.dtypes import BOOL, INT64
-from upsweep.cpu import compiler, pool, tuning
+from upsweep.cpu import pool, tuning
 from upsweep.cpu.memory import Array, address_of, can_hold, view_of, workspace
 from upsweep.cpu.reduce import reduce
 from upsweep.cpu.sort_buckets import Packing, Splitter, sample
 from upsweep.cpu.sort_callbacks import key_decoder, word_loader
 from upsweep.cpu.sort_partition import Partition
 from upsweep.cpu.sort_ranks import Keys, ranks_form
+from upsweep.cpu.sort_ties import order_kernel
 from upsweep.cpu.transform import transform, transform_kernel
 from upsweep.cpu.views import stepped
 from upsweep.expr.access import View, gathered, mapped, zipped
@@ -187,7 +188,7 @@ def _order_on_all_threads(
     position_bits: int,
 ) -> None:
     """`facts` are the last three columns of the buckets that the kernel takes."""
-    order = compiler.from_numba(f"order_{8 * words.itemsize}", 5)
+    order = order_kernel(words.dtype, len(words))
     callback_at = callback.buffer_info()[0] if callback else 0
     addresses = address_of(words) + words.itemsize * offsets[:-1]
     buckets = np.column_stack([addresses, np.diff(offsets), *facts])
@@ -209,7 +210,7 @@ def _order_on_all_threads(
 def order_buckets(ranks: View, buckets_at: int, number: int, length: int, spare: Array) -> None:
     position_bits = _position_bits(length)
     loader = word_loader(ranks, position_bits)
-    order = compiler.from_numba("order_64", 5)
+    order = order_kernel(INT64, length)
     order(loader.buffer_info()[0], buckets_at, number, position_bits, address_of(spare))
 
 

@@ -1,12 +1,10 @@
 """Count the items of each bucket in each chunk of the input, then scatter them, stably.
 
-A batch of ranks is first turned into bins and words, in vectors. The loops that follow load several
-items before they store any: a core that will not guess which loads depend on which stores then
-still has work in hand.
+A batch of ranks is first turned into bins and words, in vectors.
 """
 
 from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
@@ -22,7 +20,7 @@ from upsweep.expr.forms import Form
 
 _CHUNKS_PER_THREAD = 4
 _GAP = 16  # words after a chunk's row, so that no cache line is shared between threads
-_COUNTED_AT_ONCE, _MOVED_AT_ONCE = 8, 4
+_AT_ONCE = 8
 
 _Kernel = Callable[[int, int, int, int], int]
 """Takes the address of its slots, the start and stop of a chunk, and the address of its row."""
@@ -86,7 +84,6 @@ class _ChunkEmitter(Emitter):
     def build(
         self,
         stage: Callable[[Word, Word, Value], None],
-        at_once: int,
         consume: Callable[[list[Word], list[Word]], None],
         begin: Callable[[Word], None] | None = None,
     ) -> _Kernel:
@@ -102,7 +99,7 @@ class _ChunkEmitter(Emitter):
                 (rank,) = self._read(first + index)
                 self._bins[index] = [self._bin_of(rank)]
                 stage(index, first + index, rank)
-            for indices in self._groups(size, at_once):
+            for indices in self.groups(size, _AT_ONCE):
                 bins = [self._unsigned(self._bins, index) for index in indices]
                 consume(indices, [self._unsigned(self._table, bin_) for bin_ in bins])
         self.returns(0)
@@ -113,13 +110,6 @@ class _ChunkEmitter(Emitter):
         old = self.word(*self.row[bucket])
         self.row[bucket] = [(old + step).value]
         return old
-
-    def _groups(self, size: Word, at_once: int) -> Iterator[list[Word]]:
-        whole = size // at_once * at_once
-        with self.loop(0, whole, at_once) as index:
-            yield [index + offset for offset in range(at_once)]
-        with self.loop(whole, size) as index:
-            yield [index]
 
     def _unsigned(self, cells: Cells, index: Word) -> Word:
         return self.word(self.builder.zext(*cells[index], WORD))
@@ -163,7 +153,7 @@ def _counting(ranks: Form, guessing: bool) -> _Kernel:
         # Or, when they scatter, all threads would fault on each new page, and each clear one.
         emitter.memory((UINT8,), out + position * itemsize)[0] = [BYTE(0)]
 
-    return emitter.build(stage, _COUNTED_AT_ONCE, consume, touch_page)
+    return emitter.build(stage, consume, touch_page)
 
 
 @cache
@@ -192,4 +182,4 @@ def _scattering(ranks: Form, packed: bool) -> _Kernel:
             emitter.prefetch(address + LINE, to_write=True)  # the hardware follows few streams
             emitter.memory((dtype,), address)[0] = item
 
-    return emitter.build(stage, _MOVED_AT_ONCE, consume)
+    return emitter.build(stage, consume)

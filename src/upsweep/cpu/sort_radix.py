@@ -1,0 +1,195 @@
+"""One round of sorting words that are in the cache: by up to two digits from the top.
+
+A stable sort works on words: a rank, less some floor, above the item's position. A bare rank is a
+word without a position. Two digits, each with about as many values as there are words, leave few
+ties for later rounds.
+"""
+
+from llvmlite import ir
+
+from upsweep.arrays.dtypes import DType
+from upsweep.cpu import tuning
+from upsweep.cpu.emitter import BIT, WORD, Emitter, Word, memory_type, raw
+
+_DIGIT_BITS = 11  # or one more, where that leaves no ties to look for
+COUNTS = 2 << _DIGIT_BITS + 1
+_COPIES_TO_FILL = 8  # bare ranks this common are written from their counts, not moved
+_PROBES = 16  # words that show whether given bounds are tight
+_AHEAD = 2048  # bytes: a bucket's first reading comes from memory
+_AT_ONCE = 4
+
+
+class Integers:
+    """An array of any integer type, read and written as words."""
+
+    def __init__(self, emitter: Emitter, dtype: DType, address: Word) -> None:
+        self._emitter, self._dtype, self.address = emitter, dtype, address
+        self._cells = emitter.memory((dtype,), address)
+
+    def __getitem__(self, index: Word | int) -> Word:
+        builder = self._emitter.builder
+        widen = builder.sext if self._dtype.kind == "i" else builder.zext
+        return self._emitter.word(widen(*self._cells[index], WORD))
+
+    def __setitem__(self, index: Word | int, word: Word | int) -> None:
+        self._cells[index] = [self._emitter.builder.trunc(raw(word), memory_type(self._dtype))]
+
+    def after(self, index: Word) -> "Integers":
+        return Integers(self._emitter, self._dtype, self.address + index * self._dtype.itemsize)
+
+    def advance(self, index: Word) -> Word:
+        """Add one, and give what it was."""
+        old = self[index]
+        self[index] = old + 1
+        return old
+
+
+def distance(low: Word, high: Word, shift: Word | int = 0) -> Word:
+    """`(high - low) >> shift`, where the difference may need all 64 bits."""
+    return Word(low.builder, low.builder.lshr((high - low).value, raw(shift)))
+
+
+def bit_length(number: Word) -> Word:
+    builder = number.builder
+    return Word(builder, builder.sub(WORD(64), builder.ctlz(number.value, BIT(0))))
+
+
+def extremes(emitter: Emitter, words: Integers, size: Word) -> tuple[Word, Word]:
+    low, high = emitter.counter(words[0]), emitter.counter(words[0])
+    with emitter.loop(0, size) as index:
+        low.become(low.now.at_most(words[index]))
+        high.become(high.now.at_least(words[index]))
+    return low.now, high.now
+
+
+class Round:
+    """`spare` has room for the words, and `counts` for `COUNTS` numbers up to their size."""
+
+    def __init__(
+        self,
+        emitter: Emitter,
+        words: Integers,
+        size: Word,
+        position_bits: Word,
+        spare: Integers,
+        counts: Integers,
+    ) -> None:
+        self._emitter, self._words, self._size = emitter, words, size
+        self._position_bits, self._spare, self._counts = position_bits, spare, counts
+
+    def sort(self, low: Word, high: Word) -> Word:
+        """Emit a stable sort by `word >> shift`, and give the shift.
+
+        Unless they are equal, `low` and `high` bound the words, which may save a look at them all.
+        """
+        emitter, position_bits = self._emitter, self._position_bits
+        shift = emitter.counter(position_bits)
+        with emitter.either(self._size < tuning.INSERTION_UP_TO + 1) as (few, many):
+            with few:
+                self._by_insertion()
+            with many:
+                low, high = self._tightened(low, high)
+                bits = bit_length(distance(low >> position_bits, high >> position_bits))
+                with emitter.when(bits >= 1):
+                    shift.become(self._by_digits(low, high, bits))
+        return shift.now
+
+    def _by_insertion(self) -> None:
+        emitter, words = self._emitter, self._words
+        with emitter.loop(1, self._size) as index:
+            word, place = words[index], emitter.counter(index)
+
+            def goes_earlier() -> ir.Value:
+                before = words[(place.now - 1).at_least(0)]
+                return emitter.builder.and_(place.now >= 1, word < before)
+
+            with emitter.loop_while(goes_earlier):
+                words[place.now] = words[place.now - 1]
+                place.become(place.now - 1)
+            words[place.now] = word
+
+    def _tightened(self, low: Word, high: Word) -> tuple[Word, Word]:
+        """The given bounds if a few words span a fair part of them, or else the extremes."""
+        emitter, words = self._emitter, self._words
+        bounds, span = (emitter.counter(low), emitter.counter(high)), emitter.counter(0)
+        with emitter.when(low < high), emitter.loop(1, _PROBES) as probe:
+            first, other = words[0], words[self._size * probe // _PROBES]
+            span.become(span.now.at_least(distance(first.at_most(other), first.at_least(other), 1)))
+        with emitter.when(distance(low, high, 3) >= span.now):
+            for bound, extreme in zip(bounds, extremes(emitter, words, self._size), strict=True):
+                bound.become(extreme)
+        return bounds[0].now, bounds[1].now
+
+    def _by_digits(self, low: Word, high: Word, bits: Word) -> Word:
+        emitter, words, spare = self._emitter, self._words, self._spare
+        leaves_no_ties = bits < 2 * (_DIGIT_BITS + 1) + 1
+        widest = emitter.word(emitter.builder.zext(leaves_no_ties, WORD)) + _DIGIT_BITS
+        widest = widest.at_most(bit_length(self._size) - 1)
+        shift = emitter.counter(self._position_bits)
+        with emitter.either(widest >= bits) as (one_digit, two_digits):
+            with one_digit:
+                self._by_one_digit(
+                    _Digit(low >> shift.now << shift.now, shift.now, bits, self._counts)
+                )
+            with two_digits:
+                width = widest.at_most(bits + 1 >> 1)
+                at = shift.now + (bits - width * 2).at_least(0)
+                at += (high >> at) - (low >> at) >> width * 2  # rounding may add a value
+                lower = _Digit(low >> at << at, at, width, self._counts)
+                upper = _Digit(lower.floor, at + width, width, self._counts.after(lower.values))
+                self._count(lower, upper)
+                self._move(lower, words, spare)
+                self._move(upper, spare, words)
+                shift.become(at)
+        return shift.now
+
+    def _by_one_digit(self, digit: "_Digit") -> None:
+        emitter, words = self._emitter, self._words
+        self._count(digit)
+        are_common = self._size >= digit.values * _COPIES_TO_FILL
+        are_bare = self._position_bits.equals(0)
+        with emitter.either(emitter.builder.and_(are_bare, are_common)) as (fill, move):
+            with fill:
+                start = emitter.counter(0)
+                with emitter.loop(0, digit.values) as value:
+                    stop = start.now + digit.counts[value]
+                    with emitter.loop(start.now, stop) as index:
+                        words[index] = digit.floor + value
+                    start.become(stop)
+            with move:
+                self._move(digit, words, self._spare)
+                with emitter.independent_loop(0, self._size) as index:
+                    words[index] = self._spare[index]
+
+    def _count(self, *digits: "_Digit") -> None:
+        emitter = self._emitter
+        with emitter.loop(0, digits[0].values * len(digits)) as index:
+            self._counts[index] = 0
+        for indices in emitter.groups(self._size, _AT_ONCE):
+            emitter.prefetch(self._words.after(indices[0]).address + _AHEAD)
+            for word in [self._words[index] for index in indices]:
+                for digit in digits:
+                    digit.counts.advance(digit.of(word))
+
+    def _move(self, digit: "_Digit", source: Integers, target: Integers) -> None:
+        emitter, counts = self._emitter, digit.counts
+        total = emitter.counter(0)
+        with emitter.loop(0, digit.values) as value:
+            count, counts[value] = counts[value], total.now
+            total.become(total.now + count)
+        for indices in emitter.groups(self._size, _AT_ONCE):
+            loaded = [source[index] for index in indices]
+            places = [counts.advance(digit.of(word)) for word in loaded]
+            for place, word in zip(places, loaded, strict=True):
+                target[place] = word
+
+
+class _Digit:
+    """`width` bits, from `shift` up, of a word's distance from a floor."""
+
+    def __init__(self, floor: Word, shift: Word, width: Word, counts: Integers) -> None:
+        self.floor, self._shift, self.counts = floor, shift, counts
+        self.values = Word(floor.builder, WORD(1)) << width
+
+    def of(self, word: Word) -> Word:
+        return distance(self.floor, word, self._shift) & self.values - 1

@@ -1,0 +1,111 @@
+"""Sorts buckets of words: a round over each, then the same again inside each run of ties.
+
+A rank too wide for its word loses its low bits, and the items that then tie have theirs loaded
+again. Keys are seen only as ranks, and through a callback, so only widths specialise the kernel.
+Each level of the recursion settles at least one bit of the rank.
+"""
+
+from collections.abc import Callable
+from functools import cache
+
+from llvmlite import ir
+
+from upsweep.arrays.dtypes import INT64, UINT32, DType
+from upsweep.cpu import compiler
+from upsweep.cpu.emitter import WORD, Emitter, Word
+from upsweep.cpu.sort_radix import COUNTS, Integers, Round, bit_length, distance, extremes
+
+Order = Callable[[int, int, int, int, int], int]
+"""Takes a callback, the address of some buckets, their number, the position bits and spare words.
+
+A bucket is five int64: its address, its size, whether its ranks lost bits, and two bounds of its
+words, or zeros. The spare words are as many as the largest has. Of words with positions only the
+positions are kept, and the callback loads ranks. For bare ranks it is null, or makes keys of them.
+"""
+
+_BUCKET_WORDS = 5
+_SETTLE = "settle"
+
+
+def order_kernel(dtype: DType, length: int) -> Order:
+    """For the buckets of a sort of this length."""
+    return _kernel(dtype, UINT32 if length < 1 << 32 else INT64)
+
+
+@cache
+def _kernel(dtype: DType, count_type: DType) -> Order:
+    emitter = Emitter(parameters=5)
+    _emit_settle(emitter.helper(_SETTLE, parameters=4 + _BUCKET_WORDS), dtype, count_type)
+    callback, buckets_at, number, position_bits, spare_at = emitter.arguments
+    (counts,) = emitter.array((count_type,), COUNTS).pointers(0)
+    shared = callback, position_bits, spare_at, emitter.word(emitter.builder.ptrtoint(counts, WORD))
+
+    with emitter.loop(0, number) as index:
+        fields = emitter.words_from(buckets_at + index * (8 * _BUCKET_WORDS))
+        words_at, size, *facts = (next(fields) for _ in range(_BUCKET_WORDS))
+        _settle(emitter, *shared, words_at, size, *facts)
+        with emitter.either(position_bits.equals(0)) as (bare, with_positions):
+            with bare, emitter.when(callback >= 1):
+                _call_back(emitter, callback, words_at, size, words_at)
+            with with_positions, emitter.independent_loop(0, size) as place:
+                words = Integers(emitter, dtype, words_at)
+                words[place] = words[place] & (emitter.word(1) << position_bits) - 1
+    emitter.returns(0)
+    return compiler.callable_at(compiler.from_module(emitter.module), 5)
+
+
+def _emit_settle(emitter: Emitter, dtype: DType, count_type: DType) -> None:
+    *shared, words_at, size, lost, low, high = emitter.arguments
+    callback, position_bits, spare_at, counts_at = shared
+    words, spare = Integers(emitter, dtype, words_at), Integers(emitter, dtype, spare_at)
+    counts = Integers(emitter, count_type, counts_at)
+    shift = Round(emitter, words, size, position_bits, spare, counts).sort(low, high)
+    is_exhausted = shift.equals(position_bits)
+    with emitter.when(emitter.builder.and_(is_exhausted, lost.equals(0))):
+        emitter.returns(0)
+
+    def tie(first: Word, second: Word) -> ir.Value:
+        return (words[first] >> shift).equals(words[second] >> shift)
+
+    start, zero = emitter.counter(0), emitter.word(0)
+    with emitter.loop_while(lambda: start.now < size - 1):
+        first = start.now
+        stop = emitter.counter(first + 1)
+        with emitter.when(tie(first, first + 1)):
+            with emitter.loop_while(
+                lambda: emitter.builder.and_(
+                    stop.now < size, tie(first, stop.now.at_most(size - 1))
+                )
+            ):
+                stop.become(stop.now + 1)
+            run, length, still_lost = words.after(first), stop.now - first, emitter.counter(lost)
+            if dtype == INT64:
+                with emitter.when(is_exhausted):
+                    _call_back(emitter, callback, run.address, length, spare_at)
+                    still_lost.become(_repack(emitter, run, length, spare, position_bits))
+            _settle(emitter, *shared, run.address, length, still_lost.now, zero, zero)
+        start.become(stop.now)
+    emitter.returns(0)
+
+
+def _repack(
+    emitter: Emitter, words: Integers, size: Word, ranks: Integers, position_bits: Word
+) -> Word:
+    """Give words the top bits in which their ranks differ, and say how many lower ones are lost."""
+    low, high = extremes(emitter, ranks, size)
+    lost = (bit_length(distance(low, high)) + position_bits - 63).at_least(0)
+    with emitter.independent_loop(0, size) as index:
+        position = words[index] & (emitter.word(1) << position_bits) - 1
+        words[index] = (distance(low, ranks[index], lost) << position_bits) + position
+    return lost
+
+
+def _settle(emitter: Emitter, *arguments: Word) -> None:
+    emitter.call(_SETTLE, WORD, *(argument.value for argument in arguments))
+
+
+def _call_back(emitter: Emitter, *arguments: Word) -> None:
+    """See `sort_callbacks`."""
+    pointer = ir.FunctionType(WORD, [WORD] * len(arguments)).as_pointer()
+    function = emitter.builder.inttoptr(next(emitter.words_from(arguments[0])).value, pointer)
+    emitter.builder.call(function, [argument.value for argument in arguments])
