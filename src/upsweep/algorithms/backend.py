@@ -11,6 +11,13 @@ from upsweep.expr.code import Function
 from upsweep.expr.segments import Fold, Segments
 
 
+class ScanRuns(Protocol):
+    def __call__(
+        self, heads: View, source: View, operator: Function, out: View, length: Length
+    ) -> None:
+        """`out[i]` is the total from the last head up to `i`. Position 0 is a head."""
+
+
 class ReduceRuns(Protocol):
     def __call__(
         self,
@@ -48,6 +55,10 @@ class Backend(Protocol):
     position more than once. Operands of an operator keep their order unless it is commutative,
     and are always real items: there is no identity and no padding. No capacity is 0.
     """
+
+    @property
+    def scan_runs(self) -> ScanRuns | None:
+        """A kernel for this composite, if the back end gains from one."""
 
     @property
     def reduce_runs(self) -> ReduceRuns | None:

@@ -219,17 +219,22 @@ def scan_runs(
 ) -> None:
     """A scan that starts again at each head, from the `init` at that position.
 
-    It is an ordinary scan of `(has a head, total since the last head)`, after Blelloch.
+    Position 0 is a head. Without a kernel for it, this is an ordinary scan of
+    `(has a head, total since the last head)`, after Blelloch.
     """
     if init is None:
-        source = access.zipped(heads, source)
+        flagged = access.zipped(heads, source)
     elif exclusive:
-        source = fused(_init_or_previous, heads, init, previous(source))
+        flagged = fused(_init_or_previous, heads, init, previous(source))
     else:
-        source = fused(_after_init, heads, init, source, op)
-    fields = source.form.fields
+        flagged = fused(_after_init, heads, init, source, op)
+    if call.backend.scan_runs:
+        source = source if init is None else fused(_but_first, flagged)
+        call.backend.scan_runs(heads, source, op, out, length)
+        return
+    fields = flagged.form.fields
     joined = glue.operator(_restarting, fields, op)
-    call.backend.scan(source, joined, None, False, glue.writer(_but_first, out, fields), length)
+    call.backend.scan(flagged, joined, None, False, glue.writer(_but_first, out, fields), length)
 
 
 def _restarting(left: Any, right: Any, op: Any) -> Any:

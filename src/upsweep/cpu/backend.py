@@ -45,6 +45,7 @@ class CpuBackend:
     def longest_sorted_segment(self, key: DType) -> int:
         return sys.maxsize
 
+    scan_runs = None
     reduce_runs = None
     peaks = staticmethod(peaks)
     topk = staticmethod(topk)

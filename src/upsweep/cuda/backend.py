@@ -8,7 +8,7 @@ from upsweep.cuda.merge_sort import merge_sort
 from upsweep.cuda.peaks import peaks
 from upsweep.cuda.queue import Queue
 from upsweep.cuda.reduce import reduce
-from upsweep.cuda.reduce_runs import reduce_runs
+from upsweep.cuda.runs import reduce_runs, scan_runs
 from upsweep.cuda.runtime import opened
 from upsweep.cuda.scan import scan
 from upsweep.cuda.search import search
@@ -39,6 +39,7 @@ class CudaBackend(Queue):
     merge = merge
     merge_sort = merge_sort
     sort = sort
+    scan_runs = scan_runs
     reduce_runs = reduce_runs
 
     def error_record(self) -> int:

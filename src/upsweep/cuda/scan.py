@@ -33,10 +33,10 @@ def scan(
     kernel.launch(queue.stream, tiles, (*operands, *length_slots(length), state))
 
 
-def tile_of(shape: TileShape, item_size: int) -> tuple[int, int]:
+def tile_of(shape: TileShape, item_size: int, most: int = _MOST_ITEMS) -> tuple[int, int]:
     """The threads of a tile, and the items of each: an odd number of 16-byte units if it can be."""
     unit = 16 // math.gcd(item_size, 16)
-    units = min(shape.bytes_each // item_size, _MOST_ITEMS) // unit
+    units = min(shape.bytes_each // item_size, most) // unit
     items = unit * max(1, units if units % 2 else units - 1)
     return threads_within(shape, items * item_size), items
 

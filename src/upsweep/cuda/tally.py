@@ -1,49 +1,94 @@
-"""Launches include/kernels/tally.cuh."""
+"""Launches include/kernels/tally.cuh and tally_piles.cuh."""
 
 from functools import cache
 
 from upsweep.arrays.buffer import Buffer
 from upsweep.arrays.dtypes import INT64, DType
 from upsweep.cuda.functions import TYPE_NAMES
-from upsweep.cuda.queue import Queue, divide_up, length_slots
+from upsweep.cuda.queue import NO_SCRATCH, Queue, divide_up, length_slots
 from upsweep.cuda.runtime.device import Device, Kernel
 from upsweep.cuda.source import kernel_source
 from upsweep.cuda.transform import transform
-from upsweep.cuda.tuning import items_within, table_for
+from upsweep.cuda.tuning import PileShape, items_within, table_for
 from upsweep.expr import access
 from upsweep.expr.access import Length, View
 from upsweep.expr.forms import Form
 
-# Longer shares empty their cache less often; shorter ones follow the data and balance better.
-_MOST_TILES_EACH = 8
+_MOST_PLACES = 1 << 15  # of a pile: an entry has 16 bits, and its highest values mean none
 
 
 def tally(
     queue: Queue, indices: View, counts: Buffer, firsts: Buffer | None, bins: Length, length: Length
 ) -> None:
+    _clear(queue, counts, firsts, bins)
+    device, n, finds_firsts = queue.device, length.capacity, firsts is not None
+    table = table_for(device.architecture)
+    shape = table.piles
+    places = divide_up(bins.capacity, 8 << shape.bits) * 8
+    deals = n >= shape.shortest and bins.capacity > 1 << table.tally_cache_bits
+    deals = deals and places <= _MOST_PLACES
+    kernel, tile_size = _tally_kernel(device, indices.form, counts.dtype, finds_firsts, deals)
+
+    step = min(n, shape.longest) if deals else n
+    tiles = divide_up(step, tile_size)
+    tiles_each = min(divide_up(tiles, kernel.resident_blocks), table.tally_share // tile_size)
+    entries = tiles * shape.depth << shape.bits
+    piles, _keeper = queue.scratch(entries * (4 if firsts else 2)) if deals else NO_SCRATCH
+    memory = counts.address, firsts.address if firsts else 0, piles, tiles
+    for start in range(0, n, step):
+        end = min(start + step, n)
+        extents = start, *length_slots(Length(end, length.live)), *length_slots(bins)
+        slots = (*indices.slots, *extents, tiles_each * tile_size, *memory)
+        kernel.launch(queue.stream, divide_up(end - start, tiles_each * tile_size), slots)
+        if deals:
+            counter = _piles_kernel(device, counts.dtype, finds_firsts)
+            blocks = divide_up(places, shape.places) << shape.bits
+            counter.launch(queue.stream, blocks, (*extents, *memory))
+
+
+def _clear(queue: Queue, counts: Buffer, firsts: Buffer | None, bins: Length) -> None:
     zero = counts.dtype.type(0)
-    transform(queue, access.constant(zero), access.stored(counts), bins)
+    source, out = access.constant(zero), access.stored(counts)
     if firsts:
-        transform(queue, access.constant(~zero), access.stored(firsts), bins)
-    kernel, tile_size = _kernel(queue.device, indices.form, counts.dtype, firsts is not None)
-    tiles_each = divide_up(length.capacity, tile_size * kernel.resident_blocks)
-    share_size = tile_size * min(tiles_each, _MOST_TILES_EACH)
-    tables = counts.address, firsts.address if firsts else 0
-    slots = (*indices.slots, *length_slots(length), share_size, *tables)
-    kernel.launch(queue.stream, divide_up(length.capacity, share_size), slots)
+        source = access.zipped(source, access.constant(~zero))
+        out = access.zipped(out, access.stored(firsts))
+    transform(queue, source, out, bins)
+
+
+def _layout(shape: PileShape, finds_firsts: bool) -> dict[str, int]:
+    """What the two kernels must agree on."""
+    return {
+        "finds_firsts": finds_firsts,
+        "cache_bits": shape.cache_bits,
+        "tile_size": shape.tile_size,
+        "pile_bits": shape.bits,
+        "pile_depth": shape.depth,
+    }
 
 
 @cache
-def _kernel(device: Device, indices: Form, count: DType, finds_firsts: bool) -> tuple[Kernel, int]:
+def _tally_kernel(
+    device: Device, indices: Form, count: DType, finds_firsts: bool, deals: bool
+) -> tuple[Kernel, int]:
     table = table_for(device.architecture)
-    shape = table.tally
+    shape = table.piles.dealing if deals else table.tally
     items = items_within(shape, INT64.itemsize, most=16)
-    tuning = {
-        "threads": shape.threads,
-        "occupancy": shape.occupancy,
-        "items": items,
-        "cache_bits": table.tally_cache_bits,
-        "finds_firsts": finds_firsts,
+    tuning = _layout(table.piles, finds_firsts)
+    tuning |= {"threads": shape.threads, "occupancy": shape.occupancy, "items": items}
+    if not deals:
+        tile_size = shape.threads * items
+        tuning |= {"cache_bits": table.tally_cache_bits, "tile_size": tile_size, "pile_depth": 0}
+    source = kernel_source("Tally", tuning, (indices,), 10, leading=(TYPE_NAMES[count],))
+    return device.load(source), tuning["tile_size"]
+
+
+@cache
+def _piles_kernel(device: Device, count: DType, finds_firsts: bool) -> Kernel:
+    shape = table_for(device.architecture).piles
+    tuning = _layout(shape, finds_firsts) | {
+        "threads": shape.counting.threads,
+        "occupancy": shape.counting.occupancy,
+        "batch": shape.counting.bytes_each // 16,
+        "places": shape.places,
     }
-    source = kernel_source("Tally", tuning, (indices,), 5, leading=(TYPE_NAMES[count],))
-    return device.load(source), shape.threads * items
+    return device.load(kernel_source("TallyPiles", tuning, (), 9, leading=(TYPE_NAMES[count],)))

@@ -30,6 +30,20 @@ class TileShape(NamedTuple):
     occupancy: int
 
 
+class PileShape(NamedTuple):
+    """A tally that deals its indices into piles: see piles.cuh."""
+
+    dealing: TileShape
+    tile_size: int
+    depth: int  # of a pile, for one tile; a multiple of 8
+    cache_bits: int
+    counting: TileShape
+    places: int  # that one block counts
+    shortest: int  # of the inputs that gain from it
+    bits: int = 7  # of a pile's number
+    longest: int = 1 << 26  # that is dealt at once, which bounds the scratch
+
+
 class TopkShape(NamedTuple):
     """Radix selection: see kernels/topk.cuh. Reckoned, not measured."""
 
@@ -53,8 +67,10 @@ class Table:
     scan: TileShape
     record_scan: TileShape  # items of several fields, whose readers and operators need registers
     compact: TileShape
+    scan_runs: TileShape
     reduce_runs: TileShape
     tally: TileShape
+    piles: PileShape
     merge: TileShape  # from counting registers and bytes: no table's is measured
     merge_sort_threads: int
     survey: TileShape
@@ -72,6 +88,8 @@ class Table:
     topk: TopkShape = _TOPK
     level_bits: int = 5  # of the look-back's tree
     tally_cache_bits: int = 12
+    # Longer shares empty their cache less often; shorter ones follow the data and balance better.
+    tally_share: int = 1 << 15
     search_tree_from: int = 1 << 16
     samples_each: int = 4
     sample_threads: int = 1024
@@ -85,7 +103,9 @@ HOPPER = Table(
     record_scan=TileShape(256, 208, 4),
     compact=TileShape(256, 288, 2),
     tally=TileShape(512, 64, 2),  # not measured
-    reduce_runs=TileShape(512, 192, 2),
+    piles=PileShape(TileShape(512, 64, 2), 16384, 144, 11, TileShape(1024, 64, 1), 16384, 1 << 21),
+    scan_runs=TileShape(256, 112, 4),
+    reduce_runs=TileShape(256, 112, 4),
     survey=TileShape(512, 64, 2),
     # The shapes for segments follow those of their flat twins, and were not searched.
     fold_segments=TileShape(256, 144, 4),
@@ -122,8 +142,10 @@ PORTABLE = Table(
     scan=TileShape(256, 112, 2),
     record_scan=TileShape(256, 112, 2),
     compact=TileShape(256, 96, 2),
-    reduce_runs=TileShape(256, 96, 2),
+    scan_runs=TileShape(256, 112, 2),
+    reduce_runs=TileShape(256, 112, 2),
     tally=TileShape(512, 64, 2),
+    piles=PileShape(TileShape(512, 64, 2), 8192, 72, 10, TileShape(1024, 64, 1), 8192, 1 << 22),
     survey=TileShape(512, 64, 2),
     fold_segments=TileShape(256, 112, 2),
     segment_sorts={

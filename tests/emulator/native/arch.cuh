@@ -53,6 +53,7 @@ inline int count_ones(u32 bits) {
   bits = (bits & 0x33333333) + (bits >> 2 & 0x33333333);
   return ((bits + (bits >> 4)) & 0x0f0f0f0f) * 0x01010101 >> 24;
 }
+inline int count_ones(u64 bits) { return count_ones(u32(bits)) + count_ones(u32(bits >> 32)); }
 inline int leading_zeros(u32 bits) { return bits ? __builtin_clz(bits) : 32; }
 inline int leading_zeros(u64 bits) { return bits ? __builtin_clzll(bits) : 64; }
 inline u32 multiply_high(u32 a, u32 b) { return u64{a} * b >> 32; }

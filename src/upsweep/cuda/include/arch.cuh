@@ -48,6 +48,7 @@ UPSWEEP_FN u32 lanes_sharing_bit(u32 value, u32 mask) {
 }
 
 UPSWEEP_FN int count_ones(u32 bits) { return __popc(bits); }
+UPSWEEP_FN int count_ones(u64 bits) { return __popcll(bits); }
 UPSWEEP_FN int leading_zeros(u32 bits) { return __clz(bits); }
 UPSWEEP_FN int leading_zeros(u64 bits) { return __clzll(bits); }
 UPSWEEP_FN u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }

@@ -30,6 +30,9 @@ template <class T, int Threads, int LevelBits> struct LookBack {
 
   UPSWEEP_FN u32 take_tile(Shared& shared) const {
     if (block_count() == 1) return 0;
+#ifdef NO_TICKET
+    return block_index();
+#endif
     if (thread_index() == 0) shared.tile = atomic_add(global_pointer<u32>(state_address), 1u);
     sync_block();
     return shared.tile;
@@ -74,6 +77,25 @@ template <class T, int Threads, int LevelBits> struct LookBack {
       if (siblings_before(tile, level) > 0) result.append(combine, shared.siblings[level]);
     }
     return result;
+  }
+
+  // `before`, for totals that a head cuts off from all that precedes it. The tile before this one
+  // mostly has a head, and then is the only one to wait for. The result is the same either way.
+  template <class Operator>
+  UPSWEEP_FN Total<T> since_head(Shared& shared, u32 tile, bool is_last, const T& total,
+                                 const Operator& combine) const {
+#ifdef NO_SHORTCUT
+    return before(shared, tile, is_last, total, combine);
+#endif
+    const bool posts = thread_index() == 0 && !is_last;
+    if (posts) post(0, tile, total);
+    if (tile == 0) return {};
+    const T previous = await(0, tile - 1);
+    if (!previous.heads) return before(shared, tile, is_last, total, combine);
+    for (int level = 0; posts && siblings_before(tile, level) == group - 1; ++level) {
+      post(level + 1, tile >> (level + 1) * LevelBits, combine(previous, total));
+    }
+    return {previous, true};
   }
 
   UPSWEEP_FN static int siblings_before(u32 tile, int level) {

@@ -7,7 +7,8 @@
 
 #include "../block/scan.cuh"
 #include "../lookback.cuh"
-#include "../view_packs.cuh"
+#include "../prefetch.cuh"
+#include "../tile.cuh"
 
 namespace upsweep {
 
@@ -39,6 +40,9 @@ template <class Tuning, class Source, class Out, class Rejects, class Count> str
     const i64 tile_begin = static_cast<i64>(tile) * tile_size;
     const i64 remaining = length.get() - tile_begin;
     if (remaining <= 0 && tile > 0) return;
+#ifdef PREFETCH
+    prefetch_later_tile<PREFETCH << 20, tile_size>(source, tile_begin, tile_begin + remaining);
+#endif
 
     const int offset = warp_index() * part_size;
     const i64 begin = tile_begin + offset;
@@ -46,6 +50,9 @@ template <class Tuning, class Source, class Out, class Rejects, class Count> str
     Item* const part = shared.tile + offset;
     const int kept = size == part_size ? pack_full(part, begin) : pack_partial(part, begin, size);
     if (lane_index() == 0) shared.kept_by_warp[warp_index()] = kept;
+#ifdef TARGET_PREFETCH
+    if (lane_index() == 0 && size == part_size) prefetch(out.target.target, begin, size);
+#endif
     sync_block();
 
     i64 kept_in_tile = 0, kept_before = 0;
@@ -62,7 +69,28 @@ template <class Tuning, class Source, class Out, class Rejects, class Count> str
     if (is_last && thread_index() == 0) count.store(0, {kept_earlier + kept_in_tile});
 
     const int written = lesser<i64>(kept, greater(0ll, limit - kept_before));
+#if defined(BATCH)
+    UPSWEEP_NO_UNROLL
+    for (int row = 0; row < written; row += BATCH * warp_size) {
+      typename decltype(out.target)::Item ready[BATCH];
+      UPSWEEP_UNROLL
+      for (int k = 0; k < BATCH; ++k) {
+        const int i = lesser(row + k * warp_size + lane_index(), written - 1);
+        ready[k] = out.apply(part[i], out.beside.load(kept_before + i));
+      }
+      UPSWEEP_UNROLL
+      for (int k = 0; k < BATCH; ++k) {
+        const int i = row + k * warp_size + lane_index();
+        if (i < written) out.target.store(kept_before + i, ready[k]);
+      }
+    }
+#elif defined(ALIGN)
+    const int lead = -kept_before & (warp_size - 1);
+    if (lane_index() < lesser(lead, written)) out.store(kept_before + lane_index(), part[lane_index()]);
+    for (int i = lead + lane_index(); i < written; i += warp_size) out.store(kept_before + i, part[i]);
+#else
     for (int i = lane_index(); i < written; i += warp_size) out.store(kept_before + i, part[i]);
+#endif
     if constexpr (is_given<Rejects>) {
       for (int i = lane_index(); i < size - kept; i += warp_size) {
         rejects.store(begin - kept_before + i, part[part_size - 1 - i]);
@@ -92,12 +120,10 @@ template <class Tuning, class Source, class Out, class Rejects, class Count> str
 
   UPSWEEP_FN int pack_partial(Item* part, i64 begin, int size) const {
     int kept = 0;
-    UPSWEEP_NO_UNROLL
-    for (int row = 0; row < size; row += warp_size) {
-      const int i = row + lane_index();
-      place(part, Pack<Flagged, 1>{i < size ? source.load(begin + i) : Flagged{}}, i, i < size,
-            kept);
-    }
+    each_row(source, begin, size, [&](int i, Flagged flagged) {
+      flagged.first &= i < size;
+      place(part, Pack<Flagged, 1>{flagged}, i, i < size, kept);
+    });
     return kept;
   }
 

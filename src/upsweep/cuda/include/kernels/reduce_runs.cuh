@@ -1,56 +1,42 @@
 // The first key and the total of each run, in one pass over memory.
 //
-// It is a compaction of the runs' heads (see compact.cuh) that also keeps a running total, so items
-// never rest in shared memory. Beside each head's key, a warp notes the total of the run that the
-// head closes. Only the first such total can lack a beginning, which the look-back supplies.
+// An exclusive scan of the runs (runs.cuh) leaves at each head the total of the run that it closes.
+// A thread scans its stretch alone, and then corrects only its first head. The lanes of a warp then
+// take its heads in order, so their stores are adjacent. Keys do not rest on chip: those of the
+// heads are read again, from the cache.
 //
 // Invariants:
 // - Position 0 is a head.
-// - The order of operations depends on the item types and the position alone.
+// - The order of operations depends on the tile's shape, the heads and the position alone.
 #pragma once
 
+#include "../block/scan.cuh"
 #include "../lookback.cuh"
 #include "../prefetch.cuh"
-#include "../view_packs.cuh"
+#include "../runs.cuh"
 
 namespace upsweep {
 
 template <class Tuning, class Heads, class Values, class Operator, class OutKeys, class OutTotals,
           class Count>
 struct ReduceRuns {
-  using Flagged = typename Heads::Item;
-  using Key = decltype(Flagged::rest);
+  using Key = decltype(Heads::Item::rest);
   using Value = typename Values::Item;
-  static constexpr int threads = Tuning::threads, items = Tuning::items, batch = Tuning::batch;
-  static constexpr int tile_size = threads * items, part_size = warp_size * items;
-  static constexpr int warps = threads / warp_size, width = lesser(pack_within<Value>(32), 4);
-  static_assert(items % batch == 0 && batch % width == 0);
+  static constexpr int threads = Tuning::threads, items = Tuning::items;
+  static constexpr int tile_size = threads * items;
+  using Bits = HeadBits<items>;
+  using InTile = Run<Value, int>;
+  using Overall = Run<Value, i64>;
+  using EarlierTiles = LookBack<Overall, threads, Tuning::level_bits>;
 
-  // One or more adjacent items.
-  struct Stretch {
-    i64 heads;
-    Value open; // the total from its last head on, or of all of it
-  };
-  using EarlierTiles = LookBack<Stretch, threads, Tuning::level_bits>;
-
-  struct Part {
-    Key keys[part_size];
-    Value closed[part_size];
-    Stretch whole;
-    bool opens_with_head; // then closed[0] has no items
-  };
   struct Shared {
-    Part parts[warps];
+    Tile<Value, threads, items> tile;
+    HeadExchange<threads, items> heads;
+    BlockScan<InTile, threads> block;
     typename EarlierTiles::Shared earlier_tiles;
   };
 
-  // What a warp has seen of its part so far. It is the same in every lane.
-  struct Progress {
-    int heads;
-    Total<Value> open;
-  };
-
-  Heads heads;
+  Heads flagged;
   Values values;
   Operator combine;
   OutKeys out_keys;
@@ -60,126 +46,92 @@ struct ReduceRuns {
   i64 limit;
   EarlierTiles earlier_tiles;
 
+  // The heads of a warp's part of the tile.
+  struct WarpHeads {
+    Bits own;
+    int below; // in lower lanes
+
+    // Where in the tile the head of this rank is. All lanes ask at once.
+    UPSWEEP_FN int position(int rank) const {
+      int owner = 0;
+      UPSWEEP_UNROLL
+      for (int step = warp_size / 2; step > 0; step /= 2) {
+        if (shuffle(below, owner + step) <= rank) owner += step;
+      }
+      const int k = nth_one(shuffle(own, owner), rank - shuffle(below, owner));
+      return (warp_index() * warp_size + owner) * items + k;
+    }
+  };
+
   UPSWEEP_FN void run(Shared& shared) const {
     const u32 tile = earlier_tiles.take_tile(shared.earlier_tiles);
     const i64 begin = static_cast<i64>(tile) * tile_size, n = length.get();
     if (n == 0 && tile == 0 && thread_index() == 0) count.store(0, {0});
     if (begin >= n) return;
-    prefetch_later_tile<Tuning::prefetch_bytes / 2, tile_size>(heads, begin, n);
-    prefetch_later_tile<Tuning::prefetch_bytes / 2, tile_size>(values, begin, n);
+    const int size = lesser<i64>(n - begin, tile_size);
 
-    const int warp = warp_index(), tile_count = lesser<i64>(n - begin, tile_size);
-    Part& part = shared.parts[warp];
-    const Progress own = read(part, begin + warp * part_size, tile_count - warp * part_size);
-    if (lane_index() == 0) part.whole = {own.heads, own.open.value};
-    sync_block();
+    const Zipped<Heads, Values> inputs{flagged, values};
+    prefetch_later_tile<Tuning::prefetch_bytes, tile_size>(inputs, begin, n);
+    shared.tile.start_part(values, begin, size);
+    const Bits heads = shared.heads.load(flagged, begin, size);
+    shared.tile.await_part();
 
-    const auto join = [&](const Stretch& left, const Stretch& right) -> Stretch {
-      return {left.heads + right.heads, right.heads ? right.open : combine(left.open, right.open)};
-    };
-    Total<Stretch> in_tile{}, before_warp{};
-    for (int other = 0; other * part_size < tile_count; ++other) {
-      if (other == warp) before_warp = in_tile;
-      in_tile.append(join, shared.parts[other].whole);
-    }
+    const int owned = size - thread_index() * items;
+    const InTile own{rewrite_runs<true>(shared.tile, owned, heads | 1, Value{}, combine),
+                     count_ones(heads)};
+    const OnRuns<Operator> on_runs{combine};
+    const auto in_tile = shared.block.scan(own, on_runs, size / items);
+
+    // The first keys are on their way during the look-back.
+    const int through = warp_inclusive_scan(own.heads, Sum{});
+    const int warp_heads = shuffle(through, warp_size - 1);
+    const WarpHeads finder{heads, through - own.heads};
+    int position = finder.position(lane_index());
+    Key key = lane_index() < warp_heads ? flagged.load(begin + position).rest : Key{};
+
     const bool is_last = begin + tile_size >= n;
-    auto before = earlier_tiles.before(shared.earlier_tiles, tile, is_last, in_tile.value, join);
-
-    if (is_last && thread_index() == 0) {
-      const Stretch all = before.present ? join(before.value, in_tile.value) : in_tile.value;
-      count.store(0, {all.heads});
-      if (all.heads <= limit) out_totals.store(all.heads - 1, all.open);
+    auto before =
+        earlier_tiles.before(shared.earlier_tiles, tile, is_last, widened(in_tile.total), on_runs);
+    if (owned > 0 && in_tile.before.present) before.append(on_runs, widened(in_tile.before.value));
+    if (heads && before.present) {
+      const int first = count_ones(Bits(~heads & (heads - 1)));
+      Value& closed = shared.tile.stretch()[first];
+      closed = first == 0 ? before.value.total : combine(before.value.total, closed);
     }
-    before.append(join, before_warp);
-    write(part, own.heads, before);
-  }
-
-  UPSWEEP_FN Progress read(Part& part, i64 begin, int size) const {
-    Progress progress{};
-    if (size < part_size) {
-      UPSWEEP_NO_UNROLL
-      for (int row = 0; row < size; row += warp_size) {
-        const int i = row + lane_index();
-        const Pack<Flagged, 1> flagged{i < size ? heads.load(begin + i) : Flagged{}};
-        const Pack<Value, 1> value{i < size ? values.load(begin + i) : Value{}};
-        take_row(part, flagged, value, lesser(size - row, warp_size), progress);
-      }
-      return progress;
+    const i64 first_run = shuffle(before.present ? before.value.heads : 0, 0);
+    if (is_last && 0 < owned && owned <= items) {
+      before.append(on_runs, widened(own));
+      count.store(0, {before.value.heads});
+      if (before.value.heads <= limit) out_totals.store(before.value.heads - 1, before.value.total);
     }
+    sync_warp();
 
+    // The head just past the limit still closes a run within it.
+    const int wanted = lesser<i64>(warp_heads, greater(limit - first_run, -1ll) + 1);
     UPSWEEP_NO_UNROLL
-    for (int row = 0; row < items; row += batch) {
-      const i64 first = begin + row * warp_size + lane_index() * width;
-      Pack<Flagged, width> flagged[batch / width];
-      Pack<Value, width> value[batch / width];
-      UPSWEEP_UNROLL
-      for (int k = 0; k < batch / width; ++k) {
-        flagged[k] = load_pack<width>(heads, first + k * warp_size * width);
-        value[k] = load_pack<width>(values, first + k * warp_size * width);
+    for (int row = 0; row < wanted; row += warp_size) {
+      const int rank = row + lane_index();
+      if (row > 0) {
+        position = finder.position(rank);
+        if (rank < wanted) key = flagged.load(begin + position).rest;
       }
-      UPSWEEP_UNROLL
-      for (int k = 0; k < batch / width; ++k)
-        take_row(part, flagged[k], value[k], warp_size, progress);
-    }
-    return progress;
-  }
-
-  // Takes one pack from each of the first `lanes` lanes. With fewer than all, packs hold one item.
-  template <int Width>
-  UPSWEEP_FN void take_row(Part& part, const Pack<Flagged, Width>& flagged,
-                           const Pack<Value, Width>& value, int lanes, Progress& progress) const {
-    const int lane = lane_index();
-    int rank = progress.heads;
-    u32 lanes_with_head = 0;
-    Value open = value.items[0];
-    UPSWEEP_UNROLL
-    for (int k = 0; k < Width; ++k) {
-      const bool is_head = flagged.items[k].first;
-      const u32 voters = ballot(is_head);
-      rank += count_ones(voters & lower_lanes());
-      progress.heads += count_ones(voters);
-      lanes_with_head |= voters;
-      if (k > 0) open = is_head ? value.items[k] : combine(open, value.items[k]);
-    }
-
-    // Extend each lane's open total back to the nearest head, in this row or an earlier one.
-    const u32 heads_so_far = lanes_with_head << (warp_size - 1 - lane);
-    const int reach = lane < lanes ? lesser(leading_zeros(heads_so_far), lane) : 0;
-    UPSWEEP_UNROLL
-    for (int distance = 1; distance < warp_size; distance *= 2) {
-      const Value earlier = shuffle_up(open, distance);
-      if (distance <= reach) open = combine(earlier, open);
-    }
-    if (!heads_so_far && progress.open.present && lane < lanes) {
-      open = combine(progress.open.value, open);
-    }
-
-    Total<Value> running{shuffle_up(open, 1), true};
-    if (lane == 0) running = progress.open;
-    if (!running.present) part.opens_with_head = flagged.items[0].first;
-    progress.open = {shuffle(open, lanes - 1), true};
-    UPSWEEP_UNROLL
-    for (int k = 0; k < Width; ++k) {
-      if (flagged.items[k].first) {
-        part.keys[rank] = flagged.items[k].rest;
-        part.closed[rank++] = running.value;
-        running.present = false;
-      }
-      if (k + 1 < Width) running.append(combine, value.items[k]);
+      const i64 run = first_run + rank;
+      if (rank < wanted && run < limit) out_keys.store(run, key);
+      if (rank < wanted && run > 0) out_totals.store(run - 1, shared.tile.items[position]);
     }
   }
 
-  UPSWEEP_FN void write(const Part& part, int own_heads, const Total<Stretch>& before) const {
-    const i64 first_run = before.present ? before.value.heads : 0;
-    for (int i = lane_index(); i < own_heads && first_run + i <= limit; i += warp_size) {
-      const i64 run = first_run + i;
-      if (run < limit) out_keys.store(run, part.keys[i]);
-      if (run == 0) continue;
-      Value total = part.closed[i];
-      if (i == 0)
-        total = part.opens_with_head ? before.value.open : combine(before.value.open, total);
-      out_totals.store(run - 1, total);
+  UPSWEEP_FN static Overall widened(const InTile& run) { return {run.total, run.heads}; }
+
+  // The place of the set bit that has `rank` others below it.
+  UPSWEEP_FN static int nth_one(Bits bits, int rank) {
+    int place = 0;
+    UPSWEEP_UNROLL
+    for (int step = 4 * sizeof(Bits); step > 0; step /= 2) {
+      const int lower = count_ones(u32(bits >> place) & ~0u >> (32 - step));
+      if (lower <= rank) place += step, rank -= lower;
     }
+    return place;
   }
 };
 

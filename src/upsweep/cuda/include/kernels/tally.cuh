@@ -5,30 +5,48 @@
 // A sample of the share elects the cached indices. Places that nobody claims serve the lowest
 // indices, so a small table is counted wholly on chip.
 //
+// Even on different addresses those atomics are six times slower than reading. So a long input
+// deals its other indices into piles (piles.cuh) for tally_piles.cuh, and only those that find
+// their pile full go to the table one by one.
+//
 // Invariant: the cache's tags do not change once counting has begun.
 #pragma once
 
+#include "../piles.cuh"
+#include "../prefetch.cuh"
 #include "../view_packs.cuh"
 
 namespace upsweep {
 
 template <class Tuning, class Count, class Indices> struct Tally {
   static constexpr int threads = Tuning::threads, items = Tuning::items;
-  static constexpr int tile_size = threads * items, width = lesser(load_width<Indices>, items);
+  static constexpr int batch_size = threads * items, width = lesser(load_width<Indices>, items);
+  static constexpr int tile_size = Tuning::tile_size;
   static constexpr int cache_bits = Tuning::cache_bits, places = 1 << cache_bits;
-  static constexpr u32 golden = 0x9E3779B9; // spreads neighbouring numbers evenly
+  static constexpr bool has_piles = Tuning::pile_depth > 0;
+  using Dealt = Piles<Tuning>;
+  using Entry = typename Dealt::Entry;
+  static_assert(tile_size % batch_size == 0 && tile_size <= 1 << 16);
 
+  struct Hand {
+    // An odd number of units spreads the piles over the memory banks.
+    alignas(16) Entry entries[Dealt::count][(Dealt::units_each | 1) * Dealt::unit];
+    u32 heights[Dealt::count];
+  };
   struct Shared {
     u32 tags[places]; // one more than the high bits of the index; 0 if unclaimed
     u32 counts[places];
     u32 firsts[Tuning::finds_firsts ? places : 1]; // from the start of the share
+    Choose<has_piles, Hand, Nothing> hand;
   };
 
   Indices indices;
-  Length length;
+  i64 start;
+  Length end;
+  Length bins;
   i64 share_size; // whole tiles
-  i64 counts_address;
-  i64 firsts_address;
+  TallyTables<Tuning, Count> tables;
+  Dealt piles;
 
   UPSWEEP_FN static u32 high_bits(i64 index) { return index >> cache_bits; }
   UPSWEEP_FN static u32 skew(u32 high) { return high * golden >> (32 - cache_bits); }
@@ -40,8 +58,8 @@ template <class Tuning, class Count, class Indices> struct Tally {
   }
 
   UPSWEEP_FN void run(Shared& shared) const {
-    const i64 begin = block_index() * share_size;
-    const int size = greater(0ll, lesser(length.get() - begin, share_size));
+    const i64 begin = start + block_index() * share_size;
+    const int size = greater(0ll, lesser(end.get() - begin, share_size));
     if (size == 0) return;
 
     const u32 sampled = multiply_high(thread_index() * golden, size);
@@ -50,13 +68,20 @@ template <class Tuning, class Count, class Indices> struct Tally {
       shared.tags[place] = shared.counts[place] = 0;
       if constexpr (Tuning::finds_firsts) shared.firsts[place] = ~0u;
     }
+    if constexpr (has_piles) clear_hand(shared.hand, [](u32, u32, const Entry*) {});
     sync_block();
     if (candidate >= 0) {
       atomic_compare_exchange(&shared.tags[place_of(candidate)], 0, high_bits(candidate) + 1);
     }
     sync_block();
 
-    count_share(shared, begin, size);
+    UPSWEEP_NO_UNROLL
+    for (int done = 0; done < size; done += tile_size) {
+      count_tile(shared, begin, done, size);
+      if constexpr (has_piles) {
+        if (bins.get() > places) put_down(shared.hand, (begin - start + done) / tile_size);
+      }
+    }
     sync_block();
 
     for (int place = thread_index(); place < places; place += threads) {
@@ -64,14 +89,19 @@ template <class Tuning, class Count, class Indices> struct Tally {
       const u32 high = owner(shared, place);
       const i64 index = static_cast<i64>(high) << cache_bits | (place - skew(high)) % places;
       const u32 first = Tuning::finds_firsts ? shared.firsts[place] : 0;
-      add_to_table(index, shared.counts[place], begin + first);
+      tables.add(index, shared.counts[place], begin + first);
     }
   }
 
-  UPSWEEP_FN void count_share(Shared& shared, i64 begin, int size) const {
-    int done = 0;
+  UPSWEEP_FN void count_tile(Shared& shared, i64 begin, int done, int size) const {
+    const int stop = lesser(done + tile_size, size);
     UPSWEEP_NO_UNROLL
-    for (; done + tile_size <= size; done += tile_size) {
+    for (; done + batch_size <= stop; done += batch_size) {
+#ifndef NO_PREFETCH
+      if (thread_index() == 0 && done + 3 * batch_size <= size) {
+        prefetch(indices, begin + done + 2 * batch_size, batch_size);
+      }
+#endif
       const int first = done + thread_index() * width;
       PackOf<width, Indices> packs[items / width];
       UPSWEEP_UNROLL
@@ -85,24 +115,51 @@ template <class Tuning, class Count, class Indices> struct Tally {
       }
     }
     UPSWEEP_NO_UNROLL
-    for (int offset = done + thread_index(); offset < size; offset += threads) {
+    for (int offset = done + thread_index(); offset < stop; offset += threads) {
       count(shared, indices.load(begin + offset).first, begin, offset);
     }
   }
 
   UPSWEEP_FN void count(Shared& shared, i64 index, i64 begin, u32 offset) const {
     if (index < 0) return;
+    if constexpr (has_piles) index = static_cast<u32>(index);
     const u32 place = place_of(index);
-    if (owner(shared, place) != high_bits(index)) return add_to_table(index, 1, begin + offset);
-    atomic_add(&shared.counts[place], 1u);
-    if constexpr (Tuning::finds_firsts) atomic_min(&shared.firsts[place], offset);
+    if (owner(shared, place) == high_bits(index)) {
+      atomic_add(&shared.counts[place], 1u);
+      if constexpr (Tuning::finds_firsts) {
+        if (offset < shared.firsts[place]) atomic_min(&shared.firsts[place], offset);
+      }
+      return;
+    }
+    if constexpr (has_piles) {
+      const u32 pile = Dealt::pile_of(index), height = atomic_add(&shared.hand.heights[pile], 1u);
+      if (height < Tuning::pile_depth) {
+        shared.hand.entries[pile][height] = offset % tile_size << 16 | Dealt::place_of(index);
+        return;
+      }
+    }
+    tables.add(index, 1, begin + offset);
   }
 
-  UPSWEEP_FN void add_to_table(i64 index, Count count, Count first) const {
-    atomic_add(global_pointer<Count>(counts_address) + index, count);
-    if constexpr (Tuning::finds_firsts) {
-      atomic_min(global_pointer<Count>(firsts_address) + index, first);
+  UPSWEEP_FN void put_down(Hand& hand, u32 tile) const {
+    sync_block();
+    clear_hand(hand, [&](u32 pile, u32 unit, const Entry* entries) {
+      write_pack(piles.at(pile, tile * Dealt::units_each + unit), read_pack<Dealt::unit>(entries));
+    });
+    sync_block();
+  }
+
+  // Calls `take(pile, number of a unit, its entries)` just before each unit is cleared.
+  template <class Take> UPSWEEP_FN static void clear_hand(Hand& hand, Take take) {
+    typename Dealt::Unit cleared;
+    for (Entry& entry : cleared.items) entry = Dealt::vacant;
+    for (u32 i = thread_index(); i < Dealt::count * Dealt::units_each; i += threads) {
+      const u32 pile = i / Dealt::units_each, unit = i % Dealt::units_each;
+      Entry* const entries = hand.entries[pile] + unit * Dealt::unit;
+      take(pile, unit, entries);
+      write_pack(entries, cleared);
     }
+    for (int pile = thread_index(); pile < Dealt::count; pile += threads) hand.heights[pile] = 0;
   }
 };
 

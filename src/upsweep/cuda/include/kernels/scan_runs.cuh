@@ -1,0 +1,65 @@
+// Running totals that start again at each head, in one pass over memory.
+//
+// This is the scan of scan.cuh over the runs of runs.cuh.
+//
+// Invariants:
+// - Position 0 is a head.
+// - The order of operations depends on the tile's shape, the heads and the position alone.
+#pragma once
+
+#include "../block/scan.cuh"
+#include "../lookback.cuh"
+#include "../prefetch.cuh"
+#include "../runs.cuh"
+
+namespace upsweep {
+
+template <class Tuning, class Heads, class Source, class Operator, class Out> struct ScanRuns {
+  using Item = typename Source::Item;
+  using Stretch = Run<Item, bool>;
+  static constexpr int threads = Tuning::threads, items = Tuning::items;
+  static constexpr int tile_size = threads * items;
+  using EarlierTiles = LookBack<Stretch, threads, Tuning::level_bits>;
+
+  struct Shared {
+    Tile<Item, threads, items> tile;
+    HeadExchange<threads, items> heads;
+    BlockScan<Stretch, threads> block;
+    typename EarlierTiles::Shared earlier_tiles;
+  };
+
+  Heads flags;
+  Source source;
+  Operator combine;
+  Out out;
+  Length length;
+  EarlierTiles earlier_tiles;
+
+  UPSWEEP_FN void run(Shared& shared) const {
+    const u32 tile = earlier_tiles.take_tile(shared.earlier_tiles);
+    const i64 begin = static_cast<i64>(tile) * tile_size, n = length.get();
+    if (begin >= n) return;
+    const int count = lesser<i64>(n - begin, tile_size);
+
+    const Zipped<Heads, Source> inputs{flags, source};
+    prefetch_later_tile<Tuning::prefetch_bytes, tile_size>(inputs, begin, n);
+    shared.tile.start_part(source, begin, count);
+    const auto heads = shared.heads.load(flags, begin, count);
+    shared.tile.await_part();
+
+    const int owned = count - thread_index() * items;
+    Stretch own{};
+    if (owned >= items) own = {open_total(shared.tile, heads, combine), heads != 0};
+    const OnRuns<Operator> on_runs{combine};
+    const auto in_tile = shared.block.scan(own, on_runs, count / items);
+
+    auto before = earlier_tiles.since_head(shared.earlier_tiles, tile, begin + tile_size >= n,
+                                           in_tile.total, on_runs);
+    if (owned > 0) before.append(on_runs, in_tile.before);
+    rewrite_runs<false>(shared.tile, owned, heads, before.value.total, combine);
+    sync_warp();
+    shared.tile.store_part(out, begin, count);
+  }
+};
+
+} // namespace upsweep

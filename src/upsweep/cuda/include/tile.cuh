@@ -1,0 +1,156 @@
+// A tile parked in shared memory, where each thread owns a stretch of adjacent items.
+//
+// Invariants:
+// - A stretch is an odd number of 16-byte units, so threads never collide in a memory bank.
+// - A warp loads and stores the part of the tile that its threads own.
+#pragma once
+
+#include "view_packs.cuh"
+#include "warp/exchange.cuh"
+
+namespace upsweep {
+
+// Whether a view's memory holds its items just as a tile does.
+template <class View> constexpr bool is_verbatim = false;
+template <class T> constexpr bool is_verbatim<Dense<T, true>> = !is_same<T, bool>;
+
+// Calls `visit(i, view[begin + i])` for whole rows of 32, until `i` has passed `count`. Lanes past
+// it get the last item. Several loads are in flight, as a short input has no other way to hide them.
+template <class View, class Visit>
+UPSWEEP_FN void each_row(const View& view, i64 begin, int count, Visit visit) {
+  constexpr int batch = sizeof(typename View::Item) <= 16 ? 4 : 1;
+  UPSWEEP_NO_UNROLL
+  for (int row = 0; row < count; row += batch * warp_size) {
+    typename View::Item loaded[batch];
+    UPSWEEP_UNROLL
+    for (int k = 0; k < batch; ++k) {
+      loaded[k] = view.load(begin + lesser(row + k * warp_size + lane_index(), count - 1));
+    }
+    UPSWEEP_UNROLL
+    for (int k = 0; k < batch; ++k) visit(row + k * warp_size + lane_index(), loaded[k]);
+  }
+}
+
+template <class Item, int Threads, int Items> struct Tile {
+  static constexpr int size = Threads * Items, part_size = warp_size * Items;
+  // The fewest items that fill whole 16-byte units.
+  static constexpr int unit = 16 / lesser<int>(sizeof(Item) & -sizeof(Item), 16);
+  static_assert(Items % unit == 0);
+
+  alignas(16) Item items[size];
+
+  UPSWEEP_FN static int part_begin() { return warp_index() * part_size; }
+  UPSWEEP_FN Item* stretch() { return items + thread_index() * Items; }
+
+  // Starts loading the warp's share of `count` items. `await_part` must follow.
+  template <class Source> UPSWEEP_FN void start_part(const Source& source, i64 begin, int count) {
+    constexpr int width = lesser(load_width<Source>, pack_within<Item>(16));
+    const u32 offset = part_begin();
+    Item* const part = items + offset;
+    begin += offset, count -= offset;
+    if constexpr (is_verbatim<Source>) {
+      const auto copy = [&](Item* at, i64 i) { copy_16_bytes_async(at, source.at(i)); };
+      if (count >= part_size) return each_pack<unit>(part, begin, copy);
+      UPSWEEP_NO_UNROLL
+      for (int i = lane_index() * unit; i + unit <= count; i += warp_size * unit) {
+        copy(part + i, begin + i);
+      }
+      const int odd = (count & -unit) + lane_index();
+      if (count > 0 && odd < count) part[odd] = source.load(begin + odd);
+    } else if (count >= part_size) {
+      each_pack<width>(part, begin,
+                       [&](Item* at, i64 i) { write_pack(at, load_pack<width>(source, i)); });
+    } else {
+      each_row(source, begin, count, [&](int i, const Item& item) {
+        if (i < count) part[i] = item;
+      });
+    }
+  }
+
+  UPSWEEP_FN static void await_part() {
+    await_copies();
+    sync_warp();
+  }
+
+  template <class Out> UPSWEEP_FN void store_part(const Out& out, i64 begin, int count) {
+    // A writer may use only some fields, and picking those out of packs makes memory banks collide.
+    constexpr bool is_scalar = sizeof(Item) == sizeof(Item::first);
+    constexpr int width = is_scalar ? lesser(store_width<Out>, pack_within<Item>(16)) : 1;
+    const u32 offset = part_begin();
+    Item* const part = items + offset;
+    begin += offset, count -= offset;
+    if (count < part_size) {
+      UPSWEEP_NO_UNROLL
+      for (int i = lane_index(); i < count; i += warp_size) out.store(begin + i, part[i]);
+#ifndef NO_SELECTED
+    } else if constexpr (is_selective<Out> && Items <= 64) {
+      store_selected(out, part + lane_index(), begin + lane_index());
+#endif
+    } else {
+      each_pack<width>(part, begin,
+                       [&](Item* at, i64 i) { store_pack(out, i, read_pack<width>(at)); });
+    }
+  }
+
+  // When few items are written, each lane goes straight to its own. Otherwise lanes keep in step,
+  // so that their stores are adjacent.
+  template <class Out>
+  UPSWEEP_FN static void store_selected(const Out& out, const Item* column, i64 first) {
+    using Rows = Unsigned<(Items <= 32 ? 4 : 8)>;
+    Rows rows = 0;
+    UPSWEEP_UNROLL
+    for (int row = 0; row < Items; ++row) {
+      if (takes(out, first + row * warp_size, column[row * warp_size])) rows |= Rows(1) << row;
+    }
+    const int taken = count_ones(rows);
+    if (ballot(4 * taken > Items)) rows = ~0ull >> (64 - Items);
+    while (rows) {
+      const int row = 8 * sizeof(Rows) - 1 - leading_zeros(rows);
+      rows ^= Rows(1) << row;
+      out.store(first + row * warp_size, column[row * warp_size]);
+    }
+  }
+
+  // Visits this lane's packs of a warp's part, so that the warp's accesses are adjacent.
+  template <int Width, class Visit>
+  UPSWEEP_FN static void each_pack(Item* part, i64 begin, Visit visit) {
+    const u32 own = lane_index() * Width;
+    const i64 first = begin + own;
+    UPSWEEP_UNROLL
+    for (int row = 0; row < part_size; row += warp_size * Width) {
+      if (row + warp_size * Width <= part_size || row + own < part_size) {
+        visit(part + own + row, first + row);
+      }
+    }
+  }
+
+  // Calls `visit(k, item)` for each item of the thread's stretch, which is full.
+  template <class Visit> UPSWEEP_FN void read_stretch(Visit visit) {
+    const Item* const own = stretch();
+    UPSWEEP_UNROLL
+    for (int first = 0; first < Items; first += unit) {
+      const auto pack = read_pack<unit>(own + first);
+      UPSWEEP_UNROLL
+      for (int k = 0; k < unit; ++k) visit(first + k, pack.items[k]);
+    }
+  }
+
+  // The same for its first `owned` items, which `visit` may change.
+  template <class Visit> UPSWEEP_FN void rewrite_stretch(int owned, Visit visit) {
+    Item* const own = stretch();
+    if (owned < Items) {
+      UPSWEEP_NO_UNROLL
+      for (int k = 0; k < owned; ++k) visit(k, own[k]);
+      return;
+    }
+    UPSWEEP_UNROLL
+    for (int first = 0; first < Items; first += unit) {
+      auto pack = read_pack<unit>(own + first);
+      UPSWEEP_UNROLL
+      for (int k = 0; k < unit; ++k) visit(first + k, pack.items[k]);
+      write_pack(own + first, pack);
+    }
+  }
+};
+
+} // namespace upsweep
