@@ -31,6 +31,7 @@ TABLES[0] = Table(
     reduce_blocks=5,
     prefetch_bytes=16384,
     topk=TopkShape(64, 2, 2, 6),
+    short_tiles_below=0,
     level_bits=2,
     tally=TileShape(64, 32, 1),
     piles=PileShape(TileShape(64, 32, 1), 512, 16, 6, TileShape(64, 32, 1), 512, 4000, 5, 8192),

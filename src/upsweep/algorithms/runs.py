@@ -25,6 +25,7 @@ from upsweep.algorithms.sequence import (
     previous,
     row_shape_of,
     rows_at,
+    with_previous,
 )
 from upsweep.arrays.dtypes import BOOL, INT64, DType
 from upsweep.expr import access
@@ -48,17 +49,17 @@ class Runs:
 
     @cached_property
     def heads_and_keys(self) -> View:
-        return fused(_head_and_key, previous(self.keys.view), self.keys.view, POSITIONS, self.same)
+        return fused(_head_and_key, with_previous(self.keys.view), POSITIONS, self.same)
 
     @property
     def heads(self) -> View:
-        return fused(_is_head, previous(self.keys.view), self.keys.view, POSITIONS, self.same)
+        return fused(_is_head, with_previous(self.keys.view), POSITIONS, self.same)
 
     @cached_property
     def tails(self) -> View:
-        view, rows = self.keys.view, self.keys.rows
-        following = access.neighbouring(view, fused(_next, POSITIONS, rows), 1)
-        return fused(_is_tail, view, following, POSITIONS, rows, self.same)
+        rows = self.keys.rows
+        pairs = access.with_neighbour(self.keys.view, fused(_next, POSITIONS, rows), 1)
+        return fused(_is_tail, pairs, POSITIONS, rows, self.same)
 
     @property
     def tails_and_positions(self) -> View:
@@ -352,15 +353,16 @@ def _run_ends(item: Any, position: Any, length: Any, limit: Any, dtype: DType) -
     return place, item[1:], cast(position, dtype), np.where(position == length - 1, 0, -1), run + 1
 
 
-def _is_head(before: Any, key: Any, position: Any, same: Any) -> Any:
-    return np.True_ if position == 0 else ~same(before, key)
+def _is_head(pair: Any, position: Any, same: Any) -> Any:
+    return np.True_ if position == 0 else ~same(pair)
 
 
-def _head_and_key(before: Any, key: Any, position: Any, same: Any) -> Any:
-    return _is_head(before, key, position, same), key
+def _head_and_key(pair: Any, position: Any, same: Any) -> Any:
+    return _is_head(pair, position, same), pair[len(pair) // 2 :]
 
 
-def _is_tail(key: Any, after: Any, position: Any, length: Any, same: Any) -> Any:
+def _is_tail(pair: Any, position: Any, length: Any, same: Any) -> Any:
+    after, key = pair[: len(pair) // 2], pair[len(pair) // 2 :]
     return np.True_ if position == length - 1 else ~same(key, after)
 
 

@@ -230,6 +230,11 @@ def previous(view: View) -> View:
     return access.neighbouring(view, fused(_one_less, POSITIONS), -1)
 
 
+def with_previous(view: View) -> View:
+    """The fields of `previous`, then those of the view."""
+    return access.with_neighbour(view, fused(_one_less, POSITIONS), -1)
+
+
 def _one_less(position: Any) -> Any:
     return position - 1
 

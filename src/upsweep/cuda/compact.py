@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from upsweep.cuda.lookback import look_back_state
+from upsweep.cuda.lookback import is_short, look_back_state
 from upsweep.cuda.queue import Queue, divide_up, form_of, length_slots, slots_of
 from upsweep.cuda.runtime.device import Device, Kernel
 from upsweep.cuda.source import kernel_source, record_size
@@ -22,7 +22,8 @@ def compact(
     count: View,
     length: Length,
 ) -> None:
-    kernel, tile_size = _kernel(queue.device, source.form, out.form, form_of(rejects), count.form)
+    forms = source.form, out.form, form_of(rejects), count.form
+    kernel, tile_size = _kernel(queue.device, is_short(queue, length.capacity), *forms)
     tiles = divide_up(length.capacity, tile_size)
     state, _keeper = look_back_state(queue, tiles, total_size=8)
     operands = source.slots + out.slots + slots_of(rejects) + count.slots
@@ -39,13 +40,14 @@ def tile_of(shape: TileShape, item_size: int) -> tuple[int, int, int]:
 
 @cache
 def _kernel(
-    device: Device, source: Form, out: Form, rejects: Form | None, count: Form
+    device: Device, short: bool, source: Form, out: Form, rejects: Form | None, count: Form
 ) -> tuple[Kernel, int]:
     table, size = table_for(device.architecture), record_size(out.fields)
-    threads, items, batch = tile_of(table.compact, size)
+    shape = table.short_tile if short else table.compact
+    threads, items, batch = tile_of(shape, size)
     tuning = {
         "threads": threads,
-        "occupancy": table.compact.occupancy if size <= 16 else 1,
+        "occupancy": shape.occupancy if size <= 16 else 1,
         "items": items,
         "batch": batch,
         "level_bits": table.level_bits,

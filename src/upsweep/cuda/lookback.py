@@ -1,6 +1,12 @@
 """The host's half of include/lookback.cuh."""
 
 from upsweep.cuda.queue import NO_SCRATCH, Queue, divide_up
+from upsweep.cuda.tuning import table_for
+
+
+def is_short(queue: Queue, capacity: int) -> bool:
+    """Whether a pass over so many items takes the table's `short_tile`."""
+    return capacity < table_for(queue.device.architecture).short_tiles_below
 
 
 def look_back_state(queue: Queue, tiles: int, total_size: int) -> tuple[int, object]:

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from upsweep.cuda.lookback import look_back_state
+from upsweep.cuda.lookback import is_short, look_back_state
 from upsweep.cuda.queue import Queue, divide_up, length_slots
 from upsweep.cuda.runtime.device import Device, Kernel
 from upsweep.cuda.scan import tile_of
@@ -19,7 +19,7 @@ def scan_runs(
     queue: Queue, heads: View, source: View, operator: Function, out: View, length: Length
 ) -> None:
     forms = heads.form, source.form, operator.code, out.form
-    kernel, tile_size, run_size = _scan_kernel(queue.device, *forms)
+    kernel, tile_size, run_size = _scan_kernel(queue.device, is_short(queue, length.capacity), *forms)
     tiles = divide_up(length.capacity, tile_size)
     state, _keeper = look_back_state(queue, tiles, run_size)
     operands = heads.slots + source.slots + operator.slots + out.slots
@@ -37,10 +37,9 @@ def reduce_runs(
     count: View,
     length: Length,
 ) -> None:
-    outputs = out_keys.form, out_totals.form, count.form
-    kernel, tile_size, run_size = _reduce_kernel(
-        queue.device, heads.form, values.form, operator.code, *outputs
-    )
+    forms = heads.form, values.form, operator.code, out_keys.form, out_totals.form, count.form
+    short = is_short(queue, length.capacity)
+    kernel, tile_size, run_size = _reduce_kernel(queue.device, short, *forms)
     tiles = divide_up(length.capacity, tile_size)
     state, _keeper = look_back_state(queue, tiles, run_size)
     inputs = heads.slots + values.slots + operator.slots
@@ -61,10 +60,10 @@ def _tuning(table: Table, shape: TileShape, item_size: int) -> dict[str, int]:
 
 @cache
 def _scan_kernel(
-    device: Device, heads: Form, source: Form, operator: Code, out: Form
+    device: Device, short: bool, heads: Form, source: Form, operator: Code, out: Form
 ) -> tuple[Kernel, int, int]:
     table, size = table_for(device.architecture), record_size(source.fields)
-    tuning = _tuning(table, table.scan_runs, size)
+    tuning = _tuning(table, table.short_tile if short else table.scan_runs, size)
     text = kernel_source("ScanRuns", tuning, (heads, source, on_items(operator), out), 3)
     # A run is an item and a flag, padded to the item's alignment.
     run_size = size + max(field.itemsize for field in source.fields)
@@ -73,10 +72,10 @@ def _scan_kernel(
 
 @cache
 def _reduce_kernel(
-    device: Device, heads: Form, values: Form, operator: Code, *outputs: Form
+    device: Device, short: bool, heads: Form, values: Form, operator: Code, *outputs: Form
 ) -> tuple[Kernel, int, int]:
     table, size = table_for(device.architecture), record_size(values.fields)
-    tuning = _tuning(table, table.reduce_runs, size)
+    tuning = _tuning(table, table.short_tile if short else table.reduce_runs, size)
     text = kernel_source("ReduceRuns", tuning, (heads, values, on_items(operator), *outputs), 4)
     # A run is a value and a 64-bit count.
     return device.load(text), tuning["threads"] * tuning["items"], divide_up(size, 8) * 8 + 8

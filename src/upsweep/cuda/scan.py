@@ -3,7 +3,7 @@
 import math
 from functools import cache
 
-from upsweep.cuda.lookback import look_back_state
+from upsweep.cuda.lookback import is_short, look_back_state
 from upsweep.cuda.queue import Queue, divide_up, form_of, length_slots, slots_of
 from upsweep.cuda.runtime.device import Device, Kernel
 from upsweep.cuda.source import kernel_source, on_items, record_size
@@ -24,9 +24,9 @@ def scan(
     out: View,
     length: Length,
 ) -> None:
-    kernel, tile_size, item_size = _kernel(
-        queue.device, source.form, operator.code, form_of(init), exclusive, out.form
-    )
+    forms = source.form, operator.code, form_of(init), out.form
+    short = is_short(queue, length.capacity)
+    kernel, tile_size, item_size = _kernel(queue.device, short, exclusive, *forms)
     tiles = divide_up(length.capacity, tile_size)
     state, _keeper = look_back_state(queue, tiles, item_size)
     operands = source.slots + operator.slots + slots_of(init) + out.slots
@@ -43,10 +43,11 @@ def tile_of(shape: TileShape, item_size: int, most: int = _MOST_ITEMS) -> tuple[
 
 @cache
 def _kernel(
-    device: Device, source: Form, operator: Code, init: Form | None, exclusive: bool, out: Form
+    device: Device, short: bool, exclusive: bool, source: Form, operator: Code, init: Form | None, out: Form
 ) -> tuple[Kernel, int, int]:
     table, size = table_for(device.architecture), record_size(source.fields)
-    shape = table.scan if len(source.fields) == 1 else table.record_scan
+    deep = table.scan if len(source.fields) == 1 else table.record_scan
+    shape = table.short_tile if short else deep
     threads, items = tile_of(shape, size)
     tuning = {
         "threads": threads,

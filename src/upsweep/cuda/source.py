@@ -118,6 +118,14 @@ class _Spelling:
                 return self.instance("Positions", (TYPE_NAMES[INT64],), ())
             case forms.Constant(dtype):
                 return self.instance("Constant", (TYPE_NAMES[dtype],), (), 1)
+            case forms.WithNeighbour((near, own)):
+                # Spelt with the same slots, the two sources let the compiler merge their loads.
+                first = self.slot_count
+                near_type, near_members = self.operand(near)
+                after_near, self.slot_count = self.slot_count, first
+                own_type, own_members = self.operand(own)
+                self.slot_count += after_near - first
+                return f"Zipped<{near_type}, {own_type}>", f"{{{near_members}, {own_members}}}"
             case forms.Zipped((only,)):
                 return self.operand(only)
             case forms.Zipped(parts):

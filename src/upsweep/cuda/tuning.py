@@ -55,6 +55,7 @@ class TopkShape(NamedTuple):
 
 
 _TOPK = TopkShape()
+_SHORT_TILE = TileShape(256, 48, 2)
 
 EntrySize = tuple[int, int]
 """The bytes of a sort's key, 4 or 8, and of its payload, 0, 4 or 8. Smaller ones round up."""
@@ -86,6 +87,9 @@ class Table:
     reduce_blocks: int
     prefetch_bytes: int = 0  # how far ahead scans and passes fetch; see prefetch.cuh
     topk: TopkShape = _TOPK
+    # As with sorts, a pass that cannot fill the card takes shallow tiles.
+    short_tile: TileShape = _SHORT_TILE
+    short_tiles_below: int = 1 << 20
     level_bits: int = 5  # of the look-back's tree
     tally_cache_bits: int = 12
     # Longer shares empty their cache less often; shorter ones follow the data and balance better.

@@ -72,6 +72,12 @@ def neighbouring(source: View, indices: View, step: int) -> View:
     return _composed(forms.Neighbouring(source.form, indices.form, step), source, indices)
 
 
+def with_neighbour(source: View, indices: View, step: int) -> View:
+    """The fields of each item's neighbour, then its own."""
+    near = neighbouring(source, indices, step)
+    return _composed(forms.WithNeighbour((near.form, source.form)), near, source)
+
+
 def mapped_output(function: Function, target: View, beside: View | None = None) -> View:
     if beside is None:
         return _composed(forms.MappedOutput(function.code, target.form, None), function, target)

@@ -109,6 +109,11 @@ class Neighbouring(Gathered):
 
 
 @dataclass(frozen=True, eq=False)
+class WithNeighbour(Zipped):
+    """A `Neighbouring` and then its own source again. Knowing that lets a GPU read it once."""
+
+
+@dataclass(frozen=True, eq=False)
 class MappedOutput(Form):
     """Writes `target[i] = code(*item, *beside[i])`. Slots: the code's."""
 

@@ -61,6 +61,30 @@ UPSWEEP_FN PackOf<N, Source> load_pack(const Neighbouring<Step, Source, Indices>
   }
 }
 
+// The items of `Packs` packs that lie `Stride` apart. All are loaded before any function sees one,
+// because the branches of a function that checks the data would make each load wait for the last.
+template <int N, int Packs, int Stride, class View>
+UPSWEEP_FN PackOf<N * Packs, View> load_packs(const View& view, i64 first) {
+  PackOf<N * Packs, View> all;
+  UPSWEEP_UNROLL
+  for (int row = 0; row < Packs; ++row) {
+    const auto pack = load_pack<N>(view, first + row * Stride);
+    UPSWEEP_UNROLL
+    for (int k = 0; k < N; ++k) all.items[row * N + k] = pack.items[k];
+  }
+  return all;
+}
+
+template <int N, int Packs, int Stride, class Function, class Source>
+UPSWEEP_FN PackOf<N * Packs, Mapped<Function, Source>>
+load_packs(const Mapped<Function, Source>& view, i64 first) {
+  const auto source = load_packs<N, Packs, Stride>(view.source, first);
+  PackOf<N * Packs, Mapped<Function, Source>> all;
+  UPSWEEP_UNROLL
+  for (int k = 0; k < N * Packs; ++k) all.items[k] = spread(view.function, source.items[k]);
+  return all;
+}
+
 template <int N, class View, class Item>
 UPSWEEP_FN void store_pack(const View& view, i64 first, const Pack<Item, N>& pack) {
   UPSWEEP_UNROLL

@@ -103,15 +103,11 @@ template <class Tuning, class Count, class Indices> struct Tally {
       }
 #endif
       const int first = done + thread_index() * width;
-      PackOf<width, Indices> packs[items / width];
-      UPSWEEP_UNROLL
-      for (int k = 0; k < items / width; ++k) {
-        packs[k] = load_pack<width>(indices, begin + first + k * threads * width);
-      }
+      const auto loaded = load_packs<width, items / width, threads * width>(indices, begin + first);
       UPSWEEP_UNROLL
       for (int k = 0; k < items; ++k) {
         const int offset = first + k / width * threads * width + k % width;
-        count(shared, packs[k / width].items[k % width].first, begin, offset);
+        count(shared, loaded.items[k].first, begin, offset);
       }
     }
     UPSWEEP_NO_UNROLL
