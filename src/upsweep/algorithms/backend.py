@@ -12,6 +12,13 @@ from upsweep.expr.segments import Fold, Segments
 from upsweep.memory.holds import held, release_passed
 
 
+class CompactAndPad(Protocol):
+    def __call__(
+        self, source: View, out: View, limit: int, count: View, padding: View, length: Length
+    ) -> None:
+        """`compact`, and `padding[i] = i` for each slot from the count up to the limit."""
+
+
 class ScanRuns(Protocol):
     def __call__(
         self, heads: View, source: View, operator: Function, out: View, length: Length
@@ -29,11 +36,13 @@ class ReduceRuns(Protocol):
         out_totals: View,
         limit: int,
         count: View,
+        padding: View | None,
         length: Length,
     ) -> None:
         """Write the first key and the total of each of the first `limit` runs, and count all.
 
-        `heads` has items `(starts a run, *key)`, and position 0 starts one.
+        `heads` has items `(starts a run, *key)`, and position 0 starts one. `padding` is as in
+        `CompactAndPad`.
         """
 
 
@@ -56,6 +65,10 @@ class Backend(Protocol):
     position more than once. Operands of an operator keep their order unless it is commutative,
     and are always real items: there is no identity and no padding. No capacity is 0.
     """
+
+    @property
+    def compact_and_pad(self) -> CompactAndPad | None:
+        """A kernel for this composite, if the back end gains from one."""
 
     @property
     def scan_runs(self) -> ScanRuns | None:

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from upsweep.algorithms import glue
 from upsweep.algorithms.bounded import Bounded, first_rows, shape_of
 from upsweep.algorithms.call import Call, storage_of
 from upsweep.algorithms.checks import as_count
 from upsweep.algorithms.glue import flat, fused
-from upsweep.algorithms.results import output, zeros
+from upsweep.algorithms.results import output, pad_later, zeros
 from upsweep.algorithms.sequence import (
     Lazy,
     Live,
@@ -67,6 +68,7 @@ class Kept:
         self._counter = call.scratch(INT64)
         self.total = stored(self._counter)
         self._parts: list[Part] = []
+        self._unpadded: list[tuple[View, View]] | None = []  # until it is settled
         self._is_counted = False
         if not self.live and self.rows >= COUNT_FIRST_FROM:
             ones = fused(_one_if_kept, flagged.view)
@@ -121,7 +123,9 @@ class Kept:
                 fill_value = fill_value[index]
         if self.live or out is None:
             options = {"name": name, "deferred": deferred, "fill_value": fill_value}
-            part = Part(*output(self.call, out, item, shape, self.live, **options))
+            part = Part(
+                *output(self.call, out, item, shape, self.live, unpadded=self._unpadded, **options)
+            )
         else:
             part = Part(self.call.temporary(item, shape), None, out, name)
         self._parts.append(part)
@@ -132,21 +136,44 @@ class Kept:
 
     def compact(self, source: View, out: View, length: Length) -> None:
         """Keep items of the form `(keep, *fields)`, and settle."""
-        if length.capacity:
-            self.call.backend.compact(source, out, self.rows, None, self.total, length)
-        else:
+        backend = self.call.backend
+        if not length.capacity:
             self.clear_total()
+        elif backend.compact_and_pad and (ends := self.ends_in_kernel()):
+            backend.compact_and_pad(source, out, self.rows, *ends, length)
+        else:
+            backend.compact(source, out, self.rows, None, self.total, length)
         self.settle()
 
+    def ends_in_kernel(self) -> tuple[View, View] | None:
+        """Writers through which one kernel settles the total and pads the parts asked for so far.
+
+        None if there is nothing to pad.
+        """
+        if not (self.live and self._unpadded):
+            return None
+        targets, fills = zip(*self._unpadded, strict=True)
+        self._unpadded = None
+        padding = glue.writer(_filler, access.zipped(*targets), (INT64,), access.zipped(*fills))
+        state, limits = self._state(self.live)
+        return glue.writer(_cut_off, state, (INT64,), *limits), padding
+
     def settle(self) -> None:
-        call = self.call
-        if self.live:
-            upstream = everywhere(self.upstream.overflowed) if self.upstream else False
-            self.live.spare = self.rows, self._counter  # the total is of no more use
-            state = fused(_cut_off, self.total, self.rows, upstream)
-            call.transform(state, access.zipped(storage_of(self.live), self.total))
-        elif not self._is_counted:
-            self._wait()
+        unpadded, self._unpadded = self._unpadded, None
+        if not self.live:
+            if not self._is_counted:
+                self._wait()
+        elif unpadded is not None:
+            state, limits = self._state(self.live)
+            self.call.transform(fused(_cut_off, self.total, *limits), state)
+            for target, fill in unpadded:
+                pad_later(self.call, target, fill, (self.rows,), self.live)
+
+    def _state(self, live: Live) -> tuple[View, tuple[Any, ...]]:
+        """Where the results of `_cut_off` go, and its arguments after the total."""
+        live.spare = self.rows, self._counter  # the total is of no more use
+        upstream = everywhere(self.upstream.overflowed) if self.upstream else False
+        return access.zipped(storage_of(live), self.total), (self.rows, upstream)
 
     def _wait(self) -> None:
         call, self._is_counted = self.call, True
@@ -184,6 +211,10 @@ def _first(call: Call, step: Callable[[], None]) -> None:
 
 def _one_if_kept(item: Any) -> Any:
     return cast(flat(item)[0], INT64)
+
+
+def _filler(slot: Any, fill: Any) -> Any:
+    return fill
 
 
 def _cut_off(total: Any, limit: Any, upstream: Any) -> Any:

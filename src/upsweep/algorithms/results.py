@@ -52,11 +52,13 @@ def output(
     in_place: tuple[Buffer, ...] = (),
     deferred: bool = False,
     fill_value: Any = 0,
+    unpadded: list[tuple[View, View]] | None = None,
 ) -> tuple[Sequence, Any]:
     """What to write a result to, and what to return. Call it once all the inputs are read.
 
     `out` is written at once if that is safe, and else by `call.finish` from a temporary. It is
     safe to write over the inputs `in_place`, each item of which is read only for its own result.
+    If a 1-d result can be padded at once, its writer and its fill are left in `unpadded`, if given.
     """
     if call.tracked:
         refuse_lost_gradient(call, item)
@@ -77,7 +79,10 @@ def output(
     if live:
         is_zero = type(fill_value) is int and fill_value == 0
         fill = zeros(item) if is_zero else uniform(call, fill_value, item, "fill_value")
-        _later(call, lambda: _pad(call, written.view, fill, shape, live))
+        if unpadded is not None and target is written and len(shape) == 1:
+            unpadded.append((written.view, fill))
+        else:
+            pad_later(call, written.view, fill, shape, live)
     return target, result
 
 
@@ -169,6 +174,10 @@ def _set_length(call: Call, out: Bounded, live: Live | None, capacity: int, name
 
 def _constant_state(count: int) -> View:
     return access.zipped(access.constant(np.int64(count)), access.constant(np.False_))
+
+
+def pad_later(call: Call, target: View, fill: View, shape: Shape, live: Live) -> None:
+    _later(call, lambda: _pad(call, target, fill, shape, live))
 
 
 def _pad(call: Call, target: View, fill: View, shape: Shape, live: Live) -> None:

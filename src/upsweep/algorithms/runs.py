@@ -285,7 +285,7 @@ def total_each_run(
             firsts.target.view,
             totals.store(sums.target.view),
             kept.rows,
-            kept.total,
+            *(kept.ends_in_kernel() or (kept.total, None)),
             call.length(items),
         )
         kept.settle()

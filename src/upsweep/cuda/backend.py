@@ -1,7 +1,7 @@
 """The core operations on a GPU, for one call."""
 
 from upsweep.arrays.buffer import Buffer
-from upsweep.cuda.compact import compact
+from upsweep.cuda.compact import compact, compact_and_pad
 from upsweep.cuda.fold_segments import fold_columns, fold_segments
 from upsweep.cuda.merge import merge
 from upsweep.cuda.merge_sort import merge_sort
@@ -35,6 +35,7 @@ class CudaBackend(Queue):
     longest_sorted_segment = longest_sorted_segment
     sort_segments = sort_segments
     compact = compact
+    compact_and_pad = compact_and_pad
     search = search
     merge = merge
     merge_sort = merge_sort

@@ -5,7 +5,7 @@ from functools import cache
 from upsweep.cuda.lookback import is_short, look_back_state
 from upsweep.cuda.queue import Queue, divide_up, form_of, length_slots, slots_of
 from upsweep.cuda.runtime.device import Device, Kernel
-from upsweep.cuda.source import kernel_source, record_size
+from upsweep.cuda.source import kernel_source, padding_by, record_size
 from upsweep.cuda.tuning import TileShape, table_for, threads_within
 from upsweep.expr.access import Length, View
 from upsweep.expr.forms import Form
@@ -21,13 +21,20 @@ def compact(
     rejects: View | None,
     count: View,
     length: Length,
+    padding: View | None = None,
 ) -> None:
-    forms = source.form, out.form, form_of(rejects), count.form
+    forms = source.form, out.form, form_of(rejects), count.form, form_of(padding)
     kernel, tile_size = _kernel(queue.device, is_short(queue, length.capacity), *forms)
-    tiles = divide_up(length.capacity, tile_size)
+    tiles = divide_up(max(length.capacity, limit if padding else 0), tile_size)
     state, _keeper = look_back_state(queue, tiles, total_size=8)
-    operands = source.slots + out.slots + slots_of(rejects) + count.slots
+    operands = source.slots + out.slots + slots_of(rejects) + count.slots + slots_of(padding)
     kernel.launch(queue.stream, tiles, (*operands, *length_slots(length), limit, state))
+
+
+def compact_and_pad(
+    queue: Queue, source: View, out: View, limit: int, count: View, padding: View, length: Length
+) -> None:
+    compact(queue, source, out, limit, None, count, length, padding)
 
 
 def tile_of(shape: TileShape, item_size: int) -> tuple[int, int, int]:
@@ -40,7 +47,13 @@ def tile_of(shape: TileShape, item_size: int) -> tuple[int, int, int]:
 
 @cache
 def _kernel(
-    device: Device, short: bool, source: Form, out: Form, rejects: Form | None, count: Form
+    device: Device,
+    short: bool,
+    source: Form,
+    out: Form,
+    rejects: Form | None,
+    count: Form,
+    padding: Form | None,
 ) -> tuple[Kernel, int]:
     table, size = table_for(device.architecture), record_size(out.fields)
     shape = table.short_tile if short else table.compact
@@ -52,5 +65,5 @@ def _kernel(
         "batch": batch,
         "level_bits": table.level_bits,
     }
-    operands = (source, out, rejects, count)
+    operands = (source, out, rejects, count, padding_by(padding))
     return device.load(kernel_source("Compact", tuning, operands, 4)), threads * items

@@ -3,10 +3,10 @@
 from functools import cache
 
 from upsweep.cuda.lookback import is_short, look_back_state
-from upsweep.cuda.queue import Queue, divide_up, length_slots
+from upsweep.cuda.queue import Queue, divide_up, form_of, length_slots, slots_of
 from upsweep.cuda.runtime.device import Device, Kernel
 from upsweep.cuda.scan import tile_of
-from upsweep.cuda.source import kernel_source, on_items, record_size
+from upsweep.cuda.source import kernel_source, on_items, padding_by, record_size
 from upsweep.cuda.tuning import Table, TileShape, table_for
 from upsweep.expr.access import Length, View
 from upsweep.expr.code import Code, Function
@@ -19,7 +19,9 @@ def scan_runs(
     queue: Queue, heads: View, source: View, operator: Function, out: View, length: Length
 ) -> None:
     forms = heads.form, source.form, operator.code, out.form
-    kernel, tile_size, run_size = _scan_kernel(queue.device, is_short(queue, length.capacity), *forms)
+    kernel, tile_size, run_size = _scan_kernel(
+        queue.device, is_short(queue, length.capacity), *forms
+    )
     tiles = divide_up(length.capacity, tile_size)
     state, _keeper = look_back_state(queue, tiles, run_size)
     operands = heads.slots + source.slots + operator.slots + out.slots
@@ -35,15 +37,16 @@ def reduce_runs(
     out_totals: View,
     limit: int,
     count: View,
+    padding: View | None,
     length: Length,
 ) -> None:
     forms = heads.form, values.form, operator.code, out_keys.form, out_totals.form, count.form
     short = is_short(queue, length.capacity)
-    kernel, tile_size, run_size = _reduce_kernel(queue.device, short, *forms)
-    tiles = divide_up(length.capacity, tile_size)
+    kernel, tile_size, run_size = _reduce_kernel(queue.device, short, form_of(padding), *forms)
+    tiles = divide_up(max(length.capacity, limit if padding else 0), tile_size)
     state, _keeper = look_back_state(queue, tiles, run_size)
     inputs = heads.slots + values.slots + operator.slots
-    operands = inputs + out_keys.slots + out_totals.slots + count.slots
+    operands = inputs + out_keys.slots + out_totals.slots + count.slots + slots_of(padding)
     kernel.launch(queue.stream, tiles, (*operands, *length_slots(length), limit, state))
 
 
@@ -72,10 +75,17 @@ def _scan_kernel(
 
 @cache
 def _reduce_kernel(
-    device: Device, short: bool, heads: Form, values: Form, operator: Code, *outputs: Form
+    device: Device,
+    short: bool,
+    padding: Form | None,
+    heads: Form,
+    values: Form,
+    operator: Code,
+    *outputs: Form,
 ) -> tuple[Kernel, int, int]:
     table, size = table_for(device.architecture), record_size(values.fields)
     tuning = _tuning(table, table.short_tile if short else table.reduce_runs, size)
-    text = kernel_source("ReduceRuns", tuning, (heads, values, on_items(operator), *outputs), 4)
+    operands = (heads, values, on_items(operator), *outputs, padding_by(padding))
+    text = kernel_source("ReduceRuns", tuning, operands, 4)
     # A run is a value and a 64-bit count.
     return device.load(text), tuning["threads"] * tuning["items"], divide_up(size, 8) * 8 + 8

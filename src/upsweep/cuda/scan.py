@@ -43,7 +43,13 @@ def tile_of(shape: TileShape, item_size: int, most: int = _MOST_ITEMS) -> tuple[
 
 @cache
 def _kernel(
-    device: Device, short: bool, exclusive: bool, source: Form, operator: Code, init: Form | None, out: Form
+    device: Device,
+    short: bool,
+    exclusive: bool,
+    source: Form,
+    operator: Code,
+    init: Form | None,
+    out: Form,
 ) -> tuple[Kernel, int, int]:
     table, size = table_for(device.architecture), record_size(source.fields)
     deep = table.scan if len(source.fields) == 1 else table.record_scan

@@ -31,6 +31,10 @@ def on_items(operator: Code) -> Wrapped:
     return Wrapped("OnItems", (), (operator,))
 
 
+def padding_by(writer: forms.Form | None) -> Wrapped:
+    return Wrapped("Padding", (), (writer,))
+
+
 def segments_of(bounds: forms.Form) -> Wrapped:
     return Wrapped("Segments", (), (bounds,), 2)
 

@@ -7,12 +7,14 @@
 
 #include "../block/scan.cuh"
 #include "../lookback.cuh"
+#include "../padding.cuh"
 #include "../prefetch.cuh"
 #include "../tile.cuh"
 
 namespace upsweep {
 
-template <class Tuning, class Source, class Out, class Rejects, class Count> struct Compact {
+template <class Tuning, class Source, class Out, class Rejects, class Count, class Pad>
+struct Compact {
   using Flagged = typename Source::Item;
   using Item = decltype(Flagged::rest);
   static constexpr int threads = Tuning::threads, items = Tuning::items, batch = Tuning::batch;
@@ -31,6 +33,7 @@ template <class Tuning, class Source, class Out, class Rejects, class Count> str
   Out out;
   Rejects rejects;
   Count count;
+  Pad padding;
   Length length;
   i64 limit;
   EarlierTiles earlier_tiles;
@@ -38,14 +41,15 @@ template <class Tuning, class Source, class Out, class Rejects, class Count> str
   UPSWEEP_FN void run(Shared& shared) const {
     const u32 tile = earlier_tiles.take_tile(shared.earlier_tiles);
     const i64 tile_begin = static_cast<i64>(tile) * tile_size;
-    const i64 remaining = length.get() - tile_begin;
-    if (remaining <= 0 && tile > 0) return;
-#ifdef PREFETCH
-    prefetch_later_tile<PREFETCH << 20, tile_size>(source, tile_begin, tile_begin + remaining);
-#endif
-
+    const i64 n = length.get(), remaining = n - tile_begin;
     const int offset = warp_index() * part_size;
     const i64 begin = tile_begin + offset;
+    padding.past_items(begin, part_size, n, limit);
+    if (remaining <= 0 && tile > 0) return;
+#ifdef PREFETCH
+    prefetch_later_tile<PREFETCH << 20, tile_size>(source, tile_begin, n);
+#endif
+
     const int size = greater(0ll, lesser<i64>(remaining - offset, part_size));
     Item* const part = shared.tile + offset;
     const int kept = size == part_size ? pack_full(part, begin) : pack_partial(part, begin, size);
@@ -96,6 +100,7 @@ template <class Tuning, class Source, class Out, class Rejects, class Count> str
         rejects.store(begin - kept_before + i, part[part_size - 1 - i]);
       }
     }
+    padding.for_dropped(begin, part_size, n, limit, kept_before, kept);
   }
 
   // Each of these returns how many items the warp kept.

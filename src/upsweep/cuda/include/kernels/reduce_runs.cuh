@@ -12,18 +12,19 @@
 
 #include "../block/scan.cuh"
 #include "../lookback.cuh"
+#include "../padding.cuh"
 #include "../prefetch.cuh"
 #include "../runs.cuh"
 
 namespace upsweep {
 
 template <class Tuning, class Heads, class Values, class Operator, class OutKeys, class OutTotals,
-          class Count>
+          class Count, class Pad>
 struct ReduceRuns {
   using Key = decltype(Heads::Item::rest);
   using Value = typename Values::Item;
   static constexpr int threads = Tuning::threads, items = Tuning::items;
-  static constexpr int tile_size = threads * items;
+  static constexpr int tile_size = threads * items, part_size = warp_size * items;
   using Bits = HeadBits<items>;
   using InTile = Run<Value, int>;
   using Overall = Run<Value, i64>;
@@ -42,6 +43,7 @@ struct ReduceRuns {
   OutKeys out_keys;
   OutTotals out_totals;
   Count count;
+  Pad padding;
   Length length;
   i64 limit;
   EarlierTiles earlier_tiles;
@@ -67,6 +69,8 @@ struct ReduceRuns {
     const u32 tile = earlier_tiles.take_tile(shared.earlier_tiles);
     const i64 begin = static_cast<i64>(tile) * tile_size, n = length.get();
     if (n == 0 && tile == 0 && thread_index() == 0) count.store(0, {0});
+    const i64 part_begin = begin + warp_index() * part_size;
+    padding.past_items(part_begin, part_size, n, limit);
     if (begin >= n) return;
     const int size = lesser<i64>(n - begin, tile_size);
 
@@ -105,6 +109,8 @@ struct ReduceRuns {
       if (before.value.heads <= limit) out_totals.store(before.value.heads - 1, before.value.total);
     }
     sync_warp();
+
+    padding.for_dropped(part_begin, part_size, n, limit, first_run, warp_heads);
 
     // The head just past the limit still closes a run within it.
     const int wanted = lesser<i64>(warp_heads, greater(limit - first_run, -1ll) + 1);
