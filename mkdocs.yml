@@ -57,6 +57,10 @@ nav:
       - sorted.md
       - groups.md
       - random.md
+      - embeddings.md
+      - libraries.md
+      - guarantees.md
+      - memory.md
       - distributed.md
       - examples.md
       - thrust.md

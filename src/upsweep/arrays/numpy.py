@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from upsweep.arrays import dlpack, frames, layout
 from upsweep.arrays.buffer import HOST, Buffer
 from upsweep.arrays.dtypes import UINT8, DType
 
@@ -58,36 +59,35 @@ class NumPyLibrary:
 
 
 def _as_ndarray(source: Any, name: str, copy: bool | None) -> np.ndarray[Any, Any]:
-    kind = f"{type(source).__module__.partition('.')[0]}.{type(source).__name__}"
+    kind = f"{(type(source).__module__ or 'ctypes').partition('.')[0]}.{type(source).__name__}"
     kind = kind.removeprefix("builtins.")
     if isinstance(source, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
         raise TypeError(
             f"`{name}` is a masked array, whose mask would be ignored: "
             "pass its `filled(value)` or `compressed()`"
         )
-    if _has_nulls(source):
-        raise ValueError(f"`{name}` is a {kind} with nulls: fill or drop them first")
     try:
-        if isinstance(source, bytes):
-            return np.frombuffer(source, UINT8)
-        if hasattr(source, "__dlpack__") and not hasattr(source, "__array__"):
-            return np.from_dlpack(source)
-        return np.asarray(source, copy=copy)
-    except ValueError as error:
+        if not frames.has_nulls(source):
+            return _viewed(source, name, copy)
+    except MemoryError:
+        raise
+    except Exception as error:  # each library has its own
         if copy is False:
             raise TypeError(f"`{name}` is a {kind}, which cannot be written in place") from None
-        raise ValueError(f"`{name}` is a {kind} that is not an array: {error}") from None
+        raise ValueError(f"`{name}` is a {kind} that is not an array: {error}") from error
+    raise ValueError(f"`{name}` is a {kind} with nulls: fill or drop them first")
 
 
-def _has_nulls(source: Any) -> bool:
-    if type(source).__module__.startswith("pandas"):
-        # In a column of a NumPy type, NaN and NaT are values.
-        columns = [column for _, column in source.items()] if source.ndim == 2 else [source]
-        return any(
-            not isinstance(column.dtype, np.dtype) and column.isna().any() for column in columns
-        )
-    nulls = getattr(source, "null_count", 0)  # a property in Arrow, a method in Polars
-    return bool(np.any(np.asarray(nulls() if callable(nulls) else nulls)))
+def _viewed(source: Any, name: str, copy: bool | None) -> np.ndarray[Any, Any]:
+    if isinstance(source, bytes):
+        return np.frombuffer(source, UINT8)
+    if hasattr(source, "__dlpack__") and not hasattr(source, "__array__"):
+        # NumPy's own reader lacks bfloat16.
+        buffer, _, readonly = dlpack.unpack(dlpack.capsule_of(source, None), name)
+        return layout.as_ndarray(buffer, readonly)
+    if copy is None and frames.is_boxed_table(source):
+        return frames.stacked(source)
+    return np.asarray(source, copy=copy)
 
 
 def is_on_a_gpu(source: Any) -> bool:

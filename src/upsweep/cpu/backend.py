@@ -48,6 +48,7 @@ class CpuBackend:
     compact_and_pad = None
     scan_runs = None
     reduce_runs = None
+    total_rows = None
     peaks = staticmethod(peaks)
     topk = staticmethod(topk)
 

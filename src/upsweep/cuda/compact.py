@@ -2,9 +2,9 @@
 
 from functools import cache
 
-from upsweep.cuda.lookback import is_short, look_back_state
-from upsweep.cuda.queue import Queue, divide_up, form_of, length_slots, slots_of
-from upsweep.cuda.runtime.device import Device, Kernel
+from upsweep.cuda.lookback import Pass, Reach, reach_of
+from upsweep.cuda.queue import Queue, form_of, length_slots, slots_of
+from upsweep.cuda.runtime.device import Device
 from upsweep.cuda.source import kernel_source, padding_by, record_size
 from upsweep.cuda.tuning import TileShape, table_for, threads_within
 from upsweep.expr.access import Length, View
@@ -24,11 +24,10 @@ def compact(
     padding: View | None = None,
 ) -> None:
     forms = source.form, out.form, form_of(rejects), count.form, form_of(padding)
-    kernel, tile_size = _kernel(queue.device, is_short(queue, length.capacity), *forms)
-    tiles = divide_up(max(length.capacity, limit if padding else 0), tile_size)
-    state, _keeper = look_back_state(queue, tiles, total_size=8)
+    compacting = _kernel(queue.device, reach_of(queue, length.capacity, counts=True), *forms)
     operands = source.slots + out.slots + slots_of(rejects) + count.slots + slots_of(padding)
-    kernel.launch(queue.stream, tiles, (*operands, *length_slots(length), limit, state))
+    slots = (*operands, *length_slots(length), limit)
+    compacting.launch(queue, length.capacity, slots, limit if padding else 0)
 
 
 def compact_and_pad(
@@ -48,22 +47,25 @@ def tile_of(shape: TileShape, item_size: int) -> tuple[int, int, int]:
 @cache
 def _kernel(
     device: Device,
-    short: bool,
+    reach: Reach,
     source: Form,
     out: Form,
     rejects: Form | None,
     count: Form,
     padding: Form | None,
-) -> tuple[Kernel, int]:
+) -> Pass:
     table, size = table_for(device.architecture), record_size(out.fields)
-    shape = table.short_tile if short else table.compact
+    shape = reach.shape(table, table.compact)
     threads, items, batch = tile_of(shape, size)
     tuning = {
         "threads": threads,
         "occupancy": shape.occupancy if size <= 16 else 1,
         "items": items,
         "batch": batch,
+        "store_batch": min(batch, 8),
+        "count_size": reach.count_size,
         "level_bits": table.level_bits,
     }
     operands = (source, out, rejects, count, padding_by(padding))
-    return device.load(kernel_source("Compact", tuning, operands, 4)), threads * items
+    kernel = device.load(kernel_source("Compact", tuning, operands, 4))
+    return Pass(kernel, threads * items, reach.count_size)

@@ -2,9 +2,9 @@
 
 from functools import cache
 
-from upsweep.cuda.lookback import is_short, look_back_state
+from upsweep.cuda.lookback import Pass, Reach, reach_of
 from upsweep.cuda.queue import Queue, divide_up, form_of, length_slots, slots_of
-from upsweep.cuda.runtime.device import Device, Kernel
+from upsweep.cuda.runtime.device import Device
 from upsweep.cuda.scan import tile_of
 from upsweep.cuda.source import kernel_source, on_items, padding_by, record_size
 from upsweep.cuda.tuning import Table, TileShape, table_for
@@ -19,13 +19,9 @@ def scan_runs(
     queue: Queue, heads: View, source: View, operator: Function, out: View, length: Length
 ) -> None:
     forms = heads.form, source.form, operator.code, out.form
-    kernel, tile_size, run_size = _scan_kernel(
-        queue.device, is_short(queue, length.capacity), *forms
-    )
-    tiles = divide_up(length.capacity, tile_size)
-    state, _keeper = look_back_state(queue, tiles, run_size)
+    scanning = _scan_kernel(queue.device, reach_of(queue, length.capacity), *forms)
     operands = heads.slots + source.slots + operator.slots + out.slots
-    kernel.launch(queue.stream, tiles, (*operands, *length_slots(length), state))
+    scanning.launch(queue, length.capacity, operands + length_slots(length))
 
 
 def reduce_runs(
@@ -41,13 +37,12 @@ def reduce_runs(
     length: Length,
 ) -> None:
     forms = heads.form, values.form, operator.code, out_keys.form, out_totals.form, count.form
-    short = is_short(queue, length.capacity)
-    kernel, tile_size, run_size = _reduce_kernel(queue.device, short, form_of(padding), *forms)
-    tiles = divide_up(max(length.capacity, limit if padding else 0), tile_size)
-    state, _keeper = look_back_state(queue, tiles, run_size)
+    reach = reach_of(queue, length.capacity, counts=True)
+    reducing = _reduce_kernel(queue.device, reach, form_of(padding), *forms)
     inputs = heads.slots + values.slots + operator.slots
-    operands = inputs + out_keys.slots + out_totals.slots + count.slots + slots_of(padding)
-    kernel.launch(queue.stream, tiles, (*operands, *length_slots(length), limit, state))
+    outputs = out_keys.slots + out_totals.slots + count.slots + slots_of(padding)
+    slots = (*inputs, *outputs, *length_slots(length), limit)
+    reducing.launch(queue, length.capacity, slots, limit if padding else 0)
 
 
 def _tuning(table: Table, shape: TileShape, item_size: int) -> dict[str, int]:
@@ -63,29 +58,32 @@ def _tuning(table: Table, shape: TileShape, item_size: int) -> dict[str, int]:
 
 @cache
 def _scan_kernel(
-    device: Device, short: bool, heads: Form, source: Form, operator: Code, out: Form
-) -> tuple[Kernel, int, int]:
+    device: Device, reach: Reach, heads: Form, source: Form, operator: Code, out: Form
+) -> Pass:
     table, size = table_for(device.architecture), record_size(source.fields)
-    tuning = _tuning(table, table.short_tile if short else table.scan_runs, size)
+    tuning = _tuning(table, reach.shape(table, table.scan_runs), size)
     text = kernel_source("ScanRuns", tuning, (heads, source, on_items(operator), out), 3)
     # A run is an item and a flag, padded to the item's alignment.
     run_size = size + max(field.itemsize for field in source.fields)
-    return device.load(text), tuning["threads"] * tuning["items"], run_size
+    return Pass(device.load(text), tuning["threads"] * tuning["items"], run_size)
 
 
 @cache
 def _reduce_kernel(
     device: Device,
-    short: bool,
+    reach: Reach,
     padding: Form | None,
     heads: Form,
     values: Form,
     operator: Code,
     *outputs: Form,
-) -> tuple[Kernel, int, int]:
+) -> Pass:
     table, size = table_for(device.architecture), record_size(values.fields)
-    tuning = _tuning(table, table.short_tile if short else table.reduce_runs, size)
+    tuning = _tuning(table, reach.shape(table, table.reduce_runs), size)
+    tuning["count_size"] = reach.count_size
     operands = (heads, values, on_items(operator), *outputs, padding_by(padding))
     text = kernel_source("ReduceRuns", tuning, operands, 4)
-    # A run is a value and a 64-bit count.
-    return device.load(text), tuning["threads"] * tuning["items"], divide_up(size, 8) * 8 + 8
+    # A run is a value and a count, padded to the alignment of both.
+    alignment = max(reach.count_size, *(field.itemsize for field in values.fields))
+    run_size = (divide_up(size, alignment) + 1) * alignment
+    return Pass(device.load(text), tuning["threads"] * tuning["items"], run_size)

@@ -3,9 +3,9 @@
 import math
 from functools import cache
 
-from upsweep.cuda.lookback import is_short, look_back_state
-from upsweep.cuda.queue import Queue, divide_up, form_of, length_slots, slots_of
-from upsweep.cuda.runtime.device import Device, Kernel
+from upsweep.cuda.lookback import Pass, Reach, reach_of
+from upsweep.cuda.queue import Queue, form_of, length_slots, slots_of
+from upsweep.cuda.runtime.device import Device
 from upsweep.cuda.source import kernel_source, on_items, record_size
 from upsweep.cuda.tuning import TileShape, table_for, threads_within
 from upsweep.expr.access import Length, View
@@ -25,12 +25,9 @@ def scan(
     length: Length,
 ) -> None:
     forms = source.form, operator.code, form_of(init), out.form
-    short = is_short(queue, length.capacity)
-    kernel, tile_size, item_size = _kernel(queue.device, short, exclusive, *forms)
-    tiles = divide_up(length.capacity, tile_size)
-    state, _keeper = look_back_state(queue, tiles, item_size)
+    scanning = _kernel(queue.device, reach_of(queue, length.capacity), exclusive, *forms)
     operands = source.slots + operator.slots + slots_of(init) + out.slots
-    kernel.launch(queue.stream, tiles, (*operands, *length_slots(length), state))
+    scanning.launch(queue, length.capacity, operands + length_slots(length))
 
 
 def tile_of(shape: TileShape, item_size: int, most: int = _MOST_ITEMS) -> tuple[int, int]:
@@ -44,16 +41,16 @@ def tile_of(shape: TileShape, item_size: int, most: int = _MOST_ITEMS) -> tuple[
 @cache
 def _kernel(
     device: Device,
-    short: bool,
+    reach: Reach,
     exclusive: bool,
     source: Form,
     operator: Code,
     init: Form | None,
     out: Form,
-) -> tuple[Kernel, int, int]:
+) -> Pass:
     table, size = table_for(device.architecture), record_size(source.fields)
     deep = table.scan if len(source.fields) == 1 else table.record_scan
-    shape = table.short_tile if short else deep
+    shape = reach.shape(table, deep)
     threads, items = tile_of(shape, size)
     tuning = {
         "threads": threads,
@@ -64,4 +61,4 @@ def _kernel(
         "exclusive": exclusive,
     }
     operands = (source, on_items(operator), init, out)
-    return device.load(kernel_source("Scan", tuning, operands, 3)), threads * items, size
+    return Pass(device.load(kernel_source("Scan", tuning, operands, 3)), threads * items, size)

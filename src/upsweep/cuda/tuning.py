@@ -44,6 +44,18 @@ class PileShape(NamedTuple):
     longest: int = 1 << 26  # that is dealt at once, which bounds the scratch
 
 
+class RowsShape(NamedTuple):
+    """Totals of rows: see kernels/total_rows.cuh."""
+
+    threads: int = 128
+    chunk: int = 32  # the rows that a thread walks down
+    batch: int = 4  # those whose loads are in flight together; even
+    occupancy: int = 1
+
+
+_ROWS = RowsShape()
+
+
 class TopkShape(NamedTuple):
     """Radix selection: see kernels/topk.cuh. Reckoned, not measured."""
 
@@ -90,10 +102,11 @@ class Table:
     # As with sorts, a pass that cannot fill the card takes shallow tiles.
     short_tile: TileShape = _SHORT_TILE
     short_tiles_below: int = 1 << 20
+    total_rows: RowsShape = _ROWS
     level_bits: int = 5  # of the look-back's tree
     tally_cache_bits: int = 12
     # Longer shares empty their cache less often; shorter ones follow the data and balance better.
-    tally_share: int = 1 << 15
+    tally_share: int = 1 << 16
     search_tree_from: int = 1 << 16
     samples_each: int = 4
     sample_threads: int = 1024
@@ -103,13 +116,13 @@ class Table:
 HOPPER = Table(
     transform=TileShape(256, 64, 1),
     reduce=TileShape(256, 128, 4),
-    scan=TileShape(256, 144, 5),
+    scan=TileShape(256, 208, 4),
     record_scan=TileShape(256, 208, 4),
-    compact=TileShape(256, 288, 2),
+    compact=TileShape(256, 288, 3),
     tally=TileShape(512, 64, 2),  # not measured
-    piles=PileShape(TileShape(512, 64, 2), 16384, 144, 11, TileShape(1024, 64, 1), 16384, 1 << 21),
-    scan_runs=TileShape(256, 112, 4),
-    reduce_runs=TileShape(256, 112, 4),
+    piles=PileShape(TileShape(512, 64, 2), 16384, 144, 11, TileShape(1024, 64, 1), 16384, 1 << 20),
+    scan_runs=TileShape(256, 144, 4),
+    reduce_runs=TileShape(256, 240, 3),
     survey=TileShape(512, 64, 2),
     # The shapes for segments follow those of their flat twins, and were not searched.
     fold_segments=TileShape(256, 144, 4),

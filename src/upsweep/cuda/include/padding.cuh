@@ -1,7 +1,7 @@
 // Fills the slots of a result that lie past its end, in the pass that finds where the end is.
 //
 // Each item that is not kept leaves one slot unused. Counting those down from slot n lets a warp
-// find its own from the number kept before it. Slots from n on go by position.
+// find its own from the number kept before it.
 #pragma once
 
 #include "views.cuh"
@@ -12,12 +12,18 @@ namespace upsweep {
 template <class Writer> struct Padding {
   Writer writer;
 
-  // For a warp's positions [begin, begin + size), of which those below n hold items.
-  UPSWEEP_FN void past_items(i64 begin, int size, i64 n, i64 limit) const {
-    fill(greater(begin, n), lesser(begin + size, limit));
+  // The whole grid calls it.
+  template <int Threads> UPSWEEP_FN void past_items(i64 n, i64 limit) const {
+    if constexpr (is_given<Writer>) {
+      const i64 stride = static_cast<i64>(block_count()) * Threads;
+      UPSWEEP_NO_UNROLL
+      for (i64 slot = n + block_index() * Threads + thread_index(); slot < limit; slot += stride) {
+        writer.store(slot, {slot});
+      }
+    }
   }
 
-  // For the same positions, given how many items are kept before them and among them.
+  // For a warp's `size` positions from `begin`, given how many are kept before and among them.
   UPSWEEP_FN void for_dropped(i64 begin, int size, i64 n, i64 limit, i64 before, int kept) const {
     const i64 to = n - (begin - before), dropped = lesser<i64>(n - begin, size) - kept;
     if (dropped > 0) fill(to - dropped, lesser(to, limit));

@@ -29,9 +29,6 @@ template <class Tuning> struct Piles {
   }
 
   UPSWEEP_FN Entry* at(u32 pile, u32 unit_number) const {
-#ifdef TILE_MAJOR
-    return global_pointer<Entry>(address) + ((unit_number / units_each * count + pile) * units_each + unit_number % units_each) * (i64)unit;
-#endif
     return global_pointer<Entry>(address) + (pile * u32(tiles) * units_each + unit_number) * unit;
   }
 };

@@ -31,6 +31,35 @@ UPSWEEP_FN void each_row(const View& view, i64 begin, int count, Visit visit) {
   }
 }
 
+// A warp stores `count` items from shared memory at `first` and on.
+template <int Batch, class Out, class Item>
+UPSWEEP_FN void store_rows(const Out& out, i64 first, const Item* items, int count) {
+  // Starting at a multiple of 32 keeps each store within whole sectors.
+  const int start = lane_index() - static_cast<int>(first & (warp_size - 1));
+  if (0 <= start && start < count) out.store(first + start, items[start]);
+  for (int i = start + warp_size; i < count; i += warp_size) out.store(first + i, items[i]);
+}
+
+// A writer that also reads does so for `Batch` rows at once: a store holds back the loads after it.
+template <int Batch, class Item, class Taken, class Function, class Target, class Beside>
+UPSWEEP_FN void store_rows(const MappedOutput<Taken, Function, Target, Beside>& out, i64 first,
+                           const Item* items, int count) {
+  constexpr int batch = is_given<Beside> ? Batch : 1;
+  UPSWEEP_NO_UNROLL
+  for (int row = lane_index(); row < count; row += batch * warp_size) {
+    typename Beside::Item beside[batch];
+    UPSWEEP_UNROLL
+    for (int k = 0; k < batch; ++k) {
+      beside[k] = out.beside.load(first + lesser(row + k * warp_size, count - 1));
+    }
+    UPSWEEP_UNROLL
+    for (int k = 0; k < batch; ++k) {
+      const int i = row + k * warp_size;
+      if (i < count) out.target.store(first + i, out.apply(items[i], beside[k]));
+    }
+  }
+}
+
 template <class Item, int Threads, int Items> struct Tile {
   static constexpr int size = Threads * Items, part_size = warp_size * Items;
   // The fewest items that fill whole 16-byte units.
@@ -80,8 +109,7 @@ template <class Item, int Threads, int Items> struct Tile {
     Item* const part = items + offset;
     begin += offset, count -= offset;
     if (count < part_size) {
-      UPSWEEP_NO_UNROLL
-      for (int i = lane_index(); i < count; i += warp_size) out.store(begin + i, part[i]);
+      store_rows<2>(out, begin, part, count);
 #ifndef NO_SELECTED
     } else if constexpr (is_selective<Out> && Items <= 64) {
       store_selected(out, part + lane_index(), begin + lane_index());

@@ -20,13 +20,13 @@ struct FoldSegments {
   static constexpr int threads = Tuning::threads, items = Tuning::items;
   static constexpr int tile_size = threads * items, head_words = tile_size / 32 + 1;
   static_assert(items <= 32, "a thread's heads fit one word");
-  using EarlierTiles = LookBack<Stretch, threads, Tuning::level_bits>;
+  using Tiles = LookBack<Stretch, threads, Tuning::level_bits>;
 
   struct Shared {
     Tile<Item, threads, items> tile;
     u32 heads[head_words];
     BlockScan<Stretch, threads> block;
-    typename EarlierTiles::Shared earlier_tiles;
+    typename Tiles::Shared tiles;
   };
 
   Source source;
@@ -34,15 +34,18 @@ struct FoldSegments {
   Init init;
   Out out;
   Division segments;
-  EarlierTiles earlier_tiles; // without state if no segment crosses the edge of a tile
+  i64 state_address; // 0, with a block for each tile, if no segment crosses a tile's edge
 
   UPSWEEP_FN void run(Shared& shared) const {
-    const bool looks_back = earlier_tiles.state_address != 0;
-    const u32 tile = looks_back ? earlier_tiles.take_tile(shared.earlier_tiles) : block_index();
-    const i64 begin = static_cast<i64>(tile) * tile_size, remaining = segments.end() - begin;
-    if (remaining <= 0) return;
-    const int count = lesser<i64>(remaining, tile_size);
-    prefetch_later_tile<Tuning::prefetch_bytes, tile_size>(source, begin, begin + remaining);
+    const i64 n = segments.end();
+    Tiles tiles(shared.tiles, state_address, tiles_of<tile_size>(n));
+    for (; tiles.has_tile(); tiles.advance()) fold_tile(shared, tiles, n);
+  }
+
+  UPSWEEP_FN void fold_tile(Shared& shared, Tiles& tiles, i64 n) const {
+    const i64 begin = static_cast<i64>(tiles.tile) * tile_size;
+    const int count = lesser<i64>(n - begin, tile_size);
+    prefetch_later_tile<Tuning::prefetch_bytes, tile_size>(source, begin, n);
 
     for (int word = thread_index(); word < head_words; word += threads) shared.heads[word] = 0;
     shared.tile.start_part(source, begin, count);
@@ -69,10 +72,8 @@ struct FoldSegments {
     const auto in_tile = shared.block.scan(own, on_runs, count / items);
 
     Total<Stretch> before{};
-    if (looks_back) {
-      before = earlier_tiles.since_head(shared.earlier_tiles, tile, remaining <= tile_size,
-                                    in_tile.total, on_runs);
-    }
+    if (state_address) before = tiles.since_head(in_tile.total, on_runs);
+    tiles.reserve_next();
     if (owned > 0) before.append(on_runs, in_tile.before);
     rewrite_runs<Tuning::exclusive>(shared.tile, owned, heads, before.value.total, combine);
     sync_block();

@@ -26,15 +26,14 @@ struct ReduceRuns {
   static constexpr int threads = Tuning::threads, items = Tuning::items;
   static constexpr int tile_size = threads * items, part_size = warp_size * items;
   using Bits = HeadBits<items>;
-  using InTile = Run<Value, int>;
-  using Overall = Run<Value, i64>;
-  using EarlierTiles = LookBack<Overall, threads, Tuning::level_bits>;
+  using Stretch = Run<Value, Unsigned<Tuning::count_size>>;
+  using Tiles = LookBack<Stretch, threads, Tuning::level_bits>;
 
   struct Shared {
     Tile<Value, threads, items> tile;
     HeadExchange<threads, items> heads;
-    BlockScan<InTile, threads> block;
-    typename EarlierTiles::Shared earlier_tiles;
+    BlockScan<Stretch, threads> block;
+    typename Tiles::Shared tiles;
   };
 
   Heads flagged;
@@ -46,7 +45,7 @@ struct ReduceRuns {
   Pad padding;
   Length length;
   i64 limit;
-  EarlierTiles earlier_tiles;
+  i64 state_address;
 
   // The heads of a warp's part of the tile.
   struct WarpHeads {
@@ -66,14 +65,16 @@ struct ReduceRuns {
   };
 
   UPSWEEP_FN void run(Shared& shared) const {
-    const u32 tile = earlier_tiles.take_tile(shared.earlier_tiles);
-    const i64 begin = static_cast<i64>(tile) * tile_size, n = length.get();
-    if (n == 0 && tile == 0 && thread_index() == 0) count.store(0, {0});
-    const i64 part_begin = begin + warp_index() * part_size;
-    padding.past_items(part_begin, part_size, n, limit);
-    if (begin >= n) return;
-    const int size = lesser<i64>(n - begin, tile_size);
+    const i64 n = length.get();
+    if (n == 0 && block_index() == 0 && thread_index() == 0) count.store(0, {0});
+    padding.template past_items<threads>(n, limit);
+    Tiles tiles(shared.tiles, state_address, tiles_of<tile_size>(n));
+    for (; tiles.has_tile(); tiles.advance()) reduce_tile(shared, tiles, n);
+  }
 
+  UPSWEEP_FN void reduce_tile(Shared& shared, Tiles& tiles, i64 n) const {
+    const i64 begin = static_cast<i64>(tiles.tile) * tile_size;
+    const int size = lesser<i64>(n - begin, tile_size);
     const Zipped<Heads, Values> inputs{flagged, values};
     prefetch_later_tile<Tuning::prefetch_bytes, tile_size>(inputs, begin, n);
     shared.tile.start_part(values, begin, size);
@@ -81,36 +82,36 @@ struct ReduceRuns {
     shared.tile.await_part();
 
     const int owned = size - thread_index() * items;
-    const InTile own{rewrite_runs<true>(shared.tile, owned, heads | 1, Value{}, combine),
-                     count_ones(heads)};
+    const int own_heads = count_ones(heads);
+    const Stretch own{rewrite_runs<true>(shared.tile, owned, heads | 1, Value{}, combine), u32(own_heads)};
     const OnRuns<Operator> on_runs{combine};
     const auto in_tile = shared.block.scan(own, on_runs, size / items);
 
     // The first keys are on their way during the look-back.
-    const int through = warp_inclusive_scan(own.heads, Sum{});
+    const int through = warp_inclusive_scan(own_heads, Sum{});
     const int warp_heads = shuffle(through, warp_size - 1);
-    const WarpHeads finder{heads, through - own.heads};
+    const WarpHeads finder{heads, through - own_heads};
     int position = finder.position(lane_index());
     Key key = lane_index() < warp_heads ? flagged.load(begin + position).rest : Key{};
 
-    const bool is_last = begin + tile_size >= n;
-    auto before =
-        earlier_tiles.before(shared.earlier_tiles, tile, is_last, widened(in_tile.total), on_runs);
-    if (owned > 0 && in_tile.before.present) before.append(on_runs, widened(in_tile.before.value));
+    auto before = tiles.before(in_tile.total, on_runs);
+    tiles.reserve_next();
+    if (owned > 0) before.append(on_runs, in_tile.before);
     if (heads && before.present) {
       const int first = count_ones(Bits(~heads & (heads - 1)));
       Value& closed = shared.tile.stretch()[first];
       closed = first == 0 ? before.value.total : combine(before.value.total, closed);
     }
     const i64 first_run = shuffle(before.present ? before.value.heads : 0, 0);
-    if (is_last && 0 < owned && owned <= items) {
-      before.append(on_runs, widened(own));
-      count.store(0, {before.value.heads});
-      if (before.value.heads <= limit) out_totals.store(before.value.heads - 1, before.value.total);
+    if (tiles.is_last() && 0 < owned && owned <= items) {
+      before.append(on_runs, own);
+      const i64 runs = before.value.heads;
+      count.store(0, {runs});
+      if (runs <= limit) out_totals.store(runs - 1, before.value.total);
     }
     sync_warp();
 
-    padding.for_dropped(part_begin, part_size, n, limit, first_run, warp_heads);
+    padding.for_dropped(begin + warp_index() * part_size, part_size, n, limit, first_run, warp_heads);
 
     // The head just past the limit still closes a run within it.
     const int wanted = lesser<i64>(warp_heads, greater(limit - first_run, -1ll) + 1);
@@ -126,8 +127,6 @@ struct ReduceRuns {
       if (rank < wanted && run > 0) out_totals.store(run - 1, shared.tile.items[position]);
     }
   }
-
-  UPSWEEP_FN static Overall widened(const InTile& run) { return {run.total, run.heads}; }
 
   // The place of the set bit that has `rank` others below it.
   UPSWEEP_FN static int nth_one(Bits bits, int rank) {

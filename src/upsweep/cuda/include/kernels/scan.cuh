@@ -18,12 +18,12 @@ template <class Tuning, class Source, class Operator, class Init, class Out> str
   using Item = typename Source::Item;
   static constexpr int threads = Tuning::threads, items = Tuning::items;
   static constexpr int tile_size = threads * items;
-  using EarlierTiles = LookBack<Item, threads, Tuning::level_bits>;
+  using Tiles = LookBack<Item, threads, Tuning::level_bits>;
 
   struct Shared {
     Tile<Item, threads, items> tile;
     BlockScan<Item, threads> block;
-    typename EarlierTiles::Shared earlier_tiles;
+    typename Tiles::Shared tiles;
   };
 
   Source source;
@@ -31,15 +31,18 @@ template <class Tuning, class Source, class Operator, class Init, class Out> str
   Init init;
   Out out;
   Length length;
-  EarlierTiles earlier_tiles;
+  i64 state_address;
 
   UPSWEEP_FN void run(Shared& shared) const {
-    const u32 tile = earlier_tiles.take_tile(shared.earlier_tiles);
-    const i64 begin = static_cast<i64>(tile) * tile_size, remaining = length.get() - begin;
-    if (remaining <= 0) return;
-    const int count = lesser<i64>(remaining, tile_size);
+    const i64 n = length.get();
+    Tiles tiles(shared.tiles, state_address, tiles_of<tile_size>(n));
+    for (; tiles.has_tile(); tiles.advance()) scan_tile(shared, tiles, n);
+  }
 
-    prefetch_later_tile<Tuning::prefetch_bytes, tile_size>(source, begin, begin + remaining);
+  UPSWEEP_FN void scan_tile(Shared& shared, Tiles& tiles, i64 n) const {
+    const i64 begin = static_cast<i64>(tiles.tile) * tile_size;
+    const int count = lesser<i64>(n - begin, tile_size);
+    prefetch_later_tile<Tuning::prefetch_bytes, tile_size>(source, begin, n);
     shared.tile.start_part(source, begin, count);
     shared.tile.await_part();
 
@@ -53,8 +56,8 @@ template <class Tuning, class Source, class Operator, class Init, class Out> str
 
     Total<Item> running{};
     if constexpr (is_given<Init>) running = {init.load(0), true};
-    running.append(combine, earlier_tiles.before(shared.earlier_tiles, tile, remaining <= tile_size,
-                                                 in_tile.total, combine));
+    running.append(combine, tiles.before(in_tile.total, combine));
+    tiles.reserve_next();
     if (owned > 0) running.append(combine, in_tile.before);
 
     shared.tile.rewrite_stretch(owned, [&](int, Item& item) {

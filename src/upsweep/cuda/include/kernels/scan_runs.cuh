@@ -19,13 +19,13 @@ template <class Tuning, class Heads, class Source, class Operator, class Out> st
   using Stretch = Run<Item, bool>;
   static constexpr int threads = Tuning::threads, items = Tuning::items;
   static constexpr int tile_size = threads * items;
-  using EarlierTiles = LookBack<Stretch, threads, Tuning::level_bits>;
+  using Tiles = LookBack<Stretch, threads, Tuning::level_bits>;
 
   struct Shared {
     Tile<Item, threads, items> tile;
     HeadExchange<threads, items> heads;
     BlockScan<Stretch, threads> block;
-    typename EarlierTiles::Shared earlier_tiles;
+    typename Tiles::Shared tiles;
   };
 
   Heads flags;
@@ -33,14 +33,17 @@ template <class Tuning, class Heads, class Source, class Operator, class Out> st
   Operator combine;
   Out out;
   Length length;
-  EarlierTiles earlier_tiles;
+  i64 state_address;
 
   UPSWEEP_FN void run(Shared& shared) const {
-    const u32 tile = earlier_tiles.take_tile(shared.earlier_tiles);
-    const i64 begin = static_cast<i64>(tile) * tile_size, n = length.get();
-    if (begin >= n) return;
-    const int count = lesser<i64>(n - begin, tile_size);
+    const i64 n = length.get();
+    Tiles tiles(shared.tiles, state_address, tiles_of<tile_size>(n));
+    for (; tiles.has_tile(); tiles.advance()) scan_tile(shared, tiles, n);
+  }
 
+  UPSWEEP_FN void scan_tile(Shared& shared, Tiles& tiles, i64 n) const {
+    const i64 begin = static_cast<i64>(tiles.tile) * tile_size;
+    const int count = lesser<i64>(n - begin, tile_size);
     const Zipped<Heads, Source> inputs{flags, source};
     prefetch_later_tile<Tuning::prefetch_bytes, tile_size>(inputs, begin, n);
     shared.tile.start_part(source, begin, count);
@@ -53,8 +56,8 @@ template <class Tuning, class Heads, class Source, class Operator, class Out> st
     const OnRuns<Operator> on_runs{combine};
     const auto in_tile = shared.block.scan(own, on_runs, count / items);
 
-    auto before = earlier_tiles.since_head(shared.earlier_tiles, tile, begin + tile_size >= n,
-                                           in_tile.total, on_runs);
+    auto before = tiles.since_head(in_tile.total, on_runs);
+    tiles.reserve_next();
     if (owned > 0) before.append(on_runs, in_tile.before);
     rewrite_runs<false>(shared.tile, owned, heads, before.value.total, combine);
     sync_warp();

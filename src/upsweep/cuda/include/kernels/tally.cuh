@@ -13,7 +13,6 @@
 #pragma once
 
 #include "../piles.cuh"
-#include "../prefetch.cuh"
 #include "../view_packs.cuh"
 
 namespace upsweep {
@@ -97,11 +96,6 @@ template <class Tuning, class Count, class Indices> struct Tally {
     const int stop = lesser(done + tile_size, size);
     UPSWEEP_NO_UNROLL
     for (; done + batch_size <= stop; done += batch_size) {
-#ifndef NO_PREFETCH
-      if (thread_index() == 0 && done + 3 * batch_size <= size) {
-        prefetch(indices, begin + done + 2 * batch_size, batch_size);
-      }
-#endif
       const int first = done + thread_index() * width;
       const auto loaded = load_packs<width, items / width, threads * width>(indices, begin + first);
       UPSWEEP_UNROLL
