@@ -16,6 +16,7 @@ from tests.conformance.oracle import (
     same_bounded,
     vectors,
 )
+from upsweep.algorithms.short_unique import GPU_SHORT_BELOW
 from upsweep.algorithms.tally import TALLY_FROM
 
 N = TALLY_FROM + 77
@@ -41,9 +42,17 @@ def test_any_items(backend, x):
 
 
 @pytest.mark.sanitize
-def test_the_longest_input_that_takes_the_short_cut(backend):
-    x = integers(TALLY_FROM - 1, 0, 3000)
-    same(backend, up.unique_all(backend.put(x)), numpy_unique(x))
+def test_long_inputs_that_take_the_short_cut(backend):
+    longest = GPU_SHORT_BELOW - 1 if backend.name == "cuda" else N
+    for n, spread in (TALLY_FROM - 1, 3000), (longest, longest), (N, 9):
+        x = integers(n, 0, spread)
+        same(backend, up.unique_all(backend.put(x)), numpy_unique(x))
+
+
+@pytest.mark.card_only
+def test_few_results_do_not_keep_room_for_many(gpu):
+    values, counts = up.unique_counts(gpu.put(integers(N, 0, 9)))
+    assert (values.untyped_storage().nbytes(), counts.untyped_storage().nbytes()) == (36, 72)
 
 
 def test_a_capture_that_would_have_to_wait_names_size(gpu):
@@ -82,7 +91,7 @@ def test_ranges_on_both_sides_of_the_table_and_at_the_ends_of_the_type(backend, 
         high = min(low + span, most)
         x = np.random.default_rng(0).integers(low, high, N, dtype, endpoint=True)
         x[[5, -5]] = high, low
-        same(backend, up.unique_all(backend.put(x)), numpy_unique(x))
+        same(backend, up.unique_all(backend.put(x), like=backend.like), numpy_unique(x))
         same(backend, up.mode(backend.put(x)), numpy_mode(x))
 
 
@@ -93,7 +102,7 @@ def test_a_narrow_range_may_straddle_the_top_bit():
 
 def test_bools_and_several_threads(backend):
     x = integers(300_000 if backend.name != "emulator" else N) > 90
-    same(backend, up.unique_all(backend.put(x)), numpy_unique(x))
+    same(backend, up.unique_all(backend.put(x), like=backend.like), numpy_unique(x))
 
 
 def test_each_replay_chooses_its_own_route(gpu):

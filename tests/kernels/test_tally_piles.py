@@ -32,7 +32,7 @@ def test_counts_and_firsts(gpu):
     n = max(shape.shortest, 2**13) + shape.tile_size + 5
     for x in inputs(n, n // 2, shape):
         same(gpu, up.bincount(gpu.put(x), length=n), np.bincount(x, minlength=n))
-        same(gpu, up.unique_all(gpu.put(x)), tuple(np.unique(x, True, True, True)))
+        same(gpu, up.unique_all(gpu.put(x), like=gpu.like), tuple(np.unique(x, True, True, True)))
 
 
 def test_piles_with_more_places_than_a_block_counts(gpu):
@@ -40,7 +40,7 @@ def test_piles_with_more_places_than_a_block_counts(gpu):
     bins = (shape.places << shape.bits) + 1001
     x = np.append(integers(bins, 0, bins), np.int32([0, bins - 1] * 2))
     same(gpu, up.bincount(gpu.put(x), length=bins), np.bincount(x))
-    same(gpu, up.unique_all(gpu.put(x)), tuple(np.unique(x, True, True, True)))
+    same(gpu, up.unique_all(gpu.put(x), like=gpu.like), tuple(np.unique(x, True, True, True)))
 
 
 def test_an_input_that_is_dealt_in_several_turns_and_is_partly_live(gpu):

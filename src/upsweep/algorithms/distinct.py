@@ -56,7 +56,7 @@ def distinct(
     if not x.size:
         return []
     tally, rest = routes(call, x, firsts)
-    found: list[Distinct] = [_Counted(call, tally)] if tally else []
+    found: list[Distinct] = [_Counted(call, tally, inverse)] if tally else []
     if rest:
         # Equal floats can differ in their bits, and only a sort with values keeps the first.
         stable = firsts or inverse or may_hold_nan(x.item)
@@ -81,10 +81,16 @@ def _number(call: Call, flags: View, out: View, length: Length) -> None:
 
 
 class _Counted:
-    def __init__(self, call: Call, tally: Tally) -> None:
+    def __init__(self, call: Call, tally: Tally, inverse: bool) -> None:
         self._call, self._tally = call, tally
-        self._occupied = fused(cast, stored(tally.counts), BOOL)
-        self._bins, self.total = _listed(call, self._occupied, tally.bins)
+        occupied = fused(cast, stored(tally.counts), BOOL)
+        self._bins, self.total = _listed(call, occupied, tally.bins)
+        self._inverse: View | None = None
+        if inverse:
+            dtype = narrow_unsigned(tally.bins.capacity)
+            numbers = call.temporary(dtype, (tally.bins.capacity,)).view
+            _number(call, occupied, converting(numbers, INT64, dtype), tally.bins)
+            self._inverse = fused(cast, access.gathered(numbers, tally.places), INT64)
 
     @property
     def values(self) -> View:
@@ -100,12 +106,8 @@ class _Counted:
         return self._of_groups(self._tally.firsts)
 
     def write_inverse(self, out: View) -> None:
-        call, tally = self._call, self._tally
-        dtype = narrow_unsigned(tally.bins.capacity)
-        numbers = call.temporary(dtype, (tally.bins.capacity,)).view
-        _number(call, self._occupied, converting(numbers, INT64, dtype), tally.bins)
-        source = fused(cast, access.gathered(numbers, tally.places), INT64)
-        call.transform(source, out, tally.length)
+        assert self._inverse
+        self._call.transform(self._inverse, out, self._tally.length)
 
     def _of_groups(self, table: Buffer) -> View:
         return fused(cast, access.gathered(stored(table), self._bins), INT64)

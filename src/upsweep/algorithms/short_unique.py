@@ -13,15 +13,20 @@ import numpy as np
 from upsweep.algorithms import glue
 from upsweep.algorithms.glue import fused
 from upsweep.algorithms.groups import sameness
+from upsweep.algorithms.kept import SHRINK_BELOW
 from upsweep.algorithms.plain import Plain
-from upsweep.algorithms.sequence import previous
-from upsweep.arrays.buffer import Buffer
+from upsweep.algorithms.sequence import previous, stored
+from upsweep.algorithms.tally import TALLY_FROM
+from upsweep.arrays.buffer import HOST, Buffer
 from upsweep.arrays.dtypes import INT32, INT64, DType
 from upsweep.arrays.errors import CaptureError
 from upsweep.expr import access, forms
-from upsweep.expr.access import POSITIONS, View
+from upsweep.expr.access import POSITIONS, Length, View
 from upsweep.expr.code import Function
 from upsweep.expr.values import cast
+
+GPU_SHORT_BELOW = 1 << 22
+"""Below this, a GPU sorts in less time than the host takes to queue both routes of tally.py."""
 
 _LENGTH, _TOTAL, _ORDER, _KEYS, _FIRST_RESULT = range(2**62, 2**62 + 5)
 
@@ -36,9 +41,11 @@ class _Steps:
 
 
 def short_unique(x: Plain, names: tuple[str, ...], equal_nan: bool) -> list[Any] | None:
-    """The results with these names; None if the call cannot wait for their length."""
+    """The results with these names; None if `x` is long, or the call cannot wait."""
     buffer, backend, length = x.buffer, x.backend, x.length
     dtype, n = buffer.dtype, length.capacity
+    if n >= (TALLY_FROM if buffer.device == HOST else GPU_SHORT_BELOW):
+        return None
     steps = _steps(dtype, names, equal_nan)
     total, keeper = x.library.scratch(8 + n * (8 + dtype.itemsize), buffer.device)
     results = [
@@ -57,10 +64,20 @@ def short_unique(x: Plain, names: tuple[str, ...], equal_nan: bool) -> list[Any]
     except CaptureError:
         return None
     backend.raise_errors()
+    if n >= TALLY_FROM and count < SHRINK_BELOW * n:
+        return _shrunk(x, dict(zip(names, results, strict=True)), count)
     return [
         result.owner if name == "inverse_indices" or count == n else result.owner[:count]
         for name, result in zip(names, results, strict=True)
     ]
+
+
+def _shrunk(x: Plain, results: dict[str, Buffer], count: int) -> list[Any]:
+    cut = {name: result for name, result in results.items() if name != "inverse_indices"}
+    exact = {name: x.new(result.dtype, (count,)) for name, result in cut.items()}
+    writer = access.zipped(*(view for view, _ in exact.values()))
+    x.backend.transform(access.zipped(*map(stored, cut.values())), writer, Length(count))
+    return [exact[name][1] if name in cut else result.owner for name, result in results.items()]
 
 
 @cache

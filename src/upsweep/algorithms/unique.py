@@ -1,5 +1,6 @@
 """The distinct items, or slices along an axis, in order."""
 
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,6 @@ from upsweep.algorithms.results import output, parts_of
 from upsweep.algorithms.runs import ValuesCounts, padding_for_counts
 from upsweep.algorithms.sequence import Sequence, everywhere, rearranged, rows_at
 from upsweep.algorithms.short_unique import short_unique
-from upsweep.algorithms.tally import TALLY_FROM
 from upsweep.arrays.dtypes import BOOL, INT64
 from upsweep.expr import access
 from upsweep.expr.access import POSITIONS, Length
@@ -161,8 +161,7 @@ def _unique(
 ) -> list[Any]:
     equal_nan = as_flag(equal_nan, "equal_nan")
     short = plain(x, 0 if axis is None else axis, out, like, stream) if size is None else None
-    is_short = short and short.length.capacity < TALLY_FROM
-    if short and is_short and (results := short_unique(short, names, equal_nan)):
+    if short and (results := short_unique(short, names, equal_nan)):
         return results
     call = Call(function, x, out=out, like=like, stream=stream)
     items = orderable(call.read(x, "x"), "x")
@@ -174,6 +173,11 @@ def _unique(
     keys = keys_of_rows(call, rows, equal_nan) if rows else flattened(call, items)
     needs_firsts = rows is not None or "indices" in names
     found = distinct(call, keys, equal_nan, firsts=needs_firsts, inverse="inverse_indices" in names)
+    parts: dict[str, Part] = {}
+    if "inverse_indices" in names:
+        index, shape = names.index("inverse_indices"), keys.shape if rows else items.shape
+        options: dict[str, Any] = {"name": f"out[{index}]", "deferred": True}
+        parts[names[index]] = Part(*output(call, outs[index], INT64, shape, items.live, **options))
     # The inverse has the form of the input, so it has no say in the capacity.
     sized = tuple(o for o, name in zip(outs, names, strict=True) if name != "inverse_indices")
     kept = _settled(call, keys, found, size, sized, fill_value)
@@ -182,13 +186,13 @@ def _unique(
             f"a Bounded is short along its first axis, so `size` needs `axis=0`, not {axis}: "
             "transpose `x`"
         )
+    # The longest step comes straight after the wait, so that the device is busy during the rest.
+    for inverse, route in product(parts.values(), found):
+        route.write_inverse(inverse.target.view)
 
     def place(index: int, name: str) -> Part:
         given, number = outs[index], index if len(names) > 1 else None
         label = "out" if number is None else f"out[{number}]"
-        if name == "inverse_indices":
-            shape = keys.shape if rows else items.shape
-            return Part(*output(call, given, INT64, shape, items.live, name=label, deferred=True))
         if name != "values":
             padding = padding_for_counts(fill_value, INT64)
             return kept.part(given, INT64, index=number, fill_value=padding)
@@ -198,10 +202,10 @@ def _unique(
         target, result = output(call, given, items.item, shape, name=label, deferred=True)
         return Part(_axis_first(target, axis), result)
 
-    parts = {name: place(index, name) for index, name in enumerate(names)}
+    parts |= {name: place(index, name) for index, name in enumerate(names) if name not in parts}
     _fill(kept, found, rows, {name: part.target for name, part in parts.items()})
     kept.finish()
-    return [part.result for part in parts.values()]
+    return [parts[name].result for name in names]
 
 
 def _axis_first(x: Sequence, axis: int) -> Sequence:
@@ -233,8 +237,6 @@ def _fill(
     ]
     writers = [(name, target.view) for name, target in wanted if target]
     for route in found:
-        if inverse := targets.get("inverse_indices"):
-            route.write_inverse(inverse.view)
         source = access.zipped(*(getattr(route, name) for name, _ in writers))
         writer = access.zipped(*(view for _, view in writers))
         call.transform(source, writer, Length(kept.rows, route.total))

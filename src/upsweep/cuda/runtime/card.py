@@ -13,7 +13,7 @@ from upsweep.arrays.buffer import PER_THREAD_STREAM
 from upsweep.arrays.errors import CaptureError
 from upsweep.cuda.runtime.calls import Aside, call, is_capturing, unseen_by_captures
 from upsweep.cuda.runtime.compiler import Compiler, nvrtc_version
-from upsweep.cuda.runtime.device import KernelSource, Mark
+from upsweep.cuda.runtime.device import MOST_READ, KernelSource, Mark
 from upsweep.cuda.runtime.error_records import ErrorRecords, Loan, RaisedError
 from upsweep.cuda.runtime.installation import CudaError, missing_driver, outdated_driver
 from upsweep.cuda.runtime.marks import Event, GraphLife, line_of
@@ -48,6 +48,7 @@ class Card:
         self.context = int(call(driver.cuDevicePrimaryCtxRetain, self.handle))
         self._compiler = Compiler(self.architecture)
         self.memory = CardMemory(ordinal, self.handle, self.context)
+        self._landings: list[int] = []  # for `read`, which is quicker into pinned memory
         records = ErrorRecords(self._allocate_pinned, self._zero_unless_capturing)
         self.error_record: Callable[[int], int] = records.address
         self.take_error: Callable[[int | None], RaisedError | None] = records.take
@@ -103,16 +104,20 @@ class Card:
             mark.precede(self.context, stream)
 
     def read(self, stream: int, address: int, size: int) -> bytes:
-        if int(_current_context()[1] or 0) != self.context:
-            with self.entered():
-                return self.read(stream, address, size)
-        handle, content = _raw_stream(stream), ctypes.create_string_buffer(size)
-        with unseen_by_captures():
+        assert size <= MOST_READ
+        handle = _raw_stream(stream)
+        with Aside(self.context):
             if is_capturing(handle):
                 raise CaptureError("cannot wait for a stream while it is being captured")
-            call(driver.cuMemcpyDtoHAsync, ctypes.addressof(content), address, size, handle)
+            try:
+                landing = self._landings.pop()
+            except IndexError:
+                landing = self._allocate_pinned(MOST_READ)
+            call(driver.cuMemcpyDtoHAsync, landing, address, size, handle)
             call(driver.cuStreamSynchronize, handle)
-        return content.raw
+        content = ctypes.string_at(landing, size)
+        self._landings.append(landing)
+        return content
 
     def synchronize(self) -> None:
         with self.entered():

@@ -6,6 +6,8 @@ from typing import Any, Protocol
 
 from upsweep.cuda.runtime.error_records import Loan, RaisedError
 
+MOST_READ = 4096
+
 
 @dataclass(frozen=True)
 class KernelSource:
@@ -125,7 +127,7 @@ class Device(Hashable, Protocol):
         """
 
     def read(self, stream: int, address: int, size: int) -> bytes:
-        """Wait for the stream and copy device memory to the host.
+        """Wait for the stream and copy up to `MOST_READ` bytes of device memory to the host.
 
         Raises `CaptureError` if the stream is being captured, and the capture stays valid.
         """
