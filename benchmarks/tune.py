@@ -22,6 +22,7 @@ from unittest import mock
 import torch
 from torch import Tensor
 
+import upsweep as up
 from benchmarks.gpu_rows import ROWS
 from benchmarks.rows import Data, Row
 from upsweep.arrays.torch import LIBRARY
@@ -29,9 +30,19 @@ from upsweep.cuda.backend import CudaBackend
 from upsweep.cuda.runtime import CudaError, open_device
 from upsweep.cuda.runtime.compiler import Compiler
 from upsweep.cuda.runtime.device import Kernel, KernelSource
-from upsweep.cuda.tuning import TABLES, FinishShape, PassShape, Table, TileShape, table_for
+from upsweep.cuda.tuning import (
+    PORTABLE,
+    TABLES,
+    FinishShape,
+    PassShape,
+    PileShape,
+    Table,
+    TileShape,
+    table_for,
+)
 
 OPERATIONS = ("transform", "reduce", "scan", "compact", "sort", "reduce_runs")
+OPERATIONS += ("scan_runs", "compact_and_pad", "fold_segments", "tally")
 ROUNDS = 7
 
 
@@ -159,6 +170,19 @@ def look_back_shapes(bytes_each: Iterable[int]) -> list[TileShape]:
     ]
 
 
+def pile_shapes(shape: PileShape) -> Iterator[PileShape]:
+    """A pile has room for an eighth more than its even share of a tile."""
+    for dealing, tile_size in itertools.product(tile_shapes((64, 128), 1024), (8192, 16384, 32768)):
+        depth = (tile_size >> shape.bits) * 9 // 8
+        yield shape._replace(dealing=dealing, tile_size=tile_size, depth=depth)
+
+
+def few_bins(row: Row) -> Row:
+    return dataclasses.replace(
+        row, inputs=lambda data: (data.below(8),), ours=lambda x: up.bincount(x, length=256)
+    )
+
+
 def with_wide_values(row: Row) -> Row:
     def inputs(data: Data) -> tuple[Tensor, Tensor]:
         keys, values = row.inputs(data)
@@ -176,10 +200,22 @@ def searches() -> dict[str, Search]:
     }
     for name, field in (
         ("scan-float32", "scan"),
-        ("scan-by-key", "record_scan"),
+        ("cummax", "record_scan"),
+        ("scan-by-key", "scan_runs"),
+        ("scan-rows-32", "fold_segments"),
         ("reduce-by-key", "reduce_runs"),
     ):
         found[name] = Search(rows[name], field, None, look_back_shapes((112, 144, 208, 304, 400)))
+    found["piles"] = Search(rows["bincount"], "piles", None, [*pile_shapes(PORTABLE.piles)])
+    found["tally"] = Search(few_bins(rows["bincount"]), "tally", None, tile_shapes((64, 128), 1024))
+    for name in (
+        "scan-float32",
+        "select",
+        "reduce-by-key",
+    ):  # with a --size below `short_tiles_below`
+        found[f"shallow-{name}"] = Search(
+            rows[name], "short_tile", None, tile_shapes((16, 48, 112), 512)
+        )
     for name, entry, row in (
         ("4-0", (4, 0), rows["sort-uint32"]),
         ("4-4", (4, 4), rows["sort-by-key-uint32"]),

@@ -52,8 +52,9 @@ TABLES[0] = Table(
 
 def tile_edges(architecture: int, item_size: int = 4) -> list[int]:
     table = table_for(architecture)
-    scan_threads, scan_items = scan.tile_of(table.scan, item_size)
-    compact_threads, compact_items, _ = compact.tile_of(table.compact, item_size)
+    shallow = table.short_tiles_below and table.short_tile
+    scan_threads, scan_items = scan.tile_of(shallow or table.scan, item_size)
+    compact_threads, compact_items, _ = compact.tile_of(shallow or table.compact, item_size)
     passes = [shape for (key, _), shape in table.passes.items() if key == max(4, item_size)]
     return sorted(
         {
@@ -67,5 +68,6 @@ def tile_edges(architecture: int, item_size: int = 4) -> list[int]:
             *(shape.threads * shape.items for shape in (*passes, *table.one_block_sorts)),
             table.short_pass.threads * table.short_pass.items * 3,
             table.short_sort_below,
+            table.short_tiles_below or 32,
         }
     )

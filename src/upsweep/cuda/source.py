@@ -68,11 +68,13 @@ def kernel_source(
         f"using Kernel = {kernel_type};",
         f'extern "C" __global__ void __launch_bounds__({tuning["threads"]}, {tuning["occupancy"]})',
         f"upsweep_{name}({parameters}) {{",
+        "  await_earlier_kernels();",
         f"  Kernel{members}.run(shared_memory<Kernel::Shared>());",
         "}",
         "constexpr int shared_bytes = sizeof(Kernel::Shared);\n",
     ]
-    return KernelSource(f"upsweep_{name}", "\n".join(lines), tuning["threads"], spelling.slot_count)
+    text, slot_count = "\n".join(lines), spelling.slot_count
+    return KernelSource(f"upsweep_{name}", text, tuning["threads"], slot_count, awaits_earlier=True)
 
 
 def record_type(fields: forms.Fields) -> str:

@@ -25,6 +25,8 @@ template <class Shared> Shared& shared_memory() {
   return *static_cast<Shared*>(emulator_running.shared);
 }
 
+inline void await_earlier_kernels() {}
+
 inline void sync_block(Site site = caller()) { emulator_sync_block(site); }
 
 inline void sync_warp(Site site = caller()) { emulator_exchange(0, site); }

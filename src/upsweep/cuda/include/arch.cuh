@@ -27,6 +27,14 @@ template <class Shared> UPSWEEP_FN Shared& shared_memory() {
   return *reinterpret_cast<Shared*>(bytes);
 }
 
+// A kernel may be started before the writes of the one ahead of it in the stream are visible, which
+// shortens the gap between them. So it calls this before it touches memory.
+UPSWEEP_FN void await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
 UPSWEEP_FN void sync_block() { __syncthreads(); }
 
 // Every lane of the warp takes part in each of these.

@@ -46,6 +46,8 @@ class Card:
         )
         self.multiprocessors = self._attribute(_Attribute.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
         self.context = int(call(driver.cuDevicePrimaryCtxRetain, self.handle))
+        # Older drivers cannot capture a programmatic dependent launch in a graph.
+        self.starts_early = self.architecture >= 90 and driver_version() >= (12, 3)
         self._compiler = Compiler(self.architecture)
         self.memory = CardMemory(ordinal, self.handle, self.context)
         self._landings: list[int] = []  # for `read`, which is quicker into pinned memory
@@ -166,7 +168,12 @@ class CardKernel:
         per_multiprocessor: int = call(occupancy, function, source.threads, shared_bytes)
         self.resident_blocks = per_multiprocessor * card.multiprocessors
         self._configuration = lru_cache(maxsize=64)(
-            lambda blocks: LaunchConfig(grid=blocks, block=source.threads, shmem_size=shared_bytes)
+            lambda blocks: LaunchConfig(
+                grid=blocks,
+                block=source.threads,
+                shmem_size=shared_bytes,
+                programmatic_stream_serialization=source.awaits_earlier and card.starts_early,
+            )
         )
 
     def launch(self, stream: int, blocks: int, slots: Sequence[int]) -> None:

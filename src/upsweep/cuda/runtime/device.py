@@ -21,6 +21,7 @@ class KernelSource:
     text: str
     threads: int
     slot_count: int
+    awaits_earlier: bool = False  # it opens with `await_earlier_kernels`, so may be started early
 
 
 class Kernel(Protocol):

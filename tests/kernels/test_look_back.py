@@ -1,0 +1,69 @@
+"""The kernels that look back, in each of the builds that the length of their input selects."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+import upsweep as up
+from tests.conformance.oracle import integers, run_starts, runs_of, same, same_bounded
+from upsweep.cuda.tuning import TABLES, table_for
+
+
+@pytest.fixture
+def n(gpu):
+    """More tiles than there are blocks, so that they are taken by ticket."""
+    return 20_011 if gpu.name == "emulator" else 2**24 + 11
+
+
+def check_padded(gpu, keys, size, live=None):
+    values = integers(len(keys), 1, 4, np.float32)
+    on_device = gpu.put((keys, values))
+    if live is not None:
+        on_device = [up.Bounded(array, live) for array in on_device]
+    keys, values = keys[:live], values[:live]
+    starts = run_starts(keys)
+    totals = np.add.reduceat(values, starts) if len(keys) else values
+    found = (
+        *up.reduce_by_key(*on_device, size=size, fill_value=-1),
+        up.unique_consecutive(on_device[0], size=size, fill_value=-1),
+    )
+    for part, expected in zip(found, (keys[starts], totals, keys[starts]), strict=True):
+        same_bounded(gpu, part, expected[:size], size, size < len(starts), -1)
+
+
+@pytest.mark.sanitize
+def test_every_unused_slot_is_padded(gpu, n):
+    keys = runs_of(n)
+    runs = len(run_starts(keys))
+    for size in runs // 2, runs - 1, runs, runs + 1, n, 2 * n + 3:
+        check_padded(gpu, keys, size)
+    check_padded(gpu, keys[:3], n)
+
+
+def test_slots_past_a_live_length_are_padded(gpu, n):
+    for live in 0, 1, n // 2:
+        check_padded(gpu, runs_of(n), n - 5, live)
+
+
+@pytest.mark.parametrize("change", [{"wide_offsets_from": 0}, {"short_tiles_below": 2**30}])
+def test_64_bit_counts_and_shallow_tiles(gpu, n, monkeypatch, change):
+    architecture = gpu.device.architecture
+    monkeypatch.setitem(
+        TABLES, architecture, dataclasses.replace(table_for(architecture), **change)
+    )
+    check_padded(gpu, runs_of(n), n)
+
+
+def test_totals_of_runs_repeat_whether_or_not_a_tile_has_a_head(gpu, n, monkeypatch):
+    lengths = np.resize([1, n // 40, 3, 70, n // 7, 2, n // 300], 28)
+    keys = np.repeat(np.arange(28, dtype=np.int32), lengths)
+    values = np.random.default_rng(0).random(len(keys), np.float32)
+    totals = np.cumsum(values, dtype=np.float64)
+    exact = totals - np.repeat((totals - values)[run_starts(keys)], lengths)
+    on_device = gpu.put((keys, values))
+    first = gpu.get(up.scan_by_key(*on_device))
+    np.testing.assert_allclose(first, exact, rtol=1e-5, atol=1e-6)
+    for seed in range(5):
+        monkeypatch.setattr(gpu.device, "seed", seed, raising=False)
+        same(gpu, up.scan_by_key(*on_device), first)
