@@ -33,6 +33,19 @@ class Graph:
             step()
 
 
+class Inbox:
+    def __init__(self, device: "EmulatedDevice") -> None:
+        self._device, self._memory, self._sealed = device, Allocation(8), None
+        self.address = self._memory.address
+
+    def seal(self) -> None:
+        self._sealed = ctypes.string_at(self.address, 8)
+
+    def read(self, size: int) -> bytes:
+        content = self._device.read(0, self.address, size)
+        return content if self._sealed is None else self._sealed[:size]
+
+
 class Mark:
     def __init__(self, device: "EmulatedDevice", stream: int, graph: Graph | None) -> None:
         self._device, self.stream, self.is_graph = device, stream, graph is not None
@@ -108,6 +121,11 @@ class EmulatedDevice:
     def follow(self, mark: "Mark", stream: int) -> None:
         if not mark.is_graph and mark.stream != stream:
             self.order(mark.stream, stream)
+
+    def inbox(self, stream: int) -> "Inbox":
+        if self._graph is not None:
+            raise CaptureError("cannot wait for a stream while it is being captured")
+        return Inbox(self)
 
     def read(self, stream: int, address: int, size: int) -> bytes:
         self.synchronize()

@@ -1,12 +1,15 @@
 """The kernels that look back, in each of the builds that the length of their input selects."""
 
 import dataclasses
+from functools import cache
 
 import numpy as np
 import pytest
 
 import upsweep as up
 from tests.conformance.oracle import integers, run_starts, runs_of, same, same_bounded
+from upsweep.algorithms import select
+from upsweep.cuda import lookback
 from upsweep.cuda.tuning import TABLES, table_for
 
 
@@ -67,3 +70,23 @@ def test_totals_of_runs_repeat_whether_or_not_a_tile_has_a_head(gpu, n, monkeypa
     for seed in range(5):
         monkeypatch.setattr(gpu.device, "seed", seed, raising=False)
         same(gpu, up.scan_by_key(*on_device), first)
+
+
+def test_a_state_that_a_kernel_clears_is_reused_call_after_call(gpu, n, monkeypatch):
+    architecture = gpu.device.architecture
+    table = dataclasses.replace(table_for(architecture), clears_beside=True)
+    monkeypatch.setitem(TABLES, architecture, table)
+    monkeypatch.setattr(lookback, "_clear_kernel", cache(lookback._clear_kernel.__wrapped__))
+    for size in n // 1000, n // 100, n // 10, n:
+        x = integers(size)
+        totals = gpu.put(x)
+        for _ in range(3 if gpu.name == "emulator" else 30):
+            x, totals = x.cumsum(dtype=np.int32), up.scan(totals, dtype=np.int32)
+        same(gpu, totals, x)
+
+
+def test_a_mask_that_is_counted_ahead(gpu, monkeypatch):
+    monkeypatch.setattr(select, "COUNT_AHEAD_FROM", 1)
+    x = integers(50_001)
+    for mask in x > 0, x > 90, x > 100, x > -101:
+        same(gpu, up.select(*gpu.put((x, mask))), x[mask])

@@ -1,14 +1,18 @@
 """The narrow waist: the core operations that every public function is composed of."""
 
+from collections.abc import Callable
 from functools import cache
 from importlib import import_module
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from upsweep.arrays.buffer import HOST, Allocator, Buffer
 from upsweep.arrays.dtypes import DType
 from upsweep.expr.access import Length, View
 from upsweep.expr.code import Function
 from upsweep.expr.segments import Fold, Segments
+
+if TYPE_CHECKING:
+    from upsweep.cuda.runtime.device import Inbox
 from upsweep.memory.holds import held, release_passed
 
 
@@ -103,6 +107,10 @@ class Backend(Protocol):
     @property
     def scatter(self) -> Scatter | None:
         """A short cut past a sort, if the back end can work item by item."""
+
+    @property
+    def inbox(self) -> "Callable[[], Inbox] | None":
+        """A quicker way than `read` to learn a number from a device. It raises as that does."""
 
     def error_record(self) -> int:
         """The address at which this call's functions record an error in the data."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -31,6 +31,9 @@ from upsweep.expr.access import Length, View
 from upsweep.expr.items import ItemType
 from upsweep.expr.operators import add
 from upsweep.expr.values import cast
+
+if TYPE_CHECKING:
+    from upsweep.cuda.runtime.device import Inbox
 
 # A result keeps its worst-case allocation unless it fills less than this share of it.
 SHRINK_BELOW = 1 / 4
@@ -203,6 +206,10 @@ class Kept:
         out = _room_for(part.out, rows, part.name)
         final, part.result = output(call, out, kept.item, kept.shape, name=part.name)
         _first(call, lambda: call.transform(kept.view, final.view, Length(kept.size)))
+
+
+def count_in(inbox: Inbox) -> int:
+    return int.from_bytes(inbox.read(8), "little")
 
 
 def _first(call: Call, step: Callable[[], None]) -> None:

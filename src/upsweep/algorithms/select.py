@@ -9,11 +9,12 @@ from upsweep.algorithms.call import Call
 from upsweep.algorithms.checks import index_dtype
 from upsweep.algorithms.conditions import flags_of, predicate, read_mask
 from upsweep.algorithms.glue import fused
-from upsweep.algorithms.kept import SHRINK_BELOW, Kept
+from upsweep.algorithms.kept import COUNT_FIRST_FROM, SHRINK_BELOW, Kept, count_in
 from upsweep.algorithms.order import narrowed
 from upsweep.algorithms.plain import Plain, plain
 from upsweep.algorithms.results import output, parts_of, refuse_lost_gradient
 from upsweep.algorithms.sequence import (
+    DENSE,
     Sequence,
     Shape,
     broadcast,
@@ -25,14 +26,17 @@ from upsweep.algorithms.sequence import (
     stored,
 )
 from upsweep.arrays.buffer import HOST
-from upsweep.arrays.dtypes import BOOL, INT64
+from upsweep.arrays.dtypes import BOOL, INT64, UINT32
+from upsweep.arrays.errors import CaptureError
 from upsweep.expr import access
-from upsweep.expr.access import POSITIONS, Length
+from upsweep.expr.access import POSITIONS, Length, View
 from upsweep.expr.items import RecordType
+from upsweep.expr.operators import add
 from upsweep.expr.values import cast
 from upsweep.memory.streams import StreamLike
 
 _SMALL = 1 << 16  # above this, the kernel dwarfs what a short cut could save
+COUNT_AHEAD_FROM = 1 << 23  # the items that a GPU moves while a call returns
 
 
 class Partition(NamedTuple):
@@ -80,8 +84,10 @@ def select(
 
 
 def _short_cut(call: Call, x: Plain | None, where: Any) -> Any:
-    """`select` for a small host array and a predicate or a plain mask; else None."""
-    if x is None or x.buffer.device != HOST or x.length.capacity > _SMALL:
+    """`select` for a plain mask, or for a small host array and a predicate; else None."""
+    if x is None or x.buffer.device != HOST:
+        return x and _masked_on_device(x, where)
+    if x.length.capacity > _SMALL:
         return None
     dtype, shape = x.buffer.dtype, x.buffer.shape
     if callable(where):
@@ -96,13 +102,44 @@ def _short_cut(call: Call, x: Plain | None, where: Any) -> Any:
         source = access.zipped(mask.view, x.view)
     (kept, result), (total, _) = x.new(dtype, shape), x.new(INT64, ())
     x.backend.compact(source, kept, shape[0], None, total, x.length)
-    rows = x.backend.read(total.buffers[0])
-    if rows < SHRINK_BELOW * shape[0]:
-        exact, result = x.new(dtype, (rows,))
-        call.transform(kept, exact, Length(rows))
-    elif rows < shape[0]:
-        result = result[:rows]
-    return call.finish(result)
+    return call.finish(_cut(x, kept, result, x.backend.read(total.buffers[0])))
+
+
+def _masked_on_device(x: Plain, where: Any) -> Any:
+    """A long mask is counted first, so that the host has returned by the time the items have moved."""
+    buffer, backend, length, n = x.buffer, x.backend, x.length, x.length.capacity
+    if type(where) is not type(buffer.owner) or not backend.inbox or n >= COUNT_FIRST_FROM:
+        return None
+    mask = plain(where, 0, None, None, name="where")
+    if not mask or (mask.buffer.dtype, mask.buffer.device) != (BOOL, buffer.device):
+        return None
+    if mask.buffer.shape != buffer.shape:
+        return None
+    try:
+        inbox = backend.inbox()
+    except CaptureError:
+        return None
+    total = View(DENSE[INT64][True], (inbox.address,))
+    if n >= COUNT_AHEAD_FROM:
+        ones, writer = fused(cast, mask.view, UINT32), converting(total, UINT32, INT64)
+        backend.reduce(ones, add.function(UINT32), None, writer, length)
+        inbox.seal()
+        total = access.discarded((INT64,))
+    kept, result = x.new(buffer.dtype, buffer.shape)
+    backend.compact(access.zipped(mask.view, x.view), kept, n, None, total, length)
+    rows = count_in(inbox)
+    backend.raise_errors()
+    return _cut(x, kept, result, rows)
+
+
+def _cut(x: Plain, kept: View, result: Any, rows: int) -> Any:
+    """The first rows of a result that has room for all of `x`."""
+    if rows >= SHRINK_BELOW * x.length.capacity:
+        return result[:rows] if rows < x.length.capacity else result
+    exact, result = x.new(x.buffer.dtype, (rows,))
+    if rows:
+        x.backend.transform(kept, exact, Length(rows))
+    return result
 
 
 def partition(

@@ -13,14 +13,14 @@ import numpy as np
 from upsweep.algorithms import glue
 from upsweep.algorithms.glue import fused
 from upsweep.algorithms.groups import sameness
-from upsweep.algorithms.kept import SHRINK_BELOW
+from upsweep.algorithms.kept import SHRINK_BELOW, count_in
 from upsweep.algorithms.plain import Plain
-from upsweep.algorithms.sequence import previous, stored
+from upsweep.algorithms.sequence import DENSE, previous, stored
 from upsweep.algorithms.tally import TALLY_FROM
 from upsweep.arrays.buffer import HOST, Buffer
 from upsweep.arrays.dtypes import INT32, INT64, DType
 from upsweep.arrays.errors import CaptureError
-from upsweep.expr import access, forms
+from upsweep.expr import access
 from upsweep.expr.access import POSITIONS, Length, View
 from upsweep.expr.code import Function
 from upsweep.expr.values import cast
@@ -31,38 +31,49 @@ GPU_SHORT_BELOW = 1 << 22
 _LENGTH, _TOTAL, _ORDER, _KEYS, _FIRST_RESULT = range(2**62, 2**62 + 5)
 
 
+class _Blank:
+    """A view whose stand-ins a call fills in."""
+
+    __slots__ = ("_fixed", "_form", "_pick")
+
+    def __init__(self, view: View) -> None:
+        self._form, self._fixed = view.form, view.slots
+        self._pick = [
+            slot - _LENGTH if slot >= _LENGTH else i - len(view.slots)
+            for i, slot in enumerate(view.slots)
+        ]
+
+    def filled(self, known: tuple[int, ...]) -> View:
+        return View(self._form, tuple(map((known + self._fixed).__getitem__, self._pick)))
+
+
 @dataclass(slots=True)
 class _Steps:
-    keys: View
-    order: View
-    marks: View
+    marks: _Blank
     joined: Function
-    writer: View
+    writer: _Blank
 
 
 def short_unique(x: Plain, names: tuple[str, ...], equal_nan: bool) -> list[Any] | None:
     """The results with these names; None if `x` is long, or the call cannot wait."""
-    buffer, backend, length = x.buffer, x.backend, x.length
-    dtype, n = buffer.dtype, length.capacity
-    if n >= (TALLY_FROM if buffer.device == HOST else GPU_SHORT_BELOW):
+    backend, library, length = x.backend, x.library, x.length
+    dtype, device, n = x.buffer.dtype, x.buffer.device, length.capacity
+    if n >= (TALLY_FROM if device == HOST else GPU_SHORT_BELOW):
         return None
-    steps = _steps(dtype, names, equal_nan)
-    total, keeper = x.library.scratch(8 + n * (8 + dtype.itemsize), buffer.device)
-    results = [
-        x.library.empty((n,), dtype if name == "values" else INT64, buffer.device) for name in names
-    ]
-    known = {_LENGTH: n, _TOTAL: total, _ORDER: total + 8, _KEYS: total + 8 + 8 * n}
-    known.update(enumerate([result.address for result in results], _FIRST_RESULT))
-
-    def filled(view: View) -> View:
-        return View(view.form, tuple([known.get(slot, slot) for slot in view.slots]))
-
-    backend.sort(x.view, POSITIONS, False, filled(steps.keys), filled(steps.order), length)
-    backend.scan(filled(steps.marks), steps.joined, None, False, filled(steps.writer), length)
     try:
-        count = backend.read(Buffer(total, (), (), INT64, buffer.device, keeper))
+        inbox = backend.inbox() if backend.inbox else None
     except CaptureError:
         return None
+    total, keeper = library.scratch(8 + n * (8 + dtype.itemsize), device)
+    order, keys = total + 8, total + 8 + 8 * n
+    backend.sort(x.view, POSITIONS, False, _array(dtype, keys), _array(INT64, order), length)
+
+    steps = _steps(dtype, names, equal_nan)
+    results = [library.empty((n,), dtype if name == "values" else INT64, device) for name in names]
+    known = (n, inbox.address if inbox else total, order, keys, *[r.address for r in results])
+    marks, writer = steps.marks.filled(known), steps.writer.filled(known)
+    backend.scan(marks, steps.joined, None, False, writer, length)
+    count = count_in(inbox) if inbox else backend.read(Buffer(total, (), (), INT64, device, keeper))
     backend.raise_errors()
     if n >= TALLY_FROM and count < SHRINK_BELOW * n:
         return _shrunk(x, dict(zip(names, results, strict=True)), count)
@@ -102,11 +113,11 @@ def _steps(dtype: DType, names: tuple[str, ...], equal_nan: bool) -> _Steps:
     )
     following = access.gathered(keys, fused(_next, POSITIONS, _LENGTH))
     writer = glue.writer(_results, target, fields, keys, following, order, POSITIONS, _LENGTH, same)
-    return _Steps(keys, order, marks, glue.operator(_joined, fields), writer)
+    return _Steps(_Blank(marks), glue.operator(_joined, fields), _Blank(writer))
 
 
-def _array(dtype: DType, stand_in: int) -> View:
-    return View(forms.Dense(dtype, False), (stand_in,))
+def _array(dtype: DType, address: int) -> View:
+    return View(DENSE[dtype][False], (address,))
 
 
 def _mark(before: Any, key: Any, position: Any, same: Any) -> Any:

@@ -45,6 +45,7 @@ class CpuBackend:
     def longest_sorted_segment(self, key: DType) -> int:
         return sys.maxsize
 
+    inbox = None
     compact_and_pad = None
     scan_runs = None
     reduce_runs = None

@@ -10,6 +10,7 @@ from upsweep.cuda.queue import Queue
 from upsweep.cuda.reduce import reduce
 from upsweep.cuda.runs import reduce_runs, scan_runs
 from upsweep.cuda.runtime import opened
+from upsweep.cuda.runtime.device import Inbox
 from upsweep.cuda.scan import scan
 from upsweep.cuda.search import search
 from upsweep.cuda.sort import sort
@@ -52,6 +53,9 @@ class CudaBackend(Queue):
         """Raise an error that a kernel has reported by now. It never waits."""
         if raised := self.device.take_error(self.stream):
             raise decode(*raised)
+
+    def inbox(self) -> Inbox:
+        return self.device.inbox(self.stream)
 
     def read(self, buffer: Buffer) -> int:
         """Wait for one int64."""

@@ -67,5 +67,5 @@ def _kernel(
         "level_bits": table.level_bits,
     }
     operands = (source, out, rejects, count, padding_by(padding))
-    kernel = device.load(kernel_source("Compact", tuning, operands, 4))
+    kernel = device.load(kernel_source("Compact", tuning, operands, 4, looks_back=True))
     return Pass(kernel, threads * items, reach.count_size)

@@ -80,7 +80,7 @@ def _segments_kernel(
         "prefetch_bytes": table.prefetch_bytes,
     }
     operands = (source, on_items(code), init, out, segments_of(bounds))
-    kernel = device.load(kernel_source("FoldSegments", tuning, operands, 1))
+    kernel = device.load(kernel_source("FoldSegments", tuning, operands, 1, looks_back=True))
     # A run is an item and a flag, padded to the item's alignment.
     return Pass(kernel, threads * items, size + max(field.itemsize for field in source.fields))
 

@@ -1,12 +1,17 @@
 """The host's half of include/lookback.cuh."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from enum import IntEnum
+from functools import cache
 from typing import NamedTuple
 
 from upsweep.cuda.queue import NO_SCRATCH, Queue, divide_up
-from upsweep.cuda.runtime.device import Kernel
+from upsweep.cuda.runtime.device import Device, Kernel
+from upsweep.cuda.source import kernel_source
 from upsweep.cuda.tuning import Table, TileShape, table_for
+
+_CLEAR_THREADS = 512
 
 
 class Reach(IntEnum):
@@ -47,6 +52,23 @@ class Pass(NamedTuple):
         tiles = divide_up(capacity, tile_size)
         # A ticket, and all levels together have fewer than twice the entries of the lowest.
         size = 16 + 2 * tiles * 8 * divide_up(total_size, 4)
-        state, _keeper = queue.scratch(size, zeroed=size) if tiles > 1 else NO_SCRATCH
+        state, _keeper = _cleared(queue, size) if tiles > 1 else NO_SCRATCH
         blocks = min(max(tiles, padded // tile_size), kernel.resident_blocks)
         kernel.launch(queue.stream, blocks, (*slots, state))
+
+
+def _cleared(queue: Queue, size: int) -> tuple[int, object]:
+    clear = _clear_kernel(queue.device)
+    if clear is None:
+        return queue.scratch(size, zeroed=size)
+    address, keeper = queue.scratch(size)
+    clear.launch(queue.stream, divide_up(size, 8 * _CLEAR_THREADS), (address, size // 8))
+    return address, keeper
+
+
+@cache
+def _clear_kernel(device: Device) -> Kernel | None:
+    if not table_for(device.architecture).clears_beside:
+        return None
+    source = kernel_source("Clear", {"threads": _CLEAR_THREADS, "occupancy": 1}, (), 2)
+    return device.load(replace(source, awaits_earlier=False))

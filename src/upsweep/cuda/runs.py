@@ -62,7 +62,9 @@ def _scan_kernel(
 ) -> Pass:
     table, size = table_for(device.architecture), record_size(source.fields)
     tuning = _tuning(table, reach.shape(table, table.scan_runs), size)
-    text = kernel_source("ScanRuns", tuning, (heads, source, on_items(operator), out), 3)
+    text = kernel_source(
+        "ScanRuns", tuning, (heads, source, on_items(operator), out), 3, looks_back=True
+    )
     # A run is an item and a flag, padded to the item's alignment.
     run_size = size + max(field.itemsize for field in source.fields)
     return Pass(device.load(text), tuning["threads"] * tuning["items"], run_size)
@@ -82,7 +84,7 @@ def _reduce_kernel(
     tuning = _tuning(table, reach.shape(table, table.reduce_runs), size)
     tuning["count_size"] = reach.count_size
     operands = (heads, values, on_items(operator), *outputs, padding_by(padding))
-    text = kernel_source("ReduceRuns", tuning, operands, 4)
+    text = kernel_source("ReduceRuns", tuning, operands, 4, looks_back=True)
     # A run is a value and a count, padded to the alignment of both.
     alignment = max(reach.count_size, *(field.itemsize for field in values.fields))
     run_size = (divide_up(size, alignment) + 1) * alignment

@@ -61,4 +61,8 @@ def _kernel(
         "exclusive": exclusive,
     }
     operands = (source, on_items(operator), init, out)
-    return Pass(device.load(kernel_source("Scan", tuning, operands, 3)), threads * items, size)
+    return Pass(
+        device.load(kernel_source("Scan", tuning, operands, 3, looks_back=True)),
+        threads * items,
+        size,
+    )

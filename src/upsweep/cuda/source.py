@@ -12,6 +12,8 @@ from upsweep.expr import forms
 from upsweep.expr.code import Code
 from upsweep.expr.interned import Interned
 
+_AWAIT = "await_earlier_kernels();"
+
 
 @dataclass(frozen=True, eq=False)
 class Wrapped(metaclass=Interned):
@@ -47,10 +49,13 @@ def kernel_source(
     operands: Sequence[Operand],
     plain_slots: int,
     leading: Sequence[str] = (),
+    looks_back: bool = False,
 ) -> KernelSource:
     """The kernel `template<Tuning, leading..., operands...>`.
 
     Its members are the operands and then `plain_slots` integers, however those are grouped.
+    If it `looks_back`, the last is the address of a state. Only the clearing of that state can then
+    be unfinished when it starts, and it awaits that as late as it can.
     """
     name = re.sub("(?<=.)([A-Z])", r"_\1", template).lower()
     spelling = _Spelling()
@@ -68,8 +73,9 @@ def kernel_source(
         f"using Kernel = {kernel_type};",
         f'extern "C" __global__ void __launch_bounds__({tuning["threads"]}, {tuning["occupancy"]})',
         f"upsweep_{name}({parameters}) {{",
-        "  await_earlier_kernels();",
+        f"  if (a{spelling.slot_count - 1} == 0) {_AWAIT}" if looks_back else f"  {_AWAIT}",
         f"  Kernel{members}.run(shared_memory<Kernel::Shared>());",
+        f"  {_AWAIT}" if looks_back else "",  # or the next kernel could overtake the clearing
         "}",
         "constexpr int shared_bytes = sizeof(Kernel::Shared);\n",
     ]

@@ -103,6 +103,7 @@ class Table:
     short_tile: TileShape = _SHORT_TILE
     short_tiles_below: int = 1 << 20
     total_rows: RowsShape = _ROWS
+    clears_beside: bool = False  # see kernels/clear.cuh; it gains nothing before sm_90
     level_bits: int = 5  # of the look-back's tree
     tally_cache_bits: int = 12
     # Longer shares empty their cache less often; shorter ones follow the data and balance better.
@@ -150,6 +151,7 @@ HOPPER = Table(
     one_block_sorts=(PassShape(256, 4, 1), PassShape(512, 8, 1), PassShape(512, 16, 1)),
     reduce_blocks=132 * 4,
     prefetch_bytes=4 << 20,
+    clears_beside=True,
 )
 """Measured on an H100."""
 

@@ -26,6 +26,7 @@ template <class Shared> Shared& shared_memory() {
 }
 
 inline void await_earlier_kernels() {}
+inline void let_next_kernel_start() {}
 
 inline void sync_block(Site site = caller()) { emulator_sync_block(site); }
 

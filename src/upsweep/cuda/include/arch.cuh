@@ -35,6 +35,13 @@ UPSWEEP_FN void await_earlier_kernels() {
 #endif
 }
 
+// The next kernel may start now, rather than when this one ends.
+UPSWEEP_FN void let_next_kernel_start() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 UPSWEEP_FN void sync_block() { __syncthreads(); }
 
 // Every lane of the warp takes part in each of these.

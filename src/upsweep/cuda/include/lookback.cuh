@@ -6,10 +6,11 @@
 // earlier siblings at each level, one digit of its number per level.
 //
 // The grid is no larger than the card holds at once. If there are more tiles than that, blocks
-// draw tickets for them, each just before it has finished with the last.
+// draw tickets for them. Drawing the next before the last is stored was measured, and is slower.
 //
 // Invariants:
 // - Which totals are combined depends on the tile's number alone, so floats repeat.
+// - The kernel just ahead may still be clearing the state (clear.cuh), so each use awaits it.
 // - With tickets, a tile waits only for lower tiles, which running blocks hold.
 #pragma once
 
@@ -30,30 +31,19 @@ public:
   // The state is zeroed: 16 bytes for the ticket, then level after level. One tile needs none.
   UPSWEEP_FN LookBack(Shared& shared, i64 state_address, u32 tiles)
       : tile(block_index()), shared(shared), state_address(state_address), tiles(tiles) {
-    if (!draws_tickets()) return;
-    reserve_next();
-    advance();
+    if (draws_tickets()) advance();
   }
 
   UPSWEEP_FN bool has_tile() const { return tile < tiles; }
   UPSWEEP_FN bool is_last() const { return tile + 1 == tiles; }
 
-  // Comes once before each `advance`, and after the last wait for another tile.
-  UPSWEEP_FN void reserve_next() {
-#ifndef LATE
-    if (draws_tickets() && thread_index() == 0) {
-      reserved = atomic_add(global_pointer<u32>(state_address), 1u);
-    }
-#endif
-  }
-
   // All threads call it, with a barrier between two calls. Shared memory is then free again.
   UPSWEEP_FN void advance() {
     if (draws_tickets()) {
-#ifdef LATE
-      if (thread_index() == 0) reserved = atomic_add(global_pointer<u32>(state_address), 1u);
-#endif
-      if (thread_index() == 0) shared.ticket = reserved;
+      if (thread_index() == 0) {
+        await_earlier_kernels();
+        shared.ticket = atomic_add(global_pointer<u32>(state_address), 1u);
+      }
       sync_block();
       tile = shared.ticket;
     } else {
@@ -65,6 +55,7 @@ public:
   // which the last tile need not know.
   template <class Operator>
   UPSWEEP_FN Total<T> before(const T& total, const Operator& combine) const {
+    await_earlier_kernels();
     if (posts()) post(0, total);
     if (tile == 0) return {};
 
@@ -103,6 +94,7 @@ public:
   // mostly has a head, and then is the only one to wait for. The result is the same either way.
   template <class Operator>
   UPSWEEP_FN Total<T> since_head(const T& total, const Operator& combine) const {
+    await_earlier_kernels();
     if (posts()) post(0, total);
     if (tile == 0) return {};
     const T previous = entries().await(tile - 1);
@@ -120,7 +112,6 @@ private:
   Shared& shared;
   i64 state_address;
   u32 tiles;
-  u32 reserved = 0;
 
   UPSWEEP_FN bool draws_tickets() const { return tiles > block_count(); }
   UPSWEEP_FN bool posts() const { return thread_index() == 0 && !is_last(); }

@@ -110,10 +110,8 @@ template <class Item, int Threads, int Items> struct Tile {
     begin += offset, count -= offset;
     if (count < part_size) {
       store_rows<2>(out, begin, part, count);
-#ifndef NO_SELECTED
     } else if constexpr (is_selective<Out> && Items <= 64) {
       store_selected(out, part + lane_index(), begin + lane_index());
-#endif
     } else {
       each_pack<width>(part, begin,
                        [&](Item* at, i64 i) { store_pack(out, i, read_pack<width>(at)); });

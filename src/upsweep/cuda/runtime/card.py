@@ -1,7 +1,6 @@
 """A real GPU, reached through its primary context: the one PyTorch, CuPy and JAX use."""
 
 import contextlib
-import ctypes
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
@@ -15,6 +14,7 @@ from upsweep.cuda.runtime.calls import Aside, call, is_capturing, unseen_by_capt
 from upsweep.cuda.runtime.compiler import Compiler, nvrtc_version
 from upsweep.cuda.runtime.device import MOST_READ, KernelSource, Mark
 from upsweep.cuda.runtime.error_records import ErrorRecords, Loan, RaisedError
+from upsweep.cuda.runtime.inbox import CardInbox
 from upsweep.cuda.runtime.installation import CudaError, missing_driver, outdated_driver
 from upsweep.cuda.runtime.marks import Event, GraphLife, line_of
 from upsweep.cuda.runtime.memory import CardMemory
@@ -50,7 +50,7 @@ class Card:
         self.starts_early = self.architecture >= 90 and driver_version() >= (12, 3)
         self._compiler = Compiler(self.architecture)
         self.memory = CardMemory(ordinal, self.handle, self.context)
-        self._landings: list[int] = []  # for `read`, which is quicker into pinned memory
+        self._inboxes: list[CardInbox] = []
         records = ErrorRecords(self._allocate_pinned, self._zero_unless_capturing)
         self.error_record: Callable[[int], int] = records.address
         self.take_error: Callable[[int | None], RaisedError | None] = records.take
@@ -105,21 +105,24 @@ class Card:
         if isinstance(mark, Event):
             mark.precede(self.context, stream)
 
-    def read(self, stream: int, address: int, size: int) -> bytes:
-        assert size <= MOST_READ
+    def inbox(self, stream: int) -> CardInbox:
         handle = _raw_stream(stream)
         with Aside(self.context):
             if is_capturing(handle):
                 raise CaptureError("cannot wait for a stream while it is being captured")
             try:
-                landing = self._landings.pop()
+                inbox = self._inboxes.pop()
             except IndexError:
-                landing = self._allocate_pinned(MOST_READ)
-            call(driver.cuMemcpyDtoHAsync, landing, address, size, handle)
-            call(driver.cuStreamSynchronize, handle)
-        content = ctypes.string_at(landing, size)
-        self._landings.append(landing)
-        return content
+                inbox = CardInbox(self.context, self._allocate_pinned(MOST_READ), self._inboxes)
+        inbox.stream = handle
+        return inbox
+
+    def read(self, stream: int, address: int, size: int) -> bytes:
+        assert size <= MOST_READ
+        inbox = self.inbox(stream)
+        with Aside(self.context):
+            call(driver.cuMemcpyDtoHAsync, inbox.address, address, size, inbox.stream)
+        return inbox.read(size)
 
     def synchronize(self) -> None:
         with self.entered():

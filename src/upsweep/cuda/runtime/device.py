@@ -54,6 +54,19 @@ class Mark(Protocol):
         """For a graph, wait for the replays queued so far, and so for the whole device."""
 
 
+class Inbox(Protocol):
+    """Memory that a kernel writes and the host then reads, once, with no copy between."""
+
+    @property
+    def address(self) -> int: ...
+
+    def seal(self) -> None:
+        """The work queued so far writes it, so `read` will not wait for any that follows."""
+
+    def read(self, size: int) -> bytes:
+        """Wait for the stream."""
+
+
 class Memory(Protocol):
     """One GPU's allocations and copies. Those that fail for want of room raise `MemoryError`."""
 
@@ -126,6 +139,9 @@ class Device(Hashable, Protocol):
 
         The mark of a graph is not waited for.
         """
+
+    def inbox(self, stream: int) -> Inbox:
+        """Raises `CaptureError` if the stream is being captured, and the capture stays valid."""
 
     def read(self, stream: int, address: int, size: int) -> bytes:
         """Wait for the stream and copy up to `MOST_READ` bytes of device memory to the host.

@@ -55,6 +55,9 @@ struct Compact {
 #endif
     Item* const part = shared.tile + offset;
     const int kept = size == part_size ? pack_full(part, begin) : pack_partial(part, begin, size);
+#ifdef TARGET
+    if (lane_index() == 0 && 8 * kept > part_size && size == part_size) prefetch(out.target.target, begin, size);
+#endif
     if (lane_index() == 0) shared.kept_by_warp[warp_index()] = kept;
     sync_block();
 
@@ -65,7 +68,6 @@ struct Compact {
       in_tile += shared.kept_by_warp[warp];
     }
     const auto earlier = tiles.before(in_tile, Sum{});
-    tiles.reserve_next();
     const i64 in_earlier_tiles = earlier.present ? earlier.value : 0;
     const i64 kept_before = in_earlier_tiles + in_lower_warps;
     if (tiles.is_last() && thread_index() == 0) count.store(0, {in_earlier_tiles + in_tile});

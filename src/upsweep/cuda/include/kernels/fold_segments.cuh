@@ -19,6 +19,8 @@ struct FoldSegments {
   using Stretch = Run<Item, bool>;
   static constexpr int threads = Tuning::threads, items = Tuning::items;
   static constexpr int tile_size = threads * items, head_words = tile_size / 32 + 1;
+  static constexpr bool needs_bounds = is_given<Init> || Tuning::totals;
+  using Span = typename Division::Span;
   static_assert(items <= 32, "a thread's heads fit one word");
   using Tiles = LookBack<Stretch, threads, Tuning::level_bits>;
 
@@ -47,25 +49,12 @@ struct FoldSegments {
     const int count = lesser<i64>(n - begin, tile_size);
     prefetch_later_tile<Tuning::prefetch_bytes, tile_size>(source, begin, n);
 
-    for (int word = thread_index(); word < head_words; word += threads) shared.heads[word] = 0;
     shared.tile.start_part(source, begin, count);
-    const auto span = segments.span_of(begin, count);
-    await_copies();
-    sync_block();
+    const int owned = count - thread_index() * items;
+    const auto span = segments.width && !needs_bounds ? Span{} : segments.span_of(begin, count);
+    const u32 heads = segments.width && !is_given<Init> ? regular_heads(begin) : marked_heads(shared, span);
+    shared.tile.await_part();
 
-    // Mark the heads, and put each segment's `init` into its first item.
-    segments.template each<threads>(span, [&](i64 segment, i64 start, i64) {
-      if (start < 0) return;
-      atomic_or(shared.heads + (start >> 5), 1u << (start & 31));
-      if constexpr (is_given<Init>) {
-        shared.tile.items[start] = combine(init.load(segment), shared.tile.items[start]);
-      }
-    });
-    sync_block();
-
-    const int first = thread_index() * items, owned = count - first;
-    const u32* const words = shared.heads + (first >> 5);
-    const u32 heads = (u64(words[1]) << 32 | words[0]) >> (first & 31) & ~0u >> (32 - items);
     Stretch own{};
     if (owned >= items) own = {open_total(shared.tile, heads, combine), heads != 0};
     const OnRuns<Operator> on_runs{combine};
@@ -73,10 +62,9 @@ struct FoldSegments {
 
     Total<Stretch> before{};
     if (state_address) before = tiles.since_head(in_tile.total, on_runs);
-    tiles.reserve_next();
     if (owned > 0) before.append(on_runs, in_tile.before);
     rewrite_runs<Tuning::exclusive>(shared.tile, owned, heads, before.value.total, combine);
-    sync_block();
+    needs_bounds ? sync_block() : sync_warp();
 
     if constexpr (Tuning::totals) {
       segments.template each<threads>(span, [&](i64 segment, i64, i64 stop) {
@@ -91,6 +79,33 @@ struct FoldSegments {
       }
       shared.tile.store_part(out, begin, count);
     }
+  }
+
+  // Of this thread's stretch, where all segments have one width.
+  UPSWEEP_FN u32 regular_heads(i64 begin) const {
+    const u64 width = segments.width, past = static_cast<u64>(begin + thread_index() * items) % width;
+    u32 heads = 0;
+    UPSWEEP_NO_UNROLL
+    for (u64 k = past ? width - past : 0; k < items; k += width) heads |= 1u << k;
+    return heads;
+  }
+
+  // The same for any segments. It also puts each one's `init` into its first item.
+  UPSWEEP_FN u32 marked_heads(Shared& shared, const Span& span) const {
+    for (int word = thread_index(); word < head_words; word += threads) shared.heads[word] = 0;
+    await_copies();
+    sync_block();
+    segments.template each<threads>(span, [&](i64 segment, i64 start, i64) {
+      if (start < 0) return;
+      atomic_or(shared.heads + (start >> 5), 1u << (start & 31));
+      if constexpr (is_given<Init>) {
+        shared.tile.items[start] = combine(init.load(segment), shared.tile.items[start]);
+      }
+    });
+    sync_block();
+    const int first = thread_index() * items;
+    const u32* const words = shared.heads + (first >> 5);
+    return (u64(words[1]) << 32 | words[0]) >> (first & 31) & ~0u >> (32 - items);
   }
 };
 

@@ -13,7 +13,6 @@
 #include "../block/scan.cuh"
 #include "../lookback.cuh"
 #include "../padding.cuh"
-#include "../prefetch.cuh"
 #include "../runs.cuh"
 
 namespace upsweep {
@@ -75,8 +74,6 @@ struct ReduceRuns {
   UPSWEEP_FN void reduce_tile(Shared& shared, Tiles& tiles, i64 n) const {
     const i64 begin = static_cast<i64>(tiles.tile) * tile_size;
     const int size = lesser<i64>(n - begin, tile_size);
-    const Zipped<Heads, Values> inputs{flagged, values};
-    prefetch_later_tile<Tuning::prefetch_bytes, tile_size>(inputs, begin, n);
     shared.tile.start_part(values, begin, size);
     const Bits heads = shared.heads.load(flagged, begin, size);
     shared.tile.await_part();
@@ -95,7 +92,6 @@ struct ReduceRuns {
     Key key = lane_index() < warp_heads ? flagged.load(begin + position).rest : Key{};
 
     auto before = tiles.before(in_tile.total, on_runs);
-    tiles.reserve_next();
     if (owned > 0) before.append(on_runs, in_tile.before);
     if (heads && before.present) {
       const int first = count_ones(Bits(~heads & (heads - 1)));

@@ -57,7 +57,6 @@ template <class Tuning, class Source, class Operator, class Init, class Out> str
     Total<Item> running{};
     if constexpr (is_given<Init>) running = {init.load(0), true};
     running.append(combine, tiles.before(in_tile.total, combine));
-    tiles.reserve_next();
     if (owned > 0) running.append(combine, in_tile.before);
 
     shared.tile.rewrite_stretch(owned, [&](int, Item& item) {

@@ -57,7 +57,6 @@ template <class Tuning, class Heads, class Source, class Operator, class Out> st
     const auto in_tile = shared.block.scan(own, on_runs, count / items);
 
     auto before = tiles.since_head(in_tile.total, on_runs);
-    tiles.reserve_next();
     if (owned > 0) before.append(on_runs, in_tile.before);
     rewrite_runs<false>(shared.tile, owned, heads, before.value.total, combine);
     sync_warp();
