@@ -278,6 +278,7 @@ def total_each_run(
     if call.backend.reduce_runs and items.size and not row_shape:
         firsts = kept.part(out_keys, runs.keys.item, index=0)
         sums = kept.part(out_values, totals.item, index=1)
+        count, padding = kept.ends_in_kernel() or (kept.total, None)
         call.backend.reduce_runs(
             runs.heads_and_keys,
             totals.load(items.view),
@@ -285,7 +286,8 @@ def total_each_run(
             firsts.target.view,
             totals.store(sums.target.view),
             kept.rows,
-            *(kept.ends_in_kernel() or (kept.total, None)),
+            count,
+            padding,
             call.length(items),
         )
         kept.settle()

@@ -106,7 +106,7 @@ def _short_cut(call: Call, x: Plain | None, where: Any) -> Any:
 
 
 def _masked_on_device(x: Plain, where: Any) -> Any:
-    """A long mask is counted first, so that the host has returned by the time the items have moved."""
+    """A long mask is counted first, so that the call returns while the items move."""
     buffer, backend, length, n = x.buffer, x.backend, x.length, x.length.capacity
     if type(where) is not type(buffer.owner) or not backend.inbox or n >= COUNT_FIRST_FROM:
         return None

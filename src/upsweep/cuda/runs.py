@@ -6,7 +6,7 @@ from upsweep.cuda.lookback import Pass, Reach, reach_of
 from upsweep.cuda.queue import Queue, divide_up, form_of, length_slots, slots_of
 from upsweep.cuda.runtime.device import Device
 from upsweep.cuda.scan import tile_of
-from upsweep.cuda.source import kernel_source, on_items, padding_by, record_size
+from upsweep.cuda.source import Operand, kernel_source, on_items, padding_by, record_size
 from upsweep.cuda.tuning import Table, TileShape, table_for
 from upsweep.expr.access import Length, View
 from upsweep.expr.code import Code, Function
@@ -83,7 +83,7 @@ def _reduce_kernel(
     table, size = table_for(device.architecture), record_size(values.fields)
     tuning = _tuning(table, reach.shape(table, table.reduce_runs), size)
     tuning["count_size"] = reach.count_size
-    operands = (heads, values, on_items(operator), *outputs, padding_by(padding))
+    operands: list[Operand] = [heads, values, on_items(operator), *outputs, padding_by(padding)]
     text = kernel_source("ReduceRuns", tuning, operands, 4, looks_back=True)
     # A run is a value and a count, padded to the alignment of both.
     alignment = max(reach.count_size, *(field.itemsize for field in values.fields))
