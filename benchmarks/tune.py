@@ -36,12 +36,13 @@ from upsweep.cuda.tuning import (
     FinishShape,
     PassShape,
     PileShape,
+    RowsShape,
     Table,
     TileShape,
     table_for,
 )
 
-OPERATIONS = ("transform", "reduce", "scan", "compact", "sort", "reduce_runs")
+OPERATIONS = ("transform", "reduce", "scan", "compact", "sort", "reduce_runs", "total_rows")
 OPERATIONS += ("scan_runs", "compact_and_pad", "fold_segments", "tally")
 ROUNDS = 7
 
@@ -198,6 +199,8 @@ def searches() -> dict[str, Search]:
         "survey": Search(rows["sort-uint32"], "survey", None, tile_shapes((64, 128), 1024)),
         "compact": Search(rows["select"], "compact", None, look_back_shapes((96, 192, 288))),
     }
+    chunks = [RowsShape(128, *shape) for shape in itertools.product((16, 32, 64), (2, 4, 8))]
+    found["rows"] = Search(rows["embedding-backward-float32"], "total_rows", None, chunks)
     for name, field in (
         ("scan-float32", "scan"),
         ("cummax", "record_scan"),

@@ -142,6 +142,16 @@ def test_keys_that_bunch_up_within_their_runs(gpu, n, random):
     assert sort_and_check(gpu, keys).cut > 0
 
 
+@pytest.mark.sanitize
+@pytest.mark.parametrize(("dtype", "payload"), [("uint32", "none"), ("int64", "positions")])
+def test_gaps_between_runs(gpu, n, random, dtype, payload):
+    bits = np.iinfo(dtype).bits
+    fields = random.choice(2**12, min(n // 200, 2**12), replace=False) << bits - 13
+    keys = (random.choice(fields, n) | random.integers(0, 2 ** (bits - 16), n)).astype(dtype)
+    keys[3::100] = keys[4::100][: len(keys[3::100])]
+    assert sort_and_check(gpu, keys, payload).cut == bits - 17
+
+
 @pytest.mark.parametrize("seed", range(8))
 @pytest.mark.parametrize(("dtype", "payload"), [("uint32", "none"), ("int64", "positions")])
 def test_random_clusters_at_the_limits_with_strays(gpu, n, dtype, payload, seed):

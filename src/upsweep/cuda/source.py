@@ -83,6 +83,13 @@ def kernel_source(
     return KernelSource(f"upsweep_{name}", text, tuning["threads"], slot_count, awaits_earlier=True)
 
 
+def order_of(keys: forms.Form, descending: bool, values: forms.Form | None) -> tuple[str]:
+    """The `Order` of include/sort/order.cuh, as a kernel's leading argument."""
+    (key,) = keys.fields
+    flags = ", ".join(str(flag).lower() for flag in (descending, values is not None))
+    return (f"Order<{TYPE_NAMES[key]}, {flags}>",)
+
+
 def record_type(fields: forms.Fields) -> str:
     return f"Record<{', '.join(TYPE_NAMES[field] for field in fields)}>"
 

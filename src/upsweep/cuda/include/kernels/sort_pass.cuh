@@ -1,5 +1,8 @@
-// One pass of a large sort (sort/plan.cuh): a stable partition of all entries by one digit.
+// The passes of a large sort (sort/plan.cuh), each a stable partition of all entries by one digit.
 // Its tiles find their places as sort/digit_status.cuh says.
+//
+// One launch runs them all. Between two passes a block waits for the tiles, not for the other
+// blocks. Only running blocks hold tiles, so the grid need not be resident all at once.
 #pragma once
 
 #include "../block/partition.cuh"
@@ -24,7 +27,8 @@ template <class Tuning, class KeyOrder, class Input, class Output> struct SortPa
     };
     Offset digit_starts[radix];
     Offset slot_to_position[radix];
-    u32 ticket;
+    Offset length;
+    u32 ticket, tiles_done;
   };
 
   Input input;
@@ -33,33 +37,58 @@ template <class Tuning, class KeyOrder, class Input, class Output> struct SortPa
   PlanAddress plan_address;
   i64 status_address;
   Room scratch, spare;
-  i64 index;
 
   UPSWEEP_FN void run(Shared& shared) const {
     const SortPlan& plan = plan_address.get();
-    if (length.get() == 0 || index >= plan.passes) return;
-
-    if (thread_index() < radix) {
-      const u64 rotation = index == plan.passes - 1 ? plan.tallies.below_base : 0;
-      shared.digit_starts[thread_index()] = plan.starts[index][thread_index()] + rotation;
-    }
+    if (length.get() == 0) return;
+    if (thread_index() == 0) shared.length = length.get();
+    sync_block();
     if constexpr (may_narrow<KeyOrder>) {
       if (plan.narrows<KeyOrder>()) {
-        return partition<NarrowOrder, NarrowTile>(shared, shared.narrow, 0,
-                                                  Narrowed<Input>{input, plan.base},
-                                                  Narrowed<Output>{output, plan.base});
+        return run_passes<NarrowOrder, NarrowTile>(shared, shared.narrow, 0,
+                                                   Narrowed<Input>{input, plan.base},
+                                                   Narrowed<Output>{output, plan.base});
       }
     }
-    partition<KeyOrder, WideTile>(shared, shared.wide, plan.base, input, output);
+    run_passes<KeyOrder, WideTile>(shared, shared.wide, plan.base, input, output);
   }
 
   template <class Order, class Tile, class Source, class Sink>
-  UPSWEEP_FN void partition(Shared& shared, typename Tile::Shared& storage,
+  UPSWEEP_FN void run_passes(Shared& shared, typename Tile::Shared& storage,
+                             typename Order::Word base, const Source& source,
+                             const Sink& sink) const {
+    SortPlan& plan = plan_address.get();
+    if (thread_index() == 0) shared.ticket = atomic_add(plan.tallies.tickets, 1u);
+    UPSWEEP_NO_UNROLL
+    for (int index = 0;; ++index) {
+      if (thread_index() < radix) {
+        const u64 rotation = index + 1 == plan.passes ? plan.tallies.below_base : 0;
+        shared.digit_starts[thread_index()] = plan.starts[index][thread_index()] + rotation;
+      }
+      if (thread_index() == 0) shared.tiles_done = 0;
+      partition<Order, Tile>(shared, storage, index, base, source, sink);
+      if (index + 1 == plan.passes) return;
+      sync_block();
+      await_pass(shared, index, divide_up<Offset>(shared.length, Tile::tile_size));
+    }
+  }
+
+  // Returns, at the next barrier, once every tile of the pass is written.
+  UPSWEEP_FN void await_pass(Shared& shared, int index, u32 tiles) const {
+    SortPlan::Tallies& tallies = plan_address.get().tallies;
+    if (thread_index() == warp_size) shared.ticket = atomic_add(tallies.tickets + index + 1, 1u);
+    if (thread_index() != 0) return;
+    add_releasing(tallies.tiles_done + index, shared.tiles_done);
+    while (load_acquiring(tallies.tiles_done + index) < tiles) pause();
+  }
+
+  template <class Order, class Tile, class Source, class Sink>
+  UPSWEEP_FN void partition(Shared& shared, typename Tile::Shared& storage, int index,
                             typename Order::Word base, const Source& source,
                             const Sink& sink) const {
     using Word = typename Order::Word;
     SortPlan& plan = plan_address.get();
-    const Offset n = length.get();
+    const Offset n = shared.length;
     const int thread = thread_index(), shift = plan.shifts[index];
     const int steps_after = plan.steps_after(index);
     const auto digit = [=](Word word) { return digit_at<Word>(Order::rank(word) - base, shift); };
@@ -73,9 +102,8 @@ template <class Tuning, class KeyOrder, class Input, class Output> struct SortPa
       return Room(in_scratch ? scratch : spare).planes<Word, Payload>();
     };
 
-    const Status status{status_address, static_cast<int>(index)};
+    const Status status{status_address, index};
     u32* const tickets = plan.tallies.tickets + index;
-    if (thread == 0) shared.ticket = atomic_add(tickets, 1u);
     while (true) {
       sync_block();
       const u32 number = shared.ticket;
@@ -106,11 +134,13 @@ template <class Tuning, class KeyOrder, class Input, class Output> struct SortPa
 
       const u32 next = thread == 0 ? atomic_add(tickets, 1u) : 0;
       if (steps_after == 0) {
-        tile.drain(sink, destination);
+        tile.template drain_in_groups<Tuning::store_group>(sink, destination);
       } else {
-        tile.drain(planes(steps_after % 2 == 1), destination);
+        tile.template drain_in_groups<Tuning::store_group>(planes(steps_after % 2 == 1),
+                                                           destination);
       }
       if (thread == 0) shared.ticket = next;
+      if (thread == 0) ++shared.tiles_done;
     }
   }
 };
