@@ -11,6 +11,7 @@ from tests.backends import Emulator
 from upsweep.arrays.dtypes import BFLOAT16
 from upsweep.cuda.runtime.compiler import Compiler
 from upsweep.cuda.runtime.headers import Headers
+from upsweep.cuda.tuning import table_for
 
 SHARED_LIMITS = {75: 64 * 1024, 80: 163 * 1024, 90: 227 * 1024, 120: 99 * 1024}
 LARGE = 2_000_000
@@ -78,6 +79,8 @@ def compile_for(architecture, calls):
 def test_every_family_builds_and_fits(architecture):
     kernels = compile_for(architecture, every_family)
     families = [path for path in Headers.installed().texts if path.startswith("kernels/")]
+    if not table_for(architecture).clears_beside:
+        families.remove("kernels/clear.cuh")
     assert [path for path in families if not any(path in s.text for s, _ in kernels)] == []
     for source, binary in kernels:
         assert binary.shared_bytes <= SHARED_LIMITS[architecture], source.name
