@@ -52,7 +52,6 @@ def _tuning(table: Table, shape: TileShape, item_size: int) -> dict[str, int]:
         "occupancy": shape.occupancy if item_size <= 16 else 1,
         "items": items,
         "level_bits": table.level_bits,
-        "prefetch_bytes": table.prefetch_bytes,
     }
 
 
@@ -62,6 +61,7 @@ def _scan_kernel(
 ) -> Pass:
     table, size = table_for(device.architecture), record_size(source.fields)
     tuning = _tuning(table, reach.shape(table, table.scan_runs), size)
+    tuning["prefetch_bytes"] = table.prefetch_bytes
     text = kernel_source(
         "ScanRuns", tuning, (heads, source, on_items(operator), out), 3, looks_back=True
     )

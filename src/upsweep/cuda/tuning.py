@@ -103,7 +103,7 @@ class Table:
     topk: TopkShape = _TOPK
     # As with sorts, a pass that cannot fill the card takes shallow tiles.
     short_tile: TileShape = _SHORT_TILE
-    short_tiles_below: int = 1 << 20
+    short_tiles_below: int = 5 << 18
     total_rows: RowsShape = _ROWS
     clears_beside: bool = False  # see kernels/clear.cuh; it gains nothing before sm_90
     level_bits: int = 5  # of the look-back's tree

@@ -8,7 +8,6 @@
 #include "../block/scan.cuh"
 #include "../lookback.cuh"
 #include "../padding.cuh"
-#include "../prefetch.cuh"
 #include "../tile.cuh"
 
 namespace upsweep {
@@ -50,14 +49,8 @@ struct Compact {
     const int offset = warp_index() * part_size;
     const i64 begin = static_cast<i64>(tiles.tile) * tile_size + offset;
     const int size = greater(0ll, lesser<i64>(n - begin, part_size));
-#ifdef PREFETCH
-    prefetch_later_tile<PREFETCH << 20, tile_size>(source, begin, n);
-#endif
     Item* const part = shared.tile + offset;
     const int kept = size == part_size ? pack_full(part, begin) : pack_partial(part, begin, size);
-#ifdef TARGET
-    if (lane_index() == 0 && 8 * kept > part_size && size == part_size) prefetch(out.target.target, begin, size);
-#endif
     if (lane_index() == 0) shared.kept_by_warp[warp_index()] = kept;
     sync_block();
 
