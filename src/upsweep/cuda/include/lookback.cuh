@@ -115,7 +115,9 @@ private:
 
   UPSWEEP_FN bool draws_tickets() const { return tiles > block_count(); }
   UPSWEEP_FN bool posts() const { return thread_index() == 0 && !is_last(); }
-  UPSWEEP_FN int siblings_before(int level) const { return tile >> level * LevelBits & (group - 1); }
+  UPSWEEP_FN int siblings_before(int level) const {
+    return tile >> level * LevelBits & (group - 1);
+  }
   UPSWEEP_FN Posts<T> entries() const { return {state_address + 16}; }
   UPSWEEP_FN void post(int level, const T& total) const { entries().post(entry(level), total); }
 

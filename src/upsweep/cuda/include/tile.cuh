@@ -15,7 +15,8 @@ template <class View> constexpr bool is_verbatim = false;
 template <class T> constexpr bool is_verbatim<Dense<T, true>> = !is_same<T, bool>;
 
 // Calls `visit(i, view[begin + i])` for whole rows of 32, until `i` has passed `count`. Lanes past
-// it get the last item. Several loads are in flight, as a short input has no other way to hide them.
+// it get the last item. Several loads are in flight, as a short input has no other way to hide
+// them.
 template <class View, class Visit>
 UPSWEEP_FN void each_row(const View& view, i64 begin, int count, Visit visit) {
   constexpr int batch = sizeof(typename View::Item) <= 16 ? 4 : 1;

@@ -65,7 +65,8 @@ struct Compact {
     const i64 kept_before = in_earlier_tiles + in_lower_warps;
     if (tiles.is_last() && thread_index() == 0) count.store(0, {in_earlier_tiles + in_tile});
 
-    store_rows<Tuning::store_batch>(out, kept_before, part, lesser<i64>(kept, greater(0ll, limit - kept_before)));
+    store_rows<Tuning::store_batch>(out, kept_before, part,
+                                    lesser<i64>(kept, greater(0ll, limit - kept_before)));
     if constexpr (is_given<Rejects>) {
       for (int i = lane_index(); i < size - kept; i += warp_size) {
         rejects.store(begin - kept_before + i, part[part_size - 1 - i]);

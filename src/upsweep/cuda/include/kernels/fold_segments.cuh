@@ -52,7 +52,8 @@ struct FoldSegments {
     shared.tile.start_part(source, begin, count);
     const int owned = count - thread_index() * items;
     const auto span = segments.width && !needs_bounds ? Span{} : segments.span_of(begin, count);
-    const u32 heads = segments.width && !is_given<Init> ? regular_heads(begin) : marked_heads(shared, span);
+    const u32 heads =
+        segments.width && !is_given<Init> ? regular_heads(begin) : marked_heads(shared, span);
     shared.tile.await_part();
 
     Stretch own{};
@@ -83,7 +84,8 @@ struct FoldSegments {
 
   // Of this thread's stretch, where all segments have one width.
   UPSWEEP_FN u32 regular_heads(i64 begin) const {
-    const u64 width = segments.width, past = static_cast<u64>(begin + thread_index() * items) % width;
+    const u64 width = segments.width,
+              past = static_cast<u64>(begin + thread_index() * items) % width;
     u32 heads = 0;
     UPSWEEP_NO_UNROLL
     for (u64 k = past ? width - past : 0; k < items; k += width) heads |= 1u << k;

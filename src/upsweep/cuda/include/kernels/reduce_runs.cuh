@@ -80,7 +80,8 @@ struct ReduceRuns {
 
     const int owned = size - thread_index() * items;
     const int own_heads = count_ones(heads);
-    const Stretch own{rewrite_runs<true>(shared.tile, owned, heads | 1, Value{}, combine), u32(own_heads)};
+    const Stretch own{rewrite_runs<true>(shared.tile, owned, heads | 1, Value{}, combine),
+                      u32(own_heads)};
     const OnRuns<Operator> on_runs{combine};
     const auto in_tile = shared.block.scan(own, on_runs, size / items);
 
@@ -107,7 +108,8 @@ struct ReduceRuns {
     }
     sync_warp();
 
-    padding.for_dropped(begin + warp_index() * part_size, part_size, n, limit, first_run, warp_heads);
+    padding.for_dropped(begin + warp_index() * part_size, part_size, n, limit, first_run,
+                        warp_heads);
 
     // The head just past the limit still closes a run within it.
     const int wanted = lesser<i64>(warp_heads, greater(limit - first_run, -1ll) + 1);
