@@ -115,6 +115,7 @@ def _masked_on_device(x: Plain, where: Any) -> Any:
         return None
     if mask.buffer.shape != buffer.shape:
         return None
+    kept, result = x.new(buffer.dtype, buffer.shape)
     try:
         inbox = backend.inbox()
     except CaptureError:
@@ -125,7 +126,6 @@ def _masked_on_device(x: Plain, where: Any) -> Any:
         backend.reduce(ones, add.function(UINT32), None, writer, length)
         inbox.seal()
         total = access.discarded((INT64,))
-    kept, result = x.new(buffer.dtype, buffer.shape)
     backend.compact(access.zipped(mask.view, x.view), kept, n, None, total, length)
     rows = count_in(inbox)
     backend.raise_errors()

@@ -60,16 +60,16 @@ def short_unique(x: Plain, names: tuple[str, ...], equal_nan: bool) -> list[Any]
     dtype, device, n = x.buffer.dtype, x.buffer.device, length.capacity
     if n >= (TALLY_FROM if device == HOST else GPU_SHORT_BELOW):
         return None
-    try:
-        inbox = backend.inbox() if backend.inbox else None
-    except CaptureError:
-        return None
     total, keeper = library.scratch(8 + n * (8 + dtype.itemsize), device)
     order, keys = total + 8, total + 8 + 8 * n
     backend.sort(x.view, POSITIONS, False, _array(dtype, keys), _array(INT64, order), length)
 
     steps = _steps(dtype, names, equal_nan)
     results = [library.empty((n,), dtype if name == "values" else INT64, device) for name in names]
+    try:
+        inbox = backend.inbox() if backend.inbox else None
+    except CaptureError:
+        return None
     known = (n, inbox.address if inbox else total, order, keys, *[r.address for r in results])
     marks, writer = steps.marks.filled(known), steps.writer.filled(known)
     backend.scan(marks, steps.joined, None, False, writer, length)
