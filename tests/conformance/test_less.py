@@ -1,5 +1,6 @@
 """`less=`, in the functions that take one sequence."""
 
+import math
 import operator
 from itertools import pairwise
 
@@ -22,10 +23,11 @@ def sizes(backend):
     if not backend.is_gpu:
         return [0, 1, 2, 3, 127, 128, 131, BLOCK, BLOCK + 1, 2 * PARALLEL_FROM + 5]
     table = table_for(backend.device.architecture)
-    found = {0, 1, 2, 33}
-    for fields in [np.dtype(np.int32)], [np.dtype(np.int32)] * 2:
-        tile = table.merge_sort_threads * tile_of(table.merge, fields)[1]
-        found |= {tile - 1, tile, tile + 1, 2 * tile, 3 * tile - 1, 9 * tile + 7}
+    found = {0, 1, 2, 33, *(most + 1 for most in table.short_merges)}
+    for shape in table.short_merges.values() or [table.merge]:
+        for fields in [np.dtype(np.int32)], [np.dtype(np.int32)] * 2:
+            tile = math.prod(tile_of(shape, shape.sort_threads, fields))
+            found |= {tile - 1, tile, tile + 1, 2 * tile, 3 * tile - 1, 17 * tile + 7}
     return sorted(found)
 
 
@@ -78,7 +80,7 @@ def test_less_sees_only_real_items(backend):
 
 
 def test_an_inconsistent_less_loses_nothing(backend):
-    for n in sizes(backend)[-4:]:
+    for n in sizes(backend)[-6:]:
         for nans in 3, n // 50, n // 2:
             x = integers(n, -(10**6), 10**6, np.float32)
             x[integers(nans, 0, n, seed=1)] = np.nan
