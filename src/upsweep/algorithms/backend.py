@@ -1,14 +1,32 @@
 """The narrow waist: the core operations that every public function is composed of."""
 
+from collections.abc import Callable
 from functools import cache
 from importlib import import_module
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from upsweep.arrays.buffer import HOST, Allocator, Buffer
 from upsweep.expr.access import Length, View
 from upsweep.expr.code import Function
 from upsweep.expr.segments import Fold, Segments
+
+if TYPE_CHECKING:
+    from upsweep.cuda.runtime.device import Inbox
 from upsweep.memory.holds import held, release_passed
+
+
+class CompactAndPad(Protocol):
+    def __call__(
+        self, source: View, out: View, limit: int, count: View, padding: View, length: Length
+    ) -> None:
+        """`compact`, and `padding[i] = i` for each slot from the count up to the limit."""
+
+
+class ScanRuns(Protocol):
+    def __call__(
+        self, heads: View, source: View, operator: Function, out: View, length: Length
+    ) -> None:
+        """`out[i]` is the total from the last head up to `i`. Position 0 is a head."""
 
 
 class ReduceRuns(Protocol):
@@ -21,11 +39,13 @@ class ReduceRuns(Protocol):
         out_totals: View,
         limit: int,
         count: View,
+        padding: View | None,
         length: Length,
     ) -> None:
         """Write the first key and the total of each of the first `limit` runs, and count all.
 
-        `heads` has items `(starts a run, *key)`, and position 0 starts one.
+        `heads` has items `(starts a run, *key)`, and position 0 starts one. `padding` is as in
+        `CompactAndPad`.
         """
 
 
@@ -76,6 +96,14 @@ class Backend(Protocol):
     """
 
     @property
+    def compact_and_pad(self) -> CompactAndPad | None:
+        """A kernel for this composite, if the back end gains from one."""
+
+    @property
+    def scan_runs(self) -> ScanRuns | None:
+        """A kernel for this composite, if the back end gains from one."""
+
+    @property
     def reduce_runs(self) -> ReduceRuns | None:
         """A kernel for this composite, if the back end gains from one."""
 
@@ -86,6 +114,10 @@ class Backend(Protocol):
     @property
     def scatter(self) -> Scatter | None:
         """A short cut past a sort, if the back end can work item by item."""
+
+    @property
+    def inbox(self) -> "Callable[[], Inbox] | None":
+        """A quicker way than `read` to learn a number from a device. It raises as that does."""
 
     @property
     def top_few(self) -> TopFew | None:

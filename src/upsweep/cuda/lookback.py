@@ -1,12 +1,74 @@
 """The host's half of include/lookback.cuh."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+from enum import IntEnum
+from functools import cache
+from typing import NamedTuple
+
 from upsweep.cuda.queue import NO_SCRATCH, Queue, divide_up
+from upsweep.cuda.runtime.device import Device, Kernel
+from upsweep.cuda.source import kernel_source
+from upsweep.cuda.tuning import Table, TileShape, table_for
+
+_CLEAR_THREADS = 512
 
 
-def look_back_state(queue: Queue, tiles: int, total_size: int) -> tuple[int, object]:
-    """Cleared state for `tiles` tiles whose totals have `total_size` bytes."""
-    if tiles == 1:
-        return NO_SCRATCH
-    # A ticket, and all levels together have fewer than twice the entries of the lowest.
-    size = 8 + 2 * tiles * 8 * divide_up(total_size, 4)
-    return queue.scratch(size, zeroed=size)
+class Reach(IntEnum):
+    """The lengths that a kernel is built for."""
+
+    SHORT = 0  # too few to fill the card with deep tiles
+    LONG = 1
+    WIDE = 2  # counted in 64 bits
+
+    def shape(self, table: Table, deep: TileShape) -> TileShape:
+        return table.short_tile if self is Reach.SHORT else deep
+
+    @property
+    def count_size(self) -> int:
+        return 8 if self is Reach.WIDE else 4
+
+
+_SHORT, _LONG, _WIDE = Reach
+
+
+def reach_of(queue: Queue, capacity: int, counts: bool = False) -> Reach:
+    table = table_for(queue.device.architecture)
+    if counts and capacity >= table.wide_offsets_from:
+        return _WIDE
+    return _SHORT if capacity < table.short_tiles_below else _LONG
+
+
+class Pass(NamedTuple):
+    """A kernel that looks back. Its last slot is the address of its state."""
+
+    kernel: Kernel
+    tile_size: int
+    total_size: int  # what a tile posts
+
+    def launch(self, queue: Queue, capacity: int, slots: Sequence[int], padded: int = 0) -> None:
+        """`padded` is the capacity of a result that the kernel pads."""
+        kernel, tile_size, total_size = self
+        tiles = divide_up(capacity, tile_size)
+        # A ticket, and all levels together have fewer than twice the entries of the lowest.
+        size = 16 + 2 * tiles * 8 * divide_up(total_size, 4)
+        state, _keeper = _cleared(queue, size) if tiles > 1 else NO_SCRATCH
+        blocks = min(max(tiles, padded // tile_size), kernel.resident_blocks)
+        kernel.launch(queue.stream, blocks, (*slots, state))
+
+
+def _cleared(queue: Queue, size: int) -> tuple[int, object]:
+    clear = _clear_kernel(queue.device)
+    if clear is None:
+        return queue.scratch(size, zeroed=size)
+    address, keeper = queue.scratch(size)
+    clear.launch(queue.stream, divide_up(size, 8 * _CLEAR_THREADS), (address, size // 8))
+    return address, keeper
+
+
+@cache
+def _clear_kernel(device: Device) -> Kernel | None:
+    if not table_for(device.architecture).clears_beside:
+        return None
+    source = kernel_source("Clear", {"threads": _CLEAR_THREADS, "occupancy": 1}, (), 2)
+    return device.load(replace(source, awaits_earlier=False))
