@@ -11,6 +11,7 @@ from tests.backends import Emulator
 from upsweep.arrays.dtypes import BFLOAT16
 from upsweep.cuda.runtime.compiler import Compiler
 from upsweep.cuda.runtime.headers import Headers
+from upsweep.cuda.tuning import table_for
 
 SHARED_LIMITS = {75: 64 * 1024, 80: 163 * 1024, 90: 227 * 1024, 120: 99 * 1024}
 LARGE = 2_000_000
@@ -25,10 +26,14 @@ def every_family(array):
     up.scan(array(np.float64))
     up.reduce(array(BFLOAT16))
     up.kth(array(np.float64), 20)
-    up.argsort(array(np.float64, (100, 1000)))
+    up.topk(array(np.float64), 20)
+    up.sort(array(np.float64, 1000), offsets=array(np.int64, 10))
+    for shape in (10, 8000), (1000, 1000), (1000, 2000), (100, 20_000):
+        up.argsort(array(np.float64, shape))
     for axis in 0, 1:
         up.scan(array(np.float64, (100, 1000)), axis=axis)
-    up.unique_all(array(np.int8), size=LARGE)
+    up.unique_all(array(np.uint16, 2**22), size=LARGE)
+    up.scan_by_key(array(np.int64), array(np.float64))
     up.reduce(array(np.float64, (1000, 6)), offsets=array(np.int64, 10))
     up.reduce_by_key(array(np.int64), array(np.float64), size=LARGE)
     up.select(array(np.int64), array(bool), size=LARGE)
@@ -51,8 +56,10 @@ def tuned_calls(array):
     up.scan(array(np.float32))
     up.scan(array(np.int32), dtype=np.int32)
     up.reduce(array(np.float32))
-    up.sort_by_key(array(np.float32, (100, 1024)), up.views.counting(1024))
-    up.sort(array(np.uint32, 1000), offsets=array(np.int64, 10))
+    up.sort_by_key(array(np.float32, (1000, 1024)), up.views.counting(1024))
+    up.sort_by_key(array(np.float32, (100, 8192)), up.views.counting(8192))
+    up.sort_by_key(array(np.float32, (20, 2**17)), up.views.counting(2**17))
+    up.sort(array(np.uint32), offsets=array(np.int64, 10))
     up.scan(array(np.float32, (100, 32)))
     for dtype in np.float32, BFLOAT16:
         rows = array(dtype, (1000, 128))
@@ -77,6 +84,8 @@ def compile_for(architecture, calls):
 def test_every_family_builds_and_fits(architecture):
     kernels = compile_for(architecture, every_family)
     families = [path for path in Headers.installed().texts if path.startswith("kernels/")]
+    if not table_for(architecture).clears_beside:
+        families.remove("kernels/clear.cuh")
     assert [path for path in families if not any(path in s.text for s, _ in kernels)] == []
     for source, binary in kernels:
         assert binary.shared_bytes <= SHARED_LIMITS[architecture], source.name

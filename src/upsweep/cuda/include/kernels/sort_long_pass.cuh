@@ -1,0 +1,132 @@
+// The passes over the long segments (sort/long_plan.cuh), each a stable partition of every segment
+// by one digit. One launch runs them all, as in kernels/sort_pass.cuh.
+//
+// A segment's first tile posts where each digit starts as if earlier tiles had counted that much.
+// So a look back (sort/digit_status.cuh) gives a place within the segment, and never leaves it.
+#pragma once
+
+#include "../block/partition.cuh"
+#include "../sort/digit_status.cuh"
+#include "../sort/long_plan.cuh"
+
+namespace upsweep {
+
+template <class Tuning, class Order, class Input, class Output> struct SortLongPass {
+  using Word = typename Order::Word;
+  using Payload = typename Output::Payload;
+  using Tile = Partition<Tuning, Word, Payload>;
+  using Status = DigitStatus<Tuning>;
+  using Offset = typename Status::Offset;
+  static constexpr int group = Tuning::store_group;
+  static constexpr int prefetch_tiles =
+      Tuning::prefetch_bytes / sizeof(Entry<Word, Payload>) / Tile::tile_size;
+
+  struct Shared {
+    typename Tile::Shared tile;
+    Offset slot_to_offset[radix];
+    BlockScan<Offset, Tuning::threads> block;
+    i64 segment_start; // kept here, as the tile needs every register
+    u32 ticket, tiles_done;
+  };
+
+  Input input;
+  Output output;
+  LongPlan<Tuning> plan;
+  Room scratch, spare;
+
+  UPSWEEP_FN void run(Shared& shared) const {
+    if (block_index() >= plan.tile_count()) return;
+    u32 pending = plan.digits_to_sort();
+    UPSWEEP_NO_UNROLL
+    for (int index = 0; pending; ++index, pending &= pending - 1) {
+      if (thread_index() == 0) start_pass(shared, index);
+      for (sync_block(); shared.ticket < plan.tile_count(); sync_block()) {
+        partition(shared, shared.ticket, index, lowest_one(pending), count_ones(pending) - 1);
+      }
+      sync_block();
+    }
+  }
+
+  // Returns once every tile of the pass before is written.
+  UPSWEEP_FN void start_pass(Shared& shared, int index) const {
+    auto& totals = plan.totals();
+    if (index > 0) add_releasing(totals.tiles_done + index - 1, shared.tiles_done);
+    shared.tiles_done = 0;
+    shared.ticket = atomic_add(totals.tickets + index, 1u);
+    while (index > 0 && load_acquiring(totals.tiles_done + index - 1) < plan.tile_count()) pause();
+  }
+
+  // The last pass reads from scratch, so the output is free to be the others' spare room.
+  UPSWEEP_FN auto planes(int passes_after, i64 segment_start) const {
+    return Room(passes_after % 2 ? scratch : spare).planes<Word, Payload>(segment_start);
+  }
+
+  UPSWEEP_FN void partition(Shared& shared, u32 number, int index, int digit_number,
+                            int passes_after) const {
+    const int thread = thread_index(), shift = digit_number * digit_bits;
+    const auto digit = [=](Word word) { return digit_at(Order::rank(word), shift); };
+    const auto sorted_part = [=](Word word) { return word & ((Word(1) << shift) - 1); };
+    const Status status{plan.status_address, index};
+
+    const LongTile own = plan.tile(number);
+    const bool is_first = own.offset == 0;
+    if (thread == 0) shared.segment_start = own.segment_start;
+    if (is_first) {
+      const Offset size = thread < radix ? plan.counts(own.segment, digit_number)[thread] : 0;
+      const Offset start = shared.block.exclusive_sum(size);
+      if (thread < radix) shared.slot_to_offset[thread] = start;
+    }
+
+    Tile tile(shared.tile, own.count);
+    if (index == 0) {
+      tile.load(from(input, own.segment_start + own.offset));
+    } else {
+      tile.load(planes(passes_after + 1, own.segment_start).from(own.offset));
+    }
+    if (prefetch_tiles > 0 && thread == 0)
+      prefetch_tile(number + prefetch_tiles, index, passes_after);
+
+    const auto run = tile.count_digits(digit);
+    if (thread < radix) {
+      const Offset start = is_first ? shared.slot_to_offset[thread] : 0;
+      status.post(number, is_first ? Status::running_count : Status::own_count, start + run.size);
+    }
+    // Bare keys need only stay in the order of earlier passes, in which a warp's are often equal.
+    tile.deal(is_present<Payload> || !tile.warp_ends_agree(sorted_part));
+    if (thread < radix) {
+      const Offset earlier = is_first ? shared.slot_to_offset[thread] : status.look_back(number);
+      status.post(number, Status::running_count, earlier + run.size);
+      shared.slot_to_offset[thread] = earlier - run.start + skew(shared);
+    }
+    sync_block();
+
+    const u32 next = thread == 0 ? atomic_add(plan.totals().tickets + index, 1u) : 0;
+    const auto destination = [&](int slot, Word word) -> Offset {
+      return shared.slot_to_offset[digit(word)] + slot;
+    };
+    const i64 start = shared.segment_start;
+    if (passes_after == 0) {
+      tile.template drain_in_groups<group>(from(output, start - skew(shared)), destination);
+    } else {
+      tile.template drain_in_groups<group>(planes(passes_after, start).from(-skew(shared)),
+                                           destination);
+    }
+    if (thread == 0) ++shared.tiles_done;
+    if (thread == 0) shared.ticket = next;
+  }
+
+  // Destinations count from this far before the segment, so that groups are those of the memory.
+  UPSWEEP_FN static int skew(const Shared& shared) { return shared.segment_start & (group - 1); }
+
+  UPSWEEP_FN void prefetch_tile(u32 number, int index, int passes_after) const {
+    if (number >= plan.tile_count()) return;
+    const LongTile later = plan.tile(number);
+    if (index == 0) {
+      prefetch(input, later.segment_start + later.offset, later.count);
+    } else {
+      prefetch(planes(passes_after + 1, later.segment_start), later.offset, later.count);
+    }
+  }
+};
+
+} // namespace upsweep
