@@ -238,7 +238,7 @@ class Gpu(Machine):
         start, end = cuda.Event(enable_timing=True), cuda.Event(enable_timing=True)
         self.wait()
         # A call that waits for the device cannot be run ahead of, however long the spin.
-        head_start = min(3 * wall_time(contender.call) + 200e-6, 3e-3)
+        head_start = min(3 * wall_time(contender.call) + 200e-6, 10e-3)
 
         def sample() -> float:
             self.wait()
