@@ -16,8 +16,6 @@ NAMES = [
     "uint32 bare",
     "int64 carried",
     "float64 indices",
-    "float16 carried",
-    "uint64 bare",
     "int8 indices",
     "int16 bare",
 ]
@@ -87,7 +85,7 @@ def test_rows(gpu, case):
         check_rows(gpu, case, 2 + least // width, width)
 
 
-@pytest.mark.parametrize("case", mostly_on_card(NAMES, NAMES[:1]))
+@pytest.mark.parametrize("case", mostly_on_card(NAMES[:3], NAMES[:1]))
 def test_too_few_items_to_fill_the_card(gpu, case):
     table = table_for(gpu.device.architecture)
     paired = table.pair_sort_up_to

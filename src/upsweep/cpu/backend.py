@@ -40,6 +40,9 @@ class CpuBackend:
     fold_columns = staticmethod(fold_columns)
     sort_segments = staticmethod(sort_segments)
 
+    inbox = None
+    compact_and_pad = None
+    scan_runs = None
     reduce_runs = None
     total_rows = None
     peaks = staticmethod(peaks)

@@ -2,8 +2,8 @@
 
 from functools import cache
 
-from upsweep.cuda.lookback import look_back_state
-from upsweep.cuda.queue import NO_SCRATCH, Queue, divide_up, form_of, segment_slots, slots_of
+from upsweep.cuda.lookback import Pass, Reach, reach_of
+from upsweep.cuda.queue import Queue, divide_up, form_of, segment_slots, slots_of
 from upsweep.cuda.runtime.device import Device, Kernel
 from upsweep.cuda.scan import tile_of
 from upsweep.cuda.source import kernel_source, on_items, record_size, segments_of
@@ -26,12 +26,13 @@ def fold_segments(
     segments: Segments,
 ) -> None:
     forms = source.form, operator.code, form_of(init), out.form, segments.bounds.form
-    kernel, tile_size, run_size = _segments_kernel(queue.device, fold, *forms)
-    tiles = divide_up(segments.capacity, tile_size)
-    stand_alone = segments.uniform and tile_size % segments.longest == 0
-    state, _keeper = NO_SCRATCH if stand_alone else look_back_state(queue, tiles, run_size)
-    operands = source.slots + operator.slots + slots_of(init) + out.slots
-    kernel.launch(queue.stream, tiles, (*operands, *segment_slots(segments), state))
+    folding = _segments_kernel(queue.device, reach_of(queue, segments.capacity), fold, *forms)
+    slots = source.slots + operator.slots + slots_of(init) + out.slots + segment_slots(segments)
+    if segments.uniform and folding.tile_size % segments.longest == 0:
+        tiles = divide_up(segments.capacity, folding.tile_size)
+        folding.kernel.launch(queue.stream, tiles, (*slots, 0))
+    else:
+        folding.launch(queue, segments.capacity, slots)
 
 
 def fold_columns(
@@ -57,10 +58,17 @@ def _writes(fold: Fold) -> dict[str, int]:
 
 @cache
 def _segments_kernel(
-    device: Device, fold: Fold, source: Form, code: Code, init: Form | None, out: Form, bounds: Form
-) -> tuple[Kernel, int, int]:
+    device: Device,
+    reach: Reach,
+    fold: Fold,
+    source: Form,
+    code: Code,
+    init: Form | None,
+    out: Form,
+    bounds: Form,
+) -> Pass:
     table, size = table_for(device.architecture), record_size(source.fields)
-    shape = table.fold_segments
+    shape = reach.shape(table, table.fold_segments)
     threads, items = tile_of(
         shape._replace(bytes_each=min(shape.bytes_each, _MOST_ITEMS * size)), size
     )
@@ -72,9 +80,9 @@ def _segments_kernel(
         "prefetch_bytes": table.prefetch_bytes,
     }
     operands = (source, on_items(code), init, out, segments_of(bounds))
-    kernel = device.load(kernel_source("FoldSegments", tuning, operands, 1))
+    kernel = device.load(kernel_source("FoldSegments", tuning, operands, 1, looks_back=True))
     # A run is an item and a flag, padded to the item's alignment.
-    return kernel, threads * items, size + max(field.itemsize for field in source.fields)
+    return Pass(kernel, threads * items, size + max(field.itemsize for field in source.fields))
 
 
 @cache

@@ -6,6 +6,8 @@ from typing import Any, Protocol
 
 from upsweep.cuda.runtime.error_records import Loan, RaisedError
 
+MOST_READ = 4096
+
 
 @dataclass(frozen=True)
 class KernelSource:
@@ -19,6 +21,7 @@ class KernelSource:
     text: str
     threads: int
     slot_count: int
+    awaits_earlier: bool = False  # it opens with `await_earlier_kernels`, so may be started early
 
 
 class Kernel(Protocol):
@@ -49,6 +52,19 @@ class Mark(Protocol):
 
     def wait(self) -> None:
         """For a graph, wait for the replays queued so far, and so for the whole device."""
+
+
+class Inbox(Protocol):
+    """Memory that a kernel writes and the host then reads, once, with no copy between."""
+
+    @property
+    def address(self) -> int: ...
+
+    def seal(self) -> None:
+        """The work queued so far writes it, so `read` will not wait for any that follows."""
+
+    def read(self, size: int) -> bytes:
+        """Wait for the stream."""
 
 
 class Memory(Protocol):
@@ -124,8 +140,11 @@ class Device(Hashable, Protocol):
         The mark of a graph is not waited for.
         """
 
+    def inbox(self, stream: int) -> Inbox:
+        """Raises `CaptureError` if the stream is being captured, and the capture stays valid."""
+
     def read(self, stream: int, address: int, size: int) -> bytes:
-        """Wait for the stream and copy device memory to the host.
+        """Wait for the stream and copy up to `MOST_READ` bytes of device memory to the host.
 
         Raises `CaptureError` if the stream is being captured, and the capture stays valid.
         """

@@ -1,13 +1,14 @@
 // The total of a sequence, in one launch.
 //
 // Each warp totals its share of the sequence's chunks, and each block its warps. The last block
-// to finish totals the blocks, in their order.
+// waits for the others, which wait for nobody, and totals the blocks in their order.
 //
 // Invariant: where there are floats, the order of operations depends on the length and the item
 // type alone, never on timing, alignment or the kind of view.
 #pragma once
 
 #include "../block/scan.cuh"
+#include "../posts.cuh"
 #include "../view_packs.cuh"
 
 namespace upsweep {
@@ -21,7 +22,6 @@ template <class Tuning, class Source, class Operator, class Init, class Out> str
 
   struct Shared {
     BlockScan<Total<Item>, threads> block;
-    bool is_last;
   };
 
   Source source;
@@ -29,7 +29,7 @@ template <class Tuning, class Source, class Operator, class Init, class Out> str
   Init init;
   Out out;
   Length length;
-  i64 state_address; // 16 zeroed bytes, then room for a total from each block; 0 for one block
+  Posts<Total<Item>> block_totals; // one block needs none
 
   struct OnTotals {
     const Operator& combine;
@@ -43,16 +43,17 @@ template <class Tuning, class Source, class Operator, class Init, class Out> str
     Total<Item> total = shared.block.reduce(total_of_share(), OnTotals{combine});
 
     if (block_count() > 1) {
-      Total<Item>* const block_totals = global_pointer<Total<Item>>(state_address + 16);
-      if (thread_index() == 0) block_totals[block_index()] = total;
-      if (!arrives_last(global_pointer<u32>(state_address), shared.is_last)) return;
+      if (thread_index() == 0) block_totals.post(block_index(), total);
+      if (block_index() + 1 < block_count()) return;
 
       const int each = divide_up(block_count(), threads);
       const int end = lesser((thread_index() + 1) * each, block_count());
       total = {};
+      UPSWEEP_NO_UNROLL
       for (int block = thread_index() * each; block < end; ++block) {
-        total.append(combine, block_totals[block]);
+        total.append(combine, block_totals.await(block));
       }
+      sync_block();
       total = shared.block.reduce(total, OnTotals{combine});
     }
 
