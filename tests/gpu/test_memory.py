@@ -322,7 +322,8 @@ def test_threads_share_an_array_on_streams_of_their_own_and_leave_nothing(gpu, c
 
 
 NO_FRAMEWORK = """
-import sys, threading, numpy as np, upsweep as up
+import faulthandler, sys, threading, numpy as np, upsweep as up
+faulthandler.dump_traceback_later(15, exit=True)
 x = up.asarray(np.int32([3, 1, 2]), memory="device")
 results = []
 thread = threading.Thread(target=lambda: results.append(up.sort(x, stream=2)))
@@ -333,5 +334,5 @@ print(up.submit(up.scan, results[0]).result(), {"torch", "cupy"} & set(sys.modul
 
 def test_the_gpu_needs_no_framework():
     run = subprocess.run([sys.executable, "-c", NO_FRAMEWORK], capture_output=True, text=True)
-    assert run.stdout == "Array([1, 3, 6], dtype=int64, memory='device') set()\n"
     assert not run.stderr
+    assert run.stdout == "Array([1, 3, 6], dtype=int64, memory='device') set()\n"
