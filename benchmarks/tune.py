@@ -22,6 +22,7 @@ from unittest import mock
 import torch
 from torch import Tensor
 
+import upsweep as up
 from benchmarks.gpu_rows import ROWS
 from benchmarks.rows import Data, Row
 from upsweep.arrays.torch import LIBRARY
@@ -29,9 +30,35 @@ from upsweep.cuda.backend import CudaBackend
 from upsweep.cuda.runtime import CudaError, open_device
 from upsweep.cuda.runtime.compiler import Compiler
 from upsweep.cuda.runtime.device import Kernel, KernelSource
-from upsweep.cuda.tuning import TABLES, FinishShape, PassShape, Table, TileShape, table_for
+from upsweep.cuda.tuning import (
+    HOPPER,
+    TABLES,
+    FinishShape,
+    MergeShape,
+    NetworkShape,
+    PassShape,
+    PileShape,
+    RowsShape,
+    Table,
+    TileShape,
+    table_for,
+)
 
-OPERATIONS = ("transform", "reduce", "scan", "compact", "sort", "reduce_runs")
+OPERATIONS = (
+    "transform",
+    "reduce",
+    "scan",
+    "compact",
+    "sort",
+    "reduce_runs",
+    "sort_segments",
+    "merge_sort",
+    "total_rows",
+    "scan_runs",
+    "compact_and_pad",
+    "fold_segments",
+    "tally",
+)
 ROUNDS = 7
 
 
@@ -63,7 +90,7 @@ class Job:
 class Search(NamedTuple):
     row: Row
     field: str  # of the table
-    entry: tuple[int, int] | None
+    entry: tuple[int, int] | int | None
     shapes: Sequence[Any]
 
 
@@ -159,12 +186,58 @@ def look_back_shapes(bytes_each: Iterable[int]) -> list[TileShape]:
     ]
 
 
+def pile_shapes(shape: PileShape) -> Iterator[PileShape]:
+    """A pile has room for an eighth more than its even share of a tile."""
+    for dealing, tile_size in itertools.product(tile_shapes((64, 128), 1024), (8192, 16384, 32768)):
+        depth = (tile_size >> shape.bits) * 9 // 8
+        yield shape._replace(dealing=dealing, tile_size=tile_size, depth=depth)
+
+
+def few_bins(row: Row) -> Row:
+    return dataclasses.replace(
+        row, inputs=lambda data: (data.below(8),), ours=lambda x: up.bincount(x, length=256)
+    )
+
+
 def with_wide_values(row: Row) -> Row:
     def inputs(data: Data) -> tuple[Tensor, Tensor]:
         keys, values = row.inputs(data)
         return keys, values.long()
 
     return dataclasses.replace(row, inputs=inputs)
+
+
+def segment_searches(rows: dict[str, Row]) -> dict[str, Search]:
+    networks = [NetworkShape(32, occupancy) for occupancy in (16, 20, 24, 28)]
+    tiles = [
+        PassShape(threads, 8192 // threads, occupancy, ballot_every)
+        for (threads, occupancy), ballot_every in itertools.product(((256, 2), (512, 2)), (1, 2))
+    ]
+    ragged, long = rows["sort-ragged"], rows["sort-rows-131072"]
+    return {
+        "rows-32": Search(rows["sort-rows-32"], "row_sorts", 4, networks),
+        "rows-1024": Search(rows["sort-rows-1024"], "row_sorts", 4, networks),
+        "tiles-rows": Search(rows["sort-rows-8192"], "segment_sorts", 4, tiles),
+        "tiles-ragged": Search(ragged, "segment_sorts", 4, tiles),
+        "long-survey": Search(long, "long_survey", None, tile_shapes((32, 64), 1024)),
+    }
+
+
+def merge_searches(row: Row) -> dict[str, Search]:
+    """A search of short merges needs a --size that the table gives to its entry."""
+    long = [
+        MergeShape(threads, 136, 1024 // threads, 512, lanes)
+        for threads, lanes in itertools.product((128, 256), (1, 2, 4))
+    ]
+    short = [
+        MergeShape(256, size, 4, sort_threads, 16, finds_splits)
+        for size, sort_threads, finds_splits in itertools.product(
+            (20, 36, 68), (256, 512, 1024), (False, True)
+        )
+    ]
+    entries = HOPPER.short_merges
+    found = {f"merge-{most}": Search(row, "short_merges", most, short) for most in entries}
+    return found | {"merge": Search(row, "merge", None, long)}
 
 
 def searches() -> dict[str, Search]:
@@ -174,12 +247,26 @@ def searches() -> dict[str, Search]:
         "survey": Search(rows["sort-uint32"], "survey", None, tile_shapes((64, 128), 1024)),
         "compact": Search(rows["select"], "compact", None, look_back_shapes((96, 192, 288))),
     }
+    chunks = [RowsShape(128, *shape) for shape in itertools.product((16, 32, 64), (2, 4, 8))]
+    found["total-rows"] = Search(rows["embedding-backward-float32"], "total_rows", None, chunks)
     for name, field in (
         ("scan-float32", "scan"),
-        ("scan-by-key", "record_scan"),
+        ("cummax", "record_scan"),
+        ("scan-by-key", "scan_runs"),
+        ("scan-rows-32", "fold_segments"),
         ("reduce-by-key", "reduce_runs"),
     ):
         found[name] = Search(rows[name], field, None, look_back_shapes((112, 144, 208, 304, 400)))
+    found["piles"] = Search(rows["bincount"], "piles", None, [*pile_shapes(HOPPER.piles)])
+    found["tally"] = Search(few_bins(rows["bincount"]), "tally", None, tile_shapes((64, 128), 1024))
+    for name in (
+        "scan-float32",
+        "select",
+        "reduce-by-key",
+    ):  # with a --size below `short_tiles_below`
+        found[f"shallow-{name}"] = Search(
+            rows[name], "short_tile", None, tile_shapes((16, 48, 112), 512)
+        )
     for name, entry, row in (
         ("4-0", (4, 0), rows["sort-uint32"]),
         ("4-4", (4, 4), rows["sort-by-key-uint32"]),
@@ -194,7 +281,7 @@ def searches() -> dict[str, Search]:
         found[f"short-{name}"] = Search(row, "short_pass", None, SHORT_SHAPES)
         if name[0].isdigit():
             found[f"finish-{name}"] = Search(row, "finishes", entry, [*finish_shapes(sum(entry))])
-    return found
+    return found | segment_searches(rows) | merge_searches(rows["sort-less"])
 
 
 def explore(search: Search, n: int) -> Iterator[str]:
@@ -202,10 +289,10 @@ def explore(search: Search, n: int) -> Iterator[str]:
     inputs = row.inputs(Data(torch, "cuda", n, 0, row.distribution))
     job = Job(lambda: row.ours(*inputs))
     setting = getattr(table, search.field)
-    current = setting[search.entry] if search.entry else setting
+    current = setting.get(search.entry, search.shapes[0]) if search.entry else setting
 
     def prepare(shape: Any) -> Trial | None:
-        value = setting | {search.entry: shape} if search.entry else shape
+        value = dict(sorted((setting | {search.entry: shape}).items())) if search.entry else shape
         trial = Trial(dataclasses.replace(table, **{search.field: value}))
         try:
             job.run(trial)

@@ -156,3 +156,24 @@ def test_rows_keep_their_order_after_the_old_one(backend):
     target = backend.put((np.zeros((count, 2), np.int32), np.ones((count, 2), np.int32)))
     up.scatter(target, backend.put(indices), backend.put((own, own + 1)), op=join)
     same(backend, target, (np.zeros((count, 2), np.int32), ranks[-1, :, None].repeat(2, 1) + 1))
+
+
+def test_values_that_are_gathered_rows(backend):
+    indices, picks = integers(700, 0, 40, np.int64), integers(700, -9, 9, np.int64, seed=1)
+    table, expected = integers((9, 4), -3, 4, np.float16), np.zeros((40, 4), np.float32)
+    target, values = backend.put(expected), up.views.gather(*backend.put((table, picks)))
+    up.scatter(target, backend.put(indices), values, op=up.add)
+    np.add.at(expected, indices, table[picks])
+    same(backend, target, expected)
+
+
+def test_many_wide_rows_on_the_cpu():
+    indices = np.where(integers(2**14) < 0, 7, integers(2**14, 0, 900, np.int64, seed=1))
+    values, expected = integers((2**14, 64), -2, 3, np.float32), np.ones((1000, 64), np.float32)
+    target = up.scatter(expected.copy(), indices, values, op=up.add)
+    np.add.at(expected, indices, values)
+    np.testing.assert_array_equal(target, expected)
+    indices[-1] = 1000
+    with pytest.raises(IndexError, match="1000"):
+        up.scatter(target, indices, values, op=up.add)
+    np.testing.assert_array_equal(target, expected)

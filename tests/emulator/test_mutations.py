@@ -13,10 +13,10 @@ ITEMS = np.random.default_rng(0).integers(1, 100, 200_001, np.int32)
 
 MUTATIONS = {
     "no block barrier": ("block/scan.cuh", "sync_block();", ""),
-    "no warp barrier": ("kernels/scan.cuh", "sync_warp();", ""),
-    "copies not awaited": ("kernels/scan.cuh", "await_copies();", ""),
-    "look-back does not wait": ("lookback.cuh", "if (posted) return", "return"),
-    "tiles in grid order": ("lookback.cuh", "return shared.tile;", "return block_index();"),
+    "no warp barrier": ("tile.cuh", "sync_warp();", ""),
+    "copies not awaited": ("tile.cuh", "await_copies();", ""),
+    "look-back does not wait": ("posts.cuh", "if (posted) return", "return"),
+    "ticket not awaited": ("lookback.cuh", "sync_block();\n      tile =", "tile ="),
 }
 
 

@@ -45,6 +45,7 @@ class Sequence:
     shape: Shape
     live: Live | None = None
     columns: tuple[Buffer, ...] | None = None  # one for each field, if the items are plain memory
+    origin: tuple[Sequence, View] | None = None  # if it reads rows of another: that, and which
 
     @property
     def size(self) -> int:
@@ -224,6 +225,11 @@ def _from_end(position: Any, length: Any) -> Any:
 def previous(view: View) -> View:
     """The item before each, and zeros for the first."""
     return access.neighbouring(view, fused(_one_less, POSITIONS), -1)
+
+
+def with_previous(view: View) -> View:
+    """The fields of `previous`, then those of the view."""
+    return access.with_neighbour(view, fused(_one_less, POSITIONS), -1)
 
 
 def _one_less(position: Any) -> Any:

@@ -40,6 +40,7 @@ _SORTED_UP_TO = 64  # shorter lanes are sorted sooner than a histogram is cleare
 _GROUP_BITS = 10
 _GROUP = 1 << _GROUP_BITS
 _SIFTED_FROM = 4  # groups for each item wanted
+_FEW, _WIDEST_FOR_FEW = 256, 2**31
 
 _NO_SUCH_ITEM = "`k` is {value}, but there are only {bound} items"
 
@@ -179,7 +180,10 @@ class _Rows:
 
 def _write_first(rows: _Rows, k: int, out: View) -> None:
     """Write `(item, rank)` for the first k of each row."""
-    if rows.can_select and 2 * k <= rows.width:
+    top_few = rows.call.backend.top_few
+    if top_few and rows.can_select and k <= _FEW and rows.width <= _WIDEST_FOR_FEW:
+        top_few(rows.words, rows.items, rows.count, rows.width, k, out)
+    elif rows.can_select and 2 * k <= rows.width:
         ranks = rows.select(k)
         items, words = (rows.at(view, ranks, k) for view in (rows.items, rows.words))
         _Rows(rows.call, items, words, rows.count, k).sort(access.zipped(items, ranks), out)

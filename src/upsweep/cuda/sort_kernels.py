@@ -13,8 +13,10 @@ from upsweep.expr.forms import Form
 RADIX = 256
 PLAN_BYTES = 33 * 1024  # room for the SortPlan of include/sort/plan.cuh
 # Beyond these, comparing a key with its duplicates costs more than the radix passes it saves.
-_DUPLICATE_LIMIT = 48
+_DUPLICATE_LIMIT = 32
 _COMPARISON_LIMIT = 96
+# Beyond this many comparisons for each key, the finish tries its costlier bins.
+_EVEN_LIMIT = 12
 
 
 class LargeSort(NamedTuple):
@@ -110,7 +112,7 @@ class SortKernels(SortEntries):
             "narrow_items": narrow_items,
             "prefetch_bytes": self._table.prefetch_bytes,
         }
-        return kernel_source("SortPass", tuning, (self._input, self._output), 13, self._order)
+        return kernel_source("SortPass", tuning, (self._input, self._output), 12, self._order)
 
     def _edges_source(self) -> KernelSource:
         tuning = {"threads": self.edges_threads, "occupancy": 1, "stride": self.share_stride}
@@ -119,6 +121,7 @@ class SortKernels(SortEntries):
     def _finish_source(self) -> KernelSource:
         tuning = self._finish._asdict() | {
             "stride": self.share_stride,
+            "even_limit": _EVEN_LIMIT,
             "comparison_limit": _COMPARISON_LIMIT,
             # The fallback's tile is kept small, so that it sets neither registers nor memory.
             "items": max(1, self._finish.spread_items // 3),

@@ -13,6 +13,7 @@ class PassShape(NamedTuple):
     occupancy: int  # blocks that must fit on one multiprocessor
     ballot_every: int = 2
     look_back: int = 4
+    store_group: int = 1  # adjacent positions that are never divided between two stores
 
 
 class FinishShape(NamedTuple):
@@ -24,14 +25,46 @@ class FinishShape(NamedTuple):
     occupancy: int
 
 
+class NetworkShape(NamedTuple):
+    """The sort of short rows: see kernels/sort_rows.cuh."""
+
+    items: int  # a power of two, from 2 to 32; a row has at most 32 times as many
+    occupancy: int
+
+
 class TileShape(NamedTuple):
     threads: int
     bytes_each: int  # of items, for each thread
     occupancy: int
 
 
+class PileShape(NamedTuple):
+    """A tally that deals its indices into piles: see piles.cuh."""
+
+    dealing: TileShape
+    tile_size: int
+    depth: int  # of a pile, for one tile; a multiple of 8
+    cache_bits: int
+    counting: TileShape
+    places: int  # that one block counts
+    shortest: int  # of the inputs that gain from it
+    bits: int = 7  # of a pile's number
+    longest: int = 1 << 26  # that is dealt at once, which bounds the scratch
+
+
+class MergeShape(NamedTuple):
+    """See kernels/merge.cuh."""
+
+    threads: int
+    bytes_each: int
+    occupancy: int
+    sort_threads: int  # of kernels/merge_sort.cuh, no fewer than `threads`
+    split_lanes: int  # of kernels/merge_splits.cuh, a power of two
+    finds_splits: bool = False  # in the first passes of a sort, each tile for itself
+
+
 class RowsShape(NamedTuple):
-    """Totals of rows: see kernels/total_rows.cuh."""
+    """Totals of rows: see kernels/total_rows.cuh. Searched on an H200."""
 
     threads: int = 128
     chunk: int = 32  # the rows that a thread walks down
@@ -52,7 +85,18 @@ class TopkShape(NamedTuple):
     occupancy: int = 4
 
 
+class FewShape(NamedTuple):
+    """See kernels/top_few.cuh."""
+
+    threads: int  # a power of two, at least twice k
+    items: int
+    occupancy: int
+    batches: int  # the most of `items` that a thread takes, where there are many rows
+
+
 _TOPK = TopkShape()
+_SHORT_TILE = TileShape(256, 48, 2)
+_FEW = FewShape(32, 8, 32, 8), FewShape(256, 8, 4, 8), FewShape(1024, 8, 1, 0)
 
 EntrySize = tuple[int, int]
 """The bytes of a sort's key, 4 or 8, and of its payload, 0, 4 or 8. Smaller ones round up."""
@@ -65,27 +109,45 @@ class Table:
     scan: TileShape
     record_scan: TileShape  # items of several fields, whose readers and operators need registers
     compact: TileShape
+    scan_runs: TileShape
     reduce_runs: TileShape
     tally: TileShape
-    merge: TileShape  # from counting registers and bytes: no table's is measured
-    merge_sort_threads: int
+    piles: PileShape
+    merge: MergeShape
+    short_merges: Mapping[int, MergeShape]  # for merge sorts of up to so many items, rising
     survey: TileShape
     fold_segments: TileShape
     segment_sorts: Mapping[int, PassShape]  # by the bytes of a key, 4 or 8; at most 32 items
+    row_sorts: Mapping[int, NetworkShape]  # likewise
+    long_survey: TileShape
     passes: Mapping[EntrySize, PassShape]
     finishes: Mapping[EntrySize, FinishShape]
     # A sort that cannot fill the card takes as long as one tile does, so its tiles are shallow.
     short_pass: PassShape
     short_sort_below: int
+    short_wide_sort_below: int  # for 64-bit keys, whose usual tiles are shallower
     one_block_sorts: tuple[PassShape, ...]  # from the smallest
     # A constant, not the card's capacity, which varies with the kernel: float totals depend on it.
     reduce_blocks: int
     prefetch_bytes: int = 0  # how far ahead scans and passes fetch; see prefetch.cuh
     topk: TopkShape = _TOPK
-    total_rows: RowsShape = _ROWS
+    # As with sorts, a pass that cannot fill the card takes shallow tiles.
+    short_tile: TileShape = _SHORT_TILE
+    short_tiles_below: int = 5 << 18
+    clears_beside: bool = False  # see kernels/clear.cuh; it gains nothing before sm_90
     level_bits: int = 5  # of the look-back's tree
     tally_cache_bits: int = 12
-    search_tree_from: int = 1 << 16
+    # Longer shares empty their cache less often; shorter ones follow the data and balance better.
+    tally_share: int = 1 << 16
+    top_few: tuple[FewShape, ...] = _FEW  # the first that suits, or the last
+    few_rows_below: int = 256
+    few_sifted_from: int = 1 << 14
+    # Segments that cannot fill the card are sorted by counting all pairs, or in shallow tiles.
+    pair_sort_up_to: int = 1 << 14
+    short_segments_up_to: int = 1 << 18
+    total_rows: RowsShape = _ROWS
+    transform_spread_up_to: int = 1 << 16  # so few positions get a thread each
+    search_tree_from: int = 1 << 19
     samples_each: int = 4
     sample_threads: int = 1024
     wide_offsets_from: int = 2**30 - 2**16  # a status word has 30 bits, and counts filler too
@@ -94,22 +156,26 @@ class Table:
 HOPPER = Table(
     transform=TileShape(256, 64, 1),
     reduce=TileShape(256, 128, 4),
-    scan=TileShape(256, 144, 5),
+    scan=TileShape(256, 208, 4),
     record_scan=TileShape(256, 208, 4),
     compact=TileShape(256, 288, 2),
     tally=TileShape(512, 64, 2),  # not measured
-    reduce_runs=TileShape(512, 192, 2),
+    piles=PileShape(TileShape(512, 64, 2), 16384, 144, 11, TileShape(1024, 64, 1), 16384, 1 << 20),
+    scan_runs=TileShape(256, 144, 4),
+    reduce_runs=TileShape(256, 240, 3),
     survey=TileShape(512, 64, 2),
-    # The shapes for segments follow those of their flat twins, and were not searched.
-    fold_segments=TileShape(256, 144, 4),
+    fold_segments=TileShape(256, 144, 4),  # after the scan's, not searched
+    # Of these two, the shapes for 8 bytes are reckoned from those for 4.
     segment_sorts={4: PassShape(256, 32, 2), 8: PassShape(256, 20, 2, ballot_every=1)},
+    row_sorts={4: NetworkShape(32, 20), 8: NetworkShape(32, 16)},
+    long_survey=TileShape(512, 32, 2),
     passes={
-        (4, 0): PassShape(256, 48, 2),
-        (4, 4): PassShape(256, 31, 2),
-        (4, 8): PassShape(512, 24, 1, ballot_every=1),
-        (8, 0): PassShape(256, 28, 2, ballot_every=1),
-        (8, 4): PassShape(256, 22, 2, ballot_every=1),
-        (8, 8): PassShape(512, 17, 1, ballot_every=1),
+        (4, 0): PassShape(256, 48, 2, store_group=8),
+        (4, 4): PassShape(256, 31, 2, store_group=8),
+        (4, 8): PassShape(512, 24, 1, ballot_every=1, store_group=8),
+        (8, 0): PassShape(256, 28, 2, ballot_every=1, store_group=8),
+        (8, 4): PassShape(256, 22, 2, ballot_every=1, store_group=8),
+        (8, 8): PassShape(512, 17, 1, ballot_every=1, store_group=8),
     },
     finishes={
         (4, 0): FinishShape(256, 20, 12, 4),
@@ -119,13 +185,20 @@ HOPPER = Table(
         (8, 4): FinishShape(384, 15, 12, 2),
         (8, 8): FinishShape(256, 13, 4, 3),
     },
-    merge=TileShape(128, 136, 8),
-    merge_sort_threads=512,
-    short_pass=PassShape(512, 6, 2, ballot_every=1, look_back=8),
+    merge=MergeShape(256, 136, 4, 512, 4),
+    short_merges={
+        1 << 10: MergeShape(256, 20, 4, 256, 16, finds_splits=True),
+        1 << 15: MergeShape(256, 36, 4, 512, 16, finds_splits=True),
+        1 << 19: MergeShape(256, 68, 4, 512, 8, finds_splits=True),
+        1 << 21: MergeShape(256, 68, 4, 512, 8),
+    },
+    short_pass=PassShape(256, 16, 2, ballot_every=1, look_back=8),
     short_sort_below=3 << 19,
+    short_wide_sort_below=132 * 4096,
     one_block_sorts=(PassShape(256, 4, 1), PassShape(512, 8, 1), PassShape(512, 16, 1)),
     reduce_blocks=132 * 4,
     prefetch_bytes=4 << 20,
+    clears_beside=True,
 )
 """Measured on an H100."""
 
@@ -135,14 +208,18 @@ PORTABLE = Table(
     scan=TileShape(256, 112, 2),
     record_scan=TileShape(256, 112, 2),
     compact=TileShape(256, 96, 2),
-    reduce_runs=TileShape(256, 96, 2),
+    scan_runs=TileShape(256, 112, 2),
+    reduce_runs=TileShape(256, 112, 2),
     tally=TileShape(512, 64, 2),
+    piles=PileShape(TileShape(512, 64, 2), 8192, 72, 10, TileShape(1024, 64, 1), 8192, 1 << 22),
     survey=TileShape(512, 64, 2),
     fold_segments=TileShape(256, 112, 2),
     segment_sorts={
         4: PassShape(256, 16, 2, ballot_every=1),
         8: PassShape(256, 12, 2, ballot_every=1),
     },
+    row_sorts={4: NetworkShape(32, 8), 8: NetworkShape(32, 8)},
+    long_survey=TileShape(512, 32, 2),
     passes={
         (4, 0): PassShape(256, 24, 2, ballot_every=1),
         (4, 4): PassShape(256, 16, 2, ballot_every=1),
@@ -161,9 +238,10 @@ PORTABLE = Table(
     },
     short_pass=PassShape(256, 8, 2, ballot_every=1),
     short_sort_below=1 << 18,
+    short_wide_sort_below=1 << 18,
     one_block_sorts=(PassShape(256, 4, 1), PassShape(256, 10, 1)),
-    merge=TileShape(128, 68, 4),
-    merge_sort_threads=256,
+    merge=MergeShape(128, 68, 4, 256, 1),
+    short_merges={1 << 18: MergeShape(128, 36, 4, 512, 8, finds_splits=True)},
     reduce_blocks=512,
 )
 """Not measured: shapes that fit the 64 KB of shared memory of the smallest supported card."""

@@ -25,6 +25,9 @@ template <class Shared> Shared& shared_memory() {
   return *static_cast<Shared*>(emulator_running.shared);
 }
 
+inline void await_earlier_kernels() {}
+inline void let_next_kernel_start() {}
+
 inline void sync_block(Site site = caller()) { emulator_sync_block(site); }
 
 inline void sync_warp(Site site = caller()) { emulator_exchange(0, site); }
@@ -53,6 +56,7 @@ inline int count_ones(u32 bits) {
   bits = (bits & 0x33333333) + (bits >> 2 & 0x33333333);
   return ((bits + (bits >> 4)) & 0x0f0f0f0f) * 0x01010101 >> 24;
 }
+inline int count_ones(u64 bits) { return count_ones(u32(bits)) + count_ones(u32(bits >> 32)); }
 inline int leading_zeros(u32 bits) { return bits ? __builtin_clz(bits) : 32; }
 inline int leading_zeros(u64 bits) { return bits ? __builtin_clzll(bits) : 64; }
 inline u32 multiply_high(u32 a, u32 b) { return u64{a} * b >> 32; }
@@ -75,8 +79,14 @@ inline u32 atomic_compare_exchange(u32* at, u32 expected, u32 value) {
 
 inline u32 load_relaxed(const u32* at, Site site = caller()) { return emulator_poll(site), *at; }
 inline u64 load_relaxed(const u64* at, Site site = caller()) { return emulator_poll(site), *at; }
+inline void load_two_relaxed(const u64* at, u64& first, u64& second, Site site = caller()) {
+  if (reinterpret_cast<u64>(at) % 16) __builtin_trap();
+  first = load_relaxed(at, site), second = load_relaxed(at + 1, site);
+}
 inline void store_relaxed(u32* at, u32 word) { emulator_publish(), *at = word; }
 inline void store_relaxed(u64* at, u64 word) { emulator_publish(), *at = word; }
+inline void add_releasing(u32* at, u32 value) { emulator_publish(), *at += value; }
+inline u32 load_acquiring(const u32* at, Site site = caller()) { return load_relaxed(at, site); }
 inline void fence_device() {}
 inline void fence_system() {}
 

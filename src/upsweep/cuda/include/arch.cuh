@@ -27,6 +27,21 @@ template <class Shared> UPSWEEP_FN Shared& shared_memory() {
   return *reinterpret_cast<Shared*>(bytes);
 }
 
+// A kernel may be started before the writes of the one ahead of it in the stream are visible, which
+// shortens the gap between them. So it calls this before it touches memory.
+UPSWEEP_FN void await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// The next kernel may start now, rather than when this one ends.
+UPSWEEP_FN void let_next_kernel_start() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 UPSWEEP_FN void sync_block() { __syncthreads(); }
 
 // Every lane of the warp takes part in each of these.
@@ -48,6 +63,7 @@ UPSWEEP_FN u32 lanes_sharing_bit(u32 value, u32 mask) {
 }
 
 UPSWEEP_FN int count_ones(u32 bits) { return __popc(bits); }
+UPSWEEP_FN int count_ones(u64 bits) { return __popcll(bits); }
 UPSWEEP_FN int leading_zeros(u32 bits) { return __clz(bits); }
 UPSWEEP_FN int leading_zeros(u64 bits) { return __clzll(bits); }
 UPSWEEP_FN u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
@@ -74,11 +90,27 @@ UPSWEEP_FN u64 load_relaxed(const u64* at) {
   asm volatile("ld.relaxed.gpu.global.u64 %0, [%1];" : "=l"(word) : "l"(at) : "memory");
   return word;
 }
+// From a multiple of 16 bytes. Each word is atomic, but not the two together.
+UPSWEEP_FN void load_two_relaxed(const u64* at, u64& first, u64& second) {
+  asm volatile("ld.relaxed.gpu.global.v2.u64 {%0, %1}, [%2];"
+               : "=l"(first), "=l"(second)
+               : "l"(at)
+               : "memory");
+}
 UPSWEEP_FN void store_relaxed(u32* at, u32 word) {
   asm volatile("st.relaxed.gpu.global.u32 [%0], %1;" ::"l"(at), "r"(word) : "memory");
 }
 UPSWEEP_FN void store_relaxed(u64* at, u64 word) {
   asm volatile("st.relaxed.gpu.global.u64 [%0], %1;" ::"l"(at), "l"(word) : "memory");
+}
+// A block that acquires a sum sees all that was written before its parts were released.
+UPSWEEP_FN void add_releasing(u32* at, u32 value) {
+  asm volatile("red.release.gpu.global.add.u32 [%0], %1;" ::"l"(at), "r"(value) : "memory");
+}
+UPSWEEP_FN u32 load_acquiring(const u32* at) {
+  u32 word;
+  asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(at) : "memory");
+  return word;
 }
 UPSWEEP_FN void fence_device() { __threadfence(); }
 UPSWEEP_FN void fence_system() { __threadfence_system(); }

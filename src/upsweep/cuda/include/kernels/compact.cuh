@@ -7,67 +7,72 @@
 
 #include "../block/scan.cuh"
 #include "../lookback.cuh"
-#include "../view_packs.cuh"
+#include "../padding.cuh"
+#include "../tile.cuh"
 
 namespace upsweep {
 
-template <class Tuning, class Source, class Out, class Rejects, class Count> struct Compact {
+template <class Tuning, class Source, class Out, class Rejects, class Count, class Pad>
+struct Compact {
   using Flagged = typename Source::Item;
   using Item = decltype(Flagged::rest);
   static constexpr int threads = Tuning::threads, items = Tuning::items, batch = Tuning::batch;
   static constexpr int tile_size = threads * items, part_size = warp_size * items;
   static constexpr int width = lesser(lesser(load_width<Source>, pack_within<Item>(32)), 4);
   static_assert(items % batch == 0 && batch % width == 0);
-  using EarlierTiles = LookBack<i64, threads, Tuning::level_bits>;
+  using Tiles = LookBack<Unsigned<Tuning::count_size>, threads, Tuning::level_bits>;
 
   struct Shared {
     Item tile[tile_size];
     int kept_by_warp[threads / warp_size];
-    typename EarlierTiles::Shared earlier_tiles;
+    typename Tiles::Shared tiles;
   };
 
   Source source;
   Out out;
   Rejects rejects;
   Count count;
+  Pad padding;
   Length length;
   i64 limit;
-  EarlierTiles earlier_tiles;
+  i64 state_address;
 
   UPSWEEP_FN void run(Shared& shared) const {
-    const u32 tile = earlier_tiles.take_tile(shared.earlier_tiles);
-    const i64 tile_begin = static_cast<i64>(tile) * tile_size;
-    const i64 remaining = length.get() - tile_begin;
-    if (remaining <= 0 && tile > 0) return;
+    const i64 n = length.get();
+    if (n == 0 && block_index() == 0 && thread_index() == 0) count.store(0, {0});
+    padding.template past_items<threads>(n, limit);
+    Tiles tiles(shared.tiles, state_address, tiles_of<tile_size>(n));
+    for (; tiles.has_tile(); tiles.advance()) compact_tile(shared, tiles, n);
+  }
 
+  UPSWEEP_FN void compact_tile(Shared& shared, Tiles& tiles, i64 n) const {
     const int offset = warp_index() * part_size;
-    const i64 begin = tile_begin + offset;
-    const int size = greater(0ll, lesser<i64>(remaining - offset, part_size));
+    const i64 begin = static_cast<i64>(tiles.tile) * tile_size + offset;
+    const int size = greater(0ll, lesser<i64>(n - begin, part_size));
     Item* const part = shared.tile + offset;
     const int kept = size == part_size ? pack_full(part, begin) : pack_partial(part, begin, size);
     if (lane_index() == 0) shared.kept_by_warp[warp_index()] = kept;
     sync_block();
 
-    i64 kept_in_tile = 0, kept_before = 0;
+    int in_tile = 0, in_lower_warps = 0;
     UPSWEEP_UNROLL
     for (int warp = 0; warp < threads / warp_size; ++warp) {
-      if (warp == warp_index()) kept_before = kept_in_tile;
-      kept_in_tile += shared.kept_by_warp[warp];
+      if (warp == warp_index()) in_lower_warps = in_tile;
+      in_tile += shared.kept_by_warp[warp];
     }
-    const bool is_last = remaining <= tile_size;
-    const auto earlier =
-        earlier_tiles.before(shared.earlier_tiles, tile, is_last, kept_in_tile, Sum{});
-    const i64 kept_earlier = earlier.present ? earlier.value : 0;
-    kept_before += kept_earlier;
-    if (is_last && thread_index() == 0) count.store(0, {kept_earlier + kept_in_tile});
+    const auto earlier = tiles.before(in_tile, Sum{});
+    const i64 in_earlier_tiles = earlier.present ? earlier.value : 0;
+    const i64 kept_before = in_earlier_tiles + in_lower_warps;
+    if (tiles.is_last() && thread_index() == 0) count.store(0, {in_earlier_tiles + in_tile});
 
-    const int written = lesser<i64>(kept, greater(0ll, limit - kept_before));
-    for (int i = lane_index(); i < written; i += warp_size) out.store(kept_before + i, part[i]);
+    store_rows<Tuning::store_batch>(out, kept_before, part,
+                                    lesser<i64>(kept, greater(0ll, limit - kept_before)));
     if constexpr (is_given<Rejects>) {
       for (int i = lane_index(); i < size - kept; i += warp_size) {
         rejects.store(begin - kept_before + i, part[part_size - 1 - i]);
       }
     }
+    padding.for_dropped(begin, part_size, n, limit, kept_before, kept);
   }
 
   // Each of these returns how many items the warp kept.
@@ -92,12 +97,10 @@ template <class Tuning, class Source, class Out, class Rejects, class Count> str
 
   UPSWEEP_FN int pack_partial(Item* part, i64 begin, int size) const {
     int kept = 0;
-    UPSWEEP_NO_UNROLL
-    for (int row = 0; row < size; row += warp_size) {
-      const int i = row + lane_index();
-      place(part, Pack<Flagged, 1>{i < size ? source.load(begin + i) : Flagged{}}, i, i < size,
-            kept);
-    }
+    each_row(source, begin, size, [&](int i, Flagged flagged) {
+      flagged.first &= i < size;
+      place(part, Pack<Flagged, 1>{flagged}, i, i < size, kept);
+    });
     return kept;
   }
 

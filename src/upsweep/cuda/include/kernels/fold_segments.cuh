@@ -1,42 +1,34 @@
 // Scans or totals every segment, in one pass over memory whatever their lengths.
 //
-// This is the scan of scan.cuh over (has a head, total since the last head), after Blelloch. The
-// heads are a bit for each slot of the tile, so the tile holds bare items.
+// This is the scan of scan.cuh over the runs of runs.cuh, with a head where each segment starts.
 //
-// Invariant: the order of operations depends on the item type and the bounds alone.
+// Invariant: the order of operations depends on the tile's shape and the bounds alone.
 #pragma once
 
+#include "../block/scan.cuh"
+#include "../lookback.cuh"
+#include "../prefetch.cuh"
+#include "../runs.cuh"
 #include "../segments.cuh"
-#include "scan.cuh"
 
 namespace upsweep {
 
 template <class Tuning, class Source, class Operator, class Init, class Out, class Division>
 struct FoldSegments {
   using Item = typename Source::Item;
-  using Flat = Scan<Tuning, Source, Operator, Absent, Out>;
-  static constexpr int threads = Tuning::threads, items = Tuning::items, unit = Flat::unit;
+  using Stretch = Run<Item, bool>;
+  static constexpr int threads = Tuning::threads, items = Tuning::items;
   static constexpr int tile_size = threads * items, head_words = tile_size / 32 + 1;
+  static constexpr bool needs_bounds = is_given<Init> || Tuning::totals;
+  using Span = typename Division::Span;
   static_assert(items <= 32, "a thread's heads fit one word");
-
-  struct Run {
-    Item total; // since the last head
-    bool has_head;
-  };
-  struct OnRuns {
-    const Operator& combine;
-    UPSWEEP_FN Run operator()(const Run& left, const Run& right) const {
-      if (right.has_head) return right;
-      return {combine(left.total, right.total), left.has_head};
-    }
-  };
-  using EarlierTiles = LookBack<Run, threads, Tuning::level_bits>;
+  using Tiles = LookBack<Stretch, threads, Tuning::level_bits>;
 
   struct Shared {
-    alignas(16) Item tile[tile_size];
+    Tile<Item, threads, items> tile;
     u32 heads[head_words];
-    BlockScan<Run, threads> block;
-    typename EarlierTiles::Shared earlier_tiles;
+    BlockScan<Stretch, threads> block;
+    typename Tiles::Shared tiles;
   };
 
   Source source;
@@ -44,98 +36,78 @@ struct FoldSegments {
   Init init;
   Out out;
   Division segments;
-  EarlierTiles earlier_tiles; // without state if no segment crosses the edge of a tile
+  i64 state_address; // 0, with a block for each tile, if no segment crosses a tile's edge
 
   UPSWEEP_FN void run(Shared& shared) const {
-    const bool looks_back = earlier_tiles.state_address != 0;
-    const u32 tile = looks_back ? earlier_tiles.take_tile(shared.earlier_tiles) : block_index();
-    const i64 begin = static_cast<i64>(tile) * tile_size, remaining = segments.end() - begin;
-    if (remaining <= 0) return;
-    const int count = lesser<i64>(remaining, tile_size);
-    prefetch_later_tile<Tuning::prefetch_bytes, tile_size>(source, begin, begin + remaining);
+    const i64 n = segments.end();
+    Tiles tiles(shared.tiles, state_address, tiles_of<tile_size>(n));
+    for (; tiles.has_tile(); tiles.advance()) fold_tile(shared, tiles, n);
+  }
 
-    const Flat flat{source, combine, {}, out};
-    const u32 part = warp_index() * Flat::part_size;
-    for (int word = thread_index(); word < head_words; word += threads) shared.heads[word] = 0;
-    flat.load_part(shared.tile + part, begin + part, count - int(part));
-    const auto span = segments.span_of(begin, count);
-    sync_block();
+  UPSWEEP_FN void fold_tile(Shared& shared, Tiles& tiles, i64 n) const {
+    const i64 begin = static_cast<i64>(tiles.tile) * tile_size;
+    const int count = lesser<i64>(n - begin, tile_size);
+    prefetch_later_tile<Tuning::prefetch_bytes, tile_size>(source, begin, n);
 
-    // Mark the heads, and put each segment's `init` into its first item.
-    segments.template each<threads>(span, [&](i64 segment, i64 start, i64) {
-      if (start < 0) return;
-      atomic_or(shared.heads + (start >> 5), 1u << (start & 31));
-      if constexpr (is_given<Init>) {
-        shared.tile[start] = combine(init.load(segment), shared.tile[start]);
-      }
-    });
-    sync_block();
+    shared.tile.start_part(source, begin, count);
+    const int owned = count - thread_index() * items;
+    const auto span = segments.width && !needs_bounds ? Span{} : segments.span_of(begin, count);
+    const u32 heads =
+        segments.width && !is_given<Init> ? regular_heads(begin) : marked_heads(shared, span);
+    shared.tile.await_part();
 
-    const int first = thread_index() * items, owned = count - first;
-    const u32* const words = shared.heads + (first >> 5);
-    const u32 heads = (u64(words[1]) << 32 | words[0]) >> (first & 31) & ~0u >> (32 - items);
-    Item* const stretch = shared.tile + first;
-    const Run own = owned >= items ? Run{total_of(stretch, heads), heads != 0} : Run{};
-    const OnRuns on_runs{combine};
+    Stretch own{};
+    if (owned >= items) own = {open_total(shared.tile, heads, combine), heads != 0};
+    const OnRuns<Operator> on_runs{combine};
     const auto in_tile = shared.block.scan(own, on_runs, count / items);
 
-    Total<Run> before{};
-    if (looks_back) {
-      before = earlier_tiles.before(shared.earlier_tiles, tile, remaining <= tile_size,
-                                    in_tile.total, on_runs);
-    }
+    Total<Stretch> before{};
+    if (state_address) before = tiles.since_head(in_tile.total, on_runs);
     if (owned > 0) before.append(on_runs, in_tile.before);
-    rewrite(stretch, owned, heads, before.value.total);
-    sync_block();
+    rewrite_runs<Tuning::exclusive>(shared.tile, owned, heads, before.value.total, combine);
+    needs_bounds ? sync_block() : sync_warp();
 
     if constexpr (Tuning::totals) {
       segments.template each<threads>(span, [&](i64 segment, i64, i64 stop) {
-        if (stop <= count) out.store(segment, shared.tile[stop - 1]);
+        if (stop <= count) out.store(segment, shared.tile.items[stop - 1]);
       });
     } else {
       if constexpr (Tuning::exclusive) {
         segments.template each<threads>(span, [&](i64 segment, i64 start, i64) {
-          if (start >= 0) shared.tile[start] = init.load(segment);
+          if (start >= 0) shared.tile.items[start] = init.load(segment);
         });
         sync_block();
       }
-      flat.store_part(shared.tile + part, begin + part, count - int(part));
+      shared.tile.store_part(out, begin, count);
     }
   }
 
-  UPSWEEP_FN Item total_of(const Item* stretch, u32 heads) const {
-    Item total{};
-    UPSWEEP_UNROLL
-    for (int first = 0; first < items; first += unit) {
-      const auto pack = read_pack<unit>(stretch + first);
-      UPSWEEP_UNROLL
-      for (int k = 0; k < unit; ++k) {
-        const bool restarts = first + k == 0 || heads >> (first + k) & 1;
-        total = restarts ? pack.items[k] : combine(total, pack.items[k]);
+  // Of this thread's stretch, where all segments have one width.
+  UPSWEEP_FN u32 regular_heads(i64 begin) const {
+    const u64 width = segments.width,
+              past = static_cast<u64>(begin + thread_index() * items) % width;
+    u32 heads = 0;
+    UPSWEEP_NO_UNROLL
+    for (u64 k = past ? width - past : 0; k < items; k += width) heads |= 1u << k;
+    return heads;
+  }
+
+  // The same for any segments. It also puts each one's `init` into its first item.
+  UPSWEEP_FN u32 marked_heads(Shared& shared, const Span& span) const {
+    for (int word = thread_index(); word < head_words; word += threads) shared.heads[word] = 0;
+    await_copies();
+    sync_block();
+    segments.template each<threads>(span, [&](i64 segment, i64 start, i64) {
+      if (start < 0) return;
+      atomic_or(shared.heads + (start >> 5), 1u << (start & 31));
+      if constexpr (is_given<Init>) {
+        shared.tile.items[start] = combine(init.load(segment), shared.tile.items[start]);
       }
-    }
-    return total;
-  }
-
-  // A stretch with nothing before it starts with a head, so `running` is then never combined.
-  UPSWEEP_FN void rewrite(Item* stretch, int owned, u32 heads, Item running) const {
-    const auto advance = [&](Item& item, int k) {
-      const Item earlier = running;
-      running = heads >> k & 1 ? item : combine(running, item);
-      item = Tuning::exclusive ? earlier : running;
-    };
-    if (owned < items) {
-      UPSWEEP_NO_UNROLL
-      for (int k = 0; k < owned; ++k) advance(stretch[k], k);
-      return;
-    }
-    UPSWEEP_UNROLL
-    for (int first = 0; first < items; first += unit) {
-      auto pack = read_pack<unit>(stretch + first);
-      UPSWEEP_UNROLL
-      for (int k = 0; k < unit; ++k) advance(pack.items[k], first + k);
-      write_pack(stretch + first, pack);
-    }
+    });
+    sync_block();
+    const int first = thread_index() * items;
+    const u32* const words = shared.heads + (first >> 5);
+    return (u64(words[1]) << 32 | words[0]) >> (first & 31) & ~0u >> (32 - items);
   }
 };
 

@@ -17,7 +17,7 @@ template <class Tuning, class Order, class Keys> struct SortSurvey {
 
   struct Shared {
     u32 counts[max_digits][radix];
-    BlockScan<u64, threads> block[max_digits];
+    bool varies[max_digits];
     BlockScan<u64, threads> below_base;
     bool is_last;
   };
@@ -97,31 +97,41 @@ template <class Tuning, class Order, class Keys> struct SortSurvey {
     }
   }
 
+  // Warp d looks after digit d, and each of its lanes after a few adjacent values.
   UPSWEEP_FN void list_passes(Shared& shared, SortPlan& plan, i64 n) const {
-    const int thread = thread_index(), cut = plan.cut;
-    u64 counts[max_digits];
+    constexpr int each = radix / warp_size;
+    const int digit = lesser(warp_index(), max_digits - 1), first = lane_index() * each;
+    u64 counts[each], sum = 0;
     UPSWEEP_UNROLL
-    for (int digit = 0; digit < max_digits; ++digit) {
-      counts[digit] = thread > 0 && thread < radix ? plan.tallies.counts[digit][thread] : 0;
+    for (int k = 0; k < each; ++k) {
+      sum += counts[k] = first + k > 0 ? plan.tallies.counts[digit][first + k] : 0;
     }
+    const u64 through = warp_inclusive_scan(sum, Sum{});
+    const u64 zeros = n - shuffle(through, warp_size - 1);
+    if (first == 0) counts[0] = zeros;
 
-    int passes = 0;
+    bool has_all = false;
     UPSWEEP_UNROLL
-    for (int digit = 0; digit < max_digits; ++digit) {
-      // One scan adds up the counts, and in its top bits how many values of the digit occur.
-      constexpr u64 occurs = 1ull << 55;
-      const auto scanned =
-          shared.block[digit].scan(counts[digit] | (counts[digit] ? occurs : 0), Sum{});
-      const u64 zeros = n - scanned.total % occurs;
-      const bool varies = scanned.total / occurs + (zeros > 0) > 1;
-      // Even if all keys are equal, one pass must copy them.
-      if (!varies && (passes > 0 || digit < max_digits - 1 || cut > 0)) continue;
-      if (thread < radix)
-        plan.starts[passes][thread] = thread ? zeros + scanned.before.value % occurs : 0;
-      if (thread == 0) plan.shifts[passes] = cut + digit * digit_bits;
-      ++passes;
+    for (int k = 0; k < each; ++k) has_all |= counts[k] == n;
+    const bool varies = ballot(has_all) == 0, is_own = warp_index() < max_digits;
+    if (is_own && first == 0) shared.varies[digit] = varies;
+    sync_block();
+
+    int earlier = 0;
+    for (int lower = 0; lower < digit; ++lower) earlier += shared.varies[lower];
+    // Even if all keys are equal, one pass must copy them.
+    const bool is_top = digit == max_digits - 1;
+    const bool has_pass = varies || (is_top && earlier == 0 && plan.cut == 0);
+    if (is_own && is_top && first == 0) plan.passes = earlier + has_pass;
+    if (!is_own || !has_pass) return;
+
+    if (first == 0) plan.shifts[earlier] = plan.cut + digit * digit_bits;
+    u64 start = first ? zeros + through - sum : 0;
+    UPSWEEP_UNROLL
+    for (int k = 0; k < each; ++k) {
+      plan.starts[earlier][first + k] = start;
+      start += counts[k];
     }
-    if (thread == 0) plan.passes = passes;
   }
 };
 

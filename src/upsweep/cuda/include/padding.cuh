@@ -1,0 +1,43 @@
+// Fills the slots of a result that lie past its end, in the pass that finds where the end is.
+//
+// Each item that is not kept leaves one slot unused. Counting those down from slot n lets a warp
+// find its own from the number kept before it.
+#pragma once
+
+#include "views.cuh"
+#include "warp/exchange.cuh"
+
+namespace upsweep {
+
+template <class Writer> struct Padding {
+  Writer writer;
+
+  // The whole grid calls it.
+  template <int Threads> UPSWEEP_FN void past_items(i64 n, i64 limit) const {
+    if constexpr (is_given<Writer>) {
+      const i64 stride = static_cast<i64>(block_count()) * Threads;
+      UPSWEEP_NO_UNROLL
+      for (i64 slot = n + block_index() * Threads + thread_index(); slot < limit; slot += stride) {
+        writer.store(slot, {slot});
+      }
+    }
+  }
+
+  // For a warp's `size` positions from `begin`, given how many are kept before and among them.
+  UPSWEEP_FN void for_dropped(i64 begin, int size, i64 n, i64 limit, i64 before, int kept) const {
+    const i64 to = n - (begin - before), dropped = lesser<i64>(n - begin, size) - kept;
+    if (dropped > 0) fill(to - dropped, lesser(to, limit));
+  }
+
+  UPSWEEP_FN void fill(i64 from, i64 to) const {
+    if constexpr (is_given<Writer>) {
+      // Starting at a multiple of 32 keeps each store within whole sectors.
+      UPSWEEP_NO_UNROLL
+      for (i64 slot = (from & -warp_size) + lane_index(); slot < to; slot += warp_size) {
+        if (slot >= from) writer.store(slot, {slot});
+      }
+    }
+  }
+};
+
+} // namespace upsweep
