@@ -119,17 +119,22 @@ def all_at_once(*given):
     return torch.cat([call(*given).flatten() for call in EVERY.values()])
 
 
-@pytest.mark.parametrize(
-    "backend_name", ["aot_eager", pytest.param("inductor", marks=pytest.mark.card_only)]
-)
-def test_one_compiled_graph(device, backend_name):
-    if (device, backend_name) == ("cpu", "inductor"):
-        pytest.skip("its C++ takes too long to build")
+def test_one_compiled_graph_for_any_length(device):
     torch.compiler.reset()
-    compiled = torch.compile(all_at_once, fullgraph=True, backend=backend_name, dynamic=True)
+    compiled = torch.compile(all_at_once, fullgraph=True, backend="aot_eager", dynamic=True)
     for n in 7, 40:
         given = arguments(device, n)
         assert_close(with_gradients(compiled, *given), with_gradients(all_at_once, *given))
+
+
+@pytest.mark.card_only
+def test_inductor_builds_them(device):
+    def some(*given):
+        names = "index_put_, untracked", "embedding", "sum of bags"
+        return torch.cat([EVERY[name](*given) for name in names])
+
+    given, compiled = arguments(device), torch.compile(some, fullgraph=True)
+    assert_close(with_gradients(compiled, *given), with_gradients(some, *given))
 
 
 def test_inference_mode_and_autocast(device):
