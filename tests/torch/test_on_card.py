@@ -106,9 +106,9 @@ def test_weighted_bincount_is_routed_in_deterministic_mode():
 @pytest.mark.parametrize(
     "call",
     [
-        "x.masked_scatter_(x > 0, x[:2])",
-        "torch.repeat_interleave(x, output_size=5)",
-        "torch.repeat_interleave(x - 2, output_size=1)",
+        "x.clone().masked_scatter_(x > 1, x[:2])",
+        "torch.repeat_interleave(x, output_size=6)",
+        "torch.repeat_interleave(x - 2 * x[0] + 1, output_size=3)",
     ],
 )
 def test_bad_data_in_a_routed_call_traps(call):
@@ -117,11 +117,13 @@ def test_bad_data_in_a_routed_call_traps(call):
 import torch, upsweep.torch as ut
 ut.routing.any_size = True
 ut.enable()
-x = torch.tensor([1, 2, 3], device="cuda")
-{call}
-torch.cuda.synchronize()
+for first in (1, 2):
+    x = torch.tensor([first, 2, 3], device="cuda")
+    {call}
+    torch.cuda.synchronize()
+    print(ut.routed_calls().total(), flush=True)
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert done.returncode
+    assert done.stdout.startswith("1\n"), done.stderr
     assert "device-side assert" in done.stderr
-    assert "_assert_async" in done.stderr + done.stdout
+    assert done.returncode

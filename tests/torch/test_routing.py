@@ -63,7 +63,7 @@ def _strided(x, dtype=None):
         ("masked_scatter_", lambda x: x.masked_scatter_(x[0] > 0, x.flip(0))),
         ("nonzero", lambda x: x.long().nonzero()),
         ("nonzero", lambda x: _ids(x).nonzero()),
-        ("nonzero", lambda x: x[x > 0, None] if x.is_cuda else torch.where(x > 0)),
+        ("nonzero", lambda x: torch.where(x > 0)),
         ("nonzero", lambda x: torch.nonzero(x.long(), out=_pair(x)[1])),
         ("bincount", lambda x: _ids(x).bincount(minlength=9)),
         ("repeat_interleave", lambda x: x.flatten().repeat_interleave(_ids(x))),

@@ -1,7 +1,8 @@
 """Which of PyTorch's calls to route: those that we serve, from the size at which we win.
 
 Sizes are powers of two, of the number of items. `python -m benchmarks.routes` measured them in wall
-time, on an H100 or H200 and on one CPU core. Each is the worst over the shapes that it stands for.
+time, on an H100 or H200 and on one CPU core, mostly with float32 keys. Each is the worst over the
+shapes that it stands for.
 """
 
 from math import inf as NEVER
@@ -18,9 +19,10 @@ SHORT, LONG = 64, 2048
 
 # For one lane; short, middling and long rows; and columns that are not long, and long ones.
 ALONG_ON_A_GPU = {
-    "sort": (24, 22, 24, NEVER, 24, NEVER),
-    "sort of integers": (24, 22, 24, NEVER, 24, NEVER),
-    "topk": (26, 24, 24, NEVER, 24, NEVER),
+    "sort": (24, 23, 24, 26, 24, NEVER),
+    "sort of integers": (24, 23, 24, 26, 24, NEVER),
+    "topk": (25, 24, 24, 26, 24, 24),
+    "topk of many": (26, 24, NEVER, 26, NEVER, NEVER),
     "kthvalue": (18, 26, 24, 26, 24, 24),
     "median": (20, 26, 26, NEVER, 26, 26),
     "mode": (22, 24, 24, 18, 24, 18),
@@ -31,6 +33,7 @@ ALONG_ON_THE_CPU = {
     "sort": (12, 18, 16, 16, 16, 16),
     "sort of integers": (20, 18, 16, 16, 16, 16),
     "topk": (18, NEVER, NEVER, NEVER, NEVER, NEVER),
+    "topk of many": (18, NEVER, NEVER, NEVER, NEVER, NEVER),
     "kthvalue": (18, NEVER, 18, 18, 18, 16),
     "median": (18, 18, 18, 18, NEVER, 18),
     "mode": (14, 20, 18, 16, 16, 16),
@@ -55,6 +58,9 @@ WHOLE = {
     "searchsorted": (23, 12),
     "randperm": (20, 22),
 }
+
+FEW = 16
+"""A `topk` of more is one of many."""
 
 NARROW_SLICE = 8
 """`unique` of slices is routed for up to this many items in each."""

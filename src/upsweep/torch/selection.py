@@ -8,7 +8,7 @@ import torch
 import upsweep as up
 from upsweep.torch import picks
 from upsweep.torch.arguments import as_int, refuse_overlap, written_out
-from upsweep.torch.crossovers import can_write, is_wide, pays, pays_along
+from upsweep.torch.crossovers import FEW, can_write, is_wide, pays, pays_along
 from upsweep.torch.library import Operator, Tensor, operator
 from upsweep.torch.routing import route
 from upsweep.torch.sorting import checked
@@ -190,7 +190,8 @@ def _pays(work: str, input: Tensor, dim: int) -> bool:
 def _(
     input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True, **out: Tensor
 ) -> Any:
-    if not (_pays("topk", input, dim) and 0 < k <= input.shape[dim] and can_write(input, **out)):
+    work = "topk" if k <= FEW else "topk of many"
+    if not (_pays(work, input, dim) and 0 < k <= input.shape[dim] and can_write(input, **out)):
         return NotImplemented
     return _delivered(_topk.kernel(input, dim, k, largest, torch.int64), **out)
 
