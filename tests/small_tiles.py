@@ -8,6 +8,7 @@ from upsweep.cuda.tuning import (
     MergeShape,
     NetworkShape,
     PassShape,
+    PileShape,
     RowsShape,
     Table,
     TileShape,
@@ -23,7 +24,8 @@ TABLES[0] = Table(
     scan=TileShape(64, 48, 1),
     record_scan=TileShape(64, 48, 1),
     compact=TileShape(64, 32, 1),
-    reduce_runs=TileShape(64, 64, 1),
+    scan_runs=TileShape(64, 48, 1),
+    reduce_runs=TileShape(64, 48, 1),
     survey=TileShape(256, 16, 1),
     fold_segments=TileShape(64, 48, 1),
     segment_sorts={4: PassShape(256, 3, 1, ballot_every=3), 8: PassShape(256, 2, 1)},
@@ -37,12 +39,16 @@ TABLES[0] = Table(
     reduce_blocks=5,
     prefetch_bytes=16384,
     topk=TopkShape(64, 2, 2, 6),
+    short_tiles_below=0,
     total_rows=RowsShape(32, 8, 4),
     level_bits=2,
     tally=TileShape(64, 32, 1),
+    piles=PileShape(TileShape(64, 32, 1), 512, 16, 6, TileShape(64, 32, 1), 512, 4000, 5, 8192),
     tally_cache_bits=6,
+    tally_share=2048,
     merge=MergeShape(64, 12, 1, 128, 4, finds_splits=True),
     short_merges={},
+    pair_sort=TileShape(64, 8, 1),
     pair_sort_up_to=600,
     short_segments_up_to=1000,
     search_tree_from=64,
@@ -57,8 +63,9 @@ TABLES[0] = Table(
 
 def tile_edges(architecture: int, item_size: int = 4) -> list[int]:
     table = table_for(architecture)
-    scan_threads, scan_items = scan.tile_of(table.scan, item_size)
-    compact_threads, compact_items, _ = compact.tile_of(table.compact, item_size)
+    shallow = table.short_tiles_below and table.short_tile
+    scan_threads, scan_items = scan.tile_of(shallow or table.scan, item_size)
+    compact_threads, compact_items, _ = compact.tile_of(shallow or table.compact, item_size)
     passes = [shape for (key, _), shape in table.passes.items() if key == max(4, item_size)]
     return sorted(
         {
@@ -71,6 +78,7 @@ def tile_edges(architecture: int, item_size: int = 4) -> list[int]:
             table.survey.threads * items_within(table.survey, item_size, 32),
             *(shape.threads * shape.items for shape in (*passes, *table.one_block_sorts)),
             table.short_pass.threads * table.short_pass.items * 3,
+            table.short_tiles_below or 32,
             table.short_wide_sort_below if item_size > 4 else table.short_sort_below,
         }
     )

@@ -2,10 +2,10 @@
 
 from functools import cache
 
-from upsweep.cuda.lookback import look_back_state
-from upsweep.cuda.queue import Queue, divide_up, form_of, length_slots, slots_of
-from upsweep.cuda.runtime.device import Device, Kernel
-from upsweep.cuda.source import kernel_source, record_size
+from upsweep.cuda.lookback import Pass, Reach, reach_of
+from upsweep.cuda.queue import Queue, form_of, length_slots, slots_of
+from upsweep.cuda.runtime.device import Device
+from upsweep.cuda.source import kernel_source, padding_by, record_size
 from upsweep.cuda.tuning import TileShape, table_for, threads_within
 from upsweep.expr.access import Length, View
 from upsweep.expr.forms import Form
@@ -21,12 +21,19 @@ def compact(
     rejects: View | None,
     count: View,
     length: Length,
+    padding: View | None = None,
 ) -> None:
-    kernel, tile_size = _kernel(queue.device, source.form, out.form, form_of(rejects), count.form)
-    tiles = divide_up(length.capacity, tile_size)
-    state, _keeper = look_back_state(queue, tiles, total_size=8)
-    operands = source.slots + out.slots + slots_of(rejects) + count.slots
-    kernel.launch(queue.stream, tiles, (*operands, *length_slots(length), limit, state))
+    forms = source.form, out.form, form_of(rejects), count.form, form_of(padding)
+    compacting = _kernel(queue.device, reach_of(queue, length.capacity, counts=True), *forms)
+    operands = source.slots + out.slots + slots_of(rejects) + count.slots + slots_of(padding)
+    slots = (*operands, *length_slots(length), limit)
+    compacting.launch(queue, length.capacity, slots, limit if padding else 0)
+
+
+def compact_and_pad(
+    queue: Queue, source: View, out: View, limit: int, count: View, padding: View, length: Length
+) -> None:
+    compact(queue, source, out, limit, None, count, length, padding)
 
 
 def tile_of(shape: TileShape, item_size: int) -> tuple[int, int, int]:
@@ -39,16 +46,26 @@ def tile_of(shape: TileShape, item_size: int) -> tuple[int, int, int]:
 
 @cache
 def _kernel(
-    device: Device, source: Form, out: Form, rejects: Form | None, count: Form
-) -> tuple[Kernel, int]:
+    device: Device,
+    reach: Reach,
+    source: Form,
+    out: Form,
+    rejects: Form | None,
+    count: Form,
+    padding: Form | None,
+) -> Pass:
     table, size = table_for(device.architecture), record_size(out.fields)
-    threads, items, batch = tile_of(table.compact, size)
+    shape = reach.shape(table, table.compact)
+    threads, items, batch = tile_of(shape, size)
     tuning = {
         "threads": threads,
-        "occupancy": table.compact.occupancy if size <= 16 else 1,
+        "occupancy": shape.occupancy if size <= 16 else 1,
         "items": items,
         "batch": batch,
+        "store_batch": min(batch, 8),
+        "count_size": reach.count_size,
         "level_bits": table.level_bits,
     }
-    operands = (source, out, rejects, count)
-    return device.load(kernel_source("Compact", tuning, operands, 4)), threads * items
+    operands = (source, out, rejects, count, padding_by(padding))
+    kernel = device.load(kernel_source("Compact", tuning, operands, 4, looks_back=True))
+    return Pass(kernel, threads * items, reach.count_size)

@@ -12,28 +12,23 @@ from upsweep.expr.access import Length, View
 from upsweep.expr.code import Code, Function
 from upsweep.expr.forms import Form
 
-_HEADER_SIZE = 16
-
 
 class _Reduce(NamedTuple):
     kernel: Kernel
     tile_size: int
     most_blocks: int
-    total_size: int
+    post_size: int
 
 
 def reduce(
     queue: Queue, source: View, operator: Function, init: View | None, out: View, length: Length
 ) -> None:
-    kernel, tile_size, most_blocks, total_size = _kernel(
+    kernel, tile_size, most_blocks, post_size = _kernel(
         queue.device, source.form, operator.code, operator.commutative, form_of(init), out.form
     )
     blocks = min(most_blocks, divide_up(length.capacity, tile_size))
-    state, _keeper = (
-        queue.scratch(_HEADER_SIZE + blocks * total_size, zeroed=_HEADER_SIZE)
-        if blocks > 1
-        else NO_SCRATCH
-    )
+    size = blocks * post_size
+    state, _keeper = queue.scratch(size, zeroed=size) if blocks > 1 else NO_SCRATCH
     operands = source.slots + operator.slots + slots_of(init) + out.slots
     kernel.launch(queue.stream, blocks, (*operands, *length_slots(length), state))
 
@@ -55,4 +50,5 @@ def _kernel(
     operands = (source, on_items(operator), init, out)
     kernel = device.load(kernel_source("Reduce", tuning, operands, 3))
     # A total is an item and a flag, padded to the item's alignment.
-    return _Reduce(kernel, shape.threads * items, table.reduce_blocks, size + 8)
+    post_size = 8 * divide_up(size + max(field.itemsize for field in source.fields), 4)
+    return _Reduce(kernel, shape.threads * items, table.reduce_blocks, post_size)

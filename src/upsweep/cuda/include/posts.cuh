@@ -1,0 +1,46 @@
+// Values that one block posts in zeroed global memory, and others wait for.
+//
+// Each 32 bits of a value share a 64-bit word with their own flag, so no fence is needed.
+#pragma once
+
+#include "warp/exchange.cuh"
+
+namespace upsweep {
+
+template <class T> struct Posts {
+  static constexpr int words = Words<T>::count;
+  i64 address; // a multiple of 16
+
+  UPSWEEP_FN void post(u32 index, const T& value) const {
+    const auto parts = Words<T>::of(value);
+    u64* const to = global_pointer<u64>(address) + static_cast<i64>(index) * words;
+    UPSWEEP_UNROLL
+    for (int k = 0; k < words; ++k) store_relaxed(to + k, 1ull << 32 | parts.words[k]);
+  }
+
+  UPSWEEP_FN T await(u32 index) const {
+    const u64* const from = global_pointer<u64>(address) + static_cast<i64>(index) * words;
+    while (true) {
+      u64 loaded[words];
+      UPSWEEP_UNROLL
+      for (int k = 0; k < words; k += 2 - words % 2) {
+        if constexpr (words % 2) {
+          loaded[k] = load_relaxed(from + k);
+        } else {
+          load_two_relaxed(from + k, loaded[k], loaded[k + 1]);
+        }
+      }
+      Words<T> parts;
+      bool posted = true;
+      UPSWEEP_UNROLL
+      for (int k = 0; k < words; ++k) {
+        parts.words[k] = static_cast<u32>(loaded[k]);
+        posted &= loaded[k] >> 32 != 0;
+      }
+      if (posted) return parts.value();
+      pause();
+    }
+  }
+};
+
+} // namespace upsweep
