@@ -1,4 +1,4 @@
-"""Every item of a result past 2^31 and 2^32 items. These need up to 60 GiB on the card."""
+"""Every item of a result past 2^31 and 2^32 items. These need up to 65 GiB on the card."""
 
 import pytest
 

@@ -88,7 +88,10 @@ def share(step: Callable[[], object], threads: int) -> None:
         job.work()
     finally:
         job.step = None
-        _wait_until_vacant(seats)
+        try:
+            _wait_until_vacant(seats)
+        finally:  # Ctrl-C may strike before the wait has begun
+            _wait_until_vacant(seats)
     if job.failure:
         raise job.failure
 
