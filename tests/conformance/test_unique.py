@@ -17,6 +17,7 @@ from tests.conformance.oracle import (
     vectors,
 )
 from upsweep.algorithms import distinct
+from upsweep.algorithms.short_unique import GPU_SHORT_BELOW
 from upsweep.algorithms.tally import TALLY_FROM
 
 N = TALLY_FROM + 77
@@ -42,9 +43,17 @@ def test_any_items(backend, x):
 
 
 @pytest.mark.sanitize
-def test_the_longest_input_that_takes_the_short_cut(backend):
-    x = integers(TALLY_FROM - 1, 0, 3000)
-    same(backend, up.unique_all(backend.put(x)), numpy_unique(x))
+def test_long_inputs_that_take_the_short_cut(backend):
+    longest = GPU_SHORT_BELOW - 1 if backend.name == "cuda" else N
+    for n, spread in (TALLY_FROM - 1, 3000), (longest, longest), (N, 9):
+        x = integers(n, 0, spread)
+        same(backend, up.unique_all(backend.put(x)), numpy_unique(x))
+
+
+@pytest.mark.card_only
+def test_few_results_do_not_keep_room_for_many(gpu):
+    values, counts = up.unique_counts(gpu.put(integers(N, 0, 9)))
+    assert (values.untyped_storage().nbytes(), counts.untyped_storage().nbytes()) == (36, 72)
 
 
 def test_a_capture_that_would_have_to_wait_names_size(gpu):
@@ -83,7 +92,7 @@ def test_ranges_on_both_sides_of_the_table_and_at_the_ends_of_the_type(backend, 
         high = min(low + span, most)
         x = np.random.default_rng(0).integers(low, high, N, dtype, endpoint=True)
         x[[5, -5]] = high, low
-        same(backend, up.unique_all(backend.put(x)), numpy_unique(x))
+        same(backend, up.unique_all(backend.put(x), like=backend.like), numpy_unique(x))
         same(backend, up.mode(backend.put(x)), numpy_mode(x))
 
 
@@ -94,7 +103,7 @@ def test_a_narrow_range_may_straddle_the_top_bit():
 
 def test_bools_and_several_threads(backend):
     x = integers(300_000 if backend.name != "emulator" else N) > 90
-    same(backend, up.unique_all(backend.put(x)), numpy_unique(x))
+    same(backend, up.unique_all(backend.put(x), like=backend.like), numpy_unique(x))
 
 
 def test_each_replay_chooses_its_own_route(gpu):
@@ -223,9 +232,9 @@ def test_mode_of_many_rows(backend):
     same(backend, up.mode(backend.put(np.array([0, 1, 2, 2, 3, 3], np.int32))), (2, 3))
 
 
-@pytest.mark.parametrize("axis", [0, 1])
-def test_mode_along_an_axis(backend, axis):
-    x = integers((40, 70), 0, 9)
+@pytest.mark.parametrize(("width", "axis"), [(70, 0), (70, 1), (300, 1)])
+def test_mode_along_an_axis(backend, width, axis):
+    x = integers((40, width), 0, 9)
     x[:2] = 8  # a run must not go on into the next lane
     values, indices = zip(*map(numpy_mode, x if axis else x.T), strict=True)
     same(backend, up.mode(backend.put(x), axis=axis), (np.array(values), np.array(indices)))

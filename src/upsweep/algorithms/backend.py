@@ -1,15 +1,32 @@
 """The narrow waist: the core operations that every public function is composed of."""
 
+from collections.abc import Callable
 from functools import cache
 from importlib import import_module
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from upsweep.arrays.buffer import HOST, Allocator, Buffer
-from upsweep.arrays.dtypes import DType
 from upsweep.expr.access import Length, View
 from upsweep.expr.code import Function
 from upsweep.expr.segments import Fold, Segments
+
+if TYPE_CHECKING:
+    from upsweep.cuda.runtime.device import Inbox
 from upsweep.memory.holds import held, release_passed
+
+
+class CompactAndPad(Protocol):
+    def __call__(
+        self, source: View, out: View, limit: int, count: View, padding: View, length: Length
+    ) -> None:
+        """`compact`, and `padding[i] = i` for each slot from the count up to the limit."""
+
+
+class ScanRuns(Protocol):
+    def __call__(
+        self, heads: View, source: View, operator: Function, out: View, length: Length
+    ) -> None:
+        """`out[i]` is the total from the last head up to `i`. Position 0 is a head."""
 
 
 class ReduceRuns(Protocol):
@@ -22,11 +39,13 @@ class ReduceRuns(Protocol):
         out_totals: View,
         limit: int,
         count: View,
+        padding: View | None,
         length: Length,
     ) -> None:
         """Write the first key and the total of each of the first `limit` runs, and count all.
 
-        `heads` has items `(starts a run, *key)`, and position 0 starts one.
+        `heads` has items `(starts a run, *key)`, and position 0 starts one. `padding` is as in
+        `CompactAndPad`.
         """
 
 
@@ -58,6 +77,14 @@ class Scatter(Protocol):
         """
 
 
+class TopFew(Protocol):
+    def __call__(self, words: View, items: View, rows: int, width: int, k: int, out: View) -> None:
+        """Write `(*item, rank)` for each row's `k` greatest words, from the greatest.
+
+        Words are as for `Backend.topk`. `k` is at most 256, and `width` at most 2^31.
+        """
+
+
 class Backend(Protocol):
     """Runs core operations in order on one device.
 
@@ -67,6 +94,14 @@ class Backend(Protocol):
     position more than once. Operands of an operator keep their order unless it is commutative,
     and are always real items: there is no identity and no padding. No capacity is 0.
     """
+
+    @property
+    def compact_and_pad(self) -> CompactAndPad | None:
+        """A kernel for this composite, if the back end gains from one."""
+
+    @property
+    def scan_runs(self) -> ScanRuns | None:
+        """A kernel for this composite, if the back end gains from one."""
 
     @property
     def reduce_runs(self) -> ReduceRuns | None:
@@ -79,6 +114,14 @@ class Backend(Protocol):
     @property
     def scatter(self) -> Scatter | None:
         """A short cut past a sort, if the back end can work item by item."""
+
+    @property
+    def inbox(self) -> "Callable[[], Inbox] | None":
+        """A quicker way than `read` to learn a number from a device. It raises as that does."""
+
+    @property
+    def top_few(self) -> TopFew | None:
+        """A kernel for a small k that spares `topk` its sort, if the back end gains from one."""
 
     def error_record(self) -> int:
         """The address at which this call's functions record an error in the data."""
@@ -152,9 +195,6 @@ class Backend(Protocol):
         Seeds and totals have a row for each segment. A seed is `(is given, *init)`.
         """
 
-    def longest_sorted_segment(self, key: DType) -> int:
-        """The most items of a segment that `sort_segments` takes."""
-
     def sort_segments(
         self,
         keys: View,
@@ -164,7 +204,7 @@ class Backend(Protocol):
         out_values: View | None,
         segments: Segments,
     ) -> None:
-        """`sort` each segment that is not too long, and write nothing for the others."""
+        """`sort` each segment."""
 
     def compact(
         self, source: View, out: View, limit: int, rejects: View | None, count: View, length: Length

@@ -1,25 +1,22 @@
-"""Launches include/kernels/sort_segments.cuh."""
+"""Sorts segments by their length: in registers, in shared memory, or by passes over memory."""
 
 from functools import cache
 
-from upsweep.arrays.dtypes import DType
 from upsweep.cuda.queue import Queue, divide_up, form_of, segment_slots, slots_of
 from upsweep.cuda.runtime.device import Device, Kernel
+from upsweep.cuda.sort_long import sort_long_segments
 from upsweep.cuda.source import kernel_source, order_of, segments_of
-from upsweep.cuda.tuning import PassShape, table_for
+from upsweep.cuda.tuning import NetworkShape, PassShape, table_for
 from upsweep.expr.access import View
 from upsweep.expr.forms import Form
 from upsweep.expr.segments import Segments
 
+_WARP = 32
+_PAIRS_THREADS = 512
 # For each key of a tile. About here, counting takes as many instructions as the radix passes.
 _COMPARISON_LIMIT = 64
 # A share of ragged segments ends in a tile that is part empty, so long shares waste less.
 _MOST_TILES_IN_SHARE = 4
-
-
-def longest_sorted_segment(queue: Queue, key: DType) -> int:
-    shape = _shape(queue.device, key)
-    return shape.threads * shape.items
 
 
 def sort_segments(
@@ -31,30 +28,49 @@ def sort_segments(
     out_values: View | None,
     segments: Segments,
 ) -> None:
-    views = (keys, values, out_keys, out_values)
+    device, longest, capacity = queue.device, segments.longest, segments.capacity
+    table = table_for(device.architecture)
     forms = keys.form, form_of(values), form_of(out_keys), form_of(out_values)
-    kernel = _kernel(queue.device, descending, *forms, segments.bounds.form)
-    tile_size = longest_sorted_segment(queue, keys.form.fields[0])
-    if segments.uniform:
-        if segments.longest <= _COMPARISON_LIMIT:  # counting pays only for the slots in use
-            tile_size = min(
-                tile_size, max(tile_size // 8, segments.capacity // kernel.resident_blocks)
-            )
-        share = max(1, tile_size // segments.longest) * segments.longest
-    else:
-        tiles_each = divide_up(segments.capacity, 4 * tile_size * kernel.resident_blocks)
-        share = tile_size * min(tiles_each, _MOST_TILES_IN_SHARE) - tile_size // 8
-    operands = (slot for view in views for slot in slots_of(view))
-    blocks = divide_up(segments.capacity, share)
-    kernel.launch(queue.stream, blocks, (*operands, *segment_slots(segments), share))
+    operands = keys.slots + slots_of(values) + slots_of(out_keys) + slots_of(out_values)
+    key_size = max(4, keys.form.fields[0].itemsize)
+    network, shape = table.row_sorts[key_size], table.segment_sorts[key_size]
+    is_short = capacity <= table.short_segments_up_to
+    # A warp that has many words to merge takes longer than a block does.
+    widest_network = _WARP * network.items // (4 if is_short else 1)
 
+    if segments.uniform and longest <= widest_network:
+        column_bits = (longest - 1).bit_length()
+        blocks = divide_up(segments.count, _WARP * network.items >> column_bits)
+        slots = (*operands, capacity, longest, column_bits)
+        _rows_kernel(device, network, descending, *forms).launch(queue.stream, blocks, slots)
+        return
 
-def _shape(device: Device, key: DType) -> PassShape:
-    return table_for(device.architecture).segment_sorts[max(4, key.itemsize)]
+    operands += segment_slots(segments)
+    if capacity <= table.pair_sort_up_to and not segments.uniform:
+        kernel = _pairs_kernel(device, descending, *forms, segments.bounds.form)
+        kernel.launch(queue.stream, divide_up(capacity, _WARP), operands)
+        return
+
+    if is_short:
+        roomy = (each for each in table.one_block_sorts if longest <= each.threads * each.items)
+        shape = next(roomy, table.one_block_sorts[-1])
+    tile_size = shape.threads * shape.items
+    if longest <= tile_size or not segments.uniform:
+        kernel = _tiles_kernel(device, shape, descending, *forms, segments.bounds.form)
+        if segments.uniform:
+            share = tile_size // longest * longest
+        else:
+            tiles_each = divide_up(capacity, 4 * tile_size * kernel.resident_blocks)
+            share = tile_size * min(tiles_each, _MOST_TILES_IN_SHARE) - tile_size // 8
+            share = min(share, max(tile_size // 16, capacity // kernel.resident_blocks))
+        kernel.launch(queue.stream, divide_up(capacity, share), (*operands, share))
+    if longest > tile_size:
+        views = keys, values, descending, out_keys, out_values
+        sort_long_segments(queue, *views, segments, tile_size)
 
 
 @cache
-def _kernel(
+def _pairs_kernel(
     device: Device,
     descending: bool,
     keys: Form,
@@ -63,8 +79,38 @@ def _kernel(
     out_values: Form | None,
     bounds: Form,
 ) -> Kernel:
-    (key,) = keys.fields
-    order = order_of(keys, descending, values)
-    tuning = _shape(device, key)._asdict() | {"comparison_limit": _COMPARISON_LIMIT}
+    tuning = {"threads": _PAIRS_THREADS, "occupancy": 1}
     operands = (keys, values, out_keys, out_values, segments_of(bounds))
+    order = order_of(keys, descending, values)
+    return device.load(kernel_source("SortPairs", tuning, operands, 0, order))
+
+
+@cache
+def _rows_kernel(
+    device: Device,
+    shape: NetworkShape,
+    descending: bool,
+    keys: Form,
+    values: Form | None,
+    *outputs: Form | None,
+) -> Kernel:
+    operands, order = (keys, values, *outputs), order_of(keys, descending, values)
+    tuning = shape._asdict() | {"threads": _WARP}
+    return device.load(kernel_source("SortRows", tuning, operands, 3, order))
+
+
+@cache
+def _tiles_kernel(
+    device: Device,
+    shape: PassShape,
+    descending: bool,
+    keys: Form,
+    values: Form | None,
+    out_keys: Form | None,
+    out_values: Form | None,
+    bounds: Form,
+) -> Kernel:
+    tuning = shape._asdict() | {"comparison_limit": _COMPARISON_LIMIT}
+    operands = (keys, values, out_keys, out_values, segments_of(bounds))
+    order = order_of(keys, descending, values)
     return device.load(kernel_source("SortSegments", tuning, operands, 1, order))

@@ -1,7 +1,6 @@
 """A real GPU, reached through its primary context: the one PyTorch, CuPy and JAX use."""
 
 import contextlib
-import ctypes
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
@@ -13,8 +12,9 @@ from upsweep.arrays.buffer import PER_THREAD_STREAM
 from upsweep.arrays.errors import CaptureError
 from upsweep.cuda.runtime.calls import Aside, call, is_capturing, unseen_by_captures
 from upsweep.cuda.runtime.compiler import Compiler, nvrtc_version
-from upsweep.cuda.runtime.device import KernelSource, Mark
+from upsweep.cuda.runtime.device import MOST_READ, KernelSource, Mark
 from upsweep.cuda.runtime.error_records import ErrorRecords, Loan, RaisedError
+from upsweep.cuda.runtime.inbox import CardInbox
 from upsweep.cuda.runtime.installation import CudaError, missing_driver, outdated_driver
 from upsweep.cuda.runtime.marks import Event, GraphLife, line_of
 from upsweep.cuda.runtime.memory import CardMemory
@@ -46,8 +46,11 @@ class Card:
         )
         self.multiprocessors = self._attribute(_Attribute.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
         self.context = int(call(driver.cuDevicePrimaryCtxRetain, self.handle))
+        # Older drivers cannot capture a programmatic dependent launch in a graph.
+        self.starts_early = self.architecture >= 90 and driver_version() >= (12, 3)
         self._compiler = Compiler(self.architecture)
         self.memory = CardMemory(ordinal, self.handle, self.context)
+        self._inboxes: list[CardInbox] = []
         records = ErrorRecords(self._allocate_pinned, self._zero_unless_capturing)
         self.error_record: Callable[[int], int] = records.address
         self.take_error: Callable[[int | None], RaisedError | None] = records.take
@@ -102,17 +105,24 @@ class Card:
         if isinstance(mark, Event):
             mark.precede(self.context, stream)
 
-    def read(self, stream: int, address: int, size: int) -> bytes:
-        if int(_current_context()[1] or 0) != self.context:
-            with self.entered():
-                return self.read(stream, address, size)
-        handle, content = _raw_stream(stream), ctypes.create_string_buffer(size)
-        with unseen_by_captures():
+    def inbox(self, stream: int) -> CardInbox:
+        handle = _raw_stream(stream)
+        with Aside(self.context):
             if is_capturing(handle):
                 raise CaptureError("cannot wait for a stream while it is being captured")
-            call(driver.cuMemcpyDtoHAsync, ctypes.addressof(content), address, size, handle)
-            call(driver.cuStreamSynchronize, handle)
-        return content.raw
+            try:
+                inbox = self._inboxes.pop()
+            except IndexError:
+                inbox = CardInbox(self.context, self._allocate_pinned(MOST_READ), self._inboxes)
+        inbox.stream = handle
+        return inbox
+
+    def read(self, stream: int, address: int, size: int) -> bytes:
+        assert size <= MOST_READ
+        inbox = self.inbox(stream)
+        with Aside(self.context):
+            call(driver.cuMemcpyDtoHAsync, inbox.address, address, size, inbox.stream)
+        return inbox.read(size)
 
     def synchronize(self) -> None:
         with self.entered():
@@ -161,7 +171,12 @@ class CardKernel:
         per_multiprocessor: int = call(occupancy, function, source.threads, shared_bytes)
         self.resident_blocks = per_multiprocessor * card.multiprocessors
         self._configuration = lru_cache(maxsize=64)(
-            lambda blocks: LaunchConfig(grid=blocks, block=source.threads, shmem_size=shared_bytes)
+            lambda blocks: LaunchConfig(
+                grid=blocks,
+                block=source.threads,
+                shmem_size=shared_bytes,
+                programmatic_stream_serialization=source.awaits_earlier and card.starts_early,
+            )
         )
 
     def launch(self, stream: int, blocks: int, slots: Sequence[int]) -> None:

@@ -115,7 +115,7 @@ struct SortSegments {
       while (below == 0) below = shared.heads[--low];
       while (above == 0) above = shared.heads[++high];
       const int start = 32 * low + 31 - leading_zeros(below);
-      const int stop = 32 * high + count_ones(~above & (above - 1));
+      const int stop = 32 * high + lowest_one(above);
 
       const Word rank = shared.ranks[slot];
       int place = start, other = start;
@@ -123,17 +123,13 @@ struct SortSegments {
       for (; other + 8 <= stop; other += 8) {
         UPSWEEP_UNROLL
         for (int k = 0; k < 8; ++k)
-          place += precedes(shared.ranks[other + k], k, rank, slot - other);
+          place += pair_less(shared.ranks[other + k], other + k, rank, slot);
       }
       UPSWEEP_NO_UNROLL
-      for (; other < stop; ++other) place += precedes(shared.ranks[other], other, rank, slot);
+      for (; other < stop; ++other) place += pair_less(shared.ranks[other], other, rank, slot);
       out_keys.store(begin + place, key);
       out_values.store(begin + place, value);
     }
-  }
-
-  UPSWEEP_FN static bool precedes(Word a, int a_tie, Word b, int b_tie) {
-    return (a < b) | ((a == b) & (a_tie < b_tie));
   }
 
   struct Tagged {
@@ -177,7 +173,7 @@ struct SortSegments {
 
     UPSWEEP_NO_UNROLL
     while (true) {
-      const int shift = count_ones(~pending & (pending - 1)) * digit_bits;
+      const int shift = lowest_one(pending) * digit_bits;
       const bool in_key = shift < Order::bits;
       const int at = in_key ? shift : shift - Order::bits + slot_bits;
       using Wide = Choose<(sizeof(Word) > 4), u64, u32>;
