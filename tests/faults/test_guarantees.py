@@ -32,9 +32,11 @@ def test_scratch_that_the_gpu_back_end_asks_for(call):
 
 
 @pytest.mark.card_only
-def test_scratch_on_the_card(gpu):
+@pytest.mark.parametrize("share", range(4))
+def test_scratch_on_the_card(gpu, share):
+    calls = list(LIMITS)[share::4]
     arrays = {name: gpu.put(x) for name, x in scratch.host_inputs(scratch.SIZES["gpu"]).items()}
-    found = {call: scratch.per_item(scratch.on_a_gpu(call, gpu, arrays), "gpu") for call in LIMITS}
+    found = {call: scratch.per_item(scratch.on_a_gpu(call, gpu, arrays), "gpu") for call in calls}
     assert {call: size for call, size in found.items() if size > LIMITS[call]["gpu"]} == {}
 
 

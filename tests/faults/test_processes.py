@@ -1,5 +1,6 @@
 """Child processes, and Ctrl-C."""
 
+import gc
 import os
 import random
 import signal
@@ -26,22 +27,31 @@ def test_forked_and_spawned_children_and_data_loader_workers(device):
 def ctrl_c():
     """Calls a function over and over until Ctrl-C comes, after a delay."""
 
+    heard = []
+
+    def interrupt(*_):
+        heard.append(True)
+        raise KeyboardInterrupt
+
     def interrupted(function, delay: float) -> None:
+        heard.clear()
         timer = threading.Timer(delay, signal.pthread_kill, (threading.get_ident(), signal.SIGINT))
         with pytest.raises(KeyboardInterrupt):  # noqa: PT012
             timer.start()
-            while True:
+            while not heard:
                 function()
         timer.join()
 
     if threading.current_thread() is not threading.main_thread():
         pytest.skip("signals reach only the main thread")
     handler, threads = (
-        signal.signal(signal.SIGINT, signal.default_int_handler),
+        signal.signal(signal.SIGINT, interrupt),
         up.get_num_threads(),
     )
     up.set_num_threads(3)
+    gc.disable()  # Python drops what a collector's callback raises, and JAX has one
     yield interrupted
+    gc.enable()
     up.set_num_threads(threads)
     signal.signal(signal.SIGINT, handler)
 

@@ -52,6 +52,8 @@ class Recorder(Library):
 class Recording:
     """Stands for a back end. It asks that one only what it offers and prefers."""
 
+    inbox = None  # it has no values to give
+
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         # Slots are untyped, so a stand-in is known by its value. They start at a random place
