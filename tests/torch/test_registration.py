@@ -74,6 +74,25 @@ def test_everything_compiles_into_one_graph_for_any_shape(device):
         torch.testing.assert_close(with_gradient(compiled, x), with_gradient(_everything, x))
 
 
+@pytest.mark.parametrize("how", ["direct", "routed", "left to PyTorch"])
+def test_a_graph_break_does_not_lead_the_compiler_into_a_kernel(device, any_size, how):
+    """Unless told to, `torch.compile` runs eagerly what has a length that depends on the data."""
+    graphs = []
+
+    def call(x):
+        return (ut if how == "direct" else torch).nonzero(x + 1) * 2
+
+    def backend(graph, _):
+        graphs.append([node.name for node in graph.graph.nodes if node.op.startswith("call")])
+        return graph
+
+    x = torch.eye(3, dtype=torch.cfloat if how == "left to PyTorch" else None, device=device) - 1
+    torch.compiler.reset()
+    with ut.enabled(() if how == "direct" else device):
+        assert torch.compile(call, backend=backend)(x).tolist() == [[0, 0], [2, 2], [4, 4]]
+    assert graphs == [["add"], ["mul"]]
+
+
 def test_inductor_builds_them(device):
     """On the CPU only a few, as its C++ takes long to compile. `opcheck` holds the strides."""
     few = ("sort of a transpose", "cummax", "masked_select", "nonzero", "unique, sized")

@@ -8,6 +8,7 @@ from functools import wraps
 from typing import Any, TypeAlias
 
 import torch
+from torch._C._dynamo import eval_frame
 from torch.autograd import forward_ad
 
 Tensor: TypeAlias = Any
@@ -68,7 +69,7 @@ class Operator:
         self, save: Function, backward: Function, jvp: Function | None = None
     ) -> None:
         """Takes `setup_context`, `backward` and `jvp` as `torch.autograd.Function` does."""
-        overload = self.overload
+        overload, save = self.overload, never_compiled(save)
         torch.library.register_autograd(overload, backward, setup_context=save, lib=_LIBRARY)
 
         # What `register_autograd` makes serves neither `torch.func` nor forward mode.
@@ -92,6 +93,16 @@ def is_transformed() -> bool:
     return bool(forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active())
 
 
+def never_compiled(function: Function) -> Function:
+    """After a graph break, `torch.compile` would trace the Python that the dispatcher calls.
+
+    Unlike `torch.compiler.disable`, this costs nothing at a call and does not import the compiler.
+    """
+    skip = eval_frame._FrameAction.SKIP
+    eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
+    return function
+
+
 def untracked(kernel: Function) -> Function:
     """Autograd is done with a call that reaches a kernel, but `up.*` cannot know that."""
 
@@ -108,7 +119,7 @@ def untracked(kernel: Function) -> Function:
         finally:
             torch._C._set_grad_enabled(True)
 
-    return call
+    return never_compiled(call)
 
 
 def _hiding_views(kernel: Function) -> Function:

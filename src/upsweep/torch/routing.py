@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import torch
 
 import upsweep as up
-from upsweep.torch.library import Function, Tensor, untracked
+from upsweep.torch.library import Function, Tensor, never_compiled, untracked
 
 _DISPATCH_KEYS = {"cpu": "CPU", "cuda": "CUDA"}
 
@@ -160,4 +160,4 @@ def _override(overload: str, stand_in: Function, key: str) -> Function:
         _counts[name] += 1
         return result
 
-    return kernel
+    return never_compiled(kernel)
