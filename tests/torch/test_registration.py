@@ -6,6 +6,7 @@ import sys
 import pytest
 import torch
 from torch.utils._pytree import tree_leaves
+from torch.utils.checkpoint import checkpoint
 
 import upsweep.torch as ut
 from tests.torch.calls import CALLS, DIFFERENTIABLE, assert_same, matrix, with_gradient
@@ -25,6 +26,13 @@ def test_gradcheck(device, name):
     assert call(x).requires_grad
     assert torch.autograd.gradcheck(call, x, check_forward_ad=True)
     assert torch.autograd.gradgradcheck(call, x, fast_mode=True)
+
+
+@pytest.mark.parametrize("name", DIFFERENTIABLE)
+def test_checkpointing(device, name):
+    call, x = DIFFERENTIABLE[name], matrix(device)
+    found = with_gradient(lambda x: checkpoint(call, x, use_reentrant=False), x)
+    assert_same(found, with_gradient(call, x))
 
 
 def test_gradcheck_of_products_with_zeros(device):

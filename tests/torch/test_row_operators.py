@@ -9,6 +9,7 @@ import torch
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
+from torch.utils.checkpoint import checkpoint
 
 import upsweep.torch as ut
 from tests.torch.row_inputs import zipf
@@ -78,6 +79,12 @@ def test_derivatives(device, name):
     forwards = "bags" not in name  # which PyTorch's lacks too
     assert torch.autograd.gradcheck(CALLS[name], arguments(device), check_forward_ad=forwards)
     assert torch.autograd.gradgradcheck(CALLS[name], arguments(device), fast_mode=True)
+
+
+@each_call
+def test_checkpointing(device, name):
+    given, checkpointed = arguments(device), partial(checkpoint, EVERY[name], use_reentrant=False)
+    assert_close(with_gradients(checkpointed, *given), with_gradients(EVERY[name], *given))
 
 
 def test_torch_func(device):

@@ -68,7 +68,10 @@ class Operator:
     def differentiate(
         self, save: Function, backward: Function, jvp: Function | None = None
     ) -> None:
-        """Takes `setup_context`, `backward` and `jvp` as `torch.autograd.Function` does."""
+        """Takes `setup_context`, `backward` and `jvp` as `torch.autograd.Function` does.
+
+        Each may read `ctx.saved_tensors` only once, which is all that checkpointing allows.
+        """
         overload, save = self.overload, never_compiled(save)
         torch.library.register_autograd(overload, backward, setup_context=save, lib=_LIBRARY)
 

@@ -137,12 +137,11 @@ def _save_cumprod(ctx: Any, inputs: Any, output: Tensor) -> None:
     ctx.save_for_forward(inputs[0], output)
 
 
-def _factors(ctx: Any) -> tuple[Tensor, Tensor]:
+def _factors(input: Tensor, products: Tensor, dim: int) -> tuple[Tensor, Tensor]:
     """The items, and the product of those before each, in at least single precision."""
-    input, products = ctx.saved_tensors
     wide = torch.promote_types(products.dtype, torch.float32)
     items, products = torch.atleast_1d(input.to(products.dtype).to(wide), products.to(wide))
-    return items, _shifted(products, ctx.dim)
+    return items, _shifted(products, dim)
 
 
 def _shifted(tensor: Tensor, dim: int) -> Tensor:
@@ -155,14 +154,16 @@ def _shifted(tensor: Tensor, dim: int) -> Tensor:
 
 def _cumprod_backward(ctx: Any, grad: Tensor) -> Any:
     """`before[i] * later[i]`, where `later[i] = grad[i] + items[i + 1] * later[i + 1]`."""
-    dim, input, (items, before) = ctx.dim, ctx.saved_tensors[0], _factors(ctx)
+    dim, (input, products) = ctx.dim, ctx.saved_tensors
+    items, before = _factors(input, products, dim)
     grad = torch.atleast_1d(grad).to(items.dtype)
     later = linear_recurrence(_shifted(items.conj().flip(dim), dim), grad.flip(dim), dim).flip(dim)
     return _as_gradient_of(input.dtype, before.conj() * later).reshape(input.shape), None, None
 
 
 def _cumprod_jvp(ctx: Any, tangent: Tensor, *_: Any) -> Tensor:
-    products, (items, before) = ctx.saved_tensors[1], _factors(ctx)
+    input, products = ctx.saved_tensors
+    items, before = _factors(input, products, ctx.dim)
     tangents = linear_recurrence(items, before * tangent.to(items.dtype), ctx.dim)
     return tangents.to(products.dtype).reshape(products.shape)
 

@@ -91,9 +91,8 @@ def _save(ctx: Any, inputs: Any, output: Tensor) -> None:
     ctx.save_for_forward(*saved)
 
 
-def _extremes(ctx: Any, numbers: Tensor) -> tuple[Tensor, Tensor]:
+def _extremes(numbers: Tensor, offsets: Tensor, values: Tensor, output: Tensor) -> Any:
     """Which items equal their segment's result, and how many do in each."""
-    offsets, values, output = ctx.saved_tensors
     result = take(output.detach(), 0, numbers, "skip")
     is_extreme = (values == result) | values.isnan()
     return is_extreme, _segment_reduce(is_extreme, offsets, "sum")
@@ -104,20 +103,20 @@ def _shared(total: Tensor, among: Tensor) -> Tensor:
 
 
 def _backward(ctx: Any, grad: Tensor) -> Any:
-    offsets = ctx.saved_tensors[0]
+    offsets, *saved = ctx.saved_tensors
     numbers = segment_numbers(offsets, ctx.length)
     if ctx.reduce in ("sum", "mean"):
         each = grad if ctx.reduce == "sum" else _shared(grad, _sizes(offsets, grad.dim()))
         return take(each, 0, numbers, "skip"), None, None
-    is_extreme, ties = _extremes(ctx, numbers)
+    is_extreme, ties = _extremes(numbers, offsets, *saved)
     return torch.where(is_extreme, take(_shared(grad, ties), 0, numbers, "skip"), 0), None, None
 
 
 def _tangent(ctx: Any, tangent: Tensor, *_: None) -> Tensor:
-    offsets = ctx.saved_tensors[0]
+    offsets, *saved = ctx.saved_tensors
     if ctx.reduce in ("sum", "mean"):
         return _segment_reduce(tangent, offsets, ctx.reduce)
-    is_extreme, ties = _extremes(ctx, segment_numbers(offsets, ctx.length))
+    is_extreme, ties = _extremes(segment_numbers(offsets, ctx.length), offsets, *saved)
     return _shared(_segment_reduce(torch.where(is_extreme, tangent, 0), offsets, "sum"), ties)
 
 
