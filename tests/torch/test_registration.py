@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
 
 import upsweep.torch as ut
-from tests.torch.calls import CALLS, DIFFERENTIABLE, assert_same, matrix, with_gradient
+from tests.torch.calls import CALLS, DIFFERENTIABLE, WAITING, assert_same, matrix, with_gradient
 from upsweep.torch.library import Operator
 
 # PyTorch's own use of `torch.jit`.
@@ -165,7 +165,24 @@ def test_autocast_gives_pytorchs_types(device, name):
     assert torch.autograd.grad(found.sum(), x)[0].dtype == torch.bfloat16
 
 
-@pytest.mark.filterwarnings("ignore:There is a performance drop")
+@pytest.mark.parametrize("name", [name for name in CALLS if name not in WAITING])
+def test_vmap_is_a_loop(device, name):
+    samples = [matrix(device, seed=seed).detach() for seed in (0, 1)]
+    found = torch.func.vmap(lambda x: tree_leaves(CALLS[name](x)), 1)(torch.stack(samples, 1))
+    expected = zip(*(tree_leaves(CALLS[name](x)) for x in samples), strict=True)
+    assert_same(found, list(map(torch.stack, expected)))
+
+
+@pytest.mark.parametrize("name", DIFFERENTIABLE)
+def test_forward_mode_over_the_backward_pass(device, name):
+    def loss(x):
+        return tree_leaves(DIFFERENTIABLE[name](x))[0].square().sum()
+
+    x, direction = (matrix(device, dtype=torch.float64, seed=seed).detach() for seed in (0, 1))
+    _, found = torch.func.jvp(torch.func.grad(loss), (x,), (direction,))
+    torch.testing.assert_close(found, torch.autograd.functional.vhp(loss, x, direction)[1])
+
+
 def test_function_transforms(device):
     def gradients(module):
         def loss(row):

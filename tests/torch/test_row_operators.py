@@ -96,6 +96,16 @@ def test_torch_func(device):
     assert_close(ours, theirs)
 
 
+def test_vmap_over_indices(device):
+    table, rows, ids, _ = arguments(device)
+
+    def call(module, ids):
+        return module.index_put(table, (ids, ids % 2), rows[:, 0], True)
+
+    ours, theirs = (torch.func.vmap(partial(call, module)) for module in (ut, torch))
+    assert_close(ours(torch.stack((ids, ids.flip(0)))), theirs(torch.stack((ids, ids.flip(0)))))
+
+
 class FirstCalls(TorchDispatchMode):
     def __init__(self):
         super().__init__()

@@ -4,12 +4,13 @@
 """
 
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, TypeAlias
 
 import torch
 from torch._C._dynamo import eval_frame
 from torch.autograd import forward_ad
+from torch.utils._pytree import tree_map
 
 Tensor: TypeAlias = Any
 Function: TypeAlias = Callable[..., Any]
@@ -44,6 +45,8 @@ class Operator:
         registered = untracked(kernel if "!" in schema else _hiding_views(kernel))
         for key in ("CPU", "CUDA"):
             _LIBRARY.impl(self.name, registered, key)
+        if "!" not in schema:
+            torch.library.register_vmap(self.overload, partial(_looped, self.overload), lib=_LIBRARY)
 
     def __call__(self, *arguments: Any) -> Any:
         if torch.compiler.is_compiling():
@@ -78,7 +81,8 @@ class Operator:
         # What `register_autograd` makes serves neither `torch.func` nor forward mode.
         def forward(*arguments: Any) -> Any:
             with torch._C._AutoDispatchBelowAutograd():
-                return overload(*arguments)
+                results = overload(*arguments)
+            return tuple(results) if isinstance(results, list) else results
 
         methods = {"forward": forward, "setup_context": save, "backward": backward, "jvp": jvp}
         members: dict[str, Any] = {name: staticmethod(f) for name, f in methods.items() if f}
@@ -89,6 +93,20 @@ class Operator:
 def operator(schema: str) -> Callable[[Function], Operator]:
     """Decorates a kernel for CPU and CUDA tensors. The schema has no defaults and no `*`."""
     return lambda kernel: Operator(schema, kernel)
+
+
+def _looped(op: Any, batch: Any, dims: Any, *arguments: Any) -> Any:
+    """The rule for `vmap`. PyTorch's own loop warns, and takes no lists of tensors."""
+    if not batch.batch_size:
+        raise RuntimeError(f"{op}: `vmap` needs at least one sample")
+
+    def sample(number: int, argument: Any, dim: Any) -> Any:
+        if isinstance(dim, list):
+            return list(map(partial(sample, number), argument, dim))
+        return argument if dim is None else argument.select(dim, number)
+
+    results = [op(*map(partial(sample, n), arguments, dims)) for n in range(batch.batch_size)]
+    return tree_map(lambda *parts: torch.stack(parts), *results), 0
 
 
 def is_transformed() -> bool:

@@ -53,7 +53,7 @@ def differentiate(op: Operator, placed: Function | None = None) -> None:
         if placed:
             grad = placed(grad, indices, ctx.dim)
         else:
-            grad = grad.new_zeros(ctx.shape).scatter_(ctx.dim, indices, grad)
+            grad = grad.new_zeros(()).expand(ctx.shape).scatter(ctx.dim, indices, grad)
         return grad, *(None,) * ctx.options
 
     def jvp(ctx: Any, tangent: Tensor, *_: Any) -> Any:

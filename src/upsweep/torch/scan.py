@@ -219,11 +219,14 @@ def _if_own_index(total: Any, index: Any, position: Any) -> Any:
 def _save_indices(ctx: Any, inputs: Any, output: Tensor) -> None:
     _, indices, ctx.dim = inputs
     ctx.save_for_backward(indices)
+    ctx.save_for_forward(indices)
 
 
 _sum_at_extremes.fake(lambda grad, indices, dim: grad.new_empty(grad.shape))
 _sum_at_extremes.differentiate(
-    _save_indices, lambda ctx, grad: (grad.gather(ctx.dim, *ctx.saved_tensors), None, None)
+    _save_indices,
+    lambda ctx, grad: (grad.gather(ctx.dim, *ctx.saved_tensors), None, None),
+    lambda ctx, tangent, *_: _sum_at_extremes(tangent, *ctx.saved_tensors, ctx.dim),
 )
 for _op in (_cummax, _cummin):
     _op.fake(_extremes_like)
