@@ -327,6 +327,23 @@ def test_errors_in_the_additions(device, call, error, message):
         call(torch.arange(200, device=device))
 
 
+@pytest.mark.parametrize(
+    ("name", "call"),
+    [
+        ("mask", lambda x: ut.masked_select(x, None)),
+        ("index", lambda x: ut.index_add(x, 0, None, x)),
+        ("source", lambda x: ut.index_add_(x, 0, x, None)),
+        ("weight", lambda x: ut.embedding(x, None)),
+        ("weight", lambda x: ut.embedding_bag(x, None)),
+        ("offsets", lambda x: ut.segment_reduce(x, None)),
+        ("b", lambda x: ut.linear_recurrence(x, None)),
+    ],
+)
+def test_a_missing_tensor_is_named(tensor, name, call):
+    with pytest.raises(TypeError, match=f"`{name}` must be a Tensor, not NoneType"):
+        call(tensor([0]))
+
+
 def test_a_lost_gradient_offers_these_operators(device):
     with pytest.raises(ValueError, match=r"`upsweep\.torch`"):
         up.sort(torch.ones(2, device=device, requires_grad=True))

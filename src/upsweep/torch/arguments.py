@@ -11,18 +11,20 @@ INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 
 
 def check_tensors(function: str, **tensors: Any) -> None:
-    """Each is a tensor, on the first one's device. None, after the first, is an absent option."""
+    """Each is a tensor, on the first one's device."""
     (first, leader), *_ = tensors.items()
     for name, tensor in tensors.items():
         if not isinstance(tensor, torch.Tensor):
-            if tensor is None and name != first:
-                continue
             raise TypeError(f"{function}(): `{name}` must be a Tensor, not {type(tensor).__name__}")
         if tensor is not leader and tensor.device != leader.device:
             raise RuntimeError(
                 f"{function}(): Expected all tensors to be on the same device, but `{name}` is on "
                 f"{tensor.device} and `{first}` is on {leader.device}"
             )
+
+
+def given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
 
 
 def check_real(function: str, tensor: Tensor) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 import upsweep as up
-from upsweep.torch.arguments import check_tensors
+from upsweep.torch.arguments import check_tensors, given
 from upsweep.torch.embeddings import (
     backward_pays,
     check_indices,
@@ -55,9 +55,8 @@ def embedding_bag(
             [10., 20.]])
     """
     scales = per_sample_weights
-    check_tensors(
-        "embedding_bag", input=input, weight=weight, offsets=offsets, per_sample_weights=scales
-    )
+    optional = given(offsets=offsets, per_sample_weights=scales)
+    check_tensors("embedding_bag", input=input, weight=weight, **optional)
     if scales is not None and input.shape != scales.shape:
         raise ValueError(
             f"embedding_bag: If per_sample_weights ({scales.shape}) is not None, then it must "

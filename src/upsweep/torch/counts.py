@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 import upsweep as up
-from upsweep.torch.arguments import INTEGERS, as_int, as_size, check_tensors, existing_dim
+from upsweep.torch.arguments import INTEGERS, as_int, as_size, check_tensors, existing_dim, given
 from upsweep.torch.crossovers import FEW_REPEATS, pays
 from upsweep.torch.lengths import fake_length, refuse_capture
 from upsweep.torch.library import Tensor, operator
@@ -24,7 +24,7 @@ def bincount(
     >>> ut.bincount(torch.tensor([1, 3, 1]), length=5)
     tensor([0, 2, 0, 1, 0])
     """
-    check_tensors("bincount", input=input, weights=weights)
+    check_tensors("bincount", input=input, **given(weights=weights))
     minlength, length = as_int(minlength, "minlength"), as_size(length, "length")
     if input.dtype not in INTEGERS:
         raise NotImplementedError(f"{_NOT_BINS} `input` has dtype {input.dtype}.")

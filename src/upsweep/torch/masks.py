@@ -94,15 +94,12 @@ def masked_scatter_(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
 
 
 def _check_mask(function: str, mask: Any) -> None:
-    if mask is None:
-        raise TypeError(f"{function}(): `mask` must be a Tensor, not None")
     if mask.dtype is not torch.bool:
         raise RuntimeError(f"{function}(): expected BoolTensor for mask, but it has {mask.dtype}")
 
 
 def _check_scatter(function: str, input: Tensor, mask: Tensor, source: Tensor) -> None:
-    check_tensors(function, source=source, input=input, mask=mask)
-    check_tensors(function, input=input)
+    check_tensors(function, input=input, mask=mask, source=source)
     _check_mask(function, mask)
     if source.dtype is not input.dtype:
         raise RuntimeError(

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 import upsweep as up
-from upsweep.torch.arguments import check_tensors, wrapped_dim
+from upsweep.torch.arguments import check_tensors, given, wrapped_dim
 from upsweep.torch.library import Tensor, operator
 
 
@@ -18,7 +18,7 @@ def linear_recurrence(a: Tensor, b: Tensor, dim: int = -1, initial: Any = None) 
     tensor([8., 4., 3.])
     """
     is_number = isinstance(initial, int | float | complex)
-    check_tensors("linear_recurrence", a=a, b=b, initial=None if is_number else initial)
+    check_tensors("linear_recurrence", a=a, b=b, **given(initial=None if is_number else initial))
     dtype = _promoted(a, b, initial)
     a, b = torch.broadcast_tensors(a, b)
     dim = wrapped_dim(dim, b)

@@ -7,7 +7,7 @@ import torch
 
 import upsweep as up
 from upsweep.torch import picks
-from upsweep.torch.arguments import check_tensors, resized, wrapped_dim, written_out
+from upsweep.torch.arguments import check_tensors, given, resized, wrapped_dim, written_out
 from upsweep.torch.crossovers import can_write, is_writable, pays_along
 from upsweep.torch.library import Function, Tensor, operator
 from upsweep.torch.recurrence import linear_recurrence
@@ -60,7 +60,7 @@ def cummin(input: Tensor, dim: int, *, out: Any = None) -> Any:
 
 
 def _checked(function: str, input: Tensor, dim: Any, dtype: Any, out: Any) -> tuple[int, Any]:
-    check_tensors(function, input=input, out=out)
+    check_tensors(function, input=input, **given(out=out))
     if dtype is None and out is None and _is_autocast(input):
         dtype = torch.float32
     dtype = _total_dtype(input, dtype, out)
