@@ -162,6 +162,13 @@ def test_too_short_a_source(tensor, device):
     assert ut.masked_scatter_(zeros, mask, tensor([7, 8, 9])).tolist() == [[7, 0], [8, 0], [9, 0]]
 
 
+def test_masked_scatter_writes_through_conjugated_and_negated_views(tensor):
+    x = tensor([0j, 0j])
+    ut.masked_scatter_(x.conj(), tensor([True, False]), tensor([1j]))
+    ut.masked_scatter_(x.conj().imag, tensor([False, True]), tensor([2.0]))
+    assert x.tolist() == [-1j, -2j]
+
+
 def _waited_for(call):
     call()
     up.synchronize()

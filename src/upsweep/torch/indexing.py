@@ -9,7 +9,7 @@ import torch
 from upsweep.torch.arguments import check_tensors, wrapped_dim, written_out
 from upsweep.torch.crossovers import INDEX_PUT, INDEX_PUT_OF_SEVERAL
 from upsweep.torch.flat_index import INDEX_TYPES, MASKS, beside, flat_index, select
-from upsweep.torch.library import Tensor, is_transformed
+from upsweep.torch.library import Tensor, can_write_directly
 from upsweep.torch.routing import large, route, trap_unless_within
 from upsweep.torch.rows import is_plain, put, put_
 
@@ -73,9 +73,7 @@ def _are_castable(*tensors: Tensor) -> bool:
 
 def _written(x: Tensor, in_place: bool, dim: int, index: Tensor, values: Tensor, *how: Any) -> Any:
     """`x` itself once it is written, or else a written copy."""
-    is_tracked = torch.is_grad_enabled() and (x.requires_grad or values.requires_grad)
-    is_lazy = not torch.compiler.is_compiling() and (is_transformed() or x.is_conj() or x.is_neg())
-    if not in_place or is_tracked or is_lazy:
+    if not (in_place and can_write_directly(x, values)):
         result = put(x, dim, index, values, *how)
         return x.copy_(result) if in_place else result
     put_(x, dim, index, values, *how)

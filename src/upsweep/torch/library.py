@@ -114,6 +114,15 @@ def is_transformed() -> bool:
     return bool(forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active())
 
 
+def can_write_directly(target: Tensor, values: Tensor) -> bool:
+    """Whether an operator that works in place may be called. If not, copy a new result back."""
+    if torch.is_grad_enabled() and (target.requires_grad or values.requires_grad):
+        return False
+    if torch.compiler.is_compiling():
+        return True
+    return not (is_transformed() or target.is_conj() or target.is_neg())
+
+
 def never_compiled(function: Function) -> Function:
     """After a graph break, `torch.compile` would trace the Python that the dispatcher calls.
 

@@ -8,7 +8,7 @@ import upsweep as up
 from upsweep.torch.arguments import check_tensors, refuse_overlap, resized, written_out
 from upsweep.torch.crossovers import is_writable, pays
 from upsweep.torch.lengths import checked_padding, fake_count, fake_length, refuse_capture
-from upsweep.torch.library import Tensor, is_transformed, operator
+from upsweep.torch.library import Tensor, can_write_directly, operator
 from upsweep.torch.routing import route
 
 _SHORT_SOURCE = "Number of elements of source < number of ones in mask"
@@ -81,8 +81,7 @@ def masked_scatter_(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     """
     _check_scatter("masked_scatter_", input, mask, source)
     mask = mask.expand(input.shape)
-    is_tracked = torch.is_grad_enabled() and (input.requires_grad or source.requires_grad)
-    if is_tracked or torch.compiler.is_compiling() or is_transformed():
+    if torch.compiler.is_compiling() or not can_write_directly(input, source):
         return input.copy_(_scatter(input, mask, source))
     if not is_writable(input, input, input.dtype):
         raise RuntimeError(
