@@ -94,6 +94,12 @@ def test_many_skewed_rows(device, dim):
     assert_close(ut.index_add(x, dim, index, source, alpha=-2), expected, equal_nan=True)
 
 
+def test_the_result_of_index_add_is_contiguous(device):
+    x = small_integers(2, 3, device=device).t()
+    arguments = 1, tensor([1, 1], device=device), x
+    assert_close(ut.index_add(x, *arguments), x.index_add(*arguments), check_stride=True)
+
+
 def test_a_write_in_place_is_seen_by_autograd(device):
     x = torch.ones(3, device=device, requires_grad=True)
     saved, arguments = x.exp(), ((tensor([0], device=device),), x.new_ones(1))
