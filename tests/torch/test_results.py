@@ -214,6 +214,15 @@ def test_bincount_with_a_length(tensor):
         _waited_for(lambda: ut.bincount(tensor([1, 3, 1]), length=3))
 
 
+def test_numpys_scalars_and_pythons_types_serve_as_in_pytorch(tensor):
+    x = tensor([1.0, 2.0])
+    assert ut.searchsorted(x, np.float32(1.5)) == ut.searchsorted(x, np.int64(2)) == 1
+    assert listed(ut.nonzero(x, as_tuple=True, size=3, fill_value=np.int8(-1))) == [[0, 1, -1], 2]
+    assert listed(ut.unique(x, size=3, fill_value=np.float32(9))) == [[1, 2, 9], 2]
+    assert_same(ut.cumsum(x, 0, dtype=float), torch.cumsum(x, 0, dtype=float))
+    assert ut.randperm(2, dtype=int).dtype == torch.int64
+
+
 def test_index_dtype(tensor):
     x = tensor([3.0, 1.0, 2.0])
     for found in (
@@ -323,6 +332,8 @@ def test_errors_have_pytorchs_types(tensor, call):
         (lambda x: ut.bincount(x, minlength=9, length=8), ValueError, "`minlength` is 9"),
         (lambda x: ut.sort(x, index_dtype=torch.float32), TypeError, "`index_dtype`"),
         (lambda x: ut.argsort(x, index_dtype=torch.int8), ValueError, "cannot index 200"),
+        (lambda x: ut.cumsum(x, 0, dtype="float32"), TypeError, "`dtype` must be a torch.dtype"),
+        (lambda x: ut.unique_consecutive(x[None], dim=0, size=2, fill_value=1j), ValueError, "1j"),
         (lambda x: ut.lexsort([]), TypeError, "at least one"),
         (lambda x: ut.lexsort([x, x[1:]]), ValueError, r"`keys\[1\]` has \[199\]"),
         (lambda x: ut.lexsort([x, None]), TypeError, r"`keys\[1\]` must be a Tensor"),

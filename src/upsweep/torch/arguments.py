@@ -3,11 +3,14 @@
 import warnings
 from typing import Any
 
+import numpy as np
 import torch
 
 from upsweep.torch.library import Tensor
 
 INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
+NUMBERS = (int, float, complex)
+_PYTHON_TYPES = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.cdouble}
 
 
 def check_tensors(function: str, **tensors: Any) -> None:
@@ -41,6 +44,20 @@ def as_int(value: Any, name: str) -> Any:
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TypeError(f"`{name}` must be an int, not {type(value).__name__}")
     return value.__index__()
+
+
+def unboxed(value: Any) -> Any:
+    """A NumPy scalar as Python's, since PyTorch takes either. Anything else as it is."""
+    return value.item() if isinstance(value, np.number | np.bool_) else value
+
+
+def as_dtype(function: str, dtype: Any) -> Any:
+    """None, or one of PyTorch's types, which also takes `int` and `float` for its widest."""
+    if dtype is None or isinstance(dtype, torch.dtype):
+        return dtype
+    if isinstance(dtype, type) and dtype in _PYTHON_TYPES:
+        return _PYTHON_TYPES[dtype]
+    raise TypeError(f"{function}(): `dtype` must be a torch.dtype, not {dtype!r}")
 
 
 def as_size(value: Any, name: str) -> Any:

@@ -57,7 +57,7 @@ def _call(
 ) -> Any:
     check_tensors(op.name, input=input)
     check_real(op.name, input)
-    size = checked_padding(op.name, *padding)
+    size, fill = checked_padding(op.name, *padding)
     if dim is not None:
         dim = existing_dim(dim, input)
         input = input.movedim(dim, 0)
@@ -67,7 +67,7 @@ def _call(
                 "so unique cannot be applied"
             )
     wanted = bool(index), bool(inverse), bool(counts)
-    values, *rest = op(input, dim is not None, *wanted, size, padding[1])
+    values, *rest = op(input, dim is not None, *wanted, size, fill)
     if dim:
         values = values.movedim(0, dim)
     return (values, *rest) if rest else values
@@ -130,7 +130,7 @@ def _same_run(first: Any, second: Any) -> Any:
 
 def _whole(fill: Any) -> int:
     """The padding for counts: zero if `fill` suits only the values, as NaN does."""
-    return int(fill) if float(fill).is_integer() and abs(fill) < 2**63 else 0
+    return int(fill.real) if float(fill.real).is_integer() and abs(fill) < 2**63 else 0
 
 
 def _plain(parts: list[Any]) -> list[Tensor]:

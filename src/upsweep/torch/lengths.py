@@ -4,17 +4,14 @@ from typing import Any
 
 import torch
 
-from upsweep.torch.arguments import as_size
+from upsweep.torch.arguments import NUMBERS, as_size, unboxed
 from upsweep.torch.library import Tensor
 
 
-def checked_padding(function: str, size: Any, fill_value: Any) -> Any:
-    """Returns `size`."""
-    if not isinstance(fill_value, int | float | complex):
-        raise TypeError(
-            f"{function}(): `fill_value` must be a Python number, not {type(fill_value).__name__}"
-        )
-    return as_size(size, "size")
+def checked_padding(function: str, size: Any, fill_value: Any) -> tuple[Any, Any]:
+    if not isinstance(fill := unboxed(fill_value), NUMBERS):
+        raise TypeError(f"{function}(): `fill_value` must be a number, not {type(fill).__name__}")
+    return as_size(size, "size"), fill
 
 
 def fake_length(size: Any, most: Any = None) -> Any:

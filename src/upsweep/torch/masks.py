@@ -30,7 +30,7 @@ def masked_select(
     """
     check_tensors("masked_select", input=input, mask=mask)
     _check_mask("masked_select", mask)
-    size = checked_padding("masked_select", size, fill_value)
+    size, fill_value = checked_padding("masked_select", size, fill_value)
     if out is not None:
         refuse_overlap("masked_select", out, input, mask)
     input, mask = _broadcast(input, mask)
@@ -51,7 +51,7 @@ def nonzero(
     (tensor([0, 1, 0]), tensor([1, 0, 0]), tensor(2))
     """
     check_tensors("nonzero", input=input)
-    size = checked_padding("nonzero", size, fill_value)
+    size, fill_value = checked_padding("nonzero", size, fill_value)
     if not isinstance(fill_value, int):
         raise TypeError(f"nonzero(): `fill_value` must be an int, not {type(fill_value).__name__}")
     if not as_tuple:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 import upsweep as up
-from upsweep.torch.arguments import INTEGERS, as_int, written_out
+from upsweep.torch.arguments import INTEGERS, as_dtype, as_int, written_out
 from upsweep.torch.crossovers import is_writable, pays
 from upsweep.torch.library import Tensor, operator
 from upsweep.torch.routing import route
@@ -36,7 +36,7 @@ def randperm(
     >>> ut.randperm(4).sort().values
     tensor([0, 1, 2, 3])
     """
-    n = as_int(n, "n")
+    n, dtype = as_int(n, "n"), as_dtype("randperm", dtype)
     if isinstance(out, torch.Tensor):
         dtype, device = dtype or out.dtype, out.device if device is None else device
     dtype = dtype or torch.int64

@@ -7,7 +7,7 @@ import torch
 
 import upsweep as up
 from upsweep.torch import picks
-from upsweep.torch.arguments import check_tensors, given, resized, wrapped_dim, written_out
+from upsweep.torch.arguments import as_dtype, check_tensors, given, resized, wrapped_dim, written_out
 from upsweep.torch.crossovers import can_write, is_writable, pays_along
 from upsweep.torch.library import Function, Tensor, operator
 from upsweep.torch.recurrence import linear_recurrence
@@ -63,9 +63,7 @@ def _checked(function: str, input: Tensor, dim: Any, dtype: Any, out: Any) -> tu
     check_tensors(function, input=input, **given(out=out))
     if dtype is None and out is None and _is_autocast(input):
         dtype = torch.float32
-    dtype = _total_dtype(input, dtype, out)
-    if not isinstance(dtype, torch.dtype):
-        raise TypeError(f"{function}(): `dtype` must be a torch.dtype, not {type(dtype).__name__}")
+    dtype = _total_dtype(input, as_dtype(function, dtype), out)
     if dtype is torch.bool:
         raise NotImplementedError(f"{function}(): totals cannot have dtype torch.bool")
     return wrapped_dim(dim, input), dtype

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 import upsweep as up
-from upsweep.torch.arguments import check_real, check_tensors, given, resized, written_out
+from upsweep.torch.arguments import check_real, check_tensors, given, resized, unboxed, written_out
 from upsweep.torch.crossovers import LONG_HAYSTACK, is_writable, pays
 from upsweep.torch.library import Tensor, operator
 from upsweep.torch.routing import large, route
@@ -32,7 +32,7 @@ def searchsorted(
     """
     if (input is None) == (values is None):
         raise TypeError("searchsorted(): pass what to search for once, as `input` or as `values`")
-    input = values if input is None else input
+    input = unboxed(values if input is None else input)
     check_tensors("searchsorted", sorted_sequence=sorted_sequence, **given(sorter=sorter))
     if isinstance(input, int | float):
         wide = torch.float64 if isinstance(input, float) else torch.int64
