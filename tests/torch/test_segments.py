@@ -97,6 +97,13 @@ def test_the_state_of_halves_is_not_rounded(device):
     assert_close(ut.linear_recurrence(ones, ones), ones.float().cumsum(0).bfloat16())
 
 
+@pytest.mark.parametrize("is_tensor", [False, True])
+def test_one_factor_for_all_steps_is_not_rounded_to_the_type_of_halves(device, is_tensor):
+    b = torch.ones(5000, dtype=torch.bfloat16, device=device)
+    a = torch.tensor(0.999, device=device) if is_tensor else 0.999
+    assert_close(ut.linear_recurrence(a, b)[-1], b.new_tensor((1 - 0.999**5000) / 0.001))
+
+
 def test_recurrences_of_no_steps_one_step_and_integers(device):
     two, nothing = tensor(2, device=device), torch.ones(3, 0, device=device, requires_grad=True)
     assert ut.linear_recurrence(two, tensor([1, 0, 1], device=device)).tolist() == [1, 2, 5]

@@ -5,26 +5,40 @@ from typing import Any
 import torch
 
 import upsweep as up
-from upsweep.torch.arguments import check_tensors, given, wrapped_dim
+from upsweep.torch.arguments import NUMBERS, check_tensors, given, unboxed, wrapped_dim
 from upsweep.torch.library import Tensor, operator
+from upsweep.torch.rows import working_type
 
 
-def linear_recurrence(a: Tensor, b: Tensor, dim: int = -1, initial: Any = None) -> Tensor:
+def linear_recurrence(a: Tensor | complex, b: Tensor, dim: int = -1, initial: Any = None) -> Tensor:
     """`h[t] = a[t] * h[t - 1] + b[t]` along `dim`, from `h[-1] = initial`, or else `h[0] = b[0]`.
 
-    `a` and `b` broadcast, and `initial` broadcasts to their shape without `dim`.
+    `a` and `b` broadcast, and `initial` broadcasts to their shape without `dim`. `a` and
+    `initial` may be numbers.
 
-    >>> ut.linear_recurrence(torch.tensor(0.5), torch.tensor([8.0, 0.0, 1.0]))
+    >>> ut.linear_recurrence(0.5, torch.tensor([8.0, 0.0, 1.0]))
     tensor([8., 4., 3.])
     """
-    is_number = isinstance(initial, int | float | complex)
-    check_tensors("linear_recurrence", a=a, b=b, **given(initial=None if is_number else initial))
-    dtype = _promoted(a, b, initial)
+    operands = {"a": unboxed(a), **given(initial=unboxed(initial))}
+    tensors = {name: x for name, x in operands.items() if not isinstance(x, NUMBERS)}
+    check_tensors("linear_recurrence", b=b, **tensors)
+    dtype = _promoted(b, *operands.values())
+    if dtype == torch.bool:
+        raise TypeError("linear_recurrence(): `a` and `b` must hold numbers, not bools")
+    # bfloat16 would round a factor of 0.999 to 1.
+    work = dtype if "a" in tensors and tensors["a"].dtype == dtype else working_type(dtype)
+    operands = {
+        name: x.to(work) if name in tensors else b.new_full((), x, dtype=work)
+        for name, x in operands.items()
+    }
+    return _broadcast_recurrence(b=b.to(work), dim=dim, **operands).to(dtype)
+
+
+def _broadcast_recurrence(a: Tensor, b: Tensor, dim: int, initial: Tensor = None) -> Tensor:
     a, b = torch.broadcast_tensors(a, b)
     dim = wrapped_dim(dim, b)
     if initial is not None:
         lanes = [*b.shape[:dim], *b.shape[dim + 1 :]]
-        initial = b.new_full((), initial, dtype=dtype) if is_number else initial.to(dtype)
         pairs = zip(initial.shape[::-1], lanes[::-1], strict=False)
         if initial.dim() > len(lanes) or any(own != 1 and own != size for own, size in pairs):
             raise RuntimeError(
@@ -32,16 +46,14 @@ def linear_recurrence(a: Tensor, b: Tensor, dim: int = -1, initial: Any = None) 
                 f"broadcast to {lanes}, the shape of one step"
             )
         initial = initial.expand(lanes)
-    if dtype == torch.bool:
-        raise TypeError("linear_recurrence(): `a` and `b` must hold numbers, not bools")
     if not b.dim():
-        return _recurrence(a.to(dtype)[None], b.to(dtype)[None], initial, 0, False).squeeze(0)
-    return _recurrence(a.to(dtype), b.to(dtype), initial, dim, False)
+        return _recurrence(a[None], b[None], initial, 0, False).squeeze(0)
+    return _recurrence(a, b, initial, dim, False)
 
 
-def _promoted(a: Tensor, b: Tensor, initial: Any) -> Any:
+def _promoted(b: Tensor, a: Any, initial: Any = None) -> Any:
     """The type of `a * initial + b`. `torch.compile` cannot follow `torch.result_type`."""
-    if a.dtype == b.dtype and initial is None:
+    if isinstance(a, torch.Tensor) and a.dtype == b.dtype and initial is None:
         return a.dtype
     a, b, initial = (
         x.new_empty([0] if x.dim() else []) if isinstance(x, torch.Tensor) else x
