@@ -2,6 +2,7 @@
 
 import math
 import threading
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -98,6 +99,17 @@ def test_the_switch(device, any_size):
     ut.disable()
     with pytest.raises(ZeroDivisionError), ut.enabled([device]):
         _ = 1 / 0
+    assert not _served(x.sort)
+
+
+def test_blocks_may_end_in_any_order(device, any_size):
+    """As they do in threads or coroutines."""
+    x, first, second = matrix(device), ExitStack(), ExitStack()
+    for stack in first, second:
+        stack.enter_context(ut.enabled(device))
+    first.close()
+    assert _served(x.sort) == {"sort"}
+    second.close()
     assert not _served(x.sort)
 
 

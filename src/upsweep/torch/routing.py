@@ -31,6 +31,8 @@ any_size = False
 
 _lock = threading.RLock()
 _setting = _Setting()
+_wishes: dict[object, _Setting] = {None: _setting}
+"""That of `enable`, then that of each open `with` block. The last is in force."""
 _overrides: Any = None
 _counts: Counter[str] = Counter()
 
@@ -75,7 +77,7 @@ def enable(devices: str | Iterable[str] = ("cuda",), *, randperm: bool = False) 
     >>> ut.enable(devices=("cpu", "cuda"))
     >>> ut.disable()
     """
-    _switch(_checked(devices, randperm))
+    _replace_last_wish(_checked(devices, randperm))
 
 
 def disable() -> None:
@@ -83,7 +85,7 @@ def disable() -> None:
 
     >>> ut.disable()
     """
-    _switch(_Setting())
+    _replace_last_wish(_Setting())
 
 
 @contextmanager
@@ -94,11 +96,16 @@ def enabled(devices: str | Iterable[str] = ("cuda",), *, randperm: bool = False)
     ...     torch.tensor([3, 1, 2]).sort().values
     tensor([1, 2, 3])
     """
-    before = _switch(_checked(devices, randperm))
+    setting, block = _checked(devices, randperm), object()
+    with _lock:
+        _switch(setting)
+        _wishes[block] = setting
     try:
         yield
     finally:
-        _switch(before)
+        with _lock:  # blocks in threads or coroutines may end in any order
+            del _wishes[block]
+            _switch(next(reversed(_wishes.values())))
 
 
 def routed_calls(*, reset: bool = False) -> Counter[str]:
@@ -127,26 +134,27 @@ def _checked(devices: Any, randperm: bool) -> _Setting:
     return _Setting(names if torch.version.cuda else names - {"cuda"}, bool(randperm))
 
 
-def _switch(setting: _Setting) -> _Setting:
-    """Returns the setting that was in force."""
-    global _setting, _overrides
+def _replace_last_wish(setting: _Setting) -> None:
     with _lock:
-        before = _setting
-        if setting == before:
-            return before
-        if _overrides is not None:
-            _overrides._destroy()
-        _overrides, _setting = torch.library.Library("aten", "IMPL"), setting
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-            for key in map(_DISPATCH_KEYS.__getitem__, setting.devices):
-                for overload, stand_in in ROUTES.items():
-                    if setting.randperm or not overload.startswith("randperm"):
-                        kernel = _override(overload, stand_in, key)
-                        _overrides.impl(
-                            overload, kernel, key, with_keyset=True, allow_override=True
-                        )
-        return before
+        _switch(setting)
+        _wishes[next(reversed(_wishes))] = setting
+
+
+def _switch(setting: _Setting) -> None:
+    """Call it with the lock held."""
+    global _setting, _overrides
+    if setting == _setting:
+        return
+    if _overrides is not None:
+        _overrides._destroy()
+    _overrides, _setting = torch.library.Library("aten", "IMPL"), setting
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+        for key in map(_DISPATCH_KEYS.__getitem__, setting.devices):
+            for overload, stand_in in ROUTES.items():
+                if setting.randperm or not overload.startswith("randperm"):
+                    kernel = _override(overload, stand_in, key)
+                    _overrides.impl(overload, kernel, key, with_keyset=True, allow_override=True)
 
 
 def _override(overload: str, stand_in: Function, key: str) -> Function:
