@@ -80,6 +80,18 @@ def test_randperm_draws_anew_at_each_replay(own_generator):
         assert_same(order, draw)
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:torch", "ignore:The CUDA Graph is empty")
+def test_the_compiler_captures_its_own_graphs():
+    def calls(x):
+        return [CALLS[name](x) for name in ("sort", "cumsum", "masked_select, padded")]
+
+    compiled = torch.compile(calls, fullgraph=True, mode="reduce-overhead")
+    for seed in range(4):  # it warms up, records, and then replays
+        torch.compiler.cudagraph_mark_step_begin()
+        x = _near_one(SHAPES[1], seed)
+        torch.testing.assert_close(with_gradient(compiled, x), with_gradient(calls, x))
+
+
 def test_routed_calls_are_captured(any_size):
     def call():
         return x.sort(stable=True), x.long().cumsum(1), x.cummax(1), x.masked_scatter(x > 0, x[1:])
