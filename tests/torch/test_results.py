@@ -333,7 +333,7 @@ def test_errors_have_pytorchs_types(tensor, call):
         (lambda x: ut.sort(x, index_dtype=torch.float32), TypeError, "`index_dtype`"),
         (lambda x: ut.argsort(x, index_dtype=torch.int8), ValueError, "cannot index 200"),
         (lambda x: ut.cumsum(x, 0, dtype="float32"), TypeError, "`dtype` must be a torch.dtype"),
-        (lambda x: ut.unique_consecutive(x[None], dim=0, size=2, fill_value=1j), ValueError, "1j"),
+        (lambda x: ut.unique_consecutive(x[None], dim=0, size=2, fill_value=1j), TypeError, "1j"),
         (lambda x: ut.lexsort([]), TypeError, "at least one"),
         (lambda x: ut.lexsort([x, x[1:]]), ValueError, r"`keys\[1\]` has \[199\]"),
         (lambda x: ut.lexsort([x, None]), TypeError, r"`keys\[1\]` must be a Tensor"),

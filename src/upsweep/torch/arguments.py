@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from upsweep.torch.dtypes import INTEGERS
 from upsweep.torch.library import Tensor
 
-INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 NUMBERS = (int, float, complex)
 _PYTHON_TYPES = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.cdouble}
 
@@ -48,7 +48,7 @@ def as_int(value: Any, name: str) -> Any:
 
 def unboxed(value: Any) -> Any:
     """A NumPy scalar as Python's, since PyTorch takes either. Anything else as it is."""
-    return value.item() if isinstance(value, np.number | np.bool_) else value
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def as_dtype(function: str, dtype: Any) -> Any:
@@ -112,6 +112,22 @@ def refuse_overlap(function: str, out: Any, *inputs: Tensor) -> None:
 
 def _is_plain(tensor: Any) -> bool:
     return type(tensor) is torch.Tensor and tensor.is_contiguous() and not tensor.is_meta
+
+
+def is_writable(out: Tensor, input: Tensor, dtype: Any) -> bool:
+    """Whether `out` is as PyTorch would have it: it refuses one that was made by `expand`."""
+    if out.dtype is not dtype or out.device != input.device:
+        return False
+    return out.is_contiguous() or all(
+        step or length == 1 for step, length in zip(out.stride(), out.shape, strict=True)
+    )
+
+
+def can_write(input: Tensor, values: Tensor = None, indices: Tensor = None) -> bool:
+    """The same for both results of an operator, if they are given."""
+    return values is None or (
+        is_writable(values, input, input.dtype) and is_writable(indices, input, torch.int64)
+    )
 
 
 def written_out(function: str, result: Any, out: Any) -> Any:

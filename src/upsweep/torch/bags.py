@@ -7,6 +7,7 @@ import torch
 
 import upsweep as up
 from upsweep.torch.arguments import check_tensors, given
+from upsweep.torch.dtypes import FLOATS, HALVES, INDEX_TYPES
 from upsweep.torch.embeddings import (
     backward_pays,
     check_indices,
@@ -16,19 +17,9 @@ from upsweep.torch.embeddings import (
     sparse_gradient,
     without_padding,
 )
-from upsweep.torch.flat_index import INDEX_TYPES
 from upsweep.torch.library import Tensor, operator
 from upsweep.torch.routing import route
-from upsweep.torch.rows import (
-    FLOATS,
-    HALVES,
-    add_rows,
-    dot_rows,
-    reporting,
-    take,
-    unwrapped,
-    weighted,
-)
+from upsweep.torch.rows import add_rows, dot_rows, reporting, take, unwrapped, weighted
 from upsweep.torch.segments import averaged, segment_numbers
 
 _MODES = ("sum", "mean", "max")  # as aten numbers them

@@ -5,15 +5,15 @@ from typing import Any
 import torch
 
 import upsweep as up
-from upsweep.torch.arguments import INTEGERS, as_int, as_size, check_tensors, existing_dim, given
+from upsweep.torch.arguments import as_int, as_size, check_tensors, existing_dim, given
 from upsweep.torch.crossovers import FEW_REPEATS, pays
+from upsweep.torch.dtypes import INDEX_TYPES, INTEGERS
 from upsweep.torch.lengths import fake_length, refuse_capture
 from upsweep.torch.library import Tensor, operator
 from upsweep.torch.routing import route, trap_unless_within
 
 _NOT_BINS = "bincount only supports 1-d non-negative integral inputs."
 _WRONG_SIZE = "repeat_interleave(): `output_size` is not the sum of `repeats`"
-_REPEATS = (torch.int32, torch.int64)
 
 
 def bincount(
@@ -74,7 +74,7 @@ def repeat_interleave(
 
 
 def _checked_size(repeats: Tensor, output_size: Any) -> Any:
-    if repeats.dtype not in _REPEATS:
+    if repeats.dtype not in INDEX_TYPES:
         raise NotImplementedError(
             f"repeat_interleave(): `repeats` must be int32 or int64, not {repeats.dtype}"
         )
@@ -242,7 +242,7 @@ def _(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Any:
 
 @route("repeat_interleave.Tensor")
 def _(repeats: Tensor, *, output_size: int | None = None) -> Any:
-    if repeats.dim() != 1 or repeats.dtype not in _REPEATS or (output_size or 0) < 0:
+    if repeats.dim() != 1 or repeats.dtype not in INDEX_TYPES or (output_size or 0) < 0:
         return NotImplemented
     if not pays("repeat_interleave", repeats):
         return NotImplemented

@@ -6,11 +6,10 @@ shapes that it stands for.
 """
 
 from math import inf as NEVER
-from typing import Any
 
 import torch
 
-from upsweep.torch.arguments import INTEGERS
+from upsweep.torch.dtypes import REALS
 from upsweep.torch.library import Tensor
 from upsweep.torch.routing import large
 
@@ -78,8 +77,6 @@ FEW_REPEATS = 4
 LONG_HAYSTACK = 2**16
 """On a GPU, `searchsorted` is routed from this length."""
 
-_REAL = frozenset((*INTEGERS, torch.float16, torch.bfloat16, torch.float32, torch.float64))
-
 
 def pays(work: str, input: Tensor, *, bools: bool = False, size: int | None = None) -> bool:
     """For work on a whole tensor, which may hold real numbers and perhaps bools."""
@@ -112,20 +109,4 @@ def _reaches(input: Tensor, power: float) -> bool:
 
 
 def _is_served(input: Tensor, bools: bool) -> bool:
-    return input.dim() > 0 and (input.dtype in _REAL or (bools and input.dtype is torch.bool))
-
-
-def is_writable(out: Tensor, input: Tensor, dtype: Any) -> bool:
-    """Whether `out` is as PyTorch would have it: it refuses one that was made by `expand`."""
-    if out.dtype is not dtype or out.device != input.device:
-        return False
-    return out.is_contiguous() or all(
-        step or length == 1 for step, length in zip(out.stride(), out.shape, strict=True)
-    )
-
-
-def can_write(input: Tensor, values: Tensor = None, indices: Tensor = None) -> bool:
-    """The same for both results of an operator, if they are given."""
-    return values is None or (
-        is_writable(values, input, input.dtype) and is_writable(indices, input, torch.int64)
-    )
+    return input.dim() > 0 and (input.dtype in REALS or (bools and input.dtype is torch.bool))

@@ -8,10 +8,10 @@ import torch
 import upsweep as up
 from upsweep.torch.arguments import as_int, check_tensors
 from upsweep.torch.crossovers import EMBEDDING_BACKWARD, NARROWEST_ROW
-from upsweep.torch.flat_index import INDEX_TYPES
+from upsweep.torch.dtypes import FLOATS, INDEX_TYPES, working_type
 from upsweep.torch.library import Tensor, operator
 from upsweep.torch.routing import large, route
-from upsweep.torch.rows import FLOATS, add_rows, reporting, take, unwrapped, weighted, working_type
+from upsweep.torch.rows import add_rows, reporting, take, unwrapped, weighted
 
 
 def embedding(

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 
 import upsweep as up
+from upsweep.torch.dtypes import INDEX_TYPES
 from upsweep.torch.library import Tensor, operator
 from upsweep.torch.rows import reporting
 
-INDEX_TYPES = (torch.int64, torch.int32)
 MASKS = (torch.bool, torch.uint8)
 
 

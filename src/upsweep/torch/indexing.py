@@ -8,10 +8,11 @@ import torch
 
 from upsweep.torch.arguments import check_tensors, wrapped_dim, written_out
 from upsweep.torch.crossovers import INDEX_PUT, INDEX_PUT_OF_SEVERAL
-from upsweep.torch.flat_index import INDEX_TYPES, MASKS, beside, flat_index, select
+from upsweep.torch.dtypes import ADDABLE, INDEX_TYPES, is_whole
+from upsweep.torch.flat_index import MASKS, beside, flat_index, select
 from upsweep.torch.library import Tensor, can_write_directly
 from upsweep.torch.routing import large, route, trap_unless_within
-from upsweep.torch.rows import is_plain, put, put_
+from upsweep.torch.rows import put, put_
 
 
 def index_put(
@@ -111,9 +112,8 @@ def _index_add(
             f"source.size(dim): ({source.shape[dim]}), for dim: {dim}"
         )
     if alpha != 1:
-        is_whole = not (x.is_floating_point() or x.is_complex())
         source = source * (
-            bool(alpha) if x.dtype == torch.bool else int(alpha) if is_whole else alpha
+            bool(alpha) if x.dtype == torch.bool else int(alpha) if is_whole(x.dtype) else alpha
         )
         if source.dtype != x.dtype:
             raise RuntimeError(f"index_add(): `alpha` is {alpha}, which {x.dtype} cannot hold")
@@ -190,9 +190,9 @@ def _routed(
     given = [index for index in indices if index is not None]
     count = max((index.numel() for index in given), default=0)
     power = INDEX_PUT if len(given) == 1 else INDEX_PUT_OF_SEVERAL
-    if not large(x, cuda=2**power, cpu=math.inf, size=count) or not is_plain(x) or 0 in x.stride():
+    if not large(x, cuda=2**power, cpu=math.inf, size=count) or 0 in x.stride():
         return NotImplemented
-    if values.dtype != x.dtype or values.device != x.device:
+    if x.dtype not in ADDABLE or values.dtype != x.dtype or values.device != x.device:
         return NotImplemented
     if any(index.dtype not in INDEX_TYPES or index.device != x.device for index in given):
         return NotImplemented

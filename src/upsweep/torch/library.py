@@ -46,7 +46,8 @@ class Operator:
         for key in ("CPU", "CUDA"):
             _LIBRARY.impl(self.name, registered, key)
         if "!" not in schema:
-            torch.library.register_vmap(self.overload, partial(_looped, self.overload), lib=_LIBRARY)
+            rule = partial(_looped, self.overload)
+            torch.library.register_vmap(self.overload, rule, lib=_LIBRARY)
 
     def __call__(self, *arguments: Any) -> Any:
         if torch.compiler.is_compiling():

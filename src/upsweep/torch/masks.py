@@ -5,8 +5,8 @@ from typing import Any
 import torch
 
 import upsweep as up
-from upsweep.torch.arguments import check_tensors, refuse_overlap, resized, written_out
-from upsweep.torch.crossovers import is_writable, pays
+from upsweep.torch.arguments import check_tensors, is_writable, refuse_overlap, resized, written_out
+from upsweep.torch.crossovers import pays
 from upsweep.torch.lengths import checked_padding, fake_count, fake_length, refuse_capture
 from upsweep.torch.library import Tensor, can_write_directly, operator
 from upsweep.torch.routing import route

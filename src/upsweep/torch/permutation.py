@@ -8,15 +8,15 @@ from typing import Any
 import torch
 
 import upsweep as up
-from upsweep.torch.arguments import INTEGERS, as_dtype, as_int, written_out
-from upsweep.torch.crossovers import is_writable, pays
+from upsweep.torch.arguments import as_dtype, as_int, is_writable, written_out
+from upsweep.torch.crossovers import pays
+from upsweep.torch.dtypes import FLOATS, INTEGERS
 from upsweep.torch.library import Tensor, operator
 from upsweep.torch.routing import route
 
 # The greatest n whose numbers each type holds exactly.
 _LONGEST = {dtype: torch.iinfo(dtype).max + 1 for dtype in INTEGERS} | {
-    dtype: int(2 / torch.finfo(dtype).eps) + 1
-    for dtype in (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+    dtype: int(2 / torch.finfo(dtype).eps) + 1 for dtype in FLOATS
 }
 
 

@@ -6,8 +6,8 @@ import torch
 
 import upsweep as up
 from upsweep.torch.arguments import NUMBERS, check_tensors, given, unboxed, wrapped_dim
+from upsweep.torch.dtypes import working_type
 from upsweep.torch.library import Tensor, operator
-from upsweep.torch.rows import working_type
 
 
 def linear_recurrence(a: Tensor | complex, b: Tensor, dim: int = -1, initial: Any = None) -> Tensor:

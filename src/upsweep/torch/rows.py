@@ -14,20 +14,6 @@ import torch
 import upsweep as up
 from upsweep.torch.library import Tensor, operator
 
-HALVES = (torch.float16, torch.bfloat16)
-FLOATS = (*HALVES, torch.float32, torch.float64)
-_PLAIN = {*FLOATS, torch.complex64, torch.complex128, torch.bool, torch.uint8}
-_PLAIN |= {torch.int8, torch.int16, torch.int32, torch.int64}
-
-
-def is_plain(x: Tensor) -> bool:
-    """Whether both PyTorch and Upsweep can add its items."""
-    return x.dtype in _PLAIN
-
-
-def working_type(dtype: Any) -> Any:
-    return torch.float32 if dtype in HALVES else dtype
-
 
 def widened(value: Any) -> Any:
     """In a traced function: a 16-bit float as float32, so that a total is rounded once."""

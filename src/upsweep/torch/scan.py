@@ -7,14 +7,22 @@ import torch
 
 import upsweep as up
 from upsweep.torch import picks
-from upsweep.torch.arguments import as_dtype, check_tensors, given, resized, wrapped_dim, written_out
-from upsweep.torch.crossovers import can_write, is_writable, pays_along
+from upsweep.torch.arguments import (
+    as_dtype,
+    can_write,
+    check_tensors,
+    given,
+    is_writable,
+    resized,
+    wrapped_dim,
+    written_out,
+)
+from upsweep.torch.crossovers import pays_along
+from upsweep.torch.dtypes import HALVES, is_whole
 from upsweep.torch.library import Function, Tensor, operator
 from upsweep.torch.recurrence import linear_recurrence
 from upsweep.torch.routing import route
 from upsweep.torch.sorting import checked
-
-_HALVES = (torch.float16, torch.bfloat16)
 
 
 def cumsum(input: Tensor, dim: int, *, dtype: Any = None, out: Tensor | None = None) -> Tensor:
@@ -71,7 +79,7 @@ def _checked(function: str, input: Tensor, dim: Any, dtype: Any, out: Any) -> tu
 
 def _is_autocast(input: Tensor) -> bool:
     """Whether PyTorch's rule for these operators asks for float32. It has none on the CPU."""
-    return bool(input.dtype in _HALVES and input.is_cuda and torch.is_autocast_enabled("cuda"))
+    return bool(input.dtype in HALVES and input.is_cuda and torch.is_autocast_enabled("cuda"))
 
 
 def _total_dtype(input: Tensor, dtype: Any, out: Tensor | None) -> Any:
@@ -79,7 +87,7 @@ def _total_dtype(input: Tensor, dtype: Any, out: Tensor | None) -> Any:
         return dtype
     if out is not None:
         return out.dtype
-    return input.dtype if input.dtype.is_floating_point or input.dtype.is_complex else torch.int64
+    return torch.int64 if is_whole(input.dtype) else input.dtype
 
 
 def _scan(input: Tensor, op: Any, dim: int, dtype: Any, **options: Any) -> Tensor:
@@ -88,7 +96,7 @@ def _scan(input: Tensor, op: Any, dim: int, dtype: Any, **options: Any) -> Tenso
         return input.to(dtype, copy=True)
     if dtype is _total_dtype(input, None, None) and input.dtype is not torch.uint64:
         return up.scan(input, op, axis=dim, **options)
-    if dtype is not torch.float32 or input.dtype not in _HALVES:
+    if dtype is not torch.float32 or input.dtype not in HALVES:
         input = input.to(dtype)
     return up.scan(input, op, axis=dim, dtype=dtype, **options)
 
@@ -237,7 +245,7 @@ def _route_totals(name: str, op: Any) -> None:
         if not pays_along("cumsum", input, dim, bools=True):
             return NotImplemented
         dtype = _total_dtype(input, dtype, out)
-        widens = dtype is torch.float32 and input.dtype in _HALVES
+        widens = dtype is torch.float32 and input.dtype in HALVES
         if not (widens or dtype in (input.dtype, _total_dtype(input, None, None))):
             return NotImplemented
         if dtype is torch.bool or not (out is None or is_writable(out, input, dtype)):

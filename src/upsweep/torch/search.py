@@ -6,8 +6,16 @@ import numpy as np
 import torch
 
 import upsweep as up
-from upsweep.torch.arguments import check_real, check_tensors, given, resized, unboxed, written_out
-from upsweep.torch.crossovers import LONG_HAYSTACK, is_writable, pays
+from upsweep.torch.arguments import (
+    check_real,
+    check_tensors,
+    given,
+    is_writable,
+    resized,
+    unboxed,
+    written_out,
+)
+from upsweep.torch.crossovers import LONG_HAYSTACK, pays
 from upsweep.torch.library import Tensor, operator
 from upsweep.torch.routing import large, route
 

@@ -7,9 +7,9 @@ import torch
 
 import upsweep as up
 from upsweep.torch.arguments import check_tensors
-from upsweep.torch.flat_index import INDEX_TYPES
+from upsweep.torch.dtypes import HALVES, INDEX_TYPES, is_whole, working_type
 from upsweep.torch.library import Tensor, operator
-from upsweep.torch.rows import HALVES, take, working_type
+from upsweep.torch.rows import take
 
 _OPERATORS = {"sum": up.add, "mean": up.add, "min": up.minimum, "max": up.maximum}
 
@@ -34,15 +34,11 @@ def segment_reduce(values: Tensor, offsets: Tensor, reduce: str = "sum") -> Tens
         raise ValueError(
             f"`offsets` must be 1-d and hold at least a 0, but has shape {list(offsets.shape)}"
         )
-    if reduce == "mean" and _is_whole(values):
+    if reduce == "mean" and is_whole(values.dtype):
         raise TypeError(f"a mean needs floating-point `values`, not {values.dtype}")
     if reduce in ("min", "max") and values.is_complex():
         raise TypeError(f"`values` holds {values.dtype}, and complex numbers have no order")
     return _segment_reduce(values, offsets, reduce)
-
-
-def _is_whole(values: Tensor) -> bool:
-    return not (values.is_floating_point() or values.is_complex())
 
 
 def _sizes(offsets: Tensor, rank: int) -> Tensor:
@@ -60,13 +56,13 @@ def averaged(values: Any, offsets: Tensor, sizes: Tensor, dtype: Any) -> Tensor:
 def _segment_reduce(values: Tensor, offsets: Tensor, reduce: str) -> Tensor:
     if reduce == "mean":
         return averaged(values, offsets, _sizes(offsets, values.dim()), values.dtype)
-    dtype = np.int64 if reduce == "sum" and _is_whole(values) else None
+    dtype = np.int64 if reduce == "sum" and is_whole(values.dtype) else None
     return up.reduce(values, _OPERATORS[reduce], dtype=dtype, offsets=offsets)
 
 
 @_segment_reduce.fake
 def _(values: Tensor, offsets: Tensor, reduce: str) -> Tensor:
-    dtype = torch.int64 if reduce == "sum" and _is_whole(values) else values.dtype
+    dtype = torch.int64 if reduce == "sum" and is_whole(values.dtype) else values.dtype
     return values.new_empty((offsets.shape[0] - 1, *values.shape[1:]), dtype=dtype)
 
 

@@ -7,8 +7,8 @@ import torch
 
 import upsweep as up
 from upsweep.torch import picks
-from upsweep.torch.arguments import as_int, refuse_overlap, written_out
-from upsweep.torch.crossovers import FEW, can_write, is_wide, pays, pays_along
+from upsweep.torch.arguments import as_int, can_write, refuse_overlap, written_out
+from upsweep.torch.crossovers import FEW, is_wide, pays, pays_along
 from upsweep.torch.library import Operator, Tensor, operator
 from upsweep.torch.routing import route
 from upsweep.torch.sorting import checked

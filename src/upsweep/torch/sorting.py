@@ -8,13 +8,14 @@ import torch
 import upsweep as up
 from upsweep.torch import picks
 from upsweep.torch.arguments import (
+    can_write,
     check_real,
     check_tensors,
     checked_index_dtype,
     wrapped_dim,
     written_out,
 )
-from upsweep.torch.crossovers import can_write, is_wide, pays_along
+from upsweep.torch.crossovers import is_wide, pays_along
 from upsweep.torch.library import Tensor, operator
 from upsweep.torch.routing import route
 

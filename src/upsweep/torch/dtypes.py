@@ -1,0 +1,21 @@
+"""The families of PyTorch's types that the operators tell apart."""
+
+from typing import Any
+
+import torch
+
+INDEX_TYPES = (torch.int64, torch.int32)
+INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
+HALVES = (torch.float16, torch.bfloat16)
+FLOATS = (*HALVES, torch.float32, torch.float64)
+REALS = frozenset((*INTEGERS, *FLOATS))
+ADDABLE = REALS | {torch.bool, torch.complex64, torch.complex128}
+"""By both PyTorch and Upsweep."""
+
+
+def is_whole(dtype: Any) -> bool:
+    return not (dtype.is_floating_point or dtype.is_complex)
+
+
+def working_type(dtype: Any) -> Any:
+    return torch.float32 if dtype in HALVES else dtype
