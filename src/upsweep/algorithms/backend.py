@@ -9,10 +9,10 @@ from upsweep.arrays.buffer import HOST, Allocator, Buffer
 from upsweep.expr.access import Length, View
 from upsweep.expr.code import Function
 from upsweep.expr.segments import Fold, Segments
+from upsweep.memory.holds import held, release_passed
 
 if TYPE_CHECKING:
     from upsweep.cuda.runtime.device import Inbox
-from upsweep.memory.holds import held, release_passed
 
 
 class CompactAndPad(Protocol):
@@ -109,7 +109,7 @@ class Backend(Protocol):
 
     @property
     def total_rows(self) -> TotalRows | None:
-        """Likewise."""
+        """A kernel for this composite, if the back end gains from one."""
 
     @property
     def scatter(self) -> Scatter | None:

@@ -12,10 +12,9 @@ import numpy as np
 from upsweep.algorithms.call import Call, common_shape, constant
 from upsweep.algorithms.checks import SCALARS, as_count, as_flag
 from upsweep.algorithms.glue import fused
-from upsweep.algorithms.scalars import spread
+from upsweep.algorithms.scalars import awaited, spread
 from upsweep.algorithms.sequence import Lazy, Live, Sequence, Shape
 from upsweep.arrays.dtypes import BOOL, INT64, INTEGERS, DType
-from upsweep.arrays.errors import CaptureError
 from upsweep.arrays.graph_breaks import breaks_graphs
 from upsweep.arrays.libraries import is_array, library_of
 from upsweep.expr.items import ItemType
@@ -23,6 +22,10 @@ from upsweep.expr.templates import check
 from upsweep.memory.streams import StreamLike
 
 _BAD_COUNT = "a Bounded has count {value}, but its capacity is {bound}"
+_CANNOT_WAIT = (
+    "trim waits for the device, so it cannot be captured in a CUDA graph: "
+    "pass the Bounded on, and trim after the replay"
+)
 
 
 class Bounded(Lazy):
@@ -92,14 +95,7 @@ class Bounded(Lazy):
             assert live
         else:
             live = self._live(call, capacity, "Bounded")
-        try:
-            count = call.backend.read(live.count)
-        except CaptureError:
-            raise CaptureError(
-                "trim waits for the device, so it cannot be captured in a CUDA graph: "
-                "pass the Bounded on, and trim after the replay"
-            ) from None
-        call.backend.raise_errors()
+        count = awaited(call, live.count, _CANNOT_WAIT)
         if not truncate and live.overflowed.owner:
             raise OverflowError(
                 f"items were cut off, here (the capacity is {capacity}) or upstream: "
@@ -122,6 +118,7 @@ class Bounded(Lazy):
 
     @breaks_graphs
     def _on_device(self, value: int, dtype: DType, stream: Any = None, *, like: Any = None) -> Any:
+        """An adapter that takes the call over passes `like`, as it does to a public function."""
         call = Call("Bounded", self._data, like=like, stream=stream)
         scalar, array = call.new(dtype, ())
         call.transform(constant(dtype.type(value), "count").view, scalar.view)

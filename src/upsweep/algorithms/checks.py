@@ -99,6 +99,11 @@ def as_flag(value: Any, name: str) -> bool:
     raise TypeError(f"`{name}` must be True or False, not {value!r}")
 
 
+def wrapped(number: int) -> int:
+    """The int64 with the same low bits."""
+    return (number + 2**63) % 2**64 - 2**63
+
+
 def kind_of(dtype: DType) -> str:
     """NumPy's kind, but "f" for bfloat16 too."""
     return "f" if dtype.kind == "V" and dtype == BFLOAT16 else dtype.kind

@@ -6,7 +6,7 @@ from typing import Any
 from upsweep.algorithms import glue
 from upsweep.algorithms.call import Call
 from upsweep.algorithms.checks import as_flag
-from upsweep.algorithms.order import directions, in_order
+from upsweep.algorithms.order import comes_before, directions
 from upsweep.algorithms.sequence import Sequence, converted
 from upsweep.arrays.dtypes import BOOL, INTEGERS
 from upsweep.expr.code import Function
@@ -19,7 +19,8 @@ def comparison(call: Call, keys: Sequence, less: Any, descending: Any = False) -
     """Whether one key comes strictly before another."""
     fields = keys.view.form.fields
     if less is None:
-        return glue.operator(in_order, fields, leaves_of(keys.item), directions(descending, keys))
+        order = leaves_of(keys.item), directions(descending, keys)
+        return glue.operator(comes_before, fields, *order)
     if not callable(less):
         raise TypeError(f"`less` must be a function of two keys, not {type(less).__name__}")
     if isinstance(descending, tuple):

@@ -16,6 +16,7 @@ from upsweep.algorithms.sequence import (
     converting,
     divided,
     everywhere,
+    if_next,
     record,
     stored,
 )
@@ -132,7 +133,7 @@ class _Sorted:
 
     @property
     def counts(self) -> View:
-        following = fused(_next, POSITIONS, everywhere(self.total))
+        following = fused(if_next, POSITIONS, everywhere(self.total))
         ends = access.gathered(self._starts, following)
         return fused(_count, self._starts, ends, following, self._keys.rows)
 
@@ -198,10 +199,6 @@ def _nans(call: Call, x: Sequence) -> Sequence:
 
 def _from_zero(count: Any) -> Any:
     return cast(count, INT64) - 1
-
-
-def _next(group: Any, total: Any) -> Any:
-    return np.where(group + 1 < total, group + 1, -1)
 
 
 def _count(start: Any, end: Any, following: Any, length: Any) -> Any:

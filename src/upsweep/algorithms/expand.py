@@ -18,6 +18,7 @@ from upsweep.algorithms.sequence import (
     broadcast,
     converted,
     converting,
+    if_below,
     one_dimensional,
     previous,
     rows_at,
@@ -142,7 +143,7 @@ def _bounds(call: Call, sizes: Sequence, most: int) -> View:
     """Running totals from 0 that never fall. A bad count is reported, and counts as none."""
     counts = sizes.view
     if sizes.live:
-        counts = access.gathered(counts, fused(_if_before, POSITIONS, sizes.rows))
+        counts = access.gathered(counts, fused(if_below, POSITIONS, sizes.rows))
     counts = fused(_checked_count, previous(counts), *call.fault(ValueError, _NEGATIVE))
     bounds = call.temporary(INT64, (sizes.size + 1,)).view
     checked = glue.writer(
@@ -152,10 +153,6 @@ def _bounds(call: Call, sizes: Sequence, most: int) -> View:
     call.backend.scan(counts, total, None, False, checked, Length(sizes.size + 1))
     call.raise_host_errors()
     return bounds
-
-
-def _if_before(position: Any, length: Any) -> Any:
-    return np.where(position < length, position, -1)
 
 
 def _checked_count(count: Any, record: Any, what: Any) -> Any:

@@ -24,7 +24,7 @@ from upsweep.arrays.buffer import HOST
 from upsweep.arrays.dtypes import BOOL, INT64, INTEGERS, UINT64
 from upsweep.expr import access
 from upsweep.expr.access import POSITIONS, View
-from upsweep.expr.errors import BAD_INDEX
+from upsweep.expr.errors import BAD_INDEX, BAD_UNSIGNED_INDEX
 from upsweep.expr.forms import Fields
 from upsweep.expr.operators import add
 from upsweep.expr.templates import check
@@ -199,7 +199,7 @@ def picked(x: Sequence, indices: Sequence) -> Sequence:
 
 
 def _message(dtype: Any) -> str:
-    return BAD_INDEX.replace("{value}", "{unsigned}") if dtype == UINT64 else BAD_INDEX
+    return BAD_UNSIGNED_INDEX if dtype == UINT64 else BAD_INDEX
 
 
 def _checked(index: Any, length: Any, record: Any, what: Any) -> Any:

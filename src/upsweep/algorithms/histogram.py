@@ -14,6 +14,7 @@ from upsweep.algorithms.glue import fused
 from upsweep.algorithms.groups import flattened
 from upsweep.algorithms.order import narrow_unsigned
 from upsweep.algorithms.results import output, parts_of, zeros
+from upsweep.algorithms.scalars import awaited
 from upsweep.algorithms.scatter import write_at
 from upsweep.algorithms.sequence import (
     Sequence,
@@ -23,7 +24,6 @@ from upsweep.algorithms.sequence import (
     stored,
 )
 from upsweep.arrays.dtypes import BOOL, FLOAT64, INT64, INTEGERS, UINT64, DType
-from upsweep.arrays.errors import CaptureError
 from upsweep.expr.access import POSITIONS, Length, View
 from upsweep.expr.items import COMPLEX128, ItemType, leaves_of, with_leaves
 from upsweep.expr.operators import add, maximum
@@ -32,6 +32,10 @@ from upsweep.expr.values import cast
 from upsweep.memory.streams import StreamLike
 
 _MOST_BINS = 2**40
+_CANNOT_WAIT = (
+    "bincount would have to wait for the greatest item, which cannot be done while a CUDA graph "
+    "is captured: pass `length=`"
+)
 
 
 class CountsEdges(NamedTuple):
@@ -132,15 +136,7 @@ def _bins_needed(call: Call, items: Sequence) -> int:
     fault = _no_bin(call, items, "but must be at least 0 and below {bound}")
     source = fused(_bins_up_to, items.view, _MOST_BINS, *fault)
     call.backend.reduce(source, maximum.function(INT64), None, stored(needed), call.length(items))
-    try:
-        bins = call.backend.read(needed)
-    except CaptureError:
-        raise CaptureError(
-            "bincount would have to wait for the greatest item, which cannot be done while a "
-            "CUDA graph is captured: pass `length=`"
-        ) from None
-    call.backend.raise_errors()
-    return bins
+    return awaited(call, needed, _CANNOT_WAIT)
 
 
 def _totals(

@@ -14,6 +14,7 @@ from upsweep.algorithms.call import Call, storage_of
 from upsweep.algorithms.checks import as_count
 from upsweep.algorithms.glue import flat, fused
 from upsweep.algorithms.results import output, pad_later, zeros
+from upsweep.algorithms.scalars import awaited
 from upsweep.algorithms.sequence import (
     Lazy,
     Live,
@@ -24,7 +25,6 @@ from upsweep.algorithms.sequence import (
     stored,
 )
 from upsweep.arrays.dtypes import INT64
-from upsweep.arrays.errors import CaptureError
 from upsweep.arrays.libraries import library_of
 from upsweep.expr import access
 from upsweep.expr.access import Length, View
@@ -40,6 +40,11 @@ SHRINK_BELOW = 1 / 4
 
 # From this many rows, a pass that only counts is worth it to avoid the worst-case allocation.
 COUNT_FIRST_FROM = 1 << 28
+
+_CANNOT_WAIT = (
+    "{function} would have to wait for the length of its result, which cannot be done while a "
+    "CUDA graph is captured: pass `size=`"
+)
 
 
 @dataclass(slots=True)
@@ -179,15 +184,7 @@ class Kept:
         return access.zipped(storage_of(live), self.total), (self.rows, upstream)
 
     def _wait(self) -> None:
-        call, self._is_counted = self.call, True
-        try:
-            self.rows = call.backend.read(self._counter)
-        except CaptureError:
-            raise CaptureError(
-                f"{call.name} would have to wait for the length of its result, which cannot be "
-                "done while a CUDA graph is captured: pass `size=`"
-            ) from None
-        call.backend.raise_errors()
+        self.rows, self._is_counted = awaited(self.call, self._counter, _CANNOT_WAIT), True
 
     def finish(self) -> list[Any]:
         """The results of the parts, in the order they were asked for."""

@@ -18,7 +18,7 @@ from upsweep.expr.segments import Segments
 def sort_lanes(
     lanes: Lanes,
     keys: Sequence,
-    descending: tuple[bool, ...] | Function,
+    order: tuple[bool, ...] | Function,
     out_keys: View | None,
     values: View | None,
     out_values: View | None,
@@ -27,10 +27,10 @@ def sort_lanes(
     call, length = lanes.call, lanes.length
     if not length.capacity:
         return
-    if isinstance(descending, Function):
-        merge_sort(lanes, lanes.of(keys), descending, out_keys, values, out_values)
+    if isinstance(order, Function):
+        merge_sort(lanes, lanes.of(keys), order, out_keys, values, out_values)
         return
-    by = Keys(lanes.of(keys), leaves_of(keys.item), descending)
+    by = Keys(lanes.of(keys), leaves_of(keys.item), order)
     if lanes.single:
         _sort(call, by, out_keys, values, out_values, length)
         return

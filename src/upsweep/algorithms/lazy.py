@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from upsweep.algorithms.call import Call, constant, state_of
-from upsweep.algorithms.checks import as_dtype
+from upsweep.algorithms.checks import as_dtype, wrapped
 from upsweep.algorithms.gather import checked, gather, picked, read_indices
 from upsweep.algorithms.glue import fused
 from upsweep.algorithms.scalars import host_or_device, spread, uniform
@@ -84,7 +84,7 @@ class Counting(View):
         if type(start) is type(step) is int and (start, step) == (0, 1):
             view = POSITIONS if dtype == INT64 else fused(cast, POSITIONS, dtype)
         elif type(start) is type(step) is int and dtype.kind in "iu":
-            view = fused(_counted, POSITIONS, _wrapped(start), _wrapped(step), dtype)
+            view = fused(_counted, POSITIONS, wrapped(start), wrapped(step), dtype)
         else:
             wide = INT64 if dtype.kind in "iu" else FLOAT64
             first, stride = uniform(call, start, wide, "start"), uniform(call, step, wide, "step")
@@ -94,10 +94,6 @@ class Counting(View):
 
 def _counted(position: Any, start: Any, step: Any, dtype: DType) -> Any:
     return cast(start + position * step, dtype)
-
-
-def _wrapped(number: int) -> int:
-    return (number + 2**63) % 2**64 - 2**63
 
 
 @dataclass(slots=True, eq=False, repr=False)

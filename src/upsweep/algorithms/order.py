@@ -81,7 +81,7 @@ def precedes(first: Any, second: Any) -> Any:
     return earlier
 
 
-def in_order(first: Any, second: Any, leaves: Any, descending: Any) -> Any:
+def comes_before(first: Any, second: Any, leaves: Any, descending: Any) -> Any:
     """Glue: whether one key comes strictly before another."""
     groups = _groups(leaves)
     return precedes(*(_words(key, leaves, descending, False, groups) for key in (first, second)))

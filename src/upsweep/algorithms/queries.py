@@ -16,6 +16,7 @@ from upsweep.algorithms.results import output
 from upsweep.algorithms.segments import lanes_to_fold
 from upsweep.algorithms.sequence import (
     Sequence,
+    capped,
     converted,
     converting,
     one_dimensional,
@@ -44,16 +45,8 @@ def count(
     >>> up.count(np.array([3, 0, 8, 5]), lambda v: v > 4)
     array(2)
     """
-    return _total(
-        Call("count", x, where, offsets, out=out, like=like, stream=stream),
-        x,
-        where,
-        axis,
-        offsets,
-        out,
-        add,
-        INT64,
-    )
+    call = Call("count", x, where, offsets, out=out, like=like, stream=stream)
+    return _total(call, x, where, axis, offsets, out, add, INT64)
 
 
 def all(
@@ -71,16 +64,8 @@ def all(
     >>> up.all(np.array([[3, 0], [8, 5]]), axis=1)
     array([False,  True])
     """
-    return _total(
-        Call("all", x, where, offsets, out=out, like=like, stream=stream),
-        x,
-        where,
-        axis,
-        offsets,
-        out,
-        logical_and,
-        BOOL,
-    )
+    call = Call("all", x, where, offsets, out=out, like=like, stream=stream)
+    return _total(call, x, where, axis, offsets, out, logical_and, BOOL)
 
 
 def any(
@@ -98,16 +83,8 @@ def any(
     >>> up.any(np.array([1.0, np.nan]), np.isnan)
     array(True)
     """
-    return _total(
-        Call("any", x, where, offsets, out=out, like=like, stream=stream),
-        x,
-        where,
-        axis,
-        offsets,
-        out,
-        logical_or,
-        BOOL,
-    )
+    call = Call("any", x, where, offsets, out=out, like=like, stream=stream)
+    return _total(call, x, where, axis, offsets, out, logical_or, BOOL)
 
 
 def find(
@@ -247,7 +224,7 @@ def _differences(call: Call, a: Sequence, b: Sequence) -> Sequence:
     same = equality(a.item, b.item)
     shape, live = min(a.shape, b.shape), call.shortest(a, b)
     if live and a.shape != b.shape:
-        live = call.live_from(fused(_at_most, state_of(live), shape[0]))
+        live = call.live_from(fused(capped, state_of(live), shape[0]))
     return Sequence(fused(_differ, a.view, b.view, same), BOOL, shape, live)
 
 
@@ -280,7 +257,3 @@ def _differ(a: Any, b: Any, same: Any) -> Any:
 
 def _no_difference(differ: Any, first_length: Any, second_length: Any) -> Any:
     return ~differ & (first_length == second_length)
-
-
-def _at_most(state: Any, limit: Any) -> Any:
-    return np.minimum(state[0], limit), state[1]

@@ -50,7 +50,7 @@ class Recorder(Library):
 
 
 class Recording:
-    """Stands for a back end. It asks that one only what it offers and prefers."""
+    """Stands for a back end. It asks that one only what it offers."""
 
     inbox = None  # it has no values to give
 
@@ -83,9 +83,9 @@ class Recording:
         raise CaptureError("a recorded call has no values to read")
 
     def __getattr__(self, name: str) -> Any:
-        member = getattr(self._backend, name)
-        answers = getattr(getattr(Backend, name), "__annotations__", {}).get("return")
-        return member if answers or not callable(member) else partial(self._note, name)
+        if not hasattr(Backend, name):
+            raise AttributeError(name)
+        return None if getattr(self._backend, name) is None else partial(self._note, name)
 
     def _note(self, operation: str, *given: Any, **options: Any) -> None:
         blocks: set[int] = set()

@@ -19,6 +19,7 @@ from upsweep.algorithms.sequence import (
     Sequence,
     Shape,
     everywhere,
+    from_end,
     record,
 )
 from upsweep.arrays import layout
@@ -191,7 +192,7 @@ def _pad(call: Call, target: View, fill: View, shape: Shape, live: Live) -> None
         padding = call.computed(fused(_padding, everywhere(live.count), size // shape[0], size))
         if size == shape[0]:
             live.spare = size, padding
-    last_first = access.gathered(target, fused(_before, POSITIONS, size))
+    last_first = access.gathered(target, fused(from_end, POSITIONS, size))
     call.backend.transform(fill, last_first, Length(size, padding))
 
 
@@ -202,7 +203,3 @@ def zeros(item: ItemType) -> View:
 
 def _padding(count: Any, width: Any, size: Any) -> Any:
     return size - count * width
-
-
-def _before(position: Any, end: Any) -> Any:
-    return end - 1 - position

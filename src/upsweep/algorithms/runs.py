@@ -21,6 +21,7 @@ from upsweep.algorithms.results import KeysValues, output, parts_of
 from upsweep.algorithms.sequence import (
     Sequence,
     converting,
+    if_next,
     one_dimensional,
     previous,
     row_shape_of,
@@ -58,7 +59,7 @@ class Runs:
     @cached_property
     def tails(self) -> View:
         rows = self.keys.rows
-        pairs = access.with_neighbour(self.keys.view, fused(_next, POSITIONS, rows), 1)
+        pairs = access.with_neighbour(self.keys.view, fused(if_next, POSITIONS, rows), 1)
         return fused(_is_tail, pairs, POSITIONS, rows, self.same)
 
     @property
@@ -366,10 +367,6 @@ def _head_and_key(pair: Any, position: Any, same: Any) -> Any:
 def _is_tail(pair: Any, position: Any, length: Any, same: Any) -> Any:
     after, key = pair[: len(pair) // 2], pair[len(pair) // 2 :]
     return np.True_ if position == length - 1 else ~same(key, after)
-
-
-def _next(position: Any, length: Any) -> Any:
-    return np.where(position + 1 < length, position + 1, -1)
 
 
 def _start(last_before: Any, run: Any) -> Any:

@@ -7,7 +7,9 @@ import numpy as np
 from upsweep.algorithms.call import Call, constant
 from upsweep.algorithms.checks import SCALARS, accepts, per_leaf, scalar_of
 from upsweep.algorithms.sequence import Sequence, Shape, broadcast, converted, everywhere
+from upsweep.arrays.buffer import Buffer
 from upsweep.arrays.dtypes import DType
+from upsweep.arrays.errors import CaptureError
 from upsweep.expr import access
 from upsweep.expr.access import View
 from upsweep.expr.items import ItemType, leaves_of
@@ -36,6 +38,17 @@ def spread(value: Any, dtype: DType, shape: Shape, name: str) -> View:
     else:
         view = broadcast(value, shape, name).view
     return converted(view, value.item, dtype)
+
+
+def awaited(call: Call, number: Buffer, refusal: str) -> int:
+    """Wait for an int64, and raise any error found by then. `refusal` may use `{function}`."""
+    backend = call.backend
+    try:
+        value = backend.read(number)
+    except CaptureError:
+        raise CaptureError(refusal.format(function=call.name)) from None
+    backend.raise_errors()
+    return value
 
 
 def uniform(call: Call, value: Any, item: ItemType, name: str) -> View:

@@ -43,12 +43,8 @@ def scan(
     array([ 3,  4,  4,  5, 10])
     """
     usual = init is None and dtype is None and exclusive is False and reverse is False
-    if (
-        usual
-        and offsets is None
-        and (known := builtin(op))
-        and (short := plain(x, axis, out, like, stream))
-    ):
+    known = usual and offsets is None and builtin(op)
+    if known and (short := plain(x, axis, out, like, stream)):
         totals = builtin_accumulator(short.buffer.dtype, known, None)
         writer, result = short.new(totals.item, short.buffer.shape)
         source, writer = totals.load(short.view), totals.store(writer)

@@ -25,6 +25,7 @@ from upsweep.algorithms.sequence import (
     broadcast,
     converted,
     everywhere,
+    if_below,
     rows_at,
     stored,
 )
@@ -264,7 +265,7 @@ def _total_rows(
     rows = rows_at(source, fused(cast, order, INT64), (width,))
     rows = converted(rows, source.item, totals.carried)
     if total_rows := call.backend.total_rows:
-        ordered = fused(_place, runs.keys.view, count)
+        ordered = fused(if_below, runs.keys.view, count)
         return lambda out: total_rows(ordered, rows, operator, old, out, length, width)
 
     most, used, lasts = min(count, places.size), call.scratch(INT64), _lasts(runs, count)
@@ -288,12 +289,8 @@ def _key(place: Any, count: Any, dtype: DType) -> Any:
     return cast(np.where(place < 0, count, place), dtype)
 
 
-def _place(key: Any, count: Any) -> Any:
-    return np.where(cast(key, INT64) < count, cast(key, INT64), -1)
-
-
 def _if_last(key: Any, is_tail: Any, count: Any) -> Any:
-    return np.where(is_tail, _place(key, count), -1)
+    return np.where(is_tail, if_below(key, count), -1)
 
 
 def _if_wanted(place: Any, position: Any) -> Any:

@@ -14,7 +14,14 @@ from upsweep.algorithms.glue import flat, fused
 from upsweep.algorithms.order import Keys, directions, keys_of, narrow_unsigned, precedes
 from upsweep.algorithms.plain import plain
 from upsweep.algorithms.results import output, zeros
-from upsweep.algorithms.sequence import Sequence, broadcast, converting, everywhere, quotient
+from upsweep.algorithms.sequence import (
+    Sequence,
+    broadcast,
+    converting,
+    everywhere,
+    if_below,
+    quotient,
+)
 from upsweep.arrays.dtypes import BOOL, INT64, INTEGERS, SIGNED, UINT64
 from upsweep.expr import access
 from upsweep.expr.access import POSITIONS, View
@@ -51,11 +58,7 @@ def searchsorted(
     if not isinstance(side, str) or side not in ("left", "right"):
         raise ValueError(f'`side` must be "left" or "right", not {side!r}')
     usual = key is None and less is None and descending is False and dtype is np.int64
-    if (
-        usual
-        and stream is None
-        and (found := _plain_search(haystack, needles, side, out, like)) is not None
-    ):
+    if usual and (found := _plain_search(haystack, needles, side, out, like, stream)) is not None:
         return found
     call = Call("searchsorted", haystack, needles, out=out, like=like, stream=stream)
     items = call.read(haystack, "haystack")
@@ -127,7 +130,7 @@ def isin(
     call.backend.search(hay, extent, wanted, None, before, writer, length)
 
     count = everywhere(extent.live) if extent.live else members.size
-    within = fused(_within, places, count)
+    within = fused(if_below, places, count)
     found = fused(_is_found, within, access.gathered(hay, within), wanted)
     if not equal_nan:
         found = fused(_unless_nan, found, items.view, equality(items.item, items.item))
@@ -135,10 +138,10 @@ def isin(
     return call.finish(result)
 
 
-def _plain_search(haystack: Any, needles: Any, side: str, out: Any, like: Any) -> Any:
+def _plain_search(haystack: Any, needles: Any, side: str, out: Any, like: Any, stream: Any) -> Any:
     """None unless both are plain arrays of one library, device and type."""
-    items = type(haystack) is type(needles) and plain(haystack, -1, out, like, name="haystack")
-    sought = items and plain(needles, -1, out, like, name="needles")
+    items = type(haystack) is type(needles) and plain(haystack, -1, out, like, stream, "haystack")
+    sought = items and plain(needles, -1, out, like, stream, "needles")
     if not items or not sought:
         return None
     if (items.buffer.dtype, items.buffer.device) != (sought.buffer.dtype, sought.buffer.device):
@@ -218,11 +221,6 @@ def _row(position: Any, each: Any, width: Any) -> Any:
 
 def _not_after(item: Any, needle: Any, less: Any) -> Any:
     return ~less(needle, item)
-
-
-def _within(place: Any, count: Any) -> Any:
-    place = cast(place, INT64)
-    return np.where(place < count, place, -1)
 
 
 def _is_found(place: Any, there: Any, wanted: Any) -> Any:

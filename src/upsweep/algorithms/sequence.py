@@ -210,15 +210,31 @@ def remainder(position: Any, extent: Any) -> Any:
     return divided(position, extent)[1]
 
 
+def if_below(number: Any, limit: Any) -> Any:
+    """Glue: the number as an int64, or -1, which names nothing, if it is not below the limit."""
+    number = cast(number, np.int64)
+    return np.where(number < limit, number, -1)
+
+
+def if_next(position: Any, length: Any) -> Any:
+    """Glue: the next position, or -1 after the last."""
+    return if_below(position + 1, length)
+
+
+def capped(state: Any, limit: Any) -> Any:
+    """Glue: `(count, overflowed)` with the count cut to a limit, which is no overflow."""
+    return np.minimum(state[0], limit), state[1]
+
+
 def flipped(x: Sequence) -> Sequence:
     """The live rows, last first."""
     if not x.live:
         return sliced(x, range(x.shape[0] - 1, -1, -1))
-    view = rows_at(x, fused(_from_end, POSITIONS, x.rows), x.shape[1:])
+    view = rows_at(x, fused(from_end, POSITIONS, x.rows), x.shape[1:])
     return Sequence(view, x.item, x.shape, x.live)
 
 
-def _from_end(position: Any, length: Any) -> Any:
+def from_end(position: Any, length: Any) -> Any:
     return length - 1 - position
 
 

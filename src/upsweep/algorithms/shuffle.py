@@ -11,7 +11,7 @@ import numpy as np
 from upsweep.algorithms import draws, lazy
 from upsweep.algorithms.bounded import shape_of
 from upsweep.algorithms.call import Call, constant
-from upsweep.algorithms.checks import SCALARS, as_count, as_dtype, index_dtype, kind_of
+from upsweep.algorithms.checks import SCALARS, as_count, as_dtype, index_dtype, kind_of, wrapped
 from upsweep.algorithms.glue import Glue, fused
 from upsweep.algorithms.results import output
 from upsweep.algorithms.scalars import host_or_device
@@ -127,7 +127,7 @@ def _read_seed(call: Call, seed: Any) -> View:
     """Reads its low 64 bits everywhere."""
     value = host_or_device(call, seed, "seed")
     if not isinstance(value, Sequence):
-        return constant(np.int64((int(checked_seed(value)) + 2**63) % 2**64 - 2**63), "seed").view
+        return constant(np.int64(wrapped(int(checked_seed(value)))), "seed").view
     if value.item not in INTEGERS:
         raise TypeError(_BAD_SEED.format(f"an array of {value.item}"))
     return _first(converted(value.view, value.item, INT64))

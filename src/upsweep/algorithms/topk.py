@@ -23,6 +23,7 @@ from upsweep.algorithms.sequence import (
     Live,
     Sequence,
     Shape,
+    capped,
     converting,
     everywhere,
     quotient,
@@ -77,7 +78,7 @@ def topk(
         raise ValueError(_NO_SUCH_ITEM.format(value=k, bound=lanes.capacity))
     rows, live = _rows_of(lanes, inverted), items.live
     if live and not lanes.axis:
-        live = call.live_from(fused(_at_most, state_of(live), k))
+        live = call.live_from(fused(capped, state_of(live), k))
     shape = (*lanes.shape[: lanes.axis], k, *lanes.shape[lanes.axis :])
     target, result = _outputs(lanes, out, index, shape, live)
     if target.size:
@@ -265,10 +266,6 @@ def _outputs(
         view = access.zipped(values.view, converting(indices.view, INT64, index))
         both = Sequence(view, RecordType((item, INT64), None), shape)
     return both, ValuesIndices(found, places)
-
-
-def _at_most(state: Any, k: Any) -> Any:
-    return np.minimum(state[0], k), state[1]
 
 
 def _check_rank(k: Any, width: Any, record: Any, what: Any) -> Any:

@@ -11,6 +11,7 @@ RECORD_WORDS = 4
 CLAIMED, WHAT, VALUE, BOUND = range(RECORD_WORDS)
 
 BAD_INDEX = "index {value} is out of bounds for length {bound}"
+BAD_UNSIGNED_INDEX = "index {unsigned} is out of bounds for length {bound}"
 
 _faults: dict[int, tuple[type[Exception], str]] = {}
 _numbers: dict[tuple[str, type[Exception], str], int] = {}

@@ -9,7 +9,7 @@ import numpy as np
 from upsweep.arrays.dtypes import INT64, UINT64, DType
 from upsweep.arrays.libraries import is_array
 from upsweep.expr import refusals, rules
-from upsweep.expr.errors import BAD_INDEX
+from upsweep.expr.errors import BAD_INDEX, BAD_UNSIGNED_INDEX
 from upsweep.expr.inspection import WRITING_METHODS
 from upsweep.expr.numpy_functions import where
 from upsweep.expr.records import record_of
@@ -17,7 +17,6 @@ from upsweep.expr.tape import Tape
 from upsweep.expr.values import Traced, classify, node_of, only_item, read
 
 _LONGEST_LIST = 256
-_BAD_UNSIGNED_INDEX = BAD_INDEX.replace("{value}", "{unsigned}")
 
 
 def stand_in(tape: Tape, value: Any) -> Any:
@@ -172,7 +171,7 @@ def _checked(tape: Tape, index: Any, extent: int) -> tuple[int, int]:
         raise TypeError(f"an index must be an integer, not {dtype}: write `up.cast(i, np.int64)`")
     given = node_of(tape, index, INT64)
     position = tape.add(rules.WRAPPED, given, extent) if dtype.kind == "i" else given
-    message = _BAD_UNSIGNED_INDEX if dtype == UINT64 else BAD_INDEX
+    message = BAD_UNSIGNED_INDEX if dtype == UINT64 else BAD_INDEX
     within = tape.add(rules.WITHIN, position, extent)
     return position, tape.check(within, IndexError, message, given, extent)
 

@@ -13,9 +13,7 @@ from upsweep.expr.code import Code, Function
 from upsweep.expr.items import ItemType, RecordType, fields_of
 from upsweep.expr.paths import explore, parameters_of
 from upsweep.expr.tape import Tape
-from upsweep.expr.values import Traced, assemble, node_of
-
-__all__ = ["Template", "assemble", "cast_function", "check", "flatten", "side_by_side", "template"]
+from upsweep.expr.values import Traced, node_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,15 +55,6 @@ def check(ok: Any, record: Traced, what: Any, value: Any, bound: Any) -> Any:
     report = [node_of(tape, word, INT64) for word in (record, what, value, bound)]
     tape.add(rules.CHECK, node_of(tape, ok, BOOL), tape.guard(), *report)
     return ok
-
-
-def flatten(value: Any) -> tuple[Any, ...]:
-    """Inside a template: the machine scalars of an item."""
-    if isinstance(value, tuple):
-        return tuple(scalar for part in value for scalar in flatten(part))
-    if type(value) is not Traced:
-        return (value,)
-    return tuple(map(value.field, range(len(fields_of(value.dtype)))))
 
 
 @cache

@@ -1,4 +1,7 @@
-"""Turns a user's Python function into `Code` by calling it on stand-ins, on every call."""
+"""Turns a user's Python function into `Code` by calling it on stand-ins.
+
+That is done on every call, unless `recall` can prove that it would come out the same.
+"""
 
 import sys
 from collections.abc import Callable
@@ -14,8 +17,6 @@ from upsweep.expr.paths import explore, parameters_of
 from upsweep.expr.recall import recall, remember
 from upsweep.expr.tape import Site, Tape, TooManyPathsError
 from upsweep.expr.values import Traced
-
-__all__ = ["Site", "trace"]
 
 
 def trace(
