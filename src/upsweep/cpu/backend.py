@@ -21,12 +21,12 @@ from upsweep.cpu.topk import topk
 from upsweep.cpu.transform import transform
 from upsweep.expr.access import Length, View
 from upsweep.expr.code import Function
-from upsweep.expr.errors import decode
+from upsweep.expr.errors import CLAIMED, RECORD_WORDS, decode
 
 
 class _ErrorRecord(threading.local):
     def __init__(self) -> None:
-        self.words = (ctypes.c_int64 * 4)()
+        self.words = (ctypes.c_int64 * RECORD_WORDS)()
 
 
 _record = _ErrorRecord()
@@ -39,14 +39,15 @@ class CpuBackend:
     fold_segments = staticmethod(fold_segments)
     fold_columns = staticmethod(fold_columns)
     sort_segments = staticmethod(sort_segments)
+    peaks = staticmethod(peaks)
+    topk = staticmethod(topk)
 
+    # The optional operations, from which only a GPU gains.
     inbox = None
     compact_and_pad = None
     scan_runs = None
     reduce_runs = None
     total_rows = None
-    peaks = staticmethod(peaks)
-    topk = staticmethod(topk)
     top_few = None
 
     def transform(self, source: View, out: View, length: Length) -> None:
@@ -124,9 +125,9 @@ class CpuBackend:
     def raise_errors(self) -> None:
         """Raise the first error in the data since the calling thread last asked, if any."""
         words = _record.words
-        if words[0]:
+        if words[CLAIMED]:
             _, what, value, bound = words[:]
-            words[:] = [0] * 4
+            words[:] = [0] * RECORD_WORDS
             raise decode(what, value, bound)
 
     def _live(self, length: Length) -> int:

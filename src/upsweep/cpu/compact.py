@@ -13,7 +13,7 @@ from llvmlite import ir
 from upsweep.arrays.dtypes import BOOL, INT64, UINT16
 from upsweep.cpu import tuning
 from upsweep.cpu.blocks import BlockEmitter, Kernel
-from upsweep.cpu.emitter import BYTE, WORD, Cells, Emitter, Value, Word
+from upsweep.cpu.emitter import BYTE, WORD, Cells, Emitter, Word
 from upsweep.cpu.views import Writer, bind_reader, bind_writer
 from upsweep.expr.access import View
 from upsweep.expr.forms import Form
@@ -76,26 +76,17 @@ def _list_where(
     builder = emitter.builder
     rows = emitter.memory((UINT16,), table, stride=16)
 
-    def as_vector(cells: Cells, index: Word, vector: ir.VectorType) -> Value:
-        return builder.bitcast(*cells.pointers(index), vector.as_pointer())
-
-    builder.store(_FLAGS(int(not wanted)), as_vector(flags, size, _FLAGS), align=1)
+    builder.store(_FLAGS(int(not wanted)), flags.as_vector(size, _FLAGS), align=1)
     listed = emitter.counter(0)
     with emitter.loop(0, size, 32) as first:
-        loaded = builder.load(as_vector(flags, first, _FLAGS), align=1)
+        loaded = builder.load(flags.as_vector(first, _FLAGS), align=1)
         matches = builder.icmp_unsigned("!=" if wanted else "==", loaded, _FLAGS(0))
         masks = builder.zext(builder.bitcast(matches, ir.IntType(32)), WORD)
-        firsts = _splat(builder, first)
+        firsts = emitter.splat(builder.trunc(first.value, _OFFSETS.element), _OFFSETS.count)
         for skipped in range(0, 32, 8):
             mask = builder.and_(builder.lshr(masks, WORD(skipped)), WORD(0xFF))
-            row = builder.load(as_vector(rows, emitter.word(mask), _OFFSETS), align=2)
+            row = builder.load(rows.as_vector(emitter.word(mask), _OFFSETS), align=2)
             row = builder.add(row, builder.add(firsts, _OFFSETS(skipped)))
-            builder.store(row, as_vector(offsets, listed.now, _OFFSETS), align=2)
+            builder.store(row, offsets.as_vector(listed.now, _OFFSETS), align=2)
             listed.become(listed.now + emitter.word(builder.ctpop(mask)))
     return listed.now
-
-
-def _splat(builder: ir.IRBuilder, offset: Word) -> Value:
-    lane = builder.trunc(offset.value, _OFFSETS.element)
-    vector = builder.insert_element(_OFFSETS(None), lane, WORD(0))
-    return builder.shuffle_vector(vector, vector, ir.VectorType(ir.IntType(32), 8)(None))

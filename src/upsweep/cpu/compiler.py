@@ -20,7 +20,7 @@ from llvmlite import ir
 
 from upsweep.cache import DiskCache
 from upsweep.compile_log import logged_compile
-from upsweep.cpu.emitter import ENTRY_POINT
+from upsweep.cpu.emitter import ENTRY_POINT, Emitter
 
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
@@ -84,6 +84,12 @@ def from_module(module: ir.Module) -> int:
     source = str(module)
     with _lock:
         return _host().load(source)
+
+
+def finished(emitter: Emitter) -> Callable[..., int]:
+    """End an emitter's function, and give it as one that Python can call."""
+    emitter.returns(0)
+    return callable_at(from_module(emitter.module), len(emitter.arguments))
 
 
 def _asking_operation() -> str:

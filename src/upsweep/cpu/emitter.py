@@ -105,6 +105,10 @@ class Cells:
             for dtype, start in zip(self._fields, self._starts, strict=True)
         ]
 
+    def as_vector(self, index: Word | int, vector: ir.VectorType) -> Value:
+        """A pointer to the scalars from an index on, for cells of one field."""
+        return self._builder.bitcast(*self.pointers(index), vector.as_pointer())
+
 
 class Variable:
     """An item that changes. LLVM keeps it in registers."""
@@ -186,6 +190,12 @@ class Emitter:
         self.call(
             "llvm.prefetch.p0", ir.VoidType(), pointer, flag(int(to_write)), nearest_cache, data
         )
+
+    def splat(self, scalar: Value, lanes: int) -> Value:
+        """A vector with the scalar in every lane."""
+        zeros = ir.VectorType(scalar.type, lanes)(None)
+        first = self.builder.insert_element(zeros, scalar, WORD(0))
+        return self.builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), lanes)(None))
 
     def unpredictable(self, condition: Value, if_true: Value, if_false: Value) -> Value:
         """A choice that must not become a branch."""

@@ -15,12 +15,12 @@ from upsweep.arrays.dtypes import (
     DType,
 )
 from upsweep.cpu import scalar_halves
+from upsweep.cpu.emitter import memory_type, register_type
 from upsweep.expr import errors
 from upsweep.expr.code import Code
 from upsweep.expr.operations import MATHS
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
-_NATIVE = {BOOL: ir.IntType(1), FLOAT32: ir.FloatType(), FLOAT64: ir.DoubleType()}
 _COMPARISONS = {"less": "<", "less_equal": "<=", "equal": "=="}
 _LLVM_MATHS = {"ceil", "copysign", "fabs", "floor", "rint", "sqrt", "trunc"}
 _INSTRUCTIONS = {  # for unsigned integers and bools, for signed integers, for floats
@@ -45,10 +45,6 @@ _HALF_CASTS = {
 }
 
 
-def llvm_type(dtype: DType) -> Any:
-    return _NATIVE.get(dtype, ir.IntType(8 * dtype.itemsize))
-
-
 def emit(builder: Any, code: Code, slots: Sequence[Any], arguments: Sequence[Any]) -> list[Any]:
     """Append the steps of `code` at the builder's position, and give the results."""
     values: list[Any] = []
@@ -58,7 +54,7 @@ def emit(builder: Any, code: Code, slots: Sequence[Any], arguments: Sequence[Any
         elif operation in ("slot", "literal"):
             bits = slots[detail] if operation == "slot" else _I64(detail)
             low = builder.trunc(bits, ir.IntType(1 if dtype == BOOL else 8 * dtype.itemsize))
-            values.append(builder.bitcast(low, llvm_type(dtype)))
+            values.append(builder.bitcast(low, register_type(dtype)))
         else:
             operands = [values[index] for index in indices]
             source = code.steps[indices[0]].dtype
@@ -78,7 +74,7 @@ def _operate(builder: Any, operation: str, dtype: DType, source: DType, operands
     if operation in MATHS:
         return _call(builder, operation + ("f" if dtype == FLOAT32 else ""), dtype, operands)
     if operation == "bitcast":
-        return builder.bitcast(operands[0], llvm_type(dtype))
+        return builder.bitcast(operands[0], register_type(dtype))
     if operation == "cast":
         return _cast(builder, operands[0], source, dtype)
     if operation == "load":
@@ -92,7 +88,7 @@ def _operate(builder: Any, operation: str, dtype: DType, source: DType, operands
 
 def _call(builder: Any, name: str, dtype: DType, operands: list[Any]) -> Any:
     if name not in builder.module.globals:
-        signature = ir.FunctionType(llvm_type(dtype), [operand.type for operand in operands])
+        signature = ir.FunctionType(register_type(dtype), [operand.type for operand in operands])
         ir.Function(builder.module, signature, name)
     return builder.call(builder.module.globals[name], operands)
 
@@ -115,11 +111,11 @@ def _cast(builder: Any, value: Any, source: DType, target: DType) -> Any:
         convert = builder.trunc
     else:
         convert = builder.sext if source.kind == "i" else builder.zext
-    return convert(value, llvm_type(target))
+    return convert(value, register_type(target))
 
 
 def _load(builder: Any, dtype: DType, ok: Any, address: Any) -> Any:
-    stored = ir.IntType(8) if dtype == BOOL else llvm_type(dtype)
+    stored = memory_type(dtype)
     skipped = builder.block
     with builder.if_then(ok, likely=True):
         loaded = builder.load(builder.inttoptr(address, stored.as_pointer()))

@@ -42,5 +42,4 @@ class RowEmitter(Emitter):
         return self.loop(*self.arguments[1:])
 
     def compile(self) -> RowKernel:
-        self.returns(0)
-        return RowKernel(compiler.callable_at(compiler.from_module(self.module), 3))
+        return RowKernel(compiler.finished(self))

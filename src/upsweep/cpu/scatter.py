@@ -23,12 +23,9 @@ def _kernel(updates: Form, code: Code | None, target: Form) -> Kernel:
     slots = emitter.words_from(emitter.arguments[0])
     read, write = bind_reader(emitter, updates, slots), bind_writer(emitter, target, slots)
     if code:
-        operator, read_old = (
-            bind_operator(emitter, code, slots),
-            bind_reader(emitter, target, slots),
-        )
+        operator = bind_operator(emitter, code, slots)
+        read_old = bind_reader(emitter, target, slots)
     table = emitter.memory(target.fields, next(slots)) if type(target) is Dense else None
     with each_update(emitter, read, updates.fields, table) as (_, index, item):
         write(index, operator(read_old(index), item) if code else item)
-    emitter.returns(0)
-    return compiler.callable_at(compiler.from_module(emitter.module), 3)
+    return compiler.finished(emitter)

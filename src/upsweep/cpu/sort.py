@@ -99,8 +99,8 @@ class _BareSort:
             self._finish_with_numpy(work, partition.offsets.tolist(), splitter, sole_ranks)
         else:
             decoder = key_decoder(self._keys) if self._decode and self._in_place else None
-            exact = np.zeros_like(splitter.floors)
-            facts = exact, splitter.floors, splitter.ceilings
+            lossy = np.zeros_like(splitter.floors)
+            facts = lossy, splitter.floors, splitter.ceilings
             _order_on_all_threads(work, partition.offsets, facts, decoder, 0)
         if self._decode and not self._in_place:
             self._decode.launch(length, (address, *out.slots))
@@ -208,6 +208,7 @@ def _order_on_all_threads(
 
 
 def order_buckets(ranks: View, buckets_at: int, number: int, length: int, spare: Array) -> None:
+    """Sort buckets of positions by their ranks, on this thread. See `sort_ties.Order`."""
     position_bits = _position_bits(length)
     loader = word_loader(ranks, position_bits)
     order = order_kernel(INT64, length)

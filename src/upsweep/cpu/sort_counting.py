@@ -8,7 +8,7 @@ from llvmlite import ir
 
 from upsweep.arrays.dtypes import INT32, INT64
 from upsweep.cpu import compiler, tuning
-from upsweep.cpu.emitter import WORD, Cells, Emitter, Value, Word, memory_type
+from upsweep.cpu.emitter import WORD, Emitter, Value, Word, memory_type
 from upsweep.cpu.memory import Array, address_of
 from upsweep.cpu.views import bind_reader
 from upsweep.expr.access import View
@@ -43,11 +43,7 @@ def _kernel(ranks: Form) -> Callable[[int], int]:
     steps = ir.Constant(counts_type, list(range(_LANES)))
 
     def everywhere(scalar: Value) -> Value:
-        first = builder.insert_element(ir.VectorType(scalar.type, _LANES)(None), scalar, _INT(0))
-        return builder.shuffle_vector(first, first, counts_type(None))
-
-    def as_vector(cells: Cells, index: Word | int, vector: ir.VectorType) -> Value:
-        return builder.bitcast(*cells.pointers(index), vector.as_pointer())
+        return emitter.splat(scalar, _LANES)
 
     def add(flags: Value) -> None:
         builder.store(builder.add(builder.load(counts), builder.zext(flags, counts_type)), counts)
@@ -67,23 +63,20 @@ def _kernel(ranks: Form) -> Callable[[int], int]:
             with emitter.loop(0, size) as index:
                 held[index] = read(start + index)
             with emitter.loop(0, size, _LANES) as first:
-                own = builder.load(as_vector(held, first, ranks_type), align=1)
+                own = builder.load(held.as_vector(first, ranks_type), align=1)
                 builder.store(counts_type(None), counts)
                 # An equal key counts only if it came earlier.
                 stop = size.at_most(first + _LANES)
                 count_in(0, first, own, "<=")
                 with emitter.loop(first, stop) as index:
-                    other, lane = (
-                        everywhere(*held[index]),
-                        builder.trunc((index - first).value, _INT),
-                    )
+                    other = everywhere(*held[index])
+                    lane = builder.trunc((index - first).value, _INT)
                     is_earlier = builder.icmp_signed("<", everywhere(lane), steps)
                     ties = builder.and_(builder.icmp_signed("==", other, own), is_earlier)
                     add(builder.or_(builder.icmp_signed("<", other, own), ties))
                 count_in(stop, size, own, "<")
-                builder.store(builder.load(counts), as_vector(places, 0, counts_type), align=1)
+                builder.store(builder.load(counts), places.as_vector(0, counts_type), align=1)
                 with emitter.loop(0, stop - first) as lane:
                     place = emitter.word(builder.zext(*places[lane], WORD))
                     order[start + place] = [(start + first + lane).value]
-    emitter.returns(0)
-    return compiler.callable_at(compiler.from_module(emitter.module), 1)
+    return compiler.finished(emitter)

@@ -36,8 +36,8 @@ class Partition:
         self, ranks: View, splitter: Splitter, out: Array, guesses: Array | None = None
     ) -> None:
         self._form, self._out, self._threads = ranks.form, out, pool.threads_for(len(out))
-        self._splitter = splitter  # which owns the table
-        self._slots = (address_of(splitter.table), *splitter.bins, *ranks.slots)
+        self._table = splitter.table  # held for as long as its address is in the slots
+        self._slots = (address_of(self._table), *splitter.bins, *ranks.slots)
         chunks = 1 if self._threads == 1 else self._threads * _CHUNKS_PER_THREAD
         buckets = len(splitter.floors)
         chunks = max(chunks, len(out) // tuning.UNINTERRUPTED_UP_TO)
@@ -102,8 +102,7 @@ class _ChunkEmitter(Emitter):
             for indices in self.groups(size, _AT_ONCE):
                 bins = [self._unsigned(self._bins, index) for index in indices]
                 consume(indices, [self._unsigned(self._table, bin_) for bin_ in bins])
-        self.returns(0)
-        return compiler.callable_at(compiler.from_module(self.module), 4)
+        return compiler.finished(self)
 
     def advance(self, bucket: Word, step: int) -> Word:
         """Add to a bucket's word, and give what it was."""

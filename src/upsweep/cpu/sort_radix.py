@@ -12,7 +12,7 @@ from upsweep.cpu import tuning
 from upsweep.cpu.emitter import BIT, WORD, Emitter, Word, memory_type, raw
 
 _DIGIT_BITS = 11  # or one more, where that leaves no ties to look for
-COUNTS = 2 << _DIGIT_BITS + 1
+COUNTS = 2 * (1 << _DIGIT_BITS + 1)  # for two digits at their widest
 _COPIES_TO_FILL = 8  # bare ranks this common are written from their counts, not moved
 _PROBES = 16  # words that show whether given bounds are tight
 _AHEAD = 2048  # bytes: a bucket's first reading comes from memory

@@ -50,8 +50,7 @@ def _kernel(dtype: DType, count_type: DType) -> Order:
             with with_positions, emitter.independent_loop(0, size) as place:
                 words = Integers(emitter, dtype, words_at)
                 words[place] = words[place] & (emitter.word(1) << position_bits) - 1
-    emitter.returns(0)
-    return compiler.callable_at(compiler.from_module(emitter.module), 5)
+    return compiler.finished(emitter)
 
 
 def _emit_settle(emitter: Emitter, dtype: DType, count_type: DType) -> None:

@@ -60,5 +60,4 @@ def _kernel(indices: Form, dtype: DType, finds_firsts: bool) -> Kernel:
         if finds_firsts:
             with emitter.when(builder.icmp_unsigned("==", count, count_type(0))):
                 firsts[index] = [builder.trunc(position.value, count_type)]
-    emitter.returns(0)
-    return compiler.callable_at(compiler.from_module(emitter.module), 3)
+    return compiler.finished(emitter)

@@ -44,7 +44,7 @@ MOSTLY_DISTINCT = 0.75
 is done with a key's copies all at once."""
 
 BATCH = 1 << 9
-"""Keys that a sort kernel loads at a time, into the L1 cache."""
+"""Items that a sort or a long transform stages at a time, in the L1 cache."""
 
 INSERTION_UP_TO = 24
 """The most items sorted by insertion."""

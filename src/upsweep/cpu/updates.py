@@ -8,15 +8,12 @@ from array import array
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from llvmlite import ir
-
 from upsweep.cpu import tuning
-from upsweep.cpu.emitter import BYTE, WORD, Cells, Emitter, Item, Word
+from upsweep.cpu.emitter import WORD, Cells, Emitter, Item, Word
 from upsweep.cpu.views import Reader
 from upsweep.expr.forms import Fields
 
 _AHEAD = 64
-_TO_WRITE_IN_L1 = tuple(map(ir.IntType(32), (1, 3, 1)))
 
 Kernel = Callable[..., int]
 """Takes the address of its slots, and the first and the last position plus one."""
@@ -37,8 +34,8 @@ def each_update(
         with emitter.when(later < stop):
             waiting[seat] = update = read(later)
             for pointer in table.pointers(emitter.word(update[0])) if table else ():
-                address = emitter.builder.bitcast(pointer, BYTE.as_pointer())
-                emitter.call("llvm.prefetch.p0", ir.VoidType(), address, *_TO_WRITE_IN_L1)
+                address = emitter.word(emitter.builder.ptrtoint(pointer, WORD))
+                emitter.prefetch(address, to_write=True)
         with emitter.when(emitter.word(index) >= 0):
             yield later - _AHEAD, emitter.word(index), rest
 

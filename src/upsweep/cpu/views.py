@@ -190,10 +190,8 @@ def _bind_rows(
 ) -> tuple[Bound, Callable[[Word], Word]]:
     """The source, and what gives a position in it, which is negative if the index is."""
     width = bind_width(slots)
-    source, read_index = (
-        bind(emitter, form.source, slots),
-        bind_reader(emitter, form.indices, slots),
-    )
+    source = bind(emitter, form.source, slots)
+    read_index = bind_reader(emitter, form.indices, slots)
 
     def read_distance(row: Word) -> Item:
         return [((emitter.word(*read_index(row)) - row) * width).value]
