@@ -9,6 +9,8 @@ from pathlib import Path
 from upsweep.cache_directory import cache_directory
 
 DEFAULT_CAPACITY = 512 << 20
+ENTRY, PARTIAL = ".entry", ".partial"
+"""The suffixes of our files: whole ones, and those being written."""
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
@@ -57,7 +59,7 @@ class DiskCache:
         for _, size, path in sorted(entries):
             if total <= self._capacity:
                 break
-            if path.suffix in (".entry", ".partial"):
+            if path.suffix in (ENTRY, PARTIAL):
                 path.unlink(missing_ok=True)
                 total -= size
         # Other processes write too, so take only a share of what is left.
@@ -65,7 +67,7 @@ class DiskCache:
 
 
 def _file_name(key: str) -> str:
-    return f"{hashlib.sha256(key.encode()).hexdigest()}.entry"
+    return hashlib.sha256(key.encode()).hexdigest() + ENTRY
 
 
 def _checksum(path: Path, payload: bytes) -> bytes:
@@ -73,7 +75,7 @@ def _checksum(path: Path, payload: bytes) -> bytes:
 
 
 def _write_atomically(path: Path, content: bytes) -> None:
-    descriptor, name = tempfile.mkstemp(dir=path.parent, suffix=".partial")
+    descriptor, name = tempfile.mkstemp(dir=path.parent, suffix=PARTIAL)
     partial = Path(name)
     try:
         with os.fdopen(descriptor, "wb") as file:

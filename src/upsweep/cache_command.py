@@ -7,7 +7,8 @@ from typing import Annotated
 
 import typer
 
-from upsweep.cache_directory import cache_root
+from upsweep.cache import ENTRY, PARTIAL
+from upsweep.cache_directory import NoCacheRoot, cache_root
 
 _BACKENDS = {"cpu": "CPU", "cuda": "GPU"}
 
@@ -16,14 +17,18 @@ def cache(
     clear: Annotated[bool, typer.Option("--clear", help="Delete the compiled kernels.")] = False,
 ) -> None:
     """Show where compiled kernels are kept and how much room they take."""
-    root = cache_root()
+    try:
+        root = cache_root()
+    except NoCacheRoot as error:
+        typer.echo(f"error: {error}", err=True)
+        raise typer.Exit(2) from None
     typer.echo(root)
     try:
         for name, label in _BACKENDS.items():
             entries = dict(_entries(root / name))
             for path in entries if clear else ():
                 path.unlink(missing_ok=True)
-            count = sum(path.suffix == ".entry" for path in entries)
+            count = sum(path.suffix == ENTRY for path in entries)
             kernels = f"{count} kernel{'s' * (count != 1)}, {sum(entries.values()) / 2**20:.1f} MiB"
             typer.echo(f"{label}: {kernels}{', deleted' * clear}")
     except OSError as error:
@@ -34,6 +39,6 @@ def cache(
 def _entries(directory: Path) -> Iterator[tuple[Path, int]]:
     """Only our own files and their sizes, as `UPSWEEP_CACHE_DIR` may hold others."""
     for path in directory.iterdir() if directory.is_dir() else ():
-        if path.suffix in (".entry", ".partial") and path.is_file():
+        if path.suffix in (ENTRY, PARTIAL) and path.is_file():
             with contextlib.suppress(FileNotFoundError):  # evicted meanwhile
                 yield path, path.stat().st_size

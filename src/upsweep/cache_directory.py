@@ -6,12 +6,22 @@ import warnings
 from pathlib import Path
 
 
+class NoCacheRoot(RuntimeError):
+    """The cache would be in a home directory that does not exist."""
+
+
 def cache_root() -> Path:
     """`UPSWEEP_CACHE_DIR`, or `upsweep` in the user's cache directory. It may not exist yet."""
-    if chosen := os.environ.get("UPSWEEP_CACHE_DIR"):
-        return Path(chosen).expanduser().absolute()
-    base = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA")
-    return (Path(base) if base else Path.home() / ".cache").absolute() / "upsweep"
+    try:
+        if chosen := os.environ.get("UPSWEEP_CACHE_DIR"):
+            return Path(chosen).expanduser().absolute()
+        base = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA")
+        return (Path(base) if base else Path.home() / ".cache").absolute() / "upsweep"
+    except RuntimeError:
+        raise NoCacheRoot(
+            "no home directory was found, so kernels are not kept: "
+            "set UPSWEEP_CACHE_DIR to a full path"
+        ) from None
 
 
 def cache_directory(name: str) -> Path | None:
@@ -24,7 +34,7 @@ def cache_directory(name: str) -> Path | None:
         directory.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         directory.mkdir(mode=0o700, exist_ok=True)
         status = directory.stat()
-    except (OSError, RuntimeError):  # RuntimeError: the user has no home
+    except (OSError, NoCacheRoot):
         return None
     if _others_can_write(status):
         # What is kept here gets executed.

@@ -312,8 +312,6 @@ def _on_gpus(leaves: Iterable[Any]) -> list[tuple[Library, int]]:
         library = library_of(leaf)
         if library is NUMPY and not is_on_a_gpu(leaf):
             continue
-        if getattr(library, "is_immutable", False):  # JAX orders its own work
-            continue
         if getattr(library, "is_immutable", False):  # JAX orders all work on its arrays itself
             continue
         with suppress(TypeError, ValueError):  # for `f` to refuse, if it must

@@ -7,7 +7,7 @@ from importlib import metadata
 
 import typer
 
-from upsweep.cache_directory import cache_root
+from upsweep.cache_directory import NoCacheRoot, cache_root
 from upsweep.cpu.threads import get_num_threads
 from upsweep.cuda.runtime.installation import CudaError, require_extra
 
@@ -34,7 +34,10 @@ def _lines() -> Iterator[Line]:
     yield "Python", f"{platform.python_version()} on {sys.platform}, {platform.machine()}"
     for label, names in _PACKAGES.items():
         yield label, _version(*names) or "not installed"
-    yield "Kernel cache", str(cache_root())
+    try:
+        yield "Kernel cache", str(cache_root())
+    except NoCacheRoot as error:
+        yield "Kernel cache", str(error)
     try:
         yield "CPU threads", str(get_num_threads())
     except ValueError as error:

@@ -34,6 +34,14 @@ def test_the_cache_is_shown_and_cleared_of_our_files_only(root):
     assert [path.name for path in (root / "cuda").iterdir()] == ["notes.txt"]
 
 
+@pytest.mark.parametrize(("command", "status"), [("cache", 2), ("info", 0)])
+def test_a_missing_home_is_explained(monkeypatch, command, status):
+    monkeypatch.setenv("UPSWEEP_CACHE_DIR", "~no-such-user/kernels")
+    run = CliRunner().invoke(app, [command], catch_exceptions=False)
+    assert run.exit_code == status
+    assert "no home directory was found, so kernels are not kept" in run.output
+
+
 def test_a_gpu_compile_is_logged_and_a_cache_hit_is_not(root, caplog):
     text = 'constexpr int shared_bytes = 0; extern "C" __global__ void idle() {}'
     with caplog.at_level(logging.INFO, "upsweep"):
