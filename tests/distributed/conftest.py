@@ -9,6 +9,13 @@ GROUPS = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def _on_a_chosen_back_end(request):
+    chosen = request.config.getoption("backends").split(",")
+    if "cpu" not in chosen and not request.node.get_closest_marker("card_only"):
+        pytest.skip("these ranks work on the CPU")
+
+
 @pytest.fixture(scope="package")
 def cluster(tmp_path_factory):
     cluster = Cluster(tmp_path_factory.mktemp("groups"))
