@@ -1,11 +1,13 @@
 """The blocks of shell commands that need files or processes to work on."""
 
+import inspect
 import json
 import os
 import re
 import shlex
 import shutil
 import subprocess
+from importlib import import_module
 
 import pytest
 
@@ -114,6 +116,14 @@ def test_the_benchmarks_commands_are_understood():
             benchmark._parser().parse_args(arguments)
         else:
             assert (ROOT / module.replace(".", "/")).with_suffix(".py").exists()
+
+
+def test_the_command_for_pytorchs_samples_is_understood():
+    """It takes minutes. tests/torch/test_opinfo.py runs it with fewer types."""
+    line = block_with("docs/testing.md", "tests.torch.opinfo").text
+    setting, _, _, program, _, cases, *names = line.split()
+    assert setting.partition("=")[0] in inspect.getsource(import_module(program))
+    assert set(names) <= {case.name for case in import_module(cases).CASES}
 
 
 def test_the_readmes_make_targets_exist():
