@@ -336,3 +336,19 @@ def test_the_gpu_needs_no_framework():
     run = subprocess.run([sys.executable, "-c", NO_FRAMEWORK], capture_output=True, text=True)
     assert not run.stderr
     assert run.stdout == "Array([1, 3, 6], dtype=int64, memory='device') set()\n"
+
+
+@pytest.mark.parametrize("memory", ["device", "managed"])
+def test_an_exported_array_follows_its_consumer_on_the_default_stream(torch, memory):
+    side, source = torch.cuda.Stream(), torch.from_numpy(FALLING).cuda()
+    x = up.asarray(np.zeros(N, np.int32), memory=memory)
+    theirs = torch.from_dlpack(x)
+    up.copy(x, stream=side)
+    theirs.copy_(torch.zeros_like(source))
+    up.synchronize()
+    ended = stall(torch, 0)
+    theirs.copy_(source)
+    seen = up.copy(x, stream=side)
+    del x, theirs
+    assert not ended.query()
+    assert np.array_equal(get(seen), FALLING)

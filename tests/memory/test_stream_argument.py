@@ -168,3 +168,23 @@ def test_a_gpu_without_pools(emulator):
     for _ in range(3):
         assert up.scan(x)[-1].item() == 4999 * 2500
     assert [kind for kind, _ in emulator.device.memory.live.values()] == ["device"] * 3
+
+
+@pytest.mark.parametrize(
+    "export", [lambda x: x.__dlpack__(stream=1), lambda x: x.__cuda_array_interface__]
+)
+def test_an_exported_array_follows_its_consumer_on_the_default_stream(emulator, export):
+    device, x = emulator.device, up.empty(2, np.int32, memory="managed", stream=SIDE)
+    export(x)
+    device.orderings.clear()
+    up.copy(x, stream=SIDE)
+    assert device.orderings == [(0, 70), (70, 0)]
+    device.busy_streams.add(0)
+    np.asarray(x)
+    assert not device.busy_streams
+    device.busy_streams.add(0)
+    block = weakref.ref(x._buffer.storage._keeper)
+    del x
+    assert block()
+    up.synchronize()
+    assert not block()

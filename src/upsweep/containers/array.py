@@ -186,8 +186,9 @@ class Array:
             raise TypeError("NumPy cannot view device memory: `to_numpy()` copies it to the host")
         storage = self._buffer.storage
         if storage.lender:
-            self._hand_to(0)
-            open_gpu(storage.device).mark(0).wait()
+            gpu = open_gpu(storage.device)
+            storage.lender.before(gpu, 0)
+            gpu.mark(0).wait()
         storage.wait()
         return np.asarray(layout.as_ndarray(self._held(), self._readonly), dtype, copy=copy)
 
@@ -237,7 +238,7 @@ class Array:
         }
 
     def _hand_to(self, stream: int) -> None:
-        self._buffer.storage.before(open_gpu(self._buffer.device), stream, writing=True)
+        self._buffer.storage.export(open_gpu(self._buffer.device), stream)
 
     def _held(self) -> Buffer:
         """A buffer whose owner keeps this memory, even if a `Vector` moves on."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -14,33 +13,12 @@ from upsweep.arrays.numpy import LIBRARY as NUMPY
 from upsweep.containers.array import Array, array_of
 from upsweep.containers.library import LIBRARIES
 from upsweep.memory import streams
-from upsweep.memory.storage import Lender, Storage
+from upsweep.memory.storage import Lender, OnStream, Storage
 
 if TYPE_CHECKING:
     from upsweep.cuda.runtime.device import Device
 
 _UNORDERED = -1  # DLPack's stream for "do not synchronise"
-
-
-class OnStream:
-    """A lender whose stream can be asked for."""
-
-    def __init__(self, stream: Callable[[], int | None]) -> None:
-        self._stream = stream
-
-    def before(self, gpu: Device, stream: int) -> None:
-        if (theirs := self._other_than(gpu, stream)) is not None:
-            gpu.order(theirs, stream)
-
-    def after(self, gpu: Device, stream: int) -> None:
-        if (theirs := self._other_than(gpu, stream)) is not None:
-            gpu.order(stream, theirs)
-
-    def _other_than(self, gpu: Device, stream: int) -> int | None:
-        theirs = self._stream()
-        theirs = 0 if theirs == LEGACY_STREAM else theirs
-        # A graph cannot follow work outside it, nor take in a stream that it will not join.
-        return None if theirs == stream or gpu.memory.is_capturing(stream) else theirs
 
 
 class _ThroughDLPack:

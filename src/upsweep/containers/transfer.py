@@ -27,11 +27,12 @@ from upsweep.arrays.graph_breaks import breaks_graphs
 from upsweep.arrays.libraries import library_of
 from upsweep.arrays.numpy import is_on_a_gpu
 from upsweep.containers.array import ON_GPU, Array, MemoryKind, array_of
-from upsweep.containers.foreign import OnStream, from_dlpack, lent
+from upsweep.containers.foreign import from_dlpack, lent
 from upsweep.containers.library import LIBRARIES
 from upsweep.memory import streams
 from upsweep.memory.holds import release_passed
 from upsweep.memory.placement import Placement
+from upsweep.memory.storage import OnStream
 from upsweep.memory.streams import Stream, StreamLike
 
 
@@ -144,7 +145,7 @@ def viewed(x: Any, name: str) -> Array:
         readonly = isinstance(buffer.owner, np.ndarray) and not buffer.owner.flags.writeable
         return lent(buffer, "host", None, readonly)
     lender = OnStream(lambda: library.stream(buffer.device))
-    return lent(buffer, "device", lender, getattr(library, "is_immutable", False))
+    return lent(buffer, "device", lender)
 
 
 def moved(source: Array, memory: str, device: int, named: Stream | None = None) -> Array:

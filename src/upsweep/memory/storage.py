@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Protocol
 
+from upsweep.arrays.buffer import LEGACY_STREAM
 from upsweep.memory.blocks import retire
 
 if TYPE_CHECKING:
@@ -25,8 +28,31 @@ class Lender(Protocol):
         """Make its later work wait for the stream, if it can."""
 
 
+class OnStream:
+    """A lender whose stream can be asked for."""
+
+    def __init__(self, stream: Callable[[], int | None]) -> None:
+        self._stream = stream
+
+    def before(self, gpu: Device, stream: int) -> None:
+        if (theirs := self._other_than(gpu, stream)) is not None:
+            gpu.order(theirs, stream)
+
+    def after(self, gpu: Device, stream: int) -> None:
+        if (theirs := self._other_than(gpu, stream)) is not None:
+            gpu.order(stream, theirs)
+
+    def _other_than(self, gpu: Device, stream: int) -> int | None:
+        theirs = self._stream()
+        theirs = 0 if theirs == LEGACY_STREAM else theirs
+        # A graph cannot follow work outside it, nor take in a stream that it will not join.
+        return None if theirs == stream or gpu.memory.is_capturing(stream) else theirs
+
+
 class Storage:
     """Reads follow the last write, and a write follows everything, whatever their streams."""
+
+    _exported_on: Device | None = None
 
     def __init__(
         self, memory: str, device: int, keeper: Any, library: Library, lender: Lender | None = None
@@ -37,8 +63,21 @@ class Storage:
         self._marks: dict[object, Mark] = {}  # the last on each line
 
     def __del__(self, exiting: Any = sys.is_finalizing) -> None:
-        if self._marks and not exiting():
+        if exiting():
+            return
+        if self._exported_on and self._process == os.getpid():
+            with suppress(RuntimeError):  # a lost context is reported by the next call
+                mark = self._exported_on.mark(0)
+                self._marks[mark.line] = mark
+        if self._marks:
             retire(self._keeper, self._unpassed())
+
+    def export(self, gpu: Device, stream: int) -> None:
+        """Hand the memory to a consumer. Of its streams, only the default one is sure to last."""
+        self.before(gpu, stream, writing=True)
+        if not stream:
+            self._exported_on = gpu
+            self.lender = self.lender or OnStream(lambda: 0)
 
     def before(self, gpu: Device, stream: int, writing: bool) -> None:
         """Make a stream wait, on the device, until it may use the memory."""
