@@ -188,3 +188,15 @@ def test_an_exported_array_follows_its_consumer_on_the_default_stream(emulator, 
     assert block()
     up.synchronize()
     assert not block()
+
+
+def test_a_failed_call_does_not_hide_the_write_of_a_retry(emulator):
+    x, out = (up.asarray(np.int32([1, 2]), memory="device") for _ in range(2))
+    with pytest.raises(ValueError, match="`out` has shape") as failure:
+        up.copy(x, out=out[:1], stream=SIDE)
+    up.copy(x, out=out, stream=OTHER)
+    emulator.device.orderings.clear()
+    del failure
+    gc.collect()
+    up.copy(out, stream=Stream.of_handle(60))
+    assert {(80, 70), (70, 60)} <= set(emulator.device.orderings)

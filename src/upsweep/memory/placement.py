@@ -44,6 +44,9 @@ class Placement:
         if not exiting():
             if self._held or self._uses:  # the call failed, perhaps with work queued
                 with suppress(RuntimeError):
+                    # Its traceback may have outlived later writes, whose marks ours will replace.
+                    for storage, writing in self._uses:
+                        storage.before(self.gpu, self.handle, writing)
                     self.finish()
             _in_use.pop(id(self), None)
 
