@@ -200,3 +200,15 @@ def test_a_failed_call_does_not_hide_the_write_of_a_retry(emulator):
     gc.collect()
     up.copy(out, stream=Stream.of_handle(60))
     assert {(80, 70), (70, 60)} <= set(emulator.device.orderings)
+
+
+def test_arrays_dropped_on_a_stream_that_never_allocates_leave_nothing(emulator):
+    out, marks = up.empty(2, np.int32, memory="device"), []
+    for _ in range(20):
+        x = up.empty(2, np.int32, memory="device")
+        emulator.device.busy_streams.add(SIDE.handle)
+        up.copy(x, out=out, stream=SIDE)
+        marks += map(weakref.ref, x._buffer.storage._marks.values())
+        del x
+        up.synchronize()
+    assert sum(mark() is not None for mark in marks) == 1  # that of the last write to `out`

@@ -55,7 +55,7 @@ class PoolBlock(Block):
 
 # A caller's stream is sure to exist only during a call on it. So a block dropped while its last
 # work is queued waits here for the next call on that stream, which may reuse it at once.
-_dropped: dict[object, list[tuple[weakref.ref[PoolBlock], Mark]]] = {}
+_dropped: dict[object, weakref.WeakKeyDictionary[PoolBlock, Mark]] = {}
 
 
 def retire(keeper: object, marks: list[Mark]) -> None:
@@ -63,13 +63,19 @@ def retire(keeper: object, marks: list[Mark]) -> None:
     for mark in marks:
         hold(mark, keeper)
     if len(marks) == 1 and type(keeper) is PoolBlock and not marks[0].is_graph:
-        _dropped.setdefault(marks[0].line, []).append((weakref.ref(keeper), marks[0]))
+        line = marks[0].line
+        if line not in _dropped:
+            for other, blocks in _dropped.copy().items():
+                if not blocks:  # its stream may be gone
+                    _dropped.pop(other, None)
+        _dropped.setdefault(line, weakref.WeakKeyDictionary())[keeper] = marks[0]
 
 
 def reuse_dropped(gpu: Device, stream: int) -> None:
-    for reference, mark in _dropped.pop(gpu.line(stream), ()) if _dropped else ():
-        if block := reference():
-            gpu.follow(mark, stream)  # the handle may have passed to a new stream
+    blocks = _dropped.pop(gpu.line(stream), None) if _dropped else None
+    for reference in blocks.keyrefs() if blocks else ():
+        if blocks and (block := reference()):
+            gpu.follow(blocks[block], stream)  # the handle may have passed to a new stream
             block.free_on(stream)
 
 
