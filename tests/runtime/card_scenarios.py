@@ -148,3 +148,11 @@ def test_a_forked_child_forgets_the_card(card):
         os._exit(1 in opened)
     assert os.waitpid(child, 0)[1] == 0
     assert opened[1] is card
+
+
+def test_no_two_threads_share_the_line_of_their_default_streams(card):
+    lines = set()
+    for _ in range(5):  # one after another, so that idents repeat
+        with ThreadPoolExecutor(1) as pool:
+            lines |= {pool.submit(card.line, stream).result() for stream in (0, 2, 2)}
+    assert len(lines) == 1 + 5

@@ -14,8 +14,18 @@ from upsweep.cuda.runtime.calls import Aside, call, is_capturing
 _FLAGS = driver.CUevent_flags.CU_EVENT_DISABLE_TIMING
 
 
+class _ThisThread(threading.local):
+    """A new thread may get the ident of one that has ended, but not its stream."""
+
+    def __init__(self) -> None:
+        self.token = object()
+
+
+_thread = _ThisThread()
+
+
 def line_of(context: int, stream: int) -> Hashable:
-    return context, stream, stream == PER_THREAD_STREAM and threading.get_ident()
+    return context, stream, stream == PER_THREAD_STREAM and _thread.token
 
 
 class Event:
@@ -71,12 +81,13 @@ class GraphLife:
     """Passed once the graph being captured and all made from it are destroyed, and have run."""
 
     is_graph = True
+    _lock = 0
+    _has_ended = False
 
     def __init__(self, context: int, stream: int) -> None:
         self._context = context
         status, _, capture, graph, *_ = driver.cuStreamGetCaptureInfo(stream)
         self.line = int(capture or 0)
-        self._lock = 0
         if status or not int(graph or 0):  # a spoilt capture, which will never run
             return
         self._lock = _new_lock()
@@ -86,11 +97,14 @@ class GraphLife:
         move = driver.CUuserObjectRetain_flags.CU_GRAPH_USER_OBJECT_MOVE
         call(driver.cuGraphRetainUserObject, graph, token, 1, move)
 
-    def is_passed(self) -> bool:
-        if self._lock and _acquire(self._lock, 0):
+    def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        if self._lock and not exiting() and self.is_passed():  # no thread can be asking now
             _free_lock(self._lock)
-            self._lock = 0
-        return not self._lock
+
+    def is_passed(self) -> bool:
+        if not self._has_ended and (not self._lock or _acquire(self._lock, 0)):
+            self._has_ended = True
+        return self._has_ended
 
     def wait(self) -> None:
         with Aside(self._context):
