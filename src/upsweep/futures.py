@@ -21,6 +21,7 @@ from upsweep.arrays.buffer import HOST
 from upsweep.arrays.libraries import Library, is_array, library_of
 from upsweep.arrays.numpy import LIBRARY as NUMPY
 from upsweep.arrays.numpy import is_on_a_gpu
+from upsweep.containers.array import Array
 from upsweep.containers.library import LIBRARIES
 from upsweep.expr.captures import captured_by
 from upsweep.expr.errors import decode
@@ -309,10 +310,10 @@ def _on_gpus(leaves: Iterable[Any]) -> list[tuple[Library, int]]:
     for leaf in leaves:
         if not is_array(leaf) or isinstance(leaf, Lazy):
             continue
+        if isinstance(leaf, Array) and leaf.device is None:  # to describe it would wait for copies
+            continue
         library = library_of(leaf)
         if library is NUMPY and not is_on_a_gpu(leaf):
-            continue
-        if getattr(library, "is_immutable", False):  # JAX orders its own work
             continue
         if getattr(library, "is_immutable", False):  # JAX orders all work on its arrays itself
             continue

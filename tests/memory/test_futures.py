@@ -124,3 +124,12 @@ def test_bad_input():
         up.submit(X)
     with pytest.raises(TypeError, match="`after` must be a Future"):
         up.submit(up.scan, X, after=X)
+
+
+def test_submit_does_not_wait_for_a_copy_to_pinned_memory(emulator):
+    device, x = emulator.device, up.asarray(X, memory="device")
+    device.busy_streams.add(100)
+    waits = device.waits
+    download = up.submit(up.asarray, x, memory="pinned")
+    assert (device.waits, download.done()) == (waits, False)
+    assert download.result().tolist() == [3, 1, 2]
