@@ -117,6 +117,8 @@ class Future(Lazy, Generic[Result]):
         value = self._unchecked()
         for mark in self._marks:
             call.placement.gpu.follow(mark, call.placement.handle)
+        if self._marks:  # its allocator knows of the side stream, and not of this call's
+            call.placement.keep(value)
         return call.read(value, name)
 
 
@@ -196,7 +198,7 @@ class _Job:
                 each._queued.wait()
                 future._checks += [c for c in each._checks if _is_open(*c, future._checks)]
                 self.starts += each._marks
-            future._marks = self.starts
+            future._marks = self.starts = list(dict.fromkeys(self.starts))
             for each in self.earlier:
                 each._unchecked()
             with ExitStack() as stack:

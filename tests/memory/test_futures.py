@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -133,3 +134,24 @@ def test_submit_does_not_wait_for_a_copy_to_pinned_memory(emulator):
     download = up.submit(up.asarray, x, memory="pinned")
     assert (device.waits, download.done()) == (waits, False)
     assert download.result().tolist() == [3, 1, 2]
+
+
+def test_a_value_is_held_until_the_call_that_reads_it_has_run(emulator):
+    future = up.submit(up.copy, emulator.put(X))
+    value = weakref.ref(future.result())
+    emulator.device.busy_streams.add(0)
+    up.copy(future)
+    del future
+    gc.collect()
+    assert value() is not None
+    up.synchronize()
+    assert value() is None
+
+
+def test_a_failure_does_not_grow_along_a_chain(emulator):
+    future = up.submit(up.scan, emulator.put(X), axis=5)
+    for _ in range(12):
+        future = up.submit(up.merge, future, future)
+    with pytest.raises(ValueError, match="axis"):
+        future.result()
+    assert len(future._marks) == 1

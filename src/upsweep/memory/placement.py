@@ -73,6 +73,9 @@ class Placement:
         storage.before(self.gpu, self.handle, writing)
         self._uses.append((storage, writing))
 
+    def keep(self, things: object) -> None:
+        self._held.append(things)
+
     def admit(self, library: Library, array: Any, buffer: Buffer, name: str) -> Buffer:
         """An array of a framework's, ready for use on the stream that the caller named."""
         assert self._named
