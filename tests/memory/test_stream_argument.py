@@ -212,3 +212,10 @@ def test_arrays_dropped_on_a_stream_that_never_allocates_leave_nothing(emulator)
         del x
         up.synchronize()
     assert sum(mark() is not None for mark in marks) == 1  # that of the last write to `out`
+
+
+def test_asarray_makes_a_view_on_the_stream(emulator, launches):
+    for memory in "device", "host":
+        view = up.views.reverse(up.asarray(np.int32([1, 2]), memory=memory))
+        assert up.asarray(view, memory="device", stream=SIDE).tolist() == [2, 1]
+    assert launches == [SIDE.handle]

@@ -91,7 +91,7 @@ class Call:
                 self._library = self._allocator = like
                 self._device, self._backend = RECORDED, like.recording
                 return
-            example = like if type(like) is np.ndarray else _first_array(like)
+            example = like if type(like) is np.ndarray else first_array(like)
             if not is_array(example) and not isinstance(example, list):
                 raise TypeError(f"`like` must be an array, not {type(like).__name__}")
             self.settle()
@@ -122,7 +122,7 @@ class Call:
 
     def settle(self, captured: Any = None) -> Library:
         """Take the library and the device from the first array, without reading it."""
-        array = _first_array((*self._arguments, captured))
+        array = first_array((*self._arguments, captured))
         if array is None:
             self._open(NUMPY, None, "")
         else:
@@ -475,11 +475,11 @@ def _flagged(state: Any, overflowed: Any) -> Any:
     return state[0], state[1] | overflowed
 
 
-def _first_array(value: Any) -> Any:
+def first_array(value: Any) -> Any:
     if isinstance(value, Lazy):
         value = value._arguments()
     if isinstance(value, tuple):
-        return next((array for array in map(_first_array, value) if array is not None), None)
+        return next((array for array in map(first_array, value) if array is not None), None)
     if type(value) is np.ndarray and not value.ndim:
         return None  # as good as a number
     return None if isinstance(value, (*SCALARS, str)) or callable(value) else value

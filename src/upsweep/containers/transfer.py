@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from upsweep.algorithms.bounded import Bounded
-from upsweep.algorithms.call import Call, constant, lost_gradient
+from upsweep.algorithms.call import Call, constant, first_array, lost_gradient
 from upsweep.algorithms.checks import (
     SCALARS,
     accepts,
@@ -74,6 +74,8 @@ def asarray(
     """
     named = None if stream is None else Stream(stream)
     wanted = None if dtype is None else item_dtype(dtype)
+    if named and isinstance(x, Lazy) and not isinstance(x, Bounded) and is_on_a_gpu(first_array(x)):
+        x = copy(x, stream=named)
     source = viewed(np.array(x, wanted) if wanted and isinstance(x, list | tuple) else x, "x")
     stays = device is None and memory in ON_GPU and source.memory in ON_GPU
     ordinal = source._buffer.device if stays else place_of(memory, device)
