@@ -39,6 +39,7 @@ Result = TypeVar("Result")
 
 _THREADS = 32
 _POLL_SECONDS = 0.0005
+_LONGEST_POLL_SECONDS = 0.05  # reached after half a second, so a wait grows by a tenth at most
 
 
 class Future(Lazy, Generic[Result]):
@@ -71,7 +72,7 @@ class Future(Lazy, Generic[Result]):
         """
         if timeout is not None:
             deadline = time.monotonic() + timeout
-            self._queued.wait(timeout)
+            self._queued.wait(min(timeout, threading.TIMEOUT_MAX))
             while not self.done():
                 if time.monotonic() >= deadline:
                     raise TimeoutError(f"the call did not finish within {timeout} s")
@@ -89,8 +90,11 @@ class Future(Lazy, Generic[Result]):
     def __await__(self) -> Generator[Any, None, Result]:
         import asyncio
 
-        if not self.done():
-            return (yield from asyncio.to_thread(self.result).__await__())
+        # No thread waits: the loop has few, and a cancelled task could not call its own back.
+        pause = _POLL_SECONDS
+        while not self.done():
+            yield from asyncio.sleep(pause).__await__()
+            pause = min(pause * 1.1, _LONGEST_POLL_SECONDS)
         return self.result()
 
     def __repr__(self) -> str:

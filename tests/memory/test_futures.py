@@ -155,3 +155,25 @@ def test_a_failure_does_not_grow_along_a_chain(emulator):
     with pytest.raises(ValueError, match="axis"):
         future.result()
     assert len(future._marks) == 1
+
+
+def test_awaiting_takes_no_thread_and_can_be_cancelled():
+    gate = threading.Event()
+    stuck = up.submit(gate.wait)
+
+    async def main():
+        threads = set(threading.enumerate())
+        waiting = [asyncio.ensure_future(stuck) for _ in range(50)]
+        await asyncio.sleep(0)
+        started = set(threading.enumerate()) - threads
+        waiting.pop().cancel()
+        gate.set()
+        return started, await asyncio.gather(*waiting)
+
+    assert asyncio.run(main()) == (set(), [True] * 49)
+
+
+def test_a_timeout_may_be_infinite():
+    gate = threading.Event()
+    threading.Timer(0.01, gate.set).start()
+    assert up.submit(gate.wait).result(timeout=float("inf"))
