@@ -43,7 +43,7 @@ _LONGEST_POLL_SECONDS = 0.05  # reached after half a second, so a wait grows by 
 
 
 class Future(Lazy, Generic[Result]):
-    """The result of `submit`. It can be awaited, and stands for its value as any argument.
+    """The result of `submit`. It can be awaited, and stands for its value as an input.
 
     >>> ordered = up.submit(up.sort, np.array([3, 1, 2]))
     >>> up.scan(ordered), ordered.done()
@@ -54,12 +54,14 @@ class Future(Lazy, Generic[Result]):
     __eq__ = object.__eq__
     __hash__ = object.__hash__
 
+    _queued: threading.Event  # the host's part is over
+    _value: Any
+    _failure: BaseException | None
+    _marks: list[Mark]
+    _checks: list[tuple[Loan, Mark]]  # its own and those upstream, oldest first
+
     def __init__(self) -> None:
-        self._queued = threading.Event()  # the host's part is over
-        self._value: Any = None
-        self._failure: BaseException | None = None
-        self._marks: list[Mark] = []
-        self._checks: list[tuple[Loan, Mark]] = []  # its own and those upstream, oldest first
+        raise TypeError("a Future is made by `up.submit`")
 
     def done(self) -> bool:
         """Whether `result` would return or raise at once."""
@@ -126,6 +128,13 @@ class Future(Lazy, Generic[Result]):
         return call.read(value, name)
 
 
+def _pending() -> Future[Any]:
+    future: Future[Any] = object.__new__(Future)
+    future._queued, future._value, future._failure = threading.Event(), None, None
+    future._marks, future._checks = [], []
+    return future
+
+
 def submit(
     f: Callable[..., Result], /, *args: Any, after: Any = (), **kwargs: Any
 ) -> Future[Result]:
@@ -164,7 +173,7 @@ class _Job:
     kwargs: dict[str, Any]
     earlier: list[Future[Any]]
     is_captured: bool = False
-    future: Future[Any] = field(default_factory=Future)
+    future: Future[Any] = field(default_factory=_pending)
     starts: list[Mark] = field(default_factory=list)
     callers_stream: dict[int, int] = field(default_factory=dict)
     settings: list[Callable[[], AbstractContextManager[object]]] = field(default_factory=list)
@@ -280,8 +289,10 @@ def _is_open(loan: Loan, mark: Mark, known: list[tuple[Loan, Mark]]) -> bool:
 
 def _leaves(value: Any, within: tuple[int, ...] = ()) -> Iterator[Any]:
     """What containers, views and partial functions hold."""
-    if id(value) in within or (type(value) is list and value and isinstance(value[0], SCALARS)):
+    if id(value) in within:
         return
+    if type(value) is list and all(issubclass(kind, SCALARS) for kind in set(map(type, value))):
+        return  # it may be long
     within += (id(value),)
     if isinstance(value, Bounded):
         value = value._data, value._count, value._overflowed

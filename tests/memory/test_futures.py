@@ -125,6 +125,8 @@ def test_bad_input():
         up.submit(X)
     with pytest.raises(TypeError, match="`after` must be a Future"):
         up.submit(up.scan, X, after=X)
+    with pytest.raises(TypeError, match=r"made by `up\.submit`"):
+        up.Future()
 
 
 def test_submit_does_not_wait_for_a_copy_to_pinned_memory(emulator):
@@ -177,3 +179,12 @@ def test_a_timeout_may_be_infinite():
     gate = threading.Event()
     threading.Timer(0.01, gate.set).start()
     assert up.submit(gate.wait).result(timeout=float("inf"))
+
+
+def test_a_future_is_found_behind_a_number_in_a_list():
+    assert up.submit(sum, [1, up.submit(int, 2)]).result() == 3
+
+
+def test_a_bounded_over_a_future_is_trimmed(backend):
+    kept = up.Bounded(up.submit(up.copy, backend.put(X)), 2)
+    assert backend.get(kept.trim()).tolist() == [3, 1]

@@ -207,6 +207,8 @@ def first_rows(result: Any, count: int) -> Any:
         return tuple(first_rows(part, count) for part in result)
     if isinstance(result, Bounded):
         return first_rows(result.data, count)
+    if isinstance(result, Lazy) and not hasattr(result, "__getitem__"):  # a future
+        return first_rows(result._arguments()[0], count)
     if not hasattr(result, "__getitem__"):  # it offers only an array protocol
         result = library_of(result).describe(result, "data").owner
     return result[:count]
