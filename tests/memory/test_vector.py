@@ -107,3 +107,20 @@ def test_a_failure_changes_nothing(method, argument, kind):
     with pytest.raises(kind):
         getattr(vector, method)(argument)
     assert (vector.tolist(), vector.capacity) == ([1, 2], 2)
+
+
+def test_it_is_true_unless_empty():
+    vector = up.Vector(np.int8)
+    assert not vector
+    for _ in range(2):
+        vector.append(0)
+        assert vector
+
+
+def test_a_lazy_view_sees_the_items_as_they_are_when_it_is_read():
+    vector = up.Vector(np.int64)
+    vector.extend(range(5000))
+    backwards = up.views.reverse(vector)
+    vector.resize(2)
+    vector.shrink_to_fit()
+    assert up.copy(backwards).tolist() == [1, 0]

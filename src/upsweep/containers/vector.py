@@ -81,6 +81,10 @@ class Vector(Array):
         """Drop all items, and keep the capacity."""
         self._settle(self._room, 0)
 
+    def __bool__(self) -> bool:
+        """Whether it has items, as for a list."""
+        return len(self) > 0
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _restored, (self.to_numpy().copy(), self.memory, self.device)
 
