@@ -7,6 +7,7 @@ import pytest
 import upsweep as up
 from tests.backends import Cpu
 from upsweep.arrays.numpy import LIBRARY as NUMPY
+from upsweep.cpu import pool
 from upsweep.memory.streams import Stream
 
 X = np.arange(5000, dtype=np.int32)
@@ -16,11 +17,12 @@ class Counting:
     """Takes its memory from a back end's library, and notes each request."""
 
     def __init__(self, backend):
-        self.requests, self.live = [], {}
+        self.requests, self.live, self.largest = [], {}, 0
         self._library = backend.library if backend.is_gpu else NUMPY
 
     def allocate(self, size, device, stream):
         self.requests.append((device, stream))
+        self.largest = max(self.largest, size)
         address, keeper = self._library.scratch(size, device)
         self.live[address] = size, keeper
         return address
@@ -105,3 +107,13 @@ def test_replies_that_are_no_memory(reply, kind):
 def test_what_is_no_resource(resource):
     with pytest.raises(TypeError, match="`resource` must be"):
         up.use_allocator(resource)
+
+
+@pytest.mark.parametrize("call", [lambda x: up.kth(x, 2500), lambda x: up.bincount(x, length=1000)])
+def test_the_cpus_copies_and_tables_of_counts_do_too(monkeypatch, call):
+    monkeypatch.setattr(pool, "threads_for", lambda length: 2)
+    resource = Counting(Cpu())
+    with up.use_allocator(resource):
+        call(np.tile(X % 1000, 2))
+    assert resource.largest >= 4000
+    assert not resource.live

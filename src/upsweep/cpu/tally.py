@@ -7,6 +7,7 @@ import numpy as np
 
 from upsweep.arrays.buffer import Buffer
 from upsweep.arrays.dtypes import DType
+from upsweep.arrays.resources import host_scratch
 from upsweep.cpu import compiler, pool
 from upsweep.cpu.emitter import Emitter, memory_type
 from upsweep.cpu.memory import Array, address_of, array_at
@@ -27,7 +28,8 @@ def tally(indices: View, counts: Buffer, firsts: Buffer | None, bins: int, lengt
     threads = max(1, min(pool.threads_for(length), length // (_ITEMS_FOR_EACH_BIN * bins)))
 
     def tables(result: Buffer) -> list[Array]:
-        own = np.empty((threads - 1, bins + _SPACING), dtype)
+        width = bins + _SPACING
+        own = host_scratch((threads - 1) * width, dtype).reshape(threads - 1, width)
         return [array_at(result.address, dtype, bins), *own[:, _SPACING:]]
 
     all_counts, all_firsts = tables(counts), tables(firsts) if firsts else []

@@ -9,6 +9,7 @@ from functools import cache
 import numpy as np
 
 from upsweep.arrays.dtypes import INT64
+from upsweep.arrays.resources import host_scratch
 from upsweep.cpu.memory import address_of, view_of
 from upsweep.cpu.rows import RowEmitter, RowKernel
 from upsweep.cpu.transform import transform
@@ -19,7 +20,7 @@ from upsweep.expr.forms import Form
 
 def topk(words: View, rows: int, width: int, k: int, last_only: bool, out: View) -> None:
     (dtype,) = words.form.fields
-    copy = np.empty((rows, width), dtype)
+    copy = host_scratch(rows * width, dtype).reshape(rows, width)
     transform(words, view_of(copy), copy.size)
     cuts, ties = np.empty(rows, dtype), np.empty(rows, INT64)
 
