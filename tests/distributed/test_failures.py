@@ -3,6 +3,8 @@
 import os
 import signal
 from datetime import timedelta
+from functools import partial
+from types import MethodType
 
 import numpy as np
 import pytest
@@ -50,6 +52,7 @@ DISAGREEMENTS = [
     (ask("sort_by_key", X, X), ask("sort_by_key", X, ROWS), r"`values`: .* rows of shape \(2,\)"),
     (ask("scan", X), ask("scan", X, exclusive=True), "`exclusive`"),
     (ask("scan", X, init=1), ask("scan", X, init=2), "`init`"),
+    (ask("scan", X, init=1), ask("scan", X, init=np.int8(1)), "the type of the totals: .* int8"),
     (ask("reduce", X), ask("reduce", X, op=up.maximum), "`op`: .* add, but rank 2 has maximum"),
     (ask("reduce", X), ask("reduce", X, dtype=torch.int32), "`dtype`"),
     (ask("topk", X, k=3), ask("topk", X, k=4), "`k`"),
@@ -66,6 +69,7 @@ LONE_FAULTS = [
     (ask("sort_by_key", X, X), ask("sort_by_key", X, X[1:]), ValueError, "`values` has shape"),
     (ask("sort_by_key", X, X), ask("sort_by_key", X, ["a"]), TypeError, "`values`"),
     (ask("scan", ROWS, axis=0), ask("scan", ROWS), ValueError, "`axis` must be 0, not -1"),
+    (ask("scan", X), ask("scan", X, axis=0.0), ValueError, "`axis` must be 0, not 0.0"),
     (ask("topk", X, k=3), ask("topk", X, k=-1), ValueError, "`k` must be from 0"),
     (ask("shuffle", X, seed=1), ask("shuffle", X, seed=1.0), TypeError, "`seed` must be an"),
 ]
@@ -134,6 +138,27 @@ def test_functions_are_compared_by_what_they_compute():
     assert spelled(lambda v: low_bits(v) + 1) != spelled(lambda v: low_bits(v) + 2)
     assert spelled(np.add) == spelled(up.add)
     assert spelled(np.int32) == spelled(torch.int32) == spelled("int32")
+
+
+@pytest.mark.parametrize(
+    "modulo",
+    [
+        lambda base: partial(lambda base, v: v % base, base),
+        lambda base: partial(lambda v, base: v % base, base=base),
+        lambda base: lambda v, *, base=base: v % base,
+        lambda base: lambda v, base=np.array(base): v % base,  # noqa: B008
+        lambda base: MethodType(lambda self, v: v % base, X),
+    ],
+    ids=["partial", "partial-keyword", "keyword-only", "0-d", "method"],
+)
+def test_a_captured_number_counts_however_it_is_bound(modulo):
+    assert spelled(modulo(3)) == spelled(modulo(3)) != spelled(modulo(4))
+
+
+def test_an_integer_may_have_another_type_on_each_rank(cluster):
+    requests = [ask("topk", X, k=k) for k in (60, np.int32(60), np.array(60), torch.tensor(60))]
+    for outcome in attempt(cluster.form(4), requests):
+        same(Cpu(), outcome, up.topk(np.tile(X, 4), 60))
 
 
 def test_a_missing_group_is_explained():

@@ -203,6 +203,21 @@ def test_parts_may_be_views_or_bounded(ranks):
     same(CPU, joined(results), (stable_order(whole), np.sort(whole[whole > 0])))
 
 
+def with_lazy_keys(device, start):
+    x = torch.tensor([5, 0, 3, 0, 5], dtype=torch.int32, device=device)
+    by_view = upd.sort_by_key(up.views.counting(5, start=start), x, descending=True)
+    by_bounded = upd.sort_by_key(up.Bounded(x, 3), up.views.counting(5, start=start))
+    assert all(result.device == x.device for result in (*by_view, *by_bounded))
+    return by_view.values.cpu().numpy(), by_bounded.values.cpu().numpy()
+
+
+def test_lazy_keys_and_their_values_share_a_device_and_a_length(ranks):
+    results = ranks.run(with_lazy_keys, [(ranks.device, 5 * r) for r in range(ranks.size)])
+    whole = np.tile(np.array([5, 0, 3, 0, 5], np.int32), ranks.size)
+    live = np.flatnonzero(np.arange(len(whole)) % 5 < 3)
+    same(CPU, joined(results), (whole[::-1], live[stable_order(whole[live])]))
+
+
 def with_own_arrays(part, memory):
     x = up.asarray(part, memory=memory)
     results = upd.sort(x), upd.scan(x)
@@ -223,6 +238,8 @@ def with_jax(part, device):
     x = jax.device_put(part, jax.devices(device)[0])
     results = upd.sort(x), upd.reduce(x, up.maximum)
     assert all(result.devices() == x.devices() for result in results)
+    with pytest.raises(TypeError, match="outside `jit`"):
+        jax.jit(upd.sort)(x)
     return np.asarray(results[0]), np.asarray(results[1])[None]
 
 

@@ -30,28 +30,38 @@ class Call:
     def __init__(self, name: str, group: Any, **options: Any) -> None:
         self.ranks = Ranks(group)
         self.length = 0
-        self._options = options
+        self.options = {f"`{name}`": value for name, value in options.items()}
         self._terms = {"the function": name}
         self._example: Any = None  # the first array, whose library the results take
 
-    def read(self, x: Any, name: str, *, rows: bool = False, flat: bool = False) -> Part:
+    def read(self, x: Any, *, rows: bool = False, flat: bool = False) -> Part:
         """A sequence as 1-d arrays. More axes are kept as `rows`, made `flat`, or else refused."""
-        first = self._example is None
-        x = parts.stored(x, name, self._example)
-        if first:
-            self._example = parts.arrays_of(x)[0]
+        x = self._sendable(parts.stored(x, "x"))
+        return self._items(parts.flattened(x) if flat else x, "x", rows)
+
+    def read_pairs(self, keys: Any, values: Any) -> tuple[Part, Part]:
+        """1-d keys, and values that may be rows."""
+        both = keys, values
+        keys, values = self._sendable(
+            (parts.stored(keys, "keys", both), parts.stored(values, "values", both))
+        )
+        return self._items(keys, "keys", rows=False), self._items(values, "values", rows=True)
+
+    def _sendable(self, x: Part) -> Part:
+        x = parts.trimmed(x)
+        self._example = parts.arrays_of(x)[0]
         x = parts.each(parts.from_library, x)
-        if flat or not parts.shape_of(x):
-            x = parts.flattened(x)
+        self.ranks.device = torch.device(parts.arrays_of(x)[0].device)
+        self._terms["the device"] = self.ranks.device.type
+        return x
+
+    def _items(self, x: Part, name: str, rows: bool) -> Part:
         shape = parts.shape_of(x)
-        if first:
-            self.ranks.device = torch.device(parts.arrays_of(x)[0].device)
-            self._terms["the device"] = self.ranks.device.type
-            self.length = shape[0]
         if len(shape) > 1 and not rows:
             raise ValueError(f"`{name}` must be 1-d, but has shape {shape}")
+        self.length = shape[0] if shape else 1
         self._terms[f"`{name}`"] = spelled_items(x)
-        return x
+        return x if shape else parts.flattened(x)
 
     @property
     def starts(self) -> list[int]:
@@ -67,7 +77,7 @@ class Call:
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         if error is None:
             try:
-                self._terms |= {f"`{name}`": spelled(v) for name, v in self._options.items()}
+                self._terms |= {name: spelled(value) for name, value in self.options.items()}
                 if self.ranks.device.type == "cuda":
                     up.synchronize()  # or an error in the data would stop one rank, half way
             except Exception as late:

@@ -26,8 +26,8 @@ def group_reduce(
     KeysValues(keys=tensor([3, 7]), values=tensor([5.0000, 2.5000]))
     """
     with Call("group_reduce", group, op=op, equal_nan=equal_nan, dtype=dtype) as call:
-        keys, values = call.read(keys, "keys"), call.read(values, "values", rows=True)
-        final, carried = total_types(values, op, dtype=dtype)
+        keys, values = call.read_pairs(keys, values)
+        final, carried = total_types(call, values, op, dtype=dtype)
         mine = up.group_reduce(keys, values, op, equal_nan=equal_nan, dtype=carried)
         call.length = shape_of(mine.keys)[0]
     return call.finish(_combined(call, mine, op, equal_nan, final))
@@ -40,7 +40,7 @@ def unique_counts(x: Any, *, equal_nan: bool = False, group: Any = None) -> Any:
     ValuesCounts(values=tensor([2, 6, 9]), counts=tensor([2, 2, 1]))
     """
     with Call("unique_counts", group, equal_nan=equal_nan) as call:
-        mine = up.unique_counts(call.read(x, "x", flat=True), equal_nan=equal_nan)
+        mine = up.unique_counts(call.read(x, flat=True), equal_nan=equal_nan)
         call.length = len(mine.counts)
     return call.finish(type(mine)(*_combined(call, mine, up.add, equal_nan, None)))
 

@@ -1,6 +1,7 @@
 """Stable sorts, and their first few items."""
 
-from numbers import Integral
+import operator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ def sort(
     """
     order = {"key": key, "less": less, "descending": descending}
     with Call("sort", group, **order) as call:
-        items = up.sort(call.read(x, "x"), **order)
+        items = up.sort(call.read(x), **order)
     items, several = redistribute(call, items, items, order, split_ties=True)
     return call.finish(up.sort(items, **order) if several else items)
 
@@ -46,8 +47,7 @@ def sort_by_key(
     """
     order = {"key": key, "less": less, "descending": descending}
     with Call("sort_by_key", group, **order) as call:
-        keys, values = call.read(keys, "keys"), call.read(values, "values", rows=True)
-        pairs = up.sort_by_key(keys, values, **order)
+        pairs = up.sort_by_key(*call.read_pairs(keys, values), **order)
     pairs, several = redistribute(call, pairs.keys, pairs, order, split_ties=True)
     return call.finish(up.sort_by_key(*pairs, **order) if several else pairs)
 
@@ -61,8 +61,10 @@ def topk(x: Any, k: int, *, largest: Any = True, dtype: Any = np.int64, group: A
     ValuesIndices(values=tensor([7, 7, 6]), indices=tensor([1, 3, 4]))
     """
     with Call("topk", group, k=k, largest=largest, dtype=dtype) as call:
-        x = call.read(x, "x")
-        few = call.length if isinstance(k, Integral) and k > call.length else k
+        x = call.read(x)
+        few = k
+        with suppress(TypeError):  # which `up.topk` then explains
+            few = call.length if operator.index(k) > call.length else k
         values, indices = up.topk(x, few, largest=largest, dtype=dtype)
     starts = call.starts
     positions = up.views.counting(starts[-1], dtype=indices.dtype)[starts[call.ranks.me] :]

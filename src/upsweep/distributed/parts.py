@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -55,23 +56,40 @@ def dtype_name(dtype: Any) -> str:
     return str(np.dtype(dtype).newbyteorder("="))
 
 
-def stored(x: Any, name: str, like: Any) -> Any:
-    """Any sequence as arrays of one shape. Those of NumPy and PyTorch are not copied."""
+def stored(x: Any, name: str, arguments: tuple[Any, ...] = ()) -> Any:
+    """Any sequence as arrays or `Bounded` of one shape. Those of NumPy and PyTorch are not copied.
+
+    A view that reads no array goes to the library and device of the first among `arguments`.
+    """
     arrays = arrays_of(x)
     usual = all(type(array) is np.ndarray or isinstance(array, torch.Tensor) for array in arrays)
     if usual and len({tuple(array.shape) for array in arrays}) == 1:
         return x
+    like = None
+    with suppress(TypeError, ValueError):  # there is no array, or it is refused when it is read
+        like = up.copy(False, like=arguments)
     try:
-        x = up.copy(x, like=like)
+        return up.copy(x, like=like)
     except (TypeError, ValueError) as error:
         raise type(error)(str(error).replace("`x", f"`{name}")) from None
-    return each(lambda array: array.trim() if isinstance(array, up.Bounded) else array, x)
+
+
+def trimmed(x: Any) -> Any:
+    """Without padding. As on one device, sequences of one capacity use the least live length."""
+    lengths = [len(array.trim()) for array in arrays_of(x) if isinstance(array, up.Bounded)]
+    if not lengths:
+        return x
+    x = each(lambda array: array.data if isinstance(array, up.Bounded) else array, x)
+    aligned = len({tuple(array.shape[:1]) for array in arrays_of(x)}) == 1
+    return sliced(x, slice(min(lengths))) if aligned else x  # the local step names the shapes
 
 
 def from_library(array: Any) -> Any:
     """An array of any library as one that can be sent."""
     if isinstance(array, np.ndarray | torch.Tensor):
         return array
+    if not hasattr(array, "__dlpack_device__"):
+        raise TypeError("JAX cannot trace a call between ranks: make it outside `jit` and `vmap`")
     if array.__dlpack_device__()[0] in _DLPACK_HOST:
         return np.asarray(array)
     return torch.from_dlpack(array)

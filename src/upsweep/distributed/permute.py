@@ -19,7 +19,7 @@ def shuffle(x: Any, *, seed: Any, group: Any = None) -> Any:
     tensor([50, 40, 10,  0, 20, 30])
     """
     with Call("shuffle", group, seed=seed) as call:
-        x = call.read(x, "x", rows=True)
+        x = call.read(x, rows=True)
         up.shuffle(sliced(x, slice(0)), seed=seed)  # to check the arguments
     ranks, starts = call.ranks, call.starts
     total, bounds = starts[-1], torch.tensor(starts, device=ranks.device)

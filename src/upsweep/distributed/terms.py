@@ -3,8 +3,8 @@
 import dis
 import zlib
 from contextlib import suppress
-from functools import lru_cache
-from types import CodeType, FunctionType
+from functools import lru_cache, partial
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -30,23 +30,27 @@ def spelled(value: Any) -> str:
     if isinstance(value, type | np.dtype | torch.dtype | str):
         with suppress(TypeError):
             return dtype_name(value)
-    if isinstance(value, FunctionType):
-        return f"{value.__name__} (checksum {_checksum(_meaning(value, ()))})"
     if callable(value):
-        return str(getattr(value, "__name__", getattr(value, "name", type(value).__name__)))
+        name = str(getattr(value, "__name__", getattr(value, "name", type(value).__name__)))
+        meaning = _meaning(value, ())
+        return f"{name} (checksum {_checksum(meaning)})" if meaning else name
     if isinstance(value, up.views.View):
         value = up.copy(value)
     if hasattr(value, "tolist"):
         text = repr(value.tolist())
-        text = text if len(text) <= _LONGEST else f"an array (checksum {_checksum(text)})"
-        return f"{text} as {dtype_name(value.dtype)}"
+        return text if len(text) <= _LONGEST else f"an array (checksum {_checksum(text)})"
     return repr(value)
 
 
 def _meaning(value: Any, callers: tuple[FunctionType, ...]) -> str:
     """A function's code, with the numbers and functions it captures. Arrays are not read."""
-    if isinstance(value, _NUMBERS):
+    if isinstance(value, _NUMBERS) or (isinstance(value, np.ndarray) and not value.ndim):
         return repr(value)
+    if isinstance(value, partial):
+        keywords = [value.keywords[name] for name in sorted(value.keywords)]
+        return _meaning((value.func, *value.args, *keywords), callers)
+    if isinstance(value, MethodType):
+        return _meaning(value.__func__, callers)
     if isinstance(value, tuple):
         return repr([_meaning(field, callers) for field in value])
     if not isinstance(value, FunctionType) or value in callers:
@@ -54,7 +58,8 @@ def _meaning(value: Any, callers: tuple[FunctionType, ...]) -> str:
     if callers and value.__globals__ is not callers[0].__globals__:
         return value.__name__  # another module's private state may differ between processes
     text, names = _listing(value.__code__)
-    captured = [*(value.__defaults__ or ()), *map(value.__globals__.get, names)]
+    captured = [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
+    captured += map(value.__globals__.get, names)
     for cell in value.__closure__ or ():
         with suppress(ValueError):  # not yet assigned
             captured.append(cell.cell_contents)

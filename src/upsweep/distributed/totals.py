@@ -29,9 +29,9 @@ def scan(
     """
     options: dict[str, Any] = {"exclusive": exclusive, "reverse": reverse}
     with Call("scan", group, op=op, init=init, dtype=dtype, **options) as call:
-        x = call.read(x, "x", rows=True)
+        x = call.read(x, rows=True)
         _require_first_axis(axis, x, "`axis` must be 0")
-        final, carried = total_types(x, op, init=init, dtype=dtype, **options)
+        final, carried = total_types(call, x, op, init=init, dtype=dtype, **options)
         mine = _total(call, up.views.reverse(x) if reverse else x, op, carried)
     present = [int(length > 0) for length in call.lengths]
     totals, me = call.ranks.gather(mine, present), call.ranks.me
@@ -61,18 +61,19 @@ def reduce(
     tensor(4)
     """
     with Call("reduce", group, op=op, init=init, dtype=dtype) as call:
-        x = call.read(x, "x", rows=True, flat=axis is None)
+        x = call.read(x, rows=True, flat=axis is None)
         if axis is not None:
             _require_first_axis(axis, x, "`axis` must be 0 or None")
-        final, carried = total_types(x, op, init=init, dtype=dtype)
+        final, carried = total_types(call, x, op, init=init, dtype=dtype)
         mine = _total(call, x, op, carried)
     totals = call.ranks.gather(mine, [int(length > 0) for length in call.lengths])
     return call.finish(up.reduce(totals, op, init=init, dtype=final, axis=0))
 
 
-def total_types(x: Part, op: Any, **options: Any) -> tuple[Any, Any]:
+def total_types(call: Call, x: Part, op: Any, **options: Any) -> tuple[Any, Any]:
     """The types of a result, and of the totals on the way to it, which must not round."""
     final = dtypes_of(up.scan(sliced(x, slice(0)), op, axis=0, **options))
+    call.options["the type of the totals"] = final  # which a typed `init` can change
     return final, each(lambda dtype: np.float32 if dtype_name(dtype) in _HALVES else dtype, final)
 
 
@@ -85,7 +86,7 @@ def _total(call: Call, x: Part, op: Any, dtype: Any) -> Part:
 
 def _require_first_axis(axis: Any, x: Part, rule: str) -> None:
     shape = shape_of(x)
-    if isinstance(axis, bool) or axis not in (0, -len(shape)):
+    if isinstance(axis, bool | float) or axis not in (0, -len(shape)):
         raise ValueError(
             f"`x` has shape {shape} and the ranks divide its first axis, so {rule}, not {axis!r}: "
             "along another axis a rank can work alone"
