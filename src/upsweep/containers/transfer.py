@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from upsweep.algorithms.bounded import Bounded
-from upsweep.algorithms.call import Call, constant, lost_gradient
+from upsweep.algorithms.call import Call, constant, first_array, lost_gradient
 from upsweep.algorithms.checks import (
     SCALARS,
     accepts,
@@ -27,11 +27,12 @@ from upsweep.arrays.graph_breaks import breaks_graphs
 from upsweep.arrays.libraries import library_of
 from upsweep.arrays.numpy import is_on_a_gpu
 from upsweep.containers.array import ON_GPU, Array, MemoryKind, array_of
-from upsweep.containers.foreign import OnStream, from_dlpack, lent
+from upsweep.containers.foreign import from_dlpack, lent
 from upsweep.containers.library import LIBRARIES
 from upsweep.memory import streams
 from upsweep.memory.holds import release_passed
 from upsweep.memory.placement import Placement
+from upsweep.memory.storage import OnStream
 from upsweep.memory.streams import Stream, StreamLike
 
 
@@ -73,6 +74,8 @@ def asarray(
     """
     named = None if stream is None else Stream(stream)
     wanted = None if dtype is None else item_dtype(dtype)
+    if named and isinstance(x, Lazy) and not isinstance(x, Bounded) and is_on_a_gpu(first_array(x)):
+        x = copy(x, stream=named)
     source = viewed(np.array(x, wanted) if wanted and isinstance(x, list | tuple) else x, "x")
     stays = device is None and memory in ON_GPU and source.memory in ON_GPU
     ordinal = source._buffer.device if stays else place_of(memory, device)
@@ -144,7 +147,7 @@ def viewed(x: Any, name: str) -> Array:
         readonly = isinstance(buffer.owner, np.ndarray) and not buffer.owner.flags.writeable
         return lent(buffer, "host", None, readonly)
     lender = OnStream(lambda: library.stream(buffer.device))
-    return lent(buffer, "device", lender, getattr(library, "is_immutable", False))
+    return lent(buffer, "device", lender)
 
 
 def moved(source: Array, memory: str, device: int, named: Stream | None = None) -> Array:
