@@ -168,7 +168,8 @@ def test_autocast_gives_pytorchs_types(device, name):
 @pytest.mark.parametrize("name", [name for name in CALLS if name not in WAITING])
 def test_vmap_is_a_loop(device, name):
     samples = [matrix(device, seed=seed).detach() for seed in (0, 1)]
-    found = torch.func.vmap(lambda x: tree_leaves(CALLS[name](x)), 1)(torch.stack(samples, 1))
+    batch = torch.stack(samples).movedim(0, 1)
+    found = torch.func.vmap(lambda x: tree_leaves(CALLS[name](x)), in_dims=1)(batch)
     expected = zip(*(tree_leaves(CALLS[name](x)) for x in samples), strict=True)
     assert_same(found, list(map(torch.stack, expected)))
 

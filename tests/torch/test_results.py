@@ -266,7 +266,7 @@ def test_randperm_is_uniform(device):
 _FAULTS = [
     lambda m, x: m.sort(x, 1),
     lambda m, x: m.sort(x.tolist()),
-    lambda m, x: m.sort(x, None),
+    lambda m, x: m.sort(x, 0.5),
     lambda m, x: m.sort(x, out=(x.clone(), x.clone())),
     lambda m, x: m.sort(x, out=x),
     lambda m, x: m.sort(x.clone().requires_grad_(), out=(x.clone(), x.long())),
