@@ -54,7 +54,7 @@ clean:
 
 $(DEMO)/ready: PACKAGES = $(if $(CUDA),-e '.[cu$(CUDA)]',-e .)
 $(TEST)/ready: PACKAGES = -e '.[cu13]' -r requirements-dev.txt
-$(GPU)/ready: PACKAGES = -e '.[cu13]' -r requirements-dev.txt cupy-cuda13x
+$(GPU)/ready: PACKAGES = -e '.[cu13]' -r requirements-dev.txt cupy-cuda13x 'jax[cuda13]'
 $(TEST)/ready $(GPU)/ready: requirements-dev.txt
 $(GPU)/ready: | card
 
