@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import numpy as np
 import pytest
@@ -117,3 +117,16 @@ def test_64_bit_offsets(gpu, monkeypatch):
 def test_more_segments_than_one_block_lists(gpu):
     _, tile = limits(gpu, "uint32")
     check_segments(gpu, "uint32 bare", [2 * tile + 1, *[0, 1] * 600, tile + 1])
+
+
+def test_a_graph_follows_the_offsets_that_it_finds(gpu):
+    _, tile = limits(gpu, "uint32")
+    n = 4 * tile
+    keys, marks = next(islice(patterns("uint32", n), 4, None)), gpu.put(np.array([0, 5, n]))
+    given = gpu.put(keys)
+    found, replay = gpu.capture(lambda: up.sort(given, offsets=marks))
+    for middle, end in (2 * tile, n), (tile, tile + 9), (0, n - 1):
+        gpu.assign(marks, np.array([0, middle, end]))
+        replay()
+        first, second, rest = np.split(keys, [middle, end])
+        same(gpu, found, np.concatenate([np.sort(first), np.sort(second), rest]))

@@ -3,7 +3,7 @@
 from functools import cache
 
 from upsweep.cuda.queue import Queue, divide_up, form_of, segment_slots
-from upsweep.cuda.runtime.device import Device, Kernel
+from upsweep.cuda.runtime.device import Device
 from upsweep.cuda.sort_entries import SortEntries
 from upsweep.cuda.sort_kernels import RADIX
 from upsweep.cuda.source import kernel_source, segments_of
@@ -94,17 +94,13 @@ class _Kernels(SortEntries):
         }
 
         tuning = plan | {"threads": _LIST_THREADS, "occupancy": 1}
-        self.listing: Kernel = device.load(
-            kernel_source("SortLongList", tuning, (segments_of(bounds),), 6)
-        )
+        self.listing = device.load(kernel_source("SortLongList", tuning, (segments_of(bounds),), 6))
         survey = table.long_survey
         items = items_within(survey, max(4, self.key_size), most=32)
         tuning = plan | {"threads": survey.threads, "occupancy": survey.occupancy, "items": items}
-        self.survey: Kernel = device.load(
-            kernel_source("SortLongSurvey", tuning, (keys,), 4, self._order)
-        )
+        self.survey = device.load(kernel_source("SortLongSurvey", tuning, (keys,), 4, self._order))
         tuning = plan | shape._asdict() | {"prefetch_bytes": table.prefetch_bytes}
-        self.radix_pass: Kernel = device.load(
+        self.radix_pass = device.load(
             kernel_source("SortLongPass", tuning, (self._input, self._output), 12, self._order)
         )
 

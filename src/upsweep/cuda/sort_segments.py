@@ -17,6 +17,8 @@ _COMPARISON_LIMIT = 64
 # A share of ragged segments ends in a tile that is part empty, so long shares waste less.
 _MOST_TILES_IN_SHARE = 4
 
+_Forms = tuple[Form, Form | None, Form | None, Form | None]  # of keys, values, and their outputs
+
 
 def sort_segments(
     queue: Queue,
@@ -41,12 +43,12 @@ def sort_segments(
         column_bits = (longest - 1).bit_length()
         blocks = divide_up(segments.count, _WARP * network.items >> column_bits)
         slots = (*operands, capacity, longest, column_bits)
-        _rows_kernel(device, network, descending, *forms).launch(queue.stream, blocks, slots)
+        _rows_kernel(device, network, descending, forms).launch(queue.stream, blocks, slots)
         return
 
     operands += segment_slots(segments)
     if capacity <= table.pair_sort_up_to and not segments.uniform:
-        kernel = _pairs_kernel(device, descending, *forms, segments.bounds.form)
+        kernel = _pairs_kernel(device, descending, forms, segments.bounds.form)
         kernel.launch(queue.stream, divide_up(capacity, _WARP), operands)
         return
 
@@ -55,7 +57,7 @@ def sort_segments(
         shape = next(roomy, table.one_block_sorts[-1])
     tile_size = shape.threads * shape.items
     if longest <= tile_size or not segments.uniform:
-        kernel = _tiles_kernel(device, shape, descending, *forms, segments.bounds.form)
+        kernel = _tiles_kernel(device, shape, descending, forms, segments.bounds.form)
         if segments.uniform:
             share = tile_size // longest * longest
         else:
@@ -69,49 +71,24 @@ def sort_segments(
 
 
 @cache
-def _pairs_kernel(
-    device: Device,
-    descending: bool,
-    keys: Form,
-    values: Form | None,
-    out_keys: Form | None,
-    out_values: Form | None,
-    bounds: Form,
-) -> Kernel:
+def _pairs_kernel(device: Device, descending: bool, forms: _Forms, bounds: Form) -> Kernel:
     shape = table_for(device.architecture).pair_sort
-    items = items_within(shape, max(4, keys.fields[0].itemsize), most=16)
+    items = items_within(shape, max(4, forms[0].fields[0].itemsize), most=16)
     tuning = {"threads": shape.threads, "occupancy": shape.occupancy, "items": items}
-    operands = (keys, values, out_keys, out_values, segments_of(bounds))
-    order = order_of(keys, descending, values)
+    operands, order = (*forms, segments_of(bounds)), order_of(forms[0], descending, forms[1])
     return device.load(kernel_source("SortPairs", tuning, operands, 0, order))
 
 
 @cache
-def _rows_kernel(
-    device: Device,
-    shape: NetworkShape,
-    descending: bool,
-    keys: Form,
-    values: Form | None,
-    *outputs: Form | None,
-) -> Kernel:
-    operands, order = (keys, values, *outputs), order_of(keys, descending, values)
-    tuning = shape._asdict() | {"threads": _WARP}
-    return device.load(kernel_source("SortRows", tuning, operands, 3, order))
+def _rows_kernel(device: Device, shape: NetworkShape, descending: bool, forms: _Forms) -> Kernel:
+    tuning, order = shape._asdict() | {"threads": _WARP}, order_of(forms[0], descending, forms[1])
+    return device.load(kernel_source("SortRows", tuning, forms, 3, order))
 
 
 @cache
 def _tiles_kernel(
-    device: Device,
-    shape: PassShape,
-    descending: bool,
-    keys: Form,
-    values: Form | None,
-    out_keys: Form | None,
-    out_values: Form | None,
-    bounds: Form,
+    device: Device, shape: PassShape, descending: bool, forms: _Forms, bounds: Form
 ) -> Kernel:
     tuning = shape._asdict() | {"comparison_limit": _COMPARISON_LIMIT}
-    operands = (keys, values, out_keys, out_values, segments_of(bounds))
-    order = order_of(keys, descending, values)
+    operands, order = (*forms, segments_of(bounds)), order_of(forms[0], descending, forms[1])
     return device.load(kernel_source("SortSegments", tuning, operands, 1, order))
