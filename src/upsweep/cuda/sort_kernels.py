@@ -13,8 +13,10 @@ from upsweep.expr.forms import Form
 RADIX = 256
 PLAN_BYTES = 33 * 1024  # room for the SortPlan of include/sort/plan.cuh
 # Beyond these, comparing a key with its duplicates costs more than the radix passes it saves.
-_DUPLICATE_LIMIT = 32
+_DUPLICATE_LIMIT = 48
 _COMPARISON_LIMIT = 96
+# Beyond this many distinct keys in a bin of the finish, another pass costs less.
+_BUNCH_LIMIT = 16
 # Beyond this many comparisons for each key, the finish tries its costlier bins.
 _EVEN_LIMIT = 12
 
@@ -92,6 +94,7 @@ class SortKernels(SortEntries):
             "plan_bytes": PLAN_BYTES,
             "run_limit": self._share_capacity // 2,
             "duplicate_limit": _DUPLICATE_LIMIT,
+            "bunch_limit": _BUNCH_LIMIT,
         }
         return kernel_source("SortSample", tuning, (self._keys,), 3, self._order)
 

@@ -29,6 +29,12 @@ template <class Tuning, class Order, class Keys> struct SortSample {
     BlockScan<Matches, threads> matches;
   };
 
+  // With how many others a key agrees, above some bit.
+  struct Runs {
+    f32 typical, longest;
+    UPSWEEP_FN bool are_within(f32 limit) const { return typical <= limit && longest <= 4 * limit; }
+  };
+
   struct Window {
     Word base;
     int bits;
@@ -66,17 +72,21 @@ template <class Tuning, class Order, class Keys> struct SortSample {
     const Window tight = window_round(extent, 1);
     int digits = 1;
     while (n >> digits * digit_bits > Tuning::run_limit) ++digits;
-    const auto within = [&](int limit, int low_bits) {
+    const auto runs_above = [&](int low_bits) -> Runs {
       // Counting is slowest where most keys agree, which a glance shows.
-      return count_ones(ballot((common ^ first) >> low_bits == 0)) <= warp_size / 2 &&
-             runs_are_within(limit, shared, words, low_bits, n);
+      const int agreeing = count_ones(ballot((common ^ first) >> low_bits == 0));
+      return agreeing > warp_size / 2 ? Runs{f32(n), f32(n)}
+                                      : estimate_runs(shared, words, low_bits, n);
     };
-    if (Tuning::may_finish && digits + 1 < passes && within(Tuning::duplicate_limit, 0)) {
-      for (; digits + 1 < passes; ++digits) {
-        // A run must fit on chip, and its keys must not bunch up in their next digit.
+    if (Tuning::may_finish && digits + 1 < passes) {
+      const Runs duplicates = runs_above(0);
+      for (; duplicates.are_within(Tuning::duplicate_limit) && digits + 1 < passes; ++digits) {
         const int low_bits = tight.bits - digits * digit_bits;
-        if (!within(Tuning::run_limit, low_bits)) continue;
-        if (!within(Tuning::duplicate_limit, greater(low_bits - digit_bits, 0))) continue;
+        const Runs runs = runs_above(low_bits);
+        if (!runs.are_within(Tuning::run_limit)) continue;
+        // The finish gives a run about a bin for each key, and they must not bunch up in those.
+        const Runs bins = runs_above(greater(low_bits - bit_length(u32(runs.typical)), 0));
+        if (!bins.are_within(duplicates.typical + Tuning::bunch_limit)) continue;
         window = tight;
         cut = low_bits;
         break;
@@ -128,10 +138,9 @@ template <class Tuning, class Order, class Keys> struct SortSample {
     return {Word(aligned == Order::bits ? 0 : extent.low >> aligned << aligned), aligned};
   }
 
-  // Whether, above `low_bits`, a typical key agrees with at most `limit` others, and no key with
-  // very many more.
-  UPSWEEP_FN static bool runs_are_within(int limit, Shared& shared, const Word (&words)[items],
-                                         int low_bits, i64 n) {
+  // Errs on the short side, by what chance could explain.
+  UPSWEEP_FN static Runs estimate_runs(Shared& shared, const Word (&words)[items], int low_bits,
+                                       i64 n) {
     for (int i = thread_index(); i < table_size; i += threads) shared.table[i] = 0;
     sync_block();
 
@@ -147,8 +156,9 @@ template <class Tuning, class Order, class Keys> struct SortSample {
       return {a.pairs + b.pairs, greater(a.most, b.most)};
     });
 
-    const f32 expected = f32(limit) * samples / n; // samples in a run that is at the limit
-    return matches.pairs <= 1 + expected * samples / 2 && matches.most <= 4 + 4 * expected;
+    const f32 keys_each = f32(n) / samples;
+    return {greater(matches.pairs - 1.0f, 0.0f) * 2 / samples * keys_each,
+            (matches.most - 4.0f) * keys_each};
   }
 
   // Returns how often the prefix was inserted before. One whose slot is taken goes uncounted,
