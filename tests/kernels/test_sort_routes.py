@@ -177,6 +177,18 @@ def test_heavy_keys_take_every_pass(gpu, n, random):
     assert sort_and_check(gpu, keys)[:2] == (0, 8)
 
 
+def test_passes_need_no_more_blocks_than_run_at_once(gpu, n, random, monkeypatch):
+    launch_large = cuda_sort._sort_large
+
+    def with_too_many_blocks(queue, kernels, *arguments):
+        radix_pass = kernels.large.radix_pass
+        monkeypatch.setattr(radix_pass, "resident_blocks", 20 * radix_pass.resident_blocks)
+        launch_large(queue, kernels, *arguments)
+
+    monkeypatch.setattr(cuda_sort, "_sort_large", with_too_many_blocks)
+    assert sort_and_check(gpu, random.integers(0, 50, n) * 0x10101).passes == 3
+
+
 def test_floats_keep_their_bits_and_ties_through_the_finish(gpu, n, random):
     keys = uniform(random, n, "int64").view(np.float64)
     keys[random.choice(n, 40, replace=False)] = [0.0, -0.0, np.nan, -np.nan, np.inf] * 8
