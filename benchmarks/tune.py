@@ -29,9 +29,30 @@ from upsweep.cuda.backend import CudaBackend
 from upsweep.cuda.runtime import CudaError, open_device
 from upsweep.cuda.runtime.compiler import Compiler
 from upsweep.cuda.runtime.device import Kernel, KernelSource
-from upsweep.cuda.tuning import TABLES, FinishShape, PassShape, Table, TileShape, table_for
+from upsweep.cuda.tuning import (
+    HOPPER,
+    TABLES,
+    FinishShape,
+    MergeShape,
+    NetworkShape,
+    PassShape,
+    RowsShape,
+    Table,
+    TileShape,
+    table_for,
+)
 
-OPERATIONS = ("transform", "reduce", "scan", "compact", "sort", "reduce_runs")
+OPERATIONS = (
+    "transform",
+    "reduce",
+    "scan",
+    "compact",
+    "sort",
+    "reduce_runs",
+    "sort_segments",
+    "merge_sort",
+    "total_rows",
+)
 ROUNDS = 7
 
 
@@ -63,7 +84,7 @@ class Job:
 class Search(NamedTuple):
     row: Row
     field: str  # of the table
-    entry: tuple[int, int] | None
+    entry: tuple[int, int] | int | None
     shapes: Sequence[Any]
 
 
@@ -167,6 +188,39 @@ def with_wide_values(row: Row) -> Row:
     return dataclasses.replace(row, inputs=inputs)
 
 
+def segment_searches(rows: dict[str, Row]) -> dict[str, Search]:
+    networks = [NetworkShape(32, occupancy) for occupancy in (16, 20, 24, 28)]
+    tiles = [
+        PassShape(threads, 8192 // threads, occupancy, ballot_every)
+        for (threads, occupancy), ballot_every in itertools.product(((256, 2), (512, 2)), (1, 2))
+    ]
+    ragged, long = rows["sort-ragged"], rows["sort-rows-131072"]
+    return {
+        "rows-32": Search(rows["sort-rows-32"], "row_sorts", 4, networks),
+        "rows-1024": Search(rows["sort-rows-1024"], "row_sorts", 4, networks),
+        "tiles-rows": Search(rows["sort-rows-8192"], "segment_sorts", 4, tiles),
+        "tiles-ragged": Search(ragged, "segment_sorts", 4, tiles),
+        "long-survey": Search(long, "long_survey", None, tile_shapes((32, 64), 1024)),
+    }
+
+
+def merge_searches(row: Row) -> dict[str, Search]:
+    """A search of short merges needs a --size that the table gives to its entry."""
+    long = [
+        MergeShape(threads, 136, 1024 // threads, 512, lanes)
+        for threads, lanes in itertools.product((128, 256), (1, 2, 4))
+    ]
+    short = [
+        MergeShape(256, size, 4, sort_threads, 16, finds_splits)
+        for size, sort_threads, finds_splits in itertools.product(
+            (20, 36, 68), (256, 512, 1024), (False, True)
+        )
+    ]
+    entries = HOPPER.short_merges
+    found = {f"merge-{most}": Search(row, "short_merges", most, short) for most in entries}
+    return found | {"merge": Search(row, "merge", None, long)}
+
+
 def searches() -> dict[str, Search]:
     rows = {row.name: row for row in ROWS}
     found = {
@@ -174,6 +228,8 @@ def searches() -> dict[str, Search]:
         "survey": Search(rows["sort-uint32"], "survey", None, tile_shapes((64, 128), 1024)),
         "compact": Search(rows["select"], "compact", None, look_back_shapes((96, 192, 288))),
     }
+    chunks = [RowsShape(128, *shape) for shape in itertools.product((16, 32, 64), (2, 4, 8))]
+    found["rows"] = Search(rows["embedding-backward-float32"], "total_rows", None, chunks)
     for name, field in (
         ("scan-float32", "scan"),
         ("scan-by-key", "record_scan"),
@@ -194,7 +250,7 @@ def searches() -> dict[str, Search]:
         found[f"short-{name}"] = Search(row, "short_pass", None, SHORT_SHAPES)
         if name[0].isdigit():
             found[f"finish-{name}"] = Search(row, "finishes", entry, [*finish_shapes(sum(entry))])
-    return found
+    return found | segment_searches(rows) | merge_searches(rows["sort-less"])
 
 
 def explore(search: Search, n: int) -> Iterator[str]:
@@ -202,10 +258,10 @@ def explore(search: Search, n: int) -> Iterator[str]:
     inputs = row.inputs(Data(torch, "cuda", n, 0, row.distribution))
     job = Job(lambda: row.ours(*inputs))
     setting = getattr(table, search.field)
-    current = setting[search.entry] if search.entry else setting
+    current = setting.get(search.entry, search.shapes[0]) if search.entry else setting
 
     def prepare(shape: Any) -> Trial | None:
-        value = setting | {search.entry: shape} if search.entry else shape
+        value = dict(sorted((setting | {search.entry: shape}).items())) if search.entry else shape
         trial = Trial(dataclasses.replace(table, **{search.field: value}))
         try:
             job.run(trial)

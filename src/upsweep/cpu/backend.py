@@ -1,11 +1,9 @@
 """The core operations on the CPU. Each has finished by the time it returns."""
 
 import ctypes
-import sys
 import threading
 
 from upsweep.arrays.buffer import Buffer
-from upsweep.arrays.dtypes import DType
 from upsweep.cpu.compact import compact
 from upsweep.cpu.fold_columns import fold_columns
 from upsweep.cpu.fold_segments import fold_segments
@@ -42,13 +40,11 @@ class CpuBackend:
     fold_columns = staticmethod(fold_columns)
     sort_segments = staticmethod(sort_segments)
 
-    def longest_sorted_segment(self, key: DType) -> int:
-        return sys.maxsize
-
     reduce_runs = None
     total_rows = None
     peaks = staticmethod(peaks)
     topk = staticmethod(topk)
+    top_few = None
 
     def transform(self, source: View, out: View, length: Length) -> None:
         transform(source, out, self._live(length))
