@@ -50,6 +50,7 @@ TABLES[0] = Table(
     sample_threads=128,
     short_pass=PassShape(256, 2, 1, ballot_every=1),
     short_sort_below=2000,
+    short_wide_pass=PassShape(256, 2, 1, ballot_every=1),
     short_wide_sort_below=2000,
     one_block_sorts=(PassShape(256, 1, 1), PassShape(256, 3, 1)),
 )

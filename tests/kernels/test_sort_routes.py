@@ -171,6 +171,14 @@ def test_random_clusters_at_the_limits_with_strays(gpu, n, dtype, payload, seed)
     sort_and_check(gpu, keys, payload)
 
 
+@pytest.mark.parametrize(("dtype", "payload"), [("uint32", "none"), ("int64", "positions")])
+def test_duplicates_are_finished_on_chip_only_if_that_spares_many_passes(
+    gpu, n, random, dtype, payload
+):
+    keys = random.choice(uniform(random, n // 20, dtype), n)
+    assert (sort_and_check(gpu, keys, payload).cut > 0) == (dtype == "int64")
+
+
 def test_heavy_keys_take_every_pass(gpu, n, random):
     keys = uniform(random, n, "int64")
     keys[::3] = 42

@@ -12,13 +12,12 @@ from upsweep.expr.forms import Form
 
 RADIX = 256
 PLAN_BYTES = 33 * 1024  # room for the SortPlan of include/sort/plan.cuh
-# Beyond these, comparing a key with its duplicates costs more than the radix passes it saves.
-_DUPLICATE_LIMIT = 48
-_COMPARISON_LIMIT = 96
-# Beyond this many distinct keys in a bin of the finish, another pass costs less.
-_BUNCH_LIMIT = 16
-# Beyond this many comparisons for each key, the finish tries its costlier bins.
-_EVEN_LIMIT = 12
+# The finish compares a key with the others in its bin. These limits are on how many those are.
+_DUPLICATES_FOR_PASS = 6  # that cost as much as one radix pass
+_DUPLICATE_LIMIT = 48  # however many passes it spares
+_BUNCH_LIMIT = 8  # distinct keys, beyond which one more pass comes first
+_EVEN_LIMIT = 24  # beyond which it tries its costlier bins
+_COMPARISON_LIMIT = 96  # beyond which it falls back on a radix sort
 
 
 class LargeSort(NamedTuple):
@@ -48,7 +47,8 @@ class SortKernels(SortEntries):
             keys, values, values_are_computed, descending, out_keys, out_values, offset_size
         )
         self._device, self._table = device, table_for(device.architecture)
-        self._pass = self._table.short_pass if is_short else self._table.passes[self._entry_size]
+        short = self._table.short_wide_pass if self.key_size > 4 else self._table.short_pass
+        self._pass = short if is_short else self._table.passes[self._entry_size]
         self._finish = self._table.finishes[self._entry_size]
         self._survey_items = items_within(self._table.survey, max(2, self.key_size), most=32)
 
@@ -93,6 +93,7 @@ class SortKernels(SortEntries):
             "may_finish": self._may_finish,
             "plan_bytes": PLAN_BYTES,
             "run_limit": self._share_capacity // 2,
+            "duplicates_for_pass": _DUPLICATES_FOR_PASS,
             "duplicate_limit": _DUPLICATE_LIMIT,
             "bunch_limit": _BUNCH_LIMIT,
         }

@@ -108,7 +108,8 @@ class Table:
     # A sort that cannot fill the card takes as long as one tile does, so its tiles are shallow.
     short_pass: PassShape
     short_sort_below: int
-    short_wide_sort_below: int  # for 64-bit keys, whose usual tiles are shallower
+    short_wide_pass: PassShape  # for 64-bit keys
+    short_wide_sort_below: int
     one_block_sorts: tuple[PassShape, ...]  # from the smallest
     # A constant, not the card's capacity, which varies with the kernel: float totals depend on it.
     reduce_blocks: int
@@ -149,7 +150,7 @@ HOPPER = Table(
         (4, 4): PassShape(256, 31, 2, store_group=8),
         (4, 8): PassShape(512, 24, 1, ballot_every=1, store_group=8),
         (8, 0): PassShape(256, 28, 2, ballot_every=1, store_group=8),
-        (8, 4): PassShape(256, 22, 2, ballot_every=1, store_group=8),
+        (8, 4): PassShape(256, 22, 2, store_group=8),
         (8, 8): PassShape(512, 17, 1, ballot_every=1, store_group=8),
     },
     finishes={
@@ -169,7 +170,8 @@ HOPPER = Table(
     },
     short_pass=PassShape(256, 16, 2, ballot_every=1, look_back=8),
     short_sort_below=3 << 19,
-    short_wide_sort_below=132 * 4096,
+    short_wide_pass=PassShape(512, 6, 2, ballot_every=1, look_back=8),
+    short_wide_sort_below=132 * 3072,
     one_block_sorts=(PassShape(256, 4, 1), PassShape(512, 8, 1), PassShape(512, 16, 1)),
     reduce_blocks=132 * 4,
     prefetch_bytes=4 << 20,
@@ -210,6 +212,7 @@ PORTABLE = Table(
     },
     short_pass=PassShape(256, 8, 2, ballot_every=1),
     short_sort_below=1 << 18,
+    short_wide_pass=PassShape(256, 8, 2, ballot_every=1),
     short_wide_sort_below=1 << 18,
     one_block_sorts=(PassShape(256, 4, 1), PassShape(256, 10, 1)),
     merge=MergeShape(128, 68, 4, 256, 1),

@@ -161,12 +161,15 @@ template <class Tuning, class Order, class Payload> struct SpreadSort {
       return pair_less(Order::rank(words[k]), other_origin, rank, origin);
     };
 
-    // What lies past the bin's end is greater, so the usual bin needs no loop and no test.
+    // What lies past the bin's end is greater, so it does no harm to compare with a few too many.
     u32 place = begin;
-    UPSWEEP_UNROLL
-    for (int k = 0; k < usual_bin; ++k) place += precedes(k);
+    const auto compare_from = [&](int first) {
+      UPSWEEP_UNROLL
+      for (int k = 0; k < usual_bin; ++k) place += precedes(first + k);
+    };
+    compare_from(0);
     UPSWEEP_NO_UNROLL
-    for (int k = usual_bin; k < size; ++k) place += precedes(k);
+    for (int first = usual_bin; first < size; first += usual_bin) compare_from(first);
     return place;
   }
 };

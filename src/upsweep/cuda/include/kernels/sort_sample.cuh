@@ -81,6 +81,7 @@ template <class Tuning, class Order, class Keys> struct SortSample {
     if (Tuning::may_finish && digits + 1 < passes) {
       const Runs duplicates = runs_above(0);
       for (; duplicates.are_within(Tuning::duplicate_limit) && digits + 1 < passes; ++digits) {
+        if (duplicates.typical > Tuning::duplicates_for_pass * (passes - digits - 1)) break;
         const int low_bits = tight.bits - digits * digit_bits;
         const Runs runs = runs_above(low_bits);
         if (!runs.are_within(Tuning::run_limit)) continue;
