@@ -1,15 +1,16 @@
 """The core operations on a GPU, for one call."""
 
 from upsweep.arrays.buffer import Buffer
-from upsweep.cuda.compact import compact
+from upsweep.cuda.compact import compact, compact_and_pad
 from upsweep.cuda.fold_segments import fold_columns, fold_segments
 from upsweep.cuda.merge import merge
 from upsweep.cuda.merge_sort import merge_sort
 from upsweep.cuda.peaks import peaks
 from upsweep.cuda.queue import Queue
 from upsweep.cuda.reduce import reduce
-from upsweep.cuda.reduce_runs import reduce_runs
+from upsweep.cuda.runs import reduce_runs, scan_runs
 from upsweep.cuda.runtime import opened
+from upsweep.cuda.runtime.device import Inbox
 from upsweep.cuda.scan import scan
 from upsweep.cuda.search import search
 from upsweep.cuda.sort import sort
@@ -37,10 +38,12 @@ class CudaBackend(Queue):
     fold_columns = fold_columns
     sort_segments = sort_segments
     compact = compact
+    compact_and_pad = compact_and_pad
     search = search
     merge = merge
     merge_sort = merge_sort
     sort = sort
+    scan_runs = scan_runs
     reduce_runs = reduce_runs
     total_rows = total_rows
 
@@ -51,6 +54,9 @@ class CudaBackend(Queue):
         """Raise an error that a kernel has reported by now. It never waits."""
         if raised := self.device.take_error(self.stream):
             raise decode(*raised)
+
+    def inbox(self) -> Inbox:
+        return self.device.inbox(self.stream)
 
     def read(self, buffer: Buffer) -> int:
         """Wait for one int64."""

@@ -3,9 +3,9 @@
 import math
 from functools import cache
 
-from upsweep.cuda.lookback import look_back_state
-from upsweep.cuda.queue import Queue, divide_up, form_of, length_slots, slots_of
-from upsweep.cuda.runtime.device import Device, Kernel
+from upsweep.cuda.lookback import Pass, Reach, reach_of
+from upsweep.cuda.queue import Queue, form_of, length_slots, slots_of
+from upsweep.cuda.runtime.device import Device
 from upsweep.cuda.source import kernel_source, on_items, record_size
 from upsweep.cuda.tuning import TileShape, table_for, threads_within
 from upsweep.expr.access import Length, View
@@ -24,29 +24,33 @@ def scan(
     out: View,
     length: Length,
 ) -> None:
-    kernel, tile_size, item_size = _kernel(
-        queue.device, source.form, operator.code, form_of(init), exclusive, out.form
-    )
-    tiles = divide_up(length.capacity, tile_size)
-    state, _keeper = look_back_state(queue, tiles, item_size)
+    forms = source.form, operator.code, form_of(init), out.form
+    scanning = _kernel(queue.device, reach_of(queue, length.capacity), exclusive, *forms)
     operands = source.slots + operator.slots + slots_of(init) + out.slots
-    kernel.launch(queue.stream, tiles, (*operands, *length_slots(length), state))
+    scanning.launch(queue, length.capacity, operands + length_slots(length))
 
 
-def tile_of(shape: TileShape, item_size: int) -> tuple[int, int]:
+def tile_of(shape: TileShape, item_size: int, most: int = _MOST_ITEMS) -> tuple[int, int]:
     """The threads of a tile, and the items of each: an odd number of 16-byte units if it can be."""
     unit = 16 // math.gcd(item_size, 16)
-    units = min(shape.bytes_each // item_size, _MOST_ITEMS) // unit
+    units = min(shape.bytes_each // item_size, most) // unit
     items = unit * max(1, units if units % 2 else units - 1)
     return threads_within(shape, items * item_size), items
 
 
 @cache
 def _kernel(
-    device: Device, source: Form, operator: Code, init: Form | None, exclusive: bool, out: Form
-) -> tuple[Kernel, int, int]:
+    device: Device,
+    reach: Reach,
+    exclusive: bool,
+    source: Form,
+    operator: Code,
+    init: Form | None,
+    out: Form,
+) -> Pass:
     table, size = table_for(device.architecture), record_size(source.fields)
-    shape = table.scan if len(source.fields) == 1 else table.record_scan
+    deep = table.scan if len(source.fields) == 1 else table.record_scan
+    shape = reach.shape(table, deep)
     threads, items = tile_of(shape, size)
     tuning = {
         "threads": threads,
@@ -57,4 +61,8 @@ def _kernel(
         "exclusive": exclusive,
     }
     operands = (source, on_items(operator), init, out)
-    return device.load(kernel_source("Scan", tuning, operands, 3)), threads * items, size
+    return Pass(
+        device.load(kernel_source("Scan", tuning, operands, 3, looks_back=True)),
+        threads * items,
+        size,
+    )

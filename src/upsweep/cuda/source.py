@@ -12,6 +12,8 @@ from upsweep.expr import forms
 from upsweep.expr.code import Code
 from upsweep.expr.interned import Interned
 
+_AWAIT = "await_earlier_kernels();"
+
 
 @dataclass(frozen=True, eq=False)
 class Wrapped(metaclass=Interned):
@@ -33,6 +35,10 @@ def on_items(operator: Code) -> Wrapped:
     return Wrapped("OnItems", (), (operator,))
 
 
+def padding_by(writer: forms.Form | None) -> Wrapped:
+    return Wrapped("Padding", (), (writer,))
+
+
 def segments_of(bounds: forms.Form) -> Wrapped:
     return Wrapped("Segments", (), (bounds,), 2)
 
@@ -43,10 +49,13 @@ def kernel_source(
     operands: Sequence[Operand],
     plain_slots: int,
     leading: Sequence[str] = (),
+    looks_back: bool = False,
 ) -> KernelSource:
     """The kernel `template<Tuning, leading..., operands...>`.
 
     Its members are the operands and then `plain_slots` integers, however those are grouped.
+    If it `looks_back`, the last is the address of a state. Only the clearing of that state can then
+    be unfinished when it starts, and it awaits that as late as it can.
     """
     name = re.sub("(?<=.)([A-Z])", r"_\1", template).lower()
     spelling = _Spelling()
@@ -64,11 +73,14 @@ def kernel_source(
         f"using Kernel = {kernel_type};",
         f'extern "C" __global__ void __launch_bounds__({tuning["threads"]}, {tuning["occupancy"]})',
         f"upsweep_{name}({parameters}) {{",
+        f"  if (a{spelling.slot_count - 1} == 0) {_AWAIT}" if looks_back else f"  {_AWAIT}",
         f"  Kernel{members}.run(shared_memory<Kernel::Shared>());",
+        f"  {_AWAIT}" if looks_back else "",  # or the next kernel could overtake the clearing
         "}",
         "constexpr int shared_bytes = sizeof(Kernel::Shared);\n",
     ]
-    return KernelSource(f"upsweep_{name}", "\n".join(lines), tuning["threads"], spelling.slot_count)
+    text, slot_count = "\n".join(lines), spelling.slot_count
+    return KernelSource(f"upsweep_{name}", text, tuning["threads"], slot_count, awaits_earlier=True)
 
 
 def order_of(keys: forms.Form, descending: bool, values: forms.Form | None) -> tuple[str]:
@@ -127,6 +139,14 @@ class _Spelling:
                 return self.instance("Positions", (TYPE_NAMES[INT64],), ())
             case forms.Constant(dtype):
                 return self.instance("Constant", (TYPE_NAMES[dtype],), (), 1)
+            case forms.WithNeighbour((near, own)):
+                # Spelt with the same slots, the two sources let the compiler merge their loads.
+                first = self.slot_count
+                near_type, near_members = self.operand(near)
+                after_near, self.slot_count = self.slot_count, first
+                own_type, own_members = self.operand(own)
+                self.slot_count += after_near - first
+                return f"Zipped<{near_type}, {own_type}>", f"{{{near_members}, {own_members}}}"
             case forms.Zipped((only,)):
                 return self.operand(only)
             case forms.Zipped(parts):

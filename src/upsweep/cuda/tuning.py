@@ -38,6 +38,20 @@ class TileShape(NamedTuple):
     occupancy: int
 
 
+class PileShape(NamedTuple):
+    """A tally that deals its indices into piles: see piles.cuh."""
+
+    dealing: TileShape
+    tile_size: int
+    depth: int  # of a pile, for one tile; a multiple of 8
+    cache_bits: int
+    counting: TileShape
+    places: int  # that one block counts
+    shortest: int  # of the inputs that gain from it
+    bits: int = 7  # of a pile's number
+    longest: int = 1 << 26  # that is dealt at once, which bounds the scratch
+
+
 class MergeShape(NamedTuple):
     """See kernels/merge.cuh."""
 
@@ -81,6 +95,7 @@ class FewShape(NamedTuple):
 
 
 _TOPK = TopkShape()
+_SHORT_TILE = TileShape(256, 48, 2)
 _FEW = FewShape(32, 8, 32, 8), FewShape(256, 8, 4, 8), FewShape(1024, 8, 1, 0)
 
 EntrySize = tuple[int, int]
@@ -94,8 +109,10 @@ class Table:
     scan: TileShape
     record_scan: TileShape  # items of several fields, whose readers and operators need registers
     compact: TileShape
+    scan_runs: TileShape
     reduce_runs: TileShape
     tally: TileShape
+    piles: PileShape
     merge: MergeShape
     short_merges: Mapping[int, MergeShape]  # for merge sorts of up to so many items, rising
     survey: TileShape
@@ -115,6 +132,14 @@ class Table:
     reduce_blocks: int
     prefetch_bytes: int = 0  # how far ahead scans and passes fetch; see prefetch.cuh
     topk: TopkShape = _TOPK
+    # As with sorts, a pass that cannot fill the card takes shallow tiles.
+    short_tile: TileShape = _SHORT_TILE
+    short_tiles_below: int = 5 << 18
+    clears_beside: bool = False  # see kernels/clear.cuh; it gains nothing before sm_90
+    level_bits: int = 5  # of the look-back's tree
+    tally_cache_bits: int = 12
+    # Longer shares empty their cache less often; shorter ones follow the data and balance better.
+    tally_share: int = 1 << 16
     top_few: tuple[FewShape, ...] = _FEW  # the first that suits, or the last
     few_rows_below: int = 256
     few_sifted_from: int = 1 << 14
@@ -123,8 +148,6 @@ class Table:
     short_segments_up_to: int = 1 << 18
     total_rows: RowsShape = _ROWS
     transform_spread_up_to: int = 1 << 16  # so few positions get a thread each
-    level_bits: int = 5  # of the look-back's tree
-    tally_cache_bits: int = 12
     search_tree_from: int = 1 << 19
     samples_each: int = 4
     sample_threads: int = 1024
@@ -134,11 +157,13 @@ class Table:
 HOPPER = Table(
     transform=TileShape(256, 64, 1),
     reduce=TileShape(256, 128, 4),
-    scan=TileShape(256, 144, 5),
+    scan=TileShape(256, 208, 4),
     record_scan=TileShape(256, 208, 4),
     compact=TileShape(256, 288, 2),
     tally=TileShape(512, 64, 2),  # not measured
-    reduce_runs=TileShape(512, 192, 2),
+    piles=PileShape(TileShape(512, 64, 2), 16384, 144, 11, TileShape(1024, 64, 1), 16384, 1 << 20),
+    scan_runs=TileShape(256, 144, 4),
+    reduce_runs=TileShape(256, 240, 3),
     survey=TileShape(512, 64, 2),
     fold_segments=TileShape(256, 144, 4),  # after the scan's, not searched
     # Of these two, the shapes for 8 bytes are reckoned from those for 4.
@@ -175,6 +200,7 @@ HOPPER = Table(
     one_block_sorts=(PassShape(256, 4, 1), PassShape(512, 8, 1), PassShape(512, 16, 1)),
     reduce_blocks=132 * 4,
     prefetch_bytes=4 << 20,
+    clears_beside=True,
 )
 """Measured on an H100."""
 
@@ -184,8 +210,10 @@ PORTABLE = Table(
     scan=TileShape(256, 112, 2),
     record_scan=TileShape(256, 112, 2),
     compact=TileShape(256, 96, 2),
-    reduce_runs=TileShape(256, 96, 2),
+    scan_runs=TileShape(256, 112, 2),
+    reduce_runs=TileShape(256, 112, 2),
     tally=TileShape(512, 64, 2),
+    piles=PileShape(TileShape(512, 64, 2), 8192, 72, 10, TileShape(1024, 64, 1), 8192, 1 << 22),
     survey=TileShape(512, 64, 2),
     fold_segments=TileShape(256, 112, 2),
     segment_sorts={

@@ -1,0 +1,91 @@
+"""Launches include/kernels/scan_runs.cuh and reduce_runs.cuh."""
+
+from functools import cache
+
+from upsweep.cuda.lookback import Pass, Reach, reach_of
+from upsweep.cuda.queue import Queue, divide_up, form_of, length_slots, slots_of
+from upsweep.cuda.runtime.device import Device
+from upsweep.cuda.scan import tile_of
+from upsweep.cuda.source import Operand, kernel_source, on_items, padding_by, record_size
+from upsweep.cuda.tuning import Table, TileShape, table_for
+from upsweep.expr.access import Length, View
+from upsweep.expr.code import Code, Function
+from upsweep.expr.forms import Form
+
+_MOST_ITEMS = 64  # for each thread: one word holds its heads
+
+
+def scan_runs(
+    queue: Queue, heads: View, source: View, operator: Function, out: View, length: Length
+) -> None:
+    forms = heads.form, source.form, operator.code, out.form
+    scanning = _scan_kernel(queue.device, reach_of(queue, length.capacity), *forms)
+    operands = heads.slots + source.slots + operator.slots + out.slots
+    scanning.launch(queue, length.capacity, operands + length_slots(length))
+
+
+def reduce_runs(
+    queue: Queue,
+    heads: View,
+    values: View,
+    operator: Function,
+    out_keys: View,
+    out_totals: View,
+    limit: int,
+    count: View,
+    padding: View | None,
+    length: Length,
+) -> None:
+    forms = heads.form, values.form, operator.code, out_keys.form, out_totals.form, count.form
+    reach = reach_of(queue, length.capacity, counts=True)
+    reducing = _reduce_kernel(queue.device, reach, form_of(padding), *forms)
+    inputs = heads.slots + values.slots + operator.slots
+    outputs = out_keys.slots + out_totals.slots + count.slots + slots_of(padding)
+    slots = (*inputs, *outputs, *length_slots(length), limit)
+    reducing.launch(queue, length.capacity, slots, limit if padding else 0)
+
+
+def _tuning(table: Table, shape: TileShape, item_size: int) -> dict[str, int]:
+    threads, items = tile_of(shape, item_size, min(_MOST_ITEMS, max(16, shape.bytes_each // 4)))
+    return {
+        "threads": threads,
+        "occupancy": shape.occupancy if item_size <= 16 else 1,
+        "items": items,
+        "level_bits": table.level_bits,
+    }
+
+
+@cache
+def _scan_kernel(
+    device: Device, reach: Reach, heads: Form, source: Form, operator: Code, out: Form
+) -> Pass:
+    table, size = table_for(device.architecture), record_size(source.fields)
+    tuning = _tuning(table, reach.shape(table, table.scan_runs), size)
+    tuning["prefetch_bytes"] = table.prefetch_bytes
+    text = kernel_source(
+        "ScanRuns", tuning, (heads, source, on_items(operator), out), 3, looks_back=True
+    )
+    # A run is an item and a flag, padded to the item's alignment.
+    run_size = size + max(field.itemsize for field in source.fields)
+    return Pass(device.load(text), tuning["threads"] * tuning["items"], run_size)
+
+
+@cache
+def _reduce_kernel(
+    device: Device,
+    reach: Reach,
+    padding: Form | None,
+    heads: Form,
+    values: Form,
+    operator: Code,
+    *outputs: Form,
+) -> Pass:
+    table, size = table_for(device.architecture), record_size(values.fields)
+    tuning = _tuning(table, reach.shape(table, table.reduce_runs), size)
+    tuning["count_size"] = reach.count_size
+    operands: list[Operand] = [heads, values, on_items(operator), *outputs, padding_by(padding)]
+    text = kernel_source("ReduceRuns", tuning, operands, 4, looks_back=True)
+    # A run is a value and a count, padded to the alignment of both.
+    alignment = max(reach.count_size, *(field.itemsize for field in values.fields))
+    run_size = (divide_up(size, alignment) + 1) * alignment
+    return Pass(device.load(text), tuning["threads"] * tuning["items"], run_size)
