@@ -1,78 +1,62 @@
-"""Searches the shapes of `upsweep.cuda.tuning` on the card at hand.
+"""Searches the settings of `upsweep.cuda.tuning` on the card at hand.
 
-    python -m benchmarks.tune 'pass-*' scan-float32
+    python -m benchmarks.tune                   # everything
+    python -m benchmarks.tune 'passes-*' scan
 
-For each search it checks every candidate's result against the current table's, then lists the
-candidates from fastest to slowest, with the milliseconds of each launch. Copy the winners into a
-table for the card.
+For each search it checks every candidate's results against the current table's, then lists the
+candidates from fastest to slowest, with the milliseconds of each launch. A clear winner is kept
+for the searches that follow. It ends with the card's entry for `TABLES`.
 """
 
 import argparse
 import dataclasses
 import fnmatch
+import inspect
 import itertools
 import os
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any
 from unittest import mock
 
 import torch
 from torch import Tensor
 
-import upsweep as up
-from benchmarks.gpu_rows import ROWS
-from benchmarks.rows import Data, Row
+from benchmarks.rows import Data
+from benchmarks.searches import Search, searches
 from upsweep.arrays.torch import LIBRARY
 from upsweep.cuda.backend import CudaBackend
 from upsweep.cuda.runtime import CudaError, open_device
 from upsweep.cuda.runtime.compiler import Compiler
 from upsweep.cuda.runtime.device import Kernel, KernelSource
-from upsweep.cuda.tuning import (
-    HOPPER,
-    TABLES,
-    FinishShape,
-    MergeShape,
-    NetworkShape,
-    PassShape,
-    PileShape,
-    RowsShape,
-    Table,
-    TileShape,
-    table_for,
-)
+from upsweep.cuda.tuning import TABLES, Table, table_for
 
-OPERATIONS = (
-    "transform",
-    "reduce",
-    "scan",
-    "compact",
-    "sort",
-    "reduce_runs",
-    "sort_segments",
-    "merge_sort",
-    "total_rows",
-    "scan_runs",
-    "compact_and_pad",
-    "fold_segments",
-    "tally",
-)
+OPERATIONS = [
+    name
+    for name, member in vars(CudaBackend).items()
+    if inspect.isfunction(member) and member.__module__ != CudaBackend.__module__
+]
 ROUNDS = 7
+CLEAR_WIN = 0.99
 
 
 class Job:
-    """The core operations of one public call, to be run again under other tables."""
+    """The core operations of a search's calls, to be run again under other tables."""
 
-    def __init__(self, call: Callable[[], Any]) -> None:
+    def __init__(self, search: Search, usual_size: int) -> None:
         self.operations: list[tuple[Callable[..., None], tuple[Any, ...]]] = []
+        self.results: list[Tensor] = []
+        self._inputs = []
         recorders = {name: self._recorder(getattr(CudaBackend, name)) for name in OPERATIONS}
-        with mock.patch.multiple(CudaBackend, **recorders):
-            returned = call()
-        parts = returned if isinstance(returned, tuple) else [returned]
-        arrays = [part if isinstance(part, Tensor) else part.data for part in parts]
-        self.results = [array.reshape(-1).view(torch.uint8) for array in arrays]
+        for row, n in itertools.product(search.rows, search.sizes or [usual_size]):
+            self._inputs.append(row.inputs(Data(torch, "cuda", n, 0, row.distribution)))
+            with mock.patch.multiple(CudaBackend, **recorders):
+                returned = row.ours(*self._inputs[-1])
+            for part in returned if isinstance(returned, tuple) else [returned]:
+                array = part if isinstance(part, Tensor) else part.data
+                self.results.append(array.reshape(-1).view(torch.uint8))
         self.expected = [result.clone() for result in self.results]
 
     def _recorder(self, operation: Callable[..., None]) -> Callable[..., None]:
@@ -85,13 +69,6 @@ class Job:
     def run(self, trial: "Trial") -> None:
         for operation, arguments in self.operations:
             operation(CudaBackend(trial, 0, LIBRARY), *arguments)
-
-
-class Search(NamedTuple):
-    row: Row
-    field: str  # of the table
-    entry: tuple[int, int] | int | None
-    shapes: Sequence[Any]
 
 
 class Trial:
@@ -126,7 +103,7 @@ class Trial:
         """The milliseconds of each launch."""
         self.is_timing = True
         self.events.clear()
-        torch.cuda._sleep(2_000_000)  # lets the host get ahead
+        torch.cuda._sleep(1_000_000 * (1 + len(job.operations)))  # lets the host get ahead
         self.mark()
         job.run(self)
         torch.cuda.synchronize()
@@ -144,194 +121,75 @@ class TimedKernel:
             self._trial.mark()
 
 
-BLOCKS = ((256, 2), (256, 3), (256, 4), (384, 2), (512, 2), (512, 1))  # threads, occupancy
+def explore(search: Search, table: Table, usual_size: int) -> Table:
+    """Print how each candidate does, and return the table with the one to keep."""
+    job, current = Job(search, usual_size), search.setting(table)
 
-
-SHORT_SHAPES = [  # search these with a --size below the table's `short_sort_below`
-    PassShape(threads, items, 2, 1, look_back)
-    for threads, items, look_back in itertools.product((256, 512), (4, 8, 12), (4, 16))
-]
-
-
-def pass_shapes(entry_bytes: int) -> Iterator[PassShape]:
-    for threads, occupancy in BLOCKS:
-        registers = min(168, 65536 // (threads * occupancy))
-        for reserved, ballot_every in itertools.product((42, 54), (1, 2)):
-            items = min(56, (registers - reserved) * 4 // (entry_bytes + 1))
-            yield PassShape(threads, items, occupancy, ballot_every)
-
-
-def finish_shapes(entry_bytes: int) -> Iterator[FinishShape]:
-    for threads, occupancy in (*BLOCKS[1:-1], (512, 3)):
-        registers = 65536 // (threads * occupancy)
-        for bin_share, most in itertools.product((0.6, 1), (20, 28)):
-            item_bytes = entry_bytes + 2 * (entry_bytes > 4) + 4 * bin_share
-            fitting = int(210_000 / (threads * occupancy * item_bytes))
-            items = min(fitting, (registers - 26) * 4 // entry_bytes, most)
-            yield FinishShape(threads, items, int(items * bin_share) // 8 * 8 + 4, occupancy)
-
-
-def tile_shapes(bytes_each: Iterable[int], resident_threads: int) -> list[TileShape]:
-    return [
-        TileShape(threads, size, resident_threads // threads)
-        for threads, size in itertools.product((256, 512), bytes_each)
-    ]
-
-
-def look_back_shapes(bytes_each: Iterable[int]) -> list[TileShape]:
-    """As many blocks as fill the shared memory."""
-    return [
-        TileShape(threads, size, min(1536, 220_000 // size) // threads)
-        for threads, size in itertools.product((128, 256, 512), bytes_each)
-    ]
-
-
-def pile_shapes(shape: PileShape) -> Iterator[PileShape]:
-    """A pile has room for an eighth more than its even share of a tile."""
-    for dealing, tile_size in itertools.product(tile_shapes((64, 128), 1024), (8192, 16384, 32768)):
-        depth = (tile_size >> shape.bits) * 9 // 8
-        yield shape._replace(dealing=dealing, tile_size=tile_size, depth=depth)
-
-
-def few_bins(row: Row) -> Row:
-    return dataclasses.replace(
-        row, inputs=lambda data: (data.below(8),), ours=lambda x: up.bincount(x, length=256)
-    )
-
-
-def with_wide_values(row: Row) -> Row:
-    def inputs(data: Data) -> tuple[Tensor, Tensor]:
-        keys, values = row.inputs(data)
-        return keys, values.long()
-
-    return dataclasses.replace(row, inputs=inputs)
-
-
-def segment_searches(rows: dict[str, Row]) -> dict[str, Search]:
-    networks = [NetworkShape(32, occupancy) for occupancy in (16, 20, 24, 28)]
-    tiles = [
-        PassShape(threads, 8192 // threads, occupancy, ballot_every)
-        for (threads, occupancy), ballot_every in itertools.product(((256, 2), (512, 2)), (1, 2))
-    ]
-    ragged, long = rows["sort-ragged"], rows["sort-rows-131072"]
-    return {
-        "rows-32": Search(rows["sort-rows-32"], "row_sorts", 4, networks),
-        "rows-1024": Search(rows["sort-rows-1024"], "row_sorts", 4, networks),
-        "tiles-rows": Search(rows["sort-rows-8192"], "segment_sorts", 4, tiles),
-        "tiles-ragged": Search(ragged, "segment_sorts", 4, tiles),
-        "long-survey": Search(long, "long_survey", None, tile_shapes((32, 64), 1024)),
-    }
-
-
-def merge_searches(row: Row) -> dict[str, Search]:
-    """A search of short merges needs a --size that the table gives to its entry."""
-    long = [
-        MergeShape(threads, 136, 1024 // threads, 512, lanes)
-        for threads, lanes in itertools.product((128, 256), (1, 2, 4))
-    ]
-    short = [
-        MergeShape(256, size, 4, sort_threads, 16, finds_splits)
-        for size, sort_threads, finds_splits in itertools.product(
-            (20, 36, 68), (256, 512, 1024), (False, True)
-        )
-    ]
-    entries = HOPPER.short_merges
-    found = {f"merge-{most}": Search(row, "short_merges", most, short) for most in entries}
-    return found | {"merge": Search(row, "merge", None, long)}
-
-
-def searches() -> dict[str, Search]:
-    rows = {row.name: row for row in ROWS}
-    found = {
-        "reduce": Search(rows["sum"], "reduce", None, tile_shapes((64, 128), 1024)),
-        "survey": Search(rows["sort-uint32"], "survey", None, tile_shapes((64, 128), 1024)),
-        "compact": Search(rows["select"], "compact", None, look_back_shapes((96, 192, 288))),
-    }
-    chunks = [RowsShape(128, *shape) for shape in itertools.product((16, 32, 64), (2, 4, 8))]
-    found["total-rows"] = Search(rows["embedding-backward-float32"], "total_rows", None, chunks)
-    for name, field in (
-        ("scan-float32", "scan"),
-        ("cummax", "record_scan"),
-        ("scan-by-key", "scan_runs"),
-        ("scan-rows-32", "fold_segments"),
-        ("reduce-by-key", "reduce_runs"),
-    ):
-        found[name] = Search(rows[name], field, None, look_back_shapes((112, 144, 208, 304, 400)))
-    found["piles"] = Search(rows["bincount"], "piles", None, [*pile_shapes(HOPPER.piles)])
-    found["tally"] = Search(few_bins(rows["bincount"]), "tally", None, tile_shapes((64, 128), 1024))
-    for name in (
-        "scan-float32",
-        "select",
-        "reduce-by-key",
-    ):  # with a --size below `short_tiles_below`
-        found[f"shallow-{name}"] = Search(
-            rows[name], "short_tile", None, tile_shapes((16, 48, 112), 512)
-        )
-    for name, entry, row in (
-        ("4-0", (4, 0), rows["sort-uint32"]),
-        ("4-4", (4, 4), rows["sort-by-key-uint32"]),
-        ("4-8", (4, 8), with_wide_values(rows["sort-by-key-uint32"])),
-        ("8-0", (8, 0), rows["sort-uint64"]),
-        ("8-4", (8, 4), rows["sort-by-key-uint64"]),
-        ("8-8", (8, 8), with_wide_values(rows["sort-by-key-uint64"])),
-        ("float", (4, 4), rows["sort-indices-float32"]),
-        ("ids", (8, 4), rows["sort-indices-ids"]),
-    ):
-        found[f"pass-{name}"] = Search(row, "passes", entry, [*pass_shapes(sum(entry))])
-        found[f"short-{name}"] = Search(row, "short_pass", None, SHORT_SHAPES)
-        if name[0].isdigit():
-            found[f"finish-{name}"] = Search(row, "finishes", entry, [*finish_shapes(sum(entry))])
-    return found | segment_searches(rows) | merge_searches(rows["sort-less"])
-
-
-def explore(search: Search, n: int) -> Iterator[str]:
-    table, row = table_for(open_device(0).architecture), search.row
-    inputs = row.inputs(Data(torch, "cuda", n, 0, row.distribution))
-    job = Job(lambda: row.ours(*inputs))
-    setting = getattr(table, search.field)
-    current = setting.get(search.entry, search.shapes[0]) if search.entry else setting
-
-    def prepare(shape: Any) -> Trial | None:
-        value = dict(sorted((setting | {search.entry: shape}).items())) if search.entry else shape
-        trial = Trial(dataclasses.replace(table, **{search.field: value}))
+    def prepare(candidate: Any) -> Trial | None:
+        trial = Trial(search.applied(table, candidate))
         try:
             job.run(trial)
-        except CudaError:  # the shape does not fit this card
+        except CudaError:  # it does not fit this card
+            if candidate == current:
+                raise
             return None
         return trial
 
-    shapes = list(dict.fromkeys([current, *search.shapes]))
+    candidates = list(dict.fromkeys([current, *search.candidates]))
     with ThreadPoolExecutor(os.cpu_count()) as compilers:
-        prepared = zip(shapes, compilers.map(prepare, shapes), strict=True)
-        trials = {shape: trial for shape, trial in prepared if trial}
+        prepared = zip(candidates, compilers.map(prepare, candidates), strict=True)
+        trials = {candidate: trial for candidate, trial in prepared if trial}
 
-    notes = {}
-    for shape, trial in trials.items():
+    flaws = {}
+    for candidate, trial in trials.items():
         for result in job.results:
             result.zero_()
         trial.lap(job)
-        is_right = all(map(torch.equal, job.results, job.expected))
-        notes[shape] = " WRONG" * (not is_right) + " (current)" * (shape == current)
-        notes[shape] += "".join(f" ({kernel} spills)" for kernel in sorted(trial.spills))
+        flaws[candidate] = " WRONG" * (not all(map(torch.equal, job.results, job.expected)))
+        new_spills = sorted(trial.spills - trials[current].spills)
+        flaws[candidate] += "".join(f" ({kernel} spills)" for kernel in new_spills)
 
     # Candidates take turns, so that a card whose clock drifts treats them alike.
-    rounds = [{shape: trial.lap(job) for shape, trial in trials.items()} for _ in range(ROUNDS)]
-    best = {shape: min((laps[shape] for laps in rounds), key=sum) for shape in trials}
-    for shape, laps in sorted(best.items(), key=lambda item: sum(item[1])):
-        each = " ".join(f"{lap:.3f}" for lap in laps)
-        yield f"  {sum(laps):.4f} {tuple(shape)}{notes[shape]}: {each}"
+    rounds = [{each: trial.lap(job) for each, trial in trials.items()} for _ in range(ROUNDS)]
+    laps = {each: min((found[each] for found in rounds), key=sum) for each in trials}
+    ranked = sorted(trials, key=lambda each: sum(laps[each]))
+    print(search.name)
+    for each in ranked:
+        launches = " ".join(f"{lap:.3f}" for lap in laps[each])
+        note = flaws[each] + " (current)" * (each == current)
+        print(f"  {sum(laps[each]):.4f} {each}{note}: {launches}", flush=True)
+
+    best = next((each for each in ranked if not flaws[each]), current)
+    is_clear = sum(laps[best]) < CLEAR_WIN * sum(laps[current])
+    return search.applied(table, best) if is_clear else table
 
 
-def main() -> None:
-    known = searches()
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("patterns", nargs="*", default=["*"], help=", ".join(known))
-    parser.add_argument("--size", type=int, default=2**26)
-    arguments = parser.parse_args()
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks.tune", description=__doc__.splitlines()[0]
+    )
+    parser.add_argument("patterns", nargs="*", default=["*"], help="fields of the table")
+    parser.add_argument("--size", type=int, default=2**26, help="where a field needs no other")
+    options = parser.parse_args(arguments)
+    if not torch.cuda.is_available():
+        parser.error("it needs a GPU and a CUDA build of PyTorch")
+    card = open_device(0)
+    table = first = table_for(card.architecture)
+    known = {search.name: search for search in searches(table, card.shared_limit)}
+    for pattern in options.patterns:
+        if not fnmatch.filter(known, pattern):
+            parser.error(f"no search matches {pattern!r}; they are {', '.join(known)}")
+
     print(torch.cuda.get_device_name())
-    for pattern in arguments.patterns:
+    for pattern in options.patterns:
         for name in fnmatch.filter(known, pattern):
-            print(name, *explore(known[name], arguments.size), sep="\n", flush=True)
+            table = explore(known[name], table, options.size)
+    print(f"\nTABLES[{card.architecture}] = dataclasses.replace(")
+    print(f"    table_for({card.architecture}),")
+    for field in dataclasses.fields(table):
+        if (setting := getattr(table, field.name)) != getattr(first, field.name):
+            print(f"    {field.name}={setting},")
+    print(")")
 
 
 if __name__ == "__main__":

@@ -21,6 +21,8 @@ from benchmarks.distributions import DISTRIBUTIONS, keys
 from benchmarks.measure import measure
 from benchmarks.results import OURS, Result, Run
 from benchmarks.run import main
+from benchmarks.searches import searches
+from upsweep.cuda.tuning import HOPPER, PORTABLE
 
 NEGATE = replace(
     cpu_rows.ROWS[0],
@@ -245,6 +247,17 @@ def test_a_long_sweep_is_kept_compressed_and_published_by_ranges_of_sizes(tmp_pa
 def test_the_published_figures_are_the_recorded_ones(page):
     text = (publish.ROOT / page).read_text("utf-8")
     assert publish.rewrite(text, publish.load_runs(publish.ROOT)) == text
+
+
+@pytest.mark.parametrize(("table", "shared_bytes"), [(HOPPER, 227 << 10), (PORTABLE, 64 << 10)])
+def test_every_shape_of_a_table_can_be_searched(table, shared_bytes):
+    found = searches(table, shared_bytes)
+    shapes = {name for name, setting in vars(table).items() if not isinstance(setting, int)}
+    assert shapes - {search.field for search in found} == set()
+    assert len({search.name for search in found}) == len(found)
+    for search in found:
+        assert {type(each) for each in search.candidates} == {type(search.setting(table))}
+        assert search.setting(search.applied(table, search.candidates[0])) == search.candidates[0]
 
 
 def test_a_cached_cub_needs_neither_headers_nor_compiler(tmp_path, monkeypatch):

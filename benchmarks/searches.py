@@ -1,0 +1,221 @@
+"""What `benchmarks.tune` tries for each field of a table, and on which rows and sizes."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import product
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+import upsweep as up
+from benchmarks import gpu_rows
+from benchmarks.rows import Data, Row
+from upsweep.cuda.tuning import (
+    EntrySize,
+    FinishShape,
+    MergeShape,
+    NetworkShape,
+    PassShape,
+    PileShape,
+    RowsShape,
+    Table,
+    TileShape,
+)
+
+_ROWS = {row.name: row for row in gpu_rows.ROWS}
+_REGISTERS = 65536
+_BLOCKS = ((256, 2), (256, 3), (256, 4), (384, 2), (512, 2), (512, 1))  # threads, occupancy
+
+
+class Search(NamedTuple):
+    """The best candidate takes the least time over all the rows, at all the sizes."""
+
+    field: str
+    candidates: Sequence[Any]
+    rows: Sequence[Row]
+    sizes: Sequence[int] = ()
+    """If the field matters only at certain sizes."""
+    entry: EntrySize | int | None = None
+    """If the field is a mapping."""
+
+    @property
+    def name(self) -> str:
+        parts = self.entry if isinstance(self.entry, tuple) else filter(None, [self.entry])
+        return "-".join([self.field, *map(str, parts)])
+
+    def setting(self, table: Table) -> Any:
+        value = getattr(table, self.field)
+        return value[self.entry] if self.entry else value
+
+    def applied(self, table: Table, candidate: Any) -> Table:
+        value = {**getattr(table, self.field), self.entry: candidate} if self.entry else candidate
+        return replace(table, **{self.field: value})
+
+
+def searches(table: Table, shared_bytes: int) -> list[Search]:
+    """Shapes first, and then the sizes at which one takes over from another."""
+    return [
+        *_streams(table, shared_bytes),
+        *_sorts(table, shared_bytes),
+        *_segments_and_merges(table),
+        *_selections(table),
+        *_crossovers(),
+    ]
+
+
+def _rows(*names: str) -> list[Row]:
+    return [_ROWS[name] for name in names]
+
+
+def _tiles(bytes_each: Iterable[int], resident_threads: int = 1024) -> list[TileShape]:
+    return [
+        TileShape(threads, size, resident_threads // threads)
+        for threads, size in product((256, 512), bytes_each)
+    ]
+
+
+def _streams(table: Table, shared_bytes: int) -> Iterator[Search]:
+    def filling(bytes_each: Iterable[int]) -> list[TileShape]:
+        """As many blocks as fill the shared memory."""
+        return [
+            TileShape(threads, size, occupancy)
+            for threads, size in product((128, 256, 512), bytes_each)
+            if (occupancy := min(1536, shared_bytes * 19 // 20 // size) // threads)
+        ]
+
+    yield Search("transform", _tiles((32, 64, 128), 512), _rows("randperm", "shuffle"))
+    yield Search("reduce", _tiles((64, 128)), _rows("sum"))
+    yield Search("compact", filling((96, 192, 288)), _rows("select"))
+    for field, name in (
+        ("scan", "scan-float32"),
+        ("record_scan", "cummax"),
+        ("scan_runs", "scan-by-key"),
+        ("fold_segments", "scan-rows-32"),
+        ("reduce_runs", "reduce-by-key"),
+    ):
+        yield Search(field, filling((112, 144, 208, 304, 400)), _rows(name))
+    shallow = _rows("scan-float32", "select", "reduce-by-key")
+    yield Search("short_tile", _tiles((16, 48, 112), 512), shallow, [table.short_tiles_below // 4])
+    distances = [0, *(1 << power for power in range(20, 24))]
+    yield Search("prefetch_bytes", distances, _rows("scan-float32", "sort-uint32"))
+
+    chunks = [RowsShape(128, *shape) for shape in product((16, 32, 64), (2, 4, 8))]
+    yield Search("total_rows", chunks, _rows("embedding-backward-float32"))
+    few_bins = replace(
+        _ROWS["bincount"],
+        inputs=lambda data: (data.below(8),),
+        ours=lambda x: up.bincount(x, length=256),
+    )
+    yield Search("tally", _tiles((64, 128)), [few_bins])
+    yield Search("piles", [*_piles(table.piles)], _rows("bincount"))
+
+
+def _piles(shape: PileShape) -> Iterator[PileShape]:
+    """A pile has room for an eighth more than its even share of a tile."""
+    for dealing, tile_size in product(_tiles((64, 128)), (8192, 16384, 32768)):
+        depth = (tile_size >> shape.bits) * 9 // 8
+        yield shape._replace(dealing=dealing, tile_size=tile_size, depth=depth)
+
+
+def _sorts(table: Table, shared_bytes: int) -> Iterator[Search]:
+    by_entry = {
+        (4, 0): _rows("sort-uint32"),
+        (4, 4): _rows("sort-by-key-uint32", "sort-indices-float32"),
+        (4, 8): [_with_wide_values(_ROWS["sort-by-key-uint32"])],
+        (8, 0): _rows("sort-uint64"),
+        (8, 4): _rows("sort-by-key-uint64", "sort-indices-ids"),
+        (8, 8): [_with_wide_values(_ROWS["sort-by-key-uint64"])],
+    }
+    yield Search("survey", _tiles((64, 128)), by_entry[4, 0])
+    for entry, rows in by_entry.items():
+        yield Search("passes", [*_passes(sum(entry))], rows, entry=entry)
+        yield Search("finishes", [*_finishes(sum(entry), shared_bytes)], rows[:1], entry=entry)
+
+    short = [
+        PassShape(threads, tile_size // threads, 2, 1, look_back)
+        for threads, tile_size, look_back in product((256, 512), (2048, 3072, 4096), (4, 8))
+    ]
+    for field, key, below in (
+        ("short_pass", "uint32", table.short_sort_below),
+        ("short_wide_pass", "uint64", table.short_wide_sort_below),
+    ):
+        yield Search(field, short, _heavy(key), [below // 8, below - 1])
+
+    tiles = [shape.threads * shape.items for shape in table.one_block_sorts]
+    one_block = [
+        tuple(PassShape(threads, -(-tile // threads), 1) for tile in tiles)
+        for threads in (256, 512)
+    ]
+    yield Search("one_block_sorts", one_block, by_entry[4, 0], tiles)
+
+
+def _passes(entry_bytes: int) -> Iterator[PassShape]:
+    for (threads, occupancy), reserved, ballot_every in product(_BLOCKS, (42, 54), (1, 2)):
+        registers = min(168, _REGISTERS // (threads * occupancy))
+        items = min(56, (registers - reserved) * 4 // (entry_bytes + 1))
+        yield PassShape(threads, items, occupancy, ballot_every, store_group=8)
+
+
+def _finishes(entry_bytes: int, shared_bytes: int) -> Iterator[FinishShape]:
+    blocks = (*_BLOCKS[:-1], (512, 3))
+    for (threads, occupancy), bin_share, most in product(blocks, (0.6, 1), (20, 28)):
+        registers = _REGISTERS // (threads * occupancy)
+        item_bytes = entry_bytes + 2 + 4 * bin_share
+        fitting = int(0.9 * shared_bytes / (threads * occupancy * item_bytes))
+        if items := min(fitting, (registers - 26) * 4 // entry_bytes, most):
+            yield FinishShape(threads, items, int(items * bin_share) // 8 * 8 + 4, occupancy)
+
+
+def _with_wide_values(row: Row) -> Row:
+    def inputs(data: Data) -> tuple[Tensor, Tensor]:
+        keys, values = row.inputs(data)
+        return keys, values.long()
+
+    return replace(row, inputs=inputs)
+
+
+def _heavy(key: str) -> list[Row]:
+    """Sorts that take every pass."""
+    return [replace(row, distribution="zipf") for row in _rows(f"sort-{key}", f"sort-by-key-{key}")]
+
+
+def _segments_and_merges(table: Table) -> Iterator[Search]:
+    networks = [NetworkShape(32, occupancy) for occupancy in (16, 20, 24, 28)]
+    yield Search("row_sorts", networks, _rows("sort-rows-32", "sort-rows-1024"), entry=4)
+    tiles = [
+        PassShape(threads, 8192 // threads, 2, ballot_every)
+        for threads, ballot_every in product((256, 512), (1, 2))
+    ]
+    yield Search("segment_sorts", tiles, _rows("sort-rows-8192", "sort-ragged"), entry=4)
+    yield Search("long_survey", _tiles((32, 64)), _rows("sort-rows-131072"))
+
+    long = [
+        MergeShape(threads, 136, 1024 // threads, 512, lanes)
+        for threads, lanes in product((128, 256), (1, 2, 4))
+    ]
+    yield Search("merge", long, _rows("sort-less"))
+    short = [
+        MergeShape(256, size, 4, sort_threads, 16, finds_splits)
+        for size, sort_threads, finds_splits in product(
+            (20, 36, 68), (256, 512, 1024), (False, True)
+        )
+    ]
+    for most in table.short_merges:
+        yield Search("short_merges", short, _rows("sort-less"), [most], most)
+
+
+def _selections(table: Table) -> Iterator[Search]:
+    few = [tuple(shape._replace(items=items) for shape in table.top_few) for items in (4, 8)]
+    yield Search("top_few", few, _rows("topk", "topk-rows"))
+    radix = [table.topk._replace(items=items) for items in (4, 8, 16)]
+    yield Search("topk", radix, [replace(_ROWS["topk"], ours=lambda x: up.topk(x, len(x) // 64))])
+
+
+def _crossovers() -> Iterator[Search]:
+    for field, rows, powers in (
+        ("short_sort_below", _heavy("uint32"), range(17, 23)),
+        ("short_wide_sort_below", _heavy("uint64"), range(17, 23)),
+        ("short_tiles_below", _rows("scan-float32", "select"), range(17, 23)),
+        ("search_tree_from", _rows("searchsorted"), range(16, 22)),
+    ):
+        yield Search(field, [3 << power - 1 for power in powers], rows, [1 << k for k in powers])
