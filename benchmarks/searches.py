@@ -9,7 +9,7 @@ from torch import Tensor
 
 import upsweep as up
 from benchmarks import gpu_rows
-from benchmarks.rows import Data, Row
+from benchmarks.rows import Data, Row, in_rows
 from upsweep.cuda.tuning import (
     EntrySize,
     FinishShape,
@@ -180,13 +180,24 @@ def _heavy(key: str) -> list[Row]:
 
 
 def _segments_and_merges(table: Table) -> Iterator[Search]:
-    networks = [NetworkShape(32, occupancy) for occupancy in (16, 20, 24, 28)]
+    def of_int64(width: int) -> list[Row]:
+        return [
+            replace(
+                _ROWS["sort-rows-32"], inputs=lambda data: (in_rows(data.keys("int64"), width),)
+            )
+        ]
+
+    def tiles(size: int) -> list[PassShape]:
+        shapes = product((256, 512), (1, 2))
+        return [PassShape(threads, size // threads, 2, every) for threads, every in shapes]
+
+    networks = [NetworkShape(32, occupancy) for occupancy in (12, 16, 20, 24)]
     yield Search("row_sorts", networks, _rows("sort-rows-32", "sort-rows-1024"), entry=4)
-    tiles = [
-        PassShape(threads, 8192 // threads, 2, ballot_every)
-        for threads, ballot_every in product((256, 512), (1, 2))
-    ]
-    yield Search("segment_sorts", tiles, _rows("sort-rows-8192", "sort-ragged"), entry=4)
+    yield Search("row_sorts", networks, of_int64(1024), entry=8)
+    yield Search("segment_sorts", tiles(8192), _rows("sort-rows-8192", "sort-ragged"), entry=4)
+    yield Search("segment_sorts", tiles(5120), of_int64(1280), entry=8)
+    pairs = [TileShape(threads, size, 4) for threads, size in product((256, 512), (32, 64))]
+    yield Search("pair_sort", pairs, _rows("sort-ragged"), [table.pair_sort_up_to])
     yield Search("long_survey", _tiles((32, 64)), _rows("sort-rows-131072"))
 
     long = [
@@ -205,10 +216,21 @@ def _segments_and_merges(table: Table) -> Iterator[Search]:
 
 
 def _selections(table: Table) -> Iterator[Search]:
-    few = [tuple(shape._replace(items=items) for shape in table.top_few) for items in (4, 8)]
-    yield Search("top_few", few, _rows("topk", "topk-rows"))
-    radix = [table.topk._replace(items=items) for items in (4, 8, 16)]
-    yield Search("topk", radix, [replace(_ROWS["topk"], ours=lambda x: up.topk(x, len(x) // 64))])
+    few = [
+        tuple(
+            shape._replace(items=items, batches=shape.batches * shape.items // items)
+            for shape in table.top_few
+        )
+        for items in (4, 8, 16)
+    ]
+    rows = _rows("topk", "topk-rows")
+    yield Search("top_few", few, rows)
+    radix = [
+        table.topk._replace(threads=threads, items=items, occupancy=1024 // threads)
+        for threads, items in product((256, 512), (8, 16))
+    ]
+    medians = [replace(row, ours=lambda x: up.kth(x, x.shape[-1] // 2)) for row in rows]
+    yield Search("topk", radix, medians)
 
 
 def _crossovers() -> Iterator[Search]:

@@ -86,7 +86,7 @@ class TopkShape(NamedTuple):
 
 
 class FewShape(NamedTuple):
-    """See kernels/top_few.cuh."""
+    """See kernels/top_few.cuh. Searched on an H200."""
 
     threads: int  # a power of two, at least twice k
     items: int
@@ -95,6 +95,7 @@ class FewShape(NamedTuple):
 
 
 _TOPK = TopkShape()
+_PAIRS = TileShape(256, 64, 4)  # searched on an H200
 _SHORT_TILE = TileShape(256, 48, 2)
 _FEW = FewShape(32, 8, 32, 8), FewShape(256, 8, 4, 8), FewShape(1024, 8, 1, 0)
 
@@ -141,9 +142,10 @@ class Table:
     # Longer shares empty their cache less often; shorter ones follow the data and balance better.
     tally_share: int = 1 << 16
     top_few: tuple[FewShape, ...] = _FEW  # the first that suits, or the last
-    few_rows_below: int = 256
-    few_sifted_from: int = 1 << 14
+    few_rows_below: int = 1024  # fewer rows get more threads each
+    few_sifted_from: int = 1 << 14  # wider rows have their peaks taken first
     # Segments that cannot fill the card are sorted by counting all pairs, or in shallow tiles.
+    pair_sort: TileShape = _PAIRS
     pair_sort_up_to: int = 1 << 14
     short_segments_up_to: int = 1 << 18
     total_rows: RowsShape = _ROWS
@@ -166,7 +168,6 @@ HOPPER = Table(
     reduce_runs=TileShape(256, 240, 3),
     survey=TileShape(512, 64, 2),
     fold_segments=TileShape(256, 144, 4),  # after the scan's, not searched
-    # Of these two, the shapes for 8 bytes are reckoned from those for 4.
     segment_sorts={4: PassShape(256, 32, 2), 8: PassShape(256, 20, 2, ballot_every=1)},
     row_sorts={4: NetworkShape(32, 20), 8: NetworkShape(32, 16)},
     long_survey=TileShape(512, 32, 2),
@@ -189,6 +190,7 @@ HOPPER = Table(
     merge=MergeShape(256, 136, 4, 512, 4),
     short_merges={
         1 << 10: MergeShape(256, 20, 4, 256, 16, finds_splits=True),
+        1 << 11: MergeShape(256, 20, 4, 512, 16, finds_splits=True),
         1 << 15: MergeShape(256, 36, 4, 512, 16, finds_splits=True),
         1 << 19: MergeShape(256, 68, 4, 512, 8, finds_splits=True),
         1 << 21: MergeShape(256, 68, 4, 512, 8),
