@@ -21,6 +21,7 @@ from upsweep.arrays.buffer import HOST
 from upsweep.arrays.libraries import Library, is_array, library_of
 from upsweep.arrays.numpy import LIBRARY as NUMPY
 from upsweep.arrays.numpy import is_on_a_gpu
+from upsweep.containers.array import Array
 from upsweep.containers.library import LIBRARIES
 from upsweep.expr.captures import captured_by
 from upsweep.expr.errors import decode
@@ -38,10 +39,11 @@ Result = TypeVar("Result")
 
 _THREADS = 32
 _POLL_SECONDS = 0.0005
+_LONGEST_POLL_SECONDS = 0.05  # reached after half a second, so a wait grows by a tenth at most
 
 
 class Future(Lazy, Generic[Result]):
-    """The result of `submit`. It can be awaited, and stands for its value as any argument.
+    """The result of `submit`. It can be awaited, and stands for its value as an input.
 
     >>> ordered = up.submit(up.sort, np.array([3, 1, 2]))
     >>> up.scan(ordered), ordered.done()
@@ -52,12 +54,14 @@ class Future(Lazy, Generic[Result]):
     __eq__ = object.__eq__
     __hash__ = object.__hash__
 
+    _queued: threading.Event  # the host's part is over
+    _value: Any
+    _failure: BaseException | None
+    _marks: list[Mark]
+    _checks: list[tuple[Loan, Mark]]  # its own and those upstream, oldest first
+
     def __init__(self) -> None:
-        self._queued = threading.Event()  # the host's part is over
-        self._value: Any = None
-        self._failure: BaseException | None = None
-        self._marks: list[Mark] = []
-        self._checks: list[tuple[Loan, Mark]] = []  # its own and those upstream, oldest first
+        raise TypeError("a Future is made by `up.submit`")
 
     def done(self) -> bool:
         """Whether `result` would return or raise at once."""
@@ -70,7 +74,7 @@ class Future(Lazy, Generic[Result]):
         """
         if timeout is not None:
             deadline = time.monotonic() + timeout
-            self._queued.wait(timeout)
+            self._queued.wait(min(timeout, threading.TIMEOUT_MAX))
             while not self.done():
                 if time.monotonic() >= deadline:
                     raise TimeoutError(f"the call did not finish within {timeout} s")
@@ -88,8 +92,11 @@ class Future(Lazy, Generic[Result]):
     def __await__(self) -> Generator[Any, None, Result]:
         import asyncio
 
-        if not self.done():
-            return (yield from asyncio.to_thread(self.result).__await__())
+        # No thread waits: the loop has few, and a cancelled task could not call its own back.
+        pause = _POLL_SECONDS
+        while not self.done():
+            yield from asyncio.sleep(pause).__await__()
+            pause = min(pause * 1.1, _LONGEST_POLL_SECONDS)
         return self.result()
 
     def __repr__(self) -> str:
@@ -116,7 +123,16 @@ class Future(Lazy, Generic[Result]):
         value = self._unchecked()
         for mark in self._marks:
             call.placement.gpu.follow(mark, call.placement.handle)
+        if self._marks:  # its allocator knows of the side stream, and not of this call's
+            call.placement.keep(value)
         return call.read(value, name)
+
+
+def _pending() -> Future[Any]:
+    future: Future[Any] = object.__new__(Future)
+    future._queued, future._value, future._failure = threading.Event(), None, None
+    future._marks, future._checks = [], []
+    return future
 
 
 def submit(
@@ -157,7 +173,7 @@ class _Job:
     kwargs: dict[str, Any]
     earlier: list[Future[Any]]
     is_captured: bool = False
-    future: Future[Any] = field(default_factory=Future)
+    future: Future[Any] = field(default_factory=_pending)
     starts: list[Mark] = field(default_factory=list)
     callers_stream: dict[int, int] = field(default_factory=dict)
     settings: list[Callable[[], AbstractContextManager[object]]] = field(default_factory=list)
@@ -195,7 +211,7 @@ class _Job:
                 each._queued.wait()
                 future._checks += [c for c in each._checks if _is_open(*c, future._checks)]
                 self.starts += each._marks
-            future._marks = self.starts
+            future._marks = self.starts = list(dict.fromkeys(self.starts))
             for each in self.earlier:
                 each._unchecked()
             with ExitStack() as stack:
@@ -273,8 +289,10 @@ def _is_open(loan: Loan, mark: Mark, known: list[tuple[Loan, Mark]]) -> bool:
 
 def _leaves(value: Any, within: tuple[int, ...] = ()) -> Iterator[Any]:
     """What containers, views and partial functions hold."""
-    if id(value) in within or (type(value) is list and value and isinstance(value[0], SCALARS)):
+    if id(value) in within:
         return
+    if type(value) is list and all(issubclass(kind, SCALARS) for kind in set(map(type, value))):
+        return  # it may be long
     within += (id(value),)
     if isinstance(value, Bounded):
         value = value._data, value._count, value._overflowed
@@ -309,10 +327,10 @@ def _on_gpus(leaves: Iterable[Any]) -> list[tuple[Library, int]]:
     for leaf in leaves:
         if not is_array(leaf) or isinstance(leaf, Lazy):
             continue
+        if isinstance(leaf, Array) and leaf.device is None:  # to describe it would wait for copies
+            continue
         library = library_of(leaf)
         if library is NUMPY and not is_on_a_gpu(leaf):
-            continue
-        if getattr(library, "is_immutable", False):  # JAX orders its own work
             continue
         if getattr(library, "is_immutable", False):  # JAX orders all work on its arrays itself
             continue

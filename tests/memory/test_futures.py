@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -124,3 +125,66 @@ def test_bad_input():
         up.submit(X)
     with pytest.raises(TypeError, match="`after` must be a Future"):
         up.submit(up.scan, X, after=X)
+    with pytest.raises(TypeError, match=r"made by `up\.submit`"):
+        up.Future()
+
+
+def test_submit_does_not_wait_for_a_copy_to_pinned_memory(emulator):
+    device, x = emulator.device, up.asarray(X, memory="device")
+    device.busy_streams.add(100)
+    waits = device.waits
+    download = up.submit(up.asarray, x, memory="pinned")
+    assert (device.waits, download.done()) == (waits, False)
+    assert download.result().tolist() == [3, 1, 2]
+
+
+def test_a_value_is_held_until_the_call_that_reads_it_has_run(emulator):
+    future = up.submit(up.copy, emulator.put(X))
+    value = weakref.ref(future.result())
+    emulator.device.busy_streams.add(0)
+    up.copy(future)
+    del future
+    gc.collect()
+    assert value() is not None
+    up.synchronize()
+    assert value() is None
+
+
+def test_a_failure_does_not_grow_along_a_chain(emulator):
+    future = up.submit(up.scan, emulator.put(X), axis=5)
+    for _ in range(12):
+        future = up.submit(up.merge, future, future)
+    with pytest.raises(ValueError, match="axis"):
+        future.result()
+    assert len(future._marks) == 1
+
+
+def test_awaiting_takes_no_thread_and_can_be_cancelled():
+    gate = threading.Event()
+    stuck = up.submit(gate.wait)
+
+    async def main():
+        threads = set(threading.enumerate())
+        waiting = [asyncio.ensure_future(stuck) for _ in range(50)]
+        await asyncio.sleep(0)
+        started = set(threading.enumerate()) - threads
+        waiting.pop().cancel()
+        gate.set()
+        return started, await asyncio.gather(*waiting)
+
+    assert asyncio.run(main()) == (set(), [True] * 49)
+
+
+def test_a_timeout_may_be_infinite():
+    gate = threading.Event()
+    threading.Timer(0.01, gate.set).start()
+    assert up.submit(gate.wait).result(timeout=float("inf"))
+
+
+def test_a_future_is_found_behind_a_number_in_a_list():
+    assert up.submit(sum, [1, up.submit(int, 2)]).result() == 3
+
+
+def test_a_bounded_over_a_future_is_trimmed(backend):
+    kept = up.Bounded(up.submit(up.copy, backend.put(X)), 2)
+    assert backend.get(kept.trim()).tolist() == [3, 1]
