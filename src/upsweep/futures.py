@@ -50,13 +50,14 @@ class Future(Lazy, Generic[Result]):
     (array([1, 3, 6]), True)
     """
 
-    __slots__ = ("__weakref__", "_checks", "_failure", "_marks", "_queued", "_value")
+    __slots__ = ("__weakref__", "_checks", "_failure", "_libraries", "_marks", "_queued", "_value")
     __eq__ = object.__eq__
     __hash__ = object.__hash__
 
     _queued: threading.Event  # the host's part is over
     _value: Any
     _failure: BaseException | None
+    _libraries: set[Library]  # of the arguments, which its value is likely to share
     _marks: list[Mark]
     _checks: list[tuple[Loan, Mark]]  # its own and those upstream, oldest first
 
@@ -131,7 +132,7 @@ class Future(Lazy, Generic[Result]):
 def _pending() -> Future[Any]:
     future: Future[Any] = object.__new__(Future)
     future._queued, future._value, future._failure = threading.Event(), None, None
-    future._marks, future._checks = [], []
+    future._marks, future._checks, future._libraries = [], [], set()
     return future
 
 
@@ -153,15 +154,16 @@ def submit(
     earlier = list(after) if isinstance(after, Iterable) else [after]
     if not all(isinstance(each, Future) for each in earlier):
         raise TypeError("`after` must be a Future from `submit`, or several")
-    given = list(_leaves((args, kwargs, f)))
-    earlier += [leaf for leaf in given if isinstance(leaf, Future)]
+    earlier += [leaf for leaf in _leaves((args, kwargs, f)) if isinstance(leaf, Future)]
     job = _Job(f, args, kwargs, earlier)
     job.note_callers_streams()
     is_ready = all(each._queued.is_set() for each in earlier)
-    if _worker.is_ours or job.is_captured or (is_ready and _on_gpus(job.arrays())):
-        job.run()  # a worker that waited for another could leave none free
+    # A worker that waited for another could leave none free.
+    must_stay = _worker.is_ours or job.is_captured or any(map(_is_traced, job.arrays()))
+    if must_stay or (is_ready and _on_gpus(job.arrays())):
+        job.run()
     else:
-        job.carry_settings(given)
+        job.carry_settings()
         _executor().submit(contextvars.copy_context().run, job.run_on_worker)
     return job.future
 
@@ -194,9 +196,11 @@ class _Job:
             else:
                 self.starts.append(gpu.mark(stream))
 
-    def carry_settings(self, given: list[Any]) -> None:
+    def carry_settings(self) -> None:
         """A library may keep settings for each thread, such as whether gradients are tracked."""
-        for library in {library_of(leaf) for leaf in given if is_array(leaf)}:
+        libraries = {library_of(leaf) for leaf in self.arrays() if is_array(leaf)}
+        self.future._libraries = libraries.union(*(each._libraries for each in self.earlier))
+        for library in self.future._libraries:
             if settings := getattr(library, "settings", None):
                 self.settings.append(settings())
 
@@ -285,6 +289,12 @@ class _Job:
 def _is_open(loan: Loan, mark: Mark, known: list[tuple[Loan, Mark]]) -> bool:
     """Whether an error upstream is still possible, and not yet listed."""
     return (loan, mark) not in known and not (mark.is_passed() and loan.is_clear())
+
+
+def _is_traced(leaf: Any) -> bool:
+    """A tracer is valid only on the thread that traces."""
+    is_traced = is_array(leaf) and getattr(library_of(leaf), "is_traced", None)
+    return bool(is_traced and is_traced(leaf))
 
 
 def _leaves(value: Any, within: tuple[int, ...] = ()) -> Iterator[Any]:

@@ -115,5 +115,5 @@ def test_the_cpus_copies_and_tables_of_counts_do_too(monkeypatch, call):
     resource = Counting(Cpu())
     with up.use_allocator(resource):
         call(np.tile(X % 1000, 2))
-    assert resource.largest >= 4000
+    assert resource.largest > 4000  # which is the size of the counts
     assert not resource.live

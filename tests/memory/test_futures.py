@@ -188,3 +188,19 @@ def test_a_future_is_found_behind_a_number_in_a_list():
 def test_a_bounded_over_a_future_is_trimmed(backend):
     kept = up.Bounded(up.submit(up.copy, backend.put(X)), 2)
     assert backend.get(kept.trim()).tolist() == [3, 1]
+
+
+def test_a_chain_of_threads_gets_jaxs_width_of_types():
+    jax = pytest.importorskip("jax")
+    gate = threading.Event()
+    with jax.enable_x64(True):
+        x = jax.device_put(np.int64([2**40, 1]), jax.devices("cpu")[0])
+        totals = up.submit(up.scan, up.submit(up.copy, x, after=up.submit(gate.wait)))
+    gate.set()
+    assert totals.result().tolist() == [2**40, 2**40 + 1]
+
+
+def test_submit_is_traced_by_jax():
+    jax = pytest.importorskip("jax")
+    totals = jax.jit(lambda x: up.scan(up.submit(up.copy, up.submit(up.copy, x))))
+    assert totals(jax.device_put(X, jax.devices("cpu")[0])).tolist() == [3, 4, 6]

@@ -1,6 +1,8 @@
 """The adapter. It sends a call on its detour, and on the detour answers for the session."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 import jax
@@ -8,12 +10,12 @@ import numpy as np
 
 from upsweep.algorithms.bounded import register_with_jax
 from upsweep.arrays.buffer import HOST, Buffer
-from upsweep.arrays.dtypes import DType
+from upsweep.arrays.dtypes import INT64, DType
 from upsweep.arrays.graph_breaks import Detour
 from upsweep.arrays.numpy import LIBRARY as NUMPY
 from upsweep.xla import gpu
 from upsweep.xla.eager import TracerFound, run_eagerly
-from upsweep.xla.session import Session, check_countable, current
+from upsweep.xla.session import Session, check_countable, current, narrowed
 from upsweep.xla.traced import run_traced
 
 
@@ -44,6 +46,13 @@ class JaxLibrary:
 
     def stream(self, device: int) -> int:
         return gpu.compute_stream(device)
+
+    def settings(self) -> Callable[[], AbstractContextManager[object]]:
+        """A context that gives another thread this one's width of types."""
+        return partial(jax.enable_x64, narrowed(INT64) == INT64)
+
+    def is_traced(self, array: Any) -> bool:
+        return isinstance(array, jax.core.Tracer)
 
 
 def _session() -> Session:
