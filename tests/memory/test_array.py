@@ -210,3 +210,9 @@ def test_what_a_foreign_array_forbids(current_gpu):
 def test_bad_input(call, kind, message):
     with pytest.raises(kind, match=message):
         call(up.asarray(GRID.copy(), memory="host"))
+
+
+def test_asarray_takes_a_view_of_a_jax_array():
+    jax = pytest.importorskip("jax")
+    x = jax.device_put(np.int32([1, 2]), jax.devices("cpu")[0])
+    assert up.asarray(up.views.reverse(x), memory="host").tolist() == [2, 1]

@@ -35,6 +35,8 @@ from upsweep.memory.placement import Placement
 from upsweep.memory.storage import OnStream
 from upsweep.memory.streams import Stream, StreamLike
 
+_copy_of_any_library = breaks_graphs(copy)  # JAX's detour must end before we view the result
+
 
 def empty(
     shape: Any,
@@ -128,7 +130,7 @@ def viewed(x: Any, name: str) -> Array:
     if isinstance(x, Array):
         return x if type(x) is Array else array_of(x._buffer)
     if isinstance(x, Lazy) and not isinstance(x, Bounded):
-        return viewed(copy(x), name)
+        return viewed(_copy_of_any_library(x), name)
     if isinstance(x, Bounded):
         raise TypeError(f"`{name}` is a Bounded, which has padding: take its `trim()` or `data`")
     library = library_of(x)
