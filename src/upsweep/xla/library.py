@@ -49,7 +49,8 @@ class JaxLibrary:
 
     def settings(self) -> Callable[[], AbstractContextManager[object]]:
         """A context that gives another thread this one's width of types."""
-        return partial(jax.enable_x64, narrowed(INT64) == INT64)
+        home = jax if hasattr(jax, "enable_x64") else jax.experimental  # before 0.8
+        return partial(home.enable_x64, narrowed(INT64) == INT64)
 
     def is_traced(self, array: Any) -> bool:
         return isinstance(array, jax.core.Tracer)
