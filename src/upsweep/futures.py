@@ -21,6 +21,7 @@ from upsweep.arrays.buffer import HOST
 from upsweep.arrays.libraries import Library, is_array, library_of
 from upsweep.arrays.numpy import LIBRARY as NUMPY
 from upsweep.arrays.numpy import is_on_a_gpu
+from upsweep.containers.array import Array
 from upsweep.containers.library import LIBRARIES
 from upsweep.expr.captures import captured_by
 from upsweep.expr.errors import decode
@@ -38,26 +39,30 @@ Result = TypeVar("Result")
 
 _THREADS = 32
 _POLL_SECONDS = 0.0005
+_LONGEST_POLL_SECONDS = 0.05  # reached after half a second, so a wait grows by a tenth at most
 
 
 class Future(Lazy, Generic[Result]):
-    """The result of `submit`. It can be awaited, and stands for its value as any argument.
+    """The result of `submit`. It can be awaited, and stands for its value as an input.
 
     >>> ordered = up.submit(up.sort, np.array([3, 1, 2]))
     >>> up.scan(ordered), ordered.done()
     (array([1, 3, 6]), True)
     """
 
-    __slots__ = ("__weakref__", "_checks", "_failure", "_marks", "_queued", "_value")
+    __slots__ = ("__weakref__", "_checks", "_failure", "_libraries", "_marks", "_queued", "_value")
     __eq__ = object.__eq__
     __hash__ = object.__hash__
 
+    _queued: threading.Event  # the host's part is over
+    _value: Any
+    _failure: BaseException | None
+    _libraries: set[Library]  # of the arguments, which its value is likely to share
+    _marks: list[Mark]
+    _checks: list[tuple[Loan, Mark]]  # its own and those upstream, oldest first
+
     def __init__(self) -> None:
-        self._queued = threading.Event()  # the host's part is over
-        self._value: Any = None
-        self._failure: BaseException | None = None
-        self._marks: list[Mark] = []
-        self._checks: list[tuple[Loan, Mark]] = []  # its own and those upstream, oldest first
+        raise TypeError("a Future is made by `up.submit`")
 
     def done(self) -> bool:
         """Whether `result` would return or raise at once."""
@@ -70,7 +75,7 @@ class Future(Lazy, Generic[Result]):
         """
         if timeout is not None:
             deadline = time.monotonic() + timeout
-            self._queued.wait(timeout)
+            self._queued.wait(min(timeout, threading.TIMEOUT_MAX))
             while not self.done():
                 if time.monotonic() >= deadline:
                     raise TimeoutError(f"the call did not finish within {timeout} s")
@@ -88,8 +93,11 @@ class Future(Lazy, Generic[Result]):
     def __await__(self) -> Generator[Any, None, Result]:
         import asyncio
 
-        if not self.done():
-            return (yield from asyncio.to_thread(self.result).__await__())
+        # No thread waits: the loop has few, and a cancelled task could not call its own back.
+        pause = _POLL_SECONDS
+        while not self.done():
+            yield from asyncio.sleep(pause).__await__()
+            pause = min(pause * 1.1, _LONGEST_POLL_SECONDS)
         return self.result()
 
     def __repr__(self) -> str:
@@ -116,7 +124,16 @@ class Future(Lazy, Generic[Result]):
         value = self._unchecked()
         for mark in self._marks:
             call.placement.gpu.follow(mark, call.placement.handle)
+        if self._marks:  # its allocator knows of the side stream, and not of this call's
+            call.placement.keep(value)
         return call.read(value, name)
+
+
+def _pending() -> Future[Any]:
+    future: Future[Any] = object.__new__(Future)
+    future._queued, future._value, future._failure = threading.Event(), None, None
+    future._marks, future._checks, future._libraries = [], [], set()
+    return future
 
 
 def submit(
@@ -137,15 +154,16 @@ def submit(
     earlier = list(after) if isinstance(after, Iterable) else [after]
     if not all(isinstance(each, Future) for each in earlier):
         raise TypeError("`after` must be a Future from `submit`, or several")
-    given = list(_leaves((args, kwargs, f)))
-    earlier += [leaf for leaf in given if isinstance(leaf, Future)]
+    earlier += [leaf for leaf in _leaves((args, kwargs, f)) if isinstance(leaf, Future)]
     job = _Job(f, args, kwargs, earlier)
     job.note_callers_streams()
     is_ready = all(each._queued.is_set() for each in earlier)
-    if _worker.is_ours or job.is_captured or (is_ready and _on_gpus(job.arrays())):
-        job.run()  # a worker that waited for another could leave none free
+    # A worker that waited for another could leave none free.
+    must_stay = _worker.is_ours or job.is_captured or any(map(_is_traced, job.arrays()))
+    if must_stay or (is_ready and _on_gpus(job.arrays())):
+        job.run()
     else:
-        job.carry_settings(given)
+        job.carry_settings()
         _executor().submit(contextvars.copy_context().run, job.run_on_worker)
     return job.future
 
@@ -157,7 +175,7 @@ class _Job:
     kwargs: dict[str, Any]
     earlier: list[Future[Any]]
     is_captured: bool = False
-    future: Future[Any] = field(default_factory=Future)
+    future: Future[Any] = field(default_factory=_pending)
     starts: list[Mark] = field(default_factory=list)
     callers_stream: dict[int, int] = field(default_factory=dict)
     settings: list[Callable[[], AbstractContextManager[object]]] = field(default_factory=list)
@@ -178,9 +196,11 @@ class _Job:
             else:
                 self.starts.append(gpu.mark(stream))
 
-    def carry_settings(self, given: list[Any]) -> None:
+    def carry_settings(self) -> None:
         """A library may keep settings for each thread, such as whether gradients are tracked."""
-        for library in {library_of(leaf) for leaf in given if is_array(leaf)}:
+        libraries = {library_of(leaf) for leaf in self.arrays() if is_array(leaf)}
+        self.future._libraries = libraries.union(*(each._libraries for each in self.earlier))
+        for library in self.future._libraries:
             if settings := getattr(library, "settings", None):
                 self.settings.append(settings())
 
@@ -195,7 +215,7 @@ class _Job:
                 each._queued.wait()
                 future._checks += [c for c in each._checks if _is_open(*c, future._checks)]
                 self.starts += each._marks
-            future._marks = self.starts
+            future._marks = self.starts = list(dict.fromkeys(self.starts))
             for each in self.earlier:
                 each._unchecked()
             with ExitStack() as stack:
@@ -271,10 +291,18 @@ def _is_open(loan: Loan, mark: Mark, known: list[tuple[Loan, Mark]]) -> bool:
     return (loan, mark) not in known and not (mark.is_passed() and loan.is_clear())
 
 
+def _is_traced(leaf: Any) -> bool:
+    """A tracer is valid only on the thread that traces."""
+    is_traced = is_array(leaf) and getattr(library_of(leaf), "is_traced", None)
+    return bool(is_traced and is_traced(leaf))
+
+
 def _leaves(value: Any, within: tuple[int, ...] = ()) -> Iterator[Any]:
     """What containers, views and partial functions hold."""
-    if id(value) in within or (type(value) is list and value and isinstance(value[0], SCALARS)):
+    if id(value) in within:
         return
+    if type(value) is list and all(issubclass(kind, SCALARS) for kind in set(map(type, value))):
+        return  # it may be long
     within += (id(value),)
     if isinstance(value, Bounded):
         value = value._data, value._count, value._overflowed
@@ -309,10 +337,10 @@ def _on_gpus(leaves: Iterable[Any]) -> list[tuple[Library, int]]:
     for leaf in leaves:
         if not is_array(leaf) or isinstance(leaf, Lazy):
             continue
+        if isinstance(leaf, Array) and leaf.device is None:  # to describe it would wait for copies
+            continue
         library = library_of(leaf)
         if library is NUMPY and not is_on_a_gpu(leaf):
-            continue
-        if getattr(library, "is_immutable", False):  # JAX orders its own work
             continue
         if getattr(library, "is_immutable", False):  # JAX orders all work on its arrays itself
             continue
