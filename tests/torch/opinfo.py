@@ -43,8 +43,8 @@ class Case:
     routed: bool = True  # `enable()` must serve some of the samples
 
 
-def run_apart(device: str, modules: str, dtypes: str) -> dict:
-    command = [sys.executable, "-m", __name__, device, modules]
+def run_apart(device: str, modules: str, dtypes: str, names: list) -> dict:
+    command = [sys.executable, "-m", __name__, device, modules, *names]
     environment = {**os.environ, "UPSWEEP_TEST_DTYPES": dtypes}
     done = subprocess.run(
         command, capture_output=True, text=True, cwd=Path(__file__).parents[2], env=environment

@@ -5,6 +5,8 @@ import pytest
 from tests.torch import operator_cases, opinfo, row_cases
 
 MODULES = (operator_cases, row_cases)
+NAMES = [case.name for module in MODULES for case in module.CASES]
+SHARES = 4  # of the operators, since one type's kernels take minutes to compile
 ON_A_CARD = (
     "float32",
     "int64,bool",
@@ -17,10 +19,11 @@ ON_A_CARD = (
 )
 
 
-def _passed(device, dtypes=""):
+def _passed(device, dtypes="", names=NAMES):
     """How many samples each operator had. One process serves all, as the import is slow."""
-    reports = opinfo.run_apart(device, ",".join(module.__name__ for module in MODULES), dtypes)
-    assert list(reports) == [case.name for module in MODULES for case in module.CASES]
+    modules = ",".join(module.__name__ for module in MODULES)
+    reports = opinfo.run_apart(device, modules, dtypes, names)
+    assert list(reports) == names
     failures = [f"{name}, {each}" for name in reports for each in reports[name]["failures"]]
     assert not failures, "\n\n".join(failures[:10])
     return [report["checks"].get("direct", 0) for report in reports.values()]
@@ -33,6 +36,7 @@ def test_the_samples_agree_on_the_cpu(request):
 
 
 @pytest.mark.card_only
+@pytest.mark.parametrize("share", range(SHARES))
 @pytest.mark.parametrize("dtypes", ON_A_CARD)
-def test_the_samples_agree_on_a_card(dtypes):
-    assert any(_passed("cuda", dtypes))
+def test_the_samples_agree_on_a_card(dtypes, share):
+    assert any(_passed("cuda", dtypes, NAMES[share::SHARES]))
