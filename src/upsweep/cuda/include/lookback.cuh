@@ -11,7 +11,8 @@
 // Invariants:
 // - Which totals are combined depends on the tile's number alone, so floats repeat.
 // - The kernel just ahead may still be clearing the state (clear.cuh), so each use awaits it.
-// - With tickets, a tile waits only for lower tiles, which running blocks hold.
+// - A tile waits only for lower tiles. With tickets, running blocks hold those. Without, they do if
+//   the card has room for the grid, or else because it starts blocks in the order of their numbers.
 #pragma once
 
 #include "posts.cuh"
