@@ -59,7 +59,7 @@ def _kernel(
     threads, items, batch = tile_of(shape, size)
     tuning = {
         "threads": threads,
-        "occupancy": shape.occupancy if size <= 16 else 1,
+        "occupancy": shape.occupancy_for(size),
         "items": items,
         "batch": batch,
         "store_batch": min(batch, 8),

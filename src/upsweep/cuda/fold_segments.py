@@ -6,7 +6,7 @@ from upsweep.cuda.lookback import Pass, Reach, reach_of
 from upsweep.cuda.queue import Queue, divide_up, form_of, segment_slots, slots_of
 from upsweep.cuda.runtime.device import Device, Kernel
 from upsweep.cuda.scan import tile_of
-from upsweep.cuda.source import kernel_source, on_items, record_size, segments_of
+from upsweep.cuda.source import flagged_size, kernel_source, on_items, record_size, segments_of
 from upsweep.cuda.tuning import items_within, table_for
 from upsweep.expr.access import View
 from upsweep.expr.code import Code, Function
@@ -74,15 +74,14 @@ def _segments_kernel(
     )
     tuning = _writes(fold) | {
         "threads": threads,
-        "occupancy": shape.occupancy if size <= 16 else 1,
+        "occupancy": shape.occupancy_for(size),
         "items": items,
         "level_bits": table.level_bits,
         "prefetch_bytes": table.prefetch_bytes,
     }
     operands = (source, on_items(code), init, out, segments_of(bounds))
     kernel = device.load(kernel_source("FoldSegments", tuning, operands, 1, looks_back=True))
-    # A run is an item and a flag, padded to the item's alignment.
-    return Pass(kernel, threads * items, size + max(field.itemsize for field in source.fields))
+    return Pass(kernel, threads * items, flagged_size(source.fields))
 
 
 @cache

@@ -39,6 +39,11 @@ def reach_of(queue: Queue, capacity: int, counts: bool = False) -> Reach:
     return _SHORT if capacity < table.short_tiles_below else _LONG
 
 
+def posted_size(size: int) -> int:
+    """The bytes that include/posts.cuh takes for a value of this size."""
+    return 8 * divide_up(size, 4)
+
+
 class Pass(NamedTuple):
     """A kernel that looks back. Its last slot is the address of its state."""
 
@@ -51,7 +56,7 @@ class Pass(NamedTuple):
         kernel, tile_size, total_size = self
         tiles = divide_up(capacity, tile_size)
         # A ticket, and all levels together have fewer than twice the entries of the lowest.
-        size = 16 + 2 * tiles * 8 * divide_up(total_size, 4)
+        size = 16 + 2 * tiles * posted_size(total_size)
         state, _keeper = _cleared(queue, size) if tiles > 1 else NO_SCRATCH
         blocks = min(max(tiles, padded // tile_size), kernel.resident_blocks)
         kernel.launch(queue.stream, blocks, (*slots, state))

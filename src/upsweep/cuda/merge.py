@@ -10,7 +10,6 @@ from upsweep.expr.access import Length, View
 from upsweep.expr.code import Code, Function
 from upsweep.expr.forms import Fields, Form
 
-TILES_THAT_FIND_SPLITS = 32  # so few in a merge are spared the launch that finds them
 _SPLITS = 32  # for a block, of which the last only checks the next block's first
 
 

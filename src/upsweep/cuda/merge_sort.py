@@ -3,7 +3,7 @@
 import math
 from functools import cache
 
-from upsweep.cuda.merge import TILES_THAT_FIND_SPLITS, Merger, by_key, is_light, tile_of
+from upsweep.cuda.merge import Merger, by_key, is_light, tile_of
 from upsweep.cuda.queue import Queue, divide_up, length_slots
 from upsweep.cuda.runtime.device import Device, Kernel
 from upsweep.cuda.source import Wrapped, kernel_source, record_size, record_type
@@ -11,6 +11,8 @@ from upsweep.cuda.tuning import MergeShape, table_for
 from upsweep.expr.access import Length, View
 from upsweep.expr.code import Code, Function
 from upsweep.expr.forms import Dense, Form
+
+_TILES_THAT_FIND_SPLITS = 32  # the most in a pair, as `find_splits` has a lane for each
 
 
 def merge_sort(queue: Queue, source: View, less: Function, out: View, length: Length) -> None:
@@ -39,7 +41,7 @@ def merge_sort(queue: Queue, source: View, less: Function, out: View, length: Le
     kernel.launch(queue.stream, runs, (*slots, resting[0], flags, passes))
     for done in range(passes):
         merged = min(2 * run << done, length.capacity)
-        finds_splits = shape.finds_splits and merged <= TILES_THAT_FIND_SPLITS * tile_size
+        finds_splits = shape.finds_splits and merged <= _TILES_THAT_FIND_SPLITS * tile_size
         merger = _merger(queue.device, shape, run, less.code, out.form, finds_splits)
         pairs = (resting[done], *length_slots(length), done, *less.slots)
         crossed, backwards = flags + 4 * done, done % 2 == 0

@@ -4,9 +4,10 @@ from functools import cache
 from typing import NamedTuple
 
 from upsweep.arrays.dtypes import FLOATS
+from upsweep.cuda.lookback import posted_size
 from upsweep.cuda.queue import NO_SCRATCH, Queue, divide_up, form_of, length_slots, slots_of
 from upsweep.cuda.runtime.device import Device, Kernel
-from upsweep.cuda.source import kernel_source, on_items, record_size
+from upsweep.cuda.source import flagged_size, kernel_source, on_items, record_size
 from upsweep.cuda.tuning import items_within, table_for
 from upsweep.expr.access import Length, View
 from upsweep.expr.code import Code, Function
@@ -42,13 +43,12 @@ def _kernel(
     items = items_within(shape, size, most=32)
     tuning = {
         "threads": shape.threads,
-        "occupancy": shape.occupancy if size <= 16 else 1,
+        "occupancy": shape.occupancy_for(size),
         "items": items,
         "commutative": commutative,
         "rounds": any(field in FLOATS for field in source.fields),
     }
     operands = (source, on_items(operator), init, out)
     kernel = device.load(kernel_source("Reduce", tuning, operands, 3))
-    # A total is an item and a flag, padded to the item's alignment.
-    post_size = 8 * divide_up(size + max(field.itemsize for field in source.fields), 4)
+    post_size = posted_size(flagged_size(source.fields))
     return _Reduce(kernel, shape.threads * items, table.reduce_blocks, post_size)

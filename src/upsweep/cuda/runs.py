@@ -6,7 +6,14 @@ from upsweep.cuda.lookback import Pass, Reach, reach_of
 from upsweep.cuda.queue import Queue, divide_up, form_of, length_slots, slots_of
 from upsweep.cuda.runtime.device import Device
 from upsweep.cuda.scan import tile_of
-from upsweep.cuda.source import Operand, kernel_source, on_items, padding_by, record_size
+from upsweep.cuda.source import (
+    Operand,
+    flagged_size,
+    kernel_source,
+    on_items,
+    padding_by,
+    record_size,
+)
 from upsweep.cuda.tuning import Table, TileShape, table_for
 from upsweep.expr.access import Length, View
 from upsweep.expr.code import Code, Function
@@ -49,7 +56,7 @@ def _tuning(table: Table, shape: TileShape, item_size: int) -> dict[str, int]:
     threads, items = tile_of(shape, item_size, min(_MOST_ITEMS, max(16, shape.bytes_each // 4)))
     return {
         "threads": threads,
-        "occupancy": shape.occupancy if item_size <= 16 else 1,
+        "occupancy": shape.occupancy_for(item_size),
         "items": items,
         "level_bits": table.level_bits,
     }
@@ -65,9 +72,7 @@ def _scan_kernel(
     text = kernel_source(
         "ScanRuns", tuning, (heads, source, on_items(operator), out), 3, looks_back=True
     )
-    # A run is an item and a flag, padded to the item's alignment.
-    run_size = size + max(field.itemsize for field in source.fields)
-    return Pass(device.load(text), tuning["threads"] * tuning["items"], run_size)
+    return Pass(device.load(text), tuning["threads"] * tuning["items"], flagged_size(source.fields))
 
 
 @cache

@@ -54,7 +54,7 @@ def _kernel(
     threads, items = tile_of(shape, size)
     tuning = {
         "threads": threads,
-        "occupancy": shape.occupancy if size <= 16 else 1,
+        "occupancy": shape.occupancy_for(size),
         "items": items,
         "level_bits": table.level_bits,
         "prefetch_bytes": table.prefetch_bytes,

@@ -104,6 +104,11 @@ def record_size(fields: forms.Fields) -> int:
     return size
 
 
+def flagged_size(fields: forms.Fields) -> int:
+    """The size of a record and then a bool, as in a `Total` or a `Run`, with its padding."""
+    return record_size(fields) + max(field.itemsize for field in fields)
+
+
 class _Spelling:
     """Spells operands as a C++ type and an initialiser, using up slots from left to right."""
 

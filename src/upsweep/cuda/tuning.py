@@ -37,6 +37,10 @@ class TileShape(NamedTuple):
     bytes_each: int  # of items, for each thread
     occupancy: int
 
+    def occupancy_for(self, item_size: int) -> int:
+        """Wide items would spill if they were held to the registers that it was tuned for."""
+        return self.occupancy if item_size <= 16 else 1
+
 
 class PileShape(NamedTuple):
     """A tally that deals its indices into piles: see piles.cuh."""
