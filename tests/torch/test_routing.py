@@ -174,6 +174,13 @@ def test_a_bad_argument_gets_pytorchs_own_error(device, any_size, call):
     assert str(ours.value).splitlines()[0] == str(theirs.value).splitlines()[0]
 
 
+def test_nonzero_does_not_resize_its_own_input(any_size):
+    x = torch.tensor([2, 0, 1])
+    with ut.enabled("cpu"), pytest.raises(RuntimeError, match="single memory location"):
+        torch.nonzero(x, out=x)
+    assert x.tolist() == [2, 0, 1]
+
+
 def test_what_we_do_not_cover_goes_to_pytorch(device, any_size):
     x = matrix(device).detach()
     ut.enable(device)

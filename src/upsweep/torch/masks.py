@@ -284,7 +284,7 @@ def _(input: Tensor, *, out: Tensor = None) -> Any:
         return NotImplemented
     if out is None:
         return _nonzero.kernel(input, None, 0)[0]
-    if not is_writable(out, input, torch.int64):
+    if not is_writable(out, input, torch.int64) or torch._C._is_alias_of(out, input):
         return NotImplemented
     shape = (_count_nonzero(input), input.dim())
     if out.shape != shape:
