@@ -94,6 +94,12 @@ def test_many_skewed_rows(device, dim):
     assert_close(ut.index_add(x, dim, index, source, alpha=-2), expected, equal_nan=True)
 
 
+def test_values_may_overlap_their_target(device):
+    x = torch.arange(3, device=device)
+    assert ut.index_put_(x, (x.flip(0),), x).tolist() == [2, 1, 0]
+    assert ut.masked_scatter_(x, x < 2, x).tolist() == [2, 2, 1]
+
+
 def test_the_result_of_index_add_is_contiguous(device):
     x = small_integers(2, 3, device=device).t()
     arguments = 1, tensor([1, 1], device=device), x

@@ -145,6 +145,14 @@ def test_export(device):
     assert_same(program.module()(-x), Model()(-x))
 
 
+def test_an_inference_tensor_is_written_only_in_inference_mode(device):
+    with torch.inference_mode():
+        x = torch.zeros(2, device=device)
+    with pytest.raises(ValueError, match="inference tensor"):
+        ut.masked_scatter_(x, x == 0, x + 1)
+    assert not x.any()
+
+
 def test_inference_mode(device):
     expected = _everything(matrix(device).detach())
     with torch.inference_mode():
