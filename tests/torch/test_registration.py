@@ -192,6 +192,25 @@ def test_forward_mode_over_the_backward_pass(device, name):
     torch.testing.assert_close(found, torch.autograd.functional.vhp(loss, x, direction)[1])
 
 
+def test_compiled_forward_mode_keeps_its_tangents(device):
+    x, index = matrix(device)[0].detach(), torch.arange(6, device=device)
+    for call, expected in (
+        (lambda x: ut.cumsum(x, 0), x.new_ones(6, 6).tril()),
+        (lambda x: ut.index_add_(2 * x, 0, index, x), 3 * x.new_ones(6).diag()),
+    ):
+        torch.compiler.reset()
+        assert_same(torch.compile(torch.func.jacfwd(call), backend="aot_eager")(x), expected)
+
+
+@pytest.mark.parametrize("name", ["sort", "cumprod", "masked_scatter"])
+def test_a_batch_of_gradients(device, name):
+    def call(x):
+        return tree_leaves(DIFFERENTIABLE[name](x))[0]
+
+    x, jacobian = matrix(device), torch.autograd.functional.jacobian
+    torch.testing.assert_close(jacobian(call, x, vectorize=True), jacobian(call, x))
+
+
 def test_function_transforms(device):
     def gradients(module):
         def loss(row):

@@ -51,9 +51,12 @@ class Operator:
 
     def __call__(self, *arguments: Any) -> Any:
         if torch.compiler.is_compiling():
-            return self.overload(*arguments)
+            if forward_ad._current_level < 0:
+                return self.overload(*arguments)
+            # The compiler would take each tangent for zero.
+            torch._dynamo.graph_break(msg="upsweep.torch runs eagerly in forward mode")
         if is_transformed():
-            if self._transformable:
+            if self._transformable is not None:
                 return self._transformable.apply(*arguments)
             return self.overload(*arguments)
         if torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments):
@@ -120,7 +123,7 @@ def can_write_directly(target: Tensor, values: Tensor) -> bool:
     if torch.is_grad_enabled() and (target.requires_grad or values.requires_grad):
         return False
     if torch.compiler.is_compiling():
-        return True
+        return bool(forward_ad._current_level < 0)
     return not (is_transformed() or target.is_conj() or target.is_neg())
 
 

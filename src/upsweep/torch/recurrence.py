@@ -35,7 +35,8 @@ def linear_recurrence(a: Tensor | complex, b: Tensor, dim: int = -1, initial: An
 
 
 def _broadcast_recurrence(a: Tensor, b: Tensor, dim: int, initial: Tensor = None) -> Tensor:
-    a, b = torch.broadcast_tensors(a, b)
+    if a.shape != b.shape:
+        a, b = torch.broadcast_tensors(a, b)
     dim = wrapped_dim(dim, b)
     if initial is not None:
         lanes = [*b.shape[:dim], *b.shape[dim + 1 :]]
