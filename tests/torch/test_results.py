@@ -146,6 +146,10 @@ def test_unique_along_a_dimension(device):
     assert ut.unique(torch.arange(200_000, device=device) % 7, dim=0).tolist() == [*range(7)]
     rows = torch.arange(100_000, device=device).expand(8, -1)
     assert_same(ut.unique(rows, dim=0), rows[:1])
+    x = tied(device, (4, 6), nans=False).long()
+    for name in "unique", "unique_consecutive":
+        found, expected = (getattr(module, name)(x, dim=1) for module in (ut, torch))
+        torch.testing.assert_close(found, expected, check_stride=True)
 
 
 def test_mode_of_many_rows(tensor):

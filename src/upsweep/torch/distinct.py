@@ -68,9 +68,16 @@ def _call(
             )
     wanted = bool(index), bool(inverse), bool(counts)
     values, *rest = op(input, dim is not None, *wanted, size, fill)
-    if dim:
-        values = values.movedim(0, dim)
+    values = _moved_back(values, dim)
     return (values, *rest) if rest else values
+
+
+def _moved_back(slices: Tensor, dim: int | None) -> Tensor:
+    """With PyTorch's strides, which differ between devices."""
+    if not dim:
+        return slices
+    values = slices.movedim(0, dim)
+    return values.contiguous() if values.is_cuda else values
 
 
 _SIGNATURE = (
@@ -176,7 +183,7 @@ def _routed(op: Operator, input: Tensor, dim: int | None, inverse: bool, counts:
     parts = (
         rest.pop(0) if on else input.new_empty(0, dtype=torch.int64) for on in (inverse, counts)
     )
-    return values.movedim(0, dim) if dim else values, *parts
+    return _moved_back(values, dim), *parts
 
 
 def _has_narrow_slices(input: Tensor, dim: int) -> bool:
