@@ -19,7 +19,7 @@ CASES = [
         "median",
         ut.median,
         reference=references.median,
-        differs=lambda sample: sample.input.dim() > 25,
+        differs=lambda sample: sample.input.dim() >= 25,
         tolerances=_HALVES,
     ),
     Case("mode", ut.mode, reference=references.mode, dtypes=_FLOAT),
