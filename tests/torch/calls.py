@@ -94,3 +94,10 @@ def with_gradient(call, x):
 
 def assert_same(found, expected):
     torch.testing.assert_close(found, expected, rtol=0, atol=0, equal_nan=True)
+
+
+def assert_trapped(process):
+    """Whichever library next calls the driver reports the assertion, in its own words."""
+    assert process.returncode
+    assert "_assert_async" in process.stdout + process.stderr, process.stderr
+    assert "device-side assert" in process.stderr or "CUDA_ERROR_ASSERT" in process.stderr

@@ -7,7 +7,15 @@ import pytest
 import torch
 
 import upsweep.torch as ut
-from tests.torch.calls import CALLS, DIFFERENTIABLE, WAITING, assert_same, matrix, with_gradient
+from tests.torch.calls import (
+    CALLS,
+    DIFFERENTIABLE,
+    WAITING,
+    assert_same,
+    assert_trapped,
+    matrix,
+    with_gradient,
+)
 
 pytestmark = pytest.mark.card_only
 
@@ -137,5 +145,4 @@ for first in (1, 2):
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout.startswith("1\n"), done.stderr
-    assert "device-side assert" in done.stderr
-    assert done.returncode
+    assert_trapped(done)

@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_map_only
 from torch.utils.checkpoint import checkpoint
 
 import upsweep.torch as ut
+from tests.torch.calls import assert_trapped
 from tests.torch.row_inputs import zipf
 
 COUNT = 5
@@ -210,5 +211,4 @@ torch.ops.aten._index_put_impl_(x, (ids,), x.new_ones(()), True)
 torch.cuda.synchronize()
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert "device-side assert" in done.stderr, done.stdout + done.stderr
-    assert "_assert_async" in done.stdout + done.stderr
+    assert_trapped(done)
