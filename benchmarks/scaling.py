@@ -1,8 +1,9 @@
-"""How the CPU rows gain from threads: `python -m benchmarks.scaling [--json FILE]`."""
+"""How the CPU rows gain from threads: `python -m benchmarks.scaling [ROWS] [--json FILE]`."""
 
 import argparse
 import datetime
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 
@@ -41,6 +42,7 @@ def cells(result: Result) -> tuple[str, ...]:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.scaling", description=__doc__)
+    parser.add_argument("rows", nargs="*", default=["*"], help="names or patterns (default: all)")
     parser.add_argument("--size", type=int, default=Cpu.usual_size, metavar="N")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write every figure here")
     options = parser.parse_args(arguments)
@@ -50,13 +52,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
     print(f"{report.hardware(run.machine)}. Threads: {counts}")
     try:
         for row in machine.rows:
-            if row.target is not None:
+            if row.target and any(fnmatchcase(row.name, each) for each in options.rows):
                 run.results.append(measure(row, options.size, counts))
                 print(*cells(run.results[-1]), sep="  ", flush=True)
+                if options.json:
+                    run.save(options.json)
     finally:
         up.set_num_threads(most)
-    if options.json:
-        run.save(options.json)
 
 
 if __name__ == "__main__":
