@@ -248,7 +248,7 @@ class _Job:
         gpu, callers = open_gpu(device), self.callers_stream.get(device, first.stream(device))
         args, kwargs = _values(self.args), _values(self.kwargs)
         named = kwargs.get("stream")
-        stream = callers if named is None else Stream(named).handle
+        stream = callers if named is None else Stream(named).handle_on(gpu)
         if gpu.memory.is_capturing(stream):  # a graph has no host to join a side stream
             for mark in (mark for each in self.earlier for mark in each._marks):
                 gpu.follow(mark, stream)

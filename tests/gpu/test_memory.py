@@ -321,20 +321,47 @@ def test_threads_share_an_array_on_streams_of_their_own_and_leave_nothing(gpu, c
     assert not holds.held
 
 
+def test_a_threads_default_stream_is_captured(core):
+    from cuda.bindings import driver
+
+    from upsweep.cuda.runtime.calls import call
+
+    x, out = (up.asarray(FALLING, memory="device") for _ in range(2))
+    up.copy(x, out=out)
+    out[:] = 0
+    up.synchronize()
+    mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+    call(driver.cuStreamBeginCapture, 2, mode)
+    try:
+        up.copy(x, out=out, stream=2)
+    finally:
+        graph = call(driver.cuStreamEndCapture, 2)
+    runnable = call(driver.cuGraphInstantiate, graph, 0)
+    assert not out.to_numpy().any()
+    call(driver.cuGraphLaunch, runnable, 0)
+    assert np.array_equal(out.to_numpy(), FALLING)
+    call(driver.cuGraphExecDestroy, runnable)
+    call(driver.cuGraphDestroy, graph)
+
+
 NO_FRAMEWORK = """
 import faulthandler, sys, threading, numpy as np, upsweep as up
-faulthandler.dump_traceback_later(15, exit=True)
 x = up.asarray(np.int32([3, 1, 2]), memory="device")
+up.scan(up.sort(x))
+faulthandler.dump_traceback_later(15, exit=True)  # now that the kernels are compiled
 results = []
-thread = threading.Thread(target=lambda: results.append(up.sort(x, stream=2)))
-thread.start(); thread.join()
-print(up.submit(up.scan, results[0]).result(), {"torch", "cupy"} & set(sys.modules))
+for _ in range(300):
+    thread = threading.Thread(target=lambda: results.append(up.sort(x, stream=2)))
+    thread.start(); thread.join()
+    totals = up.submit(up.scan, results.pop()).result()
+    assert totals.tolist() == [1, 3, 6]
+print(totals, {"torch", "cupy"} & set(sys.modules))
 """
 
 
-def test_the_gpu_needs_no_framework():
+def test_the_gpu_needs_no_framework_and_outlives_short_threads():
     run = subprocess.run([sys.executable, "-c", NO_FRAMEWORK], capture_output=True, text=True)
-    assert not run.stderr
+    assert not run.stderr, run.stderr
     assert run.stdout == "Array([1, 3, 6], dtype=int64, memory='device') set()\n"
 
 

@@ -66,7 +66,7 @@ def test_every_function_keeps_to_its_stream_and_holds_its_memory(emulator, monke
         (SimpleNamespace(cuda_stream=70), 70),
         (0, 0),
         (1, 0),
-        (2, 2),
+        (2, 0),
     ],
 )
 def test_the_ways_to_name_a_stream(emulator, launches, stream, handle):
@@ -219,3 +219,12 @@ def test_asarray_makes_a_view_on_the_stream(emulator, launches):
         view = up.views.reverse(up.asarray(np.int32([1, 2]), memory=memory))
         assert up.asarray(view, memory="device", stream=SIDE).tolist() == [2, 1]
     assert launches == [SIDE.handle]
+
+
+def test_a_threads_default_stream_is_used_only_during_a_capture(emulator, launches):
+    x = up.asarray(np.int32([1, 2]), memory="device")
+    assert up.submit(up.copy, x, stream=2).result().tolist() == [1, 2]
+    assert set(launches) == {0}
+    assert not any(2 in pair for pair in emulator.device.orderings)
+    emulator.capture(lambda: up.copy(x, stream=2))
+    assert launches[-1] == 2

@@ -32,7 +32,7 @@ class Placement:
         if named and not self.gpu.owns(named.handle):
             raise ValueError(f"`stream` is of another GPU than the arrays, which are on {ordinal}")
         self._library, self._ordinal, self._named = library, ordinal, named
-        self.handle = named.handle if named else library.stream(ordinal)
+        self.handle = named.handle_on(self.gpu) if named else library.stream(ordinal)
         self.describe, self.describe_target = library.describe, library.describe_target
         self.written = library.written
         self.has_records = getattr(library, "has_records", False)

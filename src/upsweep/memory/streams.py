@@ -44,6 +44,16 @@ class Stream:
     def __cuda_stream__(self) -> tuple[int, int]:
         return 0, self.handle
 
+    def handle_on(self, gpu: Device) -> int:
+        """Where to queue the work.
+
+        The driver was seen to hang after a thread that had used its own default stream ended. The
+        legacy stream follows and precedes that one, so it stands in, unless a capture forbids it.
+        """
+        if self.handle == PER_THREAD_STREAM and not gpu.memory.is_capturing(0):
+            return 0
+        return self.handle
+
 
 def _handle_of(source: Any) -> int:
     protocol = getattr(source, "__cuda_stream__", None)
