@@ -15,7 +15,7 @@ from upsweep.algorithms.glue import fused
 from upsweep.algorithms.groups import sameness
 from upsweep.algorithms.kept import SHRINK_BELOW, count_in
 from upsweep.algorithms.plain import Plain
-from upsweep.algorithms.sequence import DENSE, previous, stored
+from upsweep.algorithms.sequence import DENSE, previous
 from upsweep.algorithms.tally import TALLY_FROM
 from upsweep.arrays.buffer import HOST, Buffer
 from upsweep.arrays.dtypes import INT32, INT64, DType
@@ -23,6 +23,7 @@ from upsweep.arrays.errors import CaptureError
 from upsweep.expr import access
 from upsweep.expr.access import POSITIONS, Length, View
 from upsweep.expr.code import Function
+from upsweep.expr.forms import Form
 from upsweep.expr.values import cast
 
 GPU_SHORT_BELOW = 1 << 22
@@ -76,19 +77,31 @@ def short_unique(x: Plain, names: tuple[str, ...], equal_nan: bool) -> list[Any]
     count = count_in(inbox) if inbox else backend.read(Buffer(total, (), (), INT64, device, keeper))
     backend.raise_errors()
     if n >= TALLY_FROM and count < SHRINK_BELOW * n:
-        return _shrunk(x, dict(zip(names, results, strict=True)), count)
+        return _shrunk(x, names, results, count)
     return [
         result.owner if name == "inverse_indices" or count == n else result.owner[:count]
         for name, result in zip(names, results, strict=True)
     ]
 
 
-def _shrunk(x: Plain, results: dict[str, Buffer], count: int) -> list[Any]:
-    cut = {name: result for name, result in results.items() if name != "inverse_indices"}
-    exact = {name: x.new(result.dtype, (count,)) for name, result in cut.items()}
-    writer = access.zipped(*(view for view, _ in exact.values()))
-    x.backend.transform(access.zipped(*map(stored, cut.values())), writer, Length(count))
-    return [exact[name][1] if name in cut else result.owner for name, result in results.items()]
+def _shrunk(x: Plain, names: tuple[str, ...], results: list[Buffer], count: int) -> list[Any]:
+    """The device is idle all through this, so it composes nothing."""
+    places, form = _counted(x.buffer.dtype, names)
+    sources, targets, exact = [], [], results.copy()
+    for place in places:
+        exact[place] = x.library.empty((count,), results[place].dtype, x.buffer.device)
+        sources.append(results[place].address)
+        targets.append(exact[place].address)
+    x.backend.transform(View(form, tuple(sources)), View(form, tuple(targets)), Length(count))
+    return [result.owner for result in exact]
+
+
+@cache
+def _counted(dtype: DType, names: tuple[str, ...]) -> tuple[list[int], Form]:
+    """Which results have an item for each group, and their form side by side."""
+    places = [place for place, name in enumerate(names) if name != "inverse_indices"]
+    arrays = (_array(dtype if names[place] == "values" else INT64, 0) for place in places)
+    return places, access.zipped(*arrays).form
 
 
 @cache
