@@ -90,3 +90,13 @@ def test_a_mask_that_is_counted_ahead(gpu, monkeypatch):
     x = integers(50_001)
     for mask in x > 0, x > 90, x > 100, x > -101:
         same(gpu, up.select(*gpu.put((x, mask))), x[mask])
+
+
+@pytest.mark.parametrize("tiny_up_to", [0, 2**18])
+def test_rows_that_stay_within_a_warp(gpu, monkeypatch, tiny_up_to):
+    architecture = gpu.device.architecture
+    table = dataclasses.replace(table_for(architecture), tiny_tiles_up_to=tiny_up_to)
+    monkeypatch.setitem(TABLES, architecture, table)
+    for width in 2, 3, 32, 96, 128, 256, 384:
+        x = integers((77, width), dtype=np.float32)
+        same(gpu, up.scan(gpu.put(x)), x.cumsum(1))

@@ -2,12 +2,12 @@
 
 from functools import cache
 
-from upsweep.cuda.lookback import Pass, Reach, reach_of
+from upsweep.cuda.lookback import Pass, reach_of
 from upsweep.cuda.queue import Queue, divide_up, form_of, segment_slots, slots_of
 from upsweep.cuda.runtime.device import Device, Kernel
 from upsweep.cuda.scan import tile_of
 from upsweep.cuda.source import kernel_source, on_items, record_size, segments_of
-from upsweep.cuda.tuning import items_within, table_for
+from upsweep.cuda.tuning import TileShape, items_within, table_for
 from upsweep.expr.access import View
 from upsweep.expr.code import Code, Function
 from upsweep.expr.forms import Form
@@ -26,7 +26,7 @@ def fold_segments(
     segments: Segments,
 ) -> None:
     forms = source.form, operator.code, form_of(init), out.form, segments.bounds.form
-    folding = _segments_kernel(queue.device, reach_of(queue, segments.capacity), fold, *forms)
+    folding = _segments_kernel(queue.device, _shape_for(queue, segments), fold, *forms)
     slots = source.slots + operator.slots + slots_of(init) + out.slots + segment_slots(segments)
     if segments.uniform and folding.tile_size % segments.longest == 0:
         tiles = divide_up(segments.capacity, folding.tile_size)
@@ -52,6 +52,14 @@ def fold_columns(
     kernel.launch(queue.stream, blocks, (*operands, segments.count, columns))
 
 
+def _shape_for(queue: Queue, segments: Segments) -> TileShape:
+    table = table_for(queue.device.architecture)
+    is_tiny = segments.uniform and segments.capacity <= table.tiny_tiles_up_to
+    if is_tiny and table.tiny_tile.threads % segments.longest == 0:
+        return table.tiny_tile
+    return reach_of(queue, segments.capacity).shape(table, table.fold_segments)
+
+
 def _writes(fold: Fold) -> dict[str, int]:
     return {"exclusive": fold is Fold.EXCLUSIVE, "totals": fold is Fold.TOTAL}
 
@@ -59,7 +67,7 @@ def _writes(fold: Fold) -> dict[str, int]:
 @cache
 def _segments_kernel(
     device: Device,
-    reach: Reach,
+    shape: TileShape,
     fold: Fold,
     source: Form,
     code: Code,
@@ -68,7 +76,6 @@ def _segments_kernel(
     bounds: Form,
 ) -> Pass:
     table, size = table_for(device.architecture), record_size(source.fields)
-    shape = reach.shape(table, table.fold_segments)
     threads, items = tile_of(
         shape._replace(bytes_each=min(shape.bytes_each, _MOST_ITEMS * size)), size
     )

@@ -58,6 +58,7 @@ def _kernel(
         "items": items,
         "level_bits": table.level_bits,
         "prefetch_bytes": table.prefetch_bytes,
+        "streamed_from": table.streamed_from if reach is Reach.LONG else 0,
         "exclusive": exclusive,
     }
     operands = (source, on_items(operator), init, out)

@@ -96,7 +96,7 @@ class FewShape(NamedTuple):
 
 _TOPK = TopkShape()
 _PAIRS = TileShape(256, 64, 4)  # searched on an H200
-_SHORT_TILE = TileShape(256, 48, 2)
+_SHORT_TILE, _TINY_TILE = TileShape(256, 48, 2), TileShape(256, 16, 2)
 _FEW = FewShape(32, 8, 32, 8), FewShape(256, 8, 4, 8), FewShape(1024, 8, 1, 0)
 
 EntrySize = tuple[int, int]
@@ -135,6 +135,9 @@ class Table:
     # As with sorts, a pass that cannot fill the card takes shallow tiles.
     short_tile: TileShape = _SHORT_TILE
     short_tiles_below: int = 5 << 18
+    tiny_tile: TileShape = _TINY_TILE  # for so few short rows that each tile stands alone
+    tiny_tiles_up_to: int = 1 << 18
+    streamed_from: int = 0  # bytes of a scan's result, too many to stay in the cache; 0 for never
     clears_beside: bool = False  # see kernels/clear.cuh; it gains nothing before sm_90
     level_bits: int = 5  # of the look-back's tree
     tally_cache_bits: int = 12
@@ -160,13 +163,13 @@ HOPPER = Table(
     reduce=TileShape(256, 128, 4),
     scan=TileShape(256, 208, 4),
     record_scan=TileShape(256, 208, 4),
-    compact=TileShape(256, 288, 2),
-    tally=TileShape(512, 64, 2),  # not measured
+    compact=TileShape(256, 192, 4),
+    tally=TileShape(512, 64, 2),
     piles=PileShape(TileShape(512, 64, 2), 16384, 144, 11, TileShape(1024, 64, 1), 16384, 1 << 20),
     scan_runs=TileShape(256, 144, 4),
-    reduce_runs=TileShape(256, 240, 3),
+    reduce_runs=TileShape(256, 176, 4),
     survey=TileShape(512, 64, 2),
-    fold_segments=TileShape(256, 144, 4),  # after the scan's, not searched
+    fold_segments=TileShape(256, 144, 4),
     segment_sorts={4: PassShape(256, 32, 2), 8: PassShape(256, 20, 2, ballot_every=1)},
     row_sorts={4: NetworkShape(32, 20), 8: NetworkShape(32, 16)},
     long_survey=TileShape(512, 32, 2),
@@ -200,6 +203,7 @@ HOPPER = Table(
     one_block_sorts=(PassShape(256, 4, 1), PassShape(512, 8, 1), PassShape(512, 16, 1)),
     reduce_blocks=132 * 4,
     prefetch_bytes=4 << 20,
+    streamed_from=64 << 20,
     clears_beside=True,
 )
 """Measured on an H100."""

@@ -104,6 +104,8 @@ inline void store_16_bytes(void* global, const u32* words) {
   *static_cast<Vector*>(global) = {words[0], words[1], words[2], words[3]};
 }
 
+inline void stream_16_bytes(void* global, const u32* words) { store_16_bytes(global, words); }
+
 // Touches both ends, so that a request beyond an array meets its guard.
 inline void prefetch_bytes(i64 address, u32 size) {
   if ((address | size) % 16) __builtin_trap();

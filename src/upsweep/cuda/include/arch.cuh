@@ -141,6 +141,14 @@ UPSWEEP_FN void store_16_bytes(void* global, const u32* words) {
                : "memory");
 }
 
+// The same for bytes that will not be read again soon.
+UPSWEEP_FN void stream_16_bytes(void* global, const u32* words) {
+  asm volatile(
+      "st.global.cs.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(__cvta_generic_to_global(global)),
+      "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
+      : "memory");
+}
+
 // Asks for `size` bytes from `address`, both multiples of 16, to be brought to the L2 cache.
 UPSWEEP_FN void prefetch_bytes(i64 address, u32 size) {
 #if __CUDA_ARCH__ >= 900

@@ -19,7 +19,7 @@ template <class T> constexpr bool is_verbatim<Dense<T, true>> = !is_same<T, bool
 // them.
 template <class View, class Visit>
 UPSWEEP_FN void each_row(const View& view, i64 begin, int count, Visit visit) {
-  constexpr int batch = sizeof(typename View::Item) <= 16 ? 4 : 1;
+  constexpr int batch = lesser(pack_within<typename View::Item>(64), 8);
   UPSWEEP_NO_UNROLL
   for (int row = 0; row < count; row += batch * warp_size) {
     typename View::Item loaded[batch];
@@ -117,6 +117,19 @@ template <class Item, int Threads, int Items> struct Tile {
       each_pack<width>(part, begin,
                        [&](Item* at, i64 i) { store_pack(out, i, read_pack<width>(at)); });
     }
+  }
+
+  // The same, but a result too large for the cache is the first thing to leave it.
+  template <class Out>
+  UPSWEEP_FN void stream_part(const Out& out, i64 begin, int count, bool is_large) {
+    if constexpr (is_verbatim<Out>) {
+      if (is_large && count == size) {
+        return each_pack<unit>(items + part_begin(), begin + part_begin(), [&](Item* at, i64 i) {
+          stream_16_bytes(out.at(i), bit_cast<Bytes<16>>(read_pack<unit>(at)).units);
+        });
+      }
+    }
+    store_part(out, begin, count);
   }
 
   // When few items are written, each lane goes straight to its own. Otherwise lanes keep in step,

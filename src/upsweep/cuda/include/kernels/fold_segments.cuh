@@ -58,13 +58,9 @@ struct FoldSegments {
 
     Stretch own{};
     if (owned >= items) own = {open_total(shared.tile, heads, combine), heads != 0};
-    const OnRuns<Operator> on_runs{combine};
-    const auto in_tile = shared.block.scan(own, on_runs, count / items);
-
-    Total<Stretch> before{};
-    if (state_address) before = tiles.since_head(in_tile.total, on_runs);
-    if (owned > 0) before.append(on_runs, in_tile.before);
-    rewrite_runs<Tuning::exclusive>(shared.tile, owned, heads, before.value.total, combine);
+    const Item before = stays_in_warps() ? before_in_warp(own, count / items)
+                                         : before_in_grid(shared, tiles, own, count);
+    rewrite_runs<Tuning::exclusive>(shared.tile, owned, heads, before, combine);
     needs_bounds ? sync_block() : sync_warp();
 
     if constexpr (Tuning::totals) {
@@ -80,6 +76,28 @@ struct FoldSegments {
       }
       shared.tile.store_part(out, begin, count);
     }
+  }
+
+  // Whether each warp's part of a tile starts a segment. There is then no look-back.
+  UPSWEEP_FN bool stays_in_warps() const {
+    constexpr u32 part_size = warp_size * items;
+    return u64(segments.width - 1) < part_size && part_size % u32(segments.width) == 0;
+  }
+
+  // These two give the total from the last head before this thread's stretch.
+  UPSWEEP_FN Item before_in_warp(const Stretch& own, int full_stretches) const {
+    const int lanes = full_stretches - warp_index() * warp_size;
+    return shuffle_up(warp_inclusive_scan(own, OnRuns<Operator>{combine}, lanes).total, 1);
+  }
+
+  UPSWEEP_FN Item before_in_grid(Shared& shared, const Tiles& tiles, const Stretch& own,
+                                 int count) const {
+    const OnRuns<Operator> on_runs{combine};
+    const auto in_tile = shared.block.scan(own, on_runs, count / items);
+    Total<Stretch> before{};
+    if (state_address) before = tiles.since_head(in_tile.total, on_runs);
+    if (thread_index() * items < count) before.append(on_runs, in_tile.before);
+    return before.value.total;
   }
 
   // Of this thread's stretch, where all segments have one width.

@@ -65,7 +65,8 @@ template <class Tuning, class Source, class Operator, class Init, class Out> str
       item = Tuning::exclusive ? earlier : running.value;
     });
     sync_warp();
-    shared.tile.store_part(out, begin, count);
+    const bool is_large = Tuning::streamed_from > 0 && n >= Tuning::streamed_from / sizeof(Item);
+    shared.tile.stream_part(out, begin, count, is_large);
   }
 };
 
