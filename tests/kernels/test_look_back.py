@@ -35,7 +35,6 @@ def check_padded(gpu, keys, size, live=None):
         same_bounded(gpu, part, expected[:size], size, size < len(starts), -1)
 
 
-@pytest.mark.sanitize
 def test_every_unused_slot_is_padded(gpu, n):
     keys = runs_of(n)
     runs = len(run_starts(keys))

@@ -8,7 +8,7 @@ from upsweep.cuda.runtime.device import Device
 from upsweep.cuda.source import kernel_source, padding_by, record_size
 from upsweep.cuda.tuning import TileShape, table_for, threads_within
 from upsweep.expr.access import Length, View
-from upsweep.expr.forms import Form
+from upsweep.expr.forms import Dense, Form, Strided
 
 _BATCH_BYTES = 96  # that a thread loads before it looks at any
 
@@ -36,12 +36,22 @@ def compact_and_pad(
     compact(queue, source, out, limit, None, count, length, padding)
 
 
-def tile_of(shape: TileShape, item_size: int) -> tuple[int, int, int]:
+def tile_of(shape: TileShape, item_size: int, loaded_size: int = 4) -> tuple[int, int, int]:
     """The threads of a tile, the items of each, and how many of those it loads at once."""
     room = shape.bytes_each // max(item_size, 4)
-    batch = max(4, min(room, _BATCH_BYTES // max(item_size, 4)) // 4 * 4)
+    batch = max(4, min(room, _BATCH_BYTES // max(item_size, loaded_size, 4)) // 4 * 4)
     items = max(batch, room // batch * batch)
     return threads_within(shape, items * item_size), items, batch
+
+
+def _widest_scalar(form: object) -> int:
+    """The bytes of the widest array that a reader loads, however little of it is kept."""
+    if isinstance(form, Dense | Strided):
+        return form.dtype.itemsize
+    parts = (
+        form if isinstance(form, tuple) else vars(form).values() if isinstance(form, Form) else ()
+    )
+    return max(map(_widest_scalar, parts), default=0)
 
 
 @cache
@@ -56,7 +66,7 @@ def _kernel(
 ) -> Pass:
     table, size = table_for(device.architecture), record_size(out.fields)
     shape = reach.shape(table, table.compact)
-    threads, items, batch = tile_of(shape, size)
+    threads, items, batch = tile_of(shape, size, _widest_scalar(source))
     tuning = {
         "threads": threads,
         "occupancy": shape.occupancy if size <= 16 else 1,
