@@ -39,7 +39,7 @@ class TileShape(NamedTuple):
 
 
 class PileShape(NamedTuple):
-    """A tally that deals its indices into piles: see piles.cuh."""
+    """A tally that deals its indices into piles: see piles.cuh. Searched on an H200."""
 
     dealing: TileShape
     tile_size: int
@@ -96,7 +96,7 @@ class FewShape(NamedTuple):
 
 _TOPK = TopkShape()
 _PAIRS = TileShape(256, 64, 4)  # searched on an H200
-_SHORT_TILE, _TINY_TILE = TileShape(256, 48, 2), TileShape(256, 16, 2)
+_SHORT_TILE, _TINY_TILE = TileShape(256, 48, 2), TileShape(256, 16, 2)  # searched on an H200
 _FEW = FewShape(32, 8, 32, 8), FewShape(256, 8, 4, 8), FewShape(1024, 8, 1, 0)
 
 EntrySize = tuple[int, int]
@@ -161,6 +161,7 @@ class Table:
 HOPPER = Table(
     transform=TileShape(256, 64, 1),
     reduce=TileShape(256, 128, 4),
+    # The shapes from here to `reduce_runs` were searched on an H200, and most on an H100 too.
     scan=TileShape(256, 208, 4),
     record_scan=TileShape(256, 208, 4),
     compact=TileShape(256, 192, 4),
@@ -169,7 +170,7 @@ HOPPER = Table(
     scan_runs=TileShape(256, 144, 4),
     reduce_runs=TileShape(256, 176, 4),
     survey=TileShape(512, 64, 2),
-    fold_segments=TileShape(256, 144, 4),
+    fold_segments=TileShape(256, 144, 4),  # searched on an H200
     segment_sorts={4: PassShape(256, 32, 2), 8: PassShape(256, 20, 2, ballot_every=1)},
     row_sorts={4: NetworkShape(32, 20), 8: NetworkShape(32, 16)},
     long_survey=TileShape(512, 32, 2),
