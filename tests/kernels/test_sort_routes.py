@@ -171,10 +171,30 @@ def test_random_clusters_at_the_limits_with_strays(gpu, n, dtype, payload, seed)
     sort_and_check(gpu, keys, payload)
 
 
+@pytest.mark.parametrize(("dtype", "payload"), [("uint32", "none"), ("int64", "positions")])
+def test_duplicates_are_finished_on_chip_only_if_that_spares_many_passes(
+    gpu, n, random, dtype, payload
+):
+    keys = random.choice(uniform(random, n // 20, dtype), n)
+    assert (sort_and_check(gpu, keys, payload).cut > 0) == (dtype == "int64")
+
+
 def test_heavy_keys_take_every_pass(gpu, n, random):
     keys = uniform(random, n, "int64")
     keys[::3] = 42
     assert sort_and_check(gpu, keys)[:2] == (0, 8)
+
+
+def test_passes_need_no_more_blocks_than_run_at_once(gpu, n, random, monkeypatch):
+    launch_large = cuda_sort._sort_large
+
+    def with_too_many_blocks(queue, kernels, *arguments):
+        radix_pass = kernels.large.radix_pass
+        monkeypatch.setattr(radix_pass, "resident_blocks", 20 * radix_pass.resident_blocks)
+        launch_large(queue, kernels, *arguments)
+
+    monkeypatch.setattr(cuda_sort, "_sort_large", with_too_many_blocks)
+    assert sort_and_check(gpu, random.integers(0, 50, n) * 0x10101).passes == 3
 
 
 def test_floats_keep_their_bits_and_ties_through_the_finish(gpu, n, random):

@@ -168,3 +168,54 @@ def test_a_gpu_without_pools(emulator):
     for _ in range(3):
         assert up.scan(x)[-1].item() == 4999 * 2500
     assert [kind for kind, _ in emulator.device.memory.live.values()] == ["device"] * 3
+
+
+@pytest.mark.parametrize(
+    "export", [lambda x: x.__dlpack__(stream=1), lambda x: x.__cuda_array_interface__]
+)
+def test_an_exported_array_follows_its_consumer_on_the_default_stream(emulator, export):
+    device, x = emulator.device, up.empty(2, np.int32, memory="managed", stream=SIDE)
+    export(x)
+    device.orderings.clear()
+    up.copy(x, stream=SIDE)
+    assert device.orderings == [(0, 70), (70, 0)]
+    device.busy_streams.add(0)
+    np.asarray(x)
+    assert not device.busy_streams
+    device.busy_streams.add(0)
+    block = weakref.ref(x._buffer.storage._keeper)
+    del x
+    assert block()
+    up.synchronize()
+    assert not block()
+
+
+def test_a_failed_call_does_not_hide_the_write_of_a_retry(emulator):
+    x, out = (up.asarray(np.int32([1, 2]), memory="device") for _ in range(2))
+    with pytest.raises(ValueError, match="`out` has shape") as failure:
+        up.copy(x, out=out[:1], stream=SIDE)
+    up.copy(x, out=out, stream=OTHER)
+    emulator.device.orderings.clear()
+    del failure
+    gc.collect()
+    up.copy(out, stream=Stream.of_handle(60))
+    assert {(80, 70), (70, 60)} <= set(emulator.device.orderings)
+
+
+def test_arrays_dropped_on_a_stream_that_never_allocates_leave_nothing(emulator):
+    out, marks = up.empty(2, np.int32, memory="device"), []
+    for _ in range(20):
+        x = up.empty(2, np.int32, memory="device")
+        emulator.device.busy_streams.add(SIDE.handle)
+        up.copy(x, out=out, stream=SIDE)
+        marks += map(weakref.ref, x._buffer.storage._marks.values())
+        del x
+        up.synchronize()
+    assert sum(mark() is not None for mark in marks) == 1  # that of the last write to `out`
+
+
+def test_asarray_makes_a_view_on_the_stream(emulator, launches):
+    for memory in "device", "host":
+        view = up.views.reverse(up.asarray(np.int32([1, 2]), memory=memory))
+        assert up.asarray(view, memory="device", stream=SIDE).tolist() == [2, 1]
+    assert launches == [SIDE.handle]

@@ -44,6 +44,9 @@ class Placement:
         if not exiting():
             if self._held or self._uses:  # the call failed, perhaps with work queued
                 with suppress(RuntimeError):
+                    # Its traceback may have outlived later writes, whose marks ours will replace.
+                    for storage, writing in self._uses:
+                        storage.before(self.gpu, self.handle, writing)
                     self.finish()
             _in_use.pop(id(self), None)
 
@@ -69,6 +72,9 @@ class Placement:
     def use(self, storage: Storage, writing: bool) -> None:
         storage.before(self.gpu, self.handle, writing)
         self._uses.append((storage, writing))
+
+    def keep(self, things: object) -> None:
+        self._held.append(things)
 
     def admit(self, library: Library, array: Any, buffer: Buffer, name: str) -> Buffer:
         """An array of a framework's, ready for use on the stream that the caller named."""
