@@ -6,9 +6,10 @@ import sys
 import pytest
 import torch
 from torch.utils._pytree import tree_leaves
+from torch.utils.checkpoint import checkpoint
 
 import upsweep.torch as ut
-from tests.torch.calls import CALLS, DIFFERENTIABLE, assert_same, matrix, with_gradient
+from tests.torch.calls import CALLS, DIFFERENTIABLE, WAITING, assert_same, matrix, with_gradient
 from upsweep.torch.library import Operator
 
 # PyTorch's own use of `torch.jit`.
@@ -25,6 +26,13 @@ def test_gradcheck(device, name):
     assert call(x).requires_grad
     assert torch.autograd.gradcheck(call, x, check_forward_ad=True)
     assert torch.autograd.gradgradcheck(call, x, fast_mode=True)
+
+
+@pytest.mark.parametrize("name", DIFFERENTIABLE)
+def test_checkpointing(device, name):
+    call, x = DIFFERENTIABLE[name], matrix(device)
+    found = with_gradient(lambda x: checkpoint(call, x, use_reentrant=False), x)
+    assert_same(found, with_gradient(call, x))
 
 
 def test_gradcheck_of_products_with_zeros(device):
@@ -72,6 +80,25 @@ def test_everything_compiles_into_one_graph_for_any_shape(device):
     compiled = torch.compile(_everything, fullgraph=True, backend="aot_eager", dynamic=True)
     for x in matrix(device), matrix(device, (6, 10)):
         torch.testing.assert_close(with_gradient(compiled, x), with_gradient(_everything, x))
+
+
+@pytest.mark.parametrize("how", ["direct", "routed", "left to PyTorch"])
+def test_a_graph_break_does_not_lead_the_compiler_into_a_kernel(device, any_size, how):
+    """Unless told to, `torch.compile` runs eagerly what has a length that depends on the data."""
+    graphs = []
+
+    def call(x):
+        return (ut if how == "direct" else torch).nonzero(x + 1) * 2
+
+    def backend(graph, _):
+        graphs.append([node.name for node in graph.graph.nodes if node.op.startswith("call")])
+        return graph
+
+    x = torch.eye(3, dtype=torch.cfloat if how == "left to PyTorch" else None, device=device) - 1
+    torch.compiler.reset()
+    with ut.enabled(() if how == "direct" else device):
+        assert torch.compile(call, backend=backend)(x).tolist() == [[0, 0], [2, 2], [4, 4]]
+    assert graphs == [["add"], ["mul"]]
 
 
 def test_inductor_builds_them(device):
@@ -138,7 +165,25 @@ def test_autocast_gives_pytorchs_types(device, name):
     assert torch.autograd.grad(found.sum(), x)[0].dtype == torch.bfloat16
 
 
-@pytest.mark.filterwarnings("ignore:There is a performance drop")
+@pytest.mark.parametrize("name", [name for name in CALLS if name not in WAITING])
+def test_vmap_is_a_loop(device, name):
+    samples = [matrix(device, seed=seed).detach() for seed in (0, 1)]
+    batch = torch.stack(samples).movedim(0, 1)
+    found = torch.func.vmap(lambda x: tree_leaves(CALLS[name](x)), in_dims=1)(batch)
+    expected = zip(*(tree_leaves(CALLS[name](x)) for x in samples), strict=True)
+    assert_same(found, list(map(torch.stack, expected)))
+
+
+@pytest.mark.parametrize("name", DIFFERENTIABLE)
+def test_forward_mode_over_the_backward_pass(device, name):
+    def loss(x):
+        return tree_leaves(DIFFERENTIABLE[name](x))[0].square().sum()
+
+    x, direction = (matrix(device, dtype=torch.float64, seed=seed).detach() for seed in (0, 1))
+    _, found = torch.func.jvp(torch.func.grad(loss), (x,), (direction,))
+    torch.testing.assert_close(found, torch.autograd.functional.vhp(loss, x, direction)[1])
+
+
 def test_function_transforms(device):
     def gradients(module):
         def loss(row):

@@ -162,6 +162,13 @@ def test_too_short_a_source(tensor, device):
     assert ut.masked_scatter_(zeros, mask, tensor([7, 8, 9])).tolist() == [[7, 0], [8, 0], [9, 0]]
 
 
+def test_masked_scatter_writes_through_conjugated_and_negated_views(tensor):
+    x = tensor([0j, 0j])
+    ut.masked_scatter_(x.conj(), tensor([True, False]), tensor([1j]))
+    ut.masked_scatter_(x.conj().imag, tensor([False, True]), tensor([2.0]))
+    assert x.tolist() == [-1j, -2j]
+
+
 def _waited_for(call):
     call()
     up.synchronize()
@@ -207,6 +214,15 @@ def test_bincount_with_a_length(tensor):
         _waited_for(lambda: ut.bincount(tensor([1, 3, 1]), length=3))
 
 
+def test_numpys_scalars_and_pythons_types_serve_as_in_pytorch(tensor):
+    x = tensor([1.0, 2.0])
+    assert ut.searchsorted(x, np.float32(1.5)) == ut.searchsorted(x, np.int64(2)) == 1
+    assert listed(ut.nonzero(x, as_tuple=True, size=3, fill_value=np.int8(-1))) == [[0, 1, -1], 2]
+    assert listed(ut.unique(x, size=3, fill_value=np.float32(9))) == [[1, 2, 9], 2]
+    assert_same(ut.cumsum(x, 0, dtype=float), torch.cumsum(x, 0, dtype=float))
+    assert ut.randperm(2, dtype=int).dtype == torch.int64
+
+
 def test_index_dtype(tensor):
     x = tensor([3.0, 1.0, 2.0])
     for found in (
@@ -250,7 +266,7 @@ def test_randperm_is_uniform(device):
 _FAULTS = [
     lambda m, x: m.sort(x, 1),
     lambda m, x: m.sort(x.tolist()),
-    lambda m, x: m.sort(x, None),
+    lambda m, x: m.sort(x, 0.5),
     lambda m, x: m.sort(x, out=(x.clone(), x.clone())),
     lambda m, x: m.sort(x, out=x),
     lambda m, x: m.sort(x.clone().requires_grad_(), out=(x.clone(), x.long())),
@@ -316,6 +332,8 @@ def test_errors_have_pytorchs_types(tensor, call):
         (lambda x: ut.bincount(x, minlength=9, length=8), ValueError, "`minlength` is 9"),
         (lambda x: ut.sort(x, index_dtype=torch.float32), TypeError, "`index_dtype`"),
         (lambda x: ut.argsort(x, index_dtype=torch.int8), ValueError, "cannot index 200"),
+        (lambda x: ut.cumsum(x, 0, dtype="float32"), TypeError, "`dtype` must be a torch.dtype"),
+        (lambda x: ut.unique_consecutive(x[None], dim=0, size=2, fill_value=1j), TypeError, "1j"),
         (lambda x: ut.lexsort([]), TypeError, "at least one"),
         (lambda x: ut.lexsort([x, x[1:]]), ValueError, r"`keys\[1\]` has \[199\]"),
         (lambda x: ut.lexsort([x, None]), TypeError, r"`keys\[1\]` must be a Tensor"),
@@ -325,6 +343,23 @@ def test_errors_have_pytorchs_types(tensor, call):
 def test_errors_in_the_additions(device, call, error, message):
     with pytest.raises(error, match=message):
         call(torch.arange(200, device=device))
+
+
+@pytest.mark.parametrize(
+    ("name", "call"),
+    [
+        ("mask", lambda x: ut.masked_select(x, None)),
+        ("index", lambda x: ut.index_add(x, 0, None, x)),
+        ("source", lambda x: ut.index_add_(x, 0, x, None)),
+        ("weight", lambda x: ut.embedding(x, None)),
+        ("weight", lambda x: ut.embedding_bag(x, None)),
+        ("offsets", lambda x: ut.segment_reduce(x, None)),
+        ("b", lambda x: ut.linear_recurrence(x, None)),
+    ],
+)
+def test_a_missing_tensor_is_named(tensor, name, call):
+    with pytest.raises(TypeError, match=f"`{name}` must be a Tensor, not NoneType"):
+        call(tensor([0]))
 
 
 def test_a_lost_gradient_offers_these_operators(device):

@@ -9,6 +9,7 @@ import torch
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
+from torch.utils.checkpoint import checkpoint
 
 import upsweep.torch as ut
 from tests.torch.row_inputs import zipf
@@ -80,6 +81,12 @@ def test_derivatives(device, name):
     assert torch.autograd.gradgradcheck(CALLS[name], arguments(device), fast_mode=True)
 
 
+@each_call
+def test_checkpointing(device, name):
+    given, checkpointed = arguments(device), partial(checkpoint, EVERY[name], use_reentrant=False)
+    assert_close(with_gradients(checkpointed, *given), with_gradients(EVERY[name], *given))
+
+
 def test_torch_func(device):
     table, _, ids, _ = arguments(device)
     ours, theirs = (
@@ -87,6 +94,16 @@ def test_torch_func(device):
         for f in (ut.embedding, torch.nn.functional.embedding)
     )
     assert_close(ours, theirs)
+
+
+def test_vmap_over_indices(device):
+    table, rows, ids, _ = arguments(device)
+
+    def call(module, ids):
+        return module.index_put(table, (ids, ids % 2), rows[:, 0], True)
+
+    ours, theirs = (torch.func.vmap(partial(call, module)) for module in (ut, torch))
+    assert_close(ours(torch.stack((ids, ids.flip(0)))), theirs(torch.stack((ids, ids.flip(0)))))
 
 
 class FirstCalls(TorchDispatchMode):

@@ -3,26 +3,31 @@
 import warnings
 from typing import Any
 
+import numpy as np
 import torch
 
+from upsweep.torch.dtypes import INTEGERS
 from upsweep.torch.library import Tensor
 
-INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
+NUMBERS = (int, float, complex)
+_PYTHON_TYPES = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.cdouble}
 
 
 def check_tensors(function: str, **tensors: Any) -> None:
-    """Each is a tensor, on the first one's device. None, after the first, is an absent option."""
+    """Each is a tensor, on the first one's device."""
     (first, leader), *_ = tensors.items()
     for name, tensor in tensors.items():
         if not isinstance(tensor, torch.Tensor):
-            if tensor is None and name != first:
-                continue
             raise TypeError(f"{function}(): `{name}` must be a Tensor, not {type(tensor).__name__}")
         if tensor is not leader and tensor.device != leader.device:
             raise RuntimeError(
                 f"{function}(): Expected all tensors to be on the same device, but `{name}` is on "
                 f"{tensor.device} and `{first}` is on {leader.device}"
             )
+
+
+def given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
 
 
 def check_real(function: str, tensor: Tensor) -> None:
@@ -39,6 +44,20 @@ def as_int(value: Any, name: str) -> Any:
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TypeError(f"`{name}` must be an int, not {type(value).__name__}")
     return value.__index__()
+
+
+def unboxed(value: Any) -> Any:
+    """A NumPy scalar as Python's, since PyTorch takes either. Anything else as it is."""
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def as_dtype(function: str, dtype: Any) -> Any:
+    """None, or one of PyTorch's types, which also takes `int` and `float` for its widest."""
+    if dtype is None or isinstance(dtype, torch.dtype):
+        return dtype
+    if isinstance(dtype, type) and dtype in _PYTHON_TYPES:
+        return _PYTHON_TYPES[dtype]
+    raise TypeError(f"{function}(): `dtype` must be a torch.dtype, not {dtype!r}")
 
 
 def as_size(value: Any, name: str) -> Any:
@@ -93,6 +112,22 @@ def refuse_overlap(function: str, out: Any, *inputs: Tensor) -> None:
 
 def _is_plain(tensor: Any) -> bool:
     return type(tensor) is torch.Tensor and tensor.is_contiguous() and not tensor.is_meta
+
+
+def is_writable(out: Tensor, input: Tensor, dtype: Any) -> bool:
+    """Whether `out` is as PyTorch would have it: it refuses one that was made by `expand`."""
+    if out.dtype is not dtype or out.device != input.device:
+        return False
+    return out.is_contiguous() or all(
+        step or length == 1 for step, length in zip(out.stride(), out.shape, strict=True)
+    )
+
+
+def can_write(input: Tensor, values: Tensor = None, indices: Tensor = None) -> bool:
+    """The same for both results of an operator, if they are given."""
+    return values is None or (
+        is_writable(values, input, input.dtype) and is_writable(indices, input, torch.int64)
+    )
 
 
 def written_out(function: str, result: Any, out: Any) -> Any:

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 
 import upsweep as up
-from upsweep.torch.arguments import check_tensors
+from upsweep.torch.arguments import check_tensors, given
+from upsweep.torch.dtypes import FLOATS, HALVES, INDEX_TYPES
 from upsweep.torch.embeddings import (
     backward_pays,
     check_indices,
@@ -16,19 +17,9 @@ from upsweep.torch.embeddings import (
     sparse_gradient,
     without_padding,
 )
-from upsweep.torch.flat_index import INDEX_TYPES
 from upsweep.torch.library import Tensor, operator
 from upsweep.torch.routing import route
-from upsweep.torch.rows import (
-    FLOATS,
-    HALVES,
-    add_rows,
-    dot_rows,
-    reporting,
-    take,
-    unwrapped,
-    weighted,
-)
+from upsweep.torch.rows import add_rows, dot_rows, reporting, take, unwrapped, weighted
 from upsweep.torch.segments import averaged, segment_numbers
 
 _MODES = ("sum", "mean", "max")  # as aten numbers them
@@ -55,9 +46,8 @@ def embedding_bag(
             [10., 20.]])
     """
     scales = per_sample_weights
-    check_tensors(
-        "embedding_bag", input=input, weight=weight, offsets=offsets, per_sample_weights=scales
-    )
+    optional = given(offsets=offsets, per_sample_weights=scales)
+    check_tensors("embedding_bag", input=input, weight=weight, **optional)
     if scales is not None and input.shape != scales.shape:
         raise ValueError(
             f"embedding_bag: If per_sample_weights ({scales.shape}) is not None, then it must "

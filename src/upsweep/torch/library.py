@@ -4,11 +4,13 @@
 """
 
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, TypeAlias
 
 import torch
+from torch._C._dynamo import eval_frame
 from torch.autograd import forward_ad
+from torch.utils._pytree import tree_map
 
 Tensor: TypeAlias = Any
 Function: TypeAlias = Callable[..., Any]
@@ -43,6 +45,9 @@ class Operator:
         registered = untracked(kernel if "!" in schema else _hiding_views(kernel))
         for key in ("CPU", "CUDA"):
             _LIBRARY.impl(self.name, registered, key)
+        if "!" not in schema:
+            rule = partial(_looped, self.overload)
+            torch.library.register_vmap(self.overload, rule, lib=_LIBRARY)
 
     def __call__(self, *arguments: Any) -> Any:
         if torch.compiler.is_compiling():
@@ -67,14 +72,18 @@ class Operator:
     def differentiate(
         self, save: Function, backward: Function, jvp: Function | None = None
     ) -> None:
-        """Takes `setup_context`, `backward` and `jvp` as `torch.autograd.Function` does."""
-        overload = self.overload
+        """Takes `setup_context`, `backward` and `jvp` as `torch.autograd.Function` does.
+
+        Each may read `ctx.saved_tensors` only once, which is all that checkpointing allows.
+        """
+        overload, save = self.overload, never_compiled(save)
         torch.library.register_autograd(overload, backward, setup_context=save, lib=_LIBRARY)
 
         # What `register_autograd` makes serves neither `torch.func` nor forward mode.
         def forward(*arguments: Any) -> Any:
             with torch._C._AutoDispatchBelowAutograd():
-                return overload(*arguments)
+                results = overload(*arguments)
+            return tuple(results) if isinstance(results, list) else results
 
         methods = {"forward": forward, "setup_context": save, "backward": backward, "jvp": jvp}
         members: dict[str, Any] = {name: staticmethod(f) for name, f in methods.items() if f}
@@ -87,9 +96,42 @@ def operator(schema: str) -> Callable[[Function], Operator]:
     return lambda kernel: Operator(schema, kernel)
 
 
+def _looped(op: Any, batch: Any, dims: Any, *arguments: Any) -> Any:
+    """The rule for `vmap`. PyTorch's own loop warns, and takes no lists of tensors."""
+    if not batch.batch_size:
+        raise RuntimeError(f"{op}: `vmap` needs at least one sample")
+
+    def sample(number: int, argument: Any, dim: Any) -> Any:
+        if isinstance(dim, list):
+            return list(map(partial(sample, number), argument, dim))
+        return argument if dim is None else argument.select(dim, number)
+
+    results = [op(*map(partial(sample, n), arguments, dims)) for n in range(batch.batch_size)]
+    return tree_map(lambda *parts: torch.stack(parts), *results), 0
+
+
 def is_transformed() -> bool:
     """Whether `torch.func` or forward-mode differentiation is at work."""
     return bool(forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active())
+
+
+def can_write_directly(target: Tensor, values: Tensor) -> bool:
+    """Whether an operator that works in place may be called. If not, copy a new result back."""
+    if torch.is_grad_enabled() and (target.requires_grad or values.requires_grad):
+        return False
+    if torch.compiler.is_compiling():
+        return True
+    return not (is_transformed() or target.is_conj() or target.is_neg())
+
+
+def never_compiled(function: Function) -> Function:
+    """After a graph break, `torch.compile` would trace the Python that the dispatcher calls.
+
+    Unlike `torch.compiler.disable`, this costs nothing at a call and does not import the compiler.
+    """
+    skip = eval_frame._FrameAction.SKIP
+    eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
+    return function
 
 
 def untracked(kernel: Function) -> Function:
@@ -108,7 +150,7 @@ def untracked(kernel: Function) -> Function:
         finally:
             torch._C._set_grad_enabled(True)
 
-    return call
+    return never_compiled(call)
 
 
 def _hiding_views(kernel: Function) -> Function:

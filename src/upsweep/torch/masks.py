@@ -5,10 +5,10 @@ from typing import Any
 import torch
 
 import upsweep as up
-from upsweep.torch.arguments import check_tensors, refuse_overlap, resized, written_out
-from upsweep.torch.crossovers import is_writable, pays
+from upsweep.torch.arguments import check_tensors, is_writable, refuse_overlap, resized, written_out
+from upsweep.torch.crossovers import pays
 from upsweep.torch.lengths import checked_padding, fake_count, fake_length, refuse_capture
-from upsweep.torch.library import Tensor, is_transformed, operator
+from upsweep.torch.library import Tensor, can_write_directly, operator
 from upsweep.torch.routing import route
 
 _SHORT_SOURCE = "Number of elements of source < number of ones in mask"
@@ -30,7 +30,7 @@ def masked_select(
     """
     check_tensors("masked_select", input=input, mask=mask)
     _check_mask("masked_select", mask)
-    size = checked_padding("masked_select", size, fill_value)
+    size, fill_value = checked_padding("masked_select", size, fill_value)
     if out is not None:
         refuse_overlap("masked_select", out, input, mask)
     input, mask = _broadcast(input, mask)
@@ -51,7 +51,7 @@ def nonzero(
     (tensor([0, 1, 0]), tensor([1, 0, 0]), tensor(2))
     """
     check_tensors("nonzero", input=input)
-    size = checked_padding("nonzero", size, fill_value)
+    size, fill_value = checked_padding("nonzero", size, fill_value)
     if not isinstance(fill_value, int):
         raise TypeError(f"nonzero(): `fill_value` must be an int, not {type(fill_value).__name__}")
     if not as_tuple:
@@ -81,8 +81,7 @@ def masked_scatter_(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     """
     _check_scatter("masked_scatter_", input, mask, source)
     mask = mask.expand(input.shape)
-    is_tracked = torch.is_grad_enabled() and (input.requires_grad or source.requires_grad)
-    if is_tracked or torch.compiler.is_compiling() or is_transformed():
+    if torch.compiler.is_compiling() or not can_write_directly(input, source):
         return input.copy_(_scatter(input, mask, source))
     if not is_writable(input, input, input.dtype):
         raise RuntimeError(
@@ -94,15 +93,12 @@ def masked_scatter_(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
 
 
 def _check_mask(function: str, mask: Any) -> None:
-    if mask is None:
-        raise TypeError(f"{function}(): `mask` must be a Tensor, not None")
     if mask.dtype is not torch.bool:
         raise RuntimeError(f"{function}(): expected BoolTensor for mask, but it has {mask.dtype}")
 
 
 def _check_scatter(function: str, input: Tensor, mask: Tensor, source: Tensor) -> None:
-    check_tensors(function, source=source, input=input, mask=mask)
-    check_tensors(function, input=input)
+    check_tensors(function, input=input, mask=mask, source=source)
     _check_mask(function, mask)
     if source.dtype is not input.dtype:
         raise RuntimeError(

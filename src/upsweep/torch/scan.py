@@ -7,14 +7,22 @@ import torch
 
 import upsweep as up
 from upsweep.torch import picks
-from upsweep.torch.arguments import check_tensors, resized, wrapped_dim, written_out
-from upsweep.torch.crossovers import can_write, is_writable, pays_along
+from upsweep.torch.arguments import (
+    as_dtype,
+    can_write,
+    check_tensors,
+    given,
+    is_writable,
+    resized,
+    wrapped_dim,
+    written_out,
+)
+from upsweep.torch.crossovers import pays_along
+from upsweep.torch.dtypes import HALVES, is_whole
 from upsweep.torch.library import Function, Tensor, operator
 from upsweep.torch.recurrence import linear_recurrence
 from upsweep.torch.routing import route
 from upsweep.torch.sorting import checked
-
-_HALVES = (torch.float16, torch.bfloat16)
 
 
 def cumsum(input: Tensor, dim: int, *, dtype: Any = None, out: Tensor | None = None) -> Tensor:
@@ -60,12 +68,10 @@ def cummin(input: Tensor, dim: int, *, out: Any = None) -> Any:
 
 
 def _checked(function: str, input: Tensor, dim: Any, dtype: Any, out: Any) -> tuple[int, Any]:
-    check_tensors(function, input=input, out=out)
+    check_tensors(function, input=input, **given(out=out))
     if dtype is None and out is None and _is_autocast(input):
         dtype = torch.float32
-    dtype = _total_dtype(input, dtype, out)
-    if not isinstance(dtype, torch.dtype):
-        raise TypeError(f"{function}(): `dtype` must be a torch.dtype, not {type(dtype).__name__}")
+    dtype = _total_dtype(input, as_dtype(function, dtype), out)
     if dtype is torch.bool:
         raise NotImplementedError(f"{function}(): totals cannot have dtype torch.bool")
     return wrapped_dim(dim, input), dtype
@@ -73,7 +79,7 @@ def _checked(function: str, input: Tensor, dim: Any, dtype: Any, out: Any) -> tu
 
 def _is_autocast(input: Tensor) -> bool:
     """Whether PyTorch's rule for these operators asks for float32. It has none on the CPU."""
-    return bool(input.dtype in _HALVES and input.is_cuda and torch.is_autocast_enabled("cuda"))
+    return bool(input.dtype in HALVES and input.is_cuda and torch.is_autocast_enabled("cuda"))
 
 
 def _total_dtype(input: Tensor, dtype: Any, out: Tensor | None) -> Any:
@@ -81,7 +87,7 @@ def _total_dtype(input: Tensor, dtype: Any, out: Tensor | None) -> Any:
         return dtype
     if out is not None:
         return out.dtype
-    return input.dtype if input.dtype.is_floating_point or input.dtype.is_complex else torch.int64
+    return torch.int64 if is_whole(input.dtype) else input.dtype
 
 
 def _scan(input: Tensor, op: Any, dim: int, dtype: Any, **options: Any) -> Tensor:
@@ -90,7 +96,7 @@ def _scan(input: Tensor, op: Any, dim: int, dtype: Any, **options: Any) -> Tenso
         return input.to(dtype, copy=True)
     if dtype is _total_dtype(input, None, None) and input.dtype is not torch.uint64:
         return up.scan(input, op, axis=dim, **options)
-    if dtype is not torch.float32 or input.dtype not in _HALVES:
+    if dtype is not torch.float32 or input.dtype not in HALVES:
         input = input.to(dtype)
     return up.scan(input, op, axis=dim, dtype=dtype, **options)
 
@@ -137,12 +143,11 @@ def _save_cumprod(ctx: Any, inputs: Any, output: Tensor) -> None:
     ctx.save_for_forward(inputs[0], output)
 
 
-def _factors(ctx: Any) -> tuple[Tensor, Tensor]:
+def _factors(input: Tensor, products: Tensor, dim: int) -> tuple[Tensor, Tensor]:
     """The items, and the product of those before each, in at least single precision."""
-    input, products = ctx.saved_tensors
     wide = torch.promote_types(products.dtype, torch.float32)
     items, products = torch.atleast_1d(input.to(products.dtype).to(wide), products.to(wide))
-    return items, _shifted(products, ctx.dim)
+    return items, _shifted(products, dim)
 
 
 def _shifted(tensor: Tensor, dim: int) -> Tensor:
@@ -155,14 +160,16 @@ def _shifted(tensor: Tensor, dim: int) -> Tensor:
 
 def _cumprod_backward(ctx: Any, grad: Tensor) -> Any:
     """`before[i] * later[i]`, where `later[i] = grad[i] + items[i + 1] * later[i + 1]`."""
-    dim, input, (items, before) = ctx.dim, ctx.saved_tensors[0], _factors(ctx)
+    dim, (input, products) = ctx.dim, ctx.saved_tensors
+    items, before = _factors(input, products, dim)
     grad = torch.atleast_1d(grad).to(items.dtype)
     later = linear_recurrence(_shifted(items.conj().flip(dim), dim), grad.flip(dim), dim).flip(dim)
     return _as_gradient_of(input.dtype, before.conj() * later).reshape(input.shape), None, None
 
 
 def _cumprod_jvp(ctx: Any, tangent: Tensor, *_: Any) -> Tensor:
-    products, (items, before) = ctx.saved_tensors[1], _factors(ctx)
+    input, products = ctx.saved_tensors
+    items, before = _factors(input, products, ctx.dim)
     tangents = linear_recurrence(items, before * tangent.to(items.dtype), ctx.dim)
     return tangents.to(products.dtype).reshape(products.shape)
 
@@ -218,11 +225,14 @@ def _if_own_index(total: Any, index: Any, position: Any) -> Any:
 def _save_indices(ctx: Any, inputs: Any, output: Tensor) -> None:
     _, indices, ctx.dim = inputs
     ctx.save_for_backward(indices)
+    ctx.save_for_forward(indices)
 
 
 _sum_at_extremes.fake(lambda grad, indices, dim: grad.new_empty(grad.shape))
 _sum_at_extremes.differentiate(
-    _save_indices, lambda ctx, grad: (grad.gather(ctx.dim, *ctx.saved_tensors), None, None)
+    _save_indices,
+    lambda ctx, grad: (grad.gather(ctx.dim, *ctx.saved_tensors), None, None),
+    lambda ctx, tangent, *_: _sum_at_extremes(tangent, *ctx.saved_tensors, ctx.dim),
 )
 for _op in (_cummax, _cummin):
     _op.fake(_extremes_like)
@@ -235,7 +245,7 @@ def _route_totals(name: str, op: Any) -> None:
         if not pays_along("cumsum", input, dim, bools=True):
             return NotImplemented
         dtype = _total_dtype(input, dtype, out)
-        widens = dtype is torch.float32 and input.dtype in _HALVES
+        widens = dtype is torch.float32 and input.dtype in HALVES
         if not (widens or dtype in (input.dtype, _total_dtype(input, None, None))):
             return NotImplemented
         if dtype is torch.bool or not (out is None or is_writable(out, input, dtype)):
