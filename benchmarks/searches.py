@@ -96,6 +96,9 @@ def _streams(table: Table, shared_bytes: int) -> Iterator[Search]:
         yield Search(field, filling((112, 144, 208, 304, 400)), _rows(name))
     shallow = _rows("scan-float32", "select", "reduce-by-key")
     yield Search("short_tile", _tiles((16, 48, 112), 512), shallow, [table.short_tiles_below // 4])
+    few_rows = _rows("scan-rows-32")
+    yield Search("tiny_tile", _tiles((16, 48), 512), few_rows, [table.tiny_tiles_up_to // 4])
+    yield Search("streamed_from", [0, 16 << 20, 64 << 20], _rows("scan-float32"))
     distances = [0, *(1 << power for power in range(20, 24))]
     yield Search("prefetch_bytes", distances, _rows("scan-float32", "sort-uint32"))
 
@@ -237,7 +240,8 @@ def _crossovers() -> Iterator[Search]:
     for field, rows, powers in (
         ("short_sort_below", _heavy("uint32"), range(17, 23)),
         ("short_wide_sort_below", _heavy("uint64"), range(17, 23)),
-        ("short_tiles_below", _rows("scan-float32", "select"), range(17, 23)),
+        ("short_tiles_below", _rows("scan-float32"), range(17, 23)),
+        ("short_counts_below", _rows("select", "reduce-by-key"), range(17, 23)),
         ("search_tree_from", _rows("searchsorted"), range(16, 22)),
     ):
         yield Search(field, [3 << power - 1 for power in powers], rows, [1 << k for k in powers])

@@ -40,6 +40,7 @@ TABLES[0] = Table(
     prefetch_bytes=16384,
     topk=TopkShape(64, 2, 2, 6),
     short_tiles_below=0,
+    short_counts_below=0,
     tiny_tiles_up_to=0,
     streamed_from=16384,
     total_rows=RowsShape(32, 8, 4),
@@ -82,6 +83,7 @@ def tile_edges(architecture: int, item_size: int = 4) -> list[int]:
             *(shape.threads * shape.items for shape in (*passes, *table.one_block_sorts)),
             table.short_pass.threads * table.short_pass.items * 3,
             table.short_tiles_below or 32,
+            table.short_counts_below or 32,
             table.short_wide_sort_below if item_size > 4 else table.short_sort_below,
         }
     )

@@ -17,7 +17,7 @@ from tests.conformance.oracle import (
     vectors,
 )
 from upsweep.algorithms import distinct
-from upsweep.algorithms.short_unique import GPU_SHORT_BELOW
+from upsweep.algorithms.short_unique import GPU_SHORT_BELOW, SHRUNK_FROM
 from upsweep.algorithms.tally import TALLY_FROM
 
 N = TALLY_FROM + 77
@@ -43,7 +43,8 @@ def test_any_items(backend, x):
 
 
 @pytest.mark.sanitize
-def test_long_inputs_that_take_the_short_cut(backend):
+def test_long_inputs_that_take_the_short_cut(backend, monkeypatch):
+    monkeypatch.setattr("upsweep.algorithms.short_unique.SHRUNK_FROM", N)
     longest = GPU_SHORT_BELOW - 1 if backend.name == "cuda" else N
     for n, spread in (TALLY_FROM - 1, 3000), (longest, longest), (N, 9):
         x = integers(n, 0, spread)
@@ -52,7 +53,7 @@ def test_long_inputs_that_take_the_short_cut(backend):
 
 @pytest.mark.card_only
 def test_few_results_do_not_keep_room_for_many(gpu):
-    values, counts = up.unique_counts(gpu.put(integers(N, 0, 9)))
+    values, counts = up.unique_counts(gpu.put(integers(SHRUNK_FROM, 0, 9)))
     assert (values.untyped_storage().nbytes(), counts.untyped_storage().nbytes()) == (36, 72)
 
 

@@ -43,12 +43,18 @@ def test_every_unused_slot_is_padded(gpu, n):
     check_padded(gpu, keys[:3], n)
 
 
+@pytest.mark.sanitize
+def test_a_short_result_is_cut_or_padded(gpu):
+    for size in 100, 9001, 20_000:
+        check_padded(gpu, runs_of(9001), size)
+
+
 def test_slots_past_a_live_length_are_padded(gpu, n):
     for live in 0, 1, n // 2:
         check_padded(gpu, runs_of(n), n - 5, live)
 
 
-@pytest.mark.parametrize("change", [{"wide_offsets_from": 0}, {"short_tiles_below": 2**30}])
+@pytest.mark.parametrize("change", [{"wide_offsets_from": 0}, {"short_counts_below": 2**30}])
 def test_64_bit_counts_and_shallow_tiles(gpu, n, monkeypatch, change):
     architecture = gpu.device.architecture
     monkeypatch.setitem(

@@ -28,6 +28,9 @@ from upsweep.expr.values import cast
 GPU_SHORT_BELOW = 1 << 22
 """Below this, a GPU sorts in less time than the host takes to queue both routes of tally.py."""
 
+SHRUNK_FROM = 1 << 18
+"""The fewest items whose results' spare room is worth a copy to give back."""
+
 _LENGTH, _TOTAL, _ORDER, _KEYS, _FIRST_RESULT = range(2**62, 2**62 + 5)
 
 
@@ -75,7 +78,7 @@ def short_unique(x: Plain, names: tuple[str, ...], equal_nan: bool) -> list[Any]
     backend.scan(marks, steps.joined, None, False, writer, length)
     count = count_in(inbox) if inbox else backend.read(Buffer(total, (), (), INT64, device, keeper))
     backend.raise_errors()
-    if n >= TALLY_FROM and count < SHRINK_BELOW * n:
+    if n >= SHRUNK_FROM and count < SHRINK_BELOW * n:
         return _shrunk(x, dict(zip(names, results, strict=True)), count)
     return [
         result.owner if name == "inverse_indices" or count == n else result.owner[:count]

@@ -36,7 +36,8 @@ def reach_of(queue: Queue, capacity: int, counts: bool = False) -> Reach:
     table = table_for(queue.device.architecture)
     if counts and capacity >= table.wide_offsets_from:
         return _WIDE
-    return _SHORT if capacity < table.short_tiles_below else _LONG
+    short_below = table.short_counts_below if counts else table.short_tiles_below
+    return _SHORT if capacity < short_below else _LONG
 
 
 class Pass(NamedTuple):

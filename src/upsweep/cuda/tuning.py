@@ -135,7 +135,8 @@ class Table:
     topk: TopkShape = _TOPK
     # As with sorts, a pass that cannot fill the card takes shallow tiles.
     short_tile: TileShape = _SHORT_TILE
-    short_tiles_below: int = 5 << 18
+    short_tiles_below: int = 9 << 17
+    short_counts_below: int = 3 << 19  # for compaction and `reduce_by_key`
     tiny_tile: TileShape = _TINY_TILE  # for so few short rows that each tile stands alone
     tiny_tiles_up_to: int = 1 << 18
     streamed_from: int = 0  # bytes of a scan's result, too many to stay in the cache; 0 for never
