@@ -35,7 +35,6 @@ def check_padded(gpu, keys, size, live=None):
         same_bounded(gpu, part, expected[:size], size, size < len(starts), -1)
 
 
-@pytest.mark.sanitize
 def test_every_unused_slot_is_padded(gpu, n):
     keys = runs_of(n)
     runs = len(run_starts(keys))
@@ -44,12 +43,18 @@ def test_every_unused_slot_is_padded(gpu, n):
     check_padded(gpu, keys[:3], n)
 
 
+@pytest.mark.sanitize
+def test_a_short_result_is_cut_or_padded(gpu):
+    for size in 100, 9001, 20_000:
+        check_padded(gpu, runs_of(9001), size)
+
+
 def test_slots_past_a_live_length_are_padded(gpu, n):
     for live in 0, 1, n // 2:
         check_padded(gpu, runs_of(n), n - 5, live)
 
 
-@pytest.mark.parametrize("change", [{"wide_offsets_from": 0}, {"short_tiles_below": 2**30}])
+@pytest.mark.parametrize("change", [{"wide_offsets_from": 0}, {"short_counts_below": 2**30}])
 def test_64_bit_counts_and_shallow_tiles(gpu, n, monkeypatch, change):
     architecture = gpu.device.architecture
     monkeypatch.setitem(
@@ -90,3 +95,13 @@ def test_a_mask_that_is_counted_ahead(gpu, monkeypatch):
     x = integers(50_001)
     for mask in x > 0, x > 90, x > 100, x > -101:
         same(gpu, up.select(*gpu.put((x, mask))), x[mask])
+
+
+@pytest.mark.parametrize("tiny_up_to", [0, 2**18])
+def test_rows_that_stay_within_a_warp(gpu, monkeypatch, tiny_up_to):
+    architecture = gpu.device.architecture
+    table = dataclasses.replace(table_for(architecture), tiny_tiles_up_to=tiny_up_to)
+    monkeypatch.setitem(TABLES, architecture, table)
+    for width in 2, 3, 32, 96, 128, 256, 384:
+        x = integers((77, width), dtype=np.float32)
+        same(gpu, up.scan(gpu.put(x)), x.cumsum(1))
