@@ -8,7 +8,10 @@ import pytest
 import upsweep as up
 from tests.gpu.calls import CALLS, assert_matches_cpu, draw_inputs, place
 
-NOT_ALGORITHMS = {"bitcast", "cast", "get_num_threads", "set_num_threads", "synchronize"}
+FOR_FUNCTIONS = {"bitcast", "cast"}
+FOR_MEMORY = {"asarray", "empty", "use_allocator"}
+FOR_RUNNING = {"get_num_threads", "set_num_threads", "submit", "synchronize"}
+NOT_ALGORITHMS = FOR_FUNCTIONS | FOR_MEMORY | FOR_RUNNING
 SIZES = [1000, pytest.param(300_007, marks=pytest.mark.card_only)]
 
 
