@@ -69,11 +69,17 @@ class TotalRows(Protocol):
 
 class Scatter(Protocol):
     def __call__(
-        self, updates: View, operator: Function | None, target: View, length: Length
+        self,
+        places: View,
+        source: View,
+        operator: Function | None,
+        target: View,
+        length: Length,
+        width: int,
     ) -> None:
-        """For each `(index, *item)` in turn, `target[index] = operator(target[index], item)`.
+        """For each of `length` rows in turn, `target[place] = operator(target[place], row)`.
 
-        With no operator the item is stored as it is. A negative index is skipped.
+        With no operator the row is stored as it is. A negative place is skipped.
         """
 
 

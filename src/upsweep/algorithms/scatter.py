@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -44,8 +45,8 @@ from upsweep.memory.streams import StreamLike
 # that only checks the indices.
 _COPY_FROM = 4
 
-# Many items in wide rows repay a sort of the indices: they are then added in vectors, in parallel.
-_WIDE_ROW, _SORT_ROWS_FROM = 64, 1 << 20
+# Narrower rows are too short for a vector, and go item by item.
+_WIDE_ROW = 8
 
 
 def scatter(
@@ -148,9 +149,11 @@ def write_at(
     is_plain = totals is None or (
         target.columns and totals.carried == totals.item and not totals.operator.buffers
     )
-    is_bulky = totals is not None and width >= _WIDE_ROW and new.size >= _SORT_ROWS_FROM
-    if call.backend.scatter and is_plain and not is_bulky:
-        _one_by_one(call, target, _positions_in_rows(places.view, width), new, totals, is_scratch)
+    if call.backend.scatter and is_plain:
+        # Rows are shared among threads, and two rows of a view may be the same memory.
+        if width > 1 and (width < _WIDE_ROW or not target.columns):
+            places = Sequence(_positions_in_rows(places.view, width), INT64, new.shape, new.live)
+        _one_by_one(call, target, places, new, totals, is_scratch)
     elif totals:
         _combine_sorted(call, target, places, new, totals, old)
     else:
@@ -159,8 +162,6 @@ def write_at(
 
 def _positions_in_rows(places: View, width: int) -> View:
     """Where each item of the rows goes; negative if its row's place is."""
-    if width == 1:
-        return places
     distances = fused(_distance, places, POSITIONS, width)
     return fused(np.add, access.repeated(distances, width), POSITIONS)
 
@@ -168,25 +169,26 @@ def _positions_in_rows(places: View, width: int) -> View:
 def _one_by_one(
     call: Call,
     target: Sequence,
-    places: View,
+    places: Sequence,
     new: Sequence,
     totals: Accumulator | None,
     is_scratch: bool,
 ) -> None:
-    backend, length = call.backend, call.length(new)
+    backend, length, width = call.backend, call.length(places), new.size // places.size
     assert backend.scatter
     source = converted(new.view, new.item, totals.carried) if totals else new.view
-    updates, operator = access.zipped(places, source), totals.operator if totals else None
+    update = partial(backend.scatter, places.view, source, totals.operator if totals else None)
     if is_scratch:
-        backend.scatter(updates, operator, target.view, length)
+        update(target.view, length, width)
     elif target.columns and _COPY_FROM * target.size <= new.size:
         copy = call.stash(target)
-        backend.scatter(updates, operator, copy.view, length)
+        update(copy.view, length, width)
         call.raise_host_errors()
         call.transform(copy.view, target.view, call.length(target))
     else:
-        call.verify(updates, length)
-        backend.scatter(updates, operator, target.view, length)
+        call.verify(places.view, length)
+        call.verify(source, call.length(new))
+        update(target.view, length, width)
 
 
 def _sorted(call: Call, places: Sequence, count: int, cargo: View) -> tuple[Runs, View]:

@@ -13,6 +13,7 @@ from upsweep.cpu.peaks import peaks
 from upsweep.cpu.reduce import reduce
 from upsweep.cpu.scan import scan
 from upsweep.cpu.scatter import scatter
+from upsweep.cpu.scatter_rows import scatter_rows
 from upsweep.cpu.search import search
 from upsweep.cpu.sort import sort
 from upsweep.cpu.sort_segments import sort_segments
@@ -59,9 +60,18 @@ class CpuBackend:
         tally(indices, counts, firsts, self._live(bins), self._live(length))
 
     def scatter(
-        self, updates: View, operator: Function | None, target: View, length: Length
+        self,
+        places: View,
+        source: View,
+        operator: Function | None,
+        target: View,
+        length: Length,
+        width: int,
     ) -> None:
-        scatter(updates, operator, target, self._live(length))
+        if width == 1:
+            scatter(places, source, operator, target, self._live(length))
+        else:
+            scatter_rows(places, source, operator, target, self._live(length), width)
 
     def reduce(
         self, source: View, operator: Function, init: View | None, out: View, length: Length

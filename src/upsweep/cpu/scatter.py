@@ -6,12 +6,15 @@ from upsweep.cpu import compiler
 from upsweep.cpu.emitter import Emitter
 from upsweep.cpu.updates import Kernel, each_update, run
 from upsweep.cpu.views import bind_operator, bind_reader, bind_writer
-from upsweep.expr.access import View
+from upsweep.expr.access import View, zipped
 from upsweep.expr.code import Code, Function
 from upsweep.expr.forms import Dense, Form
 
 
-def scatter(updates: View, operator: Function | None, target: View, length: int) -> None:
+def scatter(
+    places: View, source: View, operator: Function | None, target: View, length: int
+) -> None:
+    updates = zipped(places, source)
     kernel = _kernel(updates.form, operator and operator.code, target.form)
     reading = operator.slots + target.slots if operator else ()
     run(kernel, (*updates.slots, *target.slots, *reading, *target.slots[:1]), 0, length)

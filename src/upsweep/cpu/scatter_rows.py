@@ -1,0 +1,89 @@
+"""Scatter of rows: each thread reads all the places, and updates those that it owns, in turn.
+
+Every item of the target thus meets its updates in the order given, with any number of threads.
+"""
+
+from array import array
+from collections.abc import Callable
+from functools import cache, partial
+
+from upsweep.arrays.dtypes import INT64
+from upsweep.cpu import compiler, pool, tuning
+from upsweep.cpu.emitter import WORD, Emitter, Word
+from upsweep.cpu.memory import LINE
+from upsweep.cpu.stretches import bind_loop
+from upsweep.cpu.views import bind_operator, bind_reader, bind_writer
+from upsweep.expr.access import View
+from upsweep.expr.code import Code, Function
+from upsweep.expr.forms import Dense, Form
+
+_NEIGHBOUR_BITS = 2  # rows that share an owner, so that few cache lines have two
+_AHEAD = 8  # rows
+_FETCHED_BYTES = 512  # of a row, after which the hardware follows
+
+
+def scatter_rows(
+    places: View, source: View, operator: Function | None, target: View, rows: int, width: int
+) -> None:
+    kernel = _kernel(places.form, source.form, operator and operator.code, target.form)
+    slots = [width, *places.slots, *source.slots, *target.slots]
+    if operator:
+        slots += *operator.slots, *target.slots
+    slots += (view.slots[0] for view in (source, target) if type(view.form) is Dense)
+    frame = array("q", slots)
+    threads, strips = pool.threads_for(rows * width), range(0, width, tuning.BLOCK)
+    owners = -(-threads // len(strips))
+    shares = [(left, owner, owners) for left in strips for owner in range(owners)]
+
+    def update(first: int, stop: int, share: tuple[int, int, int]) -> None:
+        kernel(frame.buffer_info()[0], first, stop, *share)
+
+    step = tuning.BLOCK * tuning.TURN // min(width, tuning.BLOCK)
+    for first in range(0, rows, step):
+        pool.each(partial(update, first, min(first + step, rows)), shares, threads)
+
+
+@cache
+def _kernel(places: Form, source: Form, code: Code | None, target: Form) -> Callable[..., int]:
+    """Takes its slots, a range of updates, the first of up to BLOCK columns, and who owns what."""
+    emitter = Emitter(parameters=6)
+    frame, start, stop, left, owner, owners = emitter.arguments
+    builder, slots = emitter.builder, emitter.words_from(frame)
+    width, read_place = next(slots), bind_reader(emitter, places, slots)
+    each_item, write = bind_loop(emitter, source, slots), bind_writer(emitter, target, slots)
+    if code:
+        operator = bind_operator(emitter, code, slots)
+        read_old = bind_reader(emitter, target, slots)
+    columns = (width - left).at_most(tuning.BLOCK)
+    listed = emitter.array((INT64, INT64), tuning.BATCH)  # where a row starts on each side
+    arrays = [
+        (side, next(slots), form.dtype.itemsize)
+        for side, form in enumerate((source, target))
+        if type(form) is Dense
+    ]
+
+    def prefetch(entry: Word) -> None:
+        for side, address, size in arrays:
+            row_at = address + emitter.word(listed[entry][side]) * size
+            with emitter.loop(0, (columns * size).at_most(_FETCHED_BYTES), LINE) as offset:
+                emitter.prefetch(row_at + offset)
+
+    with emitter.loop(start, stop, tuning.BATCH) as first:
+        count = emitter.counter(0)
+        with emitter.loop(first, stop.at_most(first + tuning.BATCH)) as row:
+            place = emitter.word(*read_place(row))
+            listed[count.now] = [(row * width + left).value, (place * width + left).value]
+            is_ours = builder.and_(place >= 0, _owner_of(place, owners).equals(owner))
+            count.become(count.now + emitter.word(builder.zext(is_ours, WORD)))
+        with emitter.loop(0, count.now) as entry:
+            prefetch((entry + _AHEAD).at_most(count.now - 1))
+            origin, destination = map(emitter.word, listed[entry])
+            with each_item(origin, origin + columns) as (position, item):
+                index = position + (destination - origin)
+                write(index, operator(read_old(index), item) if code else item)
+    return compiler.finished(emitter)
+
+
+def _owner_of(place: Word, owners: Word) -> Word:
+    """By Fibonacci hashing, so that no stride in the places leaves a thread idle."""
+    return ((place >> _NEIGHBOUR_BITS) * 0x9E3779B9 & 0xFFFFFFFF) * owners >> 32

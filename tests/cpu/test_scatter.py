@@ -1,0 +1,68 @@
+"""The CPU combines updates strictly in turn, as `numpy.ufunc.at` does, at every size."""
+
+import numpy as np
+import pytest
+
+import upsweep as up
+from tests.cpu.core import assert_same_bits, checked, guarded
+from upsweep.cpu import tuning
+
+SHAPES = [(2**20, 1), (2**18, 7), (2**17 + 1, 8), (2**14 + 5, 67), (70, 2 * tuning.BLOCK + 3)]
+
+
+def updates(rows, width, dtype):
+    random = np.random.default_rng(width)
+    places = np.minimum(random.zipf(1.2, rows) - 1, 39)
+    return places, (100 * random.standard_normal((rows, width))).astype(dtype)
+
+
+def ones(width, dtype):
+    target = guarded(41 * width, dtype)
+    target[:] = 1
+    return target.reshape(41, width)
+
+
+@pytest.mark.parametrize("count", [1, 3, 5])
+@pytest.mark.parametrize(("rows", "width"), SHAPES)
+def test_float_sums_have_the_bits_of_numpy(threads, rows, width, count):
+    threads(count)
+    places, values = updates(rows, width, np.float32)
+    expected = ones(width, np.float32)
+    np.add.at(expected, places, values)
+    found = up.scatter(ones(width, np.float32), places, values, op=up.add)
+    assert_same_bits(checked(found), expected)
+
+
+@pytest.mark.parametrize(("rows", "width"), SHAPES)
+def test_an_operator_need_not_be_associative(three_threads, rows, width):
+    places, values = updates(rows, width, np.int32)
+    expected = ones(width, np.int32)
+    np.subtract.at(expected, places, values)
+    found = up.scatter(ones(width, np.int32), places, values, op=lambda a, b: a - b)
+    assert_same_bits(found, expected)
+
+
+@pytest.mark.parametrize(("rows", "width"), SHAPES)
+def test_the_last_wanted_row_wins(three_threads, rows, width):
+    places, values = updates(rows, width, np.int32)
+    wanted, expected = np.arange(rows) % 3 > 0, ones(width, np.int32)
+    for place in np.unique(places[wanted]):
+        expected[place] = values[wanted & (places == place)][-1]
+    found = up.scatter(np.asfortranarray(ones(width, np.int32)), places, values, where=wanted)
+    np.testing.assert_array_equal(found, expected)
+
+
+def test_rows_keep_their_order_from_one_turn_to_the_next(three_threads, monkeypatch):
+    places, values = updates(5000, 64, np.float32)
+    expected = ones(64, np.float32)
+    np.add.at(expected, places, values)
+    up.scatter(ones(64, np.float32), places, values, op=up.add)  # compiles with the true TURN
+    monkeypatch.setattr(tuning, "TURN", 3)
+    assert_same_bits(up.scatter(ones(64, np.float32), places, values, op=up.add), expected)
+
+
+def test_a_bad_value_in_a_wide_row_writes_nothing(three_threads):
+    target, picks = np.zeros((9000, 16)), np.r_[np.zeros(8999, int), 4]
+    with pytest.raises(IndexError, match="4"):
+        up.scatter(target, np.arange(9000), up.views.gather(np.ones((4, 16)), picks), op=up.add)
+    assert not target.any()
