@@ -19,18 +19,20 @@ def test_searchsorted_at_every_depth_of_the_tree(backend, side):
     large = [] if backend.name == "emulator" else [2**16, 2**19 - 1, 2**19, 2**21 + 13]
     for n in 0, 1, 7, 63, 64, 65, 511, 512, 513, 4096, 5003, *large:
         haystack = np.sort(integers(n, 0, n + 1))
-        for needles in np.arange(-1, n + 2, dtype=np.int32), integers(3, 0, n + 1):
+        everywhere = np.random.default_rng(n).permutation(np.arange(-1, n + 2, dtype=np.int32))
+        for needles in everywhere, integers(3, 0, n + 1):
             found = up.searchsorted(backend.put(haystack), backend.put(needles), side=side)
             same(backend, found, np.searchsorted(haystack, needles, side))
 
 
 def test_searchsorted_wherever_the_haystack_starts_in_a_cache_line():
     items = np.arange(2**16 + 16, dtype=np.int32) // 3
+    needles = np.random.default_rng(0).permutation(items - 1)
     for start in range(16):
         haystack = items[start : start + 2**16]
         for side in "left", "right":
-            found = up.searchsorted(haystack, items - 1, side=side)
-            np.testing.assert_array_equal(found, np.searchsorted(haystack, items - 1, side))
+            found = up.searchsorted(haystack, needles, side=side)
+            np.testing.assert_array_equal(found, np.searchsorted(haystack, needles, side))
 
 
 @pytest.mark.parametrize("dtype", mostly_on_card(EVERY_TYPE, ["bool", "bfloat16", "float64"]))

@@ -73,6 +73,9 @@ VECTOR_SORT_FROM = 8
 SEARCH_TREE_FROM = 1 << 15
 """The fewest items of a haystack that a search builds a tree over."""
 
+ORDERED_NEEDLES_FROM = 1 << 16
+"""The fewest needles that repay a look at whether they are in order."""
+
 EDGES = (
     GROUP,
     INSERTION_UP_TO,

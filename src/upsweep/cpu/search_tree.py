@@ -1,0 +1,113 @@
+"""Search for many needles, through a static B+ tree.
+
+The haystack is its level 0, and each further level holds the last item of every full node of the
+one below. A needle is compared with a whole node at once, in vectors, and the node that it goes to
+next is prefetched. The tree leaves out the haystack's first few items, so that each node of level 0
+starts on a cache line.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import TypeVar
+
+from upsweep.arrays.dtypes import INT32
+from upsweep.cpu.blocks import Kernel
+from upsweep.cpu.emitter import WORD, Item, Word, memory_type
+from upsweep.cpu.memory import LINE, Columns, columns_form
+from upsweep.cpu.search_batch import Searcher, bind_prefetching
+from upsweep.cpu.transform import transform
+from upsweep.cpu.views import Reader, stepped
+from upsweep.expr import forms
+from upsweep.expr.access import View
+from upsweep.expr.code import Code, Function
+from upsweep.expr.forms import Form
+
+_NODE_BITS = 4
+_NODE = 1 << _NODE_BITS
+_MOST_LEVELS = 16
+_INT = memory_type(INT32)
+
+_Number = TypeVar("_Number", int, Word)
+
+
+def search_tree(
+    haystack: View, extent: int, needles: View, before: Function, out: View, length: int
+) -> None:
+    head = _items_before_a_line(haystack.form, haystack.slots)
+    extent -= head
+    levels = (extent.bit_length() - 1) // _NODE_BITS
+    tree = Columns(haystack.form.fields, 2 * (extent // _NODE) + _MOST_LEVELS * _NODE)
+    lasts = stepped(haystack, head + _NODE - 1, _NODE)
+    for level in range(1, levels + 1):
+        above = tree.view(_level_start(extent, level))
+        transform(lasts, above, extent >> level * _NODE_BITS)
+        lasts = stepped(above, _NODE - 1, _NODE)
+    kernel = _descending(haystack.form, needles.form, before.code, out.form)
+    slots = haystack.slots + needles.slots + before.slots + out.slots
+    kernel.launch(length, (extent, *slots, head, levels, *tree.view().slots))
+
+
+def _items_before_a_line(form: Form, slots: tuple[int, ...]) -> int:
+    """In the first array that a view reads position for position."""
+    match form:
+        case forms.Dense(dtype):
+            return -slots[0] % LINE // dtype.itemsize
+        case forms.Zipped((first, *_)):
+            return _items_before_a_line(first, slots)
+        case forms.Mapped(code, source):
+            return _items_before_a_line(source, slots[code.slot_count :])
+    return 0
+
+
+def _level_start(extent: _Number, level: _Number) -> _Number:
+    """About its own size in, which leaves room for the levels above, in whole nodes."""
+    return ((extent >> (level + 1) * _NODE_BITS) - level + _MOST_LEVELS) * _NODE
+
+
+@cache
+def _descending(haystack: Form, needles: Form, before: Code, out: Form) -> Kernel:
+    emitter = Searcher(haystack, needles, before, out)
+    builder, counts, extent = emitter.builder, emitter.counts, emitter.extent
+    head, levels = next(emitter.slots), next(emitter.slots)
+    read_tree, prefetch_tree = bind_prefetching(
+        emitter, columns_form(haystack.fields), emitter.slots
+    )
+
+    def count_before(read: Reader, first: Word, size: Word | int, needle: Item) -> Word:
+        count = emitter.variable((INT32,))
+        with emitter.loop(0, size) as k:
+            (passed,) = emitter.is_before([*read(first + k), *needle])
+            count.set([builder.add(*count.get(), builder.zext(passed, _INT))])
+        return first + emitter.word(builder.zext(*count.get(), WORD))
+
+    def visit(number: Word, size: Word, read: Reader, go_on: Callable[[Word, Word], None]) -> None:
+        """Take each needle one level down. `go_on` gets its number and its count in this level."""
+        with emitter.loop(0, number) as i:
+            first, needle = emitter.word(*counts[i]) * _NODE, emitter.needles[i]
+            with emitter.either(size - first >= _NODE) as (full, last):
+                with full:
+                    go_on(i, count_before(read, first, _NODE, needle))
+                with last:
+                    go_on(i, count_before(read, first, size - first, needle))
+
+    def descend(number: Word, level: Word, prefetch: Callable[[Word], None]) -> None:
+        def go_on(i: Word, count: Word) -> None:
+            counts[i] = [count.value]
+            prefetch(count * _NODE)
+
+        start = _level_start(extent, level)
+        visit(number, extent >> level * _NODE_BITS, lambda k: read_tree(start + k), go_on)
+
+    def add_head(i: Word, count: Word) -> None:
+        counts[i] = [(count + head).value]
+        with emitter.when(count.equals(0)):
+            counts[i] = [count_before(emitter.read, count, head, emitter.needles[i]).value]
+
+    def settle(_: Word, number: Word) -> None:
+        with emitter.loop(1, levels) as done:
+            below = _level_start(extent, levels - done)
+            descend(number, levels - done + 1, lambda k: prefetch_tree(below + k, _NODE))
+        descend(number, emitter.word(1), lambda k: emitter.prefetch_items(head + k, _NODE))
+        visit(number, extent, lambda k: emitter.read(head + k), add_head)
+
+    return emitter.in_batches(settle)

@@ -1,0 +1,68 @@
+"""Needles that are in order, or only seem so to the sample."""
+
+import numpy as np
+import pytest
+
+import upsweep as up
+from upsweep.cpu import search, tuning
+
+LENGTH = tuning.ORDERED_NEEDLES_FROM + 37
+RANDOM = np.random.default_rng(0)
+RISING = np.sort(RANDOM.integers(-1000, 101_000, LENGTH)).astype(np.float32)
+
+
+def with_strays(needles):
+    """Past the sample's last stretch, in every lane of a batch and on both sides of its marks."""
+    needles = needles.copy()
+    needles[-8000::67] = RANDOM.integers(-1000, 101_000, len(needles[-8000::67]))
+    return needles
+
+
+NEEDLES = {
+    "rising": RISING,
+    "falling": RISING[::-1],
+    "equal": np.full(LENGTH, 777, np.float32),
+    "nan tail": np.where(RISING > 90_000, np.float32("nan"), RISING),
+    "rising, with strays": with_strays(RISING),
+    "falling, with strays": with_strays(RISING[::-1]),
+}
+
+
+@pytest.fixture
+def marked(monkeypatch):
+    """The launches of the kernel under test."""
+    launches, kernel = [], search._between_marks
+    monkeypatch.setattr(search, "_between_marks", lambda *f: launches.append(f) or kernel(*f))
+    return launches
+
+
+@pytest.mark.parametrize("extent", [1, 2, 1000, 300_001])
+@pytest.mark.parametrize("name", NEEDLES)
+def test_ordered_needles(three_threads, marked, name, extent):
+    haystack = np.sort(np.random.default_rng(extent).integers(0, 100_000, extent)).astype("f4")
+    haystack[extent - extent // 500 :] = np.nan
+    for side in "left", "right":
+        found = up.searchsorted(haystack, NEEDLES[name], side=side)
+        np.testing.assert_array_equal(found, np.searchsorted(haystack, NEEDLES[name], side))
+    assert len(marked) == 2
+
+
+def test_needles_in_no_order_are_not_marked(marked):
+    needles = np.random.default_rng(1).permutation(RISING)
+    np.testing.assert_array_equal(up.searchsorted(RISING, needles), RISING.searchsorted(needles))
+    assert not marked
+
+
+def test_a_haystack_with_no_items_or_no_order(marked):
+    empty = up.Bounded(RISING, np.array(0))
+    assert not up.searchsorted(empty, RISING).any()
+    found = up.searchsorted(np.random.default_rng(1).permutation(RISING)[:999], RISING)
+    assert 0 <= found.min() <= found.max() <= 999
+    assert len(marked) == 2
+
+
+def test_the_result_may_overwrite_the_needles(marked):
+    haystack, needles = np.arange(0, 100_000, 3), RISING.astype(np.int64)
+    expected = np.searchsorted(haystack, needles)
+    np.testing.assert_array_equal(up.searchsorted(haystack, needles, out=needles), expected)
+    assert marked
