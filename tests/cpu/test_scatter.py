@@ -66,3 +66,28 @@ def test_a_bad_value_in_a_wide_row_writes_nothing(three_threads):
     with pytest.raises(IndexError, match="4"):
         up.scatter(target, np.arange(9000), up.views.gather(np.ones((4, 16)), picks), op=up.add)
     assert not target.any()
+
+
+@pytest.mark.parametrize("width", [1, 3])
+@pytest.mark.parametrize("rows", [0, 1, 31, 32, 33, 41, 2**19 + 3])
+def test_a_table_beyond_the_cache(rows, width):
+    places = np.random.default_rng(0).integers(-(2**17), 2**17, rows)
+    values, expected = updates(rows, width, np.float32)[1], np.ones((2**17, width), np.float32)
+    found = up.scatter(expected.copy(), places, values, op=up.add)
+    np.add.at(expected, places, values)
+    assert_same_bits(found, expected)
+
+
+def test_reading_ahead_still_reports_the_first_bad_index():
+    target, places = np.zeros(2**17, np.float32), np.zeros(2**19, int)
+    places[[5, 33]] = 500_005, 500_033
+    with pytest.raises(IndexError, match="500005"):
+        up.scatter(target, places, 1.0, op=up.add)
+    assert not target.any()
+
+
+def test_wide_rows_of_a_view_may_be_the_same_memory(three_threads):
+    places, values = updates(2**14, 67, np.int32)
+    memory = np.zeros((1, 67), np.int32)
+    up.scatter(up.views.gather(memory, np.zeros(41, int)), places, values)
+    np.testing.assert_array_equal(memory[0], values[-1])

@@ -45,9 +45,6 @@ from upsweep.memory.streams import StreamLike
 # that only checks the indices.
 _COPY_FROM = 4
 
-# Narrower rows are too short for a vector, and go item by item.
-_WIDE_ROW = 8
-
 
 def scatter(
     target: Any,
@@ -150,20 +147,11 @@ def write_at(
         target.columns and totals.carried == totals.item and not totals.operator.buffers
     )
     if call.backend.scatter and is_plain:
-        # Rows are shared among threads, and two rows of a view may be the same memory.
-        if width > 1 and (width < _WIDE_ROW or not target.columns):
-            places = Sequence(_positions_in_rows(places.view, width), INT64, new.shape, new.live)
         _one_by_one(call, target, places, new, totals, is_scratch)
     elif totals:
         _combine_sorted(call, target, places, new, totals, old)
     else:
         _overwrite_sorted(call, target, places, new, width)
-
-
-def _positions_in_rows(places: View, width: int) -> View:
-    """Where each item of the rows goes; negative if its row's place is."""
-    distances = fused(_distance, places, POSITIONS, width)
-    return fused(np.add, access.repeated(distances, width), POSITIONS)
 
 
 def _one_by_one(
@@ -180,14 +168,15 @@ def _one_by_one(
     update = partial(backend.scatter, places.view, source, totals.operator if totals else None)
     if is_scratch:
         update(target.view, length, width)
-    elif target.columns and _COPY_FROM * target.size <= new.size:
+        return
+    call.verify(source, call.length(new))
+    if target.columns and _COPY_FROM * target.size <= new.size:
         copy = call.stash(target)
         update(copy.view, length, width)
         call.raise_host_errors()
         call.transform(copy.view, target.view, call.length(target))
     else:
         call.verify(places.view, length)
-        call.verify(source, call.length(new))
         update(target.view, length, width)
 
 
@@ -281,10 +270,6 @@ def _total_rows(
         fold_rows(call, rows, operator, None, Fold.TOTAL, writer, segments, width)
 
     return write
-
-
-def _distance(place: Any, row: Any, width: Any) -> Any:
-    return (place - row) * width
 
 
 def _key(place: Any, count: Any, dtype: DType) -> Any:

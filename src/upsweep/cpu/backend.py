@@ -13,7 +13,6 @@ from upsweep.cpu.peaks import peaks
 from upsweep.cpu.reduce import reduce
 from upsweep.cpu.scan import scan
 from upsweep.cpu.scatter import scatter
-from upsweep.cpu.scatter_rows import scatter_rows
 from upsweep.cpu.search import search
 from upsweep.cpu.sort import sort
 from upsweep.cpu.sort_segments import sort_segments
@@ -68,10 +67,7 @@ class CpuBackend:
         length: Length,
         width: int,
     ) -> None:
-        if width == 1:
-            scatter(places, source, operator, target, self._live(length))
-        else:
-            scatter_rows(places, source, operator, target, self._live(length), width)
+        scatter(places, source, operator, target, self._live(length), width)
 
     def reduce(
         self, source: View, operator: Function, init: View | None, out: View, length: Length

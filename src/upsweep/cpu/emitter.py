@@ -184,12 +184,11 @@ class Emitter:
         callee = self.module.globals.get(name) or ir.Function(self.module, signature, name)
         return self.builder.call(callee, arguments)
 
-    def prefetch(self, address: Word, to_write: bool = False) -> None:
+    def prefetch(self, address: Word, to_write: bool = False, once: bool = False) -> None:
+        """What is read only `once` need not push other data out of the larger caches."""
         pointer, flag = self.builder.inttoptr(address.value, BYTE.as_pointer()), ir.IntType(32)
-        nearest_cache, data = flag(3), flag(1)
-        self.call(
-            "llvm.prefetch.p0", ir.VoidType(), pointer, flag(int(to_write)), nearest_cache, data
-        )
+        locality, data = flag(0 if once else 3), flag(1)
+        self.call("llvm.prefetch.p0", ir.VoidType(), pointer, flag(int(to_write)), locality, data)
 
     def splat(self, scalar: Value, lanes: int) -> Value:
         """A vector with the scalar in every lane."""

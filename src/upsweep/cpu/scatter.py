@@ -1,34 +1,65 @@
 """Scatter: one thread updates the target item by item, as `numpy.ufunc.at` does."""
 
+import math
 from functools import cache
 
-from upsweep.cpu import compiler
-from upsweep.cpu.emitter import Emitter
-from upsweep.cpu.updates import Kernel, each_update, run
+from upsweep.cpu import tuning
+from upsweep.cpu.emitter import Word
+from upsweep.cpu.scatter_rows import scatter_rows
+from upsweep.cpu.updates import UpdateEmitter, UpdateKernel
 from upsweep.cpu.views import bind_operator, bind_reader, bind_writer
-from upsweep.expr.access import View, zipped
+from upsweep.expr.access import View
 from upsweep.expr.code import Code, Function
-from upsweep.expr.forms import Dense, Form
+from upsweep.expr.forms import Dense, Form, Strided, Zipped
 
 
 def scatter(
-    places: View, source: View, operator: Function | None, target: View, length: int
+    places: View, source: View, operator: Function | None, target: View, rows: int, width: int
 ) -> None:
-    updates = zipped(places, source)
-    kernel = _kernel(updates.form, operator and operator.code, target.form)
+    is_wide = width >= tuning.WIDE_ROW
+    if is_wide and _is_arrays(target.form):  # two rows of any other view may be the same memory
+        scatter_rows(places, source, operator, target, rows, width)
+        return
+    code, known_width = operator and operator.code, None if is_wide else width
+    kernel = _kernel(places.form, source.form, code, target.form, known_width)
     reading = operator.slots + target.slots if operator else ()
-    run(kernel, (*updates.slots, *target.slots, *reading, *target.slots[:1]), 0, length)
+    slots = (*places.slots, width, *source.slots, *target.slots, *reading, *target.slots[:1])
+    size = sum(math.prod(buffer.shape) * buffer.dtype.itemsize for buffer in target.buffers)
+    for _ in kernel.turns(slots, 0, rows, size, width):
+        pass
+
+
+def _is_arrays(form: Form) -> bool:
+    if type(form) is Zipped:
+        return all(map(_is_arrays, form.parts))
+    return type(form) in (Dense, Strided)
 
 
 @cache
-def _kernel(updates: Form, code: Code | None, target: Form) -> Kernel:
-    emitter = Emitter(parameters=3)
-    slots = emitter.words_from(emitter.arguments[0])
-    read, write = bind_reader(emitter, updates, slots), bind_writer(emitter, target, slots)
+def _kernel(
+    places: Form, source: Form, code: Code | None, target: Form, known_width: int | None
+) -> UpdateKernel:
+    emitter = UpdateEmitter(places)
+    slots = emitter.slots
+    given_width = next(slots)
+    width = known_width or given_width
+    read = emitter.bind_stream(source) if known_width == 1 else bind_reader(emitter, source, slots)
+    write = bind_writer(emitter, target, slots)
     if code:
         operator = bind_operator(emitter, code, slots)
         read_old = bind_reader(emitter, target, slots)
-    table = emitter.memory(target.fields, next(slots)) if type(target) is Dense else None
-    with each_update(emitter, read, updates.fields, table) as (_, index, item):
+    table = (next(slots), width * target.dtype.itemsize) if type(target) is Dense else None
+
+    def update_item(row: Word, place: Word, column: Word | int) -> None:
+        index, item = place * width + column, read(row * width + column)
         write(index, operator(read_old(index), item) if code else item)
-    return compiler.finished(emitter)
+
+    def update_row(row: Word, place: Word) -> None:
+        if known_width:
+            for column in range(known_width):
+                update_item(row, place, column)
+        else:
+            with emitter.loop(0, width) as varying:
+                update_item(row, place, varying)
+
+    return emitter.compile(table, update_row, grouped=known_width == 1)

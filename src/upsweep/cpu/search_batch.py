@@ -1,14 +1,12 @@
 """What every search kernel does: a batch of needles goes in step, so that cache misses overlap."""
 
 from collections.abc import Callable
-from itertools import tee
 
 from upsweep.arrays.dtypes import INT64
 from upsweep.cpu.blocks import BlockEmitter, Kernel
-from upsweep.cpu.emitter import WORD, Emitter, Word
-from upsweep.cpu.memory import LINE
-from upsweep.cpu.views import Reader, Slots, bind_function, bind_reader, bind_writer
-from upsweep.expr import forms
+from upsweep.cpu.emitter import WORD, Word
+from upsweep.cpu.prefetch import bind_prefetching
+from upsweep.cpu.views import bind_function, bind_reader, bind_writer
 from upsweep.expr.code import Code
 from upsweep.expr.forms import Form
 
@@ -38,33 +36,3 @@ class Searcher(BlockEmitter):
             with self.loop(0, number) as i:
                 self._write(first + i, self.counts[i])
         return self.compile()
-
-
-def bind_prefetching(
-    emitter: Emitter, form: Form, slots: Slots
-) -> tuple[Reader, Callable[[Word, int], None]]:
-    """A reader, and what asks for the memory of so many items from a position."""
-    own, again = tee(slots)
-    read, arrays = bind_reader(emitter, form, own), _arrays_under(emitter, form, again)
-
-    def prefetch(first: Word, items: int) -> None:
-        for address, size in arrays:
-            start = address + first * size
-            for offset in (*range(0, items * size, LINE), items * size - 1):
-                emitter.prefetch(start + offset)
-
-    return read, prefetch
-
-
-def _arrays_under(emitter: Emitter, form: Form, slots: Slots) -> list[tuple[Word, int]]:
-    """The address and item size of each array that a view reads position for position."""
-    match form:
-        case forms.Dense(dtype):
-            return [(next(slots), dtype.itemsize)]
-        case forms.Zipped(parts):
-            return [array for part in parts for array in _arrays_under(emitter, part, slots)]
-        case forms.Mapped(code, source):
-            bind_function(emitter, code, slots)
-            return _arrays_under(emitter, source, slots)
-    bind_reader(emitter, form, slots)
-    return []

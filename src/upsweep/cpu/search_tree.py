@@ -14,7 +14,8 @@ from upsweep.arrays.dtypes import INT32
 from upsweep.cpu.blocks import Kernel
 from upsweep.cpu.emitter import WORD, Item, Word, memory_type
 from upsweep.cpu.memory import LINE, Columns, columns_form
-from upsweep.cpu.search_batch import Searcher, bind_prefetching
+from upsweep.cpu.prefetch import bind_prefetching
+from upsweep.cpu.search_batch import Searcher
 from upsweep.cpu.transform import transform
 from upsweep.cpu.views import Reader, stepped
 from upsweep.expr import forms

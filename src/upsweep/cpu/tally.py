@@ -8,11 +8,10 @@ import numpy as np
 from upsweep.arrays.buffer import Buffer
 from upsweep.arrays.dtypes import DType
 from upsweep.arrays.resources import host_scratch
-from upsweep.cpu import compiler, pool
-from upsweep.cpu.emitter import Emitter, memory_type
+from upsweep.cpu import pool
+from upsweep.cpu.emitter import Word, memory_type
 from upsweep.cpu.memory import Array, address_of, array_at
-from upsweep.cpu.updates import Kernel, each_update, turns
-from upsweep.cpu.views import bind_reader
+from upsweep.cpu.updates import UpdateEmitter, UpdateKernel
 from upsweep.expr.access import View
 from upsweep.expr.forms import Form
 
@@ -40,7 +39,7 @@ def tally(indices: View, counts: Buffer, firsts: Buffer | None, bins: int, lengt
             all_firsts[thread].fill(np.iinfo(dtype).max)
         addresses = address_of(all_counts[thread]), address_of(all_firsts[thread]) if firsts else 0
         start, stop = (length * each // threads for each in (thread, thread + 1))
-        yield from turns(kernel, (*addresses, *indices.slots), start, stop)
+        yield from kernel.turns((*indices.slots, *addresses), start, stop, bins * dtype.itemsize)
 
     pool.exhaust([count_stretch(thread) for thread in range(threads)])
     for table in all_counts[1:]:
@@ -50,16 +49,17 @@ def tally(indices: View, counts: Buffer, firsts: Buffer | None, bins: int, lengt
 
 
 @cache
-def _kernel(indices: Form, dtype: DType, finds_firsts: bool) -> Kernel:
-    emitter = Emitter(parameters=3)
+def _kernel(indices: Form, dtype: DType, finds_firsts: bool) -> UpdateKernel:
+    emitter = UpdateEmitter(indices)
     builder, count_type = emitter.builder, memory_type(dtype)
-    slots = emitter.words_from(emitter.arguments[0])
-    counts, firsts = (emitter.memory((dtype,), next(slots)) for _ in range(2))
-    read = bind_reader(emitter, indices, slots)
-    with each_update(emitter, read, indices.fields, counts) as (position, index, _):
+    counts_at, firsts_at = next(emitter.slots), next(emitter.slots)
+    counts, firsts = emitter.memory((dtype,), counts_at), emitter.memory((dtype,), firsts_at)
+
+    def count_in(position: Word, index: Word) -> None:
         (count,) = counts[index]
         counts[index] = [builder.add(count, count_type(1))]
         if finds_firsts:
             with emitter.when(builder.icmp_unsigned("==", count, count_type(0))):
                 firsts[index] = [builder.trunc(position.value, count_type)]
-    return compiler.finished(emitter)
+
+    return emitter.compile((counts_at, dtype.itemsize), count_in)

@@ -76,6 +76,12 @@ SEARCH_TREE_FROM = 1 << 15
 ORDERED_NEEDLES_FROM = 1 << 16
 """The fewest needles that repay a look at whether they are in order."""
 
+PREFETCHED_TABLE_FROM = 1 << 19
+"""The bytes of a table from which tally and scatter fetch its places early."""
+
+WIDE_ROW = 8
+"""The fewest items of a row that a scatter updates in vectors, and on several threads."""
+
 EDGES = (
     GROUP,
     INSERTION_UP_TO,

@@ -1,53 +1,89 @@
 """The loop of tally and scatter, which update a table at indices that come in any order.
 
-Such a loop waits on memory. So each update is read some turns early, and waits in a ring while its
-place in the table is fetched.
+With a table beyond the cache such a loop waits on memory. So each index is also read some turns
+early, to fetch its place. To read it twice is cheaper than to keep it until its turn.
 """
 
 from array import array
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from itertools import tee
 
-from upsweep.cpu import tuning
-from upsweep.cpu.emitter import WORD, Cells, Emitter, Item, Word
-from upsweep.cpu.views import Reader
-from upsweep.expr.forms import Fields
+from upsweep.cpu import compiler, tuning
+from upsweep.cpu.emitter import Emitter, Word
+from upsweep.cpu.prefetch import bind_prefetching
+from upsweep.cpu.views import Reader, bind_reader
+from upsweep.expr.forms import Form
 
-_AHEAD = 64
-
-Kernel = Callable[..., int]
-"""Takes the address of its slots, and the first and the last position plus one."""
-
-
-@contextmanager
-def each_update(
-    emitter: Emitter, read: Reader, fields: Fields, table: Cells | None
-) -> Iterator[tuple[Word, Word, Item]]:
-    """For items `(index, *rest)` whose index is not negative: the position, index and rest."""
-    _, start, stop = emitter.arguments
-    waiting, none = emitter.array(fields, _AHEAD), emitter.variable(fields).get()
-    with emitter.loop(0, _AHEAD) as seat:
-        waiting[seat] = [WORD(-1), *none[1:]]
-    with emitter.loop(start, stop + _AHEAD) as later:
-        seat = later - later // _AHEAD * _AHEAD
-        index, *rest = waiting[seat]
-        with emitter.when(later < stop):
-            waiting[seat] = update = read(later)
-            for pointer in table.pointers(emitter.word(update[0])) if table else ():
-                address = emitter.word(emitter.builder.ptrtoint(pointer, WORD))
-                emitter.prefetch(address, to_write=True)
-        with emitter.when(emitter.word(index) >= 0):
-            yield later - _AHEAD, emitter.word(index), rest
+_AHEAD = 32
+_STREAMED = 256  # how far ahead the indices and values themselves are fetched
+_AT_ONCE = 8
 
 
-def run(kernel: Kernel, slots: tuple[int, ...], start: int, stop: int) -> None:
-    for _ in turns(kernel, slots, start, stop):
-        pass
+class UpdateKernel:
+    def __init__(self, run: Callable[[int, int, int, int], int]) -> None:
+        self._run = run
+
+    def turns(
+        self, slots: tuple[int, ...], start: int, stop: int, table_bytes: int, width: int = 1
+    ) -> Iterator[None]:
+        """Return to Python now and then, so that Ctrl-C is heard. An update has `width` items."""
+        frame, step = array("q", slots), max(1, tuning.BLOCK * tuning.TURN // width)
+        for first in range(start, stop, step):
+            last = min(first + step, stop)
+            fetched = last if table_bytes >= tuning.PREFETCHED_TABLE_FROM else first
+            self._run(frame.buffer_info()[0], first, last, fetched)
+            yield
 
 
-def turns(kernel: Kernel, slots: tuple[int, ...], start: int, stop: int) -> Iterator[None]:
-    """Return to Python now and then, so that Ctrl-C is heard."""
-    frame, step = array("q", slots), tuning.BLOCK * tuning.TURN
-    for first in range(start, stop, step):
-        kernel(frame.buffer_info()[0], first, min(first + step, stop))
-        yield
+class UpdateEmitter(Emitter):
+    """Builds a kernel whose first slots are those of its indices."""
+
+    def __init__(self, indices: Form) -> None:
+        super().__init__(parameters=4)
+        # A reader may remember its row, so reading early takes one of its own.
+        self.slots, again = tee(self.words_from(self.arguments[0]))
+        self._streams: list[Callable[[Word, int], None]] = []
+        self._read = self.bind_stream(indices)
+        self._read_early = bind_reader(self, indices, again)
+
+    def bind_stream(self, form: Form) -> Reader:
+        """A reader with an item for each index, whose memory is fetched ahead."""
+        read, prefetch = bind_prefetching(self, form, self.slots, once=True)
+        self._streams.append(prefetch)
+        return read
+
+    def compile(
+        self,
+        table: tuple[Word, Word | int] | None,
+        apply: Callable[[Word, Word], None],
+        grouped: bool = True,
+    ) -> UpdateKernel:
+        """Emits `apply(position, index)` for each index that is not negative.
+
+        `table` is an address and the bytes for each index. A short `apply` is best `grouped`.
+        """
+        _, start, stop, fetched = self.arguments
+
+        def fetch(position: Word) -> None:
+            if table:
+                address, stride = table
+                index = self.word(*self._read_early(position))
+                self.prefetch(address + index * stride, to_write=True)
+
+        def update(first: Word, last: Word, fetching: bool) -> None:
+            for offsets in self.groups(last - first, _AT_ONCE if grouped else 1):
+                for stream in self._streams:
+                    stream(first + offsets[0] + _STREAMED, 1)
+                for position in (first + offset for offset in offsets):
+                    if fetching:
+                        fetch(position + _AHEAD)
+                    index = self.word(*self._read(position))
+                    with self.when(index >= 0):
+                        apply(position, index)
+
+        with self.loop(start, fetched.at_most(start + _AHEAD)) as position:
+            fetch(position)  # so that the first bad index is also the first one read
+        middle = start.at_least(fetched - _AHEAD)
+        update(start, middle, fetching=True)
+        update(middle, stop, fetching=False)
+        return UpdateKernel(compiler.finished(self))
