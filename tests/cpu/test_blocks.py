@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 
+import upsweep as up
 from tests.cpu import core
 from tests.cpu.core import add, assert_same_bits, checked, cpu, guarded, join, untouched, view
 from upsweep.arrays.dtypes import BOOL, INT64, MACHINE_TYPES
@@ -174,3 +175,12 @@ def test_fields_swap_in_place():
     cpu.transform(view(a, b), view(b, a), Length(LARGE))
     assert_same_bits(a, -np.arange(LARGE))
     assert_same_bits(b, np.arange(LARGE))
+
+
+@pytest.mark.parametrize("rows", [5, 40, 3000])
+def test_rows_are_not_fetched_past_the_last_offset(rows):
+    table, picks = np.arange(48.0).reshape(6, 8), np.arange(rows + 20) % 6
+    picks[rows:] = 99
+    found = up.reduce(up.views.gather(table, picks), offsets=np.array([0, 2, rows]))
+    expected = [table[picks[:2]].sum(0), table[picks[2:rows]].sum(0)]
+    np.testing.assert_array_equal(found, expected)

@@ -1,9 +1,12 @@
 """Scans or totals each column of each segment of rows, a row at a time, so the loops vectorise."""
 
 from functools import cache
+from itertools import tee
 
 from upsweep.cpu import tuning
 from upsweep.cpu.blocks import BlockEmitter, Kernel
+from upsweep.cpu.emitter import Word
+from upsweep.cpu.prefetch import ROWS_AHEAD, bind_row_prefetch
 from upsweep.cpu.stretches import bind_loop
 from upsweep.cpu.views import bind_operator, bind_reader, bind_writer
 from upsweep.expr.access import View
@@ -32,13 +35,22 @@ def _kernel(
     fold: Fold, source: Form, code: Code, seeds: Form | None, out: Form, bounds: Form
 ) -> Kernel:
     emitter = BlockEmitter()
+    emitter.slots, again = tee(emitter.slots)
     each_item = bind_loop(emitter, source, emitter.slots)
+    prefetches = bind_row_prefetch(emitter, source, again)
     operator = bind_operator(emitter, code, emitter.slots)
     read_seed = bind_reader(emitter, seeds, emitter.slots) if seeds else None
     write = bind_writer(emitter, out, emitter.slots)
     read_bound = bind_reader(emitter, bounds, emitter.slots)
     count, columns = next(emitter.slots), next(emitter.slots)
     running = emitter.array(source.fields, tuning.STRIP)
+    last_row = emitter.word(*read_bound(count)) - 1
+
+    def start_of(row: Word, left: Word) -> Word:
+        """Also asks for a later row, if rows are gathered: the hardware cannot foresee which."""
+        for prefetch in prefetches:
+            prefetch((row + ROWS_AHEAD).at_most(last_row) * columns)
+        return row * columns + left
 
     # A task is a strip of adjacent columns of one segment, and each block takes as many.
     strips = (columns + (tuning.STRIP - 1)) // tuning.STRIP
@@ -53,7 +65,7 @@ def _kernel(
         width, totals = (columns - left).at_most(tuning.STRIP), segment * columns + left
         top, bottom = (emitter.word(*read_bound(segment + step)) for step in (0, 1))
         with emitter.when(top < bottom):
-            start = top * columns + left
+            start = start_of(top, left)
             with each_item(start, start + width) as (position, item):
                 column = position - start
                 running[column] = item
@@ -65,7 +77,7 @@ def _kernel(
                     write(position, seed if fold is Fold.EXCLUSIVE else running[column])
 
             with emitter.loop(top + 1, bottom) as row:
-                start = row * columns + left
+                start = start_of(row, left)
                 with each_item(start, start + width) as (position, item):
                     earlier = running[position - start]
                     running[position - start] = total = operator(earlier, item)

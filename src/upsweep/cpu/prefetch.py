@@ -5,9 +5,12 @@ from itertools import tee
 
 from upsweep.cpu.emitter import Emitter, Word
 from upsweep.cpu.memory import LINE
-from upsweep.cpu.views import Reader, Slots, bind_function, bind_reader
+from upsweep.cpu.views import Reader, Slots, bind_function, bind_reader, bind_width
 from upsweep.expr import forms
 from upsweep.expr.forms import Form
+
+ROWS_AHEAD = 8
+_ROW_BYTES = 512  # after which the hardware follows
 
 
 def bind_prefetching(
@@ -38,3 +41,29 @@ def _arrays_under(emitter: Emitter, form: Form, slots: Slots) -> list[tuple[Word
             return _arrays_under(emitter, source, slots)
     bind_reader(emitter, form, slots)
     return []
+
+
+def bind_row_prefetch(emitter: Emitter, form: Form, slots: Slots) -> list[Callable[[Word], None]]:
+    """For each array whose rows a view gathers: what asks for the row that holds a position."""
+    match form:
+        case forms.Zipped(parts):
+            return [each for part in parts for each in bind_row_prefetch(emitter, part, slots)]
+        case forms.Mapped(code, source):
+            bind_function(emitter, code, slots)
+            return bind_row_prefetch(emitter, source, slots)
+        case forms.Rows(forms.Dense(dtype), indices):
+            width, address = bind_width(slots), next(slots)
+            read_index = bind_reader(emitter, indices, slots)
+
+            def prefetch(position: Word) -> None:
+                index, size = emitter.word(*read_index(position // width)), width * dtype.itemsize
+                prefetch_row(emitter, address + index * size, size)
+
+            return [prefetch]
+    bind_reader(emitter, form, slots)
+    return []
+
+
+def prefetch_row(emitter: Emitter, address: Word, size: Word) -> None:
+    with emitter.loop(0, size.at_most(_ROW_BYTES), LINE) as offset:
+        emitter.prefetch(address + offset)

@@ -10,7 +10,7 @@ from functools import cache, partial
 from upsweep.arrays.dtypes import INT64
 from upsweep.cpu import compiler, pool, tuning
 from upsweep.cpu.emitter import WORD, Emitter, Word
-from upsweep.cpu.memory import LINE
+from upsweep.cpu.prefetch import ROWS_AHEAD, prefetch_row
 from upsweep.cpu.stretches import bind_loop
 from upsweep.cpu.views import bind_operator, bind_reader, bind_writer
 from upsweep.expr.access import View
@@ -18,8 +18,6 @@ from upsweep.expr.code import Code, Function
 from upsweep.expr.forms import Dense, Form
 
 _NEIGHBOUR_BITS = 2  # rows that share an owner, so that few cache lines have two
-_AHEAD = 8  # rows
-_FETCHED_BYTES = 512  # of a row, after which the hardware follows
 
 
 def scatter_rows(
@@ -65,8 +63,7 @@ def _kernel(places: Form, source: Form, code: Code | None, target: Form) -> Call
     def prefetch(entry: Word) -> None:
         for side, address, size in arrays:
             row_at = address + emitter.word(listed[entry][side]) * size
-            with emitter.loop(0, (columns * size).at_most(_FETCHED_BYTES), LINE) as offset:
-                emitter.prefetch(row_at + offset)
+            prefetch_row(emitter, row_at, columns * size)
 
     with emitter.loop(start, stop, tuning.BATCH) as first:
         count = emitter.counter(0)
@@ -76,7 +73,7 @@ def _kernel(places: Form, source: Form, code: Code | None, target: Form) -> Call
             is_ours = builder.and_(place >= 0, _owner_of(place, owners).equals(owner))
             count.become(count.now + emitter.word(builder.zext(is_ours, WORD)))
         with emitter.loop(0, count.now) as entry:
-            prefetch((entry + _AHEAD).at_most(count.now - 1))
+            prefetch((entry + ROWS_AHEAD).at_most(count.now - 1))
             origin, destination = map(emitter.word, listed[entry])
             with each_item(origin, origin + columns) as (position, item):
                 index = position + (destination - origin)
