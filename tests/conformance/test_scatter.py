@@ -167,6 +167,16 @@ def test_values_that_are_gathered_rows(backend):
     same(backend, target, expected)
 
 
+@pytest.mark.parametrize("indices", [[0, 0, 1], [[0, 0, 1]]])
+def test_masked_rows_that_are_sorted_are_not_gathered(backend, indices):
+    indices = np.array(indices)
+    picks = np.reshape([0, 99, 2], indices.shape)
+    values = up.views.gather(*backend.put((np.float16([[1, 2], [3, 4], [5, 6]]), picks)))
+    target = backend.put(np.zeros((2, 2), np.float16))
+    up.scatter(target, backend.put(indices), values, op=up.add, where=backend.put(picks < 3))
+    same(backend, target, np.float16([[1, 2], [5, 6]]))
+
+
 def test_many_wide_rows_on_the_cpu():
     indices = np.where(integers(2**14) < 0, 7, integers(2**14, 0, 900, np.int64, seed=1))
     values, expected = integers((2**14, 64), -2, 3, np.float32), np.ones((1000, 64), np.float32)

@@ -64,6 +64,8 @@ def tuned_calls(array):
     for dtype in np.float32, BFLOAT16:
         rows = array(dtype, (1000, 128))
         up.scatter(array(dtype, (50, 128)), array(np.int64, 1000), rows, op=up.add)
+    bags = up.views.gather(array(np.float32, (1000, 128)), array(np.int64))
+    up.scatter(array(np.float32, (2**20, 128)), array(np.int64), bags, op=up.add)
     up.select(array(np.float32), lambda v: v > 0, size=LARGE)
     up.scan_by_key(array(np.int32), array(np.float32))
     up.reduce_by_key(array(np.int32), array(np.float32), size=LARGE)

@@ -251,6 +251,7 @@ def _total_rows(
     source, numbers = new, narrowed(POSITIONS, places.size)
     if new.origin and math.prod(new.origin[0].shape[1:]) == width:
         source, picks = new.origin  # sorted with the places, they spare each row a look-up
+        picks = access.gathered(picks, fused(_if_wanted, places.view, POSITIONS))
         numbers = fused(cast, picks, INT32 if source.shape[0] <= 2**31 else INT64)
     runs, order = _sorted(call, places, count, numbers)
     rows = rows_at(source, fused(cast, order, INT64), (width,))
