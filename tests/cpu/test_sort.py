@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import upsweep as up
 from tests.cpu import core
 from tests.cpu.core import assert_same_bits, checked, cpu, guarded, view
 from upsweep.arrays.dtypes import BOOL, FLOATS, MACHINE_TYPES
@@ -166,3 +167,18 @@ def test_equal_keys_come_in_one_order_with_any_threads(threads):
     alone = core.sort(x)
     threads(4)
     assert_same_bits(core.sort(x), alone)
+
+
+@pytest.mark.parametrize("descending", [False, True])
+@pytest.mark.parametrize("width", [2, 33, 1000])
+@pytest.mark.parametrize("spoilt", [None, (0, 0), (-1, -2), (70, 0)])
+def test_rows_in_order_but_for_one_pair(width, spoilt, descending):
+    x = np.sort(np.random.default_rng(0).integers(0, 50, (150, width)).astype(np.float32))
+    x[::3, -1] = np.nan
+    if spoilt:
+        x[spoilt[0], spoilt[1] + 1] = -1
+    x = np.ascontiguousarray(x[:, ::-1]) if descending else x
+    expected = np.stack([stable_order(row, descending) for row in x])
+    keys, order = up.sort_by_key(x, up.views.counting(width), descending=descending)
+    np.testing.assert_array_equal(order, expected)
+    assert_same_bits(keys, np.take_along_axis(x, expected, 1))

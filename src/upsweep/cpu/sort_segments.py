@@ -11,6 +11,7 @@ from upsweep.cpu import pool, tuning
 from upsweep.cpu.memory import Array, address_of, view_of
 from upsweep.cpu.sort import bare_sort, order_buckets, sort
 from upsweep.cpu.sort_counting import longest_counted, order_by_counting
+from upsweep.cpu.sort_ordered import are_in_order
 from upsweep.cpu.sort_ranks import ranks_form
 from upsweep.cpu.transform import transform
 from upsweep.cpu.views import stepped
@@ -78,6 +79,11 @@ def _sort_short(
         bare_sort(keys.form, descending, out_keys.form).in_rows(keys, out_keys, length, len(sizes))
         return
     ranks = View(ranks_form(keys.form, descending, reversible=False), keys.slots)
+    moves = [(x, out) for x, out in ((keys, out_keys), (values, out_values)) if x and out]
+    if are_in_order(ranks, bounds):
+        for source, out in moves:
+            transform(source, out, length)
+        return
     order, longer = np.arange(length), np.flatnonzero(sizes > longest_counted(ranks.form))
     if len(longer) < len(sizes):
         order_by_counting(ranks, bounds, order)
@@ -88,9 +94,8 @@ def _sort_short(
         order_buckets(
             ranks, address_of(buckets), len(buckets), length, np.empty(sizes.max() + 1, INT64)
         )
-    for source, out in (keys, out_keys), (values, out_values):
-        if source and out:
-            transform(gathered(source, view_of(order)), out, length)
+    for source, out in moves:
+        transform(gathered(source, view_of(order)), out, length)
 
 
 def _from(view: View, start: int) -> View:

@@ -1,0 +1,35 @@
+"""Whether some segments are all in order already. Those that are not mostly show it at once."""
+
+from array import array
+from collections.abc import Callable
+from functools import cache
+
+from upsweep.arrays.dtypes import BOOL, INT64
+from upsweep.cpu import compiler
+from upsweep.cpu.emitter import Emitter
+from upsweep.cpu.memory import Array, address_of
+from upsweep.cpu.views import bind_reader
+from upsweep.expr.access import View
+from upsweep.expr.forms import Form
+
+
+def are_in_order(ranks: View, bounds: Array) -> bool:
+    frame = array("q", (address_of(bounds), len(bounds) - 1, *ranks.slots))
+    return not _finding_a_fall(ranks.form)(frame.buffer_info()[0])
+
+
+@cache
+def _finding_a_fall(ranks: Form) -> Callable[[int], int]:
+    emitter = Emitter(parameters=1)
+    builder, slots = emitter.builder, emitter.words_from(emitter.arguments[0])
+    bounds, count = emitter.memory((INT64,), next(slots)), next(slots)
+    read = bind_reader(emitter, ranks, slots)
+    with emitter.loop(0, count) as segment:
+        start, stop = (emitter.word(*bounds[segment + step]) for step in (0, 1))
+        falls = emitter.variable((BOOL,))
+        with emitter.loop(start + 1, stop) as position:  # with no exit, so that it vectorises
+            is_lower = builder.icmp_signed("<", *read(position), *read(position - 1))
+            falls.set([builder.or_(*falls.get(), is_lower)])
+        with emitter.when(*falls.get()):
+            emitter.returns(1)
+    return compiler.finished(emitter)
