@@ -91,3 +91,19 @@ def test_wide_rows_of_a_view_may_be_the_same_memory(three_threads):
     memory = np.zeros((1, 67), np.int32)
     up.scatter(up.views.gather(memory, np.zeros(41, int)), places, values)
     np.testing.assert_array_equal(memory[0], values[-1])
+
+
+@pytest.mark.parametrize("width", [1, 3, 16])
+def test_an_operator_that_captures_a_number_updates_records(width):
+    places, values = updates(500, width, np.int32)
+    limit, expected = 700, ones(width, np.int32)
+    for place, row in zip(places, values, strict=True):
+        expected[place] = np.minimum(expected[place] + row, limit)
+    target = ones(width, np.int32), np.asfortranarray(ones(width, np.int32))
+    up.scatter(
+        target,
+        places,
+        (values, values),
+        op=lambda a, b: (np.minimum(a[0] + b[0], limit), np.minimum(a[1] + b[1], limit)),
+    )
+    np.testing.assert_array_equal(target, (expected, expected))

@@ -37,7 +37,7 @@ def _kernel(
     emitter = BlockEmitter()
     emitter.slots, again = tee(emitter.slots)
     each_item = bind_loop(emitter, source, emitter.slots)
-    prefetches = bind_row_prefetch(emitter, source, again)
+    prefetch = bind_row_prefetch(emitter, source, again)
     operator = bind_operator(emitter, code, emitter.slots)
     read_seed = bind_reader(emitter, seeds, emitter.slots) if seeds else None
     write = bind_writer(emitter, out, emitter.slots)
@@ -48,8 +48,7 @@ def _kernel(
 
     def start_of(row: Word, left: Word) -> Word:
         """Also asks for a later row, if rows are gathered: the hardware cannot foresee which."""
-        for prefetch in prefetches:
-            prefetch((row + ROWS_AHEAD).at_most(last_row) * columns)
+        prefetch((row + ROWS_AHEAD).at_most(last_row) * columns)
         return row * columns + left
 
     # A task is a strip of adjacent columns of one segment, and each block takes as many.

@@ -1,6 +1,6 @@
 """Readers that can ask for their memory ahead of time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import tee
 
 from upsweep.cpu.emitter import Emitter, Word
@@ -31,37 +31,45 @@ def bind_prefetching(
 
 def _arrays_under(emitter: Emitter, form: Form, slots: Slots) -> list[tuple[Word, int]]:
     """The address and item size of each array that a view reads position for position."""
-    match form:
-        case forms.Dense(dtype):
-            return [(next(slots), dtype.itemsize)]
-        case forms.Zipped(parts):
-            return [array for part in parts for array in _arrays_under(emitter, part, slots)]
-        case forms.Mapped(code, source):
-            bind_function(emitter, code, slots)
-            return _arrays_under(emitter, source, slots)
-    bind_reader(emitter, form, slots)
-    return []
+    arrays = []
+    for leaf in _leaves(emitter, form, slots):
+        if type(leaf) is forms.Dense:
+            arrays.append((next(slots), leaf.dtype.itemsize))
+        else:
+            bind_reader(emitter, leaf, slots)
+    return arrays
 
 
-def bind_row_prefetch(emitter: Emitter, form: Form, slots: Slots) -> list[Callable[[Word], None]]:
-    """For each array whose rows a view gathers: what asks for the row that holds a position."""
-    match form:
-        case forms.Zipped(parts):
-            return [each for part in parts for each in bind_row_prefetch(emitter, part, slots)]
-        case forms.Mapped(code, source):
-            bind_function(emitter, code, slots)
-            return bind_row_prefetch(emitter, source, slots)
-        case forms.Rows(forms.Dense(dtype), indices):
+def bind_row_prefetch(emitter: Emitter, form: Form, slots: Slots) -> Callable[[Word], None]:
+    """What asks for the row that holds a position, in each array whose rows a view gathers."""
+    tables = []
+    for leaf in _leaves(emitter, form, slots):
+        if type(leaf) is forms.Rows and type(leaf.source) is forms.Dense:
             width, address = bind_width(slots), next(slots)
-            read_index = bind_reader(emitter, indices, slots)
+            read_index = bind_reader(emitter, leaf.indices, slots)
+            tables.append((address, width, leaf.source.dtype.itemsize, read_index))
+        else:
+            bind_reader(emitter, leaf, slots)
 
-            def prefetch(position: Word) -> None:
-                index, size = emitter.word(*read_index(position // width)), width * dtype.itemsize
-                prefetch_row(emitter, address + index * size, size)
+    def prefetch(position: Word) -> None:
+        for address, width, itemsize, read_index in tables:
+            index, size = emitter.word(*read_index(position // width)), width * itemsize
+            prefetch_row(emitter, address + index * size, size)
 
-            return [prefetch]
-    bind_reader(emitter, form, slots)
-    return []
+    return prefetch
+
+
+def _leaves(emitter: Emitter, form: Form, slots: Slots) -> Iterator[Form]:
+    """The views under all zips and maps. The caller takes each one's slots before the next."""
+    match form:
+        case forms.Zipped(parts):
+            for part in parts:
+                yield from _leaves(emitter, part, slots)
+        case forms.Mapped(code, source):
+            bind_function(emitter, code, slots)
+            yield from _leaves(emitter, source, slots)
+        case _:
+            yield form
 
 
 def prefetch_row(emitter: Emitter, address: Word, size: Word) -> None:

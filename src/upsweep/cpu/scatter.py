@@ -7,7 +7,7 @@ from upsweep.cpu import tuning
 from upsweep.cpu.emitter import Word
 from upsweep.cpu.scatter_rows import scatter_rows
 from upsweep.cpu.updates import UpdateEmitter, UpdateKernel
-from upsweep.cpu.views import bind_operator, bind_reader, bind_writer
+from upsweep.cpu.views import bind_reader, bind_updater
 from upsweep.expr.access import View
 from upsweep.expr.code import Code, Function
 from upsweep.expr.forms import Dense, Form, Strided, Zipped
@@ -22,8 +22,8 @@ def scatter(
         return
     code, known_width = operator and operator.code, None if is_wide else width
     kernel = _kernel(places.form, source.form, code, target.form, known_width)
-    reading = operator.slots + target.slots if operator else ()
-    slots = (*places.slots, width, *source.slots, *target.slots, *reading, *target.slots[:1])
+    updating = (operator.slots if operator else ()) + target.slots
+    slots = (*places.slots, width, *source.slots, *updating, *target.slots[:1])
     size = sum(math.prod(buffer.shape) * buffer.dtype.itemsize for buffer in target.buffers)
     for _ in kernel.turns(slots, 0, rows, size, width):
         pass
@@ -44,15 +44,11 @@ def _kernel(
     given_width = next(slots)
     width = known_width or given_width
     read = emitter.bind_stream(source) if known_width == 1 else bind_reader(emitter, source, slots)
-    write = bind_writer(emitter, target, slots)
-    if code:
-        operator = bind_operator(emitter, code, slots)
-        read_old = bind_reader(emitter, target, slots)
+    update = bind_updater(emitter, code, target, slots)
     table = (next(slots), width * target.dtype.itemsize) if type(target) is Dense else None
 
     def update_item(row: Word, place: Word, column: Word | int) -> None:
-        index, item = place * width + column, read(row * width + column)
-        write(index, operator(read_old(index), item) if code else item)
+        update(place * width + column, read(row * width + column))
 
     def update_row(row: Word, place: Word) -> None:
         if known_width:

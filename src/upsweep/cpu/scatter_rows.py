@@ -12,7 +12,7 @@ from upsweep.cpu import compiler, pool, tuning
 from upsweep.cpu.emitter import WORD, Emitter, Word
 from upsweep.cpu.prefetch import ROWS_AHEAD, prefetch_row
 from upsweep.cpu.stretches import bind_loop
-from upsweep.cpu.views import bind_operator, bind_reader, bind_writer
+from upsweep.cpu.views import bind_reader, bind_updater
 from upsweep.expr.access import View
 from upsweep.expr.code import Code, Function
 from upsweep.expr.forms import Dense, Form
@@ -24,9 +24,8 @@ def scatter_rows(
     places: View, source: View, operator: Function | None, target: View, rows: int, width: int
 ) -> None:
     kernel = _kernel(places.form, source.form, operator and operator.code, target.form)
-    slots = [width, *places.slots, *source.slots, *target.slots]
-    if operator:
-        slots += *operator.slots, *target.slots
+    slots = [width, *places.slots, *source.slots, *(operator.slots if operator else ())]
+    slots += target.slots
     slots += (view.slots[0] for view in (source, target) if type(view.form) is Dense)
     frame = array("q", slots)
     threads, strips = pool.threads_for(rows * width), range(0, width, tuning.BLOCK)
@@ -48,10 +47,8 @@ def _kernel(places: Form, source: Form, code: Code | None, target: Form) -> Call
     frame, start, stop, left, owner, owners = emitter.arguments
     builder, slots = emitter.builder, emitter.words_from(frame)
     width, read_place = next(slots), bind_reader(emitter, places, slots)
-    each_item, write = bind_loop(emitter, source, slots), bind_writer(emitter, target, slots)
-    if code:
-        operator = bind_operator(emitter, code, slots)
-        read_old = bind_reader(emitter, target, slots)
+    each_item = bind_loop(emitter, source, slots)
+    update = bind_updater(emitter, code, target, slots)
     columns = (width - left).at_most(tuning.BLOCK)
     listed = emitter.array((INT64, INT64), tuning.BATCH)  # where a row starts on each side
     arrays = [
@@ -76,8 +73,7 @@ def _kernel(places: Form, source: Form, code: Code | None, target: Form) -> Call
             prefetch((entry + ROWS_AHEAD).at_most(count.now - 1))
             origin, destination = map(emitter.word, listed[entry])
             with each_item(origin, origin + columns) as (position, item):
-                index = position + (destination - origin)
-                write(index, operator(read_old(index), item) if code else item)
+                update(position + (destination - origin), item)
     return compiler.finished(emitter)
 
 

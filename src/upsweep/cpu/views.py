@@ -6,6 +6,7 @@ Binding a form takes its slots from an iterator, in the order that `expr.forms` 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import tee
 from typing import TypeVar
 
 from llvmlite import ir
@@ -134,6 +135,16 @@ def bind_writer(emitter: Emitter, form: forms.Form, slots: Slots) -> Writer:
         case forms.Discarded():
             return lambda position, item: None
     raise TypeError(f"a {type(form).__name__} view cannot be written")
+
+
+def bind_updater(emitter: Emitter, code: Code | None, target: forms.Form, slots: Slots) -> Writer:
+    """A writer that combines the old item with the new. Slots: the operator's, the target's."""
+    if code is None:
+        return bind_writer(emitter, target, slots)
+    operator = bind_operator(emitter, code, slots)
+    own, again = tee(slots)
+    write, read_old = bind_writer(emitter, target, own), bind_reader(emitter, target, again)
+    return lambda position, item: write(position, operator(read_old(position), item))
 
 
 def _bind_strides(emitter: Emitter, rank: int, slots: Slots) -> Callable[[Word], Word]:
