@@ -19,8 +19,8 @@ def test_searchsorted_at_every_depth_of_the_tree(backend, side):
     large = [] if backend.name == "emulator" else [2**16, 2**19 - 1, 2**19, 2**21 + 13]
     for n in 0, 1, 7, 63, 64, 65, 511, 512, 513, 4096, 5003, *large:
         haystack = np.sort(integers(n, 0, n + 1))
-        everywhere = np.random.default_rng(n).permutation(np.arange(-1, n + 2, dtype=np.int32))
-        for needles in everywhere, integers(3, 0, n + 1):
+        rising = np.arange(-1, n + 2, dtype=np.int32)
+        for needles in rising, np.random.default_rng(n).permutation(rising), integers(3, 0, n + 1):
             found = up.searchsorted(backend.put(haystack), backend.put(needles), side=side)
             same(backend, found, np.searchsorted(haystack, needles, side))
 
