@@ -20,6 +20,7 @@ _PACKAGES = {
     "cuda.core": ("cuda-core",),
     "PyTorch": ("torch",),
     "CuPy": ("cupy-cuda13x", "cupy-cuda12x", "cupy"),
+    "JAX": ("jax",),
 }
 
 

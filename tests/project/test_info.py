@@ -29,6 +29,10 @@ def test_it_shows_versions_and_settings(python, tmp_path):
     assert re.fullmatch(r"1\d\.\d+", shown["NVRTC"])
 
 
+def test_it_shows_the_version_of_jax():
+    assert info()["JAX"] == pytest.importorskip("jax").__version__
+
+
 def test_a_bad_setting_is_explained(python):
     shown = fields(python("-m", "upsweep", "info", env=os.environ | {"UPSWEEP_NUM_THREADS": "x"}))
     assert "UPSWEEP_NUM_THREADS must be a positive integer" in shown["CPU threads"]
