@@ -70,7 +70,7 @@ def embedding_backward(
     )
 
 
-def embedding_bag(kind: str, draw: Draw, target: float | None) -> Row:
+def embedding_bag(kind: str, draw: Draw, target: float | None, mode: str = "sum") -> Row:
     def inputs(data: Data) -> tuple[Tensor, ...]:
         count = fraction(data, 64).n
         indices = draw(fraction(data, 32)) % count
@@ -79,8 +79,8 @@ def embedding_bag(kind: str, draw: Draw, target: float | None) -> Row:
         return indices, table, offsets, matrix(data, len(offsets), WIDTH)
 
     def both(bags: Any, indices: Tensor, table: Tensor, offsets: Tensor, upstream: Tensor) -> Any:
-        sums = bags(indices, table, offsets, mode="sum")
-        return sums.detach(), *torch.autograd.grad(sums, table, upstream)
+        totals = bags(indices, table, offsets, mode=mode)
+        return totals.detach(), *torch.autograd.grad(totals, table, upstream)
 
     return against_torch(
         f"embedding-bag-{kind}",
@@ -107,4 +107,5 @@ ROWS = (
     ),
     embedding_bag("uniform", Data.ids, 2.5),
     embedding_bag("zipf", zipf_ids, None),
+    embedding_bag("max", Data.ids, None, mode="max"),
 )

@@ -153,6 +153,21 @@ def scan(dtype: str, target: float) -> Row:
     )
 
 
+def reduce_by_key(name: str, power: int, target: float | None) -> Row:
+    run = 2**power
+    return Row(
+        name,
+        f"reduce_by_key, runs of about {run}",
+        inputs=lambda data: (data.runs(power), data.addends()),
+        expected=totals_of_runs,
+        ours=lambda keys, values: up.reduce_by_key(keys, values, size=room_for(len(keys) // run)),
+        peers={"cub": in_cub("reduce_by_key", counted=True)},
+        traffic=8 + 8 / run,
+        target=target,
+        rival="cub",
+    )
+
+
 def per_call(row: Row, function: str, target: float) -> Row:
     peers = {name: row.peers[name] for name in ("torch", "cupy")}
     return replace(
@@ -239,17 +254,8 @@ ROWS = (
         target=1.0,
         rival="cub",
     ),
-    Row(
-        "reduce-by-key",
-        "reduce_by_key, runs of about 64",
-        inputs=lambda data: (data.runs(), data.addends()),
-        expected=totals_of_runs,
-        ours=lambda keys, values: up.reduce_by_key(keys, values, size=room_for(len(keys) // 64)),
-        peers={"cub": in_cub("reduce_by_key", counted=True)},
-        traffic=8 + 8 / 64,
-        target=1.05,
-        rival="cub",
-    ),
+    reduce_by_key("reduce-by-key", 6, 1.05),
+    reduce_by_key("reduce-by-key-short", 1, None),
     SELECT,
     replace(
         SELECT,

@@ -86,6 +86,16 @@ ROWS = (
         target=40,
         rival="torch",
     ),
+    Row(
+        "cummax-rows",
+        "cummax, rows of 4,096",
+        inputs=lambda data: (in_rows(data.addends(), 4096).cumsum(1),),
+        expected=lambda x: torch.cummax(x, 1),
+        ours=lambda x: ut.cummax(x, 1),
+        peers={"torch": lambda torch, x: torch.cummax(x, 1)},
+        traffic=16,
+        rival="torch",
+    ),
     sum_along(0),
     sum_along(1),
 )

@@ -40,9 +40,9 @@ class Data(distributions.Draws):
     def mask(self) -> Any:
         return self.below(1, stream=2) == 1
 
-    def runs(self) -> Any:
-        """Rising int32 keys whose runs have a mean length of 64."""
-        return self.narrow(self.xp.cumsum(self.below(6, stream=2) == 0, 0), "int32")
+    def runs(self, power: int = 6) -> Any:
+        """Rising int32 keys whose runs have a mean length of `2**power`."""
+        return self.narrow(self.xp.cumsum(self.below(power, stream=2) == 0, 0), "int32")
 
     def addends(self, dtype: str = "float32") -> Any:
         """Odd numbers from -7 to 7.

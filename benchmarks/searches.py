@@ -12,6 +12,7 @@ from benchmarks import gpu_rows
 from benchmarks.rows import Data, Row, in_rows
 from upsweep.cuda.tuning import (
     EntrySize,
+    FewRowsShape,
     FinishShape,
     MergeShape,
     NetworkShape,
@@ -104,6 +105,9 @@ def _streams(table: Table, shared_bytes: int) -> Iterator[Search]:
 
     chunks = [RowsShape(128, *shape) for shape in product((16, 32, 64), (2, 4, 8))]
     yield Search("total_rows", chunks, _rows("embedding-backward-float32"))
+    few_rows_shapes = [FewRowsShape(*shape) for shape in product((128, 256, 512), (4, 8))]
+    backward = _rows("embedding-backward-zipf", "embedding-backward-bfloat16")
+    yield Search("total_few_rows", few_rows_shapes, backward, [1 << 12, 1 << 16, 1 << 20])
     few_bins = replace(
         _ROWS["bincount"],
         inputs=lambda data: (data.below(8),),
@@ -149,7 +153,9 @@ def _sorts(table: Table, shared_bytes: int) -> Iterator[Search]:
         tuple(PassShape(threads, -(-tile // threads), 1) for tile in tiles)
         for threads in (256, 512)
     ]
-    yield Search("one_block_sorts", one_block, by_entry[4, 0], tiles)
+    yield Search("one_block_sorts", one_block, _rows("sort-indices-bfloat16"), tiles)
+    per_byte, sizes = [256, 512, 1024, 2048], [1 << power for power in range(10, 15)]
+    yield Search("pair_sort_each_key_byte", per_byte, _rows("sort-uint32", "sort-uint64"), sizes)
 
 
 def _passes(entry_bytes: int) -> Iterator[PassShape]:

@@ -43,7 +43,7 @@ def test_any_runs(backend, keys):
     check_all(backend, keys, integers(len(keys), dtype=np.float32))
 
 
-@pytest.mark.parametrize("mean_length", [1, 5, 10**9])
+@pytest.mark.parametrize("mean_length", [1, 5, 20, 10**9])
 def test_sizes_round_every_edge(backend, mean_length):
     for n in sizes_round_edges(backend, 8):
         check_all(backend, runs_of(n, mean_length, seed=n), integers(n, 1, 3, np.float32) - 1.5)
@@ -118,6 +118,18 @@ def test_size_pads_or_cuts(backend, size):
     ):
         for part, expected in zip(found, (np.int32([4, 9, 1]), seconds), strict=True):
             same_bounded(backend, part, expected[:size], size, size < 3, -1)
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("mean_length", [2, 20])
+def test_size_cuts_short_and_long_runs_anywhere(backend, mean_length):
+    keys, values = runs_of(5000, mean_length), integers(5000, dtype=np.float32)
+    starts = run_starts(keys)
+    expected = keys[starts], np.add.reduceat(values, starts)
+    for size in 1, 31, 32, 33, 128, len(starts) - 1, len(starts):
+        found = up.reduce_by_key(*backend.put((keys, values)), size=size)
+        for part, whole in zip(found, expected, strict=True):
+            same_bounded(backend, part, whole[:size], size, size < len(starts))
 
 
 def test_each_result_may_have_its_own_fill_value(backend):

@@ -9,6 +9,15 @@ import upsweep as up
 from tests.conformance.oracle import integers, join, raised_by, same, vectors
 
 
+@pytest.fixture(params=["few rows", "sorted rows"])
+def _either_route(request, monkeypatch):
+    if request.param == "sorted rows":
+        monkeypatch.setattr("upsweep.algorithms.scatter._FEW_ROWS", 0)
+
+
+either_route = pytest.mark.usefixtures("_either_route")
+
+
 def test_the_last_write_wins_every_time(backend):
     n, runs = (10**6, 200) if backend.name == "cuda" else (20_000, 2)
     indices, expected = integers(n, 0, 1000, np.int64), np.full(1000, -1, np.float32)
@@ -35,6 +44,7 @@ def test_the_old_value_comes_first_and_the_rest_keep_their_order(backend):
     same(backend, target, ([0] * 4, list(np.bincount(indices, minlength=4) + 1)))
 
 
+@either_route
 def test_rows_and_values_that_broadcast(backend):
     target, indices = backend.put((np.zeros((3, 2), np.float32), np.array([[2, 0], [2, -1]])))
     up.scatter(target, indices, backend.put(np.array([1, 10])), op=up.add)
@@ -43,6 +53,7 @@ def test_rows_and_values_that_broadcast(backend):
     same(backend, target, [[2, 3], [0, 0], [6, 7]])
 
 
+@either_route
 def test_many_rows_with_a_hot_index_a_mask_and_padding(backend):
     indices = np.where(integers(900) < 0, 7, integers(900, 0, 60, np.int64, seed=1))
     values, expected = integers((900, 3), -2, 3, np.float16), integers((50, 3), dtype=np.float16)
@@ -139,7 +150,8 @@ def runs_of_every_length(chunk):
 
 @pytest.mark.sanitize
 @pytest.mark.parametrize(("width", "dtype"), [(3, "f4"), (12, "f4"), (24, "f2")])
-def test_rows_in_runs_of_every_length(backend, width, dtype):
+def test_rows_in_runs_of_every_length(backend, width, dtype, monkeypatch):
+    monkeypatch.setattr("upsweep.algorithms.scatter._FEW_ROWS", 0)
     indices, count = runs_of_every_length(32 if backend.name == "cuda" else 8)
     values = integers((len(indices), width), -1, 2, dtype)
     expected = integers((count, width), dtype=dtype)
@@ -149,6 +161,7 @@ def test_rows_in_runs_of_every_length(backend, width, dtype):
     same(backend, target, expected)
 
 
+@either_route
 def test_rows_keep_their_order_after_the_old_one(backend):
     indices, count = runs_of_every_length(32 if backend.name == "cuda" else 8)
     ranks = np.cumsum(indices[:, None] == np.arange(count), 0, np.int32)
@@ -158,6 +171,7 @@ def test_rows_keep_their_order_after_the_old_one(backend):
     same(backend, target, (np.zeros((count, 2), np.int32), ranks[-1, :, None].repeat(2, 1) + 1))
 
 
+@either_route
 def test_values_that_are_gathered_rows(backend):
     indices, picks = integers(700, 0, 40, np.int64), integers(700, -9, 9, np.int64, seed=1)
     table, expected = integers((9, 4), -3, 4, np.float16), np.zeros((40, 4), np.float32)
@@ -167,6 +181,7 @@ def test_values_that_are_gathered_rows(backend):
     same(backend, target, expected)
 
 
+@either_route
 @pytest.mark.parametrize("indices", [[0, 0, 1], [[0, 0, 1]]])
 def test_masked_rows_that_are_sorted_are_not_gathered(backend, indices):
     indices = np.array(indices)
@@ -175,6 +190,28 @@ def test_masked_rows_that_are_sorted_are_not_gathered(backend, indices):
     target = backend.put(np.zeros((2, 2), np.float16))
     up.scatter(target, backend.put(indices), values, op=up.add, where=backend.put(picks < 3))
     same(backend, target, np.float16([[1, 2], [5, 6]]))
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize(("n", "width"), [(1, 2), (9, 132), (70, 35), (1024, 2), (1025, 2)])
+def test_few_rows_keep_their_order_whether_their_places_are_one_or_many(backend, n, width):
+    for count in 1, 5, 3 * n:
+        indices = integers(n, 0, count, np.int64)
+        ranks = np.cumsum(indices[:, None] == np.arange(count), 0, np.int32)
+        own, starts = ranks[np.arange(n), indices, None], np.arange(width, dtype=np.int32)
+        old = np.tile(starts, (count, 1))
+        target = backend.put((old, old + 1))
+        up.scatter(
+            target, backend.put(indices), backend.put((own + starts, own + starts + 1)), op=join
+        )
+        same(backend, target, (old, old + 1 + ranks[-1, :, None]))
+
+
+@either_route
+def test_a_bad_index_of_a_row_is_raised_and_not_written(backend):
+    target, indices = backend.put((np.zeros((3, 2), np.float32), np.array([1, 3, 1])))
+    raised_by(lambda: up.scatter(target, indices, 1, op=up.add), IndexError, "scatter.*3")
+    same(backend, target, [[0, 0], [2 * backend.is_gpu] * 2, [0, 0]])
 
 
 def test_many_wide_rows_on_the_cpu():

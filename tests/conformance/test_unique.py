@@ -169,6 +169,27 @@ def test_slices_along_an_axis(backend, shape, axis):
     same(backend, up.unique_all(backend.put(x), axis=axis), numpy_unique(x, axis))
 
 
+@pytest.mark.sanitize
+@pytest.mark.parametrize(("width", "dtype"), [(2, "int32"), (3, "int64"), (4, "float32")])
+def test_narrow_rows_with_and_without_the_short_cut(backend, width, dtype):
+    for rows in 1, 900, SHRUNK_FROM - 1 if backend.name == "cuda" else 2100:
+        x = integers((rows, width), -3, 3, dtype)
+        for like in None, backend.like:
+            same(backend, up.unique_all(backend.put(x), axis=0, like=like), numpy_unique(x, 0))
+    same(backend, up.unique_values(backend.put(x)), np.unique(x))
+    same(backend, up.unique_values(backend.put(x[:9]), axis=-1), np.unique(x[:9], axis=1))
+
+
+def test_narrow_rows_with_nans_and_both_zeros(backend):
+    x = np.float32([[1, nan], [-0.0, 2], [1, -nan], [0, 2], [-nan, 0]])
+    for equal_nan, firsts, counts in (
+        (False, [1, 0, 2, 4], [2, 1, 1, 1]),
+        (True, [1, 0, 4], [2, 2, 1]),
+    ):
+        found = up.unique_counts(backend.put(x), axis=0, equal_nan=equal_nan)
+        same(backend, found, (x[firsts], counts))
+
+
 def test_axis_0_of_a_1d_array_is_the_flat_case(backend):
     x = np.arange(N if backend.name == "emulator" else 200_000, dtype=np.int32) % 7
     for axis in None, 0:

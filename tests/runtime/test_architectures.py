@@ -21,6 +21,8 @@ def every_family(array):
     """Wide items, which strain shared memory most, and the conversions that are written in PTX."""
     for n in 10, 2500, 8000, 100_000, LARGE:
         up.sort_by_key(array(np.float64, n), array(np.int64, n))
+    up.sort_by_key(array(np.int16, 2500), array(np.int64, 2500))
+    up.scatter(array(np.float64, (9, 4)), array(np.int64, 9), array(np.float64, (9, 4)), op=up.add)
     up.sort(array(np.float64), less=lambda a, b: a > b)
     up.searchsorted(array(np.float64), array(np.float64))
     up.scan(array(np.float64))
@@ -62,8 +64,9 @@ def tuned_calls(array):
     up.sort(array(np.uint32), offsets=array(np.int64, 10))
     up.scan(array(np.float32, (100, 32)))
     for dtype in np.float32, BFLOAT16:
-        rows = array(dtype, (1000, 128))
-        up.scatter(array(dtype, (50, 128)), array(np.int64, 1000), rows, op=up.add)
+        for n in 1000, 2000:
+            rows = array(dtype, (n, 128))
+            up.scatter(array(dtype, (50, 128)), array(np.int64, n), rows, op=up.add)
     bags = up.views.gather(array(np.float32, (1000, 128)), array(np.int64))
     up.scatter(array(np.float32, (2**20, 128)), array(np.int64), bags, op=up.add)
     up.select(array(np.float32), lambda v: v > 0, size=LARGE)

@@ -67,6 +67,20 @@ class TotalRows(Protocol):
         """
 
 
+class TotalFewRows(Protocol):
+    def __call__(
+        self,
+        places: View,
+        source: View,
+        operator: Function,
+        init: View,
+        out: View,
+        length: Length,
+        columns: int,
+    ) -> None:
+        """As `TotalRows`, for at most 1,024 rows, whose places come in any order."""
+
+
 class Scatter(Protocol):
     def __call__(
         self,
@@ -116,6 +130,10 @@ class Backend(Protocol):
     @property
     def total_rows(self) -> TotalRows | None:
         """A kernel for this composite, if the back end gains from one."""
+
+    @property
+    def total_few_rows(self) -> TotalFewRows | None:
+        """A short cut past a sort, if the back end gains from one."""
 
     @property
     def scatter(self) -> Scatter | None:

@@ -29,7 +29,7 @@ from upsweep.expr.items import RecordType, fields_of
 from upsweep.expr.operators import add, logical_or
 from upsweep.expr.values import cast
 
-_MOST_COLUMNS = 4  # rows of up to this many scalars are sorted as records
+MOST_COLUMNS = 4  # rows of up to this many scalars are sorted as records
 # Beyond a GPU's cache, sorting by position is faster than writing to scattered positions.
 _SORTED_BACK_FROM = 1 << 22
 
@@ -169,11 +169,8 @@ def keys_of_rows(call: Call, x: Sequence, equal_nan: bool) -> Sequence:
     x = halved = Sequence(x.view, x.item, (rows, width), x.live)
     if width == 1:
         return Sequence(x.view, x.item, (rows,), x.live)
-    if width * len(fields_of(x.item)) <= _MOST_COLUMNS:
-        columns = (
-            access.gathered(x.view, fused(_in_column, POSITIONS, width, i)) for i in range(width)
-        )
-        return record([Sequence(column, x.item, (rows,)) for column in columns], x.live)
+    if width * len(fields_of(x.item)) <= MOST_COLUMNS:
+        return record([Sequence(each, x.item, (rows,)) for each in columns(x.view, width)], x.live)
 
     dtype = narrow_unsigned(x.size)
     while width > 1:
@@ -187,6 +184,10 @@ def keys_of_rows(call: Call, x: Sequence, equal_nan: bool) -> Sequence:
         halved = Sequence(access.zipped(*pairs), item, (rows, width), x.live)
     keys = Sequence(halved.view, halved.item, (rows,), x.live)
     return keys if equal_nan or not may_hold_nan(x.item) else record([keys, _nans(call, x)], x.live)
+
+
+def columns(rows: View, width: int) -> list[View]:
+    return [access.gathered(rows, fused(_in_column, POSITIONS, width, i)) for i in range(width)]
 
 
 def _nans(call: Call, x: Sequence) -> Sequence:

@@ -28,9 +28,18 @@ class Plain:
 
 
 def plain(
-    x: Any, axis: Any, out: Any, like: Any, stream: Any = None, name: str = "x"
+    x: Any,
+    axis: Any,
+    out: Any,
+    like: Any,
+    stream: Any = None,
+    name: str = "x",
+    most_columns: int = 0,
 ) -> Plain | None:
-    """None if the call needs more than the short cut gives, or is in error."""
+    """None if the call needs more than the short cut gives, or is in error.
+
+    With `most_columns`, `x` may also be contiguous rows, whose number is then the length.
+    """
     library = by_type.get(type(x))
     if library is None or out is not None or like is not None or stream is not None:
         return None
@@ -38,8 +47,17 @@ def plain(
         return None
     buffer = library.describe(x, name)
     forms, size, address = DENSE.get(buffer.dtype), buffer.dtype.itemsize, buffer.address
-    if not forms or buffer.strides != (size,) or address % size or buffer.tracked:
+    if buffer.strides != (size,) and not (axis == 0 and _has_narrow_rows(buffer, most_columns)):
+        return None
+    if not forms or address % size or buffer.tracked:
         return None
     if not buffer.shape[0] or buffer.storage or chosen.get() is not None:
         return None
     return Plain(library, buffer, View(forms[not address & 15], (address,), (buffer,)))
+
+
+def _has_narrow_rows(buffer: Buffer, most_columns: int) -> bool:
+    shape, size = buffer.shape, buffer.dtype.itemsize
+    if len(shape) != 2 or not 1 < shape[1] <= most_columns:
+        return False
+    return buffer.strides == (shape[1] * size, size)

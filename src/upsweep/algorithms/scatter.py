@@ -44,6 +44,8 @@ from upsweep.memory.streams import StreamLike
 # With this many updates for each item of the target, a copy of it is cheaper than a first pass
 # that only checks the indices.
 _COPY_FROM = 4
+# Up to so many rows, and scalars in all, a GPU compares every pair of places sooner than it sorts.
+_FEW_ROWS, _FEW_SCALARS = 1024, 1 << 19
 
 
 def scatter(
@@ -248,6 +250,11 @@ def _total_rows(
 ) -> Callable[[View], None]:
     """The same for rows, which stay where they are and are read once."""
     length, width, operator = call.length(places), new.size // places.size, totals.operator
+    total_few = call.backend.total_few_rows
+    if total_few and places.size <= _FEW_ROWS and new.size <= _FEW_SCALARS:
+        given = converted(new.view, new.item, totals.carried)
+        return lambda out: total_few(places.view, given, operator, old, out, length, width)
+
     source, numbers = new, narrowed(POSITIONS, places.size)
     if new.origin and math.prod(new.origin[0].shape[1:]) == width:
         source, picks = new.origin  # sorted with the places, they spare each row a look-up

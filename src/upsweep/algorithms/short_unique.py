@@ -1,4 +1,4 @@
-"""The distinct items of a short, plain array, in one sort and one scan.
+"""The distinct items or narrow rows of a short, plain array, by sorting and one scan.
 
 At this size composing the views costs more than running them. So they are composed once for each
 type, with stand-ins for the addresses and the length, and a call only fills those in.
@@ -11,11 +11,13 @@ from typing import Any
 import numpy as np
 
 from upsweep.algorithms import glue
+from upsweep.algorithms.distinct import columns
 from upsweep.algorithms.glue import fused
 from upsweep.algorithms.groups import sameness
 from upsweep.algorithms.kept import SHRINK_BELOW, count_in
+from upsweep.algorithms.order import Keys
 from upsweep.algorithms.plain import Plain
-from upsweep.algorithms.sequence import DENSE, previous
+from upsweep.algorithms.sequence import DENSE, Shape, previous
 from upsweep.algorithms.tally import TALLY_FROM
 from upsweep.arrays.buffer import HOST, Buffer
 from upsweep.arrays.dtypes import INT32, INT64, DType
@@ -24,6 +26,7 @@ from upsweep.expr import access
 from upsweep.expr.access import POSITIONS, Length, View
 from upsweep.expr.code import Function
 from upsweep.expr.forms import Form
+from upsweep.expr.items import RecordType
 from upsweep.expr.values import cast
 
 GPU_SHORT_BELOW = 1 << 22
@@ -32,6 +35,7 @@ GPU_SHORT_BELOW = 1 << 22
 SHRUNK_FROM = 1 << 18
 """The fewest items whose results' spare room is worth a copy to give back."""
 
+# `_KEYS` are the sorted items, or the rows as they came.
 _LENGTH, _TOTAL, _ORDER, _KEYS, _FIRST_RESULT = range(2**62, 2**62 + 5)
 
 
@@ -62,14 +66,23 @@ def short_unique(x: Plain, names: tuple[str, ...], equal_nan: bool) -> list[Any]
     """The results with these names; None if `x` is long, or the call cannot wait."""
     backend, library, length = x.backend, x.library, x.length
     dtype, device, n = x.buffer.dtype, x.buffer.device, length.capacity
-    if n >= (TALLY_FROM if device == HOST else GPU_SHORT_BELOW):
+    shape, row = x.buffer.shape, x.buffer.shape[1:]
+    if n >= (TALLY_FROM if device == HOST else SHRUNK_FROM if row else GPU_SHORT_BELOW):
         return None
-    total, keeper = library.scratch(8 + n * (8 + dtype.itemsize), device)
+    total, keeper = library.scratch(8 + n * (8 + (8 if row else dtype.itemsize)), device)
     order, keys = total + 8, total + 8 + 8 * n
-    backend.sort(x.view, POSITIONS, False, _array(dtype, keys), _array(INT64, order), length)
+    if row:
+        order, keys = _sort_rows(x, order, keys), x.buffer.address
+    else:
+        backend.sort(x.view, POSITIONS, False, _array(dtype, keys), _array(INT64, order), length)
 
-    steps = _steps(dtype, names, equal_nan)
-    results = [library.empty((n,), dtype if name == "values" else INT64, device) for name in names]
+    steps = _steps(dtype, row, names, equal_nan)
+    results = [
+        library.empty(shape, dtype, device)
+        if name == "values"
+        else library.empty((n,), INT64, device)
+        for name in names
+    ]
     try:
         inbox = backend.inbox() if backend.inbox else None
     except CaptureError:
@@ -85,6 +98,26 @@ def short_unique(x: Plain, names: tuple[str, ...], equal_nan: bool) -> list[Any]
         result.owner if name == "inverse_indices" or count == n else result.owner[:count]
         for name, result in zip(names, results, strict=True)
     ]
+
+
+def _sort_rows(x: Plain, order: int, spare: int) -> int:
+    """Sorts by each word in turn. Returns which of the two addresses then holds the order."""
+    so_far = POSITIONS
+    for word in _words(x.buffer.dtype, x.buffer.shape[1]):
+        keys = word.filled((0, 0, order, x.buffer.address))
+        order, spare = spare, order
+        moved, so_far = so_far, _array(INT64, order)
+        x.backend.sort(keys, moved, False, None, so_far, x.length)
+    return order
+
+
+@cache
+def _words(dtype: DType, width: int) -> list[_Blank]:
+    """Of each row, from the least significant. The later ones are read in the order so far."""
+    rows = access.zipped(*columns(_array(dtype, _KEYS), width))
+    first, *later = reversed(Keys(rows, (dtype,) * width, (False,) * width).each_word())
+    order = _array(INT64, _ORDER)
+    return [_Blank(first), *(_Blank(access.gathered(word, order)) for word in later)]
 
 
 def _shrunk(x: Plain, names: tuple[str, ...], results: list[Buffer], count: int) -> list[Any]:
@@ -108,15 +141,19 @@ def _counted(dtype: DType, names: tuple[str, ...]) -> tuple[list[int], Form]:
 
 
 @cache
-def _steps(dtype: DType, names: tuple[str, ...], equal_nan: bool) -> _Steps:
+def _steps(dtype: DType, row: Shape, names: tuple[str, ...], equal_nan: bool) -> _Steps:
     """The scan is of `(runs so far, start of the last)`, and its writer does all the rest."""
-    keys, order, same = _array(dtype, _KEYS), _array(INT64, _ORDER), sameness(dtype, equal_nan)
-    marks = fused(_mark, previous(keys), keys, POSITIONS, same)
-    fields = marks.form.fields
+    keys, order = _array(dtype, _KEYS), _array(INT64, _ORDER)
     out = {
         name: _array(dtype if name == "values" else INT64, slot)
         for slot, name in enumerate(names, _FIRST_RESULT)
     }
+    if row:
+        keys = access.gathered(access.zipped(*columns(keys, *row)), order)
+        out["values"] = access.zipped(*columns(out["values"], *row))
+    same = sameness(RecordType(keys.form.fields, None) if row else dtype, equal_nan)
+    marks = fused(_mark, previous(keys), keys, POSITIONS, same)
+    fields = marks.form.fields
 
     def optional(name: str) -> View:
         return out.get(name, access.discarded((INT64,)))

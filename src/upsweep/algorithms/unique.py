@@ -7,7 +7,7 @@ import numpy as np
 
 from upsweep.algorithms.call import Call
 from upsweep.algorithms.checks import as_flag
-from upsweep.algorithms.distinct import Distinct, distinct, keys_of_rows
+from upsweep.algorithms.distinct import MOST_COLUMNS, Distinct, distinct, keys_of_rows
 from upsweep.algorithms.glue import fused
 from upsweep.algorithms.groups import flattened, orderable
 from upsweep.algorithms.kept import Kept, Part
@@ -160,7 +160,8 @@ def _unique(
     stream: Any,
 ) -> list[Any]:
     equal_nan = as_flag(equal_nan, "equal_nan")
-    short = plain(x, 0 if axis is None else axis, out, like, stream) if size is None else None
+    along, widest = (0, 0) if axis is None else (axis, MOST_COLUMNS)
+    short = plain(x, along, out, like, stream, "x", widest) if size is None else None
     if short and (results := short_unique(short, names, equal_nan)):
         return results
     call = Call(function, x, out=out, like=like, stream=stream)

@@ -48,6 +48,7 @@ class CpuBackend:
     scan_runs = None
     reduce_runs = None
     total_rows = None
+    total_few_rows = None
     top_few = None
 
     def transform(self, source: View, out: View, length: Length) -> None:

@@ -18,7 +18,7 @@ from upsweep.cuda.sort_segments import sort_segments
 from upsweep.cuda.tally import tally
 from upsweep.cuda.top_few import top_few
 from upsweep.cuda.topk import topk
-from upsweep.cuda.total_rows import total_rows
+from upsweep.cuda.total_rows import total_few_rows, total_rows
 from upsweep.cuda.transform import transform
 from upsweep.expr.errors import decode
 
@@ -46,6 +46,7 @@ class CudaBackend(Queue):
     scan_runs = scan_runs
     reduce_runs = reduce_runs
     total_rows = total_rows
+    total_few_rows = total_few_rows
 
     def error_record(self) -> int:
         return self.device.error_record(self.stream)

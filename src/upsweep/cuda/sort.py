@@ -1,9 +1,10 @@
-"""Launches a sort: one kernel for a tile or less, else the steps of include/sort/plan.cuh."""
+"""Launches a sort: one kernel for a few thousand keys, else the steps of include/sort/plan.cuh."""
 
 from functools import cache
 
-from upsweep.cuda.queue import Queue, divide_up, form_of, length_slots
+from upsweep.cuda.queue import Queue, divide_up, form_of, length_slots, slots_of
 from upsweep.cuda.sort_kernels import PLAN_BYTES, RADIX, SortKernels
+from upsweep.cuda.sort_pairs import KEYS_IN_A_BLOCK, ONE_SEGMENT, pairs_kernel
 from upsweep.cuda.tuning import table_for
 from upsweep.expr.access import Length, View
 
@@ -21,7 +22,15 @@ def sort(
 ) -> None:
     device, capacity = queue.device, length.capacity
     table = table_for(device.architecture)
-    is_wide = keys.form.fields[0].itemsize > 4
+    key_size = keys.form.fields[0].itemsize
+    if capacity <= table.pair_sort_each_key_byte * key_size:
+        forms = keys.form, form_of(values), form_of(out_keys), form_of(out_values)
+        operands = keys.slots + slots_of(values) + slots_of(out_keys) + slots_of(out_values)
+        kernel = pairs_kernel(device, descending, forms, ONE_SEGMENT)
+        blocks = divide_up(capacity, KEYS_IN_A_BLOCK)
+        kernel.launch(queue.stream, blocks, operands + length_slots(length))
+        return
+
     kernels = _kernels(
         device,
         keys.form,
@@ -31,11 +40,11 @@ def sort(
         form_of(out_keys),
         form_of(out_values),
         4 if capacity < table.wide_offsets_from else 8,
-        capacity < (table.short_wide_sort_below if is_wide else table.short_sort_below),
+        capacity < (table.short_wide_sort_below if key_size > 4 else table.short_sort_below),
     )
     source, sink = kernels.ends(keys, values, out_keys, out_values)
-    if kernel := kernels.one_block(capacity):
-        kernel.launch(queue.stream, 1, (*source, *sink, *length_slots(length)))
+    if one_block := kernels.one_block(capacity):
+        one_block.launch(queue.stream, 1, (*source, *sink, *length_slots(length)))
     else:
         _sort_large(queue, kernels, keys.slots, source, sink, [out_keys, out_values], length)
 

@@ -5,8 +5,9 @@ from functools import cache
 from upsweep.cuda.queue import Queue, divide_up, form_of, segment_slots, slots_of
 from upsweep.cuda.runtime.device import Device, Kernel
 from upsweep.cuda.sort_long import sort_long_segments
+from upsweep.cuda.sort_pairs import KEYS_IN_A_BLOCK, SortForms, pairs_kernel
 from upsweep.cuda.source import kernel_source, order_of, segments_of
-from upsweep.cuda.tuning import NetworkShape, PassShape, items_within, table_for
+from upsweep.cuda.tuning import NetworkShape, PassShape, table_for
 from upsweep.expr.access import View
 from upsweep.expr.forms import Form
 from upsweep.expr.segments import Segments
@@ -16,8 +17,6 @@ _WARP = 32
 _COMPARISON_LIMIT = 64
 # A share of ragged segments ends in a tile that is part empty, so long shares waste less.
 _MOST_TILES_IN_SHARE = 4
-
-_Forms = tuple[Form, Form | None, Form | None, Form | None]  # of keys, values, and their outputs
 
 
 def sort_segments(
@@ -48,8 +47,8 @@ def sort_segments(
 
     operands += segment_slots(segments)
     if capacity <= table.pair_sort_up_to and not segments.uniform:
-        kernel = _pairs_kernel(device, descending, forms, segments.bounds.form)
-        kernel.launch(queue.stream, divide_up(capacity, _WARP), operands)
+        kernel = pairs_kernel(device, descending, forms, segments_of(segments.bounds.form))
+        kernel.launch(queue.stream, divide_up(capacity, KEYS_IN_A_BLOCK), operands)
         return
 
     if is_short:
@@ -71,23 +70,14 @@ def sort_segments(
 
 
 @cache
-def _pairs_kernel(device: Device, descending: bool, forms: _Forms, bounds: Form) -> Kernel:
-    shape = table_for(device.architecture).pair_sort
-    items = items_within(shape, max(4, forms[0].fields[0].itemsize), most=16)
-    tuning = {"threads": shape.threads, "occupancy": shape.occupancy, "items": items}
-    operands, order = (*forms, segments_of(bounds)), order_of(forms[0], descending, forms[1])
-    return device.load(kernel_source("SortPairs", tuning, operands, 0, order))
-
-
-@cache
-def _rows_kernel(device: Device, shape: NetworkShape, descending: bool, forms: _Forms) -> Kernel:
+def _rows_kernel(device: Device, shape: NetworkShape, descending: bool, forms: SortForms) -> Kernel:
     tuning, order = shape._asdict() | {"threads": _WARP}, order_of(forms[0], descending, forms[1])
     return device.load(kernel_source("SortRows", tuning, forms, 3, order))
 
 
 @cache
 def _tiles_kernel(
-    device: Device, shape: PassShape, descending: bool, forms: _Forms, bounds: Form
+    device: Device, shape: PassShape, descending: bool, forms: SortForms, bounds: Form
 ) -> Kernel:
     tuning = shape._asdict() | {"comparison_limit": _COMPARISON_LIMIT}
     operands, order = (*forms, segments_of(bounds)), order_of(forms[0], descending, forms[1])

@@ -1,4 +1,4 @@
-"""Launches include/kernels/total_rows.cuh: over the rows, then over loose ends until none is."""
+"""Launches include/kernels/total_rows.cuh and total_few_rows.cuh."""
 
 import math
 from functools import cache, lru_cache
@@ -7,7 +7,7 @@ from typing import NamedTuple
 from upsweep.arrays.dtypes import INT64
 from upsweep.cuda.queue import Queue, divide_up, form_of, length_slots, slots_of
 from upsweep.cuda.runtime.device import Device, Kernel
-from upsweep.cuda.source import kernel_source, on_items, record_size
+from upsweep.cuda.source import Operand, kernel_source, on_items, record_size
 from upsweep.cuda.tuning import RowsShape, table_for
 from upsweep.expr.access import Length, View, items_in_a_vector
 from upsweep.expr.code import Code, Function
@@ -15,6 +15,8 @@ from upsweep.expr.forms import Dense, Fields, Form, Zipped
 
 _END_PLACES = Dense(INT64, True)
 _MOST_PACK_BYTES = 32  # of running totals, in each thread
+_MOST_FEW_ROWS = 1024
+_WARP = 32
 
 
 def total_rows(
@@ -27,6 +29,7 @@ def total_rows(
     length: Length,
     columns: int,
 ) -> None:
+    """One launch over the rows, then others over loose ends until none is left."""
     shape, fields = table_for(queue.device.architecture).total_rows, source.form.fields
     width = math.gcd(columns, _widest_pack(out))
     others = operator.code, form_of(init), out.form, width
@@ -43,6 +46,32 @@ def total_rows(
         earlier, ends = ends, [address + offset for offset in level.planes]
         slots = (*earlier, *writing, *ends, level.rows, 0, columns)
         kernel.launch(queue.stream, level.blocks, slots)
+
+
+def total_few_rows(
+    queue: Queue,
+    places: View,
+    source: View,
+    operator: Function,
+    init: View,
+    out: View,
+    length: Length,
+    columns: int,
+) -> None:
+    width = math.gcd(columns, _widest_pack(out))
+    forms = places.form, source.form, on_items(operator.code), init.form, out.form
+    operands = places.slots + source.slots + operator.slots + init.slots + out.slots
+    blocks_each = divide_up(columns, _WARP * width)
+    slots = (*operands, *length_slots(length), columns, blocks_each)
+    kernel = _few_rows_kernel(queue.device, forms, width)
+    kernel.launch(queue.stream, length.capacity * blocks_each, slots)
+
+
+@cache
+def _few_rows_kernel(device: Device, operands: tuple[Operand, ...], width: int) -> Kernel:
+    tuning = table_for(device.architecture).total_few_rows._asdict()
+    tuning |= {"width": width, "most": _MOST_FEW_ROWS}
+    return device.load(kernel_source("TotalFewRows", tuning, operands, 4))
 
 
 class _Level(NamedTuple):

@@ -79,6 +79,17 @@ class RowsShape(NamedTuple):
 _ROWS = RowsShape()
 
 
+class FewRowsShape(NamedTuple):
+    """See kernels/total_few_rows.cuh."""
+
+    threads: int = 256  # a power of two
+    batch: int = 4  # the rows whose loads are in flight together
+    occupancy: int = 1
+
+
+_FEW_ROWS = FewRowsShape()
+
+
 class TopkShape(NamedTuple):
     """Radix selection: see kernels/topk.cuh. Reckoned, not measured."""
 
@@ -155,8 +166,11 @@ class Table:
     # Segments that cannot fill the card are sorted by counting all pairs, or in shallow tiles.
     pair_sort: TileShape = _PAIRS
     pair_sort_up_to: int = 1 << 14
+    pair_sort_each_key_byte: int = 256  # so many keys of one sequence: a radix pass for each byte
     short_segments_up_to: int = 1 << 18
     total_rows: RowsShape = _ROWS
+    total_few_rows: FewRowsShape = _FEW_ROWS
+    short_runs_below: int = 8  # on average; see kernels/reduce_runs.cuh
     transform_spread_up_to: int = 1 << 16  # so few positions get a thread each
     search_tree_from: int = 1 << 19
     samples_each: int = 4
@@ -210,6 +224,7 @@ HOPPER = Table(
     short_wide_sort_below=132 * 3072,
     one_block_sorts=(PassShape(256, 4, 1), PassShape(512, 8, 1), PassShape(512, 16, 1)),
     reduce_blocks=132 * 4,
+    pair_sort_each_key_byte=1024,
     prefetch_bytes=4 << 20,
     streamed_from=64 << 20,
     clears_beside=True,

@@ -1,7 +1,7 @@
 // Associative operators, and totals that need no identity.
 #pragma once
 
-#include "arch.cuh"
+#include "pack.cuh"
 
 namespace upsweep {
 
@@ -19,6 +19,14 @@ struct Sum {
 struct BitwiseOr {
   template <class T> UPSWEEP_FN T operator()(T left, T right) const { return left | right; }
 };
+
+// Column by column.
+template <class Operator, class T, int N>
+UPSWEEP_FN Pack<T, N> combined(const Operator& combine, Pack<T, N> left, const Pack<T, N>& right) {
+  UPSWEEP_UNROLL
+  for (int k = 0; k < N; ++k) left.items[k] = combine(left.items[k], right.items[k]);
+  return left;
+}
 
 // The total of zero or more items. It keeps operators from ever seeing a made-up operand.
 template <class T> struct Total {

@@ -7,6 +7,18 @@
 
 namespace upsweep {
 
+struct Extent {
+  i64 start, stop;
+};
+
+// A whole sequence, for a kernel that also serves segments.
+struct OneSegment {
+  Length length;
+
+  UPSWEEP_FN i64 end() const { return length.get(); }
+  UPSWEEP_FN Extent around(i64) const { return {0, end()}; }
+};
+
 template <class Bounds> struct Segments {
   Bounds bounds;
   i64 count;
@@ -27,6 +39,12 @@ template <class Bounds> struct Segments {
       high = lesser(low + step, high);
     }
     return low;
+  }
+
+  // The bounds of the segment that holds a position before the end. Each lane may ask for its own.
+  UPSWEEP_FN Extent around(i64 position) const {
+    const i64 segment = search({0, 0, count - 1, 0}, position);
+    return {bound(segment), bound(segment + 1)};
   }
 
   // The segments of a tile's first and last positions.

@@ -3,7 +3,7 @@
 // An exclusive scan of the runs (runs.cuh) leaves at each head the total of the run that it closes.
 // A thread scans its stretch alone, and then corrects only its first head. The lanes of a warp then
 // take its heads in order, so their stores are adjacent. Keys do not rest on chip: those of the
-// heads are read again, from the cache.
+// heads are read again, from the cache. Where runs are short, the lanes take positions instead.
 //
 // Invariants:
 // - Position 0 is a head.
@@ -111,7 +111,9 @@ struct ReduceRuns {
     padding.for_dropped(begin + warp_index() * part_size, part_size, n, limit, first_run,
                         warp_heads);
 
-    // The head just past the limit still closes a run within it.
+    if (warp_heads * Tuning::short_runs_below > part_size) {
+      return store_short_runs(shared, heads, begin, size, first_run);
+    }
     const int wanted = lesser<i64>(warp_heads, greater(limit - first_run, -1ll) + 1);
     UPSWEEP_NO_UNROLL
     for (int row = 0; row < wanted; row += warp_size) {
@@ -120,10 +122,37 @@ struct ReduceRuns {
         position = finder.position(rank);
         if (rank < wanted) key = flagged.load(begin + position).rest;
       }
-      const i64 run = first_run + rank;
-      if (rank < wanted && run < limit) out_keys.store(run, key);
-      if (rank < wanted && run > 0) out_totals.store(run - 1, shared.tile.items[position]);
+      if (rank < wanted) store_head(shared, first_run + rank, key, position);
     }
+  }
+
+  UPSWEEP_FN void store_short_runs(Shared& shared, Bits heads, i64 begin, int size, i64 run) const {
+    constexpr int batch = lesser(pack_within<Key>(32), 4);
+    const int part = warp_index() * part_size;
+    UPSWEEP_NO_UNROLL
+    for (int first = lane_index(); first < part_size && run <= limit; first += batch * warp_size) {
+      Key keys[batch];
+      UPSWEEP_UNROLL
+      for (int k = 0; k < batch; ++k) {
+        keys[k] = flagged.load(begin + lesser(part + first + k * warp_size, size - 1)).rest;
+      }
+      UPSWEEP_UNROLL
+      for (int k = 0; k < batch; ++k) {
+        const u32 at = first + k * warp_size;
+        const bool is_head =
+            shuffle(heads, at / items % warp_size) >> at % items & (at < part_size);
+        const u32 row = ballot(is_head);
+        const i64 own = run + count_ones(row & lower_lanes());
+        if (is_head && own <= limit) store_head(shared, own, keys[k], part + at);
+        run += count_ones(row);
+      }
+    }
+  }
+
+  // A head opens this run, which may be the first past the limit, and closes the one before.
+  UPSWEEP_FN void store_head(Shared& shared, i64 run, const Key& key, int position) const {
+    if (run < limit) out_keys.store(run, key);
+    if (run > 0) out_totals.store(run - 1, shared.tile.items[position]);
   }
 
   // The place of the set bit that has `rank` others below it.

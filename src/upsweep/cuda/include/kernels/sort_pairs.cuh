@@ -1,4 +1,4 @@
-// Sorts the segments of a sequence that is too short to fill the card, in the least time rather
+// Sorts a sequence that is too short to fill the card, or its segments, in the least time rather
 // than with the least work: each key counts the keys of its segment that go before it.
 //
 // A block places 32 adjacent keys, one for each lane, and its warps share out the comparisons.
@@ -33,8 +33,8 @@ struct SortPairs {
     const int own = lesser(first + lane_index(), end - 1);
     const auto key = keys.load(own);
     const auto value = values.load(own);
-    const i64 segment = segments.search({0, 0, segments.count - 1, end}, own);
-    const int start = segments.bound(segment), stop = segments.bound(segment + 1);
+    const Extent segment = segments.around(own);
+    const int start = segment.start, stop = segment.stop;
     if (warp_index() == 0) shared.before[lane_index()] = 0;
 
     const int last_stop = shuffle(stop, warp_size - 1);

@@ -76,13 +76,13 @@ struct TotalRows {
 
       UPSWEEP_UNROLL
       for (int k = 0; k < batch; ++k) {
-        if (has_row(k)) running = is_running ? combined(running, parts[k]) : parts[k];
+        if (has_row(k)) running = is_running ? combined(combine, running, parts[k]) : parts[k];
         is_running = at[k] >= 0 && !is_last(k);
         if (!is_last(k)) continue;
         if (at[k] == incoming) {
           store_pack(ends, 2 * chunk * columns + column, running);
         } else if constexpr (is_given<Init>) {
-          store_pack(out, at[k] * columns + column, combined(inits[k], running));
+          store_pack(out, at[k] * columns + column, combined(combine, inits[k], running));
         } else {
           store_pack(out, at[k] * columns + column, running);
         }
@@ -94,12 +94,6 @@ struct TotalRows {
       end_places.store(2 * chunk, {incoming});
       end_places.store(2 * chunk + 1, {is_running ? place : -1});
     }
-  }
-
-  UPSWEEP_FN Part combined(Part left, const Part& right) const {
-    UPSWEEP_UNROLL
-    for (int k = 0; k < width; ++k) left.items[k] = combine(left.items[k], right.items[k]);
-    return left;
   }
 };
 
