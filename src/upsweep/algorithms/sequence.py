@@ -147,14 +147,23 @@ def rearranged(x: Sequence, shape: Shape, moves: list[tuple[int, int]], start: i
         view = access.repeated(rearranged(x, shape[:-1], moves[:-1], start).view, shape[-1])
         return Sequence(view, x.item, shape, x.live)
     steps, offset = strides_and_offset(row_major_strides(x.shape, 1))
-    if not offset and all(
-        extent == 1 or step == dense
-        for extent, step, dense in zip(shape, steps, row_major_strides(shape, 1), strict=True)
-    ):
+    if not offset and _is_dense(shape, steps):
         return Sequence(x.view, x.item, shape, x.live)
+    if not offset and _repeats_one_row(steps):  # which `rows` reads with no division
+        view = access.rows(x.view, access.constant(np.int64(0)), shape[-1])
+        return Sequence(view, x.item, shape, x.live)
     inner = (number for axis in zip(shape[:0:-1], steps[:0:-1], strict=True) for number in axis)
     indices = fused(_strided, POSITIONS, offset, steps[0], *inner)
     return Sequence(access.gathered(x.view, indices), x.item, shape, x.live)
+
+
+def _is_dense(shape: Shape, steps: Shape) -> bool:
+    strides = zip(shape, steps, row_major_strides(shape, 1), strict=True)
+    return all(extent == 1 or step == dense for extent, step, dense in strides)
+
+
+def _repeats_one_row(steps: Shape) -> bool:
+    return steps[-1] == 1 and not any(steps[:-1])
 
 
 def _strided(position: Any, index: Any, outer_step: Any, *inner: Any) -> Any:
