@@ -14,6 +14,7 @@ from upsweep.cuda.tuning import (
     EntrySize,
     FewRowsShape,
     FinishShape,
+    HeadListShape,
     MergeShape,
     NetworkShape,
     PassShape,
@@ -95,6 +96,8 @@ def _streams(table: Table, shared_bytes: int) -> Iterator[Search]:
         ("reduce_runs", "reduce-by-key"),
     ):
         yield Search(field, filling((112, 144, 208, 304, 400)), _rows(name))
+    lists = [HeadListShape(*shape) for shape in product((128, 256, 512), (1, 2, 4))]
+    yield Search("head_list", lists, _rows("reduce-by-key", "reduce-by-key-short"))
     shallow = _rows("scan-float32", "select", "reduce-by-key")
     yield Search("short_tile", _tiles((16, 48, 112), 512), shallow, [table.short_tiles_below // 4])
     few_rows = _rows("scan-rows-32")

@@ -45,7 +45,7 @@ from upsweep.memory.streams import StreamLike
 # that only checks the indices.
 _COPY_FROM = 4
 # Up to so many rows, and scalars in all, a GPU compares every pair of places sooner than it sorts.
-_FEW_ROWS, _FEW_SCALARS = 1024, 1 << 19
+_FEW_ROWS, _FEW_SCALARS = 1024, 1 << 20
 
 
 def scatter(

@@ -87,7 +87,7 @@ def _reduce_kernel(
 ) -> Pass:
     table, size = table_for(device.architecture), record_size(values.fields)
     tuning = _tuning(table, reach.shape(table, table.reduce_runs), size)
-    tuning |= {"count_size": reach.count_size, "short_runs_below": table.short_runs_below}
+    tuning |= {"count_size": reach.count_size, **table.head_list._asdict()}
     operands: list[Operand] = [heads, values, on_items(operator), *outputs, padding_by(padding)]
     text = kernel_source("ReduceRuns", tuning, operands, 4, looks_back=True)
     # A run is a value and a count, padded to the alignment of both.

@@ -80,14 +80,21 @@ _ROWS = RowsShape()
 
 
 class FewRowsShape(NamedTuple):
-    """See kernels/total_few_rows.cuh."""
+    """See kernels/total_few_rows.cuh. Searched on an H200."""
 
-    threads: int = 256  # a power of two
+    threads: int = 128  # a power of two
     batch: int = 4  # the rows whose loads are in flight together
     occupancy: int = 1
 
 
-_FEW_ROWS = FewRowsShape()
+class HeadListShape(NamedTuple):
+    """See kernels/reduce_runs.cuh."""
+
+    window: int = 512  # the heads that a warp lists at a time; a power of two
+    batch: int = 4  # the keys that a lane loads together
+
+
+_FEW_ROWS, _HEAD_LIST = FewRowsShape(), HeadListShape()
 
 
 class TopkShape(NamedTuple):
@@ -170,7 +177,7 @@ class Table:
     short_segments_up_to: int = 1 << 18
     total_rows: RowsShape = _ROWS
     total_few_rows: FewRowsShape = _FEW_ROWS
-    short_runs_below: int = 8  # on average; see kernels/reduce_runs.cuh
+    head_list: HeadListShape = _HEAD_LIST
     transform_spread_up_to: int = 1 << 16  # so few positions get a thread each
     search_tree_from: int = 1 << 19
     samples_each: int = 4

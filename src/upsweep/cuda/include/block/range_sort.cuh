@@ -38,7 +38,7 @@ template <class Tuning, class Order, class Payload> struct RangeSort {
     while (left-- > 0) {
       int shift = 0;
       if (left < count_ones(pending)) {
-        shift = count_ones(~pending & (pending - 1)) * digit_bits;
+        shift = lowest_one(pending) * digit_bits;
         pending &= pending - 1;
       }
       const Planes source = home;

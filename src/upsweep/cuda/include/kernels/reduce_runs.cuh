@@ -1,9 +1,9 @@
 // The first key and the total of each run, in one pass over memory.
 //
 // An exclusive scan of the runs (runs.cuh) leaves at each head the total of the run that it closes.
-// A thread scans its stretch alone, and then corrects only its first head. The lanes of a warp then
-// take its heads in order, so their stores are adjacent. Keys do not rest on chip: those of the
-// heads are read again, from the cache. Where runs are short, the lanes take positions instead.
+// A thread scans its stretch alone, and then corrects only its first head. A warp lists its heads
+// and its lanes take them in order, so their stores are adjacent. Keys do not rest on chip: those
+// of the heads are read again, from the cache.
 //
 // Invariants:
 // - Position 0 is a head.
@@ -24,6 +24,8 @@ struct ReduceRuns {
   using Value = typename Values::Item;
   static constexpr int threads = Tuning::threads, items = Tuning::items;
   static constexpr int tile_size = threads * items, part_size = warp_size * items;
+  static constexpr int batch = lesser(pack_within<Key>(16), Tuning::batch), window = Tuning::window;
+  static_assert(window % (batch * warp_size) == 0 && tile_size <= 1 << 16);
   using Bits = HeadBits<items>;
   using Stretch = Run<Value, Unsigned<Tuning::count_size>>;
   using Tiles = LookBack<Stretch, threads, Tuning::level_bits>;
@@ -31,6 +33,7 @@ struct ReduceRuns {
   struct Shared {
     Tile<Value, threads, items> tile;
     HeadExchange<threads, items> heads;
+    u16 listed[threads / warp_size][window];
     BlockScan<Stretch, threads> block;
     typename Tiles::Shared tiles;
   };
@@ -46,21 +49,26 @@ struct ReduceRuns {
   i64 limit;
   i64 state_address;
 
-  // The heads of a warp's part of the tile.
-  struct WarpHeads {
-    Bits own;
-    int below; // in lower lanes
+  // Where in the tile a warp's heads are, by their rank. It holds a window of ranks at a time.
+  struct HeadList {
+    u16* positions;
+    Bits unlisted; // of this lane
+    int next_rank; // of the first of those
 
-    // Where in the tile the head of this rank is. All lanes ask at once.
-    UPSWEEP_FN int position(int rank) const {
-      int owner = 0;
-      UPSWEEP_UNROLL
-      for (int step = warp_size / 2; step > 0; step /= 2) {
-        if (shuffle(below, owner + step) <= rank) owner += step;
+    UPSWEEP_FN void list_from(int first_rank) {
+      const int count = lesser(count_ones(unlisted), first_rank + window - next_rank);
+      u16* const own = positions + (next_rank - first_rank);
+      sync_warp();
+      UPSWEEP_NO_UNROLL
+      for (int k = 0; k < count; ++k) {
+        own[k] = thread_index() * items + lowest_one(unlisted);
+        unlisted &= unlisted - 1;
       }
-      const int k = nth_one(shuffle(own, owner), rank - shuffle(below, owner));
-      return (warp_index() * warp_size + owner) * items + k;
+      next_rank += greater(count, 0);
+      sync_warp();
     }
+
+    UPSWEEP_FN int position(u32 rank) const { return positions[rank % window]; }
   };
 
   UPSWEEP_FN void run(Shared& shared) const {
@@ -88,14 +96,15 @@ struct ReduceRuns {
     // The first keys are on their way during the look-back.
     const int through = warp_inclusive_scan(own_heads, Sum{});
     const int warp_heads = shuffle(through, warp_size - 1);
-    const WarpHeads finder{heads, through - own_heads};
-    int position = finder.position(lane_index());
-    Key key = lane_index() < warp_heads ? flagged.load(begin + position).rest : Key{};
+    HeadList list{shared.listed[warp_index()], heads, through - own_heads};
+    list.list_from(0);
+    Pack<Key, batch> keys{};
+    if (warp_heads > 0) keys = keys_from(0, list, begin, warp_heads);
 
     auto before = tiles.before(in_tile.total, on_runs);
     if (owned > 0) before.append(on_runs, in_tile.before);
     if (heads && before.present) {
-      const int first = count_ones(Bits(~heads & (heads - 1)));
+      const int first = lowest_one(heads);
       Value& closed = shared.tile.stretch()[first];
       closed = first == 0 ? before.value.total : combine(before.value.total, closed);
     }
@@ -111,59 +120,35 @@ struct ReduceRuns {
     padding.for_dropped(begin + warp_index() * part_size, part_size, n, limit, first_run,
                         warp_heads);
 
-    if (warp_heads * Tuning::short_runs_below > part_size) {
-      return store_short_runs(shared, heads, begin, size, first_run);
-    }
+    // The head just past the limit still closes a run within it.
     const int wanted = lesser<i64>(warp_heads, greater(limit - first_run, -1ll) + 1);
+    const int opened = lesser<i64>(wanted, limit - first_run), unclosed = first_run == 0;
     UPSWEEP_NO_UNROLL
-    for (int row = 0; row < wanted; row += warp_size) {
-      const int rank = row + lane_index();
-      if (row > 0) {
-        position = finder.position(rank);
-        if (rank < wanted) key = flagged.load(begin + position).rest;
-      }
-      if (rank < wanted) store_head(shared, first_run + rank, key, position);
-    }
-  }
-
-  UPSWEEP_FN void store_short_runs(Shared& shared, Bits heads, i64 begin, int size, i64 run) const {
-    constexpr int batch = lesser(pack_within<Key>(32), 4);
-    const int part = warp_index() * part_size;
-    UPSWEEP_NO_UNROLL
-    for (int first = lane_index(); first < part_size && run <= limit; first += batch * warp_size) {
-      Key keys[batch];
-      UPSWEEP_UNROLL
-      for (int k = 0; k < batch; ++k) {
-        keys[k] = flagged.load(begin + lesser(part + first + k * warp_size, size - 1)).rest;
+    for (int first = 0; first < wanted; first += batch * warp_size) {
+      if (first > 0) {
+        if (first % window == 0) list.list_from(first);
+        keys = keys_from(first, list, begin, warp_heads);
       }
       UPSWEEP_UNROLL
       for (int k = 0; k < batch; ++k) {
-        const u32 at = first + k * warp_size;
-        const bool is_head =
-            shuffle(heads, at / items % warp_size) >> at % items & (at < part_size);
-        const u32 row = ballot(is_head);
-        const i64 own = run + count_ones(row & lower_lanes());
-        if (is_head && own <= limit) store_head(shared, own, keys[k], part + at);
-        run += count_ones(row);
+        const int rank = first + k * warp_size + lane_index();
+        if (rank < opened) out_keys.store(first_run + rank, keys.items[k]);
+        if (rank < unclosed || rank >= wanted) continue;
+        out_totals.store(first_run + rank - 1, shared.tile.items[list.position(rank)]);
       }
     }
   }
 
-  // A head opens this run, which may be the first past the limit, and closes the one before.
-  UPSWEEP_FN void store_head(Shared& shared, i64 run, const Key& key, int position) const {
-    if (run < limit) out_keys.store(run, key);
-    if (run > 0) out_totals.store(run - 1, shared.tile.items[position]);
-  }
-
-  // The place of the set bit that has `rank` others below it.
-  UPSWEEP_FN static int nth_one(Bits bits, int rank) {
-    int place = 0;
+  // Lanes past the warp's last head read its key again: a branch would serialise the loads.
+  UPSWEEP_FN Pack<Key, batch> keys_from(int first_rank, const HeadList& list, i64 begin,
+                                        int warp_heads) const {
+    Pack<Key, batch> keys;
     UPSWEEP_UNROLL
-    for (int step = 4 * sizeof(Bits); step > 0; step /= 2) {
-      const int lower = count_ones(u32(bits >> place) & ~0u >> (32 - step));
-      if (lower <= rank) place += step, rank -= lower;
+    for (int k = 0; k < batch; ++k) {
+      const int rank = lesser(first_rank + k * warp_size + lane_index(), warp_heads - 1);
+      keys.items[k] = flagged.load(begin + list.position(rank)).rest;
     }
-    return place;
+    return keys;
   }
 };
 

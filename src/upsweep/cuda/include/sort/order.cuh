@@ -71,8 +71,6 @@ template <class Word> UPSWEEP_FN bool pair_less(Word a, u32 a_tie, Word b, u32 b
   return (a < b) | ((a == b) & (a_tie < b_tie));
 }
 
-UPSWEEP_FN int lowest_one(u32 bits) { return count_ones(~bits & (bits - 1)); }
-
 template <class Word> UPSWEEP_FN int bit_length(Word word) {
   return 64 - leading_zeros(static_cast<u64>(word));
 }

@@ -11,6 +11,11 @@ UPSWEEP_FN int lane_index() { return thread_index() & (warp_size - 1); }
 UPSWEEP_FN int warp_index() { return static_cast<u32>(thread_index()) / warp_size; }
 UPSWEEP_FN u32 lower_lanes() { return (1u << lane_index()) - 1; }
 
+// Of a ballot, or of any bits that are not all clear.
+template <class Bits> UPSWEEP_FN int lowest_one(Bits bits) {
+  return count_ones(~bits & (bits - 1));
+}
+
 template <class T> struct Words {
   static constexpr int count = divide_up<int>(sizeof(T), 4);
   u32 words[count];
