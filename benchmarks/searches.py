@@ -209,6 +209,9 @@ def _segments_and_merges(table: Table) -> Iterator[Search]:
     yield Search("segment_sorts", tiles(8192), _rows("sort-rows-8192", "sort-ragged"), entry=4)
     yield Search("segment_sorts", tiles(5120), of_int64(1280), entry=8)
     pairs = [TileShape(threads, size, 4) for threads, size in product((256, 512), (32, 64))]
+    short_pairs = [TileShape(threads, 32768 // threads, 1024 // threads) for threads in (512, 1024)]
+    few_keys, most = _rows("sort-uint32", "sort-ragged"), table.short_pair_sort_up_to
+    yield Search("short_pair_sort", [*short_pairs, table.pair_sort], few_keys, [most // 2, most])
     yield Search("pair_sort", pairs, _rows("sort-ragged"), [table.pair_sort_up_to])
     yield Search("long_survey", _tiles((32, 64)), _rows("sort-rows-131072"))
 

@@ -29,7 +29,7 @@ from upsweep.expr.forms import Form
 from upsweep.expr.items import RecordType
 from upsweep.expr.values import cast
 
-GPU_SHORT_BELOW = 1 << 22
+GPU_SHORT_BELOW = 3 << 21
 """Below this, a GPU sorts in less time than the host takes to queue both routes of tally.py."""
 
 SHRUNK_FROM = 1 << 18

@@ -4,7 +4,7 @@ from functools import cache
 
 from upsweep.cuda.queue import Queue, divide_up, form_of, length_slots, slots_of
 from upsweep.cuda.sort_kernels import PLAN_BYTES, RADIX, SortKernels
-from upsweep.cuda.sort_pairs import KEYS_IN_A_BLOCK, ONE_SEGMENT, pairs_kernel
+from upsweep.cuda.sort_pairs import ONE_SEGMENT, sort_pairs
 from upsweep.cuda.tuning import table_for
 from upsweep.expr.access import Length, View
 
@@ -26,9 +26,7 @@ def sort(
     if capacity <= table.pair_sort_each_key_byte * key_size:
         forms = keys.form, form_of(values), form_of(out_keys), form_of(out_values)
         operands = keys.slots + slots_of(values) + slots_of(out_keys) + slots_of(out_values)
-        kernel = pairs_kernel(device, descending, forms, ONE_SEGMENT)
-        blocks = divide_up(capacity, KEYS_IN_A_BLOCK)
-        kernel.launch(queue.stream, blocks, operands + length_slots(length))
+        sort_pairs(queue, descending, forms, ONE_SEGMENT, operands + length_slots(length), capacity)
         return
 
     kernels = _kernels(

@@ -3,21 +3,38 @@
 from functools import cache
 from typing import TypeAlias
 
+from upsweep.cuda.queue import Queue, divide_up
 from upsweep.cuda.runtime.device import Device, Kernel
 from upsweep.cuda.source import Wrapped, kernel_source, order_of
-from upsweep.cuda.tuning import items_within, table_for
+from upsweep.cuda.tuning import TileShape, items_within, table_for
 from upsweep.expr.forms import Form
 
-KEYS_IN_A_BLOCK = 32
 ONE_SEGMENT = Wrapped("OneSegment", (), (), 2)
+_KEYS_IN_A_BLOCK = 32
 
 SortForms: TypeAlias = tuple[Form, Form | None, Form | None, Form | None]
 """Of keys, values, and their outputs."""
 
 
+def sort_pairs(
+    queue: Queue,
+    descending: bool,
+    forms: SortForms,
+    division: Wrapped,
+    slots: tuple[int, ...],
+    capacity: int,
+) -> None:
+    """`slots` are those of the four views, then those of the `division` into segments."""
+    table = table_for(queue.device.architecture)
+    shape = table.short_pair_sort if capacity <= table.short_pair_sort_up_to else table.pair_sort
+    kernel = _kernel(queue.device, shape, descending, forms, division)
+    kernel.launch(queue.stream, divide_up(capacity, _KEYS_IN_A_BLOCK), slots)
+
+
 @cache
-def pairs_kernel(device: Device, descending: bool, forms: SortForms, division: Wrapped) -> Kernel:
-    shape = table_for(device.architecture).pair_sort
+def _kernel(
+    device: Device, shape: TileShape, descending: bool, forms: SortForms, division: Wrapped
+) -> Kernel:
     items = items_within(shape, max(4, forms[0].fields[0].itemsize), most=16)
     tuning = {"threads": shape.threads, "occupancy": shape.occupancy, "items": items}
     order = order_of(forms[0], descending, forms[1])

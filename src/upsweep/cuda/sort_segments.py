@@ -5,7 +5,7 @@ from functools import cache
 from upsweep.cuda.queue import Queue, divide_up, form_of, segment_slots, slots_of
 from upsweep.cuda.runtime.device import Device, Kernel
 from upsweep.cuda.sort_long import sort_long_segments
-from upsweep.cuda.sort_pairs import KEYS_IN_A_BLOCK, SortForms, pairs_kernel
+from upsweep.cuda.sort_pairs import SortForms, sort_pairs
 from upsweep.cuda.source import kernel_source, order_of, segments_of
 from upsweep.cuda.tuning import NetworkShape, PassShape, table_for
 from upsweep.expr.access import View
@@ -47,8 +47,7 @@ def sort_segments(
 
     operands += segment_slots(segments)
     if capacity <= table.pair_sort_up_to and not segments.uniform:
-        kernel = pairs_kernel(device, descending, forms, segments_of(segments.bounds.form))
-        kernel.launch(queue.stream, divide_up(capacity, KEYS_IN_A_BLOCK), operands)
+        sort_pairs(queue, descending, forms, segments_of(segments.bounds.form), operands, capacity)
         return
 
     if is_short:

@@ -88,7 +88,7 @@ class FewRowsShape(NamedTuple):
 
 
 class HeadListShape(NamedTuple):
-    """See kernels/reduce_runs.cuh."""
+    """See kernels/reduce_runs.cuh. Searched on an H200."""
 
     window: int = 512  # the heads that a warp lists at a time; a power of two
     batch: int = 4  # the keys that a lane loads together
@@ -117,7 +117,7 @@ class FewShape(NamedTuple):
 
 
 _TOPK = TopkShape()
-_PAIRS = TileShape(256, 64, 4)  # searched on an H200
+_PAIRS, _SHORT_PAIRS = TileShape(256, 64, 4), TileShape(512, 64, 2)  # searched on an H200
 _SHORT_TILE, _TINY_TILE = TileShape(256, 48, 2), TileShape(256, 16, 2)  # searched on an H200
 _FEW = FewShape(32, 8, 32, 8), FewShape(256, 8, 4, 8), FewShape(1024, 8, 1, 0)
 
@@ -173,7 +173,10 @@ class Table:
     # Segments that cannot fill the card are sorted by counting all pairs, or in shallow tiles.
     pair_sort: TileShape = _PAIRS
     pair_sort_up_to: int = 1 << 14
-    pair_sort_each_key_byte: int = 256  # so many keys of one sequence: a radix pass for each byte
+    short_pair_sort: TileShape = _SHORT_PAIRS  # more warps, while the card has room for them
+    short_pair_sort_up_to: int = 1 << 13
+    # So is one sequence, of up to this many keys for each byte, which would cost a radix pass.
+    pair_sort_each_key_byte: int = 256
     short_segments_up_to: int = 1 << 18
     total_rows: RowsShape = _ROWS
     total_few_rows: FewRowsShape = _FEW_ROWS
@@ -236,7 +239,7 @@ HOPPER = Table(
     streamed_from=64 << 20,
     clears_beside=True,
 )
-"""Measured on an H100."""
+"""Measured on an H100 and an H200."""
 
 PORTABLE = Table(
     transform=TileShape(256, 64, 1),
