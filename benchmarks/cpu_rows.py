@@ -102,7 +102,7 @@ ROWS = (
     sort("int64", "uniform"),
     ARGSORT_FLOAT32,
     argsort("int64", lambda data: data.keys("int64"), 8, 6, "uniform"),
-    argsort("ids", Data.ids, 8, 10, None),
+    argsort("ids", Data.ids, 8, 10, "uniform"),
     scan("float32", 2.5),
     scan("int64", 1.0),
     SELECT,

@@ -99,7 +99,14 @@ ROWS = (
     index_put("uniform", Data.ids, 4),
     index_put("zipf", zipf_ids, 100),
     embedding_backward(
-        "float32", "n / 64 x 128 float32", Data.ids, TABLE, "float32", target=3, peak_limit_mib=700
+        "float32",
+        "n / 64 x 128 float32",
+        Data.ids,
+        TABLE,
+        "float32",
+        target=3,
+        peak_limit_mib=700,
+        distribution="uniform",
     ),
     embedding_backward("zipf", "n / 64 x 128 float32, zipf", zipf_ids, TABLE, "float32"),
     embedding_backward(

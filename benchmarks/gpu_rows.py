@@ -214,7 +214,7 @@ ROWS = (
     sort_with_indices("float32", 4, 1.6, distribution="normal", peak_limit_mib=1400),
     sort_with_indices("bfloat16", 2, 1.6, distribution="normal"),
     sort_with_indices("int64", 8, 2.5, distribution="uniform"),
-    sort_with_indices("ids", 8, 4),
+    sort_with_indices("ids", 8, 4, distribution="uniform"),
     *real_key_rows.ROWS,
     scan("float32", 1.1),
     scan("int32", 1.2),

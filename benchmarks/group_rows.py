@@ -130,7 +130,7 @@ def polars_add_at(polars: Any, indices: Any, values: Any) -> Any:
 
 
 ON_GPU = (
-    unique_on_gpu("ids", Data.ids, 6),
+    unique_on_gpu("ids", Data.ids, 6, distribution="uniform"),
     unique_on_gpu("int64", lambda data: data.keys("int64"), 2, distribution="uniform"),
     unique_with_inverse(
         "unique-rows",
@@ -151,6 +151,7 @@ ON_GPU = (
         traffic=8,
         target=1.2,
         rival="torch",
+        distribution="uniform",
     ),
     mode("ids", "1-d ids", lambda data: with_clear_mode(data.ids(), 512), 8, 4),
     mode("rows-4096", "n / 16 in rows of 4,096", rows_of(4096), 8 / 16, 400),
@@ -182,6 +183,7 @@ ON_CPU = (
         },
         traffic=16,
         target=8,
+        distribution="uniform",
     ),
     Row(
         "scatter-zipf",

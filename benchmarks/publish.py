@@ -152,7 +152,8 @@ def _sweep(run: Run) -> str:
     tried = ", ".join(dict.fromkeys(each.distribution for each in results if each.distribution))
     verdicts = [each.met for each in _of_kind(run, "sweep") if each.met is not None]
     return (
-        f"The lowest ratio to the target's peer over these distributions: {tried}. "
+        f"The lowest ratio to the target's peer. A cell that names a distribution is the worst of: "
+        f"{tried}. "
         f"Of {len(verdicts):,} cases with a target, {verdicts.count(False):,} miss it; "
         f"the worst of each cell is in bold.\n\n{_table(('Work', *heads), rows)}"
     )

@@ -32,7 +32,10 @@ class Data(distributions.Draws):
         return self.xp.asarray(self.drawn[case], copy=True)
 
     def ids(self) -> Any:
-        return self.below(20)
+        if self.distribution in (None, "uniform"):
+            return self.below(20)
+        draw = distributions.Keys(self.xp, self.device, self.n, self.seed, 20, floating=False)
+        return distributions.DISTRIBUTIONS[self.distribution](draw) + (1 << 19)
 
     def payload(self) -> Any:
         return self.narrow(self.positions(), "int32")
@@ -72,7 +75,7 @@ class Row:
     rival: str | None = None
     """The peer that the target is set against, if not the fastest."""
     distribution: str | None = None
-    """The usual distribution of `Data.keys`. Rows that have one can be swept over the others."""
+    """The usual distribution of `Data.keys` or `Data.ids`. A sweep also tries the others."""
     peak_limit_mib: float | None = None
     in_place: bool = False
     """The first input is written."""

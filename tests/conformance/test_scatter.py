@@ -214,6 +214,14 @@ def test_a_bad_index_of_a_row_is_raised_and_not_written(backend):
     same(backend, target, [[0, 0], [2 * backend.is_gpu] * 2, [0, 0]])
 
 
+@either_route
+@pytest.mark.parametrize("live", [0, 1])
+def test_rows_past_a_bounded_count_are_not_read(backend, live):
+    target, indices = backend.put((np.zeros((3, 2), np.float32), np.array([1, 99, 2])))
+    up.scatter(target, up.Bounded(indices, live), 1, op=up.add)
+    same(backend, target, [[0, 0], [live, live], [0, 0]])
+
+
 def test_many_wide_rows_on_the_cpu():
     indices = np.where(integers(2**14) < 0, 7, integers(2**14, 0, 900, np.int64, seed=1))
     values, expected = integers((2**14, 64), -2, 3, np.float32), np.ones((1000, 64), np.float32)

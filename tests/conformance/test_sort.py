@@ -84,11 +84,17 @@ def test_nans_of_either_sign_are_equal_and_greatest(backend, dtype, n):
     assert list(backend.get(up.argsort(backend.put(x), descending=True))[:2]) == [2, 5]
 
 
+def one_size_for_each_route(backend):
+    """Of 32-bit keys on a GPU: all pairs, one block, many blocks."""
+    return (100, 700, 2000) if backend.name == "emulator" else (2000, 6000, 20_000)
+
+
 def test_zeros_are_equal_and_keep_their_signs(backend):
     x = np.array([0.0, -0.0, -1.0, 0.0, -0.0], np.float32)
     same(backend, up.argsort(backend.put(x)), [2, 0, 1, 3, 4])
-    check_sort(backend, x)
-    check_sort_with_indices(backend, x)
+    for n in 5, *one_size_for_each_route(backend):
+        check_sort(backend, np.resize(x, n))
+        check_sort_with_indices(backend, np.resize(x, n))
 
 
 @pytest.mark.parametrize(
@@ -101,6 +107,8 @@ def test_zeros_are_equal_and_keep_their_signs(backend):
 )
 def test_descending_ties_keep_their_order(backend, x, order):
     same(backend, up.argsort(backend.put(x), descending=True), order)
+    for many in (np.resize(x, n) for n in one_size_for_each_route(backend)):
+        same(backend, up.argsort(backend.put(many), descending=True), stable_order(many, True))
 
 
 def test_any_non_zero_byte_is_true(backend):
@@ -109,22 +117,26 @@ def test_any_non_zero_byte_is_true(backend):
     np.testing.assert_array_equal(backend.get(x).view(np.uint8), raw)
     same(backend, up.argsort(x), [1, 4, 0, 2, 3])
     same(backend, up.reduce(x), 3)
+    for many in (np.resize(raw, n) for n in one_size_for_each_route(backend)):
+        same(backend, up.argsort(backend.put(many.view(bool))), stable_order(many != 0))
 
 
 @pytest.mark.parametrize("dtype", mostly_on_card(EVERY_TYPE, ["uint8", "float32", "int64"]))
 def test_values_of_every_type(backend, dtype):
-    x, values = integers(2000), keys("uniform", dtype, 2000)
-    order = stable_order(x)
-    found = up.sort_by_key(backend.put(x), backend.put(values))
-    same(backend, (found.keys, found.values), (x[order], values[order]))
+    for n in one_size_for_each_route(backend):
+        x, values = integers(n), keys("uniform", dtype, n)
+        order = stable_order(x)
+        found = up.sort_by_key(backend.put(x), backend.put(values))
+        same(backend, (found.keys, found.values), (x[order], values[order]))
 
 
 def test_values_may_be_records(backend):
-    x = integers(1500)
-    values = (integers(1500, dtype=np.int8, seed=1), (np.arange(1500) * 1j).astype(np.complex64))
-    order = stable_order(x)
-    found = up.sort_by_key(backend.put(x), backend.put(values))
-    same(backend, found, (x[order], (values[0][order], values[1][order])))
+    for n in one_size_for_each_route(backend):
+        x = integers(n)
+        values = (integers(n, dtype=np.int8, seed=1), (np.arange(n) * 1j).astype(np.complex64))
+        order = stable_order(x)
+        found = up.sort_by_key(backend.put(x), backend.put(values))
+        same(backend, found, (x[order], (values[0][order], values[1][order])))
 
 
 @pytest.mark.parametrize("row_shape", [(3,), (1,), (2, 2), (0,)])

@@ -17,7 +17,7 @@ from tests.conformance.oracle import (
     vectors,
 )
 from upsweep.algorithms import distinct
-from upsweep.algorithms.short_unique import GPU_SHORT_BELOW, SHRUNK_FROM
+from upsweep.algorithms.short_unique import GPU_SHORT_BELOW, GPU_SHORT_ROWS_BELOW, SHRUNK_FROM
 from upsweep.algorithms.tally import TALLY_FROM
 
 N = TALLY_FROM + 77
@@ -42,7 +42,6 @@ def test_any_items(backend, x):
     same(backend, up.unique_all(backend.put(x), like=backend.like), numpy_unique(x))
 
 
-@pytest.mark.sanitize
 def test_long_inputs_that_take_the_short_cut(backend, monkeypatch):
     monkeypatch.setattr("upsweep.algorithms.short_unique.SHRUNK_FROM", N)
     longest = GPU_SHORT_BELOW - 1 if backend.name == "cuda" else N
@@ -169,10 +168,9 @@ def test_slices_along_an_axis(backend, shape, axis):
     same(backend, up.unique_all(backend.put(x), axis=axis), numpy_unique(x, axis))
 
 
-@pytest.mark.sanitize
 @pytest.mark.parametrize(("width", "dtype"), [(2, "int32"), (3, "int64"), (4, "float32")])
 def test_narrow_rows_with_and_without_the_short_cut(backend, width, dtype):
-    for rows in 1, 900, SHRUNK_FROM - 1 if backend.name == "cuda" else 2100:
+    for rows in 1, 900, GPU_SHORT_ROWS_BELOW - 1 if backend.name == "cuda" else 2100:
         x = integers((rows, width), -3, 3, dtype)
         for like in None, backend.like:
             same(backend, up.unique_all(backend.put(x), axis=0, like=like), numpy_unique(x, 0))
@@ -186,8 +184,16 @@ def test_narrow_rows_with_nans_and_both_zeros(backend):
         (False, [1, 0, 2, 4], [2, 1, 1, 1]),
         (True, [1, 0, 4], [2, 2, 1]),
     ):
-        found = up.unique_counts(backend.put(x), axis=0, equal_nan=equal_nan)
-        same(backend, found, (x[firsts], counts))
+        for like in None, backend.like:
+            found = up.unique_counts(backend.put(x), axis=0, equal_nan=equal_nan, like=like)
+            same(backend, found, (x[firsts], counts))
+
+
+@pytest.mark.parametrize("unique", [up.unique_counts, up.unique_inverse, up.unique_all])
+def test_distinct_rows_own_their_memory_and_no_more(unique):
+    found = unique(np.arange(16_000).reshape(-1, 4) % 8, axis=0)
+    assert found.values.tolist() == [[0, 1, 2, 3], [4, 5, 6, 7]]
+    assert all(part.flags.owndata for part in found)
 
 
 def test_axis_0_of_a_1d_array_is_the_flat_case(backend):

@@ -20,6 +20,7 @@ def main(tools: list[str]) -> int:
         "-q",
         "tests/gpu",
         "tests/kernels",
+        "tests/conformance",
         "--backends=cuda",
         "-m",
         "sanitize",

@@ -14,6 +14,7 @@ pytestmark = [pytest.mark.card_only, pytest.mark.sanitize]
     [
         ("uint32", "uniform", 777),
         ("uint32", "uniform", 3001),
+        ("uint32", "uniform", 6001),
         ("uint32", "uniform", 70_001),
         ("uint32", "zipf", 70_001),
         ("int64", "one-outlier", 40_001),

@@ -18,6 +18,12 @@ def test_it_agrees_with_the_other_library(name, device, capsys):
     assert capsys.readouterr().out
 
 
+@pytest.mark.card_only
+def test_the_recommender_is_large_enough_to_be_routed(capsys):
+    import_module("examples.recommender").main("cuda")
+    assert "_embedding_bag_dense_backward" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize(
     ("name", "function"),
     [

@@ -174,7 +174,7 @@ def test_autocast_promotes_as_for_pytorchs_index_put(device):
 
 @pytest.mark.card_only
 @each_call
-@pytest.mark.parametrize("n", [3072, 3076, 50_000])
+@pytest.mark.parametrize("n", [1000, 3072, 3076, 50_000])
 def test_nothing_waits_and_a_graph_follows_a_refill(device, name, n):
     given, later = (arguments(device, n, 8, torch.float32, seed) for seed in (0, 1))
     expected = with_gradients(EVERY[name], *later)
@@ -194,10 +194,10 @@ def test_nothing_waits_and_a_graph_follows_a_refill(device, name, n):
 @each_call
 def test_gradients_have_the_same_bits_on_every_run(device, name):
     n, runs = (300_000, 20) if device == "cuda" else (40_000, 2)
-    given = arguments(device, n, 8, torch.float32)
-    first = with_gradients(EVERY[name], *given)
-    for _ in range(runs - 1):
-        assert_close(with_gradients(EVERY[name], *given), first, rtol=0, atol=0)
+    for given in (arguments(device, size, 8, torch.float32) for size in (1000, n)):
+        first = with_gradients(EVERY[name], *given)
+        for _ in range(runs - 1):
+            assert_close(with_gradients(EVERY[name], *given), first, rtol=0, atol=0)
 
 
 @pytest.mark.card_only

@@ -32,8 +32,11 @@ from upsweep.expr.values import cast
 GPU_SHORT_BELOW = 3 << 21
 """Below this, a GPU sorts in less time than the host takes to queue both routes of tally.py."""
 
+GPU_SHORT_ROWS_BELOW = 1 << 18
+"""Each word of a row takes a sort of its own, so the general method catches up sooner."""
+
 SHRUNK_FROM = 1 << 18
-"""The fewest items whose results' spare room is worth a copy to give back."""
+"""The fewest items whose results' spare room is worth a copy to give back. Rows' always is."""
 
 # `_KEYS` are the sorted items, or the rows as they came.
 _LENGTH, _TOTAL, _ORDER, _KEYS, _FIRST_RESULT = range(2**62, 2**62 + 5)
@@ -67,7 +70,7 @@ def short_unique(x: Plain, names: tuple[str, ...], equal_nan: bool) -> list[Any]
     backend, library, length = x.backend, x.library, x.length
     dtype, device, n = x.buffer.dtype, x.buffer.device, length.capacity
     shape, row = x.buffer.shape, x.buffer.shape[1:]
-    if n >= (TALLY_FROM if device == HOST else SHRUNK_FROM if row else GPU_SHORT_BELOW):
+    if n >= (TALLY_FROM if device == HOST else GPU_SHORT_ROWS_BELOW if row else GPU_SHORT_BELOW):
         return None
     total, keeper = library.scratch(8 + n * (8 + (8 if row else dtype.itemsize)), device)
     order, keys = total + 8, total + 8 + 8 * n
@@ -92,6 +95,8 @@ def short_unique(x: Plain, names: tuple[str, ...], equal_nan: bool) -> list[Any]
     backend.scan(marks, steps.joined, None, False, writer, length)
     count = count_in(inbox) if inbox else backend.read(Buffer(total, (), (), INT64, device, keeper))
     backend.raise_errors()
+    if row and count < n:
+        return _shrunk_rows(x, names, results, count)
     if n >= SHRUNK_FROM and count < SHRINK_BELOW * n:
         return _shrunk(x, names, results, count)
     return [
@@ -130,6 +135,16 @@ def _shrunk(x: Plain, names: tuple[str, ...], results: list[Buffer], count: int)
         targets.append(exact[place].address)
     x.backend.transform(View(form, tuple(sources)), View(form, tuple(targets)), Length(count))
     return [result.owner for result in exact]
+
+
+def _shrunk_rows(x: Plain, names: tuple[str, ...], results: list[Buffer], count: int) -> list[Any]:
+    """The values, which come first, are longer than the other results, so each is copied alone."""
+    dtype, width = x.buffer.dtype, x.buffer.shape[1]
+    writer, values = x.new(dtype, (count, width))
+    x.backend.transform(_array(dtype, results[0].address), writer, Length(count * width))
+    if names[1:] in ((), ("inverse_indices",)):
+        return [values, *(result.owner for result in results[1:])]
+    return [values, *_shrunk(x, names[1:], results[1:], count)]
 
 
 @cache
