@@ -99,10 +99,15 @@ def short_unique(x: Plain, names: tuple[str, ...], equal_nan: bool) -> list[Any]
         return _shrunk_rows(x, names, results, count)
     if n >= SHRUNK_FROM and count < SHRINK_BELOW * n:
         return _shrunk(x, names, results, count)
+    shortened = getattr(library, "shortened", _sliced)
     return [
-        result.owner if name == "inverse_indices" or count == n else result.owner[:count]
+        result.owner if name == "inverse_indices" or count == n else shortened(result.owner, count)
         for name, result in zip(names, results, strict=True)
     ]
+
+
+def _sliced(made: Any, count: int) -> Any:
+    return made[:count]
 
 
 def _sort_rows(x: Plain, order: int, spare: int) -> int:
