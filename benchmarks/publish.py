@@ -5,6 +5,7 @@ Draws the charts, and replaces each block between `<!-- generated: NAME -->` and
 
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from benchmarks import chart, report, scaling
@@ -101,10 +102,23 @@ def _section(device: str, runs: Sequence[Run]) -> str:
         rows = ((*cells[:2], *cells[4:6]) for cells in map(report.cells, starts))
         columns = ("Work", "Upsweep", "Target", "Met")
         parts += [f"### Start-up, n = {report.size(starts[0].n)}", _table(columns, rows)]
-    for swept in runs:
-        if swept.device == device and _of_kind(swept, "sweep"):
-            parts += ["### Other sizes and distributions", _provenance(swept), _sweep(swept)]
+    if sweeps := _sweeps(device, runs):
+        parts.append("### Other sizes and distributions")
+    for swept in sweeps:
+        parts += [_provenance(swept), _sweep(swept)]
     return "\n\n".join(parts)
+
+
+def _sweeps(device: str, runs: Sequence[Run]) -> list[Run]:
+    """Longest first. A shorter sweep measured some rows anew, so the longer ones lose those."""
+    sweeps: list[Run] = []
+    taken: set[str] = set()
+    for run in sorted(runs, key=lambda run: len(run.results)):
+        own = replace(run, results=[each for each in run.results if each.name not in taken])
+        if run.device == device and _of_kind(own, "sweep"):
+            sweeps.insert(0, own)
+            taken |= {each.name for each in own.results}
+    return sweeps
 
 
 def _scaling(run: Run | None) -> str:

@@ -35,7 +35,7 @@ GPU_SHORT_BELOW = 3 << 21
 GPU_SHORT_ROWS_BELOW = 1 << 18
 """Each word of a row takes a sort of its own, so the general method catches up sooner."""
 
-SHRUNK_FROM = 1 << 18
+SHRUNK_FROM = 1 << 20
 """The fewest items whose results' spare room is worth a copy to give back. Rows' always is."""
 
 # `_KEYS` are the sorted items, or the rows as they came.
