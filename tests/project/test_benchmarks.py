@@ -243,6 +243,17 @@ def test_a_long_sweep_is_kept_compressed_and_published_by_ranges_of_sizes(tmp_pa
     assert "| A | 2.00x sorted | **0.50x zipf** at 2^13 | 2.00x sorted | 2.00x sorted |" in page
 
 
+def test_a_short_sweep_replaces_its_rows_in_a_long_one():
+    def sweep(names, ours):
+        results = [Result(n, n, "sweep", 1024, None, {OURS: ours, "cub": 1.0}) for n in names]
+        return Run("cuda", "2026-01-01", {"cpu": "Chip", "threads": 2, "versions": {}}, results)
+
+    runs = [sweep("b", 4.0), sweep("abc", 0.5)]
+    page = publish.rewrite("<!-- generated: cuda -->\n<!-- end -->", runs)
+    rows = [line for line in page.splitlines() if line.endswith("x |")]
+    assert rows == ["| a | 2.00x |", "| c | 2.00x |", "| b | 0.25x |"]
+
+
 @pytest.mark.parametrize("page", publish.PAGES)
 def test_the_published_figures_are_the_recorded_ones(page):
     text = (publish.ROOT / page).read_text("utf-8")
