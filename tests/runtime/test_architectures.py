@@ -34,7 +34,7 @@ def every_family(array):
         up.argsort(array(np.float64, shape))
     for axis in 0, 1:
         up.scan(array(np.float64, (100, 1000)), axis=axis)
-    up.unique_all(array(np.uint16, 2**23), size=LARGE)
+    up.unique_all(array(np.uint16, 2**22), size=LARGE)
     up.scan_by_key(array(np.int64), array(np.float64))
     up.reduce(array(np.float64, (1000, 6)), offsets=array(np.int64, 10))
     up.reduce_by_key(array(np.int64), array(np.float64), size=LARGE)

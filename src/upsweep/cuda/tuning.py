@@ -175,7 +175,7 @@ class Table:
     pair_sort_up_to: int = 1 << 14
     short_pair_sort: TileShape = _SHORT_PAIRS  # more warps, while the card has room for them
     short_pair_sort_up_to: int = 1 << 13
-    # So is one sequence, of up to this many keys for each byte, which would cost a radix pass.
+    # One sequence counts pairs up to this many keys for each byte, as a byte costs a radix pass.
     pair_sort_each_key_byte: int = 256
     short_segments_up_to: int = 1 << 18
     total_rows: RowsShape = _ROWS

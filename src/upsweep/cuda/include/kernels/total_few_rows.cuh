@@ -6,7 +6,7 @@
 //
 // Invariants:
 // - The order of operations depends on the places and their number alone.
-// - One thread reads and writes each pack of the result, so `init` may read `out`.
+// - One block reads and later writes each pack of the result, so `init` may read `out`.
 #pragma once
 
 #include "../operators.cuh"
