@@ -62,15 +62,15 @@ class BlockEmitter(Emitter):
     def __init__(self) -> None:
         super().__init__(parameters=1)
         self._frame = self.memory((INT64,), self.arguments[0])
-        self._slot_count = self._post_words = 0
-        self.slots = self._load_slots()
+        self._post_words = 0
+        self.slots = self.words_from(self.arguments[0] + 8 * _FIRST_SLOT)
         length = self._length = self.word(*self._frame[_LENGTH])
         # An empty input has one empty block, in which a total or a count can be written.
         self.last_block = (length - length.at_most(1)) // tuning.BLOCK
 
     def posts(self, fields: Fields) -> "Posts":
         self._post_words = 1 + len(fields)
-        address = self.arguments[0] + 8 * (_FIRST_SLOT + self._slot_count)
+        address = self.arguments[0] + 8 * (_FIRST_SLOT + self.slots.position)
         return Posts(self, fields, address, 8 * self._post_words)
 
     @contextmanager
@@ -89,12 +89,7 @@ class BlockEmitter(Emitter):
         return self._increment(_FINISHED)
 
     def compile(self) -> Kernel:
-        return Kernel(compiler.from_module(self.module), self._slot_count, self._post_words)
-
-    def _load_slots(self) -> Iterator[Word]:
-        while True:
-            self._slot_count += 1
-            yield self.word(*self._frame[_FIRST_SLOT + self._slot_count - 1])
+        return Kernel(compiler.from_module(self.module), self.slots.position, self._post_words)
 
     def _increment(self, offset: int) -> Word:
         (pointer,) = self._frame.pointers(offset)

@@ -1,6 +1,5 @@
 """Loops, branches, variables and memory over llvmlite, so that a kernel reads as its algorithm."""
 
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeAlias
@@ -108,6 +107,23 @@ class Cells:
     def as_vector(self, index: Word | int, vector: ir.VectorType) -> Value:
         """A pointer to the scalars from an index on, for cells of one field."""
         return self._builder.bitcast(*self.pointers(index), vector.as_pointer())
+
+
+class Slots:
+    """A cursor over a kernel's arguments: `next` emits the load of one word."""
+
+    def __init__(self, builder: ir.IRBuilder, words: Cells, position: int = 0) -> None:
+        self._builder = builder
+        self._words = words
+        self.position = position
+
+    def __next__(self) -> Word:
+        self.position += 1
+        return Word(self._builder, *self._words[self.position - 1])
+
+    def copy(self) -> "Slots":
+        """A second cursor at the same place, for binding one view twice."""
+        return Slots(self._builder, self._words, self.position)
 
 
 class Variable:
@@ -227,10 +243,8 @@ class Emitter:
         ]
         return Cells(self.builder, fields, starts, stride)
 
-    def words_from(self, address: Word) -> Iterator[Word]:
-        """Loads one more word each time it is asked."""
-        words = self.memory((INT64,), address)
-        return (self.word(*words[index]) for index in itertools.count())
+    def words_from(self, address: Word) -> Slots:
+        return Slots(self.builder, self.memory((INT64,), address))
 
     def when(self, condition: Value) -> AbstractContextManager[object]:
         return self.builder.if_then(condition)  # type: ignore[no-any-return]

@@ -1,7 +1,6 @@
 """Scans or totals each column of each segment of rows, a row at a time, so the loops vectorise."""
 
 from functools import cache
-from itertools import tee
 
 from upsweep.cpu import tuning
 from upsweep.cpu.blocks import BlockEmitter, Kernel
@@ -35,9 +34,8 @@ def _kernel(
     fold: Fold, source: Form, code: Code, seeds: Form | None, out: Form, bounds: Form
 ) -> Kernel:
     emitter = BlockEmitter()
-    emitter.slots, again = tee(emitter.slots)
+    prefetch = bind_row_prefetch(emitter, source, emitter.slots.copy())
     each_item = bind_loop(emitter, source, emitter.slots)
-    prefetch = bind_row_prefetch(emitter, source, again)
     operator = bind_operator(emitter, code, emitter.slots)
     read_seed = bind_reader(emitter, seeds, emitter.slots) if seeds else None
     write = bind_writer(emitter, out, emitter.slots)

@@ -9,8 +9,8 @@ from functools import cache
 from typing import NamedTuple
 
 from upsweep.cpu.blocks import BlockEmitter, Kernel
-from upsweep.cpu.emitter import WORD, Emitter, Item, Value, Word
-from upsweep.cpu.views import Reader, Slots, Writer, bind_function, bind_reader, bind_writer
+from upsweep.cpu.emitter import WORD, Emitter, Item, Slots, Value, Word
+from upsweep.cpu.views import Reader, Writer, bind_function, bind_reader, bind_writer
 from upsweep.expr.access import View
 from upsweep.expr.code import Code, Function
 from upsweep.expr.forms import Form

@@ -1,11 +1,10 @@
 """Readers that can ask for their memory ahead of time."""
 
 from collections.abc import Callable, Iterator
-from itertools import tee
 
-from upsweep.cpu.emitter import Emitter, Word
+from upsweep.cpu.emitter import Emitter, Slots, Word
 from upsweep.cpu.memory import LINE
-from upsweep.cpu.views import Reader, Slots, bind_function, bind_reader, bind_width
+from upsweep.cpu.views import Reader, bind_function, bind_reader, bind_width
 from upsweep.expr import forms
 from upsweep.expr.forms import Form
 
@@ -17,8 +16,8 @@ def bind_prefetching(
     emitter: Emitter, form: Form, slots: Slots, once: bool = False
 ) -> tuple[Reader, Callable[[Word, int], None]]:
     """A reader, and what asks for the memory of so many items from a position."""
-    own, again = tee(slots)
-    read, arrays = bind_reader(emitter, form, own), _arrays_under(emitter, form, again)
+    arrays = _arrays_under(emitter, form, slots.copy())
+    read = bind_reader(emitter, form, slots)
 
     def prefetch(first: Word, items: int) -> None:
         for address, size in arrays:

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import reduce
 
-from upsweep.cpu.emitter import Emitter, Item, Word
-from upsweep.cpu.views import Reader, Slots, bind_function, bind_reader, bind_width
+from upsweep.cpu.emitter import Emitter, Item, Slots, Word
+from upsweep.cpu.views import Reader, bind_function, bind_reader, bind_width
 from upsweep.expr import forms
 
 Stretch = Callable[[Word, list[Word]], Reader]

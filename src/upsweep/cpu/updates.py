@@ -6,7 +6,6 @@ early, to fetch its place. To read it twice is cheaper than to keep it until its
 
 from array import array
 from collections.abc import Callable, Iterator
-from itertools import tee
 
 from upsweep.cpu import compiler, tuning
 from upsweep.cpu.emitter import Emitter, Word
@@ -40,11 +39,11 @@ class UpdateEmitter(Emitter):
 
     def __init__(self, indices: Form) -> None:
         super().__init__(parameters=4)
-        # A reader may remember its row, so reading early takes one of its own.
-        self.slots, again = tee(self.words_from(self.arguments[0]))
+        self.slots = self.words_from(self.arguments[0])
         self._streams: list[Callable[[Word, int], None]] = []
+        # A reader may remember its row, so reading early takes one of its own.
+        self._read_early = bind_reader(self, indices, self.slots.copy())
         self._read = self.bind_stream(indices)
-        self._read_early = bind_reader(self, indices, again)
 
     def bind_stream(self, form: Form) -> Reader:
         """A reader with an item for each index, whose memory is fetched ahead."""

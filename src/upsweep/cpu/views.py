@@ -1,24 +1,22 @@
 """Views as code that reads or writes one position, emitted inside the loop that uses it.
 
-Binding a form takes its slots from an iterator, in the order that `expr.forms` lays down.
+Binding a form takes its slots from a cursor, in the order that `expr.forms` lays down.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import tee
 from typing import TypeVar
 
 from llvmlite import ir
 
 from upsweep.arrays.dtypes import DType
-from upsweep.cpu.emitter import Emitter, Item, Value, Word, register_type
+from upsweep.cpu.emitter import Emitter, Item, Slots, Value, Word, register_type
 from upsweep.cpu.functions import emit
 from upsweep.expr import forms
 from upsweep.expr.access import View
 from upsweep.expr.code import Code
 
-Slots = Iterator[Word]
 Reader = Callable[[Word], Item]
 Writer = Callable[[Word, Item], None]
 Operator = Callable[[Item, Item], Item]
@@ -142,8 +140,8 @@ def bind_updater(emitter: Emitter, code: Code | None, target: forms.Form, slots:
     if code is None:
         return bind_writer(emitter, target, slots)
     operator = bind_operator(emitter, code, slots)
-    own, again = tee(slots)
-    write, read_old = bind_writer(emitter, target, own), bind_reader(emitter, target, again)
+    read_old = bind_reader(emitter, target, slots.copy())
+    write = bind_writer(emitter, target, slots)
     return lambda position, item: write(position, operator(read_old(position), item))
 
 
