@@ -112,18 +112,17 @@ class Cells:
 class Slots:
     """A cursor over a kernel's arguments: `next` emits the load of one word."""
 
-    def __init__(self, builder: ir.IRBuilder, words: Cells, position: int = 0) -> None:
-        self._builder = builder
-        self._words = words
+    def __init__(self, load: Callable[[int], Word], position: int = 0) -> None:
+        self._load = load
         self.position = position
 
     def __next__(self) -> Word:
         self.position += 1
-        return Word(self._builder, *self._words[self.position - 1])
+        return self._load(self.position - 1)
 
     def copy(self) -> "Slots":
         """A second cursor at the same place, for binding one view twice."""
-        return Slots(self._builder, self._words, self.position)
+        return Slots(self._load, self.position)
 
 
 class Variable:
@@ -244,7 +243,8 @@ class Emitter:
         return Cells(self.builder, fields, starts, stride)
 
     def words_from(self, address: Word) -> Slots:
-        return Slots(self.builder, self.memory((INT64,), address))
+        words = self.memory((INT64,), address)
+        return Slots(lambda index: self.word(*words[index]))
 
     def when(self, condition: Value) -> AbstractContextManager[object]:
         return self.builder.if_then(condition)  # type: ignore[no-any-return]

@@ -9,7 +9,7 @@ from functools import cache
 
 from upsweep.arrays.dtypes import INT64
 from upsweep.cpu import compiler
-from upsweep.cpu.emitter import WORD, Emitter
+from upsweep.cpu.emitter import WORD, Emitter, Slots
 from upsweep.cpu.views import bind_reader
 from upsweep.expr.access import View
 from upsweep.expr.forms import Form
@@ -29,7 +29,7 @@ def key_decoder(keys: Form) -> "array[int]":
 def _key_decoding(keys: Form) -> int:
     emitter = Emitter(parameters=4)
     _, words, count, out = emitter.arguments
-    read = bind_reader(emitter, keys, iter([words]))
+    read = bind_reader(emitter, keys, Slots(lambda _: words))
     with emitter.independent_loop(0, count) as index:
         emitter.memory(keys.fields, out)[index] = read(index)
     emitter.returns(0)
