@@ -9,9 +9,12 @@ CUDA := $(if $(filter 12,$(DRIVER)),12,$(if $(filter-out 10 11,$(DRIVER)),13))
 DEMO := .venv-demo$(if $(CUDA),-cu$(CUDA))
 TEST := .venv-test
 GPU := .venv-gpu
+WHEEL := .venv-wheel
+NEWEST := .venv-newest
 CPP = $(shell find benchmarks src tests -name '*.cuh' -o -name '*.cu' -o -name '*.cpp' -o -name '*.h')
 
-.PHONY: demo test test-gpu test-huge test-gpu-huge test-install docs lint format card clean
+.PHONY: demo test test-gpu test-huge test-gpu-huge test-install
+.PHONY: test-wheel test-newest test-oldest docs lint format card clean
 
 demo: $(DEMO)/ready
 	$(DEMO)/bin/python examples/word_index.py
@@ -30,6 +33,24 @@ test-gpu-huge: $(GPU)/ready | card
 
 test-install: $(TEST)/ready
 	$(TEST)/bin/pytest --backends cpu tests/project/installs.py $(ARGS)
+
+# The demo and the CPU's conformance tests, on a wheel installed for $(PYTHON).
+test-wheel:
+	$(PYTHON) -m venv --clear $(WHEEL)
+	$(WHEEL)/bin/python -m pip wheel --quiet --no-deps --wheel-dir $(WHEEL) .
+	$(WHEEL)/bin/python -m pip install --quiet --prefer-binary $(WHEEL)/*.whl $(PINS) \
+		hypothesis pandas polars pyarrow pytest pytest-xdist
+	$(WHEEL)/bin/upsweep --help >/dev/null
+	$(WHEEL)/bin/upsweep info
+	$(WHEEL)/bin/python examples/word_index.py
+	$(WHEEL)/bin/pytest -n $(WORKERS) --backends cpu tests/conformance $(ARGS)
+
+test-newest:
+	micromamba create --quiet --yes --prefix ./$(NEWEST) --channel conda-forge 'python>=3.14'
+	$(MAKE) test-wheel PYTHON=$(NEWEST)/bin/python
+
+test-oldest: PINS = $(shell $(PYTHON) -m tests.project.oldest)
+test-oldest: test-wheel
 
 docs: $(TEST)/ready
 	$(TEST)/bin/mkdocs build
@@ -50,7 +71,7 @@ card:
 	@test "$(CUDA)" = 13 || { echo "make test-gpu needs an NVIDIA GPU with a CUDA 13 driver." >&2; exit 1; }
 
 clean:
-	rm -rf .venv-demo* $(TEST) $(GPU) build dist
+	rm -rf .venv-demo* $(TEST) $(GPU) $(WHEEL) $(NEWEST) build dist
 
 $(DEMO)/ready: PACKAGES = $(if $(CUDA),-e '.[cu$(CUDA)]',-e .)
 $(TEST)/ready: PACKAGES = -e '.[cu13]' -r requirements-dev.txt

@@ -65,6 +65,8 @@ from upsweep.futures import Future, submit
 from upsweep.memory.allocators import use_allocator
 from upsweep.profiling import annotate_if_asked as _annotate_if_asked
 
+__version__ = "0.2.0"
+
 __all__ = [
     "Array",
     "Bounded",

@@ -1,7 +1,10 @@
 """The `upsweep` command."""
 
+from typing import Annotated
+
 import typer
 
+from upsweep import __version__
 from upsweep.audit.commands import audit, isolate, lint
 from upsweep.cache_command import cache
 from upsweep.info import info
@@ -14,8 +17,19 @@ app.command()(info)
 app.command()(cache)
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"upsweep {__version__}")
+        raise typer.Exit
+
+
 @app.callback()
-def upsweep() -> None:
+def upsweep(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
     """Parallel primitives for Python arrays, and an auditor for libraries that link CUB."""
 
 

@@ -7,6 +7,7 @@ from importlib import metadata
 
 import typer
 
+from upsweep import __version__
 from upsweep.cache_directory import NoCacheRoot, cache_root
 from upsweep.cpu.threads import get_num_threads
 from upsweep.cuda.runtime.installation import CudaError, require_extra
@@ -31,7 +32,7 @@ def info() -> None:
 
 
 def _lines() -> Iterator[Line]:
-    yield "Upsweep", _version("upsweep") or "run from its source"
+    yield "Upsweep", __version__
     yield "Python", f"{platform.python_version()} on {sys.platform}, {platform.machine()}"
     for label, names in _PACKAGES.items():
         yield label, _version(*names) or "not installed"

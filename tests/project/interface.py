@@ -1,11 +1,13 @@
 """The public names and signatures, as lines of text.
 
 After adding to the interface, run `python -m tests.project.interface` to record it. That refuses
-any change which would break a program written against the record.
+any change which would break a program written against the record, unless the changelog's newest
+release has a line that begins "- **Breaks** `the.full.name`".
 """
 
 import ast
 import inspect
+import re
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -15,6 +17,7 @@ import typer
 from upsweep.cli import app
 
 RECORD = Path(__file__).with_suffix(".txt")
+CHANGELOG = Path(__file__).parents[2] / "CHANGELOG.md"
 MODULES = ("upsweep", "upsweep.views", "upsweep.torch", "upsweep.distributed")
 
 
@@ -62,6 +65,14 @@ def breaks(old_lines, new_lines):
         return line == successor or ("(" in line and "(" in successor and _serves(successor, line))
 
     return [line for line in old_lines if not honoured(line)]
+
+
+def unannounced(broken, changelog):
+    """The broken lines that the newest release of a changelog does not name."""
+    newest = re.split(r"^## ", changelog, flags=re.MULTILINE)[1]
+    named = re.findall(r"^- \*\*Breaks\*\* `(.+?)`", newest, re.MULTILINE)
+    names = (re.split(r"\(| returns | VALUE", line.removeprefix("$ "))[0] for line in broken)
+    return [line for line, name in zip(broken, names, strict=True) if name not in named]
 
 
 class _Spelling(str):
@@ -121,6 +132,6 @@ def _command_lines(name, command):
 
 if __name__ == "__main__":
     lines = current()
-    if broken := breaks(recorded(), lines):
+    if broken := unannounced(breaks(recorded(), lines), CHANGELOG.read_text()):
         sys.exit("\n  ".join(["Nothing was recorded, since these would no longer hold:", *broken]))
     RECORD.write_text("".join(f"{line}\n" for line in lines))

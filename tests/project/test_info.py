@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
+import upsweep as up
 from upsweep.cli import app
 from upsweep.cuda.runtime import card
 from upsweep.cuda.runtime.installation import missing_driver
@@ -27,6 +28,13 @@ def test_it_shows_versions_and_settings(python, tmp_path):
     assert shown["CPU threads"] == "3"
     assert shown["Kernel cache"] == str(tmp_path)
     assert re.fullmatch(r"1\d\.\d+", shown["NVRTC"])
+
+
+def test_the_version_is_that_of_the_changelog(python, pytestconfig):
+    changelog = (pytestconfig.rootpath / "CHANGELOG.md").read_text()
+    version = re.search(r"^## (\S+)", changelog, re.MULTILINE)[1]
+    assert up.__version__ == info()["Upsweep"] == version
+    assert python("-m", "upsweep", "--version") == f"upsweep {version}\n"
 
 
 def test_it_shows_the_version_of_jax():
