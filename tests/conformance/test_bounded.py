@@ -1,5 +1,7 @@
 """Lengths that stay on the device: every function treats a `Bounded` as its live rows."""
 
+from contextlib import suppress
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -57,7 +59,7 @@ def check(backend, found, expected):
         for part, wanted in zip(found, expected, strict=True):
             check(backend, part, wanted)
     elif isinstance(found, up.Bounded):
-        same_bounded(backend, found, expected, CAPACITY, overflowed=True)
+        same_bounded(backend, found, expected, CAPACITY)
     else:
         same(backend, found, expected)
 
@@ -69,11 +71,36 @@ def test_a_bounded_acts_as_its_live_rows(backend, function, row_shape):
         keys = runs_of(CAPACITY)
         values = integers((CAPACITY, *row_shape), -count, max(count, 1), np.int64)
         keys[count:], values[count:] = 2**31 - 1, -(2**62)
-        length, overflowed = backend.put((np.array(count), np.array(True)))
+        length, overflowed = backend.put((np.array(count), np.array(False)))
         bounded = (
             up.Bounded(backend.put(part), length, overflowed=overflowed) for part in (keys, values)
         )
         check(backend, function(*bounded), function(keys[:count], values[:count]))
+
+
+@pytest.mark.parametrize(("function", "row_shape"), CASES)
+def test_an_overflow_is_carried_or_raised(backend, function, row_shape):
+    keys, values = runs_of(CAPACITY), integers((CAPACITY, *row_shape), 0, 451, np.int64)
+    length, overflowed = backend.put((np.array(451), np.array(True)))
+    cut = [up.Bounded(backend.put(part), length, overflowed=overflowed) for part in (keys, values)]
+    try:
+        found = function(*cut)
+        up.synchronize()
+    except OverflowError:
+        with suppress(OverflowError):  # of a case's other calls, on a GPU
+            up.synchronize()
+        assert not all(map(carries, parts(function(*(part.truncated() for part in cut)))))
+    else:
+        assert any(map(carries, parts(found)))
+        assert all(backend.get(part.overflowed) for part in parts(found) if carries(part))
+
+
+def parts(result):
+    return [p for part in result for p in parts(part)] if isinstance(result, tuple) else [result]
+
+
+def carries(result):
+    return isinstance(result, up.Bounded)
 
 
 def test_aligned_inputs_use_the_smallest_length(backend):
@@ -84,6 +111,7 @@ def test_aligned_inputs_use_the_smallest_length(backend):
     )
     same_bounded(backend, up.transform(max, longer, shorter, x), np.arange(3), 6, overflowed=True)
     same_bounded(backend, up.sort_by_key(x, shorter).keys, np.arange(3), 6)
+    longer = longer.truncated()
     same(backend, (up.mismatch(longer, shorter), up.equal(longer, shorter)), (3, False))
     same(backend, (up.mismatch(longer, x[:4]), up.equal(shorter, x[:3])), (4, True))
     with pytest.raises(ValueError, match=r"`values` has shape \(5,\)"):

@@ -79,6 +79,16 @@ class Bounded(Lazy):
             self._overflowed = self._on_device(self._overflowed, BOOL)
         return self._overflowed
 
+    def truncated(self) -> Bounded:
+        """The same rows with `overflowed` cleared, for when those that fitted will do. Never waits.
+
+        Without this, a result that has no flag, such as a total, is an `OverflowError`.
+
+        >>> up.reduce(up.select(np.arange(6), lambda v: v > 0, size=2).truncated())
+        array(3)
+        """
+        return _assembled(_truncated(self._data), self._count, False)
+
     @breaks_graphs
     def trim(self, *, truncate: bool = False, stream: StreamLike | None = None) -> Any:
         """Wait for the count and return the live rows, as a slice of `data`.
@@ -95,11 +105,13 @@ class Bounded(Lazy):
             assert live
         else:
             live = self._live(call, capacity, "Bounded")
+        call.hand_over(live)
         count = awaited(call, live.count, _CANNOT_WAIT)
         if not truncate and live.overflowed.owner:
             raise OverflowError(
                 f"items were cut off, here (the capacity is {capacity}) or upstream: "
-                "raise `size=`, or call `trim(truncate=True)` for those that fitted"
+                "raise `size=`, or take those that fitted with `trim(truncate=True)` or "
+                "`truncated()`"
             )
         return call.finish(first_rows(self._data, count))
 
@@ -139,7 +151,10 @@ class Bounded(Lazy):
         return self._limited(call, call.read(self._data, name), name)
 
     def _writer(self, call: Call, name: str, item: ItemType, casting: str) -> Sequence:
-        return self._limited(call, call.write(self._data, name, item, casting), name)
+        target = self._limited(call, call.write(self._data, name, item, casting), name)
+        assert target.live
+        call.hand_over(target.live)  # it keeps its flag
+        return target
 
     def _limited(self, call: Call, x: Sequence, name: str) -> Sequence:
         own = Sequence(x.view, x.item, x.shape, self._live(call, x.shape[0], name), x.columns)
@@ -160,6 +175,8 @@ class Bounded(Lazy):
         call.raise_host_errors()
         call.fallible = fallible
         call.lengths += ((key, live),)
+        if self._overflowed is not False:
+            call.watch(live, name)
         return live
 
 
@@ -209,6 +226,12 @@ def first_rows(result: Any, count: int) -> Any:
     if not hasattr(result, "__getitem__"):  # it offers only an array protocol
         result = library_of(result).describe(result, "data").owner
     return result[:count]
+
+
+def _truncated(data: Any) -> Any:
+    if isinstance(data, tuple):
+        return tuple(map(_truncated, data))
+    return data.truncated() if isinstance(data, Bounded) else data
 
 
 def _holds_bounded(data: Any) -> bool:

@@ -21,6 +21,7 @@ from upsweep.algorithms.checks import (
     typed_scalar,
 )
 from upsweep.algorithms.glue import fused
+from upsweep.algorithms.overflows import LOST_ITEMS, Overflows
 from upsweep.algorithms.recording import Recorder
 from upsweep.algorithms.sequence import (
     DENSE,
@@ -44,6 +45,7 @@ from upsweep.arrays.resources import ResourceAllocator, chosen
 from upsweep.expr import access, errors, forms
 from upsweep.expr.access import Length, View
 from upsweep.expr.items import ItemType, RecordType, bits_of, fields_of
+from upsweep.expr.templates import check
 from upsweep.memory.holds import release_all_passed
 from upsweep.memory.placement import Placement
 from upsweep.memory.streams import Stream
@@ -52,6 +54,7 @@ Result = TypeVar("Result")
 
 ONE = Length(1)
 
+_DATA_ERRORS = (IndexError, OverflowError, ValueError)
 _TAKE_DTYPE = ("argsort", "reduce", "reduce_by_key", "scan", "scan_by_key")
 
 
@@ -71,6 +74,7 @@ class Call:
     _other_streams: tuple[int, ...] = ()
     _structured: tuple[tuple[RecordType, DType], ...] = ()
     _originals: list[tuple[Any, Any]] | None = None  # the bytes of each target, and a copy
+    _overflows: Overflows | None = None
 
     fallible = False  # some function of this call checks the data
     tracked = ""  # an argument whose gradient a result would lose
@@ -300,9 +304,13 @@ class Call:
         buffer = library.empty(shape, dtype, self._device)
         return self._in_memory(buffer, "the result", writing=True), buffer.owner
 
-    def new_live(self) -> Live:
+    def new_live(self, sources: tuple[Buffer, ...]) -> Live:
+        """A length whose flag is to include any flags among `sources`."""
         library = self.library
-        return Live(library.empty((), INT64, self._device), library.empty((), BOOL, self._device))
+        live = Live(library.empty((), INT64, self._device), library.empty((), BOOL, self._device))
+        if self._overflows:
+            self._overflows.derive(live.overflowed, sources)
+        return live
 
     def scratch(self, dtype: DType, shape: Shape = ()) -> Buffer:
         size = (math.prod(shape) or 1) * dtype.itemsize
@@ -357,9 +365,31 @@ class Call:
         return self.live_from(fused(_flagged, state_of(live), everywhere(source.live.overflowed)))
 
     def live_from(self, count_and_overflowed: View) -> Live:
-        live = self.new_live()
+        live = self.new_live(count_and_overflowed.buffers)
         self.transform(count_and_overflowed, storage_of(live))
         return live
+
+    def watch(self, live: Live, name: str) -> None:
+        """Make an overflow of this input an error in the data, unless a result carries it."""
+        if self._device == HOST:
+            if not layout.as_host_bits(live.overflowed):
+                return
+            self.keep_originals()  # only the call's end shows whether it is an error
+        if self._overflows is None:
+            self._overflows = Overflows()
+            self.last_steps += (self._refuse_lost_items,)
+        self._overflows.watch(live.overflowed, name)
+
+    def hand_over(self, live: Live) -> None:
+        """The caller gets this length, and with it the overflows that it includes."""
+        if self._overflows:
+            self._overflows.report(live.overflowed)
+
+    def _refuse_lost_items(self) -> None:
+        assert self._overflows
+        for flag, name in self._overflows.unreported.values():
+            fault = self.fault(OverflowError, LOST_ITEMS.format(name=name))
+            self.verify(fused(_fitted, everywhere(flag), *fault))
 
     def capture(self, array: Any) -> tuple[ItemType, tuple[Buffer, ...]]:
         """An array that a user's function reads."""
@@ -372,7 +402,7 @@ class Call:
 
     def error_record(self) -> int:
         if not self.fallible and self.device == HOST:
-            with suppress(IndexError, ValueError):  # left by a call that was interrupted
+            with suppress(*_DATA_ERRORS):  # left by a call that was interrupted
                 self._backend.raise_errors()
         self.fallible = True
         return self.backend.error_record()
@@ -390,7 +420,7 @@ class Call:
         if self.fallible and self._device == HOST:
             try:
                 self._backend.raise_errors()
-            except (IndexError, ValueError):
+            except _DATA_ERRORS:
                 for window, original in self._originals or ():
                     window[...] = original
                 raise
@@ -473,6 +503,10 @@ def _shorter(first: Any, second: Any) -> Any:
 
 def _flagged(state: Any, overflowed: Any) -> Any:
     return state[0], state[1] | overflowed
+
+
+def _fitted(overflowed: Any, record: Any, what: Any) -> Any:
+    return check(~overflowed, record, what, 0, 0)
 
 
 def first_array(value: Any) -> Any:

@@ -71,7 +71,8 @@ class Kept:
         if len(capacities) > 1:
             raise ValueError(f"`out` and `size` disagree on the capacity: {sorted(capacities)}")
         self.call, self.upstream, self.fill_value = call, flagged.live, fill_value
-        self.live = call.new_live() if capacities or flagged.live else None
+        inherited = (flagged.live.overflowed,) if flagged.live else ()
+        self.live = call.new_live(inherited) if capacities or inherited else None
         self.rows = capacities.pop() if capacities else flagged.size
         self._counter = call.scratch(INT64)
         self.total = stored(self._counter)

@@ -210,6 +210,8 @@ class Sliced(_Rearranged):
         )
         state = fused(_slice_state, state_of(x.live), start, stop, step, len(self), step > 0)
         live = call.live_from(state)
+        if (start < 0) != (stop < 0):  # it may overflow by itself
+            call.watch(live, name)
         rows = fused(_slice_row, POSITIONS, x.rows, start, step, step > 0)
         return Sequence(rows_at(x, rows, x.shape[1:]), x.item, self.shape, live)
 

@@ -78,6 +78,7 @@ def output(
             _later(call, lambda: call.transform(target.view, written.view, call.length(target)))
     target.live = live
     if live:
+        call.hand_over(live)
         is_zero = type(fill_value) is int and fill_value == 0
         fill = zeros(item) if is_zero else uniform(call, fill_value, item, "fill_value")
         if unpadded is not None and target is written and len(shape) == 1:
@@ -94,6 +95,8 @@ def partial_output(
     refuse_lost_gradient(call, item)
     if _has_gaps(out):
         raise TypeError("`out` cannot hold None when `where` leaves some of its items alone")
+    if live:
+        call.hand_over(live)
     return _destination(call, out, item, shape, live, "out", "same_kind")
 
 
