@@ -59,7 +59,7 @@ def main(device):
         scene.copy_(torch.tensor(random_scene(1)))
         graph.replay()
 
-    splats = splats.trim()  # the only wait; it raises if the capacity was too small
+    splats = splats.trim()  # the only wait; too small a capacity is an error by now
     expected = bin_splats_with_numpy(*scene.cpu().numpy())
     np.testing.assert_equal((splats.cpu().numpy(), starts.cpu().numpy()), expected)
     print(f"{len(splats):,} splats in {ROWS * COLUMNS:,} tiles on {device}, as with NumPy")

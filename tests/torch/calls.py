@@ -35,7 +35,7 @@ DIFFERENTIABLE = {
     "masked_scatter": lambda x: ut.masked_scatter(x, _stripes(x), x * x),
     "masked_scatter_": lambda x: ut.masked_scatter_(2 * x, _stripes(x), x * x),
     "masked_select, padded": lambda x: ut.masked_select(x, _stripes(x), size=x.numel() + 1),
-    "masked_select, cut off": lambda x: ut.masked_select(x, _stripes(x), size=3),
+    "masked_select, cut off": lambda x: ut.masked_select(x, _stripes(x), size=3, truncate=True),
     "bincount, sized": lambda x: ut.bincount(_ids(x), x.flatten(), length=5),
     "repeat_interleave of rows": lambda x: ut.repeat_interleave(
         x, _counts(x, 0), 0, output_size=x.shape[0]
@@ -55,10 +55,12 @@ CALLS = {
     "searchsorted": lambda x: ut.searchsorted(ut.sort(x).values, x, right=True),
     "searchsorted of a number": lambda x: ut.searchsorted(x[0], 0.25, sorter=ut.argsort(x[0])),
     "masked_scatter_, untracked": lambda x: ut.masked_scatter_(x.detach() * 2, x > 0, x.detach()),
-    "nonzero, sized": lambda x: ut.nonzero(x > 0, size=7, fill_value=-1),
+    "nonzero, sized": lambda x: ut.nonzero(x > 0, size=7, fill_value=-1, truncate=True),
     "unique, sized": lambda x: ut.unique(_ids(x), True, True, True, return_index=True, size=6),
     "unique rows, sized": lambda x: ut.unique(_ids(x).view(-1, 2), dim=0, size=20),
-    "unique_consecutive, sized": lambda x: ut.unique_consecutive(_ids(x), True, True, size=9),
+    "unique_consecutive, sized": lambda x: ut.unique_consecutive(
+        _ids(x), True, True, size=9, truncate=True
+    ),
     "repeated positions": lambda x: ut.repeat_interleave(_counts(x, 1), output_size=x.shape[1]),
     "nonzero": lambda x: ut.nonzero(x > 0),
     "nonzero, flat": lambda x: ut.nonzero(_ids(x), as_tuple=True),

@@ -6,6 +6,7 @@ import torch
 
 import upsweep as up
 import upsweep.torch as ut
+from tests.conformance.oracle import raised_by
 from tests.torch import references
 from tests.torch.calls import assert_same, with_gradient
 
@@ -185,16 +186,37 @@ def test_a_search_meets_a_tail_of_nans(tensor):
     assert ut.searchsorted(tensor([1, 2], torch.int8), 1000) == 2
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, **options: ut.unique(x, return_counts=True, **options),
+        lambda x, **options: ut.unique(x.view(-1, 1), dim=0, **options),
+        lambda x, **options: ut.unique_consecutive(x, **options),
+        lambda x, **options: ut.unique_consecutive(x.view(-1, 1), dim=0, **options),
+        lambda x, **options: ut.masked_select(x, x > 0, **options),
+        lambda x, **options: ut.nonzero(x, **options),
+        lambda x, **options: ut.nonzero(x.view(2, 2), as_tuple=True, **options),
+    ],
+)
+def test_more_items_than_size_are_an_error_unless_truncated(tensor, call):
+    x = tensor([1, 2, 3, 4])
+    raised_by(lambda: call(x, size=3), OverflowError, "cut off.*truncate=True")
+    *whole, _ = call(x, size=4)
+    assert listed(call(x, size=3, truncate=True)) == [*(part[:3].tolist() for part in whole), 3]
+    assert call(tensor([0, 0, 1, 2]), size=3)[-1] in (2, 3)
+    up.synchronize()
+
+
 def test_size_pads_or_cuts_and_adds_the_count(tensor):
     x = tensor([6, 2, 2, 0, 6])
     assert listed(ut.masked_select(x, x > 2, size=3, fill_value=-1)) == [[6, 6, -1], 2]
-    assert listed(ut.masked_select(x, x > 0, size=1)) == [[6], 1]
-    assert listed(ut.masked_select(x, x > 0, size=0)) == [[], 0]
+    assert listed(ut.masked_select(x, x > 0, size=1, truncate=True)) == [[6], 1]
+    assert listed(ut.masked_select(x, x > 0, size=0, truncate=True)) == [[], 0]
     assert listed(ut.nonzero(x[1:].view(2, 2), size=4)) == [[[0, 0], [0, 1], [1, 1], [0, 0]], 3]
-    assert listed(ut.nonzero(x, as_tuple=True, size=2)) == [[0, 1], 2]
+    assert listed(ut.nonzero(x, as_tuple=True, size=2, truncate=True)) == [[0, 1], 2]
     assert listed(ut.nonzero(x[0], size=2)) == [[[], []], 1]
     assert listed(ut.unique(x, size=4, fill_value=9)) == [[0, 2, 6, 9], 3]
-    assert listed(ut.unique(x, True, True, size=2)) == [[0, 2], [2, 1, 1, 0, 2], 2]
+    assert listed(ut.unique(x, True, True, size=2, truncate=True)) == [[0, 2], [2, 1, 1, 0, 2], 2]
     assert listed(ut.unique(x[None], dim=1, size=4)) == [[[0, 2, 6, 0]], 3]
     assert listed(ut.unique(x[:0], size=1)) == [[0], 0]
     runs = [[6, 2, 0, 6, 0], [0, 1, 1, 2, 3], [1, 2, 1, 1, 0], 4]

@@ -8,7 +8,7 @@ import torch
 import upsweep as up
 from upsweep.torch.arguments import check_real, check_tensors, existing_dim
 from upsweep.torch.crossovers import NARROW_SLICE, pays
-from upsweep.torch.lengths import checked_padding, fake_count, fake_length
+from upsweep.torch.lengths import checked_padding, fake_count, fake_length, plain_count
 from upsweep.torch.library import Operator, Tensor, operator
 from upsweep.torch.routing import route
 
@@ -23,16 +23,19 @@ def unique(
     return_index: bool = False,
     size: int | None = None,
     fill_value: Any = 0,
+    truncate: bool = False,
 ) -> Any:
     """`torch.unique`. `return_index` adds where each value first occurs.
 
     The results come in NumPy's order: values, index, inverse, counts. With `size` they are padded
-    to that length and followed by their count, and the call never waits.
+    to that length and followed by their count, and the call never waits. More than `size` values
+    are an `OverflowError`, unless `truncate`.
 
     >>> ut.unique(torch.tensor([6, 2, 6, 9]), return_counts=True, size=4)
     (tensor([2, 6, 9, 0]), tensor([1, 2, 1, 0]), tensor(3))
     """
-    return _call(_unique, input, dim, return_index, return_inverse, return_counts, size, fill_value)
+    padding = size, fill_value, truncate
+    return _call(_unique, input, dim, return_index, return_inverse, return_counts, *padding)
 
 
 def unique_consecutive(
@@ -43,13 +46,16 @@ def unique_consecutive(
     *,
     size: int | None = None,
     fill_value: Any = 0,
+    truncate: bool = False,
 ) -> Any:
     """`torch.unique_consecutive`, with `size` as in `unique`.
 
     >>> ut.unique_consecutive(torch.tensor([1, 1, 2, 1]), return_counts=True)
     (tensor([1, 2, 1]), tensor([2, 1, 1]))
     """
-    return _call(_runs, input, dim, False, return_inverse, return_counts, size, fill_value)
+    return _call(
+        _runs, input, dim, False, return_inverse, return_counts, size, fill_value, truncate
+    )
 
 
 def _call(
@@ -57,7 +63,7 @@ def _call(
 ) -> Any:
     check_tensors(op.name, input=input)
     check_real(op.name, input)
-    size, fill = checked_padding(op.name, *padding)
+    padding = checked_padding(op.name, *padding)
     if dim is not None:
         dim = existing_dim(dim, input)
         input = input.movedim(dim, 0)
@@ -67,7 +73,7 @@ def _call(
                 "so unique cannot be applied"
             )
     wanted = bool(index), bool(inverse), bool(counts)
-    values, *rest = op(input, dim is not None, *wanted, size, fill)
+    values, *rest = op(input, dim is not None, *wanted, *padding)
     values = _moved_back(values, dim)
     return (values, *rest) if rest else values
 
@@ -81,14 +87,21 @@ def _moved_back(slices: Tensor, dim: int | None) -> Tensor:
 
 
 _SIGNATURE = (
-    "(Tensor input, bool rows, bool index, bool inverse, bool counts, SymInt? size, Scalar fill)"
-    " -> Tensor[]"
+    "(Tensor input, bool rows, bool index, bool inverse, bool counts, SymInt? size, Scalar fill,"
+    " bool truncate) -> Tensor[]"
 )
 
 
 @operator(f"unique{_SIGNATURE}")
 def _unique(
-    input: Tensor, rows: bool, index: bool, inverse: bool, counts: bool, size: Any, fill: Any
+    input: Tensor,
+    rows: bool,
+    index: bool,
+    inverse: bool,
+    counts: bool,
+    size: Any,
+    fill: Any,
+    truncate: bool,
 ) -> list[Tensor]:
     options = {"axis": 0 if rows else None, "size": size, "fill_value": fill}
     if index or (inverse and counts):
@@ -98,12 +111,19 @@ def _unique(
         parts = list((up.unique_inverse if inverse else up.unique_counts)(input, **options))
     else:
         parts = [up.unique_values(input, **options)]
-    return _plain(parts)
+    return _plain("unique", parts, input, truncate)
 
 
 @operator(f"unique_consecutive{_SIGNATURE}")
 def _runs(
-    input: Tensor, rows: bool, index: bool, inverse: bool, counts: bool, size: Any, fill: Any
+    input: Tensor,
+    rows: bool,
+    index: bool,
+    inverse: bool,
+    counts: bool,
+    size: Any,
+    fill: Any,
+    truncate: bool,
 ) -> list[Tensor]:
     items, padding = input if rows else input.reshape(-1), {"size": size, "fill_value": fill}
     numbers = _run_numbers(items) if inverse or items.dim() > 1 else None
@@ -118,7 +138,7 @@ def _runs(
     parts = [values]
     if numbers is not None and inverse:
         parts.append(numbers if rows else numbers.view(input.shape))
-    return _plain([*parts, lengths] if counts else parts)
+    return _plain("unique_consecutive", [*parts, lengths] if counts else parts, input, truncate)
 
 
 def _run_numbers(items: Tensor) -> Tensor:
@@ -140,16 +160,22 @@ def _whole(fill: Any) -> int:
     return int(fill.real) if float(fill.real).is_integer() and abs(fill) < 2**63 else 0
 
 
-def _plain(parts: list[Any]) -> list[Tensor]:
+def _plain(function: str, parts: list[Any], input: Tensor, truncate: bool) -> list[Tensor]:
     if not isinstance(parts[0], up.Bounded):
         return parts
-    return [part.data if isinstance(part, up.Bounded) else part for part in parts] + [
-        parts[0].count
-    ]
+    count = plain_count(function, parts[0], input, truncate)
+    return [*(part.data if isinstance(part, up.Bounded) else part for part in parts), count]
 
 
 def _fake(
-    input: Tensor, rows: bool, index: bool, inverse: bool, counts: bool, size: Any, fill: Any
+    input: Tensor,
+    rows: bool,
+    index: bool,
+    inverse: bool,
+    counts: bool,
+    size: Any,
+    fill: Any,
+    truncate: bool,
 ) -> list[Tensor]:
     length = fake_length(size, input.numel())
     shapes = (index, (length,)), (inverse, input.shape[: 1 if rows else None]), (counts, (length,))
@@ -179,7 +205,7 @@ def _routed(op: Operator, input: Tensor, dim: int | None, inverse: bool, counts:
     if dim is not None and not _has_narrow_slices(input, dim):
         return NotImplemented
     items = input.movedim(dim, 0) if dim else input
-    values, *rest = op.kernel(items, dim is not None, False, inverse, counts, None, 0)
+    values, *rest = op.kernel(items, dim is not None, False, inverse, counts, None, 0, False)
     parts = (
         rest.pop(0) if on else input.new_empty(0, dtype=torch.int64) for on in (inverse, counts)
     )

@@ -7,7 +7,13 @@ import torch
 import upsweep as up
 from upsweep.torch.arguments import check_tensors, is_writable, refuse_overlap, resized, written_out
 from upsweep.torch.crossovers import pays
-from upsweep.torch.lengths import checked_padding, fake_count, fake_length, refuse_capture
+from upsweep.torch.lengths import (
+    checked_padding,
+    fake_count,
+    fake_length,
+    plain_count,
+    refuse_capture,
+)
 from upsweep.torch.library import Tensor, can_write_directly, operator
 from upsweep.torch.routing import route
 
@@ -20,9 +26,12 @@ def masked_select(
     *,
     size: int | None = None,
     fill_value: Any = 0,
+    truncate: bool = False,
     out: Tensor | None = None,
 ) -> Any:
     """`torch.masked_select`. With `size` it returns a padded tensor and the count, and never waits.
+
+    More than `size` items are an `OverflowError`, unless `truncate`.
 
     >>> x = torch.tensor([5, 1, 7, 2])
     >>> ut.masked_select(x, x > 2, size=3, fill_value=-1)
@@ -30,11 +39,11 @@ def masked_select(
     """
     check_tensors("masked_select", input=input, mask=mask)
     _check_mask("masked_select", mask)
-    size, fill_value = checked_padding("masked_select", size, fill_value)
+    padding = checked_padding("masked_select", size, fill_value, truncate)
     if out is not None:
         refuse_overlap("masked_select", out, input, mask)
     input, mask = _broadcast(input, mask)
-    return _padded("masked_select", _select(input, mask, size, fill_value), out)
+    return _padded("masked_select", _select(input, mask, *padding), out)
 
 
 def nonzero(
@@ -43,22 +52,25 @@ def nonzero(
     as_tuple: bool = False,
     size: int | None = None,
     fill_value: int = 0,
+    truncate: bool = False,
     out: Tensor | None = None,
 ) -> Any:
     """`torch.nonzero`. With `size` the indices are padded and followed by the count.
+
+    More than `size` of them are an `OverflowError`, unless `truncate`.
 
     >>> ut.nonzero(torch.tensor([[0, 3], [4, 0]]), as_tuple=True, size=3)
     (tensor([0, 1, 0]), tensor([1, 0, 0]), tensor(2))
     """
     check_tensors("nonzero", input=input)
-    size, fill_value = checked_padding("nonzero", size, fill_value)
+    size, fill_value, truncate = checked_padding("nonzero", size, fill_value, truncate)
     if not isinstance(fill_value, int):
         raise TypeError(f"nonzero(): `fill_value` must be an int, not {type(fill_value).__name__}")
     if not as_tuple:
-        return _padded("nonzero", _nonzero(input, size, fill_value), out)
+        return _padded("nonzero", _nonzero(input, size, fill_value, truncate), out)
     if out is not None:
         raise RuntimeError("nonzero does not support the out kwarg when as_tuple is True")
-    indices, *count = _nonzero(torch.atleast_1d(input), size, fill_value)
+    indices, *count = _nonzero(torch.atleast_1d(input), size, fill_value, truncate)
     return (*indices.unbind(1), *count)
 
 
@@ -119,15 +131,16 @@ def _padded(function: str, results: list[Tensor], out: Tensor | None) -> Any:
 
 
 @operator(
-    "masked_select_padded(Tensor input, Tensor mask, SymInt size, Scalar fill) -> (Tensor, Tensor)"
+    "masked_select_padded(Tensor input, Tensor mask, SymInt size, Scalar fill, bool truncate)"
+    " -> (Tensor, Tensor)"
 )
-def _select_padded(input: Tensor, mask: Tensor, size: int, fill: Any) -> Any:
+def _select_padded(input: Tensor, mask: Tensor, size: int, fill: Any, truncate: bool) -> Any:
     kept = up.select(input, mask, size=size, fill_value=fill)
-    return kept.data, kept.count
+    return kept.data, plain_count("masked_select", kept, input, truncate)
 
 
 @_select_padded.fake
-def _(input: Tensor, mask: Tensor, size: int, fill: Any) -> Any:
+def _(input: Tensor, mask: Tensor, size: int, fill: Any, truncate: bool) -> Any:
     return input.new_empty(size), *fake_count(input, size)
 
 
@@ -141,8 +154,15 @@ def _(input: Tensor, mask: Tensor) -> Tensor:
     return input.new_empty(fake_length(None, input.numel()))
 
 
-def _select(input: Tensor, mask: Tensor, size: int | None, fill: Any = 0) -> Any:
-    return [_select_all(input, mask)] if size is None else _select_padded(input, mask, size, fill)
+def _select(input: Tensor, mask: Tensor, size: int | None, fill: Any, truncate: bool) -> Any:
+    if size is None:
+        return [_select_all(input, mask)]
+    return _select_padded(input, mask, size, fill, truncate)
+
+
+def _first_selected(derivative: Tensor, mask: Tensor, size: int) -> Tensor:
+    """If they do not all fit, the forward pass has said so."""
+    return _select_padded(derivative, mask, size, 0, True)[0]
 
 
 def _save_mask(ctx: Any, inputs: Any, output: Any) -> None:
@@ -165,7 +185,9 @@ def _select_backward(ctx: Any, grad: Tensor, *_: Any) -> Any:
 def _select_jvp(ctx: Any, tangent: Tensor, *_: Any) -> Any:
     (mask,) = ctx.saved_tensors
     return (
-        (_select(tangent, mask, ctx.rest[0])[0], None) if ctx.rest else _select_all(tangent, mask)
+        (_first_selected(tangent, mask, ctx.rest[0]), None)
+        if ctx.rest
+        else _select_all(tangent, mask)
     )
 
 
@@ -196,7 +218,7 @@ def _scatter_backward(ctx: Any, grad: Tensor) -> Any:
     return (
         grad.masked_fill(mask, 0) if to_input else None,
         None,
-        _select(grad, mask, shape.numel())[0].view(shape) if to_source else None,
+        _first_selected(grad, mask, shape.numel()).view(shape) if to_source else None,
     )
 
 
@@ -210,15 +232,17 @@ _scatter.fake(lambda input, mask, source: input.new_empty(input.shape))
 _scatter.differentiate(_save_mask, _scatter_backward, _scatter_jvp)
 
 
-@operator("nonzero(Tensor input, SymInt? size, int fill) -> Tensor[]")
-def _nonzero(input: Tensor, size: int | None, fill: int) -> list[Tensor]:
+@operator("nonzero(Tensor input, SymInt? size, int fill, bool truncate) -> Tensor[]")
+def _nonzero(input: Tensor, size: int | None, fill: int, truncate: bool) -> list[Tensor]:
     if size is None and input.dim() == 1:
         (indices,) = up.nonzero(input)
         return [indices.as_strided((len(indices), 1), (1, len(indices)))]
     if size is None:
-        rows = _count_nonzero(input)
-        return [_write_nonzero(input, _columns(input, rows), 0)[0]]
-    return _write_nonzero(input, _columns(input, size), fill)
+        out = _columns(input, _count_nonzero(input))
+        _write_nonzero(input, out, 0)
+        return [out]
+    out = _columns(input, size)
+    return [out, plain_count("nonzero", _write_nonzero(input, out, fill), input, truncate)]
 
 
 def _count_nonzero(input: Tensor) -> Any:
@@ -232,13 +256,15 @@ def _columns(input: Tensor, rows: int) -> Tensor:
     return input.new_empty_strided((rows, input.dim()), (1, rows), dtype=torch.int64)
 
 
-def _write_nonzero(input: Tensor, out: Tensor, fill: int) -> list[Tensor]:
+def _write_nonzero(input: Tensor, out: Tensor, fill: int) -> up.Bounded:
+    """Returns the first column."""
     columns = out.unbind(1) if input.dim() else None
-    return [out, up.nonzero(input, size=len(out), fill_value=fill, out=columns)[0].count]
+    first: up.Bounded = up.nonzero(input, size=len(out), fill_value=fill, out=columns)[0]
+    return first
 
 
 @_nonzero.fake
-def _(input: Tensor, size: int | None, fill: int) -> list[Tensor]:
+def _(input: Tensor, size: int | None, fill: int, truncate: bool) -> list[Tensor]:
     return [_columns(input, fake_length(size, input.numel())), *fake_count(input, size)]
 
 
@@ -283,10 +309,11 @@ def _(input: Tensor, *, out: Tensor = None) -> Any:
     ):
         return NotImplemented
     if out is None:
-        return _nonzero.kernel(input, None, 0)[0]
+        return _nonzero.kernel(input, None, 0, False)[0]
     if not is_writable(out, input, torch.int64) or torch._C._is_alias_of(out, input):
         return NotImplemented
     shape = (_count_nonzero(input), input.dim())
     if out.shape != shape:
         resized(out, shape).as_strided_(shape, (1, shape[0]))
-    return _write_nonzero(input, out, 0)[0]
+    _write_nonzero(input, out, 0)
+    return out
