@@ -193,7 +193,7 @@ def test_degenerate_calls(backend):
     [
         (lambda: up.topk([1, 2], 3), ValueError, "`k` is 3, but there are only 2 items"),
         (lambda: up.kth([1, 2], 2), ValueError, "`k` is 2, but there are only 2 items"),
-        (lambda: up.kth([1, 2], -1), ValueError, "`k` must be from 0"),
+        (lambda: up.kth([1, 2], -99), ValueError, "`k` is -99, but"),
         (lambda: up.topk([1, 2], 1.0), TypeError, "`k` must be an integer"),
         (lambda: up.topk([1, 2], 1, largest="no"), TypeError, "`largest` must be True or False"),
         (lambda: up.topk([1, 2], 1, axis=1), AxisError, "axis 1"),

@@ -10,11 +10,11 @@ from upsweep.algorithms.call import Call, constant
 from upsweep.algorithms.checks import (
     NUMBERS,
     as_dtype,
+    checked_scalar,
     converts,
     holds_kind,
     parts_for,
     per_leaf,
-    typed_scalar,
 )
 from upsweep.algorithms.scalars import host_or_device, spread
 from upsweep.algorithms.sequence import Sequence, Shape, converted, converting
@@ -68,7 +68,9 @@ def accumulator(
     made.identity = _identity(carried, *builtins)
     if init is not None:
         pairs = zip(inits, leaves_of(carried), strict=True)
-        made.init = access.zipped(*(spread(value, leaf, totals, "init") for value, leaf in pairs))
+        made.init = access.zipped(
+            *(spread(call, value, leaf, totals, "init") for value, leaf in pairs)
+        )
     return made
 
 
@@ -97,7 +99,8 @@ def _carried_type(total: DType, op: Operator | None) -> DType:
 def _total_type(source: DType, op: Operator | None, dtype: DType | None, init: Any) -> DType:
     name = "dtype"
     if dtype is None and init is not None and type(init) not in NUMBERS:
-        name, typed = "init", init.item if isinstance(init, Sequence) else typed_scalar(init).dtype
+        name = "init"
+        typed = init.item if isinstance(init, Sequence) else checked_scalar(init, name).dtype
         if isinstance(typed, RecordType):
             raise TypeError(f"`init` holds records {typed}, but the items are {source}")
         # A time keeps the finer unit, or every item would be cut to the unit of `init`.

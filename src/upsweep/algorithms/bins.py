@@ -1,24 +1,29 @@
 """The edges of a histogram and the bin of each item, rounded at every step as NumPy does."""
 
+import math
 import sys
 from typing import Any
 
 import numpy as np
 
 from upsweep.algorithms import glue
-from upsweep.algorithms.call import Call, constant
+from upsweep.algorithms.call import Call
 from upsweep.algorithms.checks import as_count, kind_of
+from upsweep.algorithms.comparison import comparable
 from upsweep.algorithms.glue import fused
 from upsweep.algorithms.sequence import Sequence, converted, everywhere, previous
 from upsweep.algorithms.tally import find_ends
 from upsweep.arrays.dtypes import BFLOAT16, BOOL, FLOAT32, FLOAT64, INT64, UINT8, DType
 from upsweep.expr import access
 from upsweep.expr.access import POSITIONS, Length, View
+from upsweep.expr.exact import nearest
+from upsweep.expr.lowering.exact import may_change
 from upsweep.expr.templates import check
-from upsweep.expr.values import cast
+from upsweep.expr.values import cast, integer_range
 
 _AS_NUMPY = {BOOL: UINT8, BFLOAT16: FLOAT32}
 _WIDEST_FLOAT32_SPAN = 2.0**127
+_EXACT_INTEGERS = 2.0**53  # float64 holds all that are smaller
 
 
 def uniform_bins(call: Call, x: Sequence, bins: Any, ends: Any) -> tuple[Sequence, Sequence]:
@@ -26,18 +31,20 @@ def uniform_bins(call: Call, x: Sequence, bins: Any, ends: Any) -> tuple[Sequenc
     bins = as_count(bins, "bins")
     if not bins:
         raise ValueError("`bins` must be at least 1")
-    x, dtype = _comparable(x)
+    x, dtype = _computable(x)
     if ends is None and x.size:
         edge_type = _floating(dtype)
         limits = spaced = _measured_ends(call, x, edge_type)
         span = 0.0  # one that the edges' type cannot hold is an error
+        is_wide = True
     else:
         first, last = _checked_ends((0, 1) if ends is None else ends)
         edge_type = _floating(np.result_type(first, last, dtype))
         spacing = _floating(np.result_type(first, last, 1.0))
         spaced = access.zipped(*(access.constant(spacing.type(end)) for end in (first, last)))
-        limits = access.zipped(*(_limit(end, dtype) for end in (first, last)))
+        limits = _limits(first, last, dtype)
         span = float(last) - float(first)
+        is_wide = max(-float(first), float(last)) >= _EXACT_INTEGERS
 
     edges = call.temporary(edge_type, (bins + 1,))
     fault = call.fault(ValueError, "the range is too narrow or too wide for {bound} equal bins")
@@ -46,9 +53,10 @@ def uniform_bins(call: Call, x: Sequence, bins: Any, ends: Any) -> tuple[Sequenc
 
     # In float16 a guess would be several bins out, and with a span that overflows, any number.
     working = FLOAT64 if span > _WIDEST_FLOAT32_SPAN else np.promote_types(edge_type, FLOAT32)
-    guess = fused(_guess, x.view, limits, bins, edge_type, working)
+    is_long = is_wide and may_change(dtype, FLOAT64)
+    guess = fused(_guess, x.view, spaced, bins, edge_type, working, is_long)
     left, right = (access.gathered(edges.view, fused(np.add, guess, i)) for i in (0, 1))
-    places = fused(_corrected, x.view, limits, guess, left, right, bins)
+    places = fused(_corrected, x.view, limits, guess, left, right, bins, is_long)
     return Sequence(places, INT64, x.shape, x.live), edges
 
 
@@ -63,27 +71,27 @@ def given_bins(call: Call, x: Sequence, bins: Any, ends: Any) -> tuple[Sequence,
         raise TypeError("`bins` must be an integer or an array of real numbers")
     if len(given.shape) != 1 or not given.size:
         raise ValueError(f"`bins` must be 1-d and not empty, but has shape {given.shape}")
-    x, dtype = _comparable(x)
-    edges, edge_type = _comparable(given)
+    x, _ = _computable(x)
+    edges, _ = _computable(given)
     fault = call.fault(ValueError, "`bins` must rise, but does not at position {value}")
     call.verify(
         fused(_rising, previous(edges.view), edges.view, POSITIONS, *fault), Length(edges.size)
     )
 
-    common, count = np.promote_types(dtype, edge_type), edges.size - 1
-    needles, haystack = converted(x.view, dtype, common), converted(edges.view, edge_type, common)
+    keys, edge_keys, _ = comparable(x, edges, ("x", "bins"))
+    needles, haystack, count = keys.view, edge_keys.view, edges.size - 1
     places = call.temporary(INT64, x.shape, x.live)
     if x.size:
         last = access.gathered(haystack, access.constant(np.int64(count)))
         writer = glue.writer(_below, places.view, (INT64,), needles, last, count)
-        before = glue.operator(_at_most, (common,))
+        before = glue.operator(_at_most, haystack.form.fields)
         call.backend.search(
             haystack, Length(edges.size), needles, None, before, writer, call.length(x)
         )
     return places, given
 
 
-def _comparable(x: Sequence) -> tuple[Sequence, DType]:
+def _computable(x: Sequence) -> tuple[Sequence, DType]:
     """In a type that NumPy computes with."""
     assert isinstance(x.item, np.dtype)
     dtype = _AS_NUMPY.get(x.item, x.item)
@@ -110,12 +118,17 @@ def _is_finite(end: Any) -> bool:
     return abs(end if isinstance(end, int) else float(end)) <= sys.float_info.max
 
 
-def _limit(end: Any, dtype: DType) -> View:
-    """An end of the range, in the type in which NumPy compares items with it."""
-    if dtype.kind in "iu" and isinstance(end, (int, np.integer)) and -(2**63) <= end < 2**64:
-        return constant(end, "range").view
-    with np.errstate(over="ignore"):
-        return access.constant(_floating(np.result_type(end, dtype)).type(end))
+def _limits(first: Any, last: Any, dtype: DType) -> View:
+    """The least and the greatest item in the range. Float ends round as NumPy rounds them."""
+    if dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            ends = [np.result_type(end, dtype).type(end) for end in (first, last)]
+    else:
+        first, last = (end.item() if isinstance(end, np.generic) else end for end in (first, last))
+        low, high = integer_range(dtype)
+        low, high = max(low, math.ceil(first)), min(high, math.floor(last))
+        ends = [dtype.type(end) for end in ((low, high) if low <= high else (1, 0))]
+    return access.zipped(*map(access.constant, ends))
 
 
 def _measured_ends(call: Call, x: Sequence, dtype: DType) -> View:
@@ -150,15 +163,24 @@ def _edge(position: Any, ends: Any, bins: Any, dtype: DType, record: Any, what: 
     return edge
 
 
-def _guess(item: Any, limits: Any, bins: Any, dtype: DType, working: DType) -> Any:
+def _rounded_down(item: Any) -> Any:
+    """The float that lies on the same side of every edge as a long integer does."""
+    near, excess = nearest(item, FLOAT64)
+    return np.where(excess < 0, np.nextafter(near, -np.inf), near)
+
+
+def _guess(item: Any, limits: Any, bins: Any, dtype: DType, working: DType, is_long: bool) -> Any:
     """Within one of the item's bin."""
+    item = _rounded_down(item) if is_long else item
     value, first, last = (cast(cast(number, dtype), working) for number in (item, *limits))
     scaled = (value - first) / (last - first) * cast(bins, working)
     return np.maximum(np.minimum(cast(scaled, INT64), bins - 1), 0)
 
 
-def _corrected(item: Any, limits: Any, guess: Any, left: Any, right: Any, bins: Any) -> Any:
-    value = cast(item, left.dtype)
+def _corrected(
+    item: Any, limits: Any, guess: Any, left: Any, right: Any, bins: Any, is_long: bool
+) -> Any:
+    value = cast(_rounded_down(item) if is_long else item, left.dtype)
     place = guess - cast((value < left) & (guess > 0), INT64)
     place = place + cast((value >= right) & (guess < bins - 1), INT64)
     return np.where((item >= limits[0]) & (item <= limits[1]), place, -1)
@@ -169,8 +191,10 @@ def _rising(before: Any, edge: Any, position: Any, record: Any, what: Any) -> An
 
 
 def _at_most(edge: Any, item: Any) -> Any:
-    return edge <= item
+    if not isinstance(edge, tuple):
+        return edge <= item
+    return (edge[0] < item[0]) | (edge[0] == item[0]) & (edge[1] <= item[1])
 
 
 def _below(edges_up_to: Any, item: Any, last: Any, bins: Any) -> Any:
-    return np.where(item <= last, np.minimum(edges_up_to, bins) - 1, -1)
+    return np.where(_at_most(item, last), np.minimum(edges_up_to, bins) - 1, -1)

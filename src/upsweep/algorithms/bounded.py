@@ -184,7 +184,7 @@ def _field(call: Call, value: Any, allowed: tuple[DType, ...], name: str) -> Any
     scalar = call.read(value, name)
     if scalar.item not in allowed:
         raise TypeError(f"`{name}` cannot have dtype {scalar.item}")
-    return spread(scalar, BOOL if scalar.item == BOOL else INT64, (), name)
+    return spread(call, scalar, BOOL if scalar.item == BOOL else INT64, (), name)
 
 
 def _checked(count: Any, overflowed: Any, capacity: Any, record: Any, what: Any) -> Any:

@@ -16,10 +16,11 @@ from upsweep.algorithms.checks import (
     SCALARS,
     accepts,
     checked_layout,
+    checked_scalar,
     dtype_of,
     parts_for,
-    typed_scalar,
 )
+from upsweep.algorithms.conversions import DOES_NOT_FIT, at_risk, exact_cast
 from upsweep.algorithms.glue import fused
 from upsweep.algorithms.overflows import LOST_ITEMS, Overflows
 from upsweep.algorithms.recording import Recorder
@@ -30,7 +31,6 @@ from upsweep.algorithms.sequence import (
     Sequence,
     Shape,
     broadcast,
-    converting,
     everywhere,
     in_memory,
     record,
@@ -45,7 +45,7 @@ from upsweep.arrays.resources import ResourceAllocator, chosen
 from upsweep.expr import access, errors, forms
 from upsweep.expr.access import Length, View
 from upsweep.expr.items import ItemType, RecordType, bits_of, fields_of
-from upsweep.expr.templates import check
+from upsweep.expr.templates import cast_function, check
 from upsweep.memory.holds import release_all_passed
 from upsweep.memory.placement import Placement
 from upsweep.memory.streams import Stream
@@ -234,7 +234,13 @@ class Call:
         self._write_backs += (lambda: library_of(value).written(value),)
         if accepts(target.item, item, "no"):
             return target
-        return Sequence(converting(target.view, item, target.item), item, target.shape)
+        if casting == "unsafe":
+            convert = cast_function(item, target.item)
+        else:
+            convert = exact_cast(self, item, target.item, DOES_NOT_FIT % name, rounding=True)
+            if self._device == HOST and any(at_risk(item, target.item, True)):
+                self.keep_originals()
+        return Sequence(access.mapped_output(convert, target.view), item, target.shape)
 
     def keep_originals(self) -> None:
         """On the host: a writer may find an error half way, so be ready to undo the writes."""
@@ -458,7 +464,7 @@ def synchronize() -> None:
 
 def constant(value: Any, name: str) -> Sequence:
     """A host scalar, which reads the same at every position."""
-    scalar = typed_scalar(value)
+    scalar = checked_scalar(value, name)
     item, _ = checked_layout(np.asarray(scalar).dtype, name)
     if isinstance(item, RecordType):
         parts = record([constant(part, name) for part in scalar], None)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from upsweep.arrays.dtypes import BFLOAT16, INT64, DType
+from upsweep.arrays.exact import InexactError, is_pandas_nat, scalar_as, typed_scalar
 from upsweep.expr.items import ItemType, RecordType, fields_of, leaves_of
 
 NUMBERS = (bool, int, float, complex)
@@ -79,13 +80,17 @@ def index_dtype(value: Any, count: int) -> DType:
     return dtype
 
 
-def as_count(value: Any, name: str) -> int:
+def as_integer(value: Any, name: str) -> int:
     try:
         if isinstance(value, bool):
             raise TypeError
-        count = operator.index(value)
+        return operator.index(value)
     except TypeError:
         raise TypeError(f"`{name}` must be an integer, not {type(value).__name__}") from None
+
+
+def as_count(value: Any, name: str) -> int:
+    count = value if type(value) is int else as_integer(value, name)
     if not 0 <= count < 2**63:
         raise ValueError(f"`{name}` must be from 0 to 2**63 - 1, not {count}")
     return count
@@ -152,31 +157,24 @@ def parts_for(value: tuple[Any, ...], item: ItemType, name: str) -> tuple[ItemTy
     return item.parts
 
 
-def typed_scalar(value: Any) -> Any:
-    """A NumPy scalar for a Python one."""
-    if isinstance(value, datetime.date):
-        return np.datetime64(value)
-    if isinstance(value, datetime.timedelta):
-        return np.timedelta64(value)
-    return np.asarray(value)[()]
+def checked_scalar(value: Any, name: str) -> Any:
+    """The NumPy scalar that equals a host value."""
+    try:
+        return typed_scalar(value)
+    except InexactError as error:
+        raise ValueError(f"`{name}` is out of range: {error}") from None
 
 
 def scalar_of(value: Any, dtype: DType, name: str) -> Any:
-    """A host value as a NumPy scalar. Floats may round; nothing else may change."""
-    given = value
-    if type(value) is int and dtype.kind not in "mM":
-        source = dtype
-    else:
-        value = typed_scalar(value)
-        source = checked_layout(np.asarray(value).dtype, name)[0]  # type: ignore[assignment]
-    if not converts(dtype, source) and not (dtype.kind in "mM" and source.kind in "iu"):
-        raise TypeError(_CANNOT_HOLD.format(name, given, dtype))
+    """A host value as a NumPy scalar. A float may round to a float; nothing else may change."""
+    if dtype.kind in "mM" and is_pandas_nat(value):
+        return np.array("NaT", dtype)[()]
+    if type(value) is not int:
+        source: Any = checked_layout(np.asarray(checked_scalar(value, name)).dtype, name)[0]
+        if not converts(dtype, source) and not (dtype.kind in "mM" and source.kind in "iu"):
+            raise TypeError(_CANNOT_HOLD.format(name, value, dtype))
     try:
-        if dtype.kind in "iu":
-            if int(value) != value:
-                raise ValueError
-            return dtype.type(int(value))
-        with np.errstate(over="ignore"):
-            return np.asarray(float(value) if type(value) is int else value).astype(dtype)[()]
-    except (OverflowError, ValueError):
-        raise ValueError(_CANNOT_HOLD.format(name, given, dtype)) from None
+        return scalar_as(value, dtype)
+    except InexactError:
+        hint = ": pass it as a float, which may round" if kind_of(dtype) in "fc" else ""
+        raise ValueError(_CANNOT_HOLD.format(name, value, dtype) + hint) from None

@@ -1,18 +1,27 @@
 """Orders as functions of two keys, and the types in which two sequences are compared."""
 
 from functools import cache
+from operator import or_
 from typing import Any
 
 from upsweep.algorithms import glue
 from upsweep.algorithms.call import Call
 from upsweep.algorithms.checks import as_flag
+from upsweep.algorithms.conversions import at_risk, exact_cast
 from upsweep.algorithms.order import comes_before, directions
+from upsweep.algorithms.results import zeros
 from upsweep.algorithms.sequence import Sequence, converted
-from upsweep.arrays.dtypes import BOOL, INTEGERS
+from upsweep.arrays.dtypes import BOOL, INTEGERS, UINT64
+from upsweep.arrays.lists import Untyped
+from upsweep.expr import access
 from upsweep.expr.code import Function
-from upsweep.expr.items import ItemType, RecordType, leaves_of
+from upsweep.expr.exact import nearest
+from upsweep.expr.items import ItemType, RecordType, leaves_of, with_leaves
 from upsweep.expr.promotion import common_type
+from upsweep.expr.templates import Template, template
 from upsweep.expr.tracing import trace
+
+Two = tuple[Sequence, Sequence]
 
 
 def comparison(call: Call, keys: Sequence, less: Any, descending: Any = False) -> Function:
@@ -23,7 +32,7 @@ def comparison(call: Call, keys: Sequence, less: Any, descending: Any = False) -
         return glue.operator(comes_before, fields, *order)
     if not callable(less):
         raise TypeError(f"`less` must be a function of two keys, not {type(less).__name__}")
-    if isinstance(descending, tuple):
+    if isinstance(descending, tuple | list):
         raise TypeError("with `less`, `descending` must be True or False, not one for each field")
     function, answer = trace(less, (keys.item, keys.item), call)
     if isinstance(answer, RecordType) or answer != BOOL:
@@ -44,25 +53,105 @@ def _swapped(first: Any, second: Any, less: Any) -> Any:
     return less(second, first)
 
 
-def promoted(a: Sequence, b: Sequence, names: tuple[str, str]) -> tuple[Sequence, Sequence]:
-    """Both sequences, in the type that NumPy would join them in, unless that rounds integers."""
-    item = _common(a.item, b.item)
+def promoted(a: Sequence, b: Sequence, names: tuple[str, str]) -> Two:
+    item = _common_item(a, b, names, False)
+    a, b = (Sequence(converted(x.view, x.item, item), item, x.shape, x.live) for x in (a, b))
+    return a, b
+
+
+def joined(call: Call, a: Sequence, b: Sequence, names: tuple[str, str]) -> Two:
+    """Both in the type that NumPy would join them in. An item that it changes is an error."""
+    if a.item is b.item:
+        return a, b
+    a, b = _typed_like(a, b), _typed_like(b, a)
+    item = _common_item(a, b, names, across_signs=False)
+    return _as(call, a, item, *names), _as(call, b, item, *names[::-1])
+
+
+def for_functions(call: Call, haystack: Sequence, needles: Sequence) -> Two:
+    """What `key` and `less` get. The haystack's integers stay as they were when it was sorted."""
+    if haystack.item is needles.item:
+        return haystack, needles
+    names = "haystack", "needles"
+    haystack, needles = _typed_like(haystack, needles), _typed_like(needles, haystack)
+    item = _common_item(haystack, needles, names, across_signs=True)
+    leaves = list(zip(*map(leaves_of, (haystack.item, needles.item, item)), strict=True))
+    ours = [own if own in INTEGERS else common for own, _, common in leaves]
+    theirs = [
+        own if own in INTEGERS and common in INTEGERS else common for own, _, common in leaves
+    ]
+    return (
+        _as(call, haystack, with_leaves(item, ours), *names),
+        _as(call, needles, with_leaves(item, theirs), *names[::-1]),
+    )
+
+
+def comparable(
+    a: Sequence, b: Sequence, names: tuple[str, str]
+) -> tuple[Sequence, Sequence, tuple[int, ...]]:
+    """Keys of one type that compare across the two just as the items do.
+
+    A scalar that the common type may not hold is followed by the sign of its excess. The third
+    result says which scalar of the items each scalar of the keys comes from.
+    """
+    if a.item is not b.item:
+        a, b = _typed_like(a, b), _typed_like(b, a)
+    item = _common_item(a, b, names, across_signs=True)
+    split = tuple(map(or_, at_risk(a.item, item), at_risk(b.item, item)))
+    origins = tuple(i for i, is_split in enumerate(split) for _ in range(1 + is_split))
+    return _keys(a, item, split), _keys(b, item, split), origins
+
+
+def _keys(x: Sequence, item: ItemType, split: tuple[bool, ...]) -> Sequence:
+    if x.item is item and not any(split):
+        return x
+    keys = _splitting(x.item, item, split)
+    return Sequence(access.mapped(keys.bind(), x.view), keys.item, x.shape, x.live)
+
+
+@cache
+def _splitting(source: ItemType, target: ItemType, split: tuple[bool, ...]) -> Template:
+    def keys(*scalars: Any) -> Any:
+        parts = zip(scalars, leaves_of(target), split, strict=True)
+        return glue.flat(*(nearest(x, to) if both else x.astype(to) for x, to, both in parts))
+
+    return template(keys, leaves_of(source))
+
+
+def _typed_like(x: Sequence, other: Sequence) -> Sequence:
+    """An empty list has no type of its own."""
+    if x.columns and type(x.columns[0].owner) is Untyped:
+        return Sequence(zeros(other.item), other.item, x.shape, x.live)
+    return x
+
+
+def _as(call: Call, x: Sequence, item: ItemType, name: str, other: str) -> Sequence:
+    if x.item is item:
+        return x
+    message = (
+        f"`{name}` holds {{item}}, which {{dtype}}, the type it takes beside `{other}`, "
+        "cannot hold: convert one of them"
+    )
+    convert = exact_cast(call, x.item, item, message)
+    return Sequence(access.mapped(convert, x.view), item, x.shape, x.live)
+
+
+def _common_item(a: Sequence, b: Sequence, names: tuple[str, str], across_signs: bool) -> ItemType:
+    item = _common(a.item, b.item, across_signs)
     if item is None:
         raise TypeError(
             f"`{names[0]}` holds {a.item} and `{names[1]}` holds {b.item}, which no one type "
             "holds: convert one of them"
         )
-    return _as(a, item), _as(b, item)
-
-
-def _as(x: Sequence, item: ItemType) -> Sequence:
-    return x if x.item is item else Sequence(converted(x.view, x.item, item), item, x.shape, x.live)
+    return item
 
 
 @cache
-def _common(a: ItemType, b: ItemType) -> ItemType | None:
+def _common(a: ItemType, b: ItemType, across_signs: bool) -> ItemType | None:
+    """With `across_signs`, uint64 stands in for a type that would hold it and a signed one."""
     if isinstance(a, RecordType) and isinstance(b, RecordType):
-        parts = tuple(part for part in map(_common, a.parts, b.parts) if part is not None)
+        found = (_common(*pair, across_signs) for pair in zip(a.parts, b.parts, strict=False))
+        parts = tuple(part for part in found if part is not None)
         if len(parts) != max(len(a.parts), len(b.parts)):
             return None
         if a.names and b.names and a.names != b.names:  # by position, `x` could meet `y`
@@ -74,6 +163,8 @@ def _common(a: ItemType, b: ItemType) -> ItemType | None:
         return None
     try:
         common = common_type((a, b))
-    except TypeError:
+    except (TypeError, OverflowError):  # the second, for units of time that are far apart
         return None
-    return None if a in INTEGERS and b in INTEGERS and common not in INTEGERS else common
+    if a in INTEGERS and b in INTEGERS and common not in INTEGERS:
+        return UINT64 if across_signs else None
+    return common

@@ -14,6 +14,7 @@ from upsweep.arrays.dtypes import BOOL, INTEGERS
 from upsweep.expr import access
 from upsweep.expr.access import View
 from upsweep.expr.code import Function
+from upsweep.expr.exact import compare
 from upsweep.expr.items import ItemType, RecordType, leaves_of, with_leaves
 from upsweep.expr.templates import template
 from upsweep.expr.tracing import trace
@@ -87,5 +88,5 @@ def _as_bools(item: ItemType) -> ItemType:
 
 def _same(a: Any, b: Any) -> Any:
     if not isinstance(a, tuple):
-        return a == b
+        return compare(np.equal, a, b)
     return reduce(operator.and_, map(_same, a, b))

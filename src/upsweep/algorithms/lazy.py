@@ -18,13 +18,14 @@ from upsweep.algorithms.sequence import Lazy, Sequence, Shape, flipped, record, 
 from upsweep.algorithms.transform import Operands, copy
 from upsweep.arrays import layout
 from upsweep.arrays.buffer import HOST
-from upsweep.arrays.dtypes import FLOAT64, INT64, DType
+from upsweep.arrays.dtypes import FLOAT64, INT64, UINT64, DType
 from upsweep.arrays.graph_breaks import breaks_graphs
 from upsweep.expr import access
 from upsweep.expr.access import POSITIONS
 from upsweep.expr.items import ItemType, RecordType, fields_of
+from upsweep.expr.templates import check
 from upsweep.expr.tracing import trace
-from upsweep.expr.values import cast
+from upsweep.expr.values import cast, integer_range
 
 _copy, _gather = breaks_graphs(copy), breaks_graphs(gather)
 
@@ -85,15 +86,29 @@ class Counting(View):
             view = POSITIONS if dtype == INT64 else fused(cast, POSITIONS, dtype)
         elif type(start) is type(step) is int and dtype.kind in "iu":
             view = fused(_counted, POSITIONS, wrapped(start), wrapped(step), dtype)
+        elif dtype.kind in "iu":
+            first, stride = uniform(call, start, dtype, "start"), uniform(call, step, INT64, "step")
+            fault = call.fault(ValueError, f"`dtype` is {dtype}, which cannot hold the last item")
+            call.verify(fused(_fits, first, stride, max(len(self) - 1, 0), *fault))
+            view = fused(_counted, POSITIONS, fused(cast, first, INT64), stride, dtype)
         else:
-            wide = INT64 if dtype.kind in "iu" else FLOAT64
-            first, stride = uniform(call, start, wide, "start"), uniform(call, step, wide, "step")
+            first = uniform(call, start, FLOAT64, "start")
+            stride = uniform(call, step, FLOAT64, "step")
             view = fused(_counted, POSITIONS, first, stride, dtype)
         return Sequence(view, dtype, self.shape)
 
 
 def _counted(position: Any, start: Any, step: Any, dtype: DType) -> Any:
     return cast(start + position * step, dtype)
+
+
+def _fits(start: Any, step: Any, steps: Any, record: Any, what: Any) -> Any:
+    low, high = map(start.dtype.type, integer_range(start.dtype))
+    first, low, high, stride, steps = (
+        cast(number, UINT64) for number in (start, low, high, abs(step), steps)
+    )
+    room = np.where(step < 0, first - low, high - first)
+    return check((stride == 0) | (steps <= room // stride), record, what, 0, 0)
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -123,7 +138,7 @@ def _constant(call: Call, value: Any, dtype: Any, shape: Shape) -> Sequence:
         item = (scalar if isinstance(scalar, Sequence) else constant(scalar, "value")).item
     if isinstance(item, RecordType):
         raise TypeError("`value` is a structured scalar: pass a tuple of its fields")
-    return Sequence(spread(scalar, item, (), "value"), item, shape)
+    return Sequence(spread(call, scalar, item, (), "value"), item, shape)
 
 
 @dataclass(slots=True, eq=False, repr=False)

@@ -17,7 +17,7 @@ from upsweep.algorithms.sequence import Sequence
 from upsweep.arrays.dtypes import BOOL, UINT32, UINT64, UNSIGNED, UNSIGNED_OF_SIZE, DType
 from upsweep.expr import access
 from upsweep.expr.access import View
-from upsweep.expr.items import leaves_of
+from upsweep.expr.items import RecordType, leaves_of
 from upsweep.expr.tracing import trace
 from upsweep.expr.values import bitcast, cast
 
@@ -70,6 +70,10 @@ def keys_of(call: Call, x: Sequence, name: str, key: Any, less: Any = None) -> S
 def directions(descending: Any, keys: Sequence) -> tuple[bool, ...]:
     if type(descending) is bool:
         return (descending,) * len(leaves_of(keys.item))
+    if isinstance(descending, list):
+        descending = tuple(descending)
+        if len(descending) == 1 and not isinstance(keys.item, RecordType):
+            (descending,) = descending
     return tuple(as_flag(d, "descending") for d in per_leaf(descending, keys.item, "descending"))
 
 

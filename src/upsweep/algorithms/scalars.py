@@ -1,17 +1,19 @@
 """Single values, such as `fill_value`: given on the host, or as 0-d arrays read on the device."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from upsweep.algorithms.call import Call, constant
 from upsweep.algorithms.checks import SCALARS, accepts, per_leaf, scalar_of
-from upsweep.algorithms.sequence import Sequence, Shape, broadcast, converted, everywhere
-from upsweep.arrays.buffer import Buffer
+from upsweep.algorithms.conversions import at_risk, exact_cast
+from upsweep.algorithms.sequence import Sequence, Shape, broadcast, everywhere
+from upsweep.arrays.buffer import HOST, Buffer
 from upsweep.arrays.dtypes import DType
 from upsweep.arrays.errors import CaptureError
 from upsweep.expr import access
-from upsweep.expr.access import View
+from upsweep.expr.access import Length, View
 from upsweep.expr.items import ItemType, leaves_of
 
 
@@ -27,7 +29,7 @@ def host_or_device(call: Call, value: Any, name: str) -> Any:
     return sequence
 
 
-def spread(value: Any, dtype: DType, shape: Shape, name: str) -> View:
+def spread(call: Call, value: Any, dtype: DType, shape: Shape, name: str) -> View:
     """What `host_or_device` gave, over a shape. One value alone reads the same everywhere."""
     if not isinstance(value, Sequence):
         return constant(scalar_of(value, dtype, name), name).view
@@ -37,7 +39,13 @@ def spread(value: Any, dtype: DType, shape: Shape, name: str) -> View:
         view = access.zipped(*map(everywhere, value.columns))
     else:
         view = broadcast(value, shape, name).view
-    return converted(view, value.item, dtype)
+    if value.item == dtype:
+        return view
+    message = f"`{name}` holds {{item}}, which {{dtype}} cannot hold"
+    view = access.mapped(exact_cast(call, value.item, dtype, message), view)
+    if call.device == HOST and any(at_risk(value.item, dtype)):  # before anything is written
+        call.verify(view, Length(math.prod(shape)))
+    return view
 
 
 def awaited(call: Call, number: Buffer, refusal: str) -> int:
@@ -55,5 +63,5 @@ def uniform(call: Call, value: Any, item: ItemType, name: str) -> View:
     """Reads one item everywhere."""
     pairs = zip(per_leaf(value, item, name), leaves_of(item), strict=True)
     return access.zipped(
-        *(spread(host_or_device(call, entry, name), leaf, (), name) for entry, leaf in pairs)
+        *(spread(call, host_or_device(call, entry, name), leaf, (), name) for entry, leaf in pairs)
     )

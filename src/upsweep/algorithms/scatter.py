@@ -12,6 +12,7 @@ from upsweep.algorithms.accumulator import Accumulator, accumulator
 from upsweep.algorithms.call import Call, constant
 from upsweep.algorithms.checks import SCALARS, accepts, per_leaf
 from upsweep.algorithms.conditions import equality, flags_of
+from upsweep.algorithms.conversions import DOES_NOT_FIT, at_risk, exact_cast
 from upsweep.algorithms.folds import fold_rows, from_lasts
 from upsweep.algorithms.gather import checked, read_indices
 from upsweep.algorithms.glue import fused
@@ -22,6 +23,7 @@ from upsweep.algorithms.results import refuse_lost_gradient
 from upsweep.algorithms.runs import Runs
 from upsweep.algorithms.scalars import uniform
 from upsweep.algorithms.sequence import (
+    Lazy,
     Sequence,
     broadcast,
     converted,
@@ -33,6 +35,7 @@ from upsweep.algorithms.sequence import (
 from upsweep.arrays import layout
 from upsweep.arrays.buffer import HOST
 from upsweep.arrays.dtypes import INT32, INT64, DType
+from upsweep.arrays.exact import is_pandas_nat
 from upsweep.expr import access
 from upsweep.expr.access import POSITIONS, View
 from upsweep.expr.code import Function
@@ -73,7 +76,7 @@ def scatter(
     mask = None if where is None else flags_of(call, picks, where)
     given = None if _is_scalar(values) else call.read(values, "values")
     others = len(call.inputs)
-    old = given if op is None and given else call.read(target, "target")
+    old = given if op is None and given and _takes(target, values) else call.read(target, "target")
     del call.inputs[others:]
     slots = call.write(target, "target", old.item, "same_kind")
     totals = None if op is None else accumulator(call, old.item, op, None, _dtypes(old.item))
@@ -86,7 +89,7 @@ def scatter(
         if not accepts(old.item, given.item, "same_kind"):
             raise TypeError(f"`target` has dtype {old.item}, but `values` has dtype {given.item}")
         new = broadcast(given, shape, "values")
-        new = Sequence(converted(new.view, new.item, item), item, shape, new.live, None, new.origin)
+        new = Sequence(_stored(call, new, item), item, shape, new.live, None, new.origin)
     else:
         new = Sequence(_uniform(call, values, old.item, item), item, shape)
     refuse_lost_gradient(call, item)
@@ -107,6 +110,23 @@ def scatter(
     return call.finish(target)
 
 
+def _takes(target: Any, values: Any) -> bool:
+    """Whether the values can go to the target as they are. A view converts them itself."""
+    if isinstance(target, Lazy | tuple):
+        return True
+    return getattr(target, "dtype", None) is getattr(values, "dtype", False)
+
+
+def _stored(call: Call, new: Sequence, item: ItemType) -> View:
+    if new.item == item:
+        return new.view
+    convert = exact_cast(call, new.item, item, DOES_NOT_FIT % "target", rounding=True)
+    view = access.mapped(convert, new.view)
+    if call.device == HOST and any(at_risk(new.item, item, True)):  # before anything is written
+        call.verify(view, call.length(new))
+    return view
+
+
 def _is_scalar(values: Any) -> bool:
     if isinstance(values, tuple):
         return all(map(_is_scalar, values))
@@ -115,9 +135,8 @@ def _is_scalar(values: Any) -> bool:
 
 def _uniform(call: Call, values: Any, stored: ItemType, item: ItemType) -> View:
     for value, leaf in zip(per_leaf(values, stored, "values"), leaves_of(stored), strict=True):
-        if type(value) is not int and not accepts(
-            leaf, constant(value, "values").item, "same_kind"
-        ):
+        is_weak = type(value) is int or is_pandas_nat(value)
+        if not is_weak and not accepts(leaf, constant(value, "values").item, "same_kind"):
             raise TypeError(f"`target` has dtype {stored}, but `values` is {values!r}")
     return uniform(call, values, item, "values")
 

@@ -1,5 +1,8 @@
 """Searches in sorted sequences."""
 
+import datetime
+from collections.abc import Set
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -7,8 +10,8 @@ import numpy as np
 
 from upsweep.algorithms import glue
 from upsweep.algorithms.call import Call
-from upsweep.algorithms.checks import as_flag, index_dtype
-from upsweep.algorithms.comparison import comparison, promoted
+from upsweep.algorithms.checks import SCALARS, as_flag, index_dtype, scalar_of
+from upsweep.algorithms.comparison import comparable, comparison, for_functions, joined
 from upsweep.algorithms.conditions import equality
 from upsweep.algorithms.glue import flat, fused
 from upsweep.algorithms.order import Keys, directions, keys_of, narrow_unsigned, precedes
@@ -22,13 +25,12 @@ from upsweep.algorithms.sequence import (
     if_below,
     quotient,
 )
-from upsweep.arrays.dtypes import BOOL, INT64, INTEGERS, SIGNED, UINT64
+from upsweep.arrays.dtypes import BOOL, INT64
 from upsweep.expr import access
 from upsweep.expr.access import POSITIONS, View
 from upsweep.expr.code import Function
 from upsweep.expr.forms import Form
 from upsweep.expr.items import ItemType, RecordType, fields_of, leaves_of
-from upsweep.expr.values import cast, integer_range
 from upsweep.memory.streams import StreamLike
 
 
@@ -66,16 +68,20 @@ def searchsorted(
         raise ValueError("`haystack` is 0-d, so it cannot be searched")
     sought = _read_like(call, needles, "needles", items.item)
     sought, ranges = _row_by_row(call, items, sought)
-    if key is None and less is None:
-        items, sought = _across_signs(items, sought)
-    items, sought = promoted(items, sought, ("haystack", "needles"))
+    names = "haystack", "needles"
+    if key is not None or less is not None:
+        items, sought = for_functions(call, items, sought)
     keys = keys_of(call, items, "haystack", key, less)
-    hay, wanted = keys.view, keys_of(call, sought, "needles", key, less).view
+    sought_keys = keys_of(call, sought, "needles", key, less)
     if less is None:
-        order = leaves_of(keys.item), directions(descending, keys)
-        hay, wanted = Keys(hay, *order).words(), Keys(wanted, *order).words()
+        falling = directions(descending, keys)
+        keys, sought_keys, origins = comparable(keys, sought_keys, names)
+        order = leaves_of(keys.item), tuple(falling[i] for i in origins)
+        hay, wanted = Keys(keys.view, *order).words(), Keys(sought_keys.view, *order).words()
         before = glue.operator(precedes, hay.form.fields)
     else:
+        keys, sought_keys = joined(call, keys, sought_keys, names)
+        hay, wanted = keys.view, sought_keys.view
         before = comparison(call, keys, less, descending)
     before = _sided(before, hay.form, side)
 
@@ -99,17 +105,19 @@ def isin(
     like: Any = None,
     stream: StreamLike | None = None,
 ) -> Any:
-    """Whether each item is among `others`, which may be in any order and of any shape.
+    """Whether each item is among `others`, which may be in any order and of any shape, or a set.
 
     >>> up.isin(np.array([[1, 2], [3, 4]]), np.array([4, 9, 1]))
     array([[ True, False],
            [False,  True]])
     """
+    if isinstance(others, Set):
+        others = _listed(others)
     call = Call("isin", x, others, out=out, like=like, stream=stream)
     equal_nan = as_flag(equal_nan, "equal_nan")
     items = call.read(x, "x")
     members = _read_like(call, others, "others", items.item)
-    items, members = promoted(*_across_signs(items, members), ("x", "others"))
+    items, members, _ = comparable(items, members, ("x", "others"))
     items.live = call.downstream(items.live, members)
     target, result = output(call, out, BOOL, items.shape, items.live)
     length, extent = call.length(items), call.length(members)
@@ -165,7 +173,7 @@ def _sided(less: Function, keys: Form, side: str) -> Function:
 
 
 def _read_like(call: Call, value: Any, name: str, item: ItemType) -> Sequence:
-    """A Python int takes the items' type if it fits, and a tuple of scalars is one record."""
+    """A Python int or a time takes the items' type if it fits, and a tuple of scalars is one record."""
     if isinstance(value, tuple) and value and isinstance(item, RecordType):
         if len(value) == len(item.parts):
             value = tuple(map(_fitted, value, item.parts))
@@ -174,23 +182,20 @@ def _read_like(call: Call, value: Any, name: str, item: ItemType) -> Sequence:
 
 
 def _fitted(value: Any, item: ItemType) -> Any:
-    if type(value) is int and not isinstance(item, RecordType) and item in INTEGERS:
-        low, high = integer_range(item)
-        return item.type(value) if low <= value <= high else value
+    if isinstance(item, RecordType) or not isinstance(value, SCALARS):
+        return value
+    is_time = isinstance(value, (datetime.date, datetime.timedelta, np.datetime64, np.timedelta64))
+    if is_time if item.kind in "mM" else type(value) is int and item != BOOL:
+        with suppress(TypeError, ValueError):
+            return scalar_of(value, item, "")
     return value
 
 
-def _across_signs(a: Sequence, b: Sequence) -> tuple[Sequence, Sequence]:
-    """No type holds both uint64 and signed integers, so these are compared by sign and bits."""
-    if not any(x.item == UINT64 and y.item in SIGNED for x, y in ((a, b), (b, a))):
-        return a, b
-    item = RecordType((BOOL, UINT64), None)
-    a, b = (Sequence(fused(_sign_and_bits, x.view), item, x.shape, x.live) for x in (a, b))
-    return a, b
-
-
-def _sign_and_bits(number: Any) -> Any:
-    return number >= 0, cast(number, UINT64)
+def _listed(members: Set[Any]) -> Any:
+    """A set of tuples becomes a record of lists."""
+    if members and all(isinstance(member, tuple) for member in members):
+        return tuple(map(list, zip(*members, strict=True)))
+    return list(members)
 
 
 def _row_by_row(call: Call, haystack: Sequence, needles: Sequence) -> tuple[Sequence, View | None]:

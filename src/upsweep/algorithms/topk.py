@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from upsweep.algorithms.call import Call, state_of
-from upsweep.algorithms.checks import as_count, as_flag, index_dtype, per_leaf
+from upsweep.algorithms.checks import as_count, as_flag, as_integer, index_dtype, per_leaf
 from upsweep.algorithms.conditions import only_where
 from upsweep.algorithms.folds import ends_of
 from upsweep.algorithms.glue import fused
@@ -96,23 +96,27 @@ def kth(
     like: Any = None,
     stream: StreamLike | None = None,
 ) -> ValuesIndices:
-    """The item that the stable sort puts at position `k`, counted from 0.
+    """The item that the stable sort puts at position `k`, counted from 0, or from -1 at the end.
 
     >>> up.kth(np.array([5, 7, 5, 7, 6]), 2)
     ValuesIndices(values=array(6), indices=array(4))
     """
     call = Call("kth", x, out=out, like=like, stream=stream)
-    items, k = call.read(x, "x"), as_count(k, "k")
+    items, k = call.read(x, "x"), as_integer(k, "k")
     lanes = along(call, items, axis)
-    if k >= lanes.capacity:
+    if not -lanes.capacity <= k < lanes.capacity:
         raise ValueError(_NO_SUCH_ITEM.format(value=k, bound=lanes.capacity))
     rows = _rows_of(lanes, (True,) * len(leaves_of(items.item)))
     if lanes.width_is_live:
         call.verify(fused(_check_rank, k, lanes.width, *call.fault(ValueError, _NO_SUCH_ITEM)))
+    elif k < 0:
+        k += lanes.capacity
     index = index_dtype(dtype, lanes.capacity)
     target, result = _outputs(lanes, out, index, lanes.shape, lanes.live)
     if target.size:
-        if rows.can_select:
+        if k < 0:  # from an end that only the device knows
+            ranks = rows.at(rows.sorted_ranks(), fused(_from_end, k, lanes.width), 1)
+        elif rows.can_select:
             ranks = rows.select(k + 1, last_only=True)
         else:
             ranks = rows.at(rows.sorted_ranks(), access.constant(np.int64(k)), 1)
@@ -269,7 +273,11 @@ def _outputs(
 
 
 def _check_rank(k: Any, width: Any, record: Any, what: Any) -> Any:
-    return check(k < width, record, what, k, width)
+    return check((-width <= k) & (k < width), record, what, k, width)
+
+
+def _from_end(k: Any, width: Any) -> Any:
+    return np.maximum(width + k, 0)
 
 
 def _place(limits: Any, position: Any, k: Any) -> Any:

@@ -16,6 +16,9 @@ from upsweep.algorithms.checks import (
     as_count,
     as_dtype,
     checked_layout,
+    kind_of,
+    layout_of,
+    parts_for,
     scalar_of,
 )
 from upsweep.algorithms.sequence import Lazy
@@ -23,8 +26,10 @@ from upsweep.algorithms.transform import copy
 from upsweep.arrays import layout
 from upsweep.arrays.buffer import HOST, LEGACY_STREAM
 from upsweep.arrays.dtypes import DType
+from upsweep.arrays.exact import InexactError, exactly
 from upsweep.arrays.graph_breaks import breaks_graphs
 from upsweep.arrays.libraries import library_of
+from upsweep.arrays.lists import LISTS
 from upsweep.arrays.numpy import is_on_a_gpu
 from upsweep.containers.array import ON_GPU, Array, MemoryKind, array_of
 from upsweep.containers.foreign import from_dlpack, lent
@@ -78,11 +83,11 @@ def asarray(
     wanted = None if dtype is None else item_dtype(dtype)
     if named and isinstance(x, Lazy) and not isinstance(x, Bounded) and is_on_a_gpu(first_array(x)):
         x = copy(x, stream=named)
-    source = viewed(np.array(x, wanted) if wanted and isinstance(x, list | tuple) else x, "x")
+    source = viewed(_records(x, wanted, "x") if wanted and wanted.names else x, "x")
     stays = device is None and memory in ON_GPU and source.memory in ON_GPU
     ordinal = source._buffer.device if stays else place_of(memory, device)
     if wanted and wanted != source.dtype:
-        source = _converted(source, wanted, named)
+        source = _converted(source, wanted, named, "x", _is_cast(source.dtype, wanted))
     if (source.memory, source._buffer.device) == (memory, ordinal):
         return source
     return moved(source, memory, ordinal, named)
@@ -165,7 +170,7 @@ def assign(target: Array, value: Any, name: str = "value") -> None:
         raise ValueError("the array is read-only")
     dtype = target.dtype
     if isinstance(value, SCALARS) or (dtype.names and isinstance(value, tuple)):
-        _fill(target, np.array(value, dtype)[()] if dtype.names else scalar_of(value, dtype, name))
+        _fill(target, _item_as(value, dtype, name))
         return
     source = of_dtype(value, dtype, name)
     try:
@@ -179,15 +184,39 @@ def assign(target: Array, value: Any, name: str = "value") -> None:
 
 def of_dtype(value: Any, dtype: DType, name: str) -> Array:
     """The items of an array as another type of the same kind, or of a more general one."""
-    is_list = isinstance(value, list | tuple | range)
-    source = viewed(np.array(value, dtype) if is_list and dtype.names else value, name)
+    source = viewed(_records(value, dtype, name) if dtype.names else value, name)
     if source.dtype == dtype:
         return source
     wanted, given = (checked_layout(each, name)[0] for each in (dtype, source.dtype))
     if source.size and not accepts(wanted, given, "same_kind"):
         raise TypeError(f"`{name}` has dtype {source.dtype}, which {dtype} cannot hold")
-    # From a list, NumPy refuses the integers that do not fit.
-    return viewed(np.array(value, dtype), name) if is_list else _converted(source, dtype, None)
+    return _converted(source, dtype, None, name)
+
+
+def _item_as(value: Any, dtype: DType, name: str) -> Any:
+    if not dtype.names:
+        return scalar_of(value, dtype, name)
+    if isinstance(value, np.void):
+        value = tuple(value[field] for field in value.dtype.names or ())
+    parts = value if isinstance(value, tuple) else (value,) * len(dtype.names)
+    parts_for(parts, checked_layout(dtype, name)[0], name)
+    return np.array(tuple(_item_as(x, dtype[i], name) for i, x in enumerate(parts)), dtype)[()]
+
+
+def _records(value: Any, dtype: DType, name: str) -> Any:
+    """In a list of records, a tuple is one item."""
+    if isinstance(value, (tuple, *SCALARS)):
+        return np.asarray(_item_as(value, dtype, name))
+    if isinstance(value, LISTS):
+        return np.array([_records(entry, dtype, name) for entry in value], dtype)
+    return value
+
+
+def _is_cast(source: DType, target: DType) -> bool:
+    """Whether `dtype=` asks to drop something: a fraction, a unit, or the finer part of a time."""
+    if source.kind == target.kind in "mM":
+        return not np.can_cast(source, target)
+    return not accepts(layout_of(target)[0], layout_of(source)[0], "same_kind")
 
 
 def copy_into(target: Array, source: Array, named: Stream | None = None) -> None:
@@ -224,14 +253,24 @@ def _copy_bytes(target: Array, source: Array, named: Stream | None) -> None:
     placement.finish()
 
 
-def _converted(source: Array, dtype: DType, named: Stream | None) -> Array:
+def _converted(
+    source: Array, dtype: DType, named: Stream | None, name: str, is_cast: bool = False
+) -> Array:
+    """Numbers may round to floats. Unless it `is_cast`, any other change is an error."""
     target = allocated(source.shape, dtype, source.memory, source._buffer.device, named)
+    if not source.size:
+        return target
     if source.device is None:
-        np.asarray(target)[...] = np.asarray(source)
+        values = np.asarray(source)
+        try:
+            is_free = is_cast or (not dtype.names and kind_of(dtype) in "fc")
+            np.asarray(target)[...] = values if is_free else exactly(values, dtype)
+        except InexactError as error:
+            raise OverflowError(f"`{name}` does not fit: {error}") from None
     else:
         call = Call("asarray", source, stream=named)
-        items = call.read(source, "x")
-        writer = call.write(target, "dtype", items.item, "unsafe")
+        items = call.read(source, name)
+        writer = call.write(target, "the array", items.item, "unsafe" if is_cast else "same_kind")
         call.transform(items.view, writer.view, call.length(items))
         call.finish(None)
     return target

@@ -6,13 +6,16 @@ from functools import cache
 
 import numpy as np
 
-from upsweep.arrays.dtypes import BOOL, INT64, UINT8, UINT64, DType
+from upsweep.arrays.dtypes import BOOL, INT8, INT64, UINT8, UINT64, DType
 from upsweep.expr.builder import Builder, Parts
 from upsweep.expr.code import Code
 from upsweep.expr.items import fields_of
 from upsweep.expr.lowering.casts import check_convertible, convert
+from upsweep.expr.lowering.exact import nearest
 from upsweep.expr.lowering.ufuncs import Recipe, recipe_for
 from upsweep.expr.promotion import Kind, loop_types, unsupported
+
+_COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -44,6 +47,8 @@ def ufunc_rules(ufunc: np.ufunc, *kinds: Kind) -> tuple[tuple[DType, ...], tuple
         wanted if isinstance(kind, type) else kind
         for kind, wanted in zip(kinds, inputs, strict=True)
     )
+    if ufunc in _COMPARISONS and sources[0].kind == sources[1].kind in "mM" and sources != inputs:
+        return sources, (comparison(ufunc, sources[0], sources[1], inputs[0]),)
 
     def converting(recipe: Recipe) -> Recipe:
         return lambda *values: recipe(*map(convert, values, sources, inputs))
@@ -57,6 +62,20 @@ def ufunc_rules(ufunc: np.ufunc, *kinds: Kind) -> tuple[tuple[DType, ...], tuple
             raise TypeError(unsupported(ufunc, kinds) + hint)
         rules.append(Rule(output, converting(recipe)))
     return sources, tuple(rules)
+
+
+@cache
+def comparison(ufunc: np.ufunc, first: DType, second: DType, common: DType) -> Rule:
+    """Compares two values as they are, even if their common type holds only one of them."""
+    (by_value,), (by_excess,) = (ufunc_rules(ufunc, each, each)[1] for each in (common, INT8))
+    (equal,) = ufunc_rules(np.equal, common, common)[1]
+
+    def lower(a: Parts, b: Parts) -> Parts:
+        (a, a_excess), (b, b_excess) = nearest(a, first, common), nearest(b, second, common)
+        (tied,), (apart,) = equal.lower(a, b), by_value.lower(a, b)
+        return (tied.select(by_excess.lower((a_excess,), (b_excess,))[0], apart),)
+
+    return Rule(BOOL, lower)
 
 
 @cache

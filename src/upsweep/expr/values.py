@@ -12,11 +12,12 @@ import numpy as np
 
 from upsweep.arrays.buffer import HOST
 from upsweep.arrays.dtypes import BOOL, FLOATS, INT64, MACHINE_TYPES, DType
+from upsweep.arrays.exact import scalar_as, typed_scalar
 from upsweep.arrays.libraries import is_array, library_of
 from upsweep.expr import refusals, rules
 from upsweep.expr.inspection import survey
 from upsweep.expr.items import ItemType, RecordType, fields_of
-from upsweep.expr.promotion import Kind
+from upsweep.expr.promotion import Kind, loop_types
 from upsweep.expr.records import record_of
 from upsweep.expr.tape import Tape
 
@@ -207,6 +208,9 @@ def apply(tape: Tape, ufunc: np.ufunc, given: Sequence[Any], bake: bool = False)
         else:
             nodes.append((tape.literal if bake else tape.constant)(value, sources[side]))
     rule = results[0]
+    if ufunc not in _COMPARISONS and sources[0].kind in "mM" and sources[-1].kind in "mM":
+        for value, dtype in zip(values, loop_types(ufunc, sources), strict=False):
+            _check_unit(value, dtype)
     if ufunc is np.power and rule.dtype.kind == "i":
         _check_exponent(tape, values[1])
     if len(results) == 1:
@@ -238,6 +242,7 @@ def node_of(tape: Tape, value: Any, dtype: DType, *, shared: bool = True) -> int
         node, source = tape.literal(value, BOOL), BOOL
     else:
         source = _weak_source(kind, dtype) if isinstance(kind, type) else kind
+        _check_unit(value, dtype)
         node = tape.constant(value, source, shared=shared)
     return node if source == dtype else tape.add(rules.cast(source, dtype), node)
 
@@ -282,9 +287,7 @@ def _as_scalar(tape: Tape, value: Any) -> Any:
     if isinstance(value, float):
         return float(value)
     if isinstance(value, datetime.date | datetime.timedelta):
-        if hasattr(value, "to_numpy"):  # pandas counts nanoseconds
-            return value.to_numpy()
-        return np.datetime64(value) if isinstance(value, datetime.date) else np.timedelta64(value)
+        return typed_scalar(value)
     if is_array(value):
         if getattr(value, "shape", None) != ():
             raise TypeError(refusals.WHOLE_ARRAY)
@@ -315,6 +318,12 @@ def _compare_with_int(
     order = 1 if side else -1
     flag = tape.constant(compare(*(clamped, number)[::order]), BOOL)
     return Traced(tape, tape.add(settle, tape.add(rule, *nodes[::order]), flag), BOOL)
+
+
+def _check_unit(value: Any, dtype: DType) -> None:
+    """Refuses a captured time that would wrap round in a finer unit."""
+    if isinstance(value, np.datetime64 | np.timedelta64) and np.can_cast(value.dtype, dtype):
+        scalar_as(value, dtype)
 
 
 def _check_exponent(tape: Tape, exponent: Any) -> None:

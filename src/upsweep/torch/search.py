@@ -89,12 +89,10 @@ def _positions(haystack: Tensor, needles: Tensor, right: bool, int32: bool, out:
     " -> Tensor"
 )
 def _search(haystack: Tensor, needles: Tensor, sorter: Any, right: bool, int32: bool) -> Tensor:
-    if needles.dtype is not haystack.dtype:
-        # PyTorch would cut a 0-d integer to the haystack's type.
-        common = torch.result_type(haystack, needles)
-        if not common.is_floating_point:
-            common = torch.promote_types(haystack.dtype, needles.dtype)
-        haystack, needles = haystack.to(common), needles.to(common)
+    # As in PyTorch, one float takes the precision of the floats that it is sought in. But
+    # integers are compared exactly, where PyTorch would round or cut them.
+    if not needles.dim() and needles.is_floating_point() and haystack.is_floating_point():
+        needles = needles.to(haystack.dtype)
     if sorter is not None:
         haystack = _in_order(haystack, sorter)
     return _positions(haystack, needles, right, int32)

@@ -11,6 +11,7 @@ from upsweep.expr.items import NAT
 from upsweep.expr.lowering.floats import is_finite
 from upsweep.expr.lowering.integers import floor_divmod, truncating_divide
 
+_LATEST = 2**63 - 1
 _SECOND = 1000**6  # in attoseconds, of which every unit is a whole number
 _DAY = 86400 * _SECOND
 _DAYS_IN_ERA = 146097  # the Gregorian calendar repeats after 400 years
@@ -42,6 +43,18 @@ def change_unit(count: Scalar, source: DType, target: DType) -> Scalar:
         months = _month_of(_scale(count, old_length, _DAY))
         changed = _scale(months, _LENGTHS["M"], new_length)
     return count.equals(NAT).select(NAT, changed)
+
+
+def nearest(count: Scalar, source: DType, target: DType) -> tuple[Scalar, Scalar, Scalar]:
+    """`change_unit` that stops at the ends; whether the time is before that, and whether after."""
+    (old, old_step), (new, new_step) = np.datetime_data(source), np.datetime_data(target)
+    limit = _LATEST
+    if "generic" not in (old, new):
+        limit = min(limit, _LATEST * _LENGTHS[new] * new_step // (_LENGTHS[old] * old_step))
+    early, late = _valid(count) & (count < -limit), count > limit
+    changed = change_unit(count, source, target)
+    cut = ~change_unit(changed, target, source).equals(count)
+    return early.select(-_LATEST, late.select(_LATEST, changed)), early, late | (cut & ~early)
 
 
 def from_float(a: Scalar) -> Scalar:
