@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch.autograd import forward_ad
+from torch.utils import _python_dispatch
 
 from upsweep.arrays.buffer import HOST, Buffer, row_major_strides
 from upsweep.arrays.dtypes import MACHINE_TYPES, DType
@@ -18,9 +19,22 @@ _TO_TORCH = {
 }
 _FROM_TORCH = {theirs: ours for ours, theirs in _TO_TORCH.items()}
 
+_mode_count, _is_jit_tracing = torch._C._len_torch_dispatch_stack, torch._C._is_tracing
+_HARMLESS_MODES = ("torch.utils.checkpoint", "torch.utils.flop_counter")  # they keep no graph
+_USE_OPERATORS = "use `upsweep.torch`, whose operators it can follow, or make the call outside it"
+
 
 class TorchLibrary:
     def describe(self, array: Any, name: str) -> Buffer:
+        # The last is the only quick sign of a mode that comes before the dispatcher.
+        is_watched = (
+            _mode_count() or _is_jit_tracing() or _python_dispatch._is_in_torch_dispatch_mode
+        )
+        if is_watched and (tracer := _tracer()):
+            raise TypeError(
+                f"`{name}` is a tensor under {tracer}, which would record the result's allocation "
+                f"but not its contents: {_USE_OPERATORS}"
+            )
         dtype = _FROM_TORCH.get(array.dtype)
         if dtype is None:
             raise TypeError(f"`{name}` has the unsupported dtype {array.dtype}")
@@ -40,9 +54,9 @@ class TorchLibrary:
         try:
             address, shape, steps = array.data_ptr(), tuple(array.shape), array.stride()
         except RuntimeError as error:
-            raise TypeError(f"`{name}` is not a dense tensor with memory of its own") from error
+            raise _no_memory(f"`{name}`") from error
         if not address and 0 not in shape:
-            raise TypeError(f"`{name}` is not a dense tensor with memory of its own")
+            raise _no_memory(f"`{name}`")
         size = dtype.itemsize
         strides = (steps[0] * size,) if len(steps) == 1 else tuple([s * size for s in steps])
         return Buffer(address, shape, strides, dtype, device, array, tracked)
@@ -67,8 +81,14 @@ class TorchLibrary:
         if theirs is None:
             raise TypeError(f"the result has dtype {dtype}, which PyTorch lacks")
         tensor = torch.empty(shape, dtype=theirs, device=_device(device))
+        try:
+            address = tensor.data_ptr()
+        except RuntimeError as error:
+            raise _no_memory("the result") from error
+        if not address and 0 not in shape:
+            raise _no_memory("the result")
         strides = row_major_strides(shape, dtype.itemsize)
-        return Buffer(tensor.data_ptr(), shape, strides, dtype, device, tensor)
+        return Buffer(address, shape, strides, dtype, device, tensor)
 
     def shortened(self, made: Any, count: int) -> Any:
         """The start of a new 1-d tensor, in a third of the time that a slice takes."""
@@ -91,6 +111,9 @@ class TorchLibrary:
         """A context that gives another thread this one's modes."""
         return partial(_modes, torch.is_inference_mode_enabled(), torch.is_grad_enabled())
 
+    def is_traced(self, array: Any) -> bool:
+        return bool(_tracer()) or torch._C._are_functorch_transforms_active()
+
     def keep(self, array: Any, source: Any) -> bool:
         # The allocator uses the stream when the tensor is freed, and only its own live that long.
         # Storage that cannot be resized is borrowed, and the allocator would ignore it.
@@ -98,6 +121,25 @@ class TorchLibrary:
             return False
         array.record_stream(source)
         return True
+
+
+def _tracer() -> str:
+    """What may be recording this thread's operators, of which our kernels are none."""
+    if _is_jit_tracing():
+        return "`torch.jit.trace`"
+    if torch._C._dispatch_tls_is_dispatch_key_included(torch._C.DispatchKey.PreDispatch):
+        return "`torch.export` or `make_fx`"
+    for mode in _python_dispatch._get_current_dispatch_mode_stack():
+        if type(mode).__module__ not in _HARMLESS_MODES:
+            return f"the dispatch mode {type(mode).__name__}"
+    return ""
+
+
+def _no_memory(subject: str) -> TypeError:
+    message = f"{subject} is not a dense tensor with memory of its own"
+    if torch._C._are_functorch_transforms_active():
+        message += f", as a transform of `torch.func` is at work: {_USE_OPERATORS}"
+    return TypeError(message)
 
 
 class _Using:
