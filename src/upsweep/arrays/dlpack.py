@@ -13,7 +13,7 @@ CPU, CUDA, PINNED, MANAGED = 1, 2, 3, 13
 """The kinds of device."""
 
 _VERSIONED = b"dltensor_versioned"
-_READ_ONLY = 1
+_READ_ONLY, _IS_COPIED = 1, 2
 _KIND_CODES = {"i": 0, "u": 1, "f": 2, "V": 4, "c": 5, "b": 6}
 _TYPES = {
     (_KIND_CODES[dtype.kind], 8 * dtype.itemsize): dtype
@@ -59,11 +59,16 @@ class Unpacked(NamedTuple):
     readonly: bool
 
 
-def capsule_of(producer: Any, stream: int | None) -> Any:
+def capsule_of(producer: Any, stream: int | None, copy: bool | None = None) -> Any:
+    """With `copy=False`, raises `BufferError` if the producer says that it must copy, or did."""
+    options = {} if copy is None else {"copy": copy}
     try:
-        return producer.__dlpack__(stream=stream, max_version=(1, 0))
-    except TypeError:  # it predates versions
-        return producer.__dlpack__(stream=stream)
+        capsule = producer.__dlpack__(stream=stream, max_version=(1, 0), **options)
+    except TypeError:  # it predates `copy`, or versions too
+        capsule = capsule_of(producer, stream) if options else producer.__dlpack__(stream=stream)
+    if copy is False and _open(capsule)[1] & _IS_COPIED:
+        raise BufferError("it lent a copy")
+    return capsule
 
 
 def unpack(capsule: Any, name: str) -> Unpacked:
@@ -84,7 +89,9 @@ def unpack(capsule: Any, name: str) -> Unpacked:
     return Unpacked(buffer, tensor.kind, bool(flags & _READ_ONLY))
 
 
-def pack(buffer: Buffer, readonly: bool, device: tuple[int, int], max_version: Any) -> Any:
+def pack(
+    buffer: Buffer, readonly: bool, device: tuple[int, int], max_version: Any, is_copy: bool = False
+) -> Any:
     """A capsule that keeps the buffer's owner.
 
     NumPy makes it, taking the memory for the host's, and we then correct the device. So the
@@ -98,6 +105,8 @@ def pack(buffer: Buffer, readonly: bool, device: tuple[int, int], max_version: A
     tensor, _ = _open(capsule)
     tensor.kind, tensor.ordinal = device
     tensor.code = _KIND_CODES[dtype.kind]
+    if is_copy and _name_of(capsule) == _VERSIONED:
+        _Versioned.from_address(_pointer_of(capsule, _VERSIONED)).flags |= _IS_COPIED
     return capsule
 
 

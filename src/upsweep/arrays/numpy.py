@@ -34,6 +34,15 @@ class NumPyLibrary:
         return Buffer(address, array.shape, array.strides, array.dtype, HOST, array)
 
     def describe_target(self, array: Any, name: str) -> Buffer:
+        if type(array) is np.ndarray:
+            return self._writable(array, name)
+        # A producer may lend a copy and not say so, but then no two loans are at one address.
+        first, second = self._writable(array, name), self._writable(array, name)
+        if first.address != second.address and 0 not in first.shape:
+            raise lends_a_copy(name)
+        return first
+
+    def _writable(self, array: Any, name: str) -> Buffer:
         if type(array) is not np.ndarray:
             if is_on_a_gpu(array):
                 return self.describe_on_gpu(array, name, True)
@@ -83,11 +92,18 @@ def _viewed(source: Any, name: str, copy: bool | None) -> np.ndarray[Any, Any]:
         return np.frombuffer(source, UINT8)
     if hasattr(source, "__dlpack__") and not hasattr(source, "__array__"):
         # NumPy's own reader lacks bfloat16.
-        buffer, _, readonly = dlpack.unpack(dlpack.capsule_of(source, None), name)
+        buffer, _, readonly = dlpack.unpack(dlpack.capsule_of(source, None, copy), name)
         return layout.as_ndarray(buffer, readonly)
     if copy is None and frames.is_boxed_table(source):
         return frames.stacked(source)
     return np.asarray(source, copy=copy)
+
+
+def lends_a_copy(name: str) -> TypeError:
+    return TypeError(
+        f"`{name}` lends only a copy of its items, so it cannot be written in place: "
+        "pass an array of its own memory"
+    )
 
 
 def is_on_a_gpu(source: Any) -> bool:

@@ -208,7 +208,8 @@ class Array:
         usual = managed if stream is None else own
         wanted = usual if dl_device is None else (int(dl_device[0]), dl_device[1])
         if wanted[0] == dlpack.CPU and self.memory == "device" and copy is not False:
-            return self.to_numpy().__dlpack__()
+            on_host = containers.transfer.moved(self, "host", HOST)._held()
+            return dlpack.pack(on_host, False, wanted, max_version, is_copy=True)
         if wanted not in (own, managed) and (wanted[0] != dlpack.CPU or self.memory == "device"):
             raise BufferError(f"{self.memory} memory cannot be exported to DLPack device {wanted}")
         source = containers.transfer.moved(self, self.memory, self._buffer.device) if copy else self
@@ -220,7 +221,7 @@ class Array:
             np.asarray(source)
         # As in PyTorch, the capsule of pinned memory says CPU, which every consumer knows.
         device = (dlpack.CPU, 0) if self.memory == "pinned" else wanted
-        return dlpack.pack(source._held(), source._readonly, device, max_version)
+        return dlpack.pack(source._held(), source._readonly, device, max_version, bool(copy))
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:

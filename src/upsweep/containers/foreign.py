@@ -10,6 +10,7 @@ import numpy as np
 from upsweep.arrays import dlpack
 from upsweep.arrays.buffer import HOST, LEGACY_STREAM, PER_THREAD_STREAM, Buffer, row_major_strides
 from upsweep.arrays.numpy import LIBRARY as NUMPY
+from upsweep.arrays.numpy import lends_a_copy
 from upsweep.containers.array import Array, array_of
 from upsweep.containers.library import LIBRARIES
 from upsweep.memory import streams
@@ -43,20 +44,30 @@ def lent(buffer: Buffer, memory: str, lender: Lender | None, readonly: bool = Fa
 
 def describe(source: Any, name: str, writing: bool) -> Buffer:
     has_dlpack = hasattr(source, "__dlpack__") and hasattr(source, "__dlpack_device__")
-    array = from_dlpack(source, name) if has_dlpack else _from_interface(source, name)
+    if has_dlpack:
+        array = from_dlpack(source, name, copy=False if writing else None)
+    else:
+        array = _from_interface(source, name)
     library = LIBRARIES[array.memory]
     return library.describe_target(array, name) if writing else library.describe(array, name)
 
 
-def from_dlpack(source: Any, name: str, stream: int = _UNORDERED) -> Array:
+def from_dlpack(
+    source: Any, name: str, stream: int = _UNORDERED, copy: bool | None = None
+) -> Array:
     """The producer is told of a call's stream later, when that is known."""
     kind = int(source.__dlpack_device__()[0])
     if kind not in (dlpack.CUDA, dlpack.MANAGED):
         raise ValueError(f"`{name}` is on DLPack's device type {kind}, not on the CPU or CUDA")
     try:
-        capsule = dlpack.capsule_of(source, stream)
+        capsule = dlpack.capsule_of(source, stream, copy)
     except (BufferError, RuntimeError, ValueError):
         capsule = dlpack.capsule_of(source, None)
+        if copy is False:  # it does lend something, so the stream or the copy was the obstacle
+            try:
+                capsule = dlpack.capsule_of(source, None, copy)
+            except (BufferError, RuntimeError, ValueError) as error:
+                raise lends_a_copy(name) from error
     buffer, kind, readonly = dlpack.unpack(capsule, name)
     memory = "managed" if kind == dlpack.MANAGED else "device"
     return lent(buffer, memory, _ThroughDLPack(source), readonly)
