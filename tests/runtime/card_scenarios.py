@@ -56,7 +56,7 @@ def test_describing_a_gpu_makes_no_context(driver):
 def test_a_launch_leaves_the_threads_context_as_it_was(driver, card, stream, contexts):
     driver.thread.contexts += contexts
     card.load(source()).launch(stream, 5, SLOTS)
-    assert driver.launches == [Launch(primary_context(1), stream, 5, 64, 70_000, SLOTS)]
+    assert driver.launches == [Launch(primary_context(1), stream or 1, 5, 64, 70_000, SLOTS)]
     assert driver.thread.contexts == contexts
 
 
@@ -80,6 +80,20 @@ def test_new_threads_can_do_everything(card):
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(work, range(10, 14))) == [b"a\0\0d"] * 4
+
+
+def test_the_legacy_stream_is_never_named_0(driver, card):
+    """To the driver that is the thread's own, under CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM."""
+    driver.streams.clear()
+    address = card.memory.allocate_in_order(8, 0)
+    card.zero(0, address, 8)
+    card.memory.copy(0, address, address, 8, wait=True)
+    card.order(0, 0)
+    card.follow(card.mark(STREAM), 0)
+    card.mark(0)
+    card.read(0, address, 8)
+    card.memory.free_in_order(address, 0)
+    assert driver.streams == {1, STREAM}
 
 
 def test_the_second_stream_waits_for_the_first(driver, card):

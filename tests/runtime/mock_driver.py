@@ -7,6 +7,7 @@ import ctypes
 import struct
 import threading
 from ctypes import CFUNCTYPE, c_char_p, c_int, c_void_p
+from inspect import signature
 from typing import NamedTuple
 
 from tests.emulator.compiler import build
@@ -63,6 +64,7 @@ class MockDriver:
         self.thread = _ThreadState()
         self.calls: list[str] = []
         self.launches: list[Launch] = []
+        self.streams: set[int] = set()  # all that were named
         self.capturing: set[int] = set()
         self.allocated: dict[int, int] = {}  # the GPU of each address
         self.is_busy = False
@@ -82,13 +84,15 @@ class MockDriver:
     def _resolve(self, raw_name: bytes) -> int:
         name = raw_name.decode()
         method = getattr(self, name, None)
+        parameters = list(signature(method).parameters) if method else []
 
         def function(*arguments):
             self.calls.append(name)
+            if "stream" in parameters:
+                self.streams.add(arguments[parameters.index("stream")] or 0)
             return (method(*(a or 0 for a in arguments)) or 0) if method else NOT_SUPPORTED
 
-        count = method.__code__.co_argcount - 1 if method else 0
-        return self._address_of(CFUNCTYPE(c_int, *[c_void_p] * count)(function))
+        return self._address_of(CFUNCTYPE(c_int, *[c_void_p] * len(parameters))(function))
 
     def _refusal(self, while_capturing: bool = True) -> int | None:
         if not self.thread.contexts:
@@ -174,13 +178,15 @@ class MockDriver:
         _store(out, "P", self._address_of(ctypes.create_string_buffer(b"\xff" * size)))
         return self._refusal(while_capturing=False)
 
-    def cuMemsetD8Async(self, address, value, size):
+    def cuMemsetD8Async(self, address, value, size, stream):
         ctypes.memset(address, value & 0xFF, size)
         return self._refusal()
 
-    def cuMemcpyDtoHAsync(self, to, source, size):
+    def cuMemcpyDtoHAsync(self, to, source, size, stream):
         ctypes.memmove(to, source, size)
         return self._refusal()
+
+    cuMemcpyAsync = cuMemcpyDtoHAsync
 
     def cuStreamIsCapturing(self, stream, out):
         _store(out, "i", stream in self.capturing)
@@ -220,7 +226,7 @@ class MockDriver:
     def cuMemPoolSetAttribute(self):
         pass
 
-    def cuMemAllocFromPoolAsync(self, out, size, pool):
+    def cuMemAllocFromPoolAsync(self, out, size, pool, stream):
         if size > 1 << 30:
             return OUT_OF_MEMORY
         address = self._address_of(ctypes.create_string_buffer(size))
@@ -228,7 +234,7 @@ class MockDriver:
         _store(out, "P", address)
         return self._refusal(while_capturing=False)
 
-    def cuMemFreeAsync(self, address):
+    def cuMemFreeAsync(self, address, stream):
         del self.allocated[address]
         return self._refusal(while_capturing=False)
 

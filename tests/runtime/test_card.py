@@ -1,5 +1,6 @@
 """What needs a fresh process: a mock driver, a missing package, the interpreter's exit."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -9,13 +10,40 @@ import pytest
 ROOT = Path(__file__).parents[2]
 
 
-def python(*arguments):
-    return subprocess.run([sys.executable, *arguments], cwd=ROOT, capture_output=True, text=True)
+def python(*arguments, **environment):
+    command, environment = [sys.executable, *arguments], os.environ | environment
+    return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
 
 
 def test_the_card_on_a_mock_driver():
     run = python("-m", "pytest", "-q", "--noconftest", "tests/runtime/card_scenarios.py")
     assert run.returncode == 0, run.stdout + run.stderr
+
+
+PER_THREAD = """import torch, upsweep as up
+x = torch.zeros(1000, device="cuda")
+up.reduce(x)
+torch.cuda.synchronize()
+side, large = torch.cuda.Stream(), torch.ones(2**28, device="cuda")
+for number in range(1, 6):
+    large.fill_(number)
+    top = up.sort(large)[-1]
+    side.wait_stream(torch.cuda.default_stream())
+    with torch.cuda.stream(side):
+        assert top.item() == number
+graph = torch.cuda.CUDAGraph()
+with torch.cuda.graph(graph):
+    total = up.reduce(x)
+x.fill_(2)
+graph.replay()
+assert total.item() == 2000
+assert up.scan(up.asarray([1, 2], memory="device")).tolist() == [1, 3]"""
+
+
+@pytest.mark.card_only
+def test_a_per_thread_default_stream_changes_nothing(gpu):
+    run = python("-c", PER_THREAD, CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM="1")
+    assert run.returncode == 0, run.stderr
 
 
 MOCK = "from tests.runtime.mock_driver import MockDriver; mock = MockDriver"

@@ -35,6 +35,16 @@ def compiles(tmp_path, monkeypatch):
     return runs
 
 
+@pytest.mark.parametrize(("card", "target"), [(89, 89), (103, 100), (121, 120)])
+def test_a_card_newer_than_nvrtc_gets_code_that_it_runs(compiles, monkeypatch, card, target):
+    of_12_8 = [75, 80, 86, 87, 89, 90, 100, 101, 120]
+    monkeypatch.setattr(compiler.nvrtc, "nvrtcGetSupportedArchs", lambda: (0, of_12_8))
+    compiled(card)
+    assert f"--gpu-architecture=sm_{target}" in compiles[0][2]
+    with pytest.raises(CudaError, match="cannot compile for sm_110: run `pip install"):
+        compiled(110)
+
+
 def test_the_cache_returns_all_that_the_compiler_said(compiles):
     binary = compiled()
     assert binary.cubin.startswith(b"\x7fELF")

@@ -2,17 +2,36 @@
 
 import contextlib
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 from cuda.bindings import driver
+from cuda.core import Stream
 
+from upsweep.arrays.buffer import LEGACY_STREAM
 from upsweep.cuda.runtime.installation import CudaError
 
 _RELAXED = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
 
 
-def is_capturing(stream: Any) -> bool:
-    status, capture = driver.cuStreamIsCapturing(stream)
+@lru_cache(maxsize=256)
+def raw_stream(stream: int) -> Any:
+    """A stream for the driver. It only wraps the handle, so it stays right if that is used again.
+
+    Our 0 is the legacy stream. The driver's is the thread's own, if the process has set
+    CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM.
+    """
+    return driver.CUstream(stream or LEGACY_STREAM)
+
+
+@lru_cache(maxsize=256)
+def core_stream(stream: int) -> Any:
+    """The same for cuda.core."""
+    return Stream.from_handle(stream or LEGACY_STREAM)
+
+
+def is_capturing(stream: int) -> bool:
+    status, capture = driver.cuStreamIsCapturing(raw_stream(stream))
     # The default stream answers with this error while a stream that it waits for is captured.
     if status == driver.CUresult.CUDA_ERROR_STREAM_CAPTURE_IMPLICIT:
         return True

@@ -6,11 +6,18 @@ from functools import lru_cache
 from typing import Any
 
 from cuda.bindings import driver
-from cuda.core import LaunchConfig, ObjectCode, Stream, launch
+from cuda.core import LaunchConfig, ObjectCode, launch
 
 from upsweep.arrays.buffer import PER_THREAD_STREAM
 from upsweep.arrays.errors import CaptureError
-from upsweep.cuda.runtime.calls import Aside, call, is_capturing, unseen_by_captures
+from upsweep.cuda.runtime.calls import (
+    Aside,
+    call,
+    core_stream,
+    is_capturing,
+    raw_stream,
+    unseen_by_captures,
+)
 from upsweep.cuda.runtime.compiler import Compiler, nvrtc_version
 from upsweep.cuda.runtime.device import MOST_READ, KernelSource, Mark
 from upsweep.cuda.runtime.error_records import ErrorRecords, Loan, RaisedError
@@ -23,10 +30,6 @@ OLDEST_ARCHITECTURE = 75
 
 _Attribute = driver.CUdevice_attribute
 _current_context = driver.cuCtxGetCurrent
-
-# These only wrap a handle, so one stays right even if the driver gives the handle to a new stream.
-_foreign_stream = lru_cache(maxsize=256)(Stream.from_handle)
-_raw_stream = lru_cache(maxsize=256)(driver.CUstream)
 
 
 class Card:
@@ -68,17 +71,17 @@ class Card:
 
     def zero(self, stream: int, address: int, size: int) -> None:
         if int(_current_context()[1] or 0) == self.context:
-            call(driver.cuMemsetD8Async, address, 0, size, _raw_stream(stream))
+            call(driver.cuMemsetD8Async, address, 0, size, raw_stream(stream))
         else:
             with self.entered():
-                call(driver.cuMemsetD8Async, address, 0, size, stream)
+                call(driver.cuMemsetD8Async, address, 0, size, raw_stream(stream))
 
     def order(self, first: int, then: int) -> None:
         with self.entered():
             event = call(driver.cuEventCreate, driver.CUevent_flags.CU_EVENT_DISABLE_TIMING)
             try:
-                call(driver.cuEventRecord, event, first)
-                call(driver.cuStreamWaitEvent, then, event, 0)
+                call(driver.cuEventRecord, event, raw_stream(first))
+                call(driver.cuStreamWaitEvent, raw_stream(then), event, 0)
             finally:
                 driver.cuEventDestroy(event)  # the driver keeps it until the wait is over
 
@@ -106,15 +109,14 @@ class Card:
             mark.precede(self.context, stream)
 
     def inbox(self, stream: int) -> CardInbox:
-        handle = _raw_stream(stream)
         with Aside(self.context):
-            if is_capturing(handle):
+            if is_capturing(stream):
                 raise CaptureError("cannot wait for a stream while it is being captured")
             try:
                 inbox = self._inboxes.pop()
             except IndexError:
                 inbox = CardInbox(self.context, self._allocate_pinned(MOST_READ), self._inboxes)
-        inbox.stream = handle
+        inbox.stream = raw_stream(stream)
         return inbox
 
     def read(self, stream: int, address: int, size: int) -> bytes:
@@ -182,10 +184,10 @@ class CardKernel:
     def launch(self, stream: int, blocks: int, slots: Sequence[int]) -> None:
         # cuda.core passes each Python int as 64 bits.
         if int(_current_context()[1] or 0) == self._card.context:
-            launch(_foreign_stream(stream), self._configuration(blocks), self._kernel, *slots)
+            launch(core_stream(stream), self._configuration(blocks), self._kernel, *slots)
         else:
             with self._card.entered():
-                launch(_foreign_stream(stream), self._configuration(blocks), self._kernel, *slots)
+                launch(core_stream(stream), self._configuration(blocks), self._kernel, *slots)
 
 
 def device_count() -> int:

@@ -49,7 +49,7 @@ class Compiler:
     """
 
     def __init__(self, architecture: int, headers: Headers | None = None) -> None:
-        self._target = f"sm_{architecture}"
+        self._target = f"sm_{_known(architecture)}"
         self._flags: tuple[str, ...] = (f"--gpu-architecture={self._target}", *_FLAGS)
         if nvrtc_version() >= (12, 9):
             self._flags += ("--no-cache",)  # ours is enough, and theirs would start the driver
@@ -67,6 +67,22 @@ class Compiler:
             binary = _run_nvrtc(text, file_name, self._flags)
         self._cache.put(key, json.dumps(binary[1:]).encode() + b"\n" + binary.cubin)
         return binary
+
+
+def _known(architecture: int) -> int:
+    """The architecture, or else the first of its generation, whose code all the later ones run.
+
+    One in between will not do: sm_87 and sm_101 are Tegra chips, which run only their own.
+    """
+    (known,) = _checked(nvrtc.nvrtcGetSupportedArchs())
+    for candidate in architecture, architecture // 10 * 10:
+        if candidate in known:
+            return candidate
+    major, minor = nvrtc_version()
+    raise CudaError(
+        f"NVRTC {major}.{minor} cannot compile for sm_{architecture}: "
+        'run `pip install --upgrade --upgrade-strategy eager "upsweep[cu13]"`.'
+    )
 
 
 def nvrtc_version() -> tuple[int, int]:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable
 from cuda.bindings import driver
 
 from upsweep.arrays.buffer import PER_THREAD_STREAM
-from upsweep.cuda.runtime.calls import Aside, call, is_capturing
+from upsweep.cuda.runtime.calls import Aside, call, is_capturing, raw_stream
 
 _FLAGS = driver.CUevent_flags.CU_EVENT_DISABLE_TIMING
 
@@ -37,7 +37,7 @@ class Event:
         self.line = line_of(context, stream)
         self._context, self._process = context, os.getpid()
         self._event = call(driver.cuEventCreate, _FLAGS)
-        call(driver.cuEventRecord, self._event, stream)
+        call(driver.cuEventRecord, self._event, raw_stream(stream))
 
     def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
         if self._event is not None and not exiting() and self._process == os.getpid():
@@ -58,7 +58,7 @@ class Event:
             if is_capturing(stream):
                 self.wait()
             else:
-                call(driver.cuStreamWaitEvent, stream, self._event, 0)
+                call(driver.cuStreamWaitEvent, raw_stream(stream), self._event, 0)
 
     def wait(self) -> None:
         with Aside(self._context):
@@ -86,7 +86,7 @@ class GraphLife:
 
     def __init__(self, context: int, stream: int) -> None:
         self._context = context
-        status, _, capture, graph, *_ = driver.cuStreamGetCaptureInfo(stream)
+        status, _, capture, graph, *_ = driver.cuStreamGetCaptureInfo(raw_stream(stream))
         self.line = int(capture or 0)
         if status or not int(graph or 0):  # a spoilt capture, which will never run
             return

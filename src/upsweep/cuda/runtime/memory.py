@@ -4,11 +4,10 @@ from functools import cached_property
 from typing import Any
 
 from cuda.bindings import driver
-from cuda.core import Stream
 
 from upsweep.arrays.buffer import HOST
 from upsweep.arrays.errors import CaptureError
-from upsweep.cuda.runtime.calls import Aside, call, check, is_capturing
+from upsweep.cuda.runtime.calls import Aside, call, check, core_stream, is_capturing, raw_stream
 
 # A pool with no reserve gives all back at each wait, and mapping it again takes milliseconds.
 _RESERVE_SHARE = 1 / 32
@@ -53,12 +52,12 @@ class CardMemory:
 
     def allocate_in_order(self, size: int, stream: int) -> int:
         with Aside(self._context):
-            reply = driver.cuMemAllocFromPoolAsync(size, self._pool, stream)
+            reply = driver.cuMemAllocFromPoolAsync(size, self._pool, raw_stream(stream))
         return self._address(reply, driver.cuMemAllocFromPoolAsync, size, "device")
 
     def free_in_order(self, address: int, stream: int) -> None:
         with Aside(self._context):
-            call(driver.cuMemFreeAsync, address, stream)
+            call(driver.cuMemFreeAsync, address, raw_stream(stream))
 
     def allocate(self, memory: str, size: int) -> int:
         if memory == "pinned":
@@ -83,18 +82,18 @@ class CardMemory:
                     "a copy from or to ordinary host memory waits, so it cannot be captured in a "
                     'CUDA graph: use memory="pinned"'
                 )
-            call(driver.cuMemcpyAsync, target, source, size, stream)
+            call(driver.cuMemcpyAsync, target, source, size, raw_stream(stream))
             if wait:
-                call(driver.cuStreamSynchronize, stream)
+                call(driver.cuStreamSynchronize, raw_stream(stream))
 
     def borrow(self, resource: Any, size: int, stream: int) -> tuple[int, Any]:
         with Aside(self._context):
-            buffer = resource.allocate(size, stream=Stream.from_handle(stream))
+            buffer = resource.allocate(size, stream=core_stream(stream))
         return int(buffer.handle), buffer
 
     def give_back(self, buffer: Any, stream: int) -> None:
         with Aside(self._context):
-            buffer.close(Stream.from_handle(stream))
+            buffer.close(core_stream(stream))
 
     def _address(self, reply: tuple[Any, Any], function: Any, size: int, memory: str) -> int:
         if reply[0] == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
