@@ -226,7 +226,8 @@ def _overwrite_sorted(
     if width == 1:
         call.transform(access.zipped(lasts, moved), access.scattered(target.view), length)
     else:
-        winners = rows_at(new, fused(_if_wanted, lasts, moved), (width,))
+        order = fused(if_below, moved, places.size)
+        winners = rows_at(new, fused(_if_wanted, lasts, order), (width,))
         call.transform(winners, rows_at(target, lasts, (width,)), length)
 
 
@@ -280,7 +281,7 @@ def _total_rows(
         picks = access.gathered(picks, fused(_if_wanted, places.view, POSITIONS))
         numbers = fused(cast, picks, INT32 if source.shape[0] <= 2**31 else INT64)
     runs, order = _sorted(call, places, count, numbers)
-    rows = rows_at(source, fused(cast, order, INT64), (width,))
+    rows = rows_at(source, fused(if_below, order, source.size // width), (width,))
     rows = converted(rows, source.item, totals.carried)
     if total_rows := call.backend.total_rows:
         ordered = fused(if_below, runs.keys.view, count)

@@ -30,11 +30,12 @@ from upsweep.algorithms.sequence import (
     record,
     remainder,
 )
-from upsweep.arrays.dtypes import INT64, DType
+from upsweep.arrays.dtypes import INT64, UINT64, DType
 from upsweep.expr import access
 from upsweep.expr.access import POSITIONS, Length, View
 from upsweep.expr.items import RecordType, leaves_of
 from upsweep.expr.templates import check
+from upsweep.expr.values import cast
 from upsweep.memory.streams import StreamLike
 
 _SORTED_UP_TO = 64  # shorter lanes are sorted sooner than a histogram is cleared
@@ -158,7 +159,7 @@ class _Rows:
     def sorted_ranks(self) -> View:
         ranks = self.call.temporary(INT64, (self.count * self.width,)).view
         self.sort(None, ranks)
-        return ranks
+        return fused(_within, ranks, self.width)
 
     def select(self, k: int, last_only: bool = False) -> View:
         """The ranks of each row's k greatest words, rising; or only the rank of the k-th."""
@@ -166,6 +167,7 @@ class _Rows:
         rows, origins = self._sifted(k)
         ranks = self.call.temporary(INT64, (self.count * each,)).view
         self.call.backend.topk(rows.words, rows.count, rows.width, k, last_only, ranks)
+        ranks = fused(_within, ranks, rows.width)
         return rows.at(origins, ranks, each) if origins else ranks
 
     def _sifted(self, k: int) -> tuple["_Rows", View | None]:
@@ -218,7 +220,7 @@ def _of_segments(
         _sort_by_words(lanes, words, lanes.ranks, order)
         limits = access.zipped(segments.bounds, ends_of(segments))
         places = fused(_place, access.gathered(limits, fused(quotient, POSITIONS, k)), POSITIONS, k)
-        ranks = fused(_unless_none, access.gathered(order, places), places)
+        ranks = fused(_unless_none, access.gathered(order, places), places, x.size)
         found = access.zipped(access.gathered(x.view, ranks), ranks)
         call.transform(found, target.view, Length(target.size))
     return call.finish(result)
@@ -285,8 +287,13 @@ def _place(limits: Any, position: Any, k: Any) -> Any:
     return np.where(place < limits[1], place, -1)
 
 
-def _unless_none(rank: Any, place: Any) -> Any:
-    return np.where(place < 0, -1, rank)
+def _unless_none(rank: Any, place: Any, size: Any) -> Any:
+    return np.where(place < 0, -1, _within(rank, size))
+
+
+def _within(rank: Any, width: Any) -> Any:
+    """Items that change during the call can leave a rank unwritten."""
+    return cast(np.minimum(cast(rank, UINT64), cast(width - 1, UINT64)), INT64)
 
 
 def _in_row(rank: Any, position: Any, each: Any, width: Any) -> Any:
