@@ -85,7 +85,7 @@ def _entries(items: Collection[Any], read: Callable[[Any], Values]) -> Values:
 def _entry(item: Any, read: Callable[[Any], Values]) -> Values:
     if isinstance(item, (*_NUMBERS, np.generic, datetime.date, datetime.timedelta)):
         return np.asarray(typed_scalar(item))
-    return read(item)
+    return np.asarray(item) if isinstance(item, str | bytes) else read(item)
 
 
 def _one_of(extents: set[Any]) -> Any:

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from upsweep.arrays import dlpack, frames, layout
+from upsweep.arrays import dlpack, frames, layout, lists
 from upsweep.arrays.buffer import HOST, Buffer
 from upsweep.arrays.dtypes import UINT8, DType
+from upsweep.arrays.exact import InexactError
 
 _DLPACK_HOST_DEVICES = (1, 3)  # plain and pinned memory
 
@@ -17,6 +18,10 @@ _DLPACK_HOST_DEVICES = (1, 3)  # plain and pinned memory
 # `array.ctypes.data` gives the same number at five times the cost.
 _DATA_OFFSET = object.__basicsize__
 _word_at = ctypes.c_size_t.from_address
+
+
+class _MaskError(TypeError):
+    pass
 
 
 class NumPyLibrary:
@@ -70,33 +75,46 @@ class NumPyLibrary:
 def _as_ndarray(source: Any, name: str, copy: bool | None) -> np.ndarray[Any, Any]:
     kind = f"{(type(source).__module__ or 'ctypes').partition('.')[0]}.{type(source).__name__}"
     kind = kind.removeprefix("builtins.")
-    if isinstance(source, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
-        raise TypeError(
-            f"`{name}` is a masked array, whose mask would be ignored: "
-            "pass its `filled(value)` or `compressed()`"
-        )
     try:
-        if not frames.has_nulls(source):
-            return _viewed(source, name, copy)
+        return _viewed(source, name, copy)
+    except _MaskError:
+        raise TypeError(
+            f"`{name}` is a masked array, or holds one, whose mask would be ignored: "
+            "pass its `filled(value)` or `compressed()`"
+        ) from None
+    except frames.NullsError:
+        raise ValueError(f"`{name}` is a {kind} with nulls: fill or drop them first") from None
+    except frames.ColumnTypeError as error:
+        raise TypeError(f"`{name}` has dtype {error}") from None
+    except InexactError as error:
+        raise ValueError(
+            f"`{name}` is a {kind} that no one type holds, since {error}: "
+            "convert its items to one type, or pass columns as a tuple"
+        ) from None
     except MemoryError:
         raise
     except Exception as error:  # each library has its own
         if copy is False:
             raise TypeError(f"`{name}` is a {kind}, which cannot be written in place") from None
         raise ValueError(f"`{name}` is a {kind} that is not an array: {error}") from error
-    raise ValueError(f"`{name}` is a {kind} with nulls: fill or drop them first")
 
 
 def _viewed(source: Any, name: str, copy: bool | None) -> np.ndarray[Any, Any]:
     if isinstance(source, bytes):
         return np.frombuffer(source, UINT8)
+    if copy is None and isinstance(source, lists.LISTS):
+        return lists.from_list(source, lambda entry: _viewed(entry, name, None))
+    if copy is None and frames.is_frame(source):
+        return frames.from_frame(source)
+    frames.refuse_nulls(source)
     if hasattr(source, "__dlpack__") and not hasattr(source, "__array__"):
         # NumPy's own reader lacks bfloat16.
         buffer, _, readonly = dlpack.unpack(dlpack.capsule_of(source, None, copy), name)
         return layout.as_ndarray(buffer, readonly)
-    if copy is None and frames.is_boxed_table(source):
-        return frames.stacked(source)
-    return np.asarray(source, copy=copy)
+    array = np.array(source, copy=copy, subok=True)
+    if isinstance(array, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
+        raise _MaskError
+    return np.asarray(array)
 
 
 def lends_a_copy(name: str) -> TypeError:

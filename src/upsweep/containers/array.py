@@ -6,6 +6,7 @@ import math
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -17,6 +18,7 @@ from upsweep.arrays import dlpack, layout, libraries
 from upsweep.arrays.buffer import HOST, LEGACY_STREAM, Buffer
 from upsweep.arrays.dtypes import DType
 from upsweep.arrays.graph_breaks import breaks_graphs
+from upsweep.expr.exact import compare
 from upsweep.memory.streams import Stream, open_gpu
 
 MemoryKind: TypeAlias = Literal["host", "pinned", "device", "managed"]
@@ -34,13 +36,13 @@ _DLPACK_KINDS = {
 }
 
 
-def _comparison(compare: Callable[[Any, Any], Any]) -> Callable[[Array, Any], Any]:
+def _comparison(ufunc: np.ufunc) -> Callable[[Array, Any], Any]:
     @breaks_graphs
     def method(self: Array, other: Any) -> Any:
         if isinstance(other, list):
             other = containers.transfer.asarray(other, memory=self.memory, device=self.device)
         if isinstance(other, SCALARS) or libraries.is_array(other):
-            return transform(compare, self, other)
+            return transform(partial(compare, ufunc), self, other)
         return NotImplemented
 
     return method
@@ -161,9 +163,9 @@ class Array:
             raise TypeError("only a 0-d array of integers is an index")
         return int(self)
 
-    __eq__, __ne__ = _comparison(operator.eq), _comparison(operator.ne)
-    __lt__, __le__ = _comparison(operator.lt), _comparison(operator.le)
-    __gt__, __ge__ = _comparison(operator.gt), _comparison(operator.ge)
+    __eq__, __ne__ = _comparison(np.equal), _comparison(np.not_equal)
+    __lt__, __le__ = _comparison(np.less), _comparison(np.less_equal)
+    __gt__, __ge__ = _comparison(np.greater), _comparison(np.greater_equal)
 
     def __format__(self, specification: str) -> str:
         return format(self.item() if not self.shape else repr(self), specification)
