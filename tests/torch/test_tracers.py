@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._mode_utils import no_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
@@ -11,7 +12,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import upsweep as up
 import upsweep.torch as ut
-from tests.torch.calls import CALLS, assert_same, matrix
+from tests.torch.calls import CALLS, DIFFERENTIABLE, assert_same, matrix, with_gradient
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::DeprecationWarning", "ignore::FutureWarning", "ignore::torch.jit.TracerWarning"
@@ -106,6 +107,23 @@ def test_an_operator_replays_on_other_data(device, tracer, name):
 
     example, x = (matrix(device, seed=seed).detach() for seed in (0, 1))
     assert_same(TRACERS[tracer](call, example)(x), call(x))
+
+
+@pytest.mark.parametrize("name", DIFFERENTIABLE)
+def test_a_gradient_replays_on_other_data(device, name):
+    def call(x):
+        return with_gradient(DIFFERENTIABLE[name], x)
+
+    x = matrix(device, seed=1)
+    assert_same(make_fx(call)(matrix(device))(x), call(x))
+
+
+@pytest.mark.usefixtures("any_size")
+def test_a_call_is_routed_while_the_modes_are_switched_off(device):
+    x = matrix(device).detach()
+    with ut.enabled(device), Watching(), no_dispatch():
+        found = x.sort().values
+    assert_same(found, x.sort().values)
 
 
 @pytest.mark.usefixtures("any_size")

@@ -127,6 +127,8 @@ def _tracer() -> str:
     """What may be recording this thread's operators, of which our kernels are none."""
     if _is_jit_tracing():
         return "`torch.jit.trace`"
+    if torch._C._dispatch_tls_is_dispatch_key_excluded(torch._C.DispatchKey.Python):
+        return ""  # the modes are switched off, as when one of them computes a constant
     if torch._C._dispatch_tls_is_dispatch_key_included(torch._C.DispatchKey.PreDispatch):
         return "`torch.export` or `make_fx`"
     for mode in _python_dispatch._get_current_dispatch_mode_stack():
