@@ -1,7 +1,8 @@
 """Keeps `torch.compile` out of our functions, without importing PyTorch.
 
 It would trace into them, swap NumPy for its own and try to compile the users' operators. The same
-wrapper lets an adapter take a whole call over, at no cost to the calls that need no such thing.
+wrapper lets an adapter take a whole call over, at no cost to the calls that need no such thing,
+and sees to the thread's float mode.
 """
 
 import sys
@@ -9,6 +10,8 @@ from collections.abc import Callable, Iterable
 from functools import wraps
 from types import FunctionType
 from typing import Any, ParamSpec, TypeVar, cast
+
+from upsweep.arrays.float_mode import TINY, unflushed
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -30,6 +33,8 @@ def breaks_graphs(function: Callable[Parameters, Result]) -> Callable[Parameters
     @wraps(function)
     def call(*given: Parameters.args, **options: Parameters.kwargs) -> Result:
         nonlocal disabled
+        if not TINY + TINY:
+            return unflushed(call, *given, **options)
         try:
             if "torch._dynamo" not in sys.modules:
                 return function(*given, **options)

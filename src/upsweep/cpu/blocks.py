@@ -10,6 +10,7 @@ waiting. Each thread folds all the posts from left to right for itself, which gi
 whichever thread has the block.
 """
 
+import sys
 from array import array
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,6 +28,7 @@ from upsweep.expr.forms import Fields
 
 _CLAIMED, _FINISHED, _LENGTH, _FIRST_SLOT = range(4)
 _SPINS_BEFORE_YIELDING = 1 << 14
+_YIELD = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
 
 
 class Block(NamedTuple):
@@ -134,4 +136,4 @@ class Posts:
         ):
             spins.become(spins.now + 1)
             with emitter.when(spins.now >= _SPINS_BEFORE_YIELDING):
-                emitter.call("sched_yield", ir.IntType(32))
+                emitter.call(_YIELD, ir.IntType(32))

@@ -6,6 +6,7 @@ the CPU.
 
 import ctypes
 import hashlib
+import itertools
 import logging  # noqa: F401  (for the order of fork handlers)
 import os
 import threading
@@ -47,9 +48,11 @@ class _Host:
         self._machine = target.create_target_machine(cpu, features, reloc=relocation, jit=True)
         self._identity = f"{llvm.llvm_version_info} {self._machine.triple} {cpu} {features}"
         self._identity += (files("upsweep.cpu") / "compiler.py").read_text(encoding="utf-8")
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), self._machine)
+        # Unlike MCJIT, which would call address 0, this linker reports a missing symbol.
+        self._linker = llvm.create_lljit_compiler(self._machine)
+        self._names = map(str, itertools.count())  # even a failed link uses one up
         self._disk = DiskCache("cpu")
-        self._loaded: dict[str, int] = {}
+        self._loaded: dict[str, Any] = {}  # each keeps its code in memory
 
     def load(self, source: str) -> int:
         symbol = "upsweep_" + hashlib.sha256((self._identity + source).encode()).hexdigest()
@@ -63,10 +66,19 @@ class _Host:
                     module.get_function(ENTRY_POINT).name = symbol
                     code = self._machine.emit_object(module)
                 self._disk.put(symbol, code)
-            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-            self._engine.finalize_object()
-            self._loaded[symbol] = self._engine.get_function_address(symbol)
-        return self._loaded[symbol]
+            self._loaded[symbol] = self._link(code, symbol)
+        address: int = self._loaded[symbol][symbol]
+        return address
+
+    def _link(self, code: bytes, symbol: str) -> Any:
+        library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        try:
+            return library.export_symbol(symbol).link(self._linker, next(self._names))
+        except RuntimeError as error:
+            raise RuntimeError(
+                "a CPU kernel calls a function that this system's C library lacks, "
+                "which LLVM has named on stderr"
+            ) from error
 
     def optimise(self, module: Any) -> None:
         module.triple, module.data_layout = self._machine.triple, str(self._machine.target_data)
