@@ -2,13 +2,16 @@
 
 import gc
 import os
+import runpy
 import weakref
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import upsweep as up
+from tests.cpu.processes import run_python
 from tests.gpu.calls import CALLS, arrays_of, draw_inputs, place
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # other tests share the card
@@ -63,6 +66,95 @@ def test_without_x64_results_take_32_bit_types(run):
     result = run(work, jnp.asarray(x))
     assert result[0].dtype == result[1].dtype == jnp.int32
     assert_same(result, work(x))
+
+
+def test_without_x64_a_total_of_uint32_is_unsigned(run):
+    def work(x):
+        keys, kept = jnp.zeros(2, int), up.Bounded(x, 2)
+        by_key = up.scan_by_key(keys, x), up.group_reduce(keys, values=x, size=1).values.data
+        return up.reduce(x), up.reduce(kept, init=0), up.scan(x), *by_key
+
+    for totals in run(work, jnp.array([2**31, 5], jnp.uint32)):
+        assert (totals.dtype, int(totals.ravel()[-1])) == (jnp.uint32, 2147483653)
+
+
+def beside(x, items):
+    """Host items as a view that a call on either device can read."""
+    first, second = items
+    return up.views.map(lambda v: np.where(v == 1, first, second), x)
+
+
+@pytest.mark.parametrize(
+    ("work", "held"),
+    [
+        (lambda x: up.merge(x, beside(x, np.array([7, 2**32 + 2]))), "4294967298"),
+        (lambda x: up.sort_by_key(x, beside(x, np.array([0, -(2**31) - 1]))), "-2147483649"),
+        (lambda x: up.copy(beside(x, np.uint64([0, 2**63]))), "9223372036854775808"),
+        (lambda x: up.copy(beside(x, np.array([0, 1e300]))), "a float64"),
+        (lambda x: up.copy(beside(x, np.array([0, 1e300j]))), "a float64"),
+        (lambda x: up.set_union(x, beside(x, np.array([0.1, 0.1 + 1e-12])), size=4), "a float64"),
+        (lambda x: up.merge(x, x.astype(jnp.uint32) + (2**31 - 5)), "2147483648"),
+        (lambda x: up.reduce(x * 0 + 2**30), "2147483648"),
+        (lambda x: up.scan(x.astype(jnp.uint32) * 0 + np.uint32(2**31)), "4294967296"),
+    ],
+)
+def test_without_x64_a_result_that_does_not_fit_is_an_error(run, work, held):
+    def finished():
+        jax.block_until_ready(run(work, jnp.array([1, 5])))
+        up.synchronize()
+
+    with pytest.raises(Exception, match=f"the result holds {held}, .*jax_enable_x64"):
+        finished()
+
+
+def test_without_x64_floats_round_and_a_named_type_wraps_as_in_jax(run):
+    def work(x):
+        large = x * 0 + 2**30
+        return up.copy(beside(x, np.array([0.1, np.inf]))), up.reduce(large, dtype=large.dtype)
+
+    assert_same(run(work, jnp.array([1, 5])), (np.float32([0.1, np.inf]), np.int32(-(2**31))))
+
+
+@pytest.mark.parametrize("name", [name for name in CALLS if name not in IN_PLACE])
+def test_without_x64_padding_is_never_taken_for_a_wide_result(run, name):
+    """Small items, so that only memory that was left unwritten could overflow."""
+    inputs = {name: x >> 20 if x.dtype == np.int32 else x for name, x in draw_inputs(99, 0).items()}
+    found = run(lambda a: CALLS[name](SimpleNamespace(**a)), vars(place(inputs, jnp.asarray)))
+    assert_same(found, CALLS[name](place(inputs, np.copy)))
+
+
+def test_subnormals_count_though_xla_flushes_them(run):
+    assert run(up.count, jnp.asarray(np.full(2**20, 1e-42, np.float32))) == 2**20
+
+
+def test_under_shard_map_a_result_varies_as_its_arguments_do(device):
+    if device.platform != "cpu":
+        pytest.skip("it needs two devices")
+    script = """
+        import jax, jax.numpy as jnp, upsweep as up
+        from jax.sharding import Mesh, PartitionSpec as P
+
+        def mapped(f):
+            mesh = Mesh(np.array(jax.devices()), ("i",))
+            return jax.shard_map(f, mesh=mesh, in_specs=(P(), P("i")), out_specs=P())
+
+        w, x = jnp.ones(2), jnp.array([1.0, 0.0, 0.0, 2.0])
+        picked = mapped(lambda w, x: jax.lax.psum(w[up.argmax(x)], "i"))
+        total = mapped(lambda w, x: jax.lax.psum(up.reduce(x), "i") + up.reduce(w))
+        print(jax.grad(picked)(w, x), jax.jit(jax.grad(picked))(w, x), jax.jit(total)(w, x))
+        try:
+            mapped(lambda w, x: up.reduce(x))(w, x)
+        except ValueError:
+            print("not replicated")
+    """
+    two = {"XLA_FLAGS": "--xla_force_host_platform_device_count=2", "JAX_PLATFORMS": "cpu"}
+    assert run_python(script, **two) == "[1. 1.] [1. 1.] 5.0\nnot replicated"
+
+
+def test_an_old_jax_is_named(monkeypatch):
+    monkeypatch.setattr(jax, "__version_info__", (0, 6, 1))
+    with pytest.raises(ImportError, match=r"needs JAX 0\.6\.2 or later"):
+        runpy.run_path(Path(up.__file__).parent / "xla" / "__init__.py")
 
 
 def test_with_x64_no_integer_is_cut(run):
@@ -139,7 +231,7 @@ def test_under_jit_host_arrays_are_constants_of_their_own_type():
 
     def work(x):
         high = up.transform(lambda i: wide[i] >> 40, x)
-        return high, up.sort_by_key(wide, x).values, up.gather(x, [2, 0]), up.merge(x[:0], x[:0])
+        return high, up.argsort(wide, like=x), up.gather(x, [2, 0]), up.merge(x[:0], x[:0])
 
     x = np.int32([2, 0, 1])
     assert_same(jax.jit(work)(jnp.asarray(x)), work(x))
@@ -211,7 +303,10 @@ def test_other_refusals():
         up.sort(x, stream=0)
     with pytest.raises(ValueError, match=r"`x` has 2147483648 items.*jax_enable_x64"):
         jax.eval_shape(up.count, jax.ShapeDtypeStruct((2**31,), bool))
-    for call in lambda: up.scan(x, jnp.maximum), lambda: up.transform(lambda v: jnp.sin(v), x):
+    for call in (
+        lambda: up.scan(x, lambda a, b: jnp.maximum(a, b)),
+        lambda: up.transform(lambda v: jnp.sin(v), x),
+    ):
         with pytest.raises(TypeError, match="write NumPy's"):
             call()
     x.delete()

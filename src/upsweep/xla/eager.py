@@ -11,12 +11,14 @@ from typing import Any
 import jax
 import numpy as np
 
+from upsweep.algorithms.backend import open_backend
 from upsweep.arrays import layout
-from upsweep.arrays.buffer import HOST, Buffer, row_major_strides
+from upsweep.arrays.buffer import HOST, Allocator, Buffer, row_major_strides
 from upsweep.arrays.dtypes import DType
 from upsweep.arrays.numpy import LIBRARY as NUMPY
 from upsweep.xla import gpu
-from upsweep.xla.session import Session, check_countable, narrowed
+from upsweep.xla.narrowing import check_countable, narrowed, narrowing
+from upsweep.xla.session import Session
 
 _HOST_ALIGNMENT = 64  # at which JAX uses memory without copying it
 
@@ -26,7 +28,7 @@ class TracerFound(BaseException):
 
 
 def run_eagerly(function: Callable[..., Any], given: Any, options: dict[str, Any]) -> Any:
-    result = _EagerSession().call(function, given, options)
+    result = _EagerSession(function.__name__).call(function, given, options)
     leaves, form = jax.tree.flatten(result)
     if not any(isinstance(leaf, _Result) for leaf in leaves):
         return result  # such as the caller's own `out`
@@ -39,26 +41,41 @@ class _Result:
 
     buffer: Buffer
     beside: Any  # an argument, whose device it shares
+    function: str
 
     def __getitem__(self, first_rows: slice) -> _Result:
         shape = (first_rows.stop, *self.buffer.shape[1:])
-        return _Result(replace(self.buffer, shape=shape), self.beside)
+        return _Result(replace(self.buffer, shape=shape), self.beside, self.function)
 
     def __bool__(self) -> bool:
         return bool(self.array)
 
     @cached_property
     def array(self) -> Any:
-        buffer, (device,) = self.buffer, self.beside.devices()
+        buffer, (device,) = self._held(), self.beside.devices()
         with jax.ensure_compile_time_eval(), jax.default_device(device):
             if buffer.device != HOST and 0 not in buffer.shape:
                 return jax.dlpack.from_dlpack(gpu.Export(buffer))
             place = device if self.beside.committed else None
             return jax.device_put(layout.as_ndarray(buffer), place)
 
+    def _held(self) -> Buffer:
+        """The items in a type that JAX has, as its own conversion would wrap them round."""
+        wide, dtype = self.buffer, narrowed(self.buffer.dtype)
+        if dtype == wide.dtype or 0 in wide.shape:
+            return wide
+        narrow = _allocated(wide.shape, dtype, wide.device)
+        backend = open_backend(_allocator(wide.device), wide.device)
+        backend.transform(*narrowing(self.function, wide, narrow, backend.error_record()))
+        if wide.device == HOST:
+            backend.raise_errors()
+        return narrow
+
 
 class _EagerSession(Session):
-    _first: Any = None
+    def __init__(self, function: str) -> None:
+        self._function = function
+        self._first: Any = None
 
     def describe(self, array: Any, name: str) -> Buffer:
         if isinstance(array, jax.core.Tracer):
@@ -80,12 +97,16 @@ class _EagerSession(Session):
     def empty(self, shape: tuple[int, ...], dtype: DType, device: int) -> Buffer:
         narrowed(dtype)
         check_countable(prod(shape), "the result")
-        size = prod(shape) * dtype.itemsize
-        if device == HOST:
-            address, keeper = NUMPY.scratch(size + _HOST_ALIGNMENT, HOST)
-            address += -address % _HOST_ALIGNMENT
-        else:
-            address, keeper = gpu.Pool(gpu.compute_stream(device)).scratch(size, device)
-        strides = row_major_strides(shape, dtype.itemsize)
-        result = _Result(Buffer(address, shape, strides, dtype, device, keeper), self._first)
-        return Buffer(address, shape, strides, dtype, device, result)
+        buffer = _allocated(shape, dtype, device)
+        return replace(buffer, owner=_Result(buffer, self._first, self._function))
+
+
+def _allocator(device: int) -> Allocator:
+    return NUMPY if device == HOST else gpu.Pool(gpu.compute_stream(device))
+
+
+def _allocated(shape: tuple[int, ...], dtype: DType, device: int) -> Buffer:
+    slack = _HOST_ALIGNMENT if device == HOST else 0
+    address, keeper = _allocator(device).scratch(prod(shape) * dtype.itemsize + slack, device)
+    address += -address % (slack or 1)
+    return Buffer(address, shape, row_major_strides(shape, dtype.itemsize), dtype, device, keeper)

@@ -15,7 +15,8 @@ from upsweep.arrays.graph_breaks import Detour
 from upsweep.arrays.numpy import LIBRARY as NUMPY
 from upsweep.xla import gpu
 from upsweep.xla.eager import TracerFound, run_eagerly
-from upsweep.xla.session import Session, check_countable, current, narrowed
+from upsweep.xla.narrowing import check_countable, default_dtype, narrowed
+from upsweep.xla.session import Session, current
 from upsweep.xla.traced import run_traced
 
 
@@ -66,6 +67,7 @@ def _session() -> Session:
 def _run(function: Callable[..., Any], given: tuple[Any, ...], options: dict[str, Any]) -> Any:
     if options.get("stream") is not None:
         raise ValueError("`stream` cannot be chosen for JAX arrays: their calls run on XLA's own")
+    options = options | default_dtype(function, given, options)
     if not any(isinstance(value, jax.core.Tracer) for value in given):
         try:
             return run_eagerly(function, given, options)

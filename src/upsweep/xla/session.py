@@ -6,10 +6,8 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
-import jax
-
 from upsweep.arrays.buffer import Buffer
-from upsweep.arrays.dtypes import INT64, DType
+from upsweep.arrays.dtypes import DType
 
 current: ContextVar[Session | None] = ContextVar("session", default=None)
 
@@ -29,19 +27,3 @@ class Session:
             return function(*given, **options)
         finally:
             current.reset(token)
-
-
-def narrowed(dtype: DType) -> DType:
-    """The type in which JAX holds such items: 32 bits wide, unless `jax_enable_x64` is set."""
-    if dtype.kind in "mM":
-        raise TypeError(f"the result has dtype {dtype}, which JAX lacks")
-    held: DType = jax.dtypes.canonicalize_dtype(dtype)
-    return held
-
-
-def check_countable(size: int, name: str) -> None:
-    """Indices and counts would wrap when they are narrowed."""
-    if size >= 2**31 and narrowed(INT64) != INT64:
-        raise ValueError(
-            f"`{name}` has {size} items, too many for JAX's 32-bit integers: set `jax_enable_x64`"
-        )

@@ -14,24 +14,21 @@ from jax.experimental.buffer_callback import buffer_callback
 from upsweep.algorithms.backend import open_backend
 from upsweep.algorithms.checks import kind_of
 from upsweep.algorithms.recording import Recorder, Recording, Replay
-from upsweep.algorithms.sequence import converted, stored
 from upsweep.arrays import dlpack, layout
 from upsweep.arrays.buffer import HOST, RECORDED, Allocator, Buffer, row_major_strides
-from upsweep.arrays.dtypes import INT64, UINT8, DType
+from upsweep.arrays.dtypes import UINT8, DType
 from upsweep.arrays.errors import CaptureError
+from upsweep.arrays.float_mode import unflushed
 from upsweep.arrays.numpy import LIBRARY as NUMPY
-from upsweep.expr.access import Length
-from upsweep.expr.items import fields_of
 from upsweep.xla import gpu
-from upsweep.xla.session import Session, check_countable, narrowed
+from upsweep.xla.narrowing import check_countable, narrowed, narrowing
+from upsweep.xla.session import Session
 
 
 def run_traced(function: Callable[..., Any], given: Any, options: dict[str, Any]) -> Any:
     parameters = signature(function).parameters
     if "like" not in parameters:
         raise _refusal(function.__name__)
-    if "dtype" in parameters and parameters["dtype"].default is np.int64:
-        options = {"dtype": narrowed(INT64), **options}  # spares a pass that narrows the indices
 
     result: Any = None
 
@@ -139,7 +136,7 @@ class _TracedSession(Session, Recorder):
 
     def outputs(self, name: str, made: list[_Result]) -> list[Any]:
         """The tracers of a callback that fills these stand-ins."""
-        outputs = [self._narrow(array) for array in made]
+        outputs = [self._narrow(name, array) for array in made]
         blocks = (*[output.address for output in outputs], *self._operands)
         callback = buffer_callback(
             _Callback(self.recording.finished(), blocks),
@@ -152,23 +149,23 @@ class _TracedSession(Session, Recorder):
             arrays = guarded(*self._operands.values())
         else:
             arrays = callback(*map(jax.lax.stop_gradient, self._operands.values()))
+        if jax.sharding.get_abstract_mesh().manual_axes:
+            # `shard_map` takes a callback's results for the same on all devices. A barrier makes
+            # them vary as the operands do, and unlike `pcast` is in every version of JAX.
+            operands = list(map(jax.lax.stop_gradient, self._operands.values()))
+            arrays, _ = jax.lax.optimization_barrier((arrays, operands))
         return list(arrays)
 
-    def _narrow(self, wide: _Result) -> _Result:
+    def _narrow(self, name: str, array: _Result) -> Buffer:
+        strides = row_major_strides(array.shape, array.dtype.itemsize)
+        wide = Buffer(array.address, array.shape, strides, array.dtype, RECORDED, None)
         dtype = narrowed(wide.dtype)
         if dtype == wide.dtype:
             return wide
-        narrow: _Result = self.empty(wide.shape, dtype, RECORDED).owner
-        if count := prod(wide.shape) * len(fields_of(dtype)):
-            source, target = (_scalars(array, count) for array in (wide, narrow))
-            view = converted(stored(source), source.dtype, target.dtype)
-            self.recording.transform(view, stored(target), Length(count))
+        narrow = self._reserve(wide.shape, dtype, None)
+        if 0 not in wide.shape:
+            self.recording.transform(*narrowing(name, wide, narrow, self.recording.error_record()))
         return narrow
-
-
-def _scalars(array: _Result, count: int) -> Buffer:
-    field = fields_of(array.dtype)[0]
-    return Buffer(array.address, (count,), (field.itemsize,), field, RECORDED, None)
 
 
 def _refuse_gradient(name: str, *_: Any) -> NoReturn:
@@ -191,4 +188,4 @@ class _Callback:
         device = described[0].device
         allocator: Allocator = NUMPY if device == HOST else gpu.Pool(context.stream)
         known = dict(zip(self.blocks, [buffer.address for buffer in described], strict=True))
-        self.replay.run(open_backend(allocator, device), allocator, device, known)
+        unflushed(self.replay.run, open_backend(allocator, device), allocator, device, known)

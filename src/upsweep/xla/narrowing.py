@@ -1,0 +1,95 @@
+"""Without `jax_enable_x64`, JAX holds no 64-bit type. A result is narrowed only if it fits."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from inspect import signature
+from math import prod
+from typing import Any
+
+import jax
+import numpy as np
+
+from upsweep.algorithms.bounded import Bounded
+from upsweep.algorithms.glue import fused
+from upsweep.algorithms.sequence import stored
+from upsweep.arrays.buffer import Buffer
+from upsweep.arrays.dtypes import INT64, DType
+from upsweep.expr import errors
+from upsweep.expr.access import Length, View
+from upsweep.expr.items import fields_of
+from upsweep.expr.operators import add, builtin, multiply
+from upsweep.expr.templates import check
+from upsweep.expr.values import cast
+
+_REMEDY = "set `jax_enable_x64`, or convert the inputs to 32 bits yourself"
+_WRAPS = "set `jax_enable_x64`, or pass a 32-bit `dtype=` for a total that may wrap round"
+_DISTINCT = ("set_", "unique_")  # functions whose results rounding could make equal
+
+_signature = cache(signature)
+
+
+def narrowed(dtype: DType) -> DType:
+    """The type in which JAX holds such items."""
+    if dtype.kind in "mM":
+        raise TypeError(f"the result has dtype {dtype}, which JAX lacks")
+    held: DType = jax.dtypes.canonicalize_dtype(dtype)
+    return held
+
+
+def check_countable(size: int, name: str) -> None:
+    if size >= 2**31 and narrowed(INT64) != INT64:
+        raise ValueError(
+            f"`{name}` has {size} items, too many for JAX's 32-bit integers: set `jax_enable_x64`"
+        )
+
+
+def default_dtype(
+    function: Callable[..., Any], given: Any, options: dict[str, Any]
+) -> dict[str, Any]:
+    """A `dtype=` for a call that names none, where JAX's types call for another default."""
+    parameters = _signature(function).parameters
+    dtype = parameters.get("dtype")
+    if dtype is None or options.get("dtype") is not None or narrowed(INT64) == INT64:
+        return {}
+    if dtype.default is np.int64:
+        return {"dtype": np.int32}  # spares a pass that narrows the indices
+    named = _signature(function).bind(*given, **options).arguments
+    items, init = named.get("values", named.get("x")), named.get("init")
+    items = items.data if isinstance(items, Bounded) else items
+    is_unsigned = init is None or (type(init) is int and init >= 0)
+    if is_unsigned and getattr(items, "dtype", None) == np.uint32 and "op" in parameters:
+        # Our totals of integers are signed, and int32 lacks half of these very items.
+        return {"dtype": np.uint64} if builtin(named.get("op", add)) in (add, multiply) else {}
+    return {}
+
+
+def narrowing(name: str, wide: Buffer, narrow: Buffer, record: int) -> tuple[View, View, Length]:
+    """The arguments of a `transform` from one contiguous array to the other, for a function."""
+    source, target = _scalars(wide), _scalars(narrow)
+    kind, is_exact = target.dtype.kind, name.startswith(_DISTINCT)
+    item = {"i": "{value}", "u": "{unsigned}", "f": "a float64"}[kind]
+    remedy = _WRAPS if kind != "f" and ("scan" in name or "reduce" in name) else _REMEDY
+    message = f"the result holds {item}, which JAX's {target.dtype} cannot: {remedy}"
+    what = errors.fault(name, OverflowError, message)
+    glue = _rounded if kind == "f" and not is_exact else _exact
+    reader = fused(glue, stored(source), target.dtype, record, what)
+    return reader, stored(target), Length(source.shape[0])
+
+
+def _scalars(array: Buffer) -> Buffer:
+    fields = fields_of(array.dtype)
+    shape, strides = (prod(array.shape) * len(fields),), (fields[0].itemsize,)
+    return replace(array, shape=shape, strides=strides, dtype=fields[0])
+
+
+def _exact(wide: Any, dtype: DType, record: Any, what: Any) -> Any:
+    narrow = cast(wide, dtype)
+    check((narrow == wide) | (wide != wide), record, what, cast(wide, INT64), 0)
+    return narrow
+
+
+def _rounded(wide: Any, dtype: DType, record: Any, what: Any) -> Any:
+    narrow = cast(wide, dtype)
+    check(np.isinf(narrow) == np.isinf(wide), record, what, 0, 0)
+    return narrow
