@@ -4,7 +4,7 @@ import os
 import signal
 from datetime import timedelta
 from functools import partial
-from types import MethodType
+from types import MethodType, SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,6 +16,7 @@ import upsweep.distributed as upd
 from tests.backends import Cpu
 from tests.conformance.oracle import integers, same
 from tests.distributed.cluster import call, joined
+from upsweep import fingerprints
 from upsweep.distributed.terms import spelled
 
 X = integers(50)
@@ -129,15 +130,53 @@ def test_ranks_on_different_kinds_of_device(cluster):
     all_raise_the_same(cluster, outcomes, ValueError, "the device: .* cuda, but rank 1 has cpu")
 
 
+def checksum(key):
+    return fingerprints.of_order(X, key, None)
+
+
 def test_functions_are_compared_by_what_they_compute():
     def modulo(base, table):
         return lambda v: table[v % base]
 
-    assert spelled(modulo(3, X)) == spelled(modulo(3, X.copy())) != spelled(modulo(4, X))
-    assert spelled(lambda v: v in {1, 2}) == spelled(lambda v: v in {2, 1})
-    assert spelled(lambda v: low_bits(v) + 1) != spelled(lambda v: low_bits(v) + 2)
+    scattered = X.repeat(2)[::2]
+    assert checksum(modulo(3, X)) == checksum(modulo(3, scattered)) != checksum(modulo(4, X))
+    assert checksum(lambda v: low_bits(v) + 1) != checksum(lambda v: low_bits(v) + 2)
     assert spelled(np.add) == spelled(up.add)
     assert spelled(np.int32) == spelled(torch.int32) == spelled("int32")
+
+
+@pytest.mark.parametrize("dtype", [bool, np.int8, np.float16, np.float64, np.complex64])
+def test_a_table_counts_by_the_place_of_each_item(backend, dtype):
+    def of(items):
+        table = backend.put(np.array(items, dtype))
+        return fingerprints.of_order(backend.put(X), lambda v: table[v & 1], None)
+
+    assert of([0, 1]) == of([0, 1]) != of([1, 0])
+
+
+def use_captured(device, name, rank, number):
+    """The ranks differ in a `rank` that is not read, and in the errors that they have met."""
+    settings = SimpleNamespace(rank=rank, named={"rank": rank, "number": number})
+    table, x = torch.tensor([1, number], device=device), torch.tensor([0, 1], device=device)
+    if rank:
+        up.gather(np.arange(2), np.arange(2, dtype=f"u{rank}"))
+    if name == "op":
+        upd.reduce(x, lambda a, b: a + b + settings.named["number"])
+    elif name == "less":
+        upd.sort_by_key(x, x, less=lambda a, b: a * table[1] < b * table[1])
+    else:
+        upd.sort(x, key=lambda i: table[i])
+
+
+@pytest.mark.parametrize("name", ["key", "less", "op"])
+def test_ranks_whose_functions_read_different_values(ranks, name):
+    def outcomes(last):
+        numbers = enumerate([2] * (ranks.size - 1) + [last])
+        return ranks.attempt(use_captured, [(ranks.device, name, r % 2, n) for r, n in numbers])
+
+    assert outcomes(2) == [None] * ranks.size
+    if ranks.size > 1:
+        all_raise_the_same(ranks, outcomes(-2), ValueError, f"disagree on .* `{name}` computes")
 
 
 @pytest.mark.parametrize(
@@ -148,11 +187,12 @@ def test_functions_are_compared_by_what_they_compute():
         lambda base: lambda v, *, base=base: v % base,
         lambda base: lambda v, base=np.array(base): v % base,  # noqa: B008
         lambda base: MethodType(lambda self, v: v % base, X),
+        lambda base: partial(lambda held, v: v % held.base[0], SimpleNamespace(base=[base])),
     ],
-    ids=["partial", "partial-keyword", "keyword-only", "0-d", "method"],
+    ids=["partial", "partial-keyword", "keyword-only", "0-d", "method", "attribute"],
 )
 def test_a_captured_number_counts_however_it_is_bound(modulo):
-    assert spelled(modulo(3)) == spelled(modulo(3)) != spelled(modulo(4))
+    assert checksum(modulo(3)) == checksum(modulo(3)) != checksum(modulo(4))
 
 
 def test_an_integer_may_have_another_type_on_each_rank(cluster):

@@ -8,6 +8,7 @@ from typing import Any, Self
 import torch
 
 import upsweep as up
+from upsweep import fingerprints
 from upsweep.distributed import parts
 from upsweep.distributed.parts import Part
 from upsweep.distributed.ranks import Ranks
@@ -15,6 +16,7 @@ from upsweep.distributed.terms import spelled, spelled_items
 
 _ERRORS = (TypeError, ValueError, IndexError, OverflowError, MemoryError, torch.OutOfMemoryError)
 _BY_NAME = {kind.__name__: kind for kind in (*_ERRORS, RuntimeError)}
+_COMPUTES = "the checksum of what `{}` computes, with the numbers and tables that it reads"
 
 
 class Call:
@@ -62,6 +64,15 @@ class Call:
         self.length = shape[0] if shape else 1
         self._terms[f"`{name}`"] = spelled_items(x)
         return x if shape else parts.flattened(x)
+
+    def compare_order(self, keys: Part, key: Any, less: Any) -> None:
+        """Make what these compute a term, once a local step has accepted them."""
+        if key is not None or less is not None:
+            of_key, of_less = fingerprints.of_order(keys, key, less)
+            self.options |= {_COMPUTES.format("key"): of_key, _COMPUTES.format("less"): of_less}
+
+    def compare_operator(self, totals: Part, op: Any) -> None:
+        self.options[_COMPUTES.format("op")] = fingerprints.of_operator(totals, op)
 
     @property
     def starts(self) -> list[int]:

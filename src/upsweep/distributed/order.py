@@ -25,6 +25,7 @@ def sort(
     order = {"key": key, "less": less, "descending": descending}
     with Call("sort", group, **order) as call:
         items = up.sort(call.read(x), **order)
+        call.compare_order(items, key, less)
     items, several = redistribute(call, items, items, order, split_ties=True)
     return call.finish(up.sort(items, **order) if several else items)
 
@@ -48,6 +49,7 @@ def sort_by_key(
     order = {"key": key, "less": less, "descending": descending}
     with Call("sort_by_key", group, **order) as call:
         pairs = up.sort_by_key(*call.read_pairs(keys, values), **order)
+        call.compare_order(pairs.keys, key, less)
     pairs, several = redistribute(call, pairs.keys, pairs, order, split_ties=True)
     return call.finish(up.sort_by_key(*pairs, **order) if several else pairs)
 
