@@ -139,6 +139,20 @@ def test_an_extension_with_torchs_wrapper_shares_the_ptx_cache(store, tmp_path, 
     assert (status, ("shared-cache", name) in failing_names(report)) == (int(shared), shared)
 
 
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="builds extensions with nvcc")
+def test_one_packages_modules_may_share_the_ptx_cache_only_for_one_architecture(tmp_path):
+    (source := tmp_path / "scan.cu").write_text(EXTENSION)
+    (tmp_path / "__init__.py").touch()
+    for architecture in 80, 90:
+        flags = ["-shared", "-Xcompiler=-fPIC", f"-arch=sm_{architecture}"]
+        output = ["-DCUB_WRAPPED_NAMESPACE=mine", "-o", tmp_path / f"{architecture}.so"]
+        subprocess.run(["nvcc", *flags, source, *output], check=True)
+    twin = shutil.copy(tmp_path / "80.so", tmp_path / "twin.so")
+    assert audit(tmp_path / "80.so", twin)[0] == 0
+    report = audit(tmp_path / "80.so", tmp_path / "90.so")[1]
+    assert failing_names(report) == {("shared-cache", PTX_CACHE.replace("cub::", "mine::cub::"))}
+
+
 @pytest.mark.parametrize(("other", "reason"), [("cupy", "read-only"), ("xgboost", "standard")])
 def test_harmless_beside_torch(store, other, reason):
     status, report = audit("--all", store["torch"], store[other])

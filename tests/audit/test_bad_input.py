@@ -190,5 +190,20 @@ def test_a_terminal_gets_a_progress_bar_and_names_as_plain_text(workshop, tmp_pa
     assert "Reading" not in upsweep("audit", folder).output
 
 
+def test_a_folder_with_no_library_fails(pair, tmp_path):
+    (empty := tmp_path / "empty/below").mkdir(parents=True)
+    (scripts := tmp_path / "scripts").mkdir()
+    (scripts / "libc.so").write_text("GROUP ( libc.so.6 )")
+    copy = tmp_path / "copy.so"
+    for folder in empty.parent, scripts:
+        isolate = ["isolate", pair[0], "-o", copy, "--against"]
+        for command in ["audit"], ["audit", pair[0]], isolate:
+            result = upsweep(*command, folder)
+            assert result.exit_code == 2
+            assert f"cannot read {folder}: it holds no shared library or wheel" in result.stderr
+    assert not copy.exists()
+    assert audit(pair[0].parent, pair[0].parent, *pair)[0] == 1
+
+
 def test_no_input_is_a_usage_error():
     assert upsweep("audit").exit_code == 2

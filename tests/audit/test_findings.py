@@ -144,25 +144,38 @@ def test_one_build_may_share_a_cache_packed_or_installed(pair, tmp_path):
     for place in wheel, tmp_path / "site", pair[0].parent:
         assert audit(place)[0] == 0
         assert list(reasons(place).values()) == ["they come from one build"]
+        assert "--strict" in audit(place)[1]["cannot_see"][-1]
+        assert verdicts(audit(place, "--strict")[1]) == {("warning", "shared-cache")}
 
 
-def test_two_distributions_in_one_folder_are_two_builds(pair, tmp_path, monkeypatch):
-    site = tmp_path / "site-packages"
-    for name, library in zip("pq", pair, strict=True):
-        members = {f"space/{name}.so": library, "space/__init__.py": b""}
-        shutil.unpack_archive(make_wheel(tmp_path / f"{name}-1-any.whl", members), site, "zip")
-    monkeypatch.setattr(sys, "path", [str(tmp_path), str(site), *standard_library()])
-    status, report = audit("--env")
-    assert status == 1
-    assert [library["project"] for library in report["libraries"]] == ["p", "q"]
+# What nvcc embeds: a wrapper that points to a container, here of one image without code.
+GPU_CODE = """
+static const unsigned images[12] = {0xBA55ED50, 16 << 16 | 1, 32, 0, 2, 32, 0, 0, 0, 0, 0, ARCH};
+__attribute__((used)) static struct { unsigned magic, version; const void* images; } wrapper = {
+    0x466243B1, 1, images};
+namespace cub { INLINE int PtxVersion() { static int cache; return cache ?: cache = ARCH; } }
+EXPORT int ENTRY() { return cub::PtxVersion(); }
+"""
+CONSTANT = """
+INLINE volatile int& limit() { static volatile int value = ARCH; return value; }
+EXPORT int ENTRY() { return limit(); }
+"""
 
 
-def standard_library():
-    return [
-        entry
-        for entry in sys.path
-        if entry.startswith(sys.base_prefix) and "-packages" not in entry
-    ]
+@pytest.mark.parametrize(
+    ("source", "told"),
+    [(GPU_CODE, "different architectures"), (CONSTANT, "initial value differs")],
+    ids=["architectures", "initial value"],
+)
+@pytest.mark.parametrize("second", [80, 90])
+def test_one_build_is_no_excuse_where_they_differ(workshop, tmp_path, source, told, second):
+    a = workshop.library(tmp_path, "a", source, "-DARCH=80")
+    b = workshop.library(tmp_path, "b", source, f"-DARCH={second}")
+    (tmp_path / "__init__.py").touch()
+    wrong = workshop.load(os.RTLD_NOW, a, b) != {"a": 80, "b": second}
+    status, report = audit(tmp_path)
+    assert status == wrong == (second != 80)
+    assert any(told in finding["problem"] for finding in report["findings"]) == wrong
 
 
 def test_a_split_guard_in_one_build_counts_unless_they_are_alternatives(workshop, tmp_path):
@@ -172,6 +185,49 @@ def test_a_split_guard_in_one_build_counts_unless_they_are_alternatives(workshop
     old = make_wheel(tmp_path / "p-3-any.whl", {"p/a.so": a})
     assert audit(old, make_wheel(tmp_path / "p-4-any.whl", {"p/a.so": b}))[0] == 0
     assert audit(old, make_wheel(tmp_path / "q-4-any.whl", {"q/a.so": b}))[0] == 1
+
+
+PY311, PY312 = (f"cpython-{version}-x86_64-linux-gnu.so" for version in (311, 312))
+STAGED = "build/lib.linux-x86_64-cpython-311"
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "status"),
+    [
+        (f"ext.{PY311}", f"ext.{PY312}", 0),
+        (f"pkg/ext.{PY311}", f"pkg/ext.{PY312}", 0),
+        (f"ext.{PY311}", "ext.abi3.so", 0),
+        (f"ext.{PY311}", f"{STAGED}/ext.{PY311}", 0),
+        (f"src/ext.{PY311}", f"build/ext.{PY311}", 0),
+        (f"pkg/_C.{PY311}", f"{STAGED}/pkg/_C.{PY311}", 0),
+        (f"space/_C.{PY311}", f"{STAGED}/space/_C.{PY311}", 0),
+        (f"pkg/_C.{PY311}", f"cmake-build-debug/csrc/_C.{PY311}", 0),
+        ("libops.so", "build/libops.so", 0),
+        (f"ext.{PY311}", f"other.{PY311}", 1),
+        (f"ext.{PY311}", "other.abi3.so", 1),
+        (f"ext.{PY311}", f"build/other.{PY311}", 1),
+        (f"pkg/_C.{PY311}", f"space/_C.{PY311}", 1),
+        (f"pkg/_C.{PY311}", f"{STAGED}/other/_C.{PY311}", 1),
+        (f"build/a/_C.{PY311}", f"build/b/_C.{PY311}", 1),
+    ],
+)
+@pytest.mark.parametrize("source", [SHARED_CACHE, SPLIT_GUARD], ids=["cache", "guard"])
+def test_builds_of_one_module_never_meet(workshop, tmp_path, source, one, other, status):
+    (project := tmp_path / "build/project").joinpath("pkg").mkdir(parents=True)
+    (project / "pkg/__init__.py").touch()
+    for library, name in zip(workshop.pair(tmp_path, source), (one, other), strict=True):
+        os.renames(library, project / name)
+    assert audit("--strict", project)[0] == status
+
+
+def test_a_build_copy_still_meets_a_stranger(workshop, pair, tmp_path):
+    clean = workshop.library(tmp_path, "a", SHARED_CACHE, "-fvisibility=hidden")
+    os.renames(clean, tmp_path / f"project/_C.{PY311}")
+    os.renames(pair[0], fresh := tmp_path / f"project/build/_C.{PY311}")
+    wheel = make_wheel(tmp_path / "torch-1-any.whl", {f"torch/_C.{PY311}": pair[1]})
+    shutil.unpack_archive(wheel, site := tmp_path / "project/venv", "zip")
+    [finding] = audit(tmp_path / "project")[1]["findings"]
+    assert finding["libraries"] == [str(fresh), str(site / f"torch/_C.{PY311}")]
 
 
 def test_a_stranger_is_found_behind_many_libraries_of_one_build(pair, tmp_path):

@@ -1,12 +1,10 @@
-import json
 import re
-from pathlib import Path
 
 import pytest
 
-from tests.audit.workshop import upsweep
-from upsweep.audit.lint.run import SOURCE_NAME
-from upsweep.audit.lint.uses import find_uses
+from tests.audit.workshop import lint, upsweep
+from upsweep.audit.lint.replacements import THRUST_ALGORITHMS
+from upsweep.audit.lint.uses import scan
 
 SORT, SCAN = "thrust::sort", "cub::DeviceScan::InclusiveSum"
 ALLOCATOR = "cub::CachingDeviceAllocator"
@@ -95,6 +93,8 @@ SILENT = [
     f"#define THRUST_CUB_WRAPPED_NAMESPACE mine\n#include <cub/cub.cuh>\n{SCAN}(t, n);",
     f"namespace mine {{\n#include <cub/cub.cuh>\nvoid f() {{ {SCAN}(t, n); }} }}",
 ]
+HOST_POLICIES = ["seq", "host", "cpp::par", "omp::par", "tbb::par", "system::omp::par"]
+EITHER = "#if GPU\n%s\n#else\n%s\n#endif\nthrust::sort(P, a, b);"
 SAMPLE = """\
 // Größe: thrust::sort(a, b)
 #include <thrust/sort.h>
@@ -107,10 +107,8 @@ void order(int* a, int* b) {
 """
 
 
-def lint(*arguments):
-    result = upsweep("lint", "--json", *arguments)
-    findings = json.loads(result.stdout)["findings"]
-    return result.exit_code, [(each["line"], each["name"]) for each in findings]
+def find_uses(source):
+    return [use for use in scan(source)[0] if not use.waiver]
 
 
 @pytest.mark.parametrize(("source", "name"), FOUND)
@@ -123,10 +121,73 @@ def test_silent(source):
     assert find_uses(source) == []
 
 
-@pytest.mark.parametrize("policy", ["seq", "host", "cpp::par", "omp::par", "tbb::par", "device"])
-def test_cub_is_offered_only_for_the_device(policy):
-    [use] = find_uses(f"thrust::sort(thrust::{policy}, a, b);")
-    assert ("cub::" in use.replacement) == (policy == "device")
+@pytest.mark.parametrize(
+    ("source", "counts"),
+    [
+        *((f"thrust::sort(thrust::{policy}, a, b);", False) for policy in HOST_POLICIES),
+        ("using namespace thrust; void f() { sort(seq, a, b); }", False),
+        ("void f() { auto policy = thrust::seq; thrust::sort(policy, a, b); }", False),
+        ("#ifndef GUARD\n#define P thrust::seq\nthrust::sort(P, a, b);\n#endif", False),
+        ("thrust::sort(thrust::device, a, b);", True),
+        ("thrust::sort(thrust::system::cuda::par, a, b);", True),
+        ("thrust::sort(mine::seq, a, b);", True),
+        ("void f(thrust::host_vector<int> h) { thrust::copy(h.begin(), h.end(), d); }", True),
+        ("void f(thrust::omp::vector<int> h) { thrust::copy(h.begin(), h.end(), d); }", True),
+        (EITHER % ("#define P thrust::device", "#define P thrust::host"), True),
+        (EITHER % ("#define P thrust::host", "#define P policy(stream)"), True),
+        (EITHER % ("auto P = policy(stream);", "auto P = thrust::seq;"), True),
+    ],
+)
+def test_only_a_call_that_may_launch_a_kernel_counts(source, counts):
+    assert len(scan(source)[0]) == 1
+    assert len(find_uses(source)) == counts
+
+
+@pytest.mark.parametrize("name", [*(f"thrust::{name}" for name in THRUST_ALGORITHMS), SCAN])
+def test_the_advice_passes_the_lint(name):
+    [use] = find_uses(f"{name}(a, b);")
+    advised = re.findall(r"[\w:]*cub::[\w:]+", use.replacement)
+    assert advised
+    assert find_uses("".join(f"{each}(a, b);" for each in advised)) == []
+
+
+@pytest.mark.parametrize(
+    ("source", "left"),
+    [
+        ("S;  // WHY\nS;", [2]),
+        ("S;\n// WHY\nS;\nS;", [1, 4]),
+        ("/* WHY */ S;\nS;", [2]),
+        ("/* Slow.\n   WHY\n */\nS;\nS;", [5]),
+        ("// WHY\n// and more words\n\nauto n =\n    S;\nS;", [6]),
+        ("thrust::sort(a,\n  b);  // WHY\nS;", [3]),
+        ("thrust::sort(a,  // WHY\n  b);\nS;", [3]),
+        ("// WHY\nthrust::for_each(a, b, [] {\n  S;\n});", [3]),
+        ("thrust::for_each(a, b, [] {\n  S;  // WHY\n});", [1]),
+        ("// WHY\n#define ORDER(a, b) \\\n  S\nS;", [4]),
+        ("// WHY\ncub::CachingDeviceAllocator allocator;\nS;", [3]),
+        ("int n;  // WHY\nS;", [2]),
+        ("// WHY\nvoid f() {\n  S;\n}", [3]),
+        ('puts("// WHY"); S;', [1]),
+        ("#if 0\n// WHY\n#endif\nS;", [4]),
+        ("S;\n// WHY", [1]),
+    ],
+)
+def test_a_comment_suppresses_one_statement(source, left):
+    source = re.sub(r"\bS\b", "thrust::sort(a, b)", source)
+    uses = find_uses(source.replace("WHY", "upsweep: ignore runs once, at start-up"))
+    assert [use.line for use in uses] == left
+
+
+@pytest.mark.parametrize("comment", ["// upsweep: ignore", "/* upsweep: ignore -- */"])
+def test_a_suppression_needs_a_reason(tmp_path, comment):
+    source = f"{SORT}(a, b);  // upsweep: ignore: a test\n{SORT}(c, d);  {comment}\n"
+    (path := tmp_path / "a.cu").write_text(source)
+    result = upsweep("lint", path)
+    assert (result.exit_code, result.stdout.splitlines()[-1]) == (
+        2,
+        "1 use in 1 file; 1 suppressed.",
+    )
+    assert f"{path}:2: `upsweep: ignore` needs a reason" in result.stderr
 
 
 def test_unfinished_source_gives_no_traceback():
@@ -142,11 +203,10 @@ def test_text_gives_file_line_and_replacement(tmp_path):
     (tmp_path / ".venv").mkdir()
     (tmp_path / ".venv/b.cu").write_text("thrust::sort(a, b);")
     result = upsweep("lint", tmp_path, path)
-    sort, scan, sequential, summary = result.stdout.splitlines()
-    assert sort.startswith(f"{path}:5:19: thrust-call: thrust::sort: use cub::DeviceRadixSort::")
+    sort, scan, summary = result.stdout.splitlines()
+    assert sort.startswith(f"{path}:5:19: thrust-call: thrust::sort: use NAME::cub::DeviceRadix")
     assert scan.startswith(f"{path}:7:5: unwrapped-cub: {SCAN}: use NAME::{SCAN}")
-    assert "launches no kernel" in sequential
-    assert (summary, result.exit_code) == ("3 uses in 1 file.", 1)
+    assert (summary, result.exit_code) == ("2 uses in 1 file.", 1)
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
@@ -161,94 +221,3 @@ def test_encodings_give_the_same_findings_and_baseline(tmp_path, encoding, newli
     assert lint(path) == (1, [(5, SORT), (7, SCAN)])
     assert upsweep("lint", path).stdout == expected
     assert lint(path, "--baseline", tmp_path / "baseline") == (0, [])
-
-
-OLD = "void f() {\nthrust::sort(a, b);\n}\nvoid g() {\nthrust::reduce(c, d);\n}\n"
-
-
-@pytest.fixture
-def project(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    Path("src").mkdir()
-    Path("src/a.cu").write_text(OLD)
-    assert lint("src", "--write-baseline", "baseline.json") == (0, [])
-    return Path("src/a.cu")
-
-
-@pytest.mark.parametrize(
-    ("source", "new"),
-    [
-        ("\n\n// moved\n" + OLD, []),
-        ("void g() { thrust::reduce(\n c,d ); } void f() { thrust::sort(a, b); }", []),
-        (OLD.replace("(a, b)", "(first, last)"), []),
-        (OLD.replace("f()", "renamed()"), []),
-        ("", []),
-        (OLD.replace("f() {", "f() {\nthrust::sort(x, y);"), [(2, SORT)]),
-        (OLD + "void h() { thrust::sort(a, b); }", [(7, SORT)]),
-        ("void h() { thrust::sort(a, b); }\n" + OLD, [(1, SORT)]),
-        ("void h() { thrust::sort(x, y); }", [(1, SORT)]),
-        (OLD.replace("sort", "stable_sort"), [(2, "thrust::stable_sort")]),
-    ],
-)
-def test_only_new_uses_fail(project, source, new):
-    project.write_text(source)
-    assert lint("src", "--baseline", "baseline.json") == (int(bool(new)), new)
-
-
-def test_a_call_may_move_to_another_file_but_not_be_copied(project):
-    Path("src/b.cu").write_text(OLD)
-    assert lint("src/b.cu", "--baseline", "baseline.json")[0] == 1
-    assert lint("src", "--baseline", "baseline.json")[0] == 1
-    project.unlink()
-    assert lint("src/b.cu", "--baseline", "baseline.json")[0] == 0
-
-
-def test_the_baseline_holds_from_any_folder(project, monkeypatch):
-    project.write_text(OLD.replace("(a, b)", "(x, y)"))
-    monkeypatch.chdir("src")
-    assert lint("a.cu", "--baseline", "../baseline.json") == (0, [])
-
-
-def test_the_stored_format(project):
-    assert json.loads(Path("baseline.json").read_text()) == {
-        "version": 1,
-        "uses": [
-            {"file": "src/a.cu", "name": "thrust::reduce", "function": "g", "arguments": "(c, d)"},
-            {"file": "src/a.cu", "name": "thrust::sort", "function": "f", "arguments": "(a, b)"},
-        ],
-    }
-
-
-@pytest.mark.parametrize(
-    ("text", "why"),
-    [
-        ("int main() {}", "not a lint baseline"),
-        ("[]", "not a lint baseline"),
-        ('{"version": 1, "uses": [{"file": 3}]}', "use 1 should hold"),
-        ('{"version": "1", "uses": []}', "has version '1'"),
-        ('{"version": 2, "uses": []}', "has version 2"),
-    ],
-)
-@pytest.mark.parametrize("option", ["--baseline", "--write-baseline"])
-def test_another_file_is_neither_read_as_a_baseline_nor_overwritten(project, text, why, option):
-    Path("other").write_text(text)
-    result = upsweep("lint", "src", option, "other")
-    assert (result.exit_code, Path("other").read_text()) == (2, text)
-    assert why in result.stderr
-
-
-def test_unreadable_source_is_named_and_leaves_the_baseline_alone(project):
-    before = Path("baseline.json").read_text()
-    Path("src/object.h").write_bytes(b"\x7fELF\x02\x01\x01\0\0\0")
-    result = upsweep("lint", "src", "absent.cu", "--write-baseline", "baseline.json")
-    assert result.stderr.splitlines()[:2] == [
-        "cannot read src/object.h: not a text file",
-        "cannot read absent.cu: no such file or directory",
-    ]
-    assert (result.exit_code, Path("baseline.json").read_text()) == (2, before)
-    assert "src/a.cu:2:1" in result.stdout
-
-
-def test_the_hook_lints_the_files_that_a_folder_would():
-    hook = (Path(__file__).parents[2] / ".pre-commit-hooks.yaml").read_text()
-    assert re.search(r"files: '(.*)'", hook)[1] == SOURCE_NAME.pattern

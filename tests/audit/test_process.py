@@ -6,7 +6,15 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.audit.workshop import SHARED_CACHE, SPLIT_GUARD, WEAK_KERNEL, audit, failing, upsweep
+from tests.audit.workshop import (
+    GLOBAL_BINDING,
+    SHARED_CACHE,
+    SPLIT_GUARD,
+    WEAK_KERNEL,
+    audit,
+    failing,
+    upsweep,
+)
 
 
 @contextmanager
@@ -50,6 +58,37 @@ def test_the_real_scope_decides_weak_symbols(workshop, tmp_path, source, binding
     for scope, status in (os.RTLD_LOCAL, 0), (os.RTLD_GLOBAL, 1):
         with running(workshop.command(binding | scope, *pair)) as pid:
             assert audit("--pid", pid)[0] == status
+
+
+@pytest.mark.parametrize("way", GLOBAL_BINDING)
+def test_the_real_scope_decides_global_symbols(workshop, tmp_path, way):
+    flags, link = GLOBAL_BINDING[way]
+    pair = [workshop.library(tmp_path, entry, SHARED_CACHE, *flags, link=link) for entry in "ab"]
+    for scope, status, b in (os.RTLD_LOCAL, 0, 2), (os.RTLD_GLOBAL, 1, 1):
+        assert workshop.load(os.RTLD_NOW | scope, *pair) == {"a": 1, "b": b}
+        with running(workshop.command(os.RTLD_NOW | scope, *pair)) as pid:
+            assert audit("--pid", pid)[0] == status
+
+
+@pytest.mark.parametrize("storage", ["static", "thread_local"])
+@pytest.mark.parametrize("space", ["cub", "mine"])
+def test_what_one_packages_modules_share_is_reported(workshop, tmp_path, space, storage):
+    pair = workshop.pair(tmp_path, SHARED_CACHE.replace("static", storage), f"-DSPACE={space}")
+    (tmp_path / "__init__.py").touch()
+    assert workshop.load(os.RTLD_NOW, *pair) == {"a": 1, "b": 1}
+    with running(workshop.command(os.RTLD_NOW, *pair)) as pid:
+        status, report = audit("--pid", pid)
+    assert (status, sorted(failing(report)[0]["libraries"])) == (1, list(map(str, pair)))
+
+
+@pytest.mark.parametrize(("space", "status"), [("cub", 1), ("mine", 0)])
+def test_a_packages_library_may_share_its_own_singleton(workshop, tmp_path, space, status):
+    core = workshop.library(tmp_path, "a", SHARED_CACHE, f"-DSPACE={space}")
+    module = workshop.library(tmp_path, "b", SHARED_CACHE, f"-DSPACE={space}", link=[core])
+    (tmp_path / "__init__.py").touch()
+    with running(workshop.command(os.RTLD_NOW, module)) as pid:
+        assert audit("--pid", pid)[0] == status
+        assert audit("--pid", pid, "--strict")[0] == 1
 
 
 def test_a_plain_mapping_of_a_library_is_not_a_loaded_one(workshop, pair, tmp_path):

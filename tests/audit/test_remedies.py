@@ -9,6 +9,7 @@ import pytest
 from tests.audit.workshop import (
     CACHE,
     CACHE_GUARD,
+    GLOBAL_BINDING,
     OUT_OF_LINE,
     RIGHT,
     SHARED_CACHE,
@@ -51,6 +52,9 @@ REMEDIES = {
     "no-gnu-unique and versions": Remedy(
         NOWHERE, flags=("-fno-gnu-unique",), script="VERSION_%s { global: *; };", both=True
     ),
+    "lto": Remedy(COMMON_SCOPE, *GLOBAL_BINDING["lto"]),
+    "lto on both": Remedy(COMMON_SCOPE, *GLOBAL_BINDING["lto"], both=True),
+    "gold on both": Remedy(COMMON_SCOPE, *GLOBAL_BINDING["gold"], both=True),
     "binding patched": Remedy(COMMON_SCOPE, patch={"binding": WEAK}),
     "visibility=hidden": Remedy(NOWHERE, flags=("-fvisibility=hidden",)),
     "version script": Remedy(NOWHERE, script="{ global: %s; local: *; };"),
@@ -154,6 +158,7 @@ def test_rebinding_the_data_alone_creates_a_split_guard(workshop, pair, binding)
     ("remedy", "wrong_in"),
     [
         ("none", COMMON_SCOPE),
+        ("lto on both", COMMON_SCOPE),
         ("Bsymbolic", NOWHERE),
         ("symbol versions", NOWHERE),
         ("version script", NOWHERE),
@@ -197,9 +202,12 @@ def test_an_extension_interposes_only_on_a_package_it_can_load(
         "EXPORT int ENTRY() { return get(); }",
         "INLINE int& get() { static int unguarded; return unguarded; }"
         "EXPORT int ENTRY() { return get() ? get() : get() = own(); }",
+        "namespace mine { inline int slot; }"
+        "EXPORT int ENTRY() { return mine::slot ? mine::slot : mine::slot = own(); }",
     ],
-    ids=["inline variable", "template member", "thread-local", "no guard"],
+    ids=["inline variable", "template member", "thread-local", "no guard", "constant"],
 )
-def test_any_librarys_statics_are_covered(workshop, tmp_path, source):
-    build = builder(workshop, source, REMEDIES["none"])
-    assert observe(workshop, tmp_path, build) == (EVERYWHERE, {"shared-cache"})
+@pytest.mark.parametrize("remedy", ["none", "lto on both"])
+def test_any_librarys_statics_are_covered(workshop, tmp_path, source, remedy):
+    build = builder(workshop, source, REMEDIES[remedy])
+    assert observe(workshop, tmp_path, build) == (REMEDIES[remedy].wrong_in, {"shared-cache"})

@@ -41,6 +41,11 @@ namespace SPACE { template <class T> __attribute__((noipa)) int ScanKernel() { r
 EXPORT int ENTRY() { return SPACE::ScanKernel<int>(); }
 """
 OUT_OF_LINE = "-DINLINE=__attribute__((noipa)) inline"
+# The flags to compile and to link with that bind statics and their guards as GLOBAL.
+GLOBAL_BINDING = {
+    "lto": (("-flto",), ("-O1",)),
+    "gold": ((), ("-fuse-ld=gold", "-Wl,--no-gnu-unique")),
+}
 CACHE, CACHE_GUARD = "_ZZN3cub10PtxVersionEvE5cache", "_ZGVZN3cub10PtxVersionEvE5cache"
 
 # host FLAGS LIBRARY ENTRY...: opens every library, calls every entry, then waits for end of input.
@@ -125,6 +130,13 @@ def audit(*arguments):
     """The exit status and the JSON report."""
     result = upsweep("audit", "--json", *arguments)
     return result.exit_code, json.loads(result.stdout)
+
+
+def lint(*arguments):
+    """The exit status, and the line and name of each finding."""
+    result = upsweep("lint", "--json", *arguments)
+    findings = json.loads(result.stdout)["findings"]
+    return result.exit_code, [(each["line"], each["name"]) for each in findings]
 
 
 def verdicts(report):

@@ -92,7 +92,11 @@ def test_the_check_on_published_wheels_is_found():
 
 
 def test_the_lints_commands(tmp_path):
-    found, baseline, shown, hook = blocks_of("docs/lint.md")
+    found, exclude, suppressed, baseline, shown, stale, hook = blocks_of("docs/lint.md")
+    (tmp_path / "suppressed.cu").write_text(suppressed.text)
+    (tmp_path / "a.gen.cu").write_text(ORDER_CU)
+    assert exclude.run(folder=tmp_path) == "0 uses in 1 file; 2 suppressed.\n"
+
     (tmp_path / "src").mkdir()
     (tmp_path / "src" / "order.cu").write_text(ORDER_CU)
     found.run(folder=tmp_path)
@@ -104,6 +108,9 @@ def test_the_lints_commands(tmp_path):
     (entry,) = re.findall("entry: (.*)", hook.text)
     assert shell(f"{entry} src/order.cu", tmp_path).returncode == 0
     assert shell(f"{entry} src/order.cu new.cu", tmp_path).returncode == 1
+
+    (tmp_path / "src" / "order.cu").write_text(ORDER_CU.replace("thrust::reduce(a, b);", ""))
+    stale.run(folder=tmp_path)
 
 
 def test_the_benchmarks_commands_are_understood():

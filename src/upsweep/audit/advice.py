@@ -1,6 +1,6 @@
 """The words of a finding: what goes wrong, and a remedy that holds for that case."""
 
-from upsweep.audit.catalog import is_ptx_cache
+from upsweep.audit.catalog import is_cub_cache, is_ptx_cache
 from upsweep.audit.mangling import cub_build, cub_wrapper, is_cub, scope_of
 
 IF_SCOPED = (
@@ -12,6 +12,8 @@ BY_LINKING = (
     " file links both, or under RTLD_GLOBAL."
 )
 SIZES_DIFFER = " Its size differs between them, so one can also write past its end."
+VALUES_DIFFER = " Its initial value differs between them."
+BUILDS_DIFFER = " They were built with different CUB versions, or for different architectures."
 THROUGH_ACCESSOR = (
     " The static itself is private, but the weak function that returns it is exported, and one"
     " library calls the other's."
@@ -83,6 +85,6 @@ def rebuild(symbol: str, *, alone: bool = False) -> str:
 
 
 def rebuild_or_isolate(symbol: str, *, accessor_exported: bool, alone: bool = False) -> str:
-    target = "FILE -o COPY" if alone or is_cub(symbol) else "FILE -o COPY --against OTHER"
+    target = "FILE -o COPY" if alone or is_cub_cache(symbol) else "FILE -o COPY --hide NAME"
     limit = ", which holds only outside a common lookup scope" if accessor_exported else ""
     return f"{rebuild(symbol, alone=alone)} Without the source: `upsweep isolate {target}`{limit}."

@@ -36,6 +36,8 @@ IMMEDIATE_BYTES[[0x81, 0xC7]] = 4
 class Caller(NamedTuple):
     symbol: str
     weak: bool
+    looked_up: bool
+    """Whether the library's own calls to it go through the dynamic linker."""
 
 
 class CallGraph:
@@ -52,6 +54,7 @@ class CallGraph:
 
         rows = np.sort(file.relocations, order="address")
         self._slots, self._slot_symbols = rows["address"].astype(np.int64), rows["symbol"]
+        self._looked_up = set(self._slot_symbols.tolist())
         slot_callees = np.where(
             is_function[self._slot_symbols],
             _find(self._starts, self._addresses[self._slot_symbols]),
@@ -93,7 +96,8 @@ class CallGraph:
     def _caller(self, index: int) -> Caller:
         if index not in self._names:
             name, info, *_ = self._file.symbols[index].item()
-            self._names[index] = Caller(self._file.string(name), info >> 4 == Binding.WEAK)
+            weak, looked_up = info >> 4 == Binding.WEAK, index in self._looked_up
+            self._names[index] = Caller(self._file.string(name), weak, looked_up)
         return self._names[index]
 
     def _places_of(self, static: Static) -> Addresses:

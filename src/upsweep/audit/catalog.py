@@ -39,6 +39,8 @@ def why_sharing_is_harmless(symbol: str) -> str | None:
         return "it describes the processor, not a library"
     if outermost == "fmt" and "basic_data" in scope:
         return "it is one of fmt's constant tables"
+    if outermost == "fast_float" and variable == "fmin":
+        return "it is a constant, made volatile to test the rounding mode"
     return None
 
 

@@ -10,7 +10,7 @@ from upsweep.audit.catalog import is_stateless, why_sharing_is_harmless
 from upsweep.audit.findings import Finding, Kind, Severity
 from upsweep.audit.library import Library
 from upsweep.audit.linkage import Meeting, Scopes, Sharing, always_merged, manner, sharing
-from upsweep.audit.mangling import is_cub
+from upsweep.audit.mangling import cub_build, is_cub
 from upsweep.audit.runtime import duplicate_runtimes
 
 ONE_BUILD = "they come from one build"
@@ -25,24 +25,29 @@ class Verdict(NamedTuple):
     reason: str | None = None
 
 
-def find_collisions(libraries: list[Library], scopes: Scopes) -> list[Finding]:
+def find_collisions(
+    libraries: list[Library], scopes: Scopes, *, strict: bool = False
+) -> list[Finding]:
+    """With `strict`, being of one build excuses nothing."""
     statics: dict[str, dict[Library, Hashable]] = defaultdict(dict)
     kernels: dict[str, dict[Library, Hashable]] = defaultdict(dict)
     for library in libraries:
+        whole = tuple(library.cub_builds), library.architectures
         for name, each in library.statics.items():
-            statics[name][library] = manner(each.data), manner(each.guard), manner(each.accessor)
+            parts = manner(each.data), manner(each.guard), manner(each.accessor)
+            statics[name][library] = whole, parts
         for name, kernel in library.kernels.items():
-            kernels[name][library] = manner(kernel)
+            kernels[name][library] = whole, manner(kernel)
 
     findings = list(duplicate_runtimes(libraries, scopes))
     for name, holders in statics.items():
         judge = partial(_judge_static, name, why_sharing_is_harmless(name))
-        found = list(_judge_all(name, holders, scopes, judge))
+        found = list(_judge_all(name, holders, scopes, judge, strict))
         findings += found
         if all(finding.reason for finding in found):
             findings += _latent(name, list(holders))
     for name, holders in kernels.items():
-        findings += _judge_all(name, holders, scopes, partial(_judge_kernel, name))
+        findings += _judge_all(name, holders, scopes, partial(_judge_kernel, name), strict)
     return findings
 
 
@@ -50,7 +55,8 @@ def _judge_all(
     symbol: str,
     holders: Mapping[Library, Hashable],
     scopes: Scopes,
-    judge: Callable[[Meeting], Verdict],
+    judge: Callable[[Meeting, bool], Verdict],
+    strict: bool,
 ) -> Iterator[Finding]:
     """The worst verdict of each kind, with every library it falls on."""
     if len(holders) < 2:
@@ -58,8 +64,9 @@ def _judge_all(
     verdicts: dict[Verdict, set[Library]] = defaultdict(set)
     judged: dict[Hashable, Verdict] = {}
     for meeting in scopes.meetings(holders):
-        case = holders[meeting.first], holders[meeting.second], meeting.scoped, _one_build(meeting)
-        verdict = judged.get(case) or judged.setdefault(case, judge(meeting))
+        trusted = not strict and _is_trusted(symbol, meeting, scopes)
+        case = holders[meeting.first], holders[meeting.second], meeting.scoped, trusted
+        verdict = judged.get(case) or judged.setdefault(case, judge(meeting, trusted))
         if not verdict.reason and (apart := scopes.why_never_together(*meeting[:2])):
             verdict = Verdict(verdict.kind, reason=apart)
         verdicts[verdict].update(meeting[:2])
@@ -78,7 +85,9 @@ def _judge_all(
         yield from (finding([verdict]) for verdict in verdicts)
 
 
-def _judge_static(symbol: str, known_harmless: str | None, meeting: Meeting) -> Verdict:
+def _judge_static(
+    symbol: str, known_harmless: str | None, meeting: Meeting, trusted: bool
+) -> Verdict:
     first, second = meeting.first.statics[symbol], meeting.second.statics[symbol]
     guard = sharing(first.guard, second.guard, meeting.scoped)
     data = sharing(first.data, second.data, meeting.scoped)
@@ -102,11 +111,14 @@ def _judge_static(symbol: str, known_harmless: str | None, meeting: Meeting) -> 
     if known_harmless:
         return Verdict(Kind.SHARED_CACHE, reason=known_harmless)
     sizes_differ = bool(data) and first.data.size != second.data.size
-    if _one_build(meeting) and not sizes_differ:
+    values_differ = not sizes_differ and first.data.initial != second.data.initial
+    if trusted and not (sizes_differ or values_differ):
         return Verdict(Kind.SHARED_CACHE, reason=ONE_BUILD)
 
     severity = Severity.ERROR if sizes_differ else Severity.WARNING
     problem = advice.shared_cache(symbol) + (advice.SIZES_DIFFER if sizes_differ else "")
+    problem += advice.VALUES_DIFFER if values_differ else ""
+    problem += advice.BUILDS_DIFFER if _cub_builds_differ(symbol, meeting) else ""
     problem += "" if data else advice.THROUGH_ACCESSOR
     problem += _condition(shared, always_merged(first.data, second.data))
     remedy = patchable() if data else advice.rebuild(symbol)
@@ -117,12 +129,12 @@ def _judge_static(symbol: str, known_harmless: str | None, meeting: Meeting) -> 
     )
 
 
-def _judge_kernel(symbol: str, meeting: Meeting) -> Verdict:
+def _judge_kernel(symbol: str, meeting: Meeting, trusted: bool) -> Verdict:
     first, second = meeting.first.kernels[symbol], meeting.second.kernels[symbol]
     shared = sharing(first, second, meeting.scoped)
     if not shared:
         return Verdict(Kind.INTERPOSED_KERNEL, reason=SEPARATE)
-    if _one_build(meeting):
+    if trusted:
         return Verdict(Kind.INTERPOSED_KERNEL, reason=ONE_BUILD)
     return Verdict(
         Kind.INTERPOSED_KERNEL,
@@ -144,8 +156,28 @@ def _latent(symbol: str, holders: list[Library]) -> list[Finding]:
     return [Finding(Kind.LATENT, Severity.NOTE, symbol, exposed, problem, remedy)]
 
 
-def _one_build(meeting: Meeting) -> bool:
-    return meeting.first.source.origin.build == meeting.second.source.origin.build
+def _is_trusted(symbol: str, meeting: Meeting, scopes: Scopes) -> bool:
+    """Whether they come from one build, and nothing casts doubt on their sharing this name."""
+    first, second, _ = meeting
+    if first.source.origin.build != second.source.origin.build:
+        return False
+    if _cub_builds_differ(symbol, meeting):
+        return False
+    if not (first.live and second.live and symbol in first.statics):
+        return True
+    # What a process shares is reported, but for the singletons of a library that both link to.
+    common = scopes.loaded_by_both(first, second)
+    return not is_cub(symbol) and any(symbol in library.statics for library in common)
+
+
+def _cub_builds_differ(symbol: str, meeting: Meeting) -> bool:
+    """Whether they differ in CUB's version or in their GPUs, and the name is blind to that."""
+    first, second, _ = meeting
+    facts = (first.cub_builds, second.cub_builds), (first.architectures, second.architectures)
+    if not (any(mine and theirs and mine != theirs for mine, theirs in facts) and is_cub(symbol)):
+        return False
+    named = cub_build(symbol)
+    return not (named and named.architectures)
 
 
 def _condition(shared: Sharing, always: bool) -> str:

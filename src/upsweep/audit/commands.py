@@ -36,6 +36,9 @@ def audit(
     global_scope: Annotated[
         bool, typer.Option("--global-scope", help="Assume loading with RTLD_GLOBAL.")
     ] = False,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Report what one package's libraries share too.")
+    ] = False,
     everything: Annotated[
         bool, typer.Option("--all", help="List what is harmless too, and cut nothing short.")
     ] = False,
@@ -44,7 +47,8 @@ def audit(
 ) -> None:
     """Find the C++ statics that shared libraries share by accident.
 
-    Nothing is loaded or run. Exits with 1 on an error or warning, 2 on input it cannot read.
+    Nothing is loaded or run. Exits with 1 on an error or warning, 2 on input it cannot read or a
+    folder with no library.
     """
     if not paths and not env and pid is None:
         raise typer.BadParameter("name a library, folder or wheel, or pass --env or --pid")
@@ -57,6 +61,7 @@ def audit(
         pid=pid,
         callers=callers,
         global_scope=global_scope,
+        strict=strict,
         ignore=ignore or (),
     )
     name_skipped(result.skipped)
@@ -75,7 +80,15 @@ def isolate(
     ],
     against: Annotated[
         list[Path] | None,
-        typer.Option(metavar="PATH", help="Hide what collides with these libraries. Repeatable."),
+        typer.Option(
+            metavar="PATH", help="Hide what collides with these libraries by accident. Repeatable."
+        ),
+    ] = None,
+    hide: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="PATTERN", help="Hide the names that contain this text or glob. Repeatable."
+        ),
     ] = None,
     ignore: Ignore = None,
 ) -> None:
@@ -85,7 +98,9 @@ def isolate(
     with _stopping_on_bad_input():
         if output.endswith("/"):
             raise InputError(f"{output} is a folder: name the file to write")
-        patches, skipped = isolation.isolate(original, Path(output), against or (), ignore or ())
+        patches, skipped = isolation.isolate(
+            original, Path(output), against=against or (), hide=hide or (), ignore=ignore or ()
+        )
     name_skipped(skipped)
     if any(each.unreadable for each in skipped):
         raise typer.Exit(2)
@@ -102,23 +117,44 @@ def lint(
     write_baseline: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Record today's uses in FILE, and pass.")
     ] = None,
+    prune: Annotated[
+        bool, typer.Option("--prune", help="Remove the stale entries from the --baseline.")
+    ] = False,
+    exclude: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="PATTERN", help="Leave out what matches, as a .gitignore would. Repeatable."
+        ),
+    ] = None,
+    no_gitignore: Annotated[
+        bool, typer.Option("--no-gitignore", help="Read what .gitignore files leave out too.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Find Thrust algorithm calls and unwrapped CUB in C++ and CUDA source.
 
-    Exits with 1 on a finding, 2 on input it cannot read.
+    Exits with 1 on a finding, 2 on input it cannot read or a folder with no source.
     """
     if baseline and write_baseline:
         raise typer.BadParameter("pass --baseline or --write-baseline, not both")
-    from upsweep.audit.lint import run
+    if prune and not baseline:
+        raise typer.BadParameter("--prune needs the --baseline to prune")
+    from upsweep.audit.lint import report, run
+    from upsweep.audit.lint.selection import Selection
 
     with _stopping_on_bad_input():
-        result = run.lint(paths, baseline, write_baseline)
+        selection = Selection(exclude or (), gitignore=not no_gitignore)
+        if baseline:
+            result = run.check(paths, selection, baseline, prune=prune)
+        elif write_baseline:
+            result = run.record(paths, selection, write_baseline)
+        else:
+            result = run.lint(paths, selection)
     name_skipped(result.skipped)
     if as_json:
-        typer.echo(json.dumps(run.as_json(result), indent=2))
+        typer.echo(json.dumps(report.as_json(result), indent=2))
     else:
-        run.print_text(result)
+        report.print_text(result)
     raise typer.Exit(result.status)
 
 

@@ -9,7 +9,7 @@ import re
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
-from typing import IO, Any
+from typing import IO, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,7 +54,8 @@ VERSION_DEFINITION = np.dtype(
         *[("hash", "<u4"), ("aux", "<u4"), ("next", "<u4")],
     ]
 )
-WORD = np.dtype("<u4")
+WORD = np.dtype(np.uint32).newbyteorder("<")
+HALF_WORD = np.dtype(np.uint16).newbyteorder("<")
 
 ET_EXEC, ET_DYN = 2, 3
 PT_LOAD, PT_DYNAMIC = 1, 2
@@ -65,6 +66,7 @@ STV_DEFAULT, STV_HIDDEN, STV_PROTECTED = 0, 2, 3
 DF_1_PIE = 0x08000000
 
 Table = NDArray[np.void]
+Row = TypeVar("Row", bound=np.generic)
 
 
 class Binding(IntEnum):
@@ -148,10 +150,10 @@ class ElfFile:
             raise InputError("the file shrank while it was read")
         return data
 
-    def table(self, offset: int, row: np.dtype[Any], count: int, what: str) -> NDArray[Any]:
+    def table(self, offset: int, row: np.dtype[Row], count: int, what: str) -> NDArray[Row]:
         return np.frombuffer(self.read(offset, count * row.itemsize, what), row)
 
-    def table_at(self, address: int, row: np.dtype[Any], count: int, what: str) -> NDArray[Any]:
+    def table_at(self, address: int, row: np.dtype[Row], count: int, what: str) -> NDArray[Row]:
         return self.table(self.offset_of(address, what), row, count, what)
 
     def offset_of(self, address: int, what: str) -> int:
@@ -159,6 +161,13 @@ class ElfFile:
             if load.address <= address < load.address + load.file_size:
                 return load.offset + address - load.address
         raise InputError(f"corrupt ELF file: no segment holds its {what}")
+
+    def initial_bytes(self, address: int, size: int) -> bytes:
+        """What memory holds before relocation. Past a segment's part of the file that is zeros."""
+        for load in self.loads:
+            if load.address <= address <= load.address + load.file_size - size:
+                return self.read(load.offset + address - load.address, size, "data")
+        return bytes(size)
 
     def segments_of(self, kind: int) -> list[Segment]:
         return [segment for segment in self.segments if segment.type == kind]
@@ -178,10 +187,13 @@ class ElfFile:
         return [self.string(value) for tag, value in self._dynamic if tag == Tag.NEEDED]
 
     @property
-    def search_path(self) -> list[str]:
-        """The folders in which it looks for the libraries it needs."""
-        offset = self._tags.get(Tag.RUNPATH, self._tags.get(Tag.RPATH))
-        return [] if offset is None else self.string(offset).split(":")
+    def rpath(self) -> list[str]:
+        """Void beside a RUNPATH."""
+        return [] if Tag.RUNPATH in self._tags else self._folders(Tag.RPATH)
+
+    @property
+    def runpath(self) -> list[str]:
+        return self._folders(Tag.RUNPATH)
 
     @cached_property
     def strings(self) -> bytes:
@@ -235,7 +247,7 @@ class ElfFile:
     @cached_property
     def _version_indices(self) -> NDArray[np.uint16]:
         address = self._require(Tag.VERSYM)
-        return self.table_at(address, np.dtype("<u2"), len(self.symbols), "symbol versions")
+        return self.table_at(address, HALF_WORD, len(self.symbols), "symbol versions")
 
     @cached_property
     def _version_names(self) -> dict[int, str]:
@@ -275,6 +287,10 @@ class ElfFile:
             raise InputError("corrupt ELF file: its dynamic section has no end")
         entries: list[tuple[int, int]] = rows[: ends[0]].tolist()
         return entries
+
+    def _folders(self, tag: Tag) -> list[str]:
+        text = self.string(self._tags[tag]) if tag in self._tags else ""
+        return text.split(":") if text else []
 
     def _require(self, tag: Tag) -> int:
         if tag not in self._tags:

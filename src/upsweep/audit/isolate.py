@@ -5,69 +5,57 @@ binds the library to its own copy and offers that copy to no other.
 """
 
 import os
-import re
 import shutil
 import stat
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
 from upsweep.audit import elf
 from upsweep.audit.callgraph import CallGraph
-from upsweep.audit.catalog import why_sharing_is_harmless
-from upsweep.audit.collisions import find_collisions
+from upsweep.audit.copies import mark_copies
 from upsweep.audit.demangler import demangle
-from upsweep.audit.elf import ElfFile
+from upsweep.audit.dependencies import follow_dependencies
+from upsweep.audit.elf import Binding, ElfFile
 from upsweep.audit.errors import InputError, Skipped
 from upsweep.audit.files import open_regular, replacing
-from upsweep.audit.library import Library
-from upsweep.audit.linkage import Scopes
 from upsweep.audit.mangling import split_local
+from upsweep.audit.plan import Patch, plan
+from upsweep.audit.reading import read_libraries
 from upsweep.audit.repack import repack
 from upsweep.audit.report import NAMES_SHOWN, print_names, shorten
 from upsweep.audit.runtime import FACET_ID
 from upsweep.audit.sources import Sources
-from upsweep.audit.survey import matching, read_libraries
 from upsweep.audit.terminal import count, paragraph, say
 
 VISIBILITY_OFFSET = 5
-# Libraries that share no C++ singleton of their own with those that link them.
-_SYSTEM = re.compile(
-    r"(ld-linux|lib(c|m|dl|rt|util|pthread|gcc_s|gomp|stdc\+\+|c\+\+|cuda|cudart|python[\d.]*))[-.]"
-)
-
-
-@dataclass
-class Patch:
-    library: Library
-    hidden: list[str] = field(default_factory=list)
-    undecided: list[str] = field(default_factory=list)
-    """Writable statics that may be singletons, shared on purpose."""
-    imported: list[str] = field(default_factory=list)
-    """Hazards that another library needs, and would fail to load without."""
-    leaks: list[str] = field(default_factory=list)
-    """Weak functions, still exported, that reach a hidden static."""
 
 
 def isolate(
-    original: Path, copy: Path, against: Sequence[Path], ignore: Sequence[str]
+    original: Path,
+    copy: Path,
+    *,
+    against: Sequence[Path],
+    hide: Sequence[str],
+    ignore: Sequence[str],
 ) -> tuple[list[Patch], list[Skipped]]:
     """Writes nothing if any input is unreadable."""
-    sources, others = Sources(), Sources()
+    sources = Sources()
     sources.add_file(original, named=True)
-    others.add_paths(against)
-    if sources.found or not sources.skipped:
+    own = set(sources.found)
+    if own or not sources.skipped:
         _check_destination(copy, [original, *against])
-    libraries = read_libraries(sources)
-    own = {Path(library.label).resolve() for library in libraries}
-    others.found = [each for each in others.found if Path(each.label).resolve() not in own]
-    neighbours = read_libraries(others)
-    skipped = sources.skipped + others.skipped
+    sources.add_paths(against)
+    everyone = read_libraries(sources)
+    if against:
+        everyone += follow_dependencies(everyone, sources)
+        mark_copies(everyone)
+    skipped = sources.skipped
     if any(each.unreadable for each in skipped):
         return [], skipped
-    patches = _plan(libraries, neighbours if against else None, ignore)
+    libraries = [library for library in everyone if library.source in own]
+    others = [library for library in everyone if library.source not in own]
+    patches = plan(libraries, others, hide, ignore)
     with replacing(copy) as output:
         if original.suffix == ".whl":
             _write_wheel(original, output, patches)
@@ -92,7 +80,7 @@ def print_outcome(patches: list[Patch], copy: Path) -> None:
             say(f"  hid {shorten(demangle(symbol))}")
         _caveat(
             "The patch is not enough in a common lookup scope (RTLD_GLOBAL, or libraries linked"
-            " together), where another library's copy can replace these exported weak functions."
+            " together), where another library's copy can replace these exported functions."
             " Relink with a version script ending in `local: *;` to cure that too.",
             list(dict.fromkeys([*patch.leaks, *library.kernels])),
         )
@@ -101,8 +89,8 @@ def print_outcome(patches: list[Patch], copy: Path) -> None:
             patch.imported,
         )
         _caveat(
-            "Left exported, since they may be meant to be shared. With --against OTHER, those that"
-            " collide with OTHER are hidden.",
+            "Left exported, since they may be meant to be shared. --hide NAME hides one, and"
+            " --against OTHER those that collide with OTHER by accident.",
             patch.undecided,
         )
         if has_runtime:
@@ -130,38 +118,6 @@ def _check_destination(copy: Path, inputs: list[Path]) -> None:
         raise InputError(f"{copy} is an input, which is never changed: name another file")
 
 
-def _plan(
-    libraries: list[Library], neighbours: list[Library] | None, ignore: Sequence[str]
-) -> list[Patch]:
-    everyone = libraries + (neighbours or [])
-    findings = find_collisions(everyone, Scopes(everyone, all_global=True, live=False))
-    colliding = {
-        (library, finding.symbol)
-        for finding in findings
-        if finding.fails
-        for library in finding.statics
-    }
-    imported = {name for library in everyone for name in library.imported_data}
-    definitions = Counter(name for library in libraries for name in library.statics)
-    needed = {name for library in libraries for name in library.needed}
-    patches = []
-    for library in libraries:
-        patch = Patch(library)
-        stands_alone = library.soname not in needed and all(map(_SYSTEM.match, library.needed))
-        for symbol, static in sorted(library.statics.items()):
-            if not any(half.exported for half in static.halves) or matching(ignore, symbol):
-                continue
-            hazard = static.is_hazard(symbol) or (library, symbol) in colliding
-            writable = static.data is not None and static.data.writable
-            unknown = neighbours is None and writable and not why_sharing_is_harmless(symbol)
-            if hazard or (unknown and stands_alone and definitions[symbol] == 1):
-                (patch.imported if symbol in imported else patch.hidden).append(symbol)
-            elif unknown:
-                patch.undecided.append(symbol)
-        patches.append(patch)
-    return patches
-
-
 def _write_wheel(original: Path, output: IO[bytes], patches: list[Patch]) -> None:
     by_member = {
         patch.library.label.removeprefix(f"{original}/"): patch for patch in patches if patch.hidden
@@ -179,7 +135,13 @@ def _apply(patch: Patch, copy: IO[bytes]) -> None:
     if statics and file.machine == elf.X86_64:
         graph = CallGraph(file, list(statics.values()))
         for static in statics.values():
-            patch.leaks += (caller.symbol for caller in graph.callers_of(static) if caller.weak)
+            # Where -flto has made the static GLOBAL, it has done so to inline functions too.
+            rebound = any(half.binding == Binding.GLOBAL for half in static.halves)
+            patch.leaks += (
+                caller.symbol
+                for caller in graph.callers_of(static)
+                if caller.weak or (rebound and caller.looked_up)
+            )
     for static in statics.values():
         for half in static.halves:
             other = int(file.symbols["other"][half.index]) & ~3 | elf.STV_HIDDEN

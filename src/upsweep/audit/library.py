@@ -1,15 +1,18 @@
 """The few symbols of a library that can collide, kept after its file is closed."""
 
 from dataclasses import dataclass, field
+from pathlib import PurePath
 
 import numpy as np
 from numpy.typing import NDArray
 
-from upsweep.audit import elf
+from upsweep.audit import elf, fatbin
 from upsweep.audit.catalog import is_cub_cache, is_stateless
 from upsweep.audit.elf import Binding, ElfFile
 from upsweep.audit.mangling import GUARD, CubBuild, cub_builds, guarded_by, is_cub, split_local
 from upsweep.audit.sources import Source
+
+POINTER_BYTES = 8
 
 
 @dataclass(slots=True)
@@ -19,16 +22,22 @@ class Symbol:
     index: int
     address: int
     size: int
-    unique: bool
+    binding: int
     exported: bool
     looked_up: bool
     """Whether the library asks the dynamic linker for it, instead of using its own copy."""
     writable: bool
     version: str | None
+    initial: bytes | None
+    """The value in the file, of a variable too small to hold an address."""
     bound_to: int | None = None
     """In a live process, the address that the library uses."""
     owner: str | None = None
     """In a live process, the library that holds that address."""
+
+    @property
+    def unique(self) -> bool:
+        return self.binding == Binding.UNIQUE
 
 
 @dataclass(slots=True)
@@ -38,7 +47,7 @@ class Static:
     data: Symbol | None = None
     guard: Symbol | None = None
     accessor: Symbol | None = None
-    """The weak function that the variable is local to."""
+    """The inline function that the variable is local to."""
 
     @property
     def halves(self) -> list[Symbol]:
@@ -63,14 +72,26 @@ class Library:
     machine: str
     soname: str | None
     needed: list[str]
-    search_path: list[str]
+    rpath: list[str]
+    runpath: list[str]
     is_executable: bool
     statics: dict[str, Static] = field(default_factory=dict)
     """By the symbol of the data."""
     kernels: dict[str, Symbol] = field(default_factory=dict)
-    """The weak functions of CUB and Thrust: kernel stubs and their launchers."""
+    """The functions of CUB and Thrust: kernel stubs and their launchers."""
     imported_data: set[str] = field(default_factory=set)
     cub_builds: list[CubBuild] = field(default_factory=list)
+    architectures: frozenset[int] = frozenset()
+    """Those of its GPU code, if it exports some of CUB."""
+    found: dict[str, "Library"] = field(default_factory=dict)
+    """Where the dynamic linker's search leads for each name in `needed`."""
+    live: bool = False
+    """Whether the audited process has loaded it."""
+
+    @property
+    def names(self) -> list[str]:
+        """Those by which another library can need it."""
+        return [name for name in (self.soname, PurePath(self.label).name) if name]
 
     @property
     def label(self) -> str:
@@ -79,7 +100,7 @@ class Library:
 
 def read_library(source: Source, file: ElfFile) -> Library:
     library = Library(
-        source, file.machine, file.soname, file.needed, file.search_path, file.is_executable
+        source, file.machine, file.soname, file.needed, file.rpath, file.runpath, file.is_executable
     )
     table, relocations = file.symbols, file.relocations
     binding, kind = table["info"] >> 4, table["info"] & 15
@@ -88,7 +109,8 @@ def read_library(source: Source, file: ElfFile) -> Library:
     defined = table["section"] != 0
     # A program's copy of a library's variable is an import, though it has an address.
     defined[relocations["symbol"][relocations["type"] == elf.COPY_RELOCATION[file.machine]]] = False
-    mergeable = defined & np.isin(binding, (Binding.WEAK, Binding.UNIQUE))
+    # With -flto, or gold's --no-gnu-unique, what is otherwise WEAK or UNIQUE comes out GLOBAL.
+    mergeable = defined & np.isin(binding, (Binding.GLOBAL, Binding.WEAK, Binding.UNIQUE))
     is_data = np.isin(kind, (elf.STT_OBJECT, elf.STT_TLS))
 
     def named(wanted: NDArray[np.bool_]) -> list[tuple[int, str]]:
@@ -98,31 +120,34 @@ def read_library(source: Source, file: ElfFile) -> Library:
 
     def symbol(index: int) -> Symbol:
         _, info, other, _, address, size = table[index].item()
+        is_small = info & 15 == elf.STT_OBJECT and size < POINTER_BYTES
         return Symbol(
             index,
             address,
             size,
-            unique=info >> 4 == Binding.UNIQUE,
+            binding=info >> 4,
             exported=other & 3 in (elf.STV_DEFAULT, elf.STV_PROTECTED),
             looked_up=other & 3 == elf.STV_DEFAULT and bool(relocated[index]),
             writable=info & 15 == elf.STT_TLS or file.is_writable(address),
             version=file.version_of(index),
+            initial=file.initial_bytes(address, size) if is_small else None,
         )
 
     variables = named(mergeable & is_data)
+    # In a library that shows no sign of that, a GLOBAL variable is an ordinary one.
+    rebound = Binding.UNIQUE not in binding or any(
+        binding[index] == Binding.GLOBAL and name.startswith((GUARD, "_ZZ"))
+        for index, name in variables
+    )
     for index, name in variables:
         if name.startswith(GUARD):
             library.statics.setdefault(guarded_by(name), Static()).guard = symbol(index)
     for index, name in variables:
-        is_cxx = name.startswith("_Z") or name in library.statics or binding[index] != Binding.WEAK
+        is_inline = name.startswith("_Z") and (rebound or binding[index] != Binding.GLOBAL)
+        is_cxx = is_inline or name in library.statics or binding[index] == Binding.UNIQUE
         # _ZT is vtables and type information, which must merge for exceptions to be caught.
         if is_cxx and not name.startswith((GUARD, "_ZT")):
             library.statics.setdefault(name, Static()).data = symbol(index)
-    if any(static.data is None for static in library.statics.values()):
-        # Some linkers and patches make the data an ordinary global and leave the guard as it was.
-        for index, name in named(defined & is_data & (binding == Binding.GLOBAL)):
-            if name in library.statics:
-                library.statics[name].data = symbol(index)
 
     locals_of: dict[str, list[Static]] = {}
     for name, static in library.statics.items():
@@ -136,4 +161,6 @@ def read_library(source: Source, file: ElfFile) -> Library:
 
     library.imported_data = {name for _, name in named(~defined & is_data)}
     library.cub_builds = cub_builds([*library.statics, *library.kernels])
+    if library.kernels or any(map(is_cub_cache, library.statics)):
+        library.architectures = fatbin.architectures(file)
     return library

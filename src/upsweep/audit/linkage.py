@@ -10,9 +10,10 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 from enum import IntEnum
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import NamedTuple
 
+from upsweep.audit.files import absolute
 from upsweep.audit.library import Library, Symbol
 
 # How many builds, and libraries of each, stand for all that define a name in the same way.
@@ -57,7 +58,7 @@ def manner(symbol: Symbol | None) -> Hashable:
     """All that a verdict can depend on. Libraries alike in it can stand for each other."""
     return symbol and (
         (symbol.unique, symbol.exported, symbol.looked_up, symbol.version, symbol.bound_to),
-        (symbol.writable, symbol.size if symbol.writable else 0),
+        (symbol.size, symbol.initial) if symbol.writable else None,
     )
 
 
@@ -69,7 +70,7 @@ class Scopes:
         self._needed = {name for library in libraries for name in library.needed}
         self._providers: dict[tuple[str, str | None], Library] = {}
         for library in libraries:
-            for name in filter(None, (library.soname, PurePath(library.label).name)):
+            for name in library.names:
                 self._providers.setdefault((name, library.source.origin.build), library)
                 self._providers.setdefault((name, None), library)
         self._places: dict[Library, dict[Library, int]] = defaultdict(dict)
@@ -99,14 +100,21 @@ class Scopes:
                 if ahead and other in self._loaded_by[root]:
                     yield Meeting(one, other, scoped=True)
 
+    def are_linked(self, one: Library, other: Library) -> bool:
+        """Whether either needs the other, directly or not."""
+        return one in self._places[other] or other in self._places[one]
+
+    def loaded_by_both(self, one: Library, other: Library) -> set[Library]:
+        """Each counts as loading itself."""
+        return self._loaded_by[one] & self._loaded_by[other]
+
     def why_never_together(self, one: Library, other: Library) -> str | None:
-        if self.live:
+        if one.live and other.live:
             return None
         if one.machine != other.machine:
             return "they are for different processors"
         mine, theirs = one.source.origin, other.source.origin
-        linked = one in self._places[other] or other in self._places[one]
-        if mine.excludes(theirs) and not linked:
+        if mine.excludes(theirs) and not self.are_linked(one, other):
             return "they are alternative builds, never loaded together"
         same_soname = one.soname is not None and one.soname == other.soname
         if same_soname and (mine.build == theirs.build or one.soname in self._needed):
@@ -120,11 +128,12 @@ class Scopes:
             for needed in library.needed:
                 name = PurePath(needed).name
                 beside = self._providers.get((name, library.source.origin.build))
-                found = beside or self._providers.get((name, None))
+                found = library.found.get(needed) or beside or self._providers.get((name, None))
                 if not found or found in seen:
                     continue
                 if (
                     imported_too
+                    or needed in library.found
                     or _can_load(library, needed, found)
                     or _can_load(root, needed, found)
                 ):
@@ -141,12 +150,12 @@ def _can_load(library: Library, needed: str, provider: Library) -> bool:
     origin = provider.source.origin
     if origin.project is None or origin.build == library.source.origin.build or "/" in needed:
         return True
-    here, there = PurePath(library.label).parent, PurePath(provider.label).parent
-    for entry in library.search_path:
+    here, there = Path(library.label).parent, Path(provider.label).parent
+    for entry in (*library.rpath, *library.runpath):
         if relative := _ORIGIN.match(entry):
             # By its last part alone, since the two may be audited before they are installed.
-            folder = os.path.abspath(f"{here}{entry[relative.end() :]}")  # noqa: PTH100 (folds ..)
-            if PurePath(folder).name == PurePath(os.path.abspath(there)).name:  # noqa: PTH100
+            folder = absolute(Path(f"{here}{entry[relative.end() :]}"))
+            if folder.name == absolute(there).name:
                 return True
         elif os.access(PurePath(entry, needed), os.F_OK):
             return True
@@ -162,7 +171,8 @@ def _pairs(
     chosen: dict[Hashable, dict[Hashable, list[Library]]] = defaultdict(dict)
     for library in group:
         origin = library.source.origin
-        builds = chosen[manners[library], library.machine, library.is_executable, origin.flavour]
+        kind = library.machine, library.is_executable, origin.flavour, origin.python
+        builds = chosen[manners[library], kind]
         # Alternatives of one project count once, or a folder of them would crowd out the rest.
         key = origin.project or library.soname or origin.build
         if key in builds or len(builds) < DELEGATE_BUILDS:

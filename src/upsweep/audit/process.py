@@ -51,7 +51,7 @@ class Process(ExitStack):
             if is_code and not mapping.path.startswith(("/memfd:", "/dev/", "/SYSV")):
                 path = self._file_of(mapping)
                 if source := sources.add_file(path, label=mapping.path):
-                    self._code[source] = mapping
+                    self._code.setdefault(source, mapping)
         try:
             self._memory = os.open(self._folder / "mem", os.O_RDONLY)
             self.callback(os.close, self._memory)
@@ -62,6 +62,7 @@ class Process(ExitStack):
     def bind(self, library: Library, file: ElfFile) -> None:
         """Record the address that the library uses for each of its symbols."""
         mapping = self._code.get(library.source)
+        library.live = mapping is not None
         if mapping is None or self._memory is None:
             return
         base = _base(file, mapping)

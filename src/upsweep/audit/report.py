@@ -1,8 +1,8 @@
 """Presents an audit, as text for people and as JSON for programs."""
 
 from collections import Counter
-from typing import Any
 
+from upsweep.audit.collisions import ONE_BUILD
 from upsweep.audit.demangler import demangle
 from upsweep.audit.findings import Finding, Kind, Severity
 from upsweep.audit.library import Library, Symbol
@@ -37,7 +37,7 @@ def print_text(survey: Survey, *, everything: bool) -> None:
     paragraph(f"This audit cannot see: {'; '.join(_blind_spots(survey))}.")
 
 
-def as_json(survey: Survey, *, everything: bool) -> dict[str, Any]:
+def as_json(survey: Survey, *, everything: bool) -> dict[str, object]:
     return {
         "libraries": [
             {
@@ -76,10 +76,12 @@ def _blind_spots(survey: Survey) -> list[str]:
         spots = ["libraries that the process has yet to load"]
     else:
         spots = [
-            "libraries that were not given, and files in a folder or wheel not named like *.so",
+            "libraries neither given nor needed, and files in folders and wheels not named *.so",
             "loading with RTLD_GLOBAL (--global-scope assumes it, --pid observes it)",
         ]
     spots.append("whether the code that uses a static ever runs, and what it stores")
+    if any(finding.reason == ONE_BUILD for finding in survey.findings):
+        spots.append("whether one package's libraries agree on what they share (--strict lists it)")
     if survey.traced_callers:
         spots.append("calls through pointers, virtual functions or another library")
     return spots
@@ -128,7 +130,7 @@ def _parts(finding: Finding, library: Library) -> dict[str, Symbol]:
     return {part: half for part, half in (("guard", static.guard), ("data", static.data)) if half}
 
 
-def _finding_json(finding: Finding) -> dict[str, Any]:
+def _finding_json(finding: Finding) -> dict[str, object]:
     callers = (name for names in finding.callers.values() for name in names)
     return {
         "kind": finding.kind,
@@ -144,7 +146,7 @@ def _finding_json(finding: Finding) -> dict[str, Any]:
     }
 
 
-def _definition_json(finding: Finding, library: Library) -> dict[str, Any]:
+def _definition_json(finding: Finding, library: Library) -> dict[str, object]:
     parts = _parts(finding, library)
     return {
         "library": library.label,

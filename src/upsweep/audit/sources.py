@@ -1,9 +1,6 @@
 """Turns the paths a user names into the libraries to read."""
 
-import os
 import re
-import site
-import sys
 import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -11,15 +8,16 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import IO
 
+from upsweep.audit.environment import editable_folders, is_foreign, package_folders
 from upsweep.audit.errors import InputError, Skipped, cause
-from upsweep.audit.files import open_regular, walk
+from upsweep.audit.files import is_folder, open_regular, walk
 from upsweep.audit.origins import Origin, Origins, packaged
 from upsweep.audit.wheels import inflated_library, naming_damage
 
 is_library_name = re.compile(r"\.so(\.[0-9][\w.]*)?(?<!\.py)(?<!\.hmac)(?<!\.debug)\Z").search
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Source:
     label: str
     location: Path | tuple[Path, zipfile.ZipInfo]
@@ -27,6 +25,11 @@ class Source:
     size: int
     named: bool = False
     """Whether the user asked for this very file."""
+
+    @property
+    def path(self) -> Path | None:
+        """None for a member of a wheel."""
+        return self.location if isinstance(self.location, Path) else None
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
@@ -46,52 +49,65 @@ class Sources:
         self.found: list[Source] = []
         self.skipped: list[Skipped] = []
         self._origins = Origins()
-        self._seen: set[tuple[int, int]] = set()
+        self._seen: dict[tuple[int, int], Source | None] = {}
+        self._folders: dict[Path, list[Path]] = {}
 
     def add_paths(self, paths: Iterable[Path]) -> None:
         for path in paths:
-            if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on what it may not read)
-                for file in walk(path, _is_library_or_wheel, self.skipped):
+            if is_folder(path):
+                self._folders[path] = list(walk(path, _is_library_or_wheel, self.skipped))
+                for file in self._folders[path]:
                     self.add_file(file)
             else:
                 self.add_file(path, named=True)
 
     def add_environment(self) -> None:
         """The running Python's packages. Wheels among them are data, and never loaded."""
-        standard = {*site.getsitepackages(), site.getusersitepackages()}
-        extra = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-        standard.update(str(Path(entry).absolute()) for entry in extra if entry)
-        for entry in sys.path:
-            folder = Path(entry)
-            holds_packages = entry in standard or folder.name in ("site-packages", "dist-packages")
-            if holds_packages and folder.is_dir():
-                for file in walk(folder, is_library_name, self.skipped):
-                    self.add_file(file)
+        folders = package_folders()
+        for folder in folders:
+            for file in walk(folder, is_library_name, self.skipped):
+                self.add_file(file)
+        for packages in folders:
+            for folder, distribution in editable_folders(packages, self.skipped).items():
+                for file in walk(folder, is_library_name, self.skipped, is_foreign):
+                    self.add_file(file, editable=distribution)
 
-    def add_file(self, path: Path, *, named: bool = False, label: str = "") -> Source | None:
-        """Returns the file's source, unless it is a wheel, a repeat or unreadable."""
+    def add_file(
+        self, path: Path, *, named: bool = False, label: str = "", editable: Path | None = None
+    ) -> Source | None:
+        """Returns the file's source, new or not, unless it is a wheel or unreadable."""
         label = label or str(path)
         try:
             status = path.stat()
-            if (status.st_dev, status.st_ino) in self._seen:
-                return None
-            self._seen.add((status.st_dev, status.st_ino))
+            identity = status.st_dev, status.st_ino
+            if identity in self._seen:
+                return self._seen[identity]
+            self._seen[identity] = None
             if path.suffix == ".whl":
                 self._add_wheel(path)
                 return None
-            source = Source(label, path, self._origins.of(path), status.st_size, named)
+            source = Source(label, path, self._origins.of(path, editable), status.st_size, named)
         except (OSError, InputError) as error:
             self.skipped.append(Skipped(label, cause(error)))
             return None
+        self._seen[identity] = source
         self.found.append(source)
         return source
+
+    def refuse_empty_folders(self) -> None:
+        """Once all are read: a job that was pointed at the wrong folder must not pass."""
+        no_libraries = {each.path for each in self.skipped if not each.unreadable}
+        failed = {each.path for each in self.skipped if each.unreadable}
+        for folder, files in self._folders.items():
+            if no_libraries.issuperset(map(str, files)) and str(folder) not in failed:
+                self.skipped.append(Skipped(str(folder), "it holds no shared library or wheel"))
 
     def _add_wheel(self, path: Path) -> None:
         with _open_wheel(path) as wheel:
             members = wheel.infolist()
         for member in members:
             if is_library_name(member.filename):
-                origin = packaged(path.absolute(), PurePosixPath(member.filename))
+                origin = packaged(path.absolute(), PurePosixPath(member.filename), installed=True)
                 label = f"{path}/{member.filename}"
                 self.found.append(Source(label, (path, member), origin, member.file_size))
 

@@ -10,14 +10,17 @@ from pathlib import Path
 
 from upsweep.audit.callgraph import CallGraph
 from upsweep.audit.collisions import find_collisions
+from upsweep.audit.copies import mark_copies
 from upsweep.audit.demangler import demangle
+from upsweep.audit.dependencies import follow_dependencies
 from upsweep.audit.elf import X86_64, ElfFile
-from upsweep.audit.errors import InputError, NotALibrary, Skipped, cause
+from upsweep.audit.errors import InputError, Skipped, cause
 from upsweep.audit.findings import Finding, Severity
-from upsweep.audit.library import Library, read_library
+from upsweep.audit.library import Library
 from upsweep.audit.linkage import Scopes
 from upsweep.audit.mangling import is_cub
 from upsweep.audit.process import Process
+from upsweep.audit.reading import read_libraries
 from upsweep.audit.sources import Sources
 from upsweep.audit.terminal import progress
 
@@ -44,6 +47,7 @@ def survey(
     pid: int | None = None,
     callers: bool = False,
     global_scope: bool = False,
+    strict: bool = False,
     ignore: Sequence[str] = (),
 ) -> Survey:
     sources = Sources()
@@ -51,9 +55,20 @@ def survey(
         sources.add_paths(paths)
         if environment:
             sources.add_environment()
-        libraries = read_libraries(sources, process)
+        given = read_libraries(sources, process)
+        dependencies = follow_dependencies(given, sources)
+        libraries = given + dependencies
+        mark_copies(libraries)
         live = process is not None and not paths and not environment
-        findings = find_collisions(libraries, Scopes(libraries, all_global=global_scope, live=live))
+        scopes = Scopes(libraries, all_global=global_scope, live=live)
+        findings = find_collisions(libraries, scopes, strict=strict)
+        # What a mere dependency might do to a stranger is no news about the given libraries.
+        unasked = set(dependencies)
+        findings = [
+            finding
+            for finding in findings
+            if finding.fails or not unasked.issuperset(finding.libraries)
+        ]
         for finding in findings:
             if not finding.reason and (pattern := matching(ignore, finding.symbol)):
                 finding.severity, finding.reason = Severity.NOTE, f"it matches --ignore {pattern}"
@@ -61,23 +76,6 @@ def survey(
         if callers:
             _trace_callers(findings, sources.skipped)
         return Survey(libraries, findings, sources.skipped, callers, live)
-
-
-def read_libraries(sources: Sources, process: Process | None = None) -> list[Library]:
-    libraries = []
-    for source in progress(sources.found, "Reading", [each.size for each in sources.found]):
-        try:
-            with source.open() as stream:
-                file = ElfFile(stream)
-                libraries.append(read_library(source, file))
-                if process:
-                    process.bind(libraries[-1], file)
-        except (InputError, OSError) as error:
-            unreadable = source.named or not isinstance(error, NotALibrary)
-            sources.skipped.append(Skipped(source.label, cause(error), unreadable))
-    if process:
-        process.name_owners()
-    return libraries
 
 
 def matching(patterns: Sequence[str], symbol: str) -> str | None:

@@ -2,8 +2,8 @@
 
 import json
 import os
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +21,20 @@ class Entry(NamedTuple):
     name: str
     function: str
     arguments: str
+
+
+class _Found(NamedTuple):
+    entry: Entry
+    path: Path
+    use: Use
+
+
+_LIKENESSES: list[Callable[[Entry], Hashable]] = [
+    lambda entry: (entry.file, entry.name, entry.arguments),
+    lambda entry: (entry.name, entry.function, entry.arguments),
+    lambda entry: (entry.file, entry.name, entry.function),
+    lambda entry: (entry.name, entry.arguments),
+]
 
 
 def read(baseline: Path) -> list[Entry]:
@@ -45,23 +59,29 @@ def read(baseline: Path) -> list[Entry]:
     raise InputError(f"{baseline} is not a lint baseline: it lacks a version or a list of uses")
 
 
-def write(baseline: Path, uses: Mapping[Path, list[Use]]) -> None:
+def entries_for(baseline: Path, uses: Mapping[Path, list[Use]]) -> list[Entry]:
+    return [_entry(baseline, path, use) for path in uses for use in uses[path]]
+
+
+def write(baseline: Path, entries: Iterable[Entry]) -> None:
     if baseline.exists() and (not baseline.is_file() or baseline.stat().st_size):
         try:
             read(baseline)
         except InputError as error:
             raise InputError(f"{error}. It was not overwritten") from error
-    entries = sorted(_entry(baseline, path, use) for path in uses for use in uses[path])
     # One use a line, so that the baseline's diff is the list of what was added or migrated.
-    lines = ",".join(f"\n    {json.dumps(entry._asdict())}" for entry in entries)
+    lines = ",".join(f"\n    {json.dumps(entry._asdict())}" for entry in sorted(entries))
     with replacing(baseline.resolve()) as file:
         file.write(f'{{\n  "version": {VERSION},\n  "uses": [{lines}\n  ]\n}}\n'.encode())
 
 
-def new_uses(
+def compare(
     baseline: Path, accepted: list[Entry], uses: Mapping[Path, list[Use]]
-) -> dict[Path, list[Use]]:
-    """Each entry excuses one use: itself, else the same call moved, else the same call edited."""
+) -> tuple[dict[Path, list[Use]], list[Entry]]:
+    """The uses that no entry excuses, and the entries that excuse no use.
+
+    Each entry excuses one use: itself, else the same call moved, else the same call edited.
+    """
     linted = {_relative(baseline, path) for path in uses}
     # A call cannot have left a file that still exists and was not looked at.
     accepted = [
@@ -69,29 +89,37 @@ def new_uses(
         for entry in accepted
         if entry.file in linted or not os.path.lexists(baseline.parent / entry.file)
     ]
-    pending = [(_entry(baseline, path, use), path, use) for path in uses for use in uses[path]]
-    likenesses: list[Callable[[Entry], Hashable]] = [
-        lambda entry: entry,
-        lambda entry: (entry.file, entry.name, entry.arguments),
-        lambda entry: (entry.name, entry.function, entry.arguments),
-        lambda entry: (entry.file, entry.name, entry.function),
-        lambda entry: (entry.name, entry.arguments),
-    ]
-    for likeness in likenesses:
-        unused: dict[Hashable, list[Entry]] = defaultdict(list)
-        for entry in accepted:
-            unused[likeness(entry)].append(entry)
-        unmatched = []
-        for found in pending:
-            if alike := unused[likeness(found[0])]:
-                alike.pop()
-            else:
-                unmatched.append(found)
-        accepted, pending = [entry for alike in unused.values() for entry in alike], unmatched
+    found = [_Found(_entry(baseline, path, use), path, use) for path in uses for use in uses[path]]
+    accepted, pending = _pair(accepted, [each for each in found if not each.use.waiver], _same)
+    # The entry of a waived use is needless, and must not pass for that of a similar use.
+    spare, _ = _pair(accepted, [each for each in found if each.use.waiver], _same)
+    needless = Counter(accepted) - Counter(spare)
+    for likeness in _LIKENESSES:
+        spare, pending = _pair(spare, pending, likeness)
     new: dict[Path, list[Use]] = {path: [] for path in uses}
-    for _, path, use in pending:
-        new[path].append(use)
-    return new
+    for each in pending:
+        new[each.path].append(each.use)
+    return new, sorted([*needless.elements(), *spare])
+
+
+def _same(entry: Entry) -> Entry:
+    return entry
+
+
+def _pair(
+    entries: list[Entry], uses: list[_Found], likeness: Callable[[Entry], Hashable]
+) -> tuple[list[Entry], list[_Found]]:
+    """What is left of each after pairing off those that are alike."""
+    unused: dict[Hashable, list[Entry]] = defaultdict(list)
+    for entry in entries:
+        unused[likeness(entry)].append(entry)
+    unmatched = []
+    for found in uses:
+        if alike := unused[likeness(found.entry)]:
+            alike.pop()
+        else:
+            unmatched.append(found)
+    return [entry for alike in unused.values() for entry in alike], unmatched
 
 
 def _is_entry(use: object) -> bool:

@@ -7,6 +7,7 @@ from upsweep.audit.lint.replacements import (
     THRUST_ALGORITHMS,
     is_declared_by_cub,
     is_thrust_range,
+    launches_nothing,
 )
 
 Name = tuple[str, ...]
@@ -25,11 +26,20 @@ class Scope:
     """Its `using namespace` directives."""
 
 
+@dataclass
+class _Branch:
+    """One arm of an `#if`."""
+
+    stack_before: list[Scope]
+    host_policies: list[tuple[dict[str, Name], str]] = field(default_factory=list)
+
+
 class Lookup:
     def __init__(self) -> None:
         self.stack = [Scope(namespace=())]
         self.macros: dict[str, Name] = {"THRUST_NS_QUALIFIER": ("thrust",)}
         self._namespaces: dict[Name, Scope] = {(): self.stack[0]}
+        self._branches: list[_Branch] = []
 
     @property
     def scope(self) -> Scope:
@@ -58,6 +68,27 @@ class Lookup:
     def leave(self) -> None:
         if len(self.stack) > 1:
             self.stack.pop()
+
+    def enter_branch(self) -> None:
+        self._branches.append(_Branch(list(self.stack)))
+
+    def next_branch(self) -> None:
+        """Each branch may open the same brace, so each starts from the same scopes."""
+        if self._branches:
+            self.stack = list(self._branches[-1].stack_before)
+            self.leave_branch()
+            self.enter_branch()
+
+    def leave_branch(self) -> None:
+        # Another build can give the same name a policy that does launch kernels.
+        for names, name in self._branches.pop().host_policies if self._branches else ():
+            if name in names:
+                names[name] = ("thrust", "device")
+
+    def bind(self, names: dict[str, Name], name: str, path: Name) -> None:
+        names[name] = path
+        if self._branches and (launches_nothing(path) or launches_nothing((*path, "par"))):
+            self._branches[-1].host_policies.append((names, name))
 
     def resolve(self, name: Name) -> Name:
         name = self.macros.get(name[0], name[:1]) + name[1:]

@@ -67,9 +67,7 @@ _BY_REPLACEMENT = {
 THRUST_ALGORITHMS = {
     name: replacement for replacement, names in _BY_REPLACEMENT.items() for name in names.split()
 }
-ON_THE_HOST = "a loop or the standard algorithm, since this policy launches no kernel"
-HOST_POLICIES = ("seq", "host", "cpp", "omp", "tbb")
-POLICIES = (*HOST_POLICIES, "device", "cuda")
+POLICIES = ("seq", "host", "cpp", "omp", "tbb", "device", "cuda")
 # An unqualified call is Thrust's if it starts with a policy or one of these, unlike a tuple's item.
 is_thrust_range = re.compile(r"\w*_(iterator|vector)|device_(ptr|pointer_cast)").fullmatch
 
@@ -87,5 +85,14 @@ is_declared_by_cub = re.compile(
 ).fullmatch
 
 
-def wrapped(name: str) -> str:
-    return f"NAME::{name}, built with -DTHRUST_CUB_WRAPPED_NAMESPACE=NAME"
+def launches_nothing(policy: tuple[str, ...]) -> bool:
+    """Whether this qualified name is a policy that runs in the calling thread or on the CPU."""
+    return bool(
+        re.fullmatch(r"thrust::(seq|host|(system::)?(cpp|omp|tbb)::par)", "::".join(policy))
+    )
+
+
+def wrapped(advice: str) -> str:
+    """The advice with each of CUB's names written as the lint accepts it."""
+    advice = re.sub(r"\bcub::", "NAME::cub::", advice)
+    return f"{advice}, built with -DTHRUST_CUB_WRAPPED_NAMESPACE=NAME"

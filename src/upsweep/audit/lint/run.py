@@ -1,30 +1,39 @@
-"""Lints files and folders, and presents the result."""
+"""Lints files and folders, and compares what it finds with a baseline."""
 
 import os
 import re
+import shlex
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from upsweep.audit.errors import InputError, Skipped, cause
-from upsweep.audit.files import open_regular, walk
+from upsweep.audit.files import is_folder, open_regular
 from upsweep.audit.lint import baseline
+from upsweep.audit.lint.baseline import Entry
+from upsweep.audit.lint.selection import Selection, project_of
 from upsweep.audit.lint.tokens import decode
-from upsweep.audit.lint.uses import Use, find_uses
-from upsweep.audit.terminal import count, progress, say
+from upsweep.audit.lint.uses import Use, Waiver, scan
+from upsweep.audit.terminal import progress
 
-# The same pattern as in .pre-commit-hooks.yaml.
-SOURCE_NAME = re.compile(r"(?i)\.(cu|cuh|cc|cpp|cxx|c\+\+|h|hh|hpp|hxx|h\+\+|inl|inc|ipp|tpp|tcc)$")
 MENTION = re.compile(r"thrust\b|cub\b|THRUST_NS_QUALIFIER")
+NO_REASON = "`upsweep: ignore` needs a reason after it"
+
+Uses = dict[Path, list[Use]]
 
 
 @dataclass
 class Result:
-    uses: dict[Path, list[Use]] = field(default_factory=dict)
+    uses: Uses = field(default_factory=dict)
     """For every file read, the uses that fail."""
     accepted: int = 0
+    suppressed: int = 0
     written: Path | None = None
+    baseline: Path | None = None
+    stale: list[Entry] = field(default_factory=list)
+    pruned: bool = False
+    prune_command: str | None = None
     skipped: list[Skipped] = field(default_factory=list)
 
     @property
@@ -36,67 +45,80 @@ class Result:
         return sum(map(len, self.uses.values()))
 
 
-def lint(paths: Sequence[Path], read_from: Path | None, write_to: Path | None) -> Result:
-    accepted = baseline.read(read_from) if read_from else []
+def lint(paths: Sequence[Path], selection: Selection) -> Result:
+    return _lint(paths, selection)[0]
+
+
+def record(paths: Sequence[Path], selection: Selection, file: Path) -> Result:
+    result = lint(paths, selection)
+    if result.status == 2:
+        result.skipped.append(Skipped(str(file), "not written, as it would be partial", False))
+    else:
+        baseline.write(file, baseline.entries_for(file, result.uses))
+        result.accepted, result.written = result.total, file
+        result.uses = {path: [] for path in result.uses}
+    return result
+
+
+def check(paths: Sequence[Path], selection: Selection, file: Path, *, prune: bool) -> Result:
+    entries = baseline.read(file)
+    result, found = _lint(paths, selection)
+    total = result.total
+    result.uses, unused = baseline.compare(file, entries, found)
+    result.baseline, result.accepted = file, total - result.total
+    # A use may have moved to a file that could not be read.
+    if result.status == 2 or not unused:
+        return result
+
+    linted = {path.resolve() for path in found}
+    if all(map(is_folder, paths)):
+        covered = linted | {path.resolve() for path in paths}
+        for entry in unused:
+            place = (file.parent / entry.file).resolve()
+            if not covered.isdisjoint([place, *place.parents]):
+                result.stale.append(entry)
+    else:
+        # A hook names only the files that changed, and a use may have moved to any other.
+        project = selection.files([project_of(file.parent)], [])
+        rest = _read([path for path in project if path.resolve() not in linted], [])
+        _, nowhere = baseline.compare(file, entries, found | rest)
+        result.stale = sorted((Counter(unused) & Counter(nowhere)).elements())
+
+    if result.stale and prune:
+        baseline.write(file, (Counter(entries) - Counter(result.stale)).elements())
+        result.pruned = True
+    elif result.stale:
+        # A name that begins with a dash would be taken for an option.
+        names = [f".{os.sep}{path}" if str(path).startswith("-") else str(path) for path in paths]
+        options = [*selection.options, f"--baseline={file}", "--prune"]
+        result.prune_command = shlex.join(["upsweep", "lint", *names, *options])
+    return result
+
+
+def _lint(paths: Sequence[Path], selection: Selection) -> tuple[Result, Uses]:
+    """The result without a baseline, and every use, waived or not."""
     result = Result()
-    files: dict[str, Path] = {}
-    for path in paths:
-        is_folder = os.path.isdir(path)  # noqa: PTH112 (Path.is_dir raises on what it may not read)
-        for file in (
-            walk(path, SOURCE_NAME.search, result.skipped, hidden=False) if is_folder else [path]
-        ):
-            files.setdefault(os.path.realpath(file), file)
-    for file in progress(list(files.values()), "Linting", [1] * len(files)):
+    found = _read(selection.files(paths, result.skipped), result.skipped)
+    for path, uses in found.items():
+        result.uses[path] = [use for use in uses if not use.waiver]
+        result.suppressed += sum(use.waiver == Waiver.COMMENT for use in uses)
+    return result, found
+
+
+def _read(files: list[Path], skipped: list[Skipped]) -> Uses:
+    found: Uses = {}
+    for file in progress(files, "Linting", [1] * len(files)):
         try:
             with open_regular(file) as stream:
                 source = decode(stream.read())
         except (InputError, OSError) as error:
-            result.skipped.append(Skipped(str(file), cause(error)))
+            skipped.append(Skipped(str(file), cause(error)))
             continue
         # Most files of most projects mention neither, and need no parsing.
-        result.uses[file] = find_uses(source) if MENTION.search(source) else []
-
-    found = result.total
-    if read_from:
-        result.uses = baseline.new_uses(read_from, accepted, result.uses)
-    elif write_to and result.status == 2:
-        result.skipped.append(Skipped(str(write_to), "not written, as it would be partial", False))
-    elif write_to:
-        baseline.write(write_to, result.uses)
-        result.uses, result.written = {file: [] for file in result.uses}, write_to
-    result.accepted = found - result.total
-    return result
-
-
-def print_text(result: Result) -> None:
-    for file, uses in result.uses.items():
-        for use in uses:
-            say(f"{file}:{use.line}:{use.column}: {use.kind}: {use.name}: use {use.replacement}")
-    files = count(len(result.uses), "file")
-    if result.written:
-        say(f"Wrote {count(result.accepted, 'use')} in {files} to {result.written}.")
-    elif result.accepted:
-        say(f"{count(result.total, 'new use')} in {files}; {result.accepted} in the baseline.")
-    else:
-        say(f"{count(result.total, 'use')} in {files}.")
-
-
-def as_json(result: Result) -> dict[str, Any]:
-    return {
-        "files": len(result.uses),
-        "findings": [
-            {
-                "file": str(file),
-                "line": use.line,
-                "column": use.column,
-                "kind": use.kind,
-                "name": use.name,
-                "function": use.function,
-                "replacement": use.replacement,
-            }
-            for file, uses in result.uses.items()
-            for use in uses
-        ],
-        "in_baseline": result.accepted,
-        "skipped": [vars(each) for each in result.skipped],
-    }
+        found[file], suppressions = scan(source) if MENTION.search(source) else ([], [])
+        skipped += (
+            Skipped(f"{file}:{each.line}", NO_REASON)
+            for each in suppressions
+            if not each.has_reason
+        )
+    return found

@@ -1,4 +1,4 @@
-"""Splits C++ source into tokens, leaving out comments, the text of literals and `#if 0` blocks."""
+"""Splits C++ source into tokens and comments, without the text of literals or `#if 0` blocks."""
 
 import json
 import re
@@ -14,7 +14,8 @@ ALTERNATIVES = ("#else", "#elif", "#elifdef", "#elifndef")
 
 _TOKEN = re.compile(
     r"""
-      (?P<blank>     //(?:\\\n|[^\n])*+ | /\*.*?(?:\*/|\Z) | \\[ \t]*\n | [^\S\n]+ )
+      (?P<comment>   //(?:\\\n|[^\n])*+ | /\*.*?(?:\*/|\Z) )
+    | (?P<blank>     \\[ \t]*\n | [^\S\n]+ )
     | (?P<literal>   (?:u8|[uUL])?R"(?P<fence>[^\s()\\]{0,16})\(.*?(?:\)(?P=fence)"|\Z)
                    | (?:u8|[uUL])?(?: "(?:\\.|[^"\\\n])*+"? | '(?:\\.|[^'\\\n])*+' ) )
     | (?P<directive> \#[ \t]*\w* )
@@ -39,9 +40,13 @@ def decode(data: bytes) -> str:
     return re.sub(r"\r\n?", "\n", text)
 
 
-def tokenize(source: str) -> list[Token]:
-    """A directive is one token like `#define`, then its own tokens, then `END_OF_DIRECTIVE`."""
+def tokenize(source: str) -> tuple[list[Token], list[Token]]:
+    """The code and the comments.
+
+    A directive is one token like `#define`, then its own tokens, then `END_OF_DIRECTIVE`.
+    """
     tokens: list[Token] = []
+    comments: list[Token] = []
     disabled_depth = 0
     for token in _lex(source + "\n"):
         if disabled_depth:
@@ -49,12 +54,14 @@ def tokenize(source: str) -> list[Token]:
             if disabled_depth == 1 and token.text in ALTERNATIVES:
                 disabled_depth = 0
                 tokens.append(token._replace(text="#ifdef"))
+        elif token.text.startswith(("//", "/*")):
+            comments.append(token)
         elif token.text == END_OF_DIRECTIVE and [t.text for t in tokens[-2:]] == ["#if", "0"]:
             del tokens[-2:]
             disabled_depth = 1
         else:
             tokens.append(token)
-    return tokens
+    return tokens, comments
 
 
 def _lex(source: str) -> Iterator[Token]:
@@ -66,6 +73,8 @@ def _lex(source: str) -> Iterator[Token]:
             if in_directive:
                 yield Token(END_OF_DIRECTIVE, line, column)
             first_on_line, in_directive = True, False
+        elif match.lastgroup == "comment":
+            yield Token(text, line, column)
         elif match.lastgroup != "blank":
             if match.lastgroup == "directive" and first_on_line:
                 in_directive = True

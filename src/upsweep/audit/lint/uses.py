@@ -1,22 +1,25 @@
 """Reads a file's tokens once, keeping track of scopes, and collects the uses of Thrust and CUB."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from enum import Enum, auto
 from itertools import pairwise
 
-from upsweep.audit.lint import replacements
 from upsweep.audit.lint.lookup import Lookup, Name, Scope
 from upsweep.audit.lint.replacements import (
-    HOST_POLICIES,
     POLICIES,
     THRUST_ALGORITHMS,
     is_cub_host_api,
     is_thrust_range,
+    launches_nothing,
+    wrapped,
 )
+from upsweep.audit.lint.suppressions import Suppression, find_suppressions
 from upsweep.audit.lint.tokens import (
     ALTERNATIVES,
     CONDITIONALS,
     END_OF_DIRECTIVE,
     LITERAL,
+    Token,
     tokenize,
 )
 
@@ -30,11 +33,19 @@ BEFORE_TYPES = {
     *("thread_local", "typename", "volatile", "__device__", "__host__", "__managed__"),
 }
 NOT_NAMES = BEFORE_EXPRESSIONS | BEFORE_TYPES
+STATEMENT_BOUNDS = {"", ";", "{", "}", END_OF_DIRECTIVE}
 # The namespaces below `thrust` that repeat its algorithms.
 BACK_ENDS = {"thrust", "async", "cuda_cub", "generic"}
 # Bounds the search for a closing bracket that unbalanced preprocessor branches may have left out.
 MAX_CALL_TOKENS = 2000
 MAX_CALL_TEXT = 160
+
+
+class Waiver(Enum):
+    """Why a use does not count."""
+
+    HOST_POLICY = auto()
+    COMMENT = auto()
 
 
 @dataclass(frozen=True)
@@ -46,15 +57,19 @@ class Use:
     replacement: str
     function: str
     arguments: str
+    waiver: Waiver | None
 
 
-def find_uses(source: str) -> list[Use]:
-    return _Reader(source).read()
+def scan(source: str) -> tuple[list[Use], list[Suppression]]:
+    tokens, comments = tokenize(source)
+    suppressions = find_suppressions(comments, tokens)
+    suppressed_lines = {each.target for each in suppressions if each.has_reason}
+    return _Reader(tokens, suppressed_lines).read(), suppressions
 
 
 class _Reader:
-    def __init__(self, source: str) -> None:
-        self._tokens = tokenize(source)
+    def __init__(self, tokens: list[Token], suppressed_lines: set[int]) -> None:
+        self._tokens, self._suppressed_lines = tokens, suppressed_lines
         self._words = [token.text for token in self._tokens]
         self._lookup = Lookup()
         self._uses: list[Use] = []
@@ -65,7 +80,6 @@ class _Reader:
         self._parameters: dict[str, Name] = {}
         """Variables of Thrust's types that belong to the block a `{` would open."""
         self._aliases: list[Use] = []
-        self._before_branches: list[list[Scope]] = []
         self._outside_directive: tuple[list[Scope], str] | None = None
         self._cub_included = self._cub_wrapped = False
 
@@ -131,13 +145,12 @@ class _Reader:
         end = at
         while self._word(end) not in (END_OF_DIRECTIVE, ""):
             end += 1
-        # Each branch may open the same brace, so each starts from the same scopes.
         if directive in CONDITIONALS:
-            self._before_branches.append(list(lookup.stack))
-        elif directive in ALTERNATIVES and self._before_branches:
-            lookup.stack = list(self._before_branches[-1])
-        elif directive == "#endif" and self._before_branches:
-            self._before_branches.pop()
+            lookup.enter_branch()
+        elif directive in ALTERNATIVES:
+            lookup.next_branch()
+        elif directive == "#endif":
+            lookup.leave_branch()
         elif directive == "#include" and self._words[at + 2 : at + 4] == ["cub", "/"]:
             self._cub_included = True
             if lookup.scope.namespace:  # wrapped by hand
@@ -154,7 +167,7 @@ class _Reader:
         # In `#define T ::thrust` the macro's name is no qualifier, so its body is read apart.
         body, body_end = self._name(at + 1)
         if body and body_end == end:
-            lookup.macros[macro] = lookup.resolve(body)
+            lookup.bind(lookup.macros, macro, lookup.resolve(body))
         self._words[at] = ";"
         self._outside_directive = lookup.stack, self._function
         lookup.stack = [*lookup.stack, Scope(function=macro)]
@@ -182,7 +195,7 @@ class _Reader:
         if len(name) == 1 and self._word(end) == "=":
             return self._alias(name[0], end + 1)
         while len(name) > 1:
-            self._lookup.scope.names[name[-1]] = self._lookup.resolve(name)
+            self._lookup.bind(self._lookup.scope.names, name[-1], self._lookup.resolve(name))
             name, end = self._name(end + 1) if self._word(end) == "," else ((), end)
         return end
 
@@ -202,7 +215,8 @@ class _Reader:
         return end
 
     def _bind(self, alias: str, target: Name, at: int) -> None:
-        path = self._lookup.scope.names[alias] = self._lookup.resolve(target)
+        path = self._lookup.resolve(target)
+        self._lookup.bind(self._lookup.scope.names, alias, path)
         if self._is_unwrapped_cub(path) and not self._lookup.scope.function:
             self._aliases.append(self._cub_use(at, at, path))
 
@@ -224,7 +238,8 @@ class _Reader:
         elif path[-1] in THRUST_ALGORITHMS:
             self._algorithm(name, path, at, end)
         elif _leads_to_thrust(path) and (variable := self._variable(at, end)):
-            (self._parameters if in_brackets else self._lookup.scope.names)[variable] = path
+            names = self._parameters if in_brackets else self._lookup.scope.names
+            self._lookup.bind(names, variable, path)
         return end
 
     def _is_unwrapped_cub(self, path: Name) -> bool:
@@ -252,9 +267,10 @@ class _Reader:
             return
         if len(name) == 1 and name[0] not in self._lookup.macros and not self._is_call(at, call):
             return
-        on_host = _leads_to_thrust(first) and first[1] in HOST_POLICIES
-        replacement = replacements.ON_THE_HOST if on_host else THRUST_ALGORITHMS[path[-1]]
-        self._uses.append(self._use(at, end, THRUST_CALL, f"thrust::{path[-1]}", replacement))
+        use = self._use(at, end, THRUST_CALL, f"thrust::{path[-1]}", THRUST_ALGORITHMS[path[-1]])
+        self._uses.append(
+            replace(use, waiver=Waiver.HOST_POLICY) if launches_nothing(first) else use
+        )
 
     def _is_call(self, at: int, call: int) -> bool:
         """Tells a call of a bare name like `count` from the user's own variable or function."""
@@ -291,9 +307,9 @@ class _Reader:
 
     def _cub_use(self, at: int, end: int, path: Name) -> Use:
         name = "::".join(path)
-        return self._use(at, end, UNWRAPPED_CUB, name, replacements.wrapped(name))
+        return self._use(at, end, UNWRAPPED_CUB, name, name)
 
-    def _use(self, at: int, end: int, kind: str, name: str, replacement: str) -> Use:
+    def _use(self, at: int, end: int, kind: str, name: str, advice: str) -> Use:
         close = self._after_brackets(self._after_brackets(end, "<", ">"), "(", ")")
         arguments = "".join(
             f" {word}" if before == "," or (before + word).isidentifier() else word
@@ -301,8 +317,27 @@ class _Reader:
         )
         token, function = self._tokens[at], self._lookup.scope.function
         return Use(
-            token.line, token.column, kind, name, replacement, function, arguments[:MAX_CALL_TEXT]
+            token.line,
+            token.column,
+            kind,
+            name,
+            wrapped(advice),
+            function,
+            arguments[:MAX_CALL_TEXT],
+            Waiver.COMMENT if self._is_suppressed(at, close) else None,
         )
+
+    def _is_suppressed(self, at: int, close: int) -> bool:
+        """Whether a comment is about a line of the statement, other than one in a lambda's body."""
+        if not self._suppressed_lines:
+            return False
+        first = last = at
+        while self._word(first - 1) not in STATEMENT_BOUNDS:
+            first -= 1
+        while last < close and self._word(last + 1) not in STATEMENT_BOUNDS:
+            last += 1
+        tokens = [*self._tokens[first : last + 1], self._tokens[max(at, close - 1)]]
+        return any(token.line in self._suppressed_lines for token in tokens)
 
 
 def _leads_to_thrust(path: Name) -> bool:

@@ -1,0 +1,1 @@
+inline void deduplicate(int* a, int* b) { thrust::unique(a, b); }
