@@ -79,7 +79,7 @@ def test_an_unchanged_function_is_not_traced_again():
 
 
 def test_every_kind_of_change_is_noticed(monkeypatch):
-    box, space, counter = [1], types.SimpleNamespace(k=1), itertools.count()
+    box, space = [1], types.SimpleNamespace(k=1)
 
     def helper():
         return scale
@@ -89,7 +89,6 @@ def test_every_kind_of_change_is_noticed(monkeypatch):
         lambda v: v * helper(),
         lambda v: v * box[0],
         lambda v: v * space.k,
-        lambda v: v * next(counter),
         lambda v: v * np.getbufsize(),
     ]
     before = [traced(function).slots for function in functions]
@@ -99,13 +98,6 @@ def test_every_kind_of_change_is_noticed(monkeypatch):
         np.setbufsize(2 * np.getbufsize())
         for function, slots in zip(functions, before, strict=True):
             assert traced(function).slots != slots
-
-
-def test_a_function_that_reads_the_clock_is_traced_each_time():
-    def is_past(v):
-        return v.view("M8[s]") < np.datetime64("now")
-
-    assert traced(is_past) is not traced(is_past)
 
 
 def collatz(v):
@@ -179,7 +171,7 @@ def unsteady(counter=itertools.count()):  # noqa: B008
         (lambda v: v + "1", "not str"),
         (lambda v: v if v else None, "every branch must return"),
         (lambda v: v if v else (v, v), "(a scalar, a scalar) where a scalar"),
-        (unsteady(), "did something else"),
+        (unsteady(), "takes from an iterator"),
         (3, "select needs a function"),
     ],
 )

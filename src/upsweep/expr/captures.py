@@ -8,7 +8,7 @@ containers, modules and objects.
 
 import builtins
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from enum import Enum
 from functools import cache, partial
 from itertools import chain
@@ -20,12 +20,13 @@ import numpy as np
 from upsweep.arrays.libraries import is_array
 from upsweep.expr import refusals
 from upsweep.expr.inspection import survey
+from upsweep.expr.refusals import refusal
 from upsweep.expr.tables import ListTable, TupleTable, stand_in
 from upsweep.expr.tape import Tape
+from upsweep.expr.type_tests import TYPE_TESTS
 
 _FRAMEWORKS = frozenset({"cupy", "jax", "ml_dtypes", "numpy", "torch", "upsweep"})
 _LIBRARIES = _FRAMEWORKS | sys.stdlib_module_names
-_RANDOM_MODULES = ("random", "numpy.random")
 _PLAIN = {
     bool,
     int,
@@ -45,8 +46,8 @@ def captured_by(function: FunctionType) -> list[Any]:
     scope, values = function.__globals__, []
     for name in survey(function.__code__).globals:
         values.append(scope[name] if name in scope else vars(builtins).get(name))
-    for cell in function.__closure__ or ():
-        values += _contents(cell)
+    if function.__closure__:
+        values += enclosed_by(function)
     if function.__defaults__:
         values += function.__defaults__
     if function.__kwdefaults__:
@@ -54,9 +55,13 @@ def captured_by(function: FunctionType) -> list[Any]:
     return values
 
 
-def hold_arrays(values: Iterable[Any]) -> bool:
-    """Whether any of these is an array, or a function that gets to one by name."""
-    pending, seen = list(values), set()
+def enclosed_by(function: FunctionType) -> list[Any]:
+    return [value for cell in function.__closure__ or () for value in _contents(cell)]
+
+
+def needs_swap(function: Any) -> bool:
+    """Whether a function gets to an array, or to a test of types, by name."""
+    pending, seen = [function], set()
     while pending:
         value = pending.pop()
         kind = type(value)
@@ -64,6 +69,8 @@ def hold_arrays(values: Iterable[Any]) -> bool:
             continue
         seen.add(id(value))
         if kind is FunctionType:
+            if _type_tests_of(value):
+                return True
             pending += captured_by(value) if _is_searched(value) else ()
         elif kind is partial:
             pending += value.func, *value.args, *value.keywords.values()
@@ -75,8 +82,8 @@ def hold_arrays(values: Iterable[Any]) -> bool:
 
 
 def has_effects(function: Any) -> bool:
-    """Whether a function, or one it names, may write to something. Refuses random numbers."""
-    pending, seen, found = [function], set(), False
+    """Whether a function, or one it names, may write to something."""
+    pending, seen = [function], set()
     while pending:
         value = pending.pop()
         kind = type(value)
@@ -85,35 +92,16 @@ def has_effects(function: Any) -> bool:
         seen.add(id(value))
         if kind is FunctionType:
             if _is_searched(value):
-                facts, captured = survey(value.__code__), captured_by(value)
-                for source in captured:
-                    if _draws(source, facts.attributes):
-                        raise TypeError(refusals.RANDOM)
-                found |= facts.may_write
-                pending += [source for source in captured if type(source) not in _PLAIN]
+                if survey(value.__code__).may_write:
+                    return True
+                pending += [source for source in captured_by(value) if type(source) not in _PLAIN]
         elif kind is partial:
             pending.append(value.func)
         elif kind is MethodType:
             pending.append(value.__func__)
         elif kind not in _PLAIN and callable(value):
             pending.append(kind.__call__)
-    return found
-
-
-def _draws(source: Any, attributes: tuple[str, ...]) -> bool:
-    """Whether code that names `source` and these attributes takes random numbers from it."""
-    if type(source) in (int, float):
-        return False
-    if source is np:
-        return "random" in attributes
-    if type(source) is ModuleType:
-        if source.__name__ == "torch":
-            return any(name.startswith("rand") for name in attributes)
-        return source.__name__ in _RANDOM_MODULES
-    if type(source) in (MethodType, BuiltinFunctionType):
-        source = source.__self__
-    module = type(source).__module__ or ""  # a ctypes array may have none
-    return module.startswith("numpy.random.") or module == "random"
+    return False
 
 
 class Swapper:
@@ -134,7 +122,7 @@ class Swapper:
     def _swap(self, value: Any) -> Any:
         kind = type(value)
         if kind is FunctionType:
-            needed = _is_searched(value) and (self._deep or hold_arrays([value]))
+            needed = _is_searched(value) and (self._deep or needs_swap(value))
             return self._copy_function(value) if needed else value
         if kind is partial:
             return partial(self(value.func), *map(self, value.args), **self._all(value.keywords))
@@ -162,6 +150,7 @@ class Swapper:
         copy.__kwdefaults__ = self._all(original.__kwdefaults__ or {})
         copy.__dict__ = self._all(original.__dict__)
         scope.update({name: self(scope[name]) for name in survey(code).globals if name in scope})
+        scope.update({name: TYPE_TESTS[name] for name in _type_tests_of(original)})
         for name, cell, old in zip(
             code.co_freevars, cells, original.__closure__ or (), strict=True
         ):
@@ -205,7 +194,7 @@ class _Window:
         return hash(_state(self)[0])
 
     def __setattr__(self, _name: str, _value: Any) -> NoReturn:
-        raise TypeError(refusals.SIDE_EFFECT)
+        raise refusal(refusals.SIDE_EFFECT)
 
 
 def _state(window: _Window) -> Any:
@@ -221,6 +210,14 @@ def _is_searched(function: FunctionType) -> bool:
     """A library's function can hold a user's table only by wrapping something, in a closure."""
     module = function.__globals__.get("__name__")
     return bool(function.__closure__) or not _belongs_to(module, _LIBRARIES)
+
+
+def _type_tests_of(function: FunctionType) -> list[str]:
+    """The built-ins among `TYPE_TESTS` that a function of the user's names."""
+    scope, names = function.__globals__, survey(function.__code__).globals
+    if TYPE_TESTS.keys().isdisjoint(names) or _belongs_to(scope.get("__name__"), _LIBRARIES):
+        return []
+    return [name for name in names if name in TYPE_TESTS and name not in scope]
 
 
 def _contents(cell: CellType) -> tuple[Any, ...]:

@@ -1,6 +1,9 @@
 """What a function's bytecode tells about it. None of this decides what the function computes."""
 
 import dis
+import site
+import sysconfig
+from functools import cache
 from itertools import pairwise
 from types import CodeType
 from typing import NamedTuple
@@ -9,7 +12,8 @@ from typing import NamedTuple
 class Survey(NamedTuple):
     globals: tuple[str, ...]  # read here or in nested functions
     attributes: tuple[str, ...]  # likewise
-    imports: bool
+    bare: frozenset[str]  # names whose value is used other than to take an attribute from it
+    imports: tuple[str, ...]
     reads_clock: bool  # as `np.datetime64("now")` does
     may_write: bool  # to an item or an attribute of something
     assigned: tuple[str, ...]  # variables outside the function
@@ -18,8 +22,10 @@ class Survey(NamedTuple):
 
 WRITING_METHODS = frozenset({"fill", "partition", "put", "resize", "setfield", "sort"})
 
+_ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 _STORES = ("STORE_ATTR", "STORE_SLICE", "STORE_SUBSCR")
 _WRITERS = WRITING_METHODS | {"at", "copyto", "place", "putmask"}
+_DATE_PARSERS = {"Timestamp", "datetime64", "to_datetime"}
 _CAPACITY = 4096
 _surveys: dict[int, tuple[Survey, CodeType]] = {}  # by id, since hashing code is slow
 
@@ -33,12 +39,32 @@ def survey(code: CodeType) -> Survey:
     return found[0]
 
 
+def is_installed(code: CodeType) -> bool:
+    """Whether it belongs to Python or to a package, rather than to the user's program."""
+    return code.co_filename.startswith(_library_directories())
+
+
+@cache
+def _library_directories() -> tuple[str, ...]:
+    packages = *site.getsitepackages(), site.getusersitepackages()
+    return "<frozen ", sysconfig.get_path("stdlib"), *packages
+
+
 def _survey(code: CodeType) -> Survey:
     instructions = list(dis.get_instructions(code))
     names = [step.argval for step in instructions if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
-    attributes = [s.argval for s in instructions if s.opname in ("LOAD_ATTR", "LOAD_METHOD")]
-    imports = any(step.opname == "IMPORT_NAME" for step in instructions)
-    reads_clock = any(type(c) is str and c.lower() in ("now", "today") for c in code.co_consts)
+    attributes = [step.argval for step in instructions if step.opname in _ATTRIBUTES]
+    bare = frozenset(
+        step.argval
+        for step, after in pairwise(instructions)
+        if step.opname in ("LOAD_GLOBAL", "LOAD_DEREF", *_ATTRIBUTES)
+        and after.opname not in _ATTRIBUTES
+    )
+    imports = tuple(step.argval for step in instructions if step.opname == "IMPORT_NAME")
+    reads_clock = not _DATE_PARSERS.isdisjoint(code.co_names) and any(
+        type(constant) is str and constant.lower() in ("now", "today")
+        for constant in code.co_consts
+    )
     may_write = any(step.opname in _STORES for step in instructions) or any(
         name in _WRITERS or (name.endswith("_") and not name.startswith("_")) for name in attributes
     )
@@ -47,7 +73,8 @@ def _survey(code: CodeType) -> Survey:
             nested = survey(constant)
             names += nested.globals
             attributes += nested.attributes
-            imports |= nested.imports
+            bare |= nested.bare
+            imports += nested.imports
             reads_clock |= nested.reads_clock
             may_write |= nested.may_write
         elif type(constant) is tuple:  # the names of a call's keywords
@@ -55,6 +82,7 @@ def _survey(code: CodeType) -> Survey:
     return Survey(
         tuple(dict.fromkeys(names)),
         tuple(attributes),
+        bare,
         imports,
         reads_clock,
         may_write,

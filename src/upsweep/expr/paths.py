@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from upsweep.arrays.dtypes import BOOL
-from upsweep.expr import numpy_functions, rules  # noqa: F401  (fills NUMPY_FUNCTIONS)
+from upsweep.expr import numpy_functions, refusals, rules  # noqa: F401  (fills NUMPY_FUNCTIONS)
 from upsweep.expr.items import ItemType, RecordType, leaves_of, with_leaves
 from upsweep.expr.promotion import common_type
 from upsweep.expr.records import record_of
-from upsweep.expr.tape import Tape
+from upsweep.expr.tape import Tape, untraceable
 from upsweep.expr.values import Traced, classify, node_of
 
 
@@ -57,6 +57,22 @@ def explore(
         columns = zip(*[[kind for _, kind in path.leaves] for path in paths], strict=True)
         result = with_leaves(expected, map(common_type, columns))
     return result, _merge(tape, paths, leaves_of(result))
+
+
+def run_twice(tape: Tape, function: Callable[..., Any], *arguments: Any) -> Any:
+    """`function(*arguments)`, which is refused unless a second run does the same."""
+    outcomes, arrays = [], []
+    for run in range(2):
+        if run:
+            tape.rewind()
+        value = function(*arguments)
+        leaves = [v.node if type(v) is Traced else repr(v) for v, _ in _path(tape, value).leaves]
+        outcomes.append((leaves, tape.decisions, len(tape.nodes)))
+        arrays.append(len(tape.buffers))
+    # An array that the function makes anew at each run has new nodes, whatever it holds.
+    if outcomes[0] != outcomes[1] and arrays[0] == arrays[1]:
+        raise untraceable(refusals.UNSTEADY)
+    return value
 
 
 def _path(tape: Tape, value: Any) -> _Path:

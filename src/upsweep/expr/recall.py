@@ -43,7 +43,7 @@ def recall(code: CodeType, captured: list[Any], signature: object) -> _Result | 
 
 def remember(code: CodeType, captured: list[Any], signature: object, traced: _Result) -> None:
     facts = survey(code)
-    if facts.imports or facts.reads_clock:
+    if facts.imports:
         return
     if all(_is_pure(value, facts.attributes) for value in captured):
         if len(_entries) >= _CAPACITY:

@@ -1,9 +1,19 @@
 """What a traced function cannot do, and what to write instead."""
 
 import math
+from collections.abc import Callable
+from contextvars import ContextVar
+from functools import wraps
 from types import FrameType
+from typing import ParamSpec, TypeVar
 
 import numpy as np
+
+Given = ParamSpec("Given")
+Result = TypeVar("Result")
+
+raised: ContextVar[list[TypeError]] = ContextVar("raised")
+"""The refusals of the trace in progress. It ends with the first, even if the function caught it."""
 
 AS_INDEX = (
     "a traced value has no Python number yet, so it cannot be the count of a loop or the argument "
@@ -39,6 +49,26 @@ RANDOM = (
     "the function draws a random number, but it is traced and not run for each item, so all items "
     "would get the same one: pass an array of random numbers as another input"
 )
+CLOCK = (
+    "the function reads a clock, but it is traced and not run for each item: read the clock "
+    "outside the function, and capture the time"
+)
+ITERATOR = (
+    "the function takes from an iterator, but it is traced and not run for each item, so all items "
+    "would get the same value: pass the values as another input, or capture a list of them"
+)
+UNSTEADY = (
+    "the function did something else when it was run again, but it is traced and not run for each "
+    "item: take changing state outside it, and pass an array of random numbers as another input"
+)
+AS_TEXT = (
+    "a traced value has no digits yet, so its text can only be printed: compute with the number, "
+    "as in `v % 10`"
+)
+BY_LABEL = (
+    "a traced value indexes by position, but this {kind} is indexed by label: capture its "
+    "`to_numpy()`, and turn any labels into positions outside the function"
+)
 OF_JAX = (
     "a traced value is Upsweep's and not JAX's, so JAX's functions cannot take it: write NumPy's, "
     "as in `np.sin(v)` or `np.maximum(a, b)`"
@@ -48,6 +78,29 @@ LEAKED = "a traced value was kept from an earlier call: return values instead of
 _NUMPY_NAMES = {"pow": "power", "atan2": "arctan2", "fabs": "abs"} | {
     f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")
 }
+
+
+def refusal(message: str) -> TypeError:
+    return noted(TypeError(message))
+
+
+def noted(error: TypeError) -> TypeError:
+    raised.get([]).append(error)
+    return error
+
+
+def may_refuse(function: Callable[Given, Result]) -> Callable[Given, Result]:
+    """Notes any `TypeError` that leaves it, such as one from the rules for types."""
+
+    @wraps(function)
+    def noting(*given: Given.args, **options: Given.kwargs) -> Result:
+        try:
+            return function(*given, **options)
+        except TypeError as error:
+            noted(error)
+            raise
+
+    return noting
 
 
 def as_float(caller: FrameType) -> str:

@@ -1,6 +1,7 @@
 """Captured arrays and lists, as a traced function sees them: things to index."""
 
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
@@ -13,6 +14,7 @@ from upsweep.expr.errors import BAD_INDEX, BAD_UNSIGNED_INDEX
 from upsweep.expr.inspection import WRITING_METHODS
 from upsweep.expr.numpy_functions import where
 from upsweep.expr.records import record_of
+from upsweep.expr.refusals import refusal
 from upsweep.expr.tape import Tape
 from upsweep.expr.values import Traced, classify, node_of, only_item, read
 
@@ -40,6 +42,8 @@ class Table:
         indices = self._indices + (key if type(key) is tuple else (key,))
         if Traced not in map(type, indices):
             return self._forward(operator.getitem, self, key)
+        if _is_labelled(self._array):
+            raise refusal(refusals.BY_LABEL.format(kind=type(self._array).__name__))
         tape = self._tape
         memory = tape.memory(self._array)
         rank = len(memory.extents)
@@ -60,7 +64,7 @@ class Table:
         return read(tape, memory.item, ok, addresses)
 
     def __setitem__(self, *_given: Any) -> NoReturn:
-        raise TypeError(refusals.SIDE_EFFECT)
+        raise refusal(refusals.SIDE_EFFECT)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -71,17 +75,23 @@ class Table:
 
     def __bool__(self) -> bool:
         if set(self.shape) != {1}:
-            raise TypeError(refusals.WHOLE_ARRAY)
+            raise refusal(refusals.WHOLE_ARRAY)
         return bool(self[(0,) * len(self.shape)])
 
     def __iter__(self) -> Iterator[Any]:
+        if _is_pandas(self._array):  # whatever its labels
+            return (item for item in self._array)
         return (self[position] for position in range(len(self)))
+
+    def __contains__(self, value: Any) -> bool:
+        among = self._array.keys() if _is_pandas(self._array) else self  # as pandas has it
+        return any(item == value for item in among)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
         if name in WRITING_METHODS or name.endswith("_"):  # PyTorch's mark of writing in place
-            raise TypeError(refusals.SIDE_EFFECT)
+            raise refusal(refusals.SIDE_EFFECT)
         member = self._tape.once(lambda: getattr(_plain(self), name))
         if callable(member):
             return lambda *given, **options: self._forward(member, *given, **options)
@@ -92,12 +102,12 @@ class Table:
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *given: Any, **options: Any) -> Any:
         if method == "at":
-            raise TypeError(refusals.SIDE_EFFECT)
+            raise refusal(refusals.SIDE_EFFECT)
         return self._forward(getattr(ufunc, method), *given, **options)
 
     def __array_function__(self, function: Any, _types: Any, given: Any, options: Any) -> Any:
         if function in (np.copyto, np.put, np.place, np.putmask):
-            raise TypeError(refusals.SIDE_EFFECT)
+            raise refusal(refusals.SIDE_EFFECT)
         return self._forward(function, *given, **options)
 
     @classmethod
@@ -106,9 +116,22 @@ class Table:
 
     def _forward(self, function: Callable[..., Any], *given: Any, **options: Any) -> Any:
         if options.get("out") is not None:
-            raise TypeError(refusals.SIDE_EFFECT)
+            raise refusal(refusals.SIDE_EFFECT)
         options = {name: _plain(value) for name, value in options.items()}
         return stand_in(self._tape, self._tape.once(lambda: function(*_plain(given), **options)))
+
+
+def _is_pandas(array: Any) -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(array, pandas.Series | pandas.DataFrame)
+
+
+def _is_labelled(array: Any) -> bool:
+    """Whether `array[i]` may be something other than its row number `i`."""
+    if _is_pandas(array):
+        positions = sys.modules["pandas"].RangeIndex(len(array))
+        return array.ndim > 1 or not array.index.equals(positions)
+    return hasattr(type(array), "column_names")  # Arrow's tables give a column
 
 
 def _forward_operator(name: str, reflected: bool) -> None:
@@ -134,15 +157,19 @@ class _Choice:
 class TupleTable(_Choice, tuple[Any, ...]):
     """A tuple that a traced value may index."""
 
+    __class__ = tuple  # type: ignore[assignment]
+
 
 class ListTable(_Choice, list[Any]):
     """A list that a traced value may index."""
+
+    __class__ = list  # type: ignore[assignment]
 
 
 def _choose(items: Any, index: Traced) -> Any:
     """`items[index]` for a short list or tuple, as a chain of selects."""
     if not 0 < len(items) <= _LONGEST_LIST:
-        raise TypeError(
+        raise refusal(
             f"a traced value can index a list of 1 to {_LONGEST_LIST} items, not {len(items)}: "
             "capture an array instead"
         )
@@ -165,10 +192,10 @@ def _zero_unless(ok: Traced, value: Any) -> Any:
 def _checked(tape: Tape, index: Any, extent: int) -> tuple[int, int]:
     """The nodes of an index counted from the start, and of whether to read there."""
     if not isinstance(index, Traced | int | np.integer):
-        raise TypeError(f"beside a traced index there can only be integers, not {index!r}")
+        raise refusal(f"beside a traced index there can only be integers, not {index!r}")
     dtype: DType = np.dtype(classify(tape, index)[1])
     if dtype.kind not in "iu":
-        raise TypeError(f"an index must be an integer, not {dtype}: write `up.cast(i, np.int64)`")
+        raise refusal(f"an index must be an integer, not {dtype}: write `up.cast(i, np.int64)`")
     given = node_of(tape, index, INT64)
     position = tape.add(rules.WRAPPED, given, extent) if dtype.kind == "i" else given
     message = BAD_UNSIGNED_INDEX if dtype == UINT64 else BAD_INDEX
@@ -181,5 +208,5 @@ def _plain(value: Any) -> Any:
     if type(value) in (tuple, list):
         return type(value)(map(_plain, value))
     if type(value) is Traced or (type(value) is Table and value._indices):
-        raise TypeError(refusals.WHOLE_ARRAY)
+        raise refusal(refusals.WHOLE_ARRAY)
     return value._array if type(value) is Table else value

@@ -10,13 +10,14 @@ import numpy as np
 
 from upsweep.arrays.buffer import Buffer
 from upsweep.arrays.dtypes import BOOL, INT64, DType
-from upsweep.expr import errors, rules
+from upsweep.expr import errors, refusals, rules
 from upsweep.expr.builder import Builder, Parts
 from upsweep.expr.code import Code
 from upsweep.expr.items import ItemType, RecordType, bits_of, fields_of, leaves_of
 from upsweep.expr.rules import Rule
 
 MOST_PATHS = 256
+MOST_STEPS = 8192  # of a user's function. Compile time grows faster than their number.
 
 _LOOP_DEPTH = 32  # a path with this many decisions is taken for a loop when paths run out
 _SAFE_FLOAT = 65504  # every float type holds this, so converting it cannot warn
@@ -50,8 +51,8 @@ class Memory(NamedTuple):
     strides: tuple[tuple[int, ...], ...]  # for each field, for each axis
 
 
-class TooManyPathsError(TypeError):
-    """A function branches without end, or nearly."""
+class UntraceableError(TypeError):
+    """A function has too many paths or steps, or changes from run to run. No retry can help."""
 
 
 class Tape:
@@ -73,7 +74,10 @@ class Tape:
         self._shared: dict[object, Any] = {}
 
     def add(self, rule: Rule, *operands: int) -> int:
-        return self.nodes.setdefault((rule, operands, ()), len(self.nodes))
+        unused = len(self.nodes)
+        if unused > MOST_STEPS and self.site:
+            raise _too_many_steps()
+        return self.nodes.setdefault((rule, operands, ()), unused)
 
     def leaf(self, operation: str, dtype: DType, details: Iterable[int]) -> int:
         node = rules.leaf(operation, dtype), (), tuple(details)
@@ -154,12 +158,13 @@ class Tape:
             return (condition, True) in self.decisions
         expected, answer = self._replay[depth] if depth < len(self._replay) else (condition, True)
         if expected != condition:
-            raise TypeError(
-                "the function did something else when it was run again: take random numbers "
-                "and other changing state outside it, and capture their values"
-            )
+            raise refusals.refusal(refusals.UNSTEADY)
         self.decisions.append((condition, answer))
         return answer
+
+    def rewind(self) -> None:
+        """Get ready to run the function along the same path again."""
+        self._replay, self.decisions, self._visits = self.decisions, [], {}
 
     def next_path(self) -> bool:
         """Get ready to run the function along the next path, if there is one."""
@@ -181,6 +186,8 @@ class Tape:
         code = _lowered.get(key)
         if code is None:
             code = _lowered[key] = _lower(*key)
+        if len(code.steps) > MOST_STEPS and self.site:
+            raise _too_many_steps()
         return code
 
     def _words(self, numbers: Iterable[int]) -> tuple[int, ...]:
@@ -244,13 +251,24 @@ def _running_instruction() -> tuple[int, int]:
     return id(frame.f_code), frame.f_lasti
 
 
-def _too_many_paths(depth: int) -> TooManyPathsError:
+def untraceable(message: str) -> TypeError:
+    return refusals.noted(UntraceableError(message))
+
+
+def _too_many_steps() -> TypeError:
+    return untraceable(
+        f"the function has more than {MOST_STEPS:,} steps, since its loops are unrolled: move the "
+        "loop outside, as in `for _ in range(100): up.transform(hundred_turns, x, out=x)`"
+    )
+
+
+def _too_many_paths(depth: int) -> TypeError:
     if depth >= _LOOP_DEPTH:
-        return TooManyPathsError(
+        return untraceable(
             f"the function loops on a traced value, or has more than {MOST_PATHS} paths: loop a "
             "fixed number of times, as in `for _ in range(64): v = np.where(v > 1, v // 2, v)`"
         )
-    return TooManyPathsError(
+    return untraceable(
         f"the function has more than {MOST_PATHS} paths, since each `if`, `and`, `or`, `min` or "
         "`max` can double them: write `np.where(c, a, b)`, `&`, `|`, `np.minimum` or `np.maximum`"
     )

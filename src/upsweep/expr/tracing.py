@@ -5,17 +5,19 @@ That is done on every call, unless `recall` can prove that it would come out the
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from types import FunctionType
 from typing import Any
 
 from upsweep.expr import refusals
-from upsweep.expr.captures import Swapper, captured_by, has_effects, hold_arrays
+from upsweep.expr.captures import Swapper, captured_by, has_effects
 from upsweep.expr.code import Function
 from upsweep.expr.inspection import survey
 from upsweep.expr.items import ItemType
-from upsweep.expr.paths import explore, parameters_of
+from upsweep.expr.paths import explore, parameters_of, run_twice
 from upsweep.expr.recall import recall, remember
-from upsweep.expr.tape import Site, Tape, TooManyPathsError
+from upsweep.expr.state import may_change
+from upsweep.expr.tape import Site, Tape, UntraceableError
 from upsweep.expr.values import Traced
 
 
@@ -32,7 +34,7 @@ def trace(
     if not callable(function):
         raise TypeError(f"{site.name} needs a function, not {type(function).__name__}")
     if type(function) is not FunctionType:
-        return _trace(function, [function], parameters, site, result)[0]
+        return _trace(function, parameters, site, result)[0]
     code, captured, signature = function.__code__, captured_by(function), (parameters, result)
     if known := recall(code, captured, signature):
         return known
@@ -41,7 +43,7 @@ def trace(
             f"the function assigns to `{assigned[0]}`, but it is traced and not run for each item: "
             "return the value, and total it with `up.reduce` or `up.scan`"
         )
-    traced, tape = _trace(function, captured, parameters, site, result)
+    traced, tape = _trace(function, parameters, site, result)
     if not tape.depends_on_site:
         remember(code, captured, signature, traced)
     return traced
@@ -49,31 +51,46 @@ def trace(
 
 def _trace(
     function: Callable[..., Any],
-    captured: list[Any],
     parameters: tuple[ItemType, ...],
     site: Site,
     result: ItemType | None,
 ) -> tuple[tuple[Function, ItemType], Tape]:
-    tape, item = Tape(site, parameters), None
-    # Only the deep search guards the arrays behind attributes and containers against a write.
-    needs_guards = has_effects(function)
+    tape, item, is_doubtful = Tape(site, parameters), None, may_change(function)
     try:
-        if not needs_guards:
-            swapped = Swapper(tape, deep=False)(function) if hold_arrays(captured) else function
-            item, nodes = explore(tape, swapped, parameters_of(tape), result)
-    except TooManyPathsError:
+        # Only the deep search guards the arrays behind attributes and containers against a write.
+        if not has_effects(function):
+            item, nodes = _explore(tape, Swapper(tape, deep=False)(function), is_doubtful, result)
+    except UntraceableError:
         raise
     except Exception:
         # Each library fails in its own way when an array that we did not swap meets a traced value.
         item = None
     if item is None:  # outside the handler, so that a real error is raised only once
         tape = Tape(site, parameters)
-        swapped = Swapper(tape, deep=True)(function)
         try:
-            item, nodes = explore(tape, swapped, parameters_of(tape), result)
+            item, nodes = _explore(tape, Swapper(tape, deep=True)(function), is_doubtful, result)
         except TypeError as error:
-            # JAX has no hook through which a value could refuse its functions.
+            # Neither JAX nor unpacking has a hook through which a value could refuse it.
             if "jax" in sys.modules and repr(Traced) in str(error):
                 raise TypeError(refusals.OF_JAX) from error
+            if Traced.__name__ in str(error) and "iterable" in str(error):
+                raise TypeError(refusals.AS_SEQUENCE) from error
             raise
     return (Function(tape.code(nodes), tuple(tape.slots), tape.buffers), item), tape
+
+
+def _explore(
+    tape: Tape, function: Callable[..., Any], is_doubtful: bool, result: ItemType | None
+) -> tuple[ItemType, tuple[int, ...]]:
+    if is_doubtful:
+        function = partial(run_twice, tape, function)
+    caught: list[TypeError] = []
+    outer = refusals.raised.set(caught)
+    try:
+        explored = explore(tape, function, parameters_of(tape), result)
+    finally:
+        refusals.raised.reset(outer)
+    if caught:
+        caught[0].add_note("The function caught this error, so all items would take its handler.")
+        raise caught[0]
+    return explored

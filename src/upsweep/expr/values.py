@@ -3,6 +3,7 @@
 import ctypes
 import datetime
 import operator
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
@@ -15,10 +16,11 @@ from upsweep.arrays.dtypes import BOOL, FLOATS, INT64, MACHINE_TYPES, DType
 from upsweep.arrays.exact import scalar_as, typed_scalar
 from upsweep.arrays.libraries import is_array, library_of
 from upsweep.expr import refusals, rules
-from upsweep.expr.inspection import survey
+from upsweep.expr.inspection import is_installed, survey
 from upsweep.expr.items import ItemType, RecordType, fields_of
 from upsweep.expr.promotion import Kind, loop_types
 from upsweep.expr.records import record_of
+from upsweep.expr.refusals import may_refuse, refusal
 from upsweep.expr.tape import Tape
 
 NUMPY_FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
@@ -33,6 +35,7 @@ _COMPARISONS: dict[np.ufunc, tuple[Callable[[int, int], bool], rules.Rule]] = {
     np.greater_equal: (operator.ge, rules.BOTH),
     np.equal: (operator.eq, rules.BOTH),
 }
+_SHOWS_TEXT = re.compile("print|write|log|debug|info|warn|warning|error|.*Error|Exception")
 _NEGATIVE_POWER = "integers to negative integer powers are not allowed, and the exponent is {value}"
 
 
@@ -61,7 +64,7 @@ def _faster_by_literal(ufunc: np.ufunc) -> Callable[["Traced", Any], Any]:
 
 def _refused(message: str) -> Callable[..., NoReturn]:
     def method(*_arguments: Any, **_keywords: Any) -> NoReturn:
-        raise TypeError(message)
+        raise refusal(message)
 
     return method
 
@@ -78,25 +81,47 @@ class Traced:
     def __repr__(self) -> str:
         return f"<traced {self.dtype}>"
 
+    def __str__(self, _format: str = "") -> str:
+        """Only for code that shows the text. Other code would compute with it."""
+        caller = sys._getframe(1).f_code
+        if not is_installed(caller) and not any(map(_SHOWS_TEXT.fullmatch, caller.co_names)):
+            raise refusal(refusals.AS_TEXT)
+        return repr(self)
+
+    __format__ = __str__
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """What `isinstance`, `np.isscalar` and `match` go by."""
+        return self.dtype.type
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name in Traced.__slots__ or not hasattr(self.dtype.type, name):
+            raise AttributeError(f"a traced value has no attribute {name!r}")
+        if name in ("itemsize", "nbytes", "ndim", "shape", "size"):
+            return getattr(np.zeros((), self.dtype), name)
+        raise refusal(refusals.unknown_function(f".{name}"))
+
     def __bool__(self) -> bool:
         return self.tape.decide(node_of(self.tape, self, BOOL))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if method == "at" or "out" in options:
-            raise TypeError(refusals.SIDE_EFFECT)
+            raise refusal(refusals.SIDE_EFFECT)
         if method != "__call__" or options:
             detail = f"(..., {next(iter(options))}=...)" if method == "__call__" else f".{method}"
-            raise TypeError(refusals.unknown_function(f"np.{ufunc.__name__}{detail}"))
+            raise refusal(refusals.unknown_function(f"np.{ufunc.__name__}{detail}"))
         return apply(self.tape, ufunc, inputs)
 
+    @may_refuse
     def __array_function__(self, function: Any, _types: Any, given: Any, options: Any) -> Any:
         if function not in NUMPY_FUNCTIONS:
-            raise TypeError(refusals.unknown_function(f"np.{function.__name__}"))
+            raise refusal(refusals.unknown_function(f"np.{function.__name__}"))
         return NUMPY_FUNCTIONS[function](self.tape, *given, **options)
 
     @classmethod
     def __torch_function__(cls, function: Any, *_arguments: Any, **_keywords: Any) -> NoReturn:
-        raise TypeError(refusals.unknown_function(f"torch.{function.__name__}"))
+        raise refusal(refusals.unknown_function(f"torch.{function.__name__}"))
 
     @property
     def real(self) -> "Traced":
@@ -112,10 +137,12 @@ class Traced:
             return self
         return Traced(self.tape, self.tape.add(rules.field(dtype, place), self.node), dtype)
 
+    @may_refuse
     def astype(self, dtype: Any) -> "Traced":
         target = _dtype(dtype)
         return Traced(self.tape, node_of(self.tape, self, target), target)
 
+    @may_refuse
     def view(self, dtype: Any) -> "Traced":
         rule = rules.bitcast(self.dtype, _dtype(dtype))
         return Traced(self.tape, self.tape.add(rule, self.node), rule.dtype)
@@ -130,7 +157,7 @@ class Traced:
         return self.round().astype(INT64) if decimals is None else self.round(decimals)
 
     def __float__(self) -> NoReturn:
-        raise TypeError(refusals.as_float(sys._getframe(1)))
+        raise refusal(refusals.as_float(sys._getframe(1)))
 
     __trunc__ = item = __float__
     __index__ = _refused(refusals.AS_INDEX)
@@ -138,6 +165,7 @@ class Traced:
     __complex__ = _refused(refusals.AS_COMPLEX)
     __hash__ = _refused(refusals.AS_KEY)
     __getitem__ = _refused(refusals.AS_SEQUENCE)
+    __iter__ = None
 
     __neg__, __pos__ = _unary(np.negative), _unary(np.positive)
     __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
@@ -191,6 +219,7 @@ def bitcast(v: Any, dtype: Any) -> Any:
     return array.view(rules.bitcast(array.dtype, _dtype(dtype)).dtype)[()]
 
 
+@may_refuse
 def apply(tape: Tape, ufunc: np.ufunc, given: Sequence[Any], bake: bool = False) -> Any:
     """Record a ufunc. With `bake`, its plain numbers become part of the code."""
     values, kinds = [], []
@@ -222,7 +251,7 @@ def classify(tape: Tape, value: Any) -> tuple[Any, Kind]:
     """A value as a traced one or a plain scalar, and its kind."""
     if type(value) is Traced:
         if value.tape is not tape:
-            raise TypeError(refusals.LEAKED)
+            raise refusal(refusals.LEAKED)
         return value, value.dtype
     kind = _PYTHON_KINDS.get(type(value))
     if kind is not None:
@@ -290,10 +319,10 @@ def _as_scalar(tape: Tape, value: Any) -> Any:
         return typed_scalar(value)
     if is_array(value):
         if getattr(value, "shape", None) != ():
-            raise TypeError(refusals.WHOLE_ARRAY)
+            raise refusal(refusals.WHOLE_ARRAY)
         return only_item(tape, value)
     hint = ": take its fields one by one" if isinstance(value, tuple) else ""
-    raise TypeError(f"a traced function computes with numbers, not {type(value).__name__}{hint}")
+    raise refusal(f"a traced function computes with numbers, not {type(value).__name__}{hint}")
 
 
 def _weak_source(kind: type, target: DType) -> DType:
@@ -322,7 +351,7 @@ def _compare_with_int(
 
 def _check_unit(value: Any, dtype: DType) -> None:
     """Refuses a captured time that would wrap round in a finer unit."""
-    if isinstance(value, np.datetime64 | np.timedelta64) and np.can_cast(value.dtype, dtype):
+    if type(value) in (np.datetime64, np.timedelta64) and np.can_cast(value.dtype, dtype):
         scalar_as(value, dtype)
 
 
