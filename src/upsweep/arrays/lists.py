@@ -66,9 +66,9 @@ def _entries(items: Collection[Any], read: Callable[[Any], Values]) -> Values:
     entries = [_entry(item, read) for item in items]
     shape = _one_of({entry.shape for entry in entries})
     places: dict[DType, list[int]] = {}
-    for place, item in enumerate(items):
+    for place, (item, entry) in enumerate(zip(items, entries, strict=True)):
         if not is_pandas_nat(item):
-            places.setdefault(entries[place].dtype, []).append(place)
+            places.setdefault(entry.dtype, []).append(place)
     if not places or any(dtype.kind in "OSU" for dtype in places):
         return np.array(entries)
     parts = in_one_type([np.array([entries[i] for i in some]) for some in places.values()])
@@ -82,9 +82,9 @@ def _entries(items: Collection[Any], read: Callable[[Any], Values]) -> Values:
     return values
 
 
-def _entry(item: Any, read: Callable[[Any], Values]) -> Values:
+def _entry(item: Any, read: Callable[[Any], Values]) -> Any:
     if isinstance(item, (*_NUMBERS, np.generic, datetime.date, datetime.timedelta)):
-        return np.asarray(typed_scalar(item))
+        return typed_scalar(item)
     return np.asarray(item) if isinstance(item, str | bytes) else read(item)
 
 

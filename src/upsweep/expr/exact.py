@@ -37,7 +37,8 @@ def compare(ufunc: np.ufunc, a: Traced, other: Any) -> Any:
     if (a.dtype in INTEGERS) == (kind is int or kind in INTEGERS):
         return ufunc(a, b)
     if isinstance(kind, type):
-        b = typed_scalar(b)
+        is_long = kind is int and b.bit_length() > 63 and float(b) == b
+        b = np.float64(b) if is_long else typed_scalar(b)
     if {a.dtype.kind, b.dtype.kind} & {"m", "M"}:
         return ufunc(a, b)
     rule = rules.comparison(ufunc, a.dtype, b.dtype, common_type((a.dtype, b.dtype)))

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from operator import or_
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from upsweep.arrays.dtypes import BOOL, INT8, INT64, UINT8, UINT64, DType
 from upsweep.expr.builder import Builder, Parts
 from upsweep.expr.code import Code
 from upsweep.expr.items import fields_of
+from upsweep.expr.lowering import times
 from upsweep.expr.lowering.casts import check_convertible, convert
 from upsweep.expr.lowering.exact import nearest
 from upsweep.expr.lowering.ufuncs import Recipe, recipe_for
@@ -76,6 +78,12 @@ def comparison(ufunc: np.ufunc, first: DType, second: DType, common: DType) -> R
         return (tied.select(by_excess.lower((a_excess,), (b_excess,))[0], apart),)
 
     return Rule(BOOL, lower)
+
+
+@cache
+def in_range(source: DType, target: DType) -> Rule:
+    """Whether a time lies within the span of another unit."""
+    return Rule(BOOL, lambda value: (~or_(*times.beyond(value[0], source, target)),))
 
 
 @cache

@@ -239,7 +239,7 @@ def apply(tape: Tape, ufunc: np.ufunc, given: Sequence[Any], bake: bool = False)
     rule = results[0]
     if ufunc not in _COMPARISONS and sources[0].kind in "mM" and sources[-1].kind in "mM":
         for value, dtype in zip(values, loop_types(ufunc, sources), strict=False):
-            _check_unit(value, dtype)
+            _check_unit(tape, value, dtype)
     if ufunc is np.power and rule.dtype.kind == "i":
         _check_exponent(tape, values[1])
     if len(results) == 1:
@@ -271,8 +271,9 @@ def node_of(tape: Tape, value: Any, dtype: DType, *, shared: bool = True) -> int
         node, source = tape.literal(value, BOOL), BOOL
     else:
         source = _weak_source(kind, dtype) if isinstance(kind, type) else kind
-        _check_unit(value, dtype)
         node = tape.constant(value, source, shared=shared)
+    if source.kind in "mM":
+        _check_unit(tape, value, dtype)
     return node if source == dtype else tape.add(rules.cast(source, dtype), node)
 
 
@@ -349,10 +350,16 @@ def _compare_with_int(
     return Traced(tape, tape.add(settle, tape.add(rule, *nodes[::order]), flag), BOOL)
 
 
-def _check_unit(value: Any, dtype: DType) -> None:
-    """Refuses a captured time that would wrap round in a finer unit."""
-    if type(value) in (np.datetime64, np.timedelta64) and np.can_cast(value.dtype, dtype):
+def _check_unit(tape: Tape, value: Any, dtype: DType) -> None:
+    """A time that would wrap round in a finer unit is an error."""
+    source = getattr(value, "dtype", dtype)
+    if source == dtype or source.kind != dtype.kind or not np.can_cast(source, dtype):
+        return
+    if type(value) is not Traced:
         scalar_as(value, dtype)
+    elif tape.site:
+        fits, zero = tape.add(rules.in_range(source, dtype), value.node), tape.literal(0, INT64)
+        tape.check(fits, ValueError, f"a {source} meets {dtype}, which cannot hold it", zero, zero)
 
 
 def _check_exponent(tape: Tape, exponent: Any) -> None:

@@ -45,13 +45,18 @@ def change_unit(count: Scalar, source: DType, target: DType) -> Scalar:
     return count.equals(NAT).select(NAT, changed)
 
 
-def nearest(count: Scalar, source: DType, target: DType) -> tuple[Scalar, Scalar, Scalar]:
-    """`change_unit` that stops at the ends; whether the time is before that, and whether after."""
+def beyond(count: Scalar, source: DType, target: DType) -> tuple[Scalar, Scalar]:
+    """Whether a time is before all that `target` holds, and whether after."""
     (old, old_step), (new, new_step) = np.datetime_data(source), np.datetime_data(target)
     limit = _LATEST
     if "generic" not in (old, new):
         limit = min(limit, _LATEST * _LENGTHS[new] * new_step // (_LENGTHS[old] * old_step))
-    early, late = _valid(count) & (count < -limit), count > limit
+    return _valid(count) & (count < -limit), count > limit
+
+
+def nearest(count: Scalar, source: DType, target: DType) -> tuple[Scalar, Scalar, Scalar]:
+    """`change_unit` that stops at the ends; whether the time is before that, and whether after."""
+    early, late = beyond(count, source, target)
     changed = change_unit(count, source, target)
     cut = ~change_unit(changed, target, source).equals(count)
     return early.select(-_LATEST, late.select(_LATEST, changed)), early, late | (cut & ~early)
