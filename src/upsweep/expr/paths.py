@@ -109,6 +109,7 @@ def _merge(tape: Tape, paths: Sequence[_Path], dtypes: Sequence[Any]) -> tuple[i
     """Paths come depth first, yes before no, so each no closes a decision whose yes is waiting."""
     waiting: list[list[int]] = []
     for decisions, _, leaves in paths:
+        tape.decisions = decisions  # a conversion may check, but only where its path is taken
         nodes = [
             node_of(tape, value, dtype, shared=False)
             for (value, _), dtype in zip(leaves, dtypes, strict=True)
