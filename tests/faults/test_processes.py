@@ -77,6 +77,19 @@ def _ones(n):
     return up.views.map(lambda i: np.sqrt(i) >= 0, up.views.counting(n))
 
 
+def _costly(v):
+    for _ in range(200):
+        v = np.sin(v)
+    return v
+
+
+def test_ctrl_c_is_heard_after_fewer_items_if_they_cost_more(ctrl_c):
+    x = np.ones(tuning.TURN * tuning.BLOCK)  # all that a cheap kernel does before it listens
+    up.transform(_costly, x[:1])
+    ctrl_c(lambda: up.transform(_costly, x, out=x), 0.05)
+    assert x[-1] == 1
+
+
 ENDLESS = {
     "reduce": lambda n: up.count(_ones(n)),
     "scan": lambda n: up.scan(_ones(n), out=up.views.discard(n)),

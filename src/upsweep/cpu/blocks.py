@@ -27,6 +27,7 @@ from upsweep.cpu.views import Operator
 from upsweep.expr.forms import Fields
 
 _CLAIMED, _FINISHED, _LENGTH, _FIRST_SLOT = range(4)
+_CALL_COST = 32  # of a function such as `sin`
 _SPINS_BEFORE_YIELDING = 1 << 14
 _YIELD = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
 
@@ -65,6 +66,8 @@ class BlockEmitter(Emitter):
         super().__init__(parameters=1)
         self._frame = self.memory((INT64,), self.arguments[0])
         self._post_words = 0
+        self._turn = ir.GlobalVariable(self.module, WORD, "turn")  # known once all is emitted
+        self._turn.global_constant, self._turn.linkage = True, "private"
         self.slots = self.words_from(self.arguments[0] + 8 * _FIRST_SLOT)
         length = self._length = self.word(*self._frame[_LENGTH])
         # An empty input has one empty block, in which a total or a count can be written.
@@ -78,7 +81,7 @@ class BlockEmitter(Emitter):
     @contextmanager
     def blocks(self) -> Iterator[Block]:
         """The kernel returns whether some block may be left to claim."""
-        with self.loop(0, tuning.TURN):
+        with self.loop(0, self.word(self.builder.load(self._turn))):
             number = self._increment(_CLAIMED)
             with self.when(self.last_block < number):
                 self.returns(0)
@@ -91,11 +94,23 @@ class BlockEmitter(Emitter):
         return self._increment(_FINISHED)
 
     def compile(self) -> Kernel:
+        cost = max(_cost(self.module), tuning.CHEAP_KERNEL)
+        self._turn.initializer = WORD(max(1, tuning.TURN * tuning.CHEAP_KERNEL // cost))
         return Kernel(compiler.from_module(self.module), self.slots.position, self._post_words)
 
     def _increment(self, offset: int) -> Word:
         (pointer,) = self._frame.pointers(offset)
         return self.word(self.builder.atomic_rmw("add", pointer, WORD(1), "acq_rel"))
+
+
+def _cost(module: ir.Module) -> int:
+    """Roughly, the instructions that an item takes."""
+    blocks = (block for function in module.functions for block in function.blocks)
+    return sum(
+        _CALL_COST if step.opname == "call" and not step.callee.name.startswith("llvm.") else 1
+        for block in blocks
+        for step in block.instructions
+    )
 
 
 class Posts:

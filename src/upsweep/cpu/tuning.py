@@ -6,6 +6,9 @@ BLOCK = 1 << 14
 TURN = 1 << 8
 """Blocks after which a kernel returns to Python, so that Ctrl-C is heard."""
 
+CHEAP_KERNEL = 1 << 8
+"""Instructions beyond which a kernel's turn is shorter in proportion."""
+
 UNINTERRUPTED_UP_TO = 1 << 24
 """The most items that one step of a sort takes, for the same reason."""
 
