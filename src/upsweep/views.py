@@ -105,7 +105,7 @@ def normal(n: int, *, seed: Any, dtype: Any = np.float32) -> View:
 
 
 def gather(x: Any, indices: Any) -> View:
-    """`x[indices]`, to read or to write. For writing, the indices must be distinct.
+    """`x[indices]`, to read or to write. For writing, a repeated index is a `ValueError`.
 
     >>> x = np.zeros(4, int)
     >>> _ = up.copy(np.array([7, 8]), out=up.views.gather(x, np.array([3, 0])))

@@ -127,6 +127,19 @@ def test_a_permutation_inverts_in_place(backend):
     same(backend, array, np.argsort(order))
 
 
+@pytest.mark.parametrize("indices", [[2, 0, 2], [2, 0, -2], np.arange(3000) % 3])
+@pytest.mark.parametrize("row_shape", [(), (5,)])
+def test_a_repeated_index_cannot_be_written_and_tears_no_record(backend, indices, row_shape):
+    numbers = (np.ones((*row_shape, 1), np.int64) * np.arange(1, len(indices) + 1)).T.copy()
+    first, second = backend.put((np.zeros((4, *row_shape), np.int64),) * 2)
+    out = views.gather((first, second), backend.put(np.array(indices)))
+    source = backend.put((numbers, numbers))
+    raised_by(lambda: up.copy(source, out=out), ValueError, "names index [012] more than once")
+    rows = np.stack([backend.get(first), backend.get(second)], 1).reshape(4, -1)
+    assert (rows == rows[:, :1]).all()
+    assert backend.is_gpu or not rows.any()
+
+
 def test_a_bad_write_is_skipped_on_a_gpu_and_stops_all_on_the_cpu(backend):
     memory, indices = backend.put((np.zeros(5, np.int64), np.array([0, 3, 2])))
     out = views.gather(memory[:3], indices)

@@ -86,11 +86,12 @@ def test_reading_ahead_still_reports_the_first_bad_index():
     assert not target.any()
 
 
-def test_wide_rows_of_a_view_may_be_the_same_memory(three_threads):
+def test_wide_rows_of_a_view_may_not_be_the_same_memory(three_threads):
     places, values = updates(2**14, 67, np.int32)
     memory = np.zeros((1, 67), np.int32)
-    up.scatter(up.views.gather(memory, np.zeros(41, int)), places, values)
-    np.testing.assert_array_equal(memory[0], values[-1])
+    with pytest.raises(ValueError, match="more than once"):
+        up.scatter(up.views.gather(memory, np.zeros(41, int)), places, values)
+    assert not memory.any()
 
 
 @pytest.mark.parametrize("width", [1, 3, 16])

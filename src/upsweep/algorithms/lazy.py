@@ -13,6 +13,7 @@ from upsweep.algorithms.call import Call, constant, state_of
 from upsweep.algorithms.checks import as_dtype, wrapped
 from upsweep.algorithms.gather import checked, gather, picked, read_indices
 from upsweep.algorithms.glue import fused
+from upsweep.algorithms.order import narrowed
 from upsweep.algorithms.scalars import host_or_device, spread, uniform
 from upsweep.algorithms.sequence import Lazy, Sequence, Shape, flipped, record, rows_at, sliced
 from upsweep.algorithms.transform import Operands, copy
@@ -26,6 +27,11 @@ from upsweep.expr.items import ItemType, RecordType, fields_of
 from upsweep.expr.templates import check
 from upsweep.expr.tracing import trace
 from upsweep.expr.values import cast, integer_range
+
+_REPEATED = (
+    "`{name}` is a gather view that names index {{value}} more than once, so it cannot be written: "
+    "use `scatter`, where the last write wins"
+)
 
 _copy, _gather = breaks_graphs(copy), breaks_graphs(gather)
 
@@ -175,12 +181,34 @@ class Gather(View):
         targets = call.targets[known:]
         if any(layout.may_overlap(read, to) for read in indices.view.buffers for to in targets):
             indices = call.stash(indices)
-        if call.device == HOST:
-            call.verify(indices.view, call.length(indices))
+        distinct = _distinct(call, indices, x.shape[0], name)
+        if call.device != HOST:
+            return picked(x, distinct)
+        call.verify(distinct.view, call.length(distinct))
         return picked(x, indices)
 
     def _checked(self, call: Call, name: str, x: Sequence) -> Sequence:
         return checked(call, read_indices(call, self.indices, f"{name}.indices"), x, f"{name}.x")
+
+
+def _distinct(call: Call, indices: Sequence, rows: int, name: str) -> Sequence:
+    """Checked indices, with -1 and an error for repeats, whose writes would race and tear.
+
+    Every position stakes a claim on its row, and whichever claim is left there wins.
+    """
+    if indices.size < 2:
+        return indices
+    positions = narrowed(POSITIONS, indices.size)
+    claims = call.temporary(positions.form.fields[0], (rows,)).view
+    claimed = access.gathered(claims, indices.view)
+    call.transform(positions, claimed, call.length(indices))
+    fault = call.fault(ValueError, _REPEATED.format(name=name))
+    view = fused(_if_claimed, indices.view, claimed, positions, *fault)
+    return Sequence(view, INT64, indices.shape, indices.live)
+
+
+def _if_claimed(index: Any, claim: Any, position: Any, record: Any, what: Any) -> Any:
+    return np.where(check((index < 0) | (claim == position), record, what, index, 0), index, -1)
 
 
 @dataclass(slots=True, eq=False, repr=False)
