@@ -64,6 +64,7 @@ DISAGREEMENTS = [
 
 LONE_FAULTS = [
     (ask("sort", X), ask("sort", np.array(["a"])), TypeError, "`x`"),
+    (ask("reduce", X), ask("reduce", up.Bounded(X, 3, overflowed=True)), OverflowError, "cut off"),
     (ask("sort", X), ask("sort", ROWS), ValueError, r"`x` must be 1-d, but has shape \(50, 2\)"),
     (ask("sort", X), ask("sort", X, key=with_a_loop), TypeError, "count of a loop"),
     (ask("sort", X), ask("sort", torch.ones(3, requires_grad=True)), ValueError, "detach"),
