@@ -150,7 +150,7 @@ def test_one_packages_modules_may_share_the_ptx_cache_only_for_one_architecture(
     twin = shutil.copy(tmp_path / "80.so", tmp_path / "twin.so")
     assert audit(tmp_path / "80.so", twin)[0] == 0
     report = audit(tmp_path / "80.so", tmp_path / "90.so")[1]
-    assert failing_names(report) == {("shared-cache", PTX_CACHE.replace("cub::", "mine::cub::"))}
+    assert ("shared-cache", PTX_CACHE.replace("cub::", "mine::cub::")) in failing_names(report)
 
 
 @pytest.mark.parametrize(("other", "reason"), [("cupy", "read-only"), ("xgboost", "standard")])

@@ -143,6 +143,13 @@ def test_a_use_that_was_not_looked_for_is_not_stale(project):
     assert stale("src/a.cu") == stale("src") == ["thrust::reduce", SORT]
 
 
+def test_an_entry_is_printed_as_text(project):
+    entry = {"file": "src/\0", "name": "\x1b[2J", "function": "", "arguments": ""}
+    Path("baseline.json").write_text(json.dumps({"version": 1, "uses": [entry]}))
+    printed = upsweep("lint", "src", "--baseline", "baseline.json").stdout
+    assert r"stale: \x1b[2J, from src/\x00" in printed
+
+
 def test_the_entry_of_a_suppressed_use_excuses_no_other(project):
     project.write_text(
         OLD.replace("(a, b);", "(a, b);  // upsweep: ignore rare\nthrust::sort(x, y);")

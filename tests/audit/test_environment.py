@@ -67,6 +67,14 @@ def test_the_source_of_an_ordinary_install_is_not_audited(pair, site):
     assert audit("--env")[1]["libraries"] == []
 
 
+@pytest.mark.parametrize(("built_in", "status"), [("project", 0), ("another", 1)])
+def test_an_install_never_meets_its_own_build_folder(pair, site, tmp_path, built_in, status):
+    link = json.dumps({"url": (tmp_path / "project").as_uri(), "dir_info": {}}).encode()
+    install(site, "ext", {"ext/_C.abi3.so": pair[0], "ext-1.dist-info/direct_url.json": link})
+    os.renames(pair[1], tmp_path / built_in / "build/_C.abi3.so")
+    assert audit("--env", tmp_path / built_in)[0] == status
+
+
 def test_an_editable_install_whose_project_is_gone_is_named(site, tmp_path):
     install_editable(site, tmp_path / "gone", FINDER)
     [skipped] = audit("--env")[1]["skipped"]

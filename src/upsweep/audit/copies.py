@@ -20,16 +20,15 @@ def mark_copies(libraries: list[Library]) -> None:
     """
     namesakes: dict[str, dict[Path, Source]] = defaultdict(dict)
     for source in (library.source for library in libraries if not library.live):
-        if source.path and not source.origin.installed:
+        if source.path:
             namesakes[source.origin.module.name][absolute(source.path)] = source
     for sources in namesakes.values():
         for path, copy in sources.items():
-            if build := _build_folder(path):
+            if not copy.origin.installed and (build := _build_folder(path)):
                 originals = {
                     other.origin.module: other.origin
                     for place, other in sources.items()
-                    if place.is_relative_to(build.parent)
-                    and not _build_folder(place.relative_to(build.parent))
+                    if _is_of_project(build.parent, place, other.origin)
                     and _could_be(copy.origin, other.origin)
                 }
                 if len(originals) == 1:
@@ -38,6 +37,13 @@ def mark_copies(libraries: list[Library]) -> None:
 
 def _build_folder(path: Path) -> Path | None:
     return next((folder for folder in path.parents if _BUILD_FOLDER.fullmatch(folder.name)), None)
+
+
+def _is_of_project(project: Path, path: Path, origin: Origin) -> bool:
+    """Whether a library was installed from the project, or built in place."""
+    if origin.installed:
+        return origin.checkout == project
+    return path.is_relative_to(project) and not _build_folder(path.relative_to(project))
 
 
 def _could_be(copy: Origin, original: Origin) -> bool:

@@ -1,11 +1,11 @@
 """Tells which libraries were built and shipped together, and which stand in for each other."""
 
-import csv
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 
+from upsweep.audit.distributions import checkout_of, recorded_files
 from upsweep.audit.files import absolute
 
 _FLAVOUR = re.compile(r"cpu|gpu|xpu|hip|cuda[\d_.]*|cu\d+|rocm[\d_.]*")
@@ -27,6 +27,8 @@ class Origin:
     """The folder, if it is named for one kind of device, like Open3D's `cpu/` and `cuda/`."""
     installed: bool = False
     """Whether a wheel or a RECORD lists it."""
+    checkout: Path | None = None
+    """The local project that it was installed from."""
 
     def excludes(self, other: "Origin") -> bool:
         """Whether a process holds libraries of this origin or of the other, never both."""
@@ -60,7 +62,9 @@ class Origins:
         for folder in path.parents:
             relative = path.relative_to(folder)
             if distribution := self._installed_in(folder).get(relative.as_posix()):
-                return packaged(distribution, relative, installed=True)
+                origin = packaged(distribution, relative, installed=True)
+                checkout = checkout_of(distribution)
+                return replace(origin, checkout=checkout.folder) if checkout else origin
         root = _import_root(path)
         module = path.relative_to(root) if root else path
         if editable:
@@ -77,15 +81,6 @@ class Origins:
                 for name in recorded_files(distribution, ".so")
             }
         return self._installed[folder]
-
-
-def recorded_files(distribution: Path, extension: str) -> list[str]:
-    record = distribution / "RECORD"
-    try:
-        lines = record.read_text("utf-8", "replace").splitlines() if record.is_file() else []
-        return [row[0] for row in csv.reader(line for line in lines if extension in line)]
-    except (OSError, csv.Error):
-        return []  # its libraries then count as separate builds, which hides nothing
 
 
 def _import_root(path: Path) -> Path | None:

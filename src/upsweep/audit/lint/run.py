@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from upsweep.audit.errors import InputError, Skipped, cause
-from upsweep.audit.files import is_folder, open_regular
+from upsweep.audit.files import absolute, is_folder, open_regular
 from upsweep.audit.lint import baseline
 from upsweep.audit.lint.baseline import Entry
 from upsweep.audit.lint.selection import Selection, project_of
@@ -74,7 +74,7 @@ def check(paths: Sequence[Path], selection: Selection, file: Path, *, prune: boo
     if all(map(is_folder, paths)):
         covered = linted | {path.resolve() for path in paths}
         for entry in unused:
-            place = (file.parent / entry.file).resolve()
+            place = absolute(file.parent.resolve() / entry.file)
             if not covered.isdisjoint([place, *place.parents]):
                 result.stale.append(entry)
     else:
