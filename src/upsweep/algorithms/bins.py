@@ -53,8 +53,8 @@ def uniform_bins(call: Call, x: Sequence, bins: Any, ends: Any) -> tuple[Sequenc
 
     # In float16 a guess would be several bins out, and with a span that overflows, any number.
     working = FLOAT64 if span > _WIDEST_FLOAT32_SPAN else np.promote_types(edge_type, FLOAT32)
-    is_long = is_wide and may_change(dtype, FLOAT64)
-    guess = fused(_guess, x.view, spaced, bins, edge_type, working, is_long)
+    is_long = is_wide and may_change(dtype, FLOAT64)  # an item may round onto an edge
+    guess = fused(_guess, x.view, spaced, bins, edge_type, working)
     left, right = (access.gathered(edges.view, fused(np.add, guess, i)) for i in (0, 1))
     places = fused(_corrected, x.view, limits, guess, left, right, bins, is_long)
     return Sequence(places, INT64, x.shape, x.live), edges
@@ -163,15 +163,8 @@ def _edge(position: Any, ends: Any, bins: Any, dtype: DType, record: Any, what: 
     return edge
 
 
-def _rounded_down(item: Any) -> Any:
-    """The float that lies on the same side of every edge as a long integer does."""
-    near, excess = nearest(item, FLOAT64)
-    return np.where(excess < 0, np.nextafter(near, -np.inf), near)
-
-
-def _guess(item: Any, limits: Any, bins: Any, dtype: DType, working: DType, is_long: bool) -> Any:
+def _guess(item: Any, limits: Any, bins: Any, dtype: DType, working: DType) -> Any:
     """Within one of the item's bin."""
-    item = _rounded_down(item) if is_long else item
     value, first, last = (cast(cast(number, dtype), working) for number in (item, *limits))
     scaled = (value - first) / (last - first) * cast(bins, working)
     return np.maximum(np.minimum(cast(scaled, INT64), bins - 1), 0)
@@ -180,9 +173,13 @@ def _guess(item: Any, limits: Any, bins: Any, dtype: DType, working: DType, is_l
 def _corrected(
     item: Any, limits: Any, guess: Any, left: Any, right: Any, bins: Any, is_long: bool
 ) -> Any:
-    value = cast(_rounded_down(item) if is_long else item, left.dtype)
-    place = guess - cast((value < left) & (guess > 0), INT64)
-    place = place + cast((value >= right) & (guess < bins - 1), INT64)
+    value, excess = nearest(item, left.dtype) if is_long else (cast(item, left.dtype), 0)
+
+    def reaches(edge: Any) -> Any:
+        return np.where(excess < 0, value > edge, value >= edge) if is_long else value >= edge
+
+    place = guess - cast(~reaches(left) & (guess > 0), INT64)
+    place = place + cast(reaches(right) & (guess < bins - 1), INT64)
     return np.where((item >= limits[0]) & (item <= limits[1]), place, -1)
 
 

@@ -242,6 +242,10 @@ class Call:
                 self.keep_originals()
         return Sequence(access.mapped_output(convert, target.view), item, target.shape)
 
+    @property
+    def can_undo(self) -> bool:
+        return self._originals is not None
+
     def keep_originals(self) -> None:
         """On the host: a writer may find an error half way, so be ready to undo the writes."""
         if self._originals is None:

@@ -112,7 +112,7 @@ def refuse_lost_gradient(call: Call, item: ItemType) -> None:
 
 def is_unsafe(call: Call, targets: tuple[Buffer, ...], in_place: tuple[Buffer, ...] = ()) -> bool:
     """Whether writing now could spoil an input, or come before an error that the CPU raises."""
-    if call.fallible and call.device == HOST:
+    if call.fallible and call.device == HOST and not call.can_undo:
         return bool(targets)
     return any(
         layout.may_overlap(target, source)
