@@ -22,7 +22,7 @@ def every_step():
     for dtype in (UINT8, INT64, FLOAT32, FLOAT64):
         recipes = floats.RECIPES if dtype.kind == "f" else integers.RECIPES
         for name, recipe in recipes.items():
-            a, b = values[dtype], word if name == "ldexp" else word.cast(dtype)
+            a, b = values[dtype], word.cast(dtype)
             result = recipe(*(a, b)[: getattr(np, name).nin])
             results += result if isinstance(result, tuple) else [result]
     # Few fields keep the compile short; the sum keeps every step alive.

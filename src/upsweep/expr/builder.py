@@ -53,6 +53,10 @@ class Scalar:
     def equals(self, other: Operand) -> "Scalar":
         return self.builder.step("equal", BOOL, self, self.like(other))
 
+    def clamp(self, low: int, high: int) -> "Scalar":
+        raised = (self < low).select(low, self)
+        return (raised > high).select(high, raised)
+
     def is_nan(self) -> "Scalar":
         return ~self.equals(self)
 

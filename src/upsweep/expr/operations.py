@@ -17,7 +17,7 @@ precondition below always holds.
     shift_left, shift_right     integers, by less than the width; signed ones shift arithmetically
     less, less_equal, equal     two operands of one type give a bool; false if either is NaN
     gcd                         unsigned integers
-    any name in `MATHS`         C's function of that name; `ldexp` takes an int32 exponent
+    any name in `MATHS`         C's function of that name
     load(ok, address)           the scalar at an int64 address if `ok`, else zero and no access
     check(ok, record, what, value, bound)
                                 `ok`; if it is false, the three int64 go to the error record at
@@ -27,8 +27,7 @@ Only `select`, `bitcast`, `cast`, `load` and the steps without operands see 16-b
 """
 
 EXACT_MATHS = frozenset(
-    {"ceil", "copysign", "fabs", "floor", "fmod", "ldexp", "logb", "nextafter", "rint"}
-    | {"sqrt", "trunc"}
+    {"ceil", "copysign", "fabs", "floor", "fmod", "nextafter", "rint", "sqrt", "trunc"}
 )
 """Functions with one right answer, so that every back end gives the same bits."""
 

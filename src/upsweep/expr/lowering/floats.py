@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from upsweep.arrays.dtypes import FLOAT32, HALVES, INT32, UINT16, UNSIGNED_OF_SIZE
-from upsweep.expr.builder import Scalar
+import numpy as np
 
-_EXPONENT_LIMIT = 4096  # scaling by more than this takes every float to zero or infinity
+from upsweep.arrays.dtypes import FLOAT32, HALVES, INT32, UINT16, UNSIGNED_OF_SIZE, DType
+from upsweep.expr.builder import Scalar
 
 
 def is_infinite(a: Scalar) -> Scalar:
@@ -59,15 +59,33 @@ def hypot(a: Scalar, b: Scalar) -> Scalar:
     return (b <= a * negligible).select(a, (a <= b * negligible).select(b, a.apply("hypot", b)))
 
 
+def power_of_two(exponent: Scalar, dtype: DType) -> Scalar:
+    """For an exponent that a normal number can have."""
+    info = np.finfo(dtype)
+    biased = exponent.cast(UNSIGNED_OF_SIZE[dtype.itemsize]) + (info.maxexp - 1)
+    return (biased << info.nmant).bitcast(dtype)
+
+
 def _ldexp(a: Scalar, exponent: Scalar) -> Scalar:
-    exponent = (exponent < _EXPONENT_LIMIT).select(exponent, _EXPONENT_LIMIT)
-    exponent = (exponent > -_EXPONENT_LIMIT).select(exponent, -_EXPONENT_LIMIT)
-    return a.apply("ldexp", exponent.cast(INT32))
+    """Three factors span all floats. The largest step comes last, so only that one rounds."""
+    info, steps = np.finfo(a.dtype), []
+    for _ in range(3):
+        steps.append(exponent.clamp(info.minexp, info.maxexp - 1))
+        exponent -= steps[-1]
+    for step in reversed(steps):
+        a *= power_of_two(step, a.dtype)
+    return a
 
 
 def _frexp(a: Scalar) -> tuple[Scalar, Scalar]:
-    exponent = (is_finite(a) & ~a.equals(0)).select(a.apply("logb") + 1, 0).cast(INT32)
-    return a.apply("ldexp", -exponent), exponent
+    info, word = np.finfo(a.dtype), UNSIGNED_OF_SIZE[a.dtype.itemsize]
+    is_subnormal = abs(a) < float(info.smallest_normal)
+    normal = is_subnormal.select(a * 2.0**info.nmant, a)
+    shift = (abs(normal).bitcast(word) >> info.nmant) - (info.maxexp - 2)
+    mantissa = (normal.bitcast(word) - (shift << info.nmant)).bitcast(a.dtype)
+    exponent = is_subnormal.select(shift - info.nmant, shift).cast(INT32)
+    is_regular = is_finite(a) & ~a.equals(0)
+    return is_regular.select(mantissa, a), is_regular.select(exponent, 0)
 
 
 def _modf(a: Scalar) -> tuple[Scalar, Scalar]:
