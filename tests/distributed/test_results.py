@@ -319,3 +319,10 @@ def test_the_traffic_is_what_the_manual_says(cluster):
     assert traffic("unique_counts", x) == traffic("group_reduce", x, x)
     assert traffic("unique_counts", x) == [terms, 10 * 4, counts, 10 * 4, 10 * 8]
     assert traffic("shuffle", x, seed=1)[:3] == [terms, counts, 8 * n]
+
+
+def test_a_product_may_leave_the_range_on_one_rank(ranks):
+    x = np.ldexp(np.float32(1), np.repeat([-10, 10, 10, -10], 12))
+    same(CPU, agrees(ranks, "scan", x, op=up.multiply), np.cumprod(x))
+    same(CPU, agrees(ranks, "reduce", x, op=up.multiply, init=3), np.float32(3))
+    agrees(ranks, "group_reduce", np.zeros(len(x), int), x, op=up.multiply)

@@ -1,47 +1,55 @@
 """Settles the type, the operator and the starting value of a scan or a reduction."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from upsweep.algorithms.call import Call, constant
-from upsweep.algorithms.checks import (
-    NUMBERS,
-    as_dtype,
-    checked_scalar,
-    converts,
-    holds_kind,
-    parts_for,
-    per_leaf,
-)
+from upsweep.algorithms.checks import as_dtype, parts_for, per_leaf
 from upsweep.algorithms.scalars import host_or_device, spread
-from upsweep.algorithms.sequence import Sequence, Shape, converted, converting
-from upsweep.arrays.dtypes import BOOL, FLOAT32, HALVES, DType
+from upsweep.algorithms.sequence import Shape, converted, converting
+from upsweep.algorithms.total_types import carried_type, total_type, widened
+from upsweep.arrays.dtypes import DType
 from upsweep.expr import access
 from upsweep.expr.access import View
+from upsweep.expr.associativity import may_be_associative
 from upsweep.expr.code import Function
-from upsweep.expr.items import COMPLEX64, ItemType, RecordType, leaves_of, with_leaves
-from upsweep.expr.operators import Operator, builtin, logical_and, logical_or
+from upsweep.expr.items import ItemType, RecordType, leaves_of, with_leaves
+from upsweep.expr.operators import Operator, builtin, traceable
+from upsweep.expr.products import Scaling, scaling
 from upsweep.expr.templates import side_by_side
 from upsweep.expr.tracing import trace
+
+_NOT_ASSOCIATIVE = (
+    "`op` is not associative, so a parallel total would depend on how the items are grouped. "
+    "For a difference or a quotient, combine the first item with the sum or product of the others. "
+    "For `h = a * h + b`, scan the record `(a, b)` with "
+    "`lambda l, r: (l[0] * r[0], r[0] * l[1] + r[1])`"
+)
 
 
 @dataclass(slots=True)
 class Accumulator:
     source: ItemType  # what is read
-    carried: ItemType  # what the operator takes
+    carried: ItemType  # what the operator takes, but for the exponents of `scaling`
     item: ItemType  # what is written
     operator: Function
     identity: View | None
     init: View | None = None  # one for each total
+    is_associative: bool = True
+    scaling: Scaling | None = None
 
-    def load(self, view: View) -> View:
-        return converted(view, self.source, self.carried)
+    def load(self, view: View, source: ItemType | None = None) -> View:
+        """A reader of what the operator takes."""
+        view = converted(view, self.source if source is None else source, self.carried)
+        return access.mapped(Function(self.scaling.scale), view) if self.scaling else view
 
     def store(self, view: View) -> View:
-        return converting(view, self.carried, self.item)
+        """A writer of what the operator gives."""
+        view = converting(view, self.carried, self.item)
+        return access.mapped_output(Function(self.scaling.unscale), view) if self.scaling else view
 
     def start(self, occasion: str) -> View:
         """The total of no items."""
@@ -50,6 +58,36 @@ class Accumulator:
             raise ValueError(f"{occasion} with a custom operator needs `init`")
         return start
 
+    def parallel(self) -> "Accumulator":
+        """The same totals, for a kernel that groups the operands as it likes."""
+        if not self.is_associative:
+            raise TypeError(_NOT_ASSOCIATIVE)
+        scaled = scaling(self.operator.code, self.carried)
+        if not scaled:
+            return self
+        made = replace(self, operator=replace(self.operator, code=scaled.operator), scaling=scaled)
+        made.identity = self.identity and made.load(self.identity, self.carried)
+        made.init = self.init and made.load(self.init, self.carried)
+        return made
+
+
+class Staged(NamedTuple):
+    """An `op` for a total that takes several calls, which hand on what the operator carries."""
+
+    op: object
+    example: object  # a sequence with the type of the first call's items
+    carried: tuple[str, ...]  # which of "items", "init" and "result" are in that form
+
+
+class _Stage(Accumulator):
+    """Converts nothing on a side whose type is that of the operator's fields."""
+
+    def load(self, view: View, source: ItemType | None = None) -> View:
+        return view if self.source is _fields(self) else super().load(view, source)
+
+    def store(self, view: View) -> View:
+        return view if self.item is _fields(self) else super().store(view)
+
 
 def accumulator(
     call: Call, source: ItemType, op: Any, init: Any, dtype: Any, totals: Shape = ()
@@ -57,15 +95,34 @@ def accumulator(
     """`totals` is the shape over which an array `init` is broadcast."""
     if init is None and not isinstance(dtype, tuple) and (known := builtin(op)):
         return builtin_accumulator(source, known, None if dtype is None else as_dtype(dtype))
-    leaves = leaves_of(source)
+    if isinstance(op, Staged):
+        return _stage(call, op, init, dtype, totals)
+    return serial_accumulator(call, source, op, init, dtype, totals).parallel()
+
+
+@cache
+def builtin_accumulator(source: ItemType, op: Operator, dtype: DType | None) -> Accumulator:
+    return _serial_builtin(source, op, dtype).parallel()
+
+
+def serial_accumulator(
+    call: Call, source: ItemType, op: Any, init: Any, dtype: Any, totals: Shape = ()
+) -> Accumulator:
+    """For a loop from left to right, whose operator need not be associative."""
+    if init is None and not isinstance(dtype, tuple) and (known := builtin(op)):
+        return _serial_builtin(source, known, None if dtype is None else as_dtype(dtype))
     builtins = [builtin(entry) for entry in _operator_per_leaf(op, source)]
     dtypes = [None if d is None else as_dtype(d) for d in per_leaf(dtype, source, "dtype")]
-    inits = [None] * len(leaves)
+    inits = [None] * len(dtypes)
     if init is not None:
         inits = [host_or_device(call, value, "init") for value in _init_per_leaf(init, source)]
-    item, carried = _types(source, builtins, dtypes, inits)
-    made = Accumulator(source, carried, item, _operator(call, op, carried), None)
-    made.identity = _identity(carried, *builtins)
+    total = with_leaves(source, map(total_type, leaves_of(source), builtins, dtypes, inits))
+    operator, total, is_associative = _operator(call, op, total)
+    carried = with_leaves(source, map(carried_type, leaves_of(total), builtins))
+    given = zip(dtypes, leaves_of(total), strict=True)
+    item = with_leaves(source, (leaf if asked is None else asked for asked, leaf in given))
+    identity = _identity(carried, *builtins)
+    made = Accumulator(source, carried, item, operator, identity, None, is_associative)
     if init is not None:
         pairs = zip(inits, leaves_of(carried), strict=True)
         made.init = access.zipped(
@@ -75,51 +132,34 @@ def accumulator(
 
 
 @cache
-def builtin_accumulator(source: ItemType, op: Operator, dtype: DType | None) -> Accumulator:
-    count = len(leaves_of(source))
-    item, carried = _types(source, [op] * count, [dtype] * count, [None] * count)
-    function = _builtin_function(op, carried)
-    return Accumulator(source, carried, item, function, _identity(carried, *[op] * count))
+def _serial_builtin(source: ItemType, op: Operator, dtype: DType | None) -> Accumulator:
+    item = with_leaves(source, (total_type(leaf, op, dtype, None) for leaf in leaves_of(source)))
+    carried = _carried(item, op)
+    identity = _identity(carried, *[op] * len(leaves_of(source)))
+    return Accumulator(source, carried, item, _builtin_function(op, carried), identity)
 
 
-def _types(
-    source: ItemType, builtins: list[Operator | None], dtypes: list[DType | None], inits: list[Any]
-) -> tuple[ItemType, ItemType]:
-    leaves = list(map(_total_type, leaves_of(source), builtins, dtypes, inits))
-    carried = map(_carried_type, leaves, builtins)
-    return with_leaves(source, leaves), with_leaves(source, carried)
+def _stage(call: Call, staged: Staged, init: Any, dtype: Any, totals: Shape) -> Accumulator:
+    source = call.read(staged.example, "x").item
+    plain_init = None if "init" in staged.carried else init
+    whole = accumulator(call, source, staged.op, plain_init, dtype, totals)
+    return _Stage(
+        _fields(whole) if "items" in staged.carried else source,
+        whole.carried,
+        _fields(whole) if "result" in staged.carried else whole.item,
+        whole.operator,
+        whole.identity,
+        call.read(init, "init").view if "init" in staged.carried else whole.init,
+        scaling=whole.scaling,
+    )
 
 
-def _carried_type(total: DType, op: Operator | None) -> DType:
-    if op in (logical_and, logical_or) and total.kind not in "mM":
-        return BOOL  # or the first item, which meets no operator, would keep its value
-    return FLOAT32 if total in HALVES else total
+def _fields(totals: Accumulator) -> RecordType:
+    return RecordType(totals.operator.code.fields, None)
 
 
-def _total_type(source: DType, op: Operator | None, dtype: DType | None, init: Any) -> DType:
-    name = "dtype"
-    if dtype is None and init is not None and type(init) not in NUMBERS:
-        name = "init"
-        typed = init.item if isinstance(init, Sequence) else checked_scalar(init, name).dtype
-        if isinstance(typed, RecordType):
-            raise TypeError(f"`init` holds records {typed}, but the items are {source}")
-        # A time keeps the finer unit, or every item would be cut to the unit of `init`.
-        dtype = np.promote_types(typed, source) if typed.kind == source.kind in "mM" else typed
-    if dtype is not None:
-        if not converts(dtype, source):
-            raise TypeError(f"`{name}` asks for {dtype}, to which {source} does not convert")
-        return dtype
-    try:
-        dtype = op.total_type(source) if op else source
-    except TypeError as error:
-        raise TypeError(f"`op` does not suit the items: {error}") from None
-    if init is None or dtype.kind in "mM" or holds_kind(dtype, np.dtype(type(init))):
-        return dtype
-    if op in (logical_and, logical_or):
-        return dtype
-    if type(init) is complex and (dtype == FLOAT32 or dtype in HALVES):
-        return COMPLEX64
-    return np.dtype(type(init))
+def _carried(total: ItemType, op: Operator | None) -> ItemType:
+    return with_leaves(total, (carried_type(leaf, op) for leaf in leaves_of(total)))
 
 
 def _init_per_leaf(init: Any, item: ItemType) -> tuple[Any, ...]:
@@ -138,13 +178,24 @@ def _operator_per_leaf(op: Any, item: ItemType) -> tuple[Any, ...]:
     return entries
 
 
-def _operator(call: Call, op: Any, item: ItemType) -> Function:
+def _operator(call: Call, op: Any, total: ItemType) -> tuple[Function, ItemType, bool]:
+    """The operator, a total wide enough for what it returns, and whether it may be regrouped."""
     if isinstance(op, tuple):
-        pairs = zip(op, parts_for(op, item, "op"), strict=True)
-        return side_by_side([_operator(call, entry, part) for entry, part in pairs])
+        pairs = zip(op, parts_for(op, total, "op"), strict=True)
+        functions, parts, flags = zip(*(_operator(call, *pair) for pair in pairs), strict=True)
+        total = with_leaves(total, leaves_of(RecordType(parts, None)))
+        return side_by_side(functions), total, all(flags)
     if known := builtin(op):
-        return _builtin_function(known, item)
-    return trace(op, (item, item), call, item)[0]
+        return _builtin_function(known, _carried(total, known)), total, True
+    op, carried = traceable(op), _carried(total, None)
+    function, returned = trace(op, (carried, carried), call)
+    if returned != carried:
+        if len(leaves_of(returned)) == len(leaves_of(total)):
+            wider = with_leaves(total, map(widened, leaves_of(total), leaves_of(returned)))
+            if wider != total:
+                return _operator(call, op, wider)
+        function, _ = trace(op, (carried, carried), call, carried)
+    return function, total, may_be_associative(function, carried)
 
 
 def _builtin_function(op: Operator, item: ItemType) -> Function:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from upsweep.algorithms import glue
-from upsweep.algorithms.accumulator import Accumulator, accumulator
+from upsweep.algorithms.accumulator import Accumulator, serial_accumulator
 from upsweep.algorithms.call import Call, constant
 from upsweep.algorithms.checks import SCALARS, accepts, per_leaf
 from upsweep.algorithms.conditions import equality, flags_of
@@ -26,7 +26,6 @@ from upsweep.algorithms.sequence import (
     Lazy,
     Sequence,
     broadcast,
-    converted,
     everywhere,
     if_below,
     rows_at,
@@ -40,7 +39,7 @@ from upsweep.expr import access
 from upsweep.expr.access import POSITIONS, View
 from upsweep.expr.code import Function
 from upsweep.expr.items import ItemType, RecordType, leaves_of
-from upsweep.expr.segments import Fold
+from upsweep.expr.segments import Fold, Segments
 from upsweep.expr.values import cast
 from upsweep.memory.streams import StreamLike
 
@@ -79,7 +78,7 @@ def scatter(
     old = given if op is None and given and _takes(target, values) else call.read(target, "target")
     del call.inputs[others:]
     slots = call.write(target, "target", old.item, "same_kind")
-    totals = None if op is None else accumulator(call, old.item, op, None, _dtypes(old.item))
+    totals = None if op is None else _updater(call, old.item, op)
     item = totals.carried if totals else old.item
 
     picks.live = mask.live if mask else picks.live
@@ -141,6 +140,13 @@ def _uniform(call: Call, values: Any, stored: ItemType, item: ItemType) -> View:
     return uniform(call, values, item, "values")
 
 
+def _updater(call: Call, item: ItemType, op: Any) -> Accumulator:
+    totals = serial_accumulator(call, item, op, None, _dtypes(item))
+    if totals.carried is not item and not accepts(item, totals.carried, "same_kind"):
+        raise TypeError(f"`target` has dtype {item}, but `op` returns {totals.carried}")
+    return totals
+
+
 def _dtypes(item: ItemType) -> Any:
     """The `dtype=` that keeps every field as it is."""
     return tuple(map(_dtypes, item.parts)) if isinstance(item, RecordType) else item
@@ -185,7 +191,7 @@ def _one_by_one(
 ) -> None:
     backend, length, width = call.backend, call.length(places), new.size // places.size
     assert backend.scatter
-    source = converted(new.view, new.item, totals.carried) if totals else new.view
+    source = totals.load(new.view, new.item) if totals else new.view
     update = partial(backend.scatter, places.view, source, totals.operator if totals else None)
     if is_scratch:
         update(target.view, length, width)
@@ -234,8 +240,10 @@ def _overwrite_sorted(
 def _combine_sorted(
     call: Call, target: Sequence, places: Sequence, new: Sequence, totals: Accumulator, old: View
 ) -> None:
-    """Each place's updates are totalled in parallel, so it does not matter how they are spread."""
-    total = _total_items if new.size == places.size else _total_rows
+    """An associative operator totals each place's updates in parallel, however they are spread."""
+    total = _total_in_order
+    if totals.is_associative:
+        totals, total = totals.parallel(), _total_items if new.size == places.size else _total_rows
     combine = total(call, places, target.shape[0], new, totals, totals.load(old))
     operator = totals.operator
     if call.device == HOST and operator.buffers:  # its reads may fail, and then nothing is written
@@ -255,7 +263,7 @@ def _total_items(
     """What writes the old item and its total for each of `count` places that has any updates."""
     length = call.length(places)
     runs, moved = _sorted(call, places, count, new.view)
-    moved = converted(moved, new.item, totals.carried)
+    moved = totals.load(moved, new.item)
 
     def write(out: View) -> None:
         target = access.scattered(_after_old(old, totals, out))
@@ -272,32 +280,55 @@ def _total_rows(
     length, width, operator = call.length(places), new.size // places.size, totals.operator
     total_few = call.backend.total_few_rows
     if total_few and places.size <= _FEW_ROWS and new.size <= _FEW_SCALARS:
-        given = converted(new.view, new.item, totals.carried)
+        given = totals.load(new.view, new.item)
         return lambda out: total_few(places.view, given, operator, old, out, length, width)
 
-    source, numbers = new, narrowed(POSITIONS, places.size)
-    if new.origin and math.prod(new.origin[0].shape[1:]) == width:
-        source, picks = new.origin  # sorted with the places, they spare each row a look-up
-        picks = access.gathered(picks, fused(_if_wanted, places.view, POSITIONS))
-        numbers = fused(cast, picks, INT32 if source.shape[0] <= 2**31 else INT64)
-    runs, order = _sorted(call, places, count, numbers)
-    rows = rows_at(source, fused(if_below, order, source.size // width), (width,))
-    rows = converted(rows, source.item, totals.carried)
+    runs, rows = _sorted_rows(call, places, count, new, totals)
     if total_rows := call.backend.total_rows:
         ordered = fused(if_below, runs.keys.view, count)
         return lambda out: total_rows(ordered, rows, operator, old, out, length, width)
-
-    most, used, lasts = min(count, places.size), call.scratch(INT64), _lasts(runs, count)
-    hit, ends = (call.temporary(INT64, (most,)).view for _ in range(2))
-    listed = access.zipped(fused(np.greater_equal, lasts, 0), lasts, POSITIONS)
-    call.backend.compact(listed, access.zipped(hit, ends), most, None, stored(used), length)
-    segments = from_lasts(call, ends, everywhere(used), most, places.size)
+    hit, segments = _segments(call, runs, count)
 
     def write(out: View) -> None:
         writer = access.rows(_after_old(old, totals, out), hit, width)
         fold_rows(call, rows, operator, None, Fold.TOTAL, writer, segments, width)
 
     return write
+
+
+def _total_in_order(
+    call: Call, places: Sequence, count: int, new: Sequence, totals: Accumulator, old: View
+) -> Callable[[View], None]:
+    """The same for an operator that cannot be regrouped: one thread applies an item's updates."""
+    runs, rows = _sorted_rows(call, places, count, new, totals)
+    (hit, segments), width = _segments(call, runs, count), new.size // places.size
+    seeds = access.zipped(access.constant(np.True_), access.rows(old, hit, width))
+    return lambda out: call.backend.fold_columns(
+        rows, totals.operator, seeds, Fold.TOTAL, access.rows(out, hit, width), segments, width
+    )
+
+
+def _sorted_rows(
+    call: Call, places: Sequence, count: int, new: Sequence, totals: Accumulator
+) -> tuple[Runs, View]:
+    """The places in order, and a reader of their rows."""
+    source, numbers, width = new, narrowed(POSITIONS, places.size), new.size // places.size
+    if new.origin and math.prod(new.origin[0].shape[1:]) == width:
+        source, picks = new.origin  # sorted with the places, they spare each row a look-up
+        picks = access.gathered(picks, fused(_if_wanted, places.view, POSITIONS))
+        numbers = fused(cast, picks, INT32 if source.shape[0] <= 2**31 else INT64)
+    runs, order = _sorted(call, places, count, numbers)
+    return runs, totals.load(rows_at(source, fused(cast, order, INT64), (width,)), source.item)
+
+
+def _segments(call: Call, runs: Runs, count: int) -> tuple[View, Segments]:
+    """The places that have updates, and the segment of the sorted updates for each."""
+    size, length, lasts = runs.keys.size, call.length(runs.keys), _lasts(runs, count)
+    most, used = min(count, size), call.scratch(INT64)
+    hit, ends = (call.temporary(INT64, (most,)).view for _ in range(2))
+    listed = access.zipped(fused(np.greater_equal, lasts, 0), lasts, POSITIONS)
+    call.backend.compact(listed, access.zipped(hit, ends), most, None, stored(used), length)
+    return hit, from_lasts(call, ends, everywhere(used), most, size)
 
 
 def _key(place: Any, count: Any, dtype: DType) -> Any:

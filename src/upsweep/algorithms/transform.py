@@ -18,6 +18,7 @@ from upsweep.expr import access
 from upsweep.expr.access import POSITIONS, View
 from upsweep.expr.code import Function
 from upsweep.expr.items import ItemType, RecordType, leaves_of, with_leaves
+from upsweep.expr.operators import traceable
 from upsweep.expr.records import record_of
 from upsweep.expr.templates import cast_function
 from upsweep.expr.tracing import trace
@@ -138,7 +139,7 @@ def adjacent_difference(
 def _per_field(op: Any, item: ItemType) -> Any:
     if not isinstance(op, tuple):
         check_function(op, (item,), "op")
-        return op
+        return traceable(op)
     ops = [
         _per_field(entry, part) for entry, part in zip(op, parts_for(op, item, "op"), strict=True)
     ]

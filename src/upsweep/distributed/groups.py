@@ -6,7 +6,7 @@ import upsweep as up
 from upsweep.distributed.call import Call
 from upsweep.distributed.parts import Part, shape_of
 from upsweep.distributed.splitters import redistribute
-from upsweep.distributed.totals import total_types
+from upsweep.distributed.totals import Stages
 
 
 def group_reduce(
@@ -27,10 +27,10 @@ def group_reduce(
     """
     with Call("group_reduce", group, op=op, equal_nan=equal_nan, dtype=dtype) as call:
         keys, values = call.read_pairs(keys, values)
-        final, carried = total_types(call, values, op, dtype=dtype)
-        mine = up.group_reduce(keys, values, op, equal_nan=equal_nan, dtype=carried)
+        stages = Stages(call, values, op, dtype=dtype)
+        mine = up.group_reduce(keys, values, equal_nan=equal_nan, **stages.carrying("result"))
         call.length = shape_of(mine.keys)[0]
-    return call.finish(_combined(call, mine, op, equal_nan, final))
+    return call.finish(_combined(call, mine, equal_nan=equal_nan, **stages.carrying("items")))
 
 
 def unique_counts(x: Any, *, equal_nan: bool = False, group: Any = None) -> Any:
@@ -42,9 +42,9 @@ def unique_counts(x: Any, *, equal_nan: bool = False, group: Any = None) -> Any:
     with Call("unique_counts", group, equal_nan=equal_nan) as call:
         mine = up.unique_counts(call.read(x, flat=True), equal_nan=equal_nan)
         call.length = len(mine.counts)
-    return call.finish(type(mine)(*_combined(call, mine, up.add, equal_nan, None)))
+    return call.finish(type(mine)(*_combined(call, mine, equal_nan=equal_nan)))
 
 
-def _combined(call: Call, mine: Part, op: Any, equal_nan: bool, dtype: Any) -> Part:
+def _combined(call: Call, mine: Part, **options: Any) -> Part:
     (keys, totals), _ = redistribute(call, mine[0], mine, {}, split_ties=False)
-    return up.group_reduce(keys, totals, op, equal_nan=equal_nan, dtype=dtype)
+    return up.group_reduce(keys, totals, **options)

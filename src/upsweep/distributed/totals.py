@@ -5,10 +5,24 @@ from typing import Any
 import numpy as np
 
 import upsweep as up
+from upsweep.algorithms.accumulator import Staged
 from upsweep.distributed.call import Call
-from upsweep.distributed.parts import Part, dtype_name, dtypes_of, each, shape_of, sliced
+from upsweep.distributed.parts import Part, dtypes_of, shape_of, sliced
 
-_HALVES = ("float16", "bfloat16")
+
+class Stages:
+    """Options for the calls that make up one total.
+
+    Between ranks it travels as the operator carries it, so that it neither rounds nor overflows.
+    """
+
+    def __init__(self, call: Call, x: Part, op: Any, **options: Any) -> None:
+        self._op, self._example = op, sliced(x, slice(0))
+        self._dtype = dtypes_of(up.scan(self._example, op, axis=0, **options))
+        call.options["the type of the totals"] = self._dtype  # which a typed `init` can change
+
+    def carrying(self, *parts: str) -> dict[str, Any]:
+        return {"op": Staged(self._op, self._example, parts), "dtype": self._dtype}
 
 
 def scan(
@@ -31,8 +45,8 @@ def scan(
     with Call("scan", group, op=op, init=init, dtype=dtype, **options) as call:
         x = call.read(x, rows=True)
         _require_first_axis(axis, x, "`axis` must be 0")
-        final, carried = total_types(call, x, op, init=init, dtype=dtype, **options)
-        mine = _total(call, up.views.reverse(x) if reverse else x, op, carried)
+        stages = Stages(call, x, op, init=init, dtype=dtype, **options)
+        mine = _total(call, up.views.reverse(x) if reverse else x, stages)
     present = [int(length > 0) for length in call.lengths]
     totals, me = call.ranks.gather(mine, present), call.ranks.me
     if reverse:
@@ -40,8 +54,11 @@ def scan(
     else:
         earlier = sliced(totals, slice(sum(present[:me])))
     if shape_of(earlier)[0]:
-        init = up.reduce(earlier, op, init=init, dtype=carried, axis=0)
-    return call.finish(up.scan(x, op, init=init, dtype=final, axis=0, **options))
+        init = up.reduce(earlier, init=init, axis=0, **stages.carrying("items", "result"))
+        options |= stages.carrying("init")
+    else:
+        options |= stages.carrying()
+    return call.finish(up.scan(x, init=init, axis=0, **options))
 
 
 def reduce(
@@ -64,24 +81,17 @@ def reduce(
         x = call.read(x, rows=True, flat=axis is None)
         if axis is not None:
             _require_first_axis(axis, x, "`axis` must be 0 or None")
-        final, carried = total_types(call, x, op, init=init, dtype=dtype)
-        mine = _total(call, x, op, carried)
+        stages = Stages(call, x, op, init=init, dtype=dtype)
+        mine = _total(call, x, stages)
     totals = call.ranks.gather(mine, [int(length > 0) for length in call.lengths])
-    return call.finish(up.reduce(totals, op, init=init, dtype=final, axis=0))
+    return call.finish(up.reduce(totals, init=init, axis=0, **stages.carrying("items")))
 
 
-def total_types(call: Call, x: Part, op: Any, **options: Any) -> tuple[Any, Any]:
-    """The types of a result, and of the totals on the way to it, which must not round."""
-    final = dtypes_of(up.scan(sliced(x, slice(0)), op, axis=0, **options))
-    call.options["the type of the totals"] = final  # which a typed `init` can change
-    return final, each(lambda dtype: np.float32 if dtype_name(dtype) in _HALVES else dtype, final)
-
-
-def _total(call: Call, x: Part, op: Any, dtype: Any) -> Part:
+def _total(call: Call, x: Part, stages: Stages) -> Part:
     """One row; or none for an empty part, since an operator need not have an identity."""
     if not call.length:
-        return up.scan(x, op, dtype=dtype, axis=0)
-    return sliced(up.reduce(x, op, dtype=dtype, axis=0), np.newaxis)
+        return up.scan(x, axis=0, **stages.carrying("result"))
+    return sliced(up.reduce(x, axis=0, **stages.carrying("result")), np.newaxis)
 
 
 def _require_first_axis(axis: Any, x: Part, rule: str) -> None:

@@ -2,10 +2,11 @@
 
 import math
 import operator
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from upsweep.expr.promotion import loop_types
 from upsweep.expr.records import record_of
 from upsweep.expr.templates import template
 from upsweep.expr.values import integer_range
+
+Op = TypeVar("Op")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -105,9 +108,28 @@ _TWINS: dict[int, Operator] = {  # by id, since a user's callable need not be ha
 }
 
 
+_UFUNCS = {
+    ufunc.__name__: ufunc
+    for ufunc in vars(np).values()
+    if isinstance(ufunc, np.ufunc) and (ufunc.nin, ufunc.nout) == (2, 1) and not ufunc.signature
+}
+_TORCH_NAMES = {"mul": "multiply", "sub": "subtract", "div": "divide", "pow": "power"}
+_TORCH_NAMES |= {"min": "minimum", "max": "maximum"}
+
+
 def builtin(op: object) -> Operator | None:
-    """The built-in operator that `op` is, or is the twin of in `operator` or NumPy."""
-    return _TWINS.get(id(op))
+    """The built-in operator that `op` is, or is the twin of in `operator` or an array library."""
+    return _TWINS.get(id(op)) or _TWINS.get(id(traceable(op)))
+
+
+def traceable(op: Op) -> Op | np.ufunc:
+    """NumPy's ufunc in place of its namesake in PyTorch, JAX or CuPy, which cannot be traced."""
+    name = getattr(op, "__name__", "")
+    if ufunc := _UFUNCS.get(_TORCH_NAMES.get(name, name)):
+        for library in ("torch", "jax.numpy", "cupy"):
+            if getattr(sys.modules.get(library), name, None) is op:
+                return ufunc
+    return op
 
 
 @cache

@@ -88,7 +88,7 @@ def _save(ctx: Any, inputs: Any, output: Tensor) -> None:
     ctx.save_for_forward(a, initial, output)
 
 
-def _delayed(x: Tensor, first: Tensor | None, dim: int, reverse: bool) -> Tensor:
+def delayed(x: Tensor, first: Tensor | None, dim: int, reverse: bool) -> Tensor:
     """Each item moved one step on, after `first` or zeros."""
     length = x.shape[dim]
     if not length:
@@ -100,10 +100,10 @@ def _delayed(x: Tensor, first: Tensor | None, dim: int, reverse: bool) -> Tensor
 
 def _backward(ctx: Any, grad: Tensor) -> Any:
     (a, initial, states), dim, reverse = ctx.saved_tensors, ctx.dim, ctx.reverse
-    of_b = _recurrence(_delayed(a.conj(), None, dim, not reverse), grad, None, dim, not reverse)
+    of_b = _recurrence(delayed(a.conj(), None, dim, not reverse), grad, None, dim, not reverse)
     of_a = of_initial = None
     if ctx.needs_input_grad[0]:
-        of_a = of_b * _delayed(states, initial, dim, reverse).conj()
+        of_a = of_b * delayed(states, initial, dim, reverse).conj()
     if ctx.needs_input_grad[2]:
         first = (*[slice(None)] * dim, slice(-1, None) if reverse else slice(1))
         of_initial = (a[first].conj() * of_b[first]).sum(dim)
@@ -112,7 +112,7 @@ def _backward(ctx: Any, grad: Tensor) -> Any:
 
 def _tangent(ctx: Any, of_a: Tensor, of_b: Tensor, of_initial: Any, *_: None) -> Tensor:
     (a, initial, states), dim, reverse = ctx.saved_tensors, ctx.dim, ctx.reverse
-    driven = of_a * _delayed(states, initial, dim, reverse) + of_b
+    driven = of_a * delayed(states, initial, dim, reverse) + of_b
     return _recurrence(a, driven, of_initial, dim, reverse)
 
 

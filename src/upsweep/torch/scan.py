@@ -20,9 +20,10 @@ from upsweep.torch.arguments import (
 from upsweep.torch.crossovers import pays_along
 from upsweep.torch.dtypes import HALVES, is_whole
 from upsweep.torch.library import Function, Tensor, operator
-from upsweep.torch.recurrence import linear_recurrence
+from upsweep.torch.recurrence import delayed
 from upsweep.torch.routing import route
 from upsweep.torch.sorting import checked
+from upsweep.torch.wide_recurrence import ldexp, wide_recurrence
 
 
 def cumsum(input: Tensor, dim: int, *, dtype: Any = None, out: Tensor | None = None) -> Tensor:
@@ -138,40 +139,38 @@ def _cumprod(input: Tensor, dim: int, dtype: Any) -> Tensor:
 
 
 def _save_cumprod(ctx: Any, inputs: Any, output: Tensor) -> None:
-    ctx.dim = inputs[1]
-    ctx.save_for_backward(inputs[0], output)
-    ctx.save_for_forward(inputs[0], output)
+    input, ctx.dim, ctx.dtype = inputs
+    ctx.save_for_backward(input)
+    ctx.save_for_forward(input)
 
 
-def _factors(input: Tensor, products: Tensor, dim: int) -> tuple[Tensor, Tensor]:
-    """The items, and the product of those before each, in at least single precision."""
-    wide = torch.promote_types(products.dtype, torch.float32)
-    items, products = torch.atleast_1d(input.to(products.dtype).to(wide), products.to(wide))
-    return items, _shifted(products, dim)
+def _factors(input: Tensor, dim: int, dtype: Any) -> tuple[Tensor, Tensor, Tensor]:
+    """The items, and the product of those before each as a mantissa and an exponent."""
+    items = torch.atleast_1d(input.to(dtype).to(torch.promote_types(dtype, torch.float32)))
+    start = 1 - delayed(items.new_ones(()).expand(items.shape), None, dim, False)
+    earlier = delayed(items, None, dim, False)
+    return items, *wide_recurrence(earlier, start, _no_shifts(items), dim, False)
 
 
-def _shifted(tensor: Tensor, dim: int) -> Tensor:
-    """Each item one place later, and 1 in the first."""
-    if tensor.shape[dim] == 0:
-        return tensor
-    first = torch.ones_like(tensor.narrow(dim, 0, 1))
-    return torch.cat((first, tensor.narrow(dim, 0, tensor.shape[dim] - 1)), dim)
+def _no_shifts(items: Tensor) -> Tensor:
+    return items.new_zeros((), dtype=torch.int64).expand(items.shape)
 
 
 def _cumprod_backward(ctx: Any, grad: Tensor) -> Any:
     """`before[i] * later[i]`, where `later[i] = grad[i] + items[i + 1] * later[i + 1]`."""
-    dim, (input, products) = ctx.dim, ctx.saved_tensors
-    items, before = _factors(input, products, dim)
-    grad = torch.atleast_1d(grad).to(items.dtype)
-    later = linear_recurrence(_shifted(items.conj().flip(dim), dim), grad.flip(dim), dim).flip(dim)
-    return _as_gradient_of(input.dtype, before.conj() * later).reshape(input.shape), None, None
+    dim, (input,) = ctx.dim, ctx.saved_tensors
+    items, before, scale = _factors(input, dim, ctx.dtype)
+    grad, following = torch.atleast_1d(grad).to(items.dtype), delayed(items.conj(), None, dim, True)
+    later, later_scale = wide_recurrence(following, grad, _no_shifts(items), dim, True)
+    of_items = ldexp(before.conj() * later, scale + later_scale)
+    return _as_gradient_of(input.dtype, of_items).reshape(input.shape), None, None
 
 
 def _cumprod_jvp(ctx: Any, tangent: Tensor, *_: Any) -> Tensor:
-    input, products = ctx.saved_tensors
-    items, before = _factors(input, products, ctx.dim)
-    tangents = linear_recurrence(items, before * tangent.to(items.dtype), ctx.dim)
-    return tangents.to(products.dtype).reshape(products.shape)
+    dim, (input,) = ctx.dim, ctx.saved_tensors
+    items, before, scale = _factors(input, dim, ctx.dtype)
+    tangents = ldexp(*wide_recurrence(items, before * tangent.to(items.dtype), scale, dim, False))
+    return tangents.to(ctx.dtype).reshape(input.shape)
 
 
 _cumprod.fake(_totals_like)
