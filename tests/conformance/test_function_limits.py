@@ -32,7 +32,7 @@ class Model:
             0,
         )
         self.parts = {"rng": self.rng, "scale": 2}
-        self.table, self.stack, self.stream = np.arange(10), [1, 2, 3, 4], itertools.count()
+        self.table, self.stack, self.stream = list(range(10)), [1, 2, 3, 4], itertools.count()
 
     def __call__(self, v):
         return v + self.rng.integers(2)
@@ -188,6 +188,21 @@ def test_a_handler_that_catches_no_refusal_is_no_obstacle(backend):
             return -1.0
 
     same(backend, up.transform(guarded, backend.put(np.array([2, 0]))), [30.0, 10.0])
+
+
+def test_a_tensor_may_hand_an_operator_back_but_not_hide_a_refusal():
+    torch = pytest.importorskip("torch")
+
+    def guarded(v):
+        try:
+            return torch.sin(v)
+        except TypeError:
+            return -1.0
+
+    found = up.transform(lambda v: torch.tensor(2.0) * v + torch.tensor(1.0) ** v, X)
+    assert found.tolist() == [3, 9, 19]
+    with pytest.raises(TypeError, match=r"`torch\.sin` cannot be used"):
+        up.transform(guarded, X)
 
 
 def test_a_traced_value_may_be_printed(capsys):

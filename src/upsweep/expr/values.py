@@ -121,7 +121,9 @@ class Traced:
 
     @classmethod
     def __torch_function__(cls, function: Any, *_arguments: Any, **_keywords: Any) -> NoReturn:
-        raise refusal(refusals.unknown_function(f"torch.{function.__name__}"))
+        message = refusals.unknown_function(f"torch.{function.__name__}")
+        # A tensor's operators catch this themselves, and then Python tries our reflected ones.
+        raise TypeError(message) if function.__qualname__.startswith("Tensor") else refusal(message)
 
     @property
     def real(self) -> "Traced":
