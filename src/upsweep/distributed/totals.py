@@ -18,8 +18,10 @@ class Stages:
 
     def __init__(self, call: Call, x: Part, op: Any, **options: Any) -> None:
         self._op, self._example = op, sliced(x, slice(0))
-        self._dtype = dtypes_of(up.scan(self._example, op, axis=0, **options))
+        totals = up.scan(self._example, op, axis=0, **options)
+        self._dtype = dtypes_of(totals)
         call.options["the type of the totals"] = self._dtype  # which a typed `init` can change
+        call.compare_operator(totals, op)
 
     def carrying(self, *parts: str) -> dict[str, Any]:
         return {"op": Staged(self._op, self._example, parts), "dtype": self._dtype}
