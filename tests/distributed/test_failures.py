@@ -53,7 +53,7 @@ DISAGREEMENTS = [
     (ask("sort_by_key", X, X), ask("sort_by_key", X, ROWS), r"`values`: .* rows of shape \(2,\)"),
     (ask("scan", X), ask("scan", X, exclusive=True), "`exclusive`"),
     (ask("scan", X, init=1), ask("scan", X, init=2), "`init`"),
-    (ask("scan", X, init=1), ask("scan", X, init=np.float64(1)), "type of the totals: .* float64"),
+    (ask("scan", X > 0, init=1), ask("scan", X > 0, init=np.uint64(1)), "the type of .* uint64"),
     (ask("reduce", X), ask("reduce", X, op=up.maximum), "`op`: .* add, but rank 2 has maximum"),
     (ask("reduce", X), ask("reduce", X, dtype=torch.int32), "`dtype`"),
     (ask("topk", X, k=3), ask("topk", X, k=4), "`k`"),
