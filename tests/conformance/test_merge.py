@@ -1,10 +1,15 @@
+import re
 from collections import Counter
+from contextlib import suppress
 
 import numpy as np
 import pytest
 
 import upsweep as up
 from tests.conformance.oracle import integers, same, same_bounded, stable_order
+from upsweep.cpu.tuning import BLOCK
+from upsweep.cuda.merge import tile_of
+from upsweep.cuda.tuning import table_for
 
 SETS = {
     "set_union": lambda in_a, matched: in_a or not matched,
@@ -118,16 +123,77 @@ def test_a_comparison_sees_only_real_items(backend):
     same(backend, found, np.r_[a, b][kept_by("set_symmetric_difference", -a, -b)])
 
 
+def reported_fall(function, *sides, **options):
+    """The side and the position that the error names."""
+
+    def call_and_wait():
+        function(*sides, **options)
+        up.synchronize()
+
+    with pytest.raises(ValueError, match="is not sorted") as caught:
+        call_and_wait()
+    with suppress(ValueError):  # a kernel that was still running may report another
+        up.synchronize()
+    pattern = rf"{function.__name__}: `(\w+)` is not sorted, as item (\d+) belongs before"
+    name, position = re.match(pattern, str(caught.value)).groups()
+    return name, int(position)
+
+
+def edges_of_merge(backend):
+    """The items of a thread's stretch and of a tile, or of a chain and a block on the CPU."""
+    if not backend.is_gpu:
+        return BLOCK // 4, BLOCK
+    shape = table_for(backend.device.architecture).merge
+    threads, items = tile_of(shape, shape.threads, (np.dtype(np.int32),))
+    return items, threads * items
+
+
 @pytest.mark.parametrize("name", ["merge", *SETS])
-def test_unsorted_sides_give_only_their_own_items(backend, name):
+def test_unsorted_sides_are_an_error(backend, name):
     m, n = size_pairs(backend)[-1]
-    a, b = integers(m, 1, 50), integers(n, 1, 50, seed=1)
-    options = {} if name == "merge" else {"values": numbered(m, n)}
-    found = backend.get(getattr(up, name)(backend.put(a), backend.put(b), **options))
-    if options:
-        np.testing.assert_array_equal(found.keys, np.r_[a, b][found.values])
-    else:
-        assert np.isin(found, a).all()
+    sides = {"a": integers(m, 1, 50), "b": integers(n, 1, 50, seed=1)}
+    side, at = reported_fall(getattr(up, name), *map(backend.put, sides.values()))
+    assert sides[side][at] < sides[side][at - 1]
+
+
+@pytest.mark.parametrize("other", ["between", "before", "after", "one item", "empty"])
+def test_a_single_unsorted_item_is_found_anywhere(backend, other):
+    stretch, tile = edges_of_merge(backend)
+    n = 3 * tile + 5
+    rising = np.arange(0, 2 * n, 2, dtype=np.int32)
+    others = {"between": rising + 1, "before": rising - 2 * n, "after": rising + 2 * n}
+    good = backend.put((others | {"one item": rising[n // 2 :][:1], "empty": rising[:0]})[other])
+    edges = {1, stretch, 32 * stretch, tile // 2, tile, 2 * tile, n - 1}
+    edges |= {-n % tile, (-n - 1) % tile + tile, *integers(4, 1, n).tolist()}
+    for at in {edge + step for edge in edges for step in (-1, 0, 1)} & set(range(1, n)):
+        # Neighbours swap, one item is far off, or the end comes first, so that splits cross.
+        swapped, low, high = rising.copy(), rising.copy(), rising.copy()
+        swapped[[at - 1, at]], low[at], high[at - 1] = rising[[at, at - 1]], -(2**30), 2**30
+        for bad in map(backend.put, (swapped, low, high, np.roll(rising, at))):
+            assert reported_fall(up.merge, bad, good) == ("a", at)
+            assert reported_fall(up.merge, good, bad) == ("b", at)
+
+
+@pytest.mark.sanitize
+def test_sides_must_be_sorted_in_the_order_that_is_given(backend):
+    up_down, rising, falling = backend.put(([1, 5, 3], [-4, 2, 3], [3, 2, 1]))
+    assert reported_fall(up.merge, falling, up_down, descending=True) == ("b", 1)
+    assert reported_fall(up.merge, rising, rising[1:], key=abs) == ("a", 1)
+    assert reported_fall(up.set_union, up_down, falling, less=lambda x, y: x > y) == ("a", 1)
+    assert reported_fall(up.merge_by_key, rising, falling, up_down, falling) == ("b_keys", 2)
+    ties = backend.put([7, 7, 7])
+    assert reported_fall(up.set_difference, (ties, rising), (ties, up_down)) == ("b", 2)
+    assert reported_fall(up.merge, *backend.put(([1.0, np.nan, 2.0], [0.5]))) == ("a", 2)
+    padded = up.Bounded(backend.put([1, 5, 3, 0]), backend.put(np.int64(3)))
+    assert reported_fall(up.set_intersection, rising, padded) == ("b", 2)
+
+
+@pytest.mark.parametrize("name", ["merge", *SETS])
+def test_unsorted_sides_leave_out_unwritten_on_the_cpu(name):
+    a, b, out = np.arange(3 * BLOCK), np.arange(3 * BLOCK), np.full(6 * BLOCK, -1)
+    b[-1] = 0
+    assert reported_fall(getattr(up, name), a, b, out=out) == ("b", len(b) - 1)
+    assert (out == -1).all()
 
 
 @pytest.mark.parametrize(

@@ -113,6 +113,10 @@ class Backend(Protocol):
     read it. Positions past the length are neither read nor written. A reader may be asked for a
     position more than once. Operands of an operator keep their order unless it is commutative,
     and are always real items: there is no identity and no padding. No capacity is 0.
+
+    Another thread or stream may change what a reader gives between two reads. Even then, no
+    operation leaves its views' bounds. But `topk`, and a GPU's short sorts, may then leave parts of
+    their outputs unwritten, so positions read from them must be `lane_sort.vetted`.
     """
 
     @property
@@ -173,8 +177,8 @@ class Backend(Protocol):
     ) -> None:
         """`counts[i]` is how many indices equal `i`, and `firsts[i]` the position of the first.
 
-        Indices are int64 below `bins`; a negative one is not counted. The tables are dense, and
-        both uint32 or both uint64.
+        Indices are int64, and one that has no bin is not counted. The tables are dense, and both
+        uint32 or both uint64.
         """
 
     def reduce(
@@ -257,12 +261,21 @@ class Backend(Protocol):
         """
 
     def merge(
-        self, a: View, a_length: Length, b: View, b_length: Length, less: Function, out: View
+        self,
+        a: View,
+        a_length: Length,
+        b: View,
+        b_length: Length,
+        less: Function,
+        out: View,
+        faults: tuple[int, ...],
     ) -> None:
         """Merge two sorted sequences, `a` first on ties. One of the capacities may be 0.
 
         `less` compares keys, which are the leading fields of an item. Whatever it answers, every
-        position of `out` gets one of the items.
+        position of `out` gets one of the items. `faults` are the `record` and `what` of an unsorted
+        `a`, then of `b`. That error's value is the position of an item that is less than the one
+        at its bound, just before it.
         """
 
     def merge_sort(self, source: View, less: Function, out: View, length: Length) -> None:

@@ -1,5 +1,6 @@
 """Merges of two sorted sequences."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -19,12 +20,17 @@ from upsweep.algorithms.sequence import (
     rows_at,
 )
 from upsweep.arrays.dtypes import INT32, INT64
-from upsweep.expr import access
+from upsweep.expr import access, errors
 from upsweep.expr.access import POSITIONS, View
 from upsweep.expr.values import cast
 from upsweep.memory.streams import StreamLike
 
 Two = tuple[Sequence, Sequence]
+
+_UNSORTED = (
+    "`{0}` is not sorted, as item {{value}} belongs before item {{bound}}: "
+    "sort it first, with the same `key`, `less` and `descending`"
+)
 
 
 def merge(
@@ -44,7 +50,8 @@ def merge(
     array([1, 2, 4, 4, 6, 9])
     """
     call = Call("merge", a, b, out=out, like=like, stream=stream)
-    sides = Sides(call, read_two(call, (a, b), ("a", "b")), "a", key, less, descending)
+    names = "a", "b"
+    sides = Sides(call, read_two(call, (a, b), names), names, key, less, descending)
     target, result = output(call, out, sides.a.item, (sides.capacity,), sides.live)
     sides.merge_items(target.view)
     return call.finish(result)
@@ -71,13 +78,14 @@ def merge_by_key(
     call = Call(
         "merge_by_key", a_keys, a_values, b_keys, b_values, out=out, like=like, stream=stream
     )
-    keys = read_two(call, (a_keys, b_keys), ("a_keys", "b_keys"))
+    names = "a_keys", "b_keys"
+    keys = read_two(call, (a_keys, b_keys), names)
     cargo = joinable(
         read_values(call, a_values, "a_values", keys[0], "a_keys"),
         read_values(call, b_values, "b_values", keys[1], "b_keys"),
         ("a_values", "b_values"),
     )
-    sides = Sides(call, keys, "a_keys", key, less, descending)
+    sides = Sides(call, keys, names, key, less, descending)
     out_keys, out_values = parts_of(out, KeysValues._fields)
     shape, live = (sides.capacity, *cargo[0].shape[1:]), sides.live
     key_target, key_result = output(call, out_keys, sides.a.item, shape[:1], live, name="out[0]")
@@ -117,17 +125,19 @@ def joinable(a: Sequence, b: Sequence, names: tuple[str, str]) -> Two:
 
 
 class Sides:
-    """Two sorted sequences of one type, and their order.
+    """Two sequences of one type, and the order that a merge checks them to be in.
 
     The origin of a merged item is `i` if it was `a[i]`, and `~i` if it was `b[i]`.
     """
 
     def __init__(
-        self, call: Call, items: Two, name: str, key: Any, less: Any, descending: Any
+        self, call: Call, items: Two, names: tuple[str, str], key: Any, less: Any, descending: Any
     ) -> None:
         self.call, (self.a, self.b) = call, items
-        self.keys = [keys_of(call, x, name, key, less) for x in items]
+        self.keys = [keys_of(call, x, names[0], key, less) for x in items]
         self.less = comparison(call, self.keys[0], less, descending)
+        record, (in_a, in_b) = call.error_record(), _unsorted(call.name, names)
+        self._faults = record, in_a, record, in_b
         self.capacity = self.a.size + self.b.size
         self.live: Live | None = None
         if self.a.live or self.b.live:
@@ -161,8 +171,14 @@ class Sides:
 
     def _merge(self, views: list[View], out: View) -> None:
         if self.capacity:
-            a_length, b_length = self.call.length(self.a), self.call.length(self.b)
-            self.call.backend.merge(views[0], a_length, views[1], b_length, self.less, out)
+            call, (a, b) = self.call, views
+            a_length, b_length = call.length(self.a), call.length(self.b)
+            call.backend.merge(a, a_length, b, b_length, self.less, out, self._faults)
+
+
+@cache
+def _unsorted(function: str, names: tuple[str, str]) -> list[int]:
+    return [errors.fault(function, ValueError, _UNSORTED.format(name)) for name in names]
 
 
 def from_origins(origins: View, a: Sequence, b: Sequence | None) -> View:

@@ -155,9 +155,10 @@ def _combine(
     a, b = read_two(call, pair, ("a", "b"))
     cargo = None if values is None else _read_cargo(call, rule, values, a, b)
     outs = parts_of(out, KeysValues._fields) if cargo else (out,)
-    sides = Sides(call, (a, b), "a", *order)
+    sides = Sides(call, (a, b), ("a", "b"), *order)
     origins = sides.new_origins()
     sides.merge_cargo(origins, sides.origins)
+    call.raise_host_errors()
 
     merged = Sequence(_flags(sides, origins, rule), BOOL, (sides.capacity,), sides.live)
     if sides.live and size is None and out is None and not rule.unmatched_b:

@@ -104,9 +104,16 @@ class CpuBackend:
         search(haystack, self._live(extent), needles, ranges, before, out, self._live(length))
 
     def merge(
-        self, a: View, a_length: Length, b: View, b_length: Length, less: Function, out: View
+        self,
+        a: View,
+        a_length: Length,
+        b: View,
+        b_length: Length,
+        less: Function,
+        out: View,
+        faults: tuple[int, ...],
     ) -> None:
-        merge(a, self._live(a_length), b, self._live(b_length), less, out)
+        merge(a, self._live(a_length), b, self._live(b_length), less, out, faults)
 
     def merge_sort(self, source: View, less: Function, out: View, length: Length) -> None:
         merge_sort(source, less, out, self._live(length))

@@ -80,7 +80,7 @@ def _operate(builder: Any, operation: str, dtype: DType, source: DType, operands
     if operation == "load":
         return _load(builder, dtype, *operands)
     if operation == "check":
-        return _check(builder, *operands)
+        return emit_check(builder, *operands)
     if operation == "gcd":
         return _greatest_common_divisor(builder, *operands)
     raise ValueError(f"unknown operation {operation!r}")
@@ -126,7 +126,7 @@ def _load(builder: Any, dtype: DType, ok: Any, address: Any) -> Any:
     return builder.icmp_unsigned("!=", value, stored(0)) if dtype == BOOL else value
 
 
-def _check(builder: Any, ok: Any, record: Any, what: Any, value: Any, bound: Any) -> Any:
+def emit_check(builder: Any, ok: Any, record: Any, what: Any, value: Any, bound: Any) -> Any:
     with builder.if_then(builder.not_(ok), likely=False):
         claim = builder.inttoptr(record, _I32.as_pointer())
         won = builder.extract_value(builder.cmpxchg(claim, _I32(0), _I32(1), "monotonic"), 1)

@@ -8,8 +8,10 @@ from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
+from upsweep.arrays.dtypes import BOOL
 from upsweep.cpu.blocks import BlockEmitter, Kernel
-from upsweep.cpu.emitter import WORD, Emitter, Item, Slots, Value, Word
+from upsweep.cpu.emitter import BIT, WORD, Emitter, Item, Slots, Value, Word
+from upsweep.cpu.functions import emit_check
 from upsweep.cpu.views import Reader, Writer, bind_function, bind_reader, bind_writer
 from upsweep.expr.access import View
 from upsweep.expr.code import Code, Function
@@ -26,8 +28,16 @@ class Side(NamedTuple):
     size: Word
 
 
-def merge(a: View, a_length: int, b: View, b_length: int, less: Function, out: View) -> None:
-    slots = (a_length, b_length, *a.slots, *b.slots, *less.slots, *out.slots)
+def merge(
+    a: View,
+    a_length: int,
+    b: View,
+    b_length: int,
+    less: Function,
+    out: View,
+    faults: tuple[int, ...],
+) -> None:
+    slots = (a_length, b_length, *a.slots, *b.slots, *less.slots, *out.slots, *faults)
     _kernel(a.form, b.form, less.code, out.form).launch(a_length + b_length, slots)
 
 
@@ -40,8 +50,10 @@ def _kernel(a: Form, b: Form, less: Code, out: Form) -> Kernel:
     second = Side(bind_reader(emitter, b, slots), b_size)
     path = MergePath(emitter, first, second, bind_less(emitter, less, slots))
     write = bind_writer(emitter, out, slots)
+    faults = [(next(slots), next(slots)) for _ in range(2)]
     with emitter.blocks() as block:
         path.merge(block.start, block.stop, write)
+        path.check_order(block.start, block.stop, faults)
     return emitter.compile()
 
 
@@ -75,19 +87,57 @@ class MergePath(NamedTuple):
                 with emitter.when(rest.now < stop):
                     self._chains([rest.now], stop - rest.now, write)
 
+    def check_order(self, start: Word, stop: Word, faults: list[tuple[Word, Word]]) -> None:
+        """Emit a check of the items that make up these ranks, while they are in the cache.
+
+        However the stretches cross, each position of a side lies between the ends of one.
+        """
+        begin, end = self._taken_from_a(start), self._taken_from_a(stop)
+        self._check_side(self.a, begin, end, *faults[0])
+        self._check_side(self.b, start - begin, stop - end, *faults[1])
+
+    def _check_side(self, side: Side, begin: Word, end: Word, record: Word, what: Word) -> None:
+        emitter, builder = self.emitter, self.emitter.builder
+
+        def falls_at(i: Word) -> Value:
+            return self.less(side.read(i), side.read(i - 1))
+
+        first, falls = begin.at_least(1), emitter.variable((BOOL,))
+        with emitter.loop(first, end) as i:  # with no exit, so that it vectorises
+            falls.set([builder.or_(*falls.get(), falls_at(i))])
+        with emitter.when(*falls.get()), emitter.loop(first, end) as i, emitter.when(falls_at(i)):
+            emit_check(builder, BIT(0), record.value, what.value, i.value, (i - 1).value)
+            emitter.returns(0)
+
     def _chains(self, starts: list[Word], steps: Word, write: Writer) -> None:
         emitter, builder, a, b = self.emitter, self.emitter.builder, self.a, self.b
         cursors = [emitter.counter(self._taken_from_a(start)) for start in starts]
-        with emitter.loop(0, steps) as step:
+
+        def advance(step: Word, may_run_out: bool) -> None:
             for start, cursor in zip(starts, cursors, strict=True):
                 rank, i = start + step, cursor.now
                 j = rank - i
-                ours, theirs = a.read(i.at_most(a.size - 1)), b.read(j.at_most(b.size - 1))
-                b_leads = builder.and_(j < b.size, self.less(theirs, ours))
-                a_leads = builder.and_(i < a.size, builder.not_(b_leads))
+                if may_run_out:
+                    ours, theirs = a.read(i.at_most(a.size - 1)), b.read(j.at_most(b.size - 1))
+                    b_leads = builder.and_(j < b.size, self.less(theirs, ours))
+                    a_leads = builder.and_(i < a.size, builder.not_(b_leads))
+                else:
+                    ours, theirs = a.read(i), b.read(j)
+                    a_leads = builder.not_(self.less(theirs, ours))
                 pairs = zip(ours, theirs, strict=True)
                 write(rank, [emitter.unpredictable(a_leads, *pair) for pair in pairs])
                 cursor.become(i + emitter.word(builder.zext(a_leads, WORD)))
+
+        safe_steps = emitter.word(0)
+        if len(starts) > 1:  # a lone chain is too short to repay a loop without the limits
+            safe_steps = steps
+            for start, cursor in zip(starts, cursors, strict=True):
+                left = (a.size - cursor.now).at_most(b.size - (start - cursor.now))
+                safe_steps = safe_steps.at_most(left)
+            with emitter.loop(0, safe_steps) as step:
+                advance(step, may_run_out=False)
+        with emitter.loop(safe_steps, steps) as step:
+            advance(step, may_run_out=True)
         if self.on_tear:
             for start, cursor in zip(starts, cursors, strict=True):
                 with emitter.when(

@@ -14,12 +14,19 @@ _SPLITS = 32  # for a block, of which the last only checks the next block's firs
 
 
 def merge(
-    queue: Queue, a: View, a_length: Length, b: View, b_length: Length, less: Function, out: View
+    queue: Queue,
+    a: View,
+    a_length: Length,
+    b: View,
+    b_length: Length,
+    less: Function,
+    out: View,
+    faults: tuple[int, ...],
 ) -> None:
     merger = _merger(queue.device, a.form, b.form, less.code, out.form)
     tiles = divide_up(a_length.capacity + b_length.capacity, merger.tile_size)
     splits, _keeper = queue.scratch(8 * tiles)
-    pairs = (*a.slots, *b.slots, *length_slots(a_length), *length_slots(b_length))
+    pairs = (*a.slots, *b.slots, *length_slots(a_length), *length_slots(b_length), *faults)
     merger.launch(queue.stream, tiles, pairs + less.slots, out, splits)
 
 
@@ -96,4 +103,4 @@ class Merger:
 @cache
 def _merger(device: Device, a: Form, b: Form, less: Code, out: Form) -> Merger:
     shape = table_for(device.architecture).merge
-    return Merger(device, shape, Wrapped("TwoSequences", (), (a, b), 4), less, out)
+    return Merger(device, shape, Wrapped("TwoSequences", (), (a, b), 8), less, out)

@@ -1,5 +1,6 @@
 // Finds the splits (merge/splits.cuh) of all the tiles of kernels/merge.cuh. Blocks overlap by one
-// tile, which lets each check all its neighbours and raise a flag if any cross.
+// tile, which lets each check all its neighbours and raise a flag if any cross. No tile holds the
+// items on both sides of a split, so their order is checked here.
 #pragma once
 
 #include "../merge/pairs.cuh"
@@ -29,7 +30,13 @@ template <class Tuning, class Pairs, class Less> struct MergeSplits {
 
     const bool leads = thread_index() % lanes == 0;
     if (leads) shared.taken[own] = taken;
-    if (leads && is_real && own < tiles - 1) global_pointer<i64>(splits)[tile] = taken;
+    if (leads && is_real && own < tiles - 1) {
+      global_pointer<i64>(splits)[tile] = taken;
+      if constexpr (Pairs::is_checked) {
+        pairs.a_falls.check_at(pair.a, pair.a_size, taken, less);
+        pairs.b_falls.check_at(pair.b, pair.b_size, rank - taken, less);
+      }
+    }
     sync_block();
     if (crossed && leads && own > 0 && rank > 0 &&
         cross(shared.taken[own - 1], taken, Tuning::tile_size)) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cursors.cuh"
+#include "falls.cuh"
 #include "path.cuh"
 
 namespace upsweep {
@@ -14,11 +15,14 @@ template <class A, class B> struct Pair {
   i64 begin; // of its merge, in the result
 };
 
+// The caller's own, which are checked for being sorted.
 template <class A, class B> struct TwoSequences {
   using Item = typename A::Item;
+  static constexpr bool is_checked = true;
   A a;
   B b;
   Length a_length, b_length;
+  FallError a_falls, b_falls;
 
   UPSWEEP_FN i64 length() const { return a_length.get() + b_length.get(); }
   UPSWEEP_FN Pair<A, B> around(i64) const { return {a, b, a_length.get(), b_length.get(), 0}; }
@@ -28,6 +32,7 @@ template <class A, class B> struct TwoSequences {
 template <class Record, int Unit> struct SortedRuns {
   using Item = Record;
   using Run = Resting<Item>;
+  static constexpr bool is_checked = false;
   i64 address;
   Length total;
   i64 doublings;

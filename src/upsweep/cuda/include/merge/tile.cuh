@@ -42,7 +42,9 @@ template <class Item, int Threads, int Items> struct MergeTile {
 
   // Merges `items[begin:middle]` with `items[middle:end]`, of which this thread makes the stretch
   // at its own place. If any two stretches do not meet, all is left as it was, so no item is lost.
-  template <class Less> UPSWEEP_FN void merge(int begin, int middle, int end, const Less& less) {
+  // If it `Checks`, a merge that is torn or out of order returns false to at least one thread.
+  template <bool Checks = false, class Less>
+  UPSWEEP_FN bool merge(int begin, int middle, int end, const Less& less) {
     const int first = thread_index() * Items, lane = lane_index();
     Item stretch[Items];
     const Seams seams =
@@ -53,11 +55,24 @@ template <class Item, int Threads, int Items> struct MergeTile {
     sync_block();
 
     const int warp = lane % warps;
-    if (!ballot(!meet(warp_ends[(warp + warps - 1) % warps], warp_starts[warp]))) {
+    bool is_sound = !ballot(!meet(warp_ends[(warp + warps - 1) % warps], warp_starts[warp]));
+    if (is_sound) {
       UPSWEEP_UNROLL
       for (int k = 0; k < Items; ++k) items[first + k] = stretch[k];
     }
+    const bool is_whole = first + Items <= end;
+    if (Checks && is_whole) {
+      UPSWEEP_UNROLL
+      for (int k = 1; k < Items; ++k) is_sound &= !less(stretch[k], stretch[k - 1]);
+    }
     sync_block();
+    if constexpr (Checks) {
+      UPSWEEP_NO_UNROLL
+      for (int i = greater(first, begin + 1); i < (is_whole ? first + 1 : end); ++i) {
+        is_sound &= !less(items[i], items[i - 1]);
+      }
+    }
+    return is_sound;
   }
 
   UPSWEEP_FN static bool meet(int end, int start) { return start == Seams::none || start == end; }
