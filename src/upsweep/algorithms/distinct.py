@@ -16,6 +16,7 @@ from upsweep.algorithms.sequence import (
     converting,
     divided,
     everywhere,
+    if_below,
     if_next,
     record,
     stored,
@@ -93,7 +94,8 @@ class _Counted:
             dtype = narrow_unsigned(tally.bins.capacity)
             numbers = call.temporary(dtype, (tally.bins.capacity,)).view
             _number(call, occupied, converting(numbers, INT64, dtype), tally.bins)
-            self._inverse = fused(cast, access.gathered(numbers, tally.places), INT64)
+            places = fused(if_below, tally.places, tally.bins.capacity)  # items may have changed
+            self._inverse = fused(cast, access.gathered(numbers, places), INT64)
 
     @property
     def values(self) -> View:

@@ -9,20 +9,17 @@ import numpy as np
 from upsweep.algorithms.call import Call
 from upsweep.algorithms.checks import as_flag, kind_of
 from upsweep.algorithms.conditions import equality
-from upsweep.algorithms.glue import fused
-from upsweep.algorithms.lane_sort import sort_lanes
+from upsweep.algorithms.lane_sort import sort_lanes, vetted
 from upsweep.algorithms.lanes import Lanes
 from upsweep.algorithms.order import narrow_unsigned, narrowed
 from upsweep.algorithms.results import KeysValues
 from upsweep.algorithms.runs import Runs, read_keyed, total_each_run
 from upsweep.algorithms.sequence import Live, Sequence, rows_at
-from upsweep.arrays.dtypes import INT64
 from upsweep.expr.access import POSITIONS, View
 from upsweep.expr.code import Function
 from upsweep.expr.items import ItemType, leaves_of
 from upsweep.expr.operators import add
 from upsweep.expr.templates import template
-from upsweep.expr.values import cast
 from upsweep.memory.streams import StreamLike
 
 
@@ -88,7 +85,7 @@ def with_order(call: Call, x: Sequence) -> tuple[Sequence, View]:
     """A sorted copy of a 1-d sequence, and where each item came from."""
     order = call.temporary(narrow_unsigned(x.size), x.shape).view
     ordered = in_order(Lanes(call, x, 0), narrowed(POSITIONS, x.size), order)
-    return ordered, fused(cast, order, INT64)
+    return ordered, vetted(call, order, x.size)
 
 
 def may_hold_nan(item: ItemType) -> bool:

@@ -82,7 +82,7 @@ class Kept:
         if not self.live and self.rows >= COUNT_FIRST_FROM:
             ones = fused(_one_if_kept, flagged.view)
             call.backend.reduce(ones, add.function(INT64), None, self.total, Length(self.rows))
-            self._wait()
+            self.rows = self._awaited()
 
     @classmethod
     def counted(
@@ -99,10 +99,7 @@ class Kept:
         kept = cls(call, Sequence(total, INT64, (0,), upstream), size, out, fill_value)
         call.transform(total, kept.total)
         if size is None and not _capacities(out):
-            if most is None:
-                kept._wait()
-            else:
-                kept.rows, kept._is_counted = most, True
+            kept.rows, kept._is_counted = kept._awaited() if most is None else most, True
         kept.settle()
         return kept
 
@@ -170,8 +167,8 @@ class Kept:
     def settle(self) -> None:
         unpadded, self._unpadded = self._unpadded, None
         if not self.live:
-            if not self._is_counted:
-                self._wait()
+            if not self._is_counted:  # a first count holds only if the input has not changed
+                self.rows, self._is_counted = min(self.rows, self._awaited()), True
         elif unpadded is not None:
             state, limits = self._state(self.live)
             self.call.transform(fused(_cut_off, self.total, *limits), state)
@@ -184,8 +181,8 @@ class Kept:
         upstream = everywhere(self.upstream.overflowed) if self.upstream else False
         return access.zipped(storage_of(live), self.total), (self.rows, upstream)
 
-    def _wait(self) -> None:
-        self.rows, self._is_counted = awaited(self.call, self._counter, _CANNOT_WAIT), True
+    def _awaited(self) -> int:
+        return awaited(self.call, self._counter, _CANNOT_WAIT)
 
     def finish(self) -> list[Any]:
         """The results of the parts, in the order they were asked for."""

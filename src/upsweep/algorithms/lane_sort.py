@@ -3,10 +3,12 @@
 from typing import Any
 
 from upsweep.algorithms.call import Call
+from upsweep.algorithms.glue import fused
 from upsweep.algorithms.lanes import Lanes
 from upsweep.algorithms.merge_sort import merge_sort
 from upsweep.algorithms.order import Keys
-from upsweep.algorithms.sequence import Sequence
+from upsweep.algorithms.sequence import Sequence, converted, if_below
+from upsweep.arrays.buffer import HOST
 from upsweep.arrays.dtypes import INT64
 from upsweep.expr import access
 from upsweep.expr.access import POSITIONS, Length, View
@@ -40,6 +42,16 @@ def sort_lanes(
         lanes.copy_rest(*_cargo(by, out_keys, values, out_values))
     if segments.count:
         _sort(call, by, out_keys, values, out_values, length, segments)
+
+
+def vetted(call: Call, order: View, size: int) -> View:
+    """The positions that a sort has moved, as int64 that are safe to read or write at.
+
+    A GPU's short sorts leave gaps if the keys change under them.
+    """
+    if call.device == HOST:
+        return converted(order, order.form.fields[0], INT64)
+    return fused(if_below, order, size)
 
 
 def _is_plain(by: Keys) -> bool:
@@ -77,7 +89,7 @@ def _sort(
         permutation = call.temporary(INT64, (length.capacity,)).view
         word = access.gathered(word, so_far) if so_far else word
         sort(word, so_far or POSITIONS, False, None, permutation, segments or length)
-        so_far = permutation
+        so_far = vetted(call, permutation, length.capacity)
     if so_far:
         first, moved = access.gathered(first, so_far), access.gathered(moved, so_far)
     sort(first, moved, False, None, destination, segments or length)

@@ -17,7 +17,7 @@ from upsweep.algorithms.groups import sameness
 from upsweep.algorithms.kept import SHRINK_BELOW, count_in
 from upsweep.algorithms.order import Keys
 from upsweep.algorithms.plain import Plain
-from upsweep.algorithms.sequence import DENSE, Shape, previous
+from upsweep.algorithms.sequence import DENSE, Shape, if_below, previous
 from upsweep.algorithms.tally import TALLY_FROM
 from upsweep.arrays.buffer import HOST, Buffer
 from upsweep.arrays.dtypes import INT32, INT64, DType
@@ -114,7 +114,7 @@ def _sort_rows(x: Plain, order: int, spare: int) -> int:
     """Sorts by each word in turn. Returns which of the two addresses then holds the order."""
     so_far = POSITIONS
     for word in _words(x.buffer.dtype, x.buffer.shape[1]):
-        keys = word.filled((0, 0, order, x.buffer.address))
+        keys = word.filled((x.length.capacity, 0, order, x.buffer.address))
         order, spare = spare, order
         moved, so_far = so_far, _array(INT64, order)
         x.backend.sort(keys, moved, False, None, so_far, x.length)
@@ -126,8 +126,7 @@ def _words(dtype: DType, width: int) -> list[_Blank]:
     """Of each row, from the least significant. The later ones are read in the order so far."""
     rows = access.zipped(*columns(_array(dtype, _KEYS), width))
     first, *later = reversed(Keys(rows, (dtype,) * width, (False,) * width).each_word())
-    order = _array(INT64, _ORDER)
-    return [_Blank(first), *(_Blank(access.gathered(word, order)) for word in later)]
+    return [_Blank(first), *(_Blank(access.gathered(word, _order())) for word in later)]
 
 
 def _shrunk(x: Plain, names: tuple[str, ...], results: list[Buffer], count: int) -> list[Any]:
@@ -163,7 +162,7 @@ def _counted(dtype: DType, names: tuple[str, ...]) -> tuple[list[int], Form]:
 @cache
 def _steps(dtype: DType, row: Shape, names: tuple[str, ...], equal_nan: bool) -> _Steps:
     """The scan is of `(runs so far, start of the last)`, and its writer does all the rest."""
-    keys, order = _array(dtype, _KEYS), _array(INT64, _ORDER)
+    keys, order = _array(dtype, _KEYS), _order()
     out = {
         name: _array(dtype if name == "values" else INT64, slot)
         for slot, name in enumerate(names, _FIRST_RESULT)
@@ -187,6 +186,10 @@ def _steps(dtype: DType, row: Shape, names: tuple[str, ...], equal_nan: bool) ->
     following = access.gathered(keys, fused(_next, POSITIONS, _LENGTH))
     writer = glue.writer(_results, target, fields, keys, following, order, POSITIONS, _LENGTH, same)
     return _Steps(_Blank(marks), glue.operator(_joined, fields), _Blank(writer))
+
+
+def _order() -> View:
+    return fused(if_below, _array(INT64, _ORDER), _LENGTH)
 
 
 def _array(dtype: DType, address: int) -> View:

@@ -7,7 +7,7 @@ import numpy as np
 from upsweep.algorithms.call import Call
 from upsweep.algorithms.checks import index_dtype
 from upsweep.algorithms.comparison import ordering
-from upsweep.algorithms.lane_sort import sort_lanes
+from upsweep.algorithms.lane_sort import sort_lanes, vetted
 from upsweep.algorithms.lanes import checked_axis
 from upsweep.algorithms.order import keys_of
 from upsweep.algorithms.plain import plain
@@ -148,7 +148,8 @@ def sort_by_key(
         destination = access.zipped(lanes.of(key_target), destination)
         sort_lanes(lanes, by, order, None, access.zipped(lanes.of(items), moved), destination)
     if row_shape:
-        call.transform(rows_at(cargo, permutation, row_shape), target.view, call.length(cargo))
+        rows = rows_at(cargo, vetted(call, permutation, items.size), row_shape)
+        call.transform(rows, target.view, call.length(cargo))
     return call.finish(KeysValues(key_result, result))
 
 

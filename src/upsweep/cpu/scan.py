@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from functools import cache
 
 from upsweep.cpu import tuning
-from upsweep.cpu.blocks import BlockEmitter, Kernel
+from upsweep.cpu.blocks import Block, BlockEmitter, Kernel
 from upsweep.cpu.emitter import Emitter, Item, Variable, Word
 from upsweep.cpu.reduce import block_total, has_floats
 from upsweep.cpu.views import Operator, Reader, Writer, bind_operator, bind_reader, bind_writer
 from upsweep.expr.access import View
 from upsweep.expr.code import Code, Function
-from upsweep.expr.forms import Fields, Form
+from upsweep.expr.forms import Fields, Form, Mapped
 
 
 def scan(
@@ -44,6 +44,8 @@ def _kernel(
 
     with emitter.blocks() as block:
         is_first = block.number.equals(0)
+        if _is_checked(source):
+            read = _read_once(emitter, block, fields, read)
 
         # Post the total, unless no block follows. The first block's includes `init`.
         with emitter.when(block.number < emitter.last_block):
@@ -67,6 +69,21 @@ def _kernel(
         sweep = Sweep(emitter, fields, read, operator, write, exclusive)
         (sweep.in_groups if has_floats(fields) else sweep.serially)(carry, start.now, block.stop)
     return emitter.compile()
+
+
+def _is_checked(source: Form) -> bool:
+    """Whether it gives offsets, counts or the like, whose totals later kernels may trust."""
+    if not isinstance(source, Mapped) or len(source.fields) > 1:
+        return False
+    return any(step.operation == "check" for step in source.code.steps)
+
+
+def _read_once(emitter: Emitter, block: Block, fields: Fields, read: Reader) -> Reader:
+    """Reads a copy of the block, so that its total fits its items even if another thread writes."""
+    copy = emitter.array(fields, tuning.BLOCK)
+    with emitter.loop(block.start, block.stop) as position:
+        copy[position - block.start] = read(position)
+    return lambda position: copy[position - block.start]
 
 
 @dataclass

@@ -4,7 +4,8 @@ Bare keys become reversible ranks, which are sorted and turned back; when one th
 NumPy's vectorised sort does the middle step. With values, each item becomes a word that holds its
 rank and position; sorting the words leaves the positions in order, and keys and values are
 gathered through them. Input that is already in order, or in the opposite order, is only copied,
-and bare keys with few values are only counted.
+and bare keys with few values are only counted. Keys that change between the partition's two reads
+are left in the order they came in.
 """
 
 import operator
@@ -24,10 +25,10 @@ from upsweep.cpu.sort_buckets import Packing, Splitter, sample
 from upsweep.cpu.sort_callbacks import key_decoder, word_loader
 from upsweep.cpu.sort_partition import Partition
 from upsweep.cpu.sort_ranks import Keys, ranks_form
-from upsweep.cpu.sort_ties import order_kernel
+from upsweep.cpu.sort_ties import ALL_LOST, order_kernel
 from upsweep.cpu.transform import transform, transform_kernel
 from upsweep.cpu.views import stepped
-from upsweep.expr.access import View, gathered, mapped, zipped
+from upsweep.expr.access import POSITIONS, View, gathered, mapped, zipped
 from upsweep.expr.code import Function
 from upsweep.expr.forms import Dense, Fields, Form, Positions
 from upsweep.expr.operators import logical_and
@@ -74,7 +75,7 @@ class _BareSort:
                 return
             # Alone, NumPy's sort is about as fast, but it hears no Ctrl-C until it ends.
             if pool.threads_for(length) > 1 or length > tuning.UNINTERRUPTED_UP_TO:
-                self._in_buckets(ranks, sampled, out, length)
+                self._in_buckets(keys, ranks, sampled, out, length)
                 return
         self.in_rows(keys, out, length, 1)
 
@@ -86,14 +87,16 @@ class _BareSort:
         if self._decode:
             self._decode.launch(length, (address, *out.slots))
 
-    def _in_buckets(self, ranks: View, sampled: Array, out: View, length: int) -> None:
+    def _in_buckets(self, keys: View, ranks: View, sampled: Array, out: View, length: int) -> None:
         work, address = workspace(out, self._dtype, length)
         splitter = Splitter(sampled)
         sole_ranks = splitter.sole_ranks(sampled)
         partition = Partition(ranks, splitter, work, sole_ranks)
         if not partition.as_guessed:  # otherwise the counts say everything
             sole_ranks = None
-            partition.scatter()
+            if not partition.scatter():
+                transform(keys, out, length)
+                return
         repeats = len(np.unique(sampled)) < tuning.MOSTLY_DISTINCT * len(sampled)
         if self._kind or repeats or sole_ranks is not None:
             self._finish_with_numpy(work, partition.offsets.tolist(), splitter, sole_ranks)
@@ -149,7 +152,7 @@ def _sort_pairs(
     order, address = workspace(out_values, INT64, length)
     if sampled is None:
         spare = order[:] = np.arange(length)  # the words of ranks that have lost all their bits
-        whole = array("q", (address, length, True, 0, 0))
+        whole = array("q", (address, length, ALL_LOST, 0, 0))
         order_buckets(ranks, whole.buffer_info()[0], 1, length, spare)
     else:
         _find_order(ranks, Splitter(sampled), order)
@@ -171,9 +174,11 @@ def _find_order(ranks: View, splitter: Splitter, words: Array) -> None:
         low, high, _ = splitter.bins
         lost = max(0, (high - low).bit_length() + position_bits - 63)
         packing = Packing(low, high, lost, position_bits)
-        lossy[:], lossy[[0, -1]] = lost, True  # the outliers' ranks are clamped
+        lossy[:], lossy[[0, -1]] = lost, ALL_LOST  # the outliers' ranks are clamped
     partition = Partition(ranks, splitter, words)
-    partition.scatter(packing)
+    if not partition.scatter(packing):
+        transform(POSITIONS, view_of(words), length)
+        return
     lows = packing.first_words(splitter.floors)
     highs = packing.first_words(splitter.ceilings) + (length - 1)
     loader = word_loader(ranks, position_bits)

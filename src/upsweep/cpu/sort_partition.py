@@ -49,11 +49,14 @@ class Partition:
         self.as_guessed = bool(guessing) and not misses.any()
         self.offsets = np.append(0, self._counts.sum(axis=0).cumsum())
 
-    def scatter(self, packing: Packing | None = None) -> None:
-        """Write the ranks, or their words."""
-        starts = self.offsets[:-1] + self._counts.cumsum(axis=0) - self._counts
-        self._counts[:] = address_of(self._out) + starts * self._out.itemsize
-        self._for_each_chunk(_scattering(self._form, bool(packing)), packing or ())
+    def scatter(self, packing: Packing | None = None) -> bool:
+        """Write the ranks, or their words. False if they no longer fit the counts."""
+        address, size = address_of(self._out), self._out.itemsize
+        ends = address + (self.offsets[:-1] + self._counts.cumsum(axis=0)) * size
+        self._counts[:] = ends - self._counts * size
+        last = address + self._out.nbytes - size
+        self._for_each_chunk(_scattering(self._form, bool(packing)), (last, *(packing or ())))
+        return np.array_equal(self._counts, ends)
 
     def _for_each_chunk(self, kernel: _Kernel, more_slots: tuple[int, ...]) -> None:
         frame, chunks = array("q", self._slots + more_slots), len(self._rows)
@@ -157,10 +160,10 @@ def _counting(ranks: Form, guessing: bool) -> _Kernel:
 
 @cache
 def _scattering(ranks: Form, packed: bool) -> _Kernel:
-    """It appends each item at the address that its bucket's word holds."""
+    """It appends each item at the address that its bucket's word holds, but never past the last."""
     emitter = _ChunkEmitter(ranks)
     builder, (dtype,) = emitter.builder, (INT64,) if packed else ranks.fields
-    staged = emitter.array((dtype,), tuning.BATCH)
+    staged, last = emitter.array((dtype,), tuning.BATCH), next(emitter.slots)
     if packed:
         floor, ceiling, lost = emitter.next_rank(), emitter.next_rank(), emitter.next_rank()
         position_bits = next(emitter.slots).value
@@ -179,6 +182,6 @@ def _scattering(ranks: Form, packed: bool) -> _Kernel:
         addresses = [emitter.advance(bucket, dtype.itemsize) for bucket in buckets]
         for address, item in zip(addresses, items, strict=True):
             emitter.prefetch(address + LINE, to_write=True)  # the hardware follows few streams
-            emitter.memory((dtype,), address)[0] = item
+            emitter.memory((dtype,), address.at_most(last))[0] = item
 
     return emitter.build(stage, consume)

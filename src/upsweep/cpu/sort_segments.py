@@ -13,6 +13,7 @@ from upsweep.cpu.sort import bare_sort, order_buckets, sort
 from upsweep.cpu.sort_counting import longest_counted, order_by_counting
 from upsweep.cpu.sort_ordered import are_in_order
 from upsweep.cpu.sort_ranks import ranks_form
+from upsweep.cpu.sort_ties import ALL_LOST
 from upsweep.cpu.transform import transform
 from upsweep.cpu.views import stepped
 from upsweep.expr.access import POSITIONS, View, gathered
@@ -90,7 +91,7 @@ def _sort_short(
     if len(longer):
         # Positions alone are the words of ranks that have lost all their bits.
         starts, sizes = address_of(order) + 8 * bounds[longer], sizes[longer]
-        buckets = np.column_stack([starts, sizes, np.ones_like(sizes), 0 * sizes, 0 * sizes])
+        buckets = np.column_stack([starts, sizes, 0 * sizes + ALL_LOST, 0 * sizes, 0 * sizes])
         order_buckets(
             ranks, address_of(buckets), len(buckets), length, np.empty(sizes.max() + 1, INT64)
         )

@@ -2,7 +2,7 @@
 
 A rank too wide for its word loses its low bits, and the items that then tie have theirs loaded
 again. Keys are seen only as ranks, and through a callback, so only widths specialise the kernel.
-Each level of the recursion settles at least one bit of the rank.
+Each level of the recursion settles at least one bit of the rank, even if keys change meanwhile.
 """
 
 from collections.abc import Callable
@@ -18,10 +18,12 @@ from upsweep.cpu.sort_radix import COUNTS, Integers, Round, bit_length, distance
 Order = Callable[[int, int, int, int, int], int]
 """Takes a callback, the address of some buckets, their number, the position bits and spare words.
 
-A bucket is five int64: its address, its size, whether its ranks lost bits, and two bounds of its
+A bucket is five int64: its address, its size, how many bits its ranks lost, and two bounds of its
 words, or zeros. The spare words are as many as the largest has. Of words with positions only the
 positions are kept, and the callback loads ranks. For bare ranks it is null, or makes keys of them.
 """
+
+ALL_LOST = 64
 
 _BUCKET_WORDS = 5
 _SETTLE = "settle"
@@ -81,7 +83,8 @@ def _emit_settle(emitter: Emitter, dtype: DType, count_type: DType) -> None:
             if dtype == INT64:
                 with emitter.when(is_exhausted):
                     _call_back(emitter, callback, run.address, length, spare_at)
-                    still_lost.become(_repack(emitter, run, length, spare, position_bits))
+                    now_lost = _repack(emitter, run, length, spare, position_bits)
+                    still_lost.become(now_lost.at_most((lost + position_bits - 63).at_least(0)))
             _settle(emitter, *shared, run.address, length, still_lost.now, zero, zero)
         start.become(stop.now)
     emitter.returns(0)

@@ -39,7 +39,8 @@ def tally(indices: View, counts: Buffer, firsts: Buffer | None, bins: int, lengt
             all_firsts[thread].fill(np.iinfo(dtype).max)
         addresses = address_of(all_counts[thread]), address_of(all_firsts[thread]) if firsts else 0
         start, stop = (length * each // threads for each in (thread, thread + 1))
-        yield from kernel.turns((*indices.slots, *addresses), start, stop, bins * dtype.itemsize)
+        slots = (*indices.slots, *addresses, bins)
+        yield from kernel.turns(slots, start, stop, bins * dtype.itemsize)
 
     pool.exhaust([count_stretch(thread) for thread in range(threads)])
     for table in all_counts[1:]:
@@ -62,4 +63,4 @@ def _kernel(indices: Form, dtype: DType, finds_firsts: bool) -> UpdateKernel:
             with emitter.when(builder.icmp_unsigned("==", count, count_type(0))):
                 firsts[index] = [builder.trunc(position.value, count_type)]
 
-    return emitter.compile((counts_at, dtype.itemsize), count_in)
+    return emitter.compile((counts_at, dtype.itemsize), count_in, limit=next(emitter.slots))

@@ -56,6 +56,7 @@ def _kernel(words: Form, out: Form, last_only: bool) -> RowKernel:
             else:
                 is_above = builder.icmp_unsigned(">", word, cut)
                 with emitter.when(builder.or_(is_above, builder.and_(is_tie, wanted.now >= 0))):
-                    write(listed.now, [rank.value])
+                    # Words that have changed since they were copied can be too many.
+                    write(listed.now.at_most(row * k + k - 1), [rank.value])
                     listed.become(listed.now + 1)
     return emitter.compile()

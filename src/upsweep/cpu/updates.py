@@ -8,7 +8,7 @@ from array import array
 from collections.abc import Callable, Iterator
 
 from upsweep.cpu import compiler, tuning
-from upsweep.cpu.emitter import Emitter, Word
+from upsweep.cpu.emitter import Emitter, Value, Word
 from upsweep.cpu.prefetch import bind_prefetching
 from upsweep.cpu.views import Reader, bind_reader
 from upsweep.expr.forms import Form
@@ -56,8 +56,9 @@ class UpdateEmitter(Emitter):
         table: tuple[Word, Word | int] | None,
         apply: Callable[[Word, Word], None],
         grouped: bool = True,
+        limit: Word | None = None,
     ) -> UpdateKernel:
-        """Emits `apply(position, index)` for each index that is not negative.
+        """Emits `apply(position, index)` for each index that is not negative, and below `limit`.
 
         `table` is an address and the bytes for each index. A short `apply` is best `grouped`.
         """
@@ -69,6 +70,11 @@ class UpdateEmitter(Emitter):
                 index = self.word(*self._read_early(position))
                 self.prefetch(address + index * stride, to_write=True)
 
+        def is_wanted(index: Word) -> Value:
+            if limit is None:
+                return index >= 0
+            return self.builder.icmp_unsigned("<", index.value, limit.value)
+
         def update(first: Word, last: Word, fetching: bool) -> None:
             for offsets in self.groups(last - first, _AT_ONCE if grouped else 1):
                 for stream in self._streams:
@@ -77,7 +83,7 @@ class UpdateEmitter(Emitter):
                     if fetching:
                         fetch(position + _AHEAD)
                     index = self.word(*self._read(position))
-                    with self.when(index >= 0):
+                    with self.when(is_wanted(index)):
                         apply(position, index)
 
         with self.loop(start, fetched.at_most(start + _AHEAD)) as position:

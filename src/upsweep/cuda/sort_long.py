@@ -12,7 +12,7 @@ from upsweep.expr.access import View
 from upsweep.expr.forms import Form
 from upsweep.expr.segments import Segments
 
-_TOTALS_BYTES, _TILE_BYTES = 128, 24
+_TOTALS_BYTES, _TILE_BYTES = 128, 32
 _LIST_THREADS = 512
 
 

@@ -31,15 +31,15 @@ template <class Tuning, class Order, class Payload> struct SpreadSort {
     // Once a bin is filled, its cursor is where the next starts. A zero precedes the first, and
     // threads with no entry left count into spare ones after the last, which saves a branch.
     alignas(16) u32 padded_cursors[4 + bins + warp_size];
-    u32 comparisons;
+    u32 comparisons, counted;
     BlockScan<u32, threads> block;
     typename ByRun::Shared runs;
 
     UPSWEEP_FN u32* cursors() { return padded_cursors + 4; }
   };
 
-  // Each returns false, having written nothing, if the keys bunch up too much for its bins.
-  // A barrier must come between two calls.
+  // Each returns false, having written nothing, if the keys bunch up too much for its bins, or some
+  // have none. A barrier must come between two calls.
   template <class Source, class Sink>
   UPSWEEP_FN static bool sort_by_value(Shared& shared, const Source& source, int count, int cut,
                                        const Sink& sink) {
@@ -64,10 +64,10 @@ template <class Tuning, class Order, class Payload> struct SpreadSort {
     for (int row = 0; row < items; ++row) {
       if (row * threads < remaining) entries[row] = own.load(row * threads);
     }
-    const auto count_in = [&](const Bins& bin, int row) {
+    const auto count_in = [&](const Bins& bin, int row, bool has_bin) {
       const u32 own_bin = bin.of(Order::rank(entries[row].word), row * threads + thread);
-      return atomic_add(
-          shared.cursors() + (row * threads < remaining ? own_bin : bins + lane_index()), 1u);
+      const bool counts = has_bin & (row * threads < remaining);
+      return atomic_add(shared.cursors() + (counts ? own_bin : bins + lane_index()), 1u);
     };
 
     UPSWEEP_UNROLL
@@ -81,7 +81,7 @@ template <class Tuning, class Order, class Payload> struct SpreadSort {
     each_batch(count, [&](int first, int end) {
       UPSWEEP_UNROLL
       for (int row = first; row < end; ++row) {
-        count_in(bin, row);
+        count_in(bin, row, bin.holds(Order::rank(entries[row].word)));
         if constexpr (has_payload) shared.payloads[row * threads + thread] = entries[row].payload;
       }
     });
@@ -89,13 +89,13 @@ template <class Tuning, class Order, class Payload> struct SpreadSort {
 
     counts_to_starts(shared);
     sync_block();
-    if (shared.comparisons > limit * count) return false;
+    if (shared.comparisons > limit * count || shared.counted < count) return false;
 
     const Bins same_bin = bin.afresh();
     each_batch(count, [&](int first, int end) {
       u32 slots[batch];
       UPSWEEP_UNROLL
-      for (int row = first; row < end; ++row) slots[row - first] = count_in(same_bin, row);
+      for (int row = first; row < end; ++row) slots[row - first] = count_in(same_bin, row, true);
       UPSWEEP_UNROLL
       for (int row = first; row < end; ++row) {
         if (row * threads >= remaining) continue;
@@ -149,6 +149,7 @@ template <class Tuning, class Order, class Payload> struct SpreadSort {
       }
       write_pack(own_cursors(shared) + k, pack);
     }
+    if (thread_index() == threads - 1) shared.counted = end;
   }
 
   // Any order will do among equal bare keys, so their slot stands in for their origin.

@@ -58,10 +58,16 @@ template <class Tuning, class KeyOrder, class Output> struct SortFinish {
     const i64* const edges = global_pointer<i64>(edges_address);
 
     for (int share = block_index(), rest = 0; share < shares;) {
+      const i64 start = edges[share];
+      i64 end = edges[share + 1];
+      if (start == no_edge) end = start;
+      UPSWEEP_NO_UNROLL
+      for (int next = share + 2; end < start; ++next) end = edges[next];
+
       // Only a share's first run can make it too long, so that run goes alone, and then the rest.
-      const i64 end = edges[share + 1], begin = rest ? end - rest : edges[share];
+      const i64 begin = rest ? end - rest : start, inside = end - Tuning::stride;
       const i64 stop =
-          end - begin <= capacity ? end : run_reach<1, Order>(planes, cut, begin, end - 1) + 1;
+          end - begin <= capacity ? end : run_reach<1, Order>(planes, cut, inside, end - 1) + 1;
       rest = end - stop;
       if (rest == 0) share += block_count();
       if (begin == stop) continue;

@@ -37,7 +37,7 @@ template <class Tuning, class Division> struct SortLongList {
     for (u32 tile = lane_index(); tile * tile_size < size; tile += warp_size) {
       const i64 offset = tile * tile_size;
       const u32 count = lesser(size - offset, tile_size);
-      plan.tile(first_tile + tile) = {start, offset, count, segment};
+      plan.tile(first_tile + tile) = {start, size, offset, count, segment};
     }
     UPSWEEP_UNROLL
     for (int bin = 0; bin < Tuning::digits * radix; bin += warp_size) {

@@ -1,5 +1,5 @@
 // The passes over the long segments (sort/long_plan.cuh), each a stable partition of every segment
-// by one digit. One launch runs them all, as in kernels/sort_pass.cuh.
+// by one digit. One launch runs them all, as sort/progress.cuh says.
 //
 // A segment's first tile posts where each digit starts as if earlier tiles had counted that much.
 // So a look back (sort/digit_status.cuh) gives a place within the segment, and never leaves it.
@@ -23,10 +23,14 @@ template <class Tuning, class Order, class Input, class Output> struct SortLongP
 
   struct Shared {
     typename Tile::Shared tile;
+    Offset digit_starts[radix]; // for the first and the last tile of a segment
     Offset slot_to_offset[radix];
     BlockScan<Offset, Tuning::threads> block;
-    i64 segment_start; // kept here, as the tile needs every register
-    u32 ticket, tiles_done;
+    // Kept here, as the tile needs every register.
+    i64 segment_start;
+    Offset room; // in the segment, beside this tile
+    bool is_last;
+    Progress progress;
   };
 
   Input input;
@@ -37,23 +41,24 @@ template <class Tuning, class Order, class Input, class Output> struct SortLongP
   UPSWEEP_FN void run(Shared& shared) const {
     if (block_index() >= plan.tile_count()) return;
     u32 pending = plan.digits_to_sort();
+    Progress& progress = shared.progress;
+    progress.start(plan.totals().passes);
+    sync_block();
     UPSWEEP_NO_UNROLL
-    for (int index = 0; pending; ++index, pending &= pending - 1) {
-      if (thread_index() == 0) start_pass(shared, index);
-      for (sync_block(); shared.ticket < plan.tile_count(); sync_block()) {
-        partition(shared, shared.ticket, index, lowest_one(pending), count_ones(pending) - 1);
+    for (int index = 0; pending && !progress.is_torn; ++index, pending &= pending - 1) {
+      for (; progress.ticket < plan.tile_count(); sync_block()) {
+        partition(shared, progress.ticket, index, lowest_one(pending), count_ones(pending) - 1);
       }
+      progress.end_pass(plan.totals().passes, index, count_ones(pending) == 1, plan.tile_count());
       sync_block();
     }
-  }
 
-  // Returns once every tile of the pass before is written.
-  UPSWEEP_FN void start_pass(Shared& shared, int index) const {
-    auto& totals = plan.totals();
-    if (index > 0) add_releasing(totals.tiles_done + index - 1, shared.tiles_done);
-    shared.tiles_done = 0;
-    shared.ticket = atomic_add(totals.tickets + index, 1u);
-    while (index > 0 && load_acquiring(totals.tiles_done + index - 1) < plan.tile_count()) pause();
+    UPSWEEP_NO_UNROLL
+    for (u32 number = 0; progress.must_copy && number < plan.tile_count(); ++number) {
+      const LongTile tile = plan.tile(number);
+      const i64 begin = tile.segment_start + tile.offset;
+      copy_unsorted<Tuning::threads>(input, output, begin, begin + tile.count);
+    }
   }
 
   // The last pass reads from scratch, so the output is free to be the others' spare room.
@@ -69,12 +74,16 @@ template <class Tuning, class Order, class Input, class Output> struct SortLongP
     const Status status{plan.status_address, index};
 
     const LongTile own = plan.tile(number);
-    const bool is_first = own.offset == 0;
-    if (thread == 0) shared.segment_start = own.segment_start;
-    if (is_first) {
+    const bool is_first = own.offset == 0, is_last = own.offset + own.count == own.segment_size;
+    if (thread == 0) {
+      shared.segment_start = own.segment_start;
+      shared.room = own.segment_size - own.count;
+      shared.is_last = is_last;
+    }
+    if (is_first || is_last) {
       const Offset size = thread < radix ? plan.counts(own.segment, digit_number)[thread] : 0;
       const Offset start = shared.block.exclusive_sum(size);
-      if (thread < radix) shared.slot_to_offset[thread] = start;
+      if (thread < radix) shared.digit_starts[thread] = start;
     }
 
     Tile tile(shared.tile, own.count);
@@ -88,19 +97,24 @@ template <class Tuning, class Order, class Input, class Output> struct SortLongP
 
     const auto run = tile.count_digits(digit);
     if (thread < radix) {
-      const Offset start = is_first ? shared.slot_to_offset[thread] : 0;
+      const Offset start = is_first ? shared.digit_starts[thread] : 0;
       status.post(number, is_first ? Status::running_count : Status::own_count, start + run.size);
     }
     // Bare keys need only stay in the order of earlier passes, in which a warp's are often equal.
     tile.deal(is_present<Payload> || !tile.warp_ends_agree(sorted_part));
     if (thread < radix) {
-      const Offset earlier = is_first ? shared.slot_to_offset[thread] : status.look_back(number);
+      const Offset earlier = is_first ? shared.digit_starts[thread] : status.look_back(number);
       status.post(number, Status::running_count, earlier + run.size);
-      shared.slot_to_offset[thread] = earlier - run.start + skew(shared);
+      // Only a torn pass meets this limit, which keeps its destinations in the segment.
+      shared.slot_to_offset[thread] = lesser(earlier - run.start, shared.room) + skew(shared);
+      if (shared.is_last && thread + 1 < radix &&
+          earlier + run.size != shared.digit_starts[thread + 1]) {
+        shared.progress.is_torn = true;
+      }
     }
     sync_block();
 
-    const u32 next = thread == 0 ? atomic_add(plan.totals().tickets + index, 1u) : 0;
+    const u32 next = thread == 0 ? atomic_add(plan.totals().passes.tickets + index, 1u) : 0;
     const auto destination = [&](int slot, Word word) -> Offset {
       return shared.slot_to_offset[digit(word)] + slot;
     };
@@ -111,8 +125,8 @@ template <class Tuning, class Order, class Input, class Output> struct SortLongP
       tile.template drain_in_groups<group>(planes(passes_after, start).from(-skew(shared)),
                                            destination);
     }
-    if (thread == 0) ++shared.tiles_done;
-    if (thread == 0) shared.ticket = next;
+    if (thread == 0) ++shared.progress.tiles_done;
+    if (thread == 0) shared.progress.ticket = next;
   }
 
   // Destinations count from this far before the segment, so that groups are those of the memory.

@@ -1,8 +1,6 @@
 // The passes of a large sort (sort/plan.cuh), each a stable partition of all entries by one digit.
-// Its tiles find their places as sort/digit_status.cuh says.
-//
-// One launch runs them all. Between two passes a block waits for the tiles, not for the other
-// blocks. Only running blocks hold tiles, so the grid need not be resident all at once.
+// Its tiles find their places as sort/digit_status.cuh says, and one launch runs them all
+// (sort/progress.cuh).
 #pragma once
 
 #include "../block/partition.cuh"
@@ -28,7 +26,7 @@ template <class Tuning, class KeyOrder, class Input, class Output> struct SortPa
     Offset digit_starts[radix];
     Offset slot_to_position[radix];
     Offset length;
-    u32 ticket, tiles_done;
+    Progress progress;
   };
 
   Input input;
@@ -39,10 +37,18 @@ template <class Tuning, class KeyOrder, class Input, class Output> struct SortPa
   Room scratch, spare;
 
   UPSWEEP_FN void run(Shared& shared) const {
-    const SortPlan& plan = plan_address.get();
+    SortPlan& plan = plan_address.get();
     if (length.get() == 0) return;
     if (thread_index() == 0) shared.length = length.get();
-    sync_block();
+    shared.progress.start(plan.tallies.passes);
+    sort(shared);
+    if (!shared.progress.must_copy) return;
+    copy_unsorted<Tuning::threads>(input, output, 0, shared.length);
+    if (thread_index() == 0) plan.cut = 0; // which leaves nothing to finish
+  }
+
+  UPSWEEP_FN void sort(Shared& shared) const {
+    const SortPlan& plan = plan_address.get();
     if constexpr (may_narrow<KeyOrder>) {
       if (plan.narrows<KeyOrder>()) {
         return run_passes<NarrowOrder, NarrowTile>(shared, shared.narrow, 0,
@@ -58,28 +64,19 @@ template <class Tuning, class KeyOrder, class Input, class Output> struct SortPa
                              typename Order::Word base, const Source& source,
                              const Sink& sink) const {
     SortPlan& plan = plan_address.get();
-    if (thread_index() == 0) shared.ticket = atomic_add(plan.tallies.tickets, 1u);
     UPSWEEP_NO_UNROLL
     for (int index = 0;; ++index) {
-      if (thread_index() < radix) {
-        const u64 rotation = index + 1 == plan.passes ? plan.tallies.below_base : 0;
+      const int passes_left = plan.passes - index;
+      if (passes_left > 0 && thread_index() < radix) {
+        const u64 rotation = passes_left == 1 ? plan.tallies.below_base : 0;
         shared.digit_starts[thread_index()] = plan.starts[index][thread_index()] + rotation;
       }
-      if (thread_index() == 0) shared.tiles_done = 0;
-      partition<Order, Tile>(shared, storage, index, base, source, sink);
-      if (index + 1 == plan.passes) return;
       sync_block();
-      await_pass(shared, index, divide_up<Offset>(shared.length, Tile::tile_size));
+      if (passes_left == 0 || shared.progress.is_torn) return;
+      partition<Order, Tile>(shared, storage, index, base, source, sink);
+      shared.progress.end_pass(plan.tallies.passes, index, index + 1 == plan.passes,
+                               divide_up<Offset>(shared.length, Tile::tile_size));
     }
-  }
-
-  // Returns, at the next barrier, once every tile of the pass is written.
-  UPSWEEP_FN void await_pass(Shared& shared, int index, u32 tiles) const {
-    SortPlan::Tallies& tallies = plan_address.get().tallies;
-    if (thread_index() == warp_size) shared.ticket = atomic_add(tallies.tickets + index + 1, 1u);
-    if (thread_index() != 0) return;
-    add_releasing(tallies.tiles_done + index, shared.tiles_done);
-    while (load_acquiring(tallies.tiles_done + index) < tiles) pause();
   }
 
   template <class Order, class Tile, class Source, class Sink>
@@ -103,10 +100,10 @@ template <class Tuning, class KeyOrder, class Input, class Output> struct SortPa
     };
 
     const Status status{status_address, index};
-    u32* const tickets = plan.tallies.tickets + index;
+    u32* const tickets = plan.tallies.passes.tickets + index;
     while (true) {
       sync_block();
-      const u32 number = shared.ticket;
+      const u32 number = shared.progress.ticket;
       const Offset begin = static_cast<Offset>(number) * Tile::tile_size;
       if (begin >= n) return;
 
@@ -128,7 +125,13 @@ template <class Tuning, class KeyOrder, class Input, class Output> struct SortPa
       if (thread < radix) {
         const Offset earlier = status.look_back(number);
         status.post(number, Status::running_count, earlier + run.size);
-        shared.slot_to_position[thread] = shared.digit_starts[thread] + earlier - run.start;
+        const Offset start = shared.digit_starts[thread] + earlier;
+        // Only a torn pass meets this limit, which keeps its destinations in bounds.
+        shared.slot_to_position[thread] = lesser<Offset>(start - run.start, 2 * n - tile.count);
+        if (n - begin <= Tile::tile_size && thread + 1 < radix &&
+            start + run.size != shared.digit_starts[thread + 1]) {
+          shared.progress.is_torn = true;
+        }
       }
       sync_block();
 
@@ -139,8 +142,8 @@ template <class Tuning, class KeyOrder, class Input, class Output> struct SortPa
         tile.template drain_in_groups<Tuning::store_group>(planes(steps_after % 2 == 1),
                                                            destination);
       }
-      if (thread == 0) shared.ticket = next;
-      if (thread == 0) ++shared.tiles_done;
+      if (thread == 0) shared.progress.ticket = next;
+      if (thread == 0) ++shared.progress.tiles_done;
     }
   }
 };

@@ -121,11 +121,12 @@ template <class Tuning, class Order, class Keys> struct SortSurvey {
     for (int lower = 0; lower < digit; ++lower) earlier += shared.varies[lower];
     // Even if all keys are equal, one pass must copy them.
     const bool is_top = digit == max_digits - 1;
-    const bool has_pass = varies || (is_top && earlier == 0 && plan.cut == 0);
+    const bool has_pass = varies || (is_top && earlier == 0);
     if (is_own && is_top && first == 0) plan.passes = earlier + has_pass;
     if (!is_own || !has_pass) return;
 
-    if (first == 0) plan.shifts[earlier] = plan.cut + digit * digit_bits;
+    if (first == 0)
+      plan.shifts[earlier] = lesser<u32>(plan.cut + digit * digit_bits, Order::bits - 1);
     u64 start = first ? zeros + through - sum : 0;
     UPSWEEP_UNROLL
     for (int k = 0; k < each; ++k) {

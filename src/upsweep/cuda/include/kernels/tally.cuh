@@ -47,6 +47,7 @@ template <class Tuning, class Count, class Indices> struct Tally {
   TallyTables<Tuning, Count> tables;
   Dealt piles;
 
+  UPSWEEP_FN bool has_bin(u64 index) const { return index < static_cast<u64>(bins.capacity); }
   UPSWEEP_FN static u32 high_bits(i64 index) { return index >> cache_bits; }
   UPSWEEP_FN static u32 skew(u32 high) { return high * golden >> (32 - cache_bits); }
   UPSWEEP_FN static u32 place_of(i64 index) {
@@ -69,7 +70,7 @@ template <class Tuning, class Count, class Indices> struct Tally {
     }
     if constexpr (has_piles) clear_hand(shared.hand, [](u32, u32, const Entry*) {});
     sync_block();
-    if (candidate >= 0) {
+    if (has_bin(candidate)) {
       atomic_compare_exchange(&shared.tags[place_of(candidate)], 0, high_bits(candidate) + 1);
     }
     sync_block();
@@ -111,7 +112,7 @@ template <class Tuning, class Count, class Indices> struct Tally {
   }
 
   UPSWEEP_FN void count(Shared& shared, i64 index, i64 begin, u32 offset) const {
-    if (index < 0) return;
+    if (!has_bin(index)) return;
     if constexpr (has_piles) index = static_cast<u32>(index);
     const u32 place = place_of(index);
     if (owner(shared, place) == high_bits(index)) {

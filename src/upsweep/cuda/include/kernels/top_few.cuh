@@ -165,9 +165,10 @@ template <class Tuning, class Words, class Peaks, class Items, class Out> struct
   }
 
   // Starts with a barrier. A thread that answers for no candidate gets a place beyond any k.
+  // Words that have changed since their peaks were taken can leave no candidate at all.
   UPSWEEP_FN static Ranked ranked(const Shared& shared, u32 count) {
     sync_block();
-    const int bits = team_bits(count), team = 1 << bits;
+    const int bits = team_bits(greater(count, 1u)), team = 1 << bits;
     const u32 own = thread_index() >> bits, member = thread_index() & (team - 1);
     const Candidate candidate = shared.candidates[lesser(own, count - 1)];
     u32 place = 0, other = own < count ? member : count;

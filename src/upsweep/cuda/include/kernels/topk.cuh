@@ -217,7 +217,9 @@ template <class Tuning, class Words, class Out> struct Topk {
     if constexpr (Tuning::last_only) {
       if (is_within && before.within + 1 == bucket.wanted) out.store(row, {rank});
     } else if (is_above || (is_within && before.within < bucket.wanted)) {
-      out.store(row * k + before.above + lesser(before.within, bucket.wanted), {rank});
+      // Words that have changed since they were counted can be too many.
+      const Count place = before.above + lesser(before.within, bucket.wanted);
+      if (place < static_cast<Count>(k)) out.store(row * k + place, {rank});
     }
   }
 

@@ -1,7 +1,8 @@
 // Two ways to map the entries of a tile of runs (runs.cuh) onto `Count` bins, in order.
 //
 // `of` takes an entry's rank and its slot in the tile. `afresh` gives the same map, disguised so
-// that the compiler works each bin out again rather than holding it in a register.
+// that the compiler works each bin out again rather than holding it in a register. If the runs are
+// out of order so that the bins would be too, `holds` is false for some thread's entry.
 #pragma once
 
 #include "../block/scan.cuh"
@@ -12,20 +13,22 @@ namespace upsweep {
 // Cuts the tile's range of ranks into equal parts. That is cheap, and suits evenly spread keys.
 template <class Order, int Count> struct BinsByValue {
   using Word = typename Order::Word;
-  Word low;
+  Word low, span;
   int shift;
   u32 scale;
 
   template <class Source> UPSWEEP_FN BinsByValue(const Source& source, int count, int cut) {
     const Word low_bits = (Word(1) << cut) - 1;
-    const Word high = Order::rank(source.load(count - 1).word) | low_bits;
     low = Order::rank(source.load(0).word) & ~low_bits;
-    shift = leading_zeros(high - low);
+    const Word high = greater(Order::rank(source.load(count - 1).word), low) | low_bits;
+    span = high - low;
+    shift = leading_zeros(span);
     // Rounding the scale down by one makes up for the error of the division.
     scale = static_cast<u32>(Count * 4294967296.0f / (stretch(high) + 1.0f)) - 1;
   }
 
   UPSWEEP_FN u32 stretch(Word rank) const { return (rank - low) << shift >> (Order::bits - 32); }
+  UPSWEEP_FN bool holds(Word rank) const { return rank - low <= span; }
   UPSWEEP_FN u32 of(Word rank, u32) const { return multiply_high(stretch(rank), scale); }
 
   UPSWEEP_FN BinsByValue afresh() const {
@@ -49,12 +52,14 @@ template <class Order, int Count, int Threads, int Items> struct BinsByRun {
   };
   struct Shared {
     Row table[rows];
+    bool falls[rows];
     BlockScan<u32, Threads> block;
   };
 
   const Row* table;
   int shift;
   u32 scale;
+  bool runs_rise; // thread r answers for row r
 
   // The whole block makes it. It holds barriers, and one must follow before it is used.
   template <class Source>
@@ -67,13 +72,19 @@ template <class Order, int Count, int Threads, int Items> struct BinsByRun {
     UPSWEEP_UNROLL
     for (int k = 0; k < Items; ++k) {
       const int slot = k * Threads + thread;
-      const u32 heads = ballot((rank(slot) ^ rank(slot - 1)) >> cut != 0);
-      if (lane_index() == 0) shared.table[slot / warp_size].heads = heads;
+      const Word own = rank(slot) >> cut, before = rank(slot - 1) >> cut;
+      const u32 heads = ballot(own != before);
+      const bool falls = ballot(own < before) != 0;
+      if (lane_index() == 0) {
+        shared.table[slot / warp_size].heads = heads;
+        shared.falls[slot / warp_size] = falls;
+      }
     }
     sync_block();
 
     // One scan runs both ways: the high half forwards, and the low half from the tile's end.
     const int row = lesser(thread, rows - 1), mirrored = rows - 1 - row;
+    runs_rise = !shared.falls[row];
     const u32 heads = table[row].heads, mirrored_heads = table[mirrored].heads;
     const u32 last = heads ? row * warp_size + highest(heads) : 0;
     const u32 first = mirrored_heads ? count - mirrored * warp_size - lowest(mirrored_heads) : 0;
@@ -91,6 +102,7 @@ template <class Order, int Count, int Threads, int Items> struct BinsByRun {
   UPSWEEP_FN static int highest(u32 bits) { return 31 - leading_zeros(bits); }
   UPSWEEP_FN static int lowest(u32 bits) { return highest(bits & -bits); }
 
+  UPSWEEP_FN bool holds(Word) const { return runs_rise; }
   UPSWEEP_FN u32 of(Word rank, u32 slot) const {
     const Row row = read_pack<1>(table + slot / warp_size).items[0];
     const u32 first = slot & -warp_size, later = ~1u << slot % warp_size;

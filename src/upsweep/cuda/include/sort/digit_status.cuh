@@ -29,7 +29,8 @@ template <class Tuning> struct DigitStatus {
   }
 
   UPSWEEP_FN void post(u32 tile, Stage stage, Offset count) const {
-    store_relaxed(word(tile), phase(stage) << phase_shift | count);
+    // The count of a torn pass (progress.cuh) could reach the phase.
+    store_relaxed(word(tile), phase(stage) << phase_shift | count << 2 >> 2);
   }
 
   // How many entries of this thread's digit earlier tiles hold. Several tiles are read at once,

@@ -10,11 +10,12 @@
 #pragma once
 
 #include "entries.cuh"
+#include "progress.cuh"
 
 namespace upsweep {
 
-struct LongTile {
-  i64 segment_start;
+struct alignas(16) LongTile {
+  i64 segment_start, segment_size;
   i64 offset; // within the segment
   u32 count;
   u32 segment; // among the long ones
@@ -27,7 +28,7 @@ template <class Tuning> struct LongPlan {
   struct Totals {
     u64 listed; // the segments, above the tiles
     u32 varying[2];
-    u32 tickets[8], tiles_done[8];
+    PassTallies passes;
   };
   static_assert(sizeof(Totals) <= Tuning::totals_bytes && sizeof(LongTile) == Tuning::tile_bytes);
 

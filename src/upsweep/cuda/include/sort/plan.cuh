@@ -9,9 +9,13 @@
 //
 // With `cut` at 0 this is a plain radix sort, and the last two steps exit at once. The sample
 // affects only speed: every `base` and `cut` give the same result.
+//
+// If keys change after the survey, a digit that it skipped may vary. So the last two steps keep
+// every entry, and stay in bounds, even if their input is in no order.
 #pragma once
 
 #include "entries.cuh"
+#include "progress.cuh"
 
 namespace upsweep {
 
@@ -35,7 +39,7 @@ struct SortPlan {
     u64 below_base; // such keys wrap round to the end, and the last pass rotates them back
     u32 exceeds_32_bits;
     u32 arrivals;
-    u32 tickets[max_digits], tiles_done[max_digits];
+    PassTallies passes;
     u64 counts[max_digits][radix];
   } tallies;
 

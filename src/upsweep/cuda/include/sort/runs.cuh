@@ -6,6 +6,8 @@
 
 namespace upsweep {
 
+constexpr i64 no_edge = -1; // see kernels/sort_edges.cuh
+
 // The last position of the run that holds `inside`, going in `Direction` (1 or -1) at most as far
 // as `limit`.
 template <int Direction, class Order, class Planes>

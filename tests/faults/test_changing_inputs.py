@@ -1,0 +1,227 @@
+"""Inputs that another thread or stream writes during a call cause no stray access and no hang."""
+
+import itertools
+import threading
+from contextlib import contextmanager, suppress
+
+import numpy as np
+import pytest
+
+import upsweep as up
+from tests.backends import open_backend
+from tests.cpu.processes import run_python
+from tests.emulator.device import EmulatedKernel
+from upsweep.algorithms import kept
+from upsweep.cpu import blocks, pool
+
+DRAWS = {
+    "any": lambda random, n: random.integers(-(2**63), 2**63, n),
+    "40 bits": lambda random, n: random.integers(2**40, size=n),
+    "small": lambda random, n: random.integers(-50, 50, n),
+    "greatest": lambda random, n: np.full(n, 2**63 - 1),
+    "least": lambda random, n: np.full(n, -(2**63)),
+    "clusters": lambda random, n: random.integers(4, size=n) << 60 | random.integers(999, size=n),
+}
+
+
+def calls(x, rows, offsets):
+    """Every way in which something read once is trusted later."""
+    n, places = len(x), up.views.map(lambda v: v & 15, x)
+    return {
+        "sort": lambda: up.sort(x),
+        "sort of records": lambda: up.sort((x, x)),
+        "sort of rows": lambda: up.sort_by_key(x, rows),
+        "sort of segments": lambda: up.sort_by_key((x, x), x, offsets=offsets),
+        "top few": lambda: up.topk(x, 3),
+        "top many": lambda: up.topk(x, n // 4),
+        "top most": lambda: up.topk(x, n - 1),
+        "top of segments": lambda: up.topk(x, 3, offsets=offsets),
+        "kth": lambda: up.kth(x, 1),
+        "unique": lambda: up.unique_all(x),
+        "unique with a size": lambda: up.unique_all(x, size=n),
+        "unique rows": lambda: up.unique_all(rows, axis=0),
+        "mode": lambda: up.mode(x),
+        "groups": lambda: up.group_reduce(x, rows),
+        "scatter": lambda: up.scatter(up.copy(rows), places, rows),
+        "scatter totals": lambda: up.scatter(up.copy(rows), places, rows, op=up.add),
+        "repeat": lambda: up.repeat(rows, up.views.map(lambda v: v & 3, x)),
+        "select": lambda: up.select(rows, up.views.map(lambda v: v > 0, x)),
+    }
+
+
+NAMES = list(calls(np.zeros(1, np.int64), None, None))
+
+
+def inputs(backend, n):
+    keys = np.random.default_rng(0).integers(2**40, size=n)
+    return backend.put((keys, np.c_[keys, keys], np.array([0, 7, n // 3, n])))
+
+
+@contextmanager
+def before_each_kernel(backend, change):
+    """On the CPU too, it is called only by the thread that makes the call."""
+    caller = threading.get_ident()
+    steps = [(EmulatedKernel, "_run")]
+    if not backend.is_gpu:
+        steps = [(blocks.Kernel, "launch"), (pool, "each"), (pool, "exhaust")]
+
+    def after_a_change(step):
+        def changed(*arguments):
+            if threading.get_ident() == caller:
+                change()
+            return step(*arguments)
+
+        return changed
+
+    with pytest.MonkeyPatch.context() as patch:
+        for owner, name in steps:
+            patch.setattr(owner, name, after_a_change(getattr(owner, name)))
+        yield
+
+
+@pytest.fixture
+def stepped(backend):
+    if backend.name == "cuda":
+        pytest.skip("a card's kernels are not run one by one")
+    return backend
+
+
+@pytest.fixture
+def emulator(gpu):
+    if gpu.name == "cuda":
+        pytest.skip("a card's kernels are not run one by one")
+    return gpu
+
+
+def with_positions(x, **options):
+    return up.sort_by_key(x, up.views.counting(len(x)), **options)
+
+
+def with_one_change(backend, sort, before, after, step, **options):
+    x, steps = backend.put(before), itertools.count()
+    with before_each_kernel(backend, lambda: next(steps) == step and backend.assign(x, after)):
+        return backend.get(sort(x, **options))
+
+
+@pytest.mark.parametrize("in_segments", [False, True])
+def test_a_large_sort_loses_no_item_when_its_keys_change(stepped, in_segments):
+    n, random = 5000 if stepped.is_gpu else 300_000, np.random.default_rng(0)
+    options = {"offsets": stepped.put([0, 9, n // 2, n])} if in_segments else {}
+    for first, then in itertools.permutations(DRAWS, 2):
+        before, after = DRAWS[first](random, n), DRAWS[then](random, n)
+        for step in range(2, 8, 1 if stepped.is_gpu else 2):
+            found = with_one_change(stepped, with_positions, before, after, step, **options)
+            np.testing.assert_array_equal(np.sort(found.values), np.arange(n))
+
+
+def test_a_change_that_keeps_the_counts_loses_no_item(emulator):
+    """The passes skip these bits, so that the finish gets runs in no order."""
+    n, random = 20_000, np.random.default_rng(0)
+    before = random.integers(2**40, size=n)
+    for share, bits in itertools.product((0.001, 0.5), (1, 20)):
+        after = before | (random.random(n) < share) * random.integers(2**bits, size=n) << 42
+        found = with_one_change(emulator, with_positions, before, after, 2)
+        np.testing.assert_array_equal(np.sort(found.values), np.arange(n))
+        np.testing.assert_array_equal(found.keys, after[found.values])
+
+
+def test_a_sort_of_bare_keys_loses_none(stepped):
+    n, random = 5000 if stepped.is_gpu else 600_000, np.random.default_rng(0)
+    before = DRAWS["any"](random, n)
+    for draw in DRAWS.values():
+        after = draw(random, n)
+        found = with_one_change(stepped, up.sort, before, after, 2)
+        np.testing.assert_array_equal(np.sort(found), np.sort(after))
+
+
+def change_before_every_kernel(backend, name, n):
+    (x, rows, offsets), random = inputs(backend, n), np.random.default_rng(0)
+    call, draws = calls(x, rows, offsets)[name], [draw(random, n) for draw in DRAWS.values()]
+
+    def change():
+        backend.assign(x, keys := draws[random.integers(len(draws))])
+        backend.assign(rows, keys[:, None])
+
+    with pytest.MonkeyPatch.context() as patch, before_each_kernel(backend, change):
+        patch.setattr(kept, "COUNT_FIRST_FROM", n)
+        for _ in range(8):
+            call()
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_kernels_stay_in_bounds_whatever_earlier_ones_read(emulator, name):
+    change_before_every_kernel(emulator, name, 9000)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_what_a_short_sort_leaves_unwritten_is_not_trusted(emulator, name, monkeypatch):
+    """Its blocks each read all the keys, so they may disagree. At worst it writes nothing."""
+    run = EmulatedKernel._run
+
+    def unless_pairs(kernel, *launch):
+        if kernel._source.name != "upsweep_sort_pairs":
+            run(kernel, *launch)
+
+    monkeypatch.setattr(EmulatedKernel, "_run", unless_pairs)
+    calls(*inputs(emulator, 60))[name]()
+
+
+def rewrite_on_a_thread(n, rounds):
+    (x, rows, _), random = inputs(open_backend("cpu"), n), np.random.default_rng(0)
+    draws, done = [draw(random, n) for draw in DRAWS.values()], threading.Event()
+    cuts = [np.sort(random.integers(most, size=n)) * (np.arange(n) > 0) for most in (1, 9, n)]
+    offsets = cuts[0].copy()
+
+    def rewrite():
+        for keys, bounds in zip(itertools.cycle(draws), itertools.cycle(cuts)):
+            x[:], rows[:, 0], offsets[:] = keys, keys, bounds
+            if done.is_set():
+                return
+
+    writer = threading.Thread(target=rewrite, daemon=True)
+    writer.start()
+    for call, _ in itertools.product(calls(x, rows, offsets).values(), range(rounds)):
+        with suppress(ValueError):  # the offsets may be seen to fall
+            call()
+    done.set()
+    writer.join()
+
+
+def test_the_cpu_survives_changes_between_kernels_and_during_them():
+    run_python(
+        """
+        from tests.faults.test_changing_inputs import *
+        for name in NAMES:
+            change_before_every_kernel(open_backend("cpu"), name, 300_000)
+        rewrite_on_a_thread(300_000, rounds=3)
+        """,
+        UPSWEEP_NUM_THREADS=2,
+    )
+
+
+@pytest.mark.card_only
+@pytest.mark.parametrize("n", [pytest.param(3000, marks=pytest.mark.sanitize), 2**22])
+def test_a_card_survives_a_stream_that_rewrites_the_keys(gpu, n):
+    (x, rows, offsets), random = inputs(gpu, n), np.random.default_rng(0)
+    draws = [gpu.put(draw(random, n)) for draw in DRAWS.values()]
+    other = gpu.torch.cuda.Stream()
+
+    def during_rewrites(call):
+        call()  # or the rewrites would be over before it has compiled
+        for first in range(len(draws)):
+            gpu.torch.cuda.synchronize()
+            for stream in other, gpu.torch.cuda.current_stream():
+                with gpu.torch.cuda.stream(stream):
+                    gpu.torch.cuda._sleep(2_000_000)  # so that both are queued before either starts
+            with gpu.torch.cuda.stream(other):
+                for turn in range(first, first + 40):
+                    x.copy_(draws[turn % len(draws)])
+            yield call()
+
+    for call in calls(x, rows, offsets).values():
+        list(during_rewrites(call))
+    if n > 3000:
+        for order in during_rewrites(lambda: up.argsort(x)):
+            np.testing.assert_array_equal(np.sort(gpu.get(order)), np.arange(n))
+    up.synchronize()
+    np.testing.assert_array_equal(gpu.get(up.sort(x)), np.sort(gpu.get(x)))
