@@ -34,6 +34,7 @@ def test_pandas_nat_is_a_missing_date_or_duration(backend, dtype):
     times = np.array([1, "NaT"], dtype)
     x = backend.put(times)
     same(backend, up.searchsorted(x, pd.NaT), np.int64(1))
+    same(backend, up.reduce(x, up.maximum, init=pd.NaT), times[1])
     same(backend, up.select(x, lambda v: v > v, size=1, fill_value=pd.NaT).data, times[1:])
     same(backend, up.scatter(x, backend.put(np.array([0])), pd.NaT), times[[1, 1]])
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from upsweep.algorithms.call import Call, constant
 from upsweep.algorithms.checks import as_dtype, parts_for, per_leaf
+from upsweep.algorithms.conversions import at_risk, exact_cast
 from upsweep.algorithms.scalars import host_or_device, spread
 from upsweep.algorithms.sequence import Shape, converted, converting
 from upsweep.algorithms.total_types import carried_type, total_type, widened
@@ -22,6 +23,7 @@ from upsweep.expr.products import Scaling, scaling
 from upsweep.expr.templates import side_by_side
 from upsweep.expr.tracing import trace
 
+_WRAPS = "`init` makes the total a {dtype}, which cannot hold {item}: give it the items' unit"
 _NOT_ASSOCIATIVE = (
     "`op` is not associative, so a parallel total would depend on how the items are grouped. "
     "For a difference or a quotient, combine the first item with the sum or product of the others. "
@@ -40,9 +42,12 @@ class Accumulator:
     init: View | None = None  # one for each total
     is_associative: bool = True
     scaling: Scaling | None = None
+    to_finer_unit: Function | None = None  # checks the times that `init` has promoted
 
     def load(self, view: View, source: ItemType | None = None) -> View:
         """A reader of what the operator takes."""
+        if source is None and self.to_finer_unit:
+            view, source = access.mapped(self.to_finer_unit, view), self.carried
         view = converted(view, self.source if source is None else source, self.carried)
         return access.mapped(Function(self.scaling.scale), view) if self.scaling else view
 
@@ -124,6 +129,8 @@ def serial_accumulator(
     identity = _identity(carried, *builtins)
     made = Accumulator(source, carried, item, operator, identity, None, is_associative)
     if init is not None:
+        if dtype is None and any(at_risk(source, carried, True)):
+            made.to_finer_unit = exact_cast(call, source, carried, _WRAPS, rounding=True)
         pairs = zip(inits, leaves_of(carried), strict=True)
         made.init = access.zipped(
             *(spread(call, value, leaf, totals, "init") for value, leaf in pairs)

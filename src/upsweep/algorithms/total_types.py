@@ -5,6 +5,7 @@ import numpy as np
 from upsweep.algorithms.checks import NUMBERS, checked_scalar, converts, holds_kind
 from upsweep.algorithms.sequence import Sequence
 from upsweep.arrays.dtypes import BOOL, FLOAT32, HALVES, DType
+from upsweep.arrays.exact import is_pandas_nat
 from upsweep.expr.items import COMPLEX64, RecordType
 from upsweep.expr.operators import Operator, logical_and, logical_or
 from upsweep.expr.promotion import common_type
@@ -49,6 +50,8 @@ def widened(total: DType, returned: DType) -> DType:
 
 
 def _with_typed_init(source: DType, init: object) -> DType:
+    if source.kind in "mM" and is_pandas_nat(init):
+        return source
     typed = init.item if isinstance(init, Sequence) else checked_scalar(init, "init").dtype
     if isinstance(typed, RecordType):
         raise TypeError(f"`init` holds records {typed}, but the items are {source}")
