@@ -10,7 +10,7 @@ from upsweep.algorithms.checks import as_flag
 from upsweep.algorithms.conversions import at_risk, exact_cast
 from upsweep.algorithms.order import comes_before, directions
 from upsweep.algorithms.results import zeros
-from upsweep.algorithms.sequence import Sequence, converted
+from upsweep.algorithms.sequence import Sequence
 from upsweep.arrays.dtypes import BOOL, INTEGERS, UINT64
 from upsweep.arrays.lists import Untyped
 from upsweep.expr import access
@@ -51,12 +51,6 @@ def ordering(call: Call, keys: Sequence, less: Any, descending: Any) -> tuple[bo
 
 def _swapped(first: Any, second: Any, less: Any) -> Any:
     return less(second, first)
-
-
-def promoted(a: Sequence, b: Sequence, names: tuple[str, str]) -> Two:
-    item = _common_item(a, b, names, False)
-    a, b = (Sequence(converted(x.view, x.item, item), item, x.shape, x.live) for x in (a, b))
-    return a, b
 
 
 def joined(call: Call, a: Sequence, b: Sequence, names: tuple[str, str]) -> Two:

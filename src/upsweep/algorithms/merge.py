@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from upsweep.algorithms.call import Call
-from upsweep.algorithms.comparison import comparison, promoted
+from upsweep.algorithms.comparison import Two, comparison, joined
 from upsweep.algorithms.glue import flat, fused
 from upsweep.algorithms.order import keys_of
 from upsweep.algorithms.results import KeysValues, output, parts_of
@@ -24,8 +24,6 @@ from upsweep.expr import access, errors
 from upsweep.expr.access import POSITIONS, View
 from upsweep.expr.values import cast
 from upsweep.memory.streams import StreamLike
-
-Two = tuple[Sequence, Sequence]
 
 _UNSORTED = (
     "`{0}` is not sorted, as item {{value}} belongs before item {{bound}}: "
@@ -81,6 +79,7 @@ def merge_by_key(
     names = "a_keys", "b_keys"
     keys = read_two(call, (a_keys, b_keys), names)
     cargo = joinable(
+        call,
         read_values(call, a_values, "a_values", keys[0], "a_keys"),
         read_values(call, b_values, "b_values", keys[1], "b_keys"),
         ("a_values", "b_values"),
@@ -103,7 +102,7 @@ def read_two(call: Call, values: tuple[Any, Any], names: tuple[str, str]) -> Two
     a, b = (
         one_dimensional(call.read(x, name), name) for x, name in zip(values, names, strict=True)
     )
-    return promoted(a, b, names)
+    return joined(call, a, b, names)
 
 
 def read_values(call: Call, value: Any, name: str, keys: Sequence, keys_name: str) -> Sequence:
@@ -115,13 +114,13 @@ def read_values(call: Call, value: Any, name: str, keys: Sequence, keys_name: st
     return values
 
 
-def joinable(a: Sequence, b: Sequence, names: tuple[str, str]) -> Two:
+def joinable(call: Call, a: Sequence, b: Sequence, names: tuple[str, str]) -> Two:
     if a.shape[1:] != b.shape[1:]:
         raise ValueError(
             f"`{names[0]}` has rows of shape {a.shape[1:]}, but those of `{names[1]}` have "
             f"shape {b.shape[1:]}"
         )
-    return promoted(a, b, names)
+    return joined(call, a, b, names)
 
 
 class Sides:

@@ -192,7 +192,7 @@ def _read_cargo(
     second = read_values(call, values[1], "values[1]", b, "b")
     if not rule.unmatched_b:
         return first, None
-    return joinable(first, second, ("values[0]", "values[1]"))
+    return joinable(call, first, second, ("values[0]", "values[1]"))
 
 
 def _flags(sides: Sides, origins: View, rule: _Rule) -> View:
