@@ -178,6 +178,15 @@ def test_one_build_is_no_excuse_where_they_differ(workshop, tmp_path, source, to
     assert any(told in finding["problem"] for finding in report["findings"]) == wrong
 
 
+def test_a_static_librarys_architectures_are_no_difference(workshop, tmp_path):
+    extra = workshop.compile(GPU_CODE.partition("namespace")[0], "-DARCH=35")
+    a = workshop.library(tmp_path, "a", GPU_CODE, "-DARCH=80")
+    b = workshop.library(tmp_path, "b", GPU_CODE, "-DARCH=80", link=[extra])
+    (tmp_path / "__init__.py").touch()
+    assert workshop.load(os.RTLD_NOW, a, b) == {"a": 80, "b": 80}
+    assert audit(tmp_path)[0] == 0
+
+
 def test_a_split_guard_in_one_build_counts_unless_they_are_alternatives(workshop, tmp_path):
     a, b = workshop.pair(tmp_path / "built", SPLIT_GUARD)
     assert audit(make_wheel(tmp_path / "p-1-any.whl", {"p/a.so": a, "p/cuda/b.so": b}))[0] == 1

@@ -173,8 +173,12 @@ def _is_trusted(symbol: str, meeting: Meeting, scopes: Scopes) -> bool:
 def _cub_builds_differ(symbol: str, meeting: Meeting) -> bool:
     """Whether they differ in CUB's version or in their GPUs, and the name is blind to that."""
     first, second, _ = meeting
-    facts = (first.cub_builds, second.cub_builds), (first.architectures, second.architectures)
-    if not (any(mine and theirs and mine != theirs for mine, theirs in facts) and is_cub(symbol)):
+    versions_differ = (
+        first.cub_builds and second.cub_builds and first.cub_builds != second.cub_builds
+    )
+    # One may also hold a static library such as cuBLAS, which brings lists of its own.
+    mine, theirs = first.architectures, second.architectures
+    if not ((versions_differ or (mine - theirs and theirs - mine)) and is_cub(symbol)):
         return False
     named = cub_build(symbol)
     return not (named and named.architectures)

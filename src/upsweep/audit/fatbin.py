@@ -21,15 +21,15 @@ _CONTAINER = struct.Struct("<I2xHQ")  # magic, size of this header, size of the 
 _IMAGE = struct.Struct("<4xIQ12xI")  # size of this header, size of the code, architecture
 
 
-def architectures(file: ElfFile) -> frozenset[int]:
-    """Empty if there is no GPU code, or none that can be read."""
-    found: set[int] = set()
+def architectures(file: ElfFile) -> frozenset[frozenset[int]]:
+    """Each list that some unit was built for. Empty if no GPU code can be read."""
+    found: set[frozenset[int]] = set()
     for address in _containers(file):
         try:
-            found.update(_images(file, file.offset_of(address, "GPU code")))
+            found.add(frozenset(_images(file, file.offset_of(address, "GPU code"))))
         except InputError:
             continue  # data that only looks like a wrapper
-    return frozenset(found)
+    return frozenset(filter(None, found))
 
 
 def _containers(file: ElfFile) -> Iterator[int]:

@@ -81,7 +81,7 @@ class Library:
     """The functions of CUB and Thrust: kernel stubs and their launchers."""
     imported_data: set[str] = field(default_factory=set)
     cub_builds: list[CubBuild] = field(default_factory=list)
-    architectures: frozenset[int] = frozenset()
+    architectures: frozenset[frozenset[int]] = frozenset()
     """Those of its GPU code, if it exports some of CUB."""
     found: dict[str, "Library"] = field(default_factory=dict)
     """Where the dynamic linker's search leads for each name in `needed`."""
@@ -134,17 +134,18 @@ def read_library(source: Source, file: ElfFile) -> Library:
         )
 
     variables = named(mergeable & is_data)
-    # In a library that shows no sign of that, a GLOBAL variable is an ordinary one.
-    rebound = Binding.UNIQUE not in binding or any(
-        binding[index] == Binding.GLOBAL and name.startswith((GUARD, "_ZZ"))
-        for index, name in variables
+    unique = set(np.flatnonzero(binding == Binding.UNIQUE).tolist())
+    plain = set(np.flatnonzero(is_data & (binding == Binding.GLOBAL)).tolist())
+    # Unless the library shows signs of such linking, a GLOBAL variable is not an inline one.
+    rebound = not unique or any(
+        index in plain and name.startswith((GUARD, "_ZZ")) for index, name in variables
     )
     for index, name in variables:
         if name.startswith(GUARD):
             library.statics.setdefault(guarded_by(name), Static()).guard = symbol(index)
     for index, name in variables:
-        is_inline = name.startswith("_Z") and (rebound or binding[index] != Binding.GLOBAL)
-        is_cxx = is_inline or name in library.statics or binding[index] == Binding.UNIQUE
+        is_inline = name.startswith("_Z") and (rebound or index not in plain)
+        is_cxx = is_inline or name in library.statics or index in unique
         # _ZT is vtables and type information, which must merge for exceptions to be caught.
         if is_cxx and not name.startswith((GUARD, "_ZT")):
             library.statics.setdefault(name, Static()).data = symbol(index)
