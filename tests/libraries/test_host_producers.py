@@ -83,6 +83,8 @@ def test_every_function_agrees_with_numpy(producer):
 @pytest.mark.parametrize("producer", PRODUCERS)
 def test_a_function_may_capture_one(producer):
     table = PRODUCERS[producer](np.array([10, 20, 30, 40, 50, 60]))
+    if producer == "pandas":  # `table[i]` means a label, and tests/expr refuses any but positions
+        table = table.reset_index(drop=True)
     assert up.transform(lambda i: table[i], np.array([5, 0])).tolist() == [60, 10]
 
 

@@ -38,7 +38,13 @@ _ADAPTERS = (
 )
 
 _BUFFERS = (memoryview, bytearray, array.array, ctypes.Array, mmap.mmap)
-_PROTOCOLS = ("__array__", "__array_interface__", "__dlpack__", "__cuda_array_interface__")
+_PROTOCOLS = (
+    "__array__",
+    "__array_interface__",
+    "__dlpack__",
+    "__cuda_array_interface__",
+    "__arrow_c_array__",
+)
 
 _registered: dict[type, Library] = {}
 by_type: dict[type, Library] = {}
