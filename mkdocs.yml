@@ -68,6 +68,7 @@ nav:
   - What to expect:
       - guarantees.md
       - performance.md
+      - CHANGELOG.md
   - Tools:
       - audit.md
       - lint.md

@@ -17,8 +17,9 @@ LINK_TO_SOURCE = re.compile(r"\]\(\.\./([\w/]+\.py)\)")
 
 
 def on_files(files, config):
-    """Adds the README as the front page, the reference, and the source files that pages link to."""
+    """Adds the README, the changelog, the reference, and the source files that pages link to."""
     pages = {"index.md": (ROOT / "README.md").read_text().replace("](docs/", "](")}
+    pages["CHANGELOG.md"] = (ROOT / "CHANGELOG.md").read_text()
     for name, (module, statement) in REFERENCE.items():
         pages[f"reference/{name}.md"] = f"# {module}\n\n`{statement}`\n\n::: {module}\n"
     for page in files.documentation_pages():
