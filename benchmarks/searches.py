@@ -10,7 +10,7 @@ from torch import Tensor
 import upsweep as up
 from benchmarks import gpu_rows
 from benchmarks.rows import Data, Row, in_rows
-from upsweep.cuda.tuning import (
+from upsweep.backends.cuda.tuning import (
     EntrySize,
     FewRowsShape,
     FinishShape,

@@ -1,4 +1,4 @@
-"""Searches the settings of `upsweep.cuda.tuning` on the card at hand.
+"""Searches the settings of `upsweep.backends.cuda.tuning` on the card at hand.
 
     python -m benchmarks.tune                   # everything
     python -m benchmarks.tune 'passes-*' scan
@@ -26,12 +26,12 @@ from torch import Tensor
 
 from benchmarks.rows import Data
 from benchmarks.searches import Search, searches
-from upsweep.arrays.torch import LIBRARY
-from upsweep.cuda.backend import CudaBackend
-from upsweep.cuda.runtime import CudaError, open_device
-from upsweep.cuda.runtime.compiler import Compiler
-from upsweep.cuda.runtime.device import Kernel, KernelSource
-from upsweep.cuda.tuning import TABLES, Table, table_for
+from upsweep.backends.cuda.backend import CudaBackend
+from upsweep.backends.cuda.runtime import CudaError, open_device
+from upsweep.backends.cuda.runtime.compiler import Compiler
+from upsweep.backends.cuda.runtime.device import Kernel, KernelSource
+from upsweep.backends.cuda.tuning import TABLES, Table, table_for
+from upsweep.interop.torch import LIBRARY
 
 OPERATIONS = [
     name

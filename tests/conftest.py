@@ -1,10 +1,13 @@
 """Runs each test that asks for a back end on every one named by `--backends`."""
 
+import subprocess
+import sys
+
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.backends import NAMES, Backend, open_backend
-from upsweep.cuda.runtime import opened
+from tests.devices import NAMES, Backend, open_backend
+from upsweep.backends.cuda.runtime import opened
 
 # An example may have to compile a kernel, so none has a deadline.
 settings.register_profile(
@@ -84,3 +87,17 @@ def _no_error_is_left_on_a_gpu():
         device.synchronize()
         left += iter(lambda device=device: device.take_error(None), None)
     assert not left, "the test left an error in the data unread"
+
+
+@pytest.fixture
+def python(pytestconfig):
+    """Runs a new interpreter in the repository's root, and returns what it printed."""
+
+    def run(*arguments, status=0, **options):
+        command = [sys.executable, *map(str, arguments)]
+        options = {"cwd": pytestconfig.rootpath, "capture_output": True, "text": True, **options}
+        done = subprocess.run(command, **options)
+        assert done.returncode == status, done.stdout + done.stderr
+        return done.stdout + done.stderr if status else done.stdout
+
+    return run

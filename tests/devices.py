@@ -10,8 +10,8 @@ from numpy.lib.array_utils import byte_bounds
 from tests.emulator.arrays import LIBRARY, EmulatedArray, install
 from tests.emulator.device import EmulatedDevice
 from tests.emulator.memory import POISON
-from upsweep.arrays.dtypes import MACHINE_TYPES
-from upsweep.cuda.runtime import open_device
+from upsweep.backends.cuda.runtime import open_device
+from upsweep.ir.dtypes import MACHINE_TYPES
 
 
 def _over_tuples(method):
@@ -125,7 +125,7 @@ class Cuda(Backend):
     def __init__(self, torch_device: str = "cuda:0") -> None:
         import torch
 
-        from upsweep.arrays.torch import LIBRARY
+        from upsweep.interop.torch import LIBRARY
 
         self.torch = torch
         self.library = LIBRARY

@@ -1,7 +1,7 @@
 """The tuning of the emulator's architecture 0, and the sizes at which any tuning changes path."""
 
-from upsweep.cuda import compact, scan
-from upsweep.cuda.tuning import (
+from upsweep.backends.cuda import compact, scan
+from upsweep.backends.cuda.tuning import (
     HOPPER,
     TABLES,
     FewRowsShape,

@@ -1,8 +1,6 @@
 """Parallel primitives for Python arrays, on GPU and CPU."""
 
 from upsweep import views
-from upsweep.algorithms.bounded import Bounded
-from upsweep.algorithms.call import synchronize
 from upsweep.algorithms.expand import expand, offsets_from_counts, repeat
 from upsweep.algorithms.extremes import argmax, argmin, minmax
 from upsweep.algorithms.gather import gather, masked_scatter, take_along_axis
@@ -43,11 +41,14 @@ from upsweep.algorithms.sort import argsort, sort, sort_by_key
 from upsweep.algorithms.topk import kth, topk
 from upsweep.algorithms.transform import adjacent_difference, copy, transform
 from upsweep.algorithms.unique import unique_all, unique_counts, unique_inverse, unique_values
-from upsweep.arrays.graph_breaks import break_graphs_at as _break_graphs_at
+from upsweep.backends.cpu.runtime.threads import get_num_threads, set_num_threads
+from upsweep.call.bounded import Bounded
+from upsweep.call.call import synchronize
+from upsweep.call.profiling import annotate_if_asked as _annotate_if_asked
 from upsweep.containers.array import Array
+from upsweep.containers.futures import Future, submit
 from upsweep.containers.transfer import asarray, empty
 from upsweep.containers.vector import Vector
-from upsweep.cpu.threads import get_num_threads, set_num_threads
 from upsweep.expr.operators import (
     add,
     bitwise_and,
@@ -61,9 +62,8 @@ from upsweep.expr.operators import (
     multiply,
 )
 from upsweep.expr.values import bitcast, cast
-from upsweep.futures import Future, submit
+from upsweep.interop.graph_breaks import break_graphs_at as _break_graphs_at
 from upsweep.memory.allocators import use_allocator
-from upsweep.profiling import annotate_if_asked as _annotate_if_asked
 
 __version__ = "0.2.0"
 

@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from upsweep.algorithms import draws, lazy, shuffle
-from upsweep.algorithms.bounded import shape_of
-from upsweep.algorithms.call import common_shape
-from upsweep.algorithms.checks import SCALARS, as_count, as_dtype, kind_of, scalar_of
-from upsweep.algorithms.lazy import View
+from upsweep.algorithms import shuffle
 from upsweep.algorithms.transform import check_function
-from upsweep.arrays.dtypes import INT64
-from upsweep.arrays.graph_breaks import break_graphs_at
+from upsweep.call.bounded import shape_of
+from upsweep.call.call import common_shape
+from upsweep.call.checks import SCALARS, as_count, as_dtype, kind_of, scalar_of
+from upsweep.compose import draws, lazy
+from upsweep.compose.lazy import View
+from upsweep.interop.graph_breaks import break_graphs_at
+from upsweep.ir.dtypes import INT64
 
 __all__ = [
     "View",

@@ -6,9 +6,9 @@ import pytest
 from typer.testing import CliRunner
 
 import upsweep as up
+from upsweep.backends.cuda.runtime import gpu
+from upsweep.backends.cuda.runtime.installation import missing_driver
 from upsweep.cli import app
-from upsweep.cuda.runtime import card
-from upsweep.cuda.runtime.installation import missing_driver
 
 
 def fields(output):
@@ -55,20 +55,20 @@ def test_a_missing_driver_is_named(monkeypatch):
     def device_count():
         raise missing_driver()
 
-    monkeypatch.setattr(card, "device_count", device_count)
+    monkeypatch.setattr(gpu, "device_count", device_count)
     assert info()["GPU"].startswith("No NVIDIA driver was found: install")
 
 
 def test_hidden_gpus_are_explained(monkeypatch):
-    monkeypatch.setattr(card, "device_count", lambda: 0)
+    monkeypatch.setattr(gpu, "device_count", lambda: 0)
     assert "CUDA_VISIBLE_DEVICES" in info()["GPU"]
 
 
 def test_every_gpu_is_listed_and_an_old_one_is_marked(monkeypatch):
     gpus = [("New", 90, 80 << 30), ("Old", 70, 16 << 30)]
-    monkeypatch.setattr(card, "device_count", lambda: len(gpus))
-    monkeypatch.setattr(card, "driver_version", lambda: (13, 0))
-    monkeypatch.setattr(card, "describe", gpus.__getitem__)
+    monkeypatch.setattr(gpu, "device_count", lambda: len(gpus))
+    monkeypatch.setattr(gpu, "driver_version", lambda: (13, 0))
+    monkeypatch.setattr(gpu, "describe", gpus.__getitem__)
     shown = info()
     assert shown["Driver"] == "CUDA 13.0"
     assert shown["GPU 0"] == "New, sm_90, 80 GiB"

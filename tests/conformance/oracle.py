@@ -7,8 +7,8 @@ from hypothesis.extra import numpy as arrays
 
 import upsweep as up
 from tests.small_tiles import tile_edges
-from upsweep.arrays.dtypes import FLOATS, MACHINE_TYPES
-from upsweep.cpu.tuning import EDGES
+from upsweep.backends.cpu.tuning import EDGES
+from upsweep.ir.dtypes import FLOATS, MACHINE_TYPES
 
 EVERY_TYPE = [dtype.name for dtype in MACHINE_TYPES]
 FLOAT_TYPES = [dtype.name for dtype in FLOATS]

@@ -124,7 +124,7 @@ def test_empty_and_0_d_input(backend, shape):
 
 
 def test_empty_input_launches_nothing(gpu, monkeypatch):
-    from upsweep.cuda.backend import CudaBackend
+    from upsweep.backends.cuda.backend import CudaBackend
 
     for name in "transform", "scan", "sort":
         monkeypatch.delattr(CudaBackend, name)

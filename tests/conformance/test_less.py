@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import upsweep as up
-from tests.backends import Emulator
 from tests.conformance.oracle import integers, same, same_bounded, stable_order
-from upsweep.cpu.tuning import BLOCK, PARALLEL_FROM
-from upsweep.cuda.merge import tile_of
-from upsweep.cuda.tuning import table_for
+from tests.devices import Emulator
+from upsweep.backends.cpu.tuning import BLOCK, PARALLEL_FROM
+from upsweep.backends.cuda.merge import tile_of
+from upsweep.backends.cuda.tuning import table_for
 
 
 def by_tens(a, b):

@@ -7,9 +7,9 @@ import pytest
 
 import upsweep as up
 from tests.conformance.oracle import integers, same, same_bounded, stable_order
-from upsweep.cpu.tuning import BLOCK
-from upsweep.cuda.merge import tile_of
-from upsweep.cuda.tuning import table_for
+from upsweep.backends.cpu.tuning import BLOCK
+from upsweep.backends.cuda.merge import tile_of
+from upsweep.backends.cuda.tuning import table_for
 
 SETS = {
     "set_union": lambda in_a, matched: in_a or not matched,

@@ -8,7 +8,7 @@ import pytest
 
 import upsweep as up
 from tests.conformance.oracle import FLOAT_TYPES
-from upsweep.algorithms import draws
+from upsweep.compose import draws
 
 SEEDS = {2: 2000, 3: 2000, 5: 2000, 16: 4000, 17: 4000, 32: 4000, 33: 4000}
 SEEDS |= dict.fromkeys([255, 256, 1000, 1024], 600) | {4097: 200, 8192: 200}

@@ -75,7 +75,7 @@ def test_a_small_result_does_not_hold_a_large_allocation():
 
 @pytest.mark.parametrize("limit", [0, 100])
 def test_a_huge_input_is_counted_before_the_result_is_allocated(backend, limit, monkeypatch):
-    monkeypatch.setattr("upsweep.algorithms.kept.COUNT_FIRST_FROM", 100)
+    monkeypatch.setattr("upsweep.compose.dynamic_output.COUNT_FIRST_FROM", 100)
     x = integers(1000)
     same(backend, up.select(backend.put(x), lambda v: v > limit), x[x > limit])
     keys = backend.put(np.sort(x))

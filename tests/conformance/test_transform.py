@@ -117,7 +117,7 @@ def test_an_interrupted_call_leaves_no_error_for_the_next(monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr("upsweep.algorithms.call.Call.finish", interrupt)
+        patch.setattr("upsweep.call.call.Call.finish", interrupt)
         with pytest.raises(KeyboardInterrupt):
             up.gather([5], [1])
     assert up.gather([5], [0]) == 5

@@ -6,7 +6,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import upsweep as up
-from tests.backends import open_backend
 from tests.conformance.oracle import (
     integers,
     join,
@@ -16,9 +15,10 @@ from tests.conformance.oracle import (
     same_bounded,
     vectors,
 )
-from upsweep.algorithms import distinct
-from upsweep.algorithms.short_unique import GPU_SHORT_BELOW, GPU_SHORT_ROWS_BELOW, SHRUNK_FROM
-from upsweep.algorithms.tally import TALLY_FROM
+from tests.devices import open_backend
+from upsweep.compose import distinct
+from upsweep.compose.counting import TALLY_FROM
+from upsweep.compose.short_unique import GPU_SHORT_BELOW, GPU_SHORT_ROWS_BELOW, SHRUNK_FROM
 
 N = TALLY_FROM + 77
 nan = np.nan
@@ -43,7 +43,7 @@ def test_any_items(backend, x):
 
 
 def test_long_inputs_that_take_the_short_cut(backend, monkeypatch):
-    monkeypatch.setattr("upsweep.algorithms.short_unique.SHRUNK_FROM", N)
+    monkeypatch.setattr("upsweep.compose.short_unique.SHRUNK_FROM", N)
     longest = GPU_SHORT_BELOW - 1 if backend.name == "cuda" else N
     for n, spread in (TALLY_FROM - 1, 3000), (longest, longest), (N, 9):
         x = integers(n, 0, spread)

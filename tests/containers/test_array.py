@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import upsweep as up
-from upsweep.arrays import dlpack
+from upsweep.interop import dlpack
 
 KINDS = ["host", "pinned", "device", "managed"]
 GRID = np.arange(24, dtype=np.int32).reshape(2, 3, 4)

@@ -1,4 +1,4 @@
-"""`submit`. What shows only with real streams is in tests/gpu."""
+"""`submit`. What shows only with real streams is in tests/backends/cuda."""
 
 import asyncio
 import gc

@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 
 import upsweep.distributed as upd
-from tests.backends import Cuda
+from tests.devices import Cuda
 from upsweep.distributed.parts import arrays_of, each
 
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}

@@ -13,10 +13,10 @@ import torch.distributed as dist
 
 import upsweep as up
 import upsweep.distributed as upd
-from tests.backends import Cpu
 from tests.conformance.oracle import integers, same
+from tests.devices import Cpu
 from tests.distributed.cluster import call, joined
-from upsweep import fingerprints
+from upsweep.compose import fingerprints
 from upsweep.distributed.terms import spelled
 
 X = integers(50)

@@ -7,10 +7,10 @@ import torch.distributed as dist
 
 import upsweep as up
 import upsweep.distributed as upd
-from tests.backends import Cpu
 from tests.conformance.oracle import integers, intervals, join, same, stable_order
+from tests.devices import Cpu
 from tests.distributed.cluster import call, divided, joined
-from upsweep.arrays.dtypes import BFLOAT16
+from upsweep.ir.dtypes import BFLOAT16
 
 CPU = Cpu()
 WHOLE_ON_EVERY_RANK = ("reduce", "topk")

@@ -6,9 +6,9 @@ import math
 import numpy as np
 
 from tests.emulator.device import EmulatedDevice
-from upsweep.arrays import libraries
-from upsweep.arrays.buffer import Buffer
-from upsweep.cuda.runtime import opened
+from upsweep.backends.cuda.runtime import opened
+from upsweep.interop import libraries
+from upsweep.ir.buffer import Buffer
 
 _ordinals = itertools.count(1000)  # clear of any real card in the same process
 

@@ -10,9 +10,9 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from upsweep.cache_directory import cache_directory
-from upsweep.cuda.runtime.device import KernelSource
-from upsweep.cuda.runtime.headers import Headers
+from upsweep.backends.cache_directory import cache_directory
+from upsweep.backends.cuda.runtime.device import KernelSource
+from upsweep.backends.cuda.runtime.headers import Headers
 
 NATIVE = Path(__file__).parent / "native"
 

@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 import tests.small_tiles  # noqa: F401  (registers the tuning of architecture 0)
 from tests.emulator.compiler import build_kernel, emulated_headers, scheduler
 from tests.emulator.memory import Allocation, EmulatedMemory
-from upsweep.arrays.errors import CaptureError
-from upsweep.cuda.runtime.device import KernelSource
-from upsweep.cuda.runtime.error_records import ErrorRecords
-from upsweep.cuda.runtime.headers import Headers
+from upsweep.backends.cuda.runtime.device import KernelSource
+from upsweep.backends.cuda.runtime.error_records import ErrorRecords
+from upsweep.backends.cuda.runtime.headers import Headers
+from upsweep.ir.capture import CaptureError
 
 
 class KernelFaultError(Exception):

@@ -7,7 +7,7 @@ import itertools
 import numpy as np
 
 from tests.emulator.compiler import scheduler
-from upsweep.arrays.errors import CaptureError
+from upsweep.ir.capture import CaptureError
 
 POISON = 0x7B
 

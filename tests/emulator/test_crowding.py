@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import upsweep as up
-from tests.backends import Emulator
+from tests.devices import Emulator
 from tests.emulator.device import EmulatedKernel, KernelFaultError
-from upsweep.cuda.runtime.headers import Headers
+from upsweep.backends.cuda.runtime.headers import Headers
 
 # Far more tiles than blocks, so that a look-back draws tickets.
 ITEMS = np.random.default_rng(0).integers(1, 100, 60_001, np.int32)

@@ -8,8 +8,8 @@ import pytest
 from tests.emulator.compiler import native_headers
 from tests.emulator.device import EmulatedDevice, KernelFaultError
 from tests.emulator.memory import POISON, Allocation
-from upsweep.cuda.runtime.device import KernelSource
-from upsweep.cuda.runtime.headers import Headers
+from upsweep.backends.cuda.runtime.device import KernelSource
+from upsweep.backends.cuda.runtime.headers import Headers
 
 THREADS = 64
 POISON_WORD = POISON * 0x01010101

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import upsweep as up
-from tests.backends import Emulator
+from tests.devices import Emulator
 from tests.emulator.device import KernelFaultError
-from upsweep.cuda.runtime.headers import Headers
+from upsweep.backends.cuda.runtime.headers import Headers
 
 SEEDS = range(10)
 ITEMS = np.random.default_rng(0).integers(1, 100, 200_001, np.int32)

@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 
 import upsweep as up
-from upsweep.arrays.dtypes import BOOL, FLOATS
+from upsweep.ir.dtypes import BOOL, FLOATS
 
 ULPS = 8
 """The tolerance on transcendental functions, in units of the last place; 1 for 16-bit floats."""

@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 
-from upsweep.arrays.dtypes import FLOAT32, FLOAT64, INT64, MACHINE_TYPES, UINT8
-from upsweep.cuda.functions import render
-from upsweep.cuda.runtime.compiler import Compiler
-from upsweep.cuda.runtime.device import KernelSource
+from upsweep.backends.cuda.codegen.functions import render
+from upsweep.backends.cuda.runtime.compiler import Compiler
+from upsweep.backends.cuda.runtime.device import KernelSource
 from upsweep.expr.builder import Builder
 from upsweep.expr.lowering import floats, integers
 from upsweep.expr.lowering.casts import convert
-from upsweep.expr.operations import MATHS
+from upsweep.ir.dtypes import FLOAT32, FLOAT64, INT64, MACHINE_TYPES, UINT8
+from upsweep.ir.operations import MATHS
 
 
 def every_step():

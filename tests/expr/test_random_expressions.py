@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests.expr.samples import assert_agrees, cast, draw
-from upsweep.arrays.dtypes import BFLOAT16, FLOATS, MACHINE_TYPES
+from upsweep.ir.dtypes import BFLOAT16, FLOATS, MACHINE_TYPES
 
 EXPRESSIONS = 32  # in one kernel
 BRANCHES = 4  # in one kernel, since each doubles the paths

@@ -11,12 +11,12 @@ import numpy as np
 import pytest
 
 import upsweep as up
-from upsweep.arrays.dtypes import BOOL, FLOAT16, FLOAT32, INT8, INT64, MACHINE_TYPES, UINT8, UINT64
-from upsweep.arrays.numpy import LIBRARY
 from upsweep.expr import operators
 from upsweep.expr.items import COMPLEX64, RecordType, fields_of
 from upsweep.expr.templates import check, side_by_side, template
 from upsweep.expr.tracing import trace
+from upsweep.interop.numpy import LIBRARY
+from upsweep.ir.dtypes import BOOL, FLOAT16, FLOAT32, INT8, INT64, MACHINE_TYPES, UINT8, UINT64
 
 SITE = types.SimpleNamespace(
     name="select",

@@ -7,7 +7,7 @@ import pytest
 
 import upsweep as up
 from tests.expr.samples import assert_agrees, cast, draw, pairs, run
-from upsweep.arrays.dtypes import BFLOAT16, FLOATS, HALVES, INTEGERS, MACHINE_TYPES
+from upsweep.ir.dtypes import BFLOAT16, FLOATS, HALVES, INTEGERS, MACHINE_TYPES
 
 TRANSCENDENTAL = {
     *("sin", "cos", "tan", "sinh", "cosh", "tanh", "hypot", "cbrt", "power", "float_power"),

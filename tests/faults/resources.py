@@ -1,6 +1,6 @@
 """A resource for `use_allocator` that keeps accounts, and can be made to fail."""
 
-from upsweep.arrays.numpy import LIBRARY as NUMPY
+from upsweep.interop.numpy import LIBRARY as NUMPY
 
 
 class Ledger:

@@ -13,10 +13,10 @@ from types import SimpleNamespace
 import numpy as np
 
 import upsweep as up
+from tests.backends.cuda.calls import arrays_of
 from tests.emulator.arrays import LIBRARY, EmulatedArray, install
 from tests.emulator.device import EmulatedDevice
 from tests.faults.resources import Ledger
-from tests.gpu.calls import arrays_of
 
 PAGE = Path(__file__).parents[2] / "docs" / "guarantees.md"
 ROW = re.compile(r"^\| (`\w+\(.*\)`) \| (\d+) \| (\d+) \|$", re.MULTILINE)

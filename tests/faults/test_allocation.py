@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import upsweep as up
+from tests.backends.cuda.calls import CALLS, assert_matches_cpu, draw_inputs, place
 from tests.faults.resources import Ledger
-from tests.gpu.calls import CALLS, assert_matches_cpu, draw_inputs, place
-from upsweep.arrays.numpy import LIBRARY as NUMPY
+from upsweep.interop.numpy import LIBRARY as NUMPY
 
 # The emulator's kernels for this size are those of the graph tests.
 SIZES = {"cpu": 300_007, "emulator": 1000, "cuda": 300_007}

@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 
 import upsweep as up
-from tests.backends import open_backend
-from tests.cpu.processes import run_python
+from tests.backends.cpu.processes import run_python
+from tests.devices import open_backend
 from tests.emulator.device import EmulatedKernel
-from upsweep.algorithms import kept
-from upsweep.cpu import blocks, pool
+from upsweep.backends.cpu.codegen import blocks
+from upsweep.backends.cpu.runtime import pool
+from upsweep.compose import dynamic_output
 
 DRAWS = {
     "any": lambda random, n: random.integers(-(2**63), 2**63, n),
@@ -143,7 +144,7 @@ def change_before_every_kernel(backend, name, n):
         backend.assign(rows, keys[:, None])
 
     with pytest.MonkeyPatch.context() as patch, before_each_kernel(backend, change):
-        patch.setattr(kept, "COUNT_FIRST_FROM", n)
+        patch.setattr(dynamic_output, "COUNT_FIRST_FROM", n)
         for _ in range(8):
             call()
 

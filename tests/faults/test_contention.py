@@ -10,9 +10,9 @@ import psutil
 import pytest
 
 import upsweep as up
-from tests.backends import open_backend
-from tests.gpu.calls import CALLS, arrays_of, draw_inputs, place
-from upsweep.cuda.runtime.device import KernelSource
+from tests.backends.cuda.calls import CALLS, arrays_of, draw_inputs, place
+from tests.devices import open_backend
+from upsweep.backends.cuda.runtime.device import KernelSource
 
 THREADS = 8
 MIB = 1 << 20

@@ -4,9 +4,9 @@ import re
 
 import pytest
 
-from tests.cpu.processes import ROOT
+from tests.backends.cpu.processes import ROOT
+from tests.backends.cuda.calls import CALLS
 from tests.faults import scratch
-from tests.gpu.calls import CALLS
 
 TEXT = scratch.PAGE.read_text()
 LIMITS = {

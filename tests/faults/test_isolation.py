@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import upsweep
-from tests.cpu.processes import ROOT, run_python
+from tests.backends.cpu.processes import ROOT, run_python
 
 # Every order of the four, and the copy at each place among them in turn.
 ORDERS = [

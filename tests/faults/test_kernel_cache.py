@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from tests.cpu.processes import output_of, run_python, start_python
+from tests.backends.cpu.processes import output_of, run_python, start_python
 
 KERNELS = 2
 
@@ -12,7 +12,7 @@ KERNELS = 2
 WORK = """
 import os
 import upsweep as up
-from upsweep.cache import DiskCache
+from upsweep.backends.cache import DiskCache
 put, compiled = DiskCache.put, []
 DiskCache.put = lambda *arguments: compiled.append(1) or put(*arguments)
 memory = os.environ["MEMORY"]

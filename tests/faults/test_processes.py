@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 import upsweep as up
-from tests.cpu.processes import run_python
-from tests.cpu.test_pool import meet
-from tests.gpu.calls import CALLS, arrays_of, draw_inputs, place
-from upsweep.cpu import tuning
+from tests.backends.cpu.processes import run_python
+from tests.backends.cpu.test_pool import meet
+from tests.backends.cuda.calls import CALLS, arrays_of, draw_inputs, place
+from upsweep.backends.cpu import tuning
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

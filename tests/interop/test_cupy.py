@@ -1,4 +1,4 @@
-"""CuPy arrays. What depends on streams is in tests/gpu."""
+"""CuPy arrays. What depends on streams is in tests/backends/cuda."""
 
 import numpy as np
 import pytest

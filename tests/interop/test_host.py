@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import upsweep as up
-from upsweep.arrays.numpy import LIBRARY
+from upsweep.interop.numpy import LIBRARY
 
 
 class OnlyArray:

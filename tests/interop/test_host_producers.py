@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import upsweep as up
-from tests.gpu.calls import CALLS, assert_matches_cpu, draw_inputs, place
+from tests.backends.cuda.calls import CALLS, assert_matches_cpu, draw_inputs, place
 
 pd, pa, pl = map(pytest.importorskip, ["pandas", "pyarrow", "polars"])
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 import upsweep as up
-from tests.backends import Emulator
+from tests.devices import Emulator
 from tests.emulator.arrays import EmulatedArray, EmulatedLibrary
-from upsweep.arrays import libraries
+from upsweep.interop import libraries
 
 OTHER_STREAM = 7
 

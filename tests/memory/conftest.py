@@ -1,7 +1,7 @@
 import pytest
 
-from tests.backends import Emulator
-from upsweep.cuda import runtime
+from tests.devices import Emulator
+from upsweep.backends.cuda import runtime
 
 
 @pytest.fixture

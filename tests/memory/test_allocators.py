@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import upsweep as up
-from tests.backends import Cpu
-from upsweep.arrays.numpy import LIBRARY as NUMPY
-from upsweep.cpu import pool
+from tests.devices import Cpu
+from upsweep.backends.cpu.runtime import pool
+from upsweep.interop.numpy import LIBRARY as NUMPY
 from upsweep.memory.streams import Stream
 
 X = np.arange(5000, dtype=np.int32)

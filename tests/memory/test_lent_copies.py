@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import upsweep as up
-from upsweep.arrays import dlpack
+from upsweep.interop import dlpack
 
 NEEDS_VERSIONS = pytest.mark.skipif(
     np.lib.NumpyVersion(np.__version__) < "2.1.0", reason="its capsules have no flags"

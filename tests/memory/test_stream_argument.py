@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import upsweep as up
+from tests.backends.cuda import calls
+from tests.backends.cuda.calls import CALLS, draw_inputs, place
 from tests.emulator.device import EmulatedKernel
-from tests.gpu import calls
-from tests.gpu.calls import CALLS, draw_inputs, place
 from upsweep.memory.streams import Stream
 
 SIDE, OTHER = Stream.of_handle(70), Stream.of_handle(80)

@@ -15,9 +15,11 @@ from tests.audit.workshop import SHARED_CACHE, Workshop
 from tests.manual.pages import ROOT, block_with
 
 FIND = "import importlib.util as u; print(*(n for n in {!r} if u.find_spec(n)))"
-NVRTC = "from upsweep.cuda.runtime.compiler import nvrtc_version as v; print(*v(), sep='.')"
-EVERY_KERNEL = ["tests/runtime/test_architectures.py", "tests/expr/test_nvrtc.py"]
-MOCK_DRIVER = "tests/runtime/card_scenarios.py"
+NVRTC = (
+    "from upsweep.backends.cuda.runtime.compiler import nvrtc_version as v; print(*v(), sep='.')"
+)
+EVERY_KERNEL = ["tests/backends/cuda/runtime/test_architectures.py", "tests/expr/test_nvrtc.py"]
+MOCK_DRIVER = "tests/backends/cuda/runtime/gpu_scenarios.py"
 
 
 class Environment:

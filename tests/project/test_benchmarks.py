@@ -22,7 +22,7 @@ from benchmarks.measure import measure
 from benchmarks.results import OURS, Result, Run
 from benchmarks.run import main
 from benchmarks.searches import searches
-from upsweep.cuda.tuning import HOPPER, PORTABLE
+from upsweep.backends.cuda.tuning import HOPPER, PORTABLE
 
 NEGATE = replace(
     cpu_rows.ROWS[0],

@@ -13,7 +13,7 @@ def test_the_wheel_is_pure_python_and_holds_every_source_file(python, pytestconf
     source = pytestconfig.rootpath / "src"
     wanted = (path for kind in ("*.py", "*.cuh", "py.typed") for path in source.rglob(kind))
     assert packed == {path.relative_to(source).as_posix() for path in wanted}
-    assert {"upsweep/py.typed", "upsweep/cuda/include/arch.cuh"} <= packed
+    assert {"upsweep/py.typed", "upsweep/backends/cuda/include/arch.cuh"} <= packed
     assert {f"Provides-Extra: {extra}" for extra in ("cu12", "cu13", "torch")} <= set(lines)
 
 

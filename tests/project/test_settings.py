@@ -6,10 +6,10 @@ import re
 import pytest
 from typer.testing import CliRunner
 
-from upsweep.cache import DiskCache
+from upsweep.backends.cache import DiskCache
+from upsweep.backends.cuda.runtime.compiler import Compiler
+from upsweep.backends.cuda.runtime.device import KernelSource
 from upsweep.cli import app
-from upsweep.cuda.runtime.compiler import Compiler
-from upsweep.cuda.runtime.device import KernelSource
 
 
 @pytest.fixture

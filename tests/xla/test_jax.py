@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import upsweep as up
-from tests.cpu.processes import run_python
-from tests.gpu.calls import CALLS, arrays_of, draw_inputs, place
+from tests.backends.cpu.processes import run_python
+from tests.backends.cuda.calls import CALLS, arrays_of, draw_inputs, place
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # other tests share the card
 jax = pytest.importorskip("jax")

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pytest
 
 import upsweep as up
-from tests.gpu import calls
-from upsweep.algorithms.backend import open_backend
-from upsweep.arrays.errors import CaptureError
+from tests.backends.cuda import calls
+from upsweep.ir.backend import open_backend
+from upsweep.ir.capture import CaptureError
 
 traced = pytest.importorskip("upsweep.xla.traced")
 

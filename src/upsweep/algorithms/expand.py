@@ -5,15 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from upsweep.algorithms import glue
-from upsweep.algorithms.call import Call, state_of
-from upsweep.algorithms.checks import index_dtype
-from upsweep.algorithms.folds import at, spread_over
 from upsweep.algorithms.gather import read_indices
-from upsweep.algorithms.glue import fused
-from upsweep.algorithms.kept import Kept
-from upsweep.algorithms.results import output, parts_of
-from upsweep.algorithms.sequence import (
+from upsweep.call.call import Call, state_of
+from upsweep.call.checks import index_dtype
+from upsweep.call.operand import (
     Sequence,
     broadcast,
     converted,
@@ -23,12 +18,17 @@ from upsweep.algorithms.sequence import (
     previous,
     rows_at,
 )
-from upsweep.arrays.dtypes import INT64, UINT64
-from upsweep.expr import access
-from upsweep.expr.access import POSITIONS, Length, View
-from upsweep.expr.segments import Segments
+from upsweep.call.results import output, parts_of
+from upsweep.compose.dynamic_output import Kept
+from upsweep.compose.rows import at, spread_over
+from upsweep.expr import lambdas
+from upsweep.expr.lambdas import fused
 from upsweep.expr.templates import check
 from upsweep.expr.values import cast
+from upsweep.ir import access
+from upsweep.ir.access import POSITIONS, Length, View
+from upsweep.ir.dtypes import INT64, UINT64
+from upsweep.ir.segments import Segments
 from upsweep.memory.streams import StreamLike
 
 _NEGATIVE = "`counts` must not be negative, but holds {value}"
@@ -87,7 +87,7 @@ def expand(
     index = index_dtype(dtype, kept.rows)
     targets = (kept.part(part, index, index=i).target.view for i, part in enumerate(outs))
     writer = access.zipped(*(converting(target, INT64, index) for target in targets))
-    writer = glue.writer(_with_rank, writer, (INT64, INT64), POSITIONS)
+    writer = lambdas.writer(_with_rank, writer, (INT64, INT64), POSITIONS)
     spread_over(call, access.zipped(POSITIONS, segments.bounds), writer, segments)
     return Expansion(*kept.finish())
 
@@ -146,10 +146,10 @@ def _bounds(call: Call, sizes: Sequence, most: int) -> View:
         counts = access.gathered(counts, fused(if_below, POSITIONS, sizes.rows))
     counts = fused(_checked_count, previous(counts), *call.fault(ValueError, _NEGATIVE))
     bounds = call.temporary(INT64, (sizes.size + 1,)).view
-    checked = glue.writer(
+    checked = lambdas.writer(
         _checked_total, bounds, (UINT64,), most, *call.fault(ValueError, _TOO_MANY)
     )
-    total = glue.operator(_saturating_sum, (UINT64,))
+    total = lambdas.operator(_saturating_sum, (UINT64,))
     call.backend.scan(counts, total, None, False, checked, Length(sizes.size + 1))
     call.raise_host_errors()
     return bounds

@@ -4,24 +4,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from upsweep.algorithms import glue
-from upsweep.algorithms.accumulator import accumulator
-from upsweep.algorithms.call import Call
-from upsweep.algorithms.checks import index_dtype
-from upsweep.algorithms.comparison import comparison
-from upsweep.algorithms.glue import flat, fused
-from upsweep.algorithms.lanes import Lanes
-from upsweep.algorithms.order import Keys, keys_of, narrow_unsigned, precedes
-from upsweep.algorithms.results import output, parts_of, zeros
-from upsweep.algorithms.segments import lanes_to_fold
-from upsweep.algorithms.sequence import Sequence, converting
-from upsweep.arrays.dtypes import INT64, DType
-from upsweep.expr import access
-from upsweep.expr.access import POSITIONS, View
-from upsweep.expr.code import Function
+from upsweep.call.call import Call
+from upsweep.call.checks import index_dtype
+from upsweep.call.operand import Sequence, converting
+from upsweep.call.results import output, parts_of, zeros
+from upsweep.compose.accumulator import accumulator
+from upsweep.compose.axes import Lanes
+from upsweep.compose.comparison import comparison
+from upsweep.compose.order import Keys, keys_of, narrow_unsigned, precedes
+from upsweep.compose.segments import lanes_to_fold
+from upsweep.expr import lambdas
 from upsweep.expr.items import RecordType, leaves_of
+from upsweep.expr.lambdas import flat, fused
 from upsweep.expr.operators import maximum, minimum
 from upsweep.expr.values import cast
+from upsweep.ir import access
+from upsweep.ir.access import POSITIONS, View
+from upsweep.ir.code import Function
+from upsweep.ir.dtypes import INT64, DType
 from upsweep.memory.streams import StreamLike
 
 
@@ -149,10 +149,10 @@ def _locate(lanes: Lanes, keys: Sequence, less: Function | None, greatest: bool,
     ranked = Keys(lanes.of(keys), leaves, (greatest,) * len(leaves))
     words = ranked.before(POSITIONS, keys.size).words(nan_first=not greatest)
     fields = words.form.fields
-    least = glue.operator(_earlier, fields)
+    least = lambdas.operator(_earlier, fields)
     least.commutative = True
     nothing = access.zipped(*(access.constant(~field.type(0)) for field in fields))
-    writer = glue.writer(_rank, lanes.ranking(out), fields, narrow_unsigned(keys.size))
+    writer = lambdas.writer(_rank, lanes.ranking(out), fields, narrow_unsigned(keys.size))
     lanes.reduce(words, least, None, nothing, writer)
 
 
@@ -160,8 +160,8 @@ def _locate_by(lanes: Lanes, keys: Sequence, less: Function, greatest: bool, out
     ranked = access.zipped(lanes.ranks, lanes.of(keys))
     fields = ranked.form.fields
     nothing = access.zipped(access.constant(np.int64(-1)), zeros(keys.item))
-    best = glue.operator(_better, fields, less, greatest)
-    lanes.reduce(ranked, best, None, nothing, glue.writer(_first_field, out, fields))
+    best = lambdas.operator(_better, fields, less, greatest)
+    lanes.reduce(ranked, best, None, nothing, lambdas.writer(_first_field, out, fields))
 
 
 def _better(left: Any, right: Any, less: Any, greatest: bool) -> Any:

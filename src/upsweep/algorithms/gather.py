@@ -4,15 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from upsweep.algorithms import glue
-from upsweep.algorithms.call import Call, common_shape
-from upsweep.algorithms.conditions import flags_of, only_where, read_mask
-from upsweep.algorithms.glue import fused
-from upsweep.algorithms.lanes import Lanes, along, checked_axis
-from upsweep.algorithms.order import narrowed
-from upsweep.algorithms.results import is_unsafe, output, refuse_lost_gradient
-from upsweep.algorithms.scalars import uniform
-from upsweep.algorithms.sequence import (
+from upsweep.call.call import Call, common_shape
+from upsweep.call.operand import (
     Sequence,
     broadcast,
     converted,
@@ -20,15 +13,22 @@ from upsweep.algorithms.sequence import (
     rows_at,
     stored,
 )
-from upsweep.arrays.buffer import HOST
-from upsweep.arrays.dtypes import BOOL, INT64, INTEGERS, UINT64
-from upsweep.expr import access
-from upsweep.expr.access import POSITIONS, View
-from upsweep.expr.errors import BAD_INDEX, BAD_UNSIGNED_INDEX
-from upsweep.expr.forms import Fields
+from upsweep.call.results import is_unsafe, output, refuse_lost_gradient
+from upsweep.call.scalars import uniform
+from upsweep.compose.axes import Lanes, along, checked_axis
+from upsweep.compose.conditions import flags_of, only_where, read_mask
+from upsweep.compose.order import narrowed
+from upsweep.expr import lambdas
+from upsweep.expr.lambdas import fused
 from upsweep.expr.operators import add
 from upsweep.expr.templates import check
 from upsweep.expr.values import cast
+from upsweep.ir import access
+from upsweep.ir.access import POSITIONS, View
+from upsweep.ir.buffer import HOST
+from upsweep.ir.dtypes import BOOL, INT64, INTEGERS, UINT64
+from upsweep.ir.errors import BAD_INDEX, BAD_UNSIGNED_INDEX
+from upsweep.ir.forms import Fields
 from upsweep.memory.streams import StreamLike
 
 _SHORT_SOURCE = "`mask` selects {value} items, but `source` has only {bound}"
@@ -153,10 +153,10 @@ def masked_scatter(target: Any, mask: Any, source: Any, *, stream: StreamLike | 
 def _placing(target: View, position: Fields, source: View, supply: Lanes) -> View:
     """A writer that takes, as its i-th item, the position to which `source[i]` goes."""
     if not supply.width_is_live:
-        return glue.writer(_placed, access.scattered(target), position, source, True)
+        return lambdas.writer(_placed, access.scattered(target), position, source, True)
     supplied = fused(np.less, POSITIONS, supply.width)
     source = access.gathered(source, only_where(supplied, POSITIONS))
-    return glue.writer(_placed, access.scattered(target), position, source, supplied)
+    return lambdas.writer(_placed, access.scattered(target), position, source, supplied)
 
 
 def _placed(position: Any, item: Any, supplied: Any) -> Any:

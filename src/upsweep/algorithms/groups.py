@@ -6,20 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from upsweep.algorithms.call import Call
-from upsweep.algorithms.checks import as_flag, kind_of
-from upsweep.algorithms.conditions import equality
-from upsweep.algorithms.lane_sort import sort_lanes, vetted
-from upsweep.algorithms.lanes import Lanes
-from upsweep.algorithms.order import narrow_unsigned, narrowed
-from upsweep.algorithms.results import KeysValues
 from upsweep.algorithms.runs import Runs, read_keyed, total_each_run
-from upsweep.algorithms.sequence import Live, Sequence, rows_at
-from upsweep.expr.access import POSITIONS, View
-from upsweep.expr.code import Function
+from upsweep.call.call import Call
+from upsweep.call.checks import as_flag, kind_of
+from upsweep.call.operand import Live, Sequence, rows_at
+from upsweep.call.results import KeysValues
+from upsweep.compose.axes import Lanes
+from upsweep.compose.conditions import equality
+from upsweep.compose.order import narrow_unsigned, narrowed
+from upsweep.compose.segmented_sort import sort_lanes, vetted
 from upsweep.expr.items import ItemType, leaves_of
 from upsweep.expr.operators import add
 from upsweep.expr.templates import template
+from upsweep.ir.access import POSITIONS, View
+from upsweep.ir.code import Function
 from upsweep.memory.streams import StreamLike
 
 

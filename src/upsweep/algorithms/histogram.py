@@ -5,30 +5,30 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from upsweep.algorithms.accumulator import accumulator
-from upsweep.algorithms.bins import given_bins, uniform_bins
-from upsweep.algorithms.bounded import shape_of
-from upsweep.algorithms.call import Call
-from upsweep.algorithms.checks import as_count, kind_of
-from upsweep.algorithms.glue import fused
 from upsweep.algorithms.groups import flattened
-from upsweep.algorithms.order import narrow_unsigned
-from upsweep.algorithms.results import output, parts_of, zeros
-from upsweep.algorithms.scalars import awaited
 from upsweep.algorithms.scatter import write_at
-from upsweep.algorithms.sequence import (
+from upsweep.call.bounded import shape_of
+from upsweep.call.call import Call
+from upsweep.call.checks import as_count, kind_of
+from upsweep.call.operand import (
     Sequence,
     converted,
     one_dimensional,
     row_shape_of,
     stored,
 )
-from upsweep.arrays.dtypes import BOOL, FLOAT64, INT64, INTEGERS, UINT64, DType
-from upsweep.expr.access import POSITIONS, Length, View
+from upsweep.call.results import output, parts_of, zeros
+from upsweep.call.scalars import awaited
+from upsweep.compose.accumulator import accumulator
+from upsweep.compose.bins import given_bins, uniform_bins
+from upsweep.compose.order import narrow_unsigned
 from upsweep.expr.items import COMPLEX128, ItemType, leaves_of, with_leaves
+from upsweep.expr.lambdas import fused
 from upsweep.expr.operators import add, maximum
 from upsweep.expr.templates import check
 from upsweep.expr.values import cast
+from upsweep.ir.access import POSITIONS, Length, View
+from upsweep.ir.dtypes import BOOL, FLOAT64, INT64, INTEGERS, UINT64, DType
 from upsweep.memory.streams import StreamLike
 
 _MOST_BINS = 2**40

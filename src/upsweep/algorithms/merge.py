@@ -5,12 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from upsweep.algorithms.call import Call
-from upsweep.algorithms.comparison import Two, comparison, joined
-from upsweep.algorithms.glue import flat, fused
-from upsweep.algorithms.order import keys_of
-from upsweep.algorithms.results import KeysValues, output, parts_of
-from upsweep.algorithms.sequence import (
+from upsweep.call.call import Call
+from upsweep.call.operand import (
     Live,
     Sequence,
     everywhere,
@@ -19,10 +15,14 @@ from upsweep.algorithms.sequence import (
     row_shape_of,
     rows_at,
 )
-from upsweep.arrays.dtypes import INT32, INT64
-from upsweep.expr import access, errors
-from upsweep.expr.access import POSITIONS, View
+from upsweep.call.results import KeysValues, output, parts_of
+from upsweep.compose.comparison import Two, comparison, joined
+from upsweep.compose.order import keys_of
+from upsweep.expr.lambdas import flat, fused
 from upsweep.expr.values import cast
+from upsweep.ir import access, errors
+from upsweep.ir.access import POSITIONS, View
+from upsweep.ir.dtypes import INT32, INT64
 from upsweep.memory.streams import StreamLike
 
 _UNSORTED = (

@@ -4,24 +4,24 @@ from typing import Any
 
 import numpy as np
 
-from upsweep.algorithms import glue
-from upsweep.algorithms.call import Call
-from upsweep.algorithms.glue import fused
 from upsweep.algorithms.groups import in_order, orderable, sameness
-from upsweep.algorithms.lanes import Lanes, along
-from upsweep.algorithms.order import narrow_unsigned, narrowed
-from upsweep.algorithms.results import ValuesIndices, output, parts_of, zeros
 from upsweep.algorithms.runs import Runs
-from upsweep.algorithms.sequence import Sequence, everywhere, stored
-from upsweep.algorithms.tally import Tally, routes
-from upsweep.arrays.dtypes import INT64, DType
-from upsweep.expr import access
-from upsweep.expr.access import POSITIONS, Length, View
-from upsweep.expr.code import Function
-from upsweep.expr.forms import Fields
+from upsweep.call.call import Call
+from upsweep.call.operand import Sequence, everywhere, stored
+from upsweep.call.results import ValuesIndices, output, parts_of, zeros
+from upsweep.compose.axes import Lanes, along
+from upsweep.compose.counting import Tally, routes
+from upsweep.compose.order import narrow_unsigned, narrowed
+from upsweep.expr import lambdas
 from upsweep.expr.items import RecordType
+from upsweep.expr.lambdas import fused
 from upsweep.expr.operators import maximum
 from upsweep.expr.values import cast
+from upsweep.ir import access
+from upsweep.ir.access import POSITIONS, Length, View
+from upsweep.ir.code import Function
+from upsweep.ir.dtypes import INT64, DType
+from upsweep.ir.forms import Fields
 from upsweep.memory.streams import StreamLike
 
 _PICKED_WIDTHS = range(256, 1 << 14)  # a block a lane then finds the longest run in one launch
@@ -69,7 +69,7 @@ def _longest_run(lanes: Lanes, out: View, results: Sequence) -> None:
     top_few, width = call.backend.top_few, lanes.capacity
     if top_few and width in _PICKED_WIDTHS and lanes.length.live is None:
         found = _ending(ordered, order, runs)
-        writer = glue.writer(_but_rank, out, (*found.form.fields, INT64))
+        writer = lambdas.writer(_but_rank, out, (*found.form.fields, INT64))
         top_few(fused(_length_of, runs), found, lanes.count, width, 1, writer)
         return
     pair = RecordType((dtype, dtype), None)
@@ -87,7 +87,7 @@ def _ending(ordered: Sequence, order: View, runs: View) -> View:
 def _fullest_bin(call: Call, tally: Tally, out: View) -> None:
     bins = access.zipped(stored(tally.counts), narrowed(POSITIONS, tally.bins.capacity))
     fields, winner, last = bins.form.fields, call.scratch(INT64), call.scratch(INT64)
-    writer = glue.writer(_last_of, stored(winner), fields)
+    writer = lambdas.writer(_last_of, stored(winner), fields)
     call.backend.reduce(bins, _most(fields), None, writer, tally.bins)
     matches = fused(np.equal, tally.places, everywhere(winner))
     positions = fused(_position_if, matches, POSITIONS, INT64)
@@ -98,7 +98,7 @@ def _fullest_bin(call: Call, tally: Tally, out: View) -> None:
 
 def _most(fields: Fields) -> Function:
     """Of `(count, position)`, keeps the greatest count, and of those the first."""
-    operator = glue.operator(_more_frequent, fields)
+    operator = lambdas.operator(_more_frequent, fields)
     operator.commutative = True
     return operator
 

@@ -4,17 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from upsweep.algorithms import glue
-from upsweep.algorithms.call import Call, state_of
-from upsweep.algorithms.checks import index_dtype
-from upsweep.algorithms.comparison import comparison
-from upsweep.algorithms.conditions import equality, flags_of
-from upsweep.algorithms.glue import fused
-from upsweep.algorithms.lanes import Lanes
-from upsweep.algorithms.order import Keys, directions, keys_of, precedes
-from upsweep.algorithms.results import output
-from upsweep.algorithms.segments import lanes_to_fold
-from upsweep.algorithms.sequence import (
+from upsweep.call.call import Call, state_of
+from upsweep.call.checks import index_dtype
+from upsweep.call.operand import (
     Sequence,
     capped,
     converted,
@@ -22,11 +14,19 @@ from upsweep.algorithms.sequence import (
     one_dimensional,
     previous,
 )
-from upsweep.arrays.dtypes import BOOL, INT64, DType
-from upsweep.expr import access
-from upsweep.expr.access import POSITIONS, View
+from upsweep.call.results import output
+from upsweep.compose.axes import Lanes
+from upsweep.compose.comparison import comparison
+from upsweep.compose.conditions import equality, flags_of
+from upsweep.compose.order import Keys, directions, keys_of, precedes
+from upsweep.compose.segments import lanes_to_fold
+from upsweep.expr import lambdas
 from upsweep.expr.items import leaves_of
+from upsweep.expr.lambdas import fused
 from upsweep.expr.operators import Operator, add, logical_and, logical_or, minimum
+from upsweep.ir import access
+from upsweep.ir.access import POSITIONS, View
+from upsweep.ir.dtypes import BOOL, INT64, DType
 from upsweep.memory.streams import StreamLike
 
 
@@ -126,7 +126,7 @@ def equal(
         first, second = (Sequence(x.view, x.item, (0,)) for x in (first, second))
     differences = _differences(call, first, second)
     target, result = output(call, out, BOOL, ())
-    writer = glue.writer(_no_difference, target.view, (BOOL,), *lengths)
+    writer = lambdas.writer(_no_difference, target.view, (BOOL,), *lengths)
     _reduce(Lanes(call, differences, None), logical_or, BOOL, writer)
     return call.finish(result)
 
@@ -170,7 +170,7 @@ def is_sorted(
     call = Call("is_sorted", x, out=out, like=like, stream=stream)
     lanes = Lanes(call, _out_of_order(call, x, key, less, descending), None)
     target, result = output(call, out, BOOL, ())
-    _reduce(lanes, logical_or, BOOL, glue.writer(np.logical_not, target.view, (BOOL,)))
+    _reduce(lanes, logical_or, BOOL, lambdas.writer(np.logical_not, target.view, (BOOL,)))
     return call.finish(result)
 
 
@@ -213,8 +213,8 @@ def _first(flags: Lanes, dtype: Any, out: Any) -> Any:
     target, result = output(flags.call, out, index, flags.shape, flags.live)
     never = access.constant(minimum.identity(INT64))
     source = fused(np.where, flags.of(flags.x), POSITIONS, never)
-    writer = glue.writer(_or_end, converting(target.view, INT64, index), (INT64,), flags.ends)
-    writer = glue.writer(_unless, flags.ranking(writer), (INT64,), never)
+    writer = lambdas.writer(_or_end, converting(target.view, INT64, index), (INT64,), flags.ends)
+    writer = lambdas.writer(_unless, flags.ranking(writer), (INT64,), never)
     flags.reduce(source, minimum.function(INT64), None, never, writer)
     return flags.call.finish(result)
 

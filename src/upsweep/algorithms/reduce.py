@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from upsweep.algorithms.accumulator import accumulator, builtin_accumulator
-from upsweep.algorithms.call import Call
-from upsweep.algorithms.plain import plain
-from upsweep.algorithms.results import output
-from upsweep.algorithms.segments import lanes_to_fold
+from upsweep.call.call import Call
+from upsweep.call.plain import plain
+from upsweep.call.results import output
+from upsweep.compose.accumulator import accumulator, builtin_accumulator
+from upsweep.compose.segments import lanes_to_fold
 from upsweep.expr.operators import add, builtin
 from upsweep.memory.streams import StreamLike
 

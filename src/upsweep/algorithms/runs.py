@@ -7,18 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from upsweep.algorithms import glue
-from upsweep.algorithms.accumulator import Accumulator, accumulator
-from upsweep.algorithms.call import Call
-from upsweep.algorithms.checks import SCALARS, as_flag, index_dtype, scalar_of
-from upsweep.algorithms.conditions import equality, predicate
-from upsweep.algorithms.folds import fold_rows, from_lasts
-from upsweep.algorithms.glue import fused
-from upsweep.algorithms.kept import Kept
-from upsweep.algorithms.lanes import Lanes, scan_runs
-from upsweep.algorithms.order import narrow_unsigned, narrowed
-from upsweep.algorithms.results import KeysValues, output, parts_of
-from upsweep.algorithms.sequence import (
+from upsweep.call.call import Call
+from upsweep.call.checks import SCALARS, as_flag, index_dtype, scalar_of
+from upsweep.call.operand import (
     Sequence,
     converting,
     if_next,
@@ -28,13 +19,22 @@ from upsweep.algorithms.sequence import (
     rows_at,
     with_previous,
 )
-from upsweep.arrays.dtypes import BOOL, INT64, DType
-from upsweep.expr import access
-from upsweep.expr.access import POSITIONS, View
-from upsweep.expr.code import Function
+from upsweep.call.results import KeysValues, output, parts_of
+from upsweep.compose.accumulator import Accumulator, accumulator
+from upsweep.compose.axes import Lanes, scan_runs
+from upsweep.compose.conditions import equality, predicate
+from upsweep.compose.dynamic_output import Kept
+from upsweep.compose.order import narrow_unsigned, narrowed
+from upsweep.compose.rows import fold_rows, from_lasts
+from upsweep.expr import lambdas
+from upsweep.expr.lambdas import fused
 from upsweep.expr.operators import add
-from upsweep.expr.segments import Fold
 from upsweep.expr.values import cast
+from upsweep.ir import access
+from upsweep.ir.access import POSITIONS, View
+from upsweep.ir.code import Function
+from upsweep.ir.dtypes import BOOL, INT64, DType
+from upsweep.ir.segments import Fold
 from upsweep.memory.streams import StreamLike
 
 
@@ -331,9 +331,11 @@ def _total_runs(
             access.scattered(access.zipped(totals.store(out), lasts)), access.scattered(kept.total)
         )
         position = lasts.form.fields[0]
-        at_tail = glue.writer(_run_ends, target, fields, POSITIONS, items.rows, kept.rows, position)
-        writer = glue.writer(_only_tails, access.scattered(at_tail), fields, POSITIONS)
-        joined = glue.operator(_joined, fields, totals.operator)
+        at_tail = lambdas.writer(
+            _run_ends, target, fields, POSITIONS, items.rows, kept.rows, position
+        )
+        writer = lambdas.writer(_only_tails, access.scattered(at_tail), fields, POSITIONS)
+        joined = lambdas.operator(_joined, fields, totals.operator)
         call.backend.scan(source, joined, None, False, writer, length)
     kept.settle()
 
@@ -343,7 +345,7 @@ def _joined(left: Any, right: Any, op: Any) -> Any:
     state = left[0] + ended + right[0]
     if (ended | right[0] >> 1) != 0:
         return state, *right[1:]
-    return glue.flat(state, op(left[1:], right[1:]))
+    return lambdas.flat(state, op(left[1:], right[1:]))
 
 
 def _only_tails(item: Any, position: Any) -> Any:

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from upsweep.algorithms.accumulator import accumulator, builtin_accumulator
-from upsweep.algorithms.call import Call
-from upsweep.algorithms.checks import as_flag
-from upsweep.algorithms.lanes import required_axis
-from upsweep.algorithms.plain import plain
-from upsweep.algorithms.results import output
-from upsweep.algorithms.segments import lanes_to_fold
+from upsweep.call.call import Call
+from upsweep.call.checks import as_flag
+from upsweep.call.plain import plain
+from upsweep.call.results import output
+from upsweep.compose.accumulator import accumulator, builtin_accumulator
+from upsweep.compose.axes import required_axis
+from upsweep.compose.segments import lanes_to_fold
 from upsweep.expr.operators import add, builtin
-from upsweep.expr.segments import Fold
+from upsweep.ir.segments import Fold
 from upsweep.memory.streams import StreamLike
 
 

@@ -7,22 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from upsweep.algorithms import glue
-from upsweep.algorithms.accumulator import Accumulator, serial_accumulator
-from upsweep.algorithms.call import Call, constant
-from upsweep.algorithms.checks import SCALARS, accepts, per_leaf
-from upsweep.algorithms.conditions import equality, flags_of
-from upsweep.algorithms.conversions import DOES_NOT_FIT, at_risk, exact_cast
-from upsweep.algorithms.folds import fold_rows, from_lasts
 from upsweep.algorithms.gather import checked, read_indices
-from upsweep.algorithms.glue import fused
 from upsweep.algorithms.groups import flattened, in_order
-from upsweep.algorithms.lanes import Lanes, scan_runs
-from upsweep.algorithms.order import narrow_unsigned, narrowed
-from upsweep.algorithms.results import refuse_lost_gradient
 from upsweep.algorithms.runs import Runs
-from upsweep.algorithms.scalars import uniform
-from upsweep.algorithms.sequence import (
+from upsweep.call.call import Call, constant
+from upsweep.call.checks import SCALARS, accepts, per_leaf
+from upsweep.call.conversions import DOES_NOT_FIT, at_risk, exact_cast
+from upsweep.call.operand import (
     Lazy,
     Sequence,
     broadcast,
@@ -31,16 +22,24 @@ from upsweep.algorithms.sequence import (
     rows_at,
     stored,
 )
-from upsweep.arrays import layout
-from upsweep.arrays.buffer import HOST
-from upsweep.arrays.dtypes import INT32, INT64, DType
-from upsweep.arrays.exact import is_pandas_nat
-from upsweep.expr import access
-from upsweep.expr.access import POSITIONS, View
-from upsweep.expr.code import Function
+from upsweep.call.results import refuse_lost_gradient
+from upsweep.call.scalars import uniform
+from upsweep.compose.accumulator import Accumulator, serial_accumulator
+from upsweep.compose.axes import Lanes, scan_runs
+from upsweep.compose.conditions import equality, flags_of
+from upsweep.compose.order import narrow_unsigned, narrowed
+from upsweep.compose.rows import fold_rows, from_lasts
+from upsweep.expr import lambdas
 from upsweep.expr.items import ItemType, RecordType, leaves_of
-from upsweep.expr.segments import Fold, Segments
+from upsweep.expr.lambdas import fused
 from upsweep.expr.values import cast
+from upsweep.interop.exact import is_pandas_nat
+from upsweep.ir import access, layout
+from upsweep.ir.access import POSITIONS, View
+from upsweep.ir.buffer import HOST
+from upsweep.ir.code import Function
+from upsweep.ir.dtypes import INT32, INT64, DType
+from upsweep.ir.segments import Fold, Segments
 from upsweep.memory.streams import StreamLike
 
 # With this many updates for each item of the target, a copy of it is cheaper than a first pass
@@ -254,7 +253,7 @@ def _combine_sorted(
 
 def _after_old(old: View, totals: Accumulator, out: View) -> View:
     """A writer that puts the old item before what it takes."""
-    return glue.writer(_after, out, old.form.fields, old, totals.operator)
+    return lambdas.writer(_after, out, old.form.fields, old, totals.operator)
 
 
 def _total_items(
@@ -267,7 +266,7 @@ def _total_items(
 
     def write(out: View) -> None:
         target = access.scattered(_after_old(old, totals, out))
-        writer = glue.writer(_placed, target, moved.form.fields, _lasts(runs, count))
+        writer = lambdas.writer(_placed, target, moved.form.fields, _lasts(runs, count))
         scan_runs(call, runs.heads, moved, totals.operator, None, writer, length)
 
     return write

@@ -8,16 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from upsweep.algorithms import glue
-from upsweep.algorithms.call import Call
-from upsweep.algorithms.checks import SCALARS, as_flag, index_dtype, scalar_of
-from upsweep.algorithms.comparison import comparable, comparison, for_functions, joined
-from upsweep.algorithms.conditions import equality
-from upsweep.algorithms.glue import flat, fused
-from upsweep.algorithms.order import Keys, directions, keys_of, narrow_unsigned, precedes
-from upsweep.algorithms.plain import plain
-from upsweep.algorithms.results import output, zeros
-from upsweep.algorithms.sequence import (
+from upsweep.call.call import Call
+from upsweep.call.checks import SCALARS, as_flag, index_dtype, scalar_of
+from upsweep.call.operand import (
     Sequence,
     broadcast,
     converting,
@@ -25,12 +18,19 @@ from upsweep.algorithms.sequence import (
     if_below,
     quotient,
 )
-from upsweep.arrays.dtypes import BOOL, INT64
-from upsweep.expr import access
-from upsweep.expr.access import POSITIONS, View
-from upsweep.expr.code import Function
-from upsweep.expr.forms import Form
+from upsweep.call.plain import plain
+from upsweep.call.results import output, zeros
+from upsweep.compose.comparison import comparable, comparison, for_functions, joined
+from upsweep.compose.conditions import equality
+from upsweep.compose.order import Keys, directions, keys_of, narrow_unsigned, precedes
+from upsweep.expr import lambdas
 from upsweep.expr.items import ItemType, RecordType, fields_of, leaves_of
+from upsweep.expr.lambdas import flat, fused
+from upsweep.ir import access
+from upsweep.ir.access import POSITIONS, View
+from upsweep.ir.code import Function
+from upsweep.ir.dtypes import BOOL, INT64
+from upsweep.ir.forms import Form
 from upsweep.memory.streams import StreamLike
 
 
@@ -78,7 +78,7 @@ def searchsorted(
         keys, sought_keys, origins = comparable(keys, sought_keys, names)
         order = leaves_of(keys.item), tuple(falling[i] for i in origins)
         hay, wanted = Keys(keys.view, *order).words(), Keys(sought_keys.view, *order).words()
-        before = glue.operator(precedes, hay.form.fields)
+        before = lambdas.operator(precedes, hay.form.fields)
     else:
         keys, sought_keys = joined(call, keys, sought_keys, names)
         hay, wanted = keys.view, sought_keys.view
@@ -127,7 +127,7 @@ def isin(
 
     wanted, words = _words(items), _words(members)
     fields = words.form.fields
-    before = glue.operator(precedes, fields)
+    before = lambdas.operator(precedes, fields)
     hay = call.temporary(RecordType(fields, None), (members.size,)).view
     if len(fields) == 1:
         call.backend.sort(words, None, False, hay, None, extent)
@@ -164,12 +164,12 @@ def _plain_search(haystack: Any, needles: Any, side: str, out: Any, like: Any, s
 @cache
 def _plain_order(haystack: Form, needles: Form, side: str) -> tuple[list[Form], Function]:
     forms = [Keys(View(form), form.fields, (False,)).words().form for form in (haystack, needles)]
-    return forms, _sided(glue.operator(precedes, forms[0].fields), forms[0], side)
+    return forms, _sided(lambdas.operator(precedes, forms[0].fields), forms[0], side)
 
 
 def _sided(less: Function, keys: Form, side: str) -> Function:
     """Whether a needle goes after an item."""
-    return less if side == "left" else glue.operator(_not_after, keys.fields, less)
+    return less if side == "left" else lambdas.operator(_not_after, keys.fields, less)
 
 
 def _read_like(call: Call, value: Any, name: str, item: ItemType) -> Sequence:

@@ -4,16 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from upsweep.algorithms import glue
-from upsweep.algorithms.call import Call
-from upsweep.algorithms.checks import index_dtype
-from upsweep.algorithms.conditions import flags_of, predicate, read_mask
-from upsweep.algorithms.glue import fused
-from upsweep.algorithms.kept import COUNT_FIRST_FROM, SHRINK_BELOW, Kept, count_in
-from upsweep.algorithms.order import narrowed
-from upsweep.algorithms.plain import Plain, plain
-from upsweep.algorithms.results import output, parts_of, refuse_lost_gradient
-from upsweep.algorithms.sequence import (
+from upsweep.call.call import Call
+from upsweep.call.checks import index_dtype
+from upsweep.call.operand import (
     DENSE,
     Sequence,
     Shape,
@@ -25,14 +18,21 @@ from upsweep.algorithms.sequence import (
     rows_at,
     stored,
 )
-from upsweep.arrays.buffer import HOST
-from upsweep.arrays.dtypes import BOOL, INT64, UINT32
-from upsweep.arrays.errors import CaptureError
-from upsweep.expr import access
-from upsweep.expr.access import POSITIONS, Length, View
+from upsweep.call.plain import Plain, plain
+from upsweep.call.results import output, parts_of, refuse_lost_gradient
+from upsweep.compose.conditions import flags_of, predicate, read_mask
+from upsweep.compose.dynamic_output import COUNT_FIRST_FROM, SHRINK_BELOW, Kept, count_in
+from upsweep.compose.order import narrowed
+from upsweep.expr import lambdas
 from upsweep.expr.items import RecordType
+from upsweep.expr.lambdas import fused
 from upsweep.expr.operators import add
 from upsweep.expr.values import cast
+from upsweep.ir import access
+from upsweep.ir.access import POSITIONS, Length, View
+from upsweep.ir.buffer import HOST
+from upsweep.ir.capture import CaptureError
+from upsweep.ir.dtypes import BOOL, INT64, UINT32
 from upsweep.memory.streams import StreamLike
 
 _SMALL = 1 << 16  # above this, the kernel dwarfs what a short cut could save
@@ -201,7 +201,7 @@ def nonzero(
     kept = Kept(call, flags, size, out, fill_value)
     writer = converting(kept.part(out, item).target.view, wide, item)
     positions = narrowed(POSITIONS, flags.size)
-    writer = glue.writer(_unravelled, writer, positions.form.fields, *shape[:0:-1])
+    writer = lambdas.writer(_unravelled, writer, positions.form.fields, *shape[:0:-1])
     kept.compact(access.zipped(flags.view, positions), writer, call.length(flags))
     return kept.finish()[0]
 

@@ -8,18 +8,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from upsweep.algorithms.call import Call
-from upsweep.algorithms.glue import fused
-from upsweep.algorithms.kept import Kept
 from upsweep.algorithms.merge import Sides, from_origins, joinable, read_two, read_values
-from upsweep.algorithms.order import narrow_unsigned
-from upsweep.algorithms.results import KeysValues, parts_of
-from upsweep.algorithms.sequence import Sequence, previous
-from upsweep.arrays.dtypes import BOOL, INT64, DType
-from upsweep.expr import access
-from upsweep.expr.access import POSITIONS, View
+from upsweep.call.call import Call
+from upsweep.call.operand import Sequence, previous
+from upsweep.call.results import KeysValues, parts_of
+from upsweep.compose.dynamic_output import Kept
+from upsweep.compose.order import narrow_unsigned
+from upsweep.expr.lambdas import fused
 from upsweep.expr.operators import maximum
 from upsweep.expr.values import cast
+from upsweep.ir import access
+from upsweep.ir.access import POSITIONS, View
+from upsweep.ir.dtypes import BOOL, INT64, DType
 from upsweep.memory.streams import StreamLike
 
 

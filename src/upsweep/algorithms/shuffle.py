@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from upsweep.algorithms import draws, lazy
-from upsweep.algorithms.bounded import shape_of
-from upsweep.algorithms.call import Call, constant
-from upsweep.algorithms.checks import SCALARS, as_count, as_dtype, index_dtype, kind_of, wrapped
-from upsweep.algorithms.glue import Glue, fused
-from upsweep.algorithms.results import output
-from upsweep.algorithms.scalars import host_or_device
-from upsweep.algorithms.sequence import Sequence, converted, rows_at, stored
-from upsweep.arrays.dtypes import INT64, INTEGERS, DType
-from upsweep.expr import access
-from upsweep.expr.access import POSITIONS, Length, View
+from upsweep.call.bounded import shape_of
+from upsweep.call.call import Call, constant
+from upsweep.call.checks import SCALARS, as_count, as_dtype, index_dtype, kind_of, wrapped
+from upsweep.call.operand import Sequence, converted, rows_at, stored
+from upsweep.call.results import output
+from upsweep.call.scalars import host_or_device
+from upsweep.compose import draws, lazy
+from upsweep.expr.lambdas import Glue, fused
+from upsweep.ir import access
+from upsweep.ir.access import POSITIONS, Length, View
+from upsweep.ir.dtypes import INT64, INTEGERS, DType
 from upsweep.memory.streams import StreamLike
 
 _BAD_SEED = "`seed` must be an integer, or a 0-d array of one, not {}"

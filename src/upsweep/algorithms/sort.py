@@ -4,16 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from upsweep.algorithms.call import Call
-from upsweep.algorithms.checks import index_dtype
-from upsweep.algorithms.comparison import ordering
-from upsweep.algorithms.lane_sort import sort_lanes, vetted
-from upsweep.algorithms.lanes import checked_axis
-from upsweep.algorithms.order import keys_of
-from upsweep.algorithms.plain import plain
-from upsweep.algorithms.results import KeysValues, output, parts_of
-from upsweep.algorithms.segments import lanes_of
-from upsweep.algorithms.sequence import (
+from upsweep.call.call import Call
+from upsweep.call.checks import index_dtype
+from upsweep.call.operand import (
     Sequence,
     Shape,
     converted,
@@ -21,9 +14,16 @@ from upsweep.algorithms.sequence import (
     row_shape_of,
     rows_at,
 )
-from upsweep.arrays.dtypes import INT64
-from upsweep.expr import access
-from upsweep.expr.access import POSITIONS
+from upsweep.call.plain import plain
+from upsweep.call.results import KeysValues, output, parts_of
+from upsweep.compose.axes import checked_axis
+from upsweep.compose.comparison import ordering
+from upsweep.compose.order import keys_of
+from upsweep.compose.segmented_sort import sort_lanes, vetted
+from upsweep.compose.segments import lanes_of
+from upsweep.ir import access
+from upsweep.ir.access import POSITIONS
+from upsweep.ir.dtypes import INT64
 from upsweep.memory.streams import StreamLike
 
 

@@ -9,17 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from upsweep.algorithms.call import Call, state_of
-from upsweep.algorithms.checks import as_count, as_flag, as_integer, index_dtype, per_leaf
-from upsweep.algorithms.conditions import only_where
-from upsweep.algorithms.folds import ends_of
-from upsweep.algorithms.glue import fused
-from upsweep.algorithms.lane_sort import sort_lanes
-from upsweep.algorithms.lanes import Lanes, along
-from upsweep.algorithms.order import Keys
-from upsweep.algorithms.results import ValuesIndices, output, parts_of
-from upsweep.algorithms.segments import lanes_of
-from upsweep.algorithms.sequence import (
+from upsweep.call.call import Call, state_of
+from upsweep.call.checks import as_count, as_flag, as_integer, index_dtype, per_leaf
+from upsweep.call.operand import (
     Live,
     Sequence,
     Shape,
@@ -30,12 +22,20 @@ from upsweep.algorithms.sequence import (
     record,
     remainder,
 )
-from upsweep.arrays.dtypes import INT64, UINT64, DType
-from upsweep.expr import access
-from upsweep.expr.access import POSITIONS, Length, View
+from upsweep.call.results import ValuesIndices, output, parts_of
+from upsweep.compose.axes import Lanes, along
+from upsweep.compose.conditions import only_where
+from upsweep.compose.order import Keys
+from upsweep.compose.rows import ends_of
+from upsweep.compose.segmented_sort import sort_lanes
+from upsweep.compose.segments import lanes_of
 from upsweep.expr.items import RecordType, leaves_of
+from upsweep.expr.lambdas import fused
 from upsweep.expr.templates import check
 from upsweep.expr.values import cast
+from upsweep.ir import access
+from upsweep.ir.access import POSITIONS, Length, View
+from upsweep.ir.dtypes import INT64, UINT64, DType
 from upsweep.memory.streams import StreamLike
 
 _SORTED_UP_TO = 64  # shorter lanes are sorted sooner than a histogram is cleared

@@ -6,22 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from upsweep.algorithms.call import Call
-from upsweep.algorithms.checks import NUMBERS, accepts, parts_for
-from upsweep.algorithms.conditions import only_where, read_mask
-from upsweep.algorithms.glue import fused
-from upsweep.algorithms.results import is_unsafe, output, partial_output
-from upsweep.algorithms.sequence import Sequence, broadcast, one_dimensional, previous
-from upsweep.arrays.buffer import Buffer
-from upsweep.arrays.dtypes import BOOL, INT64
-from upsweep.expr import access
-from upsweep.expr.access import POSITIONS, View
-from upsweep.expr.code import Function
+from upsweep.call.call import Call
+from upsweep.call.checks import NUMBERS, accepts, parts_for
+from upsweep.call.operand import Sequence, broadcast, one_dimensional, previous
+from upsweep.call.results import is_unsafe, output, partial_output
+from upsweep.compose.conditions import only_where, read_mask
 from upsweep.expr.items import ItemType, RecordType, leaves_of, with_leaves
+from upsweep.expr.lambdas import fused
 from upsweep.expr.operators import traceable
 from upsweep.expr.records import record_of
 from upsweep.expr.templates import cast_function
 from upsweep.expr.tracing import trace
+from upsweep.ir import access
+from upsweep.ir.access import POSITIONS, View
+from upsweep.ir.buffer import Buffer
+from upsweep.ir.code import Function
+from upsweep.ir.dtypes import BOOL, INT64
 from upsweep.memory.streams import StreamLike
 
 

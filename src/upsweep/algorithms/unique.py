@@ -5,21 +5,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from upsweep.algorithms.call import Call
-from upsweep.algorithms.checks import as_flag
-from upsweep.algorithms.distinct import MOST_COLUMNS, Distinct, distinct, keys_of_rows
-from upsweep.algorithms.glue import fused
 from upsweep.algorithms.groups import flattened, orderable
-from upsweep.algorithms.kept import Kept, Part
-from upsweep.algorithms.lanes import checked_axis
-from upsweep.algorithms.plain import plain
-from upsweep.algorithms.results import output, parts_of
 from upsweep.algorithms.runs import ValuesCounts, padding_for_counts
-from upsweep.algorithms.sequence import Sequence, everywhere, rearranged, rows_at
-from upsweep.algorithms.short_unique import short_unique
-from upsweep.arrays.dtypes import BOOL, INT64
-from upsweep.expr import access
-from upsweep.expr.access import POSITIONS, Length
+from upsweep.call.call import Call
+from upsweep.call.checks import as_flag
+from upsweep.call.operand import Sequence, everywhere, rearranged, rows_at
+from upsweep.call.plain import plain
+from upsweep.call.results import output, parts_of
+from upsweep.compose.axes import checked_axis
+from upsweep.compose.distinct import MOST_COLUMNS, Distinct, distinct, keys_of_rows
+from upsweep.compose.dynamic_output import Kept, Part
+from upsweep.compose.short_unique import short_unique
+from upsweep.expr.lambdas import fused
+from upsweep.ir import access
+from upsweep.ir.access import POSITIONS, Length
+from upsweep.ir.dtypes import BOOL, INT64
 from upsweep.memory.streams import StreamLike
 
 

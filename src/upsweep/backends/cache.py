@@ -6,7 +6,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from upsweep.cache_directory import cache_directory
+from upsweep.backends.cache_directory import cache_directory
 
 DEFAULT_CAPACITY = 512 << 20
 ENTRY, PARTIAL = ".entry", ".partial"

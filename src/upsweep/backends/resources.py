@@ -5,8 +5,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from upsweep.arrays.buffer import HOST, Allocator
-from upsweep.arrays.dtypes import DType
+from upsweep.ir.buffer import HOST, Allocator
+from upsweep.ir.dtypes import DType
 
 ALIGNMENT = 16
 

@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from upsweep.algorithms.call import Call, common_shape, constant
-from upsweep.algorithms.checks import SCALARS, as_count, as_flag
-from upsweep.algorithms.glue import fused
-from upsweep.algorithms.scalars import awaited, spread
-from upsweep.algorithms.sequence import Lazy, Live, Sequence, Shape
-from upsweep.arrays.dtypes import BOOL, INT64, INTEGERS, DType
-from upsweep.arrays.graph_breaks import breaks_graphs
-from upsweep.arrays.libraries import is_array, library_of
+from upsweep.call.call import Call, common_shape, constant
+from upsweep.call.checks import SCALARS, as_count, as_flag
+from upsweep.call.operand import Lazy, Live, Sequence, Shape
+from upsweep.call.scalars import awaited, spread
 from upsweep.expr.items import ItemType
+from upsweep.expr.lambdas import fused
 from upsweep.expr.templates import check
+from upsweep.interop.graph_breaks import breaks_graphs
+from upsweep.interop.libraries import is_array, library_of
+from upsweep.ir.dtypes import BOOL, INT64, INTEGERS, DType
 from upsweep.memory.streams import StreamLike
 
 _BAD_COUNT = "a Bounded has count {value}, but its capacity is {bound}"

@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from upsweep.algorithms.backend import Backend, open_backend
-from upsweep.algorithms.checks import (
+from upsweep.backends.resources import ResourceAllocator, chosen
+from upsweep.call.checks import (
     SCALARS,
     accepts,
     checked_layout,
@@ -20,11 +20,8 @@ from upsweep.algorithms.checks import (
     dtype_of,
     parts_for,
 )
-from upsweep.algorithms.conversions import DOES_NOT_FIT, at_risk, exact_cast
-from upsweep.algorithms.glue import fused
-from upsweep.algorithms.overflows import LOST_ITEMS, Overflows
-from upsweep.algorithms.recording import Recorder
-from upsweep.algorithms.sequence import (
+from upsweep.call.conversions import DOES_NOT_FIT, at_risk, exact_cast
+from upsweep.call.operand import (
     DENSE,
     Lazy,
     Live,
@@ -36,18 +33,20 @@ from upsweep.algorithms.sequence import (
     record,
     stored,
 )
-from upsweep.arrays import layout
-from upsweep.arrays.buffer import HOST, RECORDED, Allocator, Buffer, row_major_strides
-from upsweep.arrays.dtypes import BOOL, INT64, DType
-from upsweep.arrays.libraries import Library, by_type, is_array, library_of
-from upsweep.arrays.numpy import LIBRARY as NUMPY
-from upsweep.arrays.resources import ResourceAllocator, chosen
-from upsweep.expr import access, errors, forms
-from upsweep.expr.access import Length, View
+from upsweep.call.overflows import LOST_ITEMS, Overflows
+from upsweep.call.recording import Recorder
 from upsweep.expr.items import ItemType, RecordType, bits_of, fields_of
+from upsweep.expr.lambdas import fused
 from upsweep.expr.templates import cast_function, check
-from upsweep.memory.holds import release_all_passed
-from upsweep.memory.placement import Placement
+from upsweep.interop.libraries import Library, by_type, is_array, library_of
+from upsweep.interop.numpy import LIBRARY as NUMPY
+from upsweep.ir import access, errors, forms, layout
+from upsweep.ir.access import Length, View
+from upsweep.ir.backend import Backend, open_backend
+from upsweep.ir.buffer import HOST, RECORDED, Allocator, Buffer, row_major_strides
+from upsweep.ir.dtypes import BOOL, INT64, DType
+from upsweep.memory.deferred_free import release_all_passed
+from upsweep.memory.stream_scope import Placement
 from upsweep.memory.streams import Stream
 
 Result = TypeVar("Result")
@@ -459,9 +458,9 @@ def synchronize() -> None:
 
     >>> up.synchronize()
     """
-    if "upsweep.cuda.runtime" in sys.modules:
+    if "upsweep.backends.cuda.runtime" in sys.modules:
         try:
-            import_module("upsweep.cuda.backend").synchronize()
+            import_module("upsweep.backends.cuda.backend").synchronize()
         finally:
             release_all_passed()
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from upsweep.arrays.dtypes import BFLOAT16, INT64, DType
-from upsweep.arrays.exact import InexactError, is_pandas_nat, scalar_as, typed_scalar
 from upsweep.expr.items import ItemType, RecordType, fields_of, leaves_of
+from upsweep.interop.exact import InexactError, is_pandas_nat, scalar_as, typed_scalar
+from upsweep.ir.dtypes import BFLOAT16, INT64, DType
 
 NUMBERS = (bool, int, float, complex)
 SCALARS = (*NUMBERS, np.generic, datetime.date, datetime.timedelta)

@@ -5,15 +5,15 @@ from __future__ import annotations
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from upsweep.arrays.dtypes import INT64, INTEGERS, UINT64, DType
-from upsweep.expr.code import Function
 from upsweep.expr.exact import nearest
 from upsweep.expr.items import ItemType, RecordType, leaves_of
 from upsweep.expr.lowering.exact import may_change
 from upsweep.expr.templates import Template, cast_function, check, template
+from upsweep.ir.code import Function
+from upsweep.ir.dtypes import INT64, INTEGERS, UINT64, DType
 
 if TYPE_CHECKING:
-    from upsweep.algorithms.call import Call
+    from upsweep.call.call import Call
 
 DOES_NOT_FIT = "`%s` has dtype {dtype}, which cannot hold {item}: widen it, or use `up.cast`"
 

@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from upsweep.algorithms.checks import SCALARS
-from upsweep.algorithms.glue import fused
-from upsweep.arrays.buffer import Buffer, row_major_strides
-from upsweep.arrays.dtypes import MACHINE_TYPES
-from upsweep.expr import access, forms
-from upsweep.expr.access import POSITIONS, View
+from upsweep.call.checks import SCALARS
 from upsweep.expr.items import ItemType, RecordType
+from upsweep.expr.lambdas import fused
 from upsweep.expr.templates import cast_function
 from upsweep.expr.values import cast
+from upsweep.ir import access, forms
+from upsweep.ir.access import POSITIONS, View
+from upsweep.ir.buffer import Buffer, row_major_strides
+from upsweep.ir.dtypes import MACHINE_TYPES
 
 if TYPE_CHECKING:
-    from upsweep.algorithms.call import Call
+    from upsweep.call.call import Call
 
 Shape = tuple[int, ...]
 

@@ -1,6 +1,6 @@
 """Follows the `overflowed` flags of a call's inputs, to find those that reach no result."""
 
-from upsweep.arrays.buffer import Buffer
+from upsweep.ir.buffer import Buffer
 
 LOST_ITEMS = (
     "items of `{name}` were cut off, and the result has no `overflowed` flag to say so: raise "

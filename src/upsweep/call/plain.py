@@ -5,12 +5,12 @@ On a thousand items, handling the arguments in general costs more than the kerne
 
 from typing import Any
 
-from upsweep.algorithms.backend import Backend, open_backend
-from upsweep.algorithms.sequence import DENSE, Shape
-from upsweep.arrays.buffer import Buffer
-from upsweep.arrays.libraries import Library, by_type
-from upsweep.arrays.resources import chosen
-from upsweep.expr.access import Length, View
+from upsweep.backends.resources import chosen
+from upsweep.call.operand import DENSE, Shape
+from upsweep.interop.libraries import Library, by_type
+from upsweep.ir.access import Length, View
+from upsweep.ir.backend import Backend, open_backend
+from upsweep.ir.buffer import Buffer
 
 
 class Plain:

@@ -16,11 +16,11 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from upsweep.algorithms.backend import Backend
-from upsweep.arrays.buffer import HOST, Allocator, Buffer
-from upsweep.arrays.errors import CaptureError
-from upsweep.arrays.libraries import Library
-from upsweep.expr.interned import Interned
+from upsweep.interop.libraries import Library
+from upsweep.ir.backend import Backend
+from upsweep.ir.buffer import HOST, Allocator, Buffer
+from upsweep.ir.capture import CaptureError
+from upsweep.ir.interned import Interned
 
 _MARGIN = 1 << 12  # a view may start a little outside its memory
 _ALIGNMENT = 16

@@ -9,12 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from upsweep.algorithms.bounded import Bounded, bounded
-from upsweep.algorithms.call import Call, lost_gradient, state_of
-from upsweep.algorithms.checks import kind_of, parts_for
-from upsweep.algorithms.glue import fused
-from upsweep.algorithms.scalars import uniform
-from upsweep.algorithms.sequence import (
+from upsweep.call.bounded import Bounded, bounded
+from upsweep.call.call import Call, lost_gradient, state_of
+from upsweep.call.checks import kind_of, parts_for
+from upsweep.call.operand import (
     Live,
     Sequence,
     Shape,
@@ -22,13 +20,14 @@ from upsweep.algorithms.sequence import (
     from_end,
     record,
 )
-from upsweep.arrays import layout
-from upsweep.arrays.buffer import HOST, Buffer
-from upsweep.arrays.dtypes import BOOL, INT64
-from upsweep.expr import access
-from upsweep.expr.access import POSITIONS, Length, View
-from upsweep.expr.forms import Discarded
+from upsweep.call.scalars import uniform
 from upsweep.expr.items import ItemType, fields_of, leaves_of
+from upsweep.expr.lambdas import fused
+from upsweep.ir import access, layout
+from upsweep.ir.access import POSITIONS, Length, View
+from upsweep.ir.buffer import HOST, Buffer
+from upsweep.ir.dtypes import BOOL, INT64
+from upsweep.ir.forms import Discarded
 
 
 class KeysValues(NamedTuple):

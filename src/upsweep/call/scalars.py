@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from upsweep.algorithms.call import Call, constant
-from upsweep.algorithms.checks import SCALARS, accepts, per_leaf, scalar_of
-from upsweep.algorithms.conversions import at_risk, exact_cast
-from upsweep.algorithms.sequence import Sequence, Shape, broadcast, everywhere
-from upsweep.arrays.buffer import HOST, Buffer
-from upsweep.arrays.dtypes import DType
-from upsweep.arrays.errors import CaptureError
-from upsweep.expr import access
-from upsweep.expr.access import Length, View
+from upsweep.call.call import Call, constant
+from upsweep.call.checks import SCALARS, accepts, per_leaf, scalar_of
+from upsweep.call.conversions import at_risk, exact_cast
+from upsweep.call.operand import Sequence, Shape, broadcast, everywhere
 from upsweep.expr.items import ItemType, leaves_of
+from upsweep.ir import access
+from upsweep.ir.access import Length, View
+from upsweep.ir.buffer import HOST, Buffer
+from upsweep.ir.capture import CaptureError
+from upsweep.ir.dtypes import DType
 
 
 def host_or_device(call: Call, value: Any, name: str) -> Any:

@@ -6,8 +6,8 @@ import typer
 
 from upsweep import __version__
 from upsweep.audit.commands import audit, isolate, lint
-from upsweep.cache_command import cache
-from upsweep.info import info
+from upsweep.cli.cache import cache
+from upsweep.cli.info import info
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(audit)

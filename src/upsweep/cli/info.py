@@ -8,9 +8,9 @@ from importlib import metadata
 import typer
 
 from upsweep import __version__
-from upsweep.cache_directory import NoCacheRoot, cache_root
-from upsweep.cpu.threads import get_num_threads
-from upsweep.cuda.runtime.installation import CudaError, require_extra
+from upsweep.backends.cache_directory import NoCacheRoot, cache_root
+from upsweep.backends.cpu.runtime.threads import get_num_threads
+from upsweep.backends.cuda.runtime.installation import CudaError, require_extra
 
 Line = tuple[str, str]
 
@@ -57,17 +57,17 @@ def _version(*names: str) -> str | None:
 
 def _gpu_lines() -> Iterator[Line]:
     require_extra()
-    from upsweep.cuda.runtime import card, compiler
+    from upsweep.backends.cuda.runtime import compiler, gpu
 
     yield "NVRTC", "{}.{}".format(*compiler.nvrtc_version())
-    count = card.device_count()
+    count = gpu.device_count()
     if count == 0:
         yield "GPU", "The NVIDIA driver sees no GPU: check CUDA_VISIBLE_DEVICES."
         return
-    yield "Driver", "CUDA {}.{}".format(*card.driver_version())
+    yield "Driver", "CUDA {}.{}".format(*gpu.driver_version())
     for ordinal in range(count):
-        name, architecture, memory = card.describe(ordinal)
+        name, architecture, memory = gpu.describe(ordinal)
         text = f"{name}, sm_{architecture}, {memory / 2**30:.0f} GiB"
-        if architecture < card.OLDEST_ARCHITECTURE:
-            text += f" (too old: Upsweep needs sm_{card.OLDEST_ARCHITECTURE} or later)"
+        if architecture < gpu.OLDEST_ARCHITECTURE:
+            text += f" (too old: Upsweep needs sm_{gpu.OLDEST_ARCHITECTURE} or later)"
         yield f"GPU {ordinal}", text

@@ -6,22 +6,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from upsweep.algorithms.call import Call, constant
-from upsweep.algorithms.checks import as_dtype, parts_for, per_leaf
-from upsweep.algorithms.conversions import at_risk, exact_cast
-from upsweep.algorithms.scalars import host_or_device, spread
-from upsweep.algorithms.sequence import Shape, converted, converting
-from upsweep.algorithms.total_types import carried_type, total_type, widened
-from upsweep.arrays.dtypes import DType
-from upsweep.expr import access
-from upsweep.expr.access import View
+from upsweep.call.call import Call, constant
+from upsweep.call.checks import as_dtype, parts_for, per_leaf
+from upsweep.call.conversions import at_risk, exact_cast
+from upsweep.call.operand import Shape, converted, converting
+from upsweep.call.scalars import host_or_device, spread
+from upsweep.compose.total_types import carried_type, total_type, widened
 from upsweep.expr.associativity import may_be_associative
-from upsweep.expr.code import Function
 from upsweep.expr.items import ItemType, RecordType, leaves_of, with_leaves
 from upsweep.expr.operators import Operator, builtin, traceable
 from upsweep.expr.products import Scaling, scaling
 from upsweep.expr.templates import side_by_side
 from upsweep.expr.tracing import trace
+from upsweep.ir import access
+from upsweep.ir.access import View
+from upsweep.ir.code import Function
+from upsweep.ir.dtypes import DType
 
 _WRAPS = "`init` makes the total a {dtype}, which cannot hold {item}: give it the items' unit"
 _NOT_ASSOCIATIVE = (

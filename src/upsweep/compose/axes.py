@@ -8,11 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.exceptions import AxisError
 
-from upsweep.algorithms import glue
-from upsweep.algorithms.call import Call
-from upsweep.algorithms.folds import at, fold_rows, regular
-from upsweep.algorithms.glue import fused
-from upsweep.algorithms.sequence import (
+from upsweep.call.call import Call
+from upsweep.call.operand import (
     Live,
     Sequence,
     Shape,
@@ -23,12 +20,15 @@ from upsweep.algorithms.sequence import (
     rearranged,
     remainder,
 )
-from upsweep.arrays.dtypes import BOOL, INT64
-from upsweep.expr import access
-from upsweep.expr.access import POSITIONS, Length, View
-from upsweep.expr.code import Function
-from upsweep.expr.segments import Fold, Segments
+from upsweep.compose.rows import at, fold_rows, regular
+from upsweep.expr import lambdas
+from upsweep.expr.lambdas import fused
 from upsweep.expr.templates import check
+from upsweep.ir import access
+from upsweep.ir.access import POSITIONS, Length, View
+from upsweep.ir.code import Function
+from upsweep.ir.dtypes import BOOL, INT64
+from upsweep.ir.segments import Fold, Segments
 
 
 class Lanes:
@@ -116,7 +116,7 @@ class Lanes:
 
     def ranking(self, out: View) -> View:
         """A writer that takes a position in the order of `of`, or -1, and stores its rank."""
-        return out if self.single else glue.writer(_rank, out, (INT64,), self.width)
+        return out if self.single else lambdas.writer(_rank, out, (INT64,), self.width)
 
     def copy_rest(self, source: View, out: View) -> None:
         """Copy the items that are in no lane. Along an axis there are none."""
@@ -233,12 +233,12 @@ def scan_runs(
         call.backend.scan_runs(heads, source, op, out, length)
         return
     fields = flagged.form.fields
-    joined = glue.operator(_restarting, fields, op)
-    call.backend.scan(flagged, joined, None, False, glue.writer(_but_first, out, fields), length)
+    joined = lambdas.operator(_restarting, fields, op)
+    call.backend.scan(flagged, joined, None, False, lambdas.writer(_but_first, out, fields), length)
 
 
 def _restarting(left: Any, right: Any, op: Any) -> Any:
-    return right if right[0] else glue.flat(left[0], op(left[1:], right[1:]))
+    return right if right[0] else lambdas.flat(left[0], op(left[1:], right[1:]))
 
 
 def _after_init(head: Any, init: Any, item: Any, op: Any) -> Any:

@@ -6,20 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from upsweep.algorithms import glue
-from upsweep.algorithms.call import Call
-from upsweep.algorithms.checks import as_count, kind_of
-from upsweep.algorithms.comparison import comparable
-from upsweep.algorithms.glue import fused
-from upsweep.algorithms.sequence import Sequence, converted, everywhere, previous
-from upsweep.algorithms.tally import find_ends
-from upsweep.arrays.dtypes import BFLOAT16, BOOL, FLOAT32, FLOAT64, INT64, UINT8, DType
-from upsweep.expr import access
-from upsweep.expr.access import POSITIONS, Length, View
+from upsweep.call.call import Call
+from upsweep.call.checks import as_count, kind_of
+from upsweep.call.operand import Sequence, converted, everywhere, previous
+from upsweep.compose.comparison import comparable
+from upsweep.compose.counting import find_ends
+from upsweep.expr import lambdas
 from upsweep.expr.exact import nearest
+from upsweep.expr.lambdas import fused
 from upsweep.expr.lowering.exact import may_change
 from upsweep.expr.templates import check
 from upsweep.expr.values import cast, integer_range
+from upsweep.ir import access
+from upsweep.ir.access import POSITIONS, Length, View
+from upsweep.ir.dtypes import BFLOAT16, BOOL, FLOAT32, FLOAT64, INT64, UINT8, DType
 
 _AS_NUMPY = {BOOL: UINT8, BFLOAT16: FLOAT32}
 _WIDEST_FLOAT32_SPAN = 2.0**127
@@ -83,8 +83,8 @@ def given_bins(call: Call, x: Sequence, bins: Any, ends: Any) -> tuple[Sequence,
     places = call.temporary(INT64, x.shape, x.live)
     if x.size:
         last = access.gathered(haystack, access.constant(np.int64(count)))
-        writer = glue.writer(_below, places.view, (INT64,), needles, last, count)
-        before = glue.operator(_at_most, haystack.form.fields)
+        writer = lambdas.writer(_below, places.view, (INT64,), needles, last, count)
+        before = lambdas.operator(_at_most, haystack.form.fields)
         call.backend.search(
             haystack, Length(edges.size), needles, None, before, writer, call.length(x)
         )
@@ -135,7 +135,7 @@ def _measured_ends(call: Call, x: Sequence, dtype: DType) -> View:
     ends = [call.scratch(dtype) for _ in range(2)]
     fault = call.fault(ValueError, "`x` holds NaN or infinity, so it has no range: pass `range=`")
     out = access.zipped(*map(access.stored, ends))
-    find_ends(call, x, glue.writer(_widened, out, x.view.form.fields * 2, x.rows, dtype, *fault))
+    find_ends(call, x, lambdas.writer(_widened, out, x.view.form.fields * 2, x.rows, dtype, *fault))
     return access.zipped(*map(everywhere, ends))
 
 

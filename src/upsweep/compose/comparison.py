@@ -4,22 +4,22 @@ from functools import cache
 from operator import or_
 from typing import Any
 
-from upsweep.algorithms import glue
-from upsweep.algorithms.call import Call
-from upsweep.algorithms.checks import as_flag
-from upsweep.algorithms.conversions import at_risk, exact_cast
-from upsweep.algorithms.order import comes_before, directions
-from upsweep.algorithms.results import zeros
-from upsweep.algorithms.sequence import Sequence
-from upsweep.arrays.dtypes import BOOL, INTEGERS, UINT64
-from upsweep.arrays.lists import Untyped
-from upsweep.expr import access
-from upsweep.expr.code import Function
+from upsweep.call.call import Call
+from upsweep.call.checks import as_flag
+from upsweep.call.conversions import at_risk, exact_cast
+from upsweep.call.operand import Sequence
+from upsweep.call.results import zeros
+from upsweep.compose.order import comes_before, directions
+from upsweep.expr import lambdas
 from upsweep.expr.exact import nearest
 from upsweep.expr.items import ItemType, RecordType, leaves_of, with_leaves
 from upsweep.expr.promotion import common_type
 from upsweep.expr.templates import Template, template
 from upsweep.expr.tracing import trace
+from upsweep.interop.lists import Untyped
+from upsweep.ir import access
+from upsweep.ir.code import Function
+from upsweep.ir.dtypes import BOOL, INTEGERS, UINT64
 
 Two = tuple[Sequence, Sequence]
 
@@ -29,7 +29,7 @@ def comparison(call: Call, keys: Sequence, less: Any, descending: Any = False) -
     fields = keys.view.form.fields
     if less is None:
         order = leaves_of(keys.item), directions(descending, keys)
-        return glue.operator(comes_before, fields, *order)
+        return lambdas.operator(comes_before, fields, *order)
     if not callable(less):
         raise TypeError(f"`less` must be a function of two keys, not {type(less).__name__}")
     if isinstance(descending, tuple | list):
@@ -38,7 +38,7 @@ def comparison(call: Call, keys: Sequence, less: Any, descending: Any = False) -
     if isinstance(answer, RecordType) or answer != BOOL:
         raise TypeError(f"`less` must return a bool, as `a < b` does, but returns {answer}")
     if as_flag(descending, "descending"):
-        return glue.operator(_swapped, fields, function)
+        return lambdas.operator(_swapped, fields, function)
     return function
 
 
@@ -107,7 +107,7 @@ def _keys(x: Sequence, item: ItemType, split: tuple[bool, ...]) -> Sequence:
 def _splitting(source: ItemType, target: ItemType, split: tuple[bool, ...]) -> Template:
     def keys(*scalars: Any) -> Any:
         parts = zip(scalars, leaves_of(target), split, strict=True)
-        return glue.flat(*(nearest(x, to) if both else x.astype(to) for x, to, both in parts))
+        return lambdas.flat(*(nearest(x, to) if both else x.astype(to) for x, to, both in parts))
 
     return template(keys, leaves_of(source))
 

@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from upsweep.algorithms.call import Call
-from upsweep.algorithms.checks import SCALARS, accepts
-from upsweep.algorithms.glue import flat, fused
-from upsweep.algorithms.sequence import Sequence, broadcast, converted
-from upsweep.arrays.dtypes import BOOL, INTEGERS
-from upsweep.expr import access
-from upsweep.expr.access import View
-from upsweep.expr.code import Function
+from upsweep.call.call import Call
+from upsweep.call.checks import SCALARS, accepts
+from upsweep.call.operand import Sequence, broadcast, converted
 from upsweep.expr.exact import compare
 from upsweep.expr.items import ItemType, RecordType, leaves_of, with_leaves
+from upsweep.expr.lambdas import flat, fused
 from upsweep.expr.templates import template
 from upsweep.expr.tracing import trace
+from upsweep.ir import access
+from upsweep.ir.access import View
+from upsweep.ir.code import Function
+from upsweep.ir.dtypes import BOOL, INTEGERS
 
 
 def read_mask(call: Call, value: Any, name: str) -> Sequence:

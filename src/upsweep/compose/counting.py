@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from upsweep.algorithms import glue
-from upsweep.algorithms.call import Call
-from upsweep.algorithms.glue import fused
-from upsweep.algorithms.order import narrow_unsigned
-from upsweep.algorithms.sequence import Live, Sequence, converted, everywhere, stored
-from upsweep.arrays.buffer import HOST, Buffer
-from upsweep.arrays.dtypes import BOOL, INT64, INTEGERS, UINT64
-from upsweep.expr import access
-from upsweep.expr.access import Length, View
+from upsweep.call.call import Call
+from upsweep.call.operand import Live, Sequence, converted, everywhere, stored
+from upsweep.compose.order import narrow_unsigned
+from upsweep.expr import lambdas
+from upsweep.expr.lambdas import fused
 from upsweep.expr.values import cast
+from upsweep.ir import access
+from upsweep.ir.access import Length, View
+from upsweep.ir.buffer import HOST, Buffer
+from upsweep.ir.dtypes import BOOL, INT64, INTEGERS, UINT64
 
 TALLY_FROM = 1 << 13
 """The fewest items for which measuring the range is worth its launches."""
@@ -53,7 +53,7 @@ def routes(call: Call, x: Sequence, firsts: bool = False) -> tuple[Tally | None,
     room = min(values, x.size, MOST_BINS)
     state = low, bins, counted, left = [call.scratch(INT64) for _ in range(4)]
     out = access.zipped(*map(stored, state))
-    find_ends(call, x, glue.writer(_route, out, x.view.form.fields * 2, x.rows, room))
+    find_ends(call, x, lambdas.writer(_route, out, x.view.form.fields * 2, x.rows, room))
     if call.device == HOST and call.backend.read(left):
         return None, x
 
@@ -70,7 +70,7 @@ def routes(call: Call, x: Sequence, firsts: bool = False) -> tuple[Tally | None,
 def find_ends(call: Call, x: Sequence, out: View) -> None:
     """Write the least and the greatest of some scalars; zeros if none is live."""
     ends = fused(_as_ends, x.view)
-    widest = glue.operator(_widest, ends.form.fields)
+    widest = lambdas.operator(_widest, ends.form.fields)
     widest.commutative = True
     call.backend.reduce(ends, widest, None, out, call.length(x))
 

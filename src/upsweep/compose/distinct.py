@@ -4,14 +4,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from upsweep.algorithms import glue
-from upsweep.algorithms.call import Call
-from upsweep.algorithms.glue import fused
 from upsweep.algorithms.groups import flattened, in_order, may_hold_nan, sameness, with_order
-from upsweep.algorithms.lanes import Lanes
-from upsweep.algorithms.order import narrow_unsigned, narrowed
 from upsweep.algorithms.runs import Runs
-from upsweep.algorithms.sequence import (
+from upsweep.call.call import Call
+from upsweep.call.operand import (
     Sequence,
     converting,
     divided,
@@ -21,14 +17,18 @@ from upsweep.algorithms.sequence import (
     record,
     stored,
 )
-from upsweep.algorithms.tally import Tally, routes
-from upsweep.arrays.buffer import HOST, Buffer
-from upsweep.arrays.dtypes import BOOL, FLOAT32, INT64, DType
-from upsweep.expr import access
-from upsweep.expr.access import POSITIONS, Length, View
+from upsweep.compose.axes import Lanes
+from upsweep.compose.counting import Tally, routes
+from upsweep.compose.order import narrow_unsigned, narrowed
+from upsweep.expr import lambdas
 from upsweep.expr.items import RecordType, fields_of
+from upsweep.expr.lambdas import fused
 from upsweep.expr.operators import add, logical_or
 from upsweep.expr.values import cast
+from upsweep.ir import access
+from upsweep.ir.access import POSITIONS, Length, View
+from upsweep.ir.buffer import HOST, Buffer
+from upsweep.ir.dtypes import BOOL, FLOAT32, INT64, DType
 
 MOST_COLUMNS = 4  # rows of up to this many scalars are sorted as records
 # Beyond a GPU's cache, sorting by position is faster than writing to scattered positions.
@@ -80,7 +80,7 @@ def _listed(call: Call, flags: View, length: Length) -> tuple[View, Buffer]:
 def _number(call: Call, flags: View, out: View, length: Length) -> None:
     """Write, as an int64, how many flags are set up to each position, less one."""
     dtype = narrow_unsigned(length.capacity)
-    writer = glue.writer(_from_zero, out, (dtype,))
+    writer = lambdas.writer(_from_zero, out, (dtype,))
     call.backend.scan(fused(cast, flags, dtype), add.function(dtype), None, False, writer, length)
 
 

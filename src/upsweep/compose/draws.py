@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from upsweep.arrays.dtypes import (
+from upsweep.expr.values import bitcast, cast
+from upsweep.ir.dtypes import (
     BFLOAT16,
     FLOAT16,
     FLOAT32,
@@ -21,7 +22,6 @@ from upsweep.arrays.dtypes import (
     UINT64,
     DType,
 )
-from upsweep.expr.values import bitcast, cast
 
 LONGEST_PERMUTATION = 2**62
 """Both sides of the grid then fit in 31 bits."""

@@ -8,14 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from upsweep.algorithms import glue
-from upsweep.algorithms.bounded import Bounded, first_rows, shape_of
-from upsweep.algorithms.call import Call, storage_of
-from upsweep.algorithms.checks import as_count
-from upsweep.algorithms.glue import flat, fused
-from upsweep.algorithms.results import output, pad_later, zeros
-from upsweep.algorithms.scalars import awaited
-from upsweep.algorithms.sequence import (
+from upsweep.call.bounded import Bounded, first_rows, shape_of
+from upsweep.call.call import Call, storage_of
+from upsweep.call.checks import as_count
+from upsweep.call.operand import (
     Lazy,
     Live,
     Sequence,
@@ -24,16 +20,20 @@ from upsweep.algorithms.sequence import (
     sliced,
     stored,
 )
-from upsweep.arrays.dtypes import INT64
-from upsweep.arrays.libraries import library_of
-from upsweep.expr import access
-from upsweep.expr.access import Length, View
+from upsweep.call.results import output, pad_later, zeros
+from upsweep.call.scalars import awaited
+from upsweep.expr import lambdas
 from upsweep.expr.items import ItemType
+from upsweep.expr.lambdas import flat, fused
 from upsweep.expr.operators import add
 from upsweep.expr.values import cast
+from upsweep.interop.libraries import library_of
+from upsweep.ir import access
+from upsweep.ir.access import Length, View
+from upsweep.ir.dtypes import INT64
 
 if TYPE_CHECKING:
-    from upsweep.cuda.runtime.device import Inbox
+    from upsweep.backends.cuda.runtime.device import Inbox
 
 # A result keeps its worst-case allocation unless it fills less than this share of it.
 SHRINK_BELOW = 1 / 4
@@ -160,9 +160,9 @@ class Kept:
             return None
         targets, fills = zip(*self._unpadded, strict=True)
         self._unpadded = None
-        padding = glue.writer(_filler, access.zipped(*targets), (INT64,), access.zipped(*fills))
+        padding = lambdas.writer(_filler, access.zipped(*targets), (INT64,), access.zipped(*fills))
         state, limits = self._state(self.live)
-        return glue.writer(_cut_off, state, (INT64,), *limits), padding
+        return lambdas.writer(_cut_off, state, (INT64,), *limits), padding
 
     def settle(self) -> None:
         unpadded, self._unpadded = self._unpadded, None

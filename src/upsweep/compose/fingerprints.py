@@ -11,18 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from upsweep.algorithms import glue
-from upsweep.algorithms.call import Call
-from upsweep.algorithms.sequence import stored
-from upsweep.arrays.buffer import Buffer, row_major_strides
-from upsweep.arrays.dtypes import BOOL, INT64, UINT64, DType
-from upsweep.arrays.graph_breaks import breaks_graphs
-from upsweep.expr.access import POSITIONS, Length
-from upsweep.expr.code import Function
+from upsweep.call.call import Call
+from upsweep.call.operand import stored
+from upsweep.expr import lambdas
 from upsweep.expr.items import ItemType, RecordType
 from upsweep.expr.operators import add, builtin
 from upsweep.expr.tracing import trace
 from upsweep.expr.values import bitcast, cast
+from upsweep.interop.graph_breaks import breaks_graphs
+from upsweep.ir.access import POSITIONS, Length
+from upsweep.ir.buffer import Buffer, row_major_strides
+from upsweep.ir.code import Function
+from upsweep.ir.dtypes import BOOL, INT64, UINT64, DType
 
 
 @breaks_graphs
@@ -67,7 +67,7 @@ class _Call(Call):
         if 0 in column.shape:
             return 0
         total = self.scratch(INT64)
-        terms = glue.fused(_mixed, stored(column), POSITIONS, column.dtype)
+        terms = lambdas.fused(_mixed, stored(column), POSITIONS, column.dtype)
         self.backend.reduce(
             terms, add.function(INT64), None, stored(total), Length(prod(column.shape))
         )

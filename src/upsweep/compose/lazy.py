@@ -9,24 +9,23 @@ from typing import Any
 
 import numpy as np
 
-from upsweep.algorithms.call import Call, constant, state_of
-from upsweep.algorithms.checks import as_dtype, wrapped
 from upsweep.algorithms.gather import checked, gather, picked, read_indices
-from upsweep.algorithms.glue import fused
-from upsweep.algorithms.order import narrowed
-from upsweep.algorithms.scalars import host_or_device, spread, uniform
-from upsweep.algorithms.sequence import Lazy, Sequence, Shape, flipped, record, rows_at, sliced
 from upsweep.algorithms.transform import Operands, copy
-from upsweep.arrays import layout
-from upsweep.arrays.buffer import HOST
-from upsweep.arrays.dtypes import FLOAT64, INT64, UINT64, DType
-from upsweep.arrays.graph_breaks import breaks_graphs
-from upsweep.expr import access
-from upsweep.expr.access import POSITIONS
+from upsweep.call.call import Call, constant, state_of
+from upsweep.call.checks import as_dtype, wrapped
+from upsweep.call.operand import Lazy, Sequence, Shape, flipped, record, rows_at, sliced
+from upsweep.call.scalars import host_or_device, spread, uniform
+from upsweep.compose.order import narrowed
 from upsweep.expr.items import ItemType, RecordType, fields_of
+from upsweep.expr.lambdas import fused
 from upsweep.expr.templates import check
 from upsweep.expr.tracing import trace
 from upsweep.expr.values import cast, integer_range
+from upsweep.interop.graph_breaks import breaks_graphs
+from upsweep.ir import access, layout
+from upsweep.ir.access import POSITIONS
+from upsweep.ir.buffer import HOST
+from upsweep.ir.dtypes import FLOAT64, INT64, UINT64, DType
 
 _REPEATED = (
     "`{name}` is a gather view that names index {{value}} more than once, so it cannot be written: "

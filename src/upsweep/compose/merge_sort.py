@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from upsweep.algorithms import glue
-from upsweep.algorithms.glue import flat
-from upsweep.algorithms.lanes import Lanes
-from upsweep.algorithms.order import narrowed
-from upsweep.algorithms.sequence import converted, converting
-from upsweep.arrays.dtypes import INT64
-from upsweep.expr import access
-from upsweep.expr.access import POSITIONS, View
-from upsweep.expr.code import Function
+from upsweep.call.operand import converted, converting
+from upsweep.compose.axes import Lanes
+from upsweep.compose.order import narrowed
+from upsweep.expr import lambdas
+from upsweep.expr.lambdas import flat
+from upsweep.ir import access
+from upsweep.ir.access import POSITIONS, View
+from upsweep.ir.code import Function
+from upsweep.ir.dtypes import INT64
 
 _WIDEST_CARRIED = 8  # bytes of values; wider ones are fetched by position at the end
 
@@ -30,7 +30,7 @@ def merge_sort(
         numbers = narrowed(lanes.numbers, lanes.most_numbers)
         readers.insert(0, numbers)
         writers.insert(0, access.discarded(numbers.form.fields))
-        less = glue.operator(_lane_first, numbers.form.fields + keys.form.fields, less)
+        less = lambdas.operator(_lane_first, numbers.form.fields + keys.form.fields, less)
 
     order = None
     if values and out_values:

@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from upsweep.algorithms.call import Call
-from upsweep.algorithms.checks import as_flag, kind_of, per_leaf
-from upsweep.algorithms.glue import flat, fused
-from upsweep.algorithms.sequence import Sequence
-from upsweep.arrays.dtypes import BOOL, UINT32, UINT64, UNSIGNED, UNSIGNED_OF_SIZE, DType
-from upsweep.expr import access
-from upsweep.expr.access import View
+from upsweep.call.call import Call
+from upsweep.call.checks import as_flag, kind_of, per_leaf
+from upsweep.call.operand import Sequence
 from upsweep.expr.items import RecordType, leaves_of
+from upsweep.expr.lambdas import flat, fused
 from upsweep.expr.tracing import trace
 from upsweep.expr.values import bitcast, cast
+from upsweep.ir import access
+from upsweep.ir.access import View
+from upsweep.ir.dtypes import BOOL, UINT32, UINT64, UNSIGNED, UNSIGNED_OF_SIZE, DType
 
 
 @dataclass(slots=True)

@@ -5,20 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from upsweep.algorithms import glue
-from upsweep.algorithms.call import Call
-from upsweep.algorithms.glue import fused
-from upsweep.algorithms.order import narrow_unsigned
-from upsweep.algorithms.results import zeros
-from upsweep.algorithms.sequence import divided, previous, quotient
-from upsweep.arrays.dtypes import INT64
-from upsweep.expr import access
-from upsweep.expr.access import POSITIONS, Length, View
-from upsweep.expr.code import Function
+from upsweep.call.call import Call
+from upsweep.call.operand import divided, previous, quotient
+from upsweep.call.results import zeros
+from upsweep.compose.order import narrow_unsigned
+from upsweep.expr import lambdas
 from upsweep.expr.items import RecordType
+from upsweep.expr.lambdas import fused
 from upsweep.expr.operators import add
-from upsweep.expr.segments import Fold, Segments
 from upsweep.expr.values import cast
+from upsweep.ir import access
+from upsweep.ir.access import POSITIONS, Length, View
+from upsweep.ir.code import Function
+from upsweep.ir.dtypes import INT64
+from upsweep.ir.segments import Fold, Segments
 
 # The rows that one thread walks down. Longer segments are cut into pieces, for the sake of both
 # parallel work and the accuracy of float sums.
@@ -60,7 +60,7 @@ def from_lasts(call: Call, lasts: View, used: int | View, count: int, capacity: 
 def spread_over(call: Call, per_segment: View, out: View, segments: Segments) -> None:
     """Write each segment's item at all its positions: a load-balanced search."""
     fields = per_segment.form.fields
-    nothing, first = zeros(RecordType(fields, None)), glue.operator(_first, fields)
+    nothing, first = zeros(RecordType(fields, None)), lambdas.operator(_first, fields)
     fold_rows(call, nothing, first, per_segment, Fold.INCLUSIVE, out, segments)
 
 
@@ -170,7 +170,7 @@ def _if_found(position: Any, item: Any) -> Any:
 
 
 def _or_else(seed: Any, init: Any) -> Any:
-    return np.True_, np.where(seed[0], seed[1:], glue.flat(init))
+    return np.True_, np.where(seed[0], seed[1:], lambdas.flat(init))
 
 
 def _pieces_in(size: Any, piece: Any) -> Any:

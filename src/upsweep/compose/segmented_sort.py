@@ -2,19 +2,19 @@
 
 from typing import Any
 
-from upsweep.algorithms.call import Call
-from upsweep.algorithms.glue import fused
-from upsweep.algorithms.lanes import Lanes
-from upsweep.algorithms.merge_sort import merge_sort
-from upsweep.algorithms.order import Keys
-from upsweep.algorithms.sequence import Sequence, converted, if_below
-from upsweep.arrays.buffer import HOST
-from upsweep.arrays.dtypes import INT64
-from upsweep.expr import access
-from upsweep.expr.access import POSITIONS, Length, View
-from upsweep.expr.code import Function
+from upsweep.call.call import Call
+from upsweep.call.operand import Sequence, converted, if_below
+from upsweep.compose.axes import Lanes
+from upsweep.compose.merge_sort import merge_sort
+from upsweep.compose.order import Keys
 from upsweep.expr.items import leaves_of
-from upsweep.expr.segments import Segments
+from upsweep.expr.lambdas import fused
+from upsweep.ir import access
+from upsweep.ir.access import POSITIONS, Length, View
+from upsweep.ir.buffer import HOST
+from upsweep.ir.code import Function
+from upsweep.ir.dtypes import INT64
+from upsweep.ir.segments import Segments
 
 
 def sort_lanes(

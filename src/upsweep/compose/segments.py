@@ -5,21 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from upsweep.algorithms import glue
-from upsweep.algorithms.call import Call, state_of
-from upsweep.algorithms.folds import at, ends_of, in_row, regular, sizes_of, spread_over
 from upsweep.algorithms.gather import read_indices
-from upsweep.algorithms.glue import fused
-from upsweep.algorithms.lanes import Lanes, along
-from upsweep.algorithms.order import narrow_unsigned
-from upsweep.algorithms.sequence import Sequence, divided, previous, quotient
-from upsweep.arrays.dtypes import INT64, UINT64
-from upsweep.expr import access
-from upsweep.expr.access import POSITIONS, Length, View
+from upsweep.call.call import Call, state_of
+from upsweep.call.operand import Sequence, divided, previous, quotient
+from upsweep.compose.axes import Lanes, along
+from upsweep.compose.order import narrow_unsigned
+from upsweep.compose.rows import at, ends_of, in_row, regular, sizes_of, spread_over
+from upsweep.expr import lambdas
+from upsweep.expr.lambdas import fused
 from upsweep.expr.operators import maximum
-from upsweep.expr.segments import Segments
 from upsweep.expr.templates import check
 from upsweep.expr.values import cast
+from upsweep.ir import access
+from upsweep.ir.access import POSITIONS, Length, View
+from upsweep.ir.dtypes import INT64, UINT64
+from upsweep.ir.segments import Segments
 
 _SEARCHED_FOR_REST = 1 << 14  # so few positions are all visited sooner than a launch counts them
 
@@ -76,7 +76,7 @@ class Columns(Lanes):
         return x.view
 
     def ranking(self, out: View) -> View:
-        return glue.writer(_rank_in_column, out, (INT64,), self.capacity, self.columns)
+        return lambdas.writer(_rank_in_column, out, (INT64,), self.capacity, self.columns)
 
     def at_ranks(self, view: View, ranks: View, lanes: View = POSITIONS) -> View:
         return access.gathered(view, fused(_in_column, lanes, ranks, self.capacity, self.columns))
@@ -147,7 +147,7 @@ class Ragged(Lanes):
     def ranking(self, out: View) -> View:
         if self.columns == 1:
             return out
-        return glue.writer(np.floor_divide, out, (INT64,), self.columns)
+        return lambdas.writer(np.floor_divide, out, (INT64,), self.columns)
 
     def at_ranks(self, view: View, ranks: View, lanes: View = POSITIONS) -> View:
         return access.gathered(view, fused(in_row, ranks, lanes, self.columns))

@@ -10,24 +10,24 @@ from typing import Any
 
 import numpy as np
 
-from upsweep.algorithms import glue
-from upsweep.algorithms.distinct import columns
-from upsweep.algorithms.glue import fused
 from upsweep.algorithms.groups import sameness
-from upsweep.algorithms.kept import SHRINK_BELOW, count_in
-from upsweep.algorithms.order import Keys
-from upsweep.algorithms.plain import Plain
-from upsweep.algorithms.sequence import DENSE, Shape, if_below, previous
-from upsweep.algorithms.tally import TALLY_FROM
-from upsweep.arrays.buffer import HOST, Buffer
-from upsweep.arrays.dtypes import INT32, INT64, DType
-from upsweep.arrays.errors import CaptureError
-from upsweep.expr import access
-from upsweep.expr.access import POSITIONS, Length, View
-from upsweep.expr.code import Function
-from upsweep.expr.forms import Form
+from upsweep.call.operand import DENSE, Shape, if_below, previous
+from upsweep.call.plain import Plain
+from upsweep.compose.counting import TALLY_FROM
+from upsweep.compose.distinct import columns
+from upsweep.compose.dynamic_output import SHRINK_BELOW, count_in
+from upsweep.compose.order import Keys
+from upsweep.expr import lambdas
 from upsweep.expr.items import RecordType
+from upsweep.expr.lambdas import fused
 from upsweep.expr.values import cast
+from upsweep.ir import access
+from upsweep.ir.access import POSITIONS, Length, View
+from upsweep.ir.buffer import HOST, Buffer
+from upsweep.ir.capture import CaptureError
+from upsweep.ir.code import Function
+from upsweep.ir.dtypes import INT32, INT64, DType
+from upsweep.ir.forms import Form
 
 GPU_SHORT_BELOW = 3 << 21
 """Below this, a GPU sorts in less time than the host takes to queue both routes of tally.py."""
@@ -184,8 +184,10 @@ def _steps(dtype: DType, row: Shape, names: tuple[str, ...], equal_nan: bool) ->
         access.scattered(_array(INT64, _TOTAL)),
     )
     following = access.gathered(keys, fused(_next, POSITIONS, _LENGTH))
-    writer = glue.writer(_results, target, fields, keys, following, order, POSITIONS, _LENGTH, same)
-    return _Steps(_Blank(marks), glue.operator(_joined, fields), _Blank(writer))
+    writer = lambdas.writer(
+        _results, target, fields, keys, following, order, POSITIONS, _LENGTH, same
+    )
+    return _Steps(_Blank(marks), lambdas.operator(_joined, fields), _Blank(writer))
 
 
 def _order() -> View:

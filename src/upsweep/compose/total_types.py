@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from upsweep.algorithms.checks import NUMBERS, checked_scalar, converts, holds_kind
-from upsweep.algorithms.sequence import Sequence
-from upsweep.arrays.dtypes import BOOL, FLOAT32, HALVES, DType
-from upsweep.arrays.exact import is_pandas_nat
+from upsweep.call.checks import NUMBERS, checked_scalar, converts, holds_kind
+from upsweep.call.operand import Sequence
 from upsweep.expr.items import COMPLEX64, RecordType
 from upsweep.expr.operators import Operator, logical_and, logical_or
 from upsweep.expr.promotion import common_type
+from upsweep.interop.exact import is_pandas_nat
+from upsweep.ir.dtypes import BOOL, FLOAT32, HALVES, DType
 
 
 def total_type(source: DType, op: Operator | None, dtype: DType | None, init: object) -> DType:

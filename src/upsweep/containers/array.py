@@ -12,13 +12,14 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from upsweep import containers
-from upsweep.algorithms.checks import SCALARS
 from upsweep.algorithms.transform import transform
-from upsweep.arrays import dlpack, layout, libraries
-from upsweep.arrays.buffer import HOST, LEGACY_STREAM, Buffer
-from upsweep.arrays.dtypes import DType
-from upsweep.arrays.graph_breaks import breaks_graphs
+from upsweep.call.checks import SCALARS
 from upsweep.expr.exact import compare
+from upsweep.interop import dlpack, libraries
+from upsweep.interop.graph_breaks import breaks_graphs
+from upsweep.ir import layout
+from upsweep.ir.buffer import HOST, LEGACY_STREAM, Buffer
+from upsweep.ir.dtypes import DType
 from upsweep.memory.streams import Stream, open_gpu
 
 MemoryKind: TypeAlias = Literal["host", "pinned", "device", "managed"]

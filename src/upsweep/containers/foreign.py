@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from upsweep.arrays import dlpack
-from upsweep.arrays.buffer import HOST, LEGACY_STREAM, PER_THREAD_STREAM, Buffer, row_major_strides
-from upsweep.arrays.numpy import LIBRARY as NUMPY
-from upsweep.arrays.numpy import lends_a_copy
 from upsweep.containers.array import Array, array_of
 from upsweep.containers.library import LIBRARIES
+from upsweep.interop import dlpack
+from upsweep.interop.numpy import LIBRARY as NUMPY
+from upsweep.interop.numpy import lends_a_copy
+from upsweep.ir.buffer import HOST, LEGACY_STREAM, PER_THREAD_STREAM, Buffer, row_major_strides
 from upsweep.memory import streams
 from upsweep.memory.storage import Lender, OnStream, Storage
 
 if TYPE_CHECKING:
-    from upsweep.cuda.runtime.device import Device
+    from upsweep.backends.cuda.runtime.device import Device
 
 _UNORDERED = -1  # DLPack's stream for "do not synchronise"
 

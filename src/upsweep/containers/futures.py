@@ -13,27 +13,27 @@ from functools import cache, partial
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from upsweep.algorithms.bounded import Bounded, shape_of
-from upsweep.algorithms.call import Call
-from upsweep.algorithms.checks import SCALARS
-from upsweep.algorithms.sequence import Lazy, Sequence
-from upsweep.arrays.buffer import HOST
-from upsweep.arrays.libraries import Library, is_array, library_of
-from upsweep.arrays.numpy import LIBRARY as NUMPY
-from upsweep.arrays.numpy import is_on_a_gpu
+from upsweep.call.bounded import Bounded, shape_of
+from upsweep.call.call import Call
+from upsweep.call.checks import SCALARS
+from upsweep.call.operand import Lazy, Sequence
 from upsweep.containers.array import Array
 from upsweep.containers.library import LIBRARIES
 from upsweep.expr.captures import captured_by
-from upsweep.expr.errors import decode
-from upsweep.memory.holds import hold, release_passed
+from upsweep.interop.libraries import Library, is_array, library_of
+from upsweep.interop.numpy import LIBRARY as NUMPY
+from upsweep.interop.numpy import is_on_a_gpu
+from upsweep.ir.buffer import HOST
+from upsweep.ir.errors import decode
+from upsweep.memory.deferred_free import hold, release_passed
 from upsweep.memory.side_streams import side_stream
 from upsweep.memory.streams import Stream, open_gpu
 
 if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor
 
-    from upsweep.cuda.runtime.device import Mark
-    from upsweep.cuda.runtime.error_records import Loan
+    from upsweep.backends.cuda.runtime.device import Mark
+    from upsweep.backends.cuda.runtime.error_records import Loan
 
 Result = TypeVar("Result")
 

@@ -8,11 +8,11 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from upsweep.arrays import libraries
-from upsweep.arrays.buffer import HOST, Buffer, row_major_strides
-from upsweep.arrays.dtypes import DType
-from upsweep.arrays.numpy import LIBRARY as NUMPY
 from upsweep.containers.array import Array, array_of
+from upsweep.interop import libraries
+from upsweep.interop.numpy import LIBRARY as NUMPY
+from upsweep.ir.buffer import HOST, Buffer, row_major_strides
+from upsweep.ir.dtypes import DType
 from upsweep.memory.blocks import new_block, pool_scratch
 from upsweep.memory.storage import Storage
 from upsweep.memory.streams import current_ordinal, open_gpu

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from upsweep.algorithms.bounded import Bounded
-from upsweep.algorithms.call import Call, constant, first_array, lost_gradient
-from upsweep.algorithms.checks import (
+from upsweep.algorithms.transform import copy
+from upsweep.call.bounded import Bounded
+from upsweep.call.call import Call, constant, first_array, lost_gradient
+from upsweep.call.checks import (
     SCALARS,
     accepts,
     as_count,
@@ -21,23 +22,22 @@ from upsweep.algorithms.checks import (
     parts_for,
     scalar_of,
 )
-from upsweep.algorithms.sequence import Lazy
-from upsweep.algorithms.transform import copy
-from upsweep.arrays import layout
-from upsweep.arrays.buffer import HOST, LEGACY_STREAM
-from upsweep.arrays.dtypes import DType
-from upsweep.arrays.exact import InexactError, exactly
-from upsweep.arrays.graph_breaks import breaks_graphs
-from upsweep.arrays.libraries import library_of
-from upsweep.arrays.lists import LISTS
-from upsweep.arrays.numpy import is_on_a_gpu
+from upsweep.call.operand import Lazy
 from upsweep.containers.array import ON_GPU, Array, MemoryKind, array_of
 from upsweep.containers.foreign import from_dlpack, lent
 from upsweep.containers.library import LIBRARIES
+from upsweep.interop.exact import InexactError, exactly
+from upsweep.interop.graph_breaks import breaks_graphs
+from upsweep.interop.libraries import library_of
+from upsweep.interop.lists import LISTS
+from upsweep.interop.numpy import is_on_a_gpu
+from upsweep.ir import layout
+from upsweep.ir.buffer import HOST, LEGACY_STREAM
+from upsweep.ir.dtypes import DType
 from upsweep.memory import streams
-from upsweep.memory.holds import release_passed
-from upsweep.memory.placement import Placement
+from upsweep.memory.deferred_free import release_passed
 from upsweep.memory.storage import OnStream
+from upsweep.memory.stream_scope import Placement
 from upsweep.memory.streams import Stream, StreamLike
 
 _copy_of_any_library = breaks_graphs(copy)  # JAX's detour must end before we view the result

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from upsweep.algorithms.checks import as_count
+from upsweep.call.checks import as_count
 from upsweep.containers import transfer
 from upsweep.containers.array import Array, MemoryKind
 

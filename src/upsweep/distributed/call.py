@@ -8,7 +8,7 @@ from typing import Any, Self
 import torch
 
 import upsweep as up
-from upsweep import fingerprints
+from upsweep.compose import fingerprints
 from upsweep.distributed import parts
 from upsweep.distributed.parts import Part
 from upsweep.distributed.ranks import Ranks

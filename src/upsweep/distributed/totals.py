@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 import upsweep as up
-from upsweep.algorithms.accumulator import Staged
+from upsweep.compose.accumulator import Staged
 from upsweep.distributed.call import Call
 from upsweep.distributed.parts import Part, dtypes_of, shape_of, sliced
 

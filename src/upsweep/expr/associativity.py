@@ -15,10 +15,10 @@ from typing import NoReturn
 
 import numpy as np
 
-from upsweep.arrays.dtypes import BOOL, FLOATS, DType
-from upsweep.expr.code import Code, Function
 from upsweep.expr.items import ItemType, RecordType
 from upsweep.expr.tracing import trace
+from upsweep.ir.code import Code, Function
+from upsweep.ir.dtypes import BOOL, FLOATS, DType
 
 Exact = Fraction | None
 """None stands for a value that depends on a branch, on bits or on memory."""

@@ -6,8 +6,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from upsweep.arrays.dtypes import BOOL, FLOATS, HALVES, DType
-from upsweep.expr.code import Code, Step, slot_of
+from upsweep.ir.code import Code, Step, slot_of
+from upsweep.ir.dtypes import BOOL, FLOATS, HALVES, DType
 
 Operand: TypeAlias = "Scalar | float"
 """A number stands for a literal of the other operand's type."""

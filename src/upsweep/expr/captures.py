@@ -17,13 +17,13 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from upsweep.arrays.libraries import is_array
 from upsweep.expr import refusals
 from upsweep.expr.inspection import survey
 from upsweep.expr.refusals import refusal
 from upsweep.expr.tables import ListTable, TupleTable, stand_in
 from upsweep.expr.tape import Tape
 from upsweep.expr.type_tests import TYPE_TESTS
+from upsweep.interop.libraries import is_array
 
 _FRAMEWORKS = frozenset({"cupy", "jax", "ml_dtypes", "numpy", "torch", "upsweep"})
 _LIBRARIES = _FRAMEWORKS | sys.stdlib_module_names

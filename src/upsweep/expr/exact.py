@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from upsweep.arrays.dtypes import INT8, INTEGERS, DType
-from upsweep.arrays.exact import typed_scalar
 from upsweep.expr import rules
 from upsweep.expr.lowering import exact
 from upsweep.expr.promotion import common_type
 from upsweep.expr.values import Traced, classify, node_of
+from upsweep.interop.exact import typed_scalar
+from upsweep.ir.dtypes import INT8, INTEGERS, DType
 
 
 def nearest(value: Traced, dtype: DType) -> tuple[Traced, Traced]:

@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from upsweep.arrays.dtypes import FLOAT32, FLOAT64, INT64, MACHINE_TYPES, DType
-from upsweep.expr.code import slot_of
-from upsweep.expr.interned import Interned
+from upsweep.ir.code import slot_of
+from upsweep.ir.dtypes import FLOAT32, FLOAT64, INT64, MACHINE_TYPES, DType
+from upsweep.ir.interned import Interned
 
 COMPLEX64: DType = np.dtype(np.complex64)
 COMPLEX128: DType = np.dtype(np.complex128)

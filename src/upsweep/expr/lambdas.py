@@ -12,13 +12,13 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from upsweep.arrays.buffer import Buffer
-from upsweep.arrays.dtypes import INT64
-from upsweep.expr.access import View
-from upsweep.expr.code import Code, Function
-from upsweep.expr.forms import Discarded, Fields, Form, Mapped, MappedOutput, Zipped
 from upsweep.expr.items import RecordType
 from upsweep.expr.templates import template
+from upsweep.ir.access import View
+from upsweep.ir.buffer import Buffer
+from upsweep.ir.code import Code, Function
+from upsweep.ir.dtypes import INT64
+from upsweep.ir.forms import Discarded, Fields, Form, Mapped, MappedOutput, Zipped
 
 Glue = Callable[..., Any]
 Slots = tuple[int, ...]

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from upsweep.arrays.dtypes import BOOL, FLOAT64, INT64, UINT64, DType
 from upsweep.expr import rules
 from upsweep.expr.promotion import common_type
 from upsweep.expr.records import record_of
 from upsweep.expr.tape import Tape
 from upsweep.expr.values import NUMPY_FUNCTIONS, Traced, classify, integer_range, node_of
+from upsweep.ir.dtypes import BOOL, FLOAT64, INT64, UINT64, DType
 
 
 def where(tape: Tape, condition: Any, yes: Any, no: Any) -> Any:

@@ -10,13 +10,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from upsweep.arrays.dtypes import BOOL, FLOATS, INT64, DType
-from upsweep.expr.code import Function
 from upsweep.expr.items import NAT, ItemType, leaves_of
 from upsweep.expr.promotion import loop_types
 from upsweep.expr.records import record_of
 from upsweep.expr.templates import template
 from upsweep.expr.values import integer_range
+from upsweep.ir.code import Function
+from upsweep.ir.dtypes import BOOL, FLOATS, INT64, DType
 
 Op = TypeVar("Op")
 

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from upsweep.arrays.dtypes import BOOL
 from upsweep.expr import numpy_functions, refusals, rules  # noqa: F401  (fills NUMPY_FUNCTIONS)
 from upsweep.expr.items import ItemType, RecordType, leaves_of, with_leaves
 from upsweep.expr.promotion import common_type
 from upsweep.expr.records import record_of
 from upsweep.expr.tape import Tape, untraceable
 from upsweep.expr.values import Traced, classify, node_of
+from upsweep.ir.dtypes import BOOL
 
 
 class _Path(NamedTuple):

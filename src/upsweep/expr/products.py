@@ -13,12 +13,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from upsweep.arrays.dtypes import FLOAT32, FLOAT64, INT32, INT64
 from upsweep.expr.builder import Builder, Parts, Scalar
-from upsweep.expr.code import Code
 from upsweep.expr.items import ItemType, fields_of, leaves_of
 from upsweep.expr.lowering import complexes
 from upsweep.expr.lowering.floats import power_of_two
+from upsweep.ir.code import Code
+from upsweep.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64
 
 _EXPONENT_TYPES = {FLOAT32: INT32, FLOAT64: INT64}
 

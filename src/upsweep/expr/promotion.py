@@ -5,8 +5,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from upsweep.arrays.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
 from upsweep.expr.items import fields_of
+from upsweep.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
 
 Kind: TypeAlias = DType | type
 """A dtype, or one of Python's `int`, `float` and `complex`, which are weak."""

@@ -7,15 +7,15 @@ from operator import or_
 
 import numpy as np
 
-from upsweep.arrays.dtypes import BOOL, INT8, INT64, UINT8, UINT64, DType
 from upsweep.expr.builder import Builder, Parts
-from upsweep.expr.code import Code
 from upsweep.expr.items import fields_of
 from upsweep.expr.lowering import times
 from upsweep.expr.lowering.casts import check_convertible, convert
 from upsweep.expr.lowering.exact import nearest
 from upsweep.expr.lowering.ufuncs import Recipe, recipe_for
 from upsweep.expr.promotion import Kind, loop_types, unsupported
+from upsweep.ir.code import Code
+from upsweep.ir.dtypes import BOOL, INT8, INT64, UINT8, UINT64, DType
 
 _COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 

@@ -25,10 +25,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from upsweep.arrays.libraries import is_array
 from upsweep.expr import refusals
 from upsweep.expr.captures import captured_by, enclosed_by
 from upsweep.expr.inspection import is_installed, survey
+from upsweep.interop.libraries import is_array
 
 _CAPACITY = 4096
 _MOST_ITEMS = 256  # that are searched in one container

@@ -7,16 +7,16 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from upsweep.arrays.dtypes import INT64, UINT64, DType
-from upsweep.arrays.libraries import is_array
 from upsweep.expr import refusals, rules
-from upsweep.expr.errors import BAD_INDEX, BAD_UNSIGNED_INDEX
 from upsweep.expr.inspection import WRITING_METHODS
 from upsweep.expr.numpy_functions import where
 from upsweep.expr.records import record_of
 from upsweep.expr.refusals import refusal
 from upsweep.expr.tape import Tape
 from upsweep.expr.values import Traced, classify, node_of, only_item, read
+from upsweep.interop.libraries import is_array
+from upsweep.ir.dtypes import INT64, UINT64, DType
+from upsweep.ir.errors import BAD_INDEX, BAD_UNSIGNED_INDEX
 
 _LONGEST_LIST = 256
 

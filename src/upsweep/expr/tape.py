@@ -8,13 +8,14 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from upsweep.arrays.buffer import Buffer
-from upsweep.arrays.dtypes import BOOL, INT64, DType
-from upsweep.expr import errors, refusals, rules
+from upsweep.expr import refusals, rules
 from upsweep.expr.builder import Builder, Parts
-from upsweep.expr.code import Code
 from upsweep.expr.items import ItemType, RecordType, bits_of, fields_of, leaves_of
 from upsweep.expr.rules import Rule
+from upsweep.ir import errors
+from upsweep.ir.buffer import Buffer
+from upsweep.ir.code import Code
+from upsweep.ir.dtypes import BOOL, INT64, DType
 
 MOST_PATHS = 256
 MOST_STEPS = 8192  # of a user's function. Compile time grows faster than their number.

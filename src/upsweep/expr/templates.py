@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from upsweep.arrays.buffer import Buffer
-from upsweep.arrays.dtypes import BOOL, INT64, DType
 from upsweep.expr import rules
 from upsweep.expr.builder import Builder
-from upsweep.expr.code import Code, Function
 from upsweep.expr.items import ItemType, RecordType, fields_of
 from upsweep.expr.paths import explore, parameters_of
 from upsweep.expr.tape import Tape
 from upsweep.expr.values import Traced, node_of
+from upsweep.ir.buffer import Buffer
+from upsweep.ir.code import Code, Function
+from upsweep.ir.dtypes import BOOL, INT64, DType
 
 
 @dataclass(frozen=True, slots=True)

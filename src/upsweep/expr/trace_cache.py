@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from upsweep.expr.code import Function
 from upsweep.expr.inspection import survey
 from upsweep.expr.items import ItemType
 from upsweep.expr.values import NUMPY_FUNCTIONS, bitcast, cast
+from upsweep.ir.code import Function
 
 _Result = tuple[Function, ItemType]
 

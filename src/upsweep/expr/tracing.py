@@ -11,14 +11,14 @@ from typing import Any
 
 from upsweep.expr import refusals
 from upsweep.expr.captures import Swapper, captured_by, has_effects
-from upsweep.expr.code import Function
 from upsweep.expr.inspection import survey
 from upsweep.expr.items import ItemType
 from upsweep.expr.paths import explore, parameters_of, run_twice
-from upsweep.expr.recall import recall, remember
 from upsweep.expr.state import may_change
 from upsweep.expr.tape import Site, Tape, UntraceableError
+from upsweep.expr.trace_cache import recall, remember
 from upsweep.expr.values import Traced
+from upsweep.ir.code import Function
 
 
 def trace(

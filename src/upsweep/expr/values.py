@@ -11,10 +11,6 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from upsweep.arrays.buffer import HOST
-from upsweep.arrays.dtypes import BOOL, FLOATS, INT64, MACHINE_TYPES, DType
-from upsweep.arrays.exact import scalar_as, typed_scalar
-from upsweep.arrays.libraries import is_array, library_of
 from upsweep.expr import refusals, rules
 from upsweep.expr.inspection import is_installed, survey
 from upsweep.expr.items import ItemType, RecordType, fields_of
@@ -22,6 +18,10 @@ from upsweep.expr.promotion import Kind, loop_types
 from upsweep.expr.records import record_of
 from upsweep.expr.refusals import may_refuse, refusal
 from upsweep.expr.tape import Tape
+from upsweep.interop.exact import scalar_as, typed_scalar
+from upsweep.interop.libraries import is_array, library_of
+from upsweep.ir.buffer import HOST
+from upsweep.ir.dtypes import BOOL, FLOATS, INT64, MACHINE_TYPES, DType
 
 NUMPY_FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
 """Traced twins of NumPy's functions that are not ufuncs; see `numpy_functions.py`."""

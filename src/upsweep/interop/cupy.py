@@ -8,8 +8,8 @@ from typing import Any
 
 import cupy
 
-from upsweep.arrays.buffer import PER_THREAD_STREAM, Buffer
-from upsweep.arrays.dtypes import DType
+from upsweep.ir.buffer import PER_THREAD_STREAM, Buffer
+from upsweep.ir.dtypes import DType
 
 
 class CuPyLibrary:

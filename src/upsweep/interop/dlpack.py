@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from upsweep.arrays.buffer import Buffer, row_major_strides
-from upsweep.arrays.dtypes import BFLOAT16, BOOL, FLOATS, INTEGERS, UINT16, DType
-from upsweep.arrays.layout import as_ndarray
+from upsweep.ir.buffer import Buffer, row_major_strides
+from upsweep.ir.dtypes import BFLOAT16, BOOL, FLOATS, INTEGERS, UINT16, DType
+from upsweep.ir.layout import as_ndarray
 
 CPU, CUDA, PINNED, MANAGED = 1, 2, 3, 13
 """The kinds of device."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from upsweep.arrays.dtypes import FLOAT64, INT64, UINT64, DType
+from upsweep.ir.dtypes import FLOAT64, INT64, UINT64, DType
 
 Values = np.ndarray[Any, Any]
 

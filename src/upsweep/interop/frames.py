@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from upsweep.arrays.exact import Values, in_one_type
+from upsweep.interop.exact import Values, in_one_type
 
 # A part of a type's name, and what to do with a column of it.
 _REMEDIES = {

@@ -11,7 +11,7 @@ from functools import wraps
 from types import FunctionType
 from typing import Any, ParamSpec, TypeVar, cast
 
-from upsweep.arrays.float_mode import TINY, unflushed
+from upsweep.interop.float_mode import TINY, unflushed
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")

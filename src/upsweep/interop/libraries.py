@@ -9,8 +9,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from upsweep.arrays.buffer import Allocator, Buffer
-from upsweep.arrays.dtypes import DType
+from upsweep.ir.buffer import Allocator, Buffer
+from upsweep.ir.dtypes import DType
 
 
 class Library(Allocator, Protocol):
@@ -31,8 +31,8 @@ class Library(Allocator, Protocol):
 
 # Module, the name of its array class, our adapter.
 _ADAPTERS = (
-    ("torch", "Tensor", "upsweep.arrays.torch"),
-    ("cupy", "ndarray", "upsweep.arrays.cupy"),
+    ("torch", "Tensor", "upsweep.interop.torch"),
+    ("cupy", "ndarray", "upsweep.interop.cupy"),
     ("jax", "Array", "upsweep.xla.library"),
     ("jax.core", "Tracer", "upsweep.xla.library"),
 )
@@ -80,7 +80,7 @@ def _search(kind: type) -> Library:
     for array_type, library in _registered.items():
         if issubclass(kind, array_type):
             return library
-    adapter = "upsweep.arrays.numpy"
+    adapter = "upsweep.interop.numpy"
     for module, class_name, candidate in _ADAPTERS:
         if issubclass(kind, getattr(sys.modules.get(module), class_name, ())):
             adapter = candidate

@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from upsweep.arrays.dtypes import FLOAT64, INT64, UINT64, DType
-from upsweep.arrays.exact import (
+from upsweep.interop.exact import (
     InexactError,
     Values,
     in_one_type,
@@ -17,6 +16,7 @@ from upsweep.arrays.exact import (
     scalar_as,
     typed_scalar,
 )
+from upsweep.ir.dtypes import FLOAT64, INT64, UINT64, DType
 
 LISTS = (list, tuple, range, deque, UserList)
 

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from upsweep.arrays import dlpack, frames, layout, lists
-from upsweep.arrays.buffer import HOST, Buffer
-from upsweep.arrays.dtypes import UINT8, DType
-from upsweep.arrays.exact import InexactError
+from upsweep.interop import dlpack, frames, lists
+from upsweep.interop.exact import InexactError
+from upsweep.ir import layout
+from upsweep.ir.buffer import HOST, Buffer
+from upsweep.ir.dtypes import UINT8, DType
 
 _DLPACK_HOST_DEVICES = (1, 3)  # plain and pinned memory
 

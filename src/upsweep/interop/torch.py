@@ -10,8 +10,8 @@ import torch
 from torch.autograd import forward_ad
 from torch.utils import _python_dispatch
 
-from upsweep.arrays.buffer import HOST, Buffer, row_major_strides
-from upsweep.arrays.dtypes import MACHINE_TYPES, DType
+from upsweep.ir.buffer import HOST, Buffer, row_major_strides
+from upsweep.ir.dtypes import MACHINE_TYPES, DType
 
 _TO_TORCH = {
     dtype: getattr(torch, dtype.name)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from upsweep.arrays.buffer import Buffer
-from upsweep.expr import forms
-from upsweep.expr.code import Function, slot_of
+from upsweep.ir import forms
+from upsweep.ir.buffer import Buffer
+from upsweep.ir.code import Function, slot_of
 
 
 @dataclass(slots=True)

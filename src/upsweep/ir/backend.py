@@ -5,14 +5,14 @@ from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Protocol
 
-from upsweep.arrays.buffer import HOST, Allocator, Buffer
-from upsweep.expr.access import Length, View
-from upsweep.expr.code import Function
-from upsweep.expr.segments import Fold, Segments
-from upsweep.memory.holds import held, release_passed
+from upsweep.ir.access import Length, View
+from upsweep.ir.buffer import HOST, Allocator, Buffer
+from upsweep.ir.code import Function
+from upsweep.ir.segments import Fold, Segments
+from upsweep.memory.deferred_free import held, release_passed
 
 if TYPE_CHECKING:
-    from upsweep.cuda.runtime.device import Inbox
+    from upsweep.backends.cuda.runtime.device import Inbox
 
 
 class CompactAndPad(Protocol):
@@ -314,10 +314,12 @@ def open_backend(allocator: Allocator, device: int) -> Backend:
 
 @cache
 def _cpu_backend() -> Backend:
-    backend: Backend = import_module("upsweep.cpu.backend").CpuBackend()
+    backend: Backend = import_module("upsweep.backends.cpu.backend").CpuBackend()
     return backend
 
 
 @cache
 def _cuda_modules() -> tuple[Any, Any]:
-    return import_module("upsweep.cuda.backend"), import_module("upsweep.cuda.runtime")
+    return import_module("upsweep.backends.cuda.backend"), import_module(
+        "upsweep.backends.cuda.runtime"
+    )

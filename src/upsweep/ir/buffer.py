@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from upsweep.arrays.dtypes import DType
+from upsweep.ir.dtypes import DType
 
 HOST = -1
 """The device number of ordinary memory. GPUs count from 0."""

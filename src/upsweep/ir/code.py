@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from upsweep.arrays.buffer import Buffer
-from upsweep.arrays.dtypes import DType
-from upsweep.expr.interned import Interned
+from upsweep.ir.buffer import Buffer
+from upsweep.ir.dtypes import DType
+from upsweep.ir.interned import Interned
 
 
 class Step(NamedTuple):

@@ -7,9 +7,9 @@ Its slots are its own, in the order each class gives, then those of its parts fr
 from dataclasses import dataclass
 from functools import cached_property
 
-from upsweep.arrays.dtypes import INT64, DType
-from upsweep.expr.code import Code
-from upsweep.expr.interned import Interned
+from upsweep.ir.code import Code
+from upsweep.ir.dtypes import INT64, DType
+from upsweep.ir.interned import Interned
 
 Fields = tuple[DType, ...]
 

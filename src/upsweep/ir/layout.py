@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from upsweep.arrays.buffer import Buffer, row_major_strides
-from upsweep.arrays.dtypes import UINT8, UNSIGNED_OF_SIZE
+from upsweep.ir.buffer import Buffer, row_major_strides
+from upsweep.ir.dtypes import UINT8, UNSIGNED_OF_SIZE
 
 _NOWHERE = 256  # for an empty buffer, as NumPy would allocate if the address were 0
 _MOST_WORK = 10_000  # to tell whether strided windows meet, which is NP-complete

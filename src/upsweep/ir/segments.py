@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import IntEnum
 
-from upsweep.expr.access import View
+from upsweep.ir.access import View
 
 
 @dataclass(slots=True)

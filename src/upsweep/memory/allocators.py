@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
-from upsweep.arrays.buffer import HOST
-from upsweep.arrays.resources import Resource, chosen
+from upsweep.backends.resources import Resource, chosen
+from upsweep.ir.buffer import HOST
 from upsweep.memory.streams import open_gpu
 
 

@@ -10,12 +10,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from upsweep.arrays.resources import Lease
-from upsweep.memory.holds import hold, release_all_passed
+from upsweep.backends.resources import Lease
+from upsweep.memory.deferred_free import hold, release_all_passed
 from upsweep.memory.streams import open_gpu
 
 if TYPE_CHECKING:
-    from upsweep.cuda.runtime.device import Device, Mark, Memory
+    from upsweep.backends.cuda.runtime.device import Device, Mark, Memory
 
 # Freeing memory that is not the pool's waits for the device, so this much is kept for reuse.
 SPARE_BYTES = 256 << 20

@@ -8,7 +8,7 @@ from collections import deque
 from typing import TYPE_CHECKING, TypeAlias
 
 if TYPE_CHECKING:
-    from upsweep.cuda.runtime.device import Mark
+    from upsweep.backends.cuda.runtime.device import Mark
 
 Lines: TypeAlias = "dict[object, deque[tuple[Mark, object]]]"
 

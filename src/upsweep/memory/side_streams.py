@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from upsweep.cuda.runtime.device import Device, Mark
+    from upsweep.backends.cuda.runtime.device import Device, Mark
 
 _MOST = 8
 

@@ -8,12 +8,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Protocol
 
-from upsweep.arrays.buffer import LEGACY_STREAM
+from upsweep.ir.buffer import LEGACY_STREAM
 from upsweep.memory.blocks import retire
 
 if TYPE_CHECKING:
-    from upsweep.arrays.libraries import Library
-    from upsweep.cuda.runtime.device import Device, Mark
+    from upsweep.backends.cuda.runtime.device import Device, Mark
+    from upsweep.interop.libraries import Library
 
 _MOST_MARKS = 8
 

@@ -6,10 +6,10 @@ import sys
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
-from upsweep.arrays.buffer import PER_THREAD_STREAM, Buffer
-from upsweep.arrays.dtypes import DType
-from upsweep.arrays.libraries import Library
-from upsweep.memory.holds import hold
+from upsweep.interop.libraries import Library
+from upsweep.ir.buffer import PER_THREAD_STREAM, Buffer
+from upsweep.ir.dtypes import DType
+from upsweep.memory.deferred_free import hold
 from upsweep.memory.storage import Storage
 from upsweep.memory.streams import Stream, open_gpu
 

@@ -7,10 +7,10 @@ from importlib import import_module
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
 
-from upsweep.arrays.buffer import LEGACY_STREAM, PER_THREAD_STREAM
+from upsweep.ir.buffer import LEGACY_STREAM, PER_THREAD_STREAM
 
 if TYPE_CHECKING:
-    from upsweep.cuda.runtime.device import Device
+    from upsweep.backends.cuda.runtime.device import Device
 
 
 class HasCudaStream(Protocol):
@@ -94,4 +94,4 @@ def locate(address: int) -> tuple[str, int]:
 
 @cache
 def _runtime() -> Any:
-    return import_module("upsweep.cuda.runtime")
+    return import_module("upsweep.backends.cuda.runtime")

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 import upsweep as up
-from upsweep import exponents
-from upsweep.exponents import Number, Pair
+from upsweep.torch import exponents
+from upsweep.torch.exponents import Number, Pair
 from upsweep.torch.library import Tensor, operator
 from upsweep.torch.recurrence import delayed
 

@@ -11,11 +11,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from upsweep.algorithms.backend import open_backend
-from upsweep.arrays import layout
-from upsweep.arrays.buffer import HOST, Allocator, Buffer, row_major_strides
-from upsweep.arrays.dtypes import DType
-from upsweep.arrays.numpy import LIBRARY as NUMPY
+from upsweep.interop.numpy import LIBRARY as NUMPY
+from upsweep.ir import layout
+from upsweep.ir.backend import open_backend
+from upsweep.ir.buffer import HOST, Allocator, Buffer, row_major_strides
+from upsweep.ir.dtypes import DType
 from upsweep.xla import gpu
 from upsweep.xla.narrowing import check_countable, narrowed, narrowing
 from upsweep.xla.session import Session

@@ -8,8 +8,8 @@ import jax
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 
-from upsweep.arrays import dlpack
-from upsweep.arrays.buffer import Buffer
+from upsweep.interop import dlpack
+from upsweep.ir.buffer import Buffer
 from upsweep.memory.blocks import pool_scratch
 from upsweep.memory.streams import open_gpu
 

@@ -8,11 +8,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from upsweep.algorithms.bounded import register_with_jax
-from upsweep.arrays.buffer import HOST, Buffer
-from upsweep.arrays.dtypes import INT64, DType
-from upsweep.arrays.graph_breaks import Detour
-from upsweep.arrays.numpy import LIBRARY as NUMPY
+from upsweep.call.bounded import register_with_jax
+from upsweep.interop.graph_breaks import Detour
+from upsweep.interop.numpy import LIBRARY as NUMPY
+from upsweep.ir.buffer import HOST, Buffer
+from upsweep.ir.dtypes import INT64, DType
 from upsweep.xla import gpu
 from upsweep.xla.eager import TracerFound, run_eagerly
 from upsweep.xla.narrowing import check_countable, default_dtype, narrowed

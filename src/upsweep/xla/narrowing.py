@@ -10,17 +10,17 @@ from typing import Any
 import jax
 import numpy as np
 
-from upsweep.algorithms.bounded import Bounded
-from upsweep.algorithms.glue import fused
-from upsweep.algorithms.sequence import stored
-from upsweep.arrays.buffer import Buffer
-from upsweep.arrays.dtypes import INT64, DType
-from upsweep.expr import errors
-from upsweep.expr.access import Length, View
+from upsweep.call.bounded import Bounded
+from upsweep.call.operand import stored
 from upsweep.expr.items import fields_of
+from upsweep.expr.lambdas import fused
 from upsweep.expr.operators import add, builtin, multiply
 from upsweep.expr.templates import check
 from upsweep.expr.values import cast
+from upsweep.ir import errors
+from upsweep.ir.access import Length, View
+from upsweep.ir.buffer import Buffer
+from upsweep.ir.dtypes import INT64, DType
 
 _REMEDY = "set `jax_enable_x64`, or convert the inputs to 32 bits yourself"
 _WRAPS = "set `jax_enable_x64`, or pass a 32-bit `dtype=` for a total that may wrap round"

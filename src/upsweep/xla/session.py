@@ -6,8 +6,8 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
-from upsweep.arrays.buffer import Buffer
-from upsweep.arrays.dtypes import DType
+from upsweep.ir.buffer import Buffer
+from upsweep.ir.dtypes import DType
 
 current: ContextVar[Session | None] = ContextVar("session", default=None)
 

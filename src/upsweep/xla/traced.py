@@ -11,15 +11,16 @@ import jax
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 
-from upsweep.algorithms.backend import open_backend
-from upsweep.algorithms.checks import kind_of
-from upsweep.algorithms.recording import Recorder, Recording, Replay
-from upsweep.arrays import dlpack, layout
-from upsweep.arrays.buffer import HOST, RECORDED, Allocator, Buffer, row_major_strides
-from upsweep.arrays.dtypes import UINT8, DType
-from upsweep.arrays.errors import CaptureError
-from upsweep.arrays.float_mode import unflushed
-from upsweep.arrays.numpy import LIBRARY as NUMPY
+from upsweep.call.checks import kind_of
+from upsweep.call.recording import Recorder, Recording, Replay
+from upsweep.interop import dlpack
+from upsweep.interop.float_mode import unflushed
+from upsweep.interop.numpy import LIBRARY as NUMPY
+from upsweep.ir import layout
+from upsweep.ir.backend import open_backend
+from upsweep.ir.buffer import HOST, RECORDED, Allocator, Buffer, row_major_strides
+from upsweep.ir.capture import CaptureError
+from upsweep.ir.dtypes import UINT8, DType
 from upsweep.xla import gpu
 from upsweep.xla.narrowing import check_countable, narrowed, narrowing
 from upsweep.xla.session import Session

@@ -1,6 +1,6 @@
 import pytest
 
-from upsweep.cpu import threads as settings
+from upsweep.backends.cpu.runtime import threads as settings
 
 
 @pytest.fixture

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from upsweep.arrays.buffer import HOST, Buffer
-from upsweep.arrays.dtypes import BOOL, INT64
-from upsweep.cpu.backend import CpuBackend
-from upsweep.expr import access
-from upsweep.expr.access import Length
-from upsweep.expr.code import Code, Function, Step
+from upsweep.backends.cpu.backend import CpuBackend
+from upsweep.ir import access
+from upsweep.ir.access import Length
+from upsweep.ir.buffer import HOST, Buffer
+from upsweep.ir.code import Code, Function, Step
+from upsweep.ir.dtypes import BOOL, INT64
 
 cpu = CpuBackend()
 GUARD = 64

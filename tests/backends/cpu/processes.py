@@ -6,8 +6,8 @@ import sys
 import textwrap
 from pathlib import Path
 
-ROOT = Path(__file__).parents[2]
-PRELUDE = "import sys\nimport numpy as np\nfrom tests.cpu import core\n"
+ROOT = Path(__file__).parents[3]
+PRELUDE = "import sys\nimport numpy as np\nfrom tests.backends.cpu import core\n"
 
 
 def start_python(script, **environment):

@@ -6,13 +6,22 @@ import numpy as np
 import pytest
 
 import upsweep as up
-from tests.cpu import core
-from tests.cpu.core import add, assert_same_bits, checked, cpu, guarded, join, untouched, view
-from upsweep.arrays.dtypes import BOOL, INT64, MACHINE_TYPES
-from upsweep.cpu import tuning
-from upsweep.expr import access
-from upsweep.expr.access import POSITIONS, Length
-from upsweep.expr.code import Step
+from tests.backends.cpu import core
+from tests.backends.cpu.core import (
+    add,
+    assert_same_bits,
+    checked,
+    cpu,
+    guarded,
+    join,
+    untouched,
+    view,
+)
+from upsweep.backends.cpu import tuning
+from upsweep.ir import access
+from upsweep.ir.access import POSITIONS, Length
+from upsweep.ir.code import Step
+from upsweep.ir.dtypes import BOOL, INT64, MACHINE_TYPES
 
 pytestmark = pytest.mark.usefixtures("three_threads")
 

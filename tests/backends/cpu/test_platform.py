@@ -5,9 +5,9 @@ import pytest
 from llvmlite import binding as llvm
 
 import upsweep as up
-from tests.cpu.processes import run_python
-from upsweep.cpu import compiler, subnormals
-from upsweep.cpu.emitter import WORD, Emitter
+from tests.backends.cpu.processes import run_python
+from upsweep.backends.cpu.codegen.emitter import WORD, Emitter
+from upsweep.backends.cpu.runtime import compiler, subnormals
 
 TINY = np.random.default_rng(0).permutation(np.arange(1, 2**19, dtype=np.uint32)).view(np.float32)
 
@@ -91,7 +91,7 @@ def test_a_missing_symbol_is_an_error_each_time(capfd):
 def test_on_windows_a_scan_yields_by_its_own_function():
     script = """
         import importlib, upsweep as up
-        from upsweep.cpu import blocks, compiler
+        from upsweep.backends.cpu import blocks, compiler
         sys.platform, real = "win32", sys.platform
         importlib.reload(blocks)
         sys.platform = real

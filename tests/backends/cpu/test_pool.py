@@ -7,12 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from tests.cpu import core
-from tests.cpu.processes import run_python
-from upsweep.cpu import pool, tuning
-from upsweep.expr.access import Length, mapped
-from upsweep.expr.code import Step
-from upsweep.expr.errors import BAD_INDEX, fault
+from tests.backends.cpu import core
+from tests.backends.cpu.processes import run_python
+from upsweep.backends.cpu import tuning
+from upsweep.backends.cpu.runtime import pool
+from upsweep.ir.access import Length, mapped
+from upsweep.ir.code import Step
+from upsweep.ir.errors import BAD_INDEX, fault
 
 PATIENCE = 60  # seconds after which a wait has surely failed
 
@@ -94,8 +95,8 @@ def test_ctrl_c_stops_a_long_kernel():
     run_python(
         """
         import os, signal, threading
-        from upsweep.expr.access import POSITIONS, Length, mapped
-        from upsweep.expr.code import Step
+        from upsweep.ir.access import POSITIONS, Length, mapped
+        from upsweep.ir.code import Step
         f8 = np.dtype(float)
         root = core.function([int], Step("cast", f8, (0,)), Step("sqrt", f8, (1,)), results=(2,))
         def total(n):
@@ -154,7 +155,7 @@ def test_fork_while_another_thread_works_and_compiles():
     run_python(
         """
         import os, signal, threading
-        from tests.cpu.test_pool import meet
+        from tests.backends.cpu.test_pool import meet
         x = np.arange(1 << 19)
         def work(*dtypes):
             for dtype in dtypes:
@@ -199,7 +200,7 @@ def test_fork_while_a_compile_logs():
     run_python(
         """
         import os, signal, threading
-        from upsweep.cpu import compiler
+        from upsweep.backends.cpu import compiler
         compiling, forking = threading.Event(), threading.Event()
         os.register_at_fork(before=forking.set)
         import logging

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import upsweep as up
-from tests.cpu.core import assert_same_bits, checked, guarded
-from upsweep.cpu import tuning
+from tests.backends.cpu.core import assert_same_bits, checked, guarded
+from upsweep.backends.cpu import tuning
 
 SHAPES = [(2**20, 1), (2**18, 7), (2**17 + 1, 8), (2**14 + 5, 67), (70, 2 * tuning.BLOCK + 3)]
 

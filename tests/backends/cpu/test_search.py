@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import upsweep as up
-from upsweep.cpu import search, tuning
+from upsweep.backends.cpu import tuning
+from upsweep.backends.cpu.search import dispatch as search
 
 LENGTH = tuning.ORDERED_NEEDLES_FROM + 37
 RANDOM = np.random.default_rng(0)

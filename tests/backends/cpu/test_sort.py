@@ -4,11 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import upsweep as up
-from tests.cpu import core
-from tests.cpu.core import assert_same_bits, checked, cpu, guarded, view
-from upsweep.arrays.dtypes import BOOL, FLOATS, MACHINE_TYPES
-from upsweep.cpu import tuning
-from upsweep.expr.access import POSITIONS, Length
+from tests.backends.cpu import core
+from tests.backends.cpu.core import assert_same_bits, checked, cpu, guarded, view
+from upsweep.backends.cpu import tuning
+from upsweep.ir.access import POSITIONS, Length
+from upsweep.ir.dtypes import BOOL, FLOATS, MACHINE_TYPES
 
 pytestmark = pytest.mark.usefixtures("three_threads")
 

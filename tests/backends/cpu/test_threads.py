@@ -3,9 +3,9 @@ import os
 import numpy as np
 import pytest
 
-from upsweep.cpu import threads as settings
-from upsweep.cpu.quota import cpu_quota
-from upsweep.cpu.threads import get_num_threads
+from upsweep.backends.cpu.runtime import threads as settings
+from upsweep.backends.cpu.runtime.quota import cpu_quota
+from upsweep.backends.cpu.runtime.threads import get_num_threads
 
 
 @pytest.fixture(autouse=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.backends import open_backend
+from tests.devices import open_backend
 
 
 @pytest.fixture

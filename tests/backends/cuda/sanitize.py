@@ -1,4 +1,4 @@
-"""`python -m tests.gpu.sanitize [TOOL...]` runs the marked tests under compute-sanitizer."""
+"""`python -m tests.backends.cuda.sanitize [TOOL...]` runs the marked tests under compute-sanitizer."""
 
 import os
 import shutil
@@ -18,8 +18,8 @@ def main(tools: list[str]) -> int:
         "-m",
         "pytest",
         "-q",
-        "tests/gpu",
-        "tests/kernels",
+        "tests/backends/cuda",
+        "tests/backends/cuda/kernels",
         "tests/conformance",
         "--backends=cuda",
         "-m",

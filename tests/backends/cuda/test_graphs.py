@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import upsweep as up
-from tests.gpu.calls import CALLS, assert_matches_cpu, draw_inputs, place
+from tests.backends.cuda.calls import CALLS, assert_matches_cpu, draw_inputs, place
 
 FOR_FUNCTIONS = {"bitcast", "cast"}
 FOR_MEMORY = {"asarray", "empty", "use_allocator"}

@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 
 import upsweep as up
-from tests.gpu import calls
-from tests.gpu.calls import CALLS, assert_matches_cpu, draw_inputs, place
-from upsweep.memory import holds
+from tests.backends.cuda import calls
+from tests.backends.cuda.calls import CALLS, assert_matches_cpu, draw_inputs, place
+from upsweep.memory import deferred_free
 from upsweep.memory.streams import Stream
 
 pytestmark = pytest.mark.card_only
@@ -86,7 +86,7 @@ def test_work_goes_to_the_stream_and_a_dropped_input_is_not_reused(torch, stream
     up.synchronize()
     assert np.array_equal(get(ordered), FALLING[::-1])
     assert not any(get(other).any() for other in others)
-    assert not holds.held
+    assert not deferred_free.held
 
 
 def on_stream(monkeypatch, stream):
@@ -121,19 +121,19 @@ def test_a_graph_keeps_its_memory_until_it_is_destroyed(core):
     builder = device.create_graph_builder().begin_building("global")
     total = up.reduce(up.sort(x, stream=builder), stream=builder)
     del old, large  # neither may spoil the capture
-    graph, lines = builder.end_building().complete(), set(holds._held_by_graphs)
+    graph, lines = builder.end_building().complete(), set(deferred_free._held_by_graphs)
     builder.close()
     up.synchronize()
-    assert lines & set(holds._held_by_graphs)
+    assert lines & set(deferred_free._held_by_graphs)
     graph.launch(device.default_stream)
     assert int(total) == FALLING.sum()
     graph.close()
     for _ in range(10_000):  # the driver tells us from a thread of its own
         up.synchronize()
-        if not lines & set(holds._held_by_graphs):
+        if not lines & set(deferred_free._held_by_graphs):
             break
         threading.Event().wait(0.001)
-    assert not lines & set(holds._held_by_graphs)
+    assert not lines & set(deferred_free._held_by_graphs)
 
 
 def test_a_named_stream_is_captured_by_pytorch(torch):
@@ -318,13 +318,13 @@ def test_threads_share_an_array_on_streams_of_their_own_and_leave_nothing(gpu, c
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(work, [*streams, 2, 2]))
     assert pool_in_use(gpu) <= before
-    assert not holds.held
+    assert not deferred_free.held
 
 
 def test_a_threads_default_stream_is_captured(core):
     from cuda.bindings import driver
 
-    from upsweep.cuda.runtime.calls import call
+    from upsweep.backends.cuda.runtime.calls import call
 
     x, out = (up.asarray(FALLING, memory="device") for _ in range(2))
     up.copy(x, out=out)

@@ -1,4 +1,4 @@
-"""Every kernel, on inputs small enough for compute-sanitizer: `python -m tests.gpu.sanitize`."""
+"""Every kernel, on inputs small enough for compute-sanitizer: `python -m tests.backends.cuda.sanitize`."""
 
 import numpy as np
 import pytest

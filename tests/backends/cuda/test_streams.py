@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import upsweep as up
-from tests.gpu.calls import CALLS, assert_matches_cpu, draw_inputs, place
+from tests.backends.cuda.calls import CALLS, assert_matches_cpu, draw_inputs, place
 
 pytestmark = pytest.mark.card_only
 

@@ -3,25 +3,25 @@
 import ctypes
 import threading
 
-from upsweep.arrays.buffer import Buffer
-from upsweep.cpu.compact import compact
-from upsweep.cpu.fold_columns import fold_columns
-from upsweep.cpu.fold_segments import fold_segments
-from upsweep.cpu.merge import merge
-from upsweep.cpu.merge_sort import merge_sort
-from upsweep.cpu.peaks import peaks
-from upsweep.cpu.reduce import reduce
-from upsweep.cpu.scan import scan
-from upsweep.cpu.scatter import scatter
-from upsweep.cpu.search import search
-from upsweep.cpu.sort import sort
-from upsweep.cpu.sort_segments import sort_segments
-from upsweep.cpu.tally import tally
-from upsweep.cpu.topk import topk
-from upsweep.cpu.transform import transform
-from upsweep.expr.access import Length, View
-from upsweep.expr.code import Function
-from upsweep.expr.errors import CLAIMED, RECORD_WORDS, decode
+from upsweep.backends.cpu.compact import compact
+from upsweep.backends.cpu.group_maxima import peaks
+from upsweep.backends.cpu.histogram import tally
+from upsweep.backends.cpu.merge import merge
+from upsweep.backends.cpu.merge_sort import merge_sort
+from upsweep.backends.cpu.reduce import reduce
+from upsweep.backends.cpu.scan import scan
+from upsweep.backends.cpu.scan_columns import fold_columns
+from upsweep.backends.cpu.scan_segments import fold_segments
+from upsweep.backends.cpu.scatter import scatter
+from upsweep.backends.cpu.search.dispatch import search
+from upsweep.backends.cpu.sort.dispatch import sort
+from upsweep.backends.cpu.sort.segments import sort_segments
+from upsweep.backends.cpu.topk import topk
+from upsweep.backends.cpu.transform import transform
+from upsweep.ir.access import Length, View
+from upsweep.ir.buffer import Buffer
+from upsweep.ir.code import Function
+from upsweep.ir.errors import CLAIMED, RECORD_WORDS, decode
 
 
 class _ErrorRecord(threading.local):

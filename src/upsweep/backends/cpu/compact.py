@@ -10,13 +10,13 @@ from functools import cache
 import numpy as np
 from llvmlite import ir
 
-from upsweep.arrays.dtypes import BOOL, INT64, UINT16
-from upsweep.cpu import tuning
-from upsweep.cpu.blocks import BlockEmitter, Kernel
-from upsweep.cpu.emitter import BYTE, WORD, Cells, Emitter, Word
-from upsweep.cpu.views import Writer, bind_reader, bind_writer
-from upsweep.expr.access import View
-from upsweep.expr.forms import Form
+from upsweep.backends.cpu import tuning
+from upsweep.backends.cpu.codegen.blocks import BlockEmitter, Kernel
+from upsweep.backends.cpu.codegen.emitter import BYTE, WORD, Cells, Emitter, Word
+from upsweep.backends.cpu.codegen.views import Writer, bind_reader, bind_writer
+from upsweep.ir.access import View
+from upsweep.ir.dtypes import BOOL, INT64, UINT16
+from upsweep.ir.forms import Form
 
 _FLAGS = ir.VectorType(BYTE, 32)
 _OFFSETS = ir.VectorType(ir.IntType(16), 8)

@@ -2,10 +2,10 @@
 
 from functools import cache
 
-from upsweep.cpu.rows import RowEmitter, RowKernel
-from upsweep.cpu.views import bind_reader, bind_writer
-from upsweep.expr.access import View
-from upsweep.expr.forms import Form
+from upsweep.backends.cpu.codegen.rows import RowEmitter, RowKernel
+from upsweep.backends.cpu.codegen.views import bind_reader, bind_writer
+from upsweep.ir.access import View
+from upsweep.ir.forms import Form
 
 
 def peaks(words: View, group: int, out: View, groups: int) -> None:

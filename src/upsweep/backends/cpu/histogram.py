@@ -5,15 +5,15 @@ from functools import cache
 
 import numpy as np
 
-from upsweep.arrays.buffer import Buffer
-from upsweep.arrays.dtypes import DType
-from upsweep.arrays.resources import host_scratch
-from upsweep.cpu import pool
-from upsweep.cpu.emitter import Word, memory_type
-from upsweep.cpu.memory import Array, address_of, array_at
-from upsweep.cpu.updates import UpdateEmitter, UpdateKernel
-from upsweep.expr.access import View
-from upsweep.expr.forms import Form
+from upsweep.backends.cpu.codegen.emitter import Word, memory_type
+from upsweep.backends.cpu.codegen.updates import UpdateEmitter, UpdateKernel
+from upsweep.backends.cpu.runtime import pool
+from upsweep.backends.cpu.runtime.memory import Array, address_of, array_at
+from upsweep.backends.resources import host_scratch
+from upsweep.ir.access import View
+from upsweep.ir.buffer import Buffer
+from upsweep.ir.dtypes import DType
+from upsweep.ir.forms import Form
 
 _ITEMS_FOR_EACH_BIN = 4  # below which a thread's table costs more to clear and add than it saves
 _SPACING = 32  # bins between tables, so that small ones share no cache line

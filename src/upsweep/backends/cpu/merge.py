@@ -8,14 +8,20 @@ from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
-from upsweep.arrays.dtypes import BOOL
-from upsweep.cpu.blocks import BlockEmitter, Kernel
-from upsweep.cpu.emitter import BIT, WORD, Emitter, Item, Slots, Value, Word
-from upsweep.cpu.functions import emit_check
-from upsweep.cpu.views import Reader, Writer, bind_function, bind_reader, bind_writer
-from upsweep.expr.access import View
-from upsweep.expr.code import Code, Function
-from upsweep.expr.forms import Form
+from upsweep.backends.cpu.codegen.blocks import BlockEmitter, Kernel
+from upsweep.backends.cpu.codegen.emitter import BIT, WORD, Emitter, Item, Slots, Value, Word
+from upsweep.backends.cpu.codegen.functions import emit_check
+from upsweep.backends.cpu.codegen.views import (
+    Reader,
+    Writer,
+    bind_function,
+    bind_reader,
+    bind_writer,
+)
+from upsweep.ir.access import View
+from upsweep.ir.code import Code, Function
+from upsweep.ir.dtypes import BOOL
+from upsweep.ir.forms import Form
 
 Less = Callable[[Item, Item], Value]
 

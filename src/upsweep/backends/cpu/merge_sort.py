@@ -6,16 +6,16 @@ A pass in which an inconsistent comparison would lose items is dropped.
 from array import array
 from functools import cache
 
-from upsweep.arrays.dtypes import INT64
-from upsweep.cpu.blocks import BlockEmitter, Kernel
-from upsweep.cpu.emitter import WORD
-from upsweep.cpu.memory import Columns, columns_form
-from upsweep.cpu.merge import MergePath, Side, bind_less
-from upsweep.cpu.transform import transform
-from upsweep.cpu.views import bind_reader, bind_writer
-from upsweep.expr.access import View
-from upsweep.expr.code import Code, Function
-from upsweep.expr.forms import Fields
+from upsweep.backends.cpu.codegen.blocks import BlockEmitter, Kernel
+from upsweep.backends.cpu.codegen.emitter import WORD
+from upsweep.backends.cpu.codegen.views import bind_reader, bind_writer
+from upsweep.backends.cpu.merge import MergePath, Side, bind_less
+from upsweep.backends.cpu.runtime.memory import Columns, columns_form
+from upsweep.backends.cpu.transform import transform
+from upsweep.ir.access import View
+from upsweep.ir.code import Code, Function
+from upsweep.ir.dtypes import INT64
+from upsweep.ir.forms import Fields
 
 
 def merge_sort(source: View, less: Function, out: View, length: int) -> None:

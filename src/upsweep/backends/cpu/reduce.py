@@ -6,14 +6,20 @@ BLOCK / LANES, so the result is repeatable and nearly as accurate as a pairwise 
 
 from functools import cache
 
-from upsweep.arrays.dtypes import FLOATS
-from upsweep.cpu import tuning
-from upsweep.cpu.blocks import Block, BlockEmitter, Kernel
-from upsweep.cpu.emitter import Cells, Emitter, Item, Word
-from upsweep.cpu.views import Operator, Reader, bind_operator, bind_reader, bind_writer
-from upsweep.expr.access import View
-from upsweep.expr.code import Code, Function
-from upsweep.expr.forms import Fields, Form
+from upsweep.backends.cpu import tuning
+from upsweep.backends.cpu.codegen.blocks import Block, BlockEmitter, Kernel
+from upsweep.backends.cpu.codegen.emitter import Cells, Emitter, Item, Word
+from upsweep.backends.cpu.codegen.views import (
+    Operator,
+    Reader,
+    bind_operator,
+    bind_reader,
+    bind_writer,
+)
+from upsweep.ir.access import View
+from upsweep.ir.code import Code, Function
+from upsweep.ir.dtypes import FLOATS
+from upsweep.ir.forms import Fields, Form
 
 
 def reduce(source: View, operator: Function, init: View | None, out: View, length: int) -> None:

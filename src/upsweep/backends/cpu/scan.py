@@ -8,14 +8,21 @@ reads each before writing that position, so a scan may be in place.
 from dataclasses import dataclass
 from functools import cache
 
-from upsweep.cpu import tuning
-from upsweep.cpu.blocks import Block, BlockEmitter, Kernel
-from upsweep.cpu.emitter import Emitter, Item, Variable, Word
-from upsweep.cpu.reduce import block_total, has_floats
-from upsweep.cpu.views import Operator, Reader, Writer, bind_operator, bind_reader, bind_writer
-from upsweep.expr.access import View
-from upsweep.expr.code import Code, Function
-from upsweep.expr.forms import Fields, Form, Mapped
+from upsweep.backends.cpu import tuning
+from upsweep.backends.cpu.codegen.blocks import Block, BlockEmitter, Kernel
+from upsweep.backends.cpu.codegen.emitter import Emitter, Item, Variable, Word
+from upsweep.backends.cpu.codegen.views import (
+    Operator,
+    Reader,
+    Writer,
+    bind_operator,
+    bind_reader,
+    bind_writer,
+)
+from upsweep.backends.cpu.reduce import block_total, has_floats
+from upsweep.ir.access import View
+from upsweep.ir.code import Code, Function
+from upsweep.ir.forms import Fields, Form, Mapped
 
 
 def scan(

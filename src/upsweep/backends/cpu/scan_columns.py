@@ -2,16 +2,16 @@
 
 from functools import cache
 
-from upsweep.cpu import tuning
-from upsweep.cpu.blocks import BlockEmitter, Kernel
-from upsweep.cpu.emitter import Word
-from upsweep.cpu.prefetch import ROWS_AHEAD, bind_row_prefetch
-from upsweep.cpu.stretches import bind_loop
-from upsweep.cpu.views import bind_operator, bind_reader, bind_writer
-from upsweep.expr.access import View
-from upsweep.expr.code import Code, Function
-from upsweep.expr.forms import Form
-from upsweep.expr.segments import Fold, Segments
+from upsweep.backends.cpu import tuning
+from upsweep.backends.cpu.codegen.blocks import BlockEmitter, Kernel
+from upsweep.backends.cpu.codegen.emitter import Word
+from upsweep.backends.cpu.codegen.prefetch import ROWS_AHEAD, bind_row_prefetch
+from upsweep.backends.cpu.codegen.row_loops import bind_loop
+from upsweep.backends.cpu.codegen.views import bind_operator, bind_reader, bind_writer
+from upsweep.ir.access import View
+from upsweep.ir.code import Code, Function
+from upsweep.ir.forms import Form
+from upsweep.ir.segments import Fold, Segments
 
 
 def fold_columns(

@@ -8,19 +8,25 @@ from functools import cache
 
 import numpy as np
 
-from upsweep.arrays.dtypes import BOOL, INT64
-from upsweep.cpu import tuning
-from upsweep.cpu.blocks import Block, BlockEmitter, Kernel
-from upsweep.cpu.emitter import Emitter, Item, Word
-from upsweep.cpu.memory import view_of
-from upsweep.cpu.reduce import block_total, has_floats
-from upsweep.cpu.scan import Sweep
-from upsweep.cpu.transform import transform
-from upsweep.cpu.views import Reader, bind_operator, bind_reader, bind_writer, stepped
-from upsweep.expr.access import View
-from upsweep.expr.code import Code, Function
-from upsweep.expr.forms import Form
-from upsweep.expr.segments import Fold, Segments
+from upsweep.backends.cpu import tuning
+from upsweep.backends.cpu.codegen.blocks import Block, BlockEmitter, Kernel
+from upsweep.backends.cpu.codegen.emitter import Emitter, Item, Word
+from upsweep.backends.cpu.codegen.views import (
+    Reader,
+    bind_operator,
+    bind_reader,
+    bind_writer,
+    stepped,
+)
+from upsweep.backends.cpu.reduce import block_total, has_floats
+from upsweep.backends.cpu.runtime.memory import view_of
+from upsweep.backends.cpu.scan import Sweep
+from upsweep.backends.cpu.transform import transform
+from upsweep.ir.access import View
+from upsweep.ir.code import Code, Function
+from upsweep.ir.dtypes import BOOL, INT64
+from upsweep.ir.forms import Form
+from upsweep.ir.segments import Fold, Segments
 
 
 def fold_segments(

@@ -3,14 +3,14 @@
 import math
 from functools import cache
 
-from upsweep.cpu import tuning
-from upsweep.cpu.emitter import Word
-from upsweep.cpu.scatter_rows import scatter_rows
-from upsweep.cpu.updates import UpdateEmitter, UpdateKernel
-from upsweep.cpu.views import bind_reader, bind_updater
-from upsweep.expr.access import View
-from upsweep.expr.code import Code, Function
-from upsweep.expr.forms import Dense, Form, Strided, Zipped
+from upsweep.backends.cpu import tuning
+from upsweep.backends.cpu.codegen.emitter import Word
+from upsweep.backends.cpu.codegen.updates import UpdateEmitter, UpdateKernel
+from upsweep.backends.cpu.codegen.views import bind_reader, bind_updater
+from upsweep.backends.cpu.scatter_rows import scatter_rows
+from upsweep.ir.access import View
+from upsweep.ir.code import Code, Function
+from upsweep.ir.forms import Dense, Form, Strided, Zipped
 
 
 def scatter(

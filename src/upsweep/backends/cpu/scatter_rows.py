@@ -7,15 +7,16 @@ from array import array
 from collections.abc import Callable
 from functools import cache, partial
 
-from upsweep.arrays.dtypes import INT64
-from upsweep.cpu import compiler, pool, tuning
-from upsweep.cpu.emitter import WORD, Emitter, Word
-from upsweep.cpu.prefetch import ROWS_AHEAD, prefetch_row
-from upsweep.cpu.stretches import bind_loop
-from upsweep.cpu.views import bind_reader, bind_updater
-from upsweep.expr.access import View
-from upsweep.expr.code import Code, Function
-from upsweep.expr.forms import Dense, Form
+from upsweep.backends.cpu import tuning
+from upsweep.backends.cpu.codegen.emitter import WORD, Emitter, Word
+from upsweep.backends.cpu.codegen.prefetch import ROWS_AHEAD, prefetch_row
+from upsweep.backends.cpu.codegen.row_loops import bind_loop
+from upsweep.backends.cpu.codegen.views import bind_reader, bind_updater
+from upsweep.backends.cpu.runtime import compiler, pool
+from upsweep.ir.access import View
+from upsweep.ir.code import Code, Function
+from upsweep.ir.dtypes import INT64
+from upsweep.ir.forms import Dense, Form
 
 _NEIGHBOUR_BITS = 2  # rows that share an owner, so that few cache lines have two
 

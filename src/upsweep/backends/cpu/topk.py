@@ -8,14 +8,14 @@ from functools import cache
 
 import numpy as np
 
-from upsweep.arrays.dtypes import INT64
-from upsweep.arrays.resources import host_scratch
-from upsweep.cpu.memory import address_of, view_of
-from upsweep.cpu.rows import RowEmitter, RowKernel
-from upsweep.cpu.transform import transform
-from upsweep.cpu.views import bind_reader, bind_writer
-from upsweep.expr.access import View
-from upsweep.expr.forms import Form
+from upsweep.backends.cpu.codegen.rows import RowEmitter, RowKernel
+from upsweep.backends.cpu.codegen.views import bind_reader, bind_writer
+from upsweep.backends.cpu.runtime.memory import address_of, view_of
+from upsweep.backends.cpu.transform import transform
+from upsweep.backends.resources import host_scratch
+from upsweep.ir.access import View
+from upsweep.ir.dtypes import INT64
+from upsweep.ir.forms import Form
 
 
 def topk(words: View, rows: int, width: int, k: int, last_only: bool, out: View) -> None:

@@ -3,14 +3,14 @@
 import math
 from functools import cache
 
-from upsweep.cpu import tuning
-from upsweep.cpu.blocks import BlockEmitter, Kernel
-from upsweep.cpu.stretches import bind_loop
-from upsweep.cpu.views import bind_reader, bind_writer, gathered
-from upsweep.expr import forms
-from upsweep.expr.access import View
-from upsweep.expr.forms import Form
-from upsweep.expr.operations import MATHS
+from upsweep.backends.cpu import tuning
+from upsweep.backends.cpu.codegen.blocks import BlockEmitter, Kernel
+from upsweep.backends.cpu.codegen.row_loops import bind_loop
+from upsweep.backends.cpu.codegen.views import bind_reader, bind_writer, gathered
+from upsweep.ir import forms
+from upsweep.ir.access import View
+from upsweep.ir.forms import Form
+from upsweep.ir.operations import MATHS
 
 _SCALAR_ONLY = MATHS | {"check", "divide", "gcd", "load", "remainder"}
 

@@ -1,26 +1,26 @@
 """The core operations on a GPU, for one call."""
 
-from upsweep.arrays.buffer import Buffer
-from upsweep.cuda.compact import compact, compact_and_pad
-from upsweep.cuda.fold_segments import fold_columns, fold_segments
-from upsweep.cuda.merge import merge
-from upsweep.cuda.merge_sort import merge_sort
-from upsweep.cuda.peaks import peaks
-from upsweep.cuda.queue import Queue
-from upsweep.cuda.reduce import reduce
-from upsweep.cuda.runs import reduce_runs, scan_runs
-from upsweep.cuda.runtime import opened
-from upsweep.cuda.runtime.device import Inbox
-from upsweep.cuda.scan import scan
-from upsweep.cuda.search import search
-from upsweep.cuda.sort import sort
-from upsweep.cuda.sort_segments import sort_segments
-from upsweep.cuda.tally import tally
-from upsweep.cuda.top_few import top_few
-from upsweep.cuda.topk import topk
-from upsweep.cuda.total_rows import total_few_rows, total_rows
-from upsweep.cuda.transform import transform
-from upsweep.expr.errors import decode
+from upsweep.backends.cuda.compact import compact, compact_and_pad
+from upsweep.backends.cuda.group_maxima import peaks
+from upsweep.backends.cuda.histogram import tally
+from upsweep.backends.cuda.merge import merge
+from upsweep.backends.cuda.merge_sort import merge_sort
+from upsweep.backends.cuda.reduce import reduce
+from upsweep.backends.cuda.reduce_rows import total_few_rows, total_rows
+from upsweep.backends.cuda.runs import reduce_runs, scan_runs
+from upsweep.backends.cuda.runtime import opened
+from upsweep.backends.cuda.runtime.device import Inbox
+from upsweep.backends.cuda.runtime.queue import Queue
+from upsweep.backends.cuda.scan import scan
+from upsweep.backends.cuda.scan_segments import fold_columns, fold_segments
+from upsweep.backends.cuda.search import search
+from upsweep.backends.cuda.sort.dispatch import sort
+from upsweep.backends.cuda.sort.segments import sort_segments
+from upsweep.backends.cuda.top_few import top_few
+from upsweep.backends.cuda.topk import topk
+from upsweep.backends.cuda.transform import transform
+from upsweep.ir.buffer import Buffer
+from upsweep.ir.errors import decode
 
 
 class CudaBackend(Queue):

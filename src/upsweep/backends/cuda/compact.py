@@ -2,13 +2,13 @@
 
 from functools import cache
 
-from upsweep.cuda.lookback import Pass, Reach, reach_of
-from upsweep.cuda.queue import Queue, form_of, length_slots, slots_of
-from upsweep.cuda.runtime.device import Device
-from upsweep.cuda.source import kernel_source, padding_by, record_size
-from upsweep.cuda.tuning import TileShape, table_for, threads_within
-from upsweep.expr.access import Length, View
-from upsweep.expr.forms import Dense, Form, Strided
+from upsweep.backends.cuda.codegen.source import kernel_source, padding_by, record_size
+from upsweep.backends.cuda.lookback import Pass, Reach, reach_of
+from upsweep.backends.cuda.runtime.device import Device
+from upsweep.backends.cuda.runtime.queue import Queue, form_of, length_slots, slots_of
+from upsweep.backends.cuda.tuning import TileShape, table_for, threads_within
+from upsweep.ir.access import Length, View
+from upsweep.ir.forms import Dense, Form, Strided
 
 _BATCH_BYTES = 96  # that a thread loads before it looks at any
 

@@ -2,12 +2,12 @@
 
 from functools import cache
 
-from upsweep.cuda.queue import Queue, divide_up
-from upsweep.cuda.runtime.device import Device, Kernel
-from upsweep.cuda.source import kernel_source
-from upsweep.cuda.tuning import table_for
-from upsweep.expr.access import View
-from upsweep.expr.forms import Form
+from upsweep.backends.cuda.codegen.source import kernel_source
+from upsweep.backends.cuda.runtime.device import Device, Kernel
+from upsweep.backends.cuda.runtime.queue import Queue, divide_up
+from upsweep.backends.cuda.tuning import table_for
+from upsweep.ir.access import View
+from upsweep.ir.forms import Form
 
 
 def peaks(queue: Queue, words: View, group: int, out: View, groups: int) -> None:

@@ -2,17 +2,17 @@
 
 from functools import cache
 
-from upsweep.arrays.buffer import Buffer
-from upsweep.arrays.dtypes import INT64, DType
-from upsweep.cuda.functions import TYPE_NAMES
-from upsweep.cuda.queue import NO_SCRATCH, Queue, divide_up, length_slots
-from upsweep.cuda.runtime.device import Device, Kernel
-from upsweep.cuda.source import kernel_source
-from upsweep.cuda.transform import transform
-from upsweep.cuda.tuning import PileShape, items_within, table_for
-from upsweep.expr import access
-from upsweep.expr.access import Length, View
-from upsweep.expr.forms import Form
+from upsweep.backends.cuda.codegen.functions import TYPE_NAMES
+from upsweep.backends.cuda.codegen.source import kernel_source
+from upsweep.backends.cuda.runtime.device import Device, Kernel
+from upsweep.backends.cuda.runtime.queue import NO_SCRATCH, Queue, divide_up, length_slots
+from upsweep.backends.cuda.transform import transform
+from upsweep.backends.cuda.tuning import PileShape, items_within, table_for
+from upsweep.ir import access
+from upsweep.ir.access import Length, View
+from upsweep.ir.buffer import Buffer
+from upsweep.ir.dtypes import INT64, DType
+from upsweep.ir.forms import Form
 
 _MOST_PLACES = 1 << 15  # of a pile: an entry has 16 bits, and its highest values mean none
 

@@ -6,10 +6,10 @@ from enum import IntEnum
 from functools import cache
 from typing import NamedTuple
 
-from upsweep.cuda.queue import NO_SCRATCH, Queue, divide_up
-from upsweep.cuda.runtime.device import Device, Kernel
-from upsweep.cuda.source import kernel_source
-from upsweep.cuda.tuning import Table, TileShape, table_for
+from upsweep.backends.cuda.codegen.source import kernel_source
+from upsweep.backends.cuda.runtime.device import Device, Kernel
+from upsweep.backends.cuda.runtime.queue import NO_SCRATCH, Queue, divide_up
+from upsweep.backends.cuda.tuning import Table, TileShape, table_for
 
 _CLEAR_THREADS = 512
 

@@ -2,13 +2,13 @@
 
 from functools import cache, cached_property
 
-from upsweep.cuda.queue import Queue, divide_up, length_slots
-from upsweep.cuda.runtime.device import Device, Kernel
-from upsweep.cuda.source import Wrapped, kernel_source, record_size, record_type
-from upsweep.cuda.tuning import MergeShape, TileShape, table_for, threads_within
-from upsweep.expr.access import Length, View
-from upsweep.expr.code import Code, Function
-from upsweep.expr.forms import Fields, Form
+from upsweep.backends.cuda.codegen.source import Wrapped, kernel_source, record_size, record_type
+from upsweep.backends.cuda.runtime.device import Device, Kernel
+from upsweep.backends.cuda.runtime.queue import Queue, divide_up, length_slots
+from upsweep.backends.cuda.tuning import MergeShape, TileShape, table_for, threads_within
+from upsweep.ir.access import Length, View
+from upsweep.ir.code import Code, Function
+from upsweep.ir.forms import Fields, Form
 
 _SPLITS = 32  # for a block, of which the last only checks the next block's first
 

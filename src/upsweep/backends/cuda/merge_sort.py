@@ -3,14 +3,14 @@
 import math
 from functools import cache
 
-from upsweep.cuda.merge import Merger, by_key, is_light, tile_of
-from upsweep.cuda.queue import Queue, divide_up, length_slots
-from upsweep.cuda.runtime.device import Device, Kernel
-from upsweep.cuda.source import Wrapped, kernel_source, record_size, record_type
-from upsweep.cuda.tuning import MergeShape, table_for
-from upsweep.expr.access import Length, View
-from upsweep.expr.code import Code, Function
-from upsweep.expr.forms import Dense, Form
+from upsweep.backends.cuda.codegen.source import Wrapped, kernel_source, record_size, record_type
+from upsweep.backends.cuda.merge import Merger, by_key, is_light, tile_of
+from upsweep.backends.cuda.runtime.device import Device, Kernel
+from upsweep.backends.cuda.runtime.queue import Queue, divide_up, length_slots
+from upsweep.backends.cuda.tuning import MergeShape, table_for
+from upsweep.ir.access import Length, View
+from upsweep.ir.code import Code, Function
+from upsweep.ir.forms import Dense, Form
 
 _TILES_THAT_FIND_SPLITS = 32  # the most in a pair, as `find_splits` has a lane for each
 

@@ -3,15 +3,22 @@
 from functools import cache
 from typing import NamedTuple
 
-from upsweep.arrays.dtypes import FLOATS
-from upsweep.cuda.lookback import posted_size
-from upsweep.cuda.queue import NO_SCRATCH, Queue, divide_up, form_of, length_slots, slots_of
-from upsweep.cuda.runtime.device import Device, Kernel
-from upsweep.cuda.source import flagged_size, kernel_source, on_items, record_size
-from upsweep.cuda.tuning import items_within, table_for
-from upsweep.expr.access import Length, View
-from upsweep.expr.code import Code, Function
-from upsweep.expr.forms import Form
+from upsweep.backends.cuda.codegen.source import flagged_size, kernel_source, on_items, record_size
+from upsweep.backends.cuda.lookback import posted_size
+from upsweep.backends.cuda.runtime.device import Device, Kernel
+from upsweep.backends.cuda.runtime.queue import (
+    NO_SCRATCH,
+    Queue,
+    divide_up,
+    form_of,
+    length_slots,
+    slots_of,
+)
+from upsweep.backends.cuda.tuning import items_within, table_for
+from upsweep.ir.access import Length, View
+from upsweep.ir.code import Code, Function
+from upsweep.ir.dtypes import FLOATS
+from upsweep.ir.forms import Form
 
 
 class _Reduce(NamedTuple):

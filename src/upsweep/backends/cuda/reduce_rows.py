@@ -4,14 +4,14 @@ import math
 from functools import cache, lru_cache
 from typing import NamedTuple
 
-from upsweep.arrays.dtypes import INT64
-from upsweep.cuda.queue import Queue, divide_up, form_of, length_slots, slots_of
-from upsweep.cuda.runtime.device import Device, Kernel
-from upsweep.cuda.source import Operand, kernel_source, on_items, record_size
-from upsweep.cuda.tuning import RowsShape, table_for
-from upsweep.expr.access import Length, View, items_in_a_vector
-from upsweep.expr.code import Code, Function
-from upsweep.expr.forms import Dense, Fields, Form, Zipped
+from upsweep.backends.cuda.codegen.source import Operand, kernel_source, on_items, record_size
+from upsweep.backends.cuda.runtime.device import Device, Kernel
+from upsweep.backends.cuda.runtime.queue import Queue, divide_up, form_of, length_slots, slots_of
+from upsweep.backends.cuda.tuning import RowsShape, table_for
+from upsweep.ir.access import Length, View, items_in_a_vector
+from upsweep.ir.code import Code, Function
+from upsweep.ir.dtypes import INT64
+from upsweep.ir.forms import Dense, Fields, Form, Zipped
 
 _END_PLACES = Dense(INT64, True)
 _MOST_PACK_BYTES = 32  # of running totals, in each thread

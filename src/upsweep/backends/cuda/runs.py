@@ -2,11 +2,7 @@
 
 from functools import cache
 
-from upsweep.cuda.lookback import Pass, Reach, reach_of
-from upsweep.cuda.queue import Queue, divide_up, form_of, length_slots, slots_of
-from upsweep.cuda.runtime.device import Device
-from upsweep.cuda.scan import tile_of
-from upsweep.cuda.source import (
+from upsweep.backends.cuda.codegen.source import (
     Operand,
     flagged_size,
     kernel_source,
@@ -14,10 +10,14 @@ from upsweep.cuda.source import (
     padding_by,
     record_size,
 )
-from upsweep.cuda.tuning import Table, TileShape, table_for
-from upsweep.expr.access import Length, View
-from upsweep.expr.code import Code, Function
-from upsweep.expr.forms import Form
+from upsweep.backends.cuda.lookback import Pass, Reach, reach_of
+from upsweep.backends.cuda.runtime.device import Device
+from upsweep.backends.cuda.runtime.queue import Queue, divide_up, form_of, length_slots, slots_of
+from upsweep.backends.cuda.scan import tile_of
+from upsweep.backends.cuda.tuning import Table, TileShape, table_for
+from upsweep.ir.access import Length, View
+from upsweep.ir.code import Code, Function
+from upsweep.ir.forms import Form
 
 _MOST_ITEMS = 64  # for each thread: one word holds its heads
 

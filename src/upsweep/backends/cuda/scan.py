@@ -3,14 +3,14 @@
 import math
 from functools import cache
 
-from upsweep.cuda.lookback import Pass, Reach, reach_of
-from upsweep.cuda.queue import Queue, form_of, length_slots, slots_of
-from upsweep.cuda.runtime.device import Device
-from upsweep.cuda.source import kernel_source, on_items, record_size
-from upsweep.cuda.tuning import TileShape, table_for, threads_within
-from upsweep.expr.access import Length, View
-from upsweep.expr.code import Code, Function
-from upsweep.expr.forms import Form
+from upsweep.backends.cuda.codegen.source import kernel_source, on_items, record_size
+from upsweep.backends.cuda.lookback import Pass, Reach, reach_of
+from upsweep.backends.cuda.runtime.device import Device
+from upsweep.backends.cuda.runtime.queue import Queue, form_of, length_slots, slots_of
+from upsweep.backends.cuda.tuning import TileShape, table_for, threads_within
+from upsweep.ir.access import Length, View
+from upsweep.ir.code import Code, Function
+from upsweep.ir.forms import Form
 
 _MOST_ITEMS = 80  # for each thread; the loops over them are unrolled
 

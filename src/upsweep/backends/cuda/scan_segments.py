@@ -2,16 +2,22 @@
 
 from functools import cache
 
-from upsweep.cuda.lookback import Pass, reach_of
-from upsweep.cuda.queue import Queue, divide_up, form_of, segment_slots, slots_of
-from upsweep.cuda.runtime.device import Device, Kernel
-from upsweep.cuda.scan import tile_of
-from upsweep.cuda.source import flagged_size, kernel_source, on_items, record_size, segments_of
-from upsweep.cuda.tuning import TileShape, items_within, table_for
-from upsweep.expr.access import View
-from upsweep.expr.code import Code, Function
-from upsweep.expr.forms import Form
-from upsweep.expr.segments import Fold, Segments
+from upsweep.backends.cuda.codegen.source import (
+    flagged_size,
+    kernel_source,
+    on_items,
+    record_size,
+    segments_of,
+)
+from upsweep.backends.cuda.lookback import Pass, reach_of
+from upsweep.backends.cuda.runtime.device import Device, Kernel
+from upsweep.backends.cuda.runtime.queue import Queue, divide_up, form_of, segment_slots, slots_of
+from upsweep.backends.cuda.scan import tile_of
+from upsweep.backends.cuda.tuning import TileShape, items_within, table_for
+from upsweep.ir.access import View
+from upsweep.ir.code import Code, Function
+from upsweep.ir.forms import Form
+from upsweep.ir.segments import Fold, Segments
 
 _MOST_ITEMS = 32  # for each thread: one word holds its heads
 

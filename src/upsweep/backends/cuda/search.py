@@ -2,13 +2,13 @@
 
 from functools import cache
 
-from upsweep.cuda.queue import Queue, divide_up, form_of, length_slots, slots_of
-from upsweep.cuda.runtime.device import Device, Kernel
-from upsweep.cuda.source import kernel_source, record_size
-from upsweep.cuda.tuning import table_for
-from upsweep.expr.access import Length, View
-from upsweep.expr.code import Code, Function
-from upsweep.expr.forms import Form
+from upsweep.backends.cuda.codegen.source import kernel_source, record_size
+from upsweep.backends.cuda.runtime.device import Device, Kernel
+from upsweep.backends.cuda.runtime.queue import Queue, divide_up, form_of, length_slots, slots_of
+from upsweep.backends.cuda.tuning import table_for
+from upsweep.ir.access import Length, View
+from upsweep.ir.code import Code, Function
+from upsweep.ir.forms import Form
 
 _THREADS = 256
 _MOST_LEVELS = 32  # as in include/search/tree.cuh

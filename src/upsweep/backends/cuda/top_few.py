@@ -2,13 +2,13 @@
 
 from functools import cache
 
-from upsweep.cuda.peaks import peaks_of_rows
-from upsweep.cuda.queue import Queue, divide_up, form_of, slots_of
-from upsweep.cuda.runtime.device import Device, Kernel
-from upsweep.cuda.source import kernel_source
-from upsweep.cuda.tuning import FewShape, table_for
-from upsweep.expr.access import View
-from upsweep.expr.forms import Dense, Form
+from upsweep.backends.cuda.codegen.source import kernel_source
+from upsweep.backends.cuda.group_maxima import peaks_of_rows
+from upsweep.backends.cuda.runtime.device import Device, Kernel
+from upsweep.backends.cuda.runtime.queue import Queue, divide_up, form_of, slots_of
+from upsweep.backends.cuda.tuning import FewShape, table_for
+from upsweep.ir.access import View
+from upsweep.ir.forms import Dense, Form
 
 _LEAST_GROUP_BITS, _MOST_GROUP_BITS = 7, 10
 

@@ -2,13 +2,13 @@
 
 from functools import cache
 
-from upsweep.cuda.queue import Queue, divide_up
-from upsweep.cuda.runtime.device import Device, Kernel
-from upsweep.cuda.sort_kernels import RADIX
-from upsweep.cuda.source import kernel_source
-from upsweep.cuda.tuning import table_for
-from upsweep.expr.access import View
-from upsweep.expr.forms import Form
+from upsweep.backends.cuda.codegen.source import kernel_source
+from upsweep.backends.cuda.runtime.device import Device, Kernel
+from upsweep.backends.cuda.runtime.queue import Queue, divide_up
+from upsweep.backends.cuda.sort.kernels import RADIX
+from upsweep.backends.cuda.tuning import table_for
+from upsweep.ir.access import View
+from upsweep.ir.forms import Form
 
 _WARP = 32
 _LONGEST_PART = 1 << 30  # a block counts in 32 bits

@@ -2,12 +2,12 @@
 
 from functools import cache
 
-from upsweep.cuda.queue import Queue, divide_up, length_slots
-from upsweep.cuda.runtime.device import Device, Kernel
-from upsweep.cuda.source import kernel_source, record_size
-from upsweep.cuda.tuning import items_within, table_for
-from upsweep.expr.access import Length, View
-from upsweep.expr.forms import Form
+from upsweep.backends.cuda.codegen.source import kernel_source, record_size
+from upsweep.backends.cuda.runtime.device import Device, Kernel
+from upsweep.backends.cuda.runtime.queue import Queue, divide_up, length_slots
+from upsweep.backends.cuda.tuning import items_within, table_for
+from upsweep.ir.access import Length, View
+from upsweep.ir.forms import Form
 
 
 def transform(queue: Queue, source: View, out: View, length: Length) -> None:

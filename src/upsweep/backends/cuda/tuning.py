@@ -68,7 +68,7 @@ class MergeShape(NamedTuple):
 
 
 class RowsShape(NamedTuple):
-    """Totals of rows: see kernels/total_rows.cuh. Searched on an H200."""
+    """Totals of rows: see kernels/reduce_rows.cuh. Searched on an H200."""
 
     threads: int = 128
     chunk: int = 32  # the rows that a thread walks down
@@ -80,7 +80,7 @@ _ROWS = RowsShape()
 
 
 class FewRowsShape(NamedTuple):
-    """See kernels/total_few_rows.cuh. Searched on an H200."""
+    """See kernels/reduce_few_rows.cuh. Searched on an H200."""
 
     threads: int = 128  # a power of two
     batch: int = 4  # the rows whose loads are in flight together

@@ -1,9 +1,9 @@
 """Conversions between scalar types."""
 
-from upsweep.arrays.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, HALVES, UINT32, DType
 from upsweep.expr.builder import Parts, Scalar
 from upsweep.expr.items import fields_of
 from upsweep.expr.lowering import times
+from upsweep.ir.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, HALVES, UINT32, DType
 
 
 def check_convertible(source: DType, target: DType) -> None:

@@ -5,10 +5,10 @@ from functools import cache
 import ml_dtypes
 import numpy as np
 
-from upsweep.arrays.dtypes import FLOAT64, INT8, INTEGERS, DType
 from upsweep.expr.builder import Parts, Scalar
 from upsweep.expr.lowering import times
 from upsweep.expr.lowering.casts import convert
+from upsweep.ir.dtypes import FLOAT64, INT8, INTEGERS, DType
 
 
 @cache

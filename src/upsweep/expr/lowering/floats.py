@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from upsweep.arrays.dtypes import FLOAT32, HALVES, INT32, UINT16, UNSIGNED_OF_SIZE, DType
 from upsweep.expr.builder import Scalar
+from upsweep.ir.dtypes import FLOAT32, HALVES, INT32, UINT16, UNSIGNED_OF_SIZE, DType
 
 
 def is_infinite(a: Scalar) -> Scalar:

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from upsweep.arrays.dtypes import BOOL, UINT8, UINT64, UNSIGNED_OF_SIZE
 from upsweep.expr.builder import Operand, Scalar
+from upsweep.ir.dtypes import BOOL, UINT8, UINT64, UNSIGNED_OF_SIZE
 
 
 def _truncating_divmod(a: Scalar, b: Scalar) -> tuple[Scalar, Scalar]:

@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from upsweep.arrays.dtypes import BOOL, FLOAT64, INT64, DType
 from upsweep.expr.builder import Scalar
 from upsweep.expr.items import NAT
 from upsweep.expr.lowering.floats import is_finite
 from upsweep.expr.lowering.integers import floor_divmod, truncating_divide
+from upsweep.ir.dtypes import BOOL, FLOAT64, INT64, DType
 
 _LATEST = 2**63 - 1
 _SECOND = 1000**6  # in attoseconds, of which every unit is a whole number

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import TypeAlias
 
-from upsweep.arrays.dtypes import BOOL, FLOAT32, FLOATS, HALVES, DType
 from upsweep.expr.builder import Parts, Scalar
 from upsweep.expr.lowering import complexes, floats, integers, times
 from upsweep.expr.lowering.casts import convert
+from upsweep.ir.dtypes import BOOL, FLOAT32, FLOATS, HALVES, DType
 
 Recipe: TypeAlias = Callable[..., Parts]
 

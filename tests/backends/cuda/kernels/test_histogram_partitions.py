@@ -5,7 +5,7 @@ import pytest
 
 import upsweep as up
 from tests.conformance.oracle import integers, same, same_bounded
-from upsweep.cuda.tuning import table_for
+from upsweep.backends.cuda.tuning import table_for
 
 
 def shape_of(gpu):

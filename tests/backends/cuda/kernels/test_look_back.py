@@ -9,8 +9,8 @@ import pytest
 import upsweep as up
 from tests.conformance.oracle import integers, run_starts, runs_of, same, same_bounded
 from upsweep.algorithms import select
-from upsweep.cuda import lookback
-from upsweep.cuda.tuning import TABLES, table_for
+from upsweep.backends.cuda import lookback
+from upsweep.backends.cuda.tuning import TABLES, table_for
 
 
 @pytest.fixture

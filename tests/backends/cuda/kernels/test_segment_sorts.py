@@ -9,7 +9,7 @@ import pytest
 
 import upsweep as up
 from tests.conformance.oracle import mostly_on_card, same, stable_order
-from upsweep.cuda.tuning import TABLES, table_for
+from upsweep.backends.cuda.tuning import TABLES, table_for
 
 NAMES = [
     "float32 indices",

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from tests.cpu.processes import run_python
-from upsweep.cuda import sort as cuda_sort
-from upsweep.cuda.backend import CudaBackend
-from upsweep.cuda.tuning import TABLES, table_for
-from upsweep.expr.access import POSITIONS, Length, stored
+from tests.backends.cpu.processes import run_python
+from upsweep.backends.cuda.backend import CudaBackend
+from upsweep.backends.cuda.sort import dispatch as cuda_sort
+from upsweep.backends.cuda.tuning import TABLES, table_for
+from upsweep.ir.access import POSITIONS, Length, stored
 
 
 class Plan(NamedTuple):
@@ -216,7 +216,7 @@ def test_a_first_sort_in_a_thread_that_outlives_the_main_one():
     script = """
         import threading
         import upsweep as up
-        from tests.backends import Emulator
+        from tests.devices import Emulator
 
         def sort_late():
             threading.main_thread().join()

@@ -7,11 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import upsweep as up
-from tests.runtime import mock_driver
-from tests.runtime.mock_driver import Launch, MockDriver, primary_context
-from upsweep.arrays.errors import CaptureError
-from upsweep.cuda.runtime import CudaError, open_device, opened
-from upsweep.cuda.runtime.device import KernelSource
+from tests.backends.cuda.runtime import mock_driver
+from tests.backends.cuda.runtime.mock_driver import Launch, MockDriver, primary_context
+from upsweep.backends.cuda.runtime import CudaError, open_device, opened
+from upsweep.backends.cuda.runtime.device import KernelSource
+from upsweep.ir.capture import CaptureError
 from upsweep.memory.streams import Stream
 
 SLOTS = (-(2**63), -1, 2**63 - 1)
@@ -45,7 +45,7 @@ def test_what_the_card_reports(card):
 
 
 def test_describing_a_gpu_makes_no_context(driver):
-    from upsweep.cuda.runtime.card import describe, driver_version
+    from upsweep.backends.cuda.runtime.gpu import describe, driver_version
 
     assert (driver_version(), describe(0)) == ((13, 0), ("Mock GPU", 90, 80 << 30))
     assert "cuDevicePrimaryCtxRetain" not in driver.calls

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 import upsweep as up
-from tests.backends import Emulator
-from upsweep.arrays.dtypes import BFLOAT16
-from upsweep.cuda.runtime.compiler import Compiler
-from upsweep.cuda.runtime.headers import Headers
-from upsweep.cuda.tuning import table_for
+from tests.devices import Emulator
+from upsweep.backends.cuda.runtime.compiler import Compiler
+from upsweep.backends.cuda.runtime.headers import Headers
+from upsweep.backends.cuda.tuning import table_for
+from upsweep.ir.dtypes import BFLOAT16
 
 SHARED_LIMITS = {75: 64 * 1024, 80: 163 * 1024, 90: 227 * 1024, 120: 99 * 1024}
 LARGE = 2_000_000

@@ -2,10 +2,10 @@
 
 import pytest
 
-from upsweep.cuda.runtime import CudaError, compiler
-from upsweep.cuda.runtime.compiler import Compiler
-from upsweep.cuda.runtime.device import KernelSource
-from upsweep.cuda.runtime.headers import Headers
+from upsweep.backends.cuda.runtime import CudaError, compiler
+from upsweep.backends.cuda.runtime.compiler import Compiler
+from upsweep.backends.cuda.runtime.device import KernelSource
+from upsweep.backends.cuda.runtime.headers import Headers
 
 HEADERS = {
     "kernels/outer.cuh": '#pragma once\n#include "../inner.cuh"\n#include "inner.cuh"\n',

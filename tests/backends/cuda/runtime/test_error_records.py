@@ -5,7 +5,7 @@ import ctypes
 import pytest
 
 from tests.emulator.memory import Allocation
-from upsweep.cuda.runtime.error_records import ErrorRecords
+from upsweep.backends.cuda.runtime.error_records import ErrorRecords
 
 
 @pytest.fixture

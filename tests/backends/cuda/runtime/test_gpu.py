@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[4]
 
 
 def python(*arguments, **environment):
@@ -16,7 +16,9 @@ def python(*arguments, **environment):
 
 
 def test_the_card_on_a_mock_driver():
-    run = python("-m", "pytest", "-q", "--noconftest", "tests/runtime/card_scenarios.py")
+    run = python(
+        "-m", "pytest", "-q", "--noconftest", "tests/backends/cuda/runtime/gpu_scenarios.py"
+    )
     assert run.returncode == 0, run.stdout + run.stderr
 
 
@@ -46,7 +48,7 @@ def test_a_per_thread_default_stream_changes_nothing(gpu):
     assert run.returncode == 0, run.stderr
 
 
-MOCK = "from tests.runtime.mock_driver import MockDriver; mock = MockDriver"
+MOCK = "from tests.backends.cuda.runtime.mock_driver import MockDriver; mock = MockDriver"
 NO_DRIVER = """from cuda.bindings import driver
 def fail(flags): raise RuntimeError("Failed to dlopen libcuda.so.1")
 driver.cuInit = fail"""
@@ -63,7 +65,7 @@ driver.cuInit = fail"""
     ids=["extra", "driver", "old driver", "old card"],
 )
 def test_what_is_missing_is_said_in_one_sentence(setting, advice):
-    run = python("-c", f"{setting}\nimport upsweep.cuda.runtime as r; r.open_device(0)")
+    run = python("-c", f"{setting}\nimport upsweep.backends.cuda.runtime as r; r.open_device(0)")
     kind, _, message = run.stderr.splitlines()[-1].partition(": ")
     assert kind.endswith("CudaError")
     assert advice in message
@@ -73,8 +75,8 @@ def test_what_is_missing_is_said_in_one_sentence(setting, advice):
 def test_an_unread_error_warns_at_exit():
     script = f"""{MOCK}(0)
 import ctypes
-from upsweep.cuda.runtime import open_device
-from upsweep.expr.errors import fault
+from upsweep.backends.cuda.runtime import open_device
+from upsweep.ir.errors import fault
 what = fault("gather", IndexError, "index {{value}} is past {{bound}}")
 (ctypes.c_int64 * 4).from_address(open_device(0).error_record(0))[:] = (1, what, 12, 10)"""
     run = python("-c", script)

@@ -20,11 +20,12 @@ from typing import NamedTuple
 
 from llvmlite import ir
 
-from upsweep.arrays.dtypes import INT64
-from upsweep.cpu import compiler, pool, tuning
-from upsweep.cpu.emitter import WORD, Emitter, Item, Word
-from upsweep.cpu.views import Operator
-from upsweep.expr.forms import Fields
+from upsweep.backends.cpu import tuning
+from upsweep.backends.cpu.codegen.emitter import WORD, Emitter, Item, Word
+from upsweep.backends.cpu.codegen.views import Operator
+from upsweep.backends.cpu.runtime import compiler, pool
+from upsweep.ir.dtypes import INT64
+from upsweep.ir.forms import Fields
 
 _CLAIMED, _FINISHED, _LENGTH, _FIRST_SLOT = range(4)
 _CALL_COST = 32  # of a function such as `sin`

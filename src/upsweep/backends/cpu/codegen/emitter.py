@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 
 from llvmlite import ir
 
-from upsweep.arrays.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
-from upsweep.expr.forms import Fields
+from upsweep.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
+from upsweep.ir.forms import Fields
 
 Value: TypeAlias = Any  # an llvmlite value
 Item: TypeAlias = Sequence[Value]

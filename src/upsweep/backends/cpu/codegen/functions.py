@@ -5,7 +5,11 @@ from typing import Any
 
 from llvmlite import ir
 
-from upsweep.arrays.dtypes import (
+from upsweep.backends.cpu.codegen import halves
+from upsweep.backends.cpu.codegen.emitter import memory_type, register_type
+from upsweep.ir import errors
+from upsweep.ir.code import Code
+from upsweep.ir.dtypes import (
     BFLOAT16,
     BOOL,
     FLOAT16,
@@ -14,11 +18,7 @@ from upsweep.arrays.dtypes import (
     FLOATS,
     DType,
 )
-from upsweep.cpu import scalar_halves
-from upsweep.cpu.emitter import memory_type, register_type
-from upsweep.expr import errors
-from upsweep.expr.code import Code
-from upsweep.expr.operations import MATHS
+from upsweep.ir.operations import MATHS
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 _COMPARISONS = {"less": "<", "less_equal": "<=", "equal": "=="}
@@ -38,10 +38,10 @@ _INSTRUCTIONS = {  # for unsigned integers and bools, for signed integers, for f
     "select": ("select", "select", "select"),
 }
 _HALF_CASTS = {
-    (FLOAT16, FLOAT32): scalar_halves.widen_float16,
-    (FLOAT32, FLOAT16): scalar_halves.narrow_float16,
-    (BFLOAT16, FLOAT32): scalar_halves.widen_bfloat16,
-    (FLOAT32, BFLOAT16): scalar_halves.narrow_bfloat16,
+    (FLOAT16, FLOAT32): halves.widen_float16,
+    (FLOAT32, FLOAT16): halves.narrow_float16,
+    (BFLOAT16, FLOAT32): halves.widen_bfloat16,
+    (FLOAT32, BFLOAT16): halves.narrow_bfloat16,
 }
 
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator
 
-from upsweep.cpu.emitter import Emitter, Slots, Word
-from upsweep.cpu.memory import LINE
-from upsweep.cpu.views import Reader, bind_function, bind_reader, bind_width
-from upsweep.expr import forms
-from upsweep.expr.forms import Form
+from upsweep.backends.cpu.codegen.emitter import Emitter, Slots, Word
+from upsweep.backends.cpu.codegen.views import Reader, bind_function, bind_reader, bind_width
+from upsweep.backends.cpu.runtime.memory import LINE
+from upsweep.ir import forms
+from upsweep.ir.forms import Form
 
 ROWS_AHEAD = 8
 _ROW_BYTES = 512  # after which the hardware follows

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import reduce
 
-from upsweep.cpu.emitter import Emitter, Item, Slots, Word
-from upsweep.cpu.views import Reader, bind_function, bind_reader, bind_width
-from upsweep.expr import forms
+from upsweep.backends.cpu.codegen.emitter import Emitter, Item, Slots, Word
+from upsweep.backends.cpu.codegen.views import Reader, bind_function, bind_reader, bind_width
+from upsweep.ir import forms
 
 Stretch = Callable[[Word, list[Word]], Reader]
 """Given a position, lists where the rows that hold it end, and reads from it up to any of those."""

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
-from upsweep.cpu import compiler, pool, tuning
-from upsweep.cpu.emitter import Emitter, Word
+from upsweep.backends.cpu import tuning
+from upsweep.backends.cpu.codegen.emitter import Emitter, Word
+from upsweep.backends.cpu.runtime import compiler, pool
 
 
 class RowKernel(NamedTuple):

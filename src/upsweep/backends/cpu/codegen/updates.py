@@ -7,11 +7,12 @@ early, to fetch its place. To read it twice is cheaper than to keep it until its
 from array import array
 from collections.abc import Callable, Iterator
 
-from upsweep.cpu import compiler, tuning
-from upsweep.cpu.emitter import Emitter, Value, Word
-from upsweep.cpu.prefetch import bind_prefetching
-from upsweep.cpu.views import Reader, bind_reader
-from upsweep.expr.forms import Form
+from upsweep.backends.cpu import tuning
+from upsweep.backends.cpu.codegen.emitter import Emitter, Value, Word
+from upsweep.backends.cpu.codegen.prefetch import bind_prefetching
+from upsweep.backends.cpu.codegen.views import Reader, bind_reader
+from upsweep.backends.cpu.runtime import compiler
+from upsweep.ir.forms import Form
 
 _AHEAD = 32
 _STREAMED = 256  # how far ahead the indices and values themselves are fetched

@@ -10,12 +10,12 @@ from typing import TypeVar
 
 from llvmlite import ir
 
-from upsweep.arrays.dtypes import DType
-from upsweep.cpu.emitter import Emitter, Item, Slots, Value, Word, register_type
-from upsweep.cpu.functions import emit
-from upsweep.expr import forms
-from upsweep.expr.access import View
-from upsweep.expr.code import Code
+from upsweep.backends.cpu.codegen.emitter import Emitter, Item, Slots, Value, Word, register_type
+from upsweep.backends.cpu.codegen.functions import emit
+from upsweep.ir import forms
+from upsweep.ir.access import View
+from upsweep.ir.code import Code
+from upsweep.ir.dtypes import DType
 
 Reader = Callable[[Word], Item]
 Writer = Callable[[Word, Item], None]

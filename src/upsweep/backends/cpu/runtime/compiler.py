@@ -19,9 +19,9 @@ from typing import Any
 from llvmlite import binding as llvm
 from llvmlite import ir
 
-from upsweep.cache import DiskCache
-from upsweep.compile_log import logged_compile
-from upsweep.cpu.emitter import ENTRY_POINT, Emitter
+from upsweep.backends.cache import DiskCache
+from upsweep.backends.compile_log import logged_compile
+from upsweep.backends.cpu.codegen.emitter import ENTRY_POINT, Emitter
 
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
@@ -47,7 +47,7 @@ class _Host:
         relocation = "static" if target.name.startswith("x86") else "default"
         self._machine = target.create_target_machine(cpu, features, reloc=relocation, jit=True)
         self._identity = f"{llvm.llvm_version_info} {self._machine.triple} {cpu} {features}"
-        self._identity += (files("upsweep.cpu") / "compiler.py").read_text(encoding="utf-8")
+        self._identity += (files(__package__) / "compiler.py").read_text(encoding="utf-8")
         # Unlike MCJIT, which would call address 0, this linker reports a missing symbol.
         self._linker = llvm.create_lljit_compiler(self._machine)
         self._names = map(str, itertools.count())  # even a failed link uses one up
@@ -107,7 +107,9 @@ def finished(emitter: Emitter) -> Callable[..., int]:
 def _asking_operation() -> str:
     """The name of the module whose kernel is being built, as kernels have none of their own."""
     modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
-    names = (name.rpartition(".")[2] for name in modules if name.startswith("upsweep.cpu."))
+    names = (
+        name.rpartition(".")[2] for name in modules if name.startswith("upsweep.backends.cpu.")
+    )
     return next((name for name in names if name not in ("compiler", "blocks", "rows")), "a kernel")
 
 

@@ -7,10 +7,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from upsweep.arrays.dtypes import UINT8, DType
-from upsweep.arrays.resources import host_scratch
-from upsweep.expr.access import View
-from upsweep.expr.forms import Dense, Fields, Form, Zipped
+from upsweep.backends.resources import host_scratch
+from upsweep.ir.access import View
+from upsweep.ir.dtypes import UINT8, DType
+from upsweep.ir.forms import Dense, Fields, Form, Zipped
 
 Array: TypeAlias = np.ndarray[Any, Any]
 

@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterable, Iterator
 from queue import SimpleQueue
 from typing import TypeVar
 
-from upsweep.cpu import tuning
-from upsweep.cpu.threads import get_num_threads
+from upsweep.backends.cpu import tuning
+from upsweep.backends.cpu.runtime.threads import get_num_threads
 
 Task = TypeVar("Task")
 

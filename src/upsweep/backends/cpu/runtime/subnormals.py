@@ -7,8 +7,8 @@ from functools import cache
 from llvmlite import binding as llvm
 from llvmlite import ir
 
-from upsweep.cpu import compiler
-from upsweep.cpu.emitter import WORD, Emitter
+from upsweep.backends.cpu.codegen.emitter import WORD, Emitter
+from upsweep.backends.cpu.runtime import compiler
 
 _X86_FLUSHES = 1 << 15 | 1 << 6  # FTZ and DAZ, of MXCSR
 _ARM_FLUSHES = 1 << 24 | 1 << 19 | 1  # FZ, FZ16 and FIZ, of FPCR

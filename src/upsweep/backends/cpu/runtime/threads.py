@@ -57,6 +57,6 @@ def _usable_cpus() -> int:
 
 @functools.cache
 def _container_quota() -> int | None:
-    from upsweep.cpu.quota import own_quota  # on first use, as it imports pathlib
+    from upsweep.backends.cpu.runtime.quota import own_quota  # on first use, as it imports pathlib
 
     return own_quota()

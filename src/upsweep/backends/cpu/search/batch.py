@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from upsweep.arrays.dtypes import INT64
-from upsweep.cpu.blocks import BlockEmitter, Kernel
-from upsweep.cpu.emitter import WORD, Word
-from upsweep.cpu.prefetch import bind_prefetching
-from upsweep.cpu.views import bind_function, bind_reader, bind_writer
-from upsweep.expr.code import Code
-from upsweep.expr.forms import Form
+from upsweep.backends.cpu.codegen.blocks import BlockEmitter, Kernel
+from upsweep.backends.cpu.codegen.emitter import WORD, Word
+from upsweep.backends.cpu.codegen.prefetch import bind_prefetching
+from upsweep.backends.cpu.codegen.views import bind_function, bind_reader, bind_writer
+from upsweep.ir.code import Code
+from upsweep.ir.dtypes import INT64
+from upsweep.ir.forms import Form
 
 BATCH = 64
 

@@ -8,18 +8,18 @@ from functools import cache
 
 import numpy as np
 
-from upsweep.arrays.dtypes import INT64
-from upsweep.arrays.resources import host_scratch
-from upsweep.cpu import tuning
-from upsweep.cpu.blocks import Kernel
-from upsweep.cpu.emitter import BIT, WORD, Word
-from upsweep.cpu.memory import Array, address_of, view_of
-from upsweep.cpu.search_batch import BATCH, Searcher
-from upsweep.cpu.search_tree import search_tree
-from upsweep.cpu.views import bind_reader, stepped
-from upsweep.expr.access import View
-from upsweep.expr.code import Code, Function
-from upsweep.expr.forms import Form
+from upsweep.backends.cpu import tuning
+from upsweep.backends.cpu.codegen.blocks import Kernel
+from upsweep.backends.cpu.codegen.emitter import BIT, WORD, Word
+from upsweep.backends.cpu.codegen.views import bind_reader, stepped
+from upsweep.backends.cpu.runtime.memory import Array, address_of, view_of
+from upsweep.backends.cpu.search.batch import BATCH, Searcher
+from upsweep.backends.cpu.search.tree import search_tree
+from upsweep.backends.resources import host_scratch
+from upsweep.ir.access import View
+from upsweep.ir.code import Code, Function
+from upsweep.ir.dtypes import INT64
+from upsweep.ir.forms import Form
 
 _ITEMS_PER_NEEDLE = 64  # beyond this, building a tree costs more than it saves
 _STRETCHES, _MARKS = 4, 12  # the sample that shows whether the needles are in order

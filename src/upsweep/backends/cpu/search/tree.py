@@ -10,18 +10,18 @@ from collections.abc import Callable
 from functools import cache
 from typing import TypeVar
 
-from upsweep.arrays.dtypes import INT32
-from upsweep.cpu.blocks import Kernel
-from upsweep.cpu.emitter import WORD, Item, Word, memory_type
-from upsweep.cpu.memory import LINE, Columns, columns_form
-from upsweep.cpu.prefetch import bind_prefetching
-from upsweep.cpu.search_batch import Searcher
-from upsweep.cpu.transform import transform
-from upsweep.cpu.views import Reader, stepped
-from upsweep.expr import forms
-from upsweep.expr.access import View
-from upsweep.expr.code import Code, Function
-from upsweep.expr.forms import Form
+from upsweep.backends.cpu.codegen.blocks import Kernel
+from upsweep.backends.cpu.codegen.emitter import WORD, Item, Word, memory_type
+from upsweep.backends.cpu.codegen.prefetch import bind_prefetching
+from upsweep.backends.cpu.codegen.views import Reader, stepped
+from upsweep.backends.cpu.runtime.memory import LINE, Columns, columns_form
+from upsweep.backends.cpu.search.batch import Searcher
+from upsweep.backends.cpu.transform import transform
+from upsweep.ir import forms
+from upsweep.ir.access import View
+from upsweep.ir.code import Code, Function
+from upsweep.ir.dtypes import INT32
+from upsweep.ir.forms import Form
 
 _NODE_BITS = 4
 _NODE = 1 << _NODE_BITS

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from upsweep.arrays.dtypes import INT64, UINT16, UINT64
-from upsweep.cpu import tuning
-from upsweep.cpu.memory import Array, view_of
-from upsweep.cpu.transform import transform
-from upsweep.expr.access import View, gathered
+from upsweep.backends.cpu import tuning
+from upsweep.backends.cpu.runtime.memory import Array, view_of
+from upsweep.backends.cpu.transform import transform
+from upsweep.ir.access import View, gathered
+from upsweep.ir.dtypes import INT64, UINT16, UINT64
 
 _SAMPLES_PER_BUCKET = 16
 _BIN_BITS_PER_BUCKET = (3, 6)  # the smaller table, if it is fine enough, stays in the L1 cache

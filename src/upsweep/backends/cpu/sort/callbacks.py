@@ -7,12 +7,12 @@ array's address, that of some words, their number, and where to store what it ma
 from array import array
 from functools import cache
 
-from upsweep.arrays.dtypes import INT64
-from upsweep.cpu import compiler
-from upsweep.cpu.emitter import WORD, Emitter, Slots
-from upsweep.cpu.views import bind_reader
-from upsweep.expr.access import View
-from upsweep.expr.forms import Form
+from upsweep.backends.cpu.codegen.emitter import WORD, Emitter, Slots
+from upsweep.backends.cpu.codegen.views import bind_reader
+from upsweep.backends.cpu.runtime import compiler
+from upsweep.ir.access import View
+from upsweep.ir.dtypes import INT64
+from upsweep.ir.forms import Form
 
 
 def word_loader(ranks: View, position_bits: int) -> "array[int]":

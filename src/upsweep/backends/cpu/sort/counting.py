@@ -6,13 +6,14 @@ from functools import cache
 
 from llvmlite import ir
 
-from upsweep.arrays.dtypes import INT32, INT64
-from upsweep.cpu import compiler, tuning
-from upsweep.cpu.emitter import WORD, Emitter, Value, Word, memory_type
-from upsweep.cpu.memory import Array, address_of
-from upsweep.cpu.views import bind_reader
-from upsweep.expr.access import View
-from upsweep.expr.forms import Form
+from upsweep.backends.cpu import tuning
+from upsweep.backends.cpu.codegen.emitter import WORD, Emitter, Value, Word, memory_type
+from upsweep.backends.cpu.codegen.views import bind_reader
+from upsweep.backends.cpu.runtime import compiler
+from upsweep.backends.cpu.runtime.memory import Array, address_of
+from upsweep.ir.access import View
+from upsweep.ir.dtypes import INT32, INT64
+from upsweep.ir.forms import Form
 
 _LANES = 8  # keys that count at once
 _INT = ir.IntType(32)

@@ -17,22 +17,23 @@ from typing import Any, Literal
 
 import numpy as np
 
-from upsweep.arrays.dtypes import BOOL, INT64
-from upsweep.cpu import pool, tuning
-from upsweep.cpu.memory import Array, address_of, can_hold, view_of, workspace
-from upsweep.cpu.reduce import reduce
-from upsweep.cpu.sort_buckets import Packing, Splitter, sample
-from upsweep.cpu.sort_callbacks import key_decoder, word_loader
-from upsweep.cpu.sort_partition import Partition
-from upsweep.cpu.sort_ranks import Keys, ranks_form
-from upsweep.cpu.sort_ties import ALL_LOST, order_kernel
-from upsweep.cpu.transform import transform, transform_kernel
-from upsweep.cpu.views import stepped
-from upsweep.expr.access import POSITIONS, View, gathered, mapped, zipped
-from upsweep.expr.code import Function
-from upsweep.expr.forms import Dense, Fields, Form, Positions
+from upsweep.backends.cpu import tuning
+from upsweep.backends.cpu.codegen.views import stepped
+from upsweep.backends.cpu.reduce import reduce
+from upsweep.backends.cpu.runtime import pool
+from upsweep.backends.cpu.runtime.memory import Array, address_of, can_hold, view_of, workspace
+from upsweep.backends.cpu.sort.buckets import Packing, Splitter, sample
+from upsweep.backends.cpu.sort.callbacks import key_decoder, word_loader
+from upsweep.backends.cpu.sort.partition import Partition
+from upsweep.backends.cpu.sort.ranks import Keys, ranks_form
+from upsweep.backends.cpu.sort.ties import ALL_LOST, order_kernel
+from upsweep.backends.cpu.transform import transform, transform_kernel
 from upsweep.expr.operators import logical_and
 from upsweep.expr.templates import template
+from upsweep.ir.access import POSITIONS, View, gathered, mapped, zipped
+from upsweep.ir.code import Function
+from upsweep.ir.dtypes import BOOL, INT64
+from upsweep.ir.forms import Dense, Fields, Form, Positions
 
 _Moves = list[tuple[View, View]]
 _Relation = Callable[[Any, Any], Any]

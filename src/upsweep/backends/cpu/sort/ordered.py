@@ -4,13 +4,13 @@ from array import array
 from collections.abc import Callable
 from functools import cache
 
-from upsweep.arrays.dtypes import BOOL, INT64
-from upsweep.cpu import compiler
-from upsweep.cpu.emitter import Emitter
-from upsweep.cpu.memory import Array, address_of
-from upsweep.cpu.views import bind_reader
-from upsweep.expr.access import View
-from upsweep.expr.forms import Form
+from upsweep.backends.cpu.codegen.emitter import Emitter
+from upsweep.backends.cpu.codegen.views import bind_reader
+from upsweep.backends.cpu.runtime import compiler
+from upsweep.backends.cpu.runtime.memory import Array, address_of
+from upsweep.ir.access import View
+from upsweep.ir.dtypes import BOOL, INT64
+from upsweep.ir.forms import Form
 
 
 def are_in_order(ranks: View, bounds: Array) -> bool:

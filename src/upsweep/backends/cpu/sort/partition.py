@@ -9,14 +9,23 @@ from functools import cache
 
 import numpy as np
 
-from upsweep.arrays.dtypes import INT64, UINT8, UINT16, UINT32
-from upsweep.cpu import compiler, pool, tuning
-from upsweep.cpu.emitter import BYTE, WORD, Cells, Emitter, Value, Word, memory_type
-from upsweep.cpu.memory import LINE, Array, address_of
-from upsweep.cpu.sort_buckets import Bins, Packing, Splitter
-from upsweep.cpu.views import bind_reader
-from upsweep.expr.access import View
-from upsweep.expr.forms import Form
+from upsweep.backends.cpu import tuning
+from upsweep.backends.cpu.codegen.emitter import (
+    BYTE,
+    WORD,
+    Cells,
+    Emitter,
+    Value,
+    Word,
+    memory_type,
+)
+from upsweep.backends.cpu.codegen.views import bind_reader
+from upsweep.backends.cpu.runtime import compiler, pool
+from upsweep.backends.cpu.runtime.memory import LINE, Array, address_of
+from upsweep.backends.cpu.sort.buckets import Bins, Packing, Splitter
+from upsweep.ir.access import View
+from upsweep.ir.dtypes import INT64, UINT8, UINT16, UINT32
+from upsweep.ir.forms import Form
 
 _CHUNKS_PER_THREAD = 4
 _GAP = 16  # words after a chunk's row, so that no cache line is shared between threads

@@ -7,9 +7,9 @@ ties for later rounds.
 
 from llvmlite import ir
 
-from upsweep.arrays.dtypes import DType
-from upsweep.cpu import tuning
-from upsweep.cpu.emitter import BIT, WORD, Emitter, Word, memory_type, raw
+from upsweep.backends.cpu import tuning
+from upsweep.backends.cpu.codegen.emitter import BIT, WORD, Emitter, Word, memory_type, raw
+from upsweep.ir.dtypes import DType
 
 _DIGIT_BITS = 11  # or one more, where that leaves no ties to look for
 COUNTS = 2 * (1 << _DIGIT_BITS + 1)  # for two digits at their widest

@@ -7,10 +7,10 @@ import ml_dtypes
 import numpy as np
 from llvmlite import ir
 
-from upsweep.arrays.dtypes import BOOL, FLOATS, SIGNED, DType
-from upsweep.cpu.emitter import Value, memory_type
-from upsweep.cpu.views import Converted
-from upsweep.expr.forms import Form
+from upsweep.backends.cpu.codegen.emitter import Value, memory_type
+from upsweep.backends.cpu.codegen.views import Converted
+from upsweep.ir.dtypes import BOOL, FLOATS, SIGNED, DType
+from upsweep.ir.forms import Form
 
 
 @dataclass(frozen=True, eq=False)

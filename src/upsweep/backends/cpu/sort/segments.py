@@ -6,19 +6,20 @@ from itertools import pairwise
 
 import numpy as np
 
-from upsweep.arrays.dtypes import INT64
-from upsweep.cpu import pool, tuning
-from upsweep.cpu.memory import Array, address_of, view_of
-from upsweep.cpu.sort import bare_sort, order_buckets, sort
-from upsweep.cpu.sort_counting import longest_counted, order_by_counting
-from upsweep.cpu.sort_ordered import are_in_order
-from upsweep.cpu.sort_ranks import ranks_form
-from upsweep.cpu.sort_ties import ALL_LOST
-from upsweep.cpu.transform import transform
-from upsweep.cpu.views import stepped
-from upsweep.expr.access import POSITIONS, View, gathered
-from upsweep.expr.forms import Dense
-from upsweep.expr.segments import Segments
+from upsweep.backends.cpu import tuning
+from upsweep.backends.cpu.codegen.views import stepped
+from upsweep.backends.cpu.runtime import pool
+from upsweep.backends.cpu.runtime.memory import Array, address_of, view_of
+from upsweep.backends.cpu.sort.counting import longest_counted, order_by_counting
+from upsweep.backends.cpu.sort.dispatch import bare_sort, order_buckets, sort
+from upsweep.backends.cpu.sort.ordered import are_in_order
+from upsweep.backends.cpu.sort.ranks import ranks_form
+from upsweep.backends.cpu.sort.ties import ALL_LOST
+from upsweep.backends.cpu.transform import transform
+from upsweep.ir.access import POSITIONS, View, gathered
+from upsweep.ir.dtypes import INT64
+from upsweep.ir.forms import Dense
+from upsweep.ir.segments import Segments
 
 
 def sort_segments(

@@ -10,10 +10,10 @@ from functools import cache
 
 from llvmlite import ir
 
-from upsweep.arrays.dtypes import INT64, UINT32, DType
-from upsweep.cpu import compiler
-from upsweep.cpu.emitter import WORD, Emitter, Word
-from upsweep.cpu.sort_radix import COUNTS, Integers, Round, bit_length, distance, extremes
+from upsweep.backends.cpu.codegen.emitter import WORD, Emitter, Word
+from upsweep.backends.cpu.runtime import compiler
+from upsweep.backends.cpu.sort.radix import COUNTS, Integers, Round, bit_length, distance, extremes
+from upsweep.ir.dtypes import INT64, UINT32, DType
 
 Order = Callable[[int, int, int, int, int], int]
 """Takes a callback, the address of some buckets, their number, the position bits and spare words.

@@ -2,10 +2,10 @@
 
 from functools import cache
 
-from upsweep.arrays import dtypes
-from upsweep.arrays.dtypes import BFLOAT16, FLOAT32, FLOATS, HALVES, INTEGERS, DType
-from upsweep.expr.code import Code, Step
-from upsweep.expr.operations import MATHS
+from upsweep.ir import dtypes
+from upsweep.ir.code import Code, Step
+from upsweep.ir.dtypes import BFLOAT16, FLOAT32, FLOATS, HALVES, INTEGERS, DType
+from upsweep.ir.operations import MATHS
 
 TYPE_NAMES: dict[DType, str] = {
     dtypes.BOOL: "bool",

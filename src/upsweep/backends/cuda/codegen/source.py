@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from upsweep.arrays.dtypes import INT64
-from upsweep.cuda.functions import TYPE_NAMES, render
-from upsweep.cuda.runtime.device import KernelSource
-from upsweep.expr import forms
-from upsweep.expr.code import Code
-from upsweep.expr.interned import Interned
+from upsweep.backends.cuda.codegen.functions import TYPE_NAMES, render
+from upsweep.backends.cuda.runtime.device import KernelSource
+from upsweep.ir import forms
+from upsweep.ir.code import Code
+from upsweep.ir.dtypes import INT64
+from upsweep.ir.interned import Interned
 
 _AWAIT = "await_earlier_kernels();"
 

@@ -1,5 +1,5 @@
 // The steps of rendered functions that are more than one C++ operator.
-// Each is defined for all its inputs, as expr/operations.py specifies.
+// Each is defined for all its inputs, as ir/operations.py specifies.
 #pragma once
 
 #include "arch.cuh"
@@ -43,7 +43,7 @@ template <class T> UPSWEEP_FN T load_if(bool ok, i64 address) {
   }
 }
 
-// Keeps the first failure in an error record; see expr/errors.py.
+// Keeps the first failure in an error record; see ir/errors.py.
 UPSWEEP_FN bool check_that(bool ok, i64 record, i64 what, i64 value, i64 bound) {
   if (ok) return true;
   volatile i64* words = global_pointer<i64>(record);

@@ -1,4 +1,4 @@
-// Finds the segments (expr/segments.py) that a tile of positions touches. Tiles are cut from the
+// Finds the segments (ir/segments.py) that a tile of positions touches. Tiles are cut from the
 // positions, not from the segments, so any mix of lengths gives every block the same work.
 #pragma once
 

@@ -1,5 +1,5 @@
 // Readers and writers: the only way a kernel reaches its caller's data. Each mirrors a form of
-// expr/forms.py, and is an aggregate of that form's slots.
+// ir/forms.py, and is an aggregate of that form's slots.
 //
 // A view has `load(i)`, `store(i, item)` or both. One that gains from moving several items at once
 // (see view_packs.cuh) says how many in `best_load` and `best_store`.
@@ -116,7 +116,7 @@ template <int Step, class Source, class Indices> struct Neighbouring {
   UPSWEEP_FN Item load(i64 i) const { return Gathered<Source, Indices>{source, indices}.load(i); }
 };
 
-// Divides positions by a number that the host knew; see expr/access.py.
+// Divides positions by a number that the host knew; see ir/access.py.
 struct Divisor {
   i64 value, multiplier, shift;
 

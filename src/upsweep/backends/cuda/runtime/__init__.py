@@ -8,8 +8,8 @@ import warnings
 from functools import cache
 from types import ModuleType
 
-from upsweep.cuda.runtime.device import Device
-from upsweep.cuda.runtime.installation import CudaError, require_extra
+from upsweep.backends.cuda.runtime.device import Device
+from upsweep.backends.cuda.runtime.installation import CudaError, require_extra
 
 __all__ = ["CudaError", "current_ordinal", "locate", "open_device", "opened"]
 
@@ -26,7 +26,7 @@ def open_device(ordinal: int) -> Device:
         with _opening:
             if ordinal not in opened:
                 require_extra()
-                from upsweep.cuda.runtime.card import Card
+                from upsweep.backends.cuda.runtime.gpu import Card
 
                 opened[ordinal] = Card(ordinal)
                 if hasattr(os, "register_at_fork"):
@@ -51,9 +51,9 @@ def locate(address: int) -> tuple[str, int]:
 @cache
 def _started() -> ModuleType:
     require_extra()
-    from upsweep.cuda.runtime import card, memory
+    from upsweep.backends.cuda.runtime import gpu, memory
 
-    if not card.device_count():
+    if not gpu.device_count():
         raise CudaError("The NVIDIA driver sees no GPU: check CUDA_VISIBLE_DEVICES.")
     return memory
 
@@ -64,7 +64,7 @@ def _warn_of_unread_errors() -> None:
         with contextlib.suppress(CudaError):  # a lost context is its owner's to report
             device.synchronize()
         while raised := device.take_error(None):
-            from upsweep.expr.errors import decode
+            from upsweep.ir.errors import decode
 
             warnings.warn(
                 f"an error on the GPU was never raised: {decode(*raised)}; "

@@ -8,8 +8,8 @@ from typing import Any
 from cuda.bindings import driver
 from cuda.core import Stream
 
-from upsweep.arrays.buffer import LEGACY_STREAM
-from upsweep.cuda.runtime.installation import CudaError
+from upsweep.backends.cuda.runtime.installation import CudaError
+from upsweep.ir.buffer import LEGACY_STREAM
 
 _RELAXED = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
 

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 from cuda.bindings import nvrtc
 
-from upsweep.cache import DiskCache
-from upsweep.compile_log import logged_compile
-from upsweep.cuda.runtime.device import KernelSource
-from upsweep.cuda.runtime.headers import Headers
-from upsweep.cuda.runtime.installation import CudaError
+from upsweep.backends.cache import DiskCache
+from upsweep.backends.compile_log import logged_compile
+from upsweep.backends.cuda.runtime.device import KernelSource
+from upsweep.backends.cuda.runtime.headers import Headers
+from upsweep.backends.cuda.runtime.installation import CudaError
 
 # Without --fmad=false, `a * b + c` would round once where NumPy rounds twice.
 # NVRTC takes a generic lambda for host code unless device code is the default.

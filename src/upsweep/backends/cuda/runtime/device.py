@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from upsweep.cuda.runtime.error_records import Loan, RaisedError
+from upsweep.backends.cuda.runtime.error_records import Loan, RaisedError
 
 MOST_READ = 4096
 

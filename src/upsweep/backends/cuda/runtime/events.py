@@ -8,8 +8,8 @@ from collections.abc import Callable, Hashable
 
 from cuda.bindings import driver
 
-from upsweep.arrays.buffer import PER_THREAD_STREAM
-from upsweep.cuda.runtime.calls import Aside, call, is_capturing, raw_stream
+from upsweep.backends.cuda.runtime.calls import Aside, call, is_capturing, raw_stream
+from upsweep.ir.buffer import PER_THREAD_STREAM
 
 _FLAGS = driver.CUevent_flags.CU_EVENT_DISABLE_TIMING
 

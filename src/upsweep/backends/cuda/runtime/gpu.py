@@ -8,9 +8,7 @@ from typing import Any
 from cuda.bindings import driver
 from cuda.core import LaunchConfig, ObjectCode, launch
 
-from upsweep.arrays.buffer import PER_THREAD_STREAM
-from upsweep.arrays.errors import CaptureError
-from upsweep.cuda.runtime.calls import (
+from upsweep.backends.cuda.runtime.calls import (
     Aside,
     call,
     core_stream,
@@ -18,13 +16,15 @@ from upsweep.cuda.runtime.calls import (
     raw_stream,
     unseen_by_captures,
 )
-from upsweep.cuda.runtime.compiler import Compiler, nvrtc_version
-from upsweep.cuda.runtime.device import MOST_READ, KernelSource, Mark
-from upsweep.cuda.runtime.error_records import ErrorRecords, Loan, RaisedError
-from upsweep.cuda.runtime.inbox import CardInbox
-from upsweep.cuda.runtime.installation import CudaError, missing_driver, outdated_driver
-from upsweep.cuda.runtime.marks import Event, GraphLife, line_of
-from upsweep.cuda.runtime.memory import CardMemory
+from upsweep.backends.cuda.runtime.compiler import Compiler, nvrtc_version
+from upsweep.backends.cuda.runtime.device import MOST_READ, KernelSource, Mark
+from upsweep.backends.cuda.runtime.error_records import ErrorRecords, Loan, RaisedError
+from upsweep.backends.cuda.runtime.events import Event, GraphLife, line_of
+from upsweep.backends.cuda.runtime.installation import CudaError, missing_driver, outdated_driver
+from upsweep.backends.cuda.runtime.memory import CardMemory
+from upsweep.backends.cuda.runtime.readback import CardInbox
+from upsweep.ir.buffer import PER_THREAD_STREAM
+from upsweep.ir.capture import CaptureError
 
 OLDEST_ARCHITECTURE = 75
 

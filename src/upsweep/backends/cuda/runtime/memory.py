@@ -5,9 +5,16 @@ from typing import Any
 
 from cuda.bindings import driver
 
-from upsweep.arrays.buffer import HOST
-from upsweep.arrays.errors import CaptureError
-from upsweep.cuda.runtime.calls import Aside, call, check, core_stream, is_capturing, raw_stream
+from upsweep.backends.cuda.runtime.calls import (
+    Aside,
+    call,
+    check,
+    core_stream,
+    is_capturing,
+    raw_stream,
+)
+from upsweep.ir.buffer import HOST
+from upsweep.ir.capture import CaptureError
 
 # A pool with no reserve gives all back at each wait, and mapping it again takes milliseconds.
 _RESERVE_SHARE = 1 / 32

@@ -1,10 +1,10 @@
 """Where one call's work goes, and the small pieces that every launch is made of."""
 
-from upsweep.arrays.buffer import Allocator
-from upsweep.cuda.runtime.device import Device
-from upsweep.expr.access import Length, View
-from upsweep.expr.forms import Form
-from upsweep.expr.segments import Segments
+from upsweep.backends.cuda.runtime.device import Device
+from upsweep.ir.access import Length, View
+from upsweep.ir.buffer import Allocator
+from upsweep.ir.forms import Form
+from upsweep.ir.segments import Segments
 
 
 class Queue:

@@ -5,7 +5,7 @@ from typing import Any
 
 from cuda.bindings import driver
 
-from upsweep.cuda.runtime.calls import Aside, call
+from upsweep.backends.cuda.runtime.calls import Aside, call
 
 
 class CardInbox:

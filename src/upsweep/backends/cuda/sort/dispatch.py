@@ -2,11 +2,11 @@
 
 from functools import cache
 
-from upsweep.cuda.queue import Queue, divide_up, form_of, length_slots, slots_of
-from upsweep.cuda.sort_kernels import PLAN_BYTES, RADIX, SortKernels
-from upsweep.cuda.sort_pairs import ONE_SEGMENT, sort_pairs
-from upsweep.cuda.tuning import table_for
-from upsweep.expr.access import Length, View
+from upsweep.backends.cuda.runtime.queue import Queue, divide_up, form_of, length_slots, slots_of
+from upsweep.backends.cuda.sort.kernels import PLAN_BYTES, RADIX, SortKernels
+from upsweep.backends.cuda.sort.rank import ONE_SEGMENT, sort_pairs
+from upsweep.backends.cuda.tuning import table_for
+from upsweep.ir.access import Length, View
 
 _kernels = cache(SortKernels)
 

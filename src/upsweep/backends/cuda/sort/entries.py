@@ -3,11 +3,17 @@
 from itertools import accumulate
 from typing import TypeAlias
 
-from upsweep.arrays.dtypes import UNSIGNED_OF_SIZE
-from upsweep.cuda.queue import Queue, divide_up, slots_of
-from upsweep.cuda.source import Operand, Wrapped, order_of, record_size, record_type
-from upsweep.expr.access import View
-from upsweep.expr.forms import Dense, Form
+from upsweep.backends.cuda.codegen.source import (
+    Operand,
+    Wrapped,
+    order_of,
+    record_size,
+    record_type,
+)
+from upsweep.backends.cuda.runtime.queue import Queue, divide_up, slots_of
+from upsweep.ir.access import View
+from upsweep.ir.dtypes import UNSIGNED_OF_SIZE
+from upsweep.ir.forms import Dense, Form
 
 _WIDEST_CARRIED = 8
 

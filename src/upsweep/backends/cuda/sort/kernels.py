@@ -4,11 +4,11 @@ from concurrent import futures
 from functools import cached_property
 from typing import NamedTuple
 
-from upsweep.cuda.runtime.device import Device, Kernel, KernelSource
-from upsweep.cuda.sort_entries import SortEntries
-from upsweep.cuda.source import kernel_source
-from upsweep.cuda.tuning import PassShape, items_within, table_for
-from upsweep.expr.forms import Form
+from upsweep.backends.cuda.codegen.source import kernel_source
+from upsweep.backends.cuda.runtime.device import Device, Kernel, KernelSource
+from upsweep.backends.cuda.sort.entries import SortEntries
+from upsweep.backends.cuda.tuning import PassShape, items_within, table_for
+from upsweep.ir.forms import Form
 
 RADIX = 256
 PLAN_BYTES = 33 * 1024  # room for the SortPlan of include/sort/plan.cuh

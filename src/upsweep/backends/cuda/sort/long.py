@@ -2,15 +2,15 @@
 
 from functools import cache
 
-from upsweep.cuda.queue import Queue, divide_up, form_of, segment_slots
-from upsweep.cuda.runtime.device import Device
-from upsweep.cuda.sort_entries import SortEntries
-from upsweep.cuda.sort_kernels import RADIX
-from upsweep.cuda.source import kernel_source, segments_of
-from upsweep.cuda.tuning import items_within, table_for
-from upsweep.expr.access import View
-from upsweep.expr.forms import Form
-from upsweep.expr.segments import Segments
+from upsweep.backends.cuda.codegen.source import kernel_source, segments_of
+from upsweep.backends.cuda.runtime.device import Device
+from upsweep.backends.cuda.runtime.queue import Queue, divide_up, form_of, segment_slots
+from upsweep.backends.cuda.sort.entries import SortEntries
+from upsweep.backends.cuda.sort.kernels import RADIX
+from upsweep.backends.cuda.tuning import items_within, table_for
+from upsweep.ir.access import View
+from upsweep.ir.forms import Form
+from upsweep.ir.segments import Segments
 
 _TOTALS_BYTES, _TILE_BYTES = 128, 32
 _LIST_THREADS = 512

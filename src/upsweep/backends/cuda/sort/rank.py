@@ -3,11 +3,11 @@
 from functools import cache
 from typing import TypeAlias
 
-from upsweep.cuda.queue import Queue, divide_up
-from upsweep.cuda.runtime.device import Device, Kernel
-from upsweep.cuda.source import Wrapped, kernel_source, order_of
-from upsweep.cuda.tuning import TileShape, items_within, table_for
-from upsweep.expr.forms import Form
+from upsweep.backends.cuda.codegen.source import Wrapped, kernel_source, order_of
+from upsweep.backends.cuda.runtime.device import Device, Kernel
+from upsweep.backends.cuda.runtime.queue import Queue, divide_up
+from upsweep.backends.cuda.tuning import TileShape, items_within, table_for
+from upsweep.ir.forms import Form
 
 ONE_SEGMENT = Wrapped("OneSegment", (), (), 2)
 _KEYS_IN_A_BLOCK = 32

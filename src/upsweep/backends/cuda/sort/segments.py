@@ -2,15 +2,15 @@
 
 from functools import cache
 
-from upsweep.cuda.queue import Queue, divide_up, form_of, segment_slots, slots_of
-from upsweep.cuda.runtime.device import Device, Kernel
-from upsweep.cuda.sort_long import sort_long_segments
-from upsweep.cuda.sort_pairs import SortForms, sort_pairs
-from upsweep.cuda.source import kernel_source, order_of, segments_of
-from upsweep.cuda.tuning import NetworkShape, PassShape, table_for
-from upsweep.expr.access import View
-from upsweep.expr.forms import Form
-from upsweep.expr.segments import Segments
+from upsweep.backends.cuda.codegen.source import kernel_source, order_of, segments_of
+from upsweep.backends.cuda.runtime.device import Device, Kernel
+from upsweep.backends.cuda.runtime.queue import Queue, divide_up, form_of, segment_slots, slots_of
+from upsweep.backends.cuda.sort.long import sort_long_segments
+from upsweep.backends.cuda.sort.rank import SortForms, sort_pairs
+from upsweep.backends.cuda.tuning import NetworkShape, PassShape, table_for
+from upsweep.ir.access import View
+from upsweep.ir.forms import Form
+from upsweep.ir.segments import Segments
 
 _WARP = 32
 # For each key of a tile. About here, counting takes as many instructions as the radix passes.

@@ -5,7 +5,7 @@
 // and lets little more than k words pass. Those are ranked by counting. Should more pass than the
 // block has threads, the ones it holds give a higher floor, and it looks again.
 //
-// A wide row comes with the peak of each group of its words (kernels/peaks.cuh). The block then
+// A wide row comes with the peak of each group of its words (kernels/group_maxima.cuh). The block then
 // does all that twice: to find the k groups with the greatest peaks, and within those.
 //
 // Invariant: atomics decide only how soon the floor rises, not what is found.

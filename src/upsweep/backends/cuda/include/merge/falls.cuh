@@ -6,7 +6,7 @@
 
 namespace upsweep {
 
-// The error that a fall in one side is; see expr/errors.py.
+// The error that a fall in one side is; see ir/errors.py.
 struct FallError {
   i64 record, what;
 

@@ -1,0 +1,1 @@
+"""The core operations on each kind of device."""

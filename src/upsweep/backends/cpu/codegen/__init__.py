@@ -1,0 +1,1 @@
+"""Emits views, functions and loops as LLVM code."""

@@ -1,0 +1,1 @@
+"""Spells views and functions as C++."""

@@ -1,0 +1,1 @@
+"""One call: its arguments, its results and its errors."""

@@ -1,0 +1,1 @@
+"""What the back ends consume: memory, views, scalar code and the core operations."""
