@@ -92,7 +92,7 @@ def _streams(table: Table, shared_bytes: int) -> Iterator[Search]:
         ("scan", "scan-float32"),
         ("record_scan", "cummax"),
         ("scan_runs", "scan-by-key"),
-        ("fold_segments", "scan-rows-32"),
+        ("scan_segments", "scan-rows-32"),
         ("reduce_runs", "reduce-by-key"),
     ):
         yield Search(field, filling((112, 144, 208, 304, 400)), _rows(name))
@@ -107,16 +107,16 @@ def _streams(table: Table, shared_bytes: int) -> Iterator[Search]:
     yield Search("prefetch_bytes", distances, _rows("scan-float32", "sort-uint32"))
 
     chunks = [RowsShape(128, *shape) for shape in product((16, 32, 64), (2, 4, 8))]
-    yield Search("total_rows", chunks, _rows("embedding-backward-float32"))
+    yield Search("reduce_rows", chunks, _rows("embedding-backward-float32"))
     few_rows_shapes = [FewRowsShape(*shape) for shape in product((128, 256, 512), (4, 8))]
     backward = _rows("embedding-backward-zipf", "embedding-backward-bfloat16")
-    yield Search("total_few_rows", few_rows_shapes, backward, [1 << 12, 1 << 16, 1 << 20])
+    yield Search("reduce_few_rows", few_rows_shapes, backward, [1 << 12, 1 << 16, 1 << 20])
     few_bins = replace(
         _ROWS["bincount"],
         inputs=lambda data: (data.below(8),),
         ours=lambda x: up.bincount(x, length=256),
     )
-    yield Search("tally", _tiles((64, 128)), [few_bins])
+    yield Search("histogram", _tiles((64, 128)), [few_bins])
     yield Search("piles", [*_piles(table.piles)], _rows("bincount"))
 
 

@@ -35,7 +35,7 @@ def _chosen(config) -> list[str]:
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "card_only: needs a real GPU, so runs only on `cuda`")
+    config.addinivalue_line("markers", "gpu_only: needs a real GPU, so runs only on `cuda`")
     config.addinivalue_line("markers", "sanitize: short enough to run under compute-sanitizer")
     config.addinivalue_line("markers", "huge: takes minutes or many gigabytes, so needs --huge")
     for name in _chosen(config):
@@ -59,7 +59,7 @@ def pytest_collection_modifyitems(config, items):
             return False
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
         needed = {parameters[fixture] for fixture in ("backend", "gpu") if fixture in parameters}
-        if item.get_closest_marker("card_only"):
+        if item.get_closest_marker("gpu_only"):
             return needed <= {"cuda"} and "cuda" in _chosen(config)
         return needed <= set(_chosen(config))
 

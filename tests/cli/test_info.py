@@ -75,7 +75,7 @@ def test_every_gpu_is_listed_and_an_old_one_is_marked(monkeypatch):
     assert shown["GPU 1"] == "Old, sm_70, 16 GiB (too old: Upsweep needs sm_75 or later)"
 
 
-@pytest.mark.card_only
+@pytest.mark.gpu_only
 def test_the_card_is_listed():
     import torch
 

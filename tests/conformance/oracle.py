@@ -14,10 +14,10 @@ EVERY_TYPE = [dtype.name for dtype in MACHINE_TYPES]
 FLOAT_TYPES = [dtype.name for dtype in FLOATS]
 
 
-def mostly_on_card(values, everywhere):
+def mostly_on_gpu(values, everywhere):
     """Parameters, of which only `everywhere` are worth a compile on the CPU and the emulator."""
     return [
-        pytest.param(value, marks=() if value in everywhere else pytest.mark.card_only)
+        pytest.param(value, marks=() if value in everywhere else pytest.mark.gpu_only)
         for value in values
     ]
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import upsweep as up
-from tests.conformance.oracle import mostly_on_card
+from tests.conformance.oracle import mostly_on_gpu
 
 B = 2**53
 ROUNDS = 12
@@ -29,7 +29,7 @@ PAIRS = [
 ]
 pairs = pytest.mark.parametrize("pair", PAIRS)
 # Merges and sets take the longest to compile.
-few_pairs = pytest.mark.parametrize("pair", mostly_on_card(PAIRS, [PAIRS[0], PAIRS[2], PAIRS[7]]))
+few_pairs = pytest.mark.parametrize("pair", mostly_on_gpu(PAIRS, [PAIRS[0], PAIRS[2], PAIRS[7]]))
 
 SETS = {
     up.set_union: Counter.__or__,

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import upsweep as up
-from tests.conformance.oracle import integers, mostly_on_card, raised_by, same
+from tests.conformance.oracle import integers, mostly_on_gpu, raised_by, same
 
 
 @pytest.mark.sanitize
@@ -48,7 +48,7 @@ def test_the_width_of_a_bin_is_not_truncated(backend):
 
 
 @pytest.mark.parametrize(
-    "dtype", mostly_on_card(["float16", "float32", "float64", "int32"], ["float32", "float64"])
+    "dtype", mostly_on_gpu(["float16", "float32", "float64", "int32"], ["float32", "float64"])
 )
 def test_items_on_and_beside_every_edge_fall_as_in_numpy(backend, dtype):
     for bins, ends in (1, (0.0, 1.0)), (7, (-0.1, 0.7)), (49, (1 / 3, 9.9)), (300, (-70.0, 3.3)):

@@ -10,7 +10,7 @@ from benchmarks.distributions import keys
 from tests.conformance.oracle import (
     EVERY_TYPE,
     integers,
-    mostly_on_card,
+    mostly_on_gpu,
     same,
     sizes_round_edges,
     stable_order,
@@ -21,7 +21,7 @@ SPECIAL = st.sampled_from([-np.inf, -1.0, -0.0, 0.0, 1.0, np.inf, np.nan, -np.na
 
 
 @pytest.mark.parametrize(
-    "dtype", mostly_on_card(EVERY_TYPE, ["bool", "int8", "bfloat16", "uint64", "float64"])
+    "dtype", mostly_on_gpu(EVERY_TYPE, ["bool", "int8", "bfloat16", "uint64", "float64"])
 )
 def test_extremes_of_every_type(backend, dtype):
     x = keys("normal" if "float" in dtype else "uniform", dtype, 5003)

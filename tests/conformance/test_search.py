@@ -5,7 +5,7 @@ import upsweep as up
 from tests.conformance.oracle import (
     EVERY_TYPE,
     integers,
-    mostly_on_card,
+    mostly_on_gpu,
     same,
     same_bounded,
     stable_order,
@@ -35,7 +35,7 @@ def test_searchsorted_wherever_the_haystack_starts_in_a_cache_line():
             np.testing.assert_array_equal(found, np.searchsorted(haystack, needles, side))
 
 
-@pytest.mark.parametrize("dtype", mostly_on_card(EVERY_TYPE, ["bool", "bfloat16", "float64"]))
+@pytest.mark.parametrize("dtype", mostly_on_gpu(EVERY_TYPE, ["bool", "bfloat16", "float64"]))
 def test_searchsorted_follows_the_order_of_sort(backend, dtype):
     n, size = 700 if backend.name == "emulator" else 70_000, np.dtype(dtype).itemsize
     x = np.frombuffer(np.random.default_rng(0).bytes(n * size), dtype)

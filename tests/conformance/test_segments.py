@@ -11,7 +11,7 @@ from tests.conformance.oracle import (
     integers,
     intervals,
     join,
-    mostly_on_card,
+    mostly_on_gpu,
     raised_by,
     same,
     same_bounded,
@@ -135,7 +135,7 @@ def test_mixed_segment_sizes_always_give_the_lexsort(backend):
         same(backend, up.sort(items, offsets=marks), expected)
 
 
-@pytest.mark.parametrize("dtype", mostly_on_card(EVERY_TYPE, ["int8"]))
+@pytest.mark.parametrize("dtype", mostly_on_gpu(EVERY_TYPE, ["int8"]))
 def test_every_type_sorts_within_segments(backend, dtype):
     offsets = offsets_of([0, 5, 1, 300, 77, 9, 192, 193])
     x = integers(offsets[-1], 0, 120, dtype)

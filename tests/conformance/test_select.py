@@ -10,7 +10,7 @@ from benchmarks.distributions import keys
 from tests.conformance.oracle import (
     EVERY_TYPE,
     integers,
-    mostly_on_card,
+    mostly_on_gpu,
     raised_by,
     same,
     same_bounded,
@@ -19,7 +19,7 @@ from tests.conformance.oracle import (
 )
 
 
-@pytest.mark.parametrize("dtype", mostly_on_card(EVERY_TYPE, ["bool", "float16", "float64"]))
+@pytest.mark.parametrize("dtype", mostly_on_gpu(EVERY_TYPE, ["bool", "float16", "float64"]))
 def test_select_of_every_type(backend, dtype):
     x, mask = keys("uniform", dtype, 3001), integers(3001) > 0
     same(backend, up.select(backend.put(x), backend.put(mask)), x[mask])

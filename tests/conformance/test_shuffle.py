@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import upsweep as up
-from tests.conformance.oracle import FLOAT_TYPES, integers, mostly_on_card, same, same_bounded
+from tests.conformance.oracle import FLOAT_TYPES, integers, mostly_on_gpu, same, same_bounded
 
 # What a seed gives is a promise. These values must never be updated.
 FIRST_FOUR = {
@@ -35,7 +35,7 @@ def test_a_seed_always_gives_the_same_numbers(backend, view, dtype):
 
 
 @pytest.mark.parametrize("view", [up.views.uniform, up.views.normal])
-@pytest.mark.parametrize("dtype", mostly_on_card(FLOAT_TYPES, ["float32", "float64"]))
+@pytest.mark.parametrize("dtype", mostly_on_gpu(FLOAT_TYPES, ["float32", "float64"]))
 def test_a_gpu_draws_the_bits_that_the_cpu_does(gpu, view, dtype):
     numbers = view(2**20 if gpu.name == "cuda" else 3000, seed=-7, dtype=dtype)
     same(gpu, up.copy(numbers, like=gpu.like), up.copy(numbers))

@@ -10,7 +10,7 @@ from tests.conformance.oracle import (
     FLOAT_TYPES,
     any_bits,
     integers,
-    mostly_on_card,
+    mostly_on_gpu,
     same,
     sizes_round_edges,
     stable_order,
@@ -44,7 +44,7 @@ def test_argsort_of_every_type(backend, dtype):
 
 
 @pytest.mark.parametrize("descending", [False, True])
-@pytest.mark.parametrize("dtype", mostly_on_card(EVERY_TYPE, ["bfloat16", "int8", "float64"]))
+@pytest.mark.parametrize("dtype", mostly_on_gpu(EVERY_TYPE, ["bfloat16", "int8", "float64"]))
 def test_sort_of_every_type(backend, dtype, descending):
     for n in 100, 70_000 if backend.name != "emulator" else 3000:
         check_sort(backend, keys("uniform", dtype, n), descending)
@@ -52,7 +52,7 @@ def test_sort_of_every_type(backend, dtype, descending):
 
 @pytest.mark.parametrize("distribution", DISTRIBUTIONS)
 @pytest.mark.parametrize(
-    "dtype", mostly_on_card(["uint32", "float32", "int64", "bfloat16"], ["float32", "int64"])
+    "dtype", mostly_on_gpu(["uint32", "float32", "int64", "bfloat16"], ["float32", "int64"])
 )
 def test_distributions(backend, dtype, distribution):
     x = keys(distribution, dtype, 6007 if backend.name == "emulator" else 300_007)
@@ -121,7 +121,7 @@ def test_any_non_zero_byte_is_true(backend):
         same(backend, up.argsort(backend.put(many.view(bool))), stable_order(many != 0))
 
 
-@pytest.mark.parametrize("dtype", mostly_on_card(EVERY_TYPE, ["uint8", "float32", "int64"]))
+@pytest.mark.parametrize("dtype", mostly_on_gpu(EVERY_TYPE, ["uint8", "float32", "int64"]))
 def test_values_of_every_type(backend, dtype):
     for n in one_size_for_each_route(backend):
         x, values = integers(n), keys("uniform", dtype, n)

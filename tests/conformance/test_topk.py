@@ -8,7 +8,7 @@ from tests.conformance.oracle import (
     EVERY_TYPE,
     FLOAT_TYPES,
     integers,
-    mostly_on_card,
+    mostly_on_gpu,
     raised_by,
     same,
     same_bounded,
@@ -31,7 +31,7 @@ def check_kth(backend, x, k, axis=-1):
     same(backend, up.kth(backend.put(x), k, axis=axis), expected)
 
 
-@pytest.mark.parametrize("dtype", mostly_on_card(EVERY_TYPE, ["int8", "bfloat16", "float64"]))
+@pytest.mark.parametrize("dtype", mostly_on_gpu(EVERY_TYPE, ["int8", "bfloat16", "float64"]))
 def test_any_bits_of_every_type(backend, dtype):
     size = np.dtype(dtype).itemsize
     bits = integers(3000 * size, 0, 2 if dtype == "bool" else 256, np.uint8)
@@ -39,7 +39,7 @@ def test_any_bits_of_every_type(backend, dtype):
         check_topk(backend, bits.view(dtype), 40)
 
 
-@pytest.mark.parametrize("dtype", mostly_on_card(FLOAT_TYPES, ["bfloat16"]))
+@pytest.mark.parametrize("dtype", mostly_on_gpu(FLOAT_TYPES, ["bfloat16"]))
 @pytest.mark.parametrize("zeros", [0, 100])
 def test_nan_is_greatest(backend, dtype, zeros):
     x = backend.put(np.array([-2, np.nan, -0.5, np.inf, -np.inf, 3] + [0] * zeros, dtype))

@@ -14,7 +14,7 @@ from tests.conformance.oracle import (
     integers,
     intervals,
     join,
-    mostly_on_card,
+    mostly_on_gpu,
     same,
     sizes_round_edges,
     vectors,
@@ -64,7 +64,7 @@ def test_a_twin_is_the_built_in_operator(backend):
         same(backend, up.scan(x, op), np.array([200, 300, 550]))
 
 
-@pytest.mark.parametrize("dtype", mostly_on_card(["int8", "int32", "int64"], ["int32", "int64"]))
+@pytest.mark.parametrize("dtype", mostly_on_gpu(["int8", "int32", "int64"], ["int32", "int64"]))
 def test_sizes_round_every_edge(backend, dtype):
     for n in sizes_round_edges(backend, np.dtype(dtype).itemsize):
         x = integers(n, dtype=dtype, seed=n)

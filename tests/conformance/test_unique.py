@@ -9,7 +9,7 @@ import upsweep as up
 from tests.conformance.oracle import (
     integers,
     join,
-    mostly_on_card,
+    mostly_on_gpu,
     raised_by,
     same,
     same_bounded,
@@ -50,7 +50,7 @@ def test_long_inputs_that_take_the_short_cut(backend, monkeypatch):
         same(backend, up.unique_all(backend.put(x)), numpy_unique(x))
 
 
-@pytest.mark.card_only
+@pytest.mark.gpu_only
 def test_few_results_do_not_keep_room_for_many(gpu):
     values, counts = up.unique_counts(gpu.put(integers(SHRUNK_FROM, 0, 9)))
     assert (values.untyped_storage().nbytes(), counts.untyped_storage().nbytes()) == (36, 72)
@@ -82,7 +82,7 @@ def test_each_function_gives_its_fields(backend):
 
 
 @pytest.mark.parametrize(
-    "dtype", mostly_on_card(["int8", "uint16", "int32", "int64", "uint64"], ["int32"])
+    "dtype", mostly_on_gpu(["int8", "uint16", "int32", "int64", "uint64"], ["int32"])
 )
 def test_ranges_on_both_sides_of_the_table_and_at_the_ends_of_the_type(backend, dtype):
     least, most = np.iinfo(dtype).min, np.iinfo(dtype).max

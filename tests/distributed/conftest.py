@@ -4,15 +4,15 @@ from tests.distributed.cluster import Cluster
 
 GROUPS = [
     *(pytest.param((size, "gloo", "cpu"), id=f"gloo-{size}") for size in (1, 2, 3, 4)),
-    pytest.param((1, "nccl", "cuda"), id="nccl-1-card", marks=pytest.mark.card_only),
-    pytest.param((2, "gloo", "cuda"), id="gloo-2-card", marks=pytest.mark.card_only),
+    pytest.param((1, "nccl", "cuda"), id="nccl-1-card", marks=pytest.mark.gpu_only),
+    pytest.param((2, "gloo", "cuda"), id="gloo-2-card", marks=pytest.mark.gpu_only),
 ]
 
 
 @pytest.fixture(autouse=True)
 def _on_a_chosen_back_end(request):
     chosen = request.config.getoption("backends").split(",")
-    if "cpu" not in chosen and not request.node.get_closest_marker("card_only"):
+    if "cpu" not in chosen and not request.node.get_closest_marker("gpu_only"):
         pytest.skip("these ranks work on the CPU")
 
 

@@ -124,7 +124,7 @@ def test_an_error_in_one_ranks_data(ranks):
     all_raise_the_same(ranks, outcomes, IndexError, "77")
 
 
-@pytest.mark.card_only
+@pytest.mark.gpu_only
 def test_ranks_on_different_kinds_of_device(cluster):
     requests = [("sort", device, (X,), {}) for device in ("cuda", "cpu")]
     outcomes = cluster.form(2, "gloo", "cuda").attempt(call, requests)

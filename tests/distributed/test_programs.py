@@ -26,7 +26,7 @@ def test_the_manuals_program(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("size", "device"), [(2, "(?:cpu|cuda)"), pytest.param(1, "cuda", marks=pytest.mark.card_only)]
+    ("size", "device"), [(2, "(?:cpu|cuda)"), pytest.param(1, "cuda", marks=pytest.mark.gpu_only)]
 )
 def test_the_example(size, device):
     (command,) = re.findall("torchrun .*", distributed_sort.__doc__)

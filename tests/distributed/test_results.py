@@ -243,7 +243,7 @@ def with_jax(part, device):
     return np.asarray(results[0]), np.asarray(results[1])[None]
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.card_only)])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu_only)])
 def test_jax_arrays_come_back_as_such(cluster, device):
     x = integers(N)
     parts = [(part, device) for part in np.array_split(x, 2)]
@@ -258,7 +258,7 @@ def with_cupy(part):
         return upd.sort(cupy.asarray(part)[::-1]).get(), upd.scan(cupy.asarray(part)).get()
 
 
-@pytest.mark.card_only
+@pytest.mark.gpu_only
 @pytest.mark.parametrize(("size", "transport"), [(1, "nccl"), (2, "gloo")])
 def test_cupy_arrays_come_back_as_such(cluster, size, transport):
     x = integers(N)
@@ -267,7 +267,7 @@ def test_cupy_arrays_come_back_as_such(cluster, size, transport):
     same(CPU, joined(results), (np.sort(x), np.cumsum(x)))
 
 
-@pytest.mark.card_only
+@pytest.mark.gpu_only
 def test_nccl_carries_arrays_of_the_host(cluster):
     x = integers(N)
     (found,) = cluster.form(1, "nccl", "cuda").run(call, [("sort", "cpu", (x,), {})])

@@ -33,7 +33,7 @@ class Graph:
             step()
 
 
-class Inbox:
+class ReadbackBuffer:
     def __init__(self, device: "EmulatedDevice") -> None:
         self._device, self._memory, self._sealed = device, Allocation(8), None
         self.address = self._memory.address
@@ -122,10 +122,10 @@ class EmulatedDevice:
         if not mark.is_graph and mark.stream != stream:
             self.order(mark.stream, stream)
 
-    def inbox(self, stream: int) -> "Inbox":
+    def readback(self, stream: int) -> "ReadbackBuffer":
         if self._graph is not None:
             raise CaptureError("cannot wait for a stream while it is being captured")
-        return Inbox(self)
+        return ReadbackBuffer(self)
 
     def read(self, stream: int, address: int, size: int) -> bytes:
         self.synchronize()

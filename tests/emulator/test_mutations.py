@@ -15,7 +15,7 @@ MUTATIONS = {
     "no block barrier": ("block/scan.cuh", "sync_block();", ""),
     "no warp barrier": ("tile.cuh", "sync_warp();", ""),
     "copies not awaited": ("tile.cuh", "await_copies();", ""),
-    "look-back does not wait": ("posts.cuh", "if (posted) return", "return"),
+    "look-back does not wait": ("tile_status.cuh", "if (posted) return", "return"),
     "ticket not awaited": ("lookback.cuh", "sync_block();\n      tile =", "tile ="),
 }
 

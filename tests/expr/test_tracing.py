@@ -126,7 +126,7 @@ def store(v):
     TABLE[v] = 1
 
 
-def tally(v):
+def histogram(v):
     TABLE[0] += 1
     return v
 
@@ -156,7 +156,7 @@ def unsteady(counter=itertools.count()):  # noqa: B008
         (lambda v: complex(v, v), "a + 1j * b"),
         (lambda v: {1: 2}[v], "table[v]"),
         (store, "up.scatter"),
-        (tally, "up.scatter"),
+        (histogram, "up.scatter"),
         (lambda v: TABLE.fill(0), "up.scatter"),
         (lambda v: np.add.at(TABLE, v, 1), "up.scatter"),
         (assign, "assigns to `scale`"),

@@ -16,8 +16,8 @@ class Ledger:
         self.requests += 1
         if self.requests - 1 == self._failing:
             raise MemoryError(f"request {self._failing} is refused")
-        address, keeper = self._library.scratch(size, device)
-        self.lent[address] = size, keeper
+        address, owner = self._library.scratch(size, device)
+        self.lent[address] = size, owner
         self.peak = max(self.peak, sum(size for size, _ in list(self.lent.values())))
         return address
 

@@ -160,7 +160,7 @@ def test_what_a_short_sort_leaves_unwritten_is_not_trusted(emulator, name, monke
     run = EmulatedKernel._run
 
     def unless_pairs(kernel, *launch):
-        if kernel._source.name != "upsweep_sort_pairs":
+        if kernel._source.name != "upsweep_rank_sort":
             run(kernel, *launch)
 
     monkeypatch.setattr(EmulatedKernel, "_run", unless_pairs)
@@ -200,7 +200,7 @@ def test_the_cpu_survives_changes_between_kernels_and_during_them():
     )
 
 
-@pytest.mark.card_only
+@pytest.mark.gpu_only
 @pytest.mark.parametrize("n", [pytest.param(3000, marks=pytest.mark.sanitize), 2**22])
 def test_a_card_survives_a_stream_that_rewrites_the_keys(gpu, n):
     (x, rows, offsets), random = inputs(gpu, n), np.random.default_rng(0)

@@ -58,7 +58,7 @@ def memory_in_use(torch) -> dict[str, int]:
 @pytest.mark.parametrize(
     ("calls", "seconds"), [(2000, 0), pytest.param(100_000, 60, marks=pytest.mark.huge)]
 )
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.card_only)])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu_only)])
 def test_eight_threads_are_right_and_memory_does_not_grow(device, calls, seconds):
     sizes = [1000, 300_007] if device == "cuda" else [1000]
     backend = open_backend(device)
@@ -96,7 +96,7 @@ extern "C" __global__ void squat(long long at) {
 """
 
 
-@pytest.mark.card_only
+@pytest.mark.gpu_only
 @pytest.mark.parametrize("name", ["scan", "scan_by_key", "select", "reduce_by_key", "sort_by_key"])
 def test_a_look_back_finishes_on_the_one_multiprocessor_that_is_left(gpu, name):
     """Its tiles wait for earlier ones, so it would hang if it counted on room for them all."""

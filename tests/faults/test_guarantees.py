@@ -31,7 +31,7 @@ def test_scratch_that_the_gpu_back_end_asks_for(call):
     assert scratch.per_item(scratch.on_an_idle_gpu(call), "gpu") <= LIMITS[call]["gpu"], REMEDY
 
 
-@pytest.mark.card_only
+@pytest.mark.gpu_only
 @pytest.mark.parametrize("share", range(4))
 def test_scratch_on_the_card(gpu, share):
     calls = list(LIMITS)[share::4]

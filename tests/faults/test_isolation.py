@@ -50,7 +50,7 @@ def test_the_copy_runs_without_the_original_and_then_beside_it(search_path):
     run_python(script, PYTHONPATH=search_path)
 
 
-@pytest.mark.card_only
+@pytest.mark.gpu_only
 @pytest.mark.parametrize(
     "orders",
     [

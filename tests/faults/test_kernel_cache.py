@@ -52,7 +52,7 @@ signal.signal(signal.SIGXFSZ, lambda *_: os.kill(os.getpid(), signal.SIGKILL))
 """
 
 
-@pytest.fixture(params=["host", pytest.param("device", marks=pytest.mark.card_only)])
+@pytest.fixture(params=["host", pytest.param("device", marks=pytest.mark.gpu_only)])
 def settings(request, tmp_path):
     return {"UPSWEEP_CACHE_DIR": tmp_path, "MEMORY": request.param}
 

@@ -17,7 +17,7 @@ from upsweep.backends.cpu import tuning
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.card_only)])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu_only)])
 def test_forked_and_spawned_children_and_data_loader_workers(device):
     script = f"from tests.faults import children\nchildren.main({device!r})"
     assert run_python(script, UPSWEEP_NUM_THREADS=3) == "all right"

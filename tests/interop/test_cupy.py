@@ -5,7 +5,7 @@ import pytest
 
 import upsweep as up
 
-pytestmark = pytest.mark.card_only
+pytestmark = pytest.mark.gpu_only
 
 
 @pytest.fixture

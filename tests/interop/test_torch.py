@@ -11,7 +11,7 @@ import upsweep as up
 torch = pytest.importorskip("torch")
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.card_only)])
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu_only)])
 def device(request):
     return request.param
 

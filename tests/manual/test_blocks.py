@@ -29,7 +29,7 @@ def test_the_blocks_run(page, folder):
     run_page(page, False, folder)
 
 
-@pytest.mark.card_only
+@pytest.mark.gpu_only
 @pytest.mark.parametrize("page", [p for p in PAGES if NEEDS_A_GPU in {b.note for b in BLOCKS[p]}])
 def test_the_blocks_that_need_a_gpu_run(page, folder):
     run_page(page, True, folder)

@@ -23,8 +23,8 @@ class Counting:
     def allocate(self, size, device, stream):
         self.requests.append((device, stream))
         self.largest = max(self.largest, size)
-        address, keeper = self._library.scratch(size, device)
-        self.live[address] = size, keeper
+        address, owner = self._library.scratch(size, device)
+        self.live[address] = size, owner
         return address
 
     def deallocate(self, address, size, device, stream):

@@ -183,7 +183,7 @@ def test_an_exported_array_follows_its_consumer_on_the_default_stream(emulator, 
     np.asarray(x)
     assert not device.busy_streams
     device.busy_streams.add(0)
-    block = weakref.ref(x._buffer.storage._keeper)
+    block = weakref.ref(x._buffer.storage._owner)
     del x
     assert block()
     up.synchronize()

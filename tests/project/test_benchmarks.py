@@ -207,7 +207,7 @@ def test_publishing_keeps_the_prose_and_shows_losses(tmp_path):
     def result(name, kind, ours, distribution=None):
         return Result(name, name, kind, 1024, distribution, {OURS: ours, "cub": 1e-3})
 
-    machine = {"gpu": "Card", "cpu": "Chip", "threads": 2, "versions": {"cub": "3.6.0"}}
+    machine = {"gpu": "Gpu", "cpu": "Chip", "threads": 2, "versions": {"cub": "3.6.0"}}
     results = [result("sum", "usual", 2e-3, "uniform"), result("sum", "sweep", 4e-3, "zipf")]
     Run("cuda", "2026-01-01", machine, results).save(tmp_path / "benchmarks/results/cuda.json")
     (tmp_path / "docs").mkdir()

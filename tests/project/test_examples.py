@@ -11,14 +11,14 @@ EXAMPLES = sorted(path.stem for path in ROOT.glob("examples/*.py"))
 TESTED_ELSEWHERE = ("distributed_sort", "word_index")  # test_programs.py and test_demo.py
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.card_only)])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu_only)])
 @pytest.mark.parametrize("name", [name for name in EXAMPLES if name not in TESTED_ELSEWHERE])
 def test_it_agrees_with_the_other_library(name, device, capsys):
     import_module(f"examples.{name}").main(device)
     assert capsys.readouterr().out
 
 
-@pytest.mark.card_only
+@pytest.mark.gpu_only
 def test_the_recommender_is_large_enough_to_be_routed(capsys):
     import_module("examples.recommender").main("cuda")
     assert "_embedding_bag_dense_backward" in capsys.readouterr().out

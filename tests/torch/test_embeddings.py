@@ -94,7 +94,7 @@ def test_unedited_modules_are_routed(device, mode):
         assert {*ut.routed_calls()} >= {"embedding_dense_backward", "_embedding_bag_dense_backward"}
 
 
-@pytest.mark.card_only
+@pytest.mark.gpu_only
 @pytest.mark.parametrize(
     ("n", "count", "width", "is_routed"),
     [(2**21, 9, 4, True), (2**20, 9, 64, False), (2**14, 2**14, 4096, True), (99, 9, 4096, False)],
@@ -108,7 +108,7 @@ def test_only_a_large_backward_pass_is_routed(device, n, count, width, is_routed
     assert weight.grad.sum(0).unique().tolist() == [n]
 
 
-@pytest.mark.card_only
+@pytest.mark.gpu_only
 def test_a_routed_maximum_has_a_gradient_in_deterministic_mode(device):
     arguments = zipf(N, COUNT, device).view(-1, 8), small_integers(COUNT, WIDTH, device=device)
     expected = outcome(functional.embedding_bag, *arguments, mode="max")

@@ -123,7 +123,7 @@ def test_a_conjugated_view_is_written_through(device):
     assert x.tolist() == [0, -1j]
 
 
-@pytest.mark.card_only
+@pytest.mark.gpu_only
 def test_indices_and_one_value_may_be_on_the_cpu(device):
     x = torch.zeros(3, device=device)
     assert ut.index_put(x, (tensor([0, 2]),), tensor(5.0)).tolist() == [5, 0, 5]
@@ -186,7 +186,7 @@ def test_the_backward_of_indexing_is_routed(device):
         assert ut.routed_calls() == {"_index_put_impl_": 4}
 
 
-@pytest.mark.card_only
+@pytest.mark.gpu_only
 @pytest.mark.usefixtures("any_size")
 def test_index_add_is_routed_only_in_deterministic_mode(device):
     arguments = 0, zipf(300, 7, device), small_integers(300, 4, device=device)

@@ -17,7 +17,7 @@ from tests.torch.calls import (
     with_gradient,
 )
 
-pytestmark = pytest.mark.card_only
+pytestmark = pytest.mark.gpu_only
 
 SHAPES = [(4, 6), (66, 5_000)]
 

@@ -35,7 +35,7 @@ def test_the_samples_agree_on_the_cpu(request):
     assert all(_passed("cpu"))
 
 
-@pytest.mark.card_only
+@pytest.mark.gpu_only
 @pytest.mark.parametrize("share", range(SHARES))
 @pytest.mark.parametrize("dtypes", ON_A_CARD)
 def test_the_samples_agree_on_a_card(dtypes, share):

@@ -145,7 +145,7 @@ def test_one_compiled_graph_for_any_length(device):
         assert_close(with_gradients(compiled, *given), with_gradients(all_at_once, *given))
 
 
-@pytest.mark.card_only
+@pytest.mark.gpu_only
 def test_inductor_builds_them(device):
     def some(*given):
         names = "index_put_, untracked", "embedding", "sum of bags"
@@ -164,7 +164,7 @@ def test_inference_mode_and_autocast(device):
         assert_close(all_at_once(*given), expected)
 
 
-@pytest.mark.card_only
+@pytest.mark.gpu_only
 def test_autocast_promotes_as_for_pytorchs_index_put(device):
     table, rows, ids, _ = arguments(device, dtype=torch.float32)
     with torch.autocast(device):
@@ -172,7 +172,7 @@ def test_autocast_promotes_as_for_pytorchs_index_put(device):
         assert_close(ut.index_put(*given), torch.index_put(*given))
 
 
-@pytest.mark.card_only
+@pytest.mark.gpu_only
 @each_call
 @pytest.mark.parametrize("n", [1000, 3072, 3076, 50_000])
 def test_nothing_waits_and_a_graph_follows_a_refill(device, name, n):
@@ -200,7 +200,7 @@ def test_gradients_have_the_same_bits_on_every_run(device, name):
             assert_close(with_gradients(EVERY[name], *given), first, rtol=0, atol=0)
 
 
-@pytest.mark.card_only
+@pytest.mark.gpu_only
 def test_a_bad_index_in_a_routed_call_traps():
     program = """
 import torch, upsweep.torch as ut

@@ -21,7 +21,7 @@ jnp = jax.numpy
 IN_PLACE = ("masked_scatter", "scatter")
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.card_only)], autouse=True)
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu_only)], autouse=True)
 def device(request):
     chosen = jax.devices(request.param)[0]
     with jax.default_device(chosen):

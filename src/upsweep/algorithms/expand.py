@@ -9,7 +9,7 @@ from upsweep.algorithms.gather import read_indices
 from upsweep.call.call import Call, state_of
 from upsweep.call.checks import index_dtype
 from upsweep.call.operand import (
-    Sequence,
+    Operand,
     broadcast,
     converted,
     converting,
@@ -19,7 +19,7 @@ from upsweep.call.operand import (
     rows_at,
 )
 from upsweep.call.results import output, parts_of
-from upsweep.compose.dynamic_output import Kept
+from upsweep.compose.dynamic_output import DynamicOutput
 from upsweep.compose.rows import at, spread_over
 from upsweep.expr import lambdas
 from upsweep.expr.lambdas import fused
@@ -116,7 +116,7 @@ def repeat(
     sizes = broadcast(given, items.shape[:1], "counts")
     if given.size > sizes.size:  # one count for no items, which nothing else would read
         call.verify(fused(_checked_count, given.view, *call.fault(ValueError, _NEGATIVE)))
-    sizes = Sequence(sizes.view, sizes.item, sizes.shape, call.shortest(items, sizes))
+    sizes = Operand(sizes.view, sizes.item, sizes.shape, call.shortest(items, sizes))
     known = counts * sizes.size if type(counts) is int and counts >= 0 else None
     kept, segments = _expansion(call, sizes, size, out, fill_value, known)
     row_shape = items.shape[1:]
@@ -131,15 +131,17 @@ def repeat(
 
 
 def _expansion(
-    call: Call, sizes: Sequence, size: Any, out: Any, fill_value: Any, known: int | None = None
-) -> tuple[Kept, Segments]:
+    call: Call, sizes: Operand, size: Any, out: Any, fill_value: Any, known: int | None = None
+) -> tuple[DynamicOutput, Segments]:
     """The results, settled, and the segments of their rows. `known` is the most there can be."""
     bounds = _bounds(call, sizes, _MOST)
-    kept = Kept.counted(call, at(bounds, sizes.size), sizes.live, known, size, out, fill_value)
+    kept = DynamicOutput.counted(
+        call, at(bounds, sizes.size), sizes.live, known, size, out, fill_value
+    )
     return kept, Segments(fused(np.minimum, bounds, kept.rows), sizes.size, kept.rows, kept.rows)
 
 
-def _bounds(call: Call, sizes: Sequence, most: int) -> View:
+def _bounds(call: Call, sizes: Operand, most: int) -> View:
     """Running totals from 0 that never fall. A bad count is reported, and counts as none."""
     counts = sizes.view
     if sizes.live:

@@ -6,7 +6,7 @@ import numpy as np
 
 from upsweep.call.call import Call
 from upsweep.call.checks import index_dtype
-from upsweep.call.operand import Sequence, converting
+from upsweep.call.operand import Operand, converting
 from upsweep.call.results import output, parts_of, zeros
 from upsweep.compose.accumulator import accumulator
 from upsweep.compose.axes import Lanes
@@ -140,7 +140,7 @@ def _position(
     return call.finish(result)
 
 
-def _locate(lanes: Lanes, keys: Sequence, less: Function | None, greatest: bool, out: View) -> None:
+def _locate(lanes: Lanes, keys: Operand, less: Function | None, greatest: bool, out: View) -> None:
     """With its position as its last bits, the first extreme is simply the least of the words."""
     if less:
         _locate_by(lanes, keys, less, greatest, out)
@@ -156,7 +156,7 @@ def _locate(lanes: Lanes, keys: Sequence, less: Function | None, greatest: bool,
     lanes.reduce(words, least, None, nothing, writer)
 
 
-def _locate_by(lanes: Lanes, keys: Sequence, less: Function, greatest: bool, out: View) -> None:
+def _locate_by(lanes: Lanes, keys: Operand, less: Function, greatest: bool, out: View) -> None:
     ranked = access.zipped(lanes.ranks, lanes.of(keys))
     fields = ranked.form.fields
     nothing = access.zipped(access.constant(np.int64(-1)), zeros(keys.item))

@@ -6,7 +6,7 @@ import numpy as np
 
 from upsweep.call.call import Call, common_shape
 from upsweep.call.operand import (
-    Sequence,
+    Operand,
     broadcast,
     converted,
     over_rows,
@@ -171,31 +171,31 @@ def _enough(needed: Any, supplied: Any, record: Any, what: Any) -> Any:
     return check(needed <= supplied, record, what, needed, supplied)
 
 
-def read_indices(call: Call, value: Any, name: str) -> Sequence:
+def read_indices(call: Call, value: Any, name: str) -> Operand:
     indices = call.read(value, name)
     if indices.item in INTEGERS:
         return indices
     if isinstance(value, list) and not indices.size:  # an empty list arrives as floats
-        return Sequence(POSITIONS, INT64, indices.shape)
+        return Operand(POSITIONS, INT64, indices.shape)
     hint = ": to apply a mask, use `select`" if indices.item == BOOL else ""
     raise TypeError(f"`{name}` must hold integers, but has dtype {indices.item}{hint}")
 
 
 def checked(
-    call: Call, indices: Sequence, x: Sequence, name: str, wanted: View | None = None
-) -> Sequence:
+    call: Call, indices: Operand, x: Operand, name: str, wanted: View | None = None
+) -> Operand:
     """Indices of rows of `x`, from 0; -1 for one that is not wanted, or is bad and reported."""
     if not x.shape:
         raise ValueError(f"`{name}` is 0-d, so it cannot be indexed")
     arguments = (indices.view, x.rows, *call.fault(IndexError, _message(indices.item)))
     view = fused(_checked_if, wanted, *arguments) if wanted else fused(_checked, *arguments)
-    return Sequence(view, INT64, indices.shape, indices.live)
+    return Operand(view, INT64, indices.shape, indices.live)
 
 
-def picked(x: Sequence, indices: Sequence) -> Sequence:
+def picked(x: Operand, indices: Operand) -> Operand:
     """The rows that `checked` indices name."""
     view = rows_at(x, indices.view, x.shape[1:])
-    return Sequence(view, x.item, indices.shape + x.shape[1:], indices.live)
+    return Operand(view, x.item, indices.shape + x.shape[1:], indices.live)
 
 
 def _message(dtype: Any) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from upsweep.algorithms.runs import Runs, read_keyed, total_each_run
 from upsweep.call.call import Call
 from upsweep.call.checks import as_flag, kind_of
-from upsweep.call.operand import Live, Sequence, rows_at
+from upsweep.call.operand import DeviceSize, Operand, rows_at
 from upsweep.call.results import KeysValues
 from upsweep.compose.axes import Lanes
 from upsweep.compose.conditions import equality
@@ -47,14 +47,14 @@ def group_reduce(
     same = sameness(labels.item, as_flag(equal_nan, "equal_nan"))
     if row_shape:
         ordered, order = with_order(call, labels)
-        moved = Sequence(rows_at(items, order, row_shape), items.item, items.shape, items.live)
+        moved = Operand(rows_at(items, order, row_shape), items.item, items.shape, items.live)
     else:
         moved = call.temporary(items.item, items.shape, items.live)
         ordered = in_order(Lanes(call, labels, 0), items.view, moved.view)
     return total_each_run(call, Runs(ordered, same), moved, op, dtype, size, fill_value, out)
 
 
-def orderable(x: Sequence, name: str) -> Sequence:
+def orderable(x: Operand, name: str) -> Operand:
     for leaf in leaves_of(x.item):
         if leaf.kind == "c":
             raise TypeError(
@@ -64,16 +64,16 @@ def orderable(x: Sequence, name: str) -> Sequence:
     return x
 
 
-def flattened(call: Call, x: Sequence) -> Sequence:
+def flattened(call: Call, x: Operand) -> Operand:
     """All the items as one axis."""
     if len(x.shape) == 1:
         return x
     count = call.length(x).live
-    live = Live(count, x.live.overflowed) if x.live and count else x.live
-    return Sequence(x.view, x.item, (x.size,), live)
+    live = DeviceSize(count, x.live.overflowed) if x.live and count else x.live
+    return Operand(x.view, x.item, (x.size,), live)
 
 
-def in_order(lanes: Lanes, values: View | None = None, out_values: View | None = None) -> Sequence:
+def in_order(lanes: Lanes, values: View | None = None, out_values: View | None = None) -> Operand:
     """A sorted copy, lane after lane."""
     x = lanes.x
     ordered = lanes.call.temporary(x.item, (x.size,), x.live if len(x.shape) == 1 else None)
@@ -81,7 +81,7 @@ def in_order(lanes: Lanes, values: View | None = None, out_values: View | None =
     return ordered
 
 
-def with_order(call: Call, x: Sequence) -> tuple[Sequence, View]:
+def with_order(call: Call, x: Operand) -> tuple[Operand, View]:
     """A sorted copy of a 1-d sequence, and where each item came from."""
     order = call.temporary(narrow_unsigned(x.size), x.shape).view
     ordered = in_order(Lanes(call, x, 0), narrowed(POSITIONS, x.size), order)

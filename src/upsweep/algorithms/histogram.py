@@ -11,7 +11,7 @@ from upsweep.call.bounded import shape_of
 from upsweep.call.call import Call
 from upsweep.call.checks import as_count, kind_of
 from upsweep.call.operand import (
-    Sequence,
+    Operand,
     converted,
     one_dimensional,
     row_shape_of,
@@ -65,7 +65,7 @@ def bincount(
     call = Call("bincount", x, weights, out=out, like=like, stream=stream)
     items = call.read(x, "x")
     if isinstance(x, list) and not items.size:  # an empty list arrives as floats
-        items = Sequence(POSITIONS, INT64, items.shape)
+        items = Operand(POSITIONS, INT64, items.shape)
     if items.item != BOOL and items.item not in INTEGERS:
         raise TypeError(f"`x` must hold integers, but has dtype {items.item}")
     loads = _weights(call, weights, items)
@@ -74,7 +74,7 @@ def bincount(
         length = next(iter(shape_of(out, "out")), None)
     bins = _bins_needed(call, items) if length is None else as_count(length, "length")
     fault = _no_bin(call, items, "which has no bin among the {bound} from 0")
-    places = Sequence(fused(_bin, items.view, bins, *fault), INT64, items.shape, items.live)
+    places = Operand(fused(_bin, items.view, bins, *fault), INT64, items.shape, items.live)
     return call.finish(_totals(call, places, loads, bins, out, "out"))
 
 
@@ -114,7 +114,7 @@ def histogram(
     return call.finish(CountsEdges(counts, result))
 
 
-def _weights(call: Call, weights: Any, items: Sequence) -> Sequence | None:
+def _weights(call: Call, weights: Any, items: Operand) -> Operand | None:
     """One weight or row for each item, along the first axis."""
     if weights is None:
         return None
@@ -124,12 +124,12 @@ def _weights(call: Call, weights: Any, items: Sequence) -> Sequence | None:
     return loads if row_shape else flattened(call, loads)
 
 
-def _no_bin(call: Call, items: Sequence, reason: str) -> tuple[int, int]:
+def _no_bin(call: Call, items: Operand, reason: str) -> tuple[int, int]:
     value = "{unsigned}" if items.item == UINT64 else "{value}"
     return call.fault(ValueError, f"`x` holds {value}, {reason}")
 
 
-def _bins_needed(call: Call, items: Sequence) -> int:
+def _bins_needed(call: Call, items: Operand) -> int:
     if not items.size:
         return 0
     needed = call.scratch(INT64)
@@ -140,7 +140,7 @@ def _bins_needed(call: Call, items: Sequence) -> int:
 
 
 def _totals(
-    call: Call, places: Sequence, loads: Sequence | None, bins: int, out: Any, name: str
+    call: Call, places: Operand, loads: Operand | None, bins: int, out: Any, name: str
 ) -> Any:
     if loads is None:
         target, result = output(call, out, INT64, (bins,), name=name)
@@ -159,12 +159,12 @@ def _totals(
     return result
 
 
-def _counted(call: Call, places: Sequence, bins: int) -> View:
+def _counted(call: Call, places: Operand, bins: int) -> View:
     if not places.size or not bins:
         call.verify(places.view, call.length(places))
         return zeros(INT64)
     counts = call.scratch(narrow_unsigned(places.size), (bins,))
-    call.backend.tally(places.view, counts, None, Length(bins), call.length(places))
+    call.backend.histogram(places.view, counts, None, Length(bins), call.length(places))
     return fused(cast, stored(counts), INT64)
 
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from upsweep.call.call import Call
 from upsweep.call.operand import (
-    Live,
-    Sequence,
+    DeviceSize,
+    Operand,
     everywhere,
     one_dimensional,
     over_rows,
@@ -78,7 +78,7 @@ def merge_by_key(
     )
     names = "a_keys", "b_keys"
     keys = read_two(call, (a_keys, b_keys), names)
-    cargo = joinable(
+    payload = joinable(
         call,
         read_values(call, a_values, "a_values", keys[0], "a_keys"),
         read_values(call, b_values, "b_values", keys[1], "b_keys"),
@@ -86,15 +86,15 @@ def merge_by_key(
     )
     sides = Sides(call, keys, names, key, less, descending)
     out_keys, out_values = parts_of(out, KeysValues._fields)
-    shape, live = (sides.capacity, *cargo[0].shape[1:]), sides.live
+    shape, live = (sides.capacity, *payload[0].shape[1:]), sides.live
     key_target, key_result = output(call, out_keys, sides.a.item, shape[:1], live, name="out[0]")
-    target, result = output(call, out_values, cargo[0].item, shape, live, name="out[1]")
+    target, result = output(call, out_values, payload[0].item, shape, live, name="out[1]")
     if shape[1:]:
         origins = sides.new_origins()
         sides.merge_items(access.zipped(key_target.view, origins), sides.origins)
-        call.transform(from_origins(origins, *cargo), target.view, call.length(target))
+        call.transform(from_origins(origins, *payload), target.view, call.length(target))
     else:
-        sides.merge_items(access.zipped(key_target.view, target.view), [x.view for x in cargo])
+        sides.merge_items(access.zipped(key_target.view, target.view), [x.view for x in payload])
     return call.finish(KeysValues(key_result, result))
 
 
@@ -105,7 +105,7 @@ def read_two(call: Call, values: tuple[Any, Any], names: tuple[str, str]) -> Two
     return joined(call, a, b, names)
 
 
-def read_values(call: Call, value: Any, name: str, keys: Sequence, keys_name: str) -> Sequence:
+def read_values(call: Call, value: Any, name: str, keys: Operand, keys_name: str) -> Operand:
     """The values or rows of some keys, which from now on share their length."""
     values = call.read(value, name)
     values = values if values.shape else one_dimensional(values, name)
@@ -114,7 +114,7 @@ def read_values(call: Call, value: Any, name: str, keys: Sequence, keys_name: st
     return values
 
 
-def joinable(call: Call, a: Sequence, b: Sequence, names: tuple[str, str]) -> Two:
+def joinable(call: Call, a: Operand, b: Operand, names: tuple[str, str]) -> Two:
     if a.shape[1:] != b.shape[1:]:
         raise ValueError(
             f"`{names[0]}` has rows of shape {a.shape[1:]}, but those of `{names[1]}` have "
@@ -138,7 +138,7 @@ class Sides:
         record, (in_a, in_b) = call.error_record(), _unsorted(call.name, names)
         self._faults = record, in_a, record, in_b
         self.capacity = self.a.size + self.b.size
-        self.live: Live | None = None
+        self.live: DeviceSize | None = None
         if self.a.live or self.b.live:
             flags = [everywhere(x.live.overflowed) if x.live else False for x in items]
             self.live = call.live_from(fused(_joint_state, self.a.rows, self.b.rows, *flags))
@@ -153,19 +153,19 @@ class Sides:
     def new_origins(self) -> View:
         return self.call.temporary(self._origin_type, (self.capacity,)).view
 
-    def merge_items(self, out: View, cargo: list[View] | None = None) -> None:
-        """Write the items in merged order, each followed by its cargo."""
+    def merge_items(self, out: View, payload: list[View] | None = None) -> None:
+        """Write the items in merged order, each followed by its payload."""
         moved = [self.a.view, self.b.view]
-        if cargo:
-            moved = list(map(access.zipped, moved, cargo))
+        if payload:
+            moved = list(map(access.zipped, moved, payload))
         if self.keys[0] is self.a:
             self._merge(moved, out)
         else:
-            self.merge_cargo(out, moved)
+            self.merge_payload(out, moved)
 
-    def merge_cargo(self, out: View, cargo: list[View]) -> None:
+    def merge_payload(self, out: View, payload: list[View]) -> None:
         """Write only what goes with the items, in merged order."""
-        keyed = [access.zipped(keys.view, x) for keys, x in zip(self.keys, cargo, strict=True)]
+        keyed = [access.zipped(keys.view, x) for keys, x in zip(self.keys, payload, strict=True)]
         self._merge(keyed, access.zipped(access.discarded(self.keys[0].view.form.fields), out))
 
     def _merge(self, views: list[View], out: View) -> None:
@@ -180,13 +180,13 @@ def _unsorted(function: str, names: tuple[str, str]) -> list[int]:
     return [errors.fault(function, ValueError, _UNSORTED.format(name)) for name in names]
 
 
-def from_origins(origins: View, a: Sequence, b: Sequence | None) -> View:
+def from_origins(origins: View, a: Operand, b: Operand | None) -> View:
     """Reads the items or rows that origins name. Without `b`, all of them are in `a`."""
     row_shape = a.shape[1:]
     in_a = fused(cast, origins, INT64)
     if b is None:
         return rows_at(a, in_a, row_shape)
-    side = over_rows(Sequence(in_a, INT64, (a.shape[0] + b.shape[0],)), row_shape).view
+    side = over_rows(Operand(in_a, INT64, (a.shape[0] + b.shape[0],)), row_shape).view
     in_b = fused(np.invert, in_a)
     return fused(_either, side, rows_at(a, in_a, row_shape), rows_at(b, in_b, row_shape))
 

@@ -7,10 +7,10 @@ import numpy as np
 from upsweep.algorithms.groups import in_order, orderable, sameness
 from upsweep.algorithms.runs import Runs
 from upsweep.call.call import Call
-from upsweep.call.operand import Sequence, everywhere, stored
+from upsweep.call.operand import Operand, everywhere, stored
 from upsweep.call.results import ValuesIndices, output, parts_of, zeros
 from upsweep.compose.axes import Lanes, along
-from upsweep.compose.counting import Tally, routes
+from upsweep.compose.counting import CountingTable, routes
 from upsweep.compose.order import narrow_unsigned, narrowed
 from upsweep.expr import lambdas
 from upsweep.expr.items import RecordType
@@ -55,7 +55,7 @@ def mode(
     return call.finish(ValuesIndices(found, places))
 
 
-def _longest_run(lanes: Lanes, out: View, results: Sequence) -> None:
+def _longest_run(lanes: Lanes, out: View, results: Operand) -> None:
     """Sort each lane, scan for where each run starts, and reduce to the end of the longest."""
     call, size = lanes.call, lanes.length.capacity
     dtype = narrow_unsigned(size)
@@ -78,13 +78,13 @@ def _longest_run(lanes: Lanes, out: View, results: Sequence) -> None:
     call.transform(_ending(ordered, order, best), out, call.length(results))
 
 
-def _ending(ordered: Sequence, order: View, runs: View) -> View:
+def _ending(ordered: Operand, order: View, runs: View) -> View:
     """The value and the last position of each run."""
     value = access.gathered(ordered.view, fused(_first_of, runs))
     return access.zipped(value, fused(cast, access.gathered(order, fused(_last_of, runs)), INT64))
 
 
-def _fullest_bin(call: Call, tally: Tally, out: View) -> None:
+def _fullest_bin(call: Call, tally: CountingTable, out: View) -> None:
     bins = access.zipped(stored(tally.counts), narrowed(POSITIONS, tally.bins.capacity))
     fields, winner, last = bins.form.fields, call.scratch(INT64), call.scratch(INT64)
     writer = lambdas.writer(_last_of, stored(winner), fields)

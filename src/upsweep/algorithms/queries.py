@@ -7,7 +7,7 @@ import numpy as np
 from upsweep.call.call import Call, state_of
 from upsweep.call.checks import index_dtype
 from upsweep.call.operand import (
-    Sequence,
+    Operand,
     capped,
     converted,
     converting,
@@ -123,7 +123,7 @@ def equal(
     comparable = len(first.shape) == len(second.shape) and first.shape[1:] == second.shape[1:]
     lengths = (first.rows, second.rows) if comparable and first.shape else (0, int(not comparable))
     if not comparable:
-        first, second = (Sequence(x.view, x.item, (0,)) for x in (first, second))
+        first, second = (Operand(x.view, x.item, (0,)) for x in (first, second))
     differences = _differences(call, first, second)
     target, result = output(call, out, BOOL, ())
     writer = lambdas.writer(_no_difference, target.view, (BOOL,), *lengths)
@@ -219,24 +219,24 @@ def _first(flags: Lanes, dtype: Any, out: Any) -> Any:
     return flags.call.finish(result)
 
 
-def _differences(call: Call, a: Sequence, b: Sequence) -> Sequence:
+def _differences(call: Call, a: Operand, b: Operand) -> Operand:
     """Whether the items differ, for the rows that both sequences have."""
     same = equality(a.item, b.item)
     shape, live = min(a.shape, b.shape), call.shortest(a, b)
     if live and a.shape != b.shape:
         live = call.live_from(fused(capped, state_of(live), shape[0]))
-    return Sequence(fused(_differ, a.view, b.view, same), BOOL, shape, live)
+    return Operand(fused(_differ, a.view, b.view, same), BOOL, shape, live)
 
 
-def _out_of_order(call: Call, x: Any, key: Any, less: Any, descending: Any) -> Sequence:
+def _out_of_order(call: Call, x: Any, key: Any, less: Any, descending: Any) -> Operand:
     keys = keys_of(call, one_dimensional(call.read(x, "x"), "x"), "x", key, less)
     if less is not None:
         before = comparison(call, keys, less, descending)
         falls = fused(_falls, previous(keys.view), keys.view, POSITIONS, before)
-        return Sequence(falls, BOOL, keys.shape, keys.live)
+        return Operand(falls, BOOL, keys.shape, keys.live)
     words = Keys(keys.view, leaves_of(keys.item), directions(descending, keys)).words()
     # Nothing precedes the zeros that stand before the first item.
-    return Sequence(fused(precedes, words, previous(words)), BOOL, keys.shape, keys.live)
+    return Operand(fused(precedes, words, previous(words)), BOOL, keys.shape, keys.live)
 
 
 def _unless(position: Any, never: Any) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 from upsweep.call.call import Call
 from upsweep.call.checks import SCALARS, as_flag, index_dtype, scalar_of
 from upsweep.call.operand import (
-    Sequence,
+    Operand,
     converting,
     if_next,
     one_dimensional,
@@ -23,9 +23,9 @@ from upsweep.call.results import KeysValues, output, parts_of
 from upsweep.compose.accumulator import Accumulator, accumulator
 from upsweep.compose.axes import Lanes, scan_runs
 from upsweep.compose.conditions import equality, predicate
-from upsweep.compose.dynamic_output import Kept
+from upsweep.compose.dynamic_output import DynamicOutput
 from upsweep.compose.order import narrow_unsigned, narrowed
-from upsweep.compose.rows import fold_rows, from_lasts
+from upsweep.compose.rows import from_lasts, scan_rows
 from upsweep.expr import lambdas
 from upsweep.expr.lambdas import fused
 from upsweep.expr.operators import add
@@ -34,7 +34,7 @@ from upsweep.ir import access
 from upsweep.ir.access import POSITIONS, View
 from upsweep.ir.code import Function
 from upsweep.ir.dtypes import BOOL, INT64, DType
-from upsweep.ir.segments import Fold
+from upsweep.ir.segments import ScanMode
 from upsweep.memory.streams import StreamLike
 
 
@@ -45,7 +45,7 @@ class ValuesCounts(NamedTuple):
 
 @dataclass
 class Runs:
-    keys: Sequence
+    keys: Operand
     same: Function  # of a key and the next
 
     @cached_property
@@ -66,15 +66,15 @@ class Runs:
     def tails_and_positions(self) -> View:
         return access.zipped(self.tails, narrowed(POSITIONS, self.keys.size))
 
-    def over(self, flagged: View) -> Sequence:
-        return Sequence(flagged, BOOL, self.keys.shape, self.keys.live)
+    def over(self, flagged: View) -> Operand:
+        return Operand(flagged, BOOL, self.keys.shape, self.keys.live)
 
     def first_keys(self, lasts: View) -> View:
         """The first key of each run, given the position of its last."""
         return access.gathered(self.keys.view, fused(_start, previous(lasts), POSITIONS))
 
 
-def _runs(call: Call, keys: Sequence, name: str, equal: Any) -> Runs:
+def _runs(call: Call, keys: Operand, name: str, equal: Any) -> Runs:
     keys = one_dimensional(keys, name)
     if equal is None:
         return Runs(keys, equality(keys.item, keys.item))
@@ -83,7 +83,7 @@ def _runs(call: Call, keys: Sequence, name: str, equal: Any) -> Runs:
     return Runs(keys, predicate(call, equal, keys.item, keys.item))
 
 
-def read_keyed(call: Call, keys: Any, values: Any, equal: Any) -> tuple[Runs, Sequence]:
+def read_keyed(call: Call, keys: Any, values: Any, equal: Any) -> tuple[Runs, Operand]:
     labels, items = call.read(keys, "keys"), call.read(values, "values")
     runs = _runs(call, labels, "keys", equal)
     row_shape_of(items, "values", labels, "keys")
@@ -110,7 +110,7 @@ def unique_consecutive(
     call = Call("unique_consecutive", x, out=out, like=like, stream=stream)
     runs = _runs(call, call.read(x, "x"), "x", equal)
     keys = runs.keys
-    kept = Kept(call, runs.over(runs.heads_and_keys), size, out, fill_value)
+    kept = DynamicOutput(call, runs.over(runs.heads_and_keys), size, out, fill_value)
     kept.compact(runs.heads_and_keys, kept.part(out, keys.item).target.view, call.length(keys))
     return kept.finish()[0]
 
@@ -134,7 +134,7 @@ def unique_by_key(
     call = Call("unique_by_key", keys, values, out=out, like=like, stream=stream)
     runs, items = read_keyed(call, keys, values, equal)
     out_keys, out_values = parts_of(out, KeysValues._fields)
-    kept = Kept(call, runs.over(runs.heads_and_keys), size, out, fill_value)
+    kept = DynamicOutput(call, runs.over(runs.heads_and_keys), size, out, fill_value)
     row_shape, length = items.shape[1:], call.length(runs.keys)
     firsts = kept.part(out_keys, runs.keys.item, index=0, deferred=bool(row_shape)).target.view
     if row_shape:
@@ -171,7 +171,7 @@ def run_length_encode(
     keys = runs.keys
     index = index_dtype(dtype, keys.size + 1)
     out_values, out_counts = parts_of(out, ValuesCounts._fields)
-    kept = Kept(call, runs.over(runs.tails), size, out, fill_value)
+    kept = DynamicOutput(call, runs.over(runs.tails), size, out, fill_value)
     lasts = call.temporary(narrow_unsigned(keys.size), (kept.rows,)).view
     kept.compact(runs.tails_and_positions, lasts, call.length(keys))
     values = kept.part(out_values, keys.item, index=0).target.view
@@ -224,10 +224,10 @@ def scan_by_key(
 def _scan(
     call: Call,
     runs: Runs,
-    items: Sequence,
+    items: Operand,
     totals: Accumulator,
     start: View | None,
-    target: Sequence,
+    target: Operand,
     exclusive: bool = False,
 ) -> None:
     lanes = Lanes(call, items, 0)
@@ -264,7 +264,7 @@ def reduce_by_key(
 def total_each_run(
     call: Call,
     runs: Runs,
-    items: Sequence,
+    items: Operand,
     op: Any,
     dtype: Any,
     size: Any,
@@ -274,7 +274,7 @@ def total_each_run(
     """All of `reduce_by_key` that follows the reading of its arguments."""
     totals = accumulator(call, items.item, op, None, dtype)
     out_keys, out_values = parts_of(out, KeysValues._fields)
-    kept = Kept(call, runs.over(runs.tails), size, out, fill_value)
+    kept = DynamicOutput(call, runs.over(runs.tails), size, out, fill_value)
     row_shape = items.shape[1:]
     if call.backend.reduce_runs and items.size and not row_shape:
         firsts = kept.part(out_keys, runs.keys.item, index=0)
@@ -307,13 +307,13 @@ def total_each_run(
         segments = from_lasts(call, lasts, sums.target.rows, kept.rows, runs.keys.size)
         source, writer = totals.load(items.view), totals.store(sums.target.view)
         columns = math.prod(row_shape)
-        fold_rows(call, source, totals.operator, None, Fold.TOTAL, writer, segments, columns)
+        scan_rows(call, source, totals.operator, None, ScanMode.REDUCE, writer, segments, columns)
     kept.finish()
     return KeysValues(firsts.result, sums.result)
 
 
 def _total_runs(
-    kept: Kept, runs: Runs, items: Sequence, totals: Accumulator, out: View, lasts: View
+    kept: DynamicOutput, runs: Runs, items: Operand, totals: Accumulator, out: View, lasts: View
 ) -> None:
     """One scan of `(state, total)`, whose writer keeps the total and position of each tail.
 

@@ -10,7 +10,7 @@ from upsweep.compose.accumulator import accumulator, builtin_accumulator
 from upsweep.compose.axes import required_axis
 from upsweep.compose.segments import lanes_to_fold
 from upsweep.expr.operators import add, builtin
-from upsweep.ir.segments import Fold
+from upsweep.ir.segments import ScanMode
 from upsweep.memory.streams import StreamLike
 
 
@@ -63,6 +63,6 @@ def scan(
     in_place = items.view.buffers if items.columns and lanes.single else ()
     target, result = output(call, out, totals.item, items.shape, items.live, in_place=in_place)
     source, writer = totals.load(lanes.of(items)), totals.store(lanes.of(target))
-    fold = Fold.EXCLUSIVE if exclusive else Fold.INCLUSIVE
-    lanes.scan(source, totals.operator, start, fold, writer, reverse)
+    mode = ScanMode.EXCLUSIVE if exclusive else ScanMode.INCLUSIVE
+    lanes.scan(source, totals.operator, start, mode, writer, reverse)
     return call.finish(result)

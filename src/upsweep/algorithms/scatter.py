@@ -15,7 +15,7 @@ from upsweep.call.checks import SCALARS, accepts, per_leaf
 from upsweep.call.conversions import DOES_NOT_FIT, at_risk, exact_cast
 from upsweep.call.operand import (
     Lazy,
-    Sequence,
+    Operand,
     broadcast,
     everywhere,
     if_below,
@@ -28,7 +28,7 @@ from upsweep.compose.accumulator import Accumulator, serial_accumulator
 from upsweep.compose.axes import Lanes, scan_runs
 from upsweep.compose.conditions import equality, flags_of
 from upsweep.compose.order import narrow_unsigned, narrowed
-from upsweep.compose.rows import fold_rows, from_lasts
+from upsweep.compose.rows import from_lasts, scan_rows
 from upsweep.expr import lambdas
 from upsweep.expr.items import ItemType, RecordType, leaves_of
 from upsweep.expr.lambdas import fused
@@ -39,7 +39,7 @@ from upsweep.ir.access import POSITIONS, View
 from upsweep.ir.buffer import HOST
 from upsweep.ir.code import Function
 from upsweep.ir.dtypes import INT32, INT64, DType
-from upsweep.ir.segments import Fold, Segments
+from upsweep.ir.segments import ScanMode, Segments
 from upsweep.memory.streams import StreamLike
 
 # With this many updates for each item of the target, a copy of it is cheaper than a first pass
@@ -87,9 +87,9 @@ def scatter(
         if not accepts(old.item, given.item, "same_kind"):
             raise TypeError(f"`target` has dtype {old.item}, but `values` has dtype {given.item}")
         new = broadcast(given, shape, "values")
-        new = Sequence(_stored(call, new, item), item, shape, new.live, None, new.origin)
+        new = Operand(_stored(call, new, item), item, shape, new.live, None, new.origin)
     else:
-        new = Sequence(_uniform(call, values, old.item, item), item, shape)
+        new = Operand(_uniform(call, values, old.item, item), item, shape)
     refuse_lost_gradient(call, item)
     if new.live and not picks.shape:
         raise TypeError("`values` is a Bounded, so `indices` must have an axis")
@@ -115,7 +115,7 @@ def _takes(target: Any, values: Any) -> bool:
     return getattr(target, "dtype", None) is getattr(values, "dtype", False)
 
 
-def _stored(call: Call, new: Sequence, item: ItemType) -> View:
+def _stored(call: Call, new: Operand, item: ItemType) -> View:
     if new.item == item:
         return new.view
     convert = exact_cast(call, new.item, item, DOES_NOT_FIT % "target", rounding=True)
@@ -153,9 +153,9 @@ def _dtypes(item: ItemType) -> Any:
 
 def write_at(
     call: Call,
-    target: Sequence,
-    places: Sequence,
-    new: Sequence,
+    target: Operand,
+    places: Operand,
+    new: Operand,
     totals: Accumulator | None,
     old: View,
     is_scratch: bool = False,
@@ -182,9 +182,9 @@ def write_at(
 
 def _one_by_one(
     call: Call,
-    target: Sequence,
-    places: Sequence,
-    new: Sequence,
+    target: Operand,
+    places: Operand,
+    new: Operand,
     totals: Accumulator | None,
     is_scratch: bool,
 ) -> None:
@@ -206,12 +206,12 @@ def _one_by_one(
         update(target.view, length, width)
 
 
-def _sorted(call: Call, places: Sequence, count: int, cargo: View) -> tuple[Runs, View]:
-    """The places in order, with `count` for none, and the cargo that went with them."""
+def _sorted(call: Call, places: Operand, count: int, payload: View) -> tuple[Runs, View]:
+    """The places in order, with `count` for none, and the payload that went with them."""
     places, dtype = flattened(call, places), narrow_unsigned(count + 1)
-    keys = Sequence(fused(_key, places.view, count, dtype), dtype, places.shape, places.live)
-    moved = call.temporary(RecordType(cargo.form.fields, None), places.shape).view
-    runs = Runs(in_order(Lanes(call, keys, 0), cargo, moved), equality(dtype, dtype))
+    keys = Operand(fused(_key, places.view, count, dtype), dtype, places.shape, places.live)
+    moved = call.temporary(RecordType(payload.form.fields, None), places.shape).view
+    runs = Runs(in_order(Lanes(call, keys, 0), payload, moved), equality(dtype, dtype))
     call.raise_host_errors()
     return runs, moved
 
@@ -222,11 +222,11 @@ def _lasts(runs: Runs, count: int) -> View:
 
 
 def _overwrite_sorted(
-    call: Call, target: Sequence, places: Sequence, new: Sequence, width: int
+    call: Call, target: Operand, places: Operand, new: Operand, width: int
 ) -> None:
     count, length = target.shape[0], call.length(new)
-    cargo = new.view if width == 1 else narrowed(POSITIONS, places.size)
-    runs, moved = _sorted(call, places, count, cargo)
+    payload = new.view if width == 1 else narrowed(POSITIONS, places.size)
+    runs, moved = _sorted(call, places, count, payload)
     lasts = _lasts(runs, count)
     if width == 1:
         call.transform(access.zipped(lasts, moved), access.scattered(target.view), length)
@@ -237,12 +237,12 @@ def _overwrite_sorted(
 
 
 def _combine_sorted(
-    call: Call, target: Sequence, places: Sequence, new: Sequence, totals: Accumulator, old: View
+    call: Call, target: Operand, places: Operand, new: Operand, totals: Accumulator, old: View
 ) -> None:
     """An associative operator totals each place's updates in parallel, however they are spread."""
     total = _total_in_order
     if totals.is_associative:
-        totals, total = totals.parallel(), _total_items if new.size == places.size else _total_rows
+        totals, total = totals.parallel(), _total_items if new.size == places.size else _reduce_rows
     combine = total(call, places, target.shape[0], new, totals, totals.load(old))
     operator = totals.operator
     if call.device == HOST and operator.buffers:  # its reads may fail, and then nothing is written
@@ -257,7 +257,7 @@ def _after_old(old: View, totals: Accumulator, out: View) -> View:
 
 
 def _total_items(
-    call: Call, places: Sequence, count: int, new: Sequence, totals: Accumulator, old: View
+    call: Call, places: Operand, count: int, new: Operand, totals: Accumulator, old: View
 ) -> Callable[[View], None]:
     """What writes the old item and its total for each of `count` places that has any updates."""
     length = call.length(places)
@@ -272,43 +272,43 @@ def _total_items(
     return write
 
 
-def _total_rows(
-    call: Call, places: Sequence, count: int, new: Sequence, totals: Accumulator, old: View
+def _reduce_rows(
+    call: Call, places: Operand, count: int, new: Operand, totals: Accumulator, old: View
 ) -> Callable[[View], None]:
     """The same for rows, which stay where they are and are read once."""
     length, width, operator = call.length(places), new.size // places.size, totals.operator
-    total_few = call.backend.total_few_rows
+    total_few = call.backend.reduce_few_rows
     if total_few and places.size <= _FEW_ROWS and new.size <= _FEW_SCALARS:
         given = totals.load(new.view, new.item)
         return lambda out: total_few(places.view, given, operator, old, out, length, width)
 
     runs, rows = _sorted_rows(call, places, count, new, totals)
-    if total_rows := call.backend.total_rows:
+    if reduce_rows := call.backend.reduce_rows:
         ordered = fused(if_below, runs.keys.view, count)
-        return lambda out: total_rows(ordered, rows, operator, old, out, length, width)
+        return lambda out: reduce_rows(ordered, rows, operator, old, out, length, width)
     hit, segments = _segments(call, runs, count)
 
     def write(out: View) -> None:
         writer = access.rows(_after_old(old, totals, out), hit, width)
-        fold_rows(call, rows, operator, None, Fold.TOTAL, writer, segments, width)
+        scan_rows(call, rows, operator, None, ScanMode.REDUCE, writer, segments, width)
 
     return write
 
 
 def _total_in_order(
-    call: Call, places: Sequence, count: int, new: Sequence, totals: Accumulator, old: View
+    call: Call, places: Operand, count: int, new: Operand, totals: Accumulator, old: View
 ) -> Callable[[View], None]:
     """The same for an operator that cannot be regrouped: one thread applies an item's updates."""
     runs, rows = _sorted_rows(call, places, count, new, totals)
     (hit, segments), width = _segments(call, runs, count), new.size // places.size
     seeds = access.zipped(access.constant(np.True_), access.rows(old, hit, width))
-    return lambda out: call.backend.fold_columns(
-        rows, totals.operator, seeds, Fold.TOTAL, access.rows(out, hit, width), segments, width
+    return lambda out: call.backend.scan_columns(
+        rows, totals.operator, seeds, ScanMode.REDUCE, access.rows(out, hit, width), segments, width
     )
 
 
 def _sorted_rows(
-    call: Call, places: Sequence, count: int, new: Sequence, totals: Accumulator
+    call: Call, places: Operand, count: int, new: Operand, totals: Accumulator
 ) -> tuple[Runs, View]:
     """The places in order, and a reader of their rows."""
     source, numbers, width = new, narrowed(POSITIONS, places.size), new.size // places.size

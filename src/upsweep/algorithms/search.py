@@ -11,7 +11,7 @@ import numpy as np
 from upsweep.call.call import Call
 from upsweep.call.checks import SCALARS, as_flag, index_dtype, scalar_of
 from upsweep.call.operand import (
-    Sequence,
+    Operand,
     broadcast,
     converting,
     everywhere,
@@ -172,7 +172,7 @@ def _sided(less: Function, keys: Form, side: str) -> Function:
     return less if side == "left" else lambdas.operator(_not_after, keys.fields, less)
 
 
-def _read_like(call: Call, value: Any, name: str, item: ItemType) -> Sequence:
+def _read_like(call: Call, value: Any, name: str, item: ItemType) -> Operand:
     """A Python int or a time takes the items' type if it fits, and a tuple of scalars is one record."""
     if isinstance(value, tuple) and value and isinstance(item, RecordType):
         if len(value) == len(item.parts):
@@ -198,7 +198,7 @@ def _listed(members: Set[Any]) -> Any:
     return list(members)
 
 
-def _row_by_row(call: Call, haystack: Sequence, needles: Sequence) -> tuple[Sequence, View | None]:
+def _row_by_row(call: Call, haystack: Operand, needles: Operand) -> tuple[Operand, View | None]:
     """The needles of all rows, and the part of the haystack that each is sought in."""
     *rows, width = haystack.shape
     if not rows:
@@ -210,7 +210,7 @@ def _row_by_row(call: Call, haystack: Sequence, needles: Sequence) -> tuple[Sequ
     return needles, fused(_row, POSITIONS, each, width)
 
 
-def _words(x: Sequence) -> View:
+def _words(x: Operand) -> View:
     """Words that are the same just for equal items. A complex number is a pair of floats."""
     leaves = tuple(
         scalar

@@ -8,7 +8,7 @@ from upsweep.call.call import Call
 from upsweep.call.checks import index_dtype
 from upsweep.call.operand import (
     DENSE,
-    Sequence,
+    Operand,
     Shape,
     broadcast,
     converting,
@@ -21,7 +21,7 @@ from upsweep.call.operand import (
 from upsweep.call.plain import Plain, plain
 from upsweep.call.results import output, parts_of, refuse_lost_gradient
 from upsweep.compose.conditions import flags_of, predicate, read_mask
-from upsweep.compose.dynamic_output import COUNT_FIRST_FROM, SHRINK_BELOW, Kept, count_in
+from upsweep.compose.dynamic_output import COUNT_FIRST_FROM, SHRINK_BELOW, DynamicOutput, count_in
 from upsweep.compose.order import narrowed
 from upsweep.expr import lambdas
 from upsweep.expr.items import RecordType
@@ -72,7 +72,7 @@ def select(
         return result
     items = call.read(x, "x")
     source, row_shape = _flagged(call, items, where)
-    kept = Kept(call, source, size, out, fill_value)
+    kept = DynamicOutput(call, source, size, out, fill_value)
     if row_shape:
         rows = call.temporary(INT64, (kept.rows,)).view
         kept.compact(source.view, rows, call.length(source))
@@ -108,7 +108,7 @@ def _short_cut(call: Call, x: Plain | None, where: Any) -> Any:
 def _masked_on_device(x: Plain, where: Any) -> Any:
     """A long mask is counted first, so that the call returns while the items move."""
     buffer, backend, length, n = x.buffer, x.backend, x.length, x.length.capacity
-    if type(where) is not type(buffer.owner) or not backend.inbox or n >= COUNT_FIRST_FROM:
+    if type(where) is not type(buffer.owner) or not backend.readback or n >= COUNT_FIRST_FROM:
         return None
     mask = plain(where, 0, None, None, name="where")
     if not mask or (mask.buffer.dtype, mask.buffer.device) != (BOOL, buffer.device):
@@ -117,17 +117,17 @@ def _masked_on_device(x: Plain, where: Any) -> Any:
         return None
     kept, result = x.new(buffer.dtype, buffer.shape)
     try:
-        inbox = backend.inbox()
+        readback = backend.readback()
     except CaptureError:
         return None
-    total = View(DENSE[INT64][True], (inbox.address,))
+    total = View(DENSE[INT64][True], (readback.address,))
     if n >= COUNT_AHEAD_FROM:
         ones, writer = fused(cast, mask.view, UINT32), converting(total, UINT32, INT64)
         backend.reduce(ones, add.function(UINT32), None, writer, length)
-        inbox.seal()
+        readback.seal()
         total = access.discarded((INT64,))
     backend.compact(access.zipped(mask.view, x.view), kept, n, None, total, length)
-    rows = count_in(inbox)
+    rows = count_in(readback)
     backend.raise_errors()
     return _cut(x, kept, result, rows)
 
@@ -198,7 +198,7 @@ def nonzero(
     item = RecordType((index_dtype(dtype, max(shape)),) * len(shape), None)
     if out is not None:
         parts_of(out, tuple(f"axis {axis}" for axis in range(len(shape))))
-    kept = Kept(call, flags, size, out, fill_value)
+    kept = DynamicOutput(call, flags, size, out, fill_value)
     writer = converting(kept.part(out, item).target.view, wide, item)
     positions = narrowed(POSITIONS, flags.size)
     writer = lambdas.writer(_unravelled, writer, positions.form.fields, *shape[:0:-1])
@@ -206,17 +206,17 @@ def nonzero(
     return kept.finish()[0]
 
 
-def _flagged(call: Call, x: Sequence, where: Any) -> tuple[Sequence, Shape]:
+def _flagged(call: Call, x: Operand, where: Any) -> tuple[Operand, Shape]:
     """Items `(keep, *fields)`, and `()`; or for rows, `(keep, position)` and a row's shape."""
     if callable(where):
         view = fused(_tested, x.view, predicate(call, where, x.item))
-        return Sequence(view, x.item, x.shape, x.live), ()
+        return Operand(view, x.item, x.shape, x.live), ()
     mask = read_mask(call, where, "where")
     if not mask.shape or mask.shape != x.shape[: len(mask.shape)]:
         mask = broadcast(mask, x.shape, "where")
     row_shape = x.shape[len(mask.shape) :]
     view = access.zipped(mask.view, POSITIONS if row_shape else x.view)
-    return Sequence(view, x.item, mask.shape, call.shortest(x, mask)), row_shape
+    return Operand(view, x.item, mask.shape, call.shortest(x, mask)), row_shape
 
 
 def _tested(item: Any, test: Any) -> Any:

@@ -10,9 +10,9 @@ import numpy as np
 
 from upsweep.algorithms.merge import Sides, from_origins, joinable, read_two, read_values
 from upsweep.call.call import Call
-from upsweep.call.operand import Sequence, previous
+from upsweep.call.operand import Operand, previous
 from upsweep.call.results import KeysValues, parts_of
-from upsweep.compose.dynamic_output import Kept
+from upsweep.compose.dynamic_output import DynamicOutput
 from upsweep.compose.order import narrow_unsigned
 from upsweep.expr.lambdas import fused
 from upsweep.expr.operators import maximum
@@ -153,34 +153,34 @@ def _combine(
 ) -> Any:
     call = Call(rule.name, *pair, values, out=out, like=like, stream=stream)
     a, b = read_two(call, pair, ("a", "b"))
-    cargo = None if values is None else _read_cargo(call, rule, values, a, b)
-    outs = parts_of(out, KeysValues._fields) if cargo else (out,)
+    payload = None if values is None else _read_payload(call, rule, values, a, b)
+    outs = parts_of(out, KeysValues._fields) if payload else (out,)
     sides = Sides(call, (a, b), ("a", "b"), *order)
     origins = sides.new_origins()
-    sides.merge_cargo(origins, sides.origins)
+    sides.merge_payload(origins, sides.origins)
     call.raise_host_errors()
 
-    merged = Sequence(_flags(sides, origins, rule), BOOL, (sides.capacity,), sides.live)
+    merged = Operand(_flags(sides, origins, rule), BOOL, (sides.capacity,), sides.live)
     if sides.live and size is None and out is None and not rule.unmatched_b:
         size = a.size if rule.unmatched_a else min(a.size, b.size)
-    kept = Kept(call, merged, size, out, fill_value)
+    kept = DynamicOutput(call, merged, size, out, fill_value)
     chosen = sides.new_origins()
     kept.compact(access.zipped(merged.view, origins), chosen, call.length(merged))
 
-    sources = [(a, b if rule.unmatched_b else None), *([cargo] if cargo else [])]
+    sources = [(a, b if rule.unmatched_b else None), *([payload] if payload else [])]
     parts = [
-        kept.part(outs[i], first.item, first.shape[1:], index=i if cargo else None).target
+        kept.part(outs[i], first.item, first.shape[1:], index=i if payload else None).target
         for i, (first, _) in enumerate(sources)
     ]
     for source, target in zip(sources, parts, strict=True):
         call.transform(from_origins(chosen, *source), target.view, call.length(target))
     results = kept.finish()
-    return KeysValues(*results) if cargo else results[0]
+    return KeysValues(*results) if payload else results[0]
 
 
-def _read_cargo(
-    call: Call, rule: _Rule, values: Any, a: Sequence, b: Sequence
-) -> tuple[Sequence, Sequence | None]:
+def _read_payload(
+    call: Call, rule: _Rule, values: Any, a: Operand, b: Operand
+) -> tuple[Operand, Operand | None]:
     if not isinstance(values, tuple) or len(values) != 2:
         raise TypeError("`values` must be a tuple (a_values, b_values)")
     if values[0] is None or (values[1] is None and rule.unmatched_b):
@@ -219,7 +219,7 @@ def _flags(sides: Sides, origins: View, rule: _Rule) -> View:
     return fused(np.logical_or, keep, fused(_is_kept, in_b, partners, *pair, sides.less, False))
 
 
-def _run_starts(sides: Sides, keys: Sequence) -> View:
+def _run_starts(sides: Sides, keys: Operand) -> View:
     """For each key, the position of the first that equals it."""
     call, dtype = sides.call, narrow_unsigned(keys.size)
     starts = call.temporary(dtype, keys.shape).view

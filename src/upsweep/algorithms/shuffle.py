@@ -11,11 +11,11 @@ import numpy as np
 from upsweep.call.bounded import shape_of
 from upsweep.call.call import Call, constant
 from upsweep.call.checks import SCALARS, as_count, as_dtype, index_dtype, kind_of, wrapped
-from upsweep.call.operand import Sequence, converted, rows_at, stored
+from upsweep.call.operand import Operand, converted, rows_at, stored
 from upsweep.call.results import output
 from upsweep.call.scalars import host_or_device
 from upsweep.compose import draws, lazy
-from upsweep.expr.lambdas import Glue, fused
+from upsweep.expr.lambdas import DeviceLambda, fused
 from upsweep.ir import access
 from upsweep.ir.access import POSITIONS, Length, View
 from upsweep.ir.dtypes import INT64, INTEGERS, DType
@@ -83,21 +83,21 @@ class _Seeded(lazy.View):
 
 @dataclass(slots=True, eq=False, repr=False)
 class Permutation(_Seeded):
-    def _reader(self, call: Call, name: str) -> Sequence:
-        return Sequence(_order(call, self.seed, len(self), len(self)), INT64, self.shape)
+    def _reader(self, call: Call, name: str) -> Operand:
+        return Operand(_order(call, self.seed, len(self), len(self)), INT64, self.shape)
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class Random(_Seeded):
-    draw: Glue
+    draw: DeviceLambda
     dtype: DType
 
-    def _reader(self, call: Call, name: str) -> Sequence:
+    def _reader(self, call: Call, name: str) -> Operand:
         view = fused(self.draw, POSITIONS, _read_seed(call, self.seed), self.dtype)
-        return Sequence(view, self.dtype, self.shape)
+        return Operand(view, self.dtype, self.shape)
 
 
-def random_view(draw: Glue, n: Any, seed: Any, dtype: Any) -> Random:
+def random_view(draw: DeviceLambda, n: Any, seed: Any, dtype: Any) -> Random:
     dtype = as_dtype(dtype)
     if kind_of(dtype) != "f":
         raise TypeError(f"`dtype` must be a real float type, not {dtype}")
@@ -126,7 +126,7 @@ def checked_seed(seed: Any) -> Any:
 def _read_seed(call: Call, seed: Any) -> View:
     """Reads its low 64 bits everywhere."""
     value = host_or_device(call, seed, "seed")
-    if not isinstance(value, Sequence):
+    if not isinstance(value, Operand):
         return constant(np.int64(wrapped(int(checked_seed(value)))), "seed").view
     if value.item not in INTEGERS:
         raise TypeError(_BAD_SEED.format(f"an array of {value.item}"))

@@ -7,7 +7,7 @@ import numpy as np
 from upsweep.call.call import Call
 from upsweep.call.checks import index_dtype
 from upsweep.call.operand import (
-    Sequence,
+    Operand,
     Shape,
     converted,
     rearranged,
@@ -125,35 +125,35 @@ def sort_by_key(
     KeysValues(keys=array([10, 20, 30]), values=array([1, 2, 0]))
     """
     call = Call("sort_by_key", keys, values, offsets, out=out, like=like, stream=stream)
-    items, cargo = call.read(keys, "keys"), call.read(values, "values")
-    if len(items.shape) > 1 and len(cargo.shape) == 1:
-        cargo = _in_every_lane(cargo, items.shape, checked_axis(axis, len(items.shape)))
-    row_shape = row_shape_of(cargo, "values", items, "keys")
-    items.live = cargo.live = live = call.shortest(items, cargo)
+    items, payload = call.read(keys, "keys"), call.read(values, "values")
+    if len(items.shape) > 1 and len(payload.shape) == 1:
+        payload = _in_every_lane(payload, items.shape, checked_axis(axis, len(items.shape)))
+    row_shape = row_shape_of(payload, "values", items, "keys")
+    items.live = payload.live = live = call.shortest(items, payload)
     lanes = lanes_of(call, items, axis, offsets, "keys")
     by = keys_of(call, items, "keys", key, less)
     order = ordering(call, by, less, descending)
     out_keys, out_values = parts_of(out, KeysValues._fields)
     key_target, key_result = output(call, out_keys, items.item, items.shape, live, name="out[0]")
-    target, result = output(call, out_values, cargo.item, cargo.shape, live, name="out[1]")
+    target, result = output(call, out_values, payload.item, payload.shape, live, name="out[1]")
 
     if row_shape:
         permutation = call.temporary(INT64, items.shape).view
         moved, destination = POSITIONS, permutation
     else:
-        moved, destination = lanes.of(cargo), lanes.of(target)
+        moved, destination = lanes.of(payload), lanes.of(target)
     if by is items:
         sort_lanes(lanes, by, order, lanes.of(key_target), moved, destination)
     else:
         destination = access.zipped(lanes.of(key_target), destination)
         sort_lanes(lanes, by, order, None, access.zipped(lanes.of(items), moved), destination)
     if row_shape:
-        rows = rows_at(cargo, vetted(call, permutation, items.size), row_shape)
-        call.transform(rows, target.view, call.length(cargo))
+        rows = rows_at(payload, vetted(call, permutation, items.size), row_shape)
+        call.transform(rows, target.view, call.length(payload))
     return call.finish(KeysValues(key_result, result))
 
 
-def _in_every_lane(values: Sequence, shape: Shape, axis: int) -> Sequence:
+def _in_every_lane(values: Operand, shape: Shape, axis: int) -> Operand:
     if values.shape != (shape[axis],) or values.live:
         return values
     return rearranged(values, shape, [(0, int(i == axis)) for i in range(len(shape))])

@@ -12,8 +12,8 @@ import numpy as np
 from upsweep.call.call import Call, state_of
 from upsweep.call.checks import as_count, as_flag, as_integer, index_dtype, per_leaf
 from upsweep.call.operand import (
-    Live,
-    Sequence,
+    DeviceSize,
+    Operand,
     Shape,
     capped,
     converting,
@@ -153,7 +153,7 @@ class _Rows:
 
     def sort(self, values: View | None, out: View) -> None:
         """Move the values, or else the ranks, as the words fall."""
-        lanes = Lanes(self.call, Sequence(POSITIONS, INT64, (self.count, self.width)), -1)
+        lanes = Lanes(self.call, Operand(POSITIONS, INT64, (self.count, self.width)), -1)
         _sort_by_words(lanes, self.words, values or lanes.ranks, out)
 
     def sorted_ranks(self) -> View:
@@ -181,13 +181,13 @@ class _Rows:
         if groups < _SIFTED_FROM * k or (rest and count > 1):
             return self, None
         peaks = call.temporary(self.words.form.fields[0], (count * groups,)).view
-        call.backend.peaks(self.words, _GROUP, peaks, count * groups)
+        call.backend.group_maxima(self.words, _GROUP, peaks, count * groups)
         best = _Rows(call, peaks, peaks, count, groups).select(k)
         own_group = access.gathered(best, fused(_slot_of_group, POSITIONS, count * k))
         width = k * _GROUP + rest
         origins = fused(_origin, own_group, POSITIONS, count * k, groups)
         words = self.at(self.words, origins, width)
-        kept = call.stash(Sequence(words, words.form.fields[0], (count * width,))).view
+        kept = call.stash(Operand(words, words.form.fields[0], (count * width,))).view
         return _Rows(call, kept, kept, count, width), origins
 
 
@@ -228,13 +228,13 @@ def _of_segments(
 
 def _sort_by_words(lanes: Lanes, words: View, values: View, out: View) -> None:
     fields = words.form.fields
-    keys = Sequence(
+    keys = Operand(
         words, fields[0] if len(fields) == 1 else RecordType(fields, None), lanes.x.shape
     )
     sort_lanes(lanes, keys, (True,) * len(fields), None, values, out)
 
 
-def _words_of(view: View, x: Sequence, inverted: tuple[bool, ...]) -> View:
+def _words_of(view: View, x: Operand, inverted: tuple[bool, ...]) -> View:
     leaves = leaves_of(x.item)
     for leaf in leaves:
         if leaf.kind == "c":
@@ -252,7 +252,7 @@ def _rows_of(lanes: Lanes, inverted: tuple[bool, ...]) -> _Rows:
         words = _words_of(items, x, inverted)
     else:
         is_live = fused(np.less, POSITIONS, everywhere(live))
-        places = Sequence(only_where(is_live, POSITIONS), INT64, x.shape)
+        places = Operand(only_where(is_live, POSITIONS), INT64, x.shape)
         in_order = Lanes(call, places, lanes.axis).of(places)
         items = access.gathered(x.view, in_order)
         words = access.gathered(_words_of(x.view, x, inverted), in_order)
@@ -260,8 +260,8 @@ def _rows_of(lanes: Lanes, inverted: tuple[bool, ...]) -> _Rows:
 
 
 def _outputs(
-    lanes: Lanes, out: Any, index: DType, shape: Shape, live: Live | None
-) -> tuple[Sequence, ValuesIndices]:
+    lanes: Lanes, out: Any, index: DType, shape: Shape, live: DeviceSize | None
+) -> tuple[Operand, ValuesIndices]:
     """A writer of `(item, int64)` over the whole capacity, and what to return."""
     call, item = lanes.call, lanes.x.item
     out_values, out_indices = parts_of(out, ValuesIndices._fields)
@@ -270,7 +270,7 @@ def _outputs(
     both = record([values, indices], None)
     if index != INT64:
         view = access.zipped(values.view, converting(indices.view, INT64, index))
-        both = Sequence(view, RecordType((item, INT64), None), shape)
+        both = Operand(view, RecordType((item, INT64), None), shape)
     return both, ValuesIndices(found, places)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from upsweep.call.call import Call
 from upsweep.call.checks import NUMBERS, accepts, parts_for
-from upsweep.call.operand import Sequence, broadcast, one_dimensional, previous
+from upsweep.call.operand import Operand, broadcast, one_dimensional, previous
 from upsweep.call.results import is_unsafe, output, partial_output
 from upsweep.compose.conditions import only_where, read_mask
 from upsweep.expr.items import ItemType, RecordType, leaves_of, with_leaves
@@ -25,7 +25,7 @@ from upsweep.ir.dtypes import BOOL, INT64
 from upsweep.memory.streams import StreamLike
 
 
-class Operands:
+class MapInputs:
     """The arguments of an item-by-item function, broadcast against each other."""
 
     def __init__(self, call: Call, values: tuple[Any, ...], name: str = "xs") -> None:
@@ -39,13 +39,13 @@ class Operands:
             tuple(values[i] for i in places), [f"{name}[{i}]" for i in places]
         )
 
-    def mapped(self, f: Callable[..., Any], result: ItemType | None = None) -> Sequence:
+    def mapped(self, f: Callable[..., Any], result: ItemType | None = None) -> Operand:
         items = self.items
         assert isinstance(items.item, RecordType)
         if self._numbers:
             f = _with_numbers(f, tuple(self._numbers.items()))
         function, item = trace(f, items.item.parts, self.call, result)
-        return Sequence(access.mapped(function, items.view), item, items.shape, items.live)
+        return Operand(access.mapped(function, items.view), item, items.shape, items.live)
 
 
 def _with_numbers(f: Callable[..., Any], numbers: tuple[tuple[int, Any], ...]) -> Any:
@@ -86,7 +86,7 @@ def transform(
     """
     check_function(f, xs)
     call = Call("transform", *xs, where, out=out, like=like, stream=stream)
-    operands = Operands(call, xs)
+    operands = MapInputs(call, xs)
     source = operands.mapped(f)
     in_place = operands.items.view.buffers if operands.items.columns else ()
     if where is None:
@@ -133,7 +133,7 @@ def adjacent_difference(
     function, item = trace(_per_field(op, items.item), (items.item, items.item), call)
     first = _as_first(items, item)
     view = fused(_first_or_difference, items.view, previous(items.view), POSITIONS, first, function)
-    return _store(call, Sequence(view, item, items.shape, items.live), out)
+    return _store(call, Operand(view, item, items.shape, items.live), out)
 
 
 def _per_field(op: Any, item: ItemType) -> Any:
@@ -152,7 +152,7 @@ def _difference(a: Any, b: Any) -> Any:
     return a ^ b if a.dtype == BOOL else a - b
 
 
-def _as_first(x: Sequence, item: ItemType) -> Function:
+def _as_first(x: Operand, item: ItemType) -> Function:
     """Converts the first item to the type of the differences. A date counts from the epoch."""
     spans = [
         np.dtype(leaf.str.replace("M", "m")) if leaf.kind == "M" else leaf
@@ -170,7 +170,7 @@ def _first_or_difference(item: Any, before: Any, position: Any, first: Any, op: 
 
 def _store(
     call: Call,
-    source: Sequence,
+    source: Operand,
     out: Any,
     in_place: tuple[Buffer, ...] = (),
     places: View | None = None,
@@ -185,7 +185,7 @@ def _store(
     else:
         target, result = partial_output(call, out, item, shape, live)
         pairs = RecordType((INT64, item), None)
-        writes = Sequence(access.zipped(places, source.view), pairs, shape, live)
+        writes = Operand(access.zipped(places, source.view), pairs, shape, live)
         if is_unsafe(call, call.targets, in_place if target.columns else ()):
             writes = call.stash(writes)
             call.raise_host_errors()

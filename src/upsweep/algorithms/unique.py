@@ -9,12 +9,12 @@ from upsweep.algorithms.groups import flattened, orderable
 from upsweep.algorithms.runs import ValuesCounts, padding_for_counts
 from upsweep.call.call import Call
 from upsweep.call.checks import as_flag
-from upsweep.call.operand import Sequence, everywhere, rearranged, rows_at
+from upsweep.call.operand import Operand, everywhere, rearranged, rows_at
 from upsweep.call.plain import plain
 from upsweep.call.results import output, parts_of
 from upsweep.compose.axes import checked_axis
 from upsweep.compose.distinct import MOST_COLUMNS, Distinct, distinct, keys_of_rows
-from upsweep.compose.dynamic_output import Kept, Part
+from upsweep.compose.dynamic_output import DynamicOutput, Part
 from upsweep.compose.short_unique import short_unique
 from upsweep.expr.lambdas import fused
 from upsweep.ir import access
@@ -209,25 +209,25 @@ def _unique(
     return [parts[name].result for name in names]
 
 
-def _axis_first(x: Sequence, axis: int) -> Sequence:
+def _axis_first(x: Operand, axis: int) -> Operand:
     axes = [axis, *(other for other in range(len(x.shape)) if other != axis)]
     return rearranged(x, tuple(x.shape[i] for i in axes), [(i, 1) for i in axes]) if axis else x
 
 
 def _settled(
-    call: Call, keys: Sequence, found: list[Distinct], size: Any, out: Any, fill_value: Any
-) -> Kept:
+    call: Call, keys: Operand, found: list[Distinct], size: Any, out: Any, fill_value: Any
+) -> DynamicOutput:
     totals = [everywhere(route.total) for route in found] or [access.constant(np.int64(0))]
     total = fused(np.add, *totals) if len(totals) > 1 else totals[0]
-    flagged = Sequence(fused(np.less, POSITIONS, total), BOOL, keys.shape, keys.live)
-    kept = Kept(call, flagged, size, out, fill_value)
+    flagged = Operand(fused(np.less, POSITIONS, total), BOOL, keys.shape, keys.live)
+    kept = DynamicOutput(call, flagged, size, out, fill_value)
     call.transform(total, kept.total)
     kept.settle()
     return kept
 
 
 def _fill(
-    kept: Kept, found: list[Distinct], rows: Sequence | None, targets: dict[str, Sequence]
+    kept: DynamicOutput, found: list[Distinct], rows: Operand | None, targets: dict[str, Operand]
 ) -> None:
     call = kept.call
     firsts = call.temporary(INT64, (kept.rows,)) if rows else None

@@ -11,7 +11,7 @@ import numpy as np
 
 from upsweep.call.call import Call, common_shape, constant
 from upsweep.call.checks import SCALARS, as_count, as_flag
-from upsweep.call.operand import Lazy, Live, Sequence, Shape
+from upsweep.call.operand import DeviceSize, Lazy, Operand, Shape
 from upsweep.call.scalars import awaited, spread
 from upsweep.expr.items import ItemType
 from upsweep.expr.lambdas import fused
@@ -147,21 +147,21 @@ class Bounded(Lazy):
     def _arguments(self) -> tuple[Any, ...]:
         return self._data, self._count
 
-    def _reader(self, call: Call, name: str) -> Sequence:
+    def _reader(self, call: Call, name: str) -> Operand:
         return self._limited(call, call.read(self._data, name), name)
 
-    def _writer(self, call: Call, name: str, item: ItemType, casting: str) -> Sequence:
+    def _writer(self, call: Call, name: str, item: ItemType, casting: str) -> Operand:
         target = self._limited(call, call.write(self._data, name, item, casting), name)
         assert target.live
         call.hand_over(target.live)  # it keeps its flag
         return target
 
-    def _limited(self, call: Call, x: Sequence, name: str) -> Sequence:
-        own = Sequence(x.view, x.item, x.shape, self._live(call, x.shape[0], name), x.columns)
+    def _limited(self, call: Call, x: Operand, name: str) -> Operand:
+        own = Operand(x.view, x.item, x.shape, self._live(call, x.shape[0], name), x.columns)
         own.live = call.shortest(own, x)
         return own
 
-    def _live(self, call: Call, capacity: int, name: str) -> Live:
+    def _live(self, call: Call, capacity: int, name: str) -> DeviceSize:
         """A checked copy of the length, which the caller's arrays can no longer change."""
         key = id(self._count), id(self._overflowed), capacity
         for known, live in call.lengths:
@@ -192,7 +192,7 @@ def _checked(count: Any, overflowed: Any, capacity: Any, record: Any, what: Any)
     return np.minimum(np.maximum(count, 0), capacity), overflowed
 
 
-def bounded(result: Any, live: Live) -> Any:
+def bounded(result: Any, live: DeviceSize) -> Any:
     """Each array of a result as a `Bounded`."""
     if isinstance(result, tuple):
         return tuple(bounded(part, live) for part in result)

@@ -23,9 +23,9 @@ from upsweep.call.checks import (
 from upsweep.call.conversions import DOES_NOT_FIT, at_risk, exact_cast
 from upsweep.call.operand import (
     DENSE,
+    DeviceSize,
     Lazy,
-    Live,
-    Sequence,
+    Operand,
     Shape,
     broadcast,
     everywhere,
@@ -46,7 +46,7 @@ from upsweep.ir.backend import Backend, open_backend
 from upsweep.ir.buffer import HOST, RECORDED, Allocator, Buffer, row_major_strides
 from upsweep.ir.dtypes import BOOL, INT64, DType
 from upsweep.memory.deferred_free import release_all_passed
-from upsweep.memory.stream_scope import Placement
+from upsweep.memory.stream_scope import StreamScope
 from upsweep.memory.streams import Stream
 
 Result = TypeVar("Result")
@@ -68,7 +68,7 @@ class Call:
     _device = HOST
     _backend: Any = None
     _allocator: Allocator
-    _placement: Placement | None = None
+    _scope: StreamScope | None = None
     _first = ""  # the argument that settled the device
     _other_streams: tuple[int, ...] = ()
     _structured: tuple[tuple[RecordType, DType], ...] = ()
@@ -80,7 +80,7 @@ class Call:
     targets: tuple[Buffer, ...] = ()
     last_steps: tuple[Callable[[], None], ...] = ()
     _write_backs: tuple[Callable[[], None], ...] = ()
-    lengths: tuple[tuple[Any, Live], ...] = ()  # of the Bounded arguments read so far
+    lengths: tuple[tuple[Any, DeviceSize], ...] = ()  # of the Bounded arguments read so far
 
     def __init__(
         self, name: str, *sequences: Any, out: Any = None, like: Any = None, stream: Any = None
@@ -118,10 +118,10 @@ class Call:
         return self._device
 
     @property
-    def placement(self) -> Placement:
+    def scope(self) -> StreamScope:
         """Of a call on a GPU."""
-        self._placement = self._placement or Placement(self.library, self._device, None)
-        return self._placement
+        self._scope = self._scope or StreamScope(self.library, self._device, None)
+        return self._scope
 
     def settle(self, captured: Any = None) -> Library:
         """Take the library and the device from the first array, without reading it."""
@@ -139,7 +139,7 @@ class Call:
         if self.stream or storage:
             library = storage.library if storage else library
             if device != HOST:
-                library = self._placement = Placement(library, device, self.stream)
+                library = self._scope = StreamScope(library, device, self.stream)
             elif self.stream:
                 raise ValueError(
                     "`stream` is a CUDA stream, but the call is on the CPU: "
@@ -166,9 +166,9 @@ class Call:
         if buffer.device <= HOST:  # or only recorded
             return buffer
         if buffer.storage:
-            self.placement.use(buffer.storage, writing)
+            self.scope.use(buffer.storage, writing)
         elif self.stream:
-            return self.placement.admit(library, array, buffer, name)
+            return self.scope.admit(library, array, buffer, name)
         elif library is not self._library:
             stream = library.stream(buffer.device)
             if stream != self._backend.stream and stream not in self._other_streams:
@@ -176,7 +176,7 @@ class Call:
                 self._backend.device.order(stream, self._backend.stream)
         return buffer
 
-    def read(self, value: Any, name: str) -> Sequence:
+    def read(self, value: Any, name: str) -> Operand:
         """An array, record, view, `Bounded` or scalar."""
         if type(value) not in by_type:
             if isinstance(value, Lazy):
@@ -196,7 +196,7 @@ class Call:
             self.tracked = self.tracked or name
         return self._in_memory(buffer, name)
 
-    def read_together(self, values: tuple[Any, ...], names: list[str]) -> Sequence:
+    def read_together(self, values: tuple[Any, ...], names: list[str]) -> Operand:
         """Sequences broadcast against each other, as one of records."""
         parts = list(map(self.read, values, names))
         shape = parts[0].shape
@@ -205,7 +205,7 @@ class Call:
             parts = [broadcast(part, shape, name) for part, name in zip(parts, names, strict=True)]
         return record(parts, self.shortest(*parts))
 
-    def write(self, value: Any, name: str, item: ItemType, casting: str = "no") -> Sequence:
+    def write(self, value: Any, name: str, item: ItemType, casting: str = "no") -> Operand:
         """Something that items of this type are to be written to."""
         if isinstance(value, Lazy):
             return value._writer(self, name, item, casting)
@@ -239,7 +239,7 @@ class Call:
             convert = exact_cast(self, item, target.item, DOES_NOT_FIT % name, rounding=True)
             if self._device == HOST and any(at_risk(item, target.item, True)):
                 self.keep_originals()
-        return Sequence(access.mapped_output(convert, target.view), item, target.shape)
+        return Operand(access.mapped_output(convert, target.view), item, target.shape)
 
     @property
     def can_undo(self) -> bool:
@@ -257,14 +257,14 @@ class Call:
             window = layout.as_host_bits(layout.as_bytes(target))
             self._originals.append((window, window.copy()))
 
-    def _in_memory(self, buffer: Buffer, name: str, writing: bool = False) -> Sequence:
+    def _in_memory(self, buffer: Buffer, name: str, writing: bool = False) -> Operand:
         dtype, address = buffer.dtype, buffer.address
         dense = DENSE.get(dtype)
         size = dtype.itemsize
         if dense and (buffer.strides == (size,) or not buffer.shape) and not address % size:
             columns: tuple[Buffer, ...] = (buffer,)
             view = View(dense[not address & 15], (address,), columns)
-            return Sequence(view, dtype, buffer.shape, None, columns)
+            return Operand(view, dtype, buffer.shape, None, columns)
         item, fields = checked_layout(dtype, name)
         if isinstance(item, RecordType):
             self._structured += ((item, dtype if dtype.isnative else dtype.newbyteorder("=")),)
@@ -296,7 +296,7 @@ class Call:
             length = Length(math.prod(source.shape))
             self.backend.transform(stored(source), stored(target), length)
 
-    def new(self, item: ItemType, shape: Shape) -> tuple[Sequence, Any]:
+    def new(self, item: ItemType, shape: Shape) -> tuple[Operand, Any]:
         """A new array of the caller's library, or a tuple of them for a record."""
         library = self._library or self.settle()
         if isinstance(item, RecordType):
@@ -313,10 +313,12 @@ class Call:
         buffer = library.empty(shape, dtype, self._device)
         return self._in_memory(buffer, "the result", writing=True), buffer.owner
 
-    def new_live(self, sources: tuple[Buffer, ...]) -> Live:
+    def new_live(self, sources: tuple[Buffer, ...]) -> DeviceSize:
         """A length whose flag is to include any flags among `sources`."""
         library = self.library
-        live = Live(library.empty((), INT64, self._device), library.empty((), BOOL, self._device))
+        live = DeviceSize(
+            library.empty((), INT64, self._device), library.empty((), BOOL, self._device)
+        )
         if self._overflows:
             self._overflows.derive(live.overflowed, sources)
         return live
@@ -329,10 +331,10 @@ class Call:
         strides = shape and row_major_strides(shape, dtype.itemsize)
         return Buffer(address, shape, strides, dtype, self._device, owner)
 
-    def temporary(self, item: ItemType, shape: Shape, live: Live | None = None) -> Sequence:
+    def temporary(self, item: ItemType, shape: Shape, live: DeviceSize | None = None) -> Operand:
         return in_memory(tuple(self.scratch(field, shape) for field in fields_of(item)), item, live)
 
-    def stash(self, x: Sequence) -> Sequence:
+    def stash(self, x: Operand) -> Operand:
         """A copy in scratch memory."""
         copy = self.temporary(x.item, x.shape, x.live)
         self.transform(x.view, copy.view, self.length(x))
@@ -342,7 +344,7 @@ class Call:
         if length.capacity:
             self.backend.transform(source, out, length)
 
-    def length(self, x: Sequence) -> Length:
+    def length(self, x: Operand) -> Length:
         """How many items there are, over all axes."""
         size = math.prod(x.shape)
         if x.live is None or not size:
@@ -357,7 +359,7 @@ class Call:
         self.transform(value, stored(buffer))
         return buffer
 
-    def shortest(self, *sequences: Sequence) -> Live | None:
+    def shortest(self, *sequences: Operand) -> DeviceSize | None:
         """The length that aligned sequences share."""
         shortest = None
         for x in sequences:
@@ -367,18 +369,18 @@ class Call:
                 shortest = self.live_from(fused(_shorter, state_of(shortest), state_of(x.live)))
         return shortest
 
-    def downstream(self, live: Live | None, source: Sequence) -> Live | None:
+    def downstream(self, live: DeviceSize | None, source: Operand) -> DeviceSize | None:
         """A length that also reports an overflow of `source`, whose own length it ignores."""
         if live is None or source.live is None or source.live is live:
             return live
         return self.live_from(fused(_flagged, state_of(live), everywhere(source.live.overflowed)))
 
-    def live_from(self, count_and_overflowed: View) -> Live:
+    def live_from(self, count_and_overflowed: View) -> DeviceSize:
         live = self.new_live(count_and_overflowed.buffers)
         self.transform(count_and_overflowed, storage_of(live))
         return live
 
-    def watch(self, live: Live, name: str) -> None:
+    def watch(self, live: DeviceSize, name: str) -> None:
         """Make an overflow of this input an error in the data, unless a result carries it."""
         if self._device == HOST:
             if not layout.as_host_bits(live.overflowed):
@@ -389,7 +391,7 @@ class Call:
             self.last_steps += (self._refuse_lost_items,)
         self._overflows.watch(live.overflowed, name)
 
-    def hand_over(self, live: Live) -> None:
+    def hand_over(self, live: DeviceSize) -> None:
         """The caller gets this length, and with it the overflows that it includes."""
         if self._overflows:
             self._overflows.report(live.overflowed)
@@ -448,8 +450,8 @@ class Call:
             self.raise_host_errors()
         for stream in self._other_streams:
             self._backend.device.order(self._backend.stream, stream)
-        if self._placement:
-            self._placement.finish()
+        if self._scope:
+            self._scope.finish()
         return result
 
 
@@ -465,16 +467,16 @@ def synchronize() -> None:
             release_all_passed()
 
 
-def constant(value: Any, name: str) -> Sequence:
+def constant(value: Any, name: str) -> Operand:
     """A host scalar, which reads the same at every position."""
     scalar = checked_scalar(value, name)
     item, _ = checked_layout(np.asarray(scalar).dtype, name)
     if isinstance(item, RecordType):
         parts = record([constant(part, name) for part in scalar], None)
-        return Sequence(parts.view, item, ())
+        return Operand(parts.view, item, ())
     pairs = zip(fields_of(item), bits_of(scalar), strict=True)
     view = access.zipped(*(View(forms.Constant(field), (bits,)) for field, bits in pairs))
-    return Sequence(view, item, ())
+    return Operand(view, item, ())
 
 
 def common_shape(shapes: list[Shape], names: list[str]) -> Shape:
@@ -485,12 +487,12 @@ def common_shape(shapes: list[Shape], names: list[str]) -> Shape:
         raise ValueError(f"the shapes do not broadcast: {listed}") from None
 
 
-def state_of(live: Live) -> View:
+def state_of(live: DeviceSize) -> View:
     """Reads `(count, overflowed)`."""
     return access.zipped(everywhere(live.count), everywhere(live.overflowed))
 
 
-def storage_of(live: Live) -> View:
+def storage_of(live: DeviceSize) -> View:
     """Writes `(count, overflowed)`."""
     return access.zipped(stored(live.count), stored(live.overflowed))
 

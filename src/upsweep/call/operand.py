@@ -28,7 +28,7 @@ DENSE = {dtype: (forms.Dense(dtype, False), forms.Dense(dtype, True)) for dtype 
 
 
 @dataclass(slots=True, eq=False)
-class Live:
+class DeviceSize:
     """How much of a first axis is in use, as 0-d arrays that this call made."""
 
     count: Buffer  # int64, within the capacity
@@ -37,15 +37,15 @@ class Live:
 
 
 @dataclass(slots=True)
-class Sequence:
+class Operand:
     """Items in row-major order, to be read or written."""
 
     view: View
     item: ItemType
     shape: Shape
-    live: Live | None = None
+    live: DeviceSize | None = None
     columns: tuple[Buffer, ...] | None = None  # one for each field, if the items are plain memory
-    origin: tuple[Sequence, View] | None = None  # if it reads rows of another: that, and which
+    origin: tuple[Operand, View] | None = None  # if it reads rows of another: that, and which
 
     @property
     def size(self) -> int:
@@ -58,7 +58,7 @@ class Sequence:
 
 
 class Lazy:
-    """An argument that is not an array, and knows how to become a `Sequence`."""
+    """An argument that is not an array, and knows how to become a `Operand`."""
 
     __slots__ = ()
     __hash__ = object.__hash__
@@ -76,16 +76,18 @@ class Lazy:
         """The sequences it is made of."""
         raise NotImplementedError
 
-    def _reader(self, call: Call, name: str) -> Sequence:
+    def _reader(self, call: Call, name: str) -> Operand:
         raise NotImplementedError
 
-    def _writer(self, call: Call, name: str, item: ItemType, casting: str) -> Sequence:
+    def _writer(self, call: Call, name: str, item: ItemType, casting: str) -> Operand:
         raise TypeError(f"`{name}` holds {self!r}, which cannot be written")
 
 
-def in_memory(columns: tuple[Buffer, ...], item: ItemType, live: Live | None = None) -> Sequence:
+def in_memory(
+    columns: tuple[Buffer, ...], item: ItemType, live: DeviceSize | None = None
+) -> Operand:
     view = access.zipped(*map(stored, columns))
-    return Sequence(view, item, columns[0].shape, live, columns)
+    return Operand(view, item, columns[0].shape, live, columns)
 
 
 def stored(buffer: Buffer) -> View:
@@ -115,15 +117,15 @@ def converting(view: View, source: ItemType, target: ItemType) -> View:
     return access.mapped_output(cast_function(source, target), view)
 
 
-def record(parts: list[Sequence], live: Live | None) -> Sequence:
+def record(parts: list[Operand], live: DeviceSize | None) -> Operand:
     """Sequences of one shape, side by side."""
     item = RecordType(tuple([part.item for part in parts]), None)
     view = access.zipped(*[part.view for part in parts])
     columns = view.buffers if all(part.columns for part in parts) else None
-    return Sequence(view, item, parts[0].shape, live, columns)
+    return Operand(view, item, parts[0].shape, live, columns)
 
 
-def rearranged(x: Sequence, shape: Shape, moves: list[tuple[int, int]], start: int = 0) -> Sequence:
+def rearranged(x: Operand, shape: Shape, moves: list[tuple[int, int]], start: int = 0) -> Operand:
     """A transpose, slice or broadcast. Arrays only change their strides.
 
     A step along axis `i` of the result is `moves[i] = (axis, step)` in `x`, where the first item
@@ -142,19 +144,19 @@ def rearranged(x: Sequence, shape: Shape, moves: list[tuple[int, int]], start: i
             columns.append(Buffer(address, shape, steps, old.dtype, old.device, old.owner))
         return in_memory(tuple(columns), x.item, x.live)
     if isinstance(x.view.form, forms.Constant):
-        return Sequence(x.view, x.item, shape, x.live)
+        return Operand(x.view, x.item, shape, x.live)
     if len(shape) > 1 and not moves[-1][1]:
         view = access.repeated(rearranged(x, shape[:-1], moves[:-1], start).view, shape[-1])
-        return Sequence(view, x.item, shape, x.live)
+        return Operand(view, x.item, shape, x.live)
     steps, offset = strides_and_offset(row_major_strides(x.shape, 1))
     if not offset and _is_dense(shape, steps):
-        return Sequence(x.view, x.item, shape, x.live)
+        return Operand(x.view, x.item, shape, x.live)
     if not offset and _repeats_one_row(steps):  # which `rows` reads with no division
         view = access.rows(x.view, access.constant(np.int64(0)), shape[-1])
-        return Sequence(view, x.item, shape, x.live)
+        return Operand(view, x.item, shape, x.live)
     inner = (number for axis in zip(shape[:0:-1], steps[:0:-1], strict=True) for number in axis)
     indices = fused(_strided, POSITIONS, offset, steps[0], *inner)
-    return Sequence(access.gathered(x.view, indices), x.item, shape, x.live)
+    return Operand(access.gathered(x.view, indices), x.item, shape, x.live)
 
 
 def _is_dense(shape: Shape, steps: Shape) -> bool:
@@ -179,7 +181,7 @@ def divided(position: Any, extent: Any) -> tuple[Any, Any]:
     return quotient, position - quotient * extent
 
 
-def broadcast(x: Sequence, shape: Shape, name: str) -> Sequence:
+def broadcast(x: Operand, shape: Shape, name: str) -> Operand:
     if x.shape == shape:
         return x
     added = len(shape) - len(x.shape)
@@ -193,7 +195,7 @@ def broadcast(x: Sequence, shape: Shape, name: str) -> Sequence:
     return rearranged(x, shape, moves)
 
 
-def over_rows(x: Sequence, row_shape: Shape) -> Sequence:
+def over_rows(x: Operand, row_shape: Shape) -> Operand:
     """Each item repeated over a row."""
     if not row_shape:
         return x
@@ -201,12 +203,12 @@ def over_rows(x: Sequence, row_shape: Shape) -> Sequence:
     return rearranged(x, x.shape + row_shape, moves)
 
 
-def sliced(x: Sequence, rows: range) -> Sequence:
+def sliced(x: Operand, rows: range) -> Operand:
     moves = [(0, rows.step), *((axis, 1) for axis in range(1, len(x.shape)))]
     return rearranged(x, (len(rows), *x.shape[1:]), moves, rows.start)
 
 
-def rows_at(x: Sequence, indices: View, row_shape: Shape) -> View:
+def rows_at(x: Operand, indices: View, row_shape: Shape) -> View:
     """Reads or writes the rows of `x` that `indices` name. A negative index names none."""
     return access.rows(x.view, indices, math.prod(row_shape))
 
@@ -220,27 +222,27 @@ def remainder(position: Any, extent: Any) -> Any:
 
 
 def if_below(number: Any, limit: Any) -> Any:
-    """Glue: the number as an int64, or -1, which names nothing, if it is not below the limit."""
+    """Device lambda: the number as an int64, or -1, which names nothing, if it is not below the limit."""
     number = cast(number, np.int64)
     return np.where(number < limit, number, -1)
 
 
 def if_next(position: Any, length: Any) -> Any:
-    """Glue: the next position, or -1 after the last."""
+    """Device lambda: the next position, or -1 after the last."""
     return if_below(position + 1, length)
 
 
 def capped(state: Any, limit: Any) -> Any:
-    """Glue: `(count, overflowed)` with the count cut to a limit, which is no overflow."""
+    """Device lambda: `(count, overflowed)` with the count cut to a limit, which is no overflow."""
     return np.minimum(state[0], limit), state[1]
 
 
-def flipped(x: Sequence) -> Sequence:
+def flipped(x: Operand) -> Operand:
     """The live rows, last first."""
     if not x.live:
         return sliced(x, range(x.shape[0] - 1, -1, -1))
     view = rows_at(x, fused(from_end, POSITIONS, x.rows), x.shape[1:])
-    return Sequence(view, x.item, x.shape, x.live)
+    return Operand(view, x.item, x.shape, x.live)
 
 
 def from_end(position: Any, length: Any) -> Any:
@@ -261,15 +263,15 @@ def _one_less(position: Any) -> Any:
     return position - 1
 
 
-def row_shape_of(values: Sequence, name: str, keys: Sequence, keys_name: str) -> Shape:
+def row_shape_of(values: Operand, name: str, keys: Operand, keys_name: str) -> Shape:
     """The shape of the row that goes with each key: `()` unless the keys are 1-d."""
     if values.shape == keys.shape or (len(keys.shape) == 1 and values.shape[:1] == keys.shape):
         return values.shape[len(keys.shape) :]
     raise ValueError(f"`{name}` has shape {values.shape}, but `{keys_name}` has shape {keys.shape}")
 
 
-def one_dimensional(x: Sequence, name: str) -> Sequence:
+def one_dimensional(x: Operand, name: str) -> Operand:
     """The sequence itself; for a 0-d one, its one item."""
     if len(x.shape) > 1:
         raise ValueError(f"`{name}` must be 1-d, but has shape {x.shape}")
-    return x if x.shape else Sequence(x.view, x.item, (1,))
+    return x if x.shape else Operand(x.view, x.item, (1,))

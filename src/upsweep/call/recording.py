@@ -52,7 +52,7 @@ class Recorder(Library):
 class Recording:
     """Stands for a back end. It asks that one only what it offers."""
 
-    inbox = None  # it has no values to give
+    readback = None  # it has no values to give
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
@@ -138,14 +138,14 @@ class Replay:
         if any(address % _ALIGNMENT for block, address in known.items() if self.sizes[block]):
             raise RuntimeError(f"a recorded call needs its arrays aligned to {_ALIGNMENT} bytes")
         addresses = {**known, self.error_record: backend.error_record()}
-        keepers: dict[int, object] = {}
+        owners: dict[int, object] = {}
         for step in self.steps:
             for block in step.taken:
                 if block not in addresses:
-                    addresses[block], keepers[block] = allocator.scratch(self.sizes[block], device)
+                    addresses[block], owners[block] = allocator.scratch(self.sizes[block], device)
             given, options = step.arguments(addresses)
             getattr(backend, step.operation)(*given, **dict(options))
             if device == HOST:
                 backend.raise_errors()
             for block in step.freed:
-                keepers.pop(block, None)
+                owners.pop(block, None)

@@ -13,8 +13,8 @@ from upsweep.call.bounded import Bounded, bounded
 from upsweep.call.call import Call, lost_gradient, state_of
 from upsweep.call.checks import kind_of, parts_for
 from upsweep.call.operand import (
-    Live,
-    Sequence,
+    DeviceSize,
+    Operand,
     Shape,
     everywhere,
     from_end,
@@ -45,7 +45,7 @@ def output(
     out: Any,
     item: ItemType,
     shape: Shape,
-    live: Live | None = None,
+    live: DeviceSize | None = None,
     *,
     name: str = "out",
     casting: str = "no",
@@ -53,7 +53,7 @@ def output(
     deferred: bool = False,
     fill_value: Any = 0,
     unpadded: list[tuple[View, View]] | None = None,
-) -> tuple[Sequence, Any]:
+) -> tuple[Operand, Any]:
     """What to write a result to, and what to return. Call it once all the inputs are read.
 
     `out` is written at once if that is safe, and else by `call.finish` from a temporary. It is
@@ -88,8 +88,8 @@ def output(
 
 
 def partial_output(
-    call: Call, out: Any, item: ItemType, shape: Shape, live: Live | None
-) -> tuple[Sequence, Any]:
+    call: Call, out: Any, item: ItemType, shape: Shape, live: DeviceSize | None
+) -> tuple[Operand, Any]:
     """`out` itself, for a function that leaves some items alone and so asks `is_unsafe` itself."""
     refuse_lost_gradient(call, item)
     if _has_gaps(out):
@@ -135,8 +135,14 @@ def _later(call: Call, step: Callable[[], None]) -> None:
 
 
 def _destination(
-    call: Call, out: Any, item: ItemType, shape: Shape, live: Live | None, name: str, casting: str
-) -> tuple[Sequence, Any]:
+    call: Call,
+    out: Any,
+    item: ItemType,
+    shape: Shape,
+    live: DeviceSize | None,
+    name: str,
+    casting: str,
+) -> tuple[Operand, Any]:
     if isinstance(out, tuple):
         pairs = enumerate(zip(out, parts_for(out, item, name), strict=True))
         placed = [
@@ -162,7 +168,9 @@ def _destination(
     return target, bounded(out, live) if live else out
 
 
-def _set_length(call: Call, out: Bounded, live: Live | None, capacity: int, name: str) -> None:
+def _set_length(
+    call: Call, out: Bounded, live: DeviceSize | None, capacity: int, name: str
+) -> None:
     known = call.targets
     call.targets = ()  # several results may share one count
     arrays = out._length_arrays(call.stream)
@@ -180,11 +188,11 @@ def _constant_state(count: int) -> View:
     return access.zipped(access.constant(np.int64(count)), access.constant(np.False_))
 
 
-def pad_later(call: Call, target: View, fill: View, shape: Shape, live: Live) -> None:
+def pad_later(call: Call, target: View, fill: View, shape: Shape, live: DeviceSize) -> None:
     _later(call, lambda: _pad(call, target, fill, shape, live))
 
 
-def _pad(call: Call, target: View, fill: View, shape: Shape, live: Live) -> None:
+def _pad(call: Call, target: View, fill: View, shape: Shape, live: DeviceSize) -> None:
     size = math.prod(shape)
     if not size:
         return

@@ -8,7 +8,7 @@ import numpy as np
 from upsweep.call.call import Call, constant
 from upsweep.call.checks import SCALARS, accepts, per_leaf, scalar_of
 from upsweep.call.conversions import at_risk, exact_cast
-from upsweep.call.operand import Sequence, Shape, broadcast, everywhere
+from upsweep.call.operand import Operand, Shape, broadcast, everywhere
 from upsweep.expr.items import ItemType, leaves_of
 from upsweep.ir import access
 from upsweep.ir.access import Length, View
@@ -18,7 +18,7 @@ from upsweep.ir.dtypes import DType
 
 
 def host_or_device(call: Call, value: Any, name: str) -> Any:
-    """A host scalar if the value is one, else a `Sequence`."""
+    """A host scalar if the value is one, else a `Operand`."""
     if isinstance(value, SCALARS):
         return value
     if type(value) is np.ndarray and not value.ndim and value.dtype.kind not in "OSU":
@@ -31,7 +31,7 @@ def host_or_device(call: Call, value: Any, name: str) -> Any:
 
 def spread(call: Call, value: Any, dtype: DType, shape: Shape, name: str) -> View:
     """What `host_or_device` gave, over a shape. One value alone reads the same everywhere."""
-    if not isinstance(value, Sequence):
+    if not isinstance(value, Operand):
         return constant(scalar_of(value, dtype, name), name).view
     if not accepts(dtype, value.item, "unsafe"):
         raise TypeError(f"`{name}` has dtype {value.item}, which does not convert to {dtype}")

@@ -10,8 +10,8 @@ from numpy.exceptions import AxisError
 
 from upsweep.call.call import Call
 from upsweep.call.operand import (
-    Live,
-    Sequence,
+    DeviceSize,
+    Operand,
     Shape,
     divided,
     everywhere,
@@ -20,7 +20,7 @@ from upsweep.call.operand import (
     rearranged,
     remainder,
 )
-from upsweep.compose.rows import at, fold_rows, regular
+from upsweep.compose.rows import at, regular, scan_rows
 from upsweep.expr import lambdas
 from upsweep.expr.lambdas import fused
 from upsweep.expr.templates import check
@@ -28,7 +28,7 @@ from upsweep.ir import access
 from upsweep.ir.access import POSITIONS, Length, View
 from upsweep.ir.code import Function
 from upsweep.ir.dtypes import BOOL, INT64
-from upsweep.ir.segments import Fold, Segments
+from upsweep.ir.segments import ScanMode, Segments
 
 
 class Lanes:
@@ -50,13 +50,13 @@ class Lanes:
         "x",
     )
 
-    def __init__(self, call: Call, x: Sequence, axis: Any) -> None:
+    def __init__(self, call: Call, x: Operand, axis: Any) -> None:
         shape = x.shape
         self.call, self.x, self.length = call, x, call.length(x)
         self.axis = None if axis is None else checked_axis(axis, len(shape))
         self.columns = 1  # how many lanes lie side by side in the order of `of`
         self.shape: Shape = ()  # of a result with one item for each lane
-        self.live: Live | None = None  # of such a result
+        self.live: DeviceSize | None = None  # of such a result
         if self.axis is None or len(shape) <= 1:
             self.capacity, self.count, self.single = self.length.capacity, 1, True
             return
@@ -104,7 +104,7 @@ class Lanes:
         """Each position within its lane."""
         return POSITIONS if self.single else fused(remainder, POSITIONS, self.width)
 
-    def of(self, x: Sequence) -> View:
+    def of(self, x: Operand) -> View:
         """A reader or writer of the same shape, lane by lane."""
         rank = len(x.shape)
         if self.axis is None or self.single or self.axis >= rank - 1:
@@ -152,17 +152,23 @@ class Lanes:
             segments = self.segments
             if empty and not segments.uniform:
                 call.transform(empty, out, totals)
-            fold_rows(call, source, op, init, Fold.TOTAL, out, segments, self.columns)
+            scan_rows(call, source, op, init, ScanMode.REDUCE, out, segments, self.columns)
 
     def scan(
-        self, source: View, op: Function, init: View | None, fold: Fold, out: View, reverse: bool
+        self,
+        source: View,
+        op: Function,
+        init: View | None,
+        mode: ScanMode,
+        out: View,
+        reverse: bool,
     ) -> None:
         """Write the running totals of each lane, after its `init`."""
         if not self.length.capacity:
             return
         self.copy_rest(source, out)
         if self.single and not reverse:
-            self.call.backend.scan(source, op, init, fold is Fold.EXCLUSIVE, out, self.length)
+            self.call.backend.scan(source, op, init, mode is ScanMode.EXCLUSIVE, out, self.length)
             return
         segments = self.segments
         if reverse:  # turning all the positions round turns round each lane, and their order
@@ -173,14 +179,14 @@ class Lanes:
                 bounds = fused(np.subtract, end, _backwards(segments.bounds, segments.count + 1, 1))
                 segments = replace(segments, bounds=bounds)
         if self.single:
-            self.call.backend.scan(source, op, init, fold is Fold.EXCLUSIVE, out, self.length)
+            self.call.backend.scan(source, op, init, mode is ScanMode.EXCLUSIVE, out, self.length)
         else:
-            fold_rows(self.call, source, op, init, fold, out, segments, self.columns)
+            scan_rows(self.call, source, op, init, mode, out, segments, self.columns)
 
     def _live_lanes(self) -> Any:
         if self.live is None:
             return None
-        return self.call.length(Sequence(POSITIONS, BOOL, self.shape, self.live)).live
+        return self.call.length(Operand(POSITIONS, BOOL, self.shape, self.live)).live
 
 
 def checked_axis(axis: Any, rank: int) -> int:
@@ -203,7 +209,7 @@ def required_axis(call: Call, axis: Any) -> Any:
     return axis
 
 
-def along(call: Call, x: Sequence, axis: Any) -> Lanes:
+def along(call: Call, x: Operand, axis: Any) -> Lanes:
     return Lanes(call, x, required_axis(call, axis))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from upsweep.call.call import Call
 from upsweep.call.checks import as_count, kind_of
-from upsweep.call.operand import Sequence, converted, everywhere, previous
+from upsweep.call.operand import Operand, converted, everywhere, previous
 from upsweep.compose.comparison import comparable
 from upsweep.compose.counting import find_ends
 from upsweep.expr import lambdas
@@ -26,7 +26,7 @@ _WIDEST_FLOAT32_SPAN = 2.0**127
 _EXACT_INTEGERS = 2.0**53  # float64 holds all that are smaller
 
 
-def uniform_bins(call: Call, x: Sequence, bins: Any, ends: Any) -> tuple[Sequence, Sequence]:
+def uniform_bins(call: Call, x: Operand, bins: Any, ends: Any) -> tuple[Operand, Operand]:
     """The bin of each item, or -1, and the edges, for a number of equal bins."""
     bins = as_count(bins, "bins")
     if not bins:
@@ -57,10 +57,10 @@ def uniform_bins(call: Call, x: Sequence, bins: Any, ends: Any) -> tuple[Sequenc
     guess = fused(_guess, x.view, spaced, bins, edge_type, working)
     left, right = (access.gathered(edges.view, fused(np.add, guess, i)) for i in (0, 1))
     places = fused(_corrected, x.view, limits, guess, left, right, bins, is_long)
-    return Sequence(places, INT64, x.shape, x.live), edges
+    return Operand(places, INT64, x.shape, x.live), edges
 
 
-def given_bins(call: Call, x: Sequence, bins: Any, ends: Any) -> tuple[Sequence, Sequence]:
+def given_bins(call: Call, x: Operand, bins: Any, ends: Any) -> tuple[Operand, Operand]:
     """The same for an array of edges."""
     if isinstance(bins, (str, float)) or bins is None:
         raise TypeError(f"`bins` must be an integer or an array of edges, not {bins!r}")
@@ -91,11 +91,11 @@ def given_bins(call: Call, x: Sequence, bins: Any, ends: Any) -> tuple[Sequence,
     return places, given
 
 
-def _computable(x: Sequence) -> tuple[Sequence, DType]:
+def _computable(x: Operand) -> tuple[Operand, DType]:
     """In a type that NumPy computes with."""
     assert isinstance(x.item, np.dtype)
     dtype = _AS_NUMPY.get(x.item, x.item)
-    return Sequence(converted(x.view, x.item, dtype), dtype, x.shape, x.live), dtype
+    return Operand(converted(x.view, x.item, dtype), dtype, x.shape, x.live), dtype
 
 
 def _floating(dtype: DType) -> DType:
@@ -131,7 +131,7 @@ def _limits(first: Any, last: Any, dtype: DType) -> View:
     return access.zipped(*map(access.constant, ends))
 
 
-def _measured_ends(call: Call, x: Sequence, dtype: DType) -> View:
+def _measured_ends(call: Call, x: Operand, dtype: DType) -> View:
     ends = [call.scratch(dtype) for _ in range(2)]
     fault = call.fault(ValueError, "`x` holds NaN or infinity, so it has no range: pass `range=`")
     out = access.zipped(*map(access.stored, ends))

@@ -7,7 +7,7 @@ from typing import Any
 from upsweep.call.call import Call
 from upsweep.call.checks import as_flag
 from upsweep.call.conversions import at_risk, exact_cast
-from upsweep.call.operand import Sequence
+from upsweep.call.operand import Operand
 from upsweep.call.results import zeros
 from upsweep.compose.order import comes_before, directions
 from upsweep.expr import lambdas
@@ -21,10 +21,10 @@ from upsweep.ir import access
 from upsweep.ir.code import Function
 from upsweep.ir.dtypes import BOOL, INTEGERS, UINT64
 
-Two = tuple[Sequence, Sequence]
+Two = tuple[Operand, Operand]
 
 
-def comparison(call: Call, keys: Sequence, less: Any, descending: Any = False) -> Function:
+def comparison(call: Call, keys: Operand, less: Any, descending: Any = False) -> Function:
     """Whether one key comes strictly before another."""
     fields = keys.view.form.fields
     if less is None:
@@ -42,7 +42,7 @@ def comparison(call: Call, keys: Sequence, less: Any, descending: Any = False) -
     return function
 
 
-def ordering(call: Call, keys: Sequence, less: Any, descending: Any) -> tuple[bool, ...] | Function:
+def ordering(call: Call, keys: Operand, less: Any, descending: Any) -> tuple[bool, ...] | Function:
     """The direction of each field, for a radix sort; or with `less`, a comparison."""
     if less is None:
         return directions(descending, keys)
@@ -53,7 +53,7 @@ def _swapped(first: Any, second: Any, less: Any) -> Any:
     return less(second, first)
 
 
-def joined(call: Call, a: Sequence, b: Sequence, names: tuple[str, str]) -> Two:
+def joined(call: Call, a: Operand, b: Operand, names: tuple[str, str]) -> Two:
     """Both in the type that NumPy would join them in. An item that it changes is an error."""
     if a.item is b.item:
         return a, b
@@ -62,7 +62,7 @@ def joined(call: Call, a: Sequence, b: Sequence, names: tuple[str, str]) -> Two:
     return _as(call, a, item, *names), _as(call, b, item, *names[::-1])
 
 
-def for_functions(call: Call, haystack: Sequence, needles: Sequence) -> Two:
+def for_functions(call: Call, haystack: Operand, needles: Operand) -> Two:
     """What `key` and `less` get. The haystack's integers stay as they were when it was sorted."""
     if haystack.item is needles.item:
         return haystack, needles
@@ -81,8 +81,8 @@ def for_functions(call: Call, haystack: Sequence, needles: Sequence) -> Two:
 
 
 def comparable(
-    a: Sequence, b: Sequence, names: tuple[str, str]
-) -> tuple[Sequence, Sequence, tuple[int, ...]]:
+    a: Operand, b: Operand, names: tuple[str, str]
+) -> tuple[Operand, Operand, tuple[int, ...]]:
     """Keys of one type that compare across the two just as the items do.
 
     A scalar that the common type may not hold is followed by the sign of its excess. The third
@@ -96,11 +96,11 @@ def comparable(
     return _keys(a, item, split), _keys(b, item, split), origins
 
 
-def _keys(x: Sequence, item: ItemType, split: tuple[bool, ...]) -> Sequence:
+def _keys(x: Operand, item: ItemType, split: tuple[bool, ...]) -> Operand:
     if x.item is item and not any(split):
         return x
     keys = _splitting(x.item, item, split)
-    return Sequence(access.mapped(keys.bind(), x.view), keys.item, x.shape, x.live)
+    return Operand(access.mapped(keys.bind(), x.view), keys.item, x.shape, x.live)
 
 
 @cache
@@ -112,14 +112,14 @@ def _splitting(source: ItemType, target: ItemType, split: tuple[bool, ...]) -> T
     return template(keys, leaves_of(source))
 
 
-def _typed_like(x: Sequence, other: Sequence) -> Sequence:
+def _typed_like(x: Operand, other: Operand) -> Operand:
     """An empty list has no type of its own."""
     if x.columns and type(x.columns[0].owner) is Untyped:
-        return Sequence(zeros(other.item), other.item, x.shape, x.live)
+        return Operand(zeros(other.item), other.item, x.shape, x.live)
     return x
 
 
-def _as(call: Call, x: Sequence, item: ItemType, name: str, other: str) -> Sequence:
+def _as(call: Call, x: Operand, item: ItemType, name: str, other: str) -> Operand:
     if x.item is item:
         return x
     message = (
@@ -127,10 +127,10 @@ def _as(call: Call, x: Sequence, item: ItemType, name: str, other: str) -> Seque
         "cannot hold: convert one of them"
     )
     convert = exact_cast(call, x.item, item, message)
-    return Sequence(access.mapped(convert, x.view), item, x.shape, x.live)
+    return Operand(access.mapped(convert, x.view), item, x.shape, x.live)
 
 
-def _common_item(a: Sequence, b: Sequence, names: tuple[str, str], across_signs: bool) -> ItemType:
+def _common_item(a: Operand, b: Operand, names: tuple[str, str], across_signs: bool) -> ItemType:
     item = _common(a.item, b.item, across_signs)
     if item is None:
         raise TypeError(

@@ -8,7 +8,7 @@ import numpy as np
 
 from upsweep.call.call import Call
 from upsweep.call.checks import SCALARS, accepts
-from upsweep.call.operand import Sequence, broadcast, converted
+from upsweep.call.operand import Operand, broadcast, converted
 from upsweep.expr.exact import compare
 from upsweep.expr.items import ItemType, RecordType, leaves_of, with_leaves
 from upsweep.expr.lambdas import flat, fused
@@ -20,7 +20,7 @@ from upsweep.ir.code import Function
 from upsweep.ir.dtypes import BOOL, INTEGERS
 
 
-def read_mask(call: Call, value: Any, name: str) -> Sequence:
+def read_mask(call: Call, value: Any, name: str) -> Operand:
     """Bools, or integers, of which any but zero is true."""
     if value is None or callable(value):
         raise TypeError(f"`{name}` must be a mask, not {'None' if value is None else 'a function'}")
@@ -34,24 +34,24 @@ def read_mask(call: Call, value: Any, name: str) -> Sequence:
         )
     if mask.size and mask.item not in INTEGERS:  # an empty list arrives as floats
         raise TypeError(f"`{name}` must be a mask of bools, but has dtype {mask.item}")
-    return Sequence(converted(mask.view, mask.item, BOOL), BOOL, mask.shape, mask.live)
+    return Operand(converted(mask.view, mask.item, BOOL), BOOL, mask.shape, mask.live)
 
 
 def predicate(call: Call, function: Any, *parameters: ItemType) -> Function:
     return trace(function, parameters, call, BOOL)[0]
 
 
-def flags_of(call: Call, x: Sequence, where: Any, name: str = "x") -> Sequence:
+def flags_of(call: Call, x: Operand, where: Any, name: str = "x") -> Operand:
     """Whether each item meets the condition; with none, whether it is non-zero."""
     if where is None:
         if isinstance(x.item, RecordType):
             raise TypeError(f"`{name}` holds records, which are neither true nor false")
         if x.item == BOOL:
             return x
-        return Sequence(fused(_is_nonzero, x.view), BOOL, x.shape, x.live)
+        return Operand(fused(_is_nonzero, x.view), BOOL, x.shape, x.live)
     if callable(where):
         view = access.mapped(predicate(call, where, x.item), x.view)
-        return Sequence(view, BOOL, x.shape, x.live)
+        return Operand(view, BOOL, x.shape, x.live)
     mask = broadcast(read_mask(call, where, "where"), x.shape, "where")
     mask.live = call.shortest(x, mask)
     return mask

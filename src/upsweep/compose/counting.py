@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from upsweep.call.call import Call
-from upsweep.call.operand import Live, Sequence, converted, everywhere, stored
+from upsweep.call.operand import DeviceSize, Operand, converted, everywhere, stored
 from upsweep.compose.order import narrow_unsigned
 from upsweep.expr import lambdas
 from upsweep.expr.lambdas import fused
@@ -28,8 +28,8 @@ MOST_BINS = 1 << 22
 
 
 @dataclass(slots=True)
-class Tally:
-    x: Sequence
+class CountingTable:
+    x: Operand
     low: View  # the value of bin 0
     bins: Length
     length: Length  # of `x`, or 0 if the range is too wide
@@ -45,7 +45,9 @@ class Tally:
         return converted(fused(np.add, bins, self.low), INT64, self.x.item)
 
 
-def routes(call: Call, x: Sequence, firsts: bool = False) -> tuple[Tally | None, Sequence | None]:
+def routes(
+    call: Call, x: Operand, firsts: bool = False
+) -> tuple[CountingTable | None, Operand | None]:
     """For a 1-d sequence: its tally, and itself as it is to be sorted. One of them is empty."""
     if x.size < TALLY_FROM or not (x.item == BOOL or x.item in INTEGERS):
         return None, x
@@ -59,15 +61,15 @@ def routes(call: Call, x: Sequence, firsts: bool = False) -> tuple[Tally | None,
 
     dtype = narrow_unsigned(x.size)
     tables = call.scratch(dtype, (room,)), call.scratch(dtype, (room,)) if firsts else None
-    tally = Tally(x, everywhere(low), Length(room, bins), Length(x.size, counted), *tables)
-    call.backend.tally(tally.places, *tables, tally.bins, tally.length)
+    tally = CountingTable(x, everywhere(low), Length(room, bins), Length(x.size, counted), *tables)
+    call.backend.histogram(tally.places, *tables, tally.bins, tally.length)
     if call.device == HOST or room == values:
         return tally, None
-    live = Live(left, x.live.overflowed if x.live else call.scratch(BOOL))
-    return tally, Sequence(x.view, x.item, x.shape, live, x.columns)
+    live = DeviceSize(left, x.live.overflowed if x.live else call.scratch(BOOL))
+    return tally, Operand(x.view, x.item, x.shape, live, x.columns)
 
 
-def find_ends(call: Call, x: Sequence, out: View) -> None:
+def find_ends(call: Call, x: Operand, out: View) -> None:
     """Write the least and the greatest of some scalars; zeros if none is live."""
     ends = fused(_as_ends, x.view)
     widest = lambdas.operator(_widest, ends.form.fields)

@@ -8,7 +8,7 @@ from upsweep.algorithms.groups import flattened, in_order, may_hold_nan, samenes
 from upsweep.algorithms.runs import Runs
 from upsweep.call.call import Call
 from upsweep.call.operand import (
-    Sequence,
+    Operand,
     converting,
     divided,
     everywhere,
@@ -18,7 +18,7 @@ from upsweep.call.operand import (
     stored,
 )
 from upsweep.compose.axes import Lanes
-from upsweep.compose.counting import Tally, routes
+from upsweep.compose.counting import CountingTable, routes
 from upsweep.compose.order import narrow_unsigned, narrowed
 from upsweep.expr import lambdas
 from upsweep.expr.items import RecordType, fields_of
@@ -54,7 +54,7 @@ class Distinct(Protocol):
 
 
 def distinct(
-    call: Call, x: Sequence, equal_nan: bool, *, firsts: bool, inverse: bool
+    call: Call, x: Operand, equal_nan: bool, *, firsts: bool, inverse: bool
 ) -> list[Distinct]:
     """The routes taken for a 1-d sequence, of which at most one finds any groups."""
     if not x.size:
@@ -85,7 +85,7 @@ def _number(call: Call, flags: View, out: View, length: Length) -> None:
 
 
 class _Counted:
-    def __init__(self, call: Call, tally: Tally, inverse: bool) -> None:
+    def __init__(self, call: Call, tally: CountingTable, inverse: bool) -> None:
         self._call, self._tally = call, tally
         occupied = fused(cast, stored(tally.counts), BOOL)
         self._bins, self.total = _listed(call, occupied, tally.bins)
@@ -119,7 +119,7 @@ class _Counted:
 
 
 class _Sorted:
-    def __init__(self, call: Call, x: Sequence, equal_nan: bool, stable: bool) -> None:
+    def __init__(self, call: Call, x: Operand, equal_nan: bool, stable: bool) -> None:
         self._call, self._length = call, call.length(x)
         self._order: View | None = None
         if stable:
@@ -157,7 +157,7 @@ class _Sorted:
         call.backend.sort(narrowed(self._order, size), numbers, False, None, widened, length)
 
 
-def keys_of_rows(call: Call, x: Sequence, equal_nan: bool) -> Sequence:
+def keys_of_rows(call: Call, x: Operand, equal_nan: bool) -> Operand:
     """A short key for each row, which sorts and compares as the row does.
 
     Long rows are halved again and again: the items are replaced by their ranks, and neighbouring
@@ -166,13 +166,13 @@ def keys_of_rows(call: Call, x: Sequence, equal_nan: bool) -> Sequence:
     """
     rows = x.shape[0]
     if not x.size:
-        return Sequence(access.constant(np.False_), BOOL, (rows,), x.live)
+        return Operand(access.constant(np.False_), BOOL, (rows,), x.live)
     width = x.size // rows
-    x = halved = Sequence(x.view, x.item, (rows, width), x.live)
+    x = halved = Operand(x.view, x.item, (rows, width), x.live)
     if width == 1:
-        return Sequence(x.view, x.item, (rows,), x.live)
+        return Operand(x.view, x.item, (rows,), x.live)
     if width * len(fields_of(x.item)) <= MOST_COLUMNS:
-        return record([Sequence(each, x.item, (rows,)) for each in columns(x.view, width)], x.live)
+        return record([Operand(each, x.item, (rows,)) for each in columns(x.view, width)], x.live)
 
     dtype = narrow_unsigned(x.size)
     while width > 1:
@@ -183,8 +183,8 @@ def keys_of_rows(call: Call, x: Sequence, equal_nan: bool) -> Sequence:
         half = (width + 1) // 2
         pairs = [access.gathered(ranks, fused(_in_pair, POSITIONS, half, width, i)) for i in (0, 1)]
         item, width = RecordType((dtype, dtype), None), half
-        halved = Sequence(access.zipped(*pairs), item, (rows, width), x.live)
-    keys = Sequence(halved.view, halved.item, (rows,), x.live)
+        halved = Operand(access.zipped(*pairs), item, (rows, width), x.live)
+    keys = Operand(halved.view, halved.item, (rows,), x.live)
     return keys if equal_nan or not may_hold_nan(x.item) else record([keys, _nans(call, x)], x.live)
 
 
@@ -192,12 +192,12 @@ def columns(rows: View, width: int) -> list[View]:
     return [access.gathered(rows, fused(_in_column, POSITIONS, width, i)) for i in range(width)]
 
 
-def _nans(call: Call, x: Sequence) -> Sequence:
+def _nans(call: Call, x: Operand) -> Operand:
     """NaN for each row that holds one, and so equals no other, and zero for the rest."""
     flags = call.temporary(BOOL, x.shape[:1]).view
     unequal = fused(_differs_from_itself, x.view, sameness(x.item, False))
     Lanes(call, x, 1).reduce(unequal, logical_or.function(BOOL), None, None, flags)
-    return Sequence(fused(_nan_if, flags, FLOAT32), FLOAT32, x.shape[:1])
+    return Operand(fused(_nan_if, flags, FLOAT32), FLOAT32, x.shape[:1])
 
 
 def _from_zero(count: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Glue that makes random numbers from a seed and a position.
+"""Device lambda that makes random numbers from a seed and a position.
 
 What a seed gives is part of the interface: no step here may change. Every step is one that IEEE
 754 or integer arithmetic defines to the bit, so all back ends agree. That is why the logarithm

@@ -12,9 +12,9 @@ from upsweep.call.bounded import Bounded, first_rows, shape_of
 from upsweep.call.call import Call, storage_of
 from upsweep.call.checks import as_count
 from upsweep.call.operand import (
+    DeviceSize,
     Lazy,
-    Live,
-    Sequence,
+    Operand,
     Shape,
     everywhere,
     sliced,
@@ -33,7 +33,7 @@ from upsweep.ir.access import Length, View
 from upsweep.ir.dtypes import INT64
 
 if TYPE_CHECKING:
-    from upsweep.backends.cuda.runtime.device import Inbox
+    from upsweep.backends.cuda.runtime.device import ReadbackBuffer
 
 # A result keeps its worst-case allocation unless it fills less than this share of it.
 SHRINK_BELOW = 1 / 4
@@ -51,20 +51,20 @@ _CANNOT_WAIT = (
 class Part:
     """One result of a function whose length depends on the data."""
 
-    target: Sequence
+    target: Operand
     result: Any
     out: Any = None
     name: str = "out"
 
 
-class Kept:
+class DynamicOutput:
     """The results of a function that keeps some of its input's rows.
 
     The first field of `flagged` says which. A kernel writes how many they are to `total`, and
     `settle` follows it. A `part` that is asked for after that is allocated at its true length.
     """
 
-    def __init__(self, call: Call, flagged: Sequence, size: Any, out: Any, fill_value: Any) -> None:
+    def __init__(self, call: Call, flagged: Operand, size: Any, out: Any, fill_value: Any) -> None:
         capacities = _capacities(out)
         if size is not None:
             capacities.add(as_count(size, "size"))
@@ -89,14 +89,14 @@ class Kept:
         cls,
         call: Call,
         total: View,
-        upstream: Live | None,
+        upstream: DeviceSize | None,
         most: int | None,
         size: Any,
         out: Any,
         fill_value: Any,
-    ) -> Kept:
+    ) -> DynamicOutput:
         """Settled results of `total[0]` rows. `most` is that number when all the input is live."""
-        kept = cls(call, Sequence(total, INT64, (0,), upstream), size, out, fill_value)
+        kept = cls(call, Operand(total, INT64, (0,), upstream), size, out, fill_value)
         call.transform(total, kept.total)
         if size is None and not _capacities(out):
             kept.rows, kept._is_counted = kept._awaited() if most is None else most, True
@@ -175,7 +175,7 @@ class Kept:
             for target, fill in unpadded:
                 pad_later(self.call, target, fill, (self.rows,), self.live)
 
-    def _state(self, live: Live) -> tuple[View, tuple[Any, ...]]:
+    def _state(self, live: DeviceSize) -> tuple[View, tuple[Any, ...]]:
         """Where the results of `_cut_off` go, and its arguments after the total."""
         live.spare = self.rows, self._counter  # the total is of no more use
         upstream = everywhere(self.upstream.overflowed) if self.upstream else False
@@ -203,8 +203,8 @@ class Kept:
         _first(call, lambda: call.transform(kept.view, final.view, Length(kept.size)))
 
 
-def count_in(inbox: Inbox) -> int:
-    return int.from_bytes(inbox.read(8), "little")
+def count_in(readback: ReadbackBuffer) -> int:
+    return int.from_bytes(readback.read(8), "little")
 
 
 def _first(call: Call, step: Callable[[], None]) -> None:

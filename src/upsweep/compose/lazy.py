@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from upsweep.algorithms.gather import checked, gather, picked, read_indices
-from upsweep.algorithms.transform import Operands, copy
+from upsweep.algorithms.transform import MapInputs, copy
 from upsweep.call.call import Call, constant, state_of
 from upsweep.call.checks import as_dtype, wrapped
-from upsweep.call.operand import Lazy, Sequence, Shape, flipped, record, rows_at, sliced
+from upsweep.call.operand import Lazy, Operand, Shape, flipped, record, rows_at, sliced
 from upsweep.call.scalars import host_or_device, spread, uniform
 from upsweep.compose.order import narrowed
 from upsweep.expr.items import ItemType, RecordType, fields_of
@@ -85,7 +85,7 @@ class Counting(View):
     def _arguments(self) -> tuple[Any, ...]:
         return self.start, self.step
 
-    def _reader(self, call: Call, name: str) -> Sequence:
+    def _reader(self, call: Call, name: str) -> Operand:
         start, step, dtype = self.start, self.step, self.dtype
         if type(start) is type(step) is int and (start, step) == (0, 1):
             view = POSITIONS if dtype == INT64 else fused(cast, POSITIONS, dtype)
@@ -100,7 +100,7 @@ class Counting(View):
             first = uniform(call, start, FLOAT64, "start")
             stride = uniform(call, step, FLOAT64, "step")
             view = fused(_counted, POSITIONS, first, stride, dtype)
-        return Sequence(view, dtype, self.shape)
+        return Operand(view, dtype, self.shape)
 
 
 def _counted(position: Any, start: Any, step: Any, dtype: DType) -> Any:
@@ -124,11 +124,11 @@ class Constant(View):
     def _arguments(self) -> tuple[Any, ...]:
         return (self.value,)
 
-    def _reader(self, call: Call, name: str) -> Sequence:
+    def _reader(self, call: Call, name: str) -> Operand:
         return _constant(call, self.value, self.dtype, self.shape)
 
 
-def _constant(call: Call, value: Any, dtype: Any, shape: Shape) -> Sequence:
+def _constant(call: Call, value: Any, dtype: Any, shape: Shape) -> Operand:
     if isinstance(value, tuple):
         dtypes = dtype if isinstance(dtype, tuple) else (dtype,) * len(value)
         if len(dtypes) != len(value) or not value:
@@ -140,10 +140,10 @@ def _constant(call: Call, value: Any, dtype: Any, shape: Shape) -> Sequence:
     if dtype is not None:
         item: ItemType = as_dtype(dtype)
     else:
-        item = (scalar if isinstance(scalar, Sequence) else constant(scalar, "value")).item
+        item = (scalar if isinstance(scalar, Operand) else constant(scalar, "value")).item
     if isinstance(item, RecordType):
         raise TypeError("`value` is a structured scalar: pass a tuple of its fields")
-    return Sequence(spread(call, scalar, item, (), "value"), item, shape)
+    return Operand(spread(call, scalar, item, (), "value"), item, shape)
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -154,8 +154,8 @@ class Map(View):
     def _arguments(self) -> tuple[Any, ...]:
         return self.xs
 
-    def _reader(self, call: Call, name: str) -> Sequence:
-        return Operands(call, self.xs, f"{name}.xs").mapped(self.f)
+    def _reader(self, call: Call, name: str) -> Operand:
+        return MapInputs(call, self.xs, f"{name}.xs").mapped(self.f)
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -166,14 +166,14 @@ class Gather(View):
     def _arguments(self) -> tuple[Any, ...]:
         return self.x, self.indices
 
-    def _reader(self, call: Call, name: str) -> Sequence:
+    def _reader(self, call: Call, name: str) -> Operand:
         x = call.read(self.x, f"{name}.x")
         indices = self._checked(call, name, x)
         rows = picked(x, indices)
         rows.live, rows.origin = call.downstream(rows.live, x), (x, indices.view)
         return rows
 
-    def _writer(self, call: Call, name: str, item: ItemType, casting: str) -> Sequence:
+    def _writer(self, call: Call, name: str, item: ItemType, casting: str) -> Operand:
         known = len(call.targets)
         x = call.write(self.x, f"{name}.x", item, casting)
         indices = self._checked(call, name, x)
@@ -186,11 +186,11 @@ class Gather(View):
         call.verify(distinct.view, call.length(distinct))
         return picked(x, indices)
 
-    def _checked(self, call: Call, name: str, x: Sequence) -> Sequence:
+    def _checked(self, call: Call, name: str, x: Operand) -> Operand:
         return checked(call, read_indices(call, self.indices, f"{name}.indices"), x, f"{name}.x")
 
 
-def _distinct(call: Call, indices: Sequence, rows: int, name: str) -> Sequence:
+def _distinct(call: Call, indices: Operand, rows: int, name: str) -> Operand:
     """Checked indices, with -1 and an error for repeats, whose writes would race and tear.
 
     Every position stakes a claim on its row, and whichever claim is left there wins.
@@ -203,7 +203,7 @@ def _distinct(call: Call, indices: Sequence, rows: int, name: str) -> Sequence:
     call.transform(positions, claimed, call.length(indices))
     fault = call.fault(ValueError, _REPEATED.format(name=name))
     view = fused(_if_claimed, indices.view, claimed, positions, *fault)
-    return Sequence(view, INT64, indices.shape, indices.live)
+    return Operand(view, INT64, indices.shape, indices.live)
 
 
 def _if_claimed(index: Any, claim: Any, position: Any, record: Any, what: Any) -> Any:
@@ -217,21 +217,21 @@ class _Rearranged(View):
     def _arguments(self) -> tuple[Any, ...]:
         return (self.x,)
 
-    def _reader(self, call: Call, name: str) -> Sequence:
+    def _reader(self, call: Call, name: str) -> Operand:
         return self._applied(call, call.read(self.x, name), name)
 
-    def _writer(self, call: Call, name: str, item: ItemType, casting: str) -> Sequence:
+    def _writer(self, call: Call, name: str, item: ItemType, casting: str) -> Operand:
         x = self._applied(call, call.write(self.x, name, item, casting), name)
         x.columns = None  # it no longer lies item for item on its arrays
         return x
 
-    def _applied(self, call: Call, x: Sequence, name: str) -> Sequence:
+    def _applied(self, call: Call, x: Operand, name: str) -> Operand:
         raise NotImplementedError
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class Reverse(_Rearranged):
-    def _applied(self, call: Call, x: Sequence, name: str) -> Sequence:
+    def _applied(self, call: Call, x: Operand, name: str) -> Operand:
         return flipped(x)
 
 
@@ -239,7 +239,7 @@ class Reverse(_Rearranged):
 class Sliced(_Rearranged):
     index: slice
 
-    def _applied(self, call: Call, x: Sequence, name: str) -> Sequence:
+    def _applied(self, call: Call, x: Operand, name: str) -> Operand:
         if x.live is None:
             return sliced(x, range(x.shape[0])[self.index])
         # The slice is of the live rows, so its ends are found on the device.
@@ -255,7 +255,7 @@ class Sliced(_Rearranged):
         if (start < 0) != (stop < 0):  # it may overflow by itself
             call.watch(live, name)
         rows = fused(_slice_row, POSITIONS, x.rows, start, step, step > 0)
-        return Sequence(rows_at(x, rows, x.shape[1:]), x.item, self.shape, live)
+        return Operand(rows_at(x, rows, x.shape[1:]), x.item, self.shape, live)
 
 
 def _slice_end(end: Any, length: Any, forwards: bool) -> Any:
@@ -283,25 +283,25 @@ class MapBoth(View):
     def _arguments(self) -> tuple[Any, ...]:
         return (self.x,)
 
-    def _reader(self, call: Call, name: str) -> Sequence:
+    def _reader(self, call: Call, name: str) -> Operand:
         if self.read is None:
             raise TypeError(f"`{name}` holds a map_output view, which can only be written")
         x = call.read(self.x, name)
         function, item = trace(self.read, (x.item,), call)
-        return Sequence(access.mapped(function, x.view), item, x.shape, x.live)
+        return Operand(access.mapped(function, x.view), item, x.shape, x.live)
 
-    def _writer(self, call: Call, name: str, item: ItemType, casting: str) -> Sequence:
+    def _writer(self, call: Call, name: str, item: ItemType, casting: str) -> Operand:
         function, stored = trace(self.write, (item,), call)
         if call.device == HOST and any(step.operation == "check" for step in function.code.steps):
             call.keep_originals()
         x = call.write(self.x, name, stored, "unsafe")
-        return Sequence(access.mapped_output(function, x.view), item, x.shape, x.live)
+        return Operand(access.mapped_output(function, x.view), item, x.shape, x.live)
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class Discard(View):
-    def _reader(self, call: Call, name: str) -> Sequence:
+    def _reader(self, call: Call, name: str) -> Operand:
         raise TypeError(f"`{name}` holds a discard view, which can only be written")
 
-    def _writer(self, call: Call, name: str, item: ItemType, casting: str) -> Sequence:
-        return Sequence(access.discarded(fields_of(item)), item, self.shape)
+    def _writer(self, call: Call, name: str, item: ItemType, casting: str) -> Operand:
+        return Operand(access.discarded(fields_of(item)), item, self.shape)

@@ -12,7 +12,7 @@ import numpy as np
 
 from upsweep.call.call import Call
 from upsweep.call.checks import as_flag, kind_of, per_leaf
-from upsweep.call.operand import Sequence
+from upsweep.call.operand import Operand
 from upsweep.expr.items import RecordType, leaves_of
 from upsweep.expr.lambdas import flat, fused
 from upsweep.expr.tracing import trace
@@ -51,13 +51,13 @@ class Keys:
         ]
 
 
-def keys_of(call: Call, x: Sequence, name: str, key: Any, less: Any = None) -> Sequence:
+def keys_of(call: Call, x: Operand, name: str, key: Any, less: Any = None) -> Operand:
     """What `x` is ordered by."""
     if key is not None:
         if not callable(key):
             raise TypeError(f"`key` must be a function, not {type(key).__name__}")
         function, item = trace(key, (x.item,), call)
-        x, name = Sequence(access.mapped(function, x.view), item, x.shape, x.live), "key"
+        x, name = Operand(access.mapped(function, x.view), item, x.shape, x.live), "key"
     for leaf in leaves_of(x.item):
         if leaf.kind == "c" and less is None:
             raise TypeError(
@@ -67,7 +67,7 @@ def keys_of(call: Call, x: Sequence, name: str, key: Any, less: Any = None) -> S
     return x
 
 
-def directions(descending: Any, keys: Sequence) -> tuple[bool, ...]:
+def directions(descending: Any, keys: Operand) -> tuple[bool, ...]:
     if type(descending) is bool:
         return (descending,) * len(leaves_of(keys.item))
     if isinstance(descending, list):
@@ -78,7 +78,7 @@ def directions(descending: Any, keys: Sequence) -> tuple[bool, ...]:
 
 
 def precedes(first: Any, second: Any) -> Any:
-    """Glue: whether one item's words come strictly before another's."""
+    """Device lambda: whether one item's words come strictly before another's."""
     earlier: Any = None
     for ours, theirs in zip(flat(first)[::-1], flat(second)[::-1], strict=True):
         earlier = ours < theirs if earlier is None else (ours < theirs) | (ours == theirs) & earlier
@@ -86,7 +86,7 @@ def precedes(first: Any, second: Any) -> Any:
 
 
 def comes_before(first: Any, second: Any, leaves: Any, descending: Any) -> Any:
-    """Glue: whether one key comes strictly before another."""
+    """Device lambda: whether one key comes strictly before another."""
     groups = _groups(leaves)
     return precedes(*(_words(key, leaves, descending, False, groups) for key in (first, second)))
 

@@ -18,7 +18,7 @@ from upsweep.ir import access
 from upsweep.ir.access import POSITIONS, Length, View
 from upsweep.ir.code import Function
 from upsweep.ir.dtypes import INT64
-from upsweep.ir.segments import Fold, Segments
+from upsweep.ir.segments import ScanMode, Segments
 
 # The rows that one thread walks down. Longer segments are cut into pieces, for the sake of both
 # parallel work and the accuracy of float sums.
@@ -61,15 +61,15 @@ def spread_over(call: Call, per_segment: View, out: View, segments: Segments) ->
     """Write each segment's item at all its positions: a load-balanced search."""
     fields = per_segment.form.fields
     nothing, first = zeros(RecordType(fields, None)), lambdas.operator(_first, fields)
-    fold_rows(call, nothing, first, per_segment, Fold.INCLUSIVE, out, segments)
+    scan_rows(call, nothing, first, per_segment, ScanMode.INCLUSIVE, out, segments)
 
 
-def fold_rows(
+def scan_rows(
     call: Call,
     source: View,
     op: Function,
     init: View | None,
-    fold: Fold,
+    mode: ScanMode,
     out: View,
     segments: Segments,
     columns: int = 1,
@@ -80,14 +80,14 @@ def fold_rows(
     if not segments.count * segments.capacity * columns:
         return
     if columns == 1:
-        backend.fold_segments(source, op, init, fold, out, segments)
+        backend.scan_segments(source, op, init, mode, out, segments)
         return
-    if fold is Fold.TOTAL and backend.total_rows and not segments.uniform:
+    if mode is ScanMode.REDUCE and backend.reduce_rows and not segments.uniform:
         rows = Length(segments.capacity)
-        backend.total_rows(_places(call, segments), source, op, init, out, rows, columns)
+        backend.reduce_rows(_places(call, segments), source, op, init, out, rows, columns)
         return
     if segments.longest <= piece:
-        backend.fold_columns(source, op, init and fused(_given, init), fold, out, segments, columns)
+        backend.scan_columns(source, op, init and fused(_given, init), mode, out, segments, columns)
         return
 
     if not segments.uniform:  # each level costs a row for every segment, so two must do
@@ -95,21 +95,21 @@ def fold_rows(
     pieces, groups, owners = _cut(call, segments, piece)
     item, shape = RecordType(source.form.fields, None), (pieces.count * columns,)
     totals = call.temporary(item, shape).view
-    backend.fold_columns(source, op, None, Fold.TOTAL, totals, pieces, columns)
-    if fold is Fold.TOTAL:
-        fold_rows(call, totals, op, init, fold, out, groups, columns, piece)
+    backend.scan_columns(source, op, None, ScanMode.REDUCE, totals, pieces, columns)
+    if mode is ScanMode.REDUCE:
+        scan_rows(call, totals, op, init, mode, out, groups, columns, piece)
         return
 
     # A piece goes on from the running total of the piece above, or else from its `init`.
     running = call.temporary(item, shape).view
-    fold_rows(call, totals, op, init, Fold.INCLUSIVE, running, groups, columns, piece)
+    scan_rows(call, totals, op, init, ScanMode.INCLUSIVE, running, groups, columns, piece)
     owner = access.gathered(owners, fused(quotient, POSITIONS, columns))
     above = fused(_above, POSITIONS, access.gathered(groups.bounds, owner), columns)
     seeds = fused(_if_found, above, access.gathered(running, above))
     if init:
         own_init = access.gathered(init, fused(in_row, owner, POSITIONS, columns))
         seeds = fused(_or_else, seeds, own_init)
-    backend.fold_columns(source, op, seeds, fold, out, pieces, columns)
+    backend.scan_columns(source, op, seeds, mode, out, pieces, columns)
 
 
 def _places(call: Call, segments: Segments) -> View:
@@ -137,7 +137,7 @@ def _cut(call: Call, segments: Segments, piece: int) -> tuple[Segments, Segments
 
 
 def in_row(row: Any, position: Any, columns: Any) -> Any:
-    """Glue: the position in `row` of the same column; negative if the row is."""
+    """Device lambda: the position in `row` of the same column; negative if the row is."""
     return row * columns + divided(position, columns)[1]
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from upsweep.call.call import Call
-from upsweep.call.operand import Sequence, converted, if_below
+from upsweep.call.operand import Operand, converted, if_below
 from upsweep.compose.axes import Lanes
 from upsweep.compose.merge_sort import merge_sort
 from upsweep.compose.order import Keys
@@ -19,7 +19,7 @@ from upsweep.ir.segments import Segments
 
 def sort_lanes(
     lanes: Lanes,
-    keys: Sequence,
+    keys: Operand,
     order: tuple[bool, ...] | Function,
     out_keys: View | None,
     values: View | None,
@@ -39,7 +39,7 @@ def sort_lanes(
 
     segments = lanes.segments
     if not segments.uniform:
-        lanes.copy_rest(*_cargo(by, out_keys, values, out_values))
+        lanes.copy_rest(*_payload(by, out_keys, values, out_values))
     if segments.count:
         _sort(call, by, out_keys, values, out_values, length, segments)
 
@@ -59,7 +59,7 @@ def _is_plain(by: Keys) -> bool:
     return len(by.leaves) == 1 and by.leaves[0].kind not in "mM"
 
 
-def _cargo(
+def _payload(
     by: Keys, out_keys: View | None, values: View | None, out_values: View | None
 ) -> tuple[View, View]:
     """All that is moved, and where to."""
@@ -83,7 +83,7 @@ def _sort(
 
     # Any other order is a stable sort by each word, least significant first.
     first, *others = by.each_word()
-    moved, destination = _cargo(by, out_keys, values, out_values)
+    moved, destination = _payload(by, out_keys, values, out_values)
     so_far = None
     for word in reversed(others):
         permutation = call.temporary(INT64, (length.capacity,)).view

@@ -7,7 +7,7 @@ import numpy as np
 
 from upsweep.algorithms.gather import read_indices
 from upsweep.call.call import Call, state_of
-from upsweep.call.operand import Sequence, divided, previous, quotient
+from upsweep.call.operand import Operand, divided, previous, quotient
 from upsweep.compose.axes import Lanes, along
 from upsweep.compose.order import narrow_unsigned
 from upsweep.compose.rows import at, ends_of, in_row, regular, sizes_of, spread_over
@@ -29,7 +29,7 @@ _FALLS = "`offsets` must not fall, but {value} follows {bound}"
 _TOO_FAR = "`offsets` holds {unsigned}, which is out of bounds for length {bound}"
 
 
-def lanes_of(call: Call, x: Sequence, axis: Any, offsets: Any, name: str = "x") -> Lanes:
+def lanes_of(call: Call, x: Operand, axis: Any, offsets: Any, name: str = "x") -> Lanes:
     """Lanes that `of` lays end to end, as a sort needs them."""
     if offsets is None:
         return along(call, x, axis)
@@ -38,7 +38,7 @@ def lanes_of(call: Call, x: Sequence, axis: Any, offsets: Any, name: str = "x") 
     return Ragged(call, x, axis, offsets)
 
 
-def lanes_to_fold(call: Call, x: Sequence, axis: Any, offsets: Any) -> Lanes:
+def lanes_to_fold(call: Call, x: Operand, axis: Any, offsets: Any) -> Lanes:
     """Lanes for `reduce` and `scan`, in whichever order reads memory best."""
     if offsets is not None:
         return Ragged(call, x, axis, offsets)
@@ -55,7 +55,7 @@ class Columns(Lanes):
 
     __slots__ = ()
 
-    def __init__(self, call: Call, x: Sequence, axis: int) -> None:
+    def __init__(self, call: Call, x: Operand, axis: int) -> None:
         super().__init__(call, x, axis)
         self.columns = math.prod(x.shape[axis + 1 :])
 
@@ -72,7 +72,7 @@ class Columns(Lanes):
     def ranks(self) -> View:
         return fused(_rank_in_column, POSITIONS, self.capacity, self.columns)
 
-    def of(self, x: Sequence) -> View:
+    def of(self, x: Operand) -> View:
         return x.view
 
     def ranking(self, out: View) -> View:
@@ -90,7 +90,7 @@ class Ragged(Lanes):
 
     __slots__ = ("_numbers", "_segments")
 
-    def __init__(self, call: Call, x: Sequence, axis: Any, offsets: Any) -> None:
+    def __init__(self, call: Call, x: Operand, axis: Any, offsets: Any) -> None:
         if not x.shape:
             raise ValueError("a 0-d sequence cannot be divided by `offsets`")
         super().__init__(call, x, axis)
@@ -141,7 +141,7 @@ class Ragged(Lanes):
     def ends(self) -> View:
         return access.gathered(ends_of(self.segments), self.ranks)
 
-    def of(self, x: Sequence) -> View:
+    def of(self, x: Operand) -> View:
         return x.view
 
     def ranking(self, out: View) -> View:
@@ -173,7 +173,7 @@ class Ragged(Lanes):
         call.transform(source, out, Length(self.length.capacity, rest))
 
 
-def _checked_bounds(call: Call, offsets: Sequence, x: Sequence) -> View:
+def _checked_bounds(call: Call, offsets: Operand, x: Operand) -> View:
     """A copy of the offsets that is safe to use even if they are bad, which is then reported.
 
     Those past the live length of a `Bounded` repeat the last, so their segments are empty.

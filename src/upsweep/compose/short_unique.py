@@ -72,7 +72,7 @@ def short_unique(x: Plain, names: tuple[str, ...], equal_nan: bool) -> list[Any]
     shape, row = x.buffer.shape, x.buffer.shape[1:]
     if n >= (TALLY_FROM if device == HOST else GPU_SHORT_ROWS_BELOW if row else GPU_SHORT_BELOW):
         return None
-    total, keeper = library.scratch(8 + n * (8 + (8 if row else dtype.itemsize)), device)
+    total, owner = library.scratch(8 + n * (8 + (8 if row else dtype.itemsize)), device)
     order, keys = total + 8, total + 8 + 8 * n
     if row:
         order, keys = _sort_rows(x, order, keys), x.buffer.address
@@ -87,13 +87,17 @@ def short_unique(x: Plain, names: tuple[str, ...], equal_nan: bool) -> list[Any]
         for name in names
     ]
     try:
-        inbox = backend.inbox() if backend.inbox else None
+        readback = backend.readback() if backend.readback else None
     except CaptureError:
         return None
-    known = (n, inbox.address if inbox else total, order, keys, *[r.address for r in results])
+    known = (n, readback.address if readback else total, order, keys, *[r.address for r in results])
     marks, writer = steps.marks.filled(known), steps.writer.filled(known)
     backend.scan(marks, steps.joined, None, False, writer, length)
-    count = count_in(inbox) if inbox else backend.read(Buffer(total, (), (), INT64, device, keeper))
+    count = (
+        count_in(readback)
+        if readback
+        else backend.read(Buffer(total, (), (), INT64, device, owner))
+    )
     backend.raise_errors()
     if row and count < n:
         return _shrunk_rows(x, names, results, count)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from upsweep.call.checks import NUMBERS, checked_scalar, converts, holds_kind
-from upsweep.call.operand import Sequence
+from upsweep.call.operand import Operand
 from upsweep.expr.items import COMPLEX64, RecordType
 from upsweep.expr.operators import Operator, logical_and, logical_or
 from upsweep.expr.promotion import common_type
@@ -52,14 +52,14 @@ def widened(total: DType, returned: DType) -> DType:
 def _with_typed_init(source: DType, init: object) -> DType:
     if source.kind in "mM" and is_pandas_nat(init):
         return source
-    typed = init.item if isinstance(init, Sequence) else checked_scalar(init, "init").dtype
+    typed = init.item if isinstance(init, Operand) else checked_scalar(init, "init").dtype
     if isinstance(typed, RecordType):
         raise TypeError(f"`init` holds records {typed}, but the items are {source}")
     if (typed.kind in "mM" or source.kind in "mM") and typed.kind != source.kind:
         raise TypeError(f"`init` asks for {typed}, to which {source} does not convert")
     if not _no_integer_holds(source, typed):
         return common_type((source, typed))
-    if isinstance(init, Sequence):
+    if isinstance(init, Operand):
         raise TypeError(
             f"no integer type holds both {source} and {typed}, the type of `init`: pass `dtype=`"
         )

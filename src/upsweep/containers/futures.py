@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from upsweep.call.bounded import Bounded, shape_of
 from upsweep.call.call import Call
 from upsweep.call.checks import SCALARS
-from upsweep.call.operand import Lazy, Sequence
+from upsweep.call.operand import Lazy, Operand
 from upsweep.containers.array import Array
 from upsweep.containers.library import LIBRARIES
 from upsweep.expr.captures import captured_by
@@ -118,14 +118,14 @@ class Future(Lazy, Generic[Result]):
     def _arguments(self) -> tuple[Any, ...]:
         return (self._unchecked(),)
 
-    def _reader(self, call: Call, name: str) -> Sequence:
+    def _reader(self, call: Call, name: str) -> Operand:
         if call.device == HOST:
             return call.read(self.result(), name)
         value = self._unchecked()
         for mark in self._marks:
-            call.placement.gpu.follow(mark, call.placement.handle)
+            call.scope.gpu.follow(mark, call.scope.handle)
         if self._marks:  # its allocator knows of the side stream, and not of this call's
-            call.placement.keep(value)
+            call.scope.keep(value)
         return call.read(value, name)
 
 

@@ -45,15 +45,15 @@ class ArrayLibrary:
         pass
 
     def empty(self, shape: tuple[int, ...], dtype: DType, device: int) -> Buffer:
-        keeper: Any
+        owner: Any
         size = math.prod(shape) * dtype.itemsize
         if self._memory == "host":
-            address, keeper = NUMPY.scratch(size, HOST)
+            address, owner = NUMPY.scratch(size, HOST)
         else:
             gpu = open_gpu(current_ordinal() if device == HOST else device)
-            keeper = new_block(gpu, self._memory, size, self.stream(device))
-            address = keeper.address
-        storage = Storage(self._memory, device, keeper, self)
+            owner = new_block(gpu, self._memory, size, self.stream(device))
+            address = owner.address
+        storage = Storage(self._memory, device, owner, self)
         strides = row_major_strides(shape, dtype.itemsize)
         array = array_of(Buffer(address, shape, strides, dtype, device, None, False, storage))
         return Buffer(address, shape, strides, dtype, device, array, False, storage)

@@ -37,7 +37,7 @@ from upsweep.ir.dtypes import DType
 from upsweep.memory import streams
 from upsweep.memory.deferred_free import release_passed
 from upsweep.memory.storage import OnStream
-from upsweep.memory.stream_scope import Placement
+from upsweep.memory.stream_scope import StreamScope
 from upsweep.memory.streams import Stream, StreamLike
 
 _copy_of_any_library = breaks_graphs(copy)  # JAX's detour must end before we view the result
@@ -122,7 +122,7 @@ def allocated(
     if device == HOST:
         buffer = LIBRARIES[memory].empty(shape, dtype, HOST)
     else:
-        placement = Placement(LIBRARIES[memory], device, named)
+        placement = StreamScope(LIBRARIES[memory], device, named)
         buffer = placement.empty(shape, dtype, device)
         placement.finish()
     array: Array = buffer.owner
@@ -243,7 +243,7 @@ def copy_into(target: Array, source: Array, named: Stream | None = None) -> None
 def _copy_bytes(target: Array, source: Array, named: Stream | None) -> None:
     ours, theirs = target._buffer, source._buffer
     device = theirs.device if ours.device == HOST else ours.device
-    placement = Placement(LIBRARIES["device"], device, named)
+    placement = StreamScope(LIBRARIES["device"], device, named)
     placement.use(ours.storage, writing=True)
     placement.use(theirs.storage, writing=False)
     wait = "host" in (target.memory, source.memory)

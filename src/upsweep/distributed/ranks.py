@@ -75,10 +75,10 @@ class Ranks:
             if source.shape[1]:
                 carrier = self._carrier(source)
                 direct = carrier == target.device
-                inbox = target if direct else torch.empty_like(target, device=carrier)
-                dist.all_to_all_single(inbox, source.to(carrier), received, sent, self._group)
+                readback = target if direct else torch.empty_like(target, device=carrier)
+                dist.all_to_all_single(readback, source.to(carrier), received, sent, self._group)
                 if not direct:
-                    target.copy_(inbox)
+                    target.copy_(readback)
             return result
 
         return each(exchanged, part)

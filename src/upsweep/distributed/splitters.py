@@ -18,9 +18,9 @@ _OVERSAMPLING = 32
 
 
 def redistribute(
-    call: Call, keys: Part, cargo: Part, order: dict[str, Any], *, split_ties: bool
+    call: Call, keys: Part, payload: Part, order: dict[str, Any], *, split_ties: bool
 ) -> tuple[Part, bool]:
-    """Sends each row of `cargo` to the rank whose range holds its key.
+    """Sends each row of `payload` to the rank whose range holds its key.
 
     Gives the rows that came, as one sorted run from each rank, and whether there are several runs.
     """
@@ -30,7 +30,7 @@ def redistribute(
     # An inconsistent `less` can give cuts that fall, and must still lose no item.
     sent = [stop - start for start, stop in pairwise(accumulate([0, *cuts, call.length], max))]
     received = call.ranks.counts_received(sent)
-    return call.ranks.exchange(cargo, sent, received), sum(map(bool, received)) > 1
+    return call.ranks.exchange(payload, sent, received), sum(map(bool, received)) > 1
 
 
 def _cuts(call: Call, keys: Part, order: dict[str, Any], split_ties: bool) -> list[int]:

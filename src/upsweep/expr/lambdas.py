@@ -20,26 +20,26 @@ from upsweep.ir.code import Code, Function
 from upsweep.ir.dtypes import INT64
 from upsweep.ir.forms import Discarded, Fields, Form, Mapped, MappedOutput, Zipped
 
-Glue = Callable[..., Any]
+DeviceLambda = Callable[..., Any]
 Slots = tuple[int, ...]
 
 _SLOT = object()
 
 
-def fused(glue: Glue, *arguments: Any) -> View:
+def fused(glue: DeviceLambda, *arguments: Any) -> View:
     """A reader of `glue(*arguments)`, position by position."""
     kinds, code_slots, view_slots, buffers = _taken_apart(arguments)
     return View(_reader_form(glue, *kinds), code_slots + view_slots, buffers)
 
 
-def writer(glue: Glue, target: View, fields: Fields, *arguments: Any) -> View:
+def writer(glue: DeviceLambda, target: View, fields: Fields, *arguments: Any) -> View:
     """A writer that takes an item of `fields` and stores `glue(item, *arguments)` in `target`."""
     kinds, code_slots, view_slots, buffers = _taken_apart(arguments)
     form = _writer_form(glue, target.form, fields, *kinds)
     return View(form, code_slots + target.slots + view_slots, buffers + target.buffers)
 
 
-def operator(glue: Glue, fields: Fields, *arguments: Any) -> Function:
+def operator(glue: DeviceLambda, fields: Fields, *arguments: Any) -> Function:
     """The operator `glue(left, right, *arguments)` on items of `fields`."""
     kinds, slots, _, buffers = _taken_apart(arguments)
     item = Discarded(fields)
@@ -79,14 +79,14 @@ def _taken_apart(arguments: tuple[Any, ...]) -> tuple[list[Any], Slots, Slots, t
 
 
 @cache
-def _reader_form(glue: Glue, *kinds: Any) -> Form:
+def _reader_form(glue: DeviceLambda, *kinds: Any) -> Form:
     source = _side_by_side(kinds)
     assert source, "a reader needs a view among its arguments"
     return Mapped(_traced(glue, *kinds), source)
 
 
 @cache
-def _writer_form(glue: Glue, target: Form, fields: Fields, *kinds: Any) -> Form:
+def _writer_form(glue: DeviceLambda, target: Form, fields: Fields, *kinds: Any) -> Form:
     return MappedOutput(_traced(glue, Discarded(fields), *kinds), target, _side_by_side(kinds))
 
 
@@ -96,7 +96,7 @@ def _side_by_side(kinds: tuple[Any, ...]) -> Form | None:
 
 
 @cache
-def _traced(glue: Glue, *kinds: Any) -> Code:
+def _traced(glue: DeviceLambda, *kinds: Any) -> Code:
     codes = tuple(kind for kind in kinds if isinstance(kind, Code))
     items = tuple(RecordType(kind.fields, None) for kind in kinds if isinstance(kind, Form))
 
@@ -121,5 +121,5 @@ def _item(scalars: tuple[Any, ...]) -> Any:
     return scalars[0] if len(scalars) == 1 else tuple(scalars)
 
 
-def _on_items(function: Glue) -> Glue:
+def _on_items(function: DeviceLambda) -> DeviceLambda:
     return lambda *items: _item(function(*flat(*items)))

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, Protocol
 from upsweep.ir.access import Length, View
 from upsweep.ir.buffer import HOST, Allocator, Buffer
 from upsweep.ir.code import Function
-from upsweep.ir.segments import Fold, Segments
+from upsweep.ir.segments import ScanMode, Segments
 from upsweep.memory.deferred_free import held, release_passed
 
 if TYPE_CHECKING:
-    from upsweep.backends.cuda.runtime.device import Inbox
+    from upsweep.backends.cuda.runtime.device import ReadbackBuffer
 
 
 class CompactAndPad(Protocol):
@@ -49,7 +49,7 @@ class ReduceRuns(Protocol):
         """
 
 
-class TotalRows(Protocol):
+class ReduceRows(Protocol):
     def __call__(
         self,
         places: View,
@@ -67,7 +67,7 @@ class TotalRows(Protocol):
         """
 
 
-class TotalFewRows(Protocol):
+class ReduceFewRows(Protocol):
     def __call__(
         self,
         places: View,
@@ -78,7 +78,7 @@ class TotalFewRows(Protocol):
         length: Length,
         columns: int,
     ) -> None:
-        """As `TotalRows`, for at most 1,024 rows, whose places come in any order."""
+        """As `ReduceRows`, for at most 1,024 rows, whose places come in any order."""
 
 
 class Scatter(Protocol):
@@ -132,11 +132,11 @@ class Backend(Protocol):
         """A kernel for this composite, if the back end gains from one."""
 
     @property
-    def total_rows(self) -> TotalRows | None:
+    def reduce_rows(self) -> ReduceRows | None:
         """A kernel for this composite, if the back end gains from one."""
 
     @property
-    def total_few_rows(self) -> TotalFewRows | None:
+    def reduce_few_rows(self) -> ReduceFewRows | None:
         """A short cut past a sort, if the back end gains from one."""
 
     @property
@@ -144,7 +144,7 @@ class Backend(Protocol):
         """A short cut past a sort, if the back end can work item by item."""
 
     @property
-    def inbox(self) -> "Callable[[], Inbox] | None":
+    def readback(self) -> "Callable[[], ReadbackBuffer] | None":
         """A quicker way than `read` to learn a number from a device. It raises as that does."""
 
     @property
@@ -163,7 +163,7 @@ class Backend(Protocol):
     def transform(self, source: View, out: View, length: Length) -> None:
         """`out[i] = source[i]`."""
 
-    def peaks(self, words: View, group: int, out: View, groups: int) -> None:
+    def group_maxima(self, words: View, group: int, out: View, groups: int) -> None:
         """`out[i]` is the greatest of the i-th `group` unsigned words, a multiple of 32."""
 
     def topk(self, words: View, rows: int, width: int, k: int, last_only: bool, out: View) -> None:
@@ -172,7 +172,7 @@ class Backend(Protocol):
         Of equal words the earlier is the greater. With `last_only`, list only the k-th.
         """
 
-    def tally(
+    def histogram(
         self, indices: View, counts: Buffer, firsts: Buffer | None, bins: Length, length: Length
     ) -> None:
         """`counts[i]` is how many indices equal `i`, and `firsts[i]` the position of the first.
@@ -197,23 +197,23 @@ class Backend(Protocol):
     ) -> None:
         """`out[i]` is the total of `init[0]` and the items up to `i`. Exclusive needs `init`."""
 
-    def fold_segments(
+    def scan_segments(
         self,
         source: View,
         operator: Function,
         init: View | None,
-        fold: Fold,
+        mode: ScanMode,
         out: View,
         segments: Segments,
     ) -> None:
         """Scan or total each segment `s`, after `init[s]`. Exclusive needs `init`."""
 
-    def fold_columns(
+    def scan_columns(
         self,
         source: View,
         operator: Function,
         seeds: View | None,
-        fold: Fold,
+        mode: ScanMode,
         out: View,
         segments: Segments,
         columns: int,

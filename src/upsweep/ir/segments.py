@@ -21,9 +21,9 @@ class Segments:
     uniform: bool = False  # every segment has just that many
 
 
-class Fold(IntEnum):
+class ScanMode(IntEnum):
     """Which totals of a segment are written."""
 
     INCLUSIVE = 0  # at each position, that of the items up to it
     EXCLUSIVE = 1  # at each position, that of the items before it
-    TOTAL = 2  # at the segment's number, that of all its items; nothing for an empty segment
+    REDUCE = 2  # at the segment's number, that of all its items; nothing for an empty segment

@@ -58,17 +58,17 @@ class PoolBlock(Block):
 _dropped: dict[object, weakref.WeakKeyDictionary[PoolBlock, Mark]] = {}
 
 
-def retire(keeper: object, marks: list[Mark]) -> None:
+def retire(owner: object, marks: list[Mark]) -> None:
     """Let go of memory once these marks are passed."""
     for mark in marks:
-        hold(mark, keeper)
-    if len(marks) == 1 and type(keeper) is PoolBlock and not marks[0].is_graph:
+        hold(mark, owner)
+    if len(marks) == 1 and type(owner) is PoolBlock and not marks[0].is_graph:
         line = marks[0].line
         if line not in _dropped:
             for other, blocks in _dropped.copy().items():
                 if not blocks:  # its stream may be gone
                     _dropped.pop(other, None)
-        _dropped.setdefault(line, weakref.WeakKeyDictionary())[keeper] = marks[0]
+        _dropped.setdefault(line, weakref.WeakKeyDictionary())[owner] = marks[0]
 
 
 def reuse_dropped(gpu: Device, stream: int) -> None:
@@ -159,6 +159,6 @@ _POOL = _Pool()
 
 
 def pool_scratch(size: int, device: int, stream: int) -> tuple[int, object]:
-    """Scratch memory for work that is queued on the stream before the keeper is dropped."""
+    """Scratch memory for work that is queued on the stream before the owner is dropped."""
     address = _POOL.allocate(size or 1, device, stream)
     return address, Lease(_POOL, address, size, device, stream)

@@ -55,10 +55,10 @@ class Storage:
     _exported_on: Device | None = None
 
     def __init__(
-        self, memory: str, device: int, keeper: Any, library: Library, lender: Lender | None = None
+        self, memory: str, device: int, owner: Any, library: Library, lender: Lender | None = None
     ) -> None:
         self.memory, self.device, self.library, self.lender = memory, device, library, lender
-        self._keeper, self._process = keeper, os.getpid()
+        self._owner, self._process = owner, os.getpid()
         self._written: Mark | None = None
         self._marks: dict[object, Mark] = {}  # the last on each line
 
@@ -70,7 +70,7 @@ class Storage:
                 mark = self._exported_on.mark(0)
                 self._marks[mark.line] = mark
         if self._marks:
-            retire(self._keeper, self._unpassed())
+            retire(self._owner, self._unpassed())
 
     def export(self, gpu: Device, stream: int) -> None:
         """Hand the memory to a consumer. Of its streams, only the default one is sure to last."""

@@ -17,7 +17,7 @@ from upsweep.memory.streams import Stream, open_gpu
 _in_use: dict[int, object] = {}
 
 
-class Placement:
+class StreamScope:
     """Allocates for the call's stream, and keeps its arguments from reuse until it has run.
 
     An adapter helps with two optional methods. `using(stream, device)` is a context in which it
@@ -64,10 +64,10 @@ class Placement:
 
     def scratch(self, size: int, device: int) -> tuple[int, object]:
         with self._using(self._library):
-            address, keeper = self._library.scratch(size, device)
+            address, owner = self._library.scratch(size, device)
         if not self._is_ordered:
-            self._held.append(keeper)
-        return address, keeper
+            self._held.append(owner)
+        return address, owner
 
     def use(self, storage: Storage, writing: bool) -> None:
         storage.before(self.gpu, self.handle, writing)

@@ -107,6 +107,6 @@ def _allocator(device: int) -> Allocator:
 
 def _allocated(shape: tuple[int, ...], dtype: DType, device: int) -> Buffer:
     slack = _HOST_ALIGNMENT if device == HOST else 0
-    address, keeper = _allocator(device).scratch(prod(shape) * dtype.itemsize + slack, device)
+    address, owner = _allocator(device).scratch(prod(shape) * dtype.itemsize + slack, device)
     address += -address % (slack or 1)
-    return Buffer(address, shape, row_major_strides(shape, dtype.itemsize), dtype, device, keeper)
+    return Buffer(address, shape, row_major_strides(shape, dtype.itemsize), dtype, device, owner)

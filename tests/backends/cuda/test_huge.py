@@ -4,7 +4,7 @@ import pytest
 
 import upsweep as up
 
-pytestmark = [pytest.mark.card_only, pytest.mark.huge, pytest.mark.usefixtures("whole_card")]
+pytestmark = [pytest.mark.gpu_only, pytest.mark.huge, pytest.mark.usefixtures("whole_card")]
 
 SIZES = [2**31 + 1, 2**32 + 1]
 CHUNK = 2**26

@@ -18,7 +18,7 @@ from tests.backends.cuda.calls import CALLS, assert_matches_cpu, draw_inputs, pl
 from upsweep.memory import deferred_free
 from upsweep.memory.streams import Stream
 
-pytestmark = pytest.mark.card_only
+pytestmark = pytest.mark.gpu_only
 
 N = 300_007
 CYCLES = 1_000_000_000

@@ -6,7 +6,7 @@ import pytest
 import upsweep as up
 from benchmarks.distributions import keys
 
-pytestmark = [pytest.mark.card_only, pytest.mark.sanitize]
+pytestmark = [pytest.mark.gpu_only, pytest.mark.sanitize]
 
 
 @pytest.mark.parametrize(

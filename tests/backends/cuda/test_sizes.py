@@ -5,7 +5,7 @@ import pytest
 import upsweep as up
 from benchmarks.distributions import DISTRIBUTIONS, keys
 
-pytestmark = pytest.mark.card_only
+pytestmark = pytest.mark.gpu_only
 
 PAST_32_BITS = [2**30 + 1, 2**31 - 1, 2**31 + 1, 2**32 + 1]
 CHUNK = 2**28

@@ -9,7 +9,7 @@ import pytest
 import upsweep as up
 from tests.backends.cuda.calls import CALLS, assert_matches_cpu, draw_inputs, place
 
-pytestmark = pytest.mark.card_only
+pytestmark = pytest.mark.gpu_only
 
 N = 300_007
 LONG_KERNEL_CYCLES = 2_000_000_000

@@ -4,14 +4,14 @@ import ctypes
 import threading
 
 from upsweep.backends.cpu.compact import compact
-from upsweep.backends.cpu.group_maxima import peaks
-from upsweep.backends.cpu.histogram import tally
+from upsweep.backends.cpu.group_maxima import group_maxima
+from upsweep.backends.cpu.histogram import histogram
 from upsweep.backends.cpu.merge import merge
 from upsweep.backends.cpu.merge_sort import merge_sort
 from upsweep.backends.cpu.reduce import reduce
 from upsweep.backends.cpu.scan import scan
-from upsweep.backends.cpu.scan_columns import fold_columns
-from upsweep.backends.cpu.scan_segments import fold_segments
+from upsweep.backends.cpu.scan_columns import scan_columns
+from upsweep.backends.cpu.scan_segments import scan_segments
 from upsweep.backends.cpu.scatter import scatter
 from upsweep.backends.cpu.search.dispatch import search
 from upsweep.backends.cpu.sort.dispatch import sort
@@ -36,28 +36,28 @@ _int64_at = ctypes.c_int64.from_address
 class CpuBackend:
     """Implements `algorithms.backend.Backend`. Any number of threads may share one."""
 
-    fold_segments = staticmethod(fold_segments)
-    fold_columns = staticmethod(fold_columns)
+    scan_segments = staticmethod(scan_segments)
+    scan_columns = staticmethod(scan_columns)
     sort_segments = staticmethod(sort_segments)
-    peaks = staticmethod(peaks)
+    group_maxima = staticmethod(group_maxima)
     topk = staticmethod(topk)
 
     # The optional operations, from which only a GPU gains.
-    inbox = None
+    readback = None
     compact_and_pad = None
     scan_runs = None
     reduce_runs = None
-    total_rows = None
-    total_few_rows = None
+    reduce_rows = None
+    reduce_few_rows = None
     top_few = None
 
     def transform(self, source: View, out: View, length: Length) -> None:
         transform(source, out, self._live(length))
 
-    def tally(
+    def histogram(
         self, indices: View, counts: Buffer, firsts: Buffer | None, bins: Length, length: Length
     ) -> None:
-        tally(indices, counts, firsts, self._live(bins), self._live(length))
+        histogram(indices, counts, firsts, self._live(bins), self._live(length))
 
     def scatter(
         self,

@@ -8,7 +8,7 @@ from upsweep.ir.access import View
 from upsweep.ir.forms import Form
 
 
-def peaks(words: View, group: int, out: View, groups: int) -> None:
+def group_maxima(words: View, group: int, out: View, groups: int) -> None:
     _kernel(words.form, group, out.form).launch(groups, group, words.slots + out.slots)
 
 

@@ -1,4 +1,4 @@
-"""Tally: each thread counts a stretch of the indices in a table of its own."""
+"""Histogram: each thread counts a stretch of the indices in a table of its own."""
 
 from collections.abc import Iterator
 from functools import cache
@@ -19,7 +19,7 @@ _ITEMS_FOR_EACH_BIN = 4  # below which a thread's table costs more to clear and 
 _SPACING = 32  # bins between tables, so that small ones share no cache line
 
 
-def tally(indices: View, counts: Buffer, firsts: Buffer | None, bins: int, length: int) -> None:
+def histogram(indices: View, counts: Buffer, firsts: Buffer | None, bins: int, length: int) -> None:
     if not bins:
         return
     dtype = counts.dtype

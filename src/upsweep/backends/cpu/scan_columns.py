@@ -11,27 +11,27 @@ from upsweep.backends.cpu.codegen.views import bind_operator, bind_reader, bind_
 from upsweep.ir.access import View
 from upsweep.ir.code import Code, Function
 from upsweep.ir.forms import Form
-from upsweep.ir.segments import Fold, Segments
+from upsweep.ir.segments import ScanMode, Segments
 
 
-def fold_columns(
+def scan_columns(
     source: View,
     operator: Function,
     seeds: View | None,
-    fold: Fold,
+    mode: ScanMode,
     out: View,
     segments: Segments,
     columns: int,
 ) -> None:
     bounds = segments.bounds
-    kernel = _kernel(fold, source.form, operator.code, seeds and seeds.form, out.form, bounds.form)
+    kernel = _kernel(mode, source.form, operator.code, seeds and seeds.form, out.form, bounds.form)
     slots = source.slots + operator.slots + (seeds.slots if seeds else ()) + out.slots
     kernel.launch(segments.capacity * columns, (*slots, *bounds.slots, segments.count, columns))
 
 
 @cache
 def _kernel(
-    fold: Fold, source: Form, code: Code, seeds: Form | None, out: Form, bounds: Form
+    mode: ScanMode, source: Form, code: Code, seeds: Form | None, out: Form, bounds: Form
 ) -> Kernel:
     emitter = BlockEmitter()
     prefetch = bind_row_prefetch(emitter, source, emitter.slots.copy())
@@ -70,18 +70,18 @@ def _kernel(
                     is_given, *seed = read_seed(totals + column)
                     with emitter.when(is_given):
                         running[column] = operator(seed, item)
-                if fold is not Fold.TOTAL:
-                    write(position, seed if fold is Fold.EXCLUSIVE else running[column])
+                if mode is not ScanMode.REDUCE:
+                    write(position, seed if mode is ScanMode.EXCLUSIVE else running[column])
 
             with emitter.loop(top + 1, bottom) as row:
                 start = start_of(row, left)
                 with each_item(start, start + width) as (position, item):
                     earlier = running[position - start]
                     running[position - start] = total = operator(earlier, item)
-                    if fold is not Fold.TOTAL:
-                        write(position, earlier if fold is Fold.EXCLUSIVE else total)
+                    if mode is not ScanMode.REDUCE:
+                        write(position, earlier if mode is ScanMode.EXCLUSIVE else total)
 
-            if fold is Fold.TOTAL:
+            if mode is ScanMode.REDUCE:
                 with emitter.loop(0, width) as column:
                     write(totals + column, running[column])
     return emitter.compile()

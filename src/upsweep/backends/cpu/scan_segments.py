@@ -26,11 +26,16 @@ from upsweep.ir.access import View
 from upsweep.ir.code import Code, Function
 from upsweep.ir.dtypes import BOOL, INT64
 from upsweep.ir.forms import Form
-from upsweep.ir.segments import Fold, Segments
+from upsweep.ir.segments import ScanMode, Segments
 
 
-def fold_segments(
-    source: View, operator: Function, init: View | None, fold: Fold, out: View, segments: Segments
+def scan_segments(
+    source: View,
+    operator: Function,
+    init: View | None,
+    mode: ScanMode,
+    out: View,
+    segments: Segments,
 ) -> None:
     bounds, end = segments.bounds, np.array([segments.capacity], INT64)
     if not segments.uniform:
@@ -38,7 +43,7 @@ def fold_segments(
     if end[0]:
         forms = source.form, operator.code, init and init.form, out.form, bounds.form
         slots = source.slots + operator.slots + (init.slots if init else ()) + out.slots
-        kernel = _kernel(fold, operator.commutative, *forms)
+        kernel = _kernel(mode, operator.commutative, *forms)
         kernel.launch(int(end[0]), (*slots, *bounds.slots, segments.count))
 
 
@@ -126,7 +131,7 @@ class _Walk:
 
 @cache
 def _kernel(
-    fold: Fold,
+    mode: ScanMode,
     commutative: bool,
     source: Form,
     code: Code,
@@ -157,8 +162,8 @@ def _kernel(
         with emitter.loop(first, last + 1) as segment:
             head, end, part = part_of(segment)
             with emitter.when(head < end):
-                if fold is not Fold.TOTAL:
-                    walk.scan(segment, head, part, before, fold is Fold.EXCLUSIVE)
+                if mode is not ScanMode.REDUCE:
+                    walk.scan(segment, head, part, before, mode is ScanMode.EXCLUSIVE)
                 else:
                     with emitter.when(block.stop >= end):
                         total = emitter.variable(source.fields)

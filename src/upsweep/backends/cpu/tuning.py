@@ -80,7 +80,7 @@ ORDERED_NEEDLES_FROM = 1 << 16
 """The fewest needles that repay a look at whether they are in order."""
 
 PREFETCHED_TABLE_FROM = 1 << 19
-"""The bytes of a table from which tally and scatter fetch its places early."""
+"""The bytes of a table from which histogram and scatter fetch its places early."""
 
 WIDE_ROW = 8
 """The fewest items of a row that a scatter updates in vectors, and on several threads."""

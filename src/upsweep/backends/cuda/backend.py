@@ -1,18 +1,18 @@
 """The core operations on a GPU, for one call."""
 
 from upsweep.backends.cuda.compact import compact, compact_and_pad
-from upsweep.backends.cuda.group_maxima import peaks
-from upsweep.backends.cuda.histogram import tally
+from upsweep.backends.cuda.group_maxima import group_maxima
+from upsweep.backends.cuda.histogram import histogram
 from upsweep.backends.cuda.merge import merge
 from upsweep.backends.cuda.merge_sort import merge_sort
 from upsweep.backends.cuda.reduce import reduce
-from upsweep.backends.cuda.reduce_rows import total_few_rows, total_rows
+from upsweep.backends.cuda.reduce_rows import reduce_few_rows, reduce_rows
 from upsweep.backends.cuda.runs import reduce_runs, scan_runs
 from upsweep.backends.cuda.runtime import opened
-from upsweep.backends.cuda.runtime.device import Inbox
+from upsweep.backends.cuda.runtime.device import ReadbackBuffer
 from upsweep.backends.cuda.runtime.queue import Queue
 from upsweep.backends.cuda.scan import scan
-from upsweep.backends.cuda.scan_segments import fold_columns, fold_segments
+from upsweep.backends.cuda.scan_segments import scan_columns, scan_segments
 from upsweep.backends.cuda.search import search
 from upsweep.backends.cuda.sort.dispatch import sort
 from upsweep.backends.cuda.sort.segments import sort_segments
@@ -27,15 +27,15 @@ class CudaBackend(Queue):
     __slots__ = ()
 
     transform = transform
-    peaks = peaks
+    group_maxima = group_maxima
     topk = topk
     top_few = top_few
-    tally = tally
+    histogram = histogram
     scatter = None
     reduce = reduce
     scan = scan
-    fold_segments = fold_segments
-    fold_columns = fold_columns
+    scan_segments = scan_segments
+    scan_columns = scan_columns
     sort_segments = sort_segments
     compact = compact
     compact_and_pad = compact_and_pad
@@ -45,8 +45,8 @@ class CudaBackend(Queue):
     sort = sort
     scan_runs = scan_runs
     reduce_runs = reduce_runs
-    total_rows = total_rows
-    total_few_rows = total_few_rows
+    reduce_rows = reduce_rows
+    reduce_few_rows = reduce_few_rows
 
     def error_record(self) -> int:
         return self.device.error_record(self.stream)
@@ -56,8 +56,8 @@ class CudaBackend(Queue):
         if raised := self.device.take_error(self.stream):
             raise decode(*raised)
 
-    def inbox(self) -> Inbox:
-        return self.device.inbox(self.stream)
+    def readback(self) -> ReadbackBuffer:
+        return self.device.readback(self.stream)
 
     def read(self, buffer: Buffer) -> int:
         """Wait for one int64."""

@@ -3,7 +3,7 @@
 from functools import cache
 
 from upsweep.backends.cuda.codegen.source import kernel_source, padding_by, record_size
-from upsweep.backends.cuda.lookback import Pass, Reach, reach_of
+from upsweep.backends.cuda.lookback import Pass, SizeClass, size_class_of
 from upsweep.backends.cuda.runtime.device import Device
 from upsweep.backends.cuda.runtime.queue import Queue, form_of, length_slots, slots_of
 from upsweep.backends.cuda.tuning import TileShape, table_for, threads_within
@@ -24,7 +24,7 @@ def compact(
     padding: View | None = None,
 ) -> None:
     forms = source.form, out.form, form_of(rejects), count.form, form_of(padding)
-    compacting = _kernel(queue.device, reach_of(queue, length.capacity, counts=True), *forms)
+    compacting = _kernel(queue.device, size_class_of(queue, length.capacity, counts=True), *forms)
     operands = source.slots + out.slots + slots_of(rejects) + count.slots + slots_of(padding)
     slots = (*operands, *length_slots(length), limit)
     compacting.launch(queue, length.capacity, slots, limit if padding else 0)
@@ -57,7 +57,7 @@ def _widest_scalar(form: object) -> int:
 @cache
 def _kernel(
     device: Device,
-    reach: Reach,
+    reach: SizeClass,
     source: Form,
     out: Form,
     rejects: Form | None,

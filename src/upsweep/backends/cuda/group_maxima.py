@@ -1,4 +1,4 @@
-"""Launches include/kernels/peaks.cuh."""
+"""Launches include/kernels/group_maxima.cuh."""
 
 from functools import cache
 
@@ -10,11 +10,11 @@ from upsweep.ir.access import View
 from upsweep.ir.forms import Form
 
 
-def peaks(queue: Queue, words: View, group: int, out: View, groups: int) -> None:
-    peaks_of_rows(queue, words, 1, group * groups, group, out)
+def group_maxima(queue: Queue, words: View, group: int, out: View, groups: int) -> None:
+    row_maxima(queue, words, 1, group * groups, group, out)
 
 
-def peaks_of_rows(queue: Queue, words: View, rows: int, width: int, group: int, out: View) -> None:
+def row_maxima(queue: Queue, words: View, rows: int, width: int, group: int, out: View) -> None:
     kernel, warps = _kernel(queue.device, words.form, group, out.form)
     in_row = divide_up(width, group)
     slots = (*words.slots, *out.slots, rows * in_row, width, in_row)
@@ -25,4 +25,4 @@ def peaks_of_rows(queue: Queue, words: View, rows: int, width: int, group: int, 
 def _kernel(device: Device, words: Form, group: int, out: Form) -> tuple[Kernel, int]:
     threads = table_for(device.architecture).transform.threads
     tuning = {"threads": threads, "occupancy": 1, "group": group}
-    return device.load(kernel_source("Peaks", tuning, (words, out), 3)), threads // 32
+    return device.load(kernel_source("GroupMaxima", tuning, (words, out), 3)), threads // 32

@@ -1,4 +1,4 @@
-"""Launches include/kernels/tally.cuh and tally_piles.cuh."""
+"""Launches include/kernels/histogram.cuh and histogram_partitions.cuh."""
 
 from functools import cache
 
@@ -17,7 +17,7 @@ from upsweep.ir.forms import Form
 _MOST_PLACES = 1 << 15  # of a pile: an entry has 16 bits, and its highest values mean none
 
 
-def tally(
+def histogram(
     queue: Queue, indices: View, counts: Buffer, firsts: Buffer | None, bins: Length, length: Length
 ) -> None:
     _clear(queue, counts, firsts, bins)
@@ -25,15 +25,15 @@ def tally(
     table = table_for(device.architecture)
     shape = table.piles
     places = divide_up(bins.capacity, 8 << shape.bits) * 8
-    deals = n >= shape.shortest and bins.capacity > 1 << table.tally_cache_bits
+    deals = n >= shape.shortest and bins.capacity > 1 << table.histogram_cache_bits
     deals = deals and places <= _MOST_PLACES
-    kernel, tile_size = _tally_kernel(device, indices.form, counts.dtype, finds_firsts, deals)
+    kernel, tile_size = _histogram_kernel(device, indices.form, counts.dtype, finds_firsts, deals)
 
     step = min(n, shape.longest) if deals else n
     tiles = divide_up(step, tile_size)
-    tiles_each = min(divide_up(tiles, kernel.resident_blocks), table.tally_share // tile_size)
+    tiles_each = min(divide_up(tiles, kernel.resident_blocks), table.histogram_share // tile_size)
     entries = tiles * shape.depth << shape.bits
-    piles, _keeper = queue.scratch(entries * (4 if firsts else 2)) if deals else NO_SCRATCH
+    piles, _owner = queue.scratch(entries * (4 if firsts else 2)) if deals else NO_SCRATCH
     memory = counts.address, firsts.address if firsts else 0, piles, tiles
     for start in range(0, n, step):
         end = min(start + step, n)
@@ -67,18 +67,22 @@ def _layout(shape: PileShape, finds_firsts: bool) -> dict[str, int]:
 
 
 @cache
-def _tally_kernel(
+def _histogram_kernel(
     device: Device, indices: Form, count: DType, finds_firsts: bool, deals: bool
 ) -> tuple[Kernel, int]:
     table = table_for(device.architecture)
-    shape = table.piles.dealing if deals else table.tally
+    shape = table.piles.dealing if deals else table.histogram
     items = items_within(shape, INT64.itemsize, most=16)
     tuning = _layout(table.piles, finds_firsts)
     tuning |= {"threads": shape.threads, "occupancy": shape.occupancy, "items": items}
     if not deals:
         tile_size = shape.threads * items
-        tuning |= {"cache_bits": table.tally_cache_bits, "tile_size": tile_size, "pile_depth": 0}
-    source = kernel_source("Tally", tuning, (indices,), 10, leading=(TYPE_NAMES[count],))
+        tuning |= {
+            "cache_bits": table.histogram_cache_bits,
+            "tile_size": tile_size,
+            "pile_depth": 0,
+        }
+    source = kernel_source("Histogram", tuning, (indices,), 10, leading=(TYPE_NAMES[count],))
     return device.load(source), tuning["tile_size"]
 
 
@@ -91,4 +95,6 @@ def _piles_kernel(device: Device, count: DType, finds_firsts: bool) -> Kernel:
         "batch": shape.counting.bytes_each // 16,
         "places": shape.places,
     }
-    return device.load(kernel_source("TallyPiles", tuning, (), 9, leading=(TYPE_NAMES[count],)))
+    return device.load(
+        kernel_source("HistogramPartitions", tuning, (), 9, leading=(TYPE_NAMES[count],))
+    )

@@ -14,7 +14,7 @@ from upsweep.backends.cuda.tuning import Table, TileShape, table_for
 _CLEAR_THREADS = 512
 
 
-class Reach(IntEnum):
+class SizeClass(IntEnum):
     """The lengths that a kernel is built for."""
 
     SHORT = 0  # too few to fill the card with deep tiles
@@ -22,17 +22,17 @@ class Reach(IntEnum):
     WIDE = 2  # counted in 64 bits
 
     def shape(self, table: Table, deep: TileShape) -> TileShape:
-        return table.short_tile if self is Reach.SHORT else deep
+        return table.short_tile if self is SizeClass.SHORT else deep
 
     @property
     def count_size(self) -> int:
-        return 8 if self is Reach.WIDE else 4
+        return 8 if self is SizeClass.WIDE else 4
 
 
-_SHORT, _LONG, _WIDE = Reach
+_SHORT, _LONG, _WIDE = SizeClass
 
 
-def reach_of(queue: Queue, capacity: int, counts: bool = False) -> Reach:
+def size_class_of(queue: Queue, capacity: int, counts: bool = False) -> SizeClass:
     table = table_for(queue.device.architecture)
     if counts and capacity >= table.wide_offsets_from:
         return _WIDE
@@ -41,7 +41,7 @@ def reach_of(queue: Queue, capacity: int, counts: bool = False) -> Reach:
 
 
 def posted_size(size: int) -> int:
-    """The bytes that include/posts.cuh takes for a value of this size."""
+    """The bytes that include/tile_status.cuh takes for a value of this size."""
     return 8 * divide_up(size, 4)
 
 
@@ -58,7 +58,7 @@ class Pass(NamedTuple):
         tiles = divide_up(capacity, tile_size)
         # A ticket, and all levels together have fewer than twice the entries of the lowest.
         size = 16 + 2 * tiles * posted_size(total_size)
-        state, _keeper = _cleared(queue, size) if tiles > 1 else NO_SCRATCH
+        state, _owner = _cleared(queue, size) if tiles > 1 else NO_SCRATCH
         blocks = min(max(tiles, padded // tile_size), kernel.resident_blocks)
         kernel.launch(queue.stream, blocks, (*slots, state))
 
@@ -67,9 +67,9 @@ def _cleared(queue: Queue, size: int) -> tuple[int, object]:
     clear = _clear_kernel(queue.device)
     if clear is None:
         return queue.scratch(size, zeroed=size)
-    address, keeper = queue.scratch(size)
+    address, owner = queue.scratch(size)
     clear.launch(queue.stream, divide_up(size, 8 * _CLEAR_THREADS), (address, size // 8))
-    return address, keeper
+    return address, owner
 
 
 @cache

@@ -25,7 +25,7 @@ def merge(
 ) -> None:
     merger = _merger(queue.device, a.form, b.form, less.code, out.form)
     tiles = divide_up(a_length.capacity + b_length.capacity, merger.tile_size)
-    splits, _keeper = queue.scratch(8 * tiles)
+    splits, _owner = queue.scratch(8 * tiles)
     pairs = (*a.slots, *b.slots, *length_slots(a_length), *length_slots(b_length), *faults)
     merger.launch(queue.stream, tiles, pairs + less.slots, out, splits)
 

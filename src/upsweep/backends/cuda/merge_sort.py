@@ -32,7 +32,7 @@ def merge_sort(queue: Queue, source: View, less: Function, out: View, length: Le
     size = divide_up(length.capacity * record_size(out.form.fields), 256) * 256
     lends = isinstance(out.form, Dense)
     own_size = size if lends or passes == 1 else 2 * size
-    own, _keeper = queue.scratch(own_size + 8 * tiles + 4 * passes)
+    own, _owner = queue.scratch(own_size + 8 * tiles + 4 * passes)
     splits, flags = own + own_size, own + own_size + 8 * tiles
     # Counting back from the last pass, which reads our own memory.
     places = [out.slots[0] if lends else own + size, own]

@@ -36,7 +36,7 @@ def reduce(
     )
     blocks = min(most_blocks, divide_up(length.capacity, tile_size))
     size = blocks * post_size
-    state, _keeper = queue.scratch(size, zeroed=size) if blocks > 1 else NO_SCRATCH
+    state, _owner = queue.scratch(size, zeroed=size) if blocks > 1 else NO_SCRATCH
     operands = source.slots + operator.slots + slots_of(init) + out.slots
     kernel.launch(queue.stream, blocks, (*operands, *length_slots(length), state))
 

@@ -1,4 +1,4 @@
-"""Launches include/kernels/total_rows.cuh and total_few_rows.cuh."""
+"""Launches include/kernels/reduce_rows.cuh and reduce_few_rows.cuh."""
 
 import math
 from functools import cache, lru_cache
@@ -19,7 +19,7 @@ _MOST_FEW_ROWS = 1024
 _WARP = 32
 
 
-def total_rows(
+def reduce_rows(
     queue: Queue,
     places: View,
     source: View,
@@ -30,13 +30,13 @@ def total_rows(
     columns: int,
 ) -> None:
     """One launch over the rows, then others over loose ends until none is left."""
-    shape, fields = table_for(queue.device.architecture).total_rows, source.form.fields
+    shape, fields = table_for(queue.device.architecture).reduce_rows, source.form.fields
     width = math.gcd(columns, _widest_pack(out))
     others = operator.code, form_of(init), out.form, width
     kernel = _kernel(queue.device, places.form, source.form, *others)
     reading, writing = places.slots + source.slots, operator.slots + slots_of(init) + out.slots
     (first, *later), size = _levels(shape, length.capacity, columns, width, fields)
-    address, _keeper = queue.scratch(size)
+    address, _owner = queue.scratch(size)
     ends = [address + offset for offset in first.planes]
     slots = (*reading, *writing, *ends, *length_slots(length), columns)
     kernel.launch(queue.stream, first.blocks, slots)
@@ -48,7 +48,7 @@ def total_rows(
         kernel.launch(queue.stream, level.blocks, slots)
 
 
-def total_few_rows(
+def reduce_few_rows(
     queue: Queue,
     places: View,
     source: View,
@@ -69,9 +69,9 @@ def total_few_rows(
 
 @cache
 def _few_rows_kernel(device: Device, operands: tuple[Operand, ...], width: int) -> Kernel:
-    tuning = table_for(device.architecture).total_few_rows._asdict()
+    tuning = table_for(device.architecture).reduce_few_rows._asdict()
     tuning |= {"width": width, "most": _MOST_FEW_ROWS}
-    return device.load(kernel_source("TotalFewRows", tuning, operands, 4))
+    return device.load(kernel_source("ReduceFewRows", tuning, operands, 4))
 
 
 class _Level(NamedTuple):
@@ -119,7 +119,7 @@ def _kernel(
     width: int,
     reads_ends: bool = False,
 ) -> Kernel:
-    shape = table_for(device.architecture).total_rows
+    shape = table_for(device.architecture).reduce_rows
     tuning = shape._asdict() | {"width": width, "reads_ends": reads_ends}
     operands = (places, source, on_items(code), init, out, _END_PLACES, _ends_of(source.fields))
-    return device.load(kernel_source("TotalRows", tuning, operands, 3))
+    return device.load(kernel_source("ReduceRows", tuning, operands, 3))

@@ -10,7 +10,7 @@ from upsweep.backends.cuda.codegen.source import (
     padding_by,
     record_size,
 )
-from upsweep.backends.cuda.lookback import Pass, Reach, reach_of
+from upsweep.backends.cuda.lookback import Pass, SizeClass, size_class_of
 from upsweep.backends.cuda.runtime.device import Device
 from upsweep.backends.cuda.runtime.queue import Queue, divide_up, form_of, length_slots, slots_of
 from upsweep.backends.cuda.scan import tile_of
@@ -26,7 +26,7 @@ def scan_runs(
     queue: Queue, heads: View, source: View, operator: Function, out: View, length: Length
 ) -> None:
     forms = heads.form, source.form, operator.code, out.form
-    scanning = _scan_kernel(queue.device, reach_of(queue, length.capacity), *forms)
+    scanning = _scan_kernel(queue.device, size_class_of(queue, length.capacity), *forms)
     operands = heads.slots + source.slots + operator.slots + out.slots
     scanning.launch(queue, length.capacity, operands + length_slots(length))
 
@@ -44,7 +44,7 @@ def reduce_runs(
     length: Length,
 ) -> None:
     forms = heads.form, values.form, operator.code, out_keys.form, out_totals.form, count.form
-    reach = reach_of(queue, length.capacity, counts=True)
+    reach = size_class_of(queue, length.capacity, counts=True)
     reducing = _reduce_kernel(queue.device, reach, form_of(padding), *forms)
     inputs = heads.slots + values.slots + operator.slots
     outputs = out_keys.slots + out_totals.slots + count.slots + slots_of(padding)
@@ -64,7 +64,7 @@ def _tuning(table: Table, shape: TileShape, item_size: int) -> dict[str, int]:
 
 @cache
 def _scan_kernel(
-    device: Device, reach: Reach, heads: Form, source: Form, operator: Code, out: Form
+    device: Device, reach: SizeClass, heads: Form, source: Form, operator: Code, out: Form
 ) -> Pass:
     table, size = table_for(device.architecture), record_size(source.fields)
     tuning = _tuning(table, reach.shape(table, table.scan_runs), size)
@@ -78,7 +78,7 @@ def _scan_kernel(
 @cache
 def _reduce_kernel(
     device: Device,
-    reach: Reach,
+    reach: SizeClass,
     padding: Form | None,
     heads: Form,
     values: Form,

@@ -4,7 +4,7 @@ import math
 from functools import cache
 
 from upsweep.backends.cuda.codegen.source import kernel_source, on_items, record_size
-from upsweep.backends.cuda.lookback import Pass, Reach, reach_of
+from upsweep.backends.cuda.lookback import Pass, SizeClass, size_class_of
 from upsweep.backends.cuda.runtime.device import Device
 from upsweep.backends.cuda.runtime.queue import Queue, form_of, length_slots, slots_of
 from upsweep.backends.cuda.tuning import TileShape, table_for, threads_within
@@ -25,7 +25,7 @@ def scan(
     length: Length,
 ) -> None:
     forms = source.form, operator.code, form_of(init), out.form
-    scanning = _kernel(queue.device, reach_of(queue, length.capacity), exclusive, *forms)
+    scanning = _kernel(queue.device, size_class_of(queue, length.capacity), exclusive, *forms)
     operands = source.slots + operator.slots + slots_of(init) + out.slots
     scanning.launch(queue, length.capacity, operands + length_slots(length))
 
@@ -41,7 +41,7 @@ def tile_of(shape: TileShape, item_size: int, most: int = _MOST_ITEMS) -> tuple[
 @cache
 def _kernel(
     device: Device,
-    reach: Reach,
+    reach: SizeClass,
     exclusive: bool,
     source: Form,
     operator: Code,
@@ -58,7 +58,7 @@ def _kernel(
         "items": items,
         "level_bits": table.level_bits,
         "prefetch_bytes": table.prefetch_bytes,
-        "streamed_from": table.streamed_from if reach is Reach.LONG else 0,
+        "streamed_from": table.streamed_from if reach is SizeClass.LONG else 0,
         "exclusive": exclusive,
     }
     operands = (source, on_items(operator), init, out)

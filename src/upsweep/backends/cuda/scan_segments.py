@@ -1,4 +1,4 @@
-"""Launches include/kernels/fold_segments.cuh and fold_columns.cuh."""
+"""Launches include/kernels/scan_segments.cuh and scan_columns.cuh."""
 
 from functools import cache
 
@@ -9,7 +9,7 @@ from upsweep.backends.cuda.codegen.source import (
     record_size,
     segments_of,
 )
-from upsweep.backends.cuda.lookback import Pass, reach_of
+from upsweep.backends.cuda.lookback import Pass, size_class_of
 from upsweep.backends.cuda.runtime.device import Device, Kernel
 from upsweep.backends.cuda.runtime.queue import Queue, divide_up, form_of, segment_slots, slots_of
 from upsweep.backends.cuda.scan import tile_of
@@ -17,22 +17,22 @@ from upsweep.backends.cuda.tuning import TileShape, items_within, table_for
 from upsweep.ir.access import View
 from upsweep.ir.code import Code, Function
 from upsweep.ir.forms import Form
-from upsweep.ir.segments import Fold, Segments
+from upsweep.ir.segments import ScanMode, Segments
 
 _MOST_ITEMS = 32  # for each thread: one word holds its heads
 
 
-def fold_segments(
+def scan_segments(
     queue: Queue,
     source: View,
     operator: Function,
     init: View | None,
-    fold: Fold,
+    mode: ScanMode,
     out: View,
     segments: Segments,
 ) -> None:
     forms = source.form, operator.code, form_of(init), out.form, segments.bounds.form
-    folding = _segments_kernel(queue.device, _shape_for(queue, segments), fold, *forms)
+    folding = _segments_kernel(queue.device, _shape_for(queue, segments), mode, *forms)
     slots = source.slots + operator.slots + slots_of(init) + out.slots + segment_slots(segments)
     if segments.uniform and folding.tile_size % segments.longest == 0:
         tiles = divide_up(segments.capacity, folding.tile_size)
@@ -41,18 +41,18 @@ def fold_segments(
         folding.launch(queue, segments.capacity, slots)
 
 
-def fold_columns(
+def scan_columns(
     queue: Queue,
     source: View,
     operator: Function,
     seeds: View | None,
-    fold: Fold,
+    mode: ScanMode,
     out: View,
     segments: Segments,
     columns: int,
 ) -> None:
     forms = source.form, operator.code, form_of(seeds), out.form, segments.bounds.form
-    kernel, threads = _columns_kernel(queue.device, fold, *forms)
+    kernel, threads = _columns_kernel(queue.device, mode, *forms)
     operands = source.slots + operator.slots + slots_of(seeds) + out.slots + segments.bounds.slots
     blocks = divide_up(segments.count * columns, threads)
     kernel.launch(queue.stream, blocks, (*operands, segments.count, columns))
@@ -63,18 +63,18 @@ def _shape_for(queue: Queue, segments: Segments) -> TileShape:
     is_tiny = segments.uniform and segments.capacity <= table.tiny_tiles_up_to
     if is_tiny and table.tiny_tile.threads % segments.longest == 0:
         return table.tiny_tile
-    return reach_of(queue, segments.capacity).shape(table, table.fold_segments)
+    return size_class_of(queue, segments.capacity).shape(table, table.scan_segments)
 
 
-def _writes(fold: Fold) -> dict[str, int]:
-    return {"exclusive": fold is Fold.EXCLUSIVE, "totals": fold is Fold.TOTAL}
+def _writes(mode: ScanMode) -> dict[str, int]:
+    return {"exclusive": mode is ScanMode.EXCLUSIVE, "totals": mode is ScanMode.REDUCE}
 
 
 @cache
 def _segments_kernel(
     device: Device,
     shape: TileShape,
-    fold: Fold,
+    mode: ScanMode,
     source: Form,
     code: Code,
     init: Form | None,
@@ -85,7 +85,7 @@ def _segments_kernel(
     threads, items = tile_of(
         shape._replace(bytes_each=min(shape.bytes_each, _MOST_ITEMS * size)), size
     )
-    tuning = _writes(fold) | {
+    tuning = _writes(mode) | {
         "threads": threads,
         "occupancy": shape.occupancy_for(size),
         "items": items,
@@ -93,16 +93,22 @@ def _segments_kernel(
         "prefetch_bytes": table.prefetch_bytes,
     }
     operands = (source, on_items(code), init, out, segments_of(bounds))
-    kernel = device.load(kernel_source("FoldSegments", tuning, operands, 1, looks_back=True))
+    kernel = device.load(kernel_source("ScanSegments", tuning, operands, 1, looks_back=True))
     return Pass(kernel, threads * items, flagged_size(source.fields))
 
 
 @cache
 def _columns_kernel(
-    device: Device, fold: Fold, source: Form, code: Code, init: Form | None, out: Form, bounds: Form
+    device: Device,
+    mode: ScanMode,
+    source: Form,
+    code: Code,
+    init: Form | None,
+    out: Form,
+    bounds: Form,
 ) -> tuple[Kernel, int]:
     shape = table_for(device.architecture).transform
     items = items_within(shape, record_size(source.fields), most=8)
-    tuning = _writes(fold) | {"threads": shape.threads, "occupancy": 1, "items": items}
+    tuning = _writes(mode) | {"threads": shape.threads, "occupancy": 1, "items": items}
     operands = (source, on_items(code), init, out, bounds)
-    return device.load(kernel_source("FoldColumns", tuning, operands, 2)), shape.threads
+    return device.load(kernel_source("ScanColumns", tuning, operands, 2)), shape.threads

@@ -31,7 +31,7 @@ def search(
     if not ranges and table.search_tree_from <= n <= _ITEMS_PER_NEEDLE * length.capacity:
         node_size = 1 << _tuning(haystack.form)["node_bits"]
         room = 2 * (n // node_size) + _MOST_LEVELS * node_size
-        tree, _keeper = queue.scratch(room * record_size(haystack.form.fields))
+        tree, _owner = queue.scratch(room * record_size(haystack.form.fields))
         slots = (*haystack.slots, *length_slots(extent), tree)
         blocks = divide_up(n // node_size, _THREADS)
         _index_kernel(device, haystack.form).launch(queue.stream, blocks, slots)

@@ -34,7 +34,7 @@ def topk(
         return
     digits = words.form.fields[0].itemsize
     histograms = rows * digits * RADIX * _COUNT_SIZE
-    state, _keeper = queue.scratch(histograms + rows * parts * _TALLY_SIZE, zeroed=histograms)
+    state, _owner = queue.scratch(histograms + rows * parts * _TALLY_SIZE, zeroed=histograms)
     for step in range(digits + 2):
         kernel.launch(queue.stream, rows * parts, (*slots, step, state, state + histograms))
 

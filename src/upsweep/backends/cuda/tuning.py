@@ -43,7 +43,7 @@ class TileShape(NamedTuple):
 
 
 class PileShape(NamedTuple):
-    """A tally that deals its indices into piles: see piles.cuh. Searched on an H200."""
+    """A histogram that deals its indices into piles: see partitions.cuh. Searched on an H200."""
 
     dealing: TileShape
     tile_size: int
@@ -134,12 +134,12 @@ class Table:
     compact: TileShape
     scan_runs: TileShape
     reduce_runs: TileShape
-    tally: TileShape
+    histogram: TileShape
     piles: PileShape
     merge: MergeShape
     short_merges: Mapping[int, MergeShape]  # for merge sorts of up to so many items, rising
     survey: TileShape
-    fold_segments: TileShape
+    scan_segments: TileShape
     segment_sorts: Mapping[int, PassShape]  # by the bytes of a key, 4 or 8; at most 32 items
     row_sorts: Mapping[int, NetworkShape]  # likewise
     long_survey: TileShape
@@ -164,9 +164,9 @@ class Table:
     streamed_from: int = 0  # bytes of a scan's result, too many to stay in the cache; 0 for never
     clears_beside: bool = False  # see kernels/clear.cuh; it gains nothing before sm_90
     level_bits: int = 5  # of the look-back's tree
-    tally_cache_bits: int = 12
+    histogram_cache_bits: int = 12
     # Longer shares empty their cache less often; shorter ones follow the data and balance better.
-    tally_share: int = 1 << 16
+    histogram_share: int = 1 << 16
     top_few: tuple[FewShape, ...] = _FEW  # the first that suits, or the last
     few_rows_below: int = 1024  # fewer rows get more threads each
     few_sifted_from: int = 1 << 14  # wider rows have their peaks taken first
@@ -178,8 +178,8 @@ class Table:
     # One sequence counts pairs up to this many keys for each byte, as a byte costs a radix pass.
     pair_sort_each_key_byte: int = 256
     short_segments_up_to: int = 1 << 18
-    total_rows: RowsShape = _ROWS
-    total_few_rows: FewRowsShape = _FEW_ROWS
+    reduce_rows: RowsShape = _ROWS
+    reduce_few_rows: FewRowsShape = _FEW_ROWS
     head_list: HeadListShape = _HEAD_LIST
     transform_spread_up_to: int = 1 << 16  # so few positions get a thread each
     search_tree_from: int = 1 << 19
@@ -195,12 +195,12 @@ HOPPER = Table(
     scan=TileShape(256, 208, 4),
     record_scan=TileShape(256, 208, 4),
     compact=TileShape(256, 192, 4),
-    tally=TileShape(512, 64, 2),
+    histogram=TileShape(512, 64, 2),
     piles=PileShape(TileShape(512, 64, 2), 16384, 144, 11, TileShape(1024, 64, 1), 16384, 1 << 20),
     scan_runs=TileShape(256, 144, 4),
     reduce_runs=TileShape(256, 176, 4),
     survey=TileShape(512, 64, 2),
-    fold_segments=TileShape(256, 144, 4),  # searched on an H200
+    scan_segments=TileShape(256, 144, 4),  # searched on an H200
     segment_sorts={4: PassShape(256, 32, 2), 8: PassShape(256, 20, 2, ballot_every=1)},
     row_sorts={4: NetworkShape(32, 20), 8: NetworkShape(32, 16)},
     long_survey=TileShape(512, 32, 2),
@@ -249,10 +249,10 @@ PORTABLE = Table(
     compact=TileShape(256, 96, 2),
     scan_runs=TileShape(256, 112, 2),
     reduce_runs=TileShape(256, 112, 2),
-    tally=TileShape(512, 64, 2),
+    histogram=TileShape(512, 64, 2),
     piles=PileShape(TileShape(512, 64, 2), 8192, 72, 10, TileShape(1024, 64, 1), 8192, 1 << 22),
     survey=TileShape(512, 64, 2),
-    fold_segments=TileShape(256, 112, 2),
+    scan_segments=TileShape(256, 112, 2),
     segment_sorts={
         4: PassShape(256, 16, 2, ballot_every=1),
         8: PassShape(256, 12, 2, ballot_every=1),

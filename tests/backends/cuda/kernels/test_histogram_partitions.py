@@ -1,4 +1,4 @@
-"""A long tally deals its indices into piles, and is right whether or not they find room there."""
+"""A long histogram deals its indices into piles, and is right whether or not they find room there."""
 
 import numpy as np
 import pytest
@@ -69,4 +69,4 @@ def test_the_piles_are_used(gpu):
     for n in shape.shortest - 1, shape.shortest:
         launched.clear()
         up.bincount(gpu.put(integers(n, 0, 5000)), length=5000)
-        assert ("upsweep_tally_piles" in launched) == (n == shape.shortest)
+        assert ("upsweep_histogram_partitions" in launched) == (n == shape.shortest)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import upsweep as up
-from tests.conformance.oracle import mostly_on_card, same, stable_order
+from tests.conformance.oracle import mostly_on_gpu, same, stable_order
 from upsweep.backends.cuda.tuning import TABLES, table_for
 
 NAMES = [
@@ -19,7 +19,7 @@ NAMES = [
     "int8 indices",
     "int16 bare",
 ]
-CASES = mostly_on_card(NAMES, NAMES[:3])
+CASES = mostly_on_gpu(NAMES, NAMES[:3])
 
 
 def patterns(dtype, n):
@@ -42,12 +42,12 @@ def patterns(dtype, n):
         yield rng.normal(size=n).astype(dtype)
 
 
-def check(gpu, keys, cargo, order, **where):
+def check(gpu, keys, payload, order, **where):
     """`order` has the positions in the flattened keys."""
     given, expected = gpu.put(keys), keys.ravel()[order]
-    if cargo == "bare":
+    if payload == "bare":
         same(gpu, up.sort(given, **where), expected)
-    elif cargo == "indices":
+    elif payload == "indices":
         found = up.sort_by_key(given, up.views.counting(keys.shape[-1]), descending=True, **where)
         same(gpu, found, (expected, order % keys.shape[-1]))
     else:
@@ -63,18 +63,18 @@ def limits(gpu, dtype):
 
 
 def check_rows(gpu, case, count, width):
-    dtype, cargo = case.split()
+    dtype, payload = case.split()
     for keys in patterns(dtype, count * width):
         rows = keys.reshape(count, width)
-        order = stable_order(rows, cargo == "indices") + width * np.arange(count)[:, None]
-        check(gpu, rows, cargo, order)
+        order = stable_order(rows, payload == "indices") + width * np.arange(count)[:, None]
+        check(gpu, rows, payload, order)
 
 
 def check_segments(gpu, case, lengths):
-    (dtype, cargo), offsets = case.split(), np.cumsum([0, *lengths])
+    (dtype, payload), offsets = case.split(), np.cumsum([0, *lengths])
     for keys in patterns(dtype, offsets[-1]):
-        parts = [a + stable_order(keys[a:b], cargo == "indices") for a, b in pairwise(offsets)]
-        check(gpu, keys, cargo, np.concatenate(parts), offsets=gpu.put(offsets))
+        parts = [a + stable_order(keys[a:b], payload == "indices") for a, b in pairwise(offsets)]
+        check(gpu, keys, payload, np.concatenate(parts), offsets=gpu.put(offsets))
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -85,7 +85,7 @@ def test_rows(gpu, case):
         check_rows(gpu, case, 2 + least // width, width)
 
 
-@pytest.mark.parametrize("case", mostly_on_card(NAMES[:3], NAMES[:1]))
+@pytest.mark.parametrize("case", mostly_on_gpu(NAMES[:3], NAMES[:1]))
 def test_too_few_items_to_fill_the_card(gpu, case):
     table = table_for(gpu.device.architecture)
     paired = table.pair_sort_up_to

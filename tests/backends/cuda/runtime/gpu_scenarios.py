@@ -1,4 +1,4 @@
-"""`Card` on a mock driver. test_card.py runs this file in a process of its own."""
+"""`Gpu` on a mock driver. test_card.py runs this file in a process of its own."""
 
 import ctypes
 import os

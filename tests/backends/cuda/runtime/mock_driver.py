@@ -1,4 +1,4 @@
-"""A mock of libcuda, on which NVIDIA's real Python libraries and our `Card` run with no GPU.
+"""A mock of libcuda, on which NVIDIA's real Python libraries and our `Gpu` run with no GPU.
 
 It must be installed before they load the driver, so it needs a process of its own.
 """

@@ -42,7 +42,7 @@ assert total.item() == 2000
 assert up.scan(up.asarray([1, 2], memory="device")).tolist() == [1, 3]"""
 
 
-@pytest.mark.card_only
+@pytest.mark.gpu_only
 def test_a_per_thread_default_stream_changes_nothing(gpu):
     run = python("-c", PER_THREAD, CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM="1")
     assert run.returncode == 0, run.stderr

@@ -1,4 +1,4 @@
-"""The loop of tally and scatter, which update a table at indices that come in any order.
+"""The loop of histogram and scatter, which update a table at indices that come in any order.
 
 With a table beyond the cache such a loop waits on memory. So each index is also read some turns
 early, to fetch its place. To read it twice is cheaper than to keep it until its turn.

@@ -48,7 +48,7 @@ def sort(
     length: int,
 ) -> None:
     if length and values:
-        _sort_pairs(keys, values, descending, out_keys, out_values, length)
+        _rank_sort(keys, values, descending, out_keys, out_values, length)
     elif length and out_keys:
         bare_sort(keys.form, descending, out_keys.form).run(keys, out_keys, length)
 
@@ -132,7 +132,7 @@ class _BareSort:
 bare_sort = cache(_BareSort)
 
 
-def _sort_pairs(
+def _rank_sort(
     keys: View,
     values: View,
     descending: bool,

@@ -31,10 +31,10 @@ def sort_segments(
     segments: Segments,
 ) -> None:
     def views_from(start: int) -> tuple[View, View | None, bool, View | None, View | None]:
-        cargo, first, second = (
+        payload, first, second = (
             view and _from(view, start) for view in (values, out_keys, out_values)
         )
-        return _from(keys, start), cargo, descending, first, second
+        return _from(keys, start), payload, descending, first, second
 
     def sort_batch(batch: tuple[int, int]) -> None:
         own = np.empty(batch[1] - batch[0] + 1, INT64)

@@ -15,7 +15,7 @@
 //   the card has room for the grid, or else because it starts blocks in the order of their numbers.
 #pragma once
 
-#include "posts.cuh"
+#include "tile_status.cuh"
 #include "warp/scan.cuh"
 
 namespace upsweep {

@@ -33,7 +33,7 @@ template <class Tuning> struct Piles {
   }
 };
 
-// The tables of a tally, in global memory.
+// The tables of a histogram, in global memory.
 template <class Tuning, class Count> struct TallyTables {
   i64 counts_address;
   i64 firsts_address;

@@ -26,9 +26,9 @@ def open_device(ordinal: int) -> Device:
         with _opening:
             if ordinal not in opened:
                 require_extra()
-                from upsweep.backends.cuda.runtime.gpu import Card
+                from upsweep.backends.cuda.runtime.gpu import Gpu
 
-                opened[ordinal] = Card(ordinal)
+                opened[ordinal] = Gpu(ordinal)
                 if hasattr(os, "register_at_fork"):
                     # A child cannot use its parent's context, nor even read its pinned memory.
                     os.register_at_fork(after_in_child=lambda: opened.pop(ordinal, None))

@@ -62,7 +62,7 @@ def check(status: Any, function: Any) -> None:
         raise CudaError(f"{function.__name__} failed with {status.name}")
 
 
-class Aside:
+class ContextGuard:
     """Makes a context current, for calls that must not spoil a capture on another stream."""
 
     __slots__ = ("_context", "_is_pushed", "_mode")

@@ -54,7 +54,7 @@ class Mark(Protocol):
         """For a graph, wait for the replays queued so far, and so for the whole device."""
 
 
-class Inbox(Protocol):
+class ReadbackBuffer(Protocol):
     """Memory that a kernel writes and the host then reads, once, with no copy between."""
 
     @property
@@ -140,7 +140,7 @@ class Device(Hashable, Protocol):
         The mark of a graph is not waited for.
         """
 
-    def inbox(self, stream: int) -> Inbox:
+    def readback(self, stream: int) -> ReadbackBuffer:
         """Raises `CaptureError` if the stream is being captured, and the capture stays valid."""
 
     def read(self, stream: int, address: int, size: int) -> bytes:

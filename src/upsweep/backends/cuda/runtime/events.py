@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable
 
 from cuda.bindings import driver
 
-from upsweep.backends.cuda.runtime.calls import Aside, call, is_capturing, raw_stream
+from upsweep.backends.cuda.runtime.calls import ContextGuard, call, is_capturing, raw_stream
 from upsweep.ir.buffer import PER_THREAD_STREAM
 
 _FLAGS = driver.CUevent_flags.CU_EVENT_DISABLE_TIMING
@@ -45,7 +45,7 @@ class Event:
 
     def is_passed(self) -> bool:
         if not self._is_passed:
-            with Aside(self._context):
+            with ContextGuard(self._context):
                 (status,) = driver.cuEventQuery(self._event)
             self._is_passed = status != driver.CUresult.CUDA_ERROR_NOT_READY
         return self._is_passed
@@ -54,14 +54,14 @@ class Event:
         # Only the legacy stream's handle can never have passed to another stream.
         if self._is_passed or (not stream and self.line == line_of(context, stream)):
             return
-        with Aside(context):
+        with ContextGuard(context):
             if is_capturing(stream):
                 self.wait()
             else:
                 call(driver.cuStreamWaitEvent, raw_stream(stream), self._event, 0)
 
     def wait(self) -> None:
-        with Aside(self._context):
+        with ContextGuard(self._context):
             call(driver.cuEventSynchronize, self._event)
         self._is_passed = True
 
@@ -107,5 +107,5 @@ class GraphLife:
         return self._has_ended
 
     def wait(self) -> None:
-        with Aside(self._context):
+        with ContextGuard(self._context):
             call(driver.cuCtxSynchronize)

@@ -9,7 +9,7 @@ from cuda.bindings import driver
 from cuda.core import LaunchConfig, ObjectCode, launch
 
 from upsweep.backends.cuda.runtime.calls import (
-    Aside,
+    ContextGuard,
     call,
     core_stream,
     is_capturing,
@@ -32,7 +32,7 @@ _Attribute = driver.CUdevice_attribute
 _current_context = driver.cuCtxGetCurrent
 
 
-class Card:
+class Gpu:
     def __init__(self, ordinal: int) -> None:
         count = device_count()
         if not 0 <= ordinal < count:
@@ -53,7 +53,7 @@ class Card:
         self.starts_early = self.architecture >= 90 and driver_version() >= (12, 3)
         self._compiler = Compiler(self.architecture)
         self.memory = CardMemory(ordinal, self.handle, self.context)
-        self._inboxes: list[CardInbox] = []
+        self._readbacks: list[CardInbox] = []
         records = ErrorRecords(self._allocate_pinned, self._zero_unless_capturing)
         self.error_record: Callable[[int], int] = records.address
         self.take_error: Callable[[int | None], RaisedError | None] = records.take
@@ -98,7 +98,7 @@ class Card:
             driver.cuCtxPopCurrent()
 
     def mark(self, stream: int) -> Event | GraphLife:
-        with Aside(self.context):
+        with ContextGuard(self.context):
             return (GraphLife if is_capturing(stream) else Event)(self.context, stream)
 
     def line(self, stream: int) -> Hashable:
@@ -108,23 +108,25 @@ class Card:
         if isinstance(mark, Event):
             mark.precede(self.context, stream)
 
-    def inbox(self, stream: int) -> CardInbox:
-        with Aside(self.context):
+    def readback(self, stream: int) -> CardInbox:
+        with ContextGuard(self.context):
             if is_capturing(stream):
                 raise CaptureError("cannot wait for a stream while it is being captured")
             try:
-                inbox = self._inboxes.pop()
+                readback = self._readbacks.pop()
             except IndexError:
-                inbox = CardInbox(self.context, self._allocate_pinned(MOST_READ), self._inboxes)
-        inbox.stream = raw_stream(stream)
-        return inbox
+                readback = CardInbox(
+                    self.context, self._allocate_pinned(MOST_READ), self._readbacks
+                )
+        readback.stream = raw_stream(stream)
+        return readback
 
     def read(self, stream: int, address: int, size: int) -> bytes:
         assert size <= MOST_READ
-        inbox = self.inbox(stream)
-        with Aside(self.context):
-            call(driver.cuMemcpyDtoHAsync, inbox.address, address, size, inbox.stream)
-        return inbox.read(size)
+        readback = self.readback(stream)
+        with ContextGuard(self.context):
+            call(driver.cuMemcpyDtoHAsync, readback.address, address, size, readback.stream)
+        return readback.read(size)
 
     def synchronize(self) -> None:
         with self.entered():
@@ -160,7 +162,7 @@ class Card:
 
 
 class CardKernel:
-    def __init__(self, card: Card, source: KernelSource, cubin: bytes, shared_bytes: int) -> None:
+    def __init__(self, card: Gpu, source: KernelSource, cubin: bytes, shared_bytes: int) -> None:
         self.shared_bytes = shared_bytes
         self._card = card
         self._kernel = ObjectCode.from_cubin(cubin).get_kernel(source.name)

@@ -6,7 +6,7 @@ from typing import Any
 from cuda.bindings import driver
 
 from upsweep.backends.cuda.runtime.calls import (
-    Aside,
+    ContextGuard,
     call,
     check,
     core_stream,
@@ -50,20 +50,20 @@ class CardMemory:
         return pool
 
     def new_stream(self) -> int:
-        with Aside(self._context):
+        with ContextGuard(self._context):
             return int(call(driver.cuStreamCreate, driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
 
     def is_capturing(self, stream: int) -> bool:
-        with Aside(self._context):
+        with ContextGuard(self._context):
             return is_capturing(stream)
 
     def allocate_in_order(self, size: int, stream: int) -> int:
-        with Aside(self._context):
+        with ContextGuard(self._context):
             reply = driver.cuMemAllocFromPoolAsync(size, self._pool, raw_stream(stream))
         return self._address(reply, driver.cuMemAllocFromPoolAsync, size, "device")
 
     def free_in_order(self, address: int, stream: int) -> None:
-        with Aside(self._context):
+        with ContextGuard(self._context):
             call(driver.cuMemFreeAsync, address, raw_stream(stream))
 
     def allocate(self, memory: str, size: int) -> int:
@@ -75,15 +75,15 @@ class CardMemory:
             flags = [driver.CUmemAttach_flags.CU_MEM_ATTACH_GLOBAL]
         else:
             function, flags = driver.cuMemAlloc, []
-        with Aside(self._context):
+        with ContextGuard(self._context):
             return self._address(function(size, *flags), function, size, memory)
 
     def free(self, memory: str, address: int) -> None:
-        with Aside(self._context):
+        with ContextGuard(self._context):
             call(driver.cuMemFreeHost if memory == "pinned" else driver.cuMemFree, address)
 
     def copy(self, stream: int, target: int, source: int, size: int, wait: bool) -> None:
-        with Aside(self._context):
+        with ContextGuard(self._context):
             if wait and is_capturing(stream):
                 raise CaptureError(
                     "a copy from or to ordinary host memory waits, so it cannot be captured in a "
@@ -94,12 +94,12 @@ class CardMemory:
                 call(driver.cuStreamSynchronize, raw_stream(stream))
 
     def borrow(self, resource: Any, size: int, stream: int) -> tuple[int, Any]:
-        with Aside(self._context):
+        with ContextGuard(self._context):
             buffer = resource.allocate(size, stream=core_stream(stream))
         return int(buffer.handle), buffer
 
     def give_back(self, buffer: Any, stream: int) -> None:
-        with Aside(self._context):
+        with ContextGuard(self._context):
             buffer.close(core_stream(stream))
 
     def _address(self, reply: tuple[Any, Any], function: Any, size: int, memory: str) -> int:

@@ -20,10 +20,10 @@ class Queue:
 
     def scratch(self, size: int, zeroed: int = 0) -> tuple[int, object]:
         """An address whose first `zeroed` bytes are clear, and what to hold until the launch."""
-        address, keeper = self._allocator.scratch(size, self._ordinal)
+        address, owner = self._allocator.scratch(size, self._ordinal)
         if zeroed:
             self.device.zero(self.stream, address, zeroed)
-        return address, keeper
+        return address, owner
 
 
 NO_SCRATCH = (0, None)

@@ -5,7 +5,7 @@ from typing import Any
 
 from cuda.bindings import driver
 
-from upsweep.backends.cuda.runtime.calls import Aside, call
+from upsweep.backends.cuda.runtime.calls import ContextGuard, call
 
 
 class CardInbox:
@@ -24,12 +24,12 @@ class CardInbox:
         self._is_sealed = False
 
     def seal(self) -> None:
-        with Aside(self._context):
+        with ContextGuard(self._context):
             call(driver.cuEventRecord, self._event, self.stream)
         self._is_sealed = True
 
     def read(self, size: int) -> bytes:
-        with Aside(self._context):
+        with ContextGuard(self._context):
             if self._is_sealed:
                 call(driver.cuEventSynchronize, self._event)
             else:

@@ -4,7 +4,7 @@ from functools import cache
 
 from upsweep.backends.cuda.runtime.queue import Queue, divide_up, form_of, length_slots, slots_of
 from upsweep.backends.cuda.sort.kernels import PLAN_BYTES, RADIX, SortKernels
-from upsweep.backends.cuda.sort.rank import ONE_SEGMENT, sort_pairs
+from upsweep.backends.cuda.sort.rank import ONE_SEGMENT, rank_sort
 from upsweep.backends.cuda.tuning import table_for
 from upsweep.ir.access import Length, View
 
@@ -26,7 +26,7 @@ def sort(
     if capacity <= table.pair_sort_each_key_byte * key_size:
         forms = keys.form, form_of(values), form_of(out_keys), form_of(out_values)
         operands = keys.slots + slots_of(values) + slots_of(out_keys) + slots_of(out_values)
-        sort_pairs(queue, descending, forms, ONE_SEGMENT, operands + length_slots(length), capacity)
+        rank_sort(queue, descending, forms, ONE_SEGMENT, operands + length_slots(length), capacity)
         return
 
     kernels = _kernels(
@@ -60,7 +60,7 @@ def _sort_large(
     tiles = divide_up(capacity, kernels.tile_size)
     shares = divide_up(capacity, kernels.share_stride)
     status_size = tiles * RADIX * kernels.offset_size
-    scratch, spare, (plan, status, edges), _keeper = kernels.rooms(
+    scratch, spare, (plan, status, edges), _owner = kernels.rooms(
         queue, capacity, outputs, PLAN_BYTES, status_size, 8 * (shares + 1)
     )
     common = (*length_slots(length), plan)

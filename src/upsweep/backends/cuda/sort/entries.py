@@ -68,7 +68,7 @@ class SortEntries:
     def rooms(
         self, queue: Queue, capacity: int, outputs: list[View | None], *other_sizes: int
     ) -> tuple[Slots, Slots, list[int], object]:
-        """The slots of the scratch and the spare room, the other addresses, and their keeper."""
+        """The slots of the scratch and the spare room, the other addresses, and their owner."""
         word_size, payload_size = self._plane_sizes
         lent_words, lent_payloads = _borrow(outputs, word_size), _borrow(outputs, payload_size)
         # A key of one digit goes straight to the output, and one of two digits rests only once.
@@ -81,11 +81,11 @@ class SortEntries:
             0 if lent_payloads else resting_twice * payload_size,
         )
         *offsets, total = accumulate((divide_up(size, 256) * 256 for size in sizes), initial=0)
-        address, keeper = queue.scratch(total)
+        address, owner = queue.scratch(total)
         *others, words, payloads, own_words, own_payloads = (address + at for at in offsets)
         spare = lent_words or (own_words, word_size)
         spare_payloads = lent_payloads or (own_payloads, payload_size)
-        return (words, word_size, payloads, payload_size), spare + spare_payloads, others, keeper
+        return (words, word_size, payloads, payload_size), spare + spare_payloads, others, owner
 
 
 def _borrow(outputs: list[View | None], size: int) -> tuple[int, int] | None:

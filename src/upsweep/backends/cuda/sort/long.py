@@ -44,7 +44,7 @@ def sort_long_segments(
     most_segments = min(segments.count, capacity // (longest_short + 1))
     most_tiles = capacity // kernels.tile_size + most_segments
     counts_size = RADIX * kernels.offset_size
-    scratch, spare, plan, _keeper = kernels.rooms(
+    scratch, spare, plan, _owner = kernels.rooms(
         queue,
         capacity,
         [out_keys, out_values],

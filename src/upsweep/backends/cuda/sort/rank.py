@@ -1,4 +1,4 @@
-"""Launches include/kernels/sort_pairs.cuh, for a short sequence or for its segments."""
+"""Launches include/kernels/rank_sort.cuh, for a short sequence or for its segments."""
 
 from functools import cache
 from typing import TypeAlias
@@ -16,7 +16,7 @@ SortForms: TypeAlias = tuple[Form, Form | None, Form | None, Form | None]
 """Of keys, values, and their outputs."""
 
 
-def sort_pairs(
+def rank_sort(
     queue: Queue,
     descending: bool,
     forms: SortForms,
@@ -38,4 +38,4 @@ def _kernel(
     items = items_within(shape, max(4, forms[0].fields[0].itemsize), most=16)
     tuning = {"threads": shape.threads, "occupancy": shape.occupancy, "items": items}
     order = order_of(forms[0], descending, forms[1])
-    return device.load(kernel_source("SortPairs", tuning, (*forms, division), 0, order))
+    return device.load(kernel_source("RankSort", tuning, (*forms, division), 0, order))

@@ -6,7 +6,7 @@ from upsweep.backends.cuda.codegen.source import kernel_source, order_of, segmen
 from upsweep.backends.cuda.runtime.device import Device, Kernel
 from upsweep.backends.cuda.runtime.queue import Queue, divide_up, form_of, segment_slots, slots_of
 from upsweep.backends.cuda.sort.long import sort_long_segments
-from upsweep.backends.cuda.sort.rank import SortForms, sort_pairs
+from upsweep.backends.cuda.sort.rank import SortForms, rank_sort
 from upsweep.backends.cuda.tuning import NetworkShape, PassShape, table_for
 from upsweep.ir.access import View
 from upsweep.ir.forms import Form
@@ -47,7 +47,7 @@ def sort_segments(
 
     operands += segment_slots(segments)
     if capacity <= table.pair_sort_up_to and not segments.uniform:
-        sort_pairs(queue, descending, forms, segments_of(segments.bounds.form), operands, capacity)
+        rank_sort(queue, descending, forms, segments_of(segments.bounds.form), operands, capacity)
         return
 
     if is_short:

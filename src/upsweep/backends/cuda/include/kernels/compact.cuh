@@ -111,9 +111,9 @@ struct Compact {
     int rank = kept;
     UPSWEEP_UNROLL
     for (int k = 0; k < Width; ++k) {
-      const u32 keepers = ballot(pack.items[k].first);
-      rank += count_ones(keepers & lower_lanes());
-      kept += count_ones(keepers);
+      const u32 owners = ballot(pack.items[k].first);
+      rank += count_ones(owners & lower_lanes());
+      kept += count_ones(owners);
     }
     UPSWEEP_UNROLL
     for (int k = 0; k < Width; ++k) {

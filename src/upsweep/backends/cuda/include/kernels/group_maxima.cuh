@@ -7,7 +7,7 @@
 
 namespace upsweep {
 
-template <class Tuning, class Words, class Out> struct Peaks {
+template <class Tuning, class Words, class Out> struct GroupMaxima {
   using Word = decltype(Words::Item::first);
   static constexpr int items = Tuning::group / warp_size, warps = Tuning::threads / warp_size;
   static constexpr int width = lesser(load_width<Words>, items);

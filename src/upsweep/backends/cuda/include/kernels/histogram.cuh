@@ -6,18 +6,18 @@
 // indices, so a small table is counted wholly on chip.
 //
 // Even on different addresses those atomics are six times slower than reading. So a long input
-// deals its other indices into piles (piles.cuh) for tally_piles.cuh, and only those that find
-// their pile full go to the table one by one.
+// deals its other indices into piles (partitions.cuh) for histogram_partitions.cuh, and only those
+// that find their pile full go to the table one by one.
 //
 // Invariant: the cache's tags do not change once counting has begun.
 #pragma once
 
-#include "../piles.cuh"
+#include "../partitions.cuh"
 #include "../view_packs.cuh"
 
 namespace upsweep {
 
-template <class Tuning, class Count, class Indices> struct Tally {
+template <class Tuning, class Count, class Indices> struct Histogram {
   static constexpr int threads = Tuning::threads, items = Tuning::items;
   static constexpr int batch_size = threads * items, width = lesser(load_width<Indices>, items);
   static constexpr int tile_size = Tuning::tile_size;

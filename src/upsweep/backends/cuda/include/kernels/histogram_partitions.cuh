@@ -1,14 +1,15 @@
-// Counts the piles that tally.cuh dealt, each in a table on chip, and adds them to the tally.
+// Counts the piles that histogram.cuh dealt, each in a table on chip, and adds them to the
+// histogram.
 //
 // If a pile has more places than that table, several blocks read it and each counts its own.
 #pragma once
 
-#include "../piles.cuh"
+#include "../partitions.cuh"
 #include "../views.cuh"
 
 namespace upsweep {
 
-template <class Tuning, class Count> struct TallyPiles {
+template <class Tuning, class Count> struct HistogramPartitions {
   using Dealt = Piles<Tuning>;
   static constexpr int threads = Tuning::threads, batch = Tuning::batch, places = Tuning::places;
 

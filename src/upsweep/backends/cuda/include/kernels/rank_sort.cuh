@@ -11,7 +11,7 @@ namespace upsweep {
 
 template <class Tuning, class Order, class Keys, class Values, class OutKeys, class OutValues,
           class Division>
-struct SortPairs {
+struct RankSort {
   using Rank = Choose<(Order::bits > 32), u64, u32>;
   static constexpr int threads = Tuning::threads, warps = threads / warp_size;
   static constexpr int items = Tuning::items, batch = 8, tile_size = threads * items;

@@ -8,7 +8,7 @@
 #pragma once
 
 #include "../block/scan.cuh"
-#include "../posts.cuh"
+#include "../tile_status.cuh"
 #include "../view_packs.cuh"
 
 namespace upsweep {

@@ -16,7 +16,7 @@
 namespace upsweep {
 
 template <class Tuning, class Places, class Source, class Operator, class Init, class Out>
-struct TotalFewRows {
+struct ReduceFewRows {
   static constexpr int warps = Tuning::threads / warp_size, longest_share = Tuning::most / warps;
   static constexpr int items = longest_share / warp_size;
   static constexpr int batch = Tuning::batch, width = Tuning::width;

@@ -19,7 +19,7 @@ namespace upsweep {
 
 template <class Tuning, class Places, class Source, class Operator, class Init, class Out,
           class EndPlaces, class Ends>
-struct TotalRows {
+struct ReduceRows {
   static constexpr int chunk_size = Tuning::chunk, batch = Tuning::batch, width = Tuning::width;
   static_assert(batch % 2 == 0 && chunk_size % batch == 0, "a batch holds whole pairs of ends");
   using Part = PackOf<width, Source>;

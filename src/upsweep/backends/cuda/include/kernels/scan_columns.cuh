@@ -8,7 +8,7 @@
 namespace upsweep {
 
 template <class Tuning, class Source, class Operator, class Seeds, class Out, class Bounds>
-struct FoldColumns {
+struct ScanColumns {
   using Item = typename Source::Item;
   static constexpr int batch = Tuning::items; // rows whose loads are in flight together
   struct Shared {};

@@ -14,7 +14,7 @@
 namespace upsweep {
 
 template <class Tuning, class Source, class Operator, class Init, class Out, class Division>
-struct FoldSegments {
+struct ScanSegments {
   using Item = typename Source::Item;
   using Stretch = Run<Item, bool>;
   static constexpr int threads = Tuning::threads, items = Tuning::items;

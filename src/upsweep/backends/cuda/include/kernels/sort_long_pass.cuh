@@ -26,7 +26,7 @@ template <class Tuning, class Order, class Input, class Output> struct SortLongP
     Offset digit_starts[radix]; // for the first and the last tile of a segment
     Offset slot_to_offset[radix];
     BlockScan<Offset, Tuning::threads> block;
-    // Kept here, as the tile needs every register.
+    // DynamicOutput here, as the tile needs every register.
     i64 segment_start;
     Offset room; // in the segment, beside this tile
     bool is_last;

@@ -5,8 +5,8 @@
 // and lets little more than k words pass. Those are ranked by counting. Should more pass than the
 // block has threads, the ones it holds give a higher floor, and it looks again.
 //
-// A wide row comes with the peak of each group of its words (kernels/group_maxima.cuh). The block then
-// does all that twice: to find the k groups with the greatest peaks, and within those.
+// A wide row comes with the peak of each group of its words (kernels/group_maxima.cuh). The block
+// then does all that twice: to find the k groups with the greatest peaks, and within those.
 //
 // Invariant: atomics decide only how soon the floor rises, not what is found.
 #pragma once
@@ -16,7 +16,7 @@
 
 namespace upsweep {
 
-template <class Tuning, class Words, class Peaks, class Items, class Out> struct TopFew {
+template <class Tuning, class Words, class GroupMaxima, class Items, class Out> struct TopFew {
   using Word = Choose<(sizeof(Words::Item::first) > 4), u64, u32>;
   static constexpr int threads = Tuning::threads, batch = Tuning::items;
 
@@ -32,7 +32,7 @@ template <class Tuning, class Words, class Peaks, class Items, class Out> struct
 
   struct Shared {
     Candidate candidates[threads];
-    u32 group_starts[is_given<Peaks> ? threads / 2 : 1];
+    u32 group_starts[is_given<GroupMaxima> ? threads / 2 : 1];
     Candidate floor;
     u32 count;
   };
@@ -70,7 +70,7 @@ template <class Tuning, class Words, class Peaks, class Items, class Out> struct
   };
 
   Words words;
-  Peaks peaks;
+  GroupMaxima peaks;
   Items items;
   Out out;
   i64 width, k, group_bits;
@@ -79,9 +79,9 @@ template <class Tuning, class Words, class Peaks, class Items, class Out> struct
     const i64 number = block_index();
     const Row<Words> row{words, number * width, static_cast<u32>(width)};
     Ranked own;
-    if constexpr (is_given<Peaks>) {
+    if constexpr (is_given<GroupMaxima>) {
       const u32 bits = group_bits, groups = ((row.size - 1) >> bits) + 1;
-      own = first_of(shared, Row<Peaks>{peaks, number * groups, groups});
+      own = first_of(shared, Row<GroupMaxima>{peaks, number * groups, groups});
       if (own.place < k) shared.group_starts[own.place] = (groups - own.candidate.to_end) << bits;
       sync_block();
       own = first_of(shared, Groups{row, shared.group_starts, static_cast<u32>(k) << bits, bits});

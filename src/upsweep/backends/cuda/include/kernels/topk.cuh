@@ -29,9 +29,9 @@ template <class Tuning, class Words, class Out> struct Topk {
     Word low, high;
     Count wanted, size;
   };
-  struct Tally {
+  struct Histogram {
     Count above, within;
-    UPSWEEP_FN Tally operator+(const Tally& other) const {
+    UPSWEEP_FN Histogram operator+(const Histogram& other) const {
       return {above + other.above, within + other.within};
     }
   };
@@ -44,7 +44,7 @@ template <class Tuning, class Words, class Out> struct Topk {
     u32 bins[radix];
     Bucket bucket;
     BlockScan<u32, threads> scan;
-    BlockScan<Tally, threads> block;
+    BlockScan<Histogram, threads> block;
   };
 
   Words words;
@@ -158,13 +158,13 @@ template <class Tuning, class Words, class Out> struct Topk {
         from_low += is_real && word >= bucket.low;
       });
     }
-    const Tally total = shared.block.reduce(Tally{above, from_low - above}, Sum{});
-    if (thread_index() == 0) global_pointer<Tally>(tallies_address)[block_index()] = total;
+    const Histogram total = shared.block.reduce(Histogram{above, from_low - above}, Sum{});
+    if (thread_index() == 0) global_pointer<Histogram>(tallies_address)[block_index()] = total;
   }
 
   UPSWEEP_FN void list_part(Shared& shared, const Part& part, const Bucket& bucket) const {
-    const Tally* const tallies = global_pointer<Tally>(tallies_address);
-    Tally before{};
+    const Histogram* const tallies = global_pointer<Histogram>(tallies_address);
+    Histogram before{};
     for (i64 block = part.row * parts + thread_index(); block < block_index(); block += threads) {
       before = before + tallies[block];
     }
@@ -172,13 +172,15 @@ template <class Tuning, class Words, class Out> struct Topk {
     if (lists_any(bucket, before, tallies[block_index()])) list(shared, part, bucket, before);
   }
 
-  UPSWEEP_FN static bool lists_any(const Bucket& bucket, const Tally& before, const Tally& own) {
+  UPSWEEP_FN static bool lists_any(const Bucket& bucket, const Histogram& before,
+                                   const Histogram& own) {
     const bool is_short = before.within < bucket.wanted;
     if (Tuning::last_only) return is_short && bucket.wanted <= before.within + own.within;
     return own.above > 0 || (is_short && own.within > 0);
   }
 
-  UPSWEEP_FN void list(Shared& shared, const Part& part, const Bucket& bucket, Tally before) const {
+  UPSWEEP_FN void list(Shared& shared, const Part& part, const Bucket& bucket,
+                       Histogram before) const {
     UPSWEEP_NO_UNROLL
     for (u32 start = 0; start < part.size; start += tile) {
       u32 above[items], within[items], of_warp = 0;
@@ -196,23 +198,23 @@ template <class Tuning, class Words, class Out> struct Topk {
         sync_block();
       }
 
-      Tally passed = before + unpacked(of_lower_warps);
+      Histogram passed = before + unpacked(of_lower_warps);
       const u32 first = start + warp_index() * (warp_size * items) + lane_index();
       UPSWEEP_UNROLL
       for (int j = 0; j < items; ++j) {
         if ((above[j] | within[j]) == 0) continue;
         list_item(part.row, part.first_rank + first + j * warp_size, bucket, passed, above[j],
                   within[j]);
-        passed = passed + tally_of(above[j], within[j]);
+        passed = passed + histogram_of(above[j], within[j]);
       }
       before = before + unpacked(of_tile);
     }
   }
 
   // `above` and `within` are the lanes of the warp whose words are so.
-  UPSWEEP_FN void list_item(i64 row, i64 rank, const Bucket& bucket, const Tally& passed, u32 above,
-                            u32 within) const {
-    const Tally before = passed + tally_of(above & lower_lanes(), within & lower_lanes());
+  UPSWEEP_FN void list_item(i64 row, i64 rank, const Bucket& bucket, const Histogram& passed,
+                            u32 above, u32 within) const {
+    const Histogram before = passed + histogram_of(above & lower_lanes(), within & lower_lanes());
     const bool is_above = above >> lane_index() & 1, is_within = within >> lane_index() & 1;
     if constexpr (Tuning::last_only) {
       if (is_within && before.within + 1 == bucket.wanted) out.store(row, {rank});
@@ -223,8 +225,8 @@ template <class Tuning, class Words, class Out> struct Topk {
     }
   }
 
-  UPSWEEP_FN static Tally unpacked(u32 counts) { return {counts >> 16, counts & 0xffff}; }
-  UPSWEEP_FN static Tally tally_of(u32 above, u32 within) {
+  UPSWEEP_FN static Histogram unpacked(u32 counts) { return {counts >> 16, counts & 0xffff}; }
+  UPSWEEP_FN static Histogram histogram_of(u32 above, u32 within) {
     return {static_cast<Count>(count_ones(above)), static_cast<Count>(count_ones(within))};
   }
 };
