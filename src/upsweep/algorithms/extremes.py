@@ -9,10 +9,10 @@ from upsweep.call.checks import index_dtype
 from upsweep.call.operand import Operand, converting
 from upsweep.call.results import output, parts_of, zeros
 from upsweep.compose.accumulator import accumulator
-from upsweep.compose.axes import Lanes
+from upsweep.compose.axes import Segmentation
 from upsweep.compose.comparison import comparison
 from upsweep.compose.order import Keys, keys_of, narrow_unsigned, precedes
-from upsweep.compose.segments import lanes_to_fold
+from upsweep.compose.segments import segmentation_for_scan
 from upsweep.expr import lambdas
 from upsweep.expr.items import RecordType, leaves_of
 from upsweep.expr.lambdas import flat, fused
@@ -93,27 +93,29 @@ def minmax(
     """
     call = Call("minmax", x, offsets, out=out, like=like, stream=stream)
     items = call.read(x, "x")
-    lanes = lanes_to_fold(call, items, axis, offsets)
+    segmentation = segmentation_for_scan(call, items, axis, offsets)
     keys = keys_of(call, items, "x", key, less)
     before = None if less is None else comparison(call, keys, less)
     by_value = keys is items and less is None and not isinstance(items.item, RecordType)
     if not by_value:
-        lanes.require_items("`x` is empty, so it has no least or greatest item")
+        segmentation.require_items("`x` is empty, so it has no least or greatest item")
     least, greatest = (
-        output(call, part, items.item, lanes.shape, lanes.live, name=f"out[{i}]")
+        output(call, part, items.item, segmentation.shape, segmentation.live, name=f"out[{i}]")
         for i, part in enumerate(parts_of(out, MinMax._fields))
     )
     if by_value:
         pair = RecordType((items.item, items.item), None)
         totals = accumulator(call, pair, (minimum, maximum), None, None)
-        source = totals.load(fused(_twice, lanes.of(items)))
+        source = totals.load(fused(_twice, segmentation.of(items)))
         writer = totals.store(access.zipped(least[0].view, greatest[0].view))
-        lanes.reduce(source, totals.operator, None, totals.identity, writer)
+        segmentation.reduce(source, totals.operator, None, totals.identity, writer)
     else:
-        ranks = [call.temporary(INT64, lanes.shape, lanes.live) for _ in range(2)]
-        _locate(lanes, keys, before, False, ranks[0].view)
-        _locate(lanes, keys, before, True, ranks[1].view)
-        found = access.zipped(*(lanes.at_ranks(lanes.of(items), part.view) for part in ranks))
+        ranks = [call.temporary(INT64, segmentation.shape, segmentation.live) for _ in range(2)]
+        _locate(segmentation, keys, before, False, ranks[0].view)
+        _locate(segmentation, keys, before, True, ranks[1].view)
+        found = access.zipped(
+            *(segmentation.at_ranks(segmentation.of(items), part.view) for part in ranks)
+        )
         writer = access.zipped(least[0].view, greatest[0].view)
         call.transform(found, writer, call.length(ranks[0]))
     return call.finish(MinMax(least[1], greatest[1]))
@@ -131,37 +133,41 @@ def _position(
     greatest: bool,
 ) -> Any:
     items = call.read(x, "x")
-    lanes = lanes_to_fold(call, items, axis, offsets)
+    segmentation = segmentation_for_scan(call, items, axis, offsets)
     keys = keys_of(call, items, "x", key, less)
     before = None if less is None else comparison(call, keys, less)
-    index = index_dtype(dtype, lanes.capacity)
-    target, result = output(call, out, index, lanes.shape, lanes.live)
-    _locate(lanes, keys, before, greatest, converting(target.view, INT64, index))
+    index = index_dtype(dtype, segmentation.capacity)
+    target, result = output(call, out, index, segmentation.shape, segmentation.live)
+    _locate(segmentation, keys, before, greatest, converting(target.view, INT64, index))
     return call.finish(result)
 
 
-def _locate(lanes: Lanes, keys: Operand, less: Function | None, greatest: bool, out: View) -> None:
+def _locate(
+    segmentation: Segmentation, keys: Operand, less: Function | None, greatest: bool, out: View
+) -> None:
     """With its position as its last bits, the first extreme is simply the least of the words."""
     if less:
-        _locate_by(lanes, keys, less, greatest, out)
+        _locate_by(segmentation, keys, less, greatest, out)
         return
     leaves = leaves_of(keys.item)
-    ranked = Keys(lanes.of(keys), leaves, (greatest,) * len(leaves))
+    ranked = Keys(segmentation.of(keys), leaves, (greatest,) * len(leaves))
     words = ranked.before(POSITIONS, keys.size).words(nan_first=not greatest)
     fields = words.form.fields
     least = lambdas.operator(_earlier, fields)
     least.commutative = True
     nothing = access.zipped(*(access.constant(~field.type(0)) for field in fields))
-    writer = lambdas.writer(_rank, lanes.ranking(out), fields, narrow_unsigned(keys.size))
-    lanes.reduce(words, least, None, nothing, writer)
+    writer = lambdas.writer(_rank, segmentation.ranking(out), fields, narrow_unsigned(keys.size))
+    segmentation.reduce(words, least, None, nothing, writer)
 
 
-def _locate_by(lanes: Lanes, keys: Operand, less: Function, greatest: bool, out: View) -> None:
-    ranked = access.zipped(lanes.ranks, lanes.of(keys))
+def _locate_by(
+    segmentation: Segmentation, keys: Operand, less: Function, greatest: bool, out: View
+) -> None:
+    ranked = access.zipped(segmentation.ranks, segmentation.of(keys))
     fields = ranked.form.fields
     nothing = access.zipped(access.constant(np.int64(-1)), zeros(keys.item))
     best = lambdas.operator(_better, fields, less, greatest)
-    lanes.reduce(ranked, best, None, nothing, lambdas.writer(_first_field, out, fields))
+    segmentation.reduce(ranked, best, None, nothing, lambdas.writer(_first_field, out, fields))
 
 
 def _better(left: Any, right: Any, less: Any, greatest: bool) -> Any:

@@ -15,7 +15,7 @@ from upsweep.call.operand import (
 )
 from upsweep.call.results import is_unsafe, output, refuse_lost_gradient
 from upsweep.call.scalars import uniform
-from upsweep.compose.axes import Lanes, along, checked_axis
+from upsweep.compose.axes import Segmentation, along, checked_axis
 from upsweep.compose.conditions import flags_of, only_where, read_mask
 from upsweep.compose.order import narrowed
 from upsweep.expr import lambdas
@@ -101,10 +101,10 @@ def take_along_axis(
             for s, name in ((items, "x"), (picks, "indices"))
         )
     picks.live = call.shortest(items, picks) if axis else call.downstream(picks.live, items)
-    lanes, wanted = along(call, items, axis), along(call, picks, axis)
+    segmentation, wanted = along(call, items, axis), along(call, picks, axis)
     fault = call.fault(IndexError, _message(picks.item))
-    ranks = fused(_checked, wanted.of(picks), lanes.width, *fault)
-    source = lanes.at_ranks(lanes.of(items), ranks, wanted.numbers)
+    ranks = fused(_checked, wanted.of(picks), segmentation.width, *fault)
+    source = segmentation.at_ranks(segmentation.of(items), ranks, wanted.numbers)
     target, result = output(call, out, items.item, picks.shape, picks.live)
     call.transform(source, wanted.of(target), wanted.length)
     return call.finish(result)
@@ -132,7 +132,7 @@ def masked_scatter(target: Any, mask: Any, source: Any, *, stream: StreamLike | 
         flags, items = call.stash(flags), call.stash(items)
         call.raise_host_errors()
 
-    supply, length = Lanes(call, items, None), call.length(flags)
+    supply, length = Segmentation(call, items, None), call.length(flags)
     if not length.capacity:
         return call.finish(target)
     needed = stored(call.scratch(INT64))
@@ -150,7 +150,7 @@ def masked_scatter(target: Any, mask: Any, source: Any, *, stream: StreamLike | 
     return call.finish(target)
 
 
-def _placing(target: View, position: Fields, source: View, supply: Lanes) -> View:
+def _placing(target: View, position: Fields, source: View, supply: Segmentation) -> View:
     """A writer that takes, as its i-th item, the position to which `source[i]` goes."""
     if not supply.width_is_live:
         return lambdas.writer(_placed, access.scattered(target), position, source, True)
@@ -163,7 +163,7 @@ def _placed(position: Any, item: Any, supplied: Any) -> Any:
     return np.where(supplied, cast(position, INT64), -1), item
 
 
-def _check_supply(call: Call, needed: View, supply: Lanes) -> None:
+def _check_supply(call: Call, needed: View, supply: Segmentation) -> None:
     call.verify(fused(_enough, needed, supply.width, *call.fault(ValueError, _SHORT_SOURCE)))
 
 

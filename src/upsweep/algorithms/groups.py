@@ -11,10 +11,10 @@ from upsweep.call.call import Call
 from upsweep.call.checks import as_flag, kind_of
 from upsweep.call.operand import DeviceSize, Operand, rows_at
 from upsweep.call.results import KeysValues
-from upsweep.compose.axes import Lanes
+from upsweep.compose.axes import Segmentation
 from upsweep.compose.conditions import equality
 from upsweep.compose.order import narrow_unsigned, narrowed
-from upsweep.compose.segmented_sort import sort_lanes, vetted
+from upsweep.compose.segmented_sort import sort_segmented, vetted
 from upsweep.expr.items import ItemType, leaves_of
 from upsweep.expr.operators import add
 from upsweep.expr.templates import template
@@ -50,7 +50,7 @@ def group_reduce(
         moved = Operand(rows_at(items, order, row_shape), items.item, items.shape, items.live)
     else:
         moved = call.temporary(items.item, items.shape, items.live)
-        ordered = in_order(Lanes(call, labels, 0), items.view, moved.view)
+        ordered = in_order(Segmentation(call, labels, 0), items.view, moved.view)
     return total_each_run(call, Runs(ordered, same), moved, op, dtype, size, fill_value, out)
 
 
@@ -73,18 +73,22 @@ def flattened(call: Call, x: Operand) -> Operand:
     return Operand(x.view, x.item, (x.size,), live)
 
 
-def in_order(lanes: Lanes, values: View | None = None, out_values: View | None = None) -> Operand:
+def in_order(
+    segmentation: Segmentation, values: View | None = None, out_values: View | None = None
+) -> Operand:
     """A sorted copy, lane after lane."""
-    x = lanes.x
-    ordered = lanes.call.temporary(x.item, (x.size,), x.live if len(x.shape) == 1 else None)
-    sort_lanes(lanes, x, (False,) * len(leaves_of(x.item)), ordered.view, values, out_values)
+    x = segmentation.x
+    ordered = segmentation.call.temporary(x.item, (x.size,), x.live if len(x.shape) == 1 else None)
+    sort_segmented(
+        segmentation, x, (False,) * len(leaves_of(x.item)), ordered.view, values, out_values
+    )
     return ordered
 
 
 def with_order(call: Call, x: Operand) -> tuple[Operand, View]:
     """A sorted copy of a 1-d sequence, and where each item came from."""
     order = call.temporary(narrow_unsigned(x.size), x.shape).view
-    ordered = in_order(Lanes(call, x, 0), narrowed(POSITIONS, x.size), order)
+    ordered = in_order(Segmentation(call, x, 0), narrowed(POSITIONS, x.size), order)
     return ordered, vetted(call, order, x.size)
 
 

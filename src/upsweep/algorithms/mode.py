@@ -9,7 +9,7 @@ from upsweep.algorithms.runs import Runs
 from upsweep.call.call import Call
 from upsweep.call.operand import Operand, everywhere, stored
 from upsweep.call.results import ValuesIndices, output, parts_of, zeros
-from upsweep.compose.axes import Lanes, along
+from upsweep.compose.axes import Segmentation, along
 from upsweep.compose.counting import CountingTable, routes
 from upsweep.compose.order import narrow_unsigned, narrowed
 from upsweep.expr import lambdas
@@ -39,42 +39,44 @@ def mode(
     """
     call = Call("mode", x, out=out, like=like, stream=stream)
     items = orderable(call.read(x, "x"), "x")
-    lanes = along(call, items, axis)
-    lanes.require_items("`x` is empty along the axis, so it has no mode")
+    segmentation = along(call, items, axis)
+    segmentation.require_items("`x` is empty along the axis, so it has no mode")
     out_values, out_indices = parts_of(out, ValuesIndices._fields)
-    shape, live = lanes.shape, lanes.live
+    shape, live = segmentation.shape, segmentation.live
     values, found = output(call, out_values, items.item, shape, live, name="out[0]")
     indices, places = output(call, out_indices, INT64, shape, live, name="out[1]")
     if items.size:
         writer = access.zipped(values.view, indices.view)
         tally, rest = routes(call, items) if len(items.shape) == 1 else (None, items)
         if rest:
-            _longest_run(lanes if rest is items else Lanes(call, rest, 0), writer, values)
+            _longest_run(
+                segmentation if rest is items else Segmentation(call, rest, 0), writer, values
+            )
         if tally:
             _fullest_bin(call, tally, writer)
     return call.finish(ValuesIndices(found, places))
 
 
-def _longest_run(lanes: Lanes, out: View, results: Operand) -> None:
+def _longest_run(segmentation: Segmentation, out: View, results: Operand) -> None:
     """Sort each lane, scan for where each run starts, and reduce to the end of the longest."""
-    call, size = lanes.call, lanes.length.capacity
+    call, size = segmentation.call, segmentation.length.capacity
     dtype = narrow_unsigned(size)
     order, starts = (call.temporary(dtype, (size,)).view for _ in range(2))
-    ordered = in_order(lanes, narrowed(lanes.ranks, size), order)
+    ordered = in_order(segmentation, narrowed(segmentation.ranks, size), order)
     heads = Runs(ordered, sameness(ordered.item, False)).heads
     marks = fused(_position_if, heads, POSITIONS, dtype)
-    call.backend.scan(marks, maximum.function(dtype), None, False, starts, lanes.length)
+    call.backend.scan(marks, maximum.function(dtype), None, False, starts, segmentation.length)
 
-    runs = fused(_run_so_far, starts, POSITIONS, lanes.ranks)
-    top_few, width = call.backend.top_few, lanes.capacity
-    if top_few and width in _PICKED_WIDTHS and lanes.length.live is None:
+    runs = fused(_run_so_far, starts, POSITIONS, segmentation.ranks)
+    top_few, width = call.backend.top_few, segmentation.capacity
+    if top_few and width in _PICKED_WIDTHS and segmentation.length.live is None:
         found = _ending(ordered, order, runs)
         writer = lambdas.writer(_but_rank, out, (*found.form.fields, INT64))
-        top_few(fused(_length_of, runs), found, lanes.count, width, 1, writer)
+        top_few(fused(_length_of, runs), found, segmentation.count, width, 1, writer)
         return
     pair = RecordType((dtype, dtype), None)
-    best = call.temporary(pair, lanes.shape).view
-    lanes.reduce(runs, _most(best.form.fields), None, zeros(pair), best)
+    best = call.temporary(pair, segmentation.shape).view
+    segmentation.reduce(runs, _most(best.form.fields), None, zeros(pair), best)
     call.transform(_ending(ordered, order, best), out, call.length(results))
 
 

@@ -15,11 +15,11 @@ from upsweep.call.operand import (
     previous,
 )
 from upsweep.call.results import output
-from upsweep.compose.axes import Lanes
+from upsweep.compose.axes import Segmentation
 from upsweep.compose.comparison import comparison
 from upsweep.compose.conditions import equality, flags_of
 from upsweep.compose.order import Keys, directions, keys_of, precedes
-from upsweep.compose.segments import lanes_to_fold
+from upsweep.compose.segments import segmentation_for_scan
 from upsweep.expr import lambdas
 from upsweep.expr.items import leaves_of
 from upsweep.expr.lambdas import fused
@@ -107,7 +107,7 @@ def find(
     """
     call = Call("find", x, where, offsets, out=out, like=like, stream=stream)
     flags = flags_of(call, call.read(x, "x"), where)
-    return _first(lanes_to_fold(call, flags, axis, offsets), dtype, out)
+    return _first(segmentation_for_scan(call, flags, axis, offsets), dtype, out)
 
 
 def equal(
@@ -127,7 +127,7 @@ def equal(
     differences = _differences(call, first, second)
     target, result = output(call, out, BOOL, ())
     writer = lambdas.writer(_no_difference, target.view, (BOOL,), *lengths)
-    _reduce(Lanes(call, differences, None), logical_or, BOOL, writer)
+    _reduce(Segmentation(call, differences, None), logical_or, BOOL, writer)
     return call.finish(result)
 
 
@@ -149,7 +149,7 @@ def mismatch(
     first, second = call.read(a, "a"), call.read(b, "b")
     if len(first.shape) != len(second.shape) or first.shape[1:] != second.shape[1:]:
         raise ValueError(f"`a` has shape {first.shape}, but `b` has shape {second.shape}")
-    return _first(Lanes(call, _differences(call, first, second), None), dtype, out)
+    return _first(Segmentation(call, _differences(call, first, second), None), dtype, out)
 
 
 def is_sorted(
@@ -168,9 +168,9 @@ def is_sorted(
     array(True)
     """
     call = Call("is_sorted", x, out=out, like=like, stream=stream)
-    lanes = Lanes(call, _out_of_order(call, x, key, less, descending), None)
+    segmentation = Segmentation(call, _out_of_order(call, x, key, less, descending), None)
     target, result = output(call, out, BOOL, ())
-    _reduce(lanes, logical_or, BOOL, lambdas.writer(np.logical_not, target.view, (BOOL,)))
+    _reduce(segmentation, logical_or, BOOL, lambdas.writer(np.logical_not, target.view, (BOOL,)))
     return call.finish(result)
 
 
@@ -191,24 +191,28 @@ def is_sorted_until(
     array(3)
     """
     call = Call("is_sorted_until", x, out=out, like=like, stream=stream)
-    return _first(Lanes(call, _out_of_order(call, x, key, less, descending), None), dtype, out)
+    return _first(
+        Segmentation(call, _out_of_order(call, x, key, less, descending), None), dtype, out
+    )
 
 
 def _total(
     call: Call, x: Any, where: Any, axis: Any, offsets: Any, out: Any, op: Operator, dtype: DType
 ) -> Any:
-    lanes = lanes_to_fold(call, flags_of(call, call.read(x, "x"), where), axis, offsets)
-    target, result = output(call, out, dtype, lanes.shape, lanes.live)
-    _reduce(lanes, op, dtype, target.view)
+    segmentation = segmentation_for_scan(
+        call, flags_of(call, call.read(x, "x"), where), axis, offsets
+    )
+    target, result = output(call, out, dtype, segmentation.shape, segmentation.live)
+    _reduce(segmentation, op, dtype, target.view)
     return call.finish(result)
 
 
-def _reduce(flags: Lanes, op: Operator, dtype: DType, out: View) -> None:
+def _reduce(flags: Segmentation, op: Operator, dtype: DType, out: View) -> None:
     source = converted(flags.of(flags.x), BOOL, dtype)
     flags.reduce(source, op.function(dtype), None, access.constant(op.identity(dtype)), out)
 
 
-def _first(flags: Lanes, dtype: Any, out: Any) -> Any:
+def _first(flags: Segmentation, dtype: Any, out: Any) -> Any:
     index = index_dtype(dtype, flags.capacity + 1)
     target, result = output(flags.call, out, index, flags.shape, flags.live)
     never = access.constant(minimum.identity(INT64))

@@ -6,7 +6,7 @@ from upsweep.call.call import Call
 from upsweep.call.plain import plain
 from upsweep.call.results import output
 from upsweep.compose.accumulator import accumulator, builtin_accumulator
-from upsweep.compose.segments import lanes_to_fold
+from upsweep.compose.segments import segmentation_for_scan
 from upsweep.expr.operators import add, builtin
 from upsweep.memory.streams import StreamLike
 
@@ -43,12 +43,12 @@ def reduce(
         return result
     call = Call("reduce", x, init, offsets, out=out, like=like, stream=stream)
     items = call.read(x, "x")
-    lanes = lanes_to_fold(call, items, axis, offsets)
-    totals = accumulator(call, items.item, op, init, dtype, lanes.shape)
+    segmentation = segmentation_for_scan(call, items, axis, offsets)
+    totals = accumulator(call, items.item, op, init, dtype, segmentation.shape)
     empty = totals.init or totals.identity
     if empty is None:
-        lanes.require_items("an empty reduction with a custom operator needs `init`")
-    target, result = output(call, out, totals.item, lanes.shape, lanes.live)
-    source = totals.load(lanes.of(items))
-    lanes.reduce(source, totals.operator, totals.init, empty, totals.store(target.view))
+        segmentation.require_items("an empty reduction with a custom operator needs `init`")
+    target, result = output(call, out, totals.item, segmentation.shape, segmentation.live)
+    source = totals.load(segmentation.of(items))
+    segmentation.reduce(source, totals.operator, totals.init, empty, totals.store(target.view))
     return call.finish(result)

@@ -21,7 +21,7 @@ from upsweep.call.operand import (
 )
 from upsweep.call.results import KeysValues, output, parts_of
 from upsweep.compose.accumulator import Accumulator, accumulator
-from upsweep.compose.axes import Lanes, scan_runs
+from upsweep.compose.axes import Segmentation, scan_runs
 from upsweep.compose.conditions import equality, predicate
 from upsweep.compose.dynamic_output import DynamicOutput
 from upsweep.compose.order import narrow_unsigned, narrowed
@@ -230,12 +230,16 @@ def _scan(
     target: Operand,
     exclusive: bool = False,
 ) -> None:
-    lanes = Lanes(call, items, 0)
-    if lanes.length.capacity:
-        heads = runs.heads if lanes.single else access.gathered(runs.heads, lanes.ranks)
-        source, writer = totals.load(lanes.of(items)), totals.store(lanes.of(target))
-        start = start and lanes.each(start)
-        scan_runs(call, heads, source, totals.operator, start, writer, lanes.length, exclusive)
+    segmentation = Segmentation(call, items, 0)
+    if segmentation.length.capacity:
+        heads = (
+            runs.heads if segmentation.single else access.gathered(runs.heads, segmentation.ranks)
+        )
+        source, writer = totals.load(segmentation.of(items)), totals.store(segmentation.of(target))
+        start = start and segmentation.each(start)
+        scan_runs(
+            call, heads, source, totals.operator, start, writer, segmentation.length, exclusive
+        )
 
 
 def reduce_by_key(

@@ -8,7 +8,7 @@ from upsweep.call.plain import plain
 from upsweep.call.results import output
 from upsweep.compose.accumulator import accumulator, builtin_accumulator
 from upsweep.compose.axes import required_axis
-from upsweep.compose.segments import lanes_to_fold
+from upsweep.compose.segments import segmentation_for_scan
 from upsweep.expr.operators import add, builtin
 from upsweep.ir.segments import ScanMode
 from upsweep.memory.streams import StreamLike
@@ -56,13 +56,13 @@ def scan(
         axis = required_axis(call, axis)
     elif type(axis) is int and axis == -1:  # the default, which for segments is the first axis
         axis = 0
-    lanes = lanes_to_fold(call, items, axis, offsets)
+    segmentation = segmentation_for_scan(call, items, axis, offsets)
     exclusive, reverse = as_flag(exclusive, "exclusive"), as_flag(reverse, "reverse")
-    totals = accumulator(call, items.item, op, init, dtype, lanes.shape)
+    totals = accumulator(call, items.item, op, init, dtype, segmentation.shape)
     start = totals.start("an exclusive scan") if exclusive else totals.init
-    in_place = items.view.buffers if items.columns and lanes.single else ()
+    in_place = items.view.buffers if items.columns and segmentation.single else ()
     target, result = output(call, out, totals.item, items.shape, items.live, in_place=in_place)
-    source, writer = totals.load(lanes.of(items)), totals.store(lanes.of(target))
+    source, writer = totals.load(segmentation.of(items)), totals.store(segmentation.of(target))
     mode = ScanMode.EXCLUSIVE if exclusive else ScanMode.INCLUSIVE
-    lanes.scan(source, totals.operator, start, mode, writer, reverse)
+    segmentation.scan(source, totals.operator, start, mode, writer, reverse)
     return call.finish(result)

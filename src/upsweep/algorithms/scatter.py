@@ -25,10 +25,11 @@ from upsweep.call.operand import (
 from upsweep.call.results import refuse_lost_gradient
 from upsweep.call.scalars import uniform
 from upsweep.compose.accumulator import Accumulator, serial_accumulator
-from upsweep.compose.axes import Lanes, scan_runs
+from upsweep.compose.axes import Segmentation, scan_runs
 from upsweep.compose.conditions import equality, flags_of
 from upsweep.compose.order import narrow_unsigned, narrowed
 from upsweep.compose.rows import from_lasts, scan_rows
+from upsweep.compose.segmented_sort import vetted
 from upsweep.expr import lambdas
 from upsweep.expr.items import ItemType, RecordType, leaves_of
 from upsweep.expr.lambdas import fused
@@ -211,7 +212,7 @@ def _sorted(call: Call, places: Operand, count: int, payload: View) -> tuple[Run
     places, dtype = flattened(call, places), narrow_unsigned(count + 1)
     keys = Operand(fused(_key, places.view, count, dtype), dtype, places.shape, places.live)
     moved = call.temporary(RecordType(payload.form.fields, None), places.shape).view
-    runs = Runs(in_order(Lanes(call, keys, 0), payload, moved), equality(dtype, dtype))
+    runs = Runs(in_order(Segmentation(call, keys, 0), payload, moved), equality(dtype, dtype))
     call.raise_host_errors()
     return runs, moved
 
@@ -317,7 +318,8 @@ def _sorted_rows(
         picks = access.gathered(picks, fused(_if_wanted, places.view, POSITIONS))
         numbers = fused(cast, picks, INT32 if source.shape[0] <= 2**31 else INT64)
     runs, order = _sorted(call, places, count, numbers)
-    return runs, totals.load(rows_at(source, fused(cast, order, INT64), (width,)), source.item)
+    order = vetted(call, order, source.size // width)
+    return runs, totals.load(rows_at(source, order, (width,)), source.item)
 
 
 def _segments(call: Call, runs: Runs, count: int) -> tuple[View, Segments]:

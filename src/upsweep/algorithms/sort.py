@@ -19,8 +19,8 @@ from upsweep.call.results import KeysValues, output, parts_of
 from upsweep.compose.axes import checked_axis
 from upsweep.compose.comparison import ordering
 from upsweep.compose.order import keys_of
-from upsweep.compose.segmented_sort import sort_lanes, vetted
-from upsweep.compose.segments import lanes_of
+from upsweep.compose.segmented_sort import sort_segmented, vetted
+from upsweep.compose.segments import segmentation_of
 from upsweep.ir import access
 from upsweep.ir.access import POSITIONS
 from upsweep.ir.dtypes import INT64
@@ -59,14 +59,16 @@ def sort(
         return result
     call = Call("sort", x, offsets, out=out, like=like, stream=stream)
     items = call.read(x, "x")
-    lanes = lanes_of(call, items, axis, offsets)
+    segmentation = segmentation_of(call, items, axis, offsets)
     keys = keys_of(call, items, "x", key, less)
     order = ordering(call, keys, less, descending)
     target, result = output(call, out, items.item, items.shape, items.live)
     if keys is items:
-        sort_lanes(lanes, keys, order, lanes.of(target), None, None)
+        sort_segmented(segmentation, keys, order, segmentation.of(target), None, None)
     else:
-        sort_lanes(lanes, keys, order, None, lanes.of(items), lanes.of(target))
+        sort_segmented(
+            segmentation, keys, order, None, segmentation.of(items), segmentation.of(target)
+        )
     return call.finish(result)
 
 
@@ -95,12 +97,19 @@ def argsort(
         return result
     call = Call("argsort", x, offsets, out=out, like=like, stream=stream)
     items = call.read(x, "x")
-    lanes = lanes_of(call, items, axis, offsets)
+    segmentation = segmentation_of(call, items, axis, offsets)
     keys = keys_of(call, items, "x", key, less)
     order = ordering(call, keys, less, descending)
-    index = index_dtype(dtype, lanes.capacity)
+    index = index_dtype(dtype, segmentation.capacity)
     target, result = output(call, out, index, items.shape, items.live)
-    sort_lanes(lanes, keys, order, None, converted(lanes.ranks, INT64, index), lanes.of(target))
+    sort_segmented(
+        segmentation,
+        keys,
+        order,
+        None,
+        converted(segmentation.ranks, INT64, index),
+        segmentation.of(target),
+    )
     return call.finish(result)
 
 
@@ -130,7 +139,7 @@ def sort_by_key(
         payload = _in_every_lane(payload, items.shape, checked_axis(axis, len(items.shape)))
     row_shape = row_shape_of(payload, "values", items, "keys")
     items.live = payload.live = live = call.shortest(items, payload)
-    lanes = lanes_of(call, items, axis, offsets, "keys")
+    segmentation = segmentation_of(call, items, axis, offsets, "keys")
     by = keys_of(call, items, "keys", key, less)
     order = ordering(call, by, less, descending)
     out_keys, out_values = parts_of(out, KeysValues._fields)
@@ -141,12 +150,14 @@ def sort_by_key(
         permutation = call.temporary(INT64, items.shape).view
         moved, destination = POSITIONS, permutation
     else:
-        moved, destination = lanes.of(payload), lanes.of(target)
+        moved, destination = segmentation.of(payload), segmentation.of(target)
     if by is items:
-        sort_lanes(lanes, by, order, lanes.of(key_target), moved, destination)
+        sort_segmented(segmentation, by, order, segmentation.of(key_target), moved, destination)
     else:
-        destination = access.zipped(lanes.of(key_target), destination)
-        sort_lanes(lanes, by, order, None, access.zipped(lanes.of(items), moved), destination)
+        destination = access.zipped(segmentation.of(key_target), destination)
+        sort_segmented(
+            segmentation, by, order, None, access.zipped(segmentation.of(items), moved), destination
+        )
     if row_shape:
         rows = rows_at(payload, vetted(call, permutation, items.size), row_shape)
         call.transform(rows, target.view, call.length(payload))

@@ -23,12 +23,12 @@ from upsweep.call.operand import (
     remainder,
 )
 from upsweep.call.results import ValuesIndices, output, parts_of
-from upsweep.compose.axes import Lanes, along
+from upsweep.compose.axes import Segmentation, along
 from upsweep.compose.conditions import only_where
 from upsweep.compose.order import Keys
 from upsweep.compose.rows import ends_of
-from upsweep.compose.segmented_sort import sort_lanes
-from upsweep.compose.segments import lanes_of
+from upsweep.compose.segmented_sort import sort_segmented
+from upsweep.compose.segments import segmentation_of
 from upsweep.expr.items import RecordType, leaves_of
 from upsweep.expr.lambdas import fused
 from upsweep.expr.templates import check
@@ -71,19 +71,19 @@ def topk(
     items, k = call.read(x, "x"), as_count(k, "k")
     flags = per_leaf(largest, items.item, "largest")
     inverted = tuple(not as_flag(flag, "largest") for flag in flags)
-    lanes = lanes_of(call, items, axis, offsets)
-    index = index_dtype(dtype, lanes.capacity)
+    segmentation = segmentation_of(call, items, axis, offsets)
+    index = index_dtype(dtype, segmentation.capacity)
     if offsets is not None:
-        return _of_segments(lanes, k, inverted, index, out)
-    if k > lanes.capacity:
-        raise ValueError(_NO_SUCH_ITEM.format(value=k, bound=lanes.capacity))
-    rows, live = _rows_of(lanes, inverted), items.live
-    if live and not lanes.axis:
+        return _of_segments(segmentation, k, inverted, index, out)
+    if k > segmentation.capacity:
+        raise ValueError(_NO_SUCH_ITEM.format(value=k, bound=segmentation.capacity))
+    rows, live = _rows_of(segmentation, inverted), items.live
+    if live and not segmentation.axis:
         live = call.live_from(fused(capped, state_of(live), k))
-    shape = (*lanes.shape[: lanes.axis], k, *lanes.shape[lanes.axis :])
-    target, result = _outputs(lanes, out, index, shape, live)
+    shape = (*segmentation.shape[: segmentation.axis], k, *segmentation.shape[segmentation.axis :])
+    target, result = _outputs(segmentation, out, index, shape, live)
     if target.size:
-        _write_first(rows, k, Lanes(call, target, lanes.axis).of(target))
+        _write_first(rows, k, Segmentation(call, target, segmentation.axis).of(target))
     return call.finish(result)
 
 
@@ -104,19 +104,21 @@ def kth(
     """
     call = Call("kth", x, out=out, like=like, stream=stream)
     items, k = call.read(x, "x"), as_integer(k, "k")
-    lanes = along(call, items, axis)
-    if not -lanes.capacity <= k < lanes.capacity:
-        raise ValueError(_NO_SUCH_ITEM.format(value=k, bound=lanes.capacity))
-    rows = _rows_of(lanes, (True,) * len(leaves_of(items.item)))
-    if lanes.width_is_live:
-        call.verify(fused(_check_rank, k, lanes.width, *call.fault(ValueError, _NO_SUCH_ITEM)))
+    segmentation = along(call, items, axis)
+    if not -segmentation.capacity <= k < segmentation.capacity:
+        raise ValueError(_NO_SUCH_ITEM.format(value=k, bound=segmentation.capacity))
+    rows = _rows_of(segmentation, (True,) * len(leaves_of(items.item)))
+    if segmentation.width_is_live:
+        call.verify(
+            fused(_check_rank, k, segmentation.width, *call.fault(ValueError, _NO_SUCH_ITEM))
+        )
     elif k < 0:
-        k += lanes.capacity
-    index = index_dtype(dtype, lanes.capacity)
-    target, result = _outputs(lanes, out, index, lanes.shape, lanes.live)
+        k += segmentation.capacity
+    index = index_dtype(dtype, segmentation.capacity)
+    target, result = _outputs(segmentation, out, index, segmentation.shape, segmentation.live)
     if target.size:
         if k < 0:  # from an end that only the device knows
-            ranks = rows.at(rows.sorted_ranks(), fused(_from_end, k, lanes.width), 1)
+            ranks = rows.at(rows.sorted_ranks(), fused(_from_end, k, segmentation.width), 1)
         elif rows.can_select:
             ranks = rows.select(k + 1, last_only=True)
         else:
@@ -128,7 +130,7 @@ def kth(
 
 @dataclass(slots=True)
 class _Rows:
-    """Lanes of one width, end to end."""
+    """Segmentation of one width, end to end."""
 
     call: Call
     items: View
@@ -153,8 +155,10 @@ class _Rows:
 
     def sort(self, values: View | None, out: View) -> None:
         """Move the values, or else the ranks, as the words fall."""
-        lanes = Lanes(self.call, Operand(POSITIONS, INT64, (self.count, self.width)), -1)
-        _sort_by_words(lanes, self.words, values or lanes.ranks, out)
+        segmentation = Segmentation(
+            self.call, Operand(POSITIONS, INT64, (self.count, self.width)), -1
+        )
+        _sort_by_words(segmentation, self.words, values or segmentation.ranks, out)
 
     def sorted_ranks(self) -> View:
         ranks = self.call.temporary(INT64, (self.count * self.width,)).view
@@ -207,17 +211,17 @@ def _write_first(rows: _Rows, k: int, out: View) -> None:
 
 
 def _of_segments(
-    lanes: Lanes, k: int, inverted: tuple[bool, ...], index: DType, out: Any
+    segmentation: Segmentation, k: int, inverted: tuple[bool, ...], index: DType, out: Any
 ) -> ValuesIndices:
     """By the sort of segments, which is balanced for any mix of lengths."""
-    call, x, segments = lanes.call, lanes.x, lanes.segments
+    call, x, segments = segmentation.call, segmentation.x, segmentation.segments
     if index.kind == "u":
         raise TypeError(f"`dtype` is {index}, which cannot hold the -1 that pads a short segment")
     words = _words_of(x.view, x, inverted)
-    target, result = _outputs(lanes, out, index, (segments.count, k), lanes.live)
+    target, result = _outputs(segmentation, out, index, (segments.count, k), segmentation.live)
     if target.size:
         order = call.temporary(INT64, x.shape).view
-        _sort_by_words(lanes, words, lanes.ranks, order)
+        _sort_by_words(segmentation, words, segmentation.ranks, order)
         limits = access.zipped(segments.bounds, ends_of(segments))
         places = fused(_place, access.gathered(limits, fused(quotient, POSITIONS, k)), POSITIONS, k)
         ranks = fused(_unless_none, access.gathered(order, places), places, x.size)
@@ -226,12 +230,12 @@ def _of_segments(
     return call.finish(result)
 
 
-def _sort_by_words(lanes: Lanes, words: View, values: View, out: View) -> None:
+def _sort_by_words(segmentation: Segmentation, words: View, values: View, out: View) -> None:
     fields = words.form.fields
     keys = Operand(
-        words, fields[0] if len(fields) == 1 else RecordType(fields, None), lanes.x.shape
+        words, fields[0] if len(fields) == 1 else RecordType(fields, None), segmentation.x.shape
     )
-    sort_lanes(lanes, keys, (True,) * len(fields), None, values, out)
+    sort_segmented(segmentation, keys, (True,) * len(fields), None, values, out)
 
 
 def _words_of(view: View, x: Operand, inverted: tuple[bool, ...]) -> View:
@@ -245,25 +249,25 @@ def _words_of(view: View, x: Operand, inverted: tuple[bool, ...]) -> View:
     return Keys(view, leaves, inverted).words()
 
 
-def _rows_of(lanes: Lanes, inverted: tuple[bool, ...]) -> _Rows:
-    call, x, live = lanes.call, lanes.x, lanes.length.live
+def _rows_of(segmentation: Segmentation, inverted: tuple[bool, ...]) -> _Rows:
+    call, x, live = segmentation.call, segmentation.x, segmentation.length.live
     if live is None:
-        items = lanes.of(x)
+        items = segmentation.of(x)
         words = _words_of(items, x, inverted)
     else:
         is_live = fused(np.less, POSITIONS, everywhere(live))
         places = Operand(only_where(is_live, POSITIONS), INT64, x.shape)
-        in_order = Lanes(call, places, lanes.axis).of(places)
+        in_order = Segmentation(call, places, segmentation.axis).of(places)
         items = access.gathered(x.view, in_order)
         words = access.gathered(_words_of(x.view, x, inverted), in_order)
-    return _Rows(call, items, words, lanes.count, lanes.capacity)
+    return _Rows(call, items, words, segmentation.count, segmentation.capacity)
 
 
 def _outputs(
-    lanes: Lanes, out: Any, index: DType, shape: Shape, live: DeviceSize | None
+    segmentation: Segmentation, out: Any, index: DType, shape: Shape, live: DeviceSize | None
 ) -> tuple[Operand, ValuesIndices]:
     """A writer of `(item, int64)` over the whole capacity, and what to return."""
-    call, item = lanes.call, lanes.x.item
+    call, item = segmentation.call, segmentation.x.item
     out_values, out_indices = parts_of(out, ValuesIndices._fields)
     values, found = output(call, out_values, item, shape, live, name="out[0]")
     indices, places = output(call, out_indices, index, shape, live, name="out[1]")

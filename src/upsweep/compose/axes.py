@@ -31,7 +31,7 @@ from upsweep.ir.dtypes import BOOL, INT64
 from upsweep.ir.segments import ScanMode, Segments
 
 
-class Lanes:
+class Segmentation:
     """The 1-d slices of a sequence along an axis; with `axis=None`, all of it as one.
 
     A 0-d sequence is one lane of one item.
@@ -132,7 +132,7 @@ class Lanes:
         return access.gathered(view, ranks)
 
     def require_items(self, message: str) -> None:
-        """Refuse empty lanes, now or when the device finds one."""
+        """Refuse empty segmentation, now or when the device finds one."""
         if self.count and not self.capacity:
             raise ValueError(message)
         if self.width_is_live:
@@ -209,8 +209,8 @@ def required_axis(call: Call, axis: Any) -> Any:
     return axis
 
 
-def along(call: Call, x: Operand, axis: Any) -> Lanes:
-    return Lanes(call, x, required_axis(call, axis))
+def along(call: Call, x: Operand, axis: Any) -> Segmentation:
+    return Segmentation(call, x, required_axis(call, axis))
 
 
 def scan_runs(

@@ -17,7 +17,7 @@ from upsweep.call.operand import (
     record,
     stored,
 )
-from upsweep.compose.axes import Lanes
+from upsweep.compose.axes import Segmentation
 from upsweep.compose.counting import CountingTable, routes
 from upsweep.compose.order import narrow_unsigned, narrowed
 from upsweep.expr import lambdas
@@ -125,7 +125,7 @@ class _Sorted:
         if stable:
             self._keys, self._order = with_order(call, x)
         else:
-            self._keys = in_order(Lanes(call, x, 0))
+            self._keys = in_order(Segmentation(call, x, 0))
         self._heads = Runs(self._keys, sameness(x.item, equal_nan)).heads
         self._starts, self.total = _listed(call, self._heads, self._length)
 
@@ -196,7 +196,7 @@ def _nans(call: Call, x: Operand) -> Operand:
     """NaN for each row that holds one, and so equals no other, and zero for the rest."""
     flags = call.temporary(BOOL, x.shape[:1]).view
     unequal = fused(_differs_from_itself, x.view, sameness(x.item, False))
-    Lanes(call, x, 1).reduce(unequal, logical_or.function(BOOL), None, None, flags)
+    Segmentation(call, x, 1).reduce(unequal, logical_or.function(BOOL), None, None, flags)
     return Operand(fused(_nan_if, flags, FLOAT32), FLOAT32, x.shape[:1])
 
 

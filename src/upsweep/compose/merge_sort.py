@@ -3,7 +3,7 @@
 from typing import Any
 
 from upsweep.call.operand import converted, converting
-from upsweep.compose.axes import Lanes
+from upsweep.compose.axes import Segmentation
 from upsweep.compose.order import narrowed
 from upsweep.expr import lambdas
 from upsweep.expr.lambdas import flat
@@ -16,18 +16,18 @@ _WIDEST_CARRIED = 8  # bytes of values; wider ones are fetched by position at th
 
 
 def merge_sort(
-    lanes: Lanes,
+    segmentation: Segmentation,
     keys: View,
     less: Function,
     out_keys: View | None,
     values: View | None,
     out_values: View | None,
 ) -> None:
-    """Sort each lane. The views are in the order of `lanes.of`."""
-    call, length = lanes.call, lanes.length
+    """Sort each lane. The views are in the order of `segmentation.of`."""
+    call, length = segmentation.call, segmentation.length
     readers, writers = [keys], [out_keys or access.discarded(keys.form.fields)]
-    if not lanes.single:
-        numbers = narrowed(lanes.numbers, lanes.most_numbers)
+    if not segmentation.single:
+        numbers = narrowed(segmentation.numbers, segmentation.most_numbers)
         readers.insert(0, numbers)
         writers.insert(0, access.discarded(numbers.form.fields))
         less = lambdas.operator(_lane_first, numbers.form.fields + keys.form.fields, less)

@@ -4,7 +4,7 @@ from typing import Any
 
 from upsweep.call.call import Call
 from upsweep.call.operand import Operand, converted, if_below
-from upsweep.compose.axes import Lanes
+from upsweep.compose.axes import Segmentation
 from upsweep.compose.merge_sort import merge_sort
 from upsweep.compose.order import Keys
 from upsweep.expr.items import leaves_of
@@ -17,29 +17,29 @@ from upsweep.ir.dtypes import INT64
 from upsweep.ir.segments import Segments
 
 
-def sort_lanes(
-    lanes: Lanes,
+def sort_segmented(
+    segmentation: Segmentation,
     keys: Operand,
     order: tuple[bool, ...] | Function,
     out_keys: View | None,
     values: View | None,
     out_values: View | None,
 ) -> None:
-    """The views are in the order of `lanes.of`. Items that are in no lane stay where they are."""
-    call, length = lanes.call, lanes.length
+    """The views are in the order of `segmentation.of`. Items that are in no lane stay where they are."""
+    call, length = segmentation.call, segmentation.length
     if not length.capacity:
         return
     if isinstance(order, Function):
-        merge_sort(lanes, lanes.of(keys), order, out_keys, values, out_values)
+        merge_sort(segmentation, segmentation.of(keys), order, out_keys, values, out_values)
         return
-    by = Keys(lanes.of(keys), leaves_of(keys.item), order)
-    if lanes.single:
+    by = Keys(segmentation.of(keys), leaves_of(keys.item), order)
+    if segmentation.single:
         _sort(call, by, out_keys, values, out_values, length)
         return
 
-    segments = lanes.segments
+    segments = segmentation.segments
     if not segments.uniform:
-        lanes.copy_rest(*_payload(by, out_keys, values, out_values))
+        segmentation.copy_rest(*_payload(by, out_keys, values, out_values))
     if segments.count:
         _sort(call, by, out_keys, values, out_values, length, segments)
 

@@ -8,7 +8,7 @@ import numpy as np
 from upsweep.algorithms.gather import read_indices
 from upsweep.call.call import Call, state_of
 from upsweep.call.operand import Operand, divided, previous, quotient
-from upsweep.compose.axes import Lanes, along
+from upsweep.compose.axes import Segmentation, along
 from upsweep.compose.order import narrow_unsigned
 from upsweep.compose.rows import at, ends_of, in_row, regular, sizes_of, spread_over
 from upsweep.expr import lambdas
@@ -29,8 +29,10 @@ _FALLS = "`offsets` must not fall, but {value} follows {bound}"
 _TOO_FAR = "`offsets` holds {unsigned}, which is out of bounds for length {bound}"
 
 
-def lanes_of(call: Call, x: Operand, axis: Any, offsets: Any, name: str = "x") -> Lanes:
-    """Lanes that `of` lays end to end, as a sort needs them."""
+def segmentation_of(
+    call: Call, x: Operand, axis: Any, offsets: Any, name: str = "x"
+) -> Segmentation:
+    """Segmentation that `of` lays end to end, as a sort needs them."""
     if offsets is None:
         return along(call, x, axis)
     if len(x.shape) != 1:
@@ -38,20 +40,22 @@ def lanes_of(call: Call, x: Operand, axis: Any, offsets: Any, name: str = "x") -
     return Ragged(call, x, axis, offsets)
 
 
-def lanes_to_fold(call: Call, x: Operand, axis: Any, offsets: Any) -> Lanes:
-    """Lanes for `reduce` and `scan`, in whichever order reads memory best."""
+def segmentation_for_scan(call: Call, x: Operand, axis: Any, offsets: Any) -> Segmentation:
+    """Segmentation for `reduce` and `scan`, in whichever order reads memory best."""
     if offsets is not None:
         return Ragged(call, x, axis, offsets)
-    lanes = Lanes(call, x, axis)
-    if lanes.single or lanes.axis is None or x.live or not x.size:
-        return lanes
-    is_adjacent = x.columns and abs(x.columns[0].strides[lanes.axis]) == x.columns[0].dtype.itemsize
-    is_last = math.prod(x.shape[lanes.axis + 1 :]) == 1
-    return lanes if is_adjacent or is_last else Columns(call, x, lanes.axis)
+    segmentation = Segmentation(call, x, axis)
+    if segmentation.single or segmentation.axis is None or x.live or not x.size:
+        return segmentation
+    is_adjacent = (
+        x.columns and abs(x.columns[0].strides[segmentation.axis]) == x.columns[0].dtype.itemsize
+    )
+    is_last = math.prod(x.shape[segmentation.axis + 1 :]) == 1
+    return segmentation if is_adjacent or is_last else Columns(call, x, segmentation.axis)
 
 
-class Columns(Lanes):
-    """Lanes along an axis that is not the last, left side by side in row-major order."""
+class Columns(Segmentation):
+    """Segmentation along an axis that is not the last, left side by side in row-major order."""
 
     __slots__ = ()
 
@@ -82,7 +86,7 @@ class Columns(Lanes):
         return access.gathered(view, fused(_in_column, lanes, ranks, self.capacity, self.columns))
 
 
-class Ragged(Lanes):
+class Ragged(Segmentation):
     """The segments of the first axis that `offsets` mark; each column of one is a lane.
 
     Ranks count from the start of the whole sequence. Items after the last offset are in no lane.
