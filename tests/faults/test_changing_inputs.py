@@ -9,8 +9,9 @@ import pytest
 
 import upsweep as up
 from tests.backends.cpu.processes import run_python
-from tests.devices import open_backend
+from tests.devices import Emulator, open_backend
 from tests.emulator.device import EmulatedKernel
+from tests.emulator.memory import Allocation
 from upsweep.backends.cpu.codegen import blocks
 from upsweep.backends.cpu.runtime import pool
 from upsweep.compose import dynamic_output
@@ -45,6 +46,10 @@ def calls(x, rows, offsets):
         "groups": lambda: up.group_reduce(x, rows),
         "scatter": lambda: up.scatter(up.copy(rows), places, rows),
         "scatter totals": lambda: up.scatter(up.copy(rows), places, rows, op=up.add),
+        "scatter in order": lambda: up.scatter(up.copy(rows), places, rows, op=np.subtract),
+        "scatter of a gather": lambda: up.scatter(
+            up.copy(rows), places, up.views.gather(rows, places), op=up.add
+        ),
         "repeat": lambda: up.repeat(rows, up.views.map(lambda v: v & 3, x)),
         "select": lambda: up.select(rows, up.views.map(lambda v: v > 0, x)),
     }
@@ -155,16 +160,29 @@ def test_kernels_stay_in_bounds_whatever_earlier_ones_read(emulator, name):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_what_a_short_sort_leaves_unwritten_is_not_trusted(emulator, name, monkeypatch):
-    """Its blocks each read all the keys, so they may disagree. At worst it writes nothing."""
-    run = EmulatedKernel._run
+@pytest.mark.parametrize(("architecture", "n"), [(0, 60), (90, 1100)])
+def test_what_a_kernel_leaves_unwritten_is_not_trusted(
+    emulator, architecture, n, name, monkeypatch
+):
+    """These kernels read a key more than once, so its places may disagree and leave gaps."""
+    with_gaps = {"upsweep_rank_sort", "upsweep_topk", "upsweep_top_few"}
+    run, allocate, random = EmulatedKernel._run, Allocation.__init__, np.random.default_rng(0)
+    call = calls(*inputs(Emulator(architecture=architecture), n))[name]
 
-    def unless_pairs(kernel, *launch):
-        if kernel._source.name != "upsweep_rank_sort":
+    def unless_it_leaves_gaps(kernel, *launch):
+        if kernel._source.name not in with_gaps:
             run(kernel, *launch)
 
-    monkeypatch.setattr(EmulatedKernel, "_run", unless_pairs)
-    calls(*inputs(emulator, 60))[name]()
+    def with_stale_words(allocation, size):
+        allocate(allocation, size)
+        words = random.choice([0, 1, 5, n - 1, n, 2**30, 2**32 - 1], size // 4).astype(np.uint32)
+        allocation.bytes()[: words.nbytes] = words.view(np.uint8)
+
+    monkeypatch.setattr(EmulatedKernel, "_run", unless_it_leaves_gaps)
+    call()
+    monkeypatch.setattr(Allocation, "__init__", with_stale_words)
+    for _ in range(3):
+        call()
 
 
 def rewrite_on_a_thread(n, rounds):

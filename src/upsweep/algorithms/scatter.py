@@ -30,6 +30,7 @@ from upsweep.compose.conditions import equality, flags_of
 from upsweep.compose.order import narrow_unsigned, narrowed
 from upsweep.compose.rows import from_lasts, scan_rows
 from upsweep.compose.segmented_sort import vetted
+from upsweep.compose.segmented_sort import vetted
 from upsweep.expr import lambdas
 from upsweep.expr.items import ItemType, RecordType, leaves_of
 from upsweep.expr.lambdas import fused
