@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -38,26 +38,28 @@ _COMPARISONS: dict[np.ufunc, tuple[Callable[[int, int], bool], rules.Rule]] = {
 _SHOWS_TEXT = re.compile("print|write|log|debug|info|warn|warning|error|.*Error|Exception")
 _NEGATIVE_POWER = "integers to negative integer powers are not allowed, and the exponent is {value}"
 
-
-def _unary(ufunc: np.ufunc) -> Callable[["Traced"], Any]:
-    return lambda self: apply(self.tape, ufunc, (self,))
+_Binary: TypeAlias = Callable[["Traced", object], "Traced"]
 
 
-def _binary(ufunc: np.ufunc) -> Callable[["Traced", Any], Any]:
-    return lambda self, other: apply(self.tape, ufunc, (self, other))
+def _unary(ufunc: np.ufunc) -> Callable[["Traced"], "Traced"]:
+    return lambda self: apply(self.tape, ufunc, (self,))[0]
 
 
-def _reflected(ufunc: np.ufunc) -> Callable[["Traced", Any], Any]:
-    return lambda self, other: apply(self.tape, ufunc, (other, self))
+def _binary(ufunc: np.ufunc) -> _Binary:
+    return lambda self, other: apply(self.tape, ufunc, (self, other))[0]
 
 
-def _faster_by_literal(ufunc: np.ufunc) -> Callable[["Traced", Any], Any]:
+def _reflected(ufunc: np.ufunc) -> _Binary:
+    return lambda self, other: apply(self.tape, ufunc, (other, self))[0]
+
+
+def _faster_by_literal(ufunc: np.ufunc) -> _Binary:
     """A number written in the source never changes, so `v // 10` need not divide."""
 
-    def method(self: "Traced", other: Any) -> Any:
+    def method(self: "Traced", other: object) -> "Traced":
         caller = sys._getframe(1)
         bake = type(other) is not Traced and caller.f_lasti in survey(caller.f_code).by_literal
-        return apply(self.tape, ufunc, (self, other), bake)
+        return apply(self.tape, ufunc, (self, other), bake)[0]
 
     return method
 
@@ -111,7 +113,8 @@ class Traced:
         if method != "__call__" or options:
             detail = f"(..., {next(iter(options))}=...)" if method == "__call__" else f".{method}"
             raise refusal(refusals.unknown_function(f"np.{ufunc.__name__}{detail}"))
-        return apply(self.tape, ufunc, inputs)
+        results = apply(self.tape, ufunc, inputs)
+        return results[0] if len(results) == 1 else results
 
     @may_refuse
     def __array_function__(self, function: Any, _types: Any, given: Any, options: Any) -> Any:
@@ -140,23 +143,31 @@ class Traced:
         return Traced(self.tape, self.tape.add(rules.field(dtype, place), self.node), dtype)
 
     @may_refuse
-    def astype(self, dtype: Any) -> "Traced":
+    def astype(self, dtype: object) -> "Traced":
         target = _dtype(dtype)
         return Traced(self.tape, node_of(self.tape, self, target), target)
 
     @may_refuse
-    def view(self, dtype: Any) -> "Traced":
+    def view(self, dtype: object) -> "Traced":
         rule = rules.bitcast(self.dtype, _dtype(dtype))
         return Traced(self.tape, self.tape.add(rule, self.node), rule.dtype)
 
-    def clip(self, min: Any = None, max: Any = None) -> Any:
-        return NUMPY_FUNCTIONS[np.clip](self.tape, self, min, max)
+    def clip(self, min: object = None, max: object = None) -> "Traced":
+        clipped: Traced = NUMPY_FUNCTIONS[np.clip](self.tape, self, min, max)
+        return clipped
 
-    def round(self, decimals: int = 0) -> Any:
-        return NUMPY_FUNCTIONS[np.round](self.tape, self, decimals)
+    def round(self, decimals: int = 0) -> "Traced":
+        rounded: Traced = NUMPY_FUNCTIONS[np.round](self.tape, self, decimals)
+        return rounded
 
-    def __round__(self, decimals: int | None = None) -> Any:
+    def __round__(self, decimals: int | None = None) -> "Traced":
         return self.round().astype(INT64) if decimals is None else self.round(decimals)
+
+    def __divmod__(self, other: object) -> tuple["Traced", ...]:
+        return apply(self.tape, np.divmod, (self, other))
+
+    def __rdivmod__(self, other: object) -> tuple["Traced", ...]:
+        return apply(self.tape, np.divmod, (other, self))
 
     def __float__(self) -> NoReturn:
         raise refusal(refusals.as_float(sys._getframe(1)))
@@ -172,7 +183,8 @@ class Traced:
     __neg__, __pos__ = _unary(np.negative), _unary(np.positive)
     __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
     conj = conjugate = _unary(np.conjugate)
-    __eq__, __ne__ = _binary(np.equal), _binary(np.not_equal)
+    __eq__: ClassVar[_Binary] = _binary(np.equal)  # type: ignore[assignment]
+    __ne__: ClassVar[_Binary] = _binary(np.not_equal)  # type: ignore[assignment]
     __lt__, __le__ = _binary(np.less), _binary(np.less_equal)
     __gt__, __ge__ = _binary(np.greater), _binary(np.greater_equal)
     __add__, __radd__ = _binary(np.add), _reflected(np.add)
@@ -181,7 +193,6 @@ class Traced:
     __and__, __rand__ = _binary(np.bitwise_and), _reflected(np.bitwise_and)
     __or__, __ror__ = _binary(np.bitwise_or), _reflected(np.bitwise_or)
     __xor__, __rxor__ = _binary(np.bitwise_xor), _reflected(np.bitwise_xor)
-    __divmod__, __rdivmod__ = _binary(np.divmod), _reflected(np.divmod)
     __truediv__, __rtruediv__ = _faster_by_literal(np.divide), _reflected(np.divide)
     __floordiv__, __rfloordiv__ = _faster_by_literal(np.floor_divide), _reflected(np.floor_divide)
     __mod__, __rmod__ = _faster_by_literal(np.remainder), _reflected(np.remainder)
@@ -222,7 +233,9 @@ def bitcast(v: Any, dtype: Any) -> Any:
 
 
 @may_refuse
-def apply(tape: Tape, ufunc: np.ufunc, given: Sequence[Any], bake: bool = False) -> Any:
+def apply(
+    tape: Tape, ufunc: np.ufunc, given: Sequence[object], bake: bool = False
+) -> tuple[Traced, ...]:
     """Record a ufunc. With `bake`, its plain numbers become part of the code."""
     values, kinds = [], []
     for operand in given:
@@ -235,7 +248,7 @@ def apply(tape: Tape, ufunc: np.ufunc, given: Sequence[Any], bake: bool = False)
         if type(value) is Traced:
             nodes.append(value.node)
         elif type(value) is int and ufunc in _COMPARISONS and sources[side].kind in "iu":
-            return _compare_with_int(tape, ufunc, values, sources, results[0])
+            return (_compare_with_int(tape, ufunc, values, sources, results[0]),)
         else:
             nodes.append((tape.literal if bake else tape.constant)(value, sources[side]))
     rule = results[0]
@@ -245,7 +258,7 @@ def apply(tape: Tape, ufunc: np.ufunc, given: Sequence[Any], bake: bool = False)
     if ufunc is np.power and rule.dtype.kind == "i":
         _check_exponent(tape, values[1])
     if len(results) == 1:
-        return Traced(tape, tape.add(rule, *nodes), rule.dtype)
+        return (Traced(tape, tape.add(rule, *nodes), rule.dtype),)
     return tuple(Traced(tape, tape.add(rule, *nodes), rule.dtype) for rule in results)
 
 
