@@ -1,6 +1,6 @@
 """A call on tracers: recorded once, and replayed on XLA's buffers and stream at each run."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import partial
 from inspect import signature
@@ -24,6 +24,8 @@ from upsweep.ir.dtypes import UINT8, DType
 from upsweep.xla import gpu
 from upsweep.xla.narrowing import check_countable, narrowed, narrowing
 from upsweep.xla.session import Session
+
+_pvary = partial(jax.lax.pcast, to="varying") if hasattr(jax.lax, "pcast") else jax.lax.pvary
 
 
 def run_traced(function: Callable[..., Any], given: Any, options: dict[str, Any]) -> Any:
@@ -151,10 +153,9 @@ class _TracedSession(Session, Recorder):
         else:
             arrays = callback(*map(jax.lax.stop_gradient, self._operands.values()))
         if jax.sharding.get_abstract_mesh().manual_axes:
-            # `shard_map` takes a callback's results for the same on all devices. A barrier makes
-            # them vary as the operands do, and unlike `pcast` is in every version of JAX.
-            operands = list(map(jax.lax.stop_gradient, self._operands.values()))
-            arrays, _ = jax.lax.optimization_barrier((arrays, operands))
+            # `shard_map` assumes that a callback's results are the same on all devices.
+            axes = {axis for x in self._operands.values() for axis in _varying_axes(x)}
+            arrays = [_pvary(x, tuple(sorted(axes - _varying_axes(x), key=str))) for x in arrays]
         return list(arrays)
 
     def _narrow(self, name: str, array: _Result) -> Buffer:
@@ -167,6 +168,12 @@ class _TracedSession(Session, Recorder):
         if 0 not in wide.shape:
             self.recording.transform(*narrowing(name, wide, narrow, self.recording.error_record()))
         return narrow
+
+
+def _varying_axes(array: jax.Array) -> frozenset[Hashable]:
+    """The mesh axes along which an array differs from device to device."""
+    aval = jax.typeof(array)
+    return frozenset(aval.vma if hasattr(aval, "vma") else aval.manual_axis_type.varying)
 
 
 def _refuse_gradient(name: str, *_: Any) -> NoReturn:
