@@ -8,6 +8,7 @@ from numpy.exceptions import AxisError
 
 import upsweep as up
 from tests.conformance.oracle import integers, same
+from upsweep.interop.libraries import library_of
 
 X = integers(600, dtype=np.int64)
 
@@ -254,7 +255,8 @@ def test_mixed_devices_are_refused(gpu):
 )
 def test_every_failed_allocation_is_raised_and_harms_nothing(backend, call, monkeypatch):
     x = backend.put(X)
-    library, remaining = up.arrays.libraries.library_of(x), [0]
+    # Patch the class: undoing a patch of the instance leaves an attribute that hides later ones.
+    library, remaining = type(library_of(x)), [0]
 
     def failing(allocate):
         def attempt(*arguments):

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 import upsweep as up
 from tests.conformance.oracle import integers, raised_by, same
 from upsweep import views
+from upsweep.interop.libraries import library_of
 
 
 @pytest.mark.parametrize(
@@ -81,9 +82,9 @@ def test_numpy_reads_a_host_view():
 def test_a_view_is_never_stored(backend, monkeypatch):
     n = 20_000
     x = backend.put(np.ones(n, np.float32))
-    library, sizes = up.arrays.libraries.library_of(x), []
+    library, sizes = type(library_of(x)), []
     scratch = library.scratch
-    monkeypatch.setattr(library, "scratch", lambda *ask: sizes.append(ask[0]) or scratch(*ask))
+    monkeypatch.setattr(library, "scratch", lambda *ask: sizes.append(ask[1]) or scratch(*ask))
     same(backend, up.reduce(views.map(lambda v: v * 2, views.reverse(x))), np.float32(2 * n))
     assert sum(sizes) < n
 
