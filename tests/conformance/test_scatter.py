@@ -12,7 +12,7 @@ from tests.conformance.oracle import integers, join, raised_by, same, vectors
 @pytest.fixture(params=["few rows", "sorted rows"])
 def _either_route(request, monkeypatch):
     if request.param == "sorted rows":
-        monkeypatch.setattr("upsweep.algorithms.scatter._FEW_ROWS", 0)
+        monkeypatch.setattr("upsweep.compose.scatter._FEW_ROWS", 0)
 
 
 either_route = pytest.mark.usefixtures("_either_route")
@@ -151,7 +151,7 @@ def runs_of_every_length(chunk):
 @pytest.mark.sanitize
 @pytest.mark.parametrize(("width", "dtype"), [(3, "f4"), (12, "f4"), (24, "f2")])
 def test_rows_in_runs_of_every_length(backend, width, dtype, monkeypatch):
-    monkeypatch.setattr("upsweep.algorithms.scatter._FEW_ROWS", 0)
+    monkeypatch.setattr("upsweep.compose.scatter._FEW_ROWS", 0)
     indices, count = runs_of_every_length(32 if backend.name == "cuda" else 8)
     values = integers((len(indices), width), -1, 2, dtype)
     expected = integers((count, width), dtype=dtype)

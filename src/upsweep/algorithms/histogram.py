@@ -1,12 +1,13 @@
 """Counts, or totals of weights, in bins."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from upsweep.algorithms.groups import flattened
-from upsweep.algorithms.scatter import write_at
+from upsweep.algorithms.results import (
+    CountsEdges,
+)
 from upsweep.call.bounded import shape_of
 from upsweep.call.call import Call
 from upsweep.call.checks import as_count, kind_of
@@ -21,7 +22,9 @@ from upsweep.call.results import output, parts_of, zeros
 from upsweep.call.scalars import awaited
 from upsweep.compose.accumulator import accumulator
 from upsweep.compose.bins import given_bins, uniform_bins
+from upsweep.compose.groups import flattened
 from upsweep.compose.order import narrow_unsigned
+from upsweep.compose.scatter import write_at
 from upsweep.expr.items import COMPLEX128, ItemType, leaves_of, with_leaves
 from upsweep.expr.lambdas import fused
 from upsweep.expr.operators import add, maximum
@@ -36,11 +39,6 @@ _CANNOT_WAIT = (
     "bincount would have to wait for the greatest item, which cannot be done while a CUDA graph "
     "is captured: pass `length=`"
 )
-
-
-class CountsEdges(NamedTuple):
-    counts: Any
-    edges: Any
 
 
 def bincount(

@@ -1,34 +1,13 @@
 """Merges of two sorted sequences."""
 
-from functools import cache
 from typing import Any
 
-import numpy as np
-
+from upsweep.algorithms.results import KeysValues
 from upsweep.call.call import Call
-from upsweep.call.operand import (
-    DeviceSize,
-    Operand,
-    everywhere,
-    one_dimensional,
-    over_rows,
-    row_shape_of,
-    rows_at,
-)
-from upsweep.call.results import KeysValues, output, parts_of
-from upsweep.compose.comparison import Two, comparison, joined
-from upsweep.compose.order import keys_of
-from upsweep.expr.lambdas import flat, fused
-from upsweep.expr.values import cast
-from upsweep.ir import access, errors
-from upsweep.ir.access import POSITIONS, View
-from upsweep.ir.dtypes import INT32, INT64
+from upsweep.call.results import output, parts_of
+from upsweep.compose.merge import Sides, from_origins, joinable, read_two, read_values
+from upsweep.ir import access
 from upsweep.memory.streams import StreamLike
-
-_UNSORTED = (
-    "`{0}` is not sorted, as item {{value}} belongs before item {{bound}}: "
-    "sort it first, with the same `key`, `less` and `descending`"
-)
 
 
 def merge(
@@ -96,104 +75,3 @@ def merge_by_key(
     else:
         sides.merge_items(access.zipped(key_target.view, target.view), [x.view for x in payload])
     return call.finish(KeysValues(key_result, result))
-
-
-def read_two(call: Call, values: tuple[Any, Any], names: tuple[str, str]) -> Two:
-    a, b = (
-        one_dimensional(call.read(x, name), name) for x, name in zip(values, names, strict=True)
-    )
-    return joined(call, a, b, names)
-
-
-def read_values(call: Call, value: Any, name: str, keys: Operand, keys_name: str) -> Operand:
-    """The values or rows of some keys, which from now on share their length."""
-    values = call.read(value, name)
-    values = values if values.shape else one_dimensional(values, name)
-    row_shape_of(values, name, keys, keys_name)
-    keys.live = values.live = call.shortest(keys, values)
-    return values
-
-
-def joinable(call: Call, a: Operand, b: Operand, names: tuple[str, str]) -> Two:
-    if a.shape[1:] != b.shape[1:]:
-        raise ValueError(
-            f"`{names[0]}` has rows of shape {a.shape[1:]}, but those of `{names[1]}` have "
-            f"shape {b.shape[1:]}"
-        )
-    return joined(call, a, b, names)
-
-
-class Sides:
-    """Two sequences of one type, and the order that a merge checks them to be in.
-
-    The origin of a merged item is `i` if it was `a[i]`, and `~i` if it was `b[i]`.
-    """
-
-    def __init__(
-        self, call: Call, items: Two, names: tuple[str, str], key: Any, less: Any, descending: Any
-    ) -> None:
-        self.call, (self.a, self.b) = call, items
-        self.keys = [keys_of(call, x, names[0], key, less) for x in items]
-        self.less = comparison(call, self.keys[0], less, descending)
-        record, (in_a, in_b) = call.error_record(), _unsorted(call.name, names)
-        self._faults = record, in_a, record, in_b
-        self.capacity = self.a.size + self.b.size
-        self.live: DeviceSize | None = None
-        if self.a.live or self.b.live:
-            flags = [everywhere(x.live.overflowed) if x.live else False for x in items]
-            self.live = call.live_from(fused(_joint_state, self.a.rows, self.b.rows, *flags))
-        self._origin_type = INT32 if self.capacity < 2**31 else INT64
-
-    @property
-    def origins(self) -> list[View]:
-        """Those of the items of each side."""
-        positions = fused(cast, POSITIONS, self._origin_type)
-        return [positions, fused(np.invert, positions)]
-
-    def new_origins(self) -> View:
-        return self.call.temporary(self._origin_type, (self.capacity,)).view
-
-    def merge_items(self, out: View, payload: list[View] | None = None) -> None:
-        """Write the items in merged order, each followed by its payload."""
-        moved = [self.a.view, self.b.view]
-        if payload:
-            moved = list(map(access.zipped, moved, payload))
-        if self.keys[0] is self.a:
-            self._merge(moved, out)
-        else:
-            self.merge_payload(out, moved)
-
-    def merge_payload(self, out: View, payload: list[View]) -> None:
-        """Write only what goes with the items, in merged order."""
-        keyed = [access.zipped(keys.view, x) for keys, x in zip(self.keys, payload, strict=True)]
-        self._merge(keyed, access.zipped(access.discarded(self.keys[0].view.form.fields), out))
-
-    def _merge(self, views: list[View], out: View) -> None:
-        if self.capacity:
-            call, (a, b) = self.call, views
-            a_length, b_length = call.length(self.a), call.length(self.b)
-            call.backend.merge(a, a_length, b, b_length, self.less, out, self._faults)
-
-
-@cache
-def _unsorted(function: str, names: tuple[str, str]) -> list[int]:
-    return [errors.fault(function, ValueError, _UNSORTED.format(name)) for name in names]
-
-
-def from_origins(origins: View, a: Operand, b: Operand | None) -> View:
-    """Reads the items or rows that origins name. Without `b`, all of them are in `a`."""
-    row_shape = a.shape[1:]
-    in_a = fused(cast, origins, INT64)
-    if b is None:
-        return rows_at(a, in_a, row_shape)
-    side = over_rows(Operand(in_a, INT64, (a.shape[0] + b.shape[0],)), row_shape).view
-    in_b = fused(np.invert, in_a)
-    return fused(_either, side, rows_at(a, in_a, row_shape), rows_at(b, in_b, row_shape))
-
-
-def _either(origin: Any, in_a: Any, in_b: Any) -> Any:
-    return np.where(origin >= 0, flat(in_a), flat(in_b))
-
-
-def _joint_state(a_rows: Any, b_rows: Any, a_overflowed: Any, b_overflowed: Any) -> Any:
-    return a_rows + b_rows, a_overflowed | b_overflowed

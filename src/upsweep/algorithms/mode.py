@@ -4,14 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from upsweep.algorithms.groups import in_order, orderable, sameness
-from upsweep.algorithms.runs import Runs
+from upsweep.algorithms.results import (
+    ValuesIndices,
+)
 from upsweep.call.call import Call
 from upsweep.call.operand import Operand, everywhere, stored
-from upsweep.call.results import ValuesIndices, output, parts_of, zeros
+from upsweep.call.results import output, parts_of, zeros
 from upsweep.compose.axes import Segmentation, along
 from upsweep.compose.counting import CountingTable, routes
+from upsweep.compose.groups import in_order, orderable, sameness
 from upsweep.compose.order import narrow_unsigned, narrowed
+from upsweep.compose.runs import Runs
 from upsweep.expr import lambdas
 from upsweep.expr.items import RecordType
 from upsweep.expr.lambdas import fused

@@ -8,11 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from upsweep.algorithms.merge import Sides, from_origins, joinable, read_two, read_values
+from upsweep.algorithms.results import (
+    KeysValues,
+)
 from upsweep.call.call import Call
 from upsweep.call.operand import Operand, previous
-from upsweep.call.results import KeysValues, parts_of
+from upsweep.call.results import parts_of
 from upsweep.compose.dynamic_output import DynamicOutput
+from upsweep.compose.merge import Sides, from_origins, joinable, read_two, read_values
 from upsweep.compose.order import narrow_unsigned
 from upsweep.expr.lambdas import fused
 from upsweep.expr.operators import maximum

@@ -4,6 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from upsweep.algorithms.results import (
+    KeysValues,
+)
 from upsweep.call.call import Call
 from upsweep.call.checks import index_dtype
 from upsweep.call.operand import (
@@ -15,7 +18,7 @@ from upsweep.call.operand import (
     rows_at,
 )
 from upsweep.call.plain import plain
-from upsweep.call.results import KeysValues, output, parts_of
+from upsweep.call.results import output, parts_of
 from upsweep.compose.axes import checked_axis
 from upsweep.compose.comparison import ordering
 from upsweep.compose.order import keys_of

@@ -9,6 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from upsweep.algorithms.results import (
+    ValuesIndices,
+)
 from upsweep.call.call import Call, state_of
 from upsweep.call.checks import as_count, as_flag, as_integer, index_dtype, per_leaf
 from upsweep.call.operand import (
@@ -22,7 +25,7 @@ from upsweep.call.operand import (
     record,
     remainder,
 )
-from upsweep.call.results import ValuesIndices, output, parts_of
+from upsweep.call.results import output, parts_of
 from upsweep.compose.axes import Segmentation, along
 from upsweep.compose.conditions import only_where
 from upsweep.compose.order import Keys

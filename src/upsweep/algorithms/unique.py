@@ -1,12 +1,15 @@
 """The distinct items, or slices along an axis, in order."""
 
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from upsweep.algorithms.groups import flattened, orderable
-from upsweep.algorithms.runs import ValuesCounts, padding_for_counts
+from upsweep.algorithms.results import (
+    UniqueAll,
+    ValuesCounts,
+    ValuesInverse,
+)
 from upsweep.call.call import Call
 from upsweep.call.checks import as_flag
 from upsweep.call.operand import Operand, everywhere, rearranged, rows_at
@@ -15,24 +18,14 @@ from upsweep.call.results import output, parts_of
 from upsweep.compose.axes import checked_axis
 from upsweep.compose.distinct import MOST_COLUMNS, Distinct, distinct, keys_of_rows
 from upsweep.compose.dynamic_output import DynamicOutput, Part
+from upsweep.compose.groups import flattened, orderable
+from upsweep.compose.runs import padding_for_counts
 from upsweep.compose.short_unique import short_unique
 from upsweep.expr.lambdas import fused
 from upsweep.ir import access
 from upsweep.ir.access import POSITIONS, Length
 from upsweep.ir.dtypes import BOOL, INT64
 from upsweep.memory.streams import StreamLike
-
-
-class ValuesInverse(NamedTuple):
-    values: Any
-    inverse_indices: Any
-
-
-class UniqueAll(NamedTuple):
-    values: Any
-    indices: Any
-    inverse_indices: Any
-    counts: Any
 
 
 def unique_values(

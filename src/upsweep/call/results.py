@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -28,16 +28,6 @@ from upsweep.ir.access import POSITIONS, Length, View
 from upsweep.ir.buffer import HOST, Buffer
 from upsweep.ir.dtypes import BOOL, INT64
 from upsweep.ir.forms import Discarded
-
-
-class KeysValues(NamedTuple):
-    keys: Any
-    values: Any
-
-
-class ValuesIndices(NamedTuple):
-    values: Any
-    indices: Any
 
 
 def output(

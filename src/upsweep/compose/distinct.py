@@ -4,8 +4,6 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from upsweep.algorithms.groups import flattened, in_order, may_hold_nan, sameness, with_order
-from upsweep.algorithms.runs import Runs
 from upsweep.call.call import Call
 from upsweep.call.operand import (
     Operand,
@@ -19,7 +17,9 @@ from upsweep.call.operand import (
 )
 from upsweep.compose.axes import Segmentation
 from upsweep.compose.counting import CountingTable, routes
+from upsweep.compose.groups import flattened, in_order, may_hold_nan, sameness, with_order
 from upsweep.compose.order import narrow_unsigned, narrowed
+from upsweep.compose.runs import Runs
 from upsweep.expr import lambdas
 from upsweep.expr.items import RecordType, fields_of
 from upsweep.expr.lambdas import fused

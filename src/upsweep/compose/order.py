@@ -90,9 +90,6 @@ def comes_before(first: Any, second: Any, leaves: Any, descending: Any) -> Any:
     if len(leaves) == 1 and kind_of(leaves[0]) == "f":  # far fewer steps than making words
         a, b = flat(second, first) if descending[0] else flat(first, second)
         return ~(a >= b) & (a == a)  # a NaN comes after every number
-    if len(leaves) == 1 and kind_of(leaves[0]) == "f":  # far fewer steps than making words
-        a, b = flat(second, first) if descending[0] else flat(first, second)
-        return ~(a >= b) & (a == a)  # a NaN comes after every number
     groups = _groups(leaves)
     return precedes(*(_words(key, leaves, descending, False, groups) for key in (first, second)))
 

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from upsweep.algorithms.groups import sameness
 from upsweep.call.operand import DENSE, Shape, if_below, previous
 from upsweep.call.plain import Plain
 from upsweep.compose.counting import TALLY_FROM
 from upsweep.compose.distinct import columns
 from upsweep.compose.dynamic_output import SHRINK_BELOW, count_in
+from upsweep.compose.groups import sameness
 from upsweep.compose.order import Keys
 from upsweep.expr import lambdas
 from upsweep.expr.items import RecordType
