@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from upsweep.algorithms.gather import read_indices
 from upsweep.call.call import Call, state_of
 from upsweep.call.checks import index_dtype
 from upsweep.call.operand import (
@@ -20,6 +19,7 @@ from upsweep.call.operand import (
 )
 from upsweep.call.results import output, parts_of
 from upsweep.compose.dynamic_output import DynamicOutput
+from upsweep.compose.indices import read_indices
 from upsweep.compose.rows import at, spread_over
 from upsweep.expr import lambdas
 from upsweep.expr.lambdas import fused

@@ -6,17 +6,16 @@ import numpy as np
 
 from upsweep.call.call import Call, common_shape
 from upsweep.call.operand import (
-    Operand,
     broadcast,
     converted,
     over_rows,
-    rows_at,
     stored,
 )
 from upsweep.call.results import is_unsafe, output, refuse_lost_gradient
 from upsweep.call.scalars import uniform
 from upsweep.compose.axes import Segmentation, along, checked_axis
 from upsweep.compose.conditions import flags_of, only_where, read_mask
+from upsweep.compose.indices import checked, in_bounds, picked, read_indices
 from upsweep.compose.order import narrowed
 from upsweep.expr import lambdas
 from upsweep.expr.lambdas import fused
@@ -26,8 +25,7 @@ from upsweep.expr.values import cast
 from upsweep.ir import access
 from upsweep.ir.access import POSITIONS, View
 from upsweep.ir.buffer import HOST
-from upsweep.ir.dtypes import BOOL, INT64, INTEGERS, UINT64
-from upsweep.ir.errors import BAD_INDEX, BAD_UNSIGNED_INDEX
+from upsweep.ir.dtypes import BOOL, INT64
 from upsweep.ir.forms import Fields
 from upsweep.memory.streams import StreamLike
 
@@ -102,8 +100,7 @@ def take_along_axis(
         )
     picks.live = call.shortest(items, picks) if axis else call.downstream(picks.live, items)
     segmentation, wanted = along(call, items, axis), along(call, picks, axis)
-    fault = call.fault(IndexError, _message(picks.item))
-    ranks = fused(_checked, wanted.of(picks), segmentation.width, *fault)
+    ranks = in_bounds(call, wanted.of(picks), picks.item, segmentation.width)
     source = segmentation.at_ranks(segmentation.of(items), ranks, wanted.numbers)
     target, result = output(call, out, items.item, picks.shape, picks.live)
     call.transform(source, wanted.of(target), wanted.length)
@@ -169,45 +166,3 @@ def _check_supply(call: Call, needed: View, supply: Segmentation) -> None:
 
 def _enough(needed: Any, supplied: Any, record: Any, what: Any) -> Any:
     return check(needed <= supplied, record, what, needed, supplied)
-
-
-def read_indices(call: Call, value: Any, name: str) -> Operand:
-    indices = call.read(value, name)
-    if indices.item in INTEGERS:
-        return indices
-    if isinstance(value, list) and not indices.size:  # an empty list arrives as floats
-        return Operand(POSITIONS, INT64, indices.shape)
-    hint = ": to apply a mask, use `select`" if indices.item == BOOL else ""
-    raise TypeError(f"`{name}` must hold integers, but has dtype {indices.item}{hint}")
-
-
-def checked(
-    call: Call, indices: Operand, x: Operand, name: str, wanted: View | None = None
-) -> Operand:
-    """Indices of rows of `x`, from 0; -1 for one that is not wanted, or is bad and reported."""
-    if not x.shape:
-        raise ValueError(f"`{name}` is 0-d, so it cannot be indexed")
-    arguments = (indices.view, x.rows, *call.fault(IndexError, _message(indices.item)))
-    view = fused(_checked_if, wanted, *arguments) if wanted else fused(_checked, *arguments)
-    return Operand(view, INT64, indices.shape, indices.live)
-
-
-def picked(x: Operand, indices: Operand) -> Operand:
-    """The rows that `checked` indices name."""
-    view = rows_at(x, indices.view, x.shape[1:])
-    return Operand(view, x.item, indices.shape + x.shape[1:], indices.live)
-
-
-def _message(dtype: Any) -> str:
-    return BAD_UNSIGNED_INDEX if dtype == UINT64 else BAD_INDEX
-
-
-def _checked(index: Any, length: Any, record: Any, what: Any) -> Any:
-    given = cast(index, INT64)
-    place = np.where(given < 0, given + length, given) if index.dtype.kind == "i" else given
-    fits = check(cast(place, UINT64) < cast(length, UINT64), record, what, given, length)
-    return np.where(fits, place, -1)
-
-
-def _checked_if(wanted: Any, *arguments: Any) -> Any:
-    return _checked(*arguments) if wanted else np.int64(-1)

@@ -1,16 +1,16 @@
 """Item by item."""
 
 import operator
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from upsweep.call.call import Call
-from upsweep.call.checks import NUMBERS, accepts, parts_for
+from upsweep.call.checks import accepts, parts_for
 from upsweep.call.operand import Operand, broadcast, one_dimensional, previous
 from upsweep.call.results import is_unsafe, output, partial_output
 from upsweep.compose.conditions import only_where, read_mask
+from upsweep.compose.map_inputs import MapInputs, check_function
 from upsweep.expr.items import ItemType, RecordType, leaves_of, with_leaves
 from upsweep.expr.lambdas import fused
 from upsweep.expr.operators import traceable
@@ -23,46 +23,6 @@ from upsweep.ir.buffer import Buffer
 from upsweep.ir.code import Function
 from upsweep.ir.dtypes import BOOL, INT64
 from upsweep.memory.streams import StreamLike
-
-
-class MapInputs:
-    """The arguments of an item-by-item function, broadcast against each other."""
-
-    def __init__(self, call: Call, values: tuple[Any, ...], name: str = "xs") -> None:
-        self.call = call
-        # Python numbers reach the function as they are, so that they widen nothing.
-        self._numbers = {i: value for i, value in enumerate(values) if type(value) in NUMBERS}
-        if len(self._numbers) == len(values):
-            self._numbers = {}
-        places = [i for i in range(len(values)) if i not in self._numbers]
-        self.items = call.read_together(
-            tuple(values[i] for i in places), [f"{name}[{i}]" for i in places]
-        )
-
-    def mapped(self, f: Callable[..., Any], result: ItemType | None = None) -> Operand:
-        items = self.items
-        assert isinstance(items.item, RecordType)
-        if self._numbers:
-            f = _with_numbers(f, tuple(self._numbers.items()))
-        function, item = trace(f, items.item.parts, self.call, result)
-        return Operand(access.mapped(function, items.view), item, items.shape, items.live)
-
-
-def _with_numbers(f: Callable[..., Any], numbers: tuple[tuple[int, Any], ...]) -> Any:
-    def complete(*items: Any) -> Any:
-        arguments = list(items)
-        for place, number in numbers:
-            arguments.insert(place, number)
-        return f(*arguments)
-
-    return complete
-
-
-def check_function(f: Any, xs: tuple[Any, ...], name: str = "f") -> None:
-    if not callable(f):
-        raise TypeError(f"`{name}` must be a function, not {type(f).__name__}")
-    if not xs:
-        raise TypeError(f"`{name}` must be followed by at least one sequence")
 
 
 def transform(

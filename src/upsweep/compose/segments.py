@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from upsweep.algorithms.gather import read_indices
 from upsweep.call.call import Call, state_of
 from upsweep.call.operand import Operand, divided, previous, quotient
 from upsweep.compose.axes import Segmentation, along
+from upsweep.compose.indices import read_indices
 from upsweep.compose.order import narrow_unsigned
 from upsweep.compose.rows import at, ends_of, in_row, regular, sizes_of, spread_over
 from upsweep.expr import lambdas

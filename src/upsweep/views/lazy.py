@@ -9,15 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from upsweep.algorithms.gather import checked, gather, picked, read_indices
-from upsweep.algorithms.transform import MapInputs, copy
+from upsweep.algorithms.gather import gather
+from upsweep.algorithms.transform import copy
 from upsweep.call.call import Call, constant, state_of
 from upsweep.call.checks import as_dtype, wrapped
 from upsweep.call.operand import Lazy, Operand, Shape, flipped, record, rows_at, sliced
 from upsweep.call.scalars import host_or_device, spread, uniform
+from upsweep.compose.indices import checked, picked, read_indices
+from upsweep.compose.map_inputs import MapInputs
 from upsweep.compose.order import narrowed
+from upsweep.compose.seeds import permuted, read_seed
 from upsweep.expr.items import ItemType, RecordType, fields_of
-from upsweep.expr.lambdas import fused
+from upsweep.expr.lambdas import DeviceLambda, fused
 from upsweep.expr.templates import check
 from upsweep.expr.tracing import trace
 from upsweep.expr.values import cast, integer_range
@@ -305,3 +308,27 @@ class Discard(View):
 
     def _writer(self, call: Call, name: str, item: ItemType, casting: str) -> Operand:
         return Operand(access.discarded(fields_of(item)), item, self.shape)
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class _Seeded(View):
+    seed: Any
+
+    def _arguments(self) -> tuple[Any, ...]:
+        return (self.seed,)
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Permutation(_Seeded):
+    def _reader(self, call: Call, name: str) -> Operand:
+        return Operand(permuted(call, self.seed, len(self), len(self)), INT64, self.shape)
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Random(_Seeded):
+    draw: DeviceLambda
+    dtype: DType
+
+    def _reader(self, call: Call, name: str) -> Operand:
+        view = fused(self.draw, POSITIONS, read_seed(call, self.seed), self.dtype)
+        return Operand(view, self.dtype, self.shape)

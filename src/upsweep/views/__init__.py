@@ -5,15 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from upsweep.algorithms import shuffle
-from upsweep.algorithms.transform import check_function
 from upsweep.call.bounded import shape_of
 from upsweep.call.call import common_shape
 from upsweep.call.checks import SCALARS, as_count, as_dtype, kind_of, scalar_of
-from upsweep.compose import draws, lazy
-from upsweep.compose.lazy import View
+from upsweep.compose import draws
+from upsweep.compose.map_inputs import check_function
+from upsweep.compose.seeds import checked_seed, permutation_length
+from upsweep.expr.lambdas import DeviceLambda
 from upsweep.interop.graph_breaks import break_graphs_at
 from upsweep.ir.dtypes import INT64
+from upsweep.views import lazy
+from upsweep.views.lazy import View
 
 __all__ = [
     "View",
@@ -84,7 +86,7 @@ def permutation(n: int, *, seed: Any) -> View:
     >>> up.views.permutation(6, seed=1)[2]
     array(1)
     """
-    return shuffle.Permutation((shuffle.permutation_length(n),), shuffle.checked_seed(seed))
+    return lazy.Permutation((permutation_length(n),), checked_seed(seed))
 
 
 def uniform(n: int, *, seed: Any, dtype: Any = np.float32) -> View:
@@ -93,7 +95,7 @@ def uniform(n: int, *, seed: Any, dtype: Any = np.float32) -> View:
     >>> up.copy(up.views.uniform(3, seed=1))
     array([0.89025915, 0.67199826, 0.24740142], dtype=float32)
     """
-    return shuffle.random_view(draws.uniform, n, seed, dtype)
+    return _random(draws.uniform, n, seed, dtype)
 
 
 def normal(n: int, *, seed: Any, dtype: Any = np.float32) -> View:
@@ -102,7 +104,14 @@ def normal(n: int, *, seed: Any, dtype: Any = np.float32) -> View:
     >>> up.copy(up.views.normal(3, seed=1))
     array([ 1.7273464, -0.9243093,  1.1942991], dtype=float32)
     """
-    return shuffle.random_view(draws.normal, n, seed, dtype)
+    return _random(draws.normal, n, seed, dtype)
+
+
+def _random(draw: DeviceLambda, n: Any, seed: Any, dtype: Any) -> lazy.Random:
+    dtype = as_dtype(dtype)
+    if kind_of(dtype) != "f":
+        raise TypeError(f"`dtype` must be a real float type, not {dtype}")
+    return lazy.Random((as_count(n, "n"),), checked_seed(seed), draw, dtype)
 
 
 def gather(x: Any, indices: Any) -> View:
