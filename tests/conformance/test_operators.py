@@ -79,13 +79,16 @@ def test_a_scatter_does_not_cut_an_operators_floats(backend):
 
 NOT_ASSOCIATIVE = [
     *(np.subtract, np.divide, np.floor_divide, np.remainder, np.power, np.arctan2, np.less),
-    *(np.equal, operator.sub, operator.truediv, operator.mod),
+    *(operator.sub, operator.truediv, operator.mod),
     lambda a, b: b - a,
     lambda a, b: a // b,
     lambda a, b: (a + b) / 2,
     lambda a, b: 0.999 * a + b,
     lambda a, b: a * 31 + b,
     lambda a, b: a + b * b,
+    lambda a, b: a + b**3,
+    lambda a, b: a + np.log(b),
+    lambda a, b: a + 1,
 ]
 
 
@@ -98,6 +101,11 @@ def test_an_operator_that_is_not_associative_is_refused(backend, op, dtype):
     for call in calls:
         with pytest.raises(TypeError, match="`op` is not associative"):
             call(x, op)
+
+
+def test_a_hash_of_a_running_state_is_refused(backend):
+    with pytest.raises(TypeError, match="not associative"):
+        up.reduce(backend.put(np.arange(9)), lambda a, b: (a * 31 + b) % 1000003)
 
 
 def test_one_field_that_is_not_associative_is_enough(backend):
@@ -129,12 +137,16 @@ def test_captured_weights_are_judged_at_each_call(backend):
         (lambda a, b: abs(a - b), [1, 1, 1]),
         (np.copysign, [3.0, 2.0, -1.0]),
         (np.gcd, [12, 18, 9]),
+        (lambda a, b: a * b % 1000003, [999, 998, 997]),
+        (lambda a, b: (a**3 + b**3) ** (1 / 3), [3.0, 4.0, 5.0]),
+        (lambda a, b: np.log(np.exp(a) + np.exp(b)), [3.0, 4.0, 5.0]),
+        (np.not_equal, [1, 0, 1]),
         (np.equal, [True, False, False]),
     ],
 )
 def test_an_operator_that_is_associative_on_its_items_is_taken(backend, op, items):
     total = backend.get(up.reduce(backend.put(np.array(items)), op))
-    assert total == pytest.approx(op(op(items[0], items[1]), items[2]))
+    assert float(total) == pytest.approx(float(op(op(items[0], items[1]), items[2])))
 
 
 @pytest.mark.parametrize("dtype", [np.int64, np.float32, np.float16, ml_dtypes.bfloat16])
@@ -157,7 +169,20 @@ def test_a_scatter_applies_any_operator_in_order(backend, shape):
     same(backend, target, expected)
 
 
-@pytest.mark.parametrize("op", [up.multiply, lambda a, b: b * a])
+@pytest.mark.parametrize("dtype", [np.int64, np.float16])
+def test_a_scatter_regroups_only_what_is_known_to_be_associative(backend, dtype):
+    target, indices = backend.put((np.zeros(1, dtype), np.zeros(66, int)))
+    up.scatter(
+        target, indices, backend.put(np.arange(66, dtype=dtype)), op=lambda a, b: a + (b > 5)
+    )
+    same(backend, target, np.array([60], dtype))
+
+
+def product_without_nans(a, b):
+    return a if np.isnan(b) else b if np.isnan(a) else a * b
+
+
+@pytest.mark.parametrize("op", [up.multiply, lambda a, b: b * a, product_without_nans])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex64, ml_dtypes.bfloat16])
 def test_a_product_that_starts_with_zero_stays_zero(backend, dtype, op):
     x = backend.put(np.arange(LONG).astype(dtype))
@@ -187,6 +212,15 @@ def test_products_are_those_of_a_loop_wherever_it_stays_in_range(backend, dtype)
     same(backend, up.reduce_by_key(keys, x, up.multiply).values, expected[-1:])
     target = up.scatter(backend.put(np.ones(1, dtype)), keys, x, op=up.multiply)
     same(backend, target, expected[-1:])
+
+
+def test_a_product_that_restarts_stays_in_range(backend):
+    def restarting(a, b):
+        return a[0] | b[0], np.where(b[0], b[1], a[1] * b[1])
+
+    items, expected = (np.tile(part[:1000], 3) for part in swinging(np.float32))
+    heads = np.arange(3000) % 1000 == 0
+    same(backend, up.scan(backend.put((heads, items)), restarting)[1], expected)
 
 
 def test_products_of_columns_stay_in_range(backend):

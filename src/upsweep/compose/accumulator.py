@@ -12,7 +12,7 @@ from upsweep.call.conversions import at_risk, exact_cast
 from upsweep.call.operand import Shape, converted, converting
 from upsweep.call.scalars import host_or_device, spread
 from upsweep.compose.total_types import carried_type, total_type, widened
-from upsweep.expr.associativity import may_be_associative
+from upsweep.expr.associativity import Associativity, associativity
 from upsweep.expr.items import ItemType, RecordType, leaves_of, with_leaves
 from upsweep.expr.operators import Operator, builtin, traceable
 from upsweep.expr.products import Scaling, scaling
@@ -40,7 +40,7 @@ class Accumulator:
     operator: Function
     identity: View | None
     init: View | None = None  # one for each total
-    is_associative: bool = True
+    associativity: Associativity = Associativity.PROVEN
     scaling: Scaling | None = None
     to_finer_unit: Function | None = None  # checks the times that `init` has promoted
 
@@ -65,7 +65,7 @@ class Accumulator:
 
     def parallel(self) -> "Accumulator":
         """The same totals, for a kernel that groups the operands as it likes."""
-        if not self.is_associative:
+        if self.associativity is Associativity.REFUTED:
             raise TypeError(_NOT_ASSOCIATIVE)
         scaled = scaling(self.operator.code, self.carried)
         if not scaled:
@@ -122,12 +122,12 @@ def serial_accumulator(
     if init is not None:
         inits = [host_or_device(call, value, "init") for value in _init_per_leaf(init, source)]
     total = with_leaves(source, map(total_type, leaves_of(source), builtins, dtypes, inits))
-    operator, total, is_associative = _operator(call, op, total)
+    operator, total, verdict = _operator(call, op, total)
     carried = with_leaves(source, map(carried_type, leaves_of(total), builtins))
     given = zip(dtypes, leaves_of(total), strict=True)
     item = with_leaves(source, (leaf if asked is None else asked for asked, leaf in given))
     identity = _identity(carried, *builtins)
-    made = Accumulator(source, carried, item, operator, identity, None, is_associative)
+    made = Accumulator(source, carried, item, operator, identity, None, verdict)
     if init is not None:
         if dtype is None and any(at_risk(source, carried, True)):
             made.to_finer_unit = exact_cast(call, source, carried, _WRAPS, rounding=True)
@@ -142,8 +142,9 @@ def serial_accumulator(
 def _serial_builtin(source: ItemType, op: Operator, dtype: DType | None) -> Accumulator:
     item = with_leaves(source, (total_type(leaf, op, dtype, None) for leaf in leaves_of(source)))
     carried = _carried(item, op)
+    function = _builtin_function(op, carried)
     identity = _identity(carried, *[op] * len(leaves_of(source)))
-    return Accumulator(source, carried, item, _builtin_function(op, carried), identity)
+    return Accumulator(source, carried, item, function, identity)
 
 
 def _stage(call: Call, staged: Staged, init: Any, dtype: Any, totals: Shape) -> Accumulator:
@@ -185,15 +186,15 @@ def _operator_per_leaf(op: Any, item: ItemType) -> tuple[Any, ...]:
     return entries
 
 
-def _operator(call: Call, op: Any, total: ItemType) -> tuple[Function, ItemType, bool]:
+def _operator(call: Call, op: Any, total: ItemType) -> tuple[Function, ItemType, Associativity]:
     """The operator, a total wide enough for what it returns, and whether it may be regrouped."""
     if isinstance(op, tuple):
         pairs = zip(op, parts_for(op, total, "op"), strict=True)
-        functions, parts, flags = zip(*(_operator(call, *pair) for pair in pairs), strict=True)
+        functions, parts, verdicts = zip(*(_operator(call, *pair) for pair in pairs), strict=True)
         total = with_leaves(total, leaves_of(RecordType(parts, None)))
-        return side_by_side(functions), total, all(flags)
+        return side_by_side(functions), total, min(verdicts)
     if known := builtin(op):
-        return _builtin_function(known, _carried(total, known)), total, True
+        return _builtin_function(known, _carried(total, known)), total, Associativity.PROVEN
     op, carried = traceable(op), _carried(total, None)
     function, returned = trace(op, (carried, carried), call)
     if returned != carried:
@@ -202,7 +203,7 @@ def _operator(call: Call, op: Any, total: ItemType) -> tuple[Function, ItemType,
             if wider != total:
                 return _operator(call, op, wider)
         function, _ = trace(op, (carried, carried), call, carried)
-    return function, total, may_be_associative(function, carried)
+    return function, total, associativity(function, carried)
 
 
 def _builtin_function(op: Operator, item: ItemType) -> Function:

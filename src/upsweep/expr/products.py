@@ -9,7 +9,7 @@ were in range keep their bits.
 
 from collections.abc import Iterator, Sequence
 from functools import cache, reduce
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -23,6 +23,16 @@ from upsweep.ir.dtypes import FLOAT32, FLOAT64, INT32, INT64
 _EXPONENT_TYPES = {FLOAT32: INT32, FLOAT64: INT64}
 
 
+class _Choice(NamedTuple):
+    condition: int  # a step of the operator
+    yes: "_Rule"
+    no: "_Rule"
+
+
+_Rule: TypeAlias = Literal["left", "right", "product"] | _Choice
+"""How an operator gives a field: a segmented product, say, chooses "right" or "product"."""
+
+
 class Scaling(NamedTuple):
     """A scaled item has the fields of the plain one, then an exponent for each product."""
 
@@ -34,23 +44,42 @@ class Scaling(NamedTuple):
 @cache
 def scaling(operator: Code, item: ItemType) -> Scaling | None:
     """None if no field of the operator is a product of floats."""
-    products = list(_product_fields(operator, item))
-    if not products:
+    rules = list(_product_fields(operator, item))
+    if not rules:
         return None
+    products = [at for at, _ in rules]
     return Scaling(
-        _scale(operator, products), _operator(operator, products), _unscale(operator, products)
+        _scale(operator, products), _operator(operator, rules), _unscale(operator, products)
     )
 
 
-def _product_fields(operator: Code, item: ItemType) -> Iterator[slice]:
-    builder, start = Builder(), 0
+def _product_fields(operator: Code, item: ItemType) -> Iterator[tuple[slice, _Rule]]:
+    builder, values, start = Builder(), list[Scalar](), 0
+    for operation, dtype, places, detail in operator.steps:  # so that each keeps its index
+        values.append(builder.step(operation, dtype, *(values[p] for p in places), detail=detail))
     left, right = builder.parameters(operator.fields), builder.parameters(operator.fields)
-    results = builder.inline(operator, left + right, 0)
+
+    def rule_of(results: tuple[int, ...], at: slice, met: set[str]) -> _Rule | None:
+        parts, steps = tuple(values[r] for r in results), [operator.steps[r] for r in results]
+        if parts in (left[at], right[at]):
+            return "left" if parts == left[at] else "right"
+        if parts in (_multiply(left[at], right[at]), _multiply(right[at], left[at])):
+            met.add("product")
+            return "product"
+        if any(s.operation != "select" or s.operands[0] != steps[0].operands[0] for s in steps):
+            return None
+        conditions, *arms = zip(*(step.operands for step in steps), strict=True)
+        yes, no = (rule_of(arm, at, met) for arm in arms)
+        return _Choice(conditions[0], yes, no) if yes and no else None
+
     for fields in map(fields_of, leaves_of(item)):
-        at = slice(start, start := start + len(fields))
-        products = _multiply(left[at], right[at]), _multiply(right[at], left[at])
-        if fields[0] in _EXPONENT_TYPES and results[at] in products:
-            yield at
+        at, met = slice(start, start := start + len(fields)), set[str]()
+        if (
+            fields[0] in _EXPONENT_TYPES
+            and (rule := rule_of(operator.results[at], at, met))
+            and met
+        ):
+            yield at, rule
 
 
 def _scale(operator: Code, products: list[slice]) -> Code:
@@ -68,8 +97,8 @@ def _unscale(operator: Code, products: list[slice]) -> Code:
     return builder.finish(map(_shifted, item, exponents))
 
 
-def _operator(operator: Code, products: list[slice]) -> Code:
-    builder = Builder()
+def _operator(operator: Code, rules: list[tuple[slice, _Rule]]) -> Code:
+    builder, products = Builder(), [at for at, _ in rules]
     builder.reserve_slots(operator.slot_count)
     left, left_exponents = _scaled_parameters(builder, operator, products)
     right, right_exponents = _scaled_parameters(builder, operator, products)
@@ -88,14 +117,24 @@ def _operator(operator: Code, products: list[slice]) -> Code:
             plain = (_shifted(*operand) for operand in operands)
             values.append((builder.step(operation, dtype, *plain, detail=detail), None))
 
-    results = [_shifted(*values[result]) for result in operator.results]
-    for at in products:
-        results[at], exponent = _normalised(_multiply(left[at], right[at]))
-        for carried in left_exponents[at.start], right_exponents[at.start]:
-            assert carried is not None
-            exponent += carried
+    def scaled(rule: _Rule, at: slice) -> Parts:
+        """The mantissa's parts, then the exponent."""
+        if isinstance(rule, _Choice):
+            choose = values[rule.condition][0].select
+            return tuple(map(choose, scaled(rule.yes, at), scaled(rule.no, at)))
+        ours, theirs = left_exponents[at.start], right_exponents[at.start]
+        assert ours is not None
+        assert theirs is not None
+        if rule != "product":
+            return (*left[at], ours) if rule == "left" else (*right[at], theirs)
+        mantissa, exponent = _normalised(_multiply(left[at], right[at]))
         limit = 1 << (8 * exponent.dtype.itemsize - 3)  # far beyond any float, and never wraps
-        results.append(exponent.clamp(-limit, limit))
+        return *mantissa, (exponent + ours + theirs).clamp(-limit, limit)
+
+    results = [_shifted(*values[result]) for result in operator.results]
+    for at, rule in rules:
+        *results[at], exponent = scaled(rule, at)
+        results.append(exponent)
     return builder.finish(results)
 
 

@@ -8,24 +8,38 @@ Number: TypeAlias = Any  # a traced scalar
 Pair: TypeAlias = tuple[Number, Number]
 """Stands for `mantissa * 2**exponent`. A zero has exponent 0."""
 
+_FARTHEST = 4096  # a shift by more takes every float to zero or infinity
+_NEGLIGIBLE = -100  # a mantissa shifted so far adds nothing to another
+
 
 def split(value: Number, exponent: Number = 0) -> Pair:
-    size = np.maximum(abs(value.real), abs(value.imag)) if value.dtype.kind == "c" else value
-    shift = np.frexp(size)[1].astype(np.int64)
-    return join((value, -shift)), np.where(value == 0, 0, exponent + shift)
+    if value.dtype.kind == "c":
+        shift = np.frexp(np.maximum(abs(value.real), abs(value.imag)))[1]
+        mantissa = _shifted(value, -shift)
+    else:
+        mantissa, shift = np.frexp(value)
+    return mantissa, np.where(value == 0, 0, exponent + shift.astype(np.int64))
 
 
 def join(pair: Pair) -> Number:
-    value, shift = pair
-    if value.dtype.kind == "c":
-        return np.ldexp(value.real, shift) + 1j * np.ldexp(value.imag, shift)
-    return np.ldexp(value, shift)
+    return _shifted(pair[0], np.clip(pair[1], -_FARTHEST, _FARTHEST))
 
 
 def multiply(a: Pair, b: Pair) -> Pair:
     return split(a[0] * b[0], a[1] + b[1])
 
 
-def add(a: Pair, b: Pair) -> Pair:
-    top = np.where(a[0] == 0, b[1], np.where(b[0] == 0, a[1], np.maximum(a[1], b[1])))
-    return split(join((a[0], a[1] - top)) + join((b[0], b[1] - top)), top)
+def multiply_add(a: Pair, b: Pair, c: Pair) -> Pair:
+    terms = (a[0] * b[0], a[1] + b[1]), c
+    (x, i), (y, j) = terms
+    top = np.where((x == 0) | ((y != 0) & (j > i)), j, i)
+    x, y = (_shifted(term, np.clip(exponent - top, _NEGLIGIBLE, 0)) for term, exponent in terms)
+    return split(x + y, top)
+
+
+def _shifted(value: Number, shift: Number) -> Number:
+    """The narrow and clipped shifts of the callers spare most of the work of `ldexp`."""
+    shift = shift.astype(np.int32)
+    if value.dtype.kind == "c":
+        return np.ldexp(value.real, shift) + 1j * np.ldexp(value.imag, shift)
+    return np.ldexp(value, shift)

@@ -59,8 +59,7 @@ def _step(a: Number, b: Number, shift: int) -> Step:
 
 
 def _composed(first: Step, then: Step) -> Step:
-    factor, state = (exponents.multiply(then[0], part) for part in first)
-    return factor, exponents.add(state, then[1])
+    return exponents.multiply(then[0], first[0]), exponents.multiply_add(then[0], first[1], then[1])
 
 
 def _state(step: Step) -> Pair:
