@@ -1,5 +1,6 @@
 """A function is traced and not run for each item. Whatever that would get wrong is refused."""
 
+import collections
 import datetime
 import functools
 import itertools
@@ -85,6 +86,7 @@ def stateful():
     """Most draws have two outcomes, so that running the function twice would not show them."""
     m, slotted, dice, step = Model(), Slotted(), Dice(), counter()
     draws, nested = [m.rng.integers], types.SimpleNamespace(models=[(m,)])
+    ordered = collections.OrderedDict(m.parts)
     bound, zeros, now = functools.partial(roll, m), iter([0] * 9), time.perf_counter
     return {
         "attribute": (lambda v: v + m.rng.normal(), "random number"),
@@ -98,6 +100,7 @@ def stateful():
         "helper's argument": (lambda v: v + roll(m), "random number"),
         "partial": (lambda v: v + bound(), "random number"),
         "dict": (lambda v: v + m.parts["rng"].integers(2), "random number"),
+        "ordered dict": (lambda v: v + ordered.get("rng").integers(2), "random number"),
         "list of methods": (lambda v: v + draws[0](2), "random number"),
         "nested": (lambda v: v + nested.models[0][0].rng.integers(2), "random number"),
         "subclass": (lambda v: v + dice.getrandbits(1), "random number"),
@@ -108,6 +111,13 @@ def stateful():
         "clock by name": (lambda v: v + now(), "clock"),
         "datetime": (lambda v: v + datetime.datetime.now().year, "clock"),
         "datetime64": (lambda v: v + np.datetime64("now").astype(int), "clock"),
+        "gmtime": (lambda v: v + time.gmtime().tm_year, "clock"),
+        "strftime": (lambda v: v + int(time.strftime("%Y")), "clock"),
+        "today": (lambda v: v + datetime.date.today().month, "clock"),
+        "getattr": (lambda v: v + getattr(m, "RNG".lower()).integers(2), "random number"),
+        "vars": (lambda v: v + vars(m)["rng"].integers(2), "random number"),
+        "rare draw": (lambda v: 0 if m.rng.random() < 1e-9 else v, "random number"),
+        "draw after a write": (lambda v: v + 0 * m.count() + m.flip(), "random number"),
         "next": (lambda v: v + next(zeros), "iterator"),
         "whole iterator": (lambda v: v + sum(zeros), "iterator"),
         "iterator as attribute": (lambda v: v + next(m.stream), "iterator"),
@@ -131,6 +141,71 @@ def test_state_that_the_function_does_not_use_is_no_obstacle(backend):
     same(backend, up.transform(lambda v: v * m.scale, x), 2 * X)
     same(backend, up.transform(lambda v: v * m.parts["scale"], x), 2 * X)
     same(backend, up.transform(lambda v: v * m.parts.get("scale") if v > 2 else v, x), [1.0, 8, 18])
+
+
+def timed(function, clock):
+    @functools.wraps(function)
+    def wrapper(v):
+        start = clock()
+        result = function(v)
+        print("took", clock() - start)
+        return result
+
+    return wrapper
+
+
+def test_state_within_reach_that_does_not_reach_the_result_is_no_obstacle(backend):
+    m, x = Model(), backend.put(X)
+    settings = types.SimpleNamespace(now=datetime.datetime(2025, 1, 3), noise=0, rng=m.rng)
+    state = m.rng.bit_generator.state
+    for function in (
+        lambda v: v * (settings.now - datetime.timedelta(days=1)).day,
+        lambda v: v + settings.rng.normal() if settings.noise else 2 * v,
+        lambda v: v * m.scale if isinstance(m, Model) and m.rng is not None else v,
+        lambda v: v * time.gmtime(86400).tm_mday,
+        lambda v: v * vars(m)["scale"],
+        timed(lambda v: 2 * v, time.perf_counter),
+        timed(lambda v: 2 * v, time.time),
+        timed(lambda v: 2 * v, datetime.datetime.now),
+    ):
+        same(backend, up.transform(function, x), 2 * X)
+    assert m.rng.bit_generator.state == state
+
+
+def test_an_attribute_named_like_a_draw_is_no_obstacle():
+    torch, settings = pytest.importorskip("torch"), types.SimpleNamespace(normal=2.0)
+    found = up.transform(lambda v: v * torch.pi * settings.normal, X)
+    assert found.tolist() == (X * np.pi * 2).tolist()
+
+
+def test_the_search_for_state_runs_no_descriptor():
+    reads = []
+
+    class Endless:
+        def __get__(self, instance, owner):
+            reads.append(instance)
+            return type("Next", (), {"more": Endless()})
+
+    holder = type("First", (), {"more": Endless()})
+    assert up.transform(lambda v: v if holder else holder.more, X).tolist() == X.tolist()
+    assert not reads
+
+
+def test_pandas_times_may_be_used_but_not_its_clock():
+    pd, t = pytest.importorskip("pandas"), np.array([1, 500, 900], "M8[ns]")
+    assert len(up.select(t, lambda v: v < pd.Timestamp.max)) == 3
+    assert len(up.select(t, lambda v: v > t.max() - pd.Timedelta(500))) == 2
+    for function in (lambda v: v + pd.Timestamp.now().year, lambda v: v + pd.Timestamp("now").year):
+        with pytest.raises(TypeError, match="clock"):
+            up.transform(function, X)
+
+
+@pytest.mark.parametrize("name", ["is_bool", "is_complex", "is_float", "is_integer", "is_scalar"])
+def test_pandas_tests_of_types_are_refused_for_a_traced_value(name):
+    test = getattr(pytest.importorskip("pandas").api.types, name)
+    assert up.transform(lambda v: test(1.0), X).tolist() == [test(1.0)] * 3
+    with pytest.raises(TypeError, match="isinstance"):
+        up.transform(lambda v: test(v), X)
 
 
 def test_pytorchs_random_numbers_are_refused():

@@ -119,6 +119,9 @@ class Swapper:
             self._done[id(value)] = value, self._swap(value)
         return self._done[id(value)][1]
 
+    def attribute(self, target: object, name: str) -> object:
+        return self(self.tape.once(lambda: getattr(target, name)))
+
     def _swap(self, value: Any) -> Any:
         kind = type(value)
         if kind is FunctionType:
@@ -136,13 +139,16 @@ class Swapper:
             return value._make(map(self, value))
         if kind is dict:
             return self._all(value)
-        return _Window(value, self) if _may_hold_tables(value) else value
+        return Proxy(value, self) if _may_hold_tables(value) else value
 
     def _all(self, values: dict[Any, Any]) -> dict[Any, Any]:
         return {key: self(value) for key, value in values.items()}
 
+    def _globals_of(self, function: FunctionType) -> dict[str, object]:
+        return function.__globals__.copy()
+
     def _copy_function(self, original: FunctionType) -> FunctionType:
-        code, scope = original.__code__, original.__globals__.copy()
+        code, scope = original.__code__, self._globals_of(original)
         cells = tuple(CellType() for _ in code.co_freevars)
         copy = FunctionType(code, scope, original.__name__, None, cells)
         self._done[id(original)] = original, copy  # before its contents, which may include it
@@ -159,7 +165,7 @@ class Swapper:
         return copy
 
 
-class _Window:
+class Proxy:
     """Stands for an object, a class or a module, and swaps what is taken out of it."""
 
     def __init__(self, target: Any, swap: Swapper) -> None:
@@ -169,7 +175,7 @@ class _Window:
         target, swap = _state(self)
         if name == "__class__":
             return type(target)
-        return swap(swap.tape.once(lambda: getattr(target, name)))
+        return swap.attribute(target, name)
 
     def __call__(self, *given: Any, **options: Any) -> Any:
         return _through(self, "__call__", *given, **options)
@@ -181,6 +187,9 @@ class _Window:
         target, swap = _state(self)
         return map(swap, target)
 
+    def __instancecheck__(self, value: object) -> bool:
+        return isinstance(value, _state(self)[0])
+
     def __len__(self) -> int:
         return len(_state(self)[0])
 
@@ -188,7 +197,7 @@ class _Window:
         return bool(_state(self)[0])
 
     def __eq__(self, other: object) -> Any:
-        return _state(self)[0] == (_state(other)[0] if type(other) is _Window else other)
+        return _state(self)[0] == (_state(other)[0] if issubclass(type(other), Proxy) else other)
 
     def __hash__(self) -> int:
         return hash(_state(self)[0])
@@ -197,25 +206,25 @@ class _Window:
         raise refusal(refusals.SIDE_EFFECT)
 
 
-def _state(window: _Window) -> Any:
-    return object.__getattribute__(window, "state")
+def _state(proxy: object) -> Any:
+    return object.__getattribute__(proxy, "state")
 
 
-def _through(window: _Window, method: str, /, *given: Any, **options: Any) -> Any:
-    target, swap = _state(window)
+def _through(proxy: Proxy, method: str, /, *given: Any, **options: Any) -> Any:
+    target, swap = _state(proxy)
     return swap(swap(getattr(type(target), method).__get__(target))(*given, **options))
 
 
 def _is_searched(function: FunctionType) -> bool:
     """A library's function can hold a user's table only by wrapping something, in a closure."""
     module = function.__globals__.get("__name__")
-    return bool(function.__closure__) or not _belongs_to(module, _LIBRARIES)
+    return bool(function.__closure__) or not is_of_library(module)
 
 
 def _type_tests_of(function: FunctionType) -> list[str]:
     """The built-ins among `TYPE_TESTS` that a function of the user's names."""
     scope, names = function.__globals__, survey(function.__code__).globals
-    if TYPE_TESTS.keys().isdisjoint(names) or _belongs_to(scope.get("__name__"), _LIBRARIES):
+    if TYPE_TESTS.keys().isdisjoint(names) or is_of_library(scope.get("__name__")):
         return []
     return [name for name in names if name in TYPE_TESTS and name not in scope]
 
@@ -229,7 +238,7 @@ def _contents(cell: CellType) -> tuple[Any, ...]:
 
 def _may_hold_tables(value: Any) -> bool:
     if isinstance(value, ModuleType):
-        return not _belongs_to(value.__name__, _LIBRARIES)
+        return not is_of_library(value.__name__)
     if isinstance(value, type):
         return any(isinstance(v, list | tuple) or is_array(v) for v in _public_members(value))
     if isinstance(value, Enum | int | float | complex | str | tuple):
@@ -237,11 +246,15 @@ def _may_hold_tables(value: Any) -> bool:
     module = type(value).__module__
     if hasattr(value, "__dict__"):
         return not _belongs_to(module, _FRAMEWORKS)
-    return not _belongs_to(module, _LIBRARIES)
+    return not is_of_library(module)
 
 
 def _public_members(kind: type) -> list[Any]:
     return [v for base in kind.__mro__ for name, v in vars(base).items() if name[0] != "_"]
+
+
+def is_of_library(module: str | None) -> bool:
+    return _belongs_to(module, _LIBRARIES)
 
 
 @cache

@@ -21,11 +21,11 @@ class Survey(NamedTuple):
 
 
 WRITING_METHODS = frozenset({"fill", "partition", "put", "resize", "setfield", "sort"})
+DATE_PARSERS = frozenset({"Timestamp", "datetime64", "to_datetime"})
 
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 _STORES = ("STORE_ATTR", "STORE_SLICE", "STORE_SUBSCR")
 _WRITERS = WRITING_METHODS | {"at", "copyto", "place", "putmask"}
-_DATE_PARSERS = {"Timestamp", "datetime64", "to_datetime"}
 _CAPACITY = 4096
 _surveys: dict[int, tuple[Survey, CodeType]] = {}  # by id, since hashing code is slow
 
@@ -42,6 +42,11 @@ def survey(code: CodeType) -> Survey:
 def is_installed(code: CodeType) -> bool:
     """Whether it belongs to Python or to a package, rather than to the user's program."""
     return code.co_filename.startswith(_library_directories())
+
+
+def names_now(value: object) -> bool:
+    """Whether a date parser reads the clock when it is given this."""
+    return type(value) is str and value.lower() in ("now", "today")
 
 
 @cache
@@ -61,10 +66,7 @@ def _survey(code: CodeType) -> Survey:
         and after.opname not in _ATTRIBUTES
     )
     imports = tuple(step.argval for step in instructions if step.opname == "IMPORT_NAME")
-    reads_clock = not _DATE_PARSERS.isdisjoint(code.co_names) and any(
-        type(constant) is str and constant.lower() in ("now", "today")
-        for constant in code.co_consts
-    )
+    reads_clock = not DATE_PARSERS.isdisjoint(code.co_names) and any(map(names_now, code.co_consts))
     may_write = any(step.opname in _STORES for step in instructions) or any(
         name in _WRITERS or (name.endswith("_") and not name.startswith("_")) for name in attributes
     )

@@ -73,6 +73,10 @@ OF_JAX = (
     "a traced value is Upsweep's and not JAX's, so JAX's functions cannot take it: write NumPy's, "
     "as in `np.sin(v)` or `np.maximum(a, b)`"
 )
+PANDAS_TYPE_TEST = (
+    "pandas cannot tell the type of a traced value: write `isinstance(v, np.floating)`, "
+    "`isinstance(v, np.integer)` or `np.isscalar(v)`"
+)
 LEAKED = "a traced value was kept from an earlier call: return values instead of storing them"
 
 _NUMPY_NAMES = {"pow": "power", "atan2": "arctan2", "fabs": "abs"} | {

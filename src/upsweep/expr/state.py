@@ -1,218 +1,193 @@
-"""Finds the changing state that a function can reach: random generators, clocks and iterators.
+"""A quick search for changing state that a function might reach.
 
-A trace would read such state once, for all items. The search follows what the code names, through
-functions, attributes and containers, and runs none of it.
+It follows the names in the code through functions, attributes and containers. It reads only their
+dictionaries and slots, so it runs none of the user's code. It errs on the side of suspicion, and
+`probe.py` then finds out what the function really uses.
 """
 
-import io
-import re
+import contextlib
 import sys
-from collections import deque
-from collections.abc import Iterator
-from datetime import date
-from functools import lru_cache, partial
-from inspect import isroutine
+from collections import ChainMap, deque
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from itertools import islice
-from types import (
-    BuiltinMethodType,
-    FunctionType,
-    MemberDescriptorType,
-    MethodType,
-    MethodWrapperType,
-    ModuleType,
-)
-from typing import Any, NamedTuple
+from types import FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType
 
 import numpy as np
 
-from upsweep.expr import refusals
+from upsweep.expr import refusals, sources
 from upsweep.expr.captures import captured_by, enclosed_by
 from upsweep.expr.inspection import is_installed, survey
 from upsweep.interop.libraries import is_array
 
-_CAPACITY = 4096
-_MOST_ITEMS = 256  # that are searched in one container
+_MOST_OBJECTS = 4096  # in one search
+_MOST_ITEMS = 256  # of one container
 _INERT = {bool, int, float, complex, str, bytes, type(None), np.ufunc, np.ndarray}
-_CONTAINERS = (list, tuple, dict, deque)
-_BOUND = (MethodType, BuiltinMethodType, MethodWrapperType)
 _STEADY_PACKAGES = {"_operator", "builtins", "cmath", "math", "ml_dtypes", "numpy", "upsweep"}
-_DRAWS_OF_ARRAYS = {"bernoulli", "multinomial", "sample"}
-_SOURCES = {
-    r"(_?random|secrets|numpy\.random|cupy\.random|torch\.distributions)\..*": refusals.RANDOM,
-    r"torch\.(rand(n|int|perm)?(_like)?|normal|bernoulli|multinomial|poisson)": refusals.RANDOM,
-    r"torch\._C\.Generator|(posix|nt)\.urandom|uuid\.uuid[14]": refusals.RANDOM,
-    r"time\.(time|monotonic|perf_counter|process_time|thread_time)(_ns)?": refusals.CLOCK,
+_OPERATORS = "__call__", "__getitem__", "__iter__"  # code can run them without naming them
+_REFLECTION = {"__dict__", "attrgetter", "getattr", "vars"}  # these reach any attribute
+_CONTAINERS: dict[type, Callable[..., Iterable[object]]] = {
+    dict: dict.values,
+    list: list.__iter__,
+    tuple: tuple.__iter__,
+    deque: deque.__iter__,
 }
+_BUILT_IN = GetSetDescriptorType, MemberDescriptorType
+
+_Namespace = Mapping[str, object]
 
 
-def may_change(function: Any) -> bool:
-    """Whether it reaches anything that may answer differently each time. Refuses what will."""
-    return _Search(function).run()
+class StateSearch:
+    """What one function might reach."""
 
-
-class _Search:
-    def __init__(self, function: Any) -> None:
+    def __init__(self, function: object) -> None:
+        self.may_change = False
+        """Whether two runs might differ."""
+        self.suspicion = ""
+        """The refusal for a generator, clock or iterator that is within reach."""
         self._home = _package_of(function.func if type(function) is partial else function)
-        self._is_doubtful = False
-        self._pending: list[Any] = [function, *_traits_of(function).operators]
-        self._seen: dict[int, Any] = {}  # holds each value, so its id stays its own
+        self._pending = [function, *_traits_of(function).operators]
         self._names: set[str] = set()  # in all the code found so far
         self._bare: set[str] = set()  # those of them whose value may be called or indexed
-        self._holders: list[Any] = []
+        self._holders: list[object] = []  # objects whose attributes or items the code may take
+        self._run()
+        self.may_change |= bool(self.suspicion)
 
-    def run(self) -> bool:
-        pending, seen, searched = self._pending, self._seen, (0, 0)
-        while True:
-            while pending:
-                value = pending.pop()
-                if type(value) not in _INERT and id(value) not in seen:
-                    seen[id(value)] = value
-                    self._visit(value)
-            # An object may be passed to any of the functions, so the names in all of them count.
-            if searched == (searched := (len(self._holders), len(self._names) + len(self._bare))):
-                return self._is_doubtful
-            for holder in self._holders:
-                self._open(holder)
-
-    def _visit(self, value: Any) -> None:
-        kind = type(value)
-        if kind is FunctionType and self._is_the_users(value):
-            self._enter(value)
-        elif kind is ModuleType or _traits_of(value).is_array:
-            self._holders.append(value)
-        elif kind is partial:
-            self._pending += value.func, *value.args, *value.keywords.values()
-            self._pending += _traits_of(value.func).operators
-        elif kind is property:
-            self._pending.append(value.fget)
-        elif kind in _BOUND and not isinstance(value.__self__, ModuleType | None):
-            self._visit_method(value)
-        elif refusal := _refusal_of(value):
-            raise TypeError(refusal)
-        else:
-            is_steady = _package_of(value) in _STEADY_PACKAGES
-            self._is_doubtful |= callable(value) and not is_steady
-            if kind is FunctionType:  # a library's, which may wrap one of the user's
-                self._pending += enclosed_by(value)
-            elif not is_steady:
-                self._holders.append(value)
-
-    def _is_the_users(self, function: FunctionType) -> bool:
+    def is_the_users(self, function: FunctionType) -> bool:
         package = _package_of(function)
         if package in _STEADY_PACKAGES:
             return False
         return package == self._home or not is_installed(function.__code__)
 
+    def _run(self) -> None:
+        seen: dict[int, object] = {}  # holds each value, so that its id is not used again
+        pending, searched = self._pending, (0, 0)
+        while pending:
+            while pending:
+                value = pending.pop()
+                if type(value) not in _INERT and id(value) not in seen:
+                    if len(seen) == _MOST_OBJECTS:
+                        self.may_change = True
+                        return
+                    seen[id(value)] = value
+                    self._visit(value)
+            # An object may be passed to any of the functions, so the names in all of them count.
+            if searched != (searched := (len(self._holders), len(self._names) + len(self._bare))):
+                for holder in self._holders:
+                    self._open(holder)
+
+    def _visit(self, value: object) -> None:
+        if type(value) is FunctionType and self.is_the_users(value):
+            self._enter(value)
+        elif type(value) is ModuleType or _traits_of(value).is_array:
+            self._holders.append(value)
+        elif type(value) is partial:
+            self._pending += value.func, *value.args, *value.keywords.values()
+            self._pending += _traits_of(value.func).operators
+        elif type(value) is property:
+            self._pending.append(value.fget)
+        elif type(value) is staticmethod or type(value) is classmethod:
+            self._pending.append(value.__func__)
+        elif refusal := sources.refusal_of(value):
+            self.suspicion = refusal
+        elif (owner := sources.owner_of(value)) is not None:
+            function = getattr(value, "__func__", None)  # a built-in method has none
+            self._pending += owner, function
+            self.may_change |= function is None
+        else:
+            is_steady = _package_of(value) in _STEADY_PACKAGES
+            runs_code = callable(value) or _traits_of(value).is_descriptor
+            self.may_change |= runs_code and not is_steady
+            if type(value) is FunctionType:  # a library's, which may wrap one of the user's
+                self._pending += enclosed_by(value)
+            elif not is_steady:
+                self._holders.append(value)
+
     def _enter(self, function: FunctionType) -> None:
         facts = survey(function.__code__)
         if facts.reads_clock:
-            raise TypeError(refusals.CLOCK)
-        self._names.update(facts.attributes, {"next"}.intersection(facts.globals))
+            self.suspicion = refusals.CLOCK
+        self._names.update(facts.attributes, _REFLECTION.intersection(facts.globals))
         self._bare |= facts.bare
         self._pending += (captured := captured_by(function))
-        for name, value in zip(
-            facts.globals + function.__code__.co_freevars, captured, strict=False
-        ):
-            if name in facts.bare and type(value) not in _INERT:
+        names = facts.globals + function.__code__.co_freevars
+        for name, value in zip(names, captured, strict=False):
+            if name in facts.bare:
                 self._pending += _traits_of(value).operators
         if facts.may_write or facts.assigned or facts.imports:
             self._pending += map(sys.modules.get, facts.imports)
-            self._is_doubtful = True
+            self.may_change = True
 
-    def _visit_method(self, method: Any) -> None:
-        owner, name = method.__self__, getattr(method, "__name__", "")
-        is_calendar = isinstance(owner, type) and issubclass(owner, date)
-        if is_calendar and name in ("now", "today", "utcnow"):
-            raise TypeError(refusals.CLOCK)
-        self._names.add(name)
-        self._pending += owner, getattr(method, "__func__", None)
-        self._is_doubtful |= type(method) is not MethodType
-
-    def _open(self, holder: Any) -> None:
-        names = self._names
+    def _open(self, holder: object) -> None:
+        names, traits = self._names, _traits_of(holder)
         if holder is np:  # the rest of it is steady, and it imports this only when asked
             self._pending.append(np.random if "random" in names else None)
         elif type(holder) is ModuleType:
             self._pending += map(vars(holder).get, names)
-        elif _traits_of(holder).is_array:
-            if any(hasattr(type(holder), name) for name in names & _DRAWS_OF_ARRAYS):
-                raise TypeError(refusals.RANDOM)
+            self.may_change |= not names.isdisjoint(_REFLECTION)
+        elif traits.is_array:
+            if any(hasattr(type(holder), name) for name in names & sources.RANDOM_METHODS):
+                self.suspicion = refusals.RANDOM
+        elif issubclass(type(holder), type):
+            if names & sources.CLOCK_METHODS and sources.is_date_class(holder):
+                self.suspicion = refusals.CLOCK
+            self._take_members(holder, _namespaces_of(holder))
         else:
-            for name in names:
-                self._pending.append(member := _member(holder, name))
-                if name in self._bare and type(member) not in _INERT:
-                    self._pending += _traits_of(member).operators
-            self._is_doubtful |= _traits_of(holder).is_dynamic
-            if isinstance(holder, _CONTAINERS):
-                items = holder.values() if isinstance(holder, dict) else holder
-                self._pending += filter(self._may_be_used, islice(items, _MOST_ITEMS))
-                self._is_doubtful |= len(holder) > _MOST_ITEMS
+            own = (traits.own_namespace(holder),) if traits.own_namespace else ()
+            self._take_members(holder, own + traits.namespaces)
+            self.may_change |= traits.is_dynamic
+            if traits.items:
+                self._pending += (items := list(islice(traits.items(holder), _MOST_ITEMS)))
+                self.may_change |= len(items) == _MOST_ITEMS
 
-    def _may_be_used(self, item: Any) -> bool:
-        """A generator that only shares a container with what the function reads does no harm."""
-        if type(item) in _INERT:
-            return False
-        if callable(item) or not _refusal_of(item):
-            return True
-        self._is_doubtful = True
-        return "next" in self._names or any(hasattr(type(item), name) for name in self._names)
-
-
-def _member(holder: Any, name: str) -> Any:
-    """An attribute, with a property in place of its value; None if there is none."""
-    if isinstance(holder, type):
-        return getattr(holder, name, None)
-    if type(holder).__dictoffset__ and name in vars(holder):
-        return vars(holder)[name]
-    member = getattr(type(holder), name, None)
-    return getattr(holder, name, None) if type(member) is MemberDescriptorType else member
+    def _take_members(self, holder: object, namespaces: tuple[_Namespace, ...]) -> None:
+        reflects = not self._names.isdisjoint(_REFLECTION)
+        for namespace in namespaces:
+            for name in tuple(namespace) if reflects else self._names:
+                member = namespace.get(name)
+                if type(member) is MemberDescriptorType:  # a slot
+                    with contextlib.suppress(AttributeError, TypeError):  # unset, or of a class
+                        member = member.__get__(holder)
+                if type(member) not in _INERT:
+                    self._pending.append(member)
+                    self._pending += _traits_of(member).operators if name in self._bare else ()
 
 
-class _Traits(NamedTuple):
+class _Traits:
     """What the instances of a class have in common."""
 
-    is_array: bool
-    is_routine: bool  # or a class: each has a name of its own
-    is_dynamic: bool  # it makes up attributes
-    operators: tuple[FunctionType, ...]  # the methods that code can run without naming them
-    refusal: str
+    def __init__(self, example: object) -> None:
+        kind = type(example)
+        self.is_array = is_array(example)
+        self.namespaces = _namespaces_of(kind)
+        members = ChainMap(*map(dict, self.namespaces))
+        self.is_dynamic = "__getattr__" in members
+        self.is_descriptor = "__get__" in members
+        self.operators = [f for f in map(members.get, _OPERATORS) if type(f) is FunctionType]
+        # These two are built in, whatever a subclass has put in their place.
+        self.items = next((f for base, f in _CONTAINERS.items() if issubclass(kind, base)), None)
+        found = (namespace.get("__dict__") for namespace in self.namespaces)
+        self.own_namespace = next((d.__get__ for d in found if isinstance(d, _BUILT_IN)), None)
 
 
 _traits: dict[type, _Traits] = {}
 
 
-def _traits_of(value: Any) -> _Traits:
-    kind = type(value)
-    if (traits := _traits.get(kind)) is None:
-        if len(_traits) >= _CAPACITY:
+def _traits_of(value: object) -> _Traits:
+    if (traits := _traits.get(type(value))) is None:
+        if len(_traits) >= _MOST_OBJECTS:
             _traits.clear()
-        methods = (getattr(kind, name, None) for name in ("__call__", "__getitem__", "__iter__"))
-        is_iterator = issubclass(kind, Iterator) and not issubclass(kind, io.IOBase)
-        refusal = max(_refusal_by_name(base.__module__, base.__name__) for base in kind.__mro__)
-        traits = _traits[kind] = _Traits(
-            is_array(value),
-            isinstance(value, type) or isroutine(value),
-            hasattr(kind, "__getattr__"),
-            tuple(method for method in methods if type(method) is FunctionType),
-            refusals.ITERATOR if is_iterator else refusal,
-        )
+        traits = _traits[type(value)] = _Traits(value)
     return traits
 
 
-def _package_of(value: Any) -> str:
-    """Empty for a container and for the methods of built-in types, as they have no module."""
-    return str(getattr(value, "__module__", "")).partition(".")[0]
+def _namespaces_of(kind: object) -> tuple[_Namespace, ...]:
+    return tuple(map(vars, type.__getattribute__(kind, "__mro__")[:-1]))
 
 
-def _refusal_of(value: Any) -> str:
-    """Why a function may not use this, or nothing."""
-    traits = _traits_of(value)
-    if traits.is_routine:
-        return _refusal_by_name(getattr(value, "__module__", ""), getattr(value, "__name__", ""))
-    return traits.refusal
-
-
-@lru_cache(_CAPACITY)
-def _refusal_by_name(module: str, name: str) -> str:
-    whole = f"{module}.{name}"
-    return next((why for pattern, why in _SOURCES.items() if re.fullmatch(pattern, whole)), "")
+def _package_of(value: object) -> str:
+    """Empty for an instance of a built-in class, such as a list or one of its methods."""
+    if sources.is_named(value):
+        return str(getattr(value, "__module__", "")).partition(".")[0]
+    package = str(type(value).__module__).partition(".")[0]
+    return "" if package == "builtins" else package

@@ -12,6 +12,7 @@ from upsweep.expr.inspection import WRITING_METHODS
 from upsweep.expr.numpy_functions import where
 from upsweep.expr.records import record_of
 from upsweep.expr.refusals import refusal
+from upsweep.expr.sources import RANDOM_METHODS
 from upsweep.expr.tape import Tape
 from upsweep.expr.values import Traced, classify, node_of, only_item, read
 from upsweep.interop.libraries import is_array
@@ -94,6 +95,8 @@ class Table:
             raise refusal(refusals.SIDE_EFFECT)
         member = self._tape.once(lambda: getattr(_plain(self), name))
         if callable(member):
+            if name in RANDOM_METHODS:
+                raise refusal(refusals.RANDOM)
             return lambda *given, **options: self._forward(member, *given, **options)
         return stand_in(self._tape, member)
 

@@ -14,7 +14,8 @@ from upsweep.expr.captures import Swapper, captured_by, has_effects
 from upsweep.expr.inspection import survey
 from upsweep.expr.items import ItemType
 from upsweep.expr.paths import explore, parameters_of, run_twice
-from upsweep.expr.state import may_change
+from upsweep.expr.probe import Probe
+from upsweep.expr.state import StateSearch
 from upsweep.expr.tape import Site, Tape, UntraceableError
 from upsweep.expr.trace_cache import recall, remember
 from upsweep.expr.values import Traced
@@ -55,11 +56,15 @@ def _trace(
     site: Site,
     result: ItemType | None,
 ) -> tuple[tuple[Function, ItemType], Tape]:
-    tape, item, is_doubtful = Tape(site, parameters), None, may_change(function)
+    search = StateSearch(function)
+    is_suspect = search.suspicion and not _is_cleared(
+        function, Tape(site, parameters), search, result
+    )
+    tape, item, twice = Tape(site, parameters), None, search.may_change
     try:
         # Only the deep search guards the arrays behind attributes and containers against a write.
         if not has_effects(function):
-            item, nodes = _explore(tape, Swapper(tape, deep=False)(function), is_doubtful, result)
+            item, nodes = _explore(tape, Swapper(tape, deep=False)(function), twice, result)
     except UntraceableError:
         raise
     except Exception:
@@ -68,7 +73,7 @@ def _trace(
     if item is None:  # outside the handler, so that a real error is raised only once
         tape = Tape(site, parameters)
         try:
-            item, nodes = _explore(tape, Swapper(tape, deep=True)(function), is_doubtful, result)
+            item, nodes = _explore(tape, Swapper(tape, deep=True)(function), twice, result)
         except TypeError as error:
             # Neither JAX nor unpacking has a hook through which a value could refuse it.
             if "jax" in sys.modules and repr(Traced) in str(error):
@@ -76,13 +81,32 @@ def _trace(
             if Traced.__name__ in str(error) and "iterable" in str(error):
                 raise TypeError(refusals.AS_SEQUENCE) from error
             raise
+    if is_suspect:  # only now, since an error of the function's own says more
+        raise TypeError(search.suspicion)
     return (Function(tape.code(nodes), tuple(tape.slots), tape.buffers), item), tape
 
 
+def _is_cleared(
+    function: Callable[..., object], tape: Tape, search: StateSearch, result: ItemType | None
+) -> bool:
+    """Whether a probe ran to its end and used no changing state. Refuses what it did use."""
+    probe = Probe(tape, search)
+    try:
+        _explore(tape, partial(probe.run, function), True, result)
+        failure = None
+    except Exception as error:  # perhaps only because a library cannot take a proxy
+        failure = str(error)
+    if probe.refusal:
+        raise TypeError(probe.refusal)
+    if probe.read_clock and failure == refusals.UNSTEADY:
+        raise TypeError(refusals.CLOCK)
+    return failure is None
+
+
 def _explore(
-    tape: Tape, function: Callable[..., Any], is_doubtful: bool, result: ItemType | None
+    tape: Tape, function: Callable[..., Any], twice: bool, result: ItemType | None
 ) -> tuple[ItemType, tuple[int, ...]]:
-    if is_doubtful:
+    if twice:
         function = partial(run_twice, tape, function)
     caught: list[TypeError] = []
     outer = refusals.raised.set(caught)
