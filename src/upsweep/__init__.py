@@ -1,5 +1,6 @@
 """Parallel primitives for Python arrays, on GPU and CPU."""
 
+from upsweep import pickles as _pickles
 from upsweep import views
 from upsweep.algorithms.expand import expand, offsets_from_counts, repeat
 from upsweep.algorithms.extremes import argmax, argmin, minmax
@@ -19,6 +20,17 @@ from upsweep.algorithms.queries import (
     mismatch,
 )
 from upsweep.algorithms.reduce import reduce
+from upsweep.algorithms.results import (
+    CountsEdges,
+    Expansion,
+    KeysValues,
+    MinMax,
+    Partition,
+    UniqueAll,
+    ValuesCounts,
+    ValuesIndices,
+    ValuesInverse,
+)
 from upsweep.algorithms.runs import (
     reduce_by_key,
     run_length_encode,
@@ -43,7 +55,7 @@ from upsweep.algorithms.transform import adjacent_difference, copy, transform
 from upsweep.algorithms.unique import unique_all, unique_counts, unique_inverse, unique_values
 from upsweep.backends.cpu.runtime.threads import get_num_threads, set_num_threads
 from upsweep.call.bounded import Bounded
-from upsweep.call.call import synchronize
+from upsweep.call.errors import synchronize
 from upsweep.call.profiling import annotate_if_asked as _annotate_if_asked
 from upsweep.containers.array import Array
 from upsweep.containers.futures import Future, submit
@@ -70,7 +82,16 @@ __version__ = "0.2.0"
 __all__ = [
     "Array",
     "Bounded",
+    "CountsEdges",
+    "Expansion",
     "Future",
+    "KeysValues",
+    "MinMax",
+    "Partition",
+    "UniqueAll",
+    "ValuesCounts",
+    "ValuesIndices",
+    "ValuesInverse",
     "Vector",
     "add",
     "adjacent_difference",
@@ -151,3 +172,6 @@ __all__ = [
 _calls = set(__all__) - {"bitcast", "cast"}
 _annotate_if_asked(globals(), _calls)
 _break_graphs_at(globals(), _calls)
+_pickles.use_public_paths(__name__)
+_pickles.use_public_paths(views.__name__)
+_pickles.map_old_paths()

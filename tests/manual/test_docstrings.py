@@ -26,7 +26,7 @@ def documented(module):
 
 
 def run_examples(value):
-    tests = doctest.DocTestFinder().find(value, globs=NAMES)
+    tests = doctest.DocTestFinder().find(value, module=False, globs=NAMES)
     assert any(test.examples for test in tests), "there is no example"
     for test in tests:
         if test.examples:

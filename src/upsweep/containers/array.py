@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+import upsweep
 from upsweep import containers
 from upsweep.algorithms.transform import transform
 from upsweep.call.checks import SCALARS
@@ -182,7 +183,8 @@ class Array:
         return f"{start}{text}{shape}, dtype={self.dtype}, memory={self.memory!r}{device})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restored, (self.to_numpy().copy(), self.memory, self._buffer.device)
+        load = partial(upsweep.asarray, memory=self.memory, device=self.device)
+        return load, (self.to_numpy().copy(),)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
         if self.memory == "device":
@@ -282,7 +284,3 @@ def _edges(array: Array, count: int) -> NDArray:
         if extent > 2 * count:
             items = items.take([*range(count), 0, *range(count, 2 * count)], axis)
     return items
-
-
-def _restored(items: NDArray, memory: str, device: int) -> Array:
-    return containers.transfer.moved(containers.transfer.viewed(items, "x"), memory, device)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Set, ValuesView
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -86,7 +87,11 @@ class Vector(Array):
         return len(self) > 0
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restored, (self.to_numpy().copy(), self.memory, self.device)
+        make = partial(Vector, memory=self.memory, device=self.device)
+        return make, (self.dtype,), self.to_numpy().copy()
+
+    def __setstate__(self, items: np.ndarray) -> None:
+        self.extend(items)
 
     def _grow(self, count: int, value: Any, name: str) -> None:
         length = len(self) + count
@@ -103,9 +108,3 @@ class Vector(Array):
 
     def _settle(self, room: Array, length: int) -> None:
         self._room, self._buffer = room, replace(room._buffer, shape=(length,))
-
-
-def _restored(items: Any, memory: MemoryKind, device: int | None) -> Vector:
-    vector = Vector(items.dtype, memory=memory, device=device)
-    vector.extend(items)
-    return vector
