@@ -1,7 +1,7 @@
 """How the CPU rows grow at ten times their size: `python -m benchmarks.growth [PATTERN...]`.
 
 Times are of the processor, summed over threads, so other work on the machine hardly shows. The last
-column is the longest stretch of the large call in which Ctrl-C would not be heard.
+column is the longest time for which the large call would ignore Ctrl-C.
 """
 
 import argparse
@@ -17,15 +17,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import upsweep as up
-from benchmarks import report
-from benchmarks.machines import Cpu
+from benchmarks.harness import report
+from benchmarks.harness.machines import Cpu
 from benchmarks.rows import Data, Row
 
 FACTOR = 10
 # Ten times the items, a few more levels of a sort or a search, and caches that no longer hold them.
 MOST_TIME = 2.5 * FACTOR
 MOST_MEMORY = 1.05 * FACTOR
-LONGEST_DEAF = 1.0
+LONGEST_LATENCY = 1.0
 
 
 def _untimed(name: str, inputs: Callable[[Data], Any], ours: Callable[..., Any]) -> Row:
@@ -50,12 +50,12 @@ OTHERS = (
 class Cost(NamedTuple):
     seconds: float
     peak: int  # bytes, results included
-    deaf: float
+    latency: float
 
 
 def cost(call: Callable[[], Any]) -> Cost:
-    heard = []
-    handler = signal.signal(signal.SIGALRM, lambda *_: heard.append(time.process_time()))
+    handled = []
+    handler = signal.signal(signal.SIGALRM, lambda *_: handled.append(time.process_time()))
     tracemalloc.start()
     signal.setitimer(signal.ITIMER_REAL, 0.01, 0.01)
     try:
@@ -67,8 +67,8 @@ def cost(call: Callable[[], Any]) -> Cost:
         signal.setitimer(signal.ITIMER_REAL, 0)
         tracemalloc.stop()
         signal.signal(signal.SIGALRM, handler)
-    deaf = max(later - earlier for earlier, later in pairwise([start, *heard, stop]))
-    return Cost(stop - start, peak, deaf)
+    latency = max(later - earlier for earlier, later in pairwise([start, *handled, stop]))
+    return Cost(stop - start, peak, latency)
 
 
 def measure(row: Row, n: int) -> Cost:
@@ -81,7 +81,7 @@ def misses(small: Cost, large: Cost) -> list[str]:
     limits = {
         "time": large.seconds > MOST_TIME * small.seconds,
         "memory": large.peak > MOST_MEMORY * small.peak + 2**20,
-        "Ctrl-C": large.deaf > LONGEST_DEAF,
+        "Ctrl-C": large.latency > LONGEST_LATENCY,
     }
     return [name for name, is_passed in limits.items() if is_passed]
 
@@ -93,7 +93,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parser.parse_args(arguments)
     machine, missed = Cpu(wanted=()), False
     print(f"{report.hardware(machine.describe())}. From n = {options.size:,} to {FACTOR} times it.")
-    print("| Work | Time | Grows | Peak MiB | Grows | Deaf for |\n|---|--:|--:|--:|--:|--:|")
+    print("| Work | Time | Grows | Peak MiB | Grows | Ctrl-C latency |\n|---|--:|--:|--:|--:|--:|")
     for row in (*machine.rows, *OTHERS):
         if row.per_call or not any(fnmatch(row.name, pattern) for pattern in options.patterns):
             continue
@@ -106,7 +106,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             report.times(large.seconds / small.seconds),
             f"{large.peak / 2**20:,.0f}",
             report.times(large.peak / small.peak),
-            report.duration(large.deaf),
+            report.duration(large.latency),
         )
         print("|", " | ".join(cells), "|", flush=True)
     return int(missed)

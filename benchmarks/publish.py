@@ -1,15 +1,16 @@
 """Write the figures in `benchmarks/results/` into the documentation.
 
 Draws the charts, and replaces each block between `<!-- generated: NAME -->` and `<!-- end -->`.
+Each table comes from one whole run, and all of a device's tables from one commit.
 """
 
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
-from benchmarks import chart, report, scaling
-from benchmarks.results import OURS, Result, Run
+from benchmarks import scaling
+from benchmarks.harness import chart, report
+from benchmarks.harness.results import OURS, Result, Run
 
 ROOT = Path(__file__).parent.parent
 PAGES = ("README.md", "docs/performance.md")
@@ -19,18 +20,55 @@ HEADLINES = {
     "cuda": ("sort-uint32", "sort-uint64", "sort-indices-float32", "scan-float32", "sum"),
     "cpu": ("sort-float32", "argsort-float32", "scan-float32"),
 }
+TABLES = {
+    ("cuda", False): "GPU run",
+    ("cuda", True): "GPU sweep",
+    ("cpu", False): "CPU run",
+    ("cpu", True): "CPU sweep",
+    (scaling.NAME, False): "run of the CPU's threads",
+}
+"""By a run's device, and whether it is a sweep."""
+RATIO = ("Work", "Upsweep", "Best peer", "Ratio")
 MOST_SWEEP_COLUMNS = 6
-UNMEASURED = "No run is recorded."
+
+Runs = Mapping[tuple[str, bool], Run]
 
 
-def load_runs(root: Path) -> list[Run]:
-    return [Run.load(path) for path in sorted((root / "benchmarks" / "results").glob("*.json*"))]
+def load_runs(root: Path) -> Runs:
+    """Exits, naming the file, if a run may not be published."""
+    runs: dict[tuple[str, bool], Run] = {}
+    for path in sorted((root / "benchmarks" / "results").glob("*.json*")):
+        run = Run.load(path)
+        if objection := _objection(run, runs):
+            raise SystemExit(f"Nothing was published: {path.name} {objection}.")
+        runs[run.device, run.is_sweep] = run
+    return runs
 
 
-def rewrite(page: str, runs: Sequence[Run]) -> str:
-    blocks = {device: _section(device, runs) for device in DEVICES}
-    blocks["headline"] = _headline(runs)
-    blocks[scaling.NAME] = _scaling(_main_run(scaling.NAME, runs))
+def _objection(run: Run, others: Runs) -> str | None:
+    if run.commit is None:
+        return "names no commit: run it in a checkout, or with --commit"
+    if not run.is_finished:
+        return "was cut short: run it again, or delete it"
+    if not run.is_whole:
+        return "is a run of chosen rows or cases: run them all, or delete it"
+    if (table := (run.device, run.is_sweep)) in others:
+        return f"is a second {TABLES[table]}: delete one"
+    for table, other in others.items():
+        if (other.device == "cuda") == (run.device == "cuda") and other.commit != run.commit:
+            return (
+                f"is of commit {run.commit}, but the {TABLES[table]} is of {other.commit}: "
+                "run one again, or delete it"
+            )
+    return None
+
+
+def rewrite(page: str, runs: Runs) -> str:
+    blocks = {"headline": "\n\n".join(_block(_headline, runs, device) for device in DEVICES)}
+    blocks[scaling.NAME] = _block(_scaling, runs, scaling.NAME)
+    for device in DEVICES:
+        blocks[device] = _block(_section, runs, device)
+        blocks[f"{device}-sweep"] = _block(_sweep, runs, device, is_sweep=True)
     return BLOCK.sub(lambda found: f"{found[1]}{blocks[found[2]]}\n{found[3]}", page)
 
 
@@ -39,8 +77,23 @@ def publish(root: Path) -> None:
     for page in (root / name for name in PAGES):
         page.write_text(rewrite(page.read_text(encoding="utf-8"), runs), encoding="utf-8")
     for device in DEVICES:
-        if (run := _main_run(device, runs)) and (usual := _of_kind(run, "usual")):
-            chart.draw(usual, report.hardware(run.machine), root / "docs" / _chart_name(device))
+        path = root / "docs" / _chart_name(device)
+        if run := runs.get((device, False)):
+            chart.draw(_of_kind(run, "usual"), report.hardware(run.machine), path)
+        else:
+            path.unlink(missing_ok=True)
+    for table in TABLES:
+        if table not in runs:
+            print(_missing(table))
+
+
+def _missing(table: tuple[str, bool]) -> str:
+    return f"No {TABLES[table]} is recorded."
+
+
+def _block(write: Callable[[Run], str], runs: Runs, device: str, is_sweep: bool = False) -> str:
+    table = device, is_sweep
+    return write(runs[table]) if table in runs else _missing(table)
 
 
 def _chart_name(device: str) -> str:
@@ -51,82 +104,45 @@ def _of_kind(run: Run, *kinds: str) -> list[Result]:
     return [result for result in run.results if result.kind in kinds]
 
 
-def _main_run(device: str, runs: Sequence[Run]) -> Run | None:
-    """The shortest of the runs with the most rows. The others supply only sweeps."""
-
-    def merit(run: Run) -> tuple[int, int]:
-        return len({each.name for each in run.results}), -len(run.results)
-
-    return max((run for run in runs if run.device == device), key=merit, default=None)
-
-
 def _table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in (columns, ["---"] * len(columns), *rows))
 
 
-def _provenance(run: Run) -> str:
-    return f"{report.hardware(run.machine)}. {report.versions(run.machine)}. Run on {run.date}."
+def _ratios(results: Iterable[Result], *columns: str) -> str:
+    """A table of the named columns of the console's."""
+    places = [report.COLUMNS.index(column) for column in columns]
+    return _table(columns, ([cells[at] for at in places] for cells in map(report.cells, results)))
 
 
-def _headline(runs: Sequence[Run]) -> str:
-    tables = []
-    for device, names in HEADLINES.items():
-        run = _main_run(device, runs)
-        if run and (shown := [each for each in _of_kind(run, "usual") if each.name in names]):
-            where = run.machine.get("gpu") or report.hardware(run.machine)
-            columns = (f"{where}, n = {report.size(shown[0].n)}", *report.COLUMNS[1:4])
-            tables.append(_table(columns, (report.cells(each)[:4] for each in shown)))
-    return "\n\n".join(tables) or UNMEASURED
+def _headline(run: Run) -> str:
+    shown = [each for each in _of_kind(run, "usual") if each.name in HEADLINES[run.device]]
+    where = run.machine.get("gpu") or report.hardware(run.machine)
+    return _ratios(shown, *RATIO).replace("Work", f"{where}, n = {report.size(shown[0].n)}", 1)
 
 
-def _section(device: str, runs: Sequence[Run]) -> str:
-    run = _main_run(device, runs)
-    if run is None:
-        return UNMEASURED
-    parts = [_provenance(run)]
-    if usual := _of_kind(run, "usual"):
-        parts += [
-            f"![Speed against the best peer on the {DEVICES[device]}]({_chart_name(device)})",
-            f"n = {report.size(usual[0].n)}.",
-            _table(report.COLUMNS, map(report.cells, usual)),
-            "### Every peer",
-            _every_peer(usual),
-        ]
-    if bounded := [each for each in usual if each.peak_limit_mib or "torch" in each.peak_mib]:
-        columns = ("Work", "Upsweep", "PyTorch", "Target")
-        parts += ["### Peak memory in MiB, results included", _table(columns, map(_peaks, bounded))]
+def _section(run: Run) -> str:
+    usual = _of_kind(run, "usual")
+    parts = [
+        f"{report.provenance(run)} n = {report.size(usual[0].n)}.",
+        f"![Speed against the best peer on the {DEVICES[run.device]}]({_chart_name(run.device)})",
+        _ratios(usual, *RATIO, "Of copy"),
+        "### Every peer",
+        _every_peer(usual),
+    ]
+    if weighed := [each for each in usual if each.peak_limit_mib or "torch" in each.peak_mib]:
+        table = _table(("Work", "Upsweep", "PyTorch"), map(_peak_memory, weighed))
+        parts += ["### Peak memory in MiB, results included", table]
     if calls := _of_kind(run, "call"):
-        rows = (report.cells(each)[:6] for each in calls)
-        parts += [f"### Wall time a call, n = {calls[0].n:,}", _table(report.COLUMNS[:6], rows)]
+        parts += [f"### Wall time a call, n = {calls[0].n:,}", _ratios(calls, *RATIO)]
     if starts := _of_kind(run, "start"):
-        rows = ((*cells[:2], *cells[4:6]) for cells in map(report.cells, starts))
-        columns = ("Work", "Upsweep", "Target", "Met")
-        parts += [f"### Start-up, n = {report.size(starts[0].n)}", _table(columns, rows)]
-    if sweeps := _sweeps(device, runs):
-        parts.append("### Other sizes and distributions")
-    for swept in sweeps:
-        parts += [_provenance(swept), _sweep(swept)]
+        parts += [f"### Start-up, n = {report.size(starts[0].n)}", _ratios(starts, *RATIO[:2])]
     return "\n\n".join(parts)
 
 
-def _sweeps(device: str, runs: Sequence[Run]) -> list[Run]:
-    """Longest first. A shorter sweep measured some rows anew, so the longer ones lose those."""
-    sweeps: list[Run] = []
-    taken: set[str] = set()
-    for run in sorted(runs, key=lambda run: len(run.results)):
-        own = replace(run, results=[each for each in run.results if each.name not in taken])
-        if run.device == device and _of_kind(own, "sweep"):
-            sweeps.insert(0, own)
-            taken |= {each.name for each in own.results}
-    return sweeps
-
-
-def _scaling(run: Run | None) -> str:
-    if run is None:
-        return UNMEASURED
+def _scaling(run: Run) -> str:
     first = run.results[0]
     table = _table(("Work", "1 thread", *list(first.seconds)[1:]), map(scaling.cells, run.results))
-    return f"{_provenance(run)} n = {report.size(first.n)}.\n\n{table}"
+    return f"{report.provenance(run)} n = {report.size(first.n)}.\n\n{table}"
 
 
 def _every_peer(results: Sequence[Result]) -> str:
@@ -142,14 +158,9 @@ def _every_peer(results: Sequence[Result]) -> str:
     )
 
 
-def _peaks(result: Result) -> tuple[str, ...]:
+def _peak_memory(result: Result) -> tuple[str, ...]:
     peaks = (result.peak_mib.get(name) for name in (OURS, "torch"))
-    cells = ("" if peak is None else f"{peak:,.1f}" for peak in peaks)
-    return (
-        result.title,
-        *cells,
-        f"at most {result.peak_limit_mib:,}" if result.peak_limit_mib else "",
-    )
+    return result.title, *("" if peak is None else f"{peak:,.1f}" for peak in peaks)
 
 
 def _sweep(run: Run) -> str:
@@ -164,31 +175,21 @@ def _sweep(run: Run) -> str:
         own = [each for each in results if each.title == title]
         rows.append((title, *(_worst([each for each in own if each.n in band]) for band in bands)))
     tried = ", ".join(dict.fromkeys(each.distribution for each in results if each.distribution))
-    verdicts = [each.met for each in _of_kind(run, "sweep") if each.met is not None]
     return (
-        f"The lowest ratio to the target's peer. A cell that names a distribution is the worst of: "
-        f"{tried}. "
-        f"Of {len(verdicts):,} cases with a target, {verdicts.count(False):,} miss it; "
-        f"the worst of each cell is in bold.\n\n{_table(('Work', *heads), rows)}"
+        f"{report.provenance(run)}\n\nSizes: {', '.join(map(report.size, sizes))}. "
+        f"Distributions: {tried}.\n\n{_table(('Work', *heads), (r for r in rows if any(r[1:])))}"
     )
 
 
 def _worst(cases: Sequence[Result]) -> str:
     if any(OURS not in each.seconds for each in cases):
         return "failed"
-
-    def ratio(result: Result) -> float | None:
-        return result.ratio(result.rival) or result.ratio(result.best_peer)
-
-    worst = min(filter(ratio, cases), key=ratio, default=None)
-    if worst is None:
+    ratios = [(each.ratio(each.best_peer), each.distribution) for each in cases if each.best_peer]
+    if not ratios:
         return ""
-    words = [report.times(ratio(worst))]
-    if len({each.distribution for each in cases}) > 1:
-        words.append(worst.distribution)
-    if worst.kind != "sweep" or worst.met is not False:
-        return " ".join(words)
-    return f"**{' '.join(words)}** at {report.size(worst.n)}"
+    ratio, distribution = min(ratios)
+    is_varied = len({each.distribution for each in cases}) > 1
+    return f"{report.times(ratio)} {distribution}" if is_varied else report.times(ratio)
 
 
 if __name__ == "__main__":

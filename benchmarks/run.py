@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from fnmatch import fnmatchcase
 from itertools import product
-from pathlib import Path
 
-from benchmarks import cub, first_call, report
+from benchmarks import cub
 from benchmarks.distributions import DISTRIBUTIONS
-from benchmarks.machines import Cpu, Gpu, Machine
-from benchmarks.measure import compile_ahead, measure
-from benchmarks.results import Result, Run
+from benchmarks.harness import first_call, report, results
+from benchmarks.harness.machines import Cpu, Gpu, Machine
+from benchmarks.harness.measure import compile_ahead, measure
+from benchmarks.harness.results import Result, Run
 from benchmarks.rows import CALL_SIZE, Drawn
 
 Case = tuple[str, int, str | None]
@@ -44,19 +44,24 @@ def main(arguments: Sequence[str] | None = None) -> int:
     chosen = [name for name in names if any(fnmatchcase(name, each) for each in options.rows)]
 
     run = Run(machine.name, datetime.date.today().isoformat(), machine.describe())
-    print(report.hardware(run.machine), report.versions(run.machine), sep="\n")
+    run.commit, run.is_sweep = options.commit, options.sweep
+    is_usual = not (options.sizes or options.distributions)
+    run.is_whole = chosen == names and (options.sweep or is_usual)
+    print(report.provenance(run))
     for name, reason in machine.absent.items():
         print(f"{report.LABELS[name]} is left out: {reason}")
     print(f"\nn = {report.size(machine.usual_size)} unless stated\n{report.HEADING}", flush=True)
     cases = _cases(options, machine, chosen)
-    if options.sweep:
+    is_long = options.sweep or run.is_whole
+    if is_long:
         compile_ahead(machine, [row for row in machine.rows if row.name in chosen])
-    is_sound = not options.sweep or machine.tidy()
+    is_sound = not is_long or machine.tidy()
     run = _run(options, cases, run, machine) if is_sound else _run_afresh(options, cases, run)
     run.results.sort(key=lambda result: names.index(result.name))
-    if first_call.NAME in chosen:
+    if first_call.NAME in chosen and not options.sweep:
         for result in first_call.measure(machine.name):
             _record(run, result)
+    run.is_finished = True
     _save(options, run)
 
     failed = sum(bool(result.errors) for result in run.results)
@@ -77,7 +82,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--sizes", type=_sizes, metavar="N,2^K", help="default: 2^26 on a GPU, 2^24 on the CPU")
     add("--distributions", type=_words, metavar="A,B", help=", ".join(DISTRIBUTIONS))
     add("--sweep", action="store_true", help="many sizes and all distributions, timed briefly")
-    add("--json", type=Path, metavar="FILE", help="write every figure here; FILE may end in .gz")
+    results.add_options(parser)
     cub.add_options(parser)
     return parser
 
@@ -138,7 +143,7 @@ def _run(
             sweep.clear()
         if next_n != n or not options.sweep:
             _save(options, run)
-        is_sound = (options.sweep and machine.has_room()) or machine.tidy()
+        is_sound = (options.sweep and machine.has_free_memory()) or machine.tidy()
         if not is_sound and cases[done:]:
             return _run_afresh(options, cases[done:], run)
     return run

@@ -5,14 +5,13 @@ import datetime
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
 import upsweep as up
-from benchmarks import report
-from benchmarks.machines import Cpu, median_of, wall_time
-from benchmarks.results import Result, Run
+from benchmarks.harness import report, results
+from benchmarks.harness.machines import Cpu, median_of, wall_time
+from benchmarks.harness.results import Result, Run
 from benchmarks.rows import Data, Row
 
 NAME = "threads"
@@ -44,19 +43,22 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.scaling", description=__doc__)
     parser.add_argument("rows", nargs="*", default=["*"], help="names or patterns (default: all)")
     parser.add_argument("--size", type=int, default=Cpu.usual_size, metavar="N")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="write every figure here")
+    results.add_options(parser)
     options = parser.parse_args(arguments)
     machine, most = Cpu(wanted=()), up.get_num_threads()
     run = Run(NAME, datetime.date.today().isoformat(), machine.describe())
+    timed = [row for row in machine.rows if row.target]
+    rows = [row for row in timed if any(fnmatchcase(row.name, each) for each in options.rows)]
+    run.commit, run.is_whole = options.commit, rows == timed
     counts = sorted({most, *(1 << power for power in range(most.bit_length()))})
-    print(f"{report.hardware(run.machine)}. Threads: {counts}")
+    print(f"{report.provenance(run)} Threads: {counts}")
     try:
-        for row in machine.rows:
-            if row.target and any(fnmatchcase(row.name, each) for each in options.rows):
-                run.results.append(measure(row, options.size, counts))
-                print(*cells(run.results[-1]), sep="  ", flush=True)
-                if options.json:
-                    run.save(options.json)
+        for row in rows:
+            run.results.append(measure(row, options.size, counts))
+            run.is_finished = row is rows[-1]
+            print(*cells(run.results[-1]), sep="  ", flush=True)
+            if options.json:
+                run.save(options.json)
     finally:
         up.set_num_threads(most)
 

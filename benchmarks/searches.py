@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 import upsweep as up
-from benchmarks import gpu_rows
-from benchmarks.rows import Data, Row, in_rows
+from benchmarks.rows import Data, Row, gpu, in_rows
 from upsweep.backends.cuda.tuning import (
     EntrySize,
     FewRowsShape,
@@ -24,7 +23,7 @@ from upsweep.backends.cuda.tuning import (
     TileShape,
 )
 
-_ROWS = {row.name: row for row in gpu_rows.ROWS}
+_ROWS = {row.name: row for row in gpu.ROWS}
 _REGISTERS = 65536
 _BLOCKS = ((256, 2), (256, 3), (256, 4), (384, 2), (512, 2), (512, 1))  # threads, occupancy
 

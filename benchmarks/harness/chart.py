@@ -6,8 +6,8 @@ from pathlib import Path
 import matplotlib as mpl
 from matplotlib.figure import Figure
 
-from benchmarks import report
-from benchmarks.results import OURS, Result
+from benchmarks.harness import report
+from benchmarks.harness.results import OURS, Result
 
 FASTER, SLOWER, INK = "#2a78b5", "#d9822b", "#333333"
 

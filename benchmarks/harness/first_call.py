@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.results import OURS, Result
+from benchmarks.harness.results import OURS, Result
 
 NAME = "first-call"
 SIZE = 1 << 20
@@ -28,9 +28,9 @@ def measure(device: str) -> list[Result]:
         }
         for result in cold, cached:
             child = subprocess.run(
-                [sys.executable, "-m", "benchmarks.new_process", device, str(SIZE)],
+                [sys.executable, "-m", "benchmarks.harness.new_process", device, str(SIZE)],
                 env=os.environ | settings,
-                cwd=Path(__file__).parent.parent,
+                cwd=Path(__file__).parents[2],
                 capture_output=True,
                 text=True,
             )

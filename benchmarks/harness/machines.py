@@ -103,7 +103,7 @@ class Machine(ABC):
     def peak_mib(self, contender: Contender) -> float | None:
         return None
 
-    def has_room(self) -> bool:
+    def has_free_memory(self) -> bool:
         """Whether a sweep can go on without tidying, which is slow."""
         return False
 
@@ -139,7 +139,7 @@ class Cpu(Machine):
     peer_names = ("numpy", "torch", "polars")
 
     def __init__(self, wanted: Sequence[str] | None = None) -> None:
-        from benchmarks.cpu_rows import ROWS
+        from benchmarks.rows.cpu import ROWS
 
         super().__init__(wanted)
         self.rows = ROWS
@@ -166,14 +166,14 @@ class Cpu(Machine):
 class Gpu(Machine):
     name = "cuda"
     usual_size = 1 << 26
-    sweep_sizes = tuple(1 << power for power in (*range(10, 25), 26, 28))
+    sweep_sizes = tuple(1 << power for power in range(10, 27, 2))
     compiling_sizes = (1 << 10, 1 << 12, 1 << 13, 1 << 17, 1 << 23)
     peer_names = ("cub", "torch", "cupy", "jax")
 
     def __init__(self, wanted: Sequence[str] | None, cub_cache: Path, cub_include: Path | None):
         import torch
 
-        from benchmarks.gpu_rows import ROWS
+        from benchmarks.rows.gpu import ROWS
 
         self.xp = torch
         self.rows = ROWS
@@ -216,7 +216,7 @@ class Gpu(Machine):
         return Contender(partial(work, module, *inputs))
 
     def equal(self, a: Any, b: Any) -> bool:
-        from benchmarks.gpu_rows import signed
+        from benchmarks.rows.sorts import signed
 
         return self.xp.equal(signed(a), signed(b))
 
@@ -261,7 +261,7 @@ class Gpu(Machine):
         contender.call()
         return (cuda.max_memory_allocated() - before) / 2**20
 
-    def has_room(self) -> bool:
+    def has_free_memory(self) -> bool:
         try:
             self.wait()
         except RuntimeError:

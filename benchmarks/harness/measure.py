@@ -9,8 +9,8 @@ from functools import cache, partial
 from itertools import product
 from typing import Any
 
-from benchmarks.machines import Contender, Machine
-from benchmarks.results import OURS, Result
+from benchmarks.harness.machines import Contender, Machine
+from benchmarks.harness.results import OURS, Result
 from benchmarks.rows import Data, Drawn, Row
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from benchmarks.results import OURS, Result
+from benchmarks.harness.results import OURS, Result, Run
 
 LABELS = {
     "cub": "CUB",
@@ -90,5 +90,9 @@ def hardware(machine: dict[str, Any]) -> str:
     return f"{machine['gpu']} (host: {cpu})" if "gpu" in machine else cpu
 
 
-def versions(machine: dict[str, Any]) -> str:
-    return ", ".join(f"{LABELS[name]} {each}" for name, each in machine["versions"].items() if each)
+def provenance(run: Run) -> str:
+    known = run.machine["versions"].items()
+    versions = ", ".join(f"{LABELS[name]} {version}" for name, version in known if version)
+    return (
+        f"{hardware(run.machine)}. {versions}. Commit {run.commit or 'unknown'}, run on {run.date}."
+    )

@@ -1,12 +1,17 @@
 """What a run found, as it is kept in JSON."""
 
+import argparse
 import gzip
 import json
+import re
+import subprocess
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
 OURS = "upsweep"
+COMMIT_DIGITS = 7
 
 
 @dataclass
@@ -57,6 +62,11 @@ class Run:
     date: str
     machine: dict[str, Any]
     results: list[Result] = field(default_factory=list)
+    commit: str | None = None
+    is_sweep: bool = False
+    is_whole: bool = False
+    """Every row was asked for and, unless it is a sweep, at its usual size and distribution."""
+    is_finished: bool = False
 
     def save(self, path: Path) -> None:
         """One result a line, so that a new run makes a readable diff."""
@@ -71,3 +81,22 @@ class Run:
         content = path.read_bytes()
         fields = json.loads(gzip.decompress(content) if path.suffix == ".gz" else content)
         return cls(**{**fields, "results": [Result(**each) for each in fields["results"]]})
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--json", type=Path, metavar="FILE", help="write every figure here; FILE may end in .gz")
+    add("--commit", type=_commit, default=_head(), help="of the code measured (default: HEAD)")
+
+
+def _commit(text: str) -> str:
+    if not re.fullmatch(f"[0-9a-f]{{{COMMIT_DIGITS},}}", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a hash of {COMMIT_DIGITS}+ digits")
+    return text[:COMMIT_DIGITS]
+
+
+def _head() -> str | None:
+    with suppress(FileNotFoundError, subprocess.CalledProcessError):
+        command, here = ["git", "rev-parse", "HEAD"], Path(__file__).parent
+        return subprocess.check_output(command, cwd=here, text=True, stderr=subprocess.PIPE).strip()
+    return None

@@ -1,4 +1,4 @@
-"""What a row of the benchmark is."""
+"""What a row of the benchmark is. `cpu.py` and `gpu.py` list each device's rows."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -94,7 +94,7 @@ def is_positive(value: Any) -> Any:
     return value > 0
 
 
-def room_for(mean: int) -> int:
+def capacity_for(mean: int) -> int:
     """A `size=` for a random count with this mean: eight standard deviations more, at least."""
     return mean + 8 * int(np.sqrt(mean)) + 8
 

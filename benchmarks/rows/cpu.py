@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 import upsweep as up
-from benchmarks import cpu_segment_rows, group_rows, selection_rows
-from benchmarks.rows import Data, Row, is_positive
+from benchmarks.rows import Data, Row, cpu_segments, groups, is_positive, selection
 
 
 def sort(dtype: str, distribution: str) -> Row:
@@ -120,7 +119,7 @@ ROWS = (
         traffic=7,
         target=0.9,
     ),
-    *selection_rows.CPU_ROWS,
+    *selection.CPU_ROWS,
     Row(
         "searchsorted",
         "searchsorted, n / 4 in n",
@@ -136,8 +135,8 @@ ROWS = (
         target=12,
         distribution="normal",
     ),
-    *cpu_segment_rows.ROWS,
-    *group_rows.ON_CPU,
+    *cpu_segments.ROWS,
+    *groups.ON_CPU,
     per_call(sort("float32", "normal"), "sort"),
     per_call(ARGSORT_FLOAT32, "argsort"),
     per_call(scan("float32", 1.0), "scan"),

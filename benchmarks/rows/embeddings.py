@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.nn import functional
 
 import upsweep.torch as ut
-from benchmarks.group_rows import IDS, fraction, zipf_ids
 from benchmarks.rows import Data, Row
+from benchmarks.rows.groups import IDS, fraction, zipf_ids
 
 USUAL, BAG, WIDTH, WORDS = 1 << 26, 32, 128, 50_257
 

@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 from itertools import count
 
@@ -6,26 +7,18 @@ import pytest
 import torch
 
 import upsweep as up
-from benchmarks import (
-    cpu_rows,
-    cub,
-    gpu_rows,
-    growth,
-    machines,
-    publish,
-    real_key_rows,
-    report,
-    scaling,
-)
+from benchmarks import cub, growth, publish, scaling
 from benchmarks.distributions import DISTRIBUTIONS, keys
-from benchmarks.measure import measure
-from benchmarks.results import OURS, Result, Run
+from benchmarks.harness import first_call, machines, report
+from benchmarks.harness.measure import measure
+from benchmarks.harness.results import OURS, Result, Run
+from benchmarks.rows import cpu, gpu, real_keys
 from benchmarks.run import main
 from benchmarks.searches import searches
 from upsweep.backends.cuda.tuning import HOPPER, PORTABLE
 
 NEGATE = replace(
-    cpu_rows.ROWS[0],
+    cpu.ROWS[0],
     name="negate",
     title="negate",
     inputs=lambda data: (data.addends(),),
@@ -46,9 +39,9 @@ def run(tmp_path):
 
 
 def test_every_cpu_row_is_checked_and_timed_beside_every_peer(run):
-    status, found = run(*(row.name for row in cpu_rows.ROWS))
+    status, found = run(*(row.name for row in cpu.ROWS))
     assert status == 0
-    assert [result.name for result in found.results] == [row.name for row in cpu_rows.ROWS]
+    assert [result.name for result in found.results] == [row.name for row in cpu.ROWS]
     along_axes = ("argsort-rows-32", "argsort-rows-1024", "scan-axis-1", "sum-axis-0", "sum-axis-1")
     unable = {"sort-uint32": "torch"} | dict.fromkeys(along_axes, "polars")
     for result in found.results:
@@ -56,9 +49,9 @@ def test_every_cpu_row_is_checked_and_timed_beside_every_peer(run):
     assert found.machine["versions"]["numpy"] == np.__version__
 
 
-@pytest.mark.parametrize("row", gpu_rows.ROWS, ids=lambda row: row.name)
+@pytest.mark.parametrize("row", gpu.ROWS, ids=lambda row: row.name)
 def test_a_gpu_row_is_right_on_cpu_tensors(row, monkeypatch):
-    monkeypatch.setattr(real_key_rows, "CORPUS", publish.ROOT / "examples")
+    monkeypatch.setattr(real_keys, "CORPUS", publish.ROOT / "examples")
 
     class Tensors(machines.Cpu):
         xp = torch
@@ -92,7 +85,7 @@ def right_only_once():
     ],
 )
 def test_a_wrong_row_gets_no_time_and_the_rest_still_run(run, monkeypatch, capsys, ours, message):
-    monkeypatch.setattr(cpu_rows, "ROWS", (replace(NEGATE, name="wrong", ours=ours), NEGATE))
+    monkeypatch.setattr(cpu, "ROWS", (replace(NEGATE, name="wrong", ours=ours), NEGATE))
     status, found = run("wrong", "negate")
     wrong, right = found.results
     assert status == 1
@@ -114,7 +107,7 @@ def test_scaling_times_each_thread_count_and_refuses_a_result_that_depends_on_it
 
 def test_growth_names_the_row_whose_memory_outgrows_its_input(monkeypatch, capsys):
     greedy = replace(NEGATE, name="greedy", title="greedy", ours=lambda x: x[:, None] < x)
-    monkeypatch.setattr(cpu_rows, "ROWS", (NEGATE, greedy))
+    monkeypatch.setattr(cpu, "ROWS", (NEGATE, greedy))
     assert growth.main(["negate", "greedy", "--size", "300"]) == 1
     *_, modest, wasteful = capsys.readouterr().out.splitlines()
     assert "missed: memory" in wasteful
@@ -122,15 +115,15 @@ def test_growth_names_the_row_whose_memory_outgrows_its_input(monkeypatch, capsy
 
 
 def test_a_wrong_peer_gets_no_time(run, monkeypatch):
-    monkeypatch.setattr(cpu_rows, "ROWS", (replace(NEGATE, peers={"numpy": lambda _, x: x}),))
+    monkeypatch.setattr(cpu, "ROWS", (replace(NEGATE, peers={"numpy": lambda _, x: x}),))
     status, found = run("negate")
     assert status == 1
     assert set(found.results[0].seconds) == {OURS}
 
 
 def test_a_ruined_process_hands_the_remaining_rows_to_a_new_one(run, monkeypatch):
-    ruined = tuple(replace(row, ours=np.negative) for row in cpu_rows.ROWS)
-    monkeypatch.setattr(cpu_rows, "ROWS", ruined)
+    ruined = tuple(replace(row, ours=np.negative) for row in cpu.ROWS)
+    monkeypatch.setattr(cpu, "ROWS", ruined)
     monkeypatch.setattr(machines.Cpu, "tidy", lambda _: False)
     status, found = run("scan-float32", "scan-int64", "--peers", "numpy")
     assert status == 1
@@ -151,7 +144,7 @@ def test_a_sweep_checks_every_case_and_no_row_spoils_the_keys_of_the_next(run, m
     swept = replace(NEGATE, inputs=lambda data: (data.keys("int32"),), distribution="uniform")
     spoiling = replace(swept, name="spoiling", ours=lambda x: x.fill(7) or x)
     watching = replace(swept, expected=lambda x: seen.append(x.copy()) or -x)
-    monkeypatch.setattr(cpu_rows, "ROWS", (spoiling, watching))
+    monkeypatch.setattr(cpu, "ROWS", (spoiling, watching))
     status, found = run("spoiling", "negate", "--sweep", "--peers", "numpy")
     assert status == 1
     assert [(each.name, OURS in each.seconds) for each in found.results] == (
@@ -174,6 +167,7 @@ def test_only_slow_calls_get_fewer_than_three_samples(seconds, samples):
         (["shuffle"], "no row matches 'shuffle'"),
         (["--peers", "cub"], "--peers: no cub among"),
         (["--distributions", "odd"], "--distributions: no odd among"),
+        (["--commit", "HEAD"], "'HEAD' is not a hash"),
         (["--sizes", "1e6"], "is not like"),
         (["--sizes", "2^31"], "sizes run from 1 to 2^30"),
     ],
@@ -203,26 +197,110 @@ def test_a_target_is_judged_against_its_own_peer(fields, target, met):
     assert report.cells(result) == ("A", "2.00 s", "CUB 3.00 s", "1.50x", target, met, "")
 
 
-def test_publishing_keeps_the_prose_and_shows_losses(tmp_path):
-    def result(name, kind, ours, distribution=None):
-        return Result(name, name, kind, 1024, distribution, {OURS: ours, "cub": 1e-3})
+MACHINE = {"gpu": "Gpu", "cpu": "Chip", "threads": 2, "versions": {"cub": "3.6.0"}}
+SUM = Result("sum", "sum", "usual", 1024, "uniform", {OURS: 2e-3, "cub": 1e-3}, target=0.4)
+WHOLE = Run("cuda", "2026-01-01", MACHINE, [SUM], "abc1234", is_whole=True, is_finished=True)
 
-    machine = {"gpu": "Gpu", "cpu": "Chip", "threads": 2, "versions": {"cub": "3.6.0"}}
-    results = [result("sum", "usual", 2e-3, "uniform"), result("sum", "sweep", 4e-3, "zipf")]
-    Run("cuda", "2026-01-01", machine, results).save(tmp_path / "benchmarks/results/cuda.json")
+
+@pytest.fixture
+def published(tmp_path):
+    """Saves some runs and publishes them. Gives the README and the page."""
     (tmp_path / "docs").mkdir()
-    for page, block in zip(publish.PAGES, ("headline", "cuda"), strict=True):
-        (tmp_path / page).write_text(f"Top\n<!-- generated: {block} -->\nold\n<!-- end -->\nFoot\n")
+    names = ["headline"], ["cuda", "cuda-sweep", "cpu", "cpu-sweep", "threads"]
+    for page, blocks in zip(publish.PAGES, names, strict=True):
+        text = "".join(f"<!-- generated: {name} -->\nold\n<!-- end -->\n" for name in blocks)
+        (tmp_path / page).write_text(f"Top\n{text}Foot\n")
 
-    publish.publish(tmp_path)
-    readme, manual = ((tmp_path / page).read_text("utf-8") for page in publish.PAGES)
+    def published(*runs):
+        for number, run in enumerate(runs):
+            run.save(tmp_path / f"benchmarks/results/{number}.json")
+        publish.publish(tmp_path)
+        return [(tmp_path / page).read_text("utf-8") for page in publish.PAGES]
+
+    return published
+
+
+def test_publishing_keeps_the_prose_and_shows_losses_but_no_targets(published, tmp_path):
+    zipf = replace(SUM, kind="sweep", distribution="zipf", seconds={OURS: 4e-3, "cub": 1e-3})
+    others = replace(SUM, kind="call"), replace(SUM, kind="start", allowance=1)
+    main = replace(WHOLE, results=[replace(SUM, peak_limit_mib=1, peak_mib={OURS: 2}), *others])
+    readme, manual = published(main, replace(WHOLE, is_sweep=True, results=[SUM, zipf]))
     for text in readme, manual:
         assert text.startswith("Top\n")
         assert text.endswith("\nFoot\n")
         assert "\nold\n" not in text
         assert "| sum | 2.00 ms | CUB 1.00 ms | 0.50x |" in text
+        assert not re.search(r"(?i)target|\bmet\b|miss|at most|0\.4x", text)
     assert "| sum | 0.25x zipf |" in manual
+    assert "Commit abc1234" in manual
     assert "0.50x CUB" in (tmp_path / "docs/performance-cuda.svg").read_text("utf-8")
+
+
+def test_a_table_without_a_run_says_so(published, tmp_path, capsys):
+    (stale := tmp_path / "docs/performance-cpu.svg").touch()
+    readme, manual = published(WHOLE)
+    missing = ["GPU sweep", "CPU run", "CPU sweep", "run of the CPU's threads"]
+    for text in manual, capsys.readouterr().out:
+        assert re.findall("No (.*) is recorded", text) == missing
+    assert "No CPU run is recorded." in readme
+    assert not stale.exists()
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ([{"is_finished": False}], "0.json was cut short"),
+        ([{"is_whole": False}], "0.json is a run of chosen rows"),
+        ([{"commit": None}], "0.json names no commit"),
+        ([{}, {}], "1.json is a second GPU run"),
+        ([{}, {"is_sweep": True, "commit": "1111111"}], "1111111, but the GPU run is of abc1234"),
+        ([{"device": "cpu"}, {"device": "threads", "commit": "1111111"}], "but the CPU run is of"),
+    ],
+)
+def test_only_whole_runs_of_one_commit_are_published(published, tmp_path, changes, message):
+    with pytest.raises(SystemExit, match=message):
+        published(*(replace(WHOLE, **each) for each in changes))
+    assert all("\nold\n" in (tmp_path / page).read_text() for page in publish.PAGES)
+
+
+def test_runs_are_published_as_they_are_saved(published, tmp_path, monkeypatch):
+    """The CPU's are of another commit than the GPU's, which is allowed."""
+    row = replace(NEGATE, name="scan-float32")
+    monkeypatch.setattr(cpu, "ROWS", (row, replace(NEGATE, name="other", title="other")))
+    monkeypatch.setattr(machines.Cpu, "usual_size", 1024)
+    monkeypatch.setattr(first_call, "measure", lambda device: [])
+
+    def saving(name):
+        return ["--commit", "f" * 40, "--json", str(tmp_path / "benchmarks/results" / name)]
+
+    assert main(["--device", "cpu", *saving("cpu.json")]) == 0
+    assert main(["--device", "cpu", "--sweep", "--sizes", "8,16", *saving("sweep.json.gz")]) == 0
+    scaling.main(saving("threads.json"))
+    _, manual = published(WHOLE)
+    assert manual.count("Commit fffffff,") == 3
+    assert "Sizes: 2^3, 2^4." in manual
+
+    for command, arguments in [
+        (main, ["--device", "cpu", "other", *saving("cpu.json")]),
+        (main, ["--device", "cpu", "--sizes", "8", *saving("cpu.json")]),
+        (scaling.main, ["other", *saving("cpu.json")]),
+    ]:
+        command(arguments)
+        with pytest.raises(SystemExit, match="chosen rows"):
+            published()
+
+
+def test_a_run_that_is_interrupted_is_saved_as_unfinished(run, tmp_path, monkeypatch):
+    def interrupt(x):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(cpu, "ROWS", (NEGATE, replace(NEGATE, name="last", ours=interrupt)))
+    with pytest.raises(KeyboardInterrupt):
+        run()
+    assert not Run.load(tmp_path / "run.json").is_finished
+    with pytest.raises(KeyboardInterrupt):
+        scaling.main(["--size", "8", "--json", str(tmp_path / "threads.json")])
+    assert not Run.load(tmp_path / "threads.json").is_finished
 
 
 def test_a_long_sweep_is_kept_compressed_and_published_by_ranges_of_sizes(tmp_path):
@@ -232,26 +310,16 @@ def test_a_long_sweep_is_kept_compressed_and_published_by_ranges_of_sizes(tmp_pa
         return Result("a", "A", "sweep", 2**power, distribution, seconds, rival="cub", target=0.9)
 
     results = [result(power, name) for power in range(10, 17) for name in ("sorted", "zipf")]
-    run = Run("cuda", "2026-01-01", {"cpu": "Chip", "threads": 2, "versions": {}}, results)
+    run = replace(WHOLE, is_sweep=True, results=results)
     run.save(path := tmp_path / "benchmarks/results/sweep.json.gz")
     assert path.stat().st_size < 50 * len(results)
-    assert publish.load_runs(tmp_path) == [run]
+    runs = publish.load_runs(tmp_path)
+    assert runs == {("cuda", True): run}
 
-    page = publish.rewrite("<!-- generated: cuda -->\n<!-- end -->", [run])
-    assert "Of 14 cases with a target, 1 miss it" in page
+    page = publish.rewrite("<!-- generated: cuda-sweep -->\n<!-- end -->", runs)
+    assert "Sizes: 2^10, 2^11, 2^12, 2^13, 2^14, 2^15, 2^16. Distributions: sorted, zipf." in page
     assert "| Work | 2^10 to 2^11 | 2^12 to 2^13 | 2^14 to 2^15 | 2^16 |" in page
-    assert "| A | 2.00x sorted | **0.50x zipf** at 2^13 | 2.00x sorted | 2.00x sorted |" in page
-
-
-def test_a_short_sweep_replaces_its_rows_in_a_long_one():
-    def sweep(names, ours):
-        results = [Result(n, n, "sweep", 1024, None, {OURS: ours, "cub": 1.0}) for n in names]
-        return Run("cuda", "2026-01-01", {"cpu": "Chip", "threads": 2, "versions": {}}, results)
-
-    runs = [sweep("b", 4.0), sweep("abc", 0.5)]
-    page = publish.rewrite("<!-- generated: cuda -->\n<!-- end -->", runs)
-    rows = [line for line in page.splitlines() if line.endswith("x |")]
-    assert rows == ["| a | 2.00x |", "| c | 2.00x |", "| b | 0.25x |"]
+    assert "| A | 2.00x sorted | 0.50x zipf | 2.00x sorted | 2.00x sorted |" in page
 
 
 @pytest.mark.parametrize("page", publish.PAGES)

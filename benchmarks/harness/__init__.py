@@ -1,0 +1,1 @@
+"""Checks a row, times it, and keeps and shows what was found."""
