@@ -4,7 +4,7 @@ Each of the modules, joined by commas, has a list `CASES`. `UPSWEEP_TEST_DTYPES`
 list such as "int8,float16".
 
 Importing PyTorch's test machinery changes its global settings, so this
-has a process of its own. The last line printed is JSON: each case's checks and failures.
+has a process of its own. The last line printed is JSON: each case's types, checks and failures.
 """
 
 import importlib
@@ -35,7 +35,7 @@ class Case:
     in_place: Callable | None = None
     # PyTorch, held to our choice where it leaves one. By default the OpInfo's own function.
     reference: Callable | None = None
-    # Those run by default, as each costs a compile. A card runs all that PyTorch has.
+    # Those run by default, as each costs a compile. A GPU runs all that PyTorch has.
     dtypes: tuple = (torch.float32, torch.int64)
     # True for a sample, or a sample of an error, that shows a difference listed in the docs.
     differs: Callable = lambda sample: False
@@ -76,7 +76,8 @@ class Trial:
             and {*self.dtypes()} & {*self.case.dtypes}
         ):
             self.failures.append("no sample was routed")
-        return {"checks": self.checks, "failures": self.failures}
+        dtypes = list(map(str, self.dtypes()))
+        return {"dtypes": dtypes, "checks": self.checks, "failures": self.failures}
 
     def dtypes(self) -> list:
         supported = sorted(self.info.supported_dtypes(self.device) - {torch.complex32}, key=str)
