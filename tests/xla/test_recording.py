@@ -7,7 +7,7 @@ import pytest
 
 import upsweep as up
 from tests.backends.cuda import calls
-from upsweep.ir.backend import open_backend
+from upsweep.call.backends import open_backend
 from upsweep.ir.capture import CaptureError
 
 traced = pytest.importorskip("upsweep.xla.traced")

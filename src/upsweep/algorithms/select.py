@@ -108,7 +108,8 @@ def _short_cut(call: Call, x: Plain | None, where: Any) -> Any:
 def _masked_on_device(x: Plain, where: Any) -> Any:
     """A long mask is counted first, so that the call returns while the items move."""
     buffer, backend, length, n = x.buffer, x.backend, x.length, x.length.capacity
-    if type(where) is not type(buffer.owner) or not backend.readback or n >= COUNT_FIRST_FROM:
+    gpu = backend.gpu
+    if type(where) is not type(buffer.owner) or not gpu or n >= COUNT_FIRST_FROM:
         return None
     mask = plain(where, 0, None, None, name="where")
     if not mask or (mask.buffer.dtype, mask.buffer.device) != (BOOL, buffer.device):
@@ -117,7 +118,7 @@ def _masked_on_device(x: Plain, where: Any) -> Any:
         return None
     kept, result = x.new(buffer.dtype, buffer.shape)
     try:
-        readback = backend.readback()
+        readback = gpu.readback()
     except CaptureError:
         return None
     total = View(DENSE[INT64][True], (readback.address,))

@@ -223,40 +223,14 @@ def scan_runs(
     length: Length,
     exclusive: bool = False,
 ) -> None:
-    """A scan that starts again at each head, from the `init` at that position.
-
-    Position 0 is a head. Without a kernel for it, this is an ordinary scan of
-    `(has a head, total since the last head)`, after Blelloch.
-    """
-    if init is None:
-        flagged = access.zipped(heads, source)
-    elif exclusive:
-        flagged = fused(_init_or_previous, heads, init, previous(source))
-    else:
-        flagged = fused(_after_init, heads, init, source, op)
-    if call.backend.scan_runs:
-        source = source if init is None else fused(_but_first, flagged)
-        call.backend.scan_runs(heads, source, op, out, length)
-        return
-    fields = flagged.form.fields
-    joined = lambdas.operator(_restarting, fields, op)
-    call.backend.scan(flagged, joined, None, False, lambdas.writer(_but_first, out, fields), length)
-
-
-def _restarting(left: Any, right: Any, op: Any) -> Any:
-    return right if right[0] else lambdas.flat(left[0], op(left[1:], right[1:]))
-
-
-def _after_init(head: Any, init: Any, item: Any, op: Any) -> Any:
-    return head, op(init, item) if head else item
-
-
-def _init_or_previous(head: Any, init: Any, before: Any) -> Any:
-    return head, np.where(head, init, before)
-
-
-def _but_first(item: Any) -> Any:
-    return item[1:]
+    """A scan that restarts at each head flag, from the `init` there. Position 0 is a head."""
+    if init and exclusive:
+        source = fused(np.where, heads, init, previous(source))
+    elif init:
+        source = fused(
+            lambda head, init, item, op: op(init, item) if head else item, heads, init, source, op
+        )
+    call.backend.scan_runs(heads, source, op, out, length)
 
 
 def _backwards(view: View, rows: int | View, columns: int) -> View:

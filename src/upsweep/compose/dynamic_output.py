@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -30,10 +30,8 @@ from upsweep.expr.values import cast
 from upsweep.interop.libraries import library_of
 from upsweep.ir import access
 from upsweep.ir.access import Length, View
+from upsweep.ir.backend import ReadbackBuffer
 from upsweep.ir.dtypes import INT64
-
-if TYPE_CHECKING:
-    from upsweep.backends.cuda.runtime.device import ReadbackBuffer
 
 # A result keeps its worst-case allocation unless it fills less than this share of it.
 SHRINK_BELOW = 1 / 4
@@ -145,7 +143,7 @@ class DynamicOutput:
         backend = self.call.backend
         if not length.capacity:
             self.clear_total()
-        elif backend.compact_and_pad and (ends := self.ends_in_kernel()):
+        elif ends := self.ends_in_kernel():
             backend.compact_and_pad(source, out, self.rows, *ends, length)
         else:
             backend.compact(source, out, self.rows, None, self.total, length)

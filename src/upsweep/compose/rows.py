@@ -82,9 +82,9 @@ def scan_rows(
     if columns == 1:
         backend.scan_segments(source, op, init, mode, out, segments)
         return
-    if mode is ScanMode.REDUCE and backend.reduce_rows and not segments.uniform:
+    if mode is ScanMode.REDUCE and not segments.uniform and (gpu := backend.gpu):
         rows = Length(segments.capacity)
-        backend.reduce_rows(_places(call, segments), source, op, init, out, rows, columns)
+        gpu.reduce_rows(_places(call, segments), source, op, init, out, rows, columns)
         return
     if segments.longest <= piece:
         backend.scan_columns(source, op, init and fused(_given, init), mode, out, segments, columns)

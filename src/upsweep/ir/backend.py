@@ -1,108 +1,13 @@
-"""The narrow waist: the core operations that every public function is composed of."""
+"""The core operations that every public function is composed of, and that a back end provides."""
 
-from collections.abc import Callable
-from functools import cache
-from importlib import import_module
-from typing import TYPE_CHECKING, Any, Protocol
+from __future__ import annotations
+
+from typing import Protocol
 
 from upsweep.ir.access import Length, View
-from upsweep.ir.buffer import HOST, Allocator, Buffer
+from upsweep.ir.buffer import Buffer
 from upsweep.ir.code import Function
 from upsweep.ir.segments import ScanMode, Segments
-from upsweep.memory.deferred_free import held, release_passed
-
-if TYPE_CHECKING:
-    from upsweep.backends.cuda.runtime.device import ReadbackBuffer
-
-
-class CompactAndPad(Protocol):
-    def __call__(
-        self, source: View, out: View, limit: int, count: View, padding: View, length: Length
-    ) -> None:
-        """`compact`, and `padding[i] = i` for each slot from the count up to the limit."""
-
-
-class ScanRuns(Protocol):
-    def __call__(
-        self, heads: View, source: View, operator: Function, out: View, length: Length
-    ) -> None:
-        """`out[i]` is the total from the last head up to `i`. Position 0 is a head."""
-
-
-class ReduceRuns(Protocol):
-    def __call__(
-        self,
-        heads: View,
-        values: View,
-        operator: Function,
-        out_keys: View,
-        out_totals: View,
-        limit: int,
-        count: View,
-        padding: View | None,
-        length: Length,
-    ) -> None:
-        """Write the first key and the total of each of the first `limit` runs, and count all.
-
-        `heads` has items `(starts a run, *key)`, and position 0 starts one. `padding` is as in
-        `CompactAndPad`.
-        """
-
-
-class ReduceRows(Protocol):
-    def __call__(
-        self,
-        places: View,
-        source: View,
-        operator: Function,
-        init: View | None,
-        out: View,
-        length: Length,
-        columns: int,
-    ) -> None:
-        """Row `p` of `out` is the total of row `p` of `init` and the rows whose place is `p`.
-
-        Each of `length` rows has an int64 place, and equal places are adjacent. A row whose place
-        is negative is not read, and a place that no row has is not written. `init` may read `out`.
-        """
-
-
-class ReduceFewRows(Protocol):
-    def __call__(
-        self,
-        places: View,
-        source: View,
-        operator: Function,
-        init: View,
-        out: View,
-        length: Length,
-        columns: int,
-    ) -> None:
-        """As `ReduceRows`, for at most 1,024 rows, whose places come in any order."""
-
-
-class Scatter(Protocol):
-    def __call__(
-        self,
-        places: View,
-        source: View,
-        operator: Function | None,
-        target: View,
-        length: Length,
-        width: int,
-    ) -> None:
-        """For each of `length` rows in turn, `target[place] = operator(target[place], row)`.
-
-        With no operator the row is stored as it is. A negative place is skipped.
-        """
-
-
-class TopFew(Protocol):
-    def __call__(self, words: View, items: View, rows: int, width: int, k: int, out: View) -> None:
-        """Write `(*item, rank)` for each row's `k` greatest words, from the greatest.
-
-        Words are as for `Backend.topk`. `k` is at most 256, and `width` at most 2^31.
-        """
 
 
 class Backend(Protocol):
@@ -116,40 +21,16 @@ class Backend(Protocol):
 
     Another thread or stream may change what a reader gives between two reads. Even then, no
     operation leaves its views' bounds. But `topk`, and a GPU's short sorts, may then leave parts of
-    their outputs unwritten, so positions read from them must be `lane_sort.vetted`.
+    their outputs unwritten, so positions read from them must be clamped.
     """
 
     @property
-    def compact_and_pad(self) -> CompactAndPad | None:
-        """A kernel for this composite, if the back end gains from one."""
+    def gpu(self) -> GpuOperations | None:
+        """None on the CPU."""
 
     @property
-    def scan_runs(self) -> ScanRuns | None:
-        """A kernel for this composite, if the back end gains from one."""
-
-    @property
-    def reduce_runs(self) -> ReduceRuns | None:
-        """A kernel for this composite, if the back end gains from one."""
-
-    @property
-    def reduce_rows(self) -> ReduceRows | None:
-        """A kernel for this composite, if the back end gains from one."""
-
-    @property
-    def reduce_few_rows(self) -> ReduceFewRows | None:
-        """A short cut past a sort, if the back end gains from one."""
-
-    @property
-    def scatter(self) -> Scatter | None:
-        """A short cut past a sort, if the back end can work item by item."""
-
-    @property
-    def readback(self) -> "Callable[[], ReadbackBuffer] | None":
-        """A quicker way than `read` to learn a number from a device. It raises as that does."""
-
-    @property
-    def top_few(self) -> TopFew | None:
-        """A kernel for a small k that spares `topk` its sort, if the back end gains from one."""
+    def cpu(self) -> CpuOperations | None:
+        """None on a GPU."""
 
     def error_record(self) -> int:
         """The address at which this call's functions record an error in the data."""
@@ -197,6 +78,11 @@ class Backend(Protocol):
     ) -> None:
         """`out[i]` is the total of `init[0]` and the items up to `i`. Exclusive needs `init`."""
 
+    def scan_runs(
+        self, heads: View, source: View, operator: Function, out: View, length: Length
+    ) -> None:
+        """`out[i]` is the total from the last head flag up to `i`. Position 0 is a head."""
+
     def scan_segments(
         self,
         source: View,
@@ -206,7 +92,7 @@ class Backend(Protocol):
         out: View,
         segments: Segments,
     ) -> None:
-        """Scan or total each segment `s`, after `init[s]`. Exclusive needs `init`."""
+        """Scan or reduce each segment `s`, after `init[s]`. Exclusive needs `init`."""
 
     def scan_columns(
         self,
@@ -244,6 +130,11 @@ class Backend(Protocol):
         whatever the limit.
         """
 
+    def compact_and_pad(
+        self, source: View, out: View, limit: int, count: View, padding: View, length: Length
+    ) -> None:
+        """`compact`, and `padding[i] = i` for each slot from the count up to the limit."""
+
     def search(
         self,
         haystack: View,
@@ -274,8 +165,8 @@ class Backend(Protocol):
 
         `less` compares keys, which are the leading fields of an item. Whatever it answers, every
         position of `out` gets one of the items. `faults` are the `record` and `what` of an unsorted
-        `a`, then of `b`. That error's value is the position of an item that is less than the one
-        at its bound, just before it.
+        `a`, then of `b`. That error's `value` is the position of an item that is less than the one
+        before it, and its `bound` is the position of that one.
         """
 
     def merge_sort(self, source: View, less: Function, out: View, length: Length) -> None:
@@ -300,26 +191,91 @@ class Backend(Protocol):
         """
 
 
-def open_backend(allocator: Allocator, device: int) -> Backend:
-    """The back end for one call. On a GPU, it first raises any error that an earlier call left."""
-    if device == HOST:
-        return _cpu_backend()
-    if held:
-        release_passed()
-    module, runtime = _cuda_modules()
-    backend: Backend = module.CudaBackend(runtime.open_device(device), device, allocator)
-    backend.raise_errors()
-    return backend
+class GpuOperations(Protocol):
+    """Kernels that replace several passes in special cases. Callers also have a general path."""
+
+    def readback(self) -> ReadbackBuffer:
+        """A quicker way than `Backend.read` to learn a number. It raises as that does."""
+
+    def reduce_runs(
+        self,
+        heads: View,
+        values: View,
+        operator: Function,
+        out_keys: View,
+        out_totals: View,
+        limit: int,
+        count: View,
+        padding: View | None,
+        length: Length,
+    ) -> None:
+        """Write the first key and the total of each of the first `limit` runs, and count all.
+
+        `heads` has items `(starts a run, *key)`, and position 0 starts one. `padding` is as in
+        `Backend.compact_and_pad`.
+        """
+
+    def reduce_rows(
+        self,
+        places: View,
+        source: View,
+        operator: Function,
+        init: View | None,
+        out: View,
+        length: Length,
+        columns: int,
+    ) -> None:
+        """Row `p` of `out` is the total of row `p` of `init` and the rows whose place is `p`.
+
+        Each of `length` rows has an int64 place, and equal places are adjacent. A row whose place
+        is negative is not read, and a place that no row has is not written. `init` may read `out`.
+        """
+
+    def reduce_few_rows(
+        self,
+        places: View,
+        source: View,
+        operator: Function,
+        init: View,
+        out: View,
+        length: Length,
+        columns: int,
+    ) -> None:
+        """As `reduce_rows`, for at most 1,024 rows, whose places come in any order."""
+
+    def top_few(self, words: View, items: View, rows: int, width: int, k: int, out: View) -> None:
+        """Write `(*item, rank)` for each row's `k` greatest words, from the greatest.
+
+        Words are as for `Backend.topk`. `k` is at most 256, and `width` at most 2^31.
+        """
 
 
-@cache
-def _cpu_backend() -> Backend:
-    backend: Backend = import_module("upsweep.backends.cpu.backend").CpuBackend()
-    return backend
+class CpuOperations(Protocol):
+    """What needs no sort where items can be visited in order. Callers also have a general path."""
+
+    def scatter(
+        self,
+        places: View,
+        source: View,
+        operator: Function | None,
+        target: View,
+        length: Length,
+        width: int,
+    ) -> None:
+        """For each of `length` rows in turn, `target[place] = operator(target[place], row)`.
+
+        With no operator the row is stored as it is. A negative place is skipped.
+        """
 
 
-@cache
-def _cuda_modules() -> tuple[Any, Any]:
-    return import_module("upsweep.backends.cuda.backend"), import_module(
-        "upsweep.backends.cuda.runtime"
-    )
+class ReadbackBuffer(Protocol):
+    """Memory that a kernel writes and the host then reads, once, with no copy between."""
+
+    @property
+    def address(self) -> int: ...
+
+    def seal(self) -> None:
+        """The work queued so far writes it, so `read` will not wait for any that follows."""
+
+    def read(self, size: int) -> bytes:
+        """Wait for the stream."""

@@ -2,7 +2,9 @@
 
 import ctypes
 import threading
+from typing import Self
 
+from upsweep.backends.base import BaseBackend
 from upsweep.backends.cpu.compact import compact
 from upsweep.backends.cpu.group_maxima import group_maxima
 from upsweep.backends.cpu.histogram import histogram
@@ -19,8 +21,9 @@ from upsweep.backends.cpu.sort.segments import sort_segments
 from upsweep.backends.cpu.topk import topk
 from upsweep.backends.cpu.transform import transform
 from upsweep.ir.access import Length, View
-from upsweep.ir.buffer import Buffer
+from upsweep.ir.buffer import HOST, Buffer
 from upsweep.ir.code import Function
+from upsweep.ir.dtypes import INT64
 from upsweep.ir.errors import CLAIMED, RECORD_WORDS, decode
 
 
@@ -33,8 +36,8 @@ _record = _ErrorRecord()
 _int64_at = ctypes.c_int64.from_address
 
 
-class CpuBackend:
-    """Implements `algorithms.backend.Backend`. Any number of threads may share one."""
+class CpuBackend(BaseBackend):
+    """Any number of threads may share one."""
 
     scan_segments = staticmethod(scan_segments)
     scan_columns = staticmethod(scan_columns)
@@ -42,14 +45,15 @@ class CpuBackend:
     group_maxima = staticmethod(group_maxima)
     topk = staticmethod(topk)
 
-    # The optional operations, from which only a GPU gains.
-    readback = None
-    compact_and_pad = None
-    scan_runs = None
-    reduce_runs = None
-    reduce_rows = None
-    reduce_few_rows = None
-    top_few = None
+    gpu = None
+
+    @property
+    def cpu(self) -> Self:
+        return self
+
+    def new_counter(self) -> Buffer:
+        word = ctypes.c_int64()
+        return Buffer(ctypes.addressof(word), (), (), INT64, HOST, word)
 
     def transform(self, source: View, out: View, length: Length) -> None:
         transform(source, out, self._live(length))

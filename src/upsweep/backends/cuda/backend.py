@@ -1,5 +1,7 @@
 """The core operations on a GPU, for one call."""
 
+from typing import Self
+
 from upsweep.backends.cuda.compact import compact, compact_and_pad
 from upsweep.backends.cuda.group_maxima import group_maxima
 from upsweep.backends.cuda.histogram import histogram
@@ -31,7 +33,6 @@ class CudaBackend(Queue):
     topk = topk
     top_few = top_few
     histogram = histogram
-    scatter = None
     reduce = reduce
     scan = scan
     scan_segments = scan_segments
@@ -47,6 +48,12 @@ class CudaBackend(Queue):
     reduce_runs = reduce_runs
     reduce_rows = reduce_rows
     reduce_few_rows = reduce_few_rows
+
+    cpu = None
+
+    @property
+    def gpu(self) -> Self:
+        return self
 
     def error_record(self) -> int:
         return self.device.error_record(self.stream)
