@@ -167,6 +167,7 @@ def test_what_a_kernel_leaves_unwritten_is_not_trusted(
     """These kernels read a key more than once, so its places may disagree and leave gaps."""
     with_gaps = {"upsweep_rank_sort", "upsweep_topk", "upsweep_top_few"}
     run, allocate, random = EmulatedKernel._run, Allocation.__init__, np.random.default_rng(0)
+    stale = np.int32([0, 1, 5, n - 1, n, 2**30, -1, -(2**30) - 1]).view(np.uint32)
     call = calls(*inputs(Emulator(architecture=architecture), n))[name]
 
     def unless_it_leaves_gaps(kernel, *launch):
@@ -175,7 +176,7 @@ def test_what_a_kernel_leaves_unwritten_is_not_trusted(
 
     def with_stale_words(allocation, size):
         allocate(allocation, size)
-        words = random.choice([0, 1, 5, n - 1, n, 2**30, 2**32 - 1], size // 4).astype(np.uint32)
+        words = random.choice(stale, size // 4)
         allocation.bytes()[: words.nbytes] = words.view(np.uint8)
 
     monkeypatch.setattr(EmulatedKernel, "_run", unless_it_leaves_gaps)

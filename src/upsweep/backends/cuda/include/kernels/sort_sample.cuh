@@ -25,6 +25,7 @@ template <class Tuning, class Order, class Keys> struct SortSample {
   };
   struct Shared {
     u32 table[table_size]; // a prefix's fingerprint above its count
+    Word common[warp_size];
     BlockScan<Extent, threads> extents;
     BlockScan<Matches, threads> matches;
   };
@@ -56,11 +57,12 @@ template <class Tuning, class Order, class Keys> struct SortSample {
     for (int k = 0; k < items; ++k) {
       words[k] = Order::rank_of(keys.load(position_of(k * threads + thread_index(), n)));
     }
-    // Every warp has the same few, so all draw the same conclusions from them.
-    const Word common =
+    const Word few =
         Order::rank_of(keys.load(position_of(lane_index() * (capacity / warp_size), n)));
-    const Word first = shuffle(common, 0);
-    const Extent extent = extent_of(shared, words, first);
+    if (warp_index() == 0) shared.common[lane_index()] = few;
+    const Extent extent = extent_of(shared, words, shuffle(few, 0));
+    // All warps must take the same branches, so they use one read of keys that may be changing.
+    const Word common = shared.common[lane_index()], first = shared.common[0];
 
     Window window = window_round(extent, digit_bits);
     int passes = 0, cut = 0;
