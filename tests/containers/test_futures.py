@@ -156,7 +156,7 @@ def test_a_failure_does_not_grow_along_a_chain(emulator):
         future = up.submit(up.merge, future, future)
     with pytest.raises(ValueError, match="axis"):
         future.result()
-    assert len(future._marks) == 1
+    assert len(future._events) == 1
 
 
 def test_awaiting_takes_no_thread_and_can_be_cancelled():

@@ -76,7 +76,7 @@ def test_a_view_outlives_a_move():
 
 @pytest.mark.parametrize("memory", ["pinned", "device", "managed"])
 def test_reserve_leaks_nothing(emulator, monkeypatch, memory):
-    monkeypatch.setattr(blocks, "SPARE_BYTES", 0)
+    monkeypatch.setattr(blocks, "CACHE_BYTES", 0)
     vector, live = up.Vector(np.int32, memory=memory), emulator.device.memory.live
     vector.extend(np.int32([1, 2]))
     for capacity in range(10, 20):

@@ -35,7 +35,7 @@ class MustCopy(DLPack):
 
 class FlagsOneCopy(DLPack):
     def __dlpack__(self, *, max_version=None, **_):
-        held, device = self.array._held(), self.array.__dlpack_device__()
+        held, device = self.array._owned(), self.array.__dlpack_device__()
         return dlpack.pack(held, False, device, max_version, is_copy=True)
 
 

@@ -203,15 +203,15 @@ def test_a_failed_call_does_not_hide_the_write_of_a_retry(emulator):
 
 
 def test_arrays_dropped_on_a_stream_that_never_allocates_leave_nothing(emulator):
-    out, marks = up.empty(2, np.int32, memory="device"), []
+    out, events = up.empty(2, np.int32, memory="device"), []
     for _ in range(20):
         x = up.empty(2, np.int32, memory="device")
         emulator.device.busy_streams.add(SIDE.handle)
         up.copy(x, out=out, stream=SIDE)
-        marks += map(weakref.ref, x._buffer.storage._marks.values())
+        events += map(weakref.ref, x._buffer.storage._events.values())
         del x
         up.synchronize()
-    assert sum(mark() is not None for mark in marks) == 1  # that of the last write to `out`
+    assert sum(mark() is not None for mark in events) == 1  # that of the last write to `out`
 
 
 def test_asarray_makes_a_view_on_the_stream(emulator, launches):

@@ -24,8 +24,8 @@ def test_a_recording_replays_on_the_gpu_back_end(gpu, name, monkeypatch):
         result = calls.CALLS[name](SimpleNamespace(**inputs))
 
     arrays = {block: gpu.put(content) for block, content in session._operands.items()}
-    for stand_in in calls.arrays_of(result):
-        arrays[stand_in.address] = gpu.empty(stand_in.shape, stand_in.dtype)
+    for placeholder in calls.arrays_of(result):
+        arrays[placeholder.address] = gpu.empty(placeholder.shape, placeholder.dtype)
     known = {block: gpu.library.describe(array, "").address for block, array in arrays.items()}
     backend = open_backend(gpu.library, gpu.ordinal)
     session.recording.finished().run(backend, gpu.library, gpu.ordinal, known)

@@ -5,19 +5,23 @@ from __future__ import annotations
 import sys
 from contextlib import suppress
 from functools import cache
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
-from upsweep.call.call import Call, common_shape, constant
+from upsweep.call.call import Call, Lazy
 from upsweep.call.checks import SCALARS, as_count, as_flag
-from upsweep.call.operand import DeviceSize, Lazy, Operand, Shape
+from upsweep.call.indexing import common_shape
+from upsweep.call.operand import DeviceSize, Operand, Shape, constant
 from upsweep.call.scalars import awaited, spread
+from upsweep.call.tuples import tree_leaves, tree_map
 from upsweep.expr.items import ItemType
 from upsweep.expr.lambdas import fused
 from upsweep.expr.templates import check
+from upsweep.expr.values import Traced
 from upsweep.interop.graph_breaks import breaks_graphs
 from upsweep.interop.libraries import is_array, library_of
+from upsweep.ir.access import View
 from upsweep.ir.dtypes import BOOL, INT64, INTEGERS, DType
 from upsweep.memory.streams import StreamLike
 
@@ -87,7 +91,8 @@ class Bounded(Lazy):
         >>> up.reduce(up.select(np.arange(6), lambda v: v > 0, size=2).truncated())
         array(3)
         """
-        return _assembled(_truncated(self._data), self._count, False)
+        data = tree_map(lambda x: x.truncated() if isinstance(x, Bounded) else x, self._data)
+        return _assembled(data, self._count, False)
 
     @breaks_graphs
     def trim(self, *, truncate: bool = False, stream: StreamLike | None = None) -> Any:
@@ -100,7 +105,7 @@ class Bounded(Lazy):
         """
         call = Call("trim", self, stream=stream)
         capacity = shape_of(self._data, "data")[0]
-        if _holds_bounded(self._data):
+        if any(isinstance(x, Bounded) for x in tree_leaves(self._data)):
             live = self._reader(call, "Bounded").live
             assert live
         else:
@@ -125,18 +130,20 @@ class Bounded(Lazy):
     def __bool__(self) -> bool:
         raise TypeError("a Bounded is neither true nor false: test its `count`")
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+    def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
         raise TypeError("a Bounded has padding: take its `trim()` or its `data`")
 
     @breaks_graphs
-    def _on_device(self, value: int, dtype: DType, stream: Any = None, *, like: Any = None) -> Any:
+    def _on_device(
+        self, value: int, dtype: DType, stream: object = None, *, like: object = None
+    ) -> Any:
         """An adapter that takes the call over passes `like`, as it does to a public function."""
         call = Call("Bounded", self._data, like=like, stream=stream)
         scalar, array = call.new(dtype, ())
         call.transform(constant(dtype.type(value), "count").view, scalar.view)
         return call.finish(array)
 
-    def _length_arrays(self, stream: Any) -> tuple[Any, Any]:
+    def _length_arrays(self, stream: object) -> tuple[object, object]:
         """`count` and `overflowed`, made if need be on the stream that is about to write them."""
         if isinstance(self._count, int):
             self._count = self._on_device(self._count, INT64, stream)
@@ -144,7 +151,7 @@ class Bounded(Lazy):
             self._overflowed = self._on_device(self._overflowed, BOOL, stream)
         return self._count, self._overflowed
 
-    def _arguments(self) -> tuple[Any, ...]:
+    def _arguments(self) -> tuple[object, ...]:
         return self._data, self._count
 
     def _reader(self, call: Call, name: str) -> Operand:
@@ -180,26 +187,26 @@ class Bounded(Lazy):
         return live
 
 
-def _field(call: Call, value: Any, allowed: tuple[DType, ...], name: str) -> Any:
+def _field(call: Call, value: object, allowed: tuple[DType, ...], name: str) -> View:
     scalar = call.read(value, name)
     if scalar.item not in allowed:
         raise TypeError(f"`{name}` cannot have dtype {scalar.item}")
     return spread(call, scalar, BOOL if scalar.item == BOOL else INT64, (), name)
 
 
-def _checked(count: Any, overflowed: Any, capacity: Any, record: Any, what: Any) -> Any:
+def _checked(
+    count: Traced, overflowed: Traced, capacity: Traced, record: Traced, what: Traced
+) -> object:
     check((count >= 0) & (count <= capacity), record, what, count, capacity)
     return np.minimum(np.maximum(count, 0), capacity), overflowed
 
 
-def bounded(result: Any, live: DeviceSize) -> Any:
+def bounded(result: object, live: DeviceSize) -> Any:
     """Each array of a result as a `Bounded`."""
-    if isinstance(result, tuple):
-        return tuple(bounded(part, live) for part in result)
-    return _assembled(result, live.count.owner, live.overflowed.owner)
+    return tree_map(lambda x: _assembled(x, live.count.owner, live.overflowed.owner), result)
 
 
-def _assembled(data: Any, count: Any, overflowed: Any) -> Bounded:
+def _assembled(data: object, count: object, overflowed: object) -> Bounded:
     made = object.__new__(Bounded)
     made._data, made._count, made._overflowed = data, count, overflowed
     return made
@@ -218,7 +225,7 @@ def register_with_jax() -> None:
 
 def first_rows(result: Any, count: int) -> Any:
     if isinstance(result, tuple):
-        return tuple(first_rows(part, count) for part in result)
+        return tree_map(lambda x: first_rows(x, count), result)
     if isinstance(result, Bounded):
         return first_rows(result.data, count)
     if isinstance(result, Lazy) and not hasattr(result, "__getitem__"):  # a future
@@ -228,17 +235,7 @@ def first_rows(result: Any, count: int) -> Any:
     return result[:count]
 
 
-def _truncated(data: Any) -> Any:
-    if isinstance(data, tuple):
-        return tuple(map(_truncated, data))
-    return data.truncated() if isinstance(data, Bounded) else data
-
-
-def _holds_bounded(data: Any) -> bool:
-    return any(map(_holds_bounded, data)) if isinstance(data, tuple) else isinstance(data, Bounded)
-
-
-def shape_of(value: Any, name: str) -> Shape:
+def shape_of(value: object, name: str) -> Shape:
     """The shape of any sequence, found without touching a device."""
     if isinstance(value, Bounded):
         return shape_of(value.data, name)

@@ -70,7 +70,7 @@ def as_dtype(value: Any, name: str = "dtype") -> DType:
     return item
 
 
-def index_dtype(value: Any, count: int) -> DType:
+def index_dtype(value: object, count: int) -> DType:
     """The type of indices below `count`."""
     dtype = INT64 if value is None else as_dtype(value)
     if dtype.kind not in "iu":
@@ -89,14 +89,14 @@ def as_integer(value: Any, name: str) -> int:
         raise TypeError(f"`{name}` must be an integer, not {type(value).__name__}") from None
 
 
-def as_count(value: Any, name: str) -> int:
+def as_count(value: object, name: str) -> int:
     count = value if type(value) is int else as_integer(value, name)
     if not 0 <= count < 2**63:
         raise ValueError(f"`{name}` must be from 0 to 2**63 - 1, not {count}")
     return count
 
 
-def as_flag(value: Any, name: str) -> bool:
+def as_flag(value: object, name: str) -> bool:
     if value is True or value is False:
         return value
     if isinstance(value, (int, np.bool_, np.integer)) and value in (0, 1):
@@ -140,7 +140,7 @@ def accepts(target: ItemType, source: ItemType, casting: str) -> bool:
     return (holds_kind if casting == "same_kind" else converts)(target, source)
 
 
-def per_leaf(value: Any, item: ItemType, name: str) -> tuple[Any, ...]:
+def per_leaf(value: object, item: ItemType, name: str) -> tuple[Any, ...]:
     """One value for each scalar of an item, from one for all or a tuple with one for each part."""
     if isinstance(value, np.void) and value.dtype.names:
         value = tuple(value[field] for field in value.dtype.names)
@@ -150,14 +150,14 @@ def per_leaf(value: Any, item: ItemType, name: str) -> tuple[Any, ...]:
     return tuple(leaf for entry, part in pairs for leaf in per_leaf(entry, part, name))
 
 
-def parts_for(value: tuple[Any, ...], item: ItemType, name: str) -> tuple[ItemType, ...]:
+def parts_for(value: tuple[object, ...], item: ItemType, name: str) -> tuple[ItemType, ...]:
     """The parts of an item, which `value` must match one to one."""
     if not isinstance(item, RecordType) or len(item.parts) != len(value):
         raise ValueError(f"`{name}` is a tuple of {len(value)}, but the items are {item}")
     return item.parts
 
 
-def checked_scalar(value: Any, name: str) -> Any:
+def checked_scalar(value: object, name: str) -> Any:
     """The NumPy scalar that equals a host value."""
     try:
         return typed_scalar(value)
@@ -165,7 +165,7 @@ def checked_scalar(value: Any, name: str) -> Any:
         raise ValueError(f"`{name}` is out of range: {error}") from None
 
 
-def scalar_of(value: Any, dtype: DType, name: str) -> Any:
+def scalar_of(value: object, dtype: DType, name: str) -> Any:
     """A host value as a NumPy scalar. A float may round to a float; nothing else may change."""
     if dtype.kind in "mM" and is_pandas_nat(value):
         return np.array("NaT", dtype)[()]
@@ -178,3 +178,10 @@ def scalar_of(value: Any, dtype: DType, name: str) -> Any:
     except InexactError:
         hint = ": pass it as a float, which may round" if kind_of(dtype) in "fc" else ""
         raise ValueError(_CANNOT_HOLD.format(name, value, dtype) + hint) from None
+
+
+def lost_gradient(name: str) -> ValueError:
+    return ValueError(
+        f"`{name}` requires a gradient, which would be lost: pass its `detach()`, "
+        "make the call under `torch.no_grad()`, or use `upsweep.torch`, which has gradients"
+    )

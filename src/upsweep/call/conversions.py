@@ -1,19 +1,15 @@
 """Conversions inside a kernel, for which a value that would change is an error in the data."""
 
-from __future__ import annotations
-
 from functools import cache
-from typing import TYPE_CHECKING, Any
 
+from upsweep.call.errors import ErrorChecks
 from upsweep.expr.exact import nearest
 from upsweep.expr.items import ItemType, RecordType, leaves_of
 from upsweep.expr.lowering.exact import may_change
 from upsweep.expr.templates import Template, cast_function, check, template
+from upsweep.expr.values import Traced
 from upsweep.ir.code import Function
 from upsweep.ir.dtypes import INT64, INTEGERS, UINT64, DType
-
-if TYPE_CHECKING:
-    from upsweep.call.call import Call
 
 DOES_NOT_FIT = "`%s` has dtype {dtype}, which cannot hold {item}: widen it, or use `up.cast`"
 
@@ -28,7 +24,7 @@ def at_risk(source: ItemType, target: ItemType, rounding: bool = False) -> tuple
 
 
 def exact_cast(
-    call: Call, source: ItemType, target: ItemType, message: str, rounding: bool = False
+    call: ErrorChecks, source: ItemType, target: ItemType, message: str, rounding: bool = False
 ) -> Function:
     """`message` may use `{item}` for the value that would change, and `{dtype}` for `target`."""
     checked = at_risk(source, target, rounding)
@@ -46,14 +42,14 @@ def _spelled(source: ItemType) -> str:
 
 @cache
 def _checking(source: ItemType, target: ItemType, checked: tuple[bool, ...]) -> Template:
-    def convert(value: Any, dtype: DType, is_checked: bool, record: Any, what: Any) -> Any:
-        if not is_checked:
+    def convert(value: Traced, dtype: DType, exact: bool, record: Traced, what: Traced) -> Traced:
+        if not exact:
             return value.astype(dtype)
         near, excess = nearest(value, dtype)
         check(excess == 0, record, what, value if value.dtype in INTEGERS else 0, 0)
         return near
 
-    def converted(*values: Any) -> Any:
+    def converted(*values: Traced) -> tuple[Traced, ...]:
         *scalars, record, what = values
         steps = zip(scalars, leaves_of(target), checked, strict=True)
         return tuple(convert(*step, record, what) for step in steps)

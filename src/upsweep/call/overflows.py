@@ -9,14 +9,14 @@ LOST_ITEMS = (
 
 
 class Overflows:
-    """Flags are known by their address, and held so that it stays theirs."""
+    """A flag is identified by its address, and kept alive so that no other takes that address."""
 
     def __init__(self) -> None:
         self.unreported: dict[int, tuple[Buffer, str]] = {}  # with the argument's name
         self._sources: dict[int, tuple[Buffer, tuple[Buffer, ...]]] = {}
 
     def watch(self, flag: Buffer, name: str) -> None:
-        """`flag` must be reported, and answers for those it was computed from."""
+        """`flag` must be reported, which also reports those it was computed from."""
         self.report(flag)
         self.unreported[flag.address] = flag, name
 

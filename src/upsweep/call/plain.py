@@ -6,11 +6,13 @@ On a thousand items, handling the arguments in general costs more than the kerne
 from typing import Any
 
 from upsweep.backends.resources import chosen
-from upsweep.call.operand import DENSE, Shape
-from upsweep.interop.libraries import Library, by_type
-from upsweep.ir.access import Length, View
-from upsweep.ir.backend import Backend, open_backend
-from upsweep.ir.buffer import Buffer
+from upsweep.call.backends import open_backend
+from upsweep.call.operand import Shape
+from upsweep.interop.libraries import by_type
+from upsweep.ir.access import DENSE, Length, View
+from upsweep.ir.backend import Backend
+from upsweep.ir.buffer import Buffer, Library
+from upsweep.ir.dtypes import DType
 
 
 class Plain:
@@ -21,18 +23,18 @@ class Plain:
         self.length = Length(buffer.shape[0])
         self.backend: Backend = open_backend(library, buffer.device)
 
-    def new(self, dtype: Any, shape: Shape) -> tuple[View, Any]:
+    def new(self, dtype: DType, shape: Shape) -> tuple[View, Any]:
         """The writer of a new array of a machine type, and the array."""
         made = self.library.empty(shape, dtype, self.buffer.device)
         return View(DENSE[dtype][not made.address & 15], (made.address,), (made,)), made.owner
 
 
 def plain(
-    x: Any,
-    axis: Any,
-    out: Any,
-    like: Any,
-    stream: Any = None,
+    x: object,
+    axis: object,
+    out: object,
+    like: object,
+    stream: object = None,
     name: str = "x",
     most_columns: int = 0,
 ) -> Plain | None:

@@ -5,10 +5,9 @@ import warnings
 from collections.abc import Iterable
 from importlib import import_module
 from types import FunctionType
-from typing import Any
 
 
-def annotate_if_asked(namespace: dict[str, Any], names: Iterable[str]) -> None:
+def annotate_if_asked(namespace: dict[str, object], names: Iterable[str]) -> None:
     if os.environ.get("UPSWEEP_NVTX", "") in ("", "0"):
         return
     try:

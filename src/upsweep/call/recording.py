@@ -1,6 +1,6 @@
 """A back end that launches nothing: it notes the core operations, to run later on other memory.
 
-Each allocation gets a stand-in address, so the algorithms compose their views as they always do.
+Each allocation gets a placeholder address, so the algorithms compose their views as usual.
 A replay swaps in the real addresses. The user's functions are not called again, and the numbers
 they captured stay as they were.
 """
@@ -16,17 +16,16 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from upsweep.interop.libraries import Library
-from upsweep.ir.backend import Backend
-from upsweep.ir.buffer import HOST, Allocator, Buffer
-from upsweep.ir.capture import CaptureError
+from upsweep.ir.backend import Backend, CpuOperations, GpuOperations
+from upsweep.ir.buffer import HOST, Allocator, Buffer, Library
+from upsweep.ir.errors import CaptureError
 from upsweep.ir.interned import Interned
 
 _MARGIN = 1 << 12  # a view may start a little outside its memory
 _ALIGNMENT = 16
 
 Addresses = dict[int, int]
-"""The real address of each block, by its stand-in."""
+"""The real address of each block, by its placeholder."""
 
 _Relocate = Callable[[Addresses], Any]
 
@@ -40,23 +39,21 @@ class _Step:
 
 
 class Recorder(Library):
-    """A library of stand-ins. Passed as `like=`, it has a call recorded whatever its arrays."""
+    """A library of placeholders. Passed as `like=`, it has a call recorded whatever its arrays."""
 
     recording: Recording
 
     @abstractmethod
     def adopt(self, buffer: Buffer, name: str, writing: bool) -> Buffer:
-        """The stand-in for an argument of another library."""
+        """The placeholder for an argument of another library."""
 
 
 class Recording:
-    """Stands for a back end. It asks that one only what it offers."""
-
-    readback = None  # it has no values to give
+    """Takes the place of a back end, and offers the same operations."""
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        # Slots are untyped, so a stand-in is known by its value. They start at a random place
+        # Slots are untyped, so a placeholder is known by its value. They start at a random place
         # among 2**60, so that no number that a program captures is bound to be taken for one.
         self._end = 2**62 + int.from_bytes(os.urandom(6)) * _MARGIN
         self._starts: list[int] = []
@@ -66,7 +63,7 @@ class Recording:
         self._error_record = self.reserve(0)
 
     def reserve(self, size: int) -> int:
-        """The stand-in for a new block of memory."""
+        """The placeholder for a new block of memory."""
         start = self._end
         self._starts.append(start)
         self._sizes[start] = size
@@ -83,11 +80,13 @@ class Recording:
         raise CaptureError("a recorded call has no values to read")
 
     def __getattr__(self, name: str) -> Any:
-        if not hasattr(Backend, name):
+        if name in ("cpu", "gpu"):
+            return self if getattr(self._backend, name) else None
+        if not any(hasattr(kind, name) for kind in (Backend, CpuOperations, GpuOperations)):
             raise AttributeError(name)
-        return None if getattr(self._backend, name) is None else partial(self._note, name)
+        return partial(self._note, name)
 
-    def _note(self, operation: str, *given: Any, **options: Any) -> None:
+    def _note(self, operation: str, *given: object, **options: object) -> None:
         blocks: set[int] = set()
         arguments = (given, tuple(options.items()))
         relocate = self._relocator(arguments, blocks) or (lambda _: arguments)
@@ -96,14 +95,14 @@ class Recording:
         self._last_use.update(dict.fromkeys(blocks, step))
 
     def _relocator(self, value: Any, blocks: set[int]) -> _Relocate | None:
-        """What makes the value anew with real addresses; None if it holds no stand-in."""
+        """What makes the value anew with real addresses; None if it holds no placeholder."""
         if type(value) is int:
             start = self._starts[bisect_right(self._starts, value + _MARGIN) - 1]
             if not -_MARGIN <= value - start <= self._sizes[start] + _MARGIN:
                 return None
             blocks.add(start)
             return lambda addresses: addresses[start] + value - start
-        make: Callable[..., Any]
+        make: Callable[..., object]
         if type(value) is tuple:
             parts, make = value, lambda *made: made
         elif dataclasses.is_dataclass(value) and not isinstance(type(value), Interned):

@@ -1,30 +1,22 @@
 """Where results go: new arrays, or `out=`."""
 
-from __future__ import annotations
-
 import math
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import numpy as np
 
 from upsweep.call.bounded import Bounded, bounded
-from upsweep.call.call import Call, lost_gradient, state_of
-from upsweep.call.checks import kind_of, parts_for
-from upsweep.call.operand import (
-    DeviceSize,
-    Operand,
-    Shape,
-    everywhere,
-    from_end,
-    record,
-)
+from upsweep.call.call import Call
+from upsweep.call.checks import kind_of, lost_gradient, parts_for
+from upsweep.call.operand import DeviceSize, Operand, Shape, record, state_of
+from upsweep.call.positions import from_end
 from upsweep.call.scalars import uniform
+from upsweep.call.tuples import tree_leaves
 from upsweep.expr.items import ItemType, fields_of, leaves_of
 from upsweep.expr.lambdas import fused
 from upsweep.ir import access, layout
-from upsweep.ir.access import POSITIONS, Length, View
+from upsweep.ir.access import POSITIONS, Length, View, everywhere
 from upsweep.ir.buffer import HOST, Buffer
 from upsweep.ir.dtypes import BOOL, INT64
 from upsweep.ir.forms import Discarded
@@ -32,7 +24,7 @@ from upsweep.ir.forms import Discarded
 
 def output(
     call: Call,
-    out: Any,
+    out: object,
     item: ItemType,
     shape: Shape,
     live: DeviceSize | None = None,
@@ -41,14 +33,15 @@ def output(
     casting: str = "no",
     in_place: tuple[Buffer, ...] = (),
     deferred: bool = False,
-    fill_value: Any = 0,
+    fill_value: object = 0,
     unpadded: list[tuple[View, View]] | None = None,
 ) -> tuple[Operand, Any]:
     """What to write a result to, and what to return. Call it once all the inputs are read.
 
-    `out` is written at once if that is safe, and else by `call.finish` from a temporary. It is
-    safe to write over the inputs `in_place`, each item of which is read only for its own result.
-    If a 1-d result can be padded at once, its writer and its fill are left in `unpadded`, if given.
+    `out` is written directly if that is safe. Otherwise `call.finish` copies a temporary to it.
+    It may overwrite the inputs `in_place`, whose items are each read only for their own result.
+    A caller that pads in its own kernel passes `unpadded`, and gets `(writer, fill)` in it for a
+    1-d result that is written directly.
     """
     if call.tracked:
         refuse_lost_gradient(call, item)
@@ -64,7 +57,9 @@ def output(
         exempt = in_place if written.columns else ()
         if deferred or is_unsafe(call, call.targets[known:], exempt):
             target = call.temporary(item, shape, live)
-            _later(call, lambda: call.transform(target.view, written.view, call.length(target)))
+            call.last_steps += (
+                lambda: call.transform(target.view, written.view, call.length(target)),
+            )
     target.live = live
     if live:
         call.hand_over(live)
@@ -78,19 +73,15 @@ def output(
 
 
 def partial_output(
-    call: Call, out: Any, item: ItemType, shape: Shape, live: DeviceSize | None
+    call: Call, out: object, item: ItemType, shape: Shape, live: DeviceSize | None
 ) -> tuple[Operand, Any]:
     """`out` itself, for a function that leaves some items alone and so asks `is_unsafe` itself."""
     refuse_lost_gradient(call, item)
-    if _has_gaps(out):
+    if any(part is None for part in tree_leaves(out)):
         raise TypeError("`out` cannot hold None when `where` leaves some of its items alone")
     if live:
         call.hand_over(live)
     return _destination(call, out, item, shape, live, "out", "same_kind")
-
-
-def _has_gaps(out: Any) -> bool:
-    return out is None or (isinstance(out, tuple) and any(map(_has_gaps, out)))
 
 
 def refuse_lost_gradient(call: Call, item: ItemType) -> None:
@@ -111,7 +102,7 @@ def is_unsafe(call: Call, targets: tuple[Buffer, ...], in_place: tuple[Buffer, .
     )
 
 
-def parts_of(out: Any, names: tuple[str, ...]) -> tuple[Any, ...]:
+def parts_of(out: object, names: tuple[str, ...]) -> tuple[Any, ...]:
     """`out` for a result of several parts."""
     if out is None:
         return (None,) * len(names)
@@ -120,13 +111,9 @@ def parts_of(out: Any, names: tuple[str, ...]) -> tuple[Any, ...]:
     return out
 
 
-def _later(call: Call, step: Callable[[], None]) -> None:
-    call.last_steps += (step,)
-
-
 def _destination(
     call: Call,
-    out: Any,
+    out: object,
     item: ItemType,
     shape: Shape,
     live: DeviceSize | None,
@@ -165,21 +152,20 @@ def _set_length(
     call.targets = ()  # several results may share one count
     arrays = out._length_arrays(call.stream)
     count = call.write(arrays[0], f"{name}.count", INT64, "same_kind")
-    held = count.view.buffers[0].dtype
-    if held.kind not in "iu" or capacity > np.iinfo(held).max:
-        raise TypeError(f"`{name}.count` has dtype {held}, which cannot count {capacity} rows")
+    dtype = count.view.buffers[0].dtype
+    if dtype.kind not in "iu" or capacity > np.iinfo(dtype).max:
+        raise TypeError(f"`{name}.count` has dtype {dtype}, which cannot count {capacity} rows")
     overflowed = call.write(arrays[1], f"{name}.overflowed", BOOL)
     call.targets = known
-    state = state_of(live) if live else _constant_state(capacity)
-    _later(call, lambda: call.transform(state, access.zipped(count.view, overflowed.view)))
-
-
-def _constant_state(count: int) -> View:
-    return access.zipped(access.constant(np.int64(count)), access.constant(np.False_))
+    if live:
+        state = state_of(live)
+    else:
+        state = access.zipped(access.constant(np.int64(capacity)), access.constant(np.False_))
+    call.last_steps += (lambda: call.transform(state, access.zipped(count.view, overflowed.view)),)
 
 
 def pad_later(call: Call, target: View, fill: View, shape: Shape, live: DeviceSize) -> None:
-    _later(call, lambda: _pad(call, target, fill, shape, live))
+    call.last_steps += (lambda: _pad(call, target, fill, shape, live),)
 
 
 def _pad(call: Call, target: View, fill: View, shape: Shape, live: DeviceSize) -> None:
@@ -189,7 +175,8 @@ def _pad(call: Call, target: View, fill: View, shape: Shape, live: DeviceSize) -
     if live.spare and live.spare[0] == size == shape[0]:
         padding = live.spare[1]
     else:
-        padding = call.computed(fused(_padding, everywhere(live.count), size // shape[0], size))
+        count, width = everywhere(live.count), size // shape[0]
+        padding = call.computed(fused(lambda n, width, size: size - n * width, count, width, size))
         if size == shape[0]:
             live.spare = size, padding
     last_first = access.gathered(target, fused(from_end, POSITIONS, size))
@@ -199,7 +186,3 @@ def _pad(call: Call, target: View, fill: View, shape: Shape, live: DeviceSize) -
 @cache
 def zeros(item: ItemType) -> View:
     return access.zipped(*(access.constant(field.type(0)) for field in fields_of(item)))
-
-
-def _padding(count: Any, width: Any, size: Any) -> Any:
-    return size - count * width

@@ -5,20 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from upsweep.call.call import Call, constant
+from upsweep.call.call import Call
 from upsweep.call.checks import SCALARS, accepts, per_leaf, scalar_of
 from upsweep.call.conversions import at_risk, exact_cast
-from upsweep.call.operand import Operand, Shape, broadcast, everywhere
+from upsweep.call.indexing import broadcast
+from upsweep.call.operand import Operand, Shape, constant
 from upsweep.expr.items import ItemType, leaves_of
 from upsweep.ir import access
-from upsweep.ir.access import Length, View
+from upsweep.ir.access import Length, View, everywhere
 from upsweep.ir.buffer import HOST, Buffer
-from upsweep.ir.capture import CaptureError
 from upsweep.ir.dtypes import DType
+from upsweep.ir.errors import CaptureError
 
 
-def host_or_device(call: Call, value: Any, name: str) -> Any:
-    """A host scalar if the value is one, else a `Operand`."""
+def host_or_device(call: Call, value: object, name: str) -> Any:
+    """A host scalar if the value is one, else an `Operand`."""
     if isinstance(value, SCALARS):
         return value
     if type(value) is np.ndarray and not value.ndim and value.dtype.kind not in "OSU":
@@ -29,7 +30,7 @@ def host_or_device(call: Call, value: Any, name: str) -> Any:
     return sequence
 
 
-def spread(call: Call, value: Any, dtype: DType, shape: Shape, name: str) -> View:
+def spread(call: Call, value: object, dtype: DType, shape: Shape, name: str) -> View:
     """What `host_or_device` gave, over a shape. One value alone reads the same everywhere."""
     if not isinstance(value, Operand):
         return constant(scalar_of(value, dtype, name), name).view
@@ -59,7 +60,7 @@ def awaited(call: Call, number: Buffer, refusal: str) -> int:
     return value
 
 
-def uniform(call: Call, value: Any, item: ItemType, name: str) -> View:
+def uniform(call: Call, value: object, item: ItemType, name: str) -> View:
     """Reads one item everywhere."""
     pairs = zip(per_leaf(value, item, name), leaves_of(item), strict=True)
     return access.zipped(

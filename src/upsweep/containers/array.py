@@ -24,7 +24,6 @@ from upsweep.ir.dtypes import DType
 from upsweep.memory.streams import Stream, open_gpu
 
 MemoryKind: TypeAlias = Literal["host", "pinned", "device", "managed"]
-NDArray: TypeAlias = np.ndarray[Any, Any]
 
 ON_GPU = ("device", "managed")
 
@@ -38,9 +37,9 @@ _DLPACK_KINDS = {
 }
 
 
-def _comparison(ufunc: np.ufunc) -> Callable[[Array, Any], Any]:
+def _comparison(ufunc: np.ufunc) -> Callable[[Array, object], Any]:
     @breaks_graphs
-    def method(self: Array, other: Any) -> Any:
+    def method(self: Array, other: object) -> Any:
         if isinstance(other, list):
             other = containers.transfer.asarray(other, memory=self.memory, device=self.device)
         if isinstance(other, SCALARS) or libraries.is_array(other):
@@ -110,13 +109,13 @@ class Array:
     def T(self) -> Array:
         return self._viewed(np.transpose)
 
-    def reshape(self, *shape: Any) -> Array:
+    def reshape(self, *shape: object) -> Array:
         """The same memory in another shape. The array must be contiguous."""
         if not layout.is_contiguous(self._buffer):
             raise ValueError("only a contiguous array can be reshaped: take `up.copy` of it first")
         return self._viewed(operator.methodcaller("reshape", *shape))
 
-    def to_numpy(self) -> NDArray:
+    def to_numpy(self) -> np.ndarray:
         """Wait for the contents: a copy of device memory, and a view of any other."""
         return np.asarray(
             containers.transfer.moved(self, "host", HOST) if self.memory == "device" else self
@@ -138,14 +137,14 @@ class Array:
     def __iter__(self) -> Iterator[Array]:
         return map(self.__getitem__, range(len(self)))
 
-    def __getitem__(self, key: Any) -> Array:
+    def __getitem__(self, key: object) -> Array:
         """Integers, slices, `...` and None, or the name of a field."""
         if not isinstance(key, str):
             key = tuple(map(_basic_index, key if isinstance(key, tuple) else (key,)))
             key = key if ... in key else (*key, ...)  # so that one item stays a window
         return self._viewed(operator.itemgetter(key))
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: object) -> None:
         containers.transfer.assign(self[key], value)
 
     def __bool__(self) -> bool:
@@ -182,20 +181,20 @@ class Array:
         device = f", device={self.device}" if self.device else ""
         return f"{start}{text}{shape}, dtype={self.dtype}, memory={self.memory!r}{device})"
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         load = partial(upsweep.asarray, memory=self.memory, device=self.device)
         return load, (self.to_numpy().copy(),)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
+    def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> np.ndarray:
         if self.memory == "device":
             raise TypeError("NumPy cannot view device memory: `to_numpy()` copies it to the host")
         storage = self._buffer.storage
-        if storage.lender:
+        if storage.producer:
             gpu = open_gpu(storage.device)
-            storage.lender.before(gpu, 0)
+            storage.producer.before(gpu, 0)
             gpu.mark(0).wait()
         storage.wait()
-        return np.asarray(layout.as_ndarray(self._held(), self._readonly), dtype, copy=copy)
+        return np.asarray(layout.as_ndarray(self._owned(), self._readonly), dtype, copy=copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return _DLPACK_KINDS[self.memory], self.device or 0
@@ -207,13 +206,13 @@ class Array:
         max_version: tuple[int, int] | None = None,
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
-    ) -> Any:
+    ) -> object:
         own = self.__dlpack_device__()
         managed = (dlpack.MANAGED, own[1]) if self.memory == "managed" else own
         usual = managed if stream is None else own
         wanted = usual if dl_device is None else (int(dl_device[0]), dl_device[1])
         if wanted[0] == dlpack.CPU and self.memory == "device" and copy is not False:
-            on_host = containers.transfer.moved(self, "host", HOST)._held()
+            on_host = containers.transfer.moved(self, "host", HOST)._owned()
             return dlpack.pack(on_host, False, wanted, max_version, is_copy=True)
         if wanted not in (own, managed) and (wanted[0] != dlpack.CPU or self.memory == "device"):
             raise BufferError(f"{self.memory} memory cannot be exported to DLPack device {wanted}")
@@ -221,18 +220,18 @@ class Array:
         if stream == -1:
             pass
         elif self.memory == "device" or (self.memory == "managed" and stream is not None):
-            source._hand_to(Stream.of_handle(stream or 0).handle)
+            source._export_to(Stream.of_handle(stream or 0).handle)
         else:
             np.asarray(source)
         # As in PyTorch, the capsule of pinned memory says CPU, which every consumer knows.
         device = (dlpack.CPU, 0) if self.memory == "pinned" else wanted
-        return dlpack.pack(source._held(), source._readonly, device, max_version, bool(copy))
+        return dlpack.pack(source._owned(), source._readonly, device, max_version, bool(copy))
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         if self.memory not in ON_GPU:
             raise AttributeError(f"{self.memory} memory has no CUDA array interface")
-        self._hand_to(0)
+        self._export_to(0)
         return {
             "version": 3,
             "data": (self._buffer.address if self.size else 0, self._readonly),
@@ -243,14 +242,14 @@ class Array:
             "stream": LEGACY_STREAM,
         }
 
-    def _hand_to(self, stream: int) -> None:
+    def _export_to(self, stream: int) -> None:
         self._buffer.storage.export(open_gpu(self._buffer.device), stream)
 
-    def _held(self) -> Buffer:
+    def _owned(self) -> Buffer:
         """A buffer whose owner keeps this memory, even if a `Vector` moves on."""
         return replace(self._buffer, owner=self._buffer.storage)
 
-    def _viewed(self, change: Callable[[NDArray], NDArray]) -> Array:
+    def _viewed(self, change: Callable[[np.ndarray], np.ndarray]) -> Array:
         return array_of(layout.rearranged(self._buffer, change), self._readonly)
 
 
@@ -260,7 +259,7 @@ def array_of(buffer: Buffer, readonly: bool = False) -> Array:
     return array
 
 
-def _basic_index(index: Any) -> Any:
+def _basic_index(index: Any) -> object:
     if index is None or index is ... or isinstance(index, slice):
         return index
     if isinstance(index, bool | np.bool_) or not hasattr(index, "__index__") or np.ndim(index):
@@ -271,7 +270,7 @@ def _basic_index(index: Any) -> Any:
     return operator.index(index)
 
 
-def _edges(array: Array, count: int) -> NDArray:
+def _edges(array: Array, count: int) -> np.ndarray:
     """The items that a summary shows, with one more in the middle of each long axis."""
     shape: list[int] = []
     strides: list[int] = []

@@ -11,10 +11,10 @@ from upsweep.containers.array import Array, array_of
 from upsweep.containers.library import LIBRARIES
 from upsweep.interop import dlpack
 from upsweep.interop.numpy import LIBRARY as NUMPY
-from upsweep.interop.numpy import lends_a_copy
+from upsweep.interop.numpy import exports_a_copy
 from upsweep.ir.buffer import HOST, LEGACY_STREAM, PER_THREAD_STREAM, Buffer, row_major_strides
 from upsweep.memory import streams
-from upsweep.memory.storage import Lender, OnStream, Storage
+from upsweep.memory.storage import Producer, Storage, StreamProducer
 
 if TYPE_CHECKING:
     from upsweep.backends.cuda.runtime.device import Device
@@ -22,27 +22,29 @@ if TYPE_CHECKING:
 _UNORDERED = -1  # DLPack's stream for "do not synchronise"
 
 
-class _ThroughDLPack:
-    def __init__(self, producer: Any) -> None:
-        self._producer = producer
+class _DLPackProducer:
+    def __init__(self, source: object) -> None:
+        self._source = source
 
     def before(self, gpu: Device, stream: int) -> None:
         if not gpu.memory.is_capturing(stream):
             # Few producers take a thread's default stream, which follows the legacy one anyway.
             is_default = stream <= PER_THREAD_STREAM
-            dlpack.capsule_of(self._producer, LEGACY_STREAM if is_default else stream)
+            dlpack.capsule_of(self._source, LEGACY_STREAM if is_default else stream)
 
     def after(self, gpu: Device, stream: int) -> None:
         pass
 
 
-def lent(buffer: Buffer, memory: str, lender: Lender | None, readonly: bool = False) -> Array:
+def wrap_buffer(
+    buffer: Buffer, memory: str, producer: Producer | None, readonly: bool = False
+) -> Array:
     """An array over the memory of the buffer's owner."""
-    storage = Storage(memory, buffer.device, buffer.owner, LIBRARIES[memory], lender)
+    storage = Storage(memory, buffer.device, buffer.owner, LIBRARIES[memory], producer)
     return array_of(replace(buffer, owner=None, storage=storage), readonly)
 
 
-def describe(source: Any, name: str, writing: bool) -> Buffer:
+def describe(source: object, name: str, writing: bool) -> Buffer:
     has_dlpack = hasattr(source, "__dlpack__") and hasattr(source, "__dlpack_device__")
     if has_dlpack:
         array = from_dlpack(source, name, copy=False if writing else None)
@@ -63,14 +65,14 @@ def from_dlpack(
         capsule = dlpack.capsule_of(source, stream, copy)
     except (BufferError, RuntimeError, ValueError):
         capsule = dlpack.capsule_of(source, None)
-        if copy is False:  # it does lend something, so the stream or the copy was the obstacle
+        if copy is False:  # it does export something, so the stream or the copy was the obstacle
             try:
                 capsule = dlpack.capsule_of(source, None, copy)
             except (BufferError, RuntimeError, ValueError) as error:
-                raise lends_a_copy(name) from error
+                raise exports_a_copy(name) from error
     buffer, kind, readonly = dlpack.unpack(capsule, name)
     memory = "managed" if kind == dlpack.MANAGED else "device"
-    return lent(buffer, memory, _ThroughDLPack(source), readonly)
+    return wrap_buffer(buffer, memory, _DLPackProducer(source), readonly)
 
 
 def _from_interface(source: Any, name: str) -> Array:
@@ -88,10 +90,10 @@ def _from_interface(source: Any, name: str) -> Array:
         memory, device = streams.locate(address)
     if device == HOST:
         raise ValueError(f"`{name}` has a CUDA array interface, but no GPU knows its address")
-    lender = OnStream(lambda: source.__cuda_array_interface__.get("stream"))
+    producer = StreamProducer(lambda: source.__cuda_array_interface__.get("stream"))
     buffer = Buffer(address, shape, strides, dtype, device, source)
-    # Pinned memory that is offered to the GPU is to us as any other memory of its.
-    return lent(buffer, "managed" if memory == "managed" else "device", lender, readonly)
+    # Pinned memory with a CUDA array interface is treated as device memory.
+    return wrap_buffer(buffer, "managed" if memory == "managed" else "device", producer, readonly)
 
 
 NUMPY.describe_on_gpu = describe

@@ -14,18 +14,18 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from upsweep.call.bounded import Bounded, shape_of
-from upsweep.call.call import Call
+from upsweep.call.call import Call, Lazy
 from upsweep.call.checks import SCALARS
-from upsweep.call.operand import Lazy, Operand
+from upsweep.call.operand import Operand
 from upsweep.containers.array import Array
 from upsweep.containers.library import LIBRARIES
 from upsweep.expr.captures import captured_by
-from upsweep.interop.libraries import Library, is_array, library_of
+from upsweep.interop.libraries import is_array, library_of
 from upsweep.interop.numpy import LIBRARY as NUMPY
 from upsweep.interop.numpy import is_on_a_gpu
-from upsweep.ir.buffer import HOST
+from upsweep.ir.buffer import HOST, Library
 from upsweep.ir.errors import decode
-from upsweep.memory.deferred_free import hold, release_passed
+from upsweep.memory.deferred_free import defer_free, release_passed
 from upsweep.memory.side_streams import side_stream
 from upsweep.memory.streams import Stream, open_gpu
 
@@ -50,7 +50,7 @@ class Future(Lazy, Generic[Result]):
     (array([1, 3, 6]), True)
     """
 
-    __slots__ = ("__weakref__", "_checks", "_failure", "_libraries", "_marks", "_queued", "_value")
+    __slots__ = ("__weakref__", "_checks", "_events", "_failure", "_libraries", "_queued", "_value")
     __eq__ = object.__eq__
     __hash__ = object.__hash__
 
@@ -58,7 +58,7 @@ class Future(Lazy, Generic[Result]):
     _value: Any
     _failure: BaseException | None
     _libraries: set[Library]  # of the arguments, which its value is likely to share
-    _marks: list[Mark]
+    _events: list[Mark]
     _checks: list[tuple[Loan, Mark]]  # its own and those upstream, oldest first
 
     def __init__(self) -> None:
@@ -66,7 +66,7 @@ class Future(Lazy, Generic[Result]):
 
     def done(self) -> bool:
         """Whether `result` would return or raise at once."""
-        return self._queued.is_set() and all(mark.is_passed() for mark in self._marks)
+        return self._queued.is_set() and all(event.is_passed() for event in self._events)
 
     def result(self, timeout: float | None = None) -> Result:
         """Wait until the work has run, and give its result or raise its error.
@@ -81,16 +81,16 @@ class Future(Lazy, Generic[Result]):
                     raise TimeoutError(f"the call did not finish within {timeout} s")
                 time.sleep(_POLL_SECONDS)
         self._queued.wait()
-        for mark in self._marks:
-            mark.wait()
+        for event in self._events:
+            event.wait()
         release_passed()
-        for loan, _ in self._checks:
-            if raised := loan.error():
+        for record, _ in self._checks:
+            if raised := record.error():
                 raise decode(*raised)
         value: Result = self._unchecked()
         return value
 
-    def __await__(self) -> Generator[Any, None, Result]:
+    def __await__(self) -> Generator[object, None, Result]:
         import asyncio
 
         # No thread waits: the loop has few, and a cancelled task could not call its own back.
@@ -115,16 +115,16 @@ class Future(Lazy, Generic[Result]):
             raise self._failure
         return self._value
 
-    def _arguments(self) -> tuple[Any, ...]:
+    def _arguments(self) -> tuple[object, ...]:
         return (self._unchecked(),)
 
     def _reader(self, call: Call, name: str) -> Operand:
         if call.device == HOST:
             return call.read(self.result(), name)
         value = self._unchecked()
-        for mark in self._marks:
-            call.scope.gpu.follow(mark, call.scope.handle)
-        if self._marks:  # its allocator knows of the side stream, and not of this call's
+        for event in self._events:
+            call.scope.gpu.follow(event, call.scope.handle)
+        if self._events:  # its allocator knows of the side stream, and not of this call's
             call.scope.keep(value)
         return call.read(value, name)
 
@@ -132,12 +132,16 @@ class Future(Lazy, Generic[Result]):
 def _pending() -> Future[Any]:
     future: Future[Any] = object.__new__(Future)
     future._queued, future._value, future._failure = threading.Event(), None, None
-    future._marks, future._checks, future._libraries = [], [], set()
+    future._events, future._checks, future._libraries = [], [], set()
     return future
 
 
 def submit(
-    f: Callable[..., Result], /, *args: Any, after: Any = (), **kwargs: Any
+    f: Callable[..., Result],
+    /,
+    *args: object,
+    after: Future[Any] | Iterable[Future[Any]] | None = (),
+    **kwargs: object,
 ) -> Future[Result]:
     """Run `f(*args, **kwargs)` on a side stream if an argument is on a GPU, and else on a thread.
 
@@ -170,17 +174,17 @@ def submit(
 
 @dataclass
 class _Job:
-    f: Callable[..., Any]
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-    earlier: list[Future[Any]]
+    f: Callable[..., object]
+    args: tuple[object, ...]
+    kwargs: dict[str, object]
+    earlier: list[Future[object]]
     is_captured: bool = False
     future: Future[Any] = field(default_factory=_pending)
     starts: list[Mark] = field(default_factory=list)
     callers_stream: dict[int, int] = field(default_factory=dict)
     settings: list[Callable[[], AbstractContextManager[object]]] = field(default_factory=list)
 
-    def arrays(self) -> list[Any]:
+    def arrays(self) -> list[object]:
         """The arguments, and the values of the futures among them that have one."""
         found = list(_leaves((self.args, self.kwargs, self.f)))
         found += _leaves(tuple(leaf._value for leaf in found if isinstance(leaf, Future)))
@@ -214,8 +218,8 @@ class _Job:
             for each in self.earlier:
                 each._queued.wait()
                 future._checks += [c for c in each._checks if _is_open(*c, future._checks)]
-                self.starts += each._marks
-            future._marks = self.starts = list(dict.fromkeys(self.starts))
+                self.starts += each._events
+            future._events = self.starts = list(dict.fromkeys(self.starts))
             for each in self.earlier:
                 each._unchecked()
             with ExitStack() as stack:
@@ -235,10 +239,10 @@ class _Job:
     def _run_on_host(self) -> None:
         for each in self.earlier:
             each.result()
-        for mark in self.starts:
-            mark.wait()
+        for event in self.starts:
+            event.wait()
         value = self.future._value = self.f(*_values(self.args), **_values(self.kwargs))
-        self.future._marks = [
+        self.future._events = [
             open_gpu(device).mark(library.stream(device))
             for library, device in _on_gpus(_leaves(value))
         ]
@@ -250,9 +254,9 @@ class _Job:
         named = kwargs.get("stream")
         stream = callers if named is None else Stream(named).handle_on(gpu)
         if gpu.memory.is_capturing(stream):  # a graph has no host to join a side stream
-            for mark in (mark for each in self.earlier for mark in each._marks):
-                gpu.follow(mark, stream)
-            future._marks, future._value = [], self.f(*args, **kwargs)
+            for event in (event for each in self.earlier for event in each._events):
+                gpu.follow(event, stream)
+            future._events, future._value = [], self.f(*args, **kwargs)
             return
         side = None
         if named is None and _worker.is_ours:
@@ -261,12 +265,12 @@ class _Job:
         elif named is None:
             side = side_stream(gpu, callers)
             stream = side.handle
-        loan = gpu.lend_error_record()
-        for mark in self.starts:
-            gpu.follow(mark, stream)
+        record = gpu.lend_error_record()
+        for event in self.starts:
+            gpu.follow(event, stream)
         try:
             with ExitStack() as stack:
-                stack.enter_context(loan.in_use())
+                stack.enter_context(record.in_use())
                 for library in {LIBRARIES["device"], *(library for library, _ in places)}:
                     if using := getattr(library, "using", None):
                         stack.enter_context(using(stream, device))
@@ -278,26 +282,26 @@ class _Job:
                         gpu.order(library.stream(device), stream)
         finally:
             end = gpu.mark(stream)
-            future._marks = [end]
+            future._events = [end]
             if side:
                 side.last = end
-            if loan.address:
-                future._checks.append((loan, end))
-            hold(end, (self.f, args, kwargs, future._value, loan))
+            if record.address:
+                future._checks.append((record, end))
+            defer_free(end, (self.f, args, kwargs, future._value, record))
 
 
-def _is_open(loan: Loan, mark: Mark, known: list[tuple[Loan, Mark]]) -> bool:
+def _is_open(record: Loan, event: Mark, known: list[tuple[Loan, Mark]]) -> bool:
     """Whether an error upstream is still possible, and not yet listed."""
-    return (loan, mark) not in known and not (mark.is_passed() and loan.is_clear())
+    return (record, event) not in known and not (event.is_passed() and record.is_clear())
 
 
-def _is_traced(leaf: Any) -> bool:
+def _is_traced(leaf: object) -> bool:
     """A tracer is valid only on the thread that traces."""
     is_traced = is_array(leaf) and getattr(library_of(leaf), "is_traced", None)
     return bool(is_traced and is_traced(leaf))
 
 
-def _leaves(value: Any, within: tuple[int, ...] = ()) -> Iterator[Any]:
+def _leaves(value: object, within: tuple[int, ...] = ()) -> Iterator[object]:
     """What containers, views and partial functions hold."""
     if id(value) in within:
         return
@@ -331,7 +335,7 @@ def _values(value: Any) -> Any:
     return value
 
 
-def _on_gpus(leaves: Iterable[Any]) -> list[tuple[Library, int]]:
+def _on_gpus(leaves: Iterable[object]) -> list[tuple[Library, int]]:
     """The libraries and GPUs of the arrays among some values, in order."""
     places: dict[tuple[Library, int], None] = {}
     for leaf in leaves:

@@ -1,17 +1,14 @@
 """How calls read and make an `Array`."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
 
 from upsweep.containers.array import Array, array_of
 from upsweep.interop import libraries
 from upsweep.interop.numpy import LIBRARY as NUMPY
-from upsweep.ir.buffer import HOST, Buffer, row_major_strides
+from upsweep.ir.buffer import HOST, Buffer, Library, row_major_strides
 from upsweep.ir.dtypes import DType
 from upsweep.memory.blocks import new_block, pool_scratch
 from upsweep.memory.storage import Storage
@@ -20,7 +17,7 @@ from upsweep.memory.streams import current_ordinal, open_gpu
 _current: ContextVar[tuple[int, int]] = ContextVar("upsweep.stream", default=(HOST, 0))
 
 
-class ArrayLibrary:
+class ArrayLibrary(Library):
     """The adapter for `Array`, whose results are in one kind of memory."""
 
     has_records = True
@@ -41,11 +38,7 @@ class ArrayLibrary:
             raise ValueError(f"`{name}` is read-only")
         return self.describe(array, name)
 
-    def written(self, array: Array) -> None:
-        pass
-
     def empty(self, shape: tuple[int, ...], dtype: DType, device: int) -> Buffer:
-        owner: Any
         size = math.prod(shape) * dtype.itemsize
         if self._memory == "host":
             address, owner = NUMPY.scratch(size, HOST)

@@ -1,16 +1,15 @@
 """Making arrays, and copying between kinds of memory."""
 
-from __future__ import annotations
-
 import math
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from upsweep.algorithms.transform import copy
 from upsweep.call.bounded import Bounded
-from upsweep.call.call import Call, constant, first_array, lost_gradient
+from upsweep.call.call import Call, Lazy, first_array
 from upsweep.call.checks import (
     SCALARS,
     accepts,
@@ -19,12 +18,13 @@ from upsweep.call.checks import (
     checked_layout,
     kind_of,
     layout_of,
+    lost_gradient,
     parts_for,
     scalar_of,
 )
-from upsweep.call.operand import Lazy
+from upsweep.call.operand import constant
 from upsweep.containers.array import ON_GPU, Array, MemoryKind, array_of
-from upsweep.containers.foreign import from_dlpack, lent
+from upsweep.containers.foreign import from_dlpack, wrap_buffer
 from upsweep.containers.library import LIBRARIES
 from upsweep.interop.exact import InexactError, exactly
 from upsweep.interop.graph_breaks import breaks_graphs
@@ -36,16 +36,16 @@ from upsweep.ir.buffer import HOST, LEGACY_STREAM
 from upsweep.ir.dtypes import DType
 from upsweep.memory import streams
 from upsweep.memory.deferred_free import release_passed
-from upsweep.memory.storage import OnStream
+from upsweep.memory.storage import StreamProducer
 from upsweep.memory.stream_scope import StreamScope
 from upsweep.memory.streams import Stream, StreamLike
 
-_copy_of_any_library = breaks_graphs(copy)  # JAX's detour must end before we view the result
+_copy_of_any_library = breaks_graphs(copy)  # so that JAX's redispatch ends before we view it
 
 
 def empty(
-    shape: Any,
-    dtype: Any,
+    shape: int | Sequence[int],
+    dtype: object,
     *,
     memory: MemoryKind = "host",
     device: int | None = None,
@@ -65,10 +65,10 @@ def empty(
 
 
 def asarray(
-    x: Any,
+    x: object,
     *,
     memory: MemoryKind,
-    dtype: Any = None,
+    dtype: object = None,
     device: int | None = None,
     stream: StreamLike | None = None,
 ) -> Array:
@@ -101,7 +101,7 @@ def item_dtype(dtype: Any) -> DType:
     return as_dtype(dtype)
 
 
-def place_of(memory: str, device: Any) -> int:
+def place_of(memory: str, device: object) -> int:
     if not isinstance(memory, str) or memory not in LIBRARIES:
         raise ValueError(
             f'`memory` must be "host", "pinned", "device" or "managed", not {memory!r}'
@@ -122,15 +122,15 @@ def allocated(
     if device == HOST:
         buffer = LIBRARIES[memory].empty(shape, dtype, HOST)
     else:
-        placement = StreamScope(LIBRARIES[memory], device, named)
-        buffer = placement.empty(shape, dtype, device)
-        placement.finish()
+        scope = StreamScope(LIBRARIES[memory], device, named)
+        buffer = scope.empty(shape, dtype, device)
+        scope.finish()
     array: Array = buffer.owner
     return array
 
 
 @breaks_graphs
-def viewed(x: Any, name: str) -> Array:
+def viewed(x: object, name: str) -> Array:
     """An `Array` over the memory of any array."""
     if isinstance(x, Array):
         return x if type(x) is Array else array_of(x._buffer)
@@ -139,7 +139,7 @@ def viewed(x: Any, name: str) -> Array:
     if isinstance(x, Bounded):
         raise TypeError(f"`{name}` is a Bounded, which has padding: take its `trim()` or `data`")
     library = library_of(x)
-    if getattr(library, "is_immutable", False):  # JAX lends its memory only through DLPack
+    if getattr(library, "is_immutable", False):  # JAX exports its memory only through DLPack
         window = (
             from_dlpack(x, name, LEGACY_STREAM) if is_on_a_gpu(x) else viewed(np.asarray(x), name)
         )
@@ -152,9 +152,9 @@ def viewed(x: Any, name: str) -> Array:
         return viewed(buffer.owner, name)
     if buffer.device == HOST:
         readonly = isinstance(buffer.owner, np.ndarray) and not buffer.owner.flags.writeable
-        return lent(buffer, "host", None, readonly)
-    lender = OnStream(lambda: library.stream(buffer.device))
-    return lent(buffer, "device", lender)
+        return wrap_buffer(buffer, "host", None, readonly)
+    producer = StreamProducer(lambda: library.stream(buffer.device))
+    return wrap_buffer(buffer, "device", producer)
 
 
 def moved(source: Array, memory: str, device: int, named: Stream | None = None) -> Array:
@@ -164,7 +164,7 @@ def moved(source: Array, memory: str, device: int, named: Stream | None = None) 
     return target
 
 
-def assign(target: Array, value: Any, name: str = "value") -> None:
+def assign(target: Array, value: object, name: str = "value") -> None:
     """Store a number, or an array in any memory that broadcasts to the target."""
     if target._readonly:
         raise ValueError("the array is read-only")
@@ -182,7 +182,7 @@ def assign(target: Array, value: Any, name: str = "value") -> None:
     copy_into(target, source)
 
 
-def of_dtype(value: Any, dtype: DType, name: str) -> Array:
+def of_dtype(value: object, dtype: DType, name: str) -> Array:
     """The items of an array as another type of the same kind, or of a more general one."""
     source = viewed(_records(value, dtype, name) if dtype.names else value, name)
     if source.dtype == dtype:
@@ -193,7 +193,7 @@ def of_dtype(value: Any, dtype: DType, name: str) -> Array:
     return _converted(source, dtype, None, name)
 
 
-def _item_as(value: Any, dtype: DType, name: str) -> Any:
+def _item_as(value: object, dtype: DType, name: str) -> object:
     if not dtype.names:
         return scalar_of(value, dtype, name)
     if isinstance(value, np.void):
@@ -203,7 +203,7 @@ def _item_as(value: Any, dtype: DType, name: str) -> Any:
     return np.array(tuple(_item_as(x, dtype[i], name) for i, x in enumerate(parts)), dtype)[()]
 
 
-def _records(value: Any, dtype: DType, name: str) -> Any:
+def _records(value: object, dtype: DType, name: str) -> object:
     """In a list of records, a tuple is one item."""
     if isinstance(value, (tuple, *SCALARS)):
         return np.asarray(_item_as(value, dtype, name))
@@ -243,14 +243,14 @@ def copy_into(target: Array, source: Array, named: Stream | None = None) -> None
 def _copy_bytes(target: Array, source: Array, named: Stream | None) -> None:
     ours, theirs = target._buffer, source._buffer
     device = theirs.device if ours.device == HOST else ours.device
-    placement = StreamScope(LIBRARIES["device"], device, named)
-    placement.use(ours.storage, writing=True)
-    placement.use(theirs.storage, writing=False)
+    scope = StreamScope(LIBRARIES["device"], device, named)
+    scope.use(ours.storage, writing=True)
+    scope.use(theirs.storage, writing=False)
     wait = "host" in (target.memory, source.memory)
-    if wait and not placement.gpu.memory.is_capturing(placement.handle):
+    if wait and not scope.gpu.memory.is_capturing(scope.handle):
         theirs.storage.wait_for_graphs()
-    placement.gpu.memory.copy(placement.handle, ours.address, theirs.address, target.nbytes, wait)
-    placement.finish()
+    scope.gpu.memory.copy(scope.handle, ours.address, theirs.address, target.nbytes, wait)
+    scope.finish()
 
 
 def _converted(
@@ -276,7 +276,7 @@ def _converted(
     return target
 
 
-def _fill(target: Array, scalar: Any) -> None:
+def _fill(target: Array, scalar: object) -> None:
     if target.device is None:
         np.asarray(target)[...] = scalar
     else:

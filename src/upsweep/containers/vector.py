@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Set, ValuesView
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -28,32 +27,32 @@ class Vector(Array):
     (Vector([1, 2, 3], dtype=int32, memory='host'), 5)
     """
 
-    __slots__ = ("_room",)
+    __slots__ = ("_reserved",)
 
     def __init__(
-        self, dtype: Any, *, memory: MemoryKind = "host", device: int | None = None
+        self, dtype: object, *, memory: MemoryKind = "host", device: int | None = None
     ) -> None:
         self._readonly = False
-        self._room = transfer.empty(0, dtype, memory=memory, device=device)
-        self._buffer = self._room._buffer
+        self._reserved = transfer.empty(0, dtype, memory=memory, device=device)
+        self._buffer = self._reserved._buffer
 
     @property
     def capacity(self) -> int:
         """How many items fit before it must move."""
-        return len(self._room)
+        return len(self._reserved)
 
     def reserve(self, capacity: int) -> None:
         """Make room for exactly `capacity` items, unless there is that much already."""
         capacity = as_count(capacity, "capacity")
         if capacity > self.capacity:
-            self._settle(self._moved(capacity), len(self))
+            self._use(self._moved(capacity), len(self))
 
     def shrink_to_fit(self) -> None:
         """Give up the room beyond the last item."""
         if self.capacity > len(self):
-            self._settle(self._moved(len(self)), len(self))
+            self._use(self._moved(len(self)), len(self))
 
-    def resize(self, length: int, fill_value: Any = 0) -> None:
+    def resize(self, length: int, fill_value: object = 0) -> None:
         """Drop items from the end, or add copies of `fill_value`."""
         length = as_count(length, "length")
         if length > len(self):
@@ -61,15 +60,15 @@ class Vector(Array):
             fill = np.zeros((), self.dtype)[()] if is_zero else fill_value
             self._grow(length - len(self), fill, "fill_value")
         else:
-            self._settle(self._room, length)
+            self._use(self._reserved, length)
 
-    def append(self, value: Any) -> None:
+    def append(self, value: object) -> None:
         """Add a number, a tuple for a record, or the item of a 0-d array in any memory."""
         if getattr(value, "shape", ()) or isinstance(value, list):
             raise ValueError("`value` must be one item: for several, use `extend`")
         self._grow(1, value, "value")
 
-    def extend(self, values: Any) -> None:
+    def extend(self, values: object) -> None:
         """Add the items of a 1-d array in any memory, a view or an iterable."""
         if isinstance(values, Iterator | Set | ValuesView):
             values = list(values)
@@ -80,31 +79,31 @@ class Vector(Array):
 
     def clear(self) -> None:
         """Drop all items, and keep the capacity."""
-        self._settle(self._room, 0)
+        self._use(self._reserved, 0)
 
     def __bool__(self) -> bool:
         """Whether it has items, as for a list."""
         return len(self) > 0
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         make = partial(Vector, memory=self.memory, device=self.device)
         return make, (self.dtype,), self.to_numpy().copy()
 
     def __setstate__(self, items: np.ndarray) -> None:
         self.extend(items)
 
-    def _grow(self, count: int, value: Any, name: str) -> None:
+    def _grow(self, count: int, value: object, name: str) -> None:
         length = len(self) + count
-        room = self._room
+        reserved = self._reserved
         if length > self.capacity:
-            room = self._moved(max(length, 2 * self.capacity))
-        transfer.assign(room[len(self) : length], value, name)
-        self._settle(room, length)
+            reserved = self._moved(max(length, 2 * self.capacity))
+        transfer.assign(reserved[len(self) : length], value, name)
+        self._use(reserved, length)
 
     def _moved(self, capacity: int) -> Array:
-        room = transfer.allocated((capacity,), self.dtype, self.memory, self._buffer.device)
-        transfer.copy_into(room[: len(self)], self)
-        return room
+        reserved = transfer.allocated((capacity,), self.dtype, self.memory, self._buffer.device)
+        transfer.copy_into(reserved[: len(self)], self)
+        return reserved
 
-    def _settle(self, room: Array, length: int) -> None:
-        self._room, self._buffer = room, replace(room._buffer, shape=(length,))
+    def _use(self, reserved: Array, length: int) -> None:
+        self._reserved, self._buffer = reserved, replace(reserved._buffer, shape=(length,))

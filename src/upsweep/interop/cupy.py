@@ -4,23 +4,22 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from types import SimpleNamespace
-from typing import Any
+from typing import TypeVar
 
 import cupy
 
-from upsweep.ir.buffer import PER_THREAD_STREAM, Buffer
+from upsweep.ir.buffer import PER_THREAD_STREAM, Buffer, Library
 from upsweep.ir.dtypes import DType
 
+Result = TypeVar("Result")
 
-class CuPyLibrary:
-    def describe(self, array: Any, name: str) -> Buffer:
+
+class CuPyLibrary(Library):
+    def describe(self, array: cupy.ndarray, name: str) -> Buffer:
         data = array.data
         return Buffer(data.ptr, array.shape, array.strides, array.dtype, data.device_id, array)
 
     describe_target = describe
-
-    def written(self, array: Any) -> None:
-        pass
 
     def empty(self, shape: tuple[int, ...], dtype: DType, device: int) -> Buffer:
         if dtype.kind in "mM" or dtype.names:
@@ -43,7 +42,7 @@ class CuPyLibrary:
 
 
 @lru_cache(maxsize=256)
-def _stream(handle: int) -> Any:
+def _stream(handle: int) -> cupy.cuda.Stream:
     if not handle:
         return cupy.cuda.Stream.null
     if handle == PER_THREAD_STREAM:
@@ -53,7 +52,7 @@ def _stream(handle: int) -> Any:
     return cupy.cuda.ExternalStream(handle)
 
 
-def _on(device: int, function: Callable[..., Any], *arguments: Any) -> Any:
+def _on(device: int, function: Callable[..., Result], *arguments: object) -> Result:
     """Call a function of CuPy's that acts on the current device."""
     if cupy.cuda.runtime.getDevice() == device:
         return function(*arguments)

@@ -59,7 +59,7 @@ class Unpacked(NamedTuple):
     readonly: bool
 
 
-def capsule_of(producer: Any, stream: int | None, copy: bool | None = None) -> Any:
+def capsule_of(producer: Any, stream: int | None, copy: bool | None = None) -> object:
     """With `copy=False`, raises `BufferError` if the producer says that it must copy, or did."""
     options = {} if copy is None else {"copy": copy}
     try:
@@ -71,7 +71,7 @@ def capsule_of(producer: Any, stream: int | None, copy: bool | None = None) -> A
     return capsule
 
 
-def unpack(capsule: Any, name: str) -> Unpacked:
+def unpack(capsule: object, name: str) -> Unpacked:
     tensor, flags = _open(capsule)
     dtype = _TYPES.get((tensor.code, tensor.bits)) if tensor.lanes == 1 else None
     if dtype is None:
@@ -90,18 +90,22 @@ def unpack(capsule: Any, name: str) -> Unpacked:
 
 
 def pack(
-    buffer: Buffer, readonly: bool, device: tuple[int, int], max_version: Any, is_copy: bool = False
-) -> Any:
+    buffer: Buffer,
+    readonly: bool,
+    device: tuple[int, int],
+    max_version: tuple[int, int] | None,
+    is_copy: bool = False,
+) -> object:
     """A capsule that keeps the buffer's owner.
 
     NumPy makes it, taking the memory for the host's, and we then correct the device. So the
     deleter is C code, which any thread may call at any time.
     """
     dtype: DType = buffer.dtype
-    stand_in = UINT16 if dtype == BFLOAT16 else dtype
+    exportable = UINT16 if dtype == BFLOAT16 else dtype
     is_versioned = max_version is not None and np.lib.NumpyVersion(np.__version__) >= "2.1.0"
-    options = {"max_version": max_version} if is_versioned else {}
-    capsule = as_ndarray(buffer, readonly).view(stand_in).__dlpack__(**options)
+    export = as_ndarray(buffer, readonly).view(exportable).__dlpack__
+    capsule = export(max_version=max_version) if is_versioned else export()
     tensor, _ = _open(capsule)
     tensor.kind, tensor.ordinal = device
     tensor.code = _KIND_CODES[dtype.kind]
@@ -110,7 +114,7 @@ def pack(
     return capsule
 
 
-def _open(capsule: Any) -> tuple[_Tensor, int]:
+def _open(capsule: object) -> tuple[_Tensor, int]:
     name = _name_of(capsule)
     address = _pointer_of(capsule, name)
     if name == b"dltensor":

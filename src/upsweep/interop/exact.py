@@ -7,8 +7,6 @@ import numpy as np
 
 from upsweep.ir.dtypes import FLOAT64, INT64, UINT64, DType
 
-Values = np.ndarray[Any, Any]
-
 _MICROSECOND = datetime.timedelta(microseconds=1)
 
 
@@ -22,7 +20,7 @@ class InexactError(ValueError):
         return "{1} cannot hold {0}".format(*self.args)
 
 
-def typed_scalar(value: Any) -> Any:
+def typed_scalar(value: object) -> Any:
     """The NumPy scalar that equals a Python or pandas one. A time with a zone becomes UTC."""
     if not isinstance(value, (datetime.date, datetime.timedelta)):
         if isinstance(value, int) and not -(2**63) <= value < 2**64:
@@ -46,7 +44,7 @@ def is_pandas_nat(value: object) -> bool:
     return isinstance(value, datetime.date) and value != value
 
 
-def scalar_as(value: Any, dtype: DType) -> Any:
+def scalar_as(value: object, dtype: DType) -> Any:
     """A Python, NumPy or pandas scalar as one of `dtype`."""
     if type(value) is not int or dtype.kind in "mM":
         return exactly(np.asarray(typed_scalar(value)), dtype)[()]
@@ -62,7 +60,7 @@ def scalar_as(value: Any, dtype: DType) -> Any:
     return scalar
 
 
-def exactly(values: Values, dtype: DType) -> Values:
+def exactly(values: np.ndarray, dtype: DType) -> np.ndarray:
     """The values as another type. As bools, they say whether they are non-zero."""
     if values.dtype == dtype:
         return values
@@ -74,15 +72,15 @@ def exactly(values: Values, dtype: DType) -> Values:
     with np.errstate(over="ignore", invalid="ignore"):
         try:
             result = values.astype(dtype)
-            kept = _kept(values, result)
+            same = _unchanged(values, result)
         except OverflowError:  # units of time that are far apart
             raise InexactError(f"a {values.dtype}", dtype) from None
-    if not kept.all():
-        raise InexactError(values[~kept][0], dtype)
+    if not same.all():
+        raise InexactError(values[~same][0], dtype)
     return result
 
 
-def _kept(old: Values, new: Values) -> Any:
+def _unchanged(old: np.ndarray, new: np.ndarray) -> Any:
     kinds = old.dtype.kind, new.dtype.kind
     if kinds in (("m", "m"), ("M", "M")):
         return (new.astype(old.dtype) == old) | np.isnat(old)
@@ -99,7 +97,7 @@ def _kept(old: Values, new: Values) -> Any:
     return within & (real == np.floor(real)) & (real.astype(whole.dtype) == whole)
 
 
-def in_one_type(parts: list[Values]) -> list[Values]:
+def in_one_type(parts: list[np.ndarray]) -> list[np.ndarray]:
     """Arrays in the type that NumPy would join them in, but integers stay integers."""
     dtypes = {part.dtype for part in parts if part.size} or {part.dtype for part in parts}
     kinds = {dtype.kind for dtype in dtypes}

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from upsweep.interop.exact import Values, in_one_type
+from upsweep.interop.exact import in_one_type
 
 # A part of a type's name, and what to do with a column of it.
 _REMEDIES = {
@@ -32,13 +32,13 @@ class ColumnTypeError(TypeError):
     """No array stands for a column. The message follows "has dtype"."""
 
 
-def is_frame(source: Any) -> bool:
+def is_frame(source: object) -> bool:
     return bool(_library_of(source)) or (
         hasattr(source, "__arrow_c_array__") and not hasattr(source, "__array__")
     )
 
 
-def from_frame(source: Any) -> Values:
+def from_frame(source: object) -> np.ndarray:
     """A column or a table, in place if it can be."""
     library = _library_of(source)
     if library == "pandas":
@@ -48,14 +48,14 @@ def from_frame(source: Any) -> Values:
     return _from_arrow(source if library else import_module("pyarrow").array(source))
 
 
-def refuse_nulls(source: Any) -> None:
+def refuse_nulls(source: object) -> None:
     """For a column of some other library, which may count them as Arrow does."""
     nulls = getattr(source, "null_count", 0)
     if np.any(np.asarray(nulls() if callable(nulls) else nulls)):
         raise NullsError
 
 
-def _library_of(source: Any) -> str:
+def _library_of(source: object) -> str:
     """Of the base class, for a subclass from elsewhere."""
     names = [str(kind.__module__).partition(".")[0] for kind in type(source).__mro__]
     library = next((name for name in names if name in ("pandas", "polars", "pyarrow")), "")
@@ -63,11 +63,11 @@ def _library_of(source: Any) -> str:
     return library if trait and hasattr(source, trait) else ""
 
 
-def _from_pandas(source: Any) -> Values:
+def _from_pandas(source: Any) -> np.ndarray:
     if source.ndim == 2:
         if len(dtypes := set(source.dtypes)) == 1 and isinstance(dtypes.pop(), np.dtype):
             return _numeric(source, source.dtypes.iloc[0])
-        return _table([_from_pandas(column) for _, column in source.items()], source)
+        return _table([_from_pandas(column) for _, column in source.items()], source.shape)
     dtype = source.dtype
     if isinstance(dtype, np.dtype):  # in which NaN and NaT are values
         return _numeric(source, dtype)
@@ -84,9 +84,9 @@ def _from_pandas(source: Any) -> Values:
     return values
 
 
-def _from_arrow(source: Any) -> Values:
+def _from_arrow(source: Any) -> np.ndarray:
     if hasattr(source, "columns"):
-        return _table(list(map(_from_arrow, source.columns)), source)
+        return _table(list(map(_from_arrow, source.columns)), source.shape)
     if hasattr(source, "chunks"):
         if source.num_chunks == 1:
             return _from_arrow(source.chunk(0))
@@ -111,11 +111,11 @@ def _from_arrow(source: Any) -> Values:
     return _numeric(source, source.type)
 
 
-def _from_polars(source: Any) -> Values:
+def _from_polars(source: Any) -> np.ndarray:
     if not hasattr(source, "shape"):
         raise TypeError("it is lazy, so `collect()` it first")
     if len(source.shape) == 2:
-        return _table(list(map(_from_polars, source)), source)
+        return _table(list(map(_from_polars, source)), source.shape)
     if source.null_count():
         raise NullsError
     dtype = source.dtype
@@ -127,7 +127,7 @@ def _from_polars(source: Any) -> Values:
     return _numeric(source, dtype)
 
 
-def _numeric(column: Any, dtype: object) -> Values:
+def _numeric(column: object, dtype: object) -> np.ndarray:
     values = np.asarray(column)
     if values.dtype.kind not in "OSUT":
         return values
@@ -137,7 +137,7 @@ def _numeric(column: Any, dtype: object) -> Values:
     raise ColumnTypeError(f"{dtype}: {next(remedies, 'convert it to numbers, bools or times')}")
 
 
-def _check_order(categories: Values, dtype: object, codes: str) -> None:
+def _check_order(categories: np.ndarray, dtype: object, codes: str) -> None:
     if not (categories[:-1] <= categories[1:]).all():
         raise ColumnTypeError(
             f"{dtype}, whose order is not that of its values: pass `{codes}` to keep its order, "
@@ -145,11 +145,11 @@ def _check_order(categories: Values, dtype: object, codes: str) -> None:
         )
 
 
-def _table(columns: list[Values], source: Any) -> Values:
-    return np.column_stack(in_one_type(columns)) if columns else np.empty(source.shape)
+def _table(columns: list[np.ndarray], shape: tuple[int, int]) -> np.ndarray:
+    return np.column_stack(in_one_type(columns)) if columns else np.empty(shape)
 
 
-def _records(names: list[str], fields: list[Values]) -> Values:
+def _records(names: list[str], fields: list[np.ndarray]) -> np.ndarray:
     dtype = [(name, x.dtype, x.shape[1:]) for name, x in zip(names, fields, strict=True)]
     records = np.empty(len(fields[0]), dtype)
     for name, field in zip(records.dtype.names or (), fields, strict=True):

@@ -2,7 +2,7 @@
 
 It would trace into them, swap NumPy for its own and try to compile the users' operators. The same
 wrapper lets an adapter take a whole call over, at no cost to the calls that need no such thing,
-and sees to the thread's float mode.
+and gives the thread IEEE arithmetic.
 """
 
 import sys
@@ -17,13 +17,14 @@ Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
 
-class Detour(BaseException):
-    """Raised by an adapter before anything is written, to have `run` make the call instead.
+class Redispatch(BaseException):
+    """Raised by an adapter before anything is written, to take the call over.
 
-    It is no `Exception`, so that nothing between the adapter and the wrapper takes it for a fault.
+    The wrapper then returns `run(function, args, kwargs)`. This is not an `Exception`, so that
+    nothing on the way catches it as an error.
     """
 
-    def __init__(self, run: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]) -> None:
+    def __init__(self, run: Callable[..., Any]) -> None:
         self.run = run
 
 
@@ -43,8 +44,8 @@ def breaks_graphs(function: Callable[Parameters, Result]) -> Callable[Parameters
                 # All functions share this code, which would be compiled anew for each.
                 sys.modules["torch._dynamo"].eval_frame.skip_code(cast(FunctionType, call).__code__)
             return disabled(*given, **options)
-        except Detour as detour:
-            run = detour.run
+        except Redispatch as redispatch:
+            run = redispatch.run
         result: Result = run(function, given, options)
         return result
 

@@ -5,29 +5,10 @@ import ctypes
 import mmap
 import sys
 from importlib import import_module
-from typing import Any, Protocol
 
 import numpy as np
 
-from upsweep.ir.buffer import Allocator, Buffer
-from upsweep.ir.dtypes import DType
-
-
-class Library(Allocator, Protocol):
-    """What the algorithms need from an array library."""
-
-    def describe(self, array: Any, name: str) -> Buffer:
-        """The memory of the argument `name` as it is, whatever its type and alignment."""
-
-    def describe_target(self, array: Any, name: str) -> Buffer:
-        """The same for an array that is about to be written."""
-
-    def written(self, array: Any) -> None:
-        """Hear that a caller's array was written."""
-
-    def empty(self, shape: tuple[int, ...], dtype: DType, device: int) -> Buffer:
-        """A new row-major array, which is the buffer's owner."""
-
+from upsweep.ir.buffer import Library
 
 # Module, the name of its array class, our adapter.
 _ADAPTERS = (

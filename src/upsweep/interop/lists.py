@@ -4,13 +4,12 @@ import datetime
 from collections import UserList, deque
 from collections.abc import Callable, Collection
 from itertools import chain
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from upsweep.interop.exact import (
     InexactError,
-    Values,
     in_one_type,
     is_pandas_nat,
     scalar_as,
@@ -20,15 +19,16 @@ from upsweep.ir.dtypes import FLOAT64, INT64, UINT64, DType
 
 LISTS = (list, tuple, range, deque, UserList)
 
+_Extent = TypeVar("_Extent", int, tuple[int, ...])
 _INTEGERS = (int, np.integer, np.bool_)
 _NUMBERS = (*_INTEGERS, float, complex, np.inexact)
 
 
-class Untyped(np.ndarray[Any, Any]):
+class Untyped(np.ndarray):
     """An empty list: floats, as in NumPy, unless it meets items of another type."""
 
 
-def from_list(items: Collection[Any], read: Callable[[Any], Values]) -> Values:
+def from_list(items: Collection[Any], read: Callable[[object], np.ndarray]) -> np.ndarray:
     """`read` makes an array of an entry that is neither a list nor a scalar."""
     shape, kinds = [len(items)], set(map(type, items))
     while kinds and all(issubclass(kind, LISTS) for kind in kinds):
@@ -43,7 +43,7 @@ def from_list(items: Collection[Any], read: Callable[[Any], Values]) -> Values:
     return values.reshape(*shape, *values.shape[1:])
 
 
-def _numbers(items: Collection[Any], kinds: set[type]) -> Values:
+def _numbers(items: Collection[Any], kinds: set[type]) -> np.ndarray:
     values = np.array(items)
     integers = {kind for kind in kinds if issubclass(kind, _INTEGERS)}
     if not integers or values.dtype.kind in "biu":
@@ -61,7 +61,7 @@ def _numbers(items: Collection[Any], kinds: set[type]) -> Values:
     return values.astype(dtype, copy=False)
 
 
-def _entries(items: Collection[Any], read: Callable[[Any], Values]) -> Values:
+def _entries(items: Collection[object], read: Callable[[object], np.ndarray]) -> np.ndarray:
     """Converts all the entries of each type at once."""
     entries = [_entry(item, read) for item in items]
     shape = _one_of({entry.shape for entry in entries})
@@ -82,13 +82,13 @@ def _entries(items: Collection[Any], read: Callable[[Any], Values]) -> Values:
     return values
 
 
-def _entry(item: Any, read: Callable[[Any], Values]) -> Any:
+def _entry(item: object, read: Callable[[object], np.ndarray]) -> Any:
     if isinstance(item, (*_NUMBERS, np.generic, datetime.date, datetime.timedelta)):
         return typed_scalar(item)
     return np.asarray(item) if isinstance(item, str | bytes) else read(item)
 
 
-def _one_of(extents: set[Any]) -> Any:
+def _one_of(extents: set[_Extent]) -> _Extent:
     if len(extents) > 1:
         raise ValueError(f"its entries differ in shape: {sorted(extents)[:2]}")
     return extents.pop()

@@ -10,7 +10,7 @@ import numpy as np
 from upsweep.interop import dlpack, frames, lists
 from upsweep.interop.exact import InexactError
 from upsweep.ir import layout
-from upsweep.ir.buffer import HOST, Buffer
+from upsweep.ir.buffer import HOST, Buffer, Library
 from upsweep.ir.dtypes import UINT8, DType
 
 _DLPACK_HOST_DEVICES = (1, 3)  # plain and pinned memory
@@ -25,13 +25,13 @@ class _MaskError(TypeError):
     pass
 
 
-class NumPyLibrary:
+class NumPyLibrary(Library):
     has_records = True
 
     # Only an instance tells where a DLPack producer is, so those on a GPU arrive here too.
-    describe_on_gpu: Callable[[Any, str, bool], Buffer]
+    describe_on_gpu: Callable[[object, str, bool], Buffer]
 
-    def describe(self, array: Any, name: str) -> Buffer:
+    def describe(self, array: object, name: str) -> Buffer:
         if type(array) is not np.ndarray:
             if is_on_a_gpu(array):
                 return self.describe_on_gpu(array, name, False)
@@ -39,16 +39,16 @@ class NumPyLibrary:
         address = _word_at(id(array) + _DATA_OFFSET).value
         return Buffer(address, array.shape, array.strides, array.dtype, HOST, array)
 
-    def describe_target(self, array: Any, name: str) -> Buffer:
+    def describe_target(self, array: object, name: str) -> Buffer:
         if type(array) is np.ndarray:
             return self._writable(array, name)
-        # A producer may lend a copy and not say so, but then no two loans are at one address.
+        # A producer may export a copy and not say so, but then two exports differ in address.
         first, second = self._writable(array, name), self._writable(array, name)
         if first.address != second.address and 0 not in first.shape:
-            raise lends_a_copy(name)
+            raise exports_a_copy(name)
         return first
 
-    def _writable(self, array: Any, name: str) -> Buffer:
+    def _writable(self, array: object, name: str) -> Buffer:
         if type(array) is not np.ndarray:
             if is_on_a_gpu(array):
                 return self.describe_on_gpu(array, name, True)
@@ -56,9 +56,6 @@ class NumPyLibrary:
         if not array.flags.writeable:
             raise ValueError(f"`{name}` is read-only")
         return self.describe(array, name)
-
-    def written(self, array: Any) -> None:
-        pass
 
     def empty(self, shape: tuple[int, ...], dtype: DType, device: int) -> Buffer:
         array = np.empty(shape, dtype)
@@ -73,7 +70,7 @@ class NumPyLibrary:
         raise ValueError("NumPy arrays are not on a GPU")
 
 
-def _as_ndarray(source: Any, name: str, copy: bool | None) -> np.ndarray[Any, Any]:
+def _as_ndarray(source: object, name: str, copy: bool | None) -> np.ndarray:
     kind = f"{(type(source).__module__ or 'ctypes').partition('.')[0]}.{type(source).__name__}"
     kind = kind.removeprefix("builtins.")
     try:
@@ -100,7 +97,7 @@ def _as_ndarray(source: Any, name: str, copy: bool | None) -> np.ndarray[Any, An
         raise ValueError(f"`{name}` is a {kind} that is not an array: {error}") from error
 
 
-def _viewed(source: Any, name: str, copy: bool | None) -> np.ndarray[Any, Any]:
+def _viewed(source: object, name: str, copy: bool | None) -> np.ndarray:
     if isinstance(source, bytes):
         return np.frombuffer(source, UINT8)
     if copy is None and isinstance(source, lists.LISTS):
@@ -118,7 +115,7 @@ def _viewed(source: Any, name: str, copy: bool | None) -> np.ndarray[Any, Any]:
     return np.asarray(array)
 
 
-def lends_a_copy(name: str) -> TypeError:
+def exports_a_copy(name: str) -> TypeError:
     return TypeError(
         f"`{name}` lends only a copy of its items, so it cannot be written in place: "
         "pass an array of its own memory"

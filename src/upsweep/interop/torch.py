@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache, lru_cache, partial
-from typing import Any
 
 import numpy as np
 import torch
@@ -25,7 +24,7 @@ _USE_OPERATORS = "use `upsweep.torch`, whose operators it can follow, or make th
 
 
 class TorchLibrary:
-    def describe(self, array: Any, name: str) -> Buffer:
+    def describe(self, array: torch.Tensor, name: str) -> Buffer:
         # The last is the only quick sign of a mode that comes before the dispatcher.
         is_watched = (
             _mode_count() or _is_jit_tracing() or _python_dispatch._is_in_torch_dispatch_mode
@@ -61,7 +60,7 @@ class TorchLibrary:
         strides = (steps[0] * size,) if len(steps) == 1 else tuple([s * size for s in steps])
         return Buffer(address, shape, strides, dtype, device, array, tracked)
 
-    def describe_target(self, array: Any, name: str) -> Buffer:
+    def describe_target(self, array: torch.Tensor, name: str) -> Buffer:
         buffer = self.describe(array, name)
         if buffer.owner is not array:
             raise ValueError(
@@ -72,7 +71,7 @@ class TorchLibrary:
             raise ValueError(f"`{name}` is an inference tensor, written outside inference mode")
         return buffer
 
-    def written(self, array: Any) -> None:
+    def written(self, array: torch.Tensor) -> None:
         # Autograd must learn of the write, or a saved tensor gives silently wrong gradients.
         torch.autograd.graph.increment_version(array)
 
@@ -90,7 +89,7 @@ class TorchLibrary:
         strides = row_major_strides(shape, dtype.itemsize)
         return Buffer(address, shape, strides, dtype, device, tensor)
 
-    def shortened(self, made: Any, count: int) -> Any:
+    def shortened(self, made: torch.Tensor, count: int) -> torch.Tensor:
         """The start of a new 1-d tensor, in a third of the time that a slice takes."""
         return made.resize_(count)
 
@@ -105,18 +104,18 @@ class TorchLibrary:
         return handle
 
     def using(self, stream: int, device: int) -> AbstractContextManager[object]:
-        return _Using(_stream(stream, device), device)
+        return _StreamGuard(_stream(stream, device), device)
 
     def settings(self) -> Callable[[], AbstractContextManager[object]]:
         """A context that gives another thread this one's modes."""
         return partial(_modes, torch.is_inference_mode_enabled(), torch.is_grad_enabled())
 
-    def is_traced(self, array: Any) -> bool:
+    def is_traced(self, array: torch.Tensor) -> bool:
         return bool(_tracer()) or torch._C._are_functorch_transforms_active()
 
-    def keep(self, array: Any, source: Any) -> bool:
-        # The allocator uses the stream when the tensor is freed, and only its own live that long.
-        # Storage that cannot be resized is borrowed, and the allocator would ignore it.
+    def record_stream(self, array: torch.Tensor, source: object) -> bool:
+        # The allocator uses the stream when the tensor is freed, and only PyTorch's streams are
+        # sure to live that long. It would ignore borrowed storage, which cannot be resized.
         if type(source) is not torch.cuda.Stream or not array.untyped_storage().resizable():
             return False
         array.record_stream(source)
@@ -144,10 +143,10 @@ def _no_memory(subject: str) -> TypeError:
     return TypeError(message)
 
 
-class _Using:
+class _StreamGuard:
     """`torch.cuda.stream`, which costs as much as a whole small call."""
 
-    def __init__(self, stream: Any, device: int) -> None:
+    def __init__(self, stream: torch.cuda.Stream, device: int) -> None:
         self._wanted, self._device = (stream.stream_id, device, stream.device_type), device
 
     def __enter__(self) -> None:
@@ -168,14 +167,14 @@ def _modes(inference: bool, gradients: bool) -> Iterator[None]:
 
 
 @lru_cache(maxsize=256)
-def _stream(handle: int, device: int) -> Any:
+def _stream(handle: int, device: int) -> torch.cuda.Stream:
     if not handle:
         return torch.cuda.default_stream(device)
     return torch.cuda.ExternalStream(handle, device)
 
 
 @cache
-def _device(number: int) -> Any:
+def _device(number: int) -> torch.device:
     return torch.device("cpu") if number == HOST else torch.device("cuda", number)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from upsweep.ir import forms
 from upsweep.ir.buffer import Buffer
 from upsweep.ir.code import Function, slot_of
+from upsweep.ir.dtypes import MACHINE_TYPES
 
 
 @dataclass(slots=True)
@@ -29,10 +30,16 @@ class Length:
 
 POSITIONS = View(forms.Positions())
 
+DENSE = {dtype: (forms.Dense(dtype, False), forms.Dense(dtype, True)) for dtype in MACHINE_TYPES}
+"""For each machine type, the forms of an array off and on a 16-byte boundary."""
+
 
 def stored(buffer: Buffer) -> View:
     """The scalars of a buffer of a machine type, in row-major order."""
-    axes = [(1, buffer.dtype.itemsize)]  # last axis first, merged wherever two step as one
+    dtype = buffer.dtype
+    if buffer.strides == (dtype.itemsize,) or not buffer.shape:  # as in nearly every call
+        return View(DENSE[dtype][not buffer.address & 15], (buffer.address,), (buffer,))
+    axes = [(1, dtype.itemsize)]  # last axis first, merged wherever two step as one
     for extent, stride in zip(buffer.shape[::-1], buffer.strides[::-1], strict=True):
         inner_extent, inner_stride = axes[-1]
         if extent == 1:
@@ -55,6 +62,11 @@ def _laid_out(buffer: Buffer, axes: list[tuple[int, int]]) -> View:
         return View(forms.Dense(dtype, address % 16 == 0), (address,), (buffer,))
     slots = (address, *(number for axis in axes for number in axis), outer_stride)
     return View(forms.Strided(dtype, len(axes) + 1), slots, (buffer,))
+
+
+def everywhere(buffer: Buffer) -> View:
+    """Reads the one scalar of a 0-d buffer at every position."""
+    return View(forms.Strided(buffer.dtype, 1), (buffer.address, 0), (buffer,))
 
 
 def constant(value: np.generic) -> View:

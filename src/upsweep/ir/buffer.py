@@ -42,6 +42,23 @@ class Buffer:
     storage: Any = None  # of an `Array`, which knows the queued work that uses it
 
 
+class Library(Allocator, Protocol):
+    """What the algorithms need from an array library."""
+
+    def describe(self, array: Any, name: str) -> Buffer:
+        """The memory of the argument `name` as it is, whatever its type and alignment."""
+
+    def describe_target(self, array: Any, name: str) -> Buffer:
+        """The same for an array that is about to be written."""
+
+    def written(self, array: Any) -> None:
+        """Hear that a caller's array was written. Most libraries need not know."""
+        return
+
+    def empty(self, shape: tuple[int, ...], dtype: DType, device: int) -> Buffer:
+        """A new row-major array, which is the buffer's owner."""
+
+
 def row_major_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
     """The byte strides of a new array."""
     if len(shape) == 1:

@@ -3,12 +3,12 @@
 Complex numbers, dates and records are taken apart into these before they reach a kernel.
 """
 
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import ml_dtypes
 import numpy as np
 
-DType: TypeAlias = np.dtype[Any]
+DType: TypeAlias = np.dtype
 
 BOOL: DType = np.dtype(np.bool_)
 INT8: DType = np.dtype(np.int8)

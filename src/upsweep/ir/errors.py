@@ -18,6 +18,10 @@ _numbers: dict[tuple[str, type[Exception], str], int] = {}
 _unused_numbers = itertools.count(1)
 
 
+class CaptureError(RuntimeError):
+    """A call had to wait for the device while its stream was being captured in a CUDA graph."""
+
+
 def fault(function: str, kind: type[Exception], message: str) -> int:
     """The `what` of an error in a public function.
 

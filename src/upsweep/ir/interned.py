@@ -8,9 +8,9 @@ class Interned(type):
 
     def __init__(cls, *definition: Any) -> None:
         super().__init__(*definition)
-        cls._instances: dict[tuple[Any, ...], Any] = {}
+        cls._instances: dict[tuple[object, ...], object] = {}
 
-    def __call__(cls, *arguments: Any) -> Any:
+    def __call__(cls, *arguments: object) -> Any:
         try:
             return cls._instances[arguments]
         except KeyError:

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import replace
 from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 
@@ -70,11 +69,11 @@ def repeats_itself(buffer: Buffer) -> bool:
         for extent, stride in zip(buffer.shape, buffer.strides, strict=True)
         if extent > 1
     )
-    reach = buffer.dtype.itemsize
+    span = buffer.dtype.itemsize
     for stride, extent in axes:
-        if stride < reach:
+        if stride < span:
             return True
-        reach += (extent - 1) * stride
+        span += (extent - 1) * stride
     return False
 
 
@@ -86,13 +85,13 @@ def as_bytes(buffer: Buffer) -> Buffer:
     return Buffer(buffer.address + first, shape, strides, UINT8, buffer.device, buffer.owner)
 
 
-def as_host_bits(buffer: Buffer) -> np.ndarray[Any, Any]:
+def as_host_bits(buffer: Buffer) -> np.ndarray:
     """A NumPy view of the scalars of a host buffer as unsigned integers."""
     bits = UNSIGNED_OF_SIZE[buffer.dtype.itemsize].newbyteorder(buffer.dtype.byteorder)
     return as_ndarray(replace(buffer, dtype=bits))
 
 
-def as_ndarray(buffer: Buffer, readonly: bool = False) -> np.ndarray[Any, Any]:
+def as_ndarray(buffer: Buffer, readonly: bool = False) -> np.ndarray:
     """A NumPy view that keeps the buffer's owner. If the memory is a GPU's, no one may read it."""
     interface = {
         "version": 3,
@@ -105,7 +104,7 @@ def as_ndarray(buffer: Buffer, readonly: bool = False) -> np.ndarray[Any, Any]:
     return np.asarray(holder).view(buffer.dtype)
 
 
-def rearranged(buffer: Buffer, change: Callable[[Any], np.ndarray[Any, Any]]) -> Buffer:
+def rearranged(buffer: Buffer, change: Callable[[np.ndarray], np.ndarray]) -> Buffer:
     """The window that a NumPy function makes of a buffer's. It must neither read nor copy."""
     view = change(as_ndarray(buffer))
     address = view.__array_interface__["data"][0]

@@ -11,7 +11,7 @@ class Segments:
     """Segment `s` is the positions from `bounds[s]` up to `bounds[s + 1]`, and may be empty.
 
     The `count + 1` bounds are int64 that start at 0, never fall and never pass `capacity`:
-    whoever builds them answers for that. Positions from the last bound on are left alone.
+    whoever builds them must ensure that. Positions from the last bound on are left alone.
     """
 
     bounds: View
@@ -22,7 +22,7 @@ class Segments:
 
 
 class ScanMode(IntEnum):
-    """Which totals of a segment are written."""
+    """Which reductions of a segment are written."""
 
     INCLUSIVE = 0  # at each position, that of the items up to it
     EXCLUSIVE = 1  # at each position, that of the items before it

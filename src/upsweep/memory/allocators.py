@@ -35,7 +35,7 @@ def use_allocator(resource: Any) -> AbstractContextManager[None]:
                 f"`deallocate`, not {resource!r}"
             )
         if hasattr(type(resource), "is_device_accessible"):
-            resource = _CoreResource(resource)
+            resource = _CudaCoreResource(resource)
     return _chosen(resource)
 
 
@@ -48,14 +48,14 @@ def _chosen(resource: Resource | None) -> Iterator[None]:
         chosen.reset(token)
 
 
-class _CoreResource:
+class _CudaCoreResource:
     """A memory resource of cuda.core, which serves the GPU only."""
 
     def __init__(self, resource: Any) -> None:
         if not resource.is_device_accessible:
             raise ValueError("`resource` gives memory that no GPU can reach")
         self._resource = resource
-        self._buffers: dict[int, Any] = {}
+        self._buffers: dict[int, object] = {}
 
     def allocate(self, size: int, device: int, stream: int) -> int | None:
         if device == HOST:

@@ -1,4 +1,4 @@
-"""Memory that we allocate ourselves. A block is freed when dropped, so hold it while it is used."""
+"""Memory that we allocate ourselves. A block is freed when its last reference goes."""
 
 from __future__ import annotations
 
@@ -11,14 +11,14 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from upsweep.backends.resources import Lease
-from upsweep.memory.deferred_free import hold, release_all_passed
+from upsweep.memory.deferred_free import defer_free, release_all_passed
 from upsweep.memory.streams import open_gpu
 
 if TYPE_CHECKING:
     from upsweep.backends.cuda.runtime.device import Device, Mark, Memory
 
 # Freeing memory that is not the pool's waits for the device, so this much is kept for reuse.
-SPARE_BYTES = 256 << 20
+CACHE_BYTES = 256 << 20
 _SMALLEST = 512
 
 
@@ -41,12 +41,12 @@ class PoolBlock(Block):
     def __init__(self, gpu: Device, size: int, stream: int) -> None:
         super().__init__(gpu.memory)
         reuse_dropped(gpu, stream)
-        self._unclaimed = [True]
+        self._not_freed = [True]  # popped, so that only one thread frees it
         self.address = gpu.memory.allocate_in_order(size, stream)
 
     def free_on(self, stream: int) -> None:
         with suppress(IndexError):
-            self._unclaimed.pop()
+            self._not_freed.pop()
             self._memory.free_in_order(self.address, stream)
 
     def _free(self) -> None:
@@ -58,17 +58,17 @@ class PoolBlock(Block):
 _dropped: dict[object, weakref.WeakKeyDictionary[PoolBlock, Mark]] = {}
 
 
-def retire(owner: object, marks: list[Mark]) -> None:
-    """Let go of memory once these marks are passed."""
-    for mark in marks:
-        hold(mark, owner)
-    if len(marks) == 1 and type(owner) is PoolBlock and not marks[0].is_graph:
-        line = marks[0].line
+def free_after(owner: object, events: list[Mark]) -> None:
+    """Drop the owner of some memory once all these events have completed."""
+    for event in events:
+        defer_free(event, owner)
+    if len(events) == 1 and type(owner) is PoolBlock and not events[0].is_graph:
+        line = events[0].line
         if line not in _dropped:
             for other, blocks in _dropped.copy().items():
                 if not blocks:  # its stream may be gone
                     _dropped.pop(other, None)
-        _dropped.setdefault(line, weakref.WeakKeyDictionary())[owner] = marks[0]
+        _dropped.setdefault(line, weakref.WeakKeyDictionary())[owner] = events[0]
 
 
 def reuse_dropped(gpu: Device, stream: int) -> None:
@@ -79,7 +79,7 @@ def reuse_dropped(gpu: Device, stream: int) -> None:
             block.free_on(stream)
 
 
-class _Spares:
+class _BlockCache:
     def __init__(self) -> None:
         self.reset()
 
@@ -89,9 +89,9 @@ class _Spares:
         self.size = 0
 
 
-_spares = _Spares()
+_cache = _BlockCache()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_spares.reset)
+    os.register_at_fork(after_in_child=_cache.reset)
 
 
 class PlainBlock(Block):
@@ -101,25 +101,25 @@ class PlainBlock(Block):
         super().__init__(gpu.memory)
         release_all_passed()
         self._key = gpu.memory, kind, _rounded(size)
-        with _spares.lock:
-            if addresses := _spares.addresses.get(self._key):
+        with _cache.lock:
+            if addresses := _cache.addresses.get(self._key):
                 self.address = addresses.pop()
-                _spares.size -= self._key[2]
+                _cache.size -= self._key[2]
         self.address = self.address or gpu.memory.allocate(*self._key[1:])
 
     def _free(self) -> None:
         _, kind, size = self._key
-        with _spares.lock:
-            if _spares.size + size <= SPARE_BYTES:
-                _spares.size += size
-                _spares.addresses.setdefault(self._key, []).append(self.address)
+        with _cache.lock:
+            if _cache.size + size <= CACHE_BYTES:
+                _cache.size += size
+                _cache.addresses.setdefault(self._key, []).append(self.address)
                 return
         self._memory.free(kind, self.address)
 
 
 def _rounded(size: int) -> int:
     """Up by at most an eighth, so that blocks of similar sizes serve for each other."""
-    if size > SPARE_BYTES:
+    if size > CACHE_BYTES:
         return size
     step = max(_SMALLEST, 1 << max(size.bit_length() - 4, 0))
     return -(-size // step) * step
@@ -150,7 +150,7 @@ class _Pool:
         with suppress(RuntimeError):  # a capture that was spoilt, or a lost context
             gpu = open_gpu(device)
             if block := self._plain.pop(address, None):
-                hold(gpu.mark(stream), block)
+                defer_free(gpu.mark(stream), block)
             else:
                 gpu.memory.free_in_order(address, stream)
 

@@ -1,4 +1,4 @@
-"""Keeps memory from being reused while queued work may still touch it, without waiting."""
+"""Deferred frees: memory stays allocated until the work queued on it has run. Nothing waits."""
 
 from __future__ import annotations
 
@@ -10,22 +10,22 @@ from typing import TYPE_CHECKING, TypeAlias
 if TYPE_CHECKING:
     from upsweep.backends.cuda.runtime.device import Mark
 
-Lines: TypeAlias = "dict[object, deque[tuple[Mark, object]]]"
+Queues: TypeAlias = "dict[object, deque[tuple[Mark, object]]]"
 
-held: Lines = {}
-"""By stream, oldest first. Every GPU call lets go of what has been passed."""
+held: Queues = {}
+"""By stream, oldest first. Every GPU call drops the owners whose events have completed."""
 
-_held_by_graphs: Lines = {}  # these last, so they are looked at seldom
+_held_by_graphs: Queues = {}  # these live long, so they are seldom checked
 _inherited: list[object] = []
 _lock = threading.RLock()  # the collector may drop an array while the lock is taken
 
 
-def hold(mark: Mark, things: object) -> None:
-    if mark.is_graph and mark.line not in _held_by_graphs:
+def defer_free(event: Mark, owner: object) -> None:
+    if event.is_graph and event.line not in _held_by_graphs:
         _release(_held_by_graphs)
     with _lock:
-        lines = _held_by_graphs if mark.is_graph else held
-        lines.setdefault(mark.line, deque()).append((mark, things))
+        queues = _held_by_graphs if event.is_graph else held
+        queues.setdefault(event.line, deque()).append((event, owner))
 
 
 def release_passed() -> None:
@@ -37,23 +37,23 @@ def release_all_passed() -> None:
     _release(held)
 
 
-def _release(lines: Lines) -> None:
+def _release(queues: Queues) -> None:
     passed = []  # dropped outside the lock
     with _lock:
-        for line, waiting in list(lines.items()):
+        for line, waiting in list(queues.items()):
             while waiting and waiting[0][0].is_passed():
                 passed.append(waiting.popleft())
             if not waiting:
-                lines.pop(line, None)
+                queues.pop(line, None)
 
 
 def _forget() -> None:
     """A forked child cannot ask the driver about its parent's work."""
     global _lock
     _lock = threading.RLock()
-    for lines in (held, _held_by_graphs):
-        _inherited.extend(lines.values())
-        lines.clear()
+    for queues in (held, _held_by_graphs):
+        _inherited.extend(queues.values())
+        queues.clear()
 
 
 if hasattr(os, "register_at_fork"):

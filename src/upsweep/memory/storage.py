@@ -6,19 +6,18 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Protocol
 
-from upsweep.ir.buffer import LEGACY_STREAM
-from upsweep.memory.blocks import retire
+from upsweep.ir.buffer import LEGACY_STREAM, Library
+from upsweep.memory.blocks import free_after
 
 if TYPE_CHECKING:
     from upsweep.backends.cuda.runtime.device import Device, Mark
-    from upsweep.interop.libraries import Library
 
-_MOST_MARKS = 8
+_MOST_EVENTS = 8
 
 
-class Lender(Protocol):
+class Producer(Protocol):
     """Another library that owns the memory and has work of its own on it."""
 
     def before(self, gpu: Device, stream: int) -> None:
@@ -28,8 +27,8 @@ class Lender(Protocol):
         """Make its later work wait for the stream, if it can."""
 
 
-class OnStream:
-    """A lender whose stream can be asked for."""
+class StreamProducer:
+    """A producer that names its current stream."""
 
     def __init__(self, stream: Callable[[], int | None]) -> None:
         self._stream = stream
@@ -55,61 +54,66 @@ class Storage:
     _exported_on: Device | None = None
 
     def __init__(
-        self, memory: str, device: int, owner: Any, library: Library, lender: Lender | None = None
+        self,
+        memory: str,
+        device: int,
+        owner: object,
+        library: Library,
+        producer: Producer | None = None,
     ) -> None:
-        self.memory, self.device, self.library, self.lender = memory, device, library, lender
+        self.memory, self.device, self.library, self.producer = memory, device, library, producer
         self._owner, self._process = owner, os.getpid()
         self._written: Mark | None = None
-        self._marks: dict[object, Mark] = {}  # the last on each line
+        self._events: dict[object, Mark] = {}  # the last on each stream
 
-    def __del__(self, exiting: Any = sys.is_finalizing) -> None:
+    def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
         if exiting():
             return
         if self._exported_on and self._process == os.getpid():
             with suppress(RuntimeError):  # a lost context is reported by the next call
-                mark = self._exported_on.mark(0)
-                self._marks[mark.line] = mark
-        if self._marks:
-            retire(self._owner, self._unpassed())
+                event = self._exported_on.mark(0)
+                self._events[event.line] = event
+        if self._events:
+            free_after(self._owner, self._pending())
 
     def export(self, gpu: Device, stream: int) -> None:
         """Hand the memory to a consumer. Of its streams, only the default one is sure to last."""
         self.before(gpu, stream, writing=True)
         if not stream:
             self._exported_on = gpu
-            self.lender = self.lender or OnStream(lambda: 0)
+            self.producer = self.producer or StreamProducer(lambda: 0)
 
     def before(self, gpu: Device, stream: int, writing: bool) -> None:
         """Make a stream wait, on the device, until it may use the memory."""
-        if self.lender:
-            self.lender.before(gpu, stream)
-        for mark in list(self._marks.values()) if writing else [self._written]:
-            if mark:
-                gpu.follow(mark, stream)
+        if self.producer:
+            self.producer.before(gpu, stream)
+        for event in list(self._events.values()) if writing else [self._written]:
+            if event:
+                gpu.follow(event, stream)
 
-    def after(self, gpu: Device, stream: int, mark: Mark, writing: bool) -> None:
-        if self.lender:
-            self.lender.after(gpu, stream)
-        if len(self._marks) >= _MOST_MARKS:
-            for line, old in list(self._marks.items()):
+    def after(self, gpu: Device, stream: int, event: Mark, writing: bool) -> None:
+        if self.producer:
+            self.producer.after(gpu, stream)
+        if len(self._events) >= _MOST_EVENTS:
+            for line, old in list(self._events.items()):
                 if old.is_passed():
-                    self._marks.pop(line, None)
-        self._marks[mark.line] = mark
-        if writing and not mark.is_graph:
-            self._written = mark
+                    self._events.pop(line, None)
+        self._events[event.line] = event
+        if writing and not event.is_graph:
+            self._written = event
 
     def wait(self) -> None:
         """Until the host may read and write the memory."""
-        for mark in self._unpassed():
-            mark.wait()
+        for event in self._pending():
+            event.wait()
 
     def wait_for_graphs(self) -> None:
         """We never see a replay, so no stream can be made to follow one."""
-        for mark in self._unpassed():
-            if mark.is_graph:
-                mark.wait()
+        for event in self._pending():
+            if event.is_graph:
+                event.wait()
 
-    def _unpassed(self) -> list[Mark]:
+    def _pending(self) -> list[Mark]:
         if self._process != os.getpid():
             return []
-        return [mark for mark in list(self._marks.values()) if not mark.is_passed()]
+        return [event for event in list(self._events.values()) if not event.is_passed()]

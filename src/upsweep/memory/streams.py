@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from functools import cache
 from importlib import import_module
-from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
+from types import ModuleType, SimpleNamespace
+from typing import TYPE_CHECKING, Literal, Protocol, TypeAlias
 
 from upsweep.ir.buffer import LEGACY_STREAM, PER_THREAD_STREAM
 
@@ -33,7 +33,7 @@ class Stream:
 
     __slots__ = ("handle", "source")
 
-    def __init__(self, source: Any) -> None:
+    def __init__(self, source: object) -> None:
         self.source = source
         self.handle = _handle_of(source)
 
@@ -48,14 +48,14 @@ class Stream:
         """Where to queue the work.
 
         The driver was seen to hang after a thread that had used its own default stream ended. The
-        legacy stream follows and precedes that one, so it stands in, unless a capture forbids it.
+        legacy stream synchronises with that one, so it is used, unless a capture forbids it.
         """
         if self.handle == PER_THREAD_STREAM and not gpu.memory.is_capturing(0):
             return 0
         return self.handle
 
 
-def _handle_of(source: Any) -> int:
+def _handle_of(source: object) -> int:
     protocol = getattr(source, "__cuda_stream__", None)
     if protocol is not None:
         reply = protocol() if callable(protocol) else protocol  # at first it was a property
@@ -65,7 +65,7 @@ def _handle_of(source: Any) -> int:
     elif type(source) is int and 0 <= source <= PER_THREAD_STREAM:
         handle = source
     elif type(source).__module__.startswith("cupy") and hasattr(source, "record"):
-        handle = source.ptr
+        handle = getattr(source, "ptr", None)
     else:
         handle = getattr(source, "cuda_stream", None)
     if type(handle) is not int or handle < 0:
@@ -93,5 +93,5 @@ def locate(address: int) -> tuple[str, int]:
 
 
 @cache
-def _runtime() -> Any:
+def _runtime() -> ModuleType:
     return import_module("upsweep.backends.cuda.runtime")

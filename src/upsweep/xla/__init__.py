@@ -1,4 +1,4 @@
-"""JAX arrays. They are immutable and may be mere tracers, so a call on them takes a detour."""
+"""JAX arrays. They are immutable and may be tracers, so a call on them is redispatched."""
 
 import jax
 

@@ -6,14 +6,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
-from typing import Any
 
 import jax
 import numpy as np
 
+from upsweep.call.backends import open_backend
 from upsweep.interop.numpy import LIBRARY as NUMPY
 from upsweep.ir import layout
-from upsweep.ir.backend import open_backend
 from upsweep.ir.buffer import HOST, Allocator, Buffer, row_major_strides
 from upsweep.ir.dtypes import DType
 from upsweep.xla import gpu
@@ -27,7 +26,9 @@ class TracerFound(BaseException):
     """Some argument is traced after all."""
 
 
-def run_eagerly(function: Callable[..., Any], given: Any, options: dict[str, Any]) -> Any:
+def run_eagerly(
+    function: Callable[..., object], given: tuple[object, ...], options: dict[str, object]
+) -> object:
     result = _EagerSession(function.__name__).call(function, given, options)
     leaves, form = jax.tree.flatten(result)
     if not any(isinstance(leaf, _Result) for leaf in leaves):
@@ -40,7 +41,7 @@ class _Result:
     """Memory that becomes a JAX array once it is written."""
 
     buffer: Buffer
-    beside: Any  # an argument, whose device it shares
+    beside: jax.Array  # an argument, whose device it shares
     function: str
 
     def __getitem__(self, first_rows: slice) -> _Result:
@@ -51,15 +52,15 @@ class _Result:
         return bool(self.array)
 
     @cached_property
-    def array(self) -> Any:
-        buffer, (device,) = self._held(), self.beside.devices()
+    def array(self) -> jax.Array:
+        buffer, (device,) = self._narrowed(), self.beside.devices()
         with jax.ensure_compile_time_eval(), jax.default_device(device):
             if buffer.device != HOST and 0 not in buffer.shape:
                 return jax.dlpack.from_dlpack(gpu.Export(buffer))
             place = device if self.beside.committed else None
             return jax.device_put(layout.as_ndarray(buffer), place)
 
-    def _held(self) -> Buffer:
+    def _narrowed(self) -> Buffer:
         """The items in a type that JAX has, as its own conversion would wrap them round."""
         wide, dtype = self.buffer, narrowed(self.buffer.dtype)
         if dtype == wide.dtype or 0 in wide.shape:
@@ -75,9 +76,9 @@ class _Result:
 class _EagerSession(Session):
     def __init__(self, function: str) -> None:
         self._function = function
-        self._first: Any = None
+        self._first: jax.Array | None = None
 
-    def describe(self, array: Any, name: str) -> Buffer:
+    def describe(self, array: jax.Array, name: str) -> Buffer:
         if isinstance(array, jax.core.Tracer):
             raise TracerFound
         if array.is_deleted():

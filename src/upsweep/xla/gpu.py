@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 import jax
 import numpy as np
@@ -15,7 +14,7 @@ from upsweep.memory.streams import open_gpu
 
 
 @cache
-def devices() -> dict[int, Any]:
+def devices() -> dict[int, jax.Device]:
     """By CUDA's ordinal."""
     try:
         return {device.local_hardware_id: device for device in jax.local_devices(backend="cuda")}
@@ -48,7 +47,7 @@ class Pool:
         return self.handle
 
 
-def describe(array: Any, device: Any, name: str) -> Buffer:
+def describe(array: jax.Array, device: jax.Device, name: str) -> Buffer:
     """The array's memory. The compute stream waits for it, which a copy may still be filling."""
     if device not in devices().values():
         raise ValueError(f"`{name}` is on the device {device}, not on the CPU or CUDA")
@@ -65,6 +64,8 @@ class Export:
     def __dlpack_device__(self) -> tuple[int, int]:
         return dlpack.CUDA, self.buffer.device
 
-    def __dlpack__(self, *, stream: int | None = None, max_version: Any = None, **_: Any) -> Any:
+    def __dlpack__(
+        self, *, stream: int | None = None, max_version: tuple[int, int] | None = None, **_: object
+    ) -> object:
         open_gpu(self.buffer.device).order(compute_stream(self.buffer.device), stream or 0)
         return dlpack.pack(self.buffer, False, self.__dlpack_device__(), max_version)

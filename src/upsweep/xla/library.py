@@ -1,17 +1,16 @@
-"""The adapter. It sends a call on its detour, and on the detour answers for the session."""
+"""The adapter. It takes a call over, and runs it again in a session that handles the arrays."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any
 
 import jax
 import numpy as np
 
 from upsweep.call.bounded import register_with_jax
-from upsweep.interop.graph_breaks import Detour
+from upsweep.interop.graph_breaks import Redispatch
 from upsweep.interop.numpy import LIBRARY as NUMPY
-from upsweep.ir.buffer import HOST, Buffer
+from upsweep.ir.buffer import HOST, Buffer, Library
 from upsweep.ir.dtypes import INT64, DType
 from upsweep.xla import gpu
 from upsweep.xla.eager import TracerFound, run_eagerly
@@ -20,24 +19,21 @@ from upsweep.xla.session import Session, current
 from upsweep.xla.traced import run_traced
 
 
-class JaxLibrary:
+class JaxLibrary(Library):
     is_immutable = True
 
-    def describe(self, array: Any, name: str) -> Buffer:
+    def describe(self, array: jax.Array, name: str) -> Buffer:
         if not isinstance(array.dtype, np.dtype):
             raise TypeError(f"`{name}` has the unsupported dtype {array.dtype}")
         session = _session()
         check_countable(array.size, name)
         return session.describe(array, name)
 
-    def describe_target(self, array: Any, name: str) -> Buffer:
+    def describe_target(self, array: jax.Array, name: str) -> Buffer:
         raise TypeError(
             f"`{name}` is a JAX array, which cannot be written: use the result that a function "
             "returns, or JAX's own `x.at[indices]`"
         )
-
-    def written(self, array: Any) -> None:
-        pass
 
     def empty(self, shape: tuple[int, ...], dtype: DType, device: int) -> Buffer:
         return _session().empty(shape, dtype, device)
@@ -53,18 +49,20 @@ class JaxLibrary:
         home = jax if hasattr(jax, "enable_x64") else jax.experimental  # before 0.8
         return partial(home.enable_x64, narrowed(INT64) == INT64)
 
-    def is_traced(self, array: Any) -> bool:
+    def is_traced(self, array: jax.Array) -> bool:
         return isinstance(array, jax.core.Tracer)
 
 
 def _session() -> Session:
     session = current.get()
     if session is None:
-        raise Detour(_run)
+        raise Redispatch(_run)
     return session
 
 
-def _run(function: Callable[..., Any], given: tuple[Any, ...], options: dict[str, Any]) -> Any:
+def _run(
+    function: Callable[..., object], given: tuple[object, ...], options: dict[str, object]
+) -> object:
     if options.get("stream") is not None:
         raise ValueError("`stream` cannot be chosen for JAX arrays: their calls run on XLA's own")
     options = options | default_dtype(function, given, options)

@@ -5,20 +5,18 @@ from dataclasses import replace
 from functools import cache
 from inspect import signature
 from math import prod
-from typing import Any
 
 import jax
 import numpy as np
 
 from upsweep.call.bounded import Bounded
-from upsweep.call.operand import stored
 from upsweep.expr.items import fields_of
 from upsweep.expr.lambdas import fused
 from upsweep.expr.operators import add, builtin, multiply
 from upsweep.expr.templates import check
-from upsweep.expr.values import cast
+from upsweep.expr.values import Traced
 from upsweep.ir import errors
-from upsweep.ir.access import Length, View
+from upsweep.ir.access import Length, View, stored
 from upsweep.ir.buffer import Buffer
 from upsweep.ir.dtypes import INT64, DType
 
@@ -45,8 +43,8 @@ def check_countable(size: int, name: str) -> None:
 
 
 def default_dtype(
-    function: Callable[..., Any], given: Any, options: dict[str, Any]
-) -> dict[str, Any]:
+    function: Callable[..., object], given: tuple[object, ...], options: dict[str, object]
+) -> dict[str, object]:
     """A `dtype=` for a call that names none, where JAX's types call for another default."""
     parameters = _signature(function).parameters
     dtype = parameters.get("dtype")
@@ -72,8 +70,8 @@ def narrowing(name: str, wide: Buffer, narrow: Buffer, record: int) -> tuple[Vie
     remedy = _WRAPS if kind != "f" and ("scan" in name or "reduce" in name) else _REMEDY
     message = f"the result holds {item}, which JAX's {target.dtype} cannot: {remedy}"
     what = errors.fault(name, OverflowError, message)
-    glue = _rounded if kind == "f" and not is_exact else _exact
-    reader = fused(glue, stored(source), target.dtype, record, what)
+    convert = _rounded if kind == "f" and not is_exact else _exact
+    reader = fused(convert, stored(source), target.dtype, record, what)
     return reader, stored(target), Length(source.shape[0])
 
 
@@ -83,13 +81,13 @@ def _scalars(array: Buffer) -> Buffer:
     return replace(array, shape=shape, strides=strides, dtype=fields[0])
 
 
-def _exact(wide: Any, dtype: DType, record: Any, what: Any) -> Any:
-    narrow = cast(wide, dtype)
-    check((narrow == wide) | (wide != wide), record, what, cast(wide, INT64), 0)
+def _exact(wide: Traced, dtype: DType, record: Traced, what: Traced) -> Traced:
+    narrow = wide.astype(dtype)
+    check((narrow == wide) | (wide != wide), record, what, wide.astype(INT64), 0)
     return narrow
 
 
-def _rounded(wide: Any, dtype: DType, record: Any, what: Any) -> Any:
-    narrow = cast(wide, dtype)
+def _rounded(wide: Traced, dtype: DType, record: Traced, what: Traced) -> Traced:
+    narrow = wide.astype(dtype)
     check(np.isinf(narrow) == np.isinf(wide), record, what, 0, 0)
     return narrow

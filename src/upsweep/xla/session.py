@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any
+
+import jax
 
 from upsweep.ir.buffer import Buffer
 from upsweep.ir.dtypes import DType
@@ -15,13 +16,15 @@ current: ContextVar[Session | None] = ContextVar("session", default=None)
 class Session:
     """Gives one call its arguments and results."""
 
-    def describe(self, array: Any, name: str) -> Buffer:
+    def describe(self, array: jax.Array, name: str) -> Buffer:
         raise NotImplementedError
 
     def empty(self, shape: tuple[int, ...], dtype: DType, device: int) -> Buffer:
         raise NotImplementedError
 
-    def call(self, function: Callable[..., Any], given: Any, options: dict[str, Any]) -> Any:
+    def call(
+        self, function: Callable[..., object], given: tuple[object, ...], options: dict[str, object]
+    ) -> object:
         token = current.set(self)
         try:
             return function(*given, **options)

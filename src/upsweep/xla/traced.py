@@ -5,22 +5,23 @@ from dataclasses import dataclass, replace
 from functools import partial
 from inspect import signature
 from math import prod
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import jax
 import numpy as np
-from jax.experimental.buffer_callback import buffer_callback
+from jax.experimental.buffer_callback import Buffer as XlaBuffer
+from jax.experimental.buffer_callback import ExecutionContext, buffer_callback
 
+from upsweep.call.backends import open_backend
 from upsweep.call.checks import kind_of
 from upsweep.call.recording import Recorder, Recording, Replay
 from upsweep.interop import dlpack
 from upsweep.interop.float_mode import unflushed
 from upsweep.interop.numpy import LIBRARY as NUMPY
 from upsweep.ir import layout
-from upsweep.ir.backend import open_backend
 from upsweep.ir.buffer import HOST, RECORDED, Allocator, Buffer, row_major_strides
-from upsweep.ir.capture import CaptureError
 from upsweep.ir.dtypes import UINT8, DType
+from upsweep.ir.errors import CaptureError
 from upsweep.xla import gpu
 from upsweep.xla.narrowing import check_countable, narrowed, narrowing
 from upsweep.xla.session import Session
@@ -28,14 +29,16 @@ from upsweep.xla.session import Session
 _pvary = partial(jax.lax.pcast, to="varying") if hasattr(jax.lax, "pcast") else jax.lax.pvary
 
 
-def run_traced(function: Callable[..., Any], given: Any, options: dict[str, Any]) -> Any:
+def run_traced(
+    function: Callable[..., object], given: tuple[object, ...], options: dict[str, object]
+) -> object:
     parameters = signature(function).parameters
     if "like" not in parameters:
         raise _refusal(function.__name__)
 
-    result: Any = None
+    result: object = None
 
-    def staged(device: int) -> list[Any]:
+    def staged(device: int) -> list[jax.Array]:
         nonlocal result
         session = _TracedSession(device)
         try:
@@ -45,7 +48,7 @@ def run_traced(function: Callable[..., Any], given: Any, options: dict[str, Any]
                 f"the length of {function.__name__}'s result depends on the data, which has no "
                 f"values while JAX traces: pass `{'length' if 'length' in parameters else 'size'}=`"
             ) from None
-        return session.outputs(function.__name__, _stand_ins(result))
+        return session.outputs(function.__name__, _placeholders(result))
 
     if gpu.devices():
         # A tracer has no device yet. JAX keeps only the branch that it compiles for.
@@ -53,11 +56,11 @@ def run_traced(function: Callable[..., Any], given: Any, options: dict[str, Any]
         arrays = jax.lax.platform_dependent(cpu=on_cpu, cuda=on_gpu)
     else:
         arrays = staged(HOST)
-    found = dict(zip(map(id, _stand_ins(result)), arrays, strict=True))
+    found = dict(zip(map(id, _placeholders(result)), arrays, strict=True))
     return jax.tree.map(lambda leaf: found.get(id(leaf), leaf), result)
 
 
-def _stand_ins(result: Any) -> list["_Result"]:
+def _placeholders(result: object) -> list["_Result"]:
     """Each once, though the parts of a record share their count."""
     leaves = jax.tree.leaves(result)
     return list(dict.fromkeys(leaf for leaf in leaves if isinstance(leaf, _Result)))
@@ -79,7 +82,7 @@ def _refusal(name: str) -> Exception:
 
 @dataclass(slots=True, eq=False)
 class _Result:
-    """The array that a stand-in becomes."""
+    """The array that a placeholder becomes."""
 
     address: int
     shape: tuple[int, ...]
@@ -89,19 +92,16 @@ class _Result:
 class _TracedSession(Session, Recorder):
     def __init__(self, device: int) -> None:
         self.recording = Recording(open_backend(NUMPY if device == HOST else gpu.Pool(0), device))
-        self._operands: dict[int, Any] = {}  # by stand-in
+        self._operands: dict[int, jax.Array | np.ndarray] = {}  # by placeholder
         self._described: dict[int, Buffer] = {}  # by the array's id
 
-    def describe(self, array: Any, name: str) -> Buffer:
+    def describe(self, array: jax.Array, name: str) -> Buffer:
         if id(array) not in self._described:
             buffer = self._described[id(array)] = self._reserve(array.shape, array.dtype, array)
             self._operands[buffer.address] = array
         return self._described[id(array)]
 
     describe_target = describe
-
-    def written(self, array: Any) -> None:
-        pass
 
     def adopt(self, buffer: Buffer, name: str, writing: bool) -> Buffer:
         """A host array becomes a constant, as in JAX. It goes as bytes, which nothing narrows."""
@@ -112,12 +112,12 @@ class _TracedSession(Session, Recorder):
                 f"`{name}` is on GPU {buffer.device}, but is no JAX array, so JAX cannot trace "
                 "the call: pass `jax.dlpack.from_dlpack` of it"
             )
-        stand_in = self._reserve(buffer.shape, buffer.dtype, buffer.owner)
+        placeholder = self._reserve(buffer.shape, buffer.dtype, buffer.owner)
         shape, strides = (*buffer.shape, buffer.dtype.itemsize), (*buffer.strides, 1)
         window = replace(buffer, shape=shape, strides=strides, dtype=UINT8)
         content = np.zeros(0, UINT8) if 0 in shape else layout.as_host_bits(window).flatten()
-        self._operands[stand_in.address] = content
-        return replace(stand_in, tracked=buffer.tracked)
+        self._operands[placeholder.address] = content
+        return replace(placeholder, tracked=buffer.tracked)
 
     def empty(self, shape: tuple[int, ...], dtype: DType, device: int) -> Buffer:
         narrowed(dtype)
@@ -132,13 +132,13 @@ class _TracedSession(Session, Recorder):
     def stream(self, device: int) -> int:
         return 0
 
-    def _reserve(self, shape: tuple[int, ...], dtype: DType, owner: Any) -> Buffer:
+    def _reserve(self, shape: tuple[int, ...], dtype: DType, owner: object) -> Buffer:
         address = self.recording.reserve(prod(shape) * dtype.itemsize)
         strides = row_major_strides(shape, dtype.itemsize)
         return Buffer(address, tuple(shape), strides, dtype, RECORDED, owner)
 
-    def outputs(self, name: str, made: list[_Result]) -> list[Any]:
-        """The tracers of a callback that fills these stand-ins."""
+    def outputs(self, name: str, made: list[_Result]) -> list[jax.Array]:
+        """The tracers of a callback that fills these placeholders."""
         outputs = [self._narrow(name, array) for array in made]
         blocks = (*[output.address for output in outputs], *self._operands)
         callback = buffer_callback(
@@ -176,7 +176,7 @@ def _varying_axes(array: jax.Array) -> frozenset[Hashable]:
     return frozenset(aval.vma if hasattr(aval, "vma") else aval.manual_axis_type.varying)
 
 
-def _refuse_gradient(name: str, *_: Any) -> NoReturn:
+def _refuse_gradient(name: str, *_: object) -> NoReturn:
     raise TypeError(
         f"{name} has no gradient, so that of its input would be lost: "
         "pass `jax.lax.stop_gradient` of it"
@@ -186,9 +186,11 @@ def _refuse_gradient(name: str, *_: Any) -> NoReturn:
 @dataclass(eq=False)
 class _Callback:
     replay: Replay
-    blocks: tuple[int, ...]  # the stand-ins of the outputs, then of the operands
+    blocks: tuple[int, ...]  # the placeholders of the outputs, then of the operands
 
-    def __call__(self, context: Any, outputs: list[Any], *operands: Any) -> None:
+    def __call__(
+        self, context: ExecutionContext, outputs: list[XlaBuffer], *operands: XlaBuffer
+    ) -> None:
         buffers = (*outputs, *operands)
         described = [dlpack.unpack(buffer.__dlpack__(), "an array").buffer for buffer in buffers]
         if not described:
