@@ -6,8 +6,8 @@ import sys
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.devices import NAMES, Backend, open_backend
-from upsweep.backends.cuda.runtime import opened
+from tests.devices import NAMES, Backend, Emulator, open_backend
+from upsweep.backends.cuda import runtime
 
 # An example may have to compile a kernel, so none has a deadline.
 settings.register_profile(
@@ -74,8 +74,30 @@ def backend(request) -> Backend:
 
 @pytest.fixture(scope="session")
 def gpu(request) -> Backend:
-    """The emulator or the card."""
+    """The emulator or the GPU."""
     return open_backend(request.param)
+
+
+@pytest.fixture
+def emulator(monkeypatch):
+    """A new emulated GPU, as the current one."""
+    return _make_current(Emulator(), monkeypatch)
+
+
+@pytest.fixture
+def current_gpu(gpu, monkeypatch):
+    return _make_current(gpu, monkeypatch) if gpu.name == "emulator" else gpu
+
+
+@pytest.fixture(params=["host", "pinned", "device", "managed"])
+def memory(request, current_gpu):
+    return request.param
+
+
+def _make_current(emulator, monkeypatch):
+    monkeypatch.setattr(runtime, "current_ordinal", lambda: emulator.ordinal)
+    monkeypatch.setattr(runtime, "locate", lambda address: ("device", emulator.ordinal))
+    return emulator
 
 
 @pytest.fixture(autouse=True)
@@ -83,7 +105,7 @@ def _no_error_is_left_on_a_gpu():
     """Such an error would be raised in some later test, and blamed on that one."""
     yield
     left = []
-    for device in list(opened.values()):
+    for device in list(runtime.opened.values()):
         device.synchronize()
         left += iter(lambda device=device: device.take_error(None), None)
     assert not left, "the test left an error in the data unread"
