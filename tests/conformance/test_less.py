@@ -39,7 +39,7 @@ def test_sorts_are_stable_at_every_size(backend):
         same(backend, up.argsort(backend.put(x), less=by_tens), order)
 
 
-def test_the_tiles_of_a_real_card():
+def test_the_tiles_of_a_real_gpu():
     emulator, x = Emulator(architecture=90), integers(40_000, -(2**31), 2**31)
     same(emulator, up.sort(emulator.put(x), less=operator.lt), np.sort(x))
 

@@ -140,7 +140,7 @@ def reported_fall(function, *sides, **options):
 
 
 def edges_of_merge(backend):
-    """The items of a thread's stretch and of a tile, or of a chain and a block on the CPU."""
+    """The items of a thread's range and of a tile, or of a chain and a block on the CPU."""
     if not backend.is_gpu:
         return BLOCK // 4, BLOCK
     shape = table_for(backend.device.architecture).merge
@@ -158,12 +158,12 @@ def test_unsorted_sides_are_an_error(backend, name):
 
 @pytest.mark.parametrize("other", ["between", "before", "after", "one item", "empty"])
 def test_a_single_unsorted_item_is_found_anywhere(backend, other):
-    stretch, tile = edges_of_merge(backend)
+    per_thread, tile = edges_of_merge(backend)
     n = 3 * tile + 5
     rising = np.arange(0, 2 * n, 2, dtype=np.int32)
     others = {"between": rising + 1, "before": rising - 2 * n, "after": rising + 2 * n}
     good = backend.put((others | {"one item": rising[n // 2 :][:1], "empty": rising[:0]})[other])
-    edges = {1, stretch, 32 * stretch, tile // 2, tile, 2 * tile, n - 1}
+    edges = {1, per_thread, 32 * per_thread, tile // 2, tile, 2 * tile, n - 1}
     edges |= {-n % tile, (-n - 1) % tile + tile, *integers(4, 1, n).tolist()}
     for at in {edge + step for edge in edges for step in (-1, 0, 1)} & set(range(1, n)):
         # Neighbours swap, one item is far off, or the end comes first, so that splits cross.

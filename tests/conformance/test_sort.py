@@ -85,7 +85,7 @@ def test_nans_of_either_sign_are_equal_and_greatest(backend, dtype, n):
 
 
 def one_size_for_each_route(backend):
-    """Of 32-bit keys on a GPU: all pairs, one block, many blocks."""
+    """Of 32-bit keys on a GPU: rank sort, one block, many blocks."""
     return (100, 700, 2000) if backend.name == "emulator" else (2000, 6000, 20_000)
 
 

@@ -17,10 +17,10 @@ from tests.conformance.oracle import (
 )
 from tests.devices import open_backend
 from upsweep.compose import distinct
-from upsweep.compose.counting import TALLY_FROM
-from upsweep.compose.short_unique import GPU_SHORT_BELOW, GPU_SHORT_ROWS_BELOW, SHRUNK_FROM
+from upsweep.compose.counting import COUNT_FROM
+from upsweep.compose.short_unique import GPU_SHORT_BELOW, GPU_SHORT_ROWS_BELOW, SHRINK_FROM
 
-N = TALLY_FROM + 77
+N = COUNT_FROM + 77
 nan = np.nan
 CPU = open_backend("cpu")
 
@@ -30,10 +30,10 @@ def numpy_unique(x, axis=None):
     return values, firsts, inverse.reshape(x.shape if axis is None else -1), counts
 
 
-def numpy_mode(lane):
-    values, counts = np.unique(lane, return_counts=True)
+def numpy_mode(row):
+    values, counts = np.unique(row, return_counts=True)
     value = values[counts.argmax()]
-    return value, np.flatnonzero(lane == value)[-1]
+    return value, np.flatnonzero(row == value)[-1]
 
 
 @given(vectors(np.int32, st.integers(-3, 20)))
@@ -43,16 +43,16 @@ def test_any_items(backend, x):
 
 
 def test_long_inputs_that_take_the_short_cut(backend, monkeypatch):
-    monkeypatch.setattr("upsweep.compose.short_unique.SHRUNK_FROM", N)
+    monkeypatch.setattr("upsweep.compose.short_unique.SHRINK_FROM", N)
     longest = GPU_SHORT_BELOW - 1 if backend.name == "cuda" else N
-    for n, spread in (TALLY_FROM - 1, 3000), (longest, longest), (N, 9):
+    for n, spread in (COUNT_FROM - 1, 3000), (longest, longest), (N, 9):
         x = integers(n, 0, spread)
         same(backend, up.unique_all(backend.put(x)), numpy_unique(x))
 
 
 @pytest.mark.gpu_only
-def test_few_results_do_not_keep_room_for_many(gpu):
-    values, counts = up.unique_counts(gpu.put(integers(SHRUNK_FROM, 0, 9)))
+def test_few_results_free_their_unused_capacity(gpu):
+    values, counts = up.unique_counts(gpu.put(integers(SHRINK_FROM, 0, 9)))
     assert (values.untyped_storage().nbytes(), counts.untyped_storage().nbytes()) == (36, 72)
 
 
@@ -106,7 +106,7 @@ def test_bools_and_several_threads(backend):
     same(backend, up.unique_all(backend.put(x), like=backend.like), numpy_unique(x))
 
 
-def test_each_replay_chooses_its_own_route(gpu):
+def test_each_replay_chooses_its_own_method(gpu):
     x = gpu.put(integers(N))
     (found, mode), replay = gpu.capture(lambda: (up.unique_all(x, size=N), up.mode(x)))
     for high in 2**30, 50, 2**20, 1:
@@ -135,7 +135,7 @@ def test_bounded_input_and_too_small_a_size(backend, high):
 
 
 def test_a_long_inverse_is_sorted_into_place(gpu, monkeypatch):
-    monkeypatch.setattr(distinct, "_SORTED_BACK_FROM", N)
+    monkeypatch.setattr(distinct, "_SORT_INVERSE_FROM", N)
     x = integers(N, 0, 3000) << 18
     for live in 0, N - 9:
         found = up.unique_inverse(up.Bounded(gpu.put(x), live), size=N)
@@ -263,7 +263,7 @@ def test_mode_of_many_rows(backend):
 @pytest.mark.parametrize(("width", "axis"), [(70, 0), (70, 1), (300, 1)])
 def test_mode_along_an_axis(backend, width, axis):
     x = integers((40, width), 0, 9)
-    x[:2] = 8  # a run must not go on into the next lane
+    x[:2] = 8  # a run must not go on into the next row
     values, indices = zip(*map(numpy_mode, x if axis else x.T), strict=True)
     same(backend, up.mode(backend.put(x), axis=axis), (np.array(values), np.array(indices)))
 

@@ -1,40 +1,36 @@
-"""Counts, or totals of weights, in bins."""
+"""Counts, or sums of weights, in bins."""
 
+from __future__ import annotations
+
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from upsweep.algorithms.results import (
-    CountsEdges,
-)
+from upsweep.algorithms.results import CountsEdges
 from upsweep.call.bounded import shape_of
 from upsweep.call.call import Call
 from upsweep.call.checks import as_count, kind_of
-from upsweep.call.operand import (
-    Operand,
-    converted,
-    one_dimensional,
-    row_shape_of,
-    stored,
-)
+from upsweep.call.operand import Operand, converted, one_dimensional, row_shape_of, stored
 from upsweep.call.results import output, parts_of, zeros
 from upsweep.call.scalars import awaited
 from upsweep.compose.accumulator import accumulator
 from upsweep.compose.bins import given_bins, uniform_bins
 from upsweep.compose.groups import flattened
 from upsweep.compose.order import narrow_unsigned
-from upsweep.compose.scatter import write_at
+from upsweep.compose.scatter import scatter_into
 from upsweep.expr.items import COMPLEX128, ItemType, leaves_of, with_leaves
 from upsweep.expr.lambdas import fused
 from upsweep.expr.operators import add, maximum
 from upsweep.expr.templates import check
-from upsweep.expr.values import cast
+from upsweep.expr.values import Traced, cast
 from upsweep.ir.access import POSITIONS, Length, View
 from upsweep.ir.dtypes import BOOL, FLOAT64, INT64, INTEGERS, UINT64, DType
 from upsweep.memory.streams import StreamLike
+from upsweep.typing import ArrayT, Out, SequenceLike
 
-_MOST_BINS = 2**40
+_MAX_BINS = 2**40
 _CANNOT_WAIT = (
     "bincount would have to wait for the greatest item, which cannot be done while a CUDA graph "
     "is captured: pass `length=`"
@@ -42,14 +38,14 @@ _CANNOT_WAIT = (
 
 
 def bincount(
-    x: Any,
+    x: ArrayT,
     *,
-    weights: Any = None,
+    weights: SequenceLike | None = None,
     length: int | None = None,
-    out: Any = None,
-    like: Any = None,
+    out: Out = None,
+    like: SequenceLike | None = None,
     stream: StreamLike | None = None,
-) -> Any:
+) -> ArrayT:
     """How often each of 0, 1, 2, ... occurs, or the total of its weights.
 
     The result has `length` bins, and any other value is an error. Without `length` or `out`, it
@@ -66,26 +62,26 @@ def bincount(
         items = Operand(POSITIONS, INT64, items.shape)
     if items.item != BOOL and items.item not in INTEGERS:
         raise TypeError(f"`x` must hold integers, but has dtype {items.item}")
-    loads = _weights(call, weights, items)
+    addends = _read_weights(call, weights, items)
     items = one_dimensional(items, "x")
     if length is None and out is not None:
         length = next(iter(shape_of(out, "out")), None)
     bins = _bins_needed(call, items) if length is None else as_count(length, "length")
-    fault = _no_bin(call, items, "which has no bin among the {bound} from 0")
-    places = Operand(fused(_bin, items.view, bins, *fault), INT64, items.shape, items.live)
-    return call.finish(_totals(call, places, loads, bins, out, "out"))
+    fault = _no_bin_error(call, items, "which has no bin among the {bound} from 0")
+    indices = Operand(fused(_bin, items.view, bins, *fault), INT64, items.shape, items.live)
+    return call.finish(_bin_sums(call, indices, addends, bins, out, "out"))
 
 
 def histogram(
-    x: Any,
-    bins: Any,
+    x: ArrayT,
+    bins: SequenceLike,
     *,
-    range: Any = None,
-    weights: Any = None,
-    out: Any = None,
-    like: Any = None,
+    range: Sequence[float] | SequenceLike | None = None,
+    weights: SequenceLike | None = None,
+    out: Out = None,
+    like: SequenceLike | None = None,
     stream: StreamLike | None = None,
-) -> CountsEdges:
+) -> CountsEdges[ArrayT]:
     """How many items, or how much weight, falls in each bin; and the edges of the bins.
 
     `bins` is an array of rising edges, or a number of equal bins over `range`, by default from
@@ -103,26 +99,26 @@ def histogram(
     if not isinstance(items.item, np.dtype) or kind_of(items.item) not in "biuf":
         raise TypeError(f"`x` must hold real numbers, but has dtype {items.item}")
     out_counts, out_edges = parts_of(out, CountsEdges._fields)
-    loads = _weights(call, weights, items)
+    addends = _read_weights(call, weights, items)
     items = flattened(call, items)
-    places, edges = (uniform_bins if is_number else given_bins)(call, items, bins, range)
+    indices, edges = (uniform_bins if is_number else given_bins)(call, items, bins, range)
     target, result = output(call, out_edges, edges.item, edges.shape, name="out[1]", deferred=True)
-    counts = _totals(call, places, loads, edges.size - 1, out_counts, "out[0]")
+    counts = _bin_sums(call, indices, addends, edges.size - 1, out_counts, "out[0]")
     call.transform(edges.view, target.view, Length(edges.size))
     return call.finish(CountsEdges(counts, result))
 
 
-def _weights(call: Call, weights: Any, items: Operand) -> Operand | None:
+def _read_weights(call: Call, weights: object, items: Operand) -> Operand | None:
     """One weight or row for each item, along the first axis."""
     if weights is None:
         return None
-    loads = call.read(weights, "weights")
-    row_shape = row_shape_of(loads, "weights", items, "x")
-    items.live = loads.live = call.shortest(items, loads)
-    return loads if row_shape else flattened(call, loads)
+    addends = call.read(weights, "weights")
+    row_shape = row_shape_of(addends, "weights", items, "x")
+    items.live = addends.live = call.shortest(items, addends)
+    return addends if row_shape else flattened(call, addends)
 
 
-def _no_bin(call: Call, items: Operand, reason: str) -> tuple[int, int]:
+def _no_bin_error(call: Call, items: Operand, reason: str) -> tuple[int, int]:
     value = "{unsigned}" if items.item == UINT64 else "{value}"
     return call.fault(ValueError, f"`x` holds {value}, {reason}")
 
@@ -131,38 +127,38 @@ def _bins_needed(call: Call, items: Operand) -> int:
     if not items.size:
         return 0
     needed = call.scratch(INT64)
-    fault = _no_bin(call, items, "but must be at least 0 and below {bound}")
-    source = fused(_bins_up_to, items.view, _MOST_BINS, *fault)
+    fault = _no_bin_error(call, items, "but must be at least 0 and below {bound}")
+    source = fused(lambda *arguments: _bin(*arguments) + 1, items.view, _MAX_BINS, *fault)
     call.backend.reduce(source, maximum.function(INT64), None, stored(needed), call.length(items))
     return awaited(call, needed, _CANNOT_WAIT)
 
 
-def _totals(
-    call: Call, places: Operand, loads: Operand | None, bins: int, out: Any, name: str
+def _bin_sums(
+    call: Call, indices: Operand, addends: Operand | None, bins: int, out: object, name: str
 ) -> Any:
-    if loads is None:
+    if addends is None:
         target, result = output(call, out, INT64, (bins,), name=name)
-        source = _counted(call, places, bins)
+        source = _bin_counts(call, indices, bins)
     else:
-        totals = accumulator(call, loads.item, add, None, None)
-        target, result = output(call, out, totals.item, (bins, *loads.shape[1:]), name=name)
+        acc = accumulator(call, addends.item, add, None, None)
+        target, result = output(call, out, acc.item, (bins, *addends.shape[1:]), name=name)
         # As in NumPy, floats are added in double precision: a bin may get very many of them.
-        wide: ItemType = with_leaves(totals.item, map(_widened, leaves_of(totals.item)))
-        totals = replace(totals, source=wide, carried=wide, item=wide, operator=add.function(wide))
+        wide: ItemType = with_leaves(acc.item, map(_widened, leaves_of(acc.item)))
+        acc = replace(acc, source=wide, carried=wide, item=wide, operator=add.function(wide))
         table = call.temporary(wide, target.shape)
         call.transform(zeros(wide), table.view, Length(table.size))
-        write_at(call, table, places, loads, totals, table.view, is_scratch=True)
+        scatter_into(call, table, indices, addends, acc, table.view, is_scratch=True)
         source = converted(table.view, wide, target.item)
     call.transform(source, target.view, Length(target.size))
     return result
 
 
-def _counted(call: Call, places: Operand, bins: int) -> View:
-    if not places.size or not bins:
-        call.verify(places.view, call.length(places))
+def _bin_counts(call: Call, indices: Operand, bins: int) -> View:
+    if not indices.size or not bins:
+        call.verify(indices.view, call.length(indices))
         return zeros(INT64)
-    counts = call.scratch(narrow_unsigned(places.size), (bins,))
-    call.backend.histogram(places.view, counts, None, Length(bins), call.length(places))
+    counts = call.scratch(narrow_unsigned(indices.size), (bins,))
+    call.backend.histogram(indices.view, counts, None, Length(bins), call.length(indices))
     return fused(cast, stored(counts), INT64)
 
 
@@ -170,11 +166,7 @@ def _widened(dtype: DType) -> DType:
     return {"f": FLOAT64, "c": COMPLEX128}.get(kind_of(dtype), dtype)
 
 
-def _bin(item: Any, bins: Any, record: Any, what: Any) -> Any:
+def _bin(item: Traced, bins: Traced, record: Traced, what: Traced) -> Any:
     place = cast(item, INT64)
     fits = check(cast(place, UINT64) < cast(bins, UINT64), record, what, place, bins)
     return np.where(fits, place, -1)
-
-
-def _bins_up_to(item: Any, *limit_and_fault: Any) -> Any:
-    return _bin(item, *limit_and_fault) + 1

@@ -1,23 +1,20 @@
 """Writing at indices, in a fixed order."""
 
-from typing import Any
+from __future__ import annotations
 
 import numpy as np
 
-from upsweep.call.call import Call, constant
+from upsweep.call.call import Call, Lazy
 from upsweep.call.checks import SCALARS, accepts, per_leaf
 from upsweep.call.conversions import DOES_NOT_FIT, at_risk, exact_cast
-from upsweep.call.operand import (
-    Lazy,
-    Operand,
-    broadcast,
-)
+from upsweep.call.indexing import broadcast
+from upsweep.call.operand import Operand, constant
 from upsweep.call.results import refuse_lost_gradient
 from upsweep.call.scalars import uniform
 from upsweep.compose.accumulator import Accumulator, serial_accumulator
 from upsweep.compose.conditions import flags_of
 from upsweep.compose.indices import checked, read_indices
-from upsweep.compose.scatter import write_at
+from upsweep.compose.scatter import scatter_into
 from upsweep.expr.items import ItemType, RecordType, leaves_of
 from upsweep.interop.exact import is_pandas_nat
 from upsweep.ir import access, layout
@@ -25,17 +22,18 @@ from upsweep.ir.access import View
 from upsweep.ir.buffer import HOST
 from upsweep.ir.code import Function
 from upsweep.memory.streams import StreamLike
+from upsweep.typing import ArrayT, Condition, Operator, SequenceLike
 
 
 def scatter(
-    target: Any,
-    indices: Any,
-    values: Any,
+    target: ArrayT,
+    indices: SequenceLike,
+    values: SequenceLike,
     *,
-    op: Any = None,
-    where: Any = None,
+    op: Operator | None = None,
+    where: Condition | None = None,
     stream: StreamLike | None = None,
-) -> Any:
+) -> ArrayT:
     """In place: `target[indices] = values`, along the first axis. Returns `target`.
 
     Where an index recurs, the last write wins; or `op` combines the old value and the new ones,
@@ -48,28 +46,29 @@ def scatter(
     """
     call = Call("scatter", target, indices, values, where, stream=stream)
     call.settle()
-    picks = read_indices(call, indices, "indices")
-    mask = None if where is None else flags_of(call, picks, where)
+    unchecked = read_indices(call, indices, "indices")
+    mask = None if where is None else flags_of(call, unchecked, where)
     given = None if _is_scalar(values) else call.read(values, "values")
     others = len(call.inputs)
-    old = given if op is None and given and _takes(target, values) else call.read(target, "target")
+    is_direct = op is None and _needs_no_cast(target, values)
+    old = given if given and is_direct else call.read(target, "target")
     del call.inputs[others:]
-    slots = call.write(target, "target", old.item, "same_kind")
-    totals = None if op is None else _updater(call, old.item, op)
-    item = totals.carried if totals else old.item
+    destination = call.write(target, "target", old.item, "same_kind")
+    acc = None if op is None else _accumulator(call, old.item, op)
+    item = acc.carried if acc else old.item
 
-    picks.live = mask.live if mask else picks.live
-    places = checked(call, picks, slots, "target", mask.view if mask else None)
-    shape = picks.shape + slots.shape[1:]
+    unchecked.live = mask.live if mask else unchecked.live
+    places = checked(call, unchecked, destination, "target", mask.view if mask else None)
+    shape = unchecked.shape + destination.shape[1:]
     if given:
         if not accepts(old.item, given.item, "same_kind"):
             raise TypeError(f"`target` has dtype {old.item}, but `values` has dtype {given.item}")
         new = broadcast(given, shape, "values")
-        new = Operand(_stored(call, new, item), item, shape, new.live, None, new.origin)
+        new = Operand(_cast_values(call, new, item), item, shape, new.live, None, new.origin)
     else:
-        new = Operand(_uniform(call, values, old.item, item), item, shape)
+        new = Operand(_broadcast_scalar(call, values, old.item, item), item, shape)
     refuse_lost_gradient(call, item)
-    if new.live and not picks.shape:
+    if new.live and not unchecked.shape:
         raise TypeError("`values` is a Bounded, so `indices` must have an axis")
     places.live = new.live = call.shortest(places, new)
 
@@ -77,23 +76,23 @@ def scatter(
         return any(layout.may_overlap(a, b) for a in reader.buffers for b in call.targets)
 
     places, new = (call.stash(x) if reads_target(x.view) else x for x in (places, new))
-    if totals and reads_target(totals.operator):  # it must see the old items, whichever goes first
+    if acc and reads_target(acc.operator):  # it must see the old items, whichever goes first
         copy = call.stash(old)
-        write_at(call, copy, places, new, totals, copy.view)
-        call.transform(copy.view, slots.view, call.length(slots))
+        scatter_into(call, copy, places, new, acc, copy.view)
+        call.transform(copy.view, destination.view, call.length(destination))
     else:
-        write_at(call, slots, places, new, totals, old.view)
+        scatter_into(call, destination, places, new, acc, old.view)
     return call.finish(target)
 
 
-def _takes(target: Any, values: Any) -> bool:
+def _needs_no_cast(target: object, values: object) -> bool:
     """Whether the values can go to the target as they are. A view converts them itself."""
     if isinstance(target, Lazy | tuple):
         return True
     return getattr(target, "dtype", None) is getattr(values, "dtype", False)
 
 
-def _stored(call: Call, new: Operand, item: ItemType) -> View:
+def _cast_values(call: Call, new: Operand, item: ItemType) -> View:
     if new.item == item:
         return new.view
     convert = exact_cast(call, new.item, item, DOES_NOT_FIT % "target", rounding=True)
@@ -103,13 +102,13 @@ def _stored(call: Call, new: Operand, item: ItemType) -> View:
     return view
 
 
-def _is_scalar(values: Any) -> bool:
+def _is_scalar(values: object) -> bool:
     if isinstance(values, tuple):
         return all(map(_is_scalar, values))
     return isinstance(values[()] if type(values) is np.ndarray else values, SCALARS)
 
 
-def _uniform(call: Call, values: Any, stored: ItemType, item: ItemType) -> View:
+def _broadcast_scalar(call: Call, values: object, stored: ItemType, item: ItemType) -> View:
     for value, leaf in zip(per_leaf(values, stored, "values"), leaves_of(stored), strict=True):
         is_weak = type(value) is int or is_pandas_nat(value)
         if not is_weak and not accepts(leaf, constant(value, "values").item, "same_kind"):
@@ -117,13 +116,13 @@ def _uniform(call: Call, values: Any, stored: ItemType, item: ItemType) -> View:
     return uniform(call, values, item, "values")
 
 
-def _updater(call: Call, item: ItemType, op: Any) -> Accumulator:
-    totals = serial_accumulator(call, item, op, None, _dtypes(item))
-    if totals.carried is not item and not accepts(item, totals.carried, "same_kind"):
-        raise TypeError(f"`target` has dtype {item}, but `op` returns {totals.carried}")
-    return totals
+def _accumulator(call: Call, item: ItemType, op: object) -> Accumulator:
+    acc = serial_accumulator(call, item, op, None, _dtypes(item))
+    if acc.carried is not item and not accepts(item, acc.carried, "same_kind"):
+        raise TypeError(f"`target` has dtype {item}, but `op` returns {acc.carried}")
+    return acc
 
 
-def _dtypes(item: ItemType) -> Any:
+def _dtypes(item: ItemType) -> object:
     """The `dtype=` that keeps every field as it is."""
     return tuple(map(_dtypes, item.parts)) if isinstance(item, RecordType) else item

@@ -1,5 +1,7 @@
 """Searches in sorted sequences."""
 
+from __future__ import annotations
+
 import datetime
 from collections.abc import Set
 from contextlib import suppress
@@ -10,43 +12,38 @@ import numpy as np
 
 from upsweep.call.call import Call
 from upsweep.call.checks import SCALARS, as_flag, index_dtype, scalar_of
-from upsweep.call.operand import (
-    Operand,
-    broadcast,
-    converting,
-    everywhere,
-    if_below,
-    quotient,
-)
+from upsweep.call.operand import Operand, broadcast, converting, everywhere, if_below, quotient
 from upsweep.call.plain import plain
 from upsweep.call.results import output, zeros
-from upsweep.compose.comparison import comparable, comparison, for_functions, joined
+from upsweep.compose.comparison import comparable, comparison, promoted, promoted_for_functions
 from upsweep.compose.conditions import equality
 from upsweep.compose.order import Keys, directions, keys_of, narrow_unsigned, precedes
 from upsweep.expr import lambdas
 from upsweep.expr.items import ItemType, RecordType, fields_of, leaves_of
 from upsweep.expr.lambdas import flat, fused
+from upsweep.expr.values import Traced
 from upsweep.ir import access
 from upsweep.ir.access import POSITIONS, View
 from upsweep.ir.code import Function
 from upsweep.ir.dtypes import BOOL, INT64
 from upsweep.ir.forms import Form
 from upsweep.memory.streams import StreamLike
+from upsweep.typing import ArrayT, Comparison, Descending, DTypeLike, Key, Out, SequenceLike
 
 
 def searchsorted(
-    haystack: Any,
-    needles: Any,
+    haystack: ArrayT,
+    needles: SequenceLike,
     *,
     side: str = "left",
-    key: Any = None,
-    less: Any = None,
-    descending: Any = False,
-    dtype: Any = np.int64,
-    out: Any = None,
-    like: Any = None,
+    key: Key | None = None,
+    less: Comparison | None = None,
+    descending: Descending = False,
+    dtype: DTypeLike = np.int64,
+    out: Out = None,
+    like: SequenceLike | None = None,
     stream: StreamLike | None = None,
-) -> Any:
+) -> ArrayT:
     """Where each needle would go in a sorted haystack: before equal items, or "right" of them.
 
     `key` applies to the needles too. An N-d haystack is searched row by row, along its last axis.
@@ -70,20 +67,20 @@ def searchsorted(
     sought, ranges = _row_by_row(call, items, sought)
     names = "haystack", "needles"
     if key is not None or less is not None:
-        items, sought = for_functions(call, items, sought)
+        items, sought = promoted_for_functions(call, items, sought)
     keys = keys_of(call, items, "haystack", key, less)
     sought_keys = keys_of(call, sought, "needles", key, less)
     if less is None:
-        falling = directions(descending, keys)
+        reverse = directions(descending, keys)
         keys, sought_keys, origins = comparable(keys, sought_keys, names)
-        order = leaves_of(keys.item), tuple(falling[i] for i in origins)
-        hay, wanted = Keys(keys.view, *order).words(), Keys(sought_keys.view, *order).words()
-        before = lambdas.operator(precedes, hay.form.fields)
+        order = leaves_of(keys.item), tuple(reverse[i] for i in origins)
+        table, wanted = Keys(keys.view, *order).words(), Keys(sought_keys.view, *order).words()
+        before = lambdas.operator(precedes, table.form.fields)
     else:
-        keys, sought_keys = joined(call, keys, sought_keys, names)
-        hay, wanted = keys.view, sought_keys.view
+        keys, sought_keys = promoted(call, keys, sought_keys, names)
+        table, wanted = keys.view, sought_keys.view
         before = comparison(call, keys, less, descending)
-    before = _sided(before, hay.form, side)
+    before = _goes_after(before, table.form, side)
 
     index = index_dtype(dtype, items.shape[-1] + 1)
     target, result = output(call, out, index, sought.shape, sought.live)
@@ -92,19 +89,19 @@ def searchsorted(
         call.transform(zeros(index), target.view, length)
     elif length.capacity:
         writer = converting(target.view, INT64, index)
-        call.backend.search(hay, call.length(items), wanted, ranges, before, writer, length)
+        call.backend.search(table, call.length(items), wanted, ranges, before, writer, length)
     return call.finish(result)
 
 
 def isin(
-    x: Any,
-    others: Any,
+    x: ArrayT,
+    others: SequenceLike,
     *,
     equal_nan: bool = False,
-    out: Any = None,
-    like: Any = None,
+    out: Out = None,
+    like: SequenceLike | None = None,
     stream: StreamLike | None = None,
-) -> Any:
+) -> ArrayT:
     """Whether each item is among `others`, which may be in any order and of any shape, or a set.
 
     >>> up.isin(np.array([[1, 2], [3, 4]]), np.array([4, 9, 1]))
@@ -112,7 +109,7 @@ def isin(
            [False,  True]])
     """
     if isinstance(others, Set):
-        others = _listed(others)
+        others = _as_lists(others)
     call = Call("isin", x, others, out=out, like=like, stream=stream)
     equal_nan = as_flag(equal_nan, "equal_nan")
     items = call.read(x, "x")
@@ -128,25 +125,28 @@ def isin(
     wanted, words = _words(items), _words(members)
     fields = words.form.fields
     before = lambdas.operator(precedes, fields)
-    hay = call.temporary(RecordType(fields, None), (members.size,)).view
+    table = call.temporary(RecordType(fields, None), (members.size,)).view
     if len(fields) == 1:
-        call.backend.sort(words, None, False, hay, None, extent)
+        call.backend.sort(words, None, False, table, None, extent)
     else:
-        call.backend.merge_sort(words, before, hay, extent)
+        call.backend.merge_sort(words, before, table, extent)
     places = call.temporary(narrow_unsigned(members.size), (items.size,)).view
     writer = converting(places, INT64, places.form.fields[0])
-    call.backend.search(hay, extent, wanted, None, before, writer, length)
+    call.backend.search(table, extent, wanted, None, before, writer, length)
 
     count = everywhere(extent.live) if extent.live else members.size
     within = fused(if_below, places, count)
-    found = fused(_is_found, within, access.gathered(hay, within), wanted)
+    found = fused(_is_found, within, access.gathered(table, within), wanted)
     if not equal_nan:
-        found = fused(_unless_nan, found, items.view, equality(items.item, items.item))
+        equal = equality(items.item, items.item)
+        found = fused(lambda found, x, equal: found & equal(x, x), found, items.view, equal)
     call.transform(found, target.view, length)
     return call.finish(result)
 
 
-def _plain_search(haystack: Any, needles: Any, side: str, out: Any, like: Any, stream: Any) -> Any:
+def _plain_search(
+    haystack: object, needles: object, side: str, out: object, like: object, stream: object
+) -> Any:
     """None unless both are plain arrays of one library, device and type."""
     items = type(haystack) is type(needles) and plain(haystack, -1, out, like, stream, "haystack")
     sought = items and plain(needles, -1, out, like, stream, "needles")
@@ -155,25 +155,27 @@ def _plain_search(haystack: Any, needles: Any, side: str, out: Any, like: Any, s
     if (items.buffer.dtype, items.buffer.device) != (sought.buffer.dtype, sought.buffer.device):
         return None
     forms, before = _plain_order(items.view.form, sought.view.form, side)
-    hay, wanted = View(forms[0], items.view.slots), View(forms[1], sought.view.slots)
+    table, wanted = View(forms[0], items.view.slots), View(forms[1], sought.view.slots)
     writer, result = items.new(INT64, sought.buffer.shape)
-    items.backend.search(hay, items.length, wanted, None, before, writer, sought.length)
+    items.backend.search(table, items.length, wanted, None, before, writer, sought.length)
     return result
 
 
 @cache
 def _plain_order(haystack: Form, needles: Form, side: str) -> tuple[list[Form], Function]:
     forms = [Keys(View(form), form.fields, (False,)).words().form for form in (haystack, needles)]
-    return forms, _sided(lambdas.operator(precedes, forms[0].fields), forms[0], side)
+    return forms, _goes_after(lambdas.operator(precedes, forms[0].fields), forms[0], side)
 
 
-def _sided(less: Function, keys: Form, side: str) -> Function:
+def _goes_after(less: Function, keys: Form, side: str) -> Function:
     """Whether a needle goes after an item."""
-    return less if side == "left" else lambdas.operator(_not_after, keys.fields, less)
+    if side == "left":
+        return less
+    return lambdas.operator(lambda item, needle, less: ~less(needle, item), keys.fields, less)
 
 
-def _read_like(call: Call, value: Any, name: str, item: ItemType) -> Operand:
-    """A Python int or a time takes the items' type if it fits, and a tuple of scalars is one record."""
+def _read_like(call: Call, value: object, name: str, item: ItemType) -> Operand:
+    """A Python int or a time takes the items' type if it fits. A tuple of scalars is one record."""
     if isinstance(value, tuple) and value and isinstance(item, RecordType):
         if len(value) == len(item.parts):
             value = tuple(map(_fitted, value, item.parts))
@@ -181,7 +183,7 @@ def _read_like(call: Call, value: Any, name: str, item: ItemType) -> Operand:
     return call.read(_fitted(value, item), name)
 
 
-def _fitted(value: Any, item: ItemType) -> Any:
+def _fitted(value: object, item: ItemType) -> object:
     if isinstance(item, RecordType) or not isinstance(value, SCALARS):
         return value
     is_time = isinstance(value, (datetime.date, datetime.timedelta, np.datetime64, np.timedelta64))
@@ -191,10 +193,11 @@ def _fitted(value: Any, item: ItemType) -> Any:
     return value
 
 
-def _listed(members: Set[Any]) -> Any:
+def _as_lists(members: Set[object]) -> SequenceLike:
     """A set of tuples becomes a record of lists."""
-    if members and all(isinstance(member, tuple) for member in members):
-        return tuple(map(list, zip(*members, strict=True)))
+    records = [member for member in members if isinstance(member, tuple)]
+    if records and len(records) == len(members):
+        return tuple(map(list, zip(*records, strict=True)))
     return list(members)
 
 
@@ -207,11 +210,11 @@ def _row_by_row(call: Call, haystack: Operand, needles: Operand) -> tuple[Operan
     needles = broadcast(needles, (*rows, *needles.shape[-1:]), "needles")
     needles.live = call.shortest(needles, haystack)
     each = needles.shape[-1] if len(needles.shape) > len(rows) else 1
-    return needles, fused(_row, POSITIONS, each, width)
+    return needles, fused(lambda i, each, n: (quotient(i, each) * n, n), POSITIONS, each, width)
 
 
 def _words(x: Operand) -> View:
-    """Words that are the same just for equal items. A complex number is a pair of floats."""
+    """Words that are equal exactly when the items are. A complex number is a pair of floats."""
     leaves = tuple(
         scalar
         for leaf in leaves_of(x.item)
@@ -220,20 +223,8 @@ def _words(x: Operand) -> View:
     return Keys(x.view, leaves, (False,) * len(leaves)).words()
 
 
-def _row(position: Any, each: Any, width: Any) -> Any:
-    return quotient(position, each) * width, width
-
-
-def _not_after(item: Any, needle: Any, less: Any) -> Any:
-    return ~less(needle, item)
-
-
-def _is_found(place: Any, there: Any, wanted: Any) -> Any:
+def _is_found(place: Traced, there: object, wanted: object) -> object:
     found = place >= 0
     for ours, theirs in zip(flat(there), flat(wanted), strict=True):
         found = found & (ours == theirs)
     return found
-
-
-def _unless_nan(found: Any, item: Any, same: Any) -> Any:
-    return found & same(item, item)

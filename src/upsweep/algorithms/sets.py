@@ -4,26 +4,37 @@ Among equal items, the k-th of `a` is matched with the k-th of `b`, if there is 
 is a merge that keeps an item according to its side and whether it has a match.
 """
 
-from typing import Any, NamedTuple
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias, Unpack, overload
 
 import numpy as np
 
-from upsweep.algorithms.results import (
-    KeysValues,
-)
+from upsweep.algorithms.results import KeysValues
+from upsweep.call.bounded import Bounded
 from upsweep.call.call import Call
 from upsweep.call.operand import Operand, previous
 from upsweep.call.results import parts_of
 from upsweep.compose.dynamic_output import DynamicOutput
-from upsweep.compose.merge import Sides, from_origins, joinable, read_two, read_values
+from upsweep.compose.merge import MergeInputs, from_origins, promoted_rows, read_pair, read_values
 from upsweep.compose.order import narrow_unsigned
 from upsweep.expr.lambdas import fused
 from upsweep.expr.operators import maximum
-from upsweep.expr.values import cast
+from upsweep.expr.values import Traced, cast
 from upsweep.ir import access
 from upsweep.ir.access import POSITIONS, View
 from upsweep.ir.dtypes import BOOL, INT64, DType
 from upsweep.memory.streams import StreamLike
+from upsweep.typing import ArrayT, Comparison, Descending, Key, Options, Out, SequenceLike
+
+_Values: TypeAlias = "tuple[SequenceLike, SequenceLike | None]"
+
+
+class _Options(Options, total=False):
+    key: Key | None
+    less: Comparison | None
+    descending: Descending
 
 
 class _Rule(NamedTuple):
@@ -35,20 +46,45 @@ class _Rule(NamedTuple):
     unmatched_b: bool
 
 
+@overload
 def set_union(
-    a: Any,
-    b: Any,
+    a: tuple[SequenceLike, ...],
+    b: SequenceLike,
     *,
-    values: Any = None,
-    key: Any = None,
-    less: Any = None,
-    descending: Any = False,
     size: int | None = None,
-    fill_value: Any = 0,
-    out: Any = None,
-    like: Any = None,
+    **options: Unpack[_Options],
+) -> Any: ...
+@overload
+def set_union(
+    a: SequenceLike, b: SequenceLike, *, size: int, **options: Unpack[_Options]
+) -> Bounded: ...
+@overload
+def set_union(
+    a: ArrayT, b: SequenceLike, *, size: None = None, **options: Unpack[_Options]
+) -> ArrayT: ...
+@overload
+def set_union(
+    a: SequenceLike,
+    b: SequenceLike,
+    *,
+    values: _Values,
+    size: int | None = None,
+    **options: Unpack[_Options],
+) -> KeysValues[Any]: ...
+def set_union(
+    a: SequenceLike,
+    b: SequenceLike,
+    *,
+    values: _Values | None = None,
+    key: Key | None = None,
+    less: Comparison | None = None,
+    descending: Descending = False,
+    size: int | None = None,
+    fill_value: SequenceLike = 0,
+    out: Out = None,
+    like: SequenceLike | None = None,
     stream: StreamLike | None = None,
-) -> Any:
+) -> object:
     """The items of `a`, and those of `b` that have no match in `a`, in order. Both are sorted.
 
     With `values=(a_values, b_values)`, the result is `keys, values`.
@@ -57,25 +93,48 @@ def set_union(
     array([1, 2, 2, 3, 5])
     """
     rule = _Rule("set_union", matched_a=True, unmatched_a=True, unmatched_b=True)
-    return _combine(
-        rule, (a, b), values, (key, less, descending), size, fill_value, out, like, stream
-    )
+    return _combine(rule, a, b, values, key, less, descending, size, fill_value, out, like, stream)
 
 
+@overload
 def set_intersection(
-    a: Any,
-    b: Any,
+    a: tuple[SequenceLike, ...],
+    b: SequenceLike,
     *,
-    values: Any = None,
-    key: Any = None,
-    less: Any = None,
-    descending: Any = False,
     size: int | None = None,
-    fill_value: Any = 0,
-    out: Any = None,
-    like: Any = None,
+    **options: Unpack[_Options],
+) -> Any: ...
+@overload
+def set_intersection(
+    a: SequenceLike, b: SequenceLike, *, size: int, **options: Unpack[_Options]
+) -> Bounded: ...
+@overload
+def set_intersection(
+    a: ArrayT, b: SequenceLike, *, size: None = None, **options: Unpack[_Options]
+) -> ArrayT: ...
+@overload
+def set_intersection(
+    a: SequenceLike,
+    b: SequenceLike,
+    *,
+    values: _Values,
+    size: int | None = None,
+    **options: Unpack[_Options],
+) -> KeysValues[Any]: ...
+def set_intersection(
+    a: SequenceLike,
+    b: SequenceLike,
+    *,
+    values: _Values | None = None,
+    key: Key | None = None,
+    less: Comparison | None = None,
+    descending: Descending = False,
+    size: int | None = None,
+    fill_value: SequenceLike = 0,
+    out: Out = None,
+    like: SequenceLike | None = None,
     stream: StreamLike | None = None,
-) -> Any:
+) -> object:
     """The items of `a` that have a match in `b`. Both are sorted.
 
     With `values=(a_values, None)`, the result is `keys, values`.
@@ -84,25 +143,48 @@ def set_intersection(
     array([2, 5])
     """
     rule = _Rule("set_intersection", matched_a=True, unmatched_a=False, unmatched_b=False)
-    return _combine(
-        rule, (a, b), values, (key, less, descending), size, fill_value, out, like, stream
-    )
+    return _combine(rule, a, b, values, key, less, descending, size, fill_value, out, like, stream)
 
 
+@overload
 def set_difference(
-    a: Any,
-    b: Any,
+    a: tuple[SequenceLike, ...],
+    b: SequenceLike,
     *,
-    values: Any = None,
-    key: Any = None,
-    less: Any = None,
-    descending: Any = False,
     size: int | None = None,
-    fill_value: Any = 0,
-    out: Any = None,
-    like: Any = None,
+    **options: Unpack[_Options],
+) -> Any: ...
+@overload
+def set_difference(
+    a: SequenceLike, b: SequenceLike, *, size: int, **options: Unpack[_Options]
+) -> Bounded: ...
+@overload
+def set_difference(
+    a: ArrayT, b: SequenceLike, *, size: None = None, **options: Unpack[_Options]
+) -> ArrayT: ...
+@overload
+def set_difference(
+    a: SequenceLike,
+    b: SequenceLike,
+    *,
+    values: _Values,
+    size: int | None = None,
+    **options: Unpack[_Options],
+) -> KeysValues[Any]: ...
+def set_difference(
+    a: SequenceLike,
+    b: SequenceLike,
+    *,
+    values: _Values | None = None,
+    key: Key | None = None,
+    less: Comparison | None = None,
+    descending: Descending = False,
+    size: int | None = None,
+    fill_value: SequenceLike = 0,
+    out: Out = None,
+    like: SequenceLike | None = None,
     stream: StreamLike | None = None,
-) -> Any:
+) -> object:
     """The items of `a` that have no match in `b`. Both are sorted.
 
     With `values=(a_values, None)`, the result is `keys, values`.
@@ -111,25 +193,48 @@ def set_difference(
     array([1, 2])
     """
     rule = _Rule("set_difference", matched_a=False, unmatched_a=True, unmatched_b=False)
-    return _combine(
-        rule, (a, b), values, (key, less, descending), size, fill_value, out, like, stream
-    )
+    return _combine(rule, a, b, values, key, less, descending, size, fill_value, out, like, stream)
 
 
+@overload
 def set_symmetric_difference(
-    a: Any,
-    b: Any,
+    a: tuple[SequenceLike, ...],
+    b: SequenceLike,
     *,
-    values: Any = None,
-    key: Any = None,
-    less: Any = None,
-    descending: Any = False,
     size: int | None = None,
-    fill_value: Any = 0,
-    out: Any = None,
-    like: Any = None,
+    **options: Unpack[_Options],
+) -> Any: ...
+@overload
+def set_symmetric_difference(
+    a: SequenceLike, b: SequenceLike, *, size: int, **options: Unpack[_Options]
+) -> Bounded: ...
+@overload
+def set_symmetric_difference(
+    a: ArrayT, b: SequenceLike, *, size: None = None, **options: Unpack[_Options]
+) -> ArrayT: ...
+@overload
+def set_symmetric_difference(
+    a: SequenceLike,
+    b: SequenceLike,
+    *,
+    values: _Values,
+    size: int | None = None,
+    **options: Unpack[_Options],
+) -> KeysValues[Any]: ...
+def set_symmetric_difference(
+    a: SequenceLike,
+    b: SequenceLike,
+    *,
+    values: _Values | None = None,
+    key: Key | None = None,
+    less: Comparison | None = None,
+    descending: Descending = False,
+    size: int | None = None,
+    fill_value: SequenceLike = 0,
+    out: Out = None,
+    like: SequenceLike | None = None,
     stream: StreamLike | None = None,
-) -> Any:
+) -> object:
     """The items of either sorted sequence that have no match in the other, in order.
 
     With `values=(a_values, b_values)`, the result is `keys, values`.
@@ -138,51 +243,52 @@ def set_symmetric_difference(
     array([1, 2, 3])
     """
     rule = _Rule("set_symmetric_difference", matched_a=False, unmatched_a=True, unmatched_b=True)
-    return _combine(
-        rule, (a, b), values, (key, less, descending), size, fill_value, out, like, stream
-    )
+    return _combine(rule, a, b, values, key, less, descending, size, fill_value, out, like, stream)
 
 
 def _combine(
     rule: _Rule,
-    pair: tuple[Any, Any],
-    values: Any,
-    order: tuple[Any, Any, Any],
-    size: Any,
-    fill_value: Any,
-    out: Any,
-    like: Any,
-    stream: Any,
-) -> Any:
-    call = Call(rule.name, *pair, values, out=out, like=like, stream=stream)
-    a, b = read_two(call, pair, ("a", "b"))
+    first: object,
+    second: object,
+    values: object,
+    key: object,
+    less: object,
+    descending: object,
+    size: object,
+    fill_value: object,
+    out: object,
+    like: object,
+    stream: StreamLike | None,
+) -> object:
+    call = Call(rule.name, first, second, values, out=out, like=like, stream=stream)
+    a, b = read_pair(call, (first, second), ("a", "b"))
     payload = None if values is None else _read_payload(call, rule, values, a, b)
     outs = parts_of(out, KeysValues._fields) if payload else (out,)
-    sides = Sides(call, (a, b), ("a", "b"), *order)
-    origins = sides.new_origins()
-    sides.merge_payload(origins, sides.origins)
+    inputs = MergeInputs(call, (a, b), ("a", "b"), key, less, descending)
+    origins = inputs.new_origins()
+    inputs.merge_payload(origins, inputs.origins)
     call.raise_host_errors()
 
-    merged = Operand(_flags(sides, origins, rule), BOOL, (sides.capacity,), sides.live)
-    if sides.live and size is None and out is None and not rule.unmatched_b:
+    merged = Operand(_keep_flags(inputs, origins, rule), BOOL, (inputs.capacity,), inputs.live)
+    if inputs.live and size is None and out is None and not rule.unmatched_b:
         size = a.size if rule.unmatched_a else min(a.size, b.size)
-    kept = DynamicOutput(call, merged, size, out, fill_value)
-    chosen = sides.new_origins()
-    kept.compact(access.zipped(merged.view, origins), chosen, call.length(merged))
+    results = DynamicOutput(call, merged, size, out, fill_value)
+    chosen = inputs.new_origins()
+    results.compact(access.zipped(merged.view, origins), chosen, call.length(merged))
 
     sources = [(a, b if rule.unmatched_b else None), *([payload] if payload else [])]
     parts = [
-        kept.part(outs[i], first.item, first.shape[1:], index=i if payload else None).target
-        for i, (first, _) in enumerate(sources)
+        results.part(outs[i], x.item, x.shape[1:], index=i if payload else None).target
+        for i, (x, _) in enumerate(sources)
     ]
     for source, target in zip(sources, parts, strict=True):
         call.transform(from_origins(chosen, *source), target.view, call.length(target))
-    results = kept.finish()
-    return KeysValues(*results) if payload else results[0]
+    arrays = results.finish()
+    return KeysValues(*arrays) if payload else arrays[0]
 
 
 def _read_payload(
-    call: Call, rule: _Rule, values: Any, a: Operand, b: Operand
+    call: Call, rule: _Rule, values: object, a: Operand, b: Operand
 ) -> tuple[Operand, Operand | None]:
     if not isinstance(values, tuple) or len(values) != 2:
         raise TypeError("`values` must be a tuple (a_values, b_values)")
@@ -195,61 +301,72 @@ def _read_payload(
     second = read_values(call, values[1], "values[1]", b, "b")
     if not rule.unmatched_b:
         return first, None
-    return joinable(call, first, second, ("values[0]", "values[1]"))
+    return promoted_rows(call, first, second, ("values[0]", "values[1]"))
 
 
-def _flags(sides: Sides, origins: View, rule: _Rule) -> View:
+def _keep_flags(inputs: MergeInputs, origins: View, rule: _Rule) -> View:
     """Whether each merged item is kept.
 
     An item's position in the merge says where its equals lie in the other side, and its rank
     among its own equals says which of them to look at.
     """
-    a, b = sides.keys
+    a, b = inputs.keys
     in_a = fused(cast, origins, INT64)
     if rule.matched_a and rule.unmatched_a:
         keep = fused(np.greater_equal, in_a, 0)
     else:
-        starts = access.gathered(_run_starts(sides, a), in_a)
+        starts = access.gathered(_run_starts(inputs, a), in_a)
         partners = fused(_partner_in_b, in_a, starts, POSITIONS, b.rows)
         pair = access.gathered(a.view, in_a), access.gathered(b.view, partners)
-        keep = fused(_is_kept, in_a, partners, *pair, sides.less, rule.matched_a)
+        keep = fused(_is_kept, in_a, partners, *pair, inputs.less, rule.matched_a)
     if not rule.unmatched_b:
         return keep
     in_b = fused(np.invert, in_a)
-    starts = access.gathered(_run_starts(sides, b), in_b)
+    starts = access.gathered(_run_starts(inputs, b), in_b)
     partners = fused(_partner_in_a, in_b, starts, POSITIONS, a.rows)
     pair = access.gathered(a.view, partners), access.gathered(b.view, in_b)
-    return fused(np.logical_or, keep, fused(_is_kept, in_b, partners, *pair, sides.less, False))
+    return fused(np.logical_or, keep, fused(_is_kept, in_b, partners, *pair, inputs.less, False))
 
 
-def _run_starts(sides: Sides, keys: Operand) -> View:
+def _run_starts(inputs: MergeInputs, keys: Operand) -> View:
     """For each key, the position of the first that equals it."""
-    call, dtype = sides.call, narrow_unsigned(keys.size)
+    call, dtype = inputs.call, narrow_unsigned(keys.size)
     starts = call.temporary(dtype, keys.shape).view
     if keys.size:
-        heads = fused(_if_head, previous(keys.view), keys.view, POSITIONS, sides.less, dtype)
+        heads = fused(
+            _position_if_head, previous(keys.view), keys.view, POSITIONS, inputs.less, dtype
+        )
         call.backend.scan(heads, maximum.function(dtype), None, False, starts, call.length(keys))
     return starts
 
 
-def _if_head(before: Any, key: Any, position: Any, less: Any, dtype: DType) -> Any:
+def _position_if_head(
+    before: object, key: object, position: Traced, less: Callable[..., Traced], dtype: DType
+) -> object:
     return cast(position, dtype) if position > 0 and less(before, key) else dtype.type(0)
 
 
-def _partner_in_b(own: Any, start: Any, position: Any, length: Any) -> Any:
+def _partner_in_b(own: Traced, start: Traced, position: Traced, length: Traced) -> object:
     """The equals in `b` start at `position - own`."""
-    return _if_real(own, position - cast(start, INT64), length)
+    return _if_valid(own, position - cast(start, INT64), length)
 
 
-def _partner_in_a(own: Any, start: Any, position: Any, length: Any) -> Any:
+def _partner_in_a(own: Traced, start: Traced, position: Traced, length: Traced) -> object:
     """The equals in `a` end at `position - own`. Only their number matters, so count back."""
-    return _if_real(own, position - own - 1 - (own - cast(start, INT64)), length)
+    return _if_valid(own, position - own - 1 - (own - cast(start, INT64)), length)
 
 
-def _if_real(own: Any, partner: Any, length: Any) -> Any:
+def _if_valid(own: Traced, partner: Traced, length: Traced) -> object:
     return np.where((own >= 0) & (partner < length), partner, -1)
 
 
-def _is_kept(own: Any, partner: Any, in_a: Any, in_b: Any, less: Any, if_matched: bool) -> Any:
+def _is_kept(
+    own: Traced,
+    partner: Traced,
+    in_a: object,
+    in_b: object,
+    less: Callable[..., Traced],
+    if_matched: bool,
+) -> object:
     matched = ~less(in_a, in_b) if partner >= 0 else np.False_
     return (own >= 0) & (matched if if_matched else ~matched)

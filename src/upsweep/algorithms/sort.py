@@ -1,47 +1,39 @@
 """Stable sorts."""
 
-from typing import Any
+from __future__ import annotations
 
 import numpy as np
 
-from upsweep.algorithms.results import (
-    KeysValues,
-)
+from upsweep.algorithms.results import KeysValues
 from upsweep.call.call import Call
 from upsweep.call.checks import index_dtype
-from upsweep.call.operand import (
-    Operand,
-    Shape,
-    converted,
-    rearranged,
-    row_shape_of,
-    rows_at,
-)
+from upsweep.call.operand import Operand, Shape, converted, rearranged, row_shape_of, rows_at
 from upsweep.call.plain import plain
 from upsweep.call.results import output, parts_of
 from upsweep.compose.axes import checked_axis
 from upsweep.compose.comparison import ordering
 from upsweep.compose.order import keys_of
-from upsweep.compose.segmented_sort import sort_segmented, vetted
+from upsweep.compose.segmented_sort import safe_indices, sort_segmented
 from upsweep.compose.segments import segmentation_of
 from upsweep.ir import access
 from upsweep.ir.access import POSITIONS
 from upsweep.ir.dtypes import INT64
 from upsweep.memory.streams import StreamLike
+from upsweep.typing import ArrayT, Comparison, Descending, DTypeLike, Key, Out, SequenceLike
 
 
 def sort(
-    x: Any,
+    x: ArrayT,
     *,
-    key: Any = None,
-    less: Any = None,
-    descending: Any = False,
+    key: Key | None = None,
+    less: Comparison | None = None,
+    descending: Descending = False,
     axis: int = -1,
-    offsets: Any = None,
-    out: Any = None,
-    like: Any = None,
+    offsets: SequenceLike | None = None,
+    out: Out = None,
+    like: SequenceLike | None = None,
     stream: StreamLike | None = None,
-) -> Any:
+) -> ArrayT:
     """The items in order, along an axis or within segments. NaNs are the greatest.
 
     >>> up.sort(np.array([3.0, np.nan, -1.0]))
@@ -55,8 +47,8 @@ def sort(
     >>> up.sort(np.array([3, 1, 5, 4, 2]), offsets=np.array([0, 2, 5]))
     array([1, 3, 2, 4, 5])
     """
-    usual = key is None and less is None and offsets is None and type(descending) is bool
-    if usual and (short := plain(x, axis, out, like, stream)):
+    usual = key is None and less is None and offsets is None
+    if usual and type(descending) is bool and (short := plain(x, axis, out, like, stream)):
         writer, result = short.new(short.buffer.dtype, short.buffer.shape)
         short.backend.sort(short.view, None, descending, writer, None, short.length)
         return result
@@ -66,35 +58,34 @@ def sort(
     keys = keys_of(call, items, "x", key, less)
     order = ordering(call, keys, less, descending)
     target, result = output(call, out, items.item, items.shape, items.live)
+    writer = segmentation.of(target)
     if keys is items:
-        sort_segmented(segmentation, keys, order, segmentation.of(target), None, None)
+        sort_segmented(segmentation, keys, order, writer, None, None)
     else:
-        sort_segmented(
-            segmentation, keys, order, None, segmentation.of(items), segmentation.of(target)
-        )
+        sort_segmented(segmentation, keys, order, None, segmentation.of(items), writer)
     return call.finish(result)
 
 
 def argsort(
-    x: Any,
+    x: ArrayT,
     *,
-    key: Any = None,
-    less: Any = None,
-    descending: Any = False,
+    key: Key | None = None,
+    less: Comparison | None = None,
+    descending: Descending = False,
     axis: int = -1,
-    offsets: Any = None,
-    dtype: Any = np.int64,
-    out: Any = None,
-    like: Any = None,
+    offsets: SequenceLike | None = None,
+    dtype: DTypeLike = np.int64,
+    out: Out = None,
+    like: SequenceLike | None = None,
     stream: StreamLike | None = None,
-) -> Any:
+) -> ArrayT:
     """The indices that sort the items along an axis. Equal items keep their order.
 
     >>> up.argsort(np.array([5, 7, 5, 7, 6]), descending=True)
     array([1, 3, 4, 0, 2])
     """
-    usual = key is None and less is None and type(descending) is bool and offsets is None
-    if usual and dtype is np.int64 and (short := plain(x, axis, out, like, stream)):
+    usual = key is None and less is None and offsets is None and dtype is np.int64
+    if usual and type(descending) is bool and (short := plain(x, axis, out, like, stream)):
         writer, result = short.new(INT64, short.buffer.shape)
         short.backend.sort(short.view, POSITIONS, descending, None, writer, short.length)
         return result
@@ -105,33 +96,27 @@ def argsort(
     order = ordering(call, keys, less, descending)
     index = index_dtype(dtype, segmentation.capacity)
     target, result = output(call, out, index, items.shape, items.live)
-    sort_segmented(
-        segmentation,
-        keys,
-        order,
-        None,
-        converted(segmentation.ranks, INT64, index),
-        segmentation.of(target),
-    )
+    ranks = converted(segmentation.ranks, INT64, index)
+    sort_segmented(segmentation, keys, order, None, ranks, segmentation.of(target))
     return call.finish(result)
 
 
 def sort_by_key(
-    keys: Any,
-    values: Any,
+    keys: ArrayT,
+    values: SequenceLike,
     *,
-    key: Any = None,
-    less: Any = None,
-    descending: Any = False,
+    key: Key | None = None,
+    less: Comparison | None = None,
+    descending: Descending = False,
     axis: int = -1,
-    offsets: Any = None,
-    out: Any = None,
-    like: Any = None,
+    offsets: SequenceLike | None = None,
+    out: Out = None,
+    like: SequenceLike | None = None,
     stream: StreamLike | None = None,
-) -> KeysValues:
+) -> KeysValues[ArrayT]:
     """Sort the keys and move the values with them.
 
-    With 1-d keys, the values may be rows. With N-d keys, 1-d values serve every lane.
+    With 1-d keys, the values may be rows. With N-d keys, 1-d values are broadcast along `axis`.
 
     >>> up.sort_by_key(np.array([30, 10, 20]), up.views.counting(3))
     KeysValues(keys=array([10, 20, 30]), values=array([1, 2, 0]))
@@ -139,7 +124,7 @@ def sort_by_key(
     call = Call("sort_by_key", keys, values, offsets, out=out, like=like, stream=stream)
     items, payload = call.read(keys, "keys"), call.read(values, "values")
     if len(items.shape) > 1 and len(payload.shape) == 1:
-        payload = _in_every_lane(payload, items.shape, checked_axis(axis, len(items.shape)))
+        payload = _along_axis(payload, items.shape, checked_axis(axis, len(items.shape)))
     row_shape = row_shape_of(payload, "values", items, "keys")
     items.live = payload.live = live = call.shortest(items, payload)
     segmentation = segmentation_of(call, items, axis, offsets, "keys")
@@ -158,16 +143,15 @@ def sort_by_key(
         sort_segmented(segmentation, by, order, segmentation.of(key_target), moved, destination)
     else:
         destination = access.zipped(segmentation.of(key_target), destination)
-        sort_segmented(
-            segmentation, by, order, None, access.zipped(segmentation.of(items), moved), destination
-        )
+        moved = access.zipped(segmentation.of(items), moved)
+        sort_segmented(segmentation, by, order, None, moved, destination)
     if row_shape:
-        rows = rows_at(payload, vetted(call, permutation, items.size), row_shape)
+        rows = rows_at(payload, safe_indices(call, permutation, items.size), row_shape)
         call.transform(rows, target.view, call.length(payload))
     return call.finish(KeysValues(key_result, result))
 
 
-def _in_every_lane(values: Operand, shape: Shape, axis: int) -> Operand:
+def _along_axis(values: Operand, shape: Shape, axis: int) -> Operand:
     if values.shape != (shape[axis],) or values.live:
         return values
     return rearranged(values, shape, [(0, int(i == axis)) for i in range(len(shape))])

@@ -1,17 +1,17 @@
 """The first few items of a sort, or one of them, without the sort.
 
-Items become words that are greater the earlier the item is wanted. A `Bounded` is padded with
-zero words, which lose every tie because they come last.
+Each item is encoded as unsigned words, such that the wanted items have the greatest, and these are
+found by radix select. A `Bounded` is padded with zero words, which come last and so lose every tie.
 """
+
+from __future__ import annotations
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from upsweep.algorithms.results import (
-    ValuesIndices,
-)
+from upsweep.algorithms.results import ValuesIndices
 from upsweep.call.call import Call, state_of
 from upsweep.call.checks import as_count, as_flag, as_integer, index_dtype, per_leaf
 from upsweep.call.operand import (
@@ -35,34 +35,35 @@ from upsweep.compose.segments import segmentation_of
 from upsweep.expr.items import RecordType, leaves_of
 from upsweep.expr.lambdas import fused
 from upsweep.expr.templates import check
-from upsweep.expr.values import cast
+from upsweep.expr.values import Traced, cast
 from upsweep.ir import access
 from upsweep.ir.access import POSITIONS, Length, View
 from upsweep.ir.dtypes import INT64, UINT64, DType
 from upsweep.memory.streams import StreamLike
+from upsweep.typing import ArrayT, Descending, DTypeLike, Out, SequenceLike
 
-_SORTED_UP_TO = 64  # shorter lanes are sorted sooner than a histogram is cleared
+_SORT_UP_TO = 64  # sorting a shorter row is faster than clearing a histogram
 _GROUP_BITS = 10
 _GROUP = 1 << _GROUP_BITS
-_SIFTED_FROM = 4  # groups for each item wanted
+_FILTER_FROM = 4  # groups for each of the k items, from which `_filtered` pays
 _FEW, _WIDEST_FOR_FEW = 256, 2**31
-_IDLE_PAIRS = 1 << 23  # take less time than the launches that they spare
+_IDLE_PAIRS = 1 << 23  # comparing this many pairs is faster than the launches it saves
 
 _NO_SUCH_ITEM = "`k` is {value}, but there are only {bound} items"
 
 
 def topk(
-    x: Any,
+    x: ArrayT,
     k: int,
     *,
-    largest: Any = True,
+    largest: Descending = True,
     axis: int = -1,
-    offsets: Any = None,
-    dtype: Any = np.int64,
-    out: Any = None,
-    like: Any = None,
+    offsets: SequenceLike | None = None,
+    dtype: DTypeLike = np.int64,
+    out: Out = None,
+    like: SequenceLike | None = None,
     stream: StreamLike | None = None,
-) -> ValuesIndices:
+) -> ValuesIndices[ArrayT]:
     """The first `k` items of the stable descending sort; if not `largest`, of the ascending one.
 
     With `offsets`, each segment gives a row, and a short one is padded with zeros of index -1.
@@ -74,10 +75,10 @@ def topk(
     items, k = call.read(x, "x"), as_count(k, "k")
     flags = per_leaf(largest, items.item, "largest")
     inverted = tuple(not as_flag(flag, "largest") for flag in flags)
-    segmentation = segmentation_of(call, items, axis, offsets)
+    segmentation: Segmentation = segmentation_of(call, items, axis, offsets)
     index = index_dtype(dtype, segmentation.capacity)
     if offsets is not None:
-        return _of_segments(segmentation, k, inverted, index, out)
+        return _segmented_topk(segmentation, k, inverted, index, out)
     if k > segmentation.capacity:
         raise ValueError(_NO_SUCH_ITEM.format(value=k, bound=segmentation.capacity))
     rows, live = _rows_of(segmentation, inverted), items.live
@@ -86,20 +87,20 @@ def topk(
     shape = (*segmentation.shape[: segmentation.axis], k, *segmentation.shape[segmentation.axis :])
     target, result = _outputs(segmentation, out, index, shape, live)
     if target.size:
-        _write_first(rows, k, Segmentation(call, target, segmentation.axis).of(target))
+        _write_top(rows, k, Segmentation(call, target, segmentation.axis).of(target))
     return call.finish(result)
 
 
 def kth(
-    x: Any,
+    x: ArrayT,
     k: int,
     *,
     axis: int = -1,
-    dtype: Any = np.int64,
-    out: Any = None,
-    like: Any = None,
+    dtype: DTypeLike = np.int64,
+    out: Out = None,
+    like: SequenceLike | None = None,
     stream: StreamLike | None = None,
-) -> ValuesIndices:
+) -> ValuesIndices[ArrayT]:
     """The item that the stable sort puts at position `k`, counted from 0, or from -1 at the end.
 
     >>> up.kth(np.array([5, 7, 5, 7, 6]), 2)
@@ -112,16 +113,16 @@ def kth(
         raise ValueError(_NO_SUCH_ITEM.format(value=k, bound=segmentation.capacity))
     rows = _rows_of(segmentation, (True,) * len(leaves_of(items.item)))
     if segmentation.width_is_live:
-        call.verify(
-            fused(_check_rank, k, segmentation.width, *call.fault(ValueError, _NO_SUCH_ITEM))
-        )
+        fault = call.fault(ValueError, _NO_SUCH_ITEM)
+        call.verify(fused(_check_rank, k, segmentation.width, *fault))
     elif k < 0:
         k += segmentation.capacity
     index = index_dtype(dtype, segmentation.capacity)
     target, result = _outputs(segmentation, out, index, segmentation.shape, segmentation.live)
     if target.size:
         if k < 0:  # from an end that only the device knows
-            ranks = rows.at(rows.sorted_ranks(), fused(_from_end, k, segmentation.width), 1)
+            rank = fused(lambda k, width: np.maximum(width + k, 0), k, segmentation.width)
+            ranks = rows.at(rows.sorted_ranks(), rank, 1)
         elif rows.can_select:
             ranks = rows.select(k + 1, last_only=True)
         else:
@@ -133,7 +134,7 @@ def kth(
 
 @dataclass(slots=True)
 class _Rows:
-    """Segmentation of one width, end to end."""
+    """Rows of one width, end to end."""
 
     call: Call
     items: View
@@ -143,7 +144,7 @@ class _Rows:
 
     @property
     def can_select(self) -> bool:
-        return len(self.words.form.fields) == 1 and self.width > _SORTED_UP_TO
+        return len(self.words.form.fields) == 1 and self.width > _SORT_UP_TO
 
     def are_few(self, k: int) -> bool:
         """`top_few` compares about k squared pairs for each row, which many rows must pay for."""
@@ -157,52 +158,50 @@ class _Rows:
         return access.gathered(view, ranks)
 
     def sort(self, values: View | None, out: View) -> None:
-        """Move the values, or else the ranks, as the words fall."""
-        segmentation = Segmentation(
-            self.call, Operand(POSITIONS, INT64, (self.count, self.width)), -1
-        )
-        _sort_by_words(segmentation, self.words, values or segmentation.ranks, out)
+        """Write the values, or else the ranks, in descending order of the words."""
+        rows = Segmentation(self.call, Operand(POSITIONS, INT64, (self.count, self.width)), -1)
+        _sort_by_words(rows, self.words, values or rows.ranks, out)
 
     def sorted_ranks(self) -> View:
         ranks = self.call.temporary(INT64, (self.count * self.width,)).view
         self.sort(None, ranks)
-        return fused(_within, ranks, self.width)
+        return fused(_clamped, ranks, self.width)
 
     def select(self, k: int, last_only: bool = False) -> View:
         """The ranks of each row's k greatest words, rising; or only the rank of the k-th."""
         each = 1 if last_only else k
-        rows, origins = self._sifted(k)
+        rows, origins = self._filtered(k)
         ranks = self.call.temporary(INT64, (self.count * each,)).view
         self.call.backend.topk(rows.words, rows.count, rows.width, k, last_only, ranks)
-        ranks = fused(_within, ranks, rows.width)
+        ranks = fused(_clamped, ranks, rows.width)
         return rows.at(origins, ranks, each) if origins else ranks
 
-    def _sifted(self, k: int) -> tuple["_Rows", View | None]:
+    def _filtered(self, k: int) -> tuple[_Rows, View | None]:
         """Shorter rows that still hold the k greatest words, and the ranks those came from.
 
-        They are in the k groups with the greatest peaks, or after the last whole group (Gaihre
-        and others, 2021). So a small k reads the rest only once, whatever the data.
+        The top k lie in the k groups with the greatest maxima, or after the last whole group
+        (Dr. Top-k, Gaihre et al., 2021). So the other groups are read only once, whatever the data.
         """
         call, count = self.call, self.count
         groups, rest = divmod(self.width, _GROUP)
-        if groups < _SIFTED_FROM * k or (rest and count > 1):
+        if groups < _FILTER_FROM * k or (rest and count > 1):
             return self, None
-        peaks = call.temporary(self.words.form.fields[0], (count * groups,)).view
-        call.backend.group_maxima(self.words, _GROUP, peaks, count * groups)
-        best = _Rows(call, peaks, peaks, count, groups).select(k)
-        own_group = access.gathered(best, fused(_slot_of_group, POSITIONS, count * k))
+        maxima = call.temporary(self.words.form.fields[0], (count * groups,)).view
+        call.backend.group_maxima(self.words, _GROUP, maxima, count * groups)
+        best = _Rows(call, maxima, maxima, count, groups).select(k)
+        slot = fused(lambda i, slots: np.minimum(i >> _GROUP_BITS, slots - 1), POSITIONS, count * k)
         width = k * _GROUP + rest
-        origins = fused(_origin, own_group, POSITIONS, count * k, groups)
+        origins = fused(_origin, access.gathered(best, slot), POSITIONS, count * k, groups)
         words = self.at(self.words, origins, width)
-        kept = call.stash(Operand(words, words.form.fields[0], (count * width,))).view
-        return _Rows(call, kept, kept, count, width), origins
+        candidates = call.stash(Operand(words, words.form.fields[0], (count * width,))).view
+        return _Rows(call, candidates, candidates, count, width), origins
 
 
-def _write_first(rows: _Rows, k: int, out: View) -> None:
+def _write_top(rows: _Rows, k: int, out: View) -> None:
     """Write `(item, rank)` for the first k of each row."""
-    top_few = rows.call.backend.top_few
-    if top_few and rows.can_select and rows.are_few(k):
-        top_few(rows.words, rows.items, rows.count, rows.width, k, out)
+    gpu = rows.call.backend.gpu
+    if gpu and rows.can_select and rows.are_few(k):
+        gpu.top_few(rows.words, rows.items, rows.count, rows.width, k, out)
     elif rows.can_select and 2 * k <= rows.width:
         ranks = rows.select(k)
         items, words = (rows.at(view, ranks, k) for view in (rows.items, rows.words))
@@ -213,10 +212,10 @@ def _write_first(rows: _Rows, k: int, out: View) -> None:
         rows.call.transform(found, out, Length(rows.count * k))
 
 
-def _of_segments(
-    segmentation: Segmentation, k: int, inverted: tuple[bool, ...], index: DType, out: Any
-) -> ValuesIndices:
-    """By the sort of segments, which is balanced for any mix of lengths."""
+def _segmented_topk(
+    segmentation: Segmentation, k: int, inverted: tuple[bool, ...], index: DType, out: object
+) -> ValuesIndices[Any]:
+    """By a segmented sort, which is balanced for any mix of lengths."""
     call, x, segments = segmentation.call, segmentation.x, segmentation.segments
     if index.kind == "u":
         raise TypeError(f"`dtype` is {index}, which cannot hold the -1 that pads a short segment")
@@ -226,8 +225,9 @@ def _of_segments(
         order = call.temporary(INT64, x.shape).view
         _sort_by_words(segmentation, words, segmentation.ranks, order)
         limits = access.zipped(segments.bounds, ends_of(segments))
-        places = fused(_place, access.gathered(limits, fused(quotient, POSITIONS, k)), POSITIONS, k)
-        ranks = fused(_unless_none, access.gathered(order, places), places, x.size)
+        limits = access.gathered(limits, fused(quotient, POSITIONS, k))
+        places = fused(_sorted_position, limits, POSITIONS, k)
+        ranks = fused(_rank_or_none, access.gathered(order, places), places, x.size)
         found = access.zipped(access.gathered(x.view, ranks), ranks)
         call.transform(found, target.view, Length(target.size))
     return call.finish(result)
@@ -235,9 +235,8 @@ def _of_segments(
 
 def _sort_by_words(segmentation: Segmentation, words: View, values: View, out: View) -> None:
     fields = words.form.fields
-    keys = Operand(
-        words, fields[0] if len(fields) == 1 else RecordType(fields, None), segmentation.x.shape
-    )
+    item = fields[0] if len(fields) == 1 else RecordType(fields, None)
+    keys = Operand(words, item, segmentation.x.shape)
     sort_segmented(segmentation, keys, (True,) * len(fields), None, values, out)
 
 
@@ -260,15 +259,15 @@ def _rows_of(segmentation: Segmentation, inverted: tuple[bool, ...]) -> _Rows:
     else:
         is_live = fused(np.less, POSITIONS, everywhere(live))
         places = Operand(only_where(is_live, POSITIONS), INT64, x.shape)
-        in_order = Segmentation(call, places, segmentation.axis).of(places)
-        items = access.gathered(x.view, in_order)
-        words = access.gathered(_words_of(x.view, x, inverted), in_order)
+        by_row = Segmentation(call, places, segmentation.axis).of(places)
+        items = access.gathered(x.view, by_row)
+        words = access.gathered(_words_of(x.view, x, inverted), by_row)
     return _Rows(call, items, words, segmentation.count, segmentation.capacity)
 
 
 def _outputs(
-    segmentation: Segmentation, out: Any, index: DType, shape: Shape, live: DeviceSize | None
-) -> tuple[Operand, ValuesIndices]:
+    segmentation: Segmentation, out: object, index: DType, shape: Shape, live: DeviceSize | None
+) -> tuple[Operand, ValuesIndices[Any]]:
     """A writer of `(item, int64)` over the whole capacity, and what to return."""
     call, item = segmentation.call, segmentation.x.item
     out_values, out_indices = parts_of(out, ValuesIndices._fields)
@@ -281,36 +280,28 @@ def _outputs(
     return both, ValuesIndices(found, places)
 
 
-def _check_rank(k: Any, width: Any, record: Any, what: Any) -> Any:
+def _check_rank(k: Traced, width: Traced, record: Traced, what: Traced) -> object:
     return check((-width <= k) & (k < width), record, what, k, width)
 
 
-def _from_end(k: Any, width: Any) -> Any:
-    return np.maximum(width + k, 0)
-
-
-def _place(limits: Any, position: Any, k: Any) -> Any:
+def _sorted_position(limits: tuple[Traced, ...], position: Traced, k: Traced) -> object:
     place = limits[0] + remainder(position, k)
     return np.where(place < limits[1], place, -1)
 
 
-def _unless_none(rank: Any, place: Any, size: Any) -> Any:
-    return np.where(place < 0, -1, _within(rank, size))
+def _rank_or_none(rank: Traced, place: Traced, size: Traced) -> object:
+    return np.where(place < 0, -1, _clamped(rank, size))
 
 
-def _within(rank: Any, width: Any) -> Any:
+def _clamped(rank: Traced, width: Traced) -> Traced:
     """Items that change during the call can leave a rank unwritten."""
     return cast(np.minimum(cast(rank, UINT64), cast(width - 1, UINT64)), INT64)
 
 
-def _in_row(rank: Any, position: Any, each: Any, width: Any) -> Any:
+def _in_row(rank: Traced, position: Traced, each: Traced, width: Traced) -> object:
     return quotient(position, each) * width + rank
 
 
-def _slot_of_group(position: Any, slots: Any) -> Any:
-    return np.minimum(position >> _GROUP_BITS, slots - 1)
-
-
-def _origin(group: Any, position: Any, slots: Any, groups: Any) -> Any:
-    group = np.where(position >> _GROUP_BITS < slots, group, groups)
-    return group << _GROUP_BITS | position & _GROUP - 1
+def _origin(group: Traced, position: Traced, slots: Traced, groups: Traced) -> object:
+    chosen = np.where(position >> _GROUP_BITS < slots, group, groups)
+    return chosen << _GROUP_BITS | position & _GROUP - 1

@@ -1,15 +1,14 @@
 """The distinct items, or slices along an axis, in order."""
 
+from __future__ import annotations
+
 from itertools import product
-from typing import Any
+from typing import Any, Unpack, overload
 
 import numpy as np
 
-from upsweep.algorithms.results import (
-    UniqueAll,
-    ValuesCounts,
-    ValuesInverse,
-)
+from upsweep.algorithms.results import UniqueAll, ValuesCounts, ValuesInverse
+from upsweep.call.bounded import Bounded
 from upsweep.call.call import Call
 from upsweep.call.checks import as_flag
 from upsweep.call.operand import Operand, everywhere, rearranged, rows_at
@@ -19,26 +18,47 @@ from upsweep.compose.axes import checked_axis
 from upsweep.compose.distinct import MOST_COLUMNS, Distinct, distinct, keys_of_rows
 from upsweep.compose.dynamic_output import DynamicOutput, Part
 from upsweep.compose.groups import flattened, orderable
-from upsweep.compose.runs import padding_for_counts
+from upsweep.compose.runs import fill_for_counts
 from upsweep.compose.short_unique import short_unique
 from upsweep.expr.lambdas import fused
 from upsweep.ir import access
 from upsweep.ir.access import POSITIONS, Length
 from upsweep.ir.dtypes import BOOL, INT64
 from upsweep.memory.streams import StreamLike
+from upsweep.typing import ArrayT, Options, Out, SequenceLike
+
+_FIELDS = {
+    "unique_values": ("values",),
+    "unique_counts": ValuesCounts._fields,
+    "unique_inverse": ValuesInverse._fields,
+    "unique_all": UniqueAll._fields,
+}
 
 
+class _Options(Options, total=False):
+    axis: int | None
+    equal_nan: bool
+
+
+@overload
 def unique_values(
-    x: Any,
+    x: tuple[SequenceLike, ...], *, size: int | None = None, **options: Unpack[_Options]
+) -> Any: ...
+@overload
+def unique_values(x: SequenceLike, *, size: int, **options: Unpack[_Options]) -> Bounded: ...
+@overload
+def unique_values(x: ArrayT, *, size: None = None, **options: Unpack[_Options]) -> ArrayT: ...
+def unique_values(
+    x: SequenceLike,
     *,
     axis: int | None = None,
     equal_nan: bool = False,
     size: int | None = None,
-    fill_value: Any = 0,
-    out: Any = None,
-    like: Any = None,
+    fill_value: SequenceLike = 0,
+    out: Out = None,
+    like: SequenceLike | None = None,
     stream: StreamLike | None = None,
-) -> Any:
+) -> object:
     """The distinct items in order; with `axis`, the distinct slices along it.
 
     Each NaN is distinct, unless `equal_nan` is true.
@@ -49,114 +69,113 @@ def unique_values(
     array([[0, 7],
            [1, 5]])
     """
-    found = _unique(
-        "unique_values", ("values",), x, axis, equal_nan, size, fill_value, out, like, stream
-    )
+    found = _unique("unique_values", x, axis, equal_nan, size, fill_value, out, like, stream)
     return found[0]
 
 
+@overload
 def unique_counts(
-    x: Any,
+    x: tuple[SequenceLike, ...], *, size: int | None = None, **options: Unpack[_Options]
+) -> ValuesCounts[Any]: ...
+@overload
+def unique_counts(
+    x: SequenceLike, *, size: int, **options: Unpack[_Options]
+) -> ValuesCounts[Bounded]: ...
+@overload
+def unique_counts(
+    x: ArrayT, *, size: None = None, **options: Unpack[_Options]
+) -> ValuesCounts[ArrayT]: ...
+def unique_counts(
+    x: SequenceLike,
     *,
     axis: int | None = None,
     equal_nan: bool = False,
     size: int | None = None,
-    fill_value: Any = 0,
-    out: Any = None,
-    like: Any = None,
+    fill_value: SequenceLike = 0,
+    out: Out = None,
+    like: SequenceLike | None = None,
     stream: StreamLike | None = None,
-) -> ValuesCounts:
+) -> object:
     """`unique_values`, and how often each occurs.
 
     >>> up.unique_counts(np.array([6, 2, 6, 2, 9]))
     ValuesCounts(values=array([2, 6, 9]), counts=array([2, 2, 1]))
     """
-    found = _unique(
-        "unique_counts",
-        ValuesCounts._fields,
-        x,
-        axis,
-        equal_nan,
-        size,
-        fill_value,
-        out,
-        like,
-        stream,
-    )
+    found = _unique("unique_counts", x, axis, equal_nan, size, fill_value, out, like, stream)
     return ValuesCounts(*found)
 
 
+@overload
 def unique_inverse(
-    x: Any,
+    x: SequenceLike, *, size: int, **options: Unpack[_Options]
+) -> ValuesInverse[Any]: ...
+@overload
+def unique_inverse(
+    x: ArrayT, *, size: None = None, **options: Unpack[_Options]
+) -> ValuesInverse[ArrayT]: ...
+def unique_inverse(
+    x: SequenceLike,
     *,
     axis: int | None = None,
     equal_nan: bool = False,
     size: int | None = None,
-    fill_value: Any = 0,
-    out: Any = None,
-    like: Any = None,
+    fill_value: SequenceLike = 0,
+    out: Out = None,
+    like: SequenceLike | None = None,
     stream: StreamLike | None = None,
-) -> ValuesInverse:
+) -> object:
     """`unique_values`, and the index among them of each item of `x`.
 
     >>> up.unique_inverse(np.array([6, 2, 6, 2, 9]))
     ValuesInverse(values=array([2, 6, 9]), inverse_indices=array([1, 0, 1, 0, 2]))
     """
-    found = _unique(
-        "unique_inverse",
-        ValuesInverse._fields,
-        x,
-        axis,
-        equal_nan,
-        size,
-        fill_value,
-        out,
-        like,
-        stream,
-    )
+    found = _unique("unique_inverse", x, axis, equal_nan, size, fill_value, out, like, stream)
     return ValuesInverse(*found)
 
 
+@overload
+def unique_all(x: SequenceLike, *, size: int, **options: Unpack[_Options]) -> UniqueAll[Any]: ...
+@overload
 def unique_all(
-    x: Any,
+    x: ArrayT, *, size: None = None, **options: Unpack[_Options]
+) -> UniqueAll[ArrayT]: ...
+def unique_all(
+    x: SequenceLike,
     *,
     axis: int | None = None,
     equal_nan: bool = False,
     size: int | None = None,
-    fill_value: Any = 0,
-    out: Any = None,
-    like: Any = None,
+    fill_value: SequenceLike = 0,
+    out: Out = None,
+    like: SequenceLike | None = None,
     stream: StreamLike | None = None,
-) -> UniqueAll:
+) -> object:
     """`unique_values`, where each first occurs, the inverse indices, and the counts.
 
     >>> values, indices, inverse_indices, counts = up.unique_all(np.array([6, 2, 6, 2, 9]))
     >>> indices, inverse_indices, counts
     (array([1, 0, 4]), array([1, 0, 1, 0, 2]), array([2, 2, 1]))
     """
-    found = _unique(
-        "unique_all", UniqueAll._fields, x, axis, equal_nan, size, fill_value, out, like, stream
-    )
+    found = _unique("unique_all", x, axis, equal_nan, size, fill_value, out, like, stream)
     return UniqueAll(*found)
 
 
 def _unique(
     function: str,
-    names: tuple[str, ...],
-    x: Any,
-    axis: Any,
-    equal_nan: Any,
-    size: Any,
-    fill_value: Any,
-    out: Any,
-    like: Any,
-    stream: Any,
+    x: object,
+    axis: object,
+    equal_nan: object,
+    size: object,
+    fill_value: object,
+    out: object,
+    like: object,
+    stream: StreamLike | None,
 ) -> list[Any]:
-    equal_nan = as_flag(equal_nan, "equal_nan")
+    names, equal_nan = _FIELDS[function], as_flag(equal_nan, "equal_nan")
     along, widest = (0, 0) if axis is None else (axis, MOST_COLUMNS)
     short = plain(x, along, out, like, stream, "x", widest) if size is None else None
-    if short and (results := short_unique(short, names, equal_nan)):
-        return results
+    if short and (arrays := short_unique(short, names, equal_nan)):
+        return arrays
     call = Call(function, x, out=out, like=like, stream=stream)
     items = orderable(call.read(x, "x"), "x")
     outs = parts_of(out, names) if len(names) > 1 else (out,)
@@ -170,35 +189,36 @@ def _unique(
     parts: dict[str, Part] = {}
     if "inverse_indices" in names:
         index, shape = names.index("inverse_indices"), keys.shape if rows else items.shape
-        options: dict[str, Any] = {"name": f"out[{index}]", "deferred": True}
-        parts[names[index]] = Part(*output(call, outs[index], INT64, shape, items.live, **options))
-    # The inverse has the form of the input, so it has no say in the capacity.
+        label = f"out[{index}]"
+        made = output(call, outs[index], INT64, shape, items.live, name=label, deferred=True)
+        parts["inverse_indices"] = Part(*made)
+    # The inverse has the shape of the input, so it does not set the capacity.
     sized = tuple(o for o, name in zip(outs, names, strict=True) if name != "inverse_indices")
-    kept = _settled(call, keys, found, size, sized, fill_value)
-    if axis and kept.live:
+    results = _sized_output(call, keys, found, size, sized, fill_value)
+    if axis and results.live:
         raise ValueError(
             f"a Bounded is short along its first axis, so `size` needs `axis=0`, not {axis}: "
             "transpose `x`"
         )
     # The longest step comes straight after the wait, so that the device is busy during the rest.
-    for inverse, route in product(parts.values(), found):
-        route.write_inverse(inverse.target.view)
+    for inverse, groups in product(parts.values(), found):
+        groups.write_inverse(inverse.target.view)
 
-    def place(index: int, name: str) -> Part:
+    def part_for(index: int, name: str) -> Part:
         given, number = outs[index], index if len(names) > 1 else None
         label = "out" if number is None else f"out[{number}]"
         if name != "values":
-            padding = padding_for_counts(fill_value, INT64)
-            return kept.part(given, INT64, index=number, fill_value=padding)
+            padding = fill_for_counts(fill_value, INT64)
+            return results.part(given, INT64, index=number, fill_value=padding)
         if not axis:
-            return kept.part(given, items.item, items.shape[1:] if rows else (), index=number)
-        shape = (*items.shape[:axis], kept.rows, *items.shape[axis + 1 :])
+            return results.part(given, items.item, items.shape[1:] if rows else (), index=number)
+        shape = (*items.shape[:axis], results.rows, *items.shape[axis + 1 :])
         target, result = output(call, given, items.item, shape, name=label, deferred=True)
         return Part(_axis_first(target, axis), result)
 
-    parts |= {name: place(index, name) for index, name in enumerate(names) if name not in parts}
-    _fill(kept, found, rows, {name: part.target for name, part in parts.items()})
-    kept.finish()
+    parts |= {name: part_for(index, name) for index, name in enumerate(names) if name not in parts}
+    _write_groups(results, found, rows, {name: part.target for name, part in parts.items()})
+    results.finish()
     return [parts[name].result for name in names]
 
 
@@ -207,33 +227,33 @@ def _axis_first(x: Operand, axis: int) -> Operand:
     return rearranged(x, tuple(x.shape[i] for i in axes), [(i, 1) for i in axes]) if axis else x
 
 
-def _settled(
-    call: Call, keys: Operand, found: list[Distinct], size: Any, out: Any, fill_value: Any
+def _sized_output(
+    call: Call, keys: Operand, found: list[Distinct], size: object, out: object, fill_value: object
 ) -> DynamicOutput:
-    totals = [everywhere(route.total) for route in found] or [access.constant(np.int64(0))]
+    totals = [everywhere(groups.total) for groups in found] or [access.constant(np.int64(0))]
     total = fused(np.add, *totals) if len(totals) > 1 else totals[0]
     flagged = Operand(fused(np.less, POSITIONS, total), BOOL, keys.shape, keys.live)
-    kept = DynamicOutput(call, flagged, size, out, fill_value)
-    call.transform(total, kept.total)
-    kept.settle()
-    return kept
+    results = DynamicOutput(call, flagged, size, out, fill_value)
+    call.transform(total, results.total)
+    results.settle()
+    return results
 
 
-def _fill(
-    kept: DynamicOutput, found: list[Distinct], rows: Operand | None, targets: dict[str, Operand]
+def _write_groups(
+    results: DynamicOutput, found: list[Distinct], rows: Operand | None, targets: dict[str, Operand]
 ) -> None:
-    call = kept.call
-    firsts = call.temporary(INT64, (kept.rows,)) if rows else None
+    call = results.call
+    firsts = call.temporary(INT64, (results.rows,)) if rows else None
     wanted = [
         ("firsts", firsts) if rows else ("values", targets["values"]),
         ("firsts", targets.get("indices")),
         ("counts", targets.get("counts")),
     ]
     writers = [(name, target.view) for name, target in wanted if target]
-    for route in found:
-        source = access.zipped(*(getattr(route, name) for name, _ in writers))
+    for groups in found:
+        source = access.zipped(*(getattr(groups, name) for name, _ in writers))
         writer = access.zipped(*(view for _, view in writers))
-        call.transform(source, writer, Length(kept.rows, route.total))
+        call.transform(source, writer, Length(results.rows, groups.total))
     if rows and firsts:
         values = targets["values"]
         call.transform(rows_at(rows, firsts.view, rows.shape[1:]), values.view, call.length(values))

@@ -10,13 +10,13 @@ from upsweep.call.call import Call
 from upsweep.call.checks import as_count, kind_of
 from upsweep.call.operand import Operand, converted, everywhere, previous
 from upsweep.compose.comparison import comparable
-from upsweep.compose.counting import find_ends
+from upsweep.compose.counting import write_min_max
 from upsweep.expr import lambdas
 from upsweep.expr.exact import nearest
 from upsweep.expr.lambdas import fused
 from upsweep.expr.lowering.exact import may_change
 from upsweep.expr.templates import check
-from upsweep.expr.values import cast, integer_range
+from upsweep.expr.values import Traced, cast, integer_range
 from upsweep.ir import access
 from upsweep.ir.access import POSITIONS, Length, View
 from upsweep.ir.dtypes import BFLOAT16, BOOL, FLOAT32, FLOAT64, INT64, UINT8, DType
@@ -26,19 +26,19 @@ _WIDEST_FLOAT32_SPAN = 2.0**127
 _EXACT_INTEGERS = 2.0**53  # float64 holds all that are smaller
 
 
-def uniform_bins(call: Call, x: Operand, bins: Any, ends: Any) -> tuple[Operand, Operand]:
+def uniform_bins(call: Call, x: Operand, bins: object, ends: object) -> tuple[Operand, Operand]:
     """The bin of each item, or -1, and the edges, for a number of equal bins."""
     bins = as_count(bins, "bins")
     if not bins:
         raise ValueError("`bins` must be at least 1")
-    x, dtype = _computable(x)
+    x, dtype = _as_numpy_type(x)
     if ends is None and x.size:
         edge_type = _floating(dtype)
-        limits = spaced = _measured_ends(call, x, edge_type)
-        span = 0.0  # one that the edges' type cannot hold is an error
+        limits = spaced = _measured_range(call, x, edge_type)
+        span = 0.0  # a span that overflows the edges' type is an error
         is_wide = True
     else:
-        first, last = _checked_ends((0, 1) if ends is None else ends)
+        first, last = _checked_range((0, 1) if ends is None else ends)
         edge_type = _floating(np.result_type(first, last, dtype))
         spacing = _floating(np.result_type(first, last, 1.0))
         spaced = access.zipped(*(access.constant(spacing.type(end)) for end in (first, last)))
@@ -56,11 +56,11 @@ def uniform_bins(call: Call, x: Operand, bins: Any, ends: Any) -> tuple[Operand,
     is_long = is_wide and may_change(dtype, FLOAT64)  # an item may round onto an edge
     guess = fused(_guess, x.view, spaced, bins, edge_type, working)
     left, right = (access.gathered(edges.view, fused(np.add, guess, i)) for i in (0, 1))
-    places = fused(_corrected, x.view, limits, guess, left, right, bins, is_long)
-    return Operand(places, INT64, x.shape, x.live), edges
+    indices = fused(_corrected, x.view, limits, guess, left, right, bins, is_long)
+    return Operand(indices, INT64, x.shape, x.live), edges
 
 
-def given_bins(call: Call, x: Operand, bins: Any, ends: Any) -> tuple[Operand, Operand]:
+def given_bins(call: Call, x: Operand, bins: object, ends: object) -> tuple[Operand, Operand]:
     """The same for an array of edges."""
     if isinstance(bins, (str, float)) or bins is None:
         raise TypeError(f"`bins` must be an integer or an array of edges, not {bins!r}")
@@ -71,28 +71,26 @@ def given_bins(call: Call, x: Operand, bins: Any, ends: Any) -> tuple[Operand, O
         raise TypeError("`bins` must be an integer or an array of real numbers")
     if len(given.shape) != 1 or not given.size:
         raise ValueError(f"`bins` must be 1-d and not empty, but has shape {given.shape}")
-    x, _ = _computable(x)
-    edges, _ = _computable(given)
+    x, _ = _as_numpy_type(x)
+    edges, _ = _as_numpy_type(given)
     fault = call.fault(ValueError, "`bins` must rise, but does not at position {value}")
-    call.verify(
-        fused(_rising, previous(edges.view), edges.view, POSITIONS, *fault), Length(edges.size)
-    )
+    checks = fused(_check_rising, previous(edges.view), edges.view, POSITIONS, *fault)
+    call.verify(checks, Length(edges.size))
 
     keys, edge_keys, _ = comparable(x, edges, ("x", "bins"))
     needles, haystack, count = keys.view, edge_keys.view, edges.size - 1
-    places = call.temporary(INT64, x.shape, x.live)
+    indices = call.temporary(INT64, x.shape, x.live)
     if x.size:
         last = access.gathered(haystack, access.constant(np.int64(count)))
-        writer = lambdas.writer(_below, places.view, (INT64,), needles, last, count)
+        writer = lambdas.writer(_bin_of, indices.view, (INT64,), needles, last, count)
         before = lambdas.operator(_at_most, haystack.form.fields)
         call.backend.search(
             haystack, Length(edges.size), needles, None, before, writer, call.length(x)
         )
-    return places, given
+    return indices, given
 
 
-def _computable(x: Operand) -> tuple[Operand, DType]:
-    """In a type that NumPy computes with."""
+def _as_numpy_type(x: Operand) -> tuple[Operand, DType]:
     assert isinstance(x.item, np.dtype)
     dtype = _AS_NUMPY.get(x.item, x.item)
     return Operand(converted(x.view, x.item, dtype), dtype, x.shape, x.live), dtype
@@ -102,7 +100,7 @@ def _floating(dtype: DType) -> DType:
     return dtype if dtype.kind == "f" else FLOAT64
 
 
-def _checked_ends(ends: Any) -> tuple[Any, Any]:
+def _checked_range(ends: Any) -> tuple[Any, Any]:
     try:
         first, last = (end[()] if type(end) is np.ndarray else end for end in ends)
     except (TypeError, ValueError):
@@ -118,7 +116,7 @@ def _is_finite(end: Any) -> bool:
     return abs(end if isinstance(end, int) else float(end)) <= sys.float_info.max
 
 
-def _limits(first: Any, last: Any, dtype: DType) -> View:
+def _limits(first: float, last: float, dtype: DType) -> View:
     """The least and the greatest item in the range. Float ends round as NumPy rounds them."""
     if dtype.kind == "f":
         with np.errstate(over="ignore"):
@@ -131,15 +129,19 @@ def _limits(first: Any, last: Any, dtype: DType) -> View:
     return access.zipped(*map(access.constant, ends))
 
 
-def _measured_ends(call: Call, x: Operand, dtype: DType) -> View:
+def _measured_range(call: Call, x: Operand, dtype: DType) -> View:
     ends = [call.scratch(dtype) for _ in range(2)]
     fault = call.fault(ValueError, "`x` holds NaN or infinity, so it has no range: pass `range=`")
     out = access.zipped(*map(access.stored, ends))
-    find_ends(call, x, lambdas.writer(_widened, out, x.view.form.fields * 2, x.rows, dtype, *fault))
+    write_min_max(
+        call, x, lambdas.writer(_nonempty_range, out, x.view.form.fields * 2, x.rows, dtype, *fault)
+    )
     return access.zipped(*map(everywhere, ends))
 
 
-def _widened(ends: Any, length: Any, dtype: DType, record: Any, what: Any) -> Any:
+def _nonempty_range(
+    ends: tuple[Traced, ...], length: Traced, dtype: DType, record: Traced, what: Traced
+) -> object:
     first, last = (cast(end, dtype) for end in ends)
     finite = check(np.isfinite(first) & np.isfinite(last), record, what, 0, 0)
     margin = np.where(ends[0] == ends[1], dtype.type(0.5), dtype.type(0))
@@ -147,13 +149,20 @@ def _widened(ends: Any, length: Any, dtype: DType, record: Any, what: Any) -> An
     return np.where(finite & (length > 0), (first, last), (dtype.type(0), dtype.type(1)))
 
 
-def _edge(position: Any, ends: Any, bins: Any, dtype: DType, record: Any, what: Any) -> Any:
+def _edge(
+    position: Traced,
+    ends: tuple[Traced, ...],
+    bins: Traced,
+    dtype: DType,
+    record: Traced,
+    what: Traced,
+) -> object:
     """`numpy.linspace`."""
     first, last = ends
     span, parts = last - first, cast(bins, first.dtype)
     step = span / parts
 
-    def at(position: Any) -> Any:
+    def at(position: Traced) -> Any:
         number = cast(position, first.dtype)
         offset = np.where(step == 0, number / parts * span, number * step)
         return cast(np.where(position == bins, last, offset + first), dtype)
@@ -163,7 +172,9 @@ def _edge(position: Any, ends: Any, bins: Any, dtype: DType, record: Any, what: 
     return edge
 
 
-def _guess(item: Any, limits: Any, bins: Any, dtype: DType, working: DType) -> Any:
+def _guess(
+    item: Traced, limits: tuple[Traced, ...], bins: Traced, dtype: DType, working: DType
+) -> object:
     """Within one of the item's bin."""
     value, first, last = (cast(cast(number, dtype), working) for number in (item, *limits))
     scaled = (value - first) / (last - first) * cast(bins, working)
@@ -171,11 +182,17 @@ def _guess(item: Any, limits: Any, bins: Any, dtype: DType, working: DType) -> A
 
 
 def _corrected(
-    item: Any, limits: Any, guess: Any, left: Any, right: Any, bins: Any, is_long: bool
-) -> Any:
+    item: Traced,
+    limits: tuple[Traced, ...],
+    guess: Traced,
+    left: Traced,
+    right: Traced,
+    bins: Traced,
+    is_long: bool,
+) -> object:
     value, excess = nearest(item, left.dtype) if is_long else (cast(item, left.dtype), 0)
 
-    def reaches(edge: Any) -> Any:
+    def reaches(edge: Traced) -> Any:
         return np.where(excess < 0, value > edge, value >= edge) if is_long else value >= edge
 
     place = guess - cast(~reaches(left) & (guess > 0), INT64)
@@ -183,8 +200,11 @@ def _corrected(
     return np.where((item >= limits[0]) & (item <= limits[1]), place, -1)
 
 
-def _rising(before: Any, edge: Any, position: Any, record: Any, what: Any) -> Any:
-    return check(np.where(position == 0, edge, before) <= edge, record, what, position, 0)
+def _check_rising(
+    before: Traced, edge: Traced, position: Traced, record: Traced, what: Traced
+) -> object:
+    rises: Any = np.where(position == 0, edge, before) <= edge
+    return check(rises, record, what, position, 0)
 
 
 def _at_most(edge: Any, item: Any) -> Any:
@@ -193,5 +213,5 @@ def _at_most(edge: Any, item: Any) -> Any:
     return (edge[0] < item[0]) | (edge[0] == item[0]) & (edge[1] <= item[1])
 
 
-def _below(edges_up_to: Any, item: Any, last: Any, bins: Any) -> Any:
+def _bin_of(edges_up_to: Traced, item: object, last: object, bins: Traced) -> object:
     return np.where(_at_most(item, last), np.minimum(edges_up_to, bins) - 1, -1)

@@ -2,7 +2,6 @@
 
 from functools import cache
 from operator import or_
-from typing import Any
 
 from upsweep.call.call import Call
 from upsweep.call.checks import as_flag
@@ -16,15 +15,16 @@ from upsweep.expr.items import ItemType, RecordType, leaves_of, with_leaves
 from upsweep.expr.promotion import common_type
 from upsweep.expr.templates import Template, template
 from upsweep.expr.tracing import trace
+from upsweep.expr.values import Traced
 from upsweep.interop.lists import Untyped
 from upsweep.ir import access
 from upsweep.ir.code import Function
 from upsweep.ir.dtypes import BOOL, INTEGERS, UINT64
 
-Two = tuple[Operand, Operand]
+OperandPair = tuple[Operand, Operand]
 
 
-def comparison(call: Call, keys: Operand, less: Any, descending: Any = False) -> Function:
+def comparison(call: Call, keys: Operand, less: object, descending: object = False) -> Function:
     """Whether one key comes strictly before another."""
     fields = keys.view.form.fields
     if less is None:
@@ -38,23 +38,21 @@ def comparison(call: Call, keys: Operand, less: Any, descending: Any = False) ->
     if isinstance(answer, RecordType) or answer != BOOL:
         raise TypeError(f"`less` must return a bool, as `a < b` does, but returns {answer}")
     if as_flag(descending, "descending"):
-        return lambdas.operator(_swapped, fields, function)
+        return lambdas.operator(lambda a, b, less: less(b, a), fields, function)
     return function
 
 
-def ordering(call: Call, keys: Operand, less: Any, descending: Any) -> tuple[bool, ...] | Function:
+def ordering(
+    call: Call, keys: Operand, less: object, descending: object
+) -> tuple[bool, ...] | Function:
     """The direction of each field, for a radix sort; or with `less`, a comparison."""
     if less is None:
         return directions(descending, keys)
     return comparison(call, keys, less, descending)
 
 
-def _swapped(first: Any, second: Any, less: Any) -> Any:
-    return less(second, first)
-
-
-def joined(call: Call, a: Operand, b: Operand, names: tuple[str, str]) -> Two:
-    """Both in the type that NumPy would join them in. An item that it changes is an error."""
+def promoted(call: Call, a: Operand, b: Operand, names: tuple[str, str]) -> OperandPair:
+    """Both in NumPy's common type. An item that it cannot hold exactly is an error."""
     if a.item is b.item:
         return a, b
     a, b = _typed_like(a, b), _typed_like(b, a)
@@ -62,7 +60,7 @@ def joined(call: Call, a: Operand, b: Operand, names: tuple[str, str]) -> Two:
     return _as(call, a, item, *names), _as(call, b, item, *names[::-1])
 
 
-def for_functions(call: Call, haystack: Operand, needles: Operand) -> Two:
+def promoted_for_functions(call: Call, haystack: Operand, needles: Operand) -> OperandPair:
     """What `key` and `less` get. The haystack's integers stay as they were when it was sorted."""
     if haystack.item is needles.item:
         return haystack, needles
@@ -83,9 +81,9 @@ def for_functions(call: Call, haystack: Operand, needles: Operand) -> Two:
 def comparable(
     a: Operand, b: Operand, names: tuple[str, str]
 ) -> tuple[Operand, Operand, tuple[int, ...]]:
-    """Keys of one type that compare across the two just as the items do.
+    """Keys of one type that compare exactly as the items of `a` and `b` do.
 
-    A scalar that the common type may not hold is followed by the sign of its excess. The third
+    A scalar that the common type may round is followed by the sign of the error. The third
     result says which scalar of the items each scalar of the keys comes from.
     """
     if a.item is not b.item:
@@ -105,7 +103,7 @@ def _keys(x: Operand, item: ItemType, split: tuple[bool, ...]) -> Operand:
 
 @cache
 def _splitting(source: ItemType, target: ItemType, split: tuple[bool, ...]) -> Template:
-    def keys(*scalars: Any) -> Any:
+    def keys(*scalars: Traced) -> object:
         parts = zip(scalars, leaves_of(target), split, strict=True)
         return lambdas.flat(*(nearest(x, to) if both else x.astype(to) for x, to, both in parts))
 
@@ -142,7 +140,7 @@ def _common_item(a: Operand, b: Operand, names: tuple[str, str], across_signs: b
 
 @cache
 def _common(a: ItemType, b: ItemType, across_signs: bool) -> ItemType | None:
-    """With `across_signs`, uint64 stands in for a type that would hold it and a signed one."""
+    """With `across_signs`, uint64 is the common type of itself and a signed integer."""
     if isinstance(a, RecordType) and isinstance(b, RecordType):
         found = (_common(*pair, across_signs) for pair in zip(a.parts, b.parts, strict=False))
         parts = tuple(part for part in found if part is not None)

@@ -1,6 +1,7 @@
 """Conditions on items: masks, predicates and equality."""
 
 import operator
+from collections.abc import Callable
 from functools import cache, reduce
 from typing import Any
 
@@ -20,7 +21,7 @@ from upsweep.ir.code import Function
 from upsweep.ir.dtypes import BOOL, INTEGERS
 
 
-def read_mask(call: Call, value: Any, name: str) -> Operand:
+def read_mask(call: Call, value: object, name: str) -> Operand:
     """Bools, or integers, of which any but zero is true."""
     if value is None or callable(value):
         raise TypeError(f"`{name}` must be a mask, not {'None' if value is None else 'a function'}")
@@ -37,11 +38,11 @@ def read_mask(call: Call, value: Any, name: str) -> Operand:
     return Operand(converted(mask.view, mask.item, BOOL), BOOL, mask.shape, mask.live)
 
 
-def predicate(call: Call, function: Any, *parameters: ItemType) -> Function:
+def predicate(call: Call, function: Callable[..., object], *parameters: ItemType) -> Function:
     return trace(function, parameters, call, BOOL)[0]
 
 
-def flags_of(call: Call, x: Operand, where: Any, name: str = "x") -> Operand:
+def flags_of(call: Call, x: Operand, where: object, name: str = "x") -> Operand:
     """Whether each item meets the condition; with none, whether it is non-zero."""
     if where is None:
         if isinstance(x.item, RecordType):
@@ -58,15 +59,11 @@ def flags_of(call: Call, x: Operand, where: Any, name: str = "x") -> Operand:
 
 
 def only_where(flags: View, positions: View) -> View:
-    """The positions, but -1, which names nothing, where the flag is false."""
-    return fused(_or_none, flags, positions)
+    """The positions where the flag is true, and -1, which is skipped, elsewhere."""
+    return fused(lambda flag, position: np.where(flag, position, -1), flags, positions)
 
 
-def _or_none(flag: Any, position: Any) -> Any:
-    return np.where(flag, position, -1)
-
-
-def _is_nonzero(item: Any) -> Any:
+def _is_nonzero(item: object) -> object:
     first, *others = flat(item)
     return (first != 0) | (others[0] != 0) if others else first != 0
 
@@ -86,7 +83,7 @@ def _as_bools(item: ItemType) -> ItemType:
     return with_leaves(item, [BOOL] * len(leaves_of(item)))
 
 
-def _same(a: Any, b: Any) -> Any:
+def _same(a: Any, b: Any) -> object:
     if not isinstance(a, tuple):
         return compare(np.equal, a, b)
     return reduce(operator.and_, map(_same, a, b))

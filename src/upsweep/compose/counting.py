@@ -1,11 +1,10 @@
 """Integers in a narrow range, grouped by counting in a table with a bin for each value.
 
-Only the device knows the range. So both this route and the one that sorts are queued, and the
-length of one of them is set to zero on the device.
+Only the device knows the range. So both the counting and the sort are queued, and the device sets
+the length of one of them to zero.
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -14,16 +13,16 @@ from upsweep.call.operand import DeviceSize, Operand, converted, everywhere, sto
 from upsweep.compose.order import narrow_unsigned
 from upsweep.expr import lambdas
 from upsweep.expr.lambdas import fused
-from upsweep.expr.values import cast
+from upsweep.expr.values import Traced, cast
 from upsweep.ir import access
 from upsweep.ir.access import Length, View
 from upsweep.ir.buffer import HOST, Buffer
 from upsweep.ir.dtypes import BOOL, INT64, INTEGERS, UINT64
 
-TALLY_FROM = 1 << 13
+COUNT_FROM = 1 << 13
 """The fewest items for which measuring the range is worth its launches."""
 
-MOST_BINS = 1 << 22
+_MAX_BINS = 1 << 22
 """A larger table falls out of the cache."""
 
 
@@ -39,58 +38,58 @@ class CountingTable:
     @property
     def places(self) -> View:
         """The bin of each item."""
-        return fused(_above, self.x.view, self.low)
+        return fused(_offset, self.x.view, self.low)
 
     def values(self, bins: View) -> View:
         return converted(fused(np.add, bins, self.low), INT64, self.x.item)
 
 
-def routes(
+def count_or_sort(
     call: Call, x: Operand, firsts: bool = False
 ) -> tuple[CountingTable | None, Operand | None]:
-    """For a 1-d sequence: its tally, and itself as it is to be sorted. One of them is empty."""
-    if x.size < TALLY_FROM or not (x.item == BOOL or x.item in INTEGERS):
+    """The counts of a 1-d sequence, and the sequence to sort instead. One of them is empty."""
+    if x.size < COUNT_FROM or not (x.item == BOOL or x.item in INTEGERS):
         return None, x
     values = 1 << 8 * x.view.form.fields[0].itemsize
-    room = min(values, x.size, MOST_BINS)
+    capacity = min(values, x.size, _MAX_BINS)
     state = low, bins, counted, left = [call.scratch(INT64) for _ in range(4)]
     out = access.zipped(*map(stored, state))
-    find_ends(call, x, lambdas.writer(_route, out, x.view.form.fields * 2, x.rows, room))
+    write_min_max(
+        call, x, lambdas.writer(_choose_method, out, x.view.form.fields * 2, x.rows, capacity)
+    )
     if call.device == HOST and call.backend.read(left):
         return None, x
 
     dtype = narrow_unsigned(x.size)
-    tables = call.scratch(dtype, (room,)), call.scratch(dtype, (room,)) if firsts else None
-    tally = CountingTable(x, everywhere(low), Length(room, bins), Length(x.size, counted), *tables)
-    call.backend.histogram(tally.places, *tables, tally.bins, tally.length)
-    if call.device == HOST or room == values:
-        return tally, None
+    tables = call.scratch(dtype, (capacity,)), call.scratch(dtype, (capacity,)) if firsts else None
+    table = CountingTable(
+        x, everywhere(low), Length(capacity, bins), Length(x.size, counted), *tables
+    )
+    call.backend.histogram(table.places, *tables, table.bins, table.length)
+    if call.device == HOST or capacity == values:
+        return table, None
     live = DeviceSize(left, x.live.overflowed if x.live else call.scratch(BOOL))
-    return tally, Operand(x.view, x.item, x.shape, live, x.columns)
+    return table, Operand(x.view, x.item, x.shape, live, x.columns)
 
 
-def find_ends(call: Call, x: Operand, out: View) -> None:
+def write_min_max(call: Call, x: Operand, out: View) -> None:
     """Write the least and the greatest of some scalars; zeros if none is live."""
-    ends = fused(_as_ends, x.view)
-    widest = lambdas.operator(_widest, ends.form.fields)
-    widest.commutative = True
-    call.backend.reduce(ends, widest, None, out, call.length(x))
+    ends = fused(lambda value: (value, value), x.view)
+    operator = lambdas.operator(_min_and_max, ends.form.fields)
+    operator.commutative = True
+    call.backend.reduce(ends, operator, None, out, call.length(x))
 
 
-def _as_ends(value: Any) -> Any:
-    return value, value
-
-
-def _widest(left: Any, right: Any) -> Any:
+def _min_and_max(left: tuple[Traced, ...], right: tuple[Traced, ...]) -> object:
     return np.minimum(left[0], right[0]), np.maximum(left[1], right[1])
 
 
-def _route(ends: Any, length: Any, room: Any) -> Any:
+def _choose_method(ends: tuple[Traced, ...], length: Traced, capacity: Traced) -> object:
     low = cast(ends[0], INT64)
-    span = _above(ends[1], low)
-    fits = cast(span, UINT64) < cast(room, UINT64)
+    span = _offset(ends[1], low)
+    fits = cast(span, UINT64) < cast(capacity, UINT64)
     return low, np.where(fits, span + 1, 0), np.where(fits, length, 0), np.where(fits, 0, length)
 
 
-def _above(value: Any, low: Any) -> Any:
-    return cast(value, INT64) - low
+def _offset(value: Traced, low: Traced) -> Traced:
+    return value.astype(INT64) - low

@@ -12,7 +12,7 @@ from upsweep.call.operand import DeviceSize, Operand
 from upsweep.compose.axes import Segmentation
 from upsweep.compose.conditions import equality
 from upsweep.compose.order import narrow_unsigned, narrowed
-from upsweep.compose.segmented_sort import sort_segmented, vetted
+from upsweep.compose.segmented_sort import safe_indices, sort_segmented
 from upsweep.expr.items import ItemType, leaves_of
 from upsweep.expr.templates import template
 from upsweep.ir.access import POSITIONS, View
@@ -38,23 +38,22 @@ def flattened(call: Call, x: Operand) -> Operand:
     return Operand(x.view, x.item, (x.size,), live)
 
 
-def in_order(
+def sorted_copy(
     segmentation: Segmentation, values: View | None = None, out_values: View | None = None
 ) -> Operand:
-    """A sorted copy, lane after lane."""
+    """A copy with each segment sorted, and the segments end to end."""
     x = segmentation.x
     ordered = segmentation.call.temporary(x.item, (x.size,), x.live if len(x.shape) == 1 else None)
-    sort_segmented(
-        segmentation, x, (False,) * len(leaves_of(x.item)), ordered.view, values, out_values
-    )
+    ascending = (False,) * len(leaves_of(x.item))
+    sort_segmented(segmentation, x, ascending, ordered.view, values, out_values)
     return ordered
 
 
-def with_order(call: Call, x: Operand) -> tuple[Operand, View]:
+def sorted_with_indices(call: Call, x: Operand) -> tuple[Operand, View]:
     """A sorted copy of a 1-d sequence, and where each item came from."""
     order = call.temporary(narrow_unsigned(x.size), x.shape).view
-    ordered = in_order(Segmentation(call, x, 0), narrowed(POSITIONS, x.size), order)
-    return ordered, vetted(call, order, x.size)
+    ordered = sorted_copy(Segmentation(call, x, 0), narrowed(POSITIONS, x.size), order)
+    return ordered, safe_indices(call, order, x.size)
 
 
 def may_hold_nan(item: ItemType) -> bool:
@@ -62,14 +61,14 @@ def may_hold_nan(item: ItemType) -> bool:
 
 
 @cache
-def sameness(item: ItemType, equal_nan: bool) -> Function:
+def key_equality(item: ItemType, equal_nan: bool) -> Function:
     """Whether two keys are in one group."""
     if equal_nan and may_hold_nan(item):
         return template(_same_or_nan, (item, item)).bind()
     return equality(item, item)
 
 
-def _same_or_nan(a: Any, b: Any) -> Any:
+def _same_or_nan(a: Any, b: Any) -> object:
     if isinstance(a, tuple):
         return reduce(operator.and_, map(_same_or_nan, a, b))
     return (a == b) | np.not_equal(a, a) & np.not_equal(b, b)

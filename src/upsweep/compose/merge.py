@@ -1,7 +1,6 @@
 """The two inputs of a merge: reading them, checking their order, and merging them."""
 
 from functools import cache
-from typing import Any
 
 import numpy as np
 
@@ -15,10 +14,10 @@ from upsweep.call.operand import (
     row_shape_of,
     rows_at,
 )
-from upsweep.compose.comparison import Two, comparison, joined
+from upsweep.compose.comparison import OperandPair, comparison, promoted
 from upsweep.compose.order import keys_of
 from upsweep.expr.lambdas import flat, fused
-from upsweep.expr.values import cast
+from upsweep.expr.values import Traced, cast
 from upsweep.ir import access, errors
 from upsweep.ir.access import POSITIONS, View
 from upsweep.ir.dtypes import INT32, INT64
@@ -29,14 +28,14 @@ _UNSORTED = (
 )
 
 
-def read_two(call: Call, values: tuple[Any, Any], names: tuple[str, str]) -> Two:
+def read_pair(call: Call, values: tuple[object, object], names: tuple[str, str]) -> OperandPair:
     a, b = (
         one_dimensional(call.read(x, name), name) for x, name in zip(values, names, strict=True)
     )
-    return joined(call, a, b, names)
+    return promoted(call, a, b, names)
 
 
-def read_values(call: Call, value: Any, name: str, keys: Operand, keys_name: str) -> Operand:
+def read_values(call: Call, value: object, name: str, keys: Operand, keys_name: str) -> Operand:
     """The values or rows of some keys, which from now on share their length."""
     values = call.read(value, name)
     values = values if values.shape else one_dimensional(values, name)
@@ -45,23 +44,29 @@ def read_values(call: Call, value: Any, name: str, keys: Operand, keys_name: str
     return values
 
 
-def joinable(call: Call, a: Operand, b: Operand, names: tuple[str, str]) -> Two:
+def promoted_rows(call: Call, a: Operand, b: Operand, names: tuple[str, str]) -> OperandPair:
     if a.shape[1:] != b.shape[1:]:
         raise ValueError(
             f"`{names[0]}` has rows of shape {a.shape[1:]}, but those of `{names[1]}` have "
             f"shape {b.shape[1:]}"
         )
-    return joined(call, a, b, names)
+    return promoted(call, a, b, names)
 
 
-class Sides:
-    """Two sequences of one type, and the order that a merge checks them to be in.
+class MergeInputs:
+    """OperandPair sequences of one type, and the order that a merge checks them to be in.
 
     The origin of a merged item is `i` if it was `a[i]`, and `~i` if it was `b[i]`.
     """
 
     def __init__(
-        self, call: Call, items: Two, names: tuple[str, str], key: Any, less: Any, descending: Any
+        self,
+        call: Call,
+        items: OperandPair,
+        names: tuple[str, str],
+        key: object,
+        less: object,
+        descending: object,
     ) -> None:
         self.call, (self.a, self.b) = call, items
         self.keys = [keys_of(call, x, names[0], key, less) for x in items]
@@ -72,12 +77,12 @@ class Sides:
         self.live: DeviceSize | None = None
         if self.a.live or self.b.live:
             flags = [everywhere(x.live.overflowed) if x.live else False for x in items]
-            self.live = call.live_from(fused(_joint_state, self.a.rows, self.b.rows, *flags))
+            self.live = call.live_from(fused(_merged_size, self.a.rows, self.b.rows, *flags))
         self._origin_type = INT32 if self.capacity < 2**31 else INT64
 
     @property
     def origins(self) -> list[View]:
-        """Those of the items of each side."""
+        """The origins of the items of `a`, and of `b`."""
         positions = fused(cast, POSITIONS, self._origin_type)
         return [positions, fused(np.invert, positions)]
 
@@ -95,7 +100,7 @@ class Sides:
             self.merge_payload(out, moved)
 
     def merge_payload(self, out: View, payload: list[View]) -> None:
-        """Write only what goes with the items, in merged order."""
+        """Write only the payload, in merged order."""
         keyed = [access.zipped(keys.view, x) for keys, x in zip(self.keys, payload, strict=True)]
         self._merge(keyed, access.zipped(access.discarded(self.keys[0].view.form.fields), out))
 
@@ -119,12 +124,11 @@ def from_origins(origins: View, a: Operand, b: Operand | None) -> View:
         return rows_at(a, in_a, row_shape)
     side = over_rows(Operand(in_a, INT64, (a.shape[0] + b.shape[0],)), row_shape).view
     in_b = fused(np.invert, in_a)
-    return fused(_either, side, rows_at(a, in_a, row_shape), rows_at(b, in_b, row_shape))
+    rows = rows_at(a, in_a, row_shape), rows_at(b, in_b, row_shape)
+    return fused(lambda origin, a, b: np.where(origin >= 0, flat(a), flat(b)), side, *rows)
 
 
-def _either(origin: Any, in_a: Any, in_b: Any) -> Any:
-    return np.where(origin >= 0, flat(in_a), flat(in_b))
-
-
-def _joint_state(a_rows: Any, b_rows: Any, a_overflowed: Any, b_overflowed: Any) -> Any:
+def _merged_size(
+    a_rows: Traced, b_rows: Traced, a_overflowed: Traced, b_overflowed: Traced
+) -> object:
     return a_rows + b_rows, a_overflowed | b_overflowed

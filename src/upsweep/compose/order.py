@@ -1,4 +1,4 @@
-"""The order of items, spelled out as unsigned words that compare the same way.
+"""Radix keys: items encoded as unsigned words that compare as the items do.
 
 Each scalar of a key becomes an unsigned integer of its own width, and these are packed into as
 few words as they fit, most significant first. A record of two int32 then sorts in one go.
@@ -6,7 +6,6 @@ few words as they fit, most significant first. A record of two int32 then sorts 
 
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from upsweep.call.operand import Operand
 from upsweep.expr.items import RecordType, leaves_of
 from upsweep.expr.lambdas import flat, fused
 from upsweep.expr.tracing import trace
-from upsweep.expr.values import bitcast, cast
+from upsweep.expr.values import Traced, bitcast, cast
 from upsweep.ir import access
 from upsweep.ir.access import View
 from upsweep.ir.dtypes import BOOL, UINT32, UINT64, UNSIGNED, UNSIGNED_OF_SIZE, DType
@@ -51,7 +50,7 @@ class Keys:
         ]
 
 
-def keys_of(call: Call, x: Operand, name: str, key: Any, less: Any = None) -> Operand:
+def keys_of(call: Call, x: Operand, name: str, key: object, less: object = None) -> Operand:
     """What `x` is ordered by."""
     if key is not None:
         if not callable(key):
@@ -67,7 +66,7 @@ def keys_of(call: Call, x: Operand, name: str, key: Any, less: Any = None) -> Op
     return x
 
 
-def directions(descending: Any, keys: Operand) -> tuple[bool, ...]:
+def directions(descending: object, keys: Operand) -> tuple[bool, ...]:
     if type(descending) is bool:
         return (descending,) * len(leaves_of(keys.item))
     if isinstance(descending, list):
@@ -77,17 +76,20 @@ def directions(descending: Any, keys: Operand) -> tuple[bool, ...]:
     return tuple(as_flag(d, "descending") for d in per_leaf(descending, keys.item, "descending"))
 
 
-def precedes(first: Any, second: Any) -> Any:
+def precedes(first: object, second: object) -> Traced:
     """Device lambda: whether one item's words come strictly before another's."""
-    earlier: Any = None
-    for ours, theirs in zip(flat(first)[::-1], flat(second)[::-1], strict=True):
-        earlier = ours < theirs if earlier is None else (ours < theirs) | (ours == theirs) & earlier
+    *higher, (ours, theirs) = zip(flat(first), flat(second), strict=True)
+    earlier = ours < theirs
+    for ours, theirs in reversed(higher):
+        earlier = (ours < theirs) | (ours == theirs) & earlier
     return earlier
 
 
-def comes_before(first: Any, second: Any, leaves: Any, descending: Any) -> Any:
+def comes_before(
+    first: object, second: object, leaves: tuple[DType, ...], descending: tuple[bool, ...]
+) -> Traced:
     """Device lambda: whether one key comes strictly before another."""
-    if len(leaves) == 1 and kind_of(leaves[0]) == "f":  # far fewer steps than making words
+    if len(leaves) == 1 and kind_of(leaves[0]) == "f":  # far cheaper than encoding them
         a, b = flat(second, first) if descending[0] else flat(first, second)
         return ~(a >= b) & (a == a)  # a NaN comes after every number
     groups = _groups(leaves)
@@ -100,7 +102,7 @@ def narrow_unsigned(count: int) -> DType:
 
 
 def narrowed(numbers: View, count: int) -> View:
-    """Numbers below `count`, in a type that takes less room on chip and in scratch."""
+    """Numbers below `count`, in a type that takes less shared and scratch memory."""
     return fused(cast, numbers, narrow_unsigned(count))
 
 
@@ -108,17 +110,23 @@ def narrowed(numbers: View, count: int) -> View:
 def _groups(leaves: tuple[DType, ...]) -> tuple[tuple[int, ...], ...]:
     """Which scalars go in each word."""
     groups: list[tuple[int, ...]] = []
-    room = 0
+    free = 0
     for i, leaf in enumerate(leaves):
-        if leaf.itemsize > room:
+        if leaf.itemsize > free:
             groups.append(())
-            room = UINT64.itemsize
+            free = UINT64.itemsize
         groups[-1] += (i,)
-        room -= leaf.itemsize
+        free -= leaf.itemsize
     return tuple(groups)
 
 
-def _words(item: Any, leaves: Any, descending: Any, nan_first: bool, groups: Any) -> Any:
+def _words(
+    item: object,
+    leaves: tuple[DType, ...],
+    descending: tuple[bool, ...],
+    nan_first: bool,
+    groups: tuple[tuple[int, ...], ...],
+) -> object:
     scalars, words = flat(item), []
     for group in groups:
         size = sum(leaves[i].itemsize for i in group)
@@ -133,7 +141,7 @@ def _words(item: Any, leaves: Any, descending: Any, nan_first: bool, groups: Any
     return tuple(words)
 
 
-def _ordered(value: Any, dtype: DType, nan_first: bool) -> Any:
+def _ordered(value: Traced, dtype: DType, nan_first: bool) -> object:
     unsigned = UNSIGNED_OF_SIZE[dtype.itemsize]
     if dtype == BOOL or dtype in UNSIGNED:
         return cast(value, unsigned)
@@ -143,6 +151,6 @@ def _ordered(value: Any, dtype: DType, nan_first: bool) -> Any:
     if kind_of(dtype) != "f":
         return bits ^ sign
     magnitude, infinity = bits & ~sign, np.array(np.inf, dtype).view(unsigned)[()]
-    number = np.where(bits >= sign, sign - magnitude, sign + magnitude)  # the zeros meet
+    number = np.where(bits >= sign, sign - magnitude, sign + magnitude)  # -0.0 equals 0.0
     zero = unsigned.type(0)
     return np.where(magnitude > infinity, zero if nan_first else ~zero, number)

@@ -1,6 +1,7 @@
 """Runs of equal neighbouring keys: their head and tail flags, and the reduction of each."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -25,7 +26,7 @@ from upsweep.compose.order import narrow_unsigned, narrowed
 from upsweep.compose.rows import from_lasts, scan_rows
 from upsweep.expr import lambdas
 from upsweep.expr.lambdas import fused
-from upsweep.expr.values import cast
+from upsweep.expr.values import Traced, cast
 from upsweep.ir import access
 from upsweep.ir.access import POSITIONS, View
 from upsweep.ir.code import Function
@@ -35,22 +36,24 @@ from upsweep.ir.segments import ScanMode
 
 @dataclass
 class Runs:
+    """A head is the first key of a run, and a tail is the last."""
+
     keys: Operand
-    same: Function  # of a key and the next
+    equal: Function  # of a key and the next
 
     @cached_property
     def heads_and_keys(self) -> View:
-        return fused(_head_and_key, with_previous(self.keys.view), POSITIONS, self.same)
+        return fused(_head_and_key, with_previous(self.keys.view), POSITIONS, self.equal)
 
     @property
     def heads(self) -> View:
-        return fused(_is_head, with_previous(self.keys.view), POSITIONS, self.same)
+        return fused(_is_head, with_previous(self.keys.view), POSITIONS, self.equal)
 
     @cached_property
     def tails(self) -> View:
         rows = self.keys.rows
         pairs = access.with_neighbour(self.keys.view, fused(if_next, POSITIONS, rows), 1)
-        return fused(_is_tail, pairs, POSITIONS, rows, self.same)
+        return fused(_is_tail, pairs, POSITIONS, rows, self.equal)
 
     @property
     def tails_and_positions(self) -> View:
@@ -63,21 +66,11 @@ class Runs:
         """The first key of each run, given the position of its last."""
         return access.gathered(self.keys.view, fused(_start, previous(lasts), POSITIONS))
 
-
-def run_lengths(lasts: View) -> View:
-    return fused(
-        lambda last_before, last, run: cast(last, INT64) + 1 - _start(last_before, run),
-        previous(lasts),
-        lasts,
-        POSITIONS,
-    )
+    def lengths(self, lasts: View) -> View:
+        return fused(_run_length, previous(lasts), lasts, POSITIONS)
 
 
-def _start(last_before: Any, run: Any) -> Any:
-    return np.where(run == 0, 0, cast(last_before, INT64) + 1)
-
-
-def runs_of(call: Call, keys: Operand, name: str, equal: Any) -> Runs:
+def find_runs(call: Call, keys: Operand, name: str, equal: object) -> Runs:
     keys = one_dimensional(keys, name)
     if equal is None:
         return Runs(keys, equality(keys.item, keys.item))
@@ -86,17 +79,17 @@ def runs_of(call: Call, keys: Operand, name: str, equal: Any) -> Runs:
     return Runs(keys, predicate(call, equal, keys.item, keys.item))
 
 
-def read_keyed(call: Call, keys: Any, values: Any, equal: Any) -> tuple[Runs, Operand]:
-    labels, items = call.read(keys, "keys"), call.read(values, "values")
-    runs = runs_of(call, labels, "keys", equal)
-    row_shape_of(items, "values", labels, "keys")
+def read_keyed(call: Call, keys: object, values: object, equal: object) -> tuple[Runs, Operand]:
+    given, items = call.read(keys, "keys"), call.read(values, "values")
+    runs = find_runs(call, given, "keys", equal)
+    row_shape_of(items, "values", given, "keys")
     items = items if items.shape else one_dimensional(items, "values")
-    runs.keys.live = items.live = call.shortest(labels, items)
+    runs.keys.live = items.live = call.shortest(given, items)
     return runs, items
 
 
-def padding_for_counts(fill_value: Any, dtype: DType) -> Any:
-    """Zero if `fill_value` suits only the values, as NaN does. None lets it stand."""
+def fill_for_counts(fill_value: object, dtype: DType) -> object:
+    """Zero if the counts cannot hold `fill_value`, such as a NaN. Else None, for no override."""
     if isinstance(fill_value, SCALARS):
         try:
             scalar_of(fill_value, dtype, "fill_value")
@@ -109,82 +102,84 @@ def reduce_each_run(
     call: Call,
     runs: Runs,
     items: Operand,
-    op: Any,
-    dtype: Any,
-    size: Any,
-    fill_value: Any,
-    out: Any,
+    op: object,
+    dtype: object,
+    size: object,
+    fill_value: object,
+    out: object,
 ) -> list[Any]:
-    """All of `reduce_by_key` that follows the reading of its arguments."""
-    totals = accumulator(call, items.item, op, None, dtype)
+    """The first key and the total of each run."""
+    acc = accumulator(call, items.item, op, None, dtype)
     out_keys, out_values = parts_of(out, ("keys", "values"))
-    kept = DynamicOutput(call, runs.over(runs.tails), size, out, fill_value)
+    results = DynamicOutput(call, runs.over(runs.tails), size, out, fill_value)
     row_shape = items.shape[1:]
-    if call.backend.reduce_runs and items.size and not row_shape:
-        firsts = kept.part(out_keys, runs.keys.item, index=0)
-        sums = kept.part(out_values, totals.item, index=1)
-        count, padding = kept.ends_in_kernel() or (kept.total, None)
-        call.backend.reduce_runs(
+    if (gpu := call.backend.gpu) and items.size and not row_shape:
+        firsts = results.part(out_keys, runs.keys.item, index=0)
+        sums = results.part(out_values, acc.item, index=1)
+        count, padding = results.ends_in_kernel() or (results.total, None)
+        gpu.reduce_runs(
             runs.heads_and_keys,
-            totals.load(items.view),
-            totals.operator,
+            acc.load(items.view),
+            acc.operator,
             firsts.target.view,
-            totals.store(sums.target.view),
-            kept.rows,
+            acc.store(sums.target.view),
+            results.rows,
             count,
             padding,
             call.length(items),
         )
-        kept.settle()
-        return kept.finish()
+        results.settle()
+        return results.finish()
 
-    lasts = call.temporary(narrow_unsigned(runs.keys.size), (kept.rows,)).view
+    lasts = call.temporary(narrow_unsigned(runs.keys.size), (results.rows,)).view
     if row_shape:
-        kept.compact(runs.tails_and_positions, lasts, call.length(runs.keys))
-        sums = kept.part(out_values, totals.item, row_shape, index=1)
+        results.compact(runs.tails_and_positions, lasts, call.length(runs.keys))
+        sums = results.part(out_values, acc.item, row_shape, index=1)
     else:
-        sums = kept.part(out_values, totals.item, index=1, deferred=True)
-        _total_runs(kept, runs, items, totals, sums.target.view, lasts)
-    firsts = kept.part(out_keys, runs.keys.item, index=0)
-    call.transform(runs.first_keys(lasts), firsts.target.view, kept.length)
+        sums = results.part(out_values, acc.item, index=1, deferred=True)
+        _reduce_by_scan(results, runs, items, acc, sums.target.view, lasts)
+    firsts = results.part(out_keys, runs.keys.item, index=0)
+    call.transform(runs.first_keys(lasts), firsts.target.view, results.length)
     if row_shape:
-        segments = from_lasts(call, lasts, sums.target.rows, kept.rows, runs.keys.size)
-        source, writer = totals.load(items.view), totals.store(sums.target.view)
+        segments = from_lasts(call, lasts, sums.target.rows, results.rows, runs.keys.size)
+        source, writer = acc.load(items.view), acc.store(sums.target.view)
         columns = math.prod(row_shape)
-        scan_rows(call, source, totals.operator, None, ScanMode.REDUCE, writer, segments, columns)
-    kept.finish()
+        scan_rows(call, source, acc.operator, None, ScanMode.REDUCE, writer, segments, columns)
+    results.finish()
     return [firsts.result, sums.result]
 
 
-def _total_runs(
-    kept: DynamicOutput, runs: Runs, items: Operand, totals: Accumulator, out: View, lasts: View
+def _reduce_by_scan(
+    results: DynamicOutput, runs: Runs, items: Operand, acc: Accumulator, out: View, lasts: View
 ) -> None:
     """One scan of `(state, total)`, whose writer keeps the total and position of each tail.
 
-    The state of a stretch is twice the number of runs that end before its last item, plus one if
+    The state of a range is twice the number of runs that end before its last item, plus one if
     a run ends there too. So it both restarts the total and numbers the runs.
     """
-    call, length = kept.call, kept.call.length(items)
+    call, length = results.call, results.call.length(items)
     if items.live or not length.capacity:
-        kept.clear_total()
+        results.clear_total()
     if length.capacity:
         state = fused(cast, runs.tails, narrow_unsigned(2 * length.capacity))
-        source = access.zipped(state, totals.load(items.view))
+        source = access.zipped(state, acc.load(items.view))
         fields = source.form.fields
         target = access.zipped(
-            access.scattered(access.zipped(totals.store(out), lasts)), access.scattered(kept.total)
+            access.scattered(access.zipped(acc.store(out), lasts)), access.scattered(results.total)
         )
         position = lasts.form.fields[0]
         at_tail = lambdas.writer(
-            _run_ends, target, fields, POSITIONS, items.rows, kept.rows, position
+            _at_tail, target, fields, POSITIONS, items.rows, results.rows, position
         )
         writer = lambdas.writer(_only_tails, access.scattered(at_tail), fields, POSITIONS)
-        joined = lambdas.operator(_joined, fields, totals.operator)
-        call.backend.scan(source, joined, None, False, writer, length)
-    kept.settle()
+        combine = lambdas.operator(_combine_states, fields, acc.operator)
+        call.backend.scan(source, combine, None, False, writer, length)
+    results.settle()
 
 
-def _joined(left: Any, right: Any, op: Any) -> Any:
+def _combine_states(
+    left: tuple[Traced, ...], right: tuple[Traced, ...], op: Callable[..., object]
+) -> object:
     ended = left[0] & 1
     state = left[0] + ended + right[0]
     if (ended | right[0] >> 1) != 0:
@@ -192,24 +187,38 @@ def _joined(left: Any, right: Any, op: Any) -> Any:
     return lambdas.flat(state, op(left[1:], right[1:]))
 
 
-def _only_tails(item: Any, position: Any) -> Any:
+def _only_tails(item: tuple[Traced, ...], position: Traced) -> object:
     return np.where(item[0] & 1 == 1, position, -1), item
 
 
-def _run_ends(item: Any, position: Any, length: Any, limit: Any, dtype: DType) -> Any:
+def _at_tail(
+    item: tuple[Traced, ...], position: Traced, length: Traced, limit: Traced, dtype: DType
+) -> object:
     run = cast(item[0] >> 1, INT64)
     place = np.where(run < limit, run, -1)
     return place, item[1:], cast(position, dtype), np.where(position == length - 1, 0, -1), run + 1
 
 
-def _is_head(pair: Any, position: Any, same: Any) -> Any:
-    return np.True_ if position == 0 else ~same(pair)
+def _is_head(pair: tuple[Traced, ...], position: Traced, equal: Callable[..., Traced]) -> object:
+    return np.True_ if position == 0 else ~equal(pair)
 
 
-def _head_and_key(pair: Any, position: Any, same: Any) -> Any:
-    return _is_head(pair, position, same), pair[len(pair) // 2 :]
+def _head_and_key(
+    pair: tuple[Traced, ...], position: Traced, equal: Callable[..., Traced]
+) -> object:
+    return _is_head(pair, position, equal), pair[len(pair) // 2 :]
 
 
-def _is_tail(pair: Any, position: Any, length: Any, same: Any) -> Any:
+def _is_tail(
+    pair: tuple[Traced, ...], position: Traced, length: Traced, equal: Callable[..., Traced]
+) -> object:
     after, key = pair[: len(pair) // 2], pair[len(pair) // 2 :]
-    return np.True_ if position == length - 1 else ~same(key, after)
+    return np.True_ if position == length - 1 else ~equal(key, after)
+
+
+def _start(last_before: Traced, run: Traced) -> object:
+    return np.where(run == 0, 0, cast(last_before, INT64) + 1)
+
+
+def _run_length(last_before: Traced, last: Traced, run: Traced) -> object:
+    return cast(last, INT64) + 1 - _start(last_before, run)

@@ -1,9 +1,10 @@
 """The distinct items or narrow rows of a short, plain array, by sorting and one scan.
 
 At this size composing the views costs more than running them. So they are composed once for each
-type, with stand-ins for the addresses and the length, and a call only fills those in.
+type, with placeholders for the addresses and the length, and a call only fills those in.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -12,15 +13,15 @@ import numpy as np
 
 from upsweep.call.operand import DENSE, Shape, if_below, previous
 from upsweep.call.plain import Plain
-from upsweep.compose.counting import TALLY_FROM
+from upsweep.compose.counting import COUNT_FROM
 from upsweep.compose.distinct import columns
 from upsweep.compose.dynamic_output import SHRINK_BELOW, count_in
-from upsweep.compose.groups import sameness
+from upsweep.compose.groups import key_equality
 from upsweep.compose.order import Keys
 from upsweep.expr import lambdas
 from upsweep.expr.items import RecordType
 from upsweep.expr.lambdas import fused
-from upsweep.expr.values import cast
+from upsweep.expr.values import Traced, cast
 from upsweep.ir import access
 from upsweep.ir.access import POSITIONS, Length, View
 from upsweep.ir.buffer import HOST, Buffer
@@ -30,20 +31,20 @@ from upsweep.ir.dtypes import INT32, INT64, DType
 from upsweep.ir.forms import Form
 
 GPU_SHORT_BELOW = 3 << 21
-"""Below this, a GPU sorts in less time than the host takes to queue both routes of tally.py."""
+"""Below this, a GPU sorts in less time than the host takes to queue both methods of counting.py."""
 
 GPU_SHORT_ROWS_BELOW = 1 << 18
 """Each word of a row takes a sort of its own, so the general method catches up sooner."""
 
-SHRUNK_FROM = 1 << 20
-"""The fewest items whose results' spare room is worth a copy to give back. Rows' always is."""
+SHRINK_FROM = 1 << 20
+"""For fewer scalars, freeing the unused part of the results is not worth a copy."""
 
 # `_KEYS` are the sorted items, or the rows as they came.
 _LENGTH, _TOTAL, _ORDER, _KEYS, _FIRST_RESULT = range(2**62, 2**62 + 5)
 
 
-class _Blank:
-    """A view whose stand-ins a call fills in."""
+class _ViewTemplate:
+    """A view whose placeholders a call fills in."""
 
     __slots__ = ("_fixed", "_form", "_pick")
 
@@ -60,9 +61,9 @@ class _Blank:
 
 @dataclass(slots=True)
 class _Steps:
-    marks: _Blank
-    joined: Function
-    writer: _Blank
+    heads: _ViewTemplate
+    combine: Function
+    writer: _ViewTemplate
 
 
 def short_unique(x: Plain, names: tuple[str, ...], equal_nan: bool) -> list[Any] | None:
@@ -70,7 +71,7 @@ def short_unique(x: Plain, names: tuple[str, ...], equal_nan: bool) -> list[Any]
     backend, library, length = x.backend, x.library, x.length
     dtype, device, n = x.buffer.dtype, x.buffer.device, length.capacity
     shape, row = x.buffer.shape, x.buffer.shape[1:]
-    if n >= (TALLY_FROM if device == HOST else GPU_SHORT_ROWS_BELOW if row else GPU_SHORT_BELOW):
+    if n >= (COUNT_FROM if device == HOST else GPU_SHORT_ROWS_BELOW if row else GPU_SHORT_BELOW):
         return None
     total, owner = library.scratch(8 + n * (8 + (8 if row else dtype.itemsize)), device)
     order, keys = total + 8, total + 8 + 8 * n
@@ -87,21 +88,20 @@ def short_unique(x: Plain, names: tuple[str, ...], equal_nan: bool) -> list[Any]
         for name in names
     ]
     try:
-        readback = backend.readback() if backend.readback else None
+        readback = gpu.readback() if (gpu := backend.gpu) else None
     except CaptureError:
         return None
     known = (n, readback.address if readback else total, order, keys, *[r.address for r in results])
-    marks, writer = steps.marks.filled(known), steps.writer.filled(known)
-    backend.scan(marks, steps.joined, None, False, writer, length)
-    count = (
-        count_in(readback)
-        if readback
-        else backend.read(Buffer(total, (), (), INT64, device, owner))
-    )
+    heads, writer = steps.heads.filled(known), steps.writer.filled(known)
+    backend.scan(heads, steps.combine, None, False, writer, length)
+    if readback:
+        count = count_in(readback)
+    else:
+        count = backend.read(Buffer(total, (), (), INT64, device, owner))
     backend.raise_errors()
     if row and count < n:
         return _shrunk_rows(x, names, results, count)
-    if n >= SHRUNK_FROM and count < SHRINK_BELOW * n:
+    if n >= SHRINK_FROM and count < SHRINK_BELOW * n:
         return _shrunk(x, names, results, count)
     shortened = getattr(library, "shortened", _sliced)
     return [
@@ -110,7 +110,7 @@ def short_unique(x: Plain, names: tuple[str, ...], equal_nan: bool) -> list[Any]
     ]
 
 
-def _sliced(made: Any, count: int) -> Any:
+def _sliced(made: Any, count: int) -> object:
     return made[:count]
 
 
@@ -126,16 +126,17 @@ def _sort_rows(x: Plain, order: int, spare: int) -> int:
 
 
 @cache
-def _words(dtype: DType, width: int) -> list[_Blank]:
-    """Of each row, from the least significant. The later ones are read in the order so far."""
+def _words(dtype: DType, width: int) -> list[_ViewTemplate]:
+    """The words of a row, least significant first. All but the first follow the order so far."""
     rows = access.zipped(*columns(_array(dtype, _KEYS), width))
     first, *later = reversed(Keys(rows, (dtype,) * width, (False,) * width).each_word())
-    return [_Blank(first), *(_Blank(access.gathered(word, _order())) for word in later)]
+    later = [access.gathered(word, _order()) for word in later]
+    return [_ViewTemplate(word) for word in (first, *later)]
 
 
 def _shrunk(x: Plain, names: tuple[str, ...], results: list[Buffer], count: int) -> list[Any]:
-    """The device is idle all through this, so it composes nothing."""
-    places, form = _counted(x.buffer.dtype, names)
+    """Copies of the true length. The device is idle meanwhile, so the views are cached."""
+    places, form = _group_results(x.buffer.dtype, names)
     sources, targets, exact = [], [], results.copy()
     for place in places:
         exact[place] = x.library.empty((count,), results[place].dtype, x.buffer.device)
@@ -156,7 +157,7 @@ def _shrunk_rows(x: Plain, names: tuple[str, ...], results: list[Buffer], count:
 
 
 @cache
-def _counted(dtype: DType, names: tuple[str, ...]) -> tuple[list[int], Form]:
+def _group_results(dtype: DType, names: tuple[str, ...]) -> tuple[list[int], Form]:
     """Which results have an item for each group, and their form side by side."""
     places = [place for place, name in enumerate(names) if name != "inverse_indices"]
     arrays = (_array(dtype if names[place] == "values" else INT64, 0) for place in places)
@@ -174,9 +175,9 @@ def _steps(dtype: DType, row: Shape, names: tuple[str, ...], equal_nan: bool) ->
     if row:
         keys = access.gathered(access.zipped(*columns(keys, *row)), order)
         out["values"] = access.zipped(*columns(out["values"], *row))
-    same = sameness(RecordType(keys.form.fields, None) if row else dtype, equal_nan)
-    marks = fused(_mark, previous(keys), keys, POSITIONS, same)
-    fields = marks.form.fields
+    equal = key_equality(RecordType(keys.form.fields, None) if row else dtype, equal_nan)
+    heads = fused(_head_state, previous(keys), keys, POSITIONS, equal)
+    fields = heads.form.fields
 
     def optional(name: str) -> View:
         return out.get(name, access.discarded((INT64,)))
@@ -187,11 +188,10 @@ def _steps(dtype: DType, row: Shape, names: tuple[str, ...], equal_nan: bool) ->
         access.gathered(optional("inverse_indices"), order),
         access.scattered(_array(INT64, _TOTAL)),
     )
-    following = access.gathered(keys, fused(_next, POSITIONS, _LENGTH))
-    writer = lambdas.writer(
-        _results, target, fields, keys, following, order, POSITIONS, _LENGTH, same
-    )
-    return _Steps(_Blank(marks), lambdas.operator(_joined, fields), _Blank(writer))
+    after = access.gathered(keys, fused(lambda i, n: np.minimum(i + 1, n - 1), POSITIONS, _LENGTH))
+    writer = lambdas.writer(_results, target, fields, keys, after, order, POSITIONS, _LENGTH, equal)
+    combine = lambdas.operator(lambda a, b: (a[0] + b[0], np.maximum(a[1], b[1])), fields)
+    return _Steps(_ViewTemplate(heads), combine, _ViewTemplate(writer))
 
 
 def _order() -> View:
@@ -202,24 +202,24 @@ def _array(dtype: DType, address: int) -> View:
     return View(DENSE[dtype][False], (address,))
 
 
-def _mark(before: Any, key: Any, position: Any, same: Any) -> Any:
-    is_head = (position == 0) | ~same(before, key)
+def _head_state(
+    before: object, key: object, position: Traced, equal: Callable[..., Traced]
+) -> object:
+    is_head = (position == 0) | ~equal(before, key)
     return cast(is_head, INT32), cast(np.where(is_head, position, 0), INT32)
 
 
-def _joined(left: Any, right: Any) -> Any:
-    return left[0] + right[0], np.maximum(left[1], right[1])
-
-
-def _next(position: Any, length: Any) -> Any:
-    return np.minimum(position + 1, length - 1)
-
-
 def _results(
-    state: Any, key: Any, after: Any, origin: Any, position: Any, length: Any, same: Any
-) -> Any:
+    state: tuple[Traced, ...],
+    key: object,
+    after: object,
+    origin: Traced,
+    position: Traced,
+    length: Traced,
+    equal: Callable[..., Traced],
+) -> object:
     runs, start = (cast(number, INT64) for number in state)
     is_last = position == length - 1
-    ending = np.where(is_last | ~same(key, after), runs - 1, -1)
+    ending = np.where(is_last | ~equal(key, after), runs - 1, -1)
     count, total = (ending, position + 1 - start), (np.where(is_last, 0, -1), runs)
     return (np.where(position == start, runs - 1, -1), key, origin), count, runs - 1, total
