@@ -14,7 +14,7 @@ NEWEST := .venv-newest
 CPP = $(shell find benchmarks src tests -name '*.cuh' -o -name '*.cu' -o -name '*.cpp' -o -name '*.h')
 
 .PHONY: demo test test-gpu test-huge test-gpu-huge test-install
-.PHONY: test-wheel test-newest test-oldest docs lint format card clean
+.PHONY: test-wheel test-newest test-oldest docs lint format require-gpu clean
 
 demo: $(DEMO)/ready
 	$(DEMO)/bin/python examples/word_index.py
@@ -22,13 +22,13 @@ demo: $(DEMO)/ready
 test: lint
 	$(TEST)/bin/pytest -n $(WORKERS) $(ARGS)
 
-test-gpu: $(GPU)/ready | card
+test-gpu: $(GPU)/ready | require-gpu
 	$(GPU)/bin/pytest -n $(WORKERS) --backends cuda $(ARGS)
 
 test-huge: $(TEST)/ready
 	$(TEST)/bin/pytest --huge --backends cpu $(ARGS)
 
-test-gpu-huge: $(GPU)/ready | card
+test-gpu-huge: $(GPU)/ready | require-gpu
 	$(GPU)/bin/pytest --huge --backends cuda $(ARGS)
 
 test-install: $(TEST)/ready
@@ -67,7 +67,7 @@ format: $(TEST)/ready
 	$(TEST)/bin/ruff format
 	@echo clang-format && $(TEST)/bin/clang-format -i $(CPP)
 
-card:
+require-gpu:
 	@test "$(CUDA)" = 13 || { echo "make test-gpu needs an NVIDIA GPU with a CUDA 13 driver." >&2; exit 1; }
 
 clean:
@@ -77,7 +77,7 @@ $(DEMO)/ready: PACKAGES = $(if $(CUDA),-e '.[cu$(CUDA)]',-e .)
 $(TEST)/ready: PACKAGES = -e '.[cu13]' -r requirements-dev.txt
 $(GPU)/ready: PACKAGES = -e '.[cu13]' -r requirements-dev.txt cupy-cuda13x 'jax[cuda13]'
 $(TEST)/ready $(GPU)/ready: requirements-dev.txt
-$(GPU)/ready: | card
+$(GPU)/ready: | require-gpu
 
 $(DEMO)/ready $(TEST)/ready $(GPU)/ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)

@@ -16,7 +16,7 @@ import upsweep.distributed as upd
 
 
 def sort_log(users, times):
-    """This rank's stretch of the log by user, and the position in the whole at which it starts."""
+    """This rank's range of the log sorted by user, and the position at which it starts."""
     users, times = upd.sort_by_key(users, times)  # stable, so each user's times stay in order
     start = upd.scan(times.new_tensor([len(times)]), exclusive=True)
     return users, times, int(start)

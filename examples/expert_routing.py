@@ -1,7 +1,7 @@
 """A mixture-of-experts layer whose routing, experts and mixing are one CUDA graph.
 
 How many tokens each expert gets depends on the data, and PyTorch's usual code waits to find out.
-Here every shape is fixed: each expert has `capacity` seats, and later tokens are turned away.
+Here every shape is fixed: each expert has `capacity` slots, and later tokens are dropped.
 A loop over the experts checks the result.
 """
 
@@ -21,12 +21,12 @@ def layer(tokens, router, experts, capacity):
     expert, request = ut.sort(chosen.flatten(), stable=True)
     demand = ut.bincount(expert, length=EXPERTS)
     rank = torch.arange(len(expert), device=expert.device) - (ut.cumsum(demand, 0) - demand)[expert]
-    seat = rank.clamp(max=capacity)  # those turned away share a spare seat
+    slot = rank.clamp(max=capacity)  # dropped tokens share a spare slot
     token, gate = request // CHOICES, gates.flatten()[request] * (rank < capacity)
 
-    seats = tokens.new_zeros(EXPERTS, capacity + 1, WIDTH)
-    outputs = (ut.index_put_(seats, (expert, seat), tokens[token]) @ experts).tanh()
-    mixed = ut.index_add(torch.zeros_like(tokens), 0, token, outputs[expert, seat] * gate[:, None])
+    slots = tokens.new_zeros(EXPERTS, capacity + 1, WIDTH)
+    outputs = (ut.index_put_(slots, (expert, slot), tokens[token]) @ experts).tanh()
+    mixed = ut.index_add(torch.zeros_like(tokens), 0, token, outputs[expert, slot] * gate[:, None])
     return mixed, demand
 
 
@@ -64,9 +64,9 @@ def main(device):
         mixed, demand = run()
         expected = layer_by_loop(tokens, router, experts, capacity)
         torch.testing.assert_close((mixed, demand), expected)
-    away = (demand - capacity).clamp(min=0).sum()
+    dropped = (demand - capacity).clamp(min=0).sum()
     how = "one CUDA graph" if device == "cuda" else "the CPU"
-    print(f"{count:,} tokens routed on {how}; {away} of {count * CHOICES:,} requests turned away")
+    print(f"{count:,} tokens routed on {how}; {dropped} of {count * CHOICES:,} requests dropped")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Join two tables and total the groups of the result. pandas checks it.
+"""Join two tables and aggregate the groups of the result. pandas checks it.
 
     SELECT tag, COUNT(*), SUM(cents), MAX(cents)
     FROM sales JOIN tags USING (product) GROUP BY tag ORDER BY tag

@@ -1,7 +1,7 @@
 """Finds the manual's code blocks, and runs them as a reader would.
 
-A comment on the line above a block changes who runs it: `<!-- needs a GPU -->` leaves it to the
-card, and `<!-- tested in tests/x/test_y.py -->` to a test that sets the scene for it.
+A comment on the line above a block changes who runs it: `<!-- needs a GPU -->` leaves it to a GPU
+run, and `<!-- tested in tests/x/test_y.py -->` to a test that makes the files it needs.
 """
 
 import doctest
