@@ -8,7 +8,7 @@ import pytest
 import upsweep as up
 from tests.backends.cuda import calls
 from upsweep.call.backends import open_backend
-from upsweep.ir.capture import CaptureError
+from upsweep.ir.errors import CaptureError
 
 traced = pytest.importorskip("upsweep.xla.traced")
 

@@ -6,20 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from upsweep.call.checks import (
-    checked_layout,
-    dtype_of,
-)
+from upsweep.call.checks import checked_layout, dtype_of
 from upsweep.call.errors import ErrorChecks
-from upsweep.call.operand import (
-    DeviceSize,
-    Operand,
-    Shape,
-    in_memory,
-    record,
-    state_of,
-    storage_of,
-)
+from upsweep.call.operand import DeviceSize, Operand, Shape, in_memory, record, state_of, storage_of
 from upsweep.expr.items import ItemType, RecordType, fields_of
 from upsweep.expr.lambdas import fused
 from upsweep.expr.values import Traced

@@ -7,20 +7,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from upsweep.call.allocation import Allocation
-from upsweep.call.checks import (
-    SCALARS,
-    accepts,
-    lost_gradient,
-    parts_for,
-)
+from upsweep.call.checks import SCALARS, accepts, lost_gradient, parts_for
 from upsweep.call.conversions import DOES_NOT_FIT, at_risk, exact_cast
 from upsweep.call.indexing import broadcast, common_shape
-from upsweep.call.operand import (
-    DeviceSize,
-    Operand,
-    constant,
-    record,
-)
+from upsweep.call.operand import DeviceSize, Operand, constant, record
 from upsweep.call.recording import Recorder
 from upsweep.expr.items import ItemType
 from upsweep.expr.templates import cast_function

@@ -6,9 +6,7 @@ from typing import Any
 
 from upsweep.backends.resources import ResourceAllocator, chosen
 from upsweep.call.backends import open_backend
-from upsweep.call.operand import (
-    Shape,
-)
+from upsweep.call.operand import Shape
 from upsweep.call.recording import Recorder
 from upsweep.interop.libraries import by_type, library_of
 from upsweep.ir.access import Length, View

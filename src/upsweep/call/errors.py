@@ -9,7 +9,6 @@ import numpy as np
 
 from upsweep.call.context import ONE, CallContext
 from upsweep.call.operand import DeviceSize
-from upsweep.call.overflows import LOST_ITEMS, Overflows
 from upsweep.expr.lambdas import fused
 from upsweep.expr.templates import check
 from upsweep.ir import access, errors, layout
@@ -18,6 +17,37 @@ from upsweep.ir.buffer import HOST, Buffer
 from upsweep.memory.deferred_free import release_all_passed
 
 _DATA_ERRORS = (IndexError, OverflowError, ValueError)
+_LOST_ITEMS = (
+    "items of `{name}` were cut off, and the result has no `overflowed` flag to say so: raise "
+    "`size=`, or accept the loss with `Bounded.truncated()` (in upsweep.torch, `truncate=True`)"
+)
+
+
+class _Overflows:
+    """Follows the `overflowed` flags of a call's inputs, to find those that reach no result.
+
+    A flag is identified by its address, and kept alive so that no other takes that address.
+    """
+
+    def __init__(self) -> None:
+        self.unreported: dict[int, tuple[Buffer, str]] = {}  # with the argument's name
+        self._sources: dict[int, tuple[Buffer, tuple[Buffer, ...]]] = {}
+
+    def watch(self, flag: Buffer, name: str) -> None:
+        """`flag` must be reported, which also reports those it was computed from."""
+        self.report(flag)
+        self.unreported[flag.address] = flag, name
+
+    def derive(self, flag: Buffer, sources: tuple[Buffer, ...]) -> None:
+        """`flag` is set if any flag among `sources` is."""
+        self._sources[flag.address] = flag, sources
+
+    def report(self, flag: Buffer) -> None:
+        """The caller will have this flag."""
+        self.unreported.pop(flag.address, None)
+        if flag.address in self._sources:
+            for source in self._sources[flag.address][1]:
+                self.report(source)
 
 
 class ErrorChecks(CallContext):
@@ -31,7 +61,7 @@ class ErrorChecks(CallContext):
     targets: tuple[Buffer, ...] = ()  # the caller's arrays that it writes
     last_steps: tuple[Callable[[], None], ...] = ()  # run once all has been read and checked
     _originals: list[tuple[np.ndarray, np.ndarray]] | None = None  # each target's bytes, and a copy
-    _overflows: Overflows | None = None
+    _overflows: _Overflows | None = None
 
     def error_record(self) -> int:
         if not self.fallible and self.device == HOST:
@@ -81,7 +111,7 @@ class ErrorChecks(CallContext):
                 return
             self.keep_originals()  # only the call's end shows whether it is an error
         if self._overflows is None:
-            self._overflows = Overflows()
+            self._overflows = _Overflows()
             self.last_steps += (self._refuse_lost_items,)
         self._overflows.watch(live.overflowed, name)
 
@@ -93,7 +123,7 @@ class ErrorChecks(CallContext):
     def _refuse_lost_items(self) -> None:
         assert self._overflows
         for flag, name in self._overflows.unreported.values():
-            fault = self.fault(OverflowError, LOST_ITEMS.format(name=name))
+            fault = self.fault(OverflowError, _LOST_ITEMS.format(name=name))
             lost = everywhere(flag)
             self.verify(fused(lambda x, record, what: check(~x, record, what, 0, 0), lost, *fault))
 

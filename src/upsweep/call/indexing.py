@@ -4,15 +4,11 @@ import math
 
 import numpy as np
 
-from upsweep.call.operand import (
-    Operand,
-    Shape,
-    in_memory,
-)
+from upsweep.call.operand import Operand, Shape, in_memory
 from upsweep.call.positions import divided, from_end
 from upsweep.expr.lambdas import fused
 from upsweep.expr.values import Traced
-from upsweep.ir import access, forms
+from upsweep.ir import access, forms, layout
 from upsweep.ir.access import POSITIONS, View
 from upsweep.ir.buffer import Buffer, row_major_strides
 
@@ -41,7 +37,7 @@ def rearranged(x: Operand, shape: Shape, moves: list[tuple[int, int]], start: in
         view = access.repeated(rearranged(x, shape[:-1], moves[:-1], start).view, shape[-1])
         return Operand(view, x.item, shape, x.live)
     steps, offset = strides_and_offset(row_major_strides(x.shape, 1))
-    if not offset and _is_dense(shape, steps):
+    if not offset and layout.is_row_major(shape, steps, 1):
         return Operand(x.view, x.item, shape, x.live)
     if not offset and steps[-1] == 1 and not any(steps[:-1]):  # one row, repeated: no division
         view = access.rows(x.view, access.constant(np.int64(0)), shape[-1])
@@ -49,11 +45,6 @@ def rearranged(x: Operand, shape: Shape, moves: list[tuple[int, int]], start: in
     inner = (number for axis in zip(shape[:0:-1], steps[:0:-1], strict=True) for number in axis)
     indices = fused(_strided, POSITIONS, offset, steps[0], *inner)
     return Operand(access.gathered(x.view, indices), x.item, shape, x.live)
-
-
-def _is_dense(shape: Shape, steps: Shape) -> bool:
-    strides = zip(shape, steps, row_major_strides(shape, 1), strict=True)
-    return all(extent == 1 or step == dense for extent, step, dense in strides)
 
 
 def _strided(position: Traced, index: Traced, outer_step: Traced, *inner: Traced) -> Traced:

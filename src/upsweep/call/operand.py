@@ -8,10 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from upsweep.call.checks import (
-    checked_layout,
-    checked_scalar,
-)
+from upsweep.call.checks import checked_layout, checked_scalar
 from upsweep.expr.items import ItemType, RecordType, bits_of, fields_of
 from upsweep.expr.templates import cast_function
 from upsweep.ir import access, forms

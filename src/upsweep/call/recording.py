@@ -133,7 +133,7 @@ class Replay:
     error_record: int
 
     def run(self, backend: Backend, allocator: Allocator, device: int, known: Addresses) -> None:
-        """Blocks that are not `known` are scratch, held from their first use to their last."""
+        """Blocks that are not `known` are scratch, allocated from their first use to their last."""
         if any(address % _ALIGNMENT for block, address in known.items() if self.sizes[block]):
             raise RuntimeError(f"a recorded call needs its arrays aligned to {_ALIGNMENT} bytes")
         addresses = {**known, self.error_record: backend.error_record()}

@@ -134,10 +134,10 @@ def viewed(x: object, name: str) -> Array:
     """An `Array` over the memory of any array."""
     if isinstance(x, Array):
         return x if type(x) is Array else array_of(x._buffer)
-    if isinstance(x, Lazy) and not isinstance(x, Bounded):
-        return viewed(_copy_of_any_library(x), name)
     if isinstance(x, Bounded):
         raise TypeError(f"`{name}` is a Bounded, which has padding: take its `trim()` or `data`")
+    if isinstance(x, Lazy):
+        return viewed(_copy_of_any_library(x), name)
     library = library_of(x)
     if getattr(library, "is_immutable", False):  # JAX exports its memory only through DLPack
         window = (

@@ -9,12 +9,9 @@ import sys
 from collections.abc import Callable, Iterable
 from functools import wraps
 from types import FunctionType
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, cast
 
-from upsweep.interop.float_mode import TINY, unflushed
-
-Parameters = ParamSpec("Parameters")
-Result = TypeVar("Result")
+from upsweep.interop.float_mode import TINY, Parameters, Result, unflushed
 
 
 class Redispatch(BaseException):

@@ -8,13 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from upsweep.interop.exact import (
-    InexactError,
-    in_one_type,
-    is_pandas_nat,
-    scalar_as,
-    typed_scalar,
-)
+from upsweep.interop.exact import InexactError, in_one_type, is_pandas_nat, scalar_as, typed_scalar
 from upsweep.ir.dtypes import FLOAT64, INT64, UINT64, DType
 
 LISTS = (list, tuple, range, deque, UserList)

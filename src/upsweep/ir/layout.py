@@ -114,6 +114,9 @@ def rearranged(buffer: Buffer, change: Callable[[np.ndarray], np.ndarray]) -> Bu
 
 
 def is_contiguous(buffer: Buffer) -> bool:
-    dense = row_major_strides(buffer.shape, buffer.dtype.itemsize)
-    axes = zip(buffer.shape, buffer.strides, dense, strict=True)
-    return 0 in buffer.shape or all(extent == 1 or ours == wanted for extent, ours, wanted in axes)
+    return 0 in buffer.shape or is_row_major(buffer.shape, buffer.strides, buffer.dtype.itemsize)
+
+
+def is_row_major(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> bool:
+    axes = zip(shape, strides, row_major_strides(shape, itemsize), strict=True)
+    return all(extent == 1 or stride == dense for extent, stride, dense in axes)

@@ -66,7 +66,7 @@ class _Result:
         if dtype == wide.dtype or 0 in wide.shape:
             return wide
         narrow = _allocated(wide.shape, dtype, wide.device)
-        backend = open_backend(_allocator(wide.device), wide.device)
+        backend = open_backend(allocator(wide.device), wide.device)
         backend.transform(*narrowing(self.function, wide, narrow, backend.error_record()))
         if wide.device == HOST:
             backend.raise_errors()
@@ -102,12 +102,12 @@ class _EagerSession(Session):
         return replace(buffer, owner=_Result(buffer, self._first, self._function))
 
 
-def _allocator(device: int) -> Allocator:
+def allocator(device: int) -> Allocator:
     return NUMPY if device == HOST else gpu.Pool(gpu.compute_stream(device))
 
 
 def _allocated(shape: tuple[int, ...], dtype: DType, device: int) -> Buffer:
     slack = _HOST_ALIGNMENT if device == HOST else 0
-    address, owner = _allocator(device).scratch(prod(shape) * dtype.itemsize + slack, device)
+    address, owner = allocator(device).scratch(prod(shape) * dtype.itemsize + slack, device)
     address += -address % (slack or 1)
     return Buffer(address, shape, row_major_strides(shape, dtype.itemsize), dtype, device, owner)

@@ -9,11 +9,10 @@ import numpy as np
 
 from upsweep.call.bounded import register_with_jax
 from upsweep.interop.graph_breaks import Redispatch
-from upsweep.interop.numpy import LIBRARY as NUMPY
-from upsweep.ir.buffer import HOST, Buffer, Library
+from upsweep.ir.buffer import Buffer, Library
 from upsweep.ir.dtypes import INT64, DType
 from upsweep.xla import gpu
-from upsweep.xla.eager import TracerFound, run_eagerly
+from upsweep.xla.eager import TracerFound, allocator, run_eagerly
 from upsweep.xla.narrowing import check_countable, default_dtype, narrowed
 from upsweep.xla.session import Session, current
 from upsweep.xla.traced import run_traced
@@ -39,7 +38,7 @@ class JaxLibrary(Library):
         return _session().empty(shape, dtype, device)
 
     def scratch(self, size: int, device: int) -> tuple[int, object]:
-        return (NUMPY if device == HOST else gpu.Pool(self.stream(device))).scratch(size, device)
+        return allocator(device).scratch(size, device)
 
     def stream(self, device: int) -> int:
         return gpu.compute_stream(device)

@@ -51,7 +51,7 @@ def default_dtype(
     if dtype is None or options.get("dtype") is not None or narrowed(INT64) == INT64:
         return {}
     if dtype.default is np.int64:
-        return {"dtype": np.int32}  # spares a pass that narrows the indices
+        return {"dtype": np.int32}  # saves a pass that narrows the indices
     named = _signature(function).bind(*given, **options).arguments
     items, init = named.get("values", named.get("x")), named.get("init")
     items = items.data if isinstance(items, Bounded) else items
