@@ -4,6 +4,7 @@ from contextvars import ContextVar
 from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from upsweep.ir.buffer import HOST, Allocator
 from upsweep.ir.dtypes import DType
@@ -36,7 +37,7 @@ class Lease:
         self._resource.deallocate(self.address, *self._request)
 
     @property
-    def __array_interface__(self) -> dict[str, Any]:
+    def __array_interface__(self) -> dict[str, object]:
         shape = self._request[:1]
         return {"version": 3, "data": (self.address, False), "shape": shape, "typestr": "|u1"}
 
@@ -71,7 +72,7 @@ class ResourceAllocator:
         return (lease.address, lease) if lease else self._default.scratch(size, device)
 
 
-def host_scratch(length: int, dtype: DType) -> np.ndarray[Any, Any]:
+def host_scratch(length: int, dtype: DType) -> NDArray[Any]:
     """`np.empty`, from the chosen resource if there is one."""
     resource = chosen.get()
     if resource is not None and length:

@@ -7,8 +7,7 @@ from typing import Annotated
 
 import typer
 
-from upsweep.backends.cache import ENTRY, PARTIAL
-from upsweep.backends.cache_directory import NoCacheRoot, cache_root
+from upsweep.backends.cache import ENTRY, PARTIAL, NoCacheRoot, cache_root
 
 _BACKENDS = {"cpu": "CPU", "cuda": "GPU"}
 

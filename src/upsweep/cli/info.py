@@ -8,7 +8,7 @@ from importlib import metadata
 import typer
 
 from upsweep import __version__
-from upsweep.backends.cache_directory import NoCacheRoot, cache_root
+from upsweep.backends.cache import NoCacheRoot, cache_root
 from upsweep.backends.cpu.runtime.threads import get_num_threads
 from upsweep.backends.cuda.runtime.installation import CudaError, require_extra
 
