@@ -76,7 +76,7 @@ def test_every_gpu_is_listed_and_an_old_one_is_marked(monkeypatch):
 
 
 @pytest.mark.gpu_only
-def test_the_card_is_listed():
+def test_the_gpu_is_listed():
     import torch
 
     major, minor = torch.cuda.get_device_capability(0)

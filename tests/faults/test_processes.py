@@ -58,7 +58,7 @@ def ctrl_c():
 
 @pytest.fixture(scope="module")
 def inputs():
-    return draw_inputs(tuning.BARE_PARTITION_FROM + 7, 1)
+    return draw_inputs(tuning.KEY_PARTITION_FROM + 7, 1)
 
 
 @pytest.mark.parametrize("name", CALLS)
@@ -84,7 +84,7 @@ def _costly(v):
 
 
 def test_ctrl_c_is_heard_after_fewer_items_if_they_cost_more(ctrl_c):
-    x = np.ones(tuning.TURN * tuning.BLOCK)  # all that a cheap kernel does before it listens
+    x = np.ones(tuning.BLOCKS_PER_CALL * tuning.BLOCK)  # all that a cheap kernel does before it listens
     up.transform(_costly, x[:1])
     ctrl_c(lambda: up.transform(_costly, x, out=x), 0.05)
     assert x[-1] == 1

@@ -5,7 +5,7 @@ Its slots are its own, in the order each class gives, then those of its parts fr
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 from upsweep.ir.code import Code
 from upsweep.ir.dtypes import INT64, DType
@@ -154,3 +154,9 @@ class Discarded(Form):
     """Writes nothing."""
 
     dtypes: Fields
+
+
+@cache
+def columns_form(fields: Fields) -> Form:
+    """Items stored as one aligned array for each field."""
+    return Zipped(tuple(Dense(field, True) for field in fields))

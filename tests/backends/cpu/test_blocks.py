@@ -95,7 +95,7 @@ def test_lengths_past_32_bits():
 
 
 def test_a_scan_carries_on_after_returning_to_python(threads):
-    n = tuning.TURN * tuning.BLOCK + 3
+    n = tuning.BLOCKS_PER_CALL * tuning.BLOCK + 3
     ones, last = access.constant(np.int64(1)), np.zeros(3, np.int64)
     to_index = core.function(
         [INT64], Step("slot", INT64), Step("subtract", INT64, (0, 1)), results=(2,), slots=(n - 3,)
@@ -128,7 +128,7 @@ def test_compact_takes_any_non_zero_byte_as_true():
 
 
 @pytest.mark.parametrize(("live", "visited"), [(-3, 0), (0, 0), (4, 4), (99, 6)])
-def test_a_live_length_is_clamped_and_the_rest_left_alone(live, visited):
+def test_a_device_side_length_is_clamped_and_the_rest_left_alone(live, visited):
     x, length = np.arange(6, 0, -1), Length(6, core.buffer(np.array(live)))
     outs = [guarded(6, np.int64) for _ in range(4)]
     total, count = guarded(1, np.int64), guarded(1, np.int64)

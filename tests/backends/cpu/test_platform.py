@@ -91,7 +91,8 @@ def test_a_missing_symbol_is_an_error_each_time(capfd):
 def test_on_windows_a_scan_yields_by_its_own_function():
     script = """
         import importlib, upsweep as up
-        from upsweep.backends.cpu import blocks, compiler
+        from upsweep.backends.cpu.codegen import blocks
+        from upsweep.backends.cpu.runtime import compiler
         sys.platform, real = "win32", sys.platform
         importlib.reload(blocks)
         sys.platform = real

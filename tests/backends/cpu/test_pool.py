@@ -37,33 +37,33 @@ def test_each_task_runs_once_on_no_more_threads_than_asked():
 
 
 def test_a_long_task_is_finished_though_the_caller_runs_out_of_work_first():
-    barrier, caller, turns = threading.Barrier(2, timeout=PATIENCE), threading.get_ident(), []
+    barrier, caller, steps = threading.Barrier(2, timeout=PATIENCE), threading.get_ident(), []
 
     def task():
         barrier.wait()
-        for turn in range(0 if threading.get_ident() == caller else 5):
+        for step in range(0 if threading.get_ident() == caller else 5):
             threading.Event().wait(0.01)
-            turns.append(turn)
+            steps.append(step)
             yield
 
     pool.exhaust([task(), task()])
-    assert turns == list(range(5))
+    assert steps == list(range(5))
 
 
-def test_a_helper_s_exception_reaches_the_caller():
+def test_a_worker_s_exception_reaches_the_caller():
     barrier, caller = threading.Barrier(2, timeout=PATIENCE), threading.get_ident()
 
-    def fail_in_helper(_):
+    def fail_in_worker(_):
         barrier.wait()
         if threading.get_ident() != caller:
-            raise MemoryError("in a helper")
+            raise MemoryError("in a worker")
 
-    with pytest.raises(MemoryError, match="in a helper"):
-        pool.each(fail_in_helper, range(2), 2)
+    with pytest.raises(MemoryError, match="in a worker"):
+        pool.each(fail_in_worker, range(2), 2)
     meet(2)
 
 
-def test_ctrl_c_waits_for_the_helpers_and_leaves_the_pool_usable():
+def test_ctrl_c_waits_for_the_workers_and_leaves_the_pool_usable():
     barrier, caller = threading.Barrier(2, timeout=PATIENCE), threading.get_ident()
     heard, finished = threading.Semaphore(0), []
 
@@ -141,7 +141,7 @@ def test_work_is_done_when_no_thread_can_be_started(monkeypatch):
 
 def test_concurrent_callers(three_threads):
     def call(seed):
-        x = np.random.default_rng(seed).integers(0, 1000, tuning.BARE_PARTITION_FROM)
+        x = np.random.default_rng(seed).integers(0, 1000, tuning.KEY_PARTITION_FROM)
         core.assert_same_bits(core.scan(x, core.add(np.int64)), x.cumsum())
         core.assert_same_bits(core.sort(x), np.sort(x))
         core.assert_same_bits(core.argsort(x), np.argsort(x, kind="stable"))
@@ -200,7 +200,7 @@ def test_fork_while_a_compile_logs():
     run_python(
         """
         import os, signal, threading
-        from upsweep.backends.cpu import compiler
+        from upsweep.backends.cpu.runtime import compiler
         compiling, forking = threading.Event(), threading.Event()
         os.register_at_fork(before=forking.set)
         import logging
@@ -218,7 +218,7 @@ def test_fork_while_a_compile_logs():
     )
 
 
-def test_an_error_found_by_a_helper_is_the_caller_s_alone(three_threads):
+def test_an_error_found_by_a_worker_is_the_caller_s_alone(three_threads):
     i8, flag = np.dtype(np.int64), np.dtype(bool)
     in_range = core.function(
         [i8],

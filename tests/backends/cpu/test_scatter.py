@@ -1,4 +1,4 @@
-"""The CPU combines updates strictly in turn, as `numpy.ufunc.at` does, at every size."""
+"""The CPU combines updates strictly in order, as `numpy.ufunc.at` does, at every size."""
 
 import numpy as np
 import pytest
@@ -52,12 +52,14 @@ def test_the_last_wanted_row_wins(three_threads, rows, width):
     np.testing.assert_array_equal(found, expected)
 
 
-def test_rows_keep_their_order_from_one_turn_to_the_next(three_threads, monkeypatch):
+def test_rows_keep_their_order_from_one_kernel_call_to_the_next(three_threads, monkeypatch):
     places, values = updates(5000, 64, np.float32)
     expected = ones(64, np.float32)
     np.add.at(expected, places, values)
-    up.scatter(ones(64, np.float32), places, values, op=up.add)  # compiles with the true TURN
-    monkeypatch.setattr(tuning, "TURN", 3)
+    up.scatter(
+        ones(64, np.float32), places, values, op=up.add
+    )  # compiles with the true BLOCKS_PER_CALL
+    monkeypatch.setattr(tuning, "BLOCKS_PER_CALL", 3)
     assert_same_bits(up.scatter(ones(64, np.float32), places, values, op=up.add), expected)
 
 

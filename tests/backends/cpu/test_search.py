@@ -13,7 +13,7 @@ RISING = np.sort(RANDOM.integers(-1000, 101_000, LENGTH)).astype(np.float32)
 
 
 def with_strays(needles):
-    """Past the sample's last stretch, in every lane of a batch and on both sides of its marks."""
+    """Past the sample's last range, in every needle of a batch and on both sides of its pivots."""
     needles = needles.copy()
     needles[-8000::67] = RANDOM.integers(-1000, 101_000, len(needles[-8000::67]))
     return needles
@@ -30,40 +30,40 @@ NEEDLES = {
 
 
 @pytest.fixture
-def marked(monkeypatch):
+def pivoted(monkeypatch):
     """The launches of the kernel under test."""
-    launches, kernel = [], search._between_marks
-    monkeypatch.setattr(search, "_between_marks", lambda *f: launches.append(f) or kernel(*f))
+    launches, kernel = [], search._between_pivots
+    monkeypatch.setattr(search, "_between_pivots", lambda *f: launches.append(f) or kernel(*f))
     return launches
 
 
 @pytest.mark.parametrize("extent", [1, 2, 1000, 300_001])
 @pytest.mark.parametrize("name", NEEDLES)
-def test_ordered_needles(three_threads, marked, name, extent):
+def test_ordered_needles(three_threads, pivoted, name, extent):
     haystack = np.sort(np.random.default_rng(extent).integers(0, 100_000, extent)).astype("f4")
     haystack[extent - extent // 500 :] = np.nan
     for side in "left", "right":
         found = up.searchsorted(haystack, NEEDLES[name], side=side)
         np.testing.assert_array_equal(found, np.searchsorted(haystack, NEEDLES[name], side))
-    assert len(marked) == 2
+    assert len(pivoted) == 2
 
 
-def test_needles_in_no_order_are_not_marked(marked):
+def test_needles_in_no_order_are_searched_without_pivots(pivoted):
     needles = np.random.default_rng(1).permutation(RISING)
     np.testing.assert_array_equal(up.searchsorted(RISING, needles), RISING.searchsorted(needles))
-    assert not marked
+    assert not pivoted
 
 
-def test_a_haystack_with_no_items_or_no_order(marked):
+def test_a_haystack_with_no_items_or_no_order(pivoted):
     empty = up.Bounded(RISING, np.array(0))
     assert not up.searchsorted(empty, RISING).any()
     found = up.searchsorted(np.random.default_rng(1).permutation(RISING)[:999], RISING)
     assert 0 <= found.min() <= found.max() <= 999
-    assert len(marked) == 2
+    assert len(pivoted) == 2
 
 
-def test_the_result_may_overwrite_the_needles(marked):
+def test_the_result_may_overwrite_the_needles(pivoted):
     haystack, needles = np.arange(0, 100_000, 3), RISING.astype(np.int64)
     expected = np.searchsorted(haystack, needles)
     np.testing.assert_array_equal(up.searchsorted(haystack, needles, out=needles), expected)
-    assert marked
+    assert pivoted

@@ -1,8 +1,8 @@
 """Compact in one pass over memory, with no branch on the data.
 
 A thread stores its block's flags as bytes and turns them, eight at a time through a table, into
-a list of the kept positions. It posts their number, folds the posts of earlier blocks to learn
-where they go, and copies those items alone.
+a list of the kept positions. It publishes their number, looks back at earlier blocks to learn
+where they go, and copies only those items.
 """
 
 from functools import cache
@@ -43,7 +43,7 @@ def _kernel(source: Form, out: Form, rejects: Form | None, count: Form) -> Kerne
     write_kept = bind_writer(emitter, out, emitter.slots)
     write_rejected = bind_writer(emitter, rejects, emitter.slots) if rejects else None
     write_count = bind_writer(emitter, count, emitter.slots)
-    posts = emitter.posts((INT64,))
+    status = emitter.tile_status((INT64,))
     flags = emitter.array((BOOL,), tuning.BLOCK + _FLAGS.count)
     offsets = emitter.array((UINT16,), tuning.BLOCK + _OFFSETS.count)
 
@@ -58,8 +58,8 @@ def _kernel(source: Form, out: Form, rejects: Form | None, count: Form) -> Kerne
         with emitter.loop(0, size) as offset:
             flags[offset] = read(block.start + offset)[:1]
         kept = _list_where(emitter, flags, True, size, table, offsets)
-        posts.post(block, [kept.value])
-        before = emitter.word(*posts.before(block, lambda a, b: [emitter.builder.add(*a, *b)]))
+        status.publish(block, [kept.value])
+        before = emitter.word(*status.before(block, lambda a, b: [emitter.builder.add(*a, *b)]))
         copy_listed(write_kept, before, kept.at_most(limit - before))
         if write_rejected:
             rejected = _list_where(emitter, flags, False, size, table, offsets)

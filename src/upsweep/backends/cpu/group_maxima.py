@@ -1,4 +1,4 @@
-"""The greatest word of each group, in a loop that LLVM vectorises."""
+"""The greatest unsigned word of each group, in a loop that LLVM vectorises."""
 
 from functools import cache
 
@@ -19,9 +19,9 @@ def _kernel(words: Form, group: int, out: Form) -> RowKernel:
     read = bind_reader(emitter, words, emitter.slots)
     write = bind_writer(emitter, out, emitter.slots)
     with emitter.rows() as row:
-        peak = emitter.variable(words.fields)
+        maximum = emitter.variable(words.fields)
         with emitter.loop(0, group) as offset:
-            (word,), (so_far,) = read(row * group + offset), peak.get()
-            peak.set([builder.select(builder.icmp_unsigned(">", word, so_far), word, so_far)])
-        write(row, peak.get())
+            (word,), (so_far,) = read(row * group + offset), maximum.get()
+            maximum.set([builder.select(builder.icmp_unsigned(">", word, so_far), word, so_far)])
+        write(row, maximum.get())
     return emitter.compile()

@@ -1,4 +1,4 @@
-"""Histogram: each thread counts a stretch of the indices in a table of its own."""
+"""Histogram: each thread counts a range of the indices in a private table."""
 
 from collections.abc import Iterator
 from functools import cache
@@ -33,16 +33,16 @@ def histogram(indices: View, counts: Buffer, firsts: Buffer | None, bins: int, l
 
     all_counts, all_firsts = tables(counts), tables(firsts) if firsts else []
 
-    def count_stretch(thread: int) -> Iterator[None]:
+    def count_range(thread: int) -> Iterator[None]:
         all_counts[thread].fill(0)
         if firsts:
             all_firsts[thread].fill(np.iinfo(dtype).max)
         addresses = address_of(all_counts[thread]), address_of(all_firsts[thread]) if firsts else 0
         start, stop = (length * each // threads for each in (thread, thread + 1))
         slots = (*indices.slots, *addresses, bins)
-        yield from kernel.turns(slots, start, stop, bins * dtype.itemsize)
+        yield from kernel.in_slices(slots, start, stop, bins * dtype.itemsize)
 
-    pool.exhaust([count_stretch(thread) for thread in range(threads)])
+    pool.exhaust([count_range(thread) for thread in range(threads)])
     for table in all_counts[1:]:
         all_counts[0] += table
     for table in all_firsts[1:]:

@@ -1,7 +1,7 @@
-"""Merge by merge path: a bisection finds where each block of the result starts in both sides.
+"""Merge by merge path: a binary search finds where each block of the result starts in both sides.
 
 Whatever the comparison answers, it sees only real items, and only real items come out. But if it
-is inconsistent, one stretch may not end where the next begins.
+is inconsistent, one range may not end where the next begins.
 """
 
 from collections.abc import Callable
@@ -74,7 +74,7 @@ class MergePath(NamedTuple):
     a: Side
     b: Side
     less: Less
-    on_tear: Callable[[], None] | None = None  # emits what to do if stretches do not meet
+    on_mismatch: Callable[[], None] | None = None  # emits what to do if ranges do not meet
 
     def merge(self, start: Word, stop: Word, write: Writer) -> None:
         """Emit the writing of these ranks of the merge."""
@@ -96,7 +96,7 @@ class MergePath(NamedTuple):
     def check_order(self, start: Word, stop: Word, faults: list[tuple[Word, Word]]) -> None:
         """Emit a check of the items that make up these ranks, while they are in the cache.
 
-        However the stretches cross, each position of a side lies between the ends of one.
+        However the ranges cross, each position of a side lies between the ends of one.
         """
         begin, end = self._taken_from_a(start), self._taken_from_a(stop)
         self._check_side(self.a, begin, end, *faults[0])
@@ -105,13 +105,17 @@ class MergePath(NamedTuple):
     def _check_side(self, side: Side, begin: Word, end: Word, record: Word, what: Word) -> None:
         emitter, builder = self.emitter, self.emitter.builder
 
-        def falls_at(i: Word) -> Value:
+        def is_descent(i: Word) -> Value:
             return self.less(side.read(i), side.read(i - 1))
 
-        first, falls = begin.at_least(1), emitter.variable((BOOL,))
+        first, descends = begin.at_least(1), emitter.variable((BOOL,))
         with emitter.loop(first, end) as i:  # with no exit, so that it vectorises
-            falls.set([builder.or_(*falls.get(), falls_at(i))])
-        with emitter.when(*falls.get()), emitter.loop(first, end) as i, emitter.when(falls_at(i)):
+            descends.set([builder.or_(*descends.get(), is_descent(i))])
+        with (
+            emitter.when(*descends.get()),
+            emitter.loop(first, end) as i,
+            emitter.when(is_descent(i)),
+        ):
             emit_check(builder, BIT(0), record.value, what.value, i.value, (i - 1).value)
             emitter.returns(0)
 
@@ -144,12 +148,12 @@ class MergePath(NamedTuple):
                 advance(step, may_run_out=False)
         with emitter.loop(safe_steps, steps) as step:
             advance(step, may_run_out=True)
-        if self.on_tear:
+        if self.on_mismatch:
             for start, cursor in zip(starts, cursors, strict=True):
                 with emitter.when(
                     builder.not_(cursor.now.equals(self._taken_from_a(start + steps)))
                 ):
-                    self.on_tear()
+                    self.on_mismatch()
 
     def _taken_from_a(self, rank: Word) -> Word:
         emitter, a, b = self.emitter, self.a, self.b

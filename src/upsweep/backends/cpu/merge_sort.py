@@ -1,4 +1,4 @@
-"""Merge sort, bottom up. Each pass is shared out by blocks of its result, whatever the runs.
+"""Merge sort, bottom up. Threads share each pass by blocks of its output, however long the runs.
 
 A pass in which an inconsistent comparison would lose items is dropped.
 """
@@ -10,26 +10,26 @@ from upsweep.backends.cpu.codegen.blocks import BlockEmitter, Kernel
 from upsweep.backends.cpu.codegen.emitter import WORD
 from upsweep.backends.cpu.codegen.views import bind_reader, bind_writer
 from upsweep.backends.cpu.merge import MergePath, Side, bind_less
-from upsweep.backends.cpu.runtime.memory import Columns, columns_form
+from upsweep.backends.cpu.runtime.memory import Columns
 from upsweep.backends.cpu.transform import transform
 from upsweep.ir.access import View
 from upsweep.ir.code import Code, Function
 from upsweep.ir.dtypes import INT64
-from upsweep.ir.forms import Fields
+from upsweep.ir.forms import Fields, columns_form
 
 
 def merge_sort(source: View, less: Function, out: View, length: int) -> None:
     if not length:
         return
     fields = source.form.fields
-    rooms = [Columns(fields, length) for _ in range(2)]
-    runs, merged = (room.view() for room in rooms)
+    buffers = [Columns(fields, length) for _ in range(2)]
+    runs, merged = (buffer.view() for buffer in buffers)
     transform(source, runs, length)
     for doublings in range((length - 1).bit_length()):
-        torn = array("q", [False])
-        slots = (length, 1 << doublings, torn.buffer_info()[0], *runs.slots, *less.slots)
+        mismatch = array("q", [False])
+        slots = (length, 1 << doublings, mismatch.buffer_info()[0], *runs.slots, *less.slots)
         _pass(fields, less.code).launch(length, slots + merged.slots)
-        if not torn[0]:
+        if not mismatch[0]:
             runs, merged = merged, runs
     transform(runs, out, length)
 
@@ -38,13 +38,13 @@ def merge_sort(source: View, less: Function, out: View, length: int) -> None:
 def _pass(fields: Fields, code: Code) -> Kernel:
     emitter = BlockEmitter()
     length, run = next(emitter.slots), next(emitter.slots)
-    torn = emitter.memory((INT64,), next(emitter.slots))
+    mismatch = emitter.memory((INT64,), next(emitter.slots))
     read = bind_reader(emitter, columns_form(fields), emitter.slots)
     less = bind_less(emitter, code, emitter.slots)
     write = bind_writer(emitter, columns_form(fields), emitter.slots)
 
-    def on_tear() -> None:
-        torn[0] = [WORD(1)]
+    def on_mismatch() -> None:
+        mismatch[0] = [WORD(1)]
 
     with emitter.blocks() as block:
         first = block.start // (run * 2) * (run * 2)
@@ -53,7 +53,7 @@ def _pass(fields: Fields, code: Code) -> Kernel:
             a = Side(lambda i: read(begin + i), size.at_most(run))
             b = Side(lambda i: read(begin + a.size + i), size - a.size)
             start = block.start - begin.at_most(block.start)
-            MergePath(emitter, a, b, less, on_tear).merge(
+            MergePath(emitter, a, b, less, on_mismatch).merge(
                 start, size.at_most(block.stop - begin), lambda i, item: write(begin + i, item)
             )
     return emitter.compile()

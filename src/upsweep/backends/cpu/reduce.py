@@ -7,15 +7,10 @@ BLOCK / LANES, so the result is repeatable and nearly as accurate as a pairwise 
 from functools import cache
 
 from upsweep.backends.cpu import tuning
+from upsweep.backends.cpu.codegen import views
 from upsweep.backends.cpu.codegen.blocks import Block, BlockEmitter, Kernel
 from upsweep.backends.cpu.codegen.emitter import Cells, Emitter, Item, Word
-from upsweep.backends.cpu.codegen.views import (
-    Operator,
-    Reader,
-    bind_operator,
-    bind_reader,
-    bind_writer,
-)
+from upsweep.backends.cpu.codegen.views import Operator, Reader, Writer
 from upsweep.ir.access import View
 from upsweep.ir.code import Code, Function
 from upsweep.ir.dtypes import FLOATS
@@ -30,11 +25,8 @@ def reduce(source: View, operator: Function, init: View | None, out: View, lengt
 @cache
 def _kernel(source: Form, code: Code, commutative: bool, init: Form | None, out: Form) -> Kernel:
     emitter = BlockEmitter()
-    read = bind_reader(emitter, source, emitter.slots)
-    operator = bind_operator(emitter, code, emitter.slots)
-    read_init = bind_reader(emitter, init, emitter.slots) if init else None
-    write = bind_writer(emitter, out, emitter.slots)
-    totals = emitter.posts(source.fields).totals
+    read, operator, read_init, write = bind_operands(emitter, source, code, init, out)
+    totals = emitter.tile_status(source.fields).totals
     zero = emitter.word(0)
 
     with emitter.blocks() as block:
@@ -53,6 +45,18 @@ def _kernel(source: Form, code: Code, commutative: bool, init: Form | None, out:
                 result.set(operator(result.get(), total) if init else total)
             write(zero, result.get())
     return emitter.compile()
+
+
+def bind_operands(
+    emitter: BlockEmitter, source: Form, code: Code, init: Form | None, out: Form
+) -> tuple[Reader, Operator, Reader | None, Writer]:
+    """Those of a reduction or a scan, in the order of their slots."""
+    return (
+        views.bind_reader(emitter, source, emitter.slots),
+        views.bind_operator(emitter, code, emitter.slots),
+        views.bind_reader(emitter, init, emitter.slots) if init else None,
+        views.bind_writer(emitter, out, emitter.slots),
+    )
 
 
 def has_floats(fields: Fields) -> bool:

@@ -1,8 +1,8 @@
 """Scan in one pass over memory.
 
-A thread totals its block, which brings it into the cache, posts the total, folds the posts of
-earlier blocks, and scans the block from there. Only a block's own thread reads its items, and it
-reads each before writing that position, so a scan may be in place.
+A thread reduces its block, which brings it into the cache. It publishes the total, looks back at
+earlier blocks for its prefix, and scans the block. Only a block's own thread reads its items, and
+it reads each before writing that position, so a scan may be in place.
 """
 
 from dataclasses import dataclass
@@ -11,15 +11,8 @@ from functools import cache
 from upsweep.backends.cpu import tuning
 from upsweep.backends.cpu.codegen.blocks import Block, BlockEmitter, Kernel
 from upsweep.backends.cpu.codegen.emitter import Emitter, Item, Variable, Word
-from upsweep.backends.cpu.codegen.views import (
-    Operator,
-    Reader,
-    Writer,
-    bind_operator,
-    bind_reader,
-    bind_writer,
-)
-from upsweep.backends.cpu.reduce import block_total, has_floats
+from upsweep.backends.cpu.codegen.views import Operator, Reader, Writer
+from upsweep.backends.cpu.reduce import bind_operands, block_total, has_floats
 from upsweep.ir.access import View
 from upsweep.ir.code import Code, Function
 from upsweep.ir.forms import Fields, Form, Mapped
@@ -42,11 +35,8 @@ def _kernel(
 ) -> Kernel:
     emitter = BlockEmitter()
     fields = source.fields
-    read = bind_reader(emitter, source, emitter.slots)
-    operator = bind_operator(emitter, code, emitter.slots)
-    read_init = bind_reader(emitter, init, emitter.slots) if init else None
-    write = bind_writer(emitter, out, emitter.slots)
-    posts = emitter.posts(fields)
+    read, operator, read_init, write = bind_operands(emitter, source, code, init, out)
+    status = emitter.tile_status(fields)
     zero = emitter.word(0)
 
     with emitter.blocks() as block:
@@ -54,18 +44,18 @@ def _kernel(
         if _is_checked(source):
             read = _read_once(emitter, block, fields, read)
 
-        # Post the total, unless no block follows. The first block's includes `init`.
+        # Publish the total, unless no block follows. The first block's includes `init`.
         with emitter.when(block.number < emitter.last_block):
             total = emitter.variable(fields)
             total.set(block_total(emitter, block, fields, read, operator, commutative))
             if read_init:
                 with emitter.when(is_first):
                     total.set(operator(read_init(zero), total.get()))
-            posts.post(block, total.get())
+            status.publish(block, total.get())
 
-        # Find what precedes the block. Without `init`, the very first item stands in for it.
+        # Find what precedes the block. Without `init`, the very first item takes its place.
         carry = emitter.variable(fields)
-        carry.set(posts.before(block, operator))
+        carry.set(status.before(block, operator))
         start = emitter.counter(block.start)
         with emitter.when(is_first):
             carry.set((read_init or read)(zero))
@@ -109,7 +99,7 @@ class Sweep:
             self._advance(carry, position, self.operator(carry.get(), self.read(position)))
 
     def in_groups(self, carry: Variable, start: Word, stop: Word) -> None:
-        """Total items within a group, and groups within the range, before adding the carry.
+        """Reduce items within a group, and groups within the range, before adding the carry.
 
         Small numbers are then not lost against a large carry, and groups do not wait for each
         other's slow additions.

@@ -1,4 +1,4 @@
-"""Scans or totals each column of each segment of rows, a row at a time, so the loops vectorise."""
+"""Scans or reduces each column of each segment, a row at a time, so that the loops vectorise."""
 
 from functools import cache
 
@@ -45,7 +45,7 @@ def _kernel(
     last_row = emitter.word(*read_bound(count)) - 1
 
     def start_of(row: Word, left: Word) -> Word:
-        """Also asks for a later row, if rows are gathered: the hardware cannot foresee which."""
+        """Also prefetches a later row, if rows are gathered: the hardware cannot foresee which."""
         prefetch((row + ROWS_AHEAD).at_most(last_row) * columns)
         return row * columns + left
 

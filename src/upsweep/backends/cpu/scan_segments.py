@@ -1,7 +1,7 @@
-"""Scans or totals every segment in one pass, whatever their lengths.
+"""Scans or reduces every segment in one pass, whatever their lengths.
 
-Blocks are cut from the positions, as in a flat scan. A block posts the total of its last
-segment's items, learns what its first segment has before the block, and walks its segments.
+Blocks are cut from the positions, as in a flat scan. A block publishes the total of its part
+of its last segment, looks back for the prefix of its first segment, and visits its segments.
 """
 
 from functools import cache
@@ -11,14 +11,8 @@ import numpy as np
 from upsweep.backends.cpu import tuning
 from upsweep.backends.cpu.codegen.blocks import Block, BlockEmitter, Kernel
 from upsweep.backends.cpu.codegen.emitter import Emitter, Item, Word
-from upsweep.backends.cpu.codegen.views import (
-    Reader,
-    bind_operator,
-    bind_reader,
-    bind_writer,
-    stepped,
-)
-from upsweep.backends.cpu.reduce import block_total, has_floats
+from upsweep.backends.cpu.codegen.views import Reader, bind_reader, stepped
+from upsweep.backends.cpu.reduce import bind_operands, block_total, has_floats
 from upsweep.backends.cpu.runtime.memory import view_of
 from upsweep.backends.cpu.scan import Sweep
 from upsweep.backends.cpu.transform import transform
@@ -54,12 +48,10 @@ class _Walk:
         self, emitter: BlockEmitter, source: Form, code: Code, init: Form | None, out: Form
     ) -> None:
         self.emitter, self.fields = emitter, source.fields
-        self.read = bind_reader(emitter, source, emitter.slots)
-        self.operator = bind_operator(emitter, code, emitter.slots)
-        self.read_init = bind_reader(emitter, init, emitter.slots) if init else None
-        self.write = bind_writer(emitter, out, emitter.slots)
+        operands = bind_operands(emitter, source, code, init, out)
+        self.read, self.operator, self.read_init, self.write = operands
 
-    def total(self, segment: Word, head: Word, part: Block, commutative: bool) -> Item:
+    def reduce(self, segment: Word, head: Word, part: Block, commutative: bool) -> Item:
         """With the segment's `init`, if the part starts at its head."""
         emitter, operator = self.emitter, self.operator
         total = emitter.variable(self.fields)
@@ -121,7 +113,7 @@ class _Walk:
         )
 
     def join(self, left: Item, right: Item) -> Item:
-        """Of posts: whether there is a head, and the total since the last."""
+        """The segmented operator, on a head flag and the total since the last head."""
         joined = self.emitter.variable((BOOL, *self.fields))
         joined.set(right)
         with self.emitter.when(self.emitter.builder.not_(right[0])):
@@ -143,7 +135,7 @@ def _kernel(
     walk = _Walk(emitter, source, code, init, out)
     read_bound = bind_reader(emitter, bounds, emitter.slots)
     count = next(emitter.slots)
-    posts = emitter.posts((BOOL, *source.fields))
+    status = emitter.tile_status((BOOL, *source.fields))
 
     with emitter.blocks() as block:
 
@@ -152,12 +144,14 @@ def _kernel(
             start = block.start + head - head.at_most(block.start)
             return head, end, Block(block.number, start, end.at_most(block.stop))
 
-        first = _holding(emitter, read_bound, count, block.start)
-        last = _holding(emitter, read_bound, count, block.stop - 1)
+        first = _segment_of(emitter, read_bound, count, block.start)
+        last = _segment_of(emitter, read_bound, count, block.stop - 1)
         with emitter.when(block.number < emitter.last_block):
             head, _, part = part_of(last)
-            posts.post(block, [head >= block.start, *walk.total(last, head, part, commutative)])
-        before = posts.before(block, walk.join)[1:]
+            status.publish(
+                block, [head >= block.start, *walk.reduce(last, head, part, commutative)]
+            )
+        before = status.before(block, walk.join)[1:]
 
         with emitter.loop(first, last + 1) as segment:
             head, end, part = part_of(segment)
@@ -167,14 +161,14 @@ def _kernel(
                 else:
                     with emitter.when(block.stop >= end):
                         total = emitter.variable(source.fields)
-                        total.set(walk.total(segment, head, part, commutative))
+                        total.set(walk.reduce(segment, head, part, commutative))
                         with emitter.when(head < block.start):
                             total.set(walk.operator(before, total.get()))
                         walk.write(segment, total.get())
     return emitter.compile()
 
 
-def _holding(emitter: Emitter, read_bound: Reader, count: Word, position: Word) -> Word:
+def _segment_of(emitter: Emitter, read_bound: Reader, count: Word, position: Word) -> Word:
     """Emit a search for the segment of a position."""
     low, high = emitter.counter(0), emitter.counter(count)
     with emitter.loop_while(lambda: low.now + 1 < high.now):

@@ -14,18 +14,18 @@ from upsweep.ir.forms import Dense, Form, Strided, Zipped
 
 
 def scatter(
-    places: View, source: View, operator: Function | None, target: View, rows: int, width: int
+    indices: View, source: View, operator: Function | None, target: View, rows: int, width: int
 ) -> None:
     is_wide = width >= tuning.WIDE_ROW
     if is_wide and _is_arrays(target.form):  # two rows of any other view may be the same memory
-        scatter_rows(places, source, operator, target, rows, width)
+        scatter_rows(indices, source, operator, target, rows, width)
         return
     code, known_width = operator and operator.code, None if is_wide else width
-    kernel = _kernel(places.form, source.form, code, target.form, known_width)
+    kernel = _kernel(indices.form, source.form, code, target.form, known_width)
     updating = (operator.slots if operator else ()) + target.slots
-    slots = (*places.slots, width, *source.slots, *updating, *target.slots[:1])
+    slots = (*indices.slots, width, *source.slots, *updating, *target.slots[:1])
     size = sum(math.prod(buffer.shape) * buffer.dtype.itemsize for buffer in target.buffers)
-    for _ in kernel.turns(slots, 0, rows, size, width):
+    for _ in kernel.in_slices(slots, 0, rows, size, width):
         pass
 
 
@@ -37,9 +37,9 @@ def _is_arrays(form: Form) -> bool:
 
 @cache
 def _kernel(
-    places: Form, source: Form, code: Code | None, target: Form, known_width: int | None
+    indices: Form, source: Form, code: Code | None, target: Form, known_width: int | None
 ) -> UpdateKernel:
-    emitter = UpdateEmitter(places)
+    emitter = UpdateEmitter(indices)
     slots = emitter.slots
     given_width = next(slots)
     width = known_width or given_width
@@ -47,15 +47,15 @@ def _kernel(
     update = bind_updater(emitter, code, target, slots)
     table = (next(slots), width * target.dtype.itemsize) if type(target) is Dense else None
 
-    def update_item(row: Word, place: Word, column: Word | int) -> None:
-        update(place * width + column, read(row * width + column))
+    def update_item(row: Word, index: Word, column: Word | int) -> None:
+        update(index * width + column, read(row * width + column))
 
-    def update_row(row: Word, place: Word) -> None:
+    def update_row(row: Word, index: Word) -> None:
         if known_width:
             for column in range(known_width):
-                update_item(row, place, column)
+                update_item(row, index, column)
         else:
             with emitter.loop(0, width) as varying:
-                update_item(row, place, varying)
+                update_item(row, index, varying)
 
     return emitter.compile(table, update_row, grouped=known_width == 1)

@@ -1,4 +1,4 @@
-"""Scatter of rows: each thread reads all the places, and updates those that it owns, in turn.
+"""Scatter of rows: each thread reads all the indices, and updates the rows that it owns, in order.
 
 Every item of the target thus meets its updates in the order given, with any number of threads.
 """
@@ -22,10 +22,10 @@ _NEIGHBOUR_BITS = 2  # rows that share an owner, so that few cache lines have tw
 
 
 def scatter_rows(
-    places: View, source: View, operator: Function | None, target: View, rows: int, width: int
+    indices: View, source: View, operator: Function | None, target: View, rows: int, width: int
 ) -> None:
-    kernel = _kernel(places.form, source.form, operator and operator.code, target.form)
-    slots = [width, *places.slots, *source.slots, *(operator.slots if operator else ())]
+    kernel = _kernel(indices.form, source.form, operator and operator.code, target.form)
+    slots = [width, *indices.slots, *source.slots, *(operator.slots if operator else ())]
     slots += target.slots
     slots += (view.slots[0] for view in (source, target) if type(view.form) is Dense)
     frame = array("q", slots)
@@ -36,18 +36,18 @@ def scatter_rows(
     def update(first: int, stop: int, share: tuple[int, int, int]) -> None:
         kernel(frame.buffer_info()[0], first, stop, *share)
 
-    step = tuning.BLOCK * tuning.TURN // min(width, tuning.BLOCK)
+    step = tuning.BLOCK * tuning.BLOCKS_PER_CALL // min(width, tuning.BLOCK)
     for first in range(0, rows, step):
         pool.each(partial(update, first, min(first + step, rows)), shares, threads)
 
 
 @cache
-def _kernel(places: Form, source: Form, code: Code | None, target: Form) -> Callable[..., int]:
+def _kernel(indices: Form, source: Form, code: Code | None, target: Form) -> Callable[..., int]:
     """Takes its slots, a range of updates, the first of up to BLOCK columns, and who owns what."""
     emitter = Emitter(parameters=6)
     frame, start, stop, left, owner, owners = emitter.arguments
     builder, slots = emitter.builder, emitter.words_from(frame)
-    width, read_place = next(slots), bind_reader(emitter, places, slots)
+    width, read_index = next(slots), bind_reader(emitter, indices, slots)
     each_item = bind_loop(emitter, source, slots)
     update = bind_updater(emitter, code, target, slots)
     columns = (width - left).at_most(tuning.BLOCK)
@@ -66,9 +66,9 @@ def _kernel(places: Form, source: Form, code: Code | None, target: Form) -> Call
     with emitter.loop(start, stop, tuning.BATCH) as first:
         count = emitter.counter(0)
         with emitter.loop(first, stop.at_most(first + tuning.BATCH)) as row:
-            place = emitter.word(*read_place(row))
-            listed[count.now] = [(row * width + left).value, (place * width + left).value]
-            is_ours = builder.and_(place >= 0, _owner_of(place, owners).equals(owner))
+            index = emitter.word(*read_index(row))
+            listed[count.now] = [(row * width + left).value, (index * width + left).value]
+            is_ours = builder.and_(index >= 0, _owner_of(index, owners).equals(owner))
             count.become(count.now + emitter.word(builder.zext(is_ours, WORD)))
         with emitter.loop(0, count.now) as entry:
             prefetch((entry + ROWS_AHEAD).at_most(count.now - 1))
@@ -78,6 +78,6 @@ def _kernel(places: Form, source: Form, code: Code | None, target: Form) -> Call
     return compiler.finished(emitter)
 
 
-def _owner_of(place: Word, owners: Word) -> Word:
-    """By Fibonacci hashing, so that no stride in the places leaves a thread idle."""
-    return ((place >> _NEIGHBOUR_BITS) * 0x9E3779B9 & 0xFFFFFFFF) * owners >> 32
+def _owner_of(index: Word, owners: Word) -> Word:
+    """By Fibonacci hashing, so that no stride in the indices leaves a thread idle."""
+    return ((index >> _NEIGHBOUR_BITS) * 0x9E3779B9 & 0xFFFFFFFF) * owners >> 32

@@ -1,4 +1,4 @@
-"""Lists the k greatest words of each row.
+"""Lists the k greatest unsigned words of each row.
 
 NumPy's vectorised partition finds the k-th in a copy. One pass then lists the words above it, and
 as many of its equals as are wanted.
@@ -22,16 +22,16 @@ def topk(words: View, rows: int, width: int, k: int, last_only: bool, out: View)
     (dtype,) = words.form.fields
     copy = host_scratch(rows * width, dtype).reshape(rows, width)
     transform(words, view_of(copy), copy.size)
-    cuts, ties = np.empty(rows, dtype), np.empty(rows, INT64)
+    thresholds, ties = np.empty(rows, dtype), np.empty(rows, INT64)
 
-    def find_cuts(batch: slice) -> None:
+    def find_thresholds(batch: slice) -> None:
         copy[batch].partition(width - k)
         greatest = copy[batch, width - k :]
-        cuts[batch] = greatest[:, 0]
+        thresholds[batch] = greatest[:, 0]
         ties[batch] = (greatest == greatest[:, :1]).sum(1)
 
-    slots = (width, k, address_of(cuts), address_of(ties), *words.slots, *out.slots)
-    _kernel(words.form, out.form, last_only).launch(rows, width, slots, find_cuts)
+    slots = (width, k, address_of(thresholds), address_of(ties), *words.slots, *out.slots)
+    _kernel(words.form, out.form, last_only).launch(rows, width, slots, find_thresholds)
 
 
 @cache
@@ -39,22 +39,25 @@ def _kernel(words: Form, out: Form, last_only: bool) -> RowKernel:
     emitter = RowEmitter()
     builder, slots = emitter.builder, emitter.slots
     width, k = next(slots), next(slots)
-    cuts, ties = emitter.memory(words.fields, next(slots)), emitter.memory((INT64,), next(slots))
+    thresholds, ties = (
+        emitter.memory(words.fields, next(slots)),
+        emitter.memory((INT64,), next(slots)),
+    )
     read, write = bind_reader(emitter, words, slots), bind_writer(emitter, out, slots)
 
     with emitter.rows() as row:
-        (cut,) = cuts[row]
+        (threshold,) = thresholds[row]
         wanted, listed = emitter.counter(emitter.word(*ties[row])), emitter.counter(row * k)
         with emitter.loop(0, width) as rank:
             (word,) = read(row * width + rank)
-            is_tie = builder.icmp_unsigned("==", word, cut)
+            is_tie = builder.icmp_unsigned("==", word, threshold)
             with emitter.when(is_tie):
                 wanted.become(wanted.now - 1)
             if last_only:
                 with emitter.when(builder.and_(is_tie, wanted.now.equals(0))):
                     write(row, [rank.value])
             else:
-                is_above = builder.icmp_unsigned(">", word, cut)
+                is_above = builder.icmp_unsigned(">", word, threshold)
                 with emitter.when(builder.or_(is_above, builder.and_(is_tie, wanted.now >= 0))):
                     # Words that have changed since they were copied can be too many.
                     write(listed.now.at_most(row * k + k - 1), [rank.value])

@@ -3,11 +3,11 @@
 BLOCK = 1 << 14
 """Items that a thread takes at a time. Float results depend on it, and not on the threads."""
 
-TURN = 1 << 8
+BLOCKS_PER_CALL = 1 << 8
 """Blocks after which a kernel returns to Python, so that Ctrl-C is heard."""
 
 CHEAP_KERNEL = 1 << 8
-"""Instructions beyond which a kernel's turn is shorter in proportion."""
+"""Instructions beyond which a kernel takes fewer blocks in a call, in proportion."""
 
 UNINTERRUPTED_UP_TO = 1 << 24
 """The most items that one step of a sort takes, for the same reason."""
@@ -16,13 +16,13 @@ PARALLEL_FROM = 1 << 17
 """Items for each thread woken: a hand-off costs tens of microseconds."""
 
 LANES = 256
-"""Partial totals in a block of floats, which keeps each serial chain to BLOCK / LANES items."""
+"""SIMD lanes that reduce a block of floats. Each serial chain has BLOCK / LANES items."""
 
 GROUP = 8
 """Floats scanned apart from the running total, so that their additions overlap in the core."""
 
 ROW_BATCH = 1 << 18
-"""Items, in whole rows, that a thread takes at a time where Python deals them out."""
+"""Items, in whole rows, that a thread takes at a time where Python assigns them."""
 
 LONG_CHAIN = 400
 """Steps of arithmetic from which a transform works on many items at once, to hide their latency."""
@@ -33,7 +33,7 @@ CHAINS = 32
 PARTITION_FROM = 1 << 16
 """The fewest items that a sort splits into buckets."""
 
-BARE_PARTITION_FROM = 1 << 18
+KEY_PARTITION_FROM = 1 << 18
 """The same for keys without values, which gain only from the threads."""
 
 BUCKET = 1 << 15
@@ -53,10 +53,10 @@ INSERTION_UP_TO = 24
 """The most items sorted by insertion."""
 
 FEW_LANES = 16
-"""Partial totals in a segment of floats that is too short to repay LANES of them."""
+"""SIMD lanes for a segment of floats that is too short to repay LANES of them."""
 
 FEW_LANES_BELOW = 1 << 11
-"""The length from which a segment is totalled as a block is."""
+"""The length from which a segment is reduced as a block is."""
 
 STRIP = 1 << 10
 """Adjacent columns whose running totals are kept at a time, in the L1 cache."""
@@ -64,23 +64,23 @@ STRIP = 1 << 10
 SEGMENT_BATCH = 1 << 16
 """Items of short segments that a thread sorts at a time."""
 
-ALONE_FROM = 1 << 17
+LONG_SEGMENT = 1 << 17
 """The fewest items of a segment that gets a sort of its own."""
 
 COUNTING_BYTES = 768
 """Of a segment's keys, up to which each compares itself with all the others."""
 
 VECTOR_SORT_FROM = 8
-"""The shortest rows of bare keys that go to NumPy's vectorised sort."""
+"""The shortest rows of keys without values that go to NumPy's vectorised sort."""
 
 SEARCH_TREE_FROM = 1 << 15
 """The fewest items of a haystack that a search builds a tree over."""
 
 ORDERED_NEEDLES_FROM = 1 << 16
-"""The fewest needles that repay a look at whether they are in order."""
+"""The fewest needles that repay a check of whether they are in order."""
 
 PREFETCHED_TABLE_FROM = 1 << 19
-"""The bytes of a table from which histogram and scatter fetch its places early."""
+"""The bytes of a table from which histogram and scatter prefetch its entries."""
 
 WIDE_ROW = 8
 """The fewest items of a row that a scatter updates in vectors, and on several threads."""
@@ -94,6 +94,6 @@ EDGES = (
     BLOCK,
     PARTITION_FROM,
     PARALLEL_FROM,
-    BARE_PARTITION_FROM,
+    KEY_PARTITION_FROM,
 )
 """The lengths worth testing on both sides of."""

@@ -2,12 +2,12 @@
 
 A kernel takes the address of its frame, an array of words:
 
-    next block to claim, blocks finished, length, slots..., one post for each block
+    next block to claim, blocks finished, length, slots..., the status of each block
 
-A post is a flag and an item. A block posts its total before it waits for those of earlier
-blocks, as in Merrill and Garland's decoupled look-back, so no thread waits on one that is itself
-waiting. Each thread folds all the posts from left to right for itself, which gives the same bits
-whichever thread has the block.
+A block is a tile of Merrill and Garland's decoupled look-back, and its status is a flag and a
+total. It publishes its total before it waits for earlier ones, so no thread waits on one that is
+itself waiting. Unlike them we publish no prefixes. Each thread reduces all the totals from left to
+right, which gives the same bits whichever thread has the block.
 """
 
 import sys
@@ -40,18 +40,18 @@ class Block(NamedTuple):
 
 
 class Kernel:
-    def __init__(self, address: int, slot_count: int, post_words: int) -> None:
-        self._run, self._post_words = compiler.callable_at(address, 1), post_words
+    def __init__(self, address: int, slot_count: int, status_words: int) -> None:
+        self._run, self._status_words = compiler.callable_at(address, 1), status_words
         # One block takes microseconds, so its frame is made, and passed, in the cheapest way.
-        self._run_once = compiler.brief_callable_at(address)
-        self._pack = Struct(f"{8 * _LENGTH}x{1 + slot_count}q{8 * post_words}x").pack
+        self._run_once = compiler.unchecked_callable_at(address)
+        self._pack = Struct(f"{8 * _LENGTH}x{1 + slot_count}q{8 * status_words}x").pack
 
     def launch(self, length: int, slots: tuple[int, ...]) -> None:
         if length <= tuning.BLOCK:
             self._run_once(self._pack(length, *slots))
             return
         frame = array("q", (0, 0, length, *slots))
-        frame.frombytes(bytes(8 * self._post_words * (length // tuning.BLOCK + 1)))
+        frame.frombytes(bytes(8 * self._status_words * (length // tuning.BLOCK + 1)))
         address = frame.buffer_info()[0]
         if length < tuning.PARALLEL_FROM:
             while self._run(address):
@@ -61,28 +61,28 @@ class Kernel:
 
 
 class BlockEmitter(Emitter):
-    """Builds a kernel: bind the views to `slots`, then ask for `posts`, then loop over `blocks`."""
+    """Builds a kernel: bind the views to `slots`, ask for `tile_status`, and loop over `blocks`."""
 
     def __init__(self) -> None:
         super().__init__(parameters=1)
         self._frame = self.memory((INT64,), self.arguments[0])
-        self._post_words = 0
-        self._turn = ir.GlobalVariable(self.module, WORD, "turn")  # known once all is emitted
-        self._turn.global_constant, self._turn.linkage = True, "private"
+        self._status_words = 0
+        self._per_call = ir.GlobalVariable(self.module, WORD, "per_call")  # set by `compile`
+        self._per_call.global_constant, self._per_call.linkage = True, "private"
         self.slots = self.words_from(self.arguments[0] + 8 * _FIRST_SLOT)
         length = self._length = self.word(*self._frame[_LENGTH])
         # An empty input has one empty block, in which a total or a count can be written.
         self.last_block = (length - length.at_most(1)) // tuning.BLOCK
 
-    def posts(self, fields: Fields) -> "Posts":
-        self._post_words = 1 + len(fields)
+    def tile_status(self, fields: Fields) -> "TileStatus":
+        self._status_words = 1 + len(fields)
         address = self.arguments[0] + 8 * (_FIRST_SLOT + self.slots.position)
-        return Posts(self, fields, address, 8 * self._post_words)
+        return TileStatus(self, fields, address, 8 * self._status_words)
 
     @contextmanager
     def blocks(self) -> Iterator[Block]:
         """The kernel returns whether some block may be left to claim."""
-        with self.loop(0, self.word(self.builder.load(self._turn))):
+        with self.loop(0, self.word(self.builder.load(self._per_call))):
             number = self._increment(_CLAIMED)
             with self.when(self.last_block < number):
                 self.returns(0)
@@ -96,8 +96,9 @@ class BlockEmitter(Emitter):
 
     def compile(self) -> Kernel:
         cost = max(_cost(self.module), tuning.CHEAP_KERNEL)
-        self._turn.initializer = WORD(max(1, tuning.TURN * tuning.CHEAP_KERNEL // cost))
-        return Kernel(compiler.from_module(self.module), self.slots.position, self._post_words)
+        blocks = tuning.BLOCKS_PER_CALL * tuning.CHEAP_KERNEL // cost
+        self._per_call.initializer = WORD(max(1, blocks))
+        return Kernel(compiler.from_module(self.module), self.slots.position, self._status_words)
 
     def _increment(self, offset: int) -> Word:
         (pointer,) = self._frame.pointers(offset)
@@ -114,7 +115,7 @@ def _cost(module: ir.Module) -> int:
     )
 
 
-class Posts:
+class TileStatus:
     """The blocks' totals."""
 
     def __init__(self, emitter: Emitter, fields: Fields, address: Word, stride: int) -> None:
@@ -122,17 +123,17 @@ class Posts:
         self._flags = emitter.memory((INT64,), address, stride)
         self.totals = emitter.memory(fields, address + 8, stride)
         self._prefix = emitter.variable(fields)
-        self._folded = emitter.counter(0)
+        self._reduced = emitter.counter(0)
 
-    def post(self, block: Block, total: Item) -> None:
+    def publish(self, block: Block, total: Item) -> None:
         self.totals[block.number] = total
         (flag,) = self._flags.pointers(block.number)
         self._emitter.builder.store_atomic(WORD(1), flag, "release", 8)
 
     def before(self, block: Block, operator: Operator) -> Item:
-        """The total of all earlier blocks, once they have posted; zeros for the first block."""
+        """The total of all earlier blocks, once published; zeros for the first block."""
         emitter, prefix = self._emitter, self._prefix
-        with emitter.loop(self._folded.now, block.number) as earlier:
+        with emitter.loop(self._reduced.now, block.number) as earlier:
             self._wait_for(earlier)
             total = self.totals[earlier]
             with emitter.either(earlier.equals(0)) as (first, later):
@@ -140,7 +141,7 @@ class Posts:
                     prefix.set(total)
                 with later:
                     prefix.set(operator(prefix.get(), total))
-        self._folded.become(block.number)
+        self._reduced.become(block.number)
         return prefix.get()
 
     def _wait_for(self, number: Word) -> None:

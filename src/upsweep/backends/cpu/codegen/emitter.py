@@ -2,29 +2,37 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from llvmlite import ir
 
 from upsweep.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
 from upsweep.ir.forms import Fields
 
-Value: TypeAlias = Any  # an llvmlite value
+Value: TypeAlias = ir.Value
 Item: TypeAlias = Sequence[Value]
 """One value for each field. A bool is one bit, and a 16-bit float is the integer of its bits."""
+Branch: TypeAlias = AbstractContextManager[object]
 
 BIT, BYTE, WORD = ir.IntType(1), ir.IntType(8), ir.IntType(64)
 ENTRY_POINT = "kernel"
 
 
-def memory_type(dtype: DType) -> Any:
+def memory_type(dtype: DType) -> ir.Type:
     if dtype == FLOAT32:
         return ir.FloatType()
     return ir.DoubleType() if dtype == FLOAT64 else ir.IntType(8 * dtype.itemsize)
 
 
-def register_type(dtype: DType) -> Any:
+def register_type(dtype: DType) -> ir.Type:
     return BIT if dtype == BOOL else memory_type(dtype)
+
+
+def call(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: Value) -> Value:
+    """Call an LLVM intrinsic or a function of the C library."""
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    callee = builder.module.globals.get(name) or ir.Function(builder.module, signature, name)
+    return builder.call(callee, arguments)
 
 
 class Word:
@@ -128,16 +136,16 @@ class Slots:
 class Variable:
     """An item that changes. LLVM keeps it in registers."""
 
-    def __init__(self, builder: ir.IRBuilder, homes: Item) -> None:
+    def __init__(self, builder: ir.IRBuilder, pointers: Item) -> None:
         self._builder = builder
-        self._homes = homes
+        self._pointers = pointers
 
     def get(self) -> Item:
-        return [self._builder.load(home) for home in self._homes]
+        return [self._builder.load(pointer) for pointer in self._pointers]
 
     def set(self, item: Item) -> None:
-        for value, home in zip(item, self._homes, strict=True):
-            self._builder.store(value, home)
+        for value, pointer in zip(item, self._pointers, strict=True):
+            self._builder.store(value, pointer)
 
 
 class Counter(Variable):
@@ -193,11 +201,8 @@ class Emitter:
     def returns(self, number: Word | int) -> None:
         self.builder.ret(raw(number))
 
-    def call(self, name: str, result: Any, *arguments: Value) -> Value:
-        """Call an LLVM intrinsic or a function of the C library."""
-        signature = ir.FunctionType(result, [argument.type for argument in arguments])
-        callee = self.module.globals.get(name) or ir.Function(self.module, signature, name)
-        return self.builder.call(callee, arguments)
+    def call(self, name: str, result: ir.Type, *arguments: Value) -> Value:
+        return call(self.builder, name, result, *arguments)
 
     def prefetch(self, address: Word, to_write: bool = False, once: bool = False) -> None:
         """What is read only `once` need not push other data out of the larger caches."""
@@ -230,7 +235,7 @@ class Emitter:
         return counter
 
     def array(self, fields: Fields, size: int) -> Cells:
-        """Room for `size` items on the stack."""
+        """Space for `size` items on the stack."""
         starts = [self._on_stack(memory_type(dtype), size) for dtype in fields]
         return Cells(self.builder, fields, starts)
 
@@ -246,10 +251,10 @@ class Emitter:
         words = self.memory((INT64,), address)
         return Slots(lambda index: self.word(*words[index]))
 
-    def when(self, condition: Value) -> AbstractContextManager[object]:
+    def when(self, condition: Value) -> Branch:
         return self.builder.if_then(condition)  # type: ignore[no-any-return]
 
-    def either(self, condition: Value) -> AbstractContextManager[Any]:
+    def either(self, condition: Value) -> AbstractContextManager[tuple[Branch, Branch]]:
         """Gives two context managers: one for each side of the branch."""
         return self.builder.if_else(condition)  # type: ignore[no-any-return]
 
@@ -274,10 +279,10 @@ class Emitter:
             index.set([self.builder.add(current.value, raw(step), flags=["nsw"])])
 
     def groups(self, size: Word, at_once: int) -> Iterator[list[Word]]:
-        """The indices of the turns of two loops: whole groups, then the rest one by one.
+        """Emits two loops, and gives their indices: whole groups, then the rest one by one.
 
-        A loop that scatters should load a group before it stores any. A core that will not guess
-        which loads depend on which stores then still has work in hand.
+        A loop that scatters should load a group before it stores any. That keeps a core busy
+        even if it does not speculate that loads are independent of earlier stores.
         """
         whole = size // at_once * at_once
         with self.loop(0, whole, at_once) as index:
@@ -287,47 +292,42 @@ class Emitter:
 
     @contextmanager
     def independent_loop(self, start: Word | int, stop: Word | int) -> Iterator[Word]:
-        """A loop in which no turn reads what another writes.
+        """A loop in which no iteration reads what another writes.
 
         LLVM then vectorises it without testing for overlap, a test that work in place would fail.
         """
         blocks = self.builder.function.blocks
-        first = len(blocks)
-        with self.loop(start, stop) as index:
+        first, accesses = len(blocks), _Distinct(self.module)
+        with self._hinted_loop(start, stop, "llvm.loop.parallel_accesses", accesses) as index:
             yield index
-            latch = self.builder.block
-        accesses = _Distinct(self.module)
         for block in blocks[first:]:
             for instruction in block.instructions:
                 if isinstance(instruction, ir.LoadInstr | ir.StoreInstr):
                     instruction.set_metadata("llvm.access.group", accesses)
-        self._annotate_loop(latch, "llvm.loop.parallel_accesses", accesses)
 
-    @contextmanager
-    def unrolled_loop(self, start: Word | int, stop: Word | int) -> Iterator[Word]:
+    def unrolled_loop(self, start: Word | int, stop: Word | int) -> AbstractContextManager[Word]:
         """For a short body that cannot be vectorised, where counting is much of the work."""
-        with self.loop(start, stop) as index:
-            yield index
-            latch = self.builder.block
-        self._annotate_loop(latch, "llvm.loop.unroll.count", ir.IntType(32)(4))
+        return self._hinted_loop(start, stop, "llvm.loop.unroll.count", ir.IntType(32)(4))
 
-    @contextmanager
-    def wide_loop(self, start: Word | int, stop: Word | int, width: int) -> Iterator[Word]:
-        """For a long chain of arithmetic: the chains of `width` turns overlap in the core.
+    def wide_loop(self, start: Word | int, stop: Word, width: int) -> AbstractContextManager[Word]:
+        """For a long chain of arithmetic: the chains of `width` iterations overlap in the core.
 
         LLVM prints a warning if the body cannot be vectorised.
         """
+        return self._hinted_loop(start, stop, "llvm.loop.vectorize.width", ir.IntType(32)(width))
+
+    @contextmanager
+    def _hinted_loop(
+        self, start: Word | int, stop: Word | int, name: str, value: Value
+    ) -> Iterator[Word]:
         with self.loop(start, stop) as index:
             yield index
             latch = self.builder.block
-        self._annotate_loop(latch, "llvm.loop.vectorize.width", ir.IntType(32)(width))
-
-    def _annotate_loop(self, latch: ir.Block, name: str, value: Value) -> None:
         properties = _Distinct(self.module)
         properties.operands = (properties, self.module.add_metadata([name, value]))
         latch.terminator.set_metadata("llvm.loop", properties)
 
-    def _on_stack(self, type_: Any, size: int | None) -> Value:
+    def _on_stack(self, type_: ir.Type, size: int | None) -> Value:
         # Only what is allocated in the first block is allocated once, and can become a register.
         block = self.builder.block
         self.builder.position_at_start(self.builder.function.entry_basic_block)

@@ -1,23 +1,15 @@
 """Renders `Code` as LLVM instructions. Bools are `i1`, and 16-bit floats travel as `i16`."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from llvmlite import ir
+from llvmlite.ir import IRBuilder, Value
 
 from upsweep.backends.cpu.codegen import halves
-from upsweep.backends.cpu.codegen.emitter import memory_type, register_type
+from upsweep.backends.cpu.codegen.emitter import call, memory_type, register_type
 from upsweep.ir import errors
 from upsweep.ir.code import Code
-from upsweep.ir.dtypes import (
-    BFLOAT16,
-    BOOL,
-    FLOAT16,
-    FLOAT32,
-    FLOAT64,
-    FLOATS,
-    DType,
-)
+from upsweep.ir.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, FLOATS, DType
 from upsweep.ir.operations import MATHS
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
@@ -45,9 +37,11 @@ _HALF_CASTS = {
 }
 
 
-def emit(builder: Any, code: Code, slots: Sequence[Any], arguments: Sequence[Any]) -> list[Any]:
+def emit(
+    builder: IRBuilder, code: Code, slots: Sequence[Value], arguments: Sequence[Value]
+) -> list[Value]:
     """Append the steps of `code` at the builder's position, and give the results."""
-    values: list[Any] = []
+    values: list[Value] = []
     for operation, dtype, indices, detail in code.steps:
         if operation == "parameter":
             values.append(arguments[detail])
@@ -62,7 +56,9 @@ def emit(builder: Any, code: Code, slots: Sequence[Any], arguments: Sequence[Any
     return [values[result] for result in code.results]
 
 
-def _operate(builder: Any, operation: str, dtype: DType, source: DType, operands: list[Any]) -> Any:
+def _operate(
+    builder: IRBuilder, operation: str, dtype: DType, source: DType, operands: list[Value]
+) -> Value:
     if operation in _INSTRUCTIONS:
         column = 2 if dtype in FLOATS else int(dtype.kind == "i")
         return getattr(builder, _INSTRUCTIONS[operation][column])(*operands)
@@ -70,9 +66,13 @@ def _operate(builder: Any, operation: str, dtype: DType, source: DType, operands
         compare = {"f": builder.fcmp_ordered, "i": builder.icmp_signed}
         return compare.get(source.kind, builder.icmp_unsigned)(_COMPARISONS[operation], *operands)
     if operation in _LLVM_MATHS:
-        return _call(builder, f"llvm.{operation}.f{8 * dtype.itemsize}", dtype, operands)
+        return call(
+            builder, f"llvm.{operation}.f{8 * dtype.itemsize}", register_type(dtype), *operands
+        )
     if operation in MATHS:
-        return _call(builder, operation + ("f" if dtype == FLOAT32 else ""), dtype, operands)
+        return call(
+            builder, operation + ("f" if dtype == FLOAT32 else ""), register_type(dtype), *operands
+        )
     if operation == "bitcast":
         return builder.bitcast(operands[0], register_type(dtype))
     if operation == "cast":
@@ -86,14 +86,7 @@ def _operate(builder: Any, operation: str, dtype: DType, source: DType, operands
     raise ValueError(f"unknown operation {operation!r}")
 
 
-def _call(builder: Any, name: str, dtype: DType, operands: list[Any]) -> Any:
-    if name not in builder.module.globals:
-        signature = ir.FunctionType(register_type(dtype), [operand.type for operand in operands])
-        ir.Function(builder.module, signature, name)
-    return builder.call(builder.module.globals[name], operands)
-
-
-def _cast(builder: Any, value: Any, source: DType, target: DType) -> Any:
+def _cast(builder: IRBuilder, value: Value, source: DType, target: DType) -> Value:
     if (source, target) in _HALF_CASTS:
         return _HALF_CASTS[source, target](builder, value)
     if target == BOOL:
@@ -102,7 +95,7 @@ def _cast(builder: Any, value: Any, source: DType, target: DType) -> Any:
     if source in FLOATS and target not in FLOATS:
         sign = "s" if target.kind == "i" else "u"
         name = f"llvm.fpto{sign}i.sat.i{8 * target.itemsize}.f{8 * source.itemsize}"
-        return _call(builder, name, target, [value])
+        return call(builder, name, register_type(target), value)
     if source in FLOATS:
         convert = builder.fpext if target == FLOAT64 else builder.fptrunc
     elif target in FLOATS:
@@ -114,7 +107,7 @@ def _cast(builder: Any, value: Any, source: DType, target: DType) -> Any:
     return convert(value, register_type(target))
 
 
-def _load(builder: Any, dtype: DType, ok: Any, address: Any) -> Any:
+def _load(builder: IRBuilder, dtype: DType, ok: Value, address: Value) -> Value:
     stored = memory_type(dtype)
     skipped = builder.block
     with builder.if_then(ok, likely=True):
@@ -126,7 +119,9 @@ def _load(builder: Any, dtype: DType, ok: Any, address: Any) -> Any:
     return builder.icmp_unsigned("!=", value, stored(0)) if dtype == BOOL else value
 
 
-def emit_check(builder: Any, ok: Any, record: Any, what: Any, value: Any, bound: Any) -> Any:
+def emit_check(
+    builder: IRBuilder, ok: Value, record: Value, what: Value, value: Value, bound: Value
+) -> Value:
     with builder.if_then(builder.not_(ok), likely=False):
         claim = builder.inttoptr(record, _I32.as_pointer())
         won = builder.extract_value(builder.cmpxchg(claim, _I32(0), _I32(1), "monotonic"), 1)
@@ -137,7 +132,7 @@ def emit_check(builder: Any, ok: Any, record: Any, what: Any, value: Any, bound:
     return ok
 
 
-def _greatest_common_divisor(builder: Any, first: Any, second: Any) -> Any:
+def _greatest_common_divisor(builder: IRBuilder, first: Value, second: Value) -> Value:
     entry = builder.block
     test, body, done = (builder.append_basic_block(name) for name in ("test", "euclid", "done"))
     builder.branch(test)

@@ -3,20 +3,19 @@
 LLVM's own `half` would call into a run-time library that is not there on every CPU.
 """
 
-from typing import Any
-
 from llvmlite import ir
+from llvmlite.ir import IRBuilder, Value
 
 _I16, _I32, _F32 = ir.IntType(16), ir.IntType(32), ir.FloatType()
 _INFINITY = 0x7F800000
 _REBIAS = (127 - 15) << 23  # the distance between the two formats' exponents
 
 
-def widen_bfloat16(builder: Any, bits: Any) -> Any:
+def widen_bfloat16(builder: IRBuilder, bits: Value) -> Value:
     return builder.bitcast(builder.shl(builder.zext(bits, _I32), _I32(16)), _F32)
 
 
-def narrow_bfloat16(builder: Any, value: Any) -> Any:
+def narrow_bfloat16(builder: IRBuilder, value: Value) -> Value:
     bits = builder.bitcast(value, _I32)
     quiet = builder.or_(bits, _I32(0x400000))  # rounding could carry a NaN into infinity
     is_nan = builder.fcmp_unordered("uno", value, value)
@@ -24,7 +23,7 @@ def narrow_bfloat16(builder: Any, value: Any) -> Any:
     return builder.trunc(builder.lshr(rounded, _I32(16)), _I16)
 
 
-def widen_float16(builder: Any, bits: Any) -> Any:
+def widen_float16(builder: IRBuilder, bits: Value) -> Value:
     bits = builder.zext(bits, _I32)
     size = builder.and_(bits, _I32(0x7FFF))
     moved = builder.shl(size, _I32(13))
@@ -40,7 +39,7 @@ def widen_float16(builder: Any, bits: Any) -> Any:
     return builder.bitcast(builder.or_(wide, sign), _F32)
 
 
-def narrow_float16(builder: Any, value: Any) -> Any:
+def narrow_float16(builder: IRBuilder, value: Value) -> Value:
     bits = builder.bitcast(value, _I32)
     size = builder.and_(bits, _I32(0x7FFFFFFF))
     normal = builder.lshr(_round_off(builder, builder.sub(size, _I32(_REBIAS)), 13), _I32(13))
@@ -57,7 +56,7 @@ def narrow_float16(builder: Any, value: Any) -> Any:
     return builder.trunc(builder.or_(narrow, sign), _I16)
 
 
-def _round_off(builder: Any, bits: Any, count: int) -> Any:
+def _round_off(builder: IRBuilder, bits: Value, count: int) -> Value:
     """Adds what makes dropping the low `count` bits round to nearest, ties to even."""
     odd = builder.and_(builder.lshr(bits, _I32(count)), _I32(1))
     return builder.add(builder.add(bits, _I32(2 ** (count - 1) - 1)), odd)

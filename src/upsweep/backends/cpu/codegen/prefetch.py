@@ -1,4 +1,4 @@
-"""Readers that can ask for their memory ahead of time."""
+"""Readers that can prefetch their memory."""
 
 from collections.abc import Callable, Iterator
 
@@ -9,13 +9,13 @@ from upsweep.ir import forms
 from upsweep.ir.forms import Form
 
 ROWS_AHEAD = 8
-_ROW_BYTES = 512  # after which the hardware follows
+_ROW_BYTES = 512  # after which the hardware's prefetcher takes over
 
 
 def bind_prefetching(
     emitter: Emitter, form: Form, slots: Slots, once: bool = False
 ) -> tuple[Reader, Callable[[Word, int], None]]:
-    """A reader, and what asks for the memory of so many items from a position."""
+    """A reader, and a function that prefetches a number of items from a position on."""
     arrays = _arrays_under(emitter, form, slots.copy())
     read = bind_reader(emitter, form, slots)
 
@@ -40,7 +40,7 @@ def _arrays_under(emitter: Emitter, form: Form, slots: Slots) -> list[tuple[Word
 
 
 def bind_row_prefetch(emitter: Emitter, form: Form, slots: Slots) -> Callable[[Word], None]:
-    """What asks for the row that holds a position, in each array whose rows a view gathers."""
+    """Prefetches the row that holds a position, in each array whose rows a view gathers."""
     tables = []
     for leaf in _leaves(emitter, form, slots):
         if type(leaf) is forms.Rows and type(leaf.source) is forms.Dense:

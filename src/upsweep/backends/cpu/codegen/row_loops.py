@@ -1,6 +1,6 @@
-"""Loops over a reader that gathers or repeats rows: a stretch at a time, so that they vectorise.
+"""Loops over a reader that gathers or repeats rows: a run at a time, so that they vectorise.
 
-Within a stretch no view moves on to another row, so all that depends on the row is read before it.
+Within a run no view moves on to another row, so all that depends on the row is read before it.
 """
 
 from collections.abc import Callable, Iterator
@@ -11,22 +11,22 @@ from upsweep.backends.cpu.codegen.emitter import Emitter, Item, Slots, Word
 from upsweep.backends.cpu.codegen.views import Reader, bind_function, bind_reader, bind_width
 from upsweep.ir import forms
 
-Stretch = Callable[[Word, list[Word]], Reader]
-"""Given a position, lists where the rows that hold it end, and reads from it up to any of those."""
+RunReader = Callable[[Word, list[Word]], Reader]
+"""Starts a run at a position, and appends the ends of its rows. The reader holds up to those."""
 
 Loop = Callable[[Word, Word], AbstractContextManager[tuple[Word, Item]]]
 """An independent loop from one position up to another, with the item at each."""
 
 
 def bind_loop(emitter: Emitter, form: forms.Form, slots: Slots) -> Loop:
-    stretch = _bind_stretch(emitter, form, slots)
+    start_run = _bind_runs(emitter, form, slots)
 
     @contextmanager
     def loop(start: Word, stop: Word) -> Iterator[tuple[Word, Item]]:
         reached = emitter.counter(start)
         with emitter.loop_while(lambda: reached.now < stop):
             first, ends = reached.now, [stop]
-            read = stretch(first, ends)
+            read = start_run(first, ends)
             reached.become(end := reduce(Word.at_most, ends))
             with emitter.independent_loop(first, end) as position:
                 yield position, read(position)
@@ -34,22 +34,22 @@ def bind_loop(emitter: Emitter, form: forms.Form, slots: Slots) -> Loop:
     return loop
 
 
-def _bind_stretch(emitter: Emitter, form: forms.Form, slots: Slots) -> Stretch:
+def _bind_runs(emitter: Emitter, form: forms.Form, slots: Slots) -> RunReader:
     match form:
         case forms.Zipped(parts):
-            stretches = [_bind_stretch(emitter, part, slots) for part in parts]
+            starters = [_bind_runs(emitter, part, slots) for part in parts]
 
             def zipped(first: Word, ends: list[Word]) -> Reader:
-                readers = [stretch(first, ends) for stretch in stretches]
+                readers = [start_run(first, ends) for start_run in starters]
                 return lambda position: [value for read in readers for value in read(position)]
 
             return zipped
         case forms.Mapped(code, source):
             function = bind_function(emitter, code, slots)
-            stretch = _bind_stretch(emitter, source, slots)
+            start_run = _bind_runs(emitter, source, slots)
 
             def mapped(first: Word, ends: list[Word]) -> Reader:
-                read = stretch(first, ends)
+                read = start_run(first, ends)
                 return lambda position: function(read(position))
 
             return mapped
@@ -59,11 +59,11 @@ def _bind_stretch(emitter: Emitter, form: forms.Form, slots: Slots) -> Stretch:
     return lambda first, ends: read
 
 
-def _bind_rows(emitter: Emitter, form: forms.Rows | forms.Repeated, slots: Slots) -> Stretch:
+def _bind_rows(emitter: Emitter, form: forms.Rows | forms.Repeated, slots: Slots) -> RunReader:
     width, read = bind_width(slots), bind_reader(emitter, form.source, slots)
     read_index = bind_reader(emitter, form.indices, slots) if isinstance(form, forms.Rows) else None
 
-    def stretch(first: Word, ends: list[Word]) -> Reader:
+    def start_run(first: Word, ends: list[Word]) -> Reader:
         row = first // width
         ends.append((row + 1) * width)
         if read_index is None:
@@ -80,4 +80,4 @@ def _bind_rows(emitter: Emitter, form: forms.Rows | forms.Repeated, slots: Slots
 
         return read_if_there
 
-    return stretch
+    return start_run

@@ -1,11 +1,12 @@
 """The loop of histogram and scatter, which update a table at indices that come in any order.
 
-With a table beyond the cache such a loop waits on memory. So each index is also read some turns
-early, to fetch its place. To read it twice is cheaper than to keep it until its turn.
+With a table beyond the cache such a loop waits on memory. So each index is also read some
+iterations early, to prefetch its entry. Reading it twice is cheaper than keeping it.
 """
 
 from array import array
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from upsweep.backends.cpu import tuning
 from upsweep.backends.cpu.codegen.emitter import Emitter, Value, Word
@@ -19,19 +20,18 @@ _STREAMED = 256  # how far ahead the indices and values themselves are fetched
 _AT_ONCE = 8
 
 
-class UpdateKernel:
-    def __init__(self, run: Callable[[int, int, int, int], int]) -> None:
-        self._run = run
+class UpdateKernel(NamedTuple):
+    run: Callable[[int, int, int, int], int]
 
-    def turns(
+    def in_slices(
         self, slots: tuple[int, ...], start: int, stop: int, table_bytes: int, width: int = 1
     ) -> Iterator[None]:
         """Return to Python now and then, so that Ctrl-C is heard. An update has `width` items."""
-        frame, step = array("q", slots), max(1, tuning.BLOCK * tuning.TURN // width)
+        frame, step = array("q", slots), max(1, tuning.BLOCK * tuning.BLOCKS_PER_CALL // width)
         for first in range(start, stop, step):
             last = min(first + step, stop)
             fetched = last if table_bytes >= tuning.PREFETCHED_TABLE_FROM else first
-            self._run(frame.buffer_info()[0], first, last, fetched)
+            self.run(frame.buffer_info()[0], first, last, fetched)
             yield
 
 

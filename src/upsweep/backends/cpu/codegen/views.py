@@ -1,6 +1,6 @@
 """Views as code that reads or writes one position, emitted inside the loop that uses it.
 
-Binding a form takes its slots from a cursor, in the order that `expr.forms` lays down.
+Binding a form takes its slots from a cursor, in the order that `ir.forms` lays down.
 """
 
 from collections.abc import Callable
@@ -84,8 +84,12 @@ def bind_reader(emitter: Emitter, form: forms.Form, slots: Slots) -> Reader:
             function = bind_function(emitter, code, slots)
             read = bind_reader(emitter, source, slots)
             return lambda position: function(read(position))
-        case forms.Gathered():
-            return _bind_gathering(emitter, form, slots)
+        case forms.Gathered(source, indices):
+            read = bind_reader(emitter, source, slots)
+            read_index = bind_reader(emitter, indices, slots)
+            return lambda position: gathered(
+                emitter, form.fields, read, emitter.word(*read_index(position))
+            )
         case forms.Rows(source):
             read, locate = _bind_rows(emitter, form, bind_reader, slots)
             return lambda position: gathered(emitter, source.fields, read, locate(position))
@@ -214,14 +218,6 @@ def _from_slot(builder: ir.IRBuilder, slot: Word, dtype: DType) -> Value:
     if dtype.kind == "b":
         return builder.icmp_unsigned("!=", bits, bits.type(0))
     return builder.bitcast(bits, register_type(dtype))
-
-
-def _bind_gathering(emitter: Emitter, form: forms.Gathered, slots: Slots) -> Reader:
-    read_source = bind_reader(emitter, form.source, slots)
-    read_index = bind_reader(emitter, form.indices, slots)
-    return lambda position: gathered(
-        emitter, form.fields, read_source, emitter.word(*read_index(position))
-    )
 
 
 def gathered(emitter: Emitter, fields: forms.Fields, read: Reader, index: Word) -> Item:

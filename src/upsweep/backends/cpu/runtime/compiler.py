@@ -14,13 +14,11 @@ import traceback
 from collections.abc import Callable
 from functools import cache
 from importlib.resources import files
-from typing import Any
 
 from llvmlite import binding as llvm
 from llvmlite import ir
 
-from upsweep.backends.cache import DiskCache
-from upsweep.backends.compile_log import logged_compile
+from upsweep.backends.cache import DiskCache, logged_compile
 from upsweep.backends.cpu.codegen.emitter import ENTRY_POINT, Emitter
 
 _lock = threading.RLock()
@@ -52,14 +50,14 @@ class _Host:
         self._linker = llvm.create_lljit_compiler(self._machine)
         self._names = map(str, itertools.count())  # even a failed link uses one up
         self._disk = DiskCache("cpu")
-        self._loaded: dict[str, Any] = {}  # each keeps its code in memory
+        self._loaded: dict[str, llvm.ResourceTracker] = {}  # each keeps its code in memory
 
     def load(self, source: str) -> int:
         symbol = "upsweep_" + hashlib.sha256((self._identity + source).encode()).hexdigest()
         if symbol not in self._loaded:
             code = self._disk.get(symbol)
             if code is None:
-                with logged_compile(_asking_operation(), "the CPU"):
+                with logged_compile(_calling_operation(), "the CPU"):
                     module = llvm.parse_assembly(source)
                     module.verify()
                     self.optimise(module)
@@ -70,7 +68,7 @@ class _Host:
         address: int = self._loaded[symbol][symbol]
         return address
 
-    def _link(self, code: bytes, symbol: str) -> Any:
+    def _link(self, code: bytes, symbol: str) -> llvm.ResourceTracker:
         library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
         try:
             return library.export_symbol(symbol).link(self._linker, next(self._names))
@@ -80,7 +78,7 @@ class _Host:
                 "which LLVM has named on stderr"
             ) from error
 
-    def optimise(self, module: Any) -> None:
+    def optimise(self, module: llvm.ModuleRef) -> None:
         module.triple, module.data_layout = self._machine.triple, str(self._machine.target_data)
         options = llvm.create_pipeline_tuning_options(speed_level=2)
         options.loop_unrolling = False  # it only adds compile time to loops that wait on memory
@@ -104,13 +102,11 @@ def finished(emitter: Emitter) -> Callable[..., int]:
     return callable_at(from_module(emitter.module), len(emitter.arguments))
 
 
-def _asking_operation() -> str:
-    """The name of the module whose kernel is being built, as kernels have none of their own."""
+def _calling_operation() -> str:
+    """The operation whose kernel is being built, as kernels have no names of their own."""
     modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
-    names = (
-        name.rpartition(".")[2] for name in modules if name.startswith("upsweep.backends.cpu.")
-    )
-    return next((name for name in names if name not in ("compiler", "blocks", "rows")), "a kernel")
+    names = (name.split(".")[3] for name in modules if name.startswith("upsweep.backends.cpu."))
+    return next((name for name in names if name not in ("codegen", "runtime")), "a kernel")
 
 
 def callable_at(address: int, parameters: int) -> Callable[..., int]:
@@ -118,8 +114,8 @@ def callable_at(address: int, parameters: int) -> Callable[..., int]:
     return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * parameters)(address)
 
 
-def brief_callable_at(address: int) -> Callable[[bytes], None]:
-    """The same for code that takes the address of new bytes, which it may write."""
+def unchecked_callable_at(address: int) -> Callable[[bytes], None]:
+    """The same for code that takes a new `bytes` object as its frame, and may write to it."""
     function = ctypes.CFUNCTYPE(None)(address)
     function.argtypes = None  # type: ignore[assignment]  # checking them doubles the cost of a call
     return function

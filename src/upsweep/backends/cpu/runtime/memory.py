@@ -1,18 +1,18 @@
-"""Between NumPy arrays, addresses and views, at the least cost a call."""
+"""Between NumPy arrays, addresses and views, as cheaply as possible."""
 
 import ctypes
 import sys
-from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from upsweep.backends.resources import host_scratch
 from upsweep.ir.access import View
 from upsweep.ir.dtypes import UINT8, DType
-from upsweep.ir.forms import Dense, Fields, Form, Zipped
+from upsweep.ir.forms import Dense, Fields, Form, columns_form
 
-Array: TypeAlias = np.ndarray[Any, Any]
+Array: TypeAlias = NDArray[Any]
 
 LINE = 64
 _ENDLESS_BYTES: Any = ctypes.c_char * (sys.maxsize // 2)
@@ -31,11 +31,6 @@ def array_at(address: int, dtype: DType, length: int) -> Array:
 def view_of(array: Array) -> View:
     """A view of such an array, which the caller keeps alive."""
     return View(Dense(array.dtype, True), (address_of(array),))
-
-
-@cache
-def columns_form(fields: Fields) -> Form:
-    return Zipped(tuple(Dense(field, True) for field in fields))
 
 
 class Columns:

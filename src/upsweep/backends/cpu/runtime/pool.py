@@ -1,6 +1,6 @@
 """The thread pool.
 
-A caller works on its own job and invites the pool to help. It never waits for a helper that has
+A caller works on its own job and queues it for the pool too. It never waits for a worker that has
 not begun, so concurrent callers cannot starve each other, and a pool without threads (after
 `fork`, or at shutdown) is only slower.
 """
@@ -27,8 +27,9 @@ class _Job:
         while (step := self.step) and step():
             pass
 
-    def help(self, seat: threading.Lock) -> None:
-        with seat:
+    def help(self, lock: threading.Lock) -> None:
+        """A worker holds its lock while it works, so that the caller can wait for it."""
+        with lock:
             try:
                 self.work()
             except BaseException as failure:
@@ -40,15 +41,15 @@ class _Pool:
         self.reset()
 
     def reset(self) -> None:
-        self._invitations: SimpleQueue[tuple[_Job, threading.Lock]] = SimpleQueue()
+        self._queue: SimpleQueue[tuple[_Job, threading.Lock]] = SimpleQueue()
         self._growing = threading.Lock()
         self._size = 0
 
-    def invite(self, job: _Job, seats: list[threading.Lock]) -> None:
-        if self._size < len(seats):
-            self._grow(len(seats))
-        for seat in seats[: self._size]:
-            self._invitations.put((job, seat))
+    def submit(self, job: _Job, locks: list[threading.Lock]) -> None:
+        if self._size < len(locks):
+            self._grow(len(locks))
+        for lock in locks[: self._size]:
+            self._queue.put((job, lock))
 
     def _grow(self, size: int) -> None:
         with self._growing:
@@ -61,7 +62,7 @@ class _Pool:
 
     def _serve(self) -> None:
         while True:
-            _Job.help(*self._invitations.get())
+            _Job.help(*self._queue.get())
 
 
 _pool = _Pool()
@@ -82,16 +83,16 @@ def share(step: Callable[[], object], threads: int) -> None:
     However this ends, no step is running by then, so the caller may free what the steps use.
     """
     job = _Job(step)
-    seats = [threading.Lock() for _ in range(threads - 1)]
+    locks = [threading.Lock() for _ in range(threads - 1)]
     try:
-        _pool.invite(job, seats)
+        _pool.submit(job, locks)
         job.work()
     finally:
         job.step = None
         try:
-            _wait_until_vacant(seats)
+            _wait_for_workers(locks)
         finally:  # Ctrl-C may strike before the wait has begun
-            _wait_until_vacant(seats)
+            _wait_for_workers(locks)
     if job.failure:
         raise job.failure
 
@@ -124,17 +125,17 @@ def exhaust(tasks: list[Iterator[None]]) -> None:
             waiting.append(task)
         return True
 
-    while waiting:  # once the caller finds none, the helpers put theirs back and leave
+    while waiting:  # once the caller finds none, the workers put theirs back and leave
         share(step, len(waiting))
 
 
-def _wait_until_vacant(seats: list[threading.Lock]) -> None:
-    """Hold back Ctrl-C, or whatever a signal handler raises, until the helpers have left."""
+def _wait_for_workers(locks: list[threading.Lock]) -> None:
+    """Hold back Ctrl-C, or whatever a signal handler raises, until the workers have left."""
     interruption = None
-    while seats:
+    while locks:
         try:
-            with seats[-1]:
-                seats.pop()
+            with locks[-1]:
+                locks.pop()
         except BaseException as raised:
             interruption = raised
     if interruption:

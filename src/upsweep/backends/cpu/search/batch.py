@@ -1,4 +1,4 @@
-"""What every search kernel does: a batch of needles goes in step, so that cache misses overlap."""
+"""The loop of all searches: a batch of needles advances in lockstep, so cache misses overlap."""
 
 from collections.abc import Callable
 
@@ -26,13 +26,13 @@ class Searcher(BlockEmitter):
         self.needles = self.array(needles.fields, BATCH)
         self.counts = self.array((INT64,), BATCH)
 
-    def in_batches(self, settle: Callable[[Word, Word], None]) -> Kernel:
-        """`settle(first, number)` emits the search for that many needles."""
+    def in_batches(self, search_batch: Callable[[Word, Word], None]) -> Kernel:
+        """`search_batch(first, number)` emits the search for that many needles."""
         with self.blocks() as block, self.loop(block.start, block.stop, BATCH) as first:
             number = (block.stop - first).at_most(BATCH)
             with self.loop(0, number) as i:
                 self.needles[i], self.counts[i] = self._read_needle(first + i), [WORD(0)]
-            settle(first, number)
+            search_batch(first, number)
             with self.loop(0, number) as i:
                 self._write(first + i, self.counts[i])
         return self.compile()

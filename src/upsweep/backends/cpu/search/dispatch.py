@@ -1,7 +1,7 @@
 """Search: a few needles bisect, many go down a tree, and ordered ones stay near their neighbours.
 
-For the last, only the first needle of each batch bisects the whole haystack. Its count is a mark,
-and the others look between their batch's mark and the next, if a check shows that they lie there.
+For the last, only the first needle of each batch bisects the whole haystack. Its count is a
+pivot. The others search between their batch's pivot and the next, once a check confirms that range.
 """
 
 from functools import cache
@@ -22,8 +22,8 @@ from upsweep.ir.dtypes import INT64
 from upsweep.ir.forms import Form
 
 _ITEMS_PER_NEEDLE = 64  # beyond this, building a tree costs more than it saves
-_STRETCHES, _MARKS = 4, 12  # the sample that shows whether the needles are in order
-_FETCHED = 256  # items, from where the marks seem to go next
+_SAMPLED_RANGES, _SAMPLED_PIVOTS = 4, 12  # the sample that shows whether the needles are in order
+_FETCHED = 256  # items, from where the pivots seem to go next
 
 
 def search(
@@ -40,25 +40,25 @@ def search(
         slots = haystack.slots + needles.slots + before.slots + out.slots
         _bisecting(*forms).launch(length, (extent, *slots, *(ranges.slots if ranges else ())))
 
-    def mark(marks: Array, first: int) -> None:
-        bisect(stepped(needles, first, BATCH), view_of(marks), len(marks))
+    def find_pivots(pivots: Array, first: int) -> None:
+        bisect(stepped(needles, first, BATCH), view_of(pivots), len(pivots))
 
     def seem_ordered() -> bool:
-        marks = np.empty((_STRETCHES, _MARKS), INT64)
-        for stretch, row in enumerate(marks):
-            mark(row, length // _STRETCHES * stretch)
-        steps = np.diff(marks)
+        pivots = np.empty((_SAMPLED_RANGES, _SAMPLED_PIVOTS), INT64)
+        for number, row in enumerate(pivots):
+            find_pivots(row, length // _SAMPLED_RANGES * number)
+        steps = np.diff(pivots)
         return bool(((steps >= 0).all(1) | (steps <= 0).all(1)).all())
 
     if ranges:
         bisect(needles, out, length)
     elif length >= tuning.ORDERED_NEEDLES_FROM and seem_ordered():
-        marks = host_scratch(-(-length // BATCH) + 1, INT64)
-        mark(marks[:-1], 0)
-        marks[-1] = extent
-        kernel = _between_marks(haystack.form, needles.form, before.code, out.form)
+        pivots = host_scratch(-(-length // BATCH) + 1, INT64)
+        find_pivots(pivots[:-1], 0)
+        pivots[-1] = extent
+        kernel = _between_pivots(haystack.form, needles.form, before.code, out.form)
         slots = haystack.slots + needles.slots + before.slots + out.slots
-        kernel.launch(length, (extent, *slots, address_of(marks)))
+        kernel.launch(length, (extent, *slots, address_of(pivots)))
     elif tuning.SEARCH_TREE_FROM <= extent <= _ITEMS_PER_NEEDLE * length:
         search_tree(haystack, extent, needles, before, out, length)
     else:
@@ -69,13 +69,13 @@ def search(
 def _bisecting(
     haystack: Form, needles: Form, before: Code, out: Form, ranges: Form | None
 ) -> Kernel:
-    """Each step settles one bit of every count, from the highest."""
+    """Each step decides one bit of every count, from the highest."""
     emitter = Searcher(haystack, needles, before, out)
     builder, counts = emitter.builder, emitter.counts
     read_range = bind_reader(emitter, ranges, emitter.slots) if ranges else None
     spans = emitter.array((INT64, INT64), BATCH)
 
-    def settle(first: Word, number: Word) -> None:
+    def search_batch(first: Word, number: Word) -> None:
         longest = emitter.counter(0 if ranges else emitter.extent)
         if read_range:
             with emitter.loop(0, number) as i:
@@ -92,14 +92,14 @@ def _bisecting(
                     (passed,) = emitter.is_before([*item, *emitter.needles[i]])
                     counts[i] = [emitter.unpredictable(passed, (count + step).value, count.value)]
 
-    return emitter.in_batches(settle)
+    return emitter.in_batches(search_batch)
 
 
 @cache
-def _between_marks(haystack: Form, needles: Form, before: Code, out: Form) -> Kernel:
+def _between_pivots(haystack: Form, needles: Form, before: Code, out: Form) -> Kernel:
     emitter = Searcher(haystack, needles, before, out)
     builder, counts, extent = emitter.builder, emitter.counts, emitter.extent
-    marks = emitter.memory((INT64,), next(emitter.slots))
+    pivots = emitter.memory((INT64,), next(emitter.slots))
 
     def passing(position: Word, number: Word) -> Word:
         """How many needles come after the item at a position."""
@@ -109,8 +109,8 @@ def _between_marks(haystack: Form, needles: Form, before: Code, out: Form) -> Ke
             total.become(total.now + emitter.word(builder.zext(passed, WORD)))
         return total.now
 
-    def settle(first: Word, number: Word) -> None:
-        own, following = (emitter.word(*marks[first // BATCH + step]) for step in (0, 1))
+    def search_batch(first: Word, number: Word) -> None:
+        own, following = (emitter.word(*pivots[first // BATCH + step]) for step in (0, 1))
         low, high = map(emitter.counter, (own.at_most(following), own.at_least(following)))
         with emitter.when(low.now >= 1), emitter.when(passing(low.now - 1, number) < number):
             low.become(0)
@@ -130,4 +130,4 @@ def _between_marks(haystack: Form, needles: Form, before: Code, out: Form) -> Ke
                 counts[i] = [emitter.unpredictable(passed, (count + half).value, count.value)]
             candidates.become(candidates.now - half)
 
-    return emitter.in_batches(settle)
+    return emitter.in_batches(search_batch)

@@ -14,14 +14,14 @@ from upsweep.backends.cpu.codegen.blocks import Kernel
 from upsweep.backends.cpu.codegen.emitter import WORD, Item, Word, memory_type
 from upsweep.backends.cpu.codegen.prefetch import bind_prefetching
 from upsweep.backends.cpu.codegen.views import Reader, stepped
-from upsweep.backends.cpu.runtime.memory import LINE, Columns, columns_form
+from upsweep.backends.cpu.runtime.memory import LINE, Columns
 from upsweep.backends.cpu.search.batch import Searcher
 from upsweep.backends.cpu.transform import transform
 from upsweep.ir import forms
 from upsweep.ir.access import View
 from upsweep.ir.code import Code, Function
 from upsweep.ir.dtypes import INT32
-from upsweep.ir.forms import Form
+from upsweep.ir.forms import Form, columns_form
 
 _NODE_BITS = 4
 _NODE = 1 << _NODE_BITS
@@ -104,11 +104,11 @@ def _descending(haystack: Form, needles: Form, before: Code, out: Form) -> Kerne
         with emitter.when(count.equals(0)):
             counts[i] = [count_before(emitter.read, count, head, emitter.needles[i]).value]
 
-    def settle(_: Word, number: Word) -> None:
+    def search_batch(_: Word, number: Word) -> None:
         with emitter.loop(1, levels) as done:
             below = _level_start(extent, levels - done)
             descend(number, levels - done + 1, lambda k: prefetch_tree(below + k, _NODE))
         descend(number, emitter.word(1), lambda k: emitter.prefetch_items(head + k, _NODE))
         visit(number, extent, lambda k: emitter.read(head + k), add_head)
 
-    return emitter.in_batches(settle)
+    return emitter.in_batches(search_batch)

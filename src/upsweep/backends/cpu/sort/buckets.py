@@ -44,10 +44,10 @@ class Packing(NamedTuple):
 
 
 def sample(ranks: View, length: int) -> Array:
-    """Ranks in order of position, one from a scrambled place in each of some equal stretches."""
+    """Ranks in order of position, one from a scrambled place in each of some equal ranges."""
     count = _SAMPLES_PER_BUCKET * min(tuning.MOST_BUCKETS, max(2, length // tuning.BUCKET))
-    stretch, numbers = length // count, np.arange(count)
-    positions = numbers * stretch + (numbers * numbers * 0x9E3779B1 >> 16) % stretch
+    stride, numbers = length // count, np.arange(count)
+    positions = numbers * stride + (numbers * numbers * 0x9E3779B1 >> 16) % stride
     picked = np.empty(count, ranks.form.fields[0])
     transform(gathered(ranks, view_of(positions)), view_of(picked), count)
     return picked
@@ -59,7 +59,7 @@ class Splitter:
     def __init__(self, sampled: Array) -> None:
         limits = np.iinfo(sampled.dtype)
         ordered = np.sort(sampled).astype(INT64)
-        # Leaving out every copy of the extremes keeps a sentinel from stretching the bins.
+        # Leaving out every copy of the extremes keeps a sentinel from widening the bins.
         least, most = ordered[_OUTLIERS], ordered[-1 - _OUTLIERS]
         inner = ordered[(least < ordered) & (ordered < most)]
         low, high = (int(inner[0]), int(inner[-1])) if len(inner) else (int(most), int(most))

@@ -1,4 +1,4 @@
-"""Callbacks: how the kernel of `sort_ties` reaches the types and views that it knows nothing of.
+"""Callbacks: how the kernel of `ties.py` reaches the types and views that it knows nothing of.
 
 A callback is an array of words: a generated function, then its slots. The function takes that
 array's address, that of some words, their number, and where to store what it makes of them.

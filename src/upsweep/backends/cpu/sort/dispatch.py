@@ -1,10 +1,13 @@
 """Sort: one partition into buckets that fit the cache, then each bucket on its own.
 
-Bare keys become reversible ranks, which are sorted and turned back; when one thread is enough,
-NumPy's vectorised sort does the middle step. With values, each item becomes a word that holds its
-rank and position; sorting the words leaves the positions in order, and keys and values are
-gathered through them. Input that is already in order, or in the opposite order, is only copied,
-and bare keys with few values are only counted. Keys that change between the partition's two reads
+This is a sample sort on ranks, which are keys mapped to integers of the same order.
+
+- Keys alone: the ranks are sorted and mapped back. If one thread is enough, NumPy sorts them.
+  If there are few distinct keys, they are only counted.
+- With values: each rank is packed with its position into a 64-bit word. Sorting the words gives
+  the permutation, through which keys and values are gathered.
+
+Sorted or reversed input is only copied. If keys change between the partition's two reads, they
 are left in the order they came in.
 """
 
@@ -13,9 +16,10 @@ from array import array
 from collections.abc import Callable
 from functools import cache
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from upsweep.backends.cpu import tuning
 from upsweep.backends.cpu.codegen.views import stepped
@@ -36,7 +40,7 @@ from upsweep.ir.dtypes import BOOL, INT64
 from upsweep.ir.forms import Dense, Fields, Form, Positions
 
 _Moves = list[tuple[View, View]]
-_Relation = Callable[[Any, Any], Any]
+_Relation = Callable[..., NDArray[np.bool_]]
 
 
 def sort(
@@ -50,10 +54,10 @@ def sort(
     if length and values:
         _rank_sort(keys, values, descending, out_keys, out_values, length)
     elif length and out_keys:
-        bare_sort(keys.form, descending, out_keys.form).run(keys, out_keys, length)
+        key_sort(keys.form, descending, out_keys.form).run(keys, out_keys, length)
 
 
-class _BareSort:
+class _KeySort:
     """A sort without values, and all about it that depends on types alone."""
 
     def __init__(self, keys: Form, descending: bool, out: Form) -> None:
@@ -69,12 +73,12 @@ class _BareSort:
         self._kind: Literal["stable"] | None = "stable" if self._dtype.itemsize <= 2 else None
 
     def run(self, keys: View, out: View, length: int) -> None:
-        if length >= tuning.BARE_PARTITION_FROM:
+        if length >= tuning.KEY_PARTITION_FROM:
             ranks = View(self._ranks, keys.slots)
             sampled = sample(ranks, length)
             if _copy_if_monotonic(ranks, sampled, operator.ge, [(keys, out)], length):
                 return
-            # Alone, NumPy's sort is about as fast, but it hears no Ctrl-C until it ends.
+            # Alone, NumPy's sort is about as fast, but Ctrl-C cannot interrupt it.
             if pool.threads_for(length) > 1 or length > tuning.UNINTERRUPTED_UP_TO:
                 self._in_buckets(keys, ranks, sampled, out, length)
                 return
@@ -129,7 +133,7 @@ class _BareSort:
         pool.each(finish, largest_first, pool.threads_for(len(work)))
 
 
-bare_sort = cache(_BareSort)
+key_sort = cache(_KeySort)
 
 
 def _rank_sort(
@@ -146,7 +150,7 @@ def _rank_sort(
     sampled = None
     if length >= tuning.PARTITION_FROM:
         sampled = sample(ranks, length)
-        # Only strictly falling keys may be turned round: ties would be too.
+        # Only strictly descending keys may be turned round: ties would be too.
         if _copy_if_monotonic(ranks, sampled, operator.gt, moves, length):
             return
 
@@ -214,7 +218,7 @@ def _order_on_all_threads(
 
 
 def order_buckets(ranks: View, buckets_at: int, number: int, length: int, spare: Array) -> None:
-    """Sort buckets of positions by their ranks, on this thread. See `sort_ties.Order`."""
+    """Sort buckets of positions by their ranks, on this thread. See `ties.Order`."""
     position_bits = _position_bits(length)
     loader = word_loader(ranks, position_bits)
     order = order_kernel(INT64, length)
@@ -226,12 +230,12 @@ def _position_bits(length: int) -> int:
 
 
 def _copy_if_monotonic(
-    ranks: View, sampled: Array, falls: _Relation, moves: _Moves, length: int
+    ranks: View, sampled: Array, descends: _Relation, moves: _Moves, length: int
 ) -> bool:
-    for relation in (operator.le, falls):
+    for relation in (operator.le, descends):
         if relation(sampled[:-1], sampled[1:]).all() and _holds_throughout(relation, ranks, length):
             for source, out in moves:
-                in_order = stepped(source, length - 1, -1) if relation is falls else source
+                in_order = stepped(source, length - 1, -1) if relation is descends else source
                 transform(in_order, out, length)
             return True
     return False

@@ -15,21 +15,21 @@ from upsweep.ir.forms import Form
 
 def are_in_order(ranks: View, bounds: Array) -> bool:
     frame = array("q", (address_of(bounds), len(bounds) - 1, *ranks.slots))
-    return not _finding_a_fall(ranks.form)(frame.buffer_info()[0])
+    return not _finding_a_descent(ranks.form)(frame.buffer_info()[0])
 
 
 @cache
-def _finding_a_fall(ranks: Form) -> Callable[[int], int]:
+def _finding_a_descent(ranks: Form) -> Callable[[int], int]:
     emitter = Emitter(parameters=1)
     builder, slots = emitter.builder, emitter.words_from(emitter.arguments[0])
     bounds, count = emitter.memory((INT64,), next(slots)), next(slots)
     read = bind_reader(emitter, ranks, slots)
     with emitter.loop(0, count) as segment:
         start, stop = (emitter.word(*bounds[segment + step]) for step in (0, 1))
-        falls = emitter.variable((BOOL,))
+        descends = emitter.variable((BOOL,))
         with emitter.loop(start + 1, stop) as position:  # with no exit, so that it vectorises
             is_lower = builder.icmp_signed("<", *read(position), *read(position - 1))
-            falls.set([builder.or_(*falls.get(), is_lower)])
-        with emitter.when(*falls.get()):
+            descends.set([builder.or_(*descends.get(), is_lower)])
+        with emitter.when(*descends.get()):
             emitter.returns(1)
     return compiler.finished(emitter)

@@ -1,7 +1,7 @@
-"""One round of sorting words that are in the cache: by up to two digits from the top.
+"""One round of an MSD radix sort on words that are in the cache, by up to two digits.
 
-A stable sort works on words: a rank, less some floor, above the item's position. A bare rank is a
-word without a position. Two digits, each with about as many values as there are words, leave few
+A stable sort works on words: a rank, less some floor, above the item's position. Without values, a
+word is only a rank. Two digits, each with about as many values as there are words, leave few
 ties for later rounds.
 """
 
@@ -13,7 +13,7 @@ from upsweep.ir.dtypes import DType
 
 _DIGIT_BITS = 11  # or one more, where that leaves no ties to look for
 COUNTS = 2 * (1 << _DIGIT_BITS + 1)  # for two digits at their widest
-_COPIES_TO_FILL = 8  # bare ranks this common are written from their counts, not moved
+_COPIES_TO_FILL = 8  # ranks without positions that repeat this often are refilled from counts
 _PROBES = 16  # words that show whether given bounds are tight
 _AHEAD = 2048  # bytes: a bucket's first reading comes from memory
 _AT_ONCE = 4
@@ -147,8 +147,8 @@ class Round:
         emitter, words = self._emitter, self._words
         self._count(digit)
         are_common = self._size >= digit.values * _COPIES_TO_FILL
-        are_bare = self._position_bits.equals(0)
-        with emitter.either(emitter.builder.and_(are_bare, are_common)) as (fill, move):
+        are_alone = self._position_bits.equals(0)
+        with emitter.either(emitter.builder.and_(are_alone, are_common)) as (fill, move):
             with fill:
                 start = emitter.counter(0)
                 with emitter.loop(0, digit.values) as value:

@@ -1,6 +1,4 @@
-"""Sorts every segment: short ones in batches that fit the cache, a batch to a thread, and each
-long one as a sort of its own, on all the threads.
-"""
+"""Segmented sort. A thread takes a batch of short segments; a long one gets all the threads."""
 
 from itertools import pairwise
 
@@ -11,7 +9,7 @@ from upsweep.backends.cpu.codegen.views import stepped
 from upsweep.backends.cpu.runtime import pool
 from upsweep.backends.cpu.runtime.memory import Array, address_of, view_of
 from upsweep.backends.cpu.sort.counting import longest_counted, order_by_counting
-from upsweep.backends.cpu.sort.dispatch import bare_sort, order_buckets, sort
+from upsweep.backends.cpu.sort.dispatch import key_sort, order_buckets, sort
 from upsweep.backends.cpu.sort.ordered import are_in_order
 from upsweep.backends.cpu.sort.ranks import ranks_form
 from upsweep.backends.cpu.sort.ties import ALL_LOST
@@ -49,8 +47,8 @@ def sort_segments(
 
 
 def _batches(segments: Segments) -> tuple[list[tuple[int, int]], list[tuple[int, int]]]:
-    """Ranges of short segments, and the ranges of positions of the long ones."""
-    count, width, limit = segments.count, segments.longest, tuning.ALONE_FROM
+    """Ranges of short segments that fit the cache, and the positions of the long ones."""
+    count, width, limit = segments.count, segments.longest, tuning.LONG_SEGMENT
     if segments.capacity <= tuning.SEGMENT_BATCH:
         return [(0, count)], []
     if segments.uniform and width >= limit:
@@ -78,7 +76,7 @@ def _sort_short(
 ) -> None:
     length, sizes = int(bounds[-1]), bounds[1:] - bounds[:-1]
     if uniform and out_keys and not values and sizes[0] >= tuning.VECTOR_SORT_FROM:
-        bare_sort(keys.form, descending, out_keys.form).in_rows(keys, out_keys, length, len(sizes))
+        key_sort(keys.form, descending, out_keys.form).in_rows(keys, out_keys, length, len(sizes))
         return
     ranks = View(ranks_form(keys.form, descending, reversible=False), keys.slots)
     moves = [(x, out) for x, out in ((keys, out_keys), (values, out_values)) if x and out]

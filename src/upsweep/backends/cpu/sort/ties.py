@@ -2,7 +2,7 @@
 
 A rank too wide for its word loses its low bits, and the items that then tie have theirs loaded
 again. Keys are seen only as ranks, and through a callback, so only widths specialise the kernel.
-Each level of the recursion settles at least one bit of the rank, even if keys change meanwhile.
+Each level of the recursion decides at least one bit of the rank, even if keys change meanwhile.
 """
 
 from collections.abc import Callable
@@ -20,13 +20,13 @@ Order = Callable[[int, int, int, int, int], int]
 
 A bucket is five int64: its address, its size, how many bits its ranks lost, and two bounds of its
 words, or zeros. The spare words are as many as the largest has. Of words with positions only the
-positions are kept, and the callback loads ranks. For bare ranks it is null, or makes keys of them.
+positions are kept, and the callback loads ranks. Otherwise it is null, or maps ranks back to keys.
 """
 
 ALL_LOST = 64
 
 _BUCKET_WORDS = 5
-_SETTLE = "settle"
+_SORT_RUN = "sort_run"
 
 
 def order_kernel(dtype: DType, length: int) -> Order:
@@ -37,7 +37,7 @@ def order_kernel(dtype: DType, length: int) -> Order:
 @cache
 def _kernel(dtype: DType, count_type: DType) -> Order:
     emitter = Emitter(parameters=5)
-    _emit_settle(emitter.helper(_SETTLE, parameters=4 + _BUCKET_WORDS), dtype, count_type)
+    _emit_sort_run(emitter.helper(_SORT_RUN, parameters=4 + _BUCKET_WORDS), dtype, count_type)
     callback, buckets_at, number, position_bits, spare_at = emitter.arguments
     (counts,) = emitter.array((count_type,), COUNTS).pointers(0)
     shared = callback, position_bits, spare_at, emitter.word(emitter.builder.ptrtoint(counts, WORD))
@@ -45,9 +45,9 @@ def _kernel(dtype: DType, count_type: DType) -> Order:
     with emitter.loop(0, number) as index:
         fields = emitter.words_from(buckets_at + index * (8 * _BUCKET_WORDS))
         words_at, size, *facts = (next(fields) for _ in range(_BUCKET_WORDS))
-        _settle(emitter, *shared, words_at, size, *facts)
-        with emitter.either(position_bits.equals(0)) as (bare, with_positions):
-            with bare, emitter.when(callback >= 1):
+        _sort_run(emitter, *shared, words_at, size, *facts)
+        with emitter.either(position_bits.equals(0)) as (alone, with_positions):
+            with alone, emitter.when(callback >= 1):
                 _call_back(emitter, callback, words_at, size, words_at)
             with with_positions, emitter.independent_loop(0, size) as place:
                 words = Integers(emitter, dtype, words_at)
@@ -55,7 +55,7 @@ def _kernel(dtype: DType, count_type: DType) -> Order:
     return compiler.finished(emitter)
 
 
-def _emit_settle(emitter: Emitter, dtype: DType, count_type: DType) -> None:
+def _emit_sort_run(emitter: Emitter, dtype: DType, count_type: DType) -> None:
     *shared, words_at, size, lost, low, high = emitter.arguments
     callback, position_bits, spare_at, counts_at = shared
     words, spare = Integers(emitter, dtype, words_at), Integers(emitter, dtype, spare_at)
@@ -85,7 +85,7 @@ def _emit_settle(emitter: Emitter, dtype: DType, count_type: DType) -> None:
                     _call_back(emitter, callback, run.address, length, spare_at)
                     now_lost = _repack(emitter, run, length, spare, position_bits)
                     still_lost.become(now_lost.at_most((lost + position_bits - 63).at_least(0)))
-            _settle(emitter, *shared, run.address, length, still_lost.now, zero, zero)
+            _sort_run(emitter, *shared, run.address, length, still_lost.now, zero, zero)
         start.become(stop.now)
     emitter.returns(0)
 
@@ -102,12 +102,12 @@ def _repack(
     return lost
 
 
-def _settle(emitter: Emitter, *arguments: Word) -> None:
-    emitter.call(_SETTLE, WORD, *(argument.value for argument in arguments))
+def _sort_run(emitter: Emitter, *arguments: Word) -> None:
+    emitter.call(_SORT_RUN, WORD, *(argument.value for argument in arguments))
 
 
 def _call_back(emitter: Emitter, *arguments: Word) -> None:
-    """See `sort_callbacks`."""
+    """See `callbacks.py`."""
     pointer = ir.FunctionType(WORD, [WORD] * len(arguments)).as_pointer()
     function = emitter.builder.inttoptr(next(emitter.words_from(arguments[0])).value, pointer)
     emitter.builder.call(function, [argument.value for argument in arguments])
