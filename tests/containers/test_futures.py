@@ -138,7 +138,7 @@ def test_submit_does_not_wait_for_a_copy_to_pinned_memory(emulator):
     assert download.result().tolist() == [3, 1, 2]
 
 
-def test_a_value_is_held_until_the_call_that_reads_it_has_run(emulator):
+def test_a_value_is_kept_until_the_call_that_reads_it_has_run(emulator):
     future = up.submit(up.copy, emulator.put(X))
     value = weakref.ref(future.result())
     emulator.device.busy_streams.add(0)

@@ -17,11 +17,11 @@ def work(seed: int, like=None) -> int:
     return int(order[0])
 
 
-def work_on_the_card(seed: int) -> int:
+def work_on_the_gpu(seed: int) -> int:
     return work(seed, up.empty(1, np.int32, memory="device"))
 
 
-def refusal_of_the_card() -> str:
+def refusal_of_the_gpu() -> str:
     try:
         up.empty(1, np.int32, memory="device")
     except RuntimeError as error:
@@ -42,16 +42,16 @@ class Firsts:
 def main(device: str) -> None:
     from torch.utils.data import DataLoader
 
-    own_work = work if device == "cpu" else work_on_the_card
+    own_work = work if device == "cpu" else work_on_the_gpu
     expected = [work(seed) for seed in range(4)]
     assert own_work(0) == expected[0]
     for method in "fork", "spawn":
         with multiprocessing.get_context(method).Pool(1) as pool:
             assert pool.map(work, range(4)) == expected
             if device == "cuda" and method == "spawn":
-                assert pool.map(work_on_the_card, range(4)) == expected
+                assert pool.map(work_on_the_gpu, range(4)) == expected
             elif device == "cuda":
-                assert "'spawn' start method" in pool.apply(refusal_of_the_card)
+                assert "'spawn' start method" in pool.apply(refusal_of_the_gpu)
         workers = 2 if method == "fork" else 1
         loader = DataLoader(Firsts(), None, num_workers=workers, multiprocessing_context=method)
         for seed, first in enumerate(loader):  # the parent works while the workers do

@@ -1,4 +1,4 @@
-"""Libraries take turns on one card: `python -m tests.faults.neighbours EXTENSION NAME...`.
+"""Libraries take turns on one GPU: `python -m tests.faults.neighbours EXTENSION NAME...`.
 
 Each is imported and first used in the order given. Then each sorts the permutations of all.
 """

@@ -10,16 +10,16 @@ class Ledger:
         self._library = getattr(backend, "library", NUMPY)
         self._failing = failing
         self.requests = self.peak = 0
-        self.lent: dict[int, tuple[int, object]] = {}
+        self.allocated: dict[int, tuple[int, object]] = {}
 
     def allocate(self, size: int, device: int, stream: int) -> int:
         self.requests += 1
         if self.requests - 1 == self._failing:
             raise MemoryError(f"request {self._failing} is refused")
         address, owner = self._library.scratch(size, device)
-        self.lent[address] = size, owner
-        self.peak = max(self.peak, sum(size for size, _ in list(self.lent.values())))
+        self.allocated[address] = size, owner
+        self.peak = max(self.peak, sum(size for size, _ in list(self.allocated.values())))
         return address
 
     def deallocate(self, address: int, size: int, device: int, stream: int) -> None:
-        assert self.lent.pop(address)[0] == size
+        assert self.allocated.pop(address)[0] == size

@@ -41,10 +41,10 @@ def test_each_request_for_scratch_may_be_refused(backend, name):
             assert ledger.requests <= k, "the error was swallowed"
             break
         assert_intact(backend, arrays, inputs)
-        if ledger.lent:
+        if ledger.allocated:
             gc.collect()
-        assert not ledger.lent, k
-    assert not ledger.lent
+        assert not ledger.allocated, k
+    assert not ledger.allocated
     assert_matches_cpu(name, inputs, CALLS[name](arrays), backend.get)
 
 

@@ -1,4 +1,4 @@
-"""Many threads and streams at once, and a card that has little room left."""
+"""Many threads and streams at once, and a GPU that has little room left."""
 
 import gc
 import time
@@ -100,14 +100,14 @@ extern "C" __global__ void squat(long long at) {
 @pytest.mark.parametrize("name", ["scan", "scan_by_key", "select", "reduce_by_key", "sort_by_key"])
 def test_a_look_back_finishes_on_the_one_multiprocessor_that_is_left(gpu, name):
     """Its tiles wait for earlier ones, so it would hang if it counted on room for them all."""
-    torch, card = gpu.torch, gpu.device
-    squat = card.load(KernelSource("squat", SQUATTER % card.shared_limit, 1024, 1))
+    torch, device = gpu.torch, gpu.device
+    squat = device.load(KernelSource("squat", SQUATTER % device.shared_limit, 1024, 1))
     inputs = draw_inputs(3_000_001, 1)
     arrays, state = place(inputs, gpu.put), gpu.put(np.zeros(3, np.int32))
-    theirs, ours, squatters = torch.cuda.Stream(), torch.cuda.Stream(), card.multiprocessors - 1
+    theirs, ours, squatters = torch.cuda.Stream(), torch.cuda.Stream(), device.multiprocessors - 1
     torch.cuda.synchronize()
     with torch.cuda.stream(ours):
-        CALLS[name](arrays)  # loading a kernel or taking new memory would wait for the whole card
+        CALLS[name](arrays)  # loading a kernel or taking new memory would wait for the whole GPU
         state[1].fill_(0)
         state.tolist()
         squat.launch(theirs.cuda_stream, squatters, [state.data_ptr()])

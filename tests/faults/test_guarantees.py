@@ -33,7 +33,7 @@ def test_scratch_that_the_gpu_back_end_asks_for(call):
 
 @pytest.mark.gpu_only
 @pytest.mark.parametrize("share", range(4))
-def test_scratch_on_the_card(gpu, share):
+def test_scratch_on_the_gpu(gpu, share):
     calls = list(LIMITS)[share::4]
     arrays = {name: gpu.put(x) for name, x in scratch.host_inputs(scratch.SIZES["gpu"]).items()}
     found = {call: scratch.per_item(scratch.on_a_gpu(call, gpu, arrays), "gpu") for call in calls}

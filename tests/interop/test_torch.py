@@ -1,4 +1,4 @@
-"""PyTorch tensors, on the CPU and on a card."""
+"""PyTorch tensors, on the CPU and on a GPU."""
 
 import operator
 import warnings

@@ -1,4 +1,4 @@
-"""A write to a copy would vanish, so a producer that lends one is no `out=` or `target`."""
+"""A write to a copy would vanish, so a producer that exports one is no `out=` or `target`."""
 
 import numpy as np
 import pytest
@@ -29,7 +29,7 @@ class CopiesUnlessTold(DLPack):
 class MustCopy(DLPack):
     def __dlpack__(self, *, copy=None, **options):
         if copy is False:
-            raise BufferError("only a copy can be lent")
+            raise BufferError("only a copy can be exported")
         return self.array.__dlpack__(copy=True, **options)
 
 

@@ -40,8 +40,8 @@ def test_every_function_that_queues_work_takes_a_stream():
 
 
 @pytest.mark.parametrize("name", CALLS)
-def test_every_function_keeps_to_its_stream_and_holds_its_memory(emulator, monkeypatch, name):
-    """Kernels are neither compiled nor run: the card's suite checks the results."""
+def test_every_function_keeps_to_its_stream_and_defers_its_frees(emulator, monkeypatch, name):
+    """Kernels are neither compiled nor run: the GPU's suite checks the results."""
     streams = set()
     kernel = SimpleNamespace(resident_blocks=4, shared_bytes=0)
     kernel.launch = lambda stream, *_: streams.add(stream)
@@ -96,7 +96,7 @@ def test_the_cpu_has_no_streams():
         up.scan(np.int32([1, 2]), stream=SIDE)
 
 
-def test_an_input_is_held_until_the_stream_has_run(emulator):
+def test_an_input_is_kept_until_the_stream_has_run(emulator):
     x = emulator.put(np.int32([1, 2]))
     emulator.device.busy_streams.add(SIDE.handle)
     up.scan(x, stream=SIDE)
@@ -110,8 +110,8 @@ def test_an_input_is_held_until_the_stream_has_run(emulator):
 
 
 def test_a_bounded_is_made_and_trimmed_on_the_stream(emulator, launches):
-    x, room = emulator.put((np.int32([1, 2]), np.int32([0, 0])))
-    kept = up.select(x, lambda v: v > 1, out=up.Bounded(room, 0), stream=SIDE)
+    x, out = emulator.put((np.int32([1, 2]), np.int32([0, 0])))
+    kept = up.select(x, lambda v: v > 1, out=up.Bounded(out, 0), stream=SIDE)
     assert emulator.get(kept.trim(stream=SIDE)).tolist() == [2]
     assert set(launches) == {SIDE.handle}
 
@@ -140,7 +140,7 @@ def test_a_dropped_result_serves_the_next_call_on_its_stream_alone(emulator):
     assert (address, 70) in freed
 
 
-def test_a_failed_call_holds_what_it_has_queued_work_on(emulator):
+def test_a_failed_call_keeps_what_it_has_queued_work_on(emulator):
     x, live = up.asarray(np.int32([1, 2]), memory="device"), emulator.device.memory.live
     emulator.device.busy_streams.add(SIDE.handle)
     with pytest.raises(ValueError, match="`out` has shape"):
@@ -211,7 +211,7 @@ def test_arrays_dropped_on_a_stream_that_never_allocates_leave_nothing(emulator)
         events += map(weakref.ref, x._buffer.storage._events.values())
         del x
         up.synchronize()
-    assert sum(mark() is not None for mark in events) == 1  # that of the last write to `out`
+    assert sum(event() is not None for event in events) == 1  # that of the last write to `out`
 
 
 def test_asarray_makes_a_view_on_the_stream(emulator, launches):

@@ -1,4 +1,4 @@
-"""JAX arrays, eagerly and under its transformations, on the CPU and on the card."""
+"""JAX arrays, eagerly and under its transformations, on the CPU and on the GPU."""
 
 import gc
 import os
@@ -14,7 +14,7 @@ import upsweep as up
 from tests.backends.cpu.processes import run_python
 from tests.backends.cuda.calls import CALLS, arrays_of, draw_inputs, place
 
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # other tests share the card
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # other tests share the GPU
 jax = pytest.importorskip("jax")
 jnp = jax.numpy
 
@@ -373,7 +373,7 @@ def test_a_recording_keeps_no_tracer():
     assert references[0]() is None
 
 
-def test_no_call_waits_for_the_card(device, run):
+def test_no_call_waits_for_the_gpu(device, run):
     if device.platform == "cpu":
         pytest.skip("only a GPU's work is queued")
 
