@@ -234,7 +234,7 @@ BUILT_IN = [value for value in vars(operators).values() if isinstance(value, ope
 
 
 @pytest.mark.parametrize("op", BUILT_IN, ids=repr)
-def test_built_in_operators_have_twins_and_identities(op):
+def test_built_in_operators_have_aliases_and_identities(op):
     assert operators.builtin(getattr(np, op.name)) is op
     assert pickle.loads(pickle.dumps(op)) is op
     for dtype in MACHINE_TYPES:
@@ -248,7 +248,7 @@ def test_built_in_operators_have_twins_and_identities(op):
         assert op.function(total).code.fields == (total,)
 
 
-def test_twins_and_total_types():
+def test_aliases_and_total_types():
     assert operators.builtin(operator.mul) is operators.multiply
     assert operators.builtin(operator.sub) is operators.builtin(max) is None
     assert [operators.add.total_type(t) for t in (BOOL, UINT8, UINT64)] == [INT64, INT64, UINT64]

@@ -1,1 +1,1 @@
-"""What kernels are specialised on: scalar functions, and the views they read and write through."""
+"""Traces Python functions into `Code`, and defines the built-in operators."""

@@ -18,9 +18,9 @@ from typing import Any, NoReturn
 import numpy as np
 
 from upsweep.expr import refusals
-from upsweep.expr.inspection import survey
+from upsweep.expr.inspection import facts_of
 from upsweep.expr.refusals import refusal
-from upsweep.expr.tables import ListTable, TupleTable, stand_in
+from upsweep.expr.tables import ListTable, TupleTable, as_table
 from upsweep.expr.tape import Tape
 from upsweep.expr.type_tests import TYPE_TESTS
 from upsweep.interop.libraries import is_array
@@ -41,10 +41,10 @@ _PLAIN = {
 }
 
 
-def captured_by(function: FunctionType) -> list[Any]:
+def captured_by(function: FunctionType) -> list[object]:
     """What a function refers to by name: globals, built-ins, closure and defaults."""
     scope, values = function.__globals__, []
-    for name in survey(function.__code__).globals:
+    for name in facts_of(function.__code__).globals:
         values.append(scope[name] if name in scope else vars(builtins).get(name))
     if function.__closure__:
         values += enclosed_by(function)
@@ -55,52 +55,50 @@ def captured_by(function: FunctionType) -> list[Any]:
     return values
 
 
-def enclosed_by(function: FunctionType) -> list[Any]:
+def enclosed_by(function: FunctionType) -> list[object]:
     return [value for cell in function.__closure__ or () for value in _contents(cell)]
 
 
-def needs_swap(function: Any) -> bool:
+def needs_swap(function: object) -> bool:
     """Whether a function gets to an array, or to a test of types, by name."""
     pending, seen = [function], set()
     while pending:
         value = pending.pop()
-        kind = type(value)
-        if kind in _PLAIN or id(value) in seen:
+        if type(value) in _PLAIN or id(value) in seen:
             continue
         seen.add(id(value))
-        if kind is FunctionType:
+        if type(value) is FunctionType:
             if _type_tests_of(value):
                 return True
             pending += captured_by(value) if _is_searched(value) else ()
-        elif kind is partial:
+        elif type(value) is partial:
             pending += value.func, *value.args, *value.keywords.values()
-        elif kind is MethodType:
+        elif type(value) is MethodType:
             pending.append(value.__func__)
         elif is_array(value):
             return True
     return False
 
 
-def has_effects(function: Any) -> bool:
+def has_effects(function: object) -> bool:
     """Whether a function, or one it names, may write to something."""
     pending, seen = [function], set()
     while pending:
         value = pending.pop()
-        kind = type(value)
         if id(value) in seen:
             continue
         seen.add(id(value))
-        if kind is FunctionType:
+        if type(value) is FunctionType:
             if _is_searched(value):
-                if survey(value.__code__).may_write:
+                if facts_of(value.__code__).may_write:
                     return True
                 pending += [source for source in captured_by(value) if type(source) not in _PLAIN]
-        elif kind is partial:
+        elif type(value) is partial:
             pending.append(value.func)
-        elif kind is MethodType:
+        elif type(value) is MethodType:
             pending.append(value.__func__)
-        elif kind not in _PLAIN and callable(value):
-            pending.append(kind.__call__)
+        elif type(value) not in _PLAIN and callable(value):
+            pending.append(type(value).__call__)
     return False
 
 
@@ -109,7 +107,9 @@ class Swapper:
 
     def __init__(self, tape: Tape, deep: bool) -> None:
         self.tape, self._deep = tape, deep
-        self._done: dict[int, tuple[Any, Any]] = {}  # holds the original, so its id stays its own
+        self._done: dict[
+            int, tuple[object, object]
+        ] = {}  # holds the original, so its id stays its own
 
     def __call__(self, value: Any) -> Any:
         if type(value) in _PLAIN and not self._deep:
@@ -122,7 +122,7 @@ class Swapper:
     def attribute(self, target: object, name: str) -> object:
         return self(self.tape.once(lambda: getattr(target, name)))
 
-    def _swap(self, value: Any) -> Any:
+    def _swap(self, value: Any) -> object:
         kind = type(value)
         if kind is FunctionType:
             needed = _is_searched(value) and (self._deep or needs_swap(value))
@@ -132,7 +132,7 @@ class Swapper:
         if kind is MethodType:
             return MethodType(self(value.__func__), self(value.__self__))
         if not self._deep or is_array(value):
-            return stand_in(self.tape, value)
+            return as_table(self.tape, value)
         if kind in (list, tuple):
             return (ListTable if kind is list else TupleTable)(map(self, value))
         if isinstance(value, tuple) and hasattr(value, "_make"):
@@ -141,7 +141,7 @@ class Swapper:
             return self._all(value)
         return Proxy(value, self) if _may_hold_tables(value) else value
 
-    def _all(self, values: dict[Any, Any]) -> dict[Any, Any]:
+    def _all(self, values: dict[str, object]) -> dict[str, object]:
         return {key: self(value) for key, value in values.items()}
 
     def _globals_of(self, function: FunctionType) -> dict[str, object]:
@@ -155,7 +155,7 @@ class Swapper:
         copy.__defaults__ = tuple(map(self, original.__defaults__ or ()))
         copy.__kwdefaults__ = self._all(original.__kwdefaults__ or {})
         copy.__dict__ = self._all(original.__dict__)
-        scope.update({name: self(scope[name]) for name in survey(code).globals if name in scope})
+        scope.update({name: self(scope[name]) for name in facts_of(code).globals if name in scope})
         scope.update({name: TYPE_TESTS[name] for name in _type_tests_of(original)})
         for name, cell, old in zip(
             code.co_freevars, cells, original.__closure__ or (), strict=True
@@ -168,22 +168,22 @@ class Swapper:
 class Proxy:
     """Stands for an object, a class or a module, and swaps what is taken out of it."""
 
-    def __init__(self, target: Any, swap: Swapper) -> None:
+    def __init__(self, target: object, swap: Swapper) -> None:
         object.__setattr__(self, "state", (target, swap))
 
-    def __getattribute__(self, name: str) -> Any:
+    def __getattribute__(self, name: str) -> object:
         target, swap = _state(self)
         if name == "__class__":
             return type(target)
         return swap.attribute(target, name)
 
-    def __call__(self, *given: Any, **options: Any) -> Any:
+    def __call__(self, *given: object, **options: object) -> object:
         return _through(self, "__call__", *given, **options)
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> object:
         return _through(self, "__getitem__", key)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[object]:
         target, swap = _state(self)
         return map(swap, target)
 
@@ -202,7 +202,7 @@ class Proxy:
     def __hash__(self) -> int:
         return hash(_state(self)[0])
 
-    def __setattr__(self, _name: str, _value: Any) -> NoReturn:
+    def __setattr__(self, _name: str, _value: object) -> NoReturn:
         raise refusal(refusals.SIDE_EFFECT)
 
 
@@ -210,7 +210,7 @@ def _state(proxy: object) -> Any:
     return object.__getattribute__(proxy, "state")
 
 
-def _through(proxy: Proxy, method: str, /, *given: Any, **options: Any) -> Any:
+def _through(proxy: Proxy, method: str, /, *given: object, **options: object) -> object:
     target, swap = _state(proxy)
     return swap(swap(getattr(type(target), method).__get__(target))(*given, **options))
 
@@ -223,20 +223,20 @@ def _is_searched(function: FunctionType) -> bool:
 
 def _type_tests_of(function: FunctionType) -> list[str]:
     """The built-ins among `TYPE_TESTS` that a function of the user's names."""
-    scope, names = function.__globals__, survey(function.__code__).globals
+    scope, names = function.__globals__, facts_of(function.__code__).globals
     if TYPE_TESTS.keys().isdisjoint(names) or is_of_library(scope.get("__name__")):
         return []
     return [name for name in names if name in TYPE_TESTS and name not in scope]
 
 
-def _contents(cell: CellType) -> tuple[Any, ...]:
+def _contents(cell: CellType) -> tuple[object, ...]:
     try:
         return (cell.cell_contents,)
     except ValueError:  # not assigned yet
         return ()
 
 
-def _may_hold_tables(value: Any) -> bool:
+def _may_hold_tables(value: object) -> bool:
     if isinstance(value, ModuleType):
         return not is_of_library(value.__name__)
     if isinstance(value, type):
@@ -249,7 +249,7 @@ def _may_hold_tables(value: Any) -> bool:
     return not is_of_library(module)
 
 
-def _public_members(kind: type) -> list[Any]:
+def _public_members(kind: type) -> list[object]:
     return [v for base in kind.__mro__ for name, v in vars(base).items() if name[0] != "_"]
 
 

@@ -1,14 +1,13 @@
 """Comparisons and conversions of traced values in which no integer rounds and no time wraps."""
 
 from functools import cache
-from typing import Any
 
 import numpy as np
 
 from upsweep.expr import rules
 from upsweep.expr.lowering import exact
 from upsweep.expr.promotion import common_type
-from upsweep.expr.values import Traced, classify, node_of
+from upsweep.expr.values import Traced, apply, classify, node_of
 from upsweep.interop.exact import typed_scalar
 from upsweep.ir.dtypes import INT8, INTEGERS, DType
 
@@ -31,15 +30,15 @@ def _nearest_rules(source: DType, target: DType) -> tuple[rules.Rule, rules.Rule
     )
 
 
-def compare(ufunc: np.ufunc, a: Traced, other: Any) -> Any:
+def compare(ufunc: np.ufunc, a: Traced, other: object) -> Traced:
     """`ufunc(a, other)`, but an integer meets a float as it does in Python, unrounded."""
     b, kind = classify(a.tape, other)
     if (a.dtype in INTEGERS) == (kind is int or kind in INTEGERS):
-        return ufunc(a, b)
+        return apply(a.tape, ufunc, (a, b))[0]
     if isinstance(kind, type):
         is_long = kind is int and b.bit_length() > 63 and float(b) == b
         b = np.float64(b) if is_long else typed_scalar(b)
     if {a.dtype.kind, b.dtype.kind} & {"m", "M"}:
-        return ufunc(a, b)
+        return apply(a.tape, ufunc, (a, b))[0]
     rule = rules.comparison(ufunc, a.dtype, b.dtype, common_type((a.dtype, b.dtype)))
     return Traced(a.tape, a.tape.add(rule, a.node, node_of(a.tape, b, b.dtype)), rule.dtype)

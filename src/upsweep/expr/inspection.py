@@ -9,10 +9,10 @@ from types import CodeType
 from typing import NamedTuple
 
 
-class Survey(NamedTuple):
+class CodeFacts(NamedTuple):
     globals: tuple[str, ...]  # read here or in nested functions
     attributes: tuple[str, ...]  # likewise
-    bare: frozenset[str]  # names whose value is used other than to take an attribute from it
+    called: frozenset[str]  # names used other than to take an attribute, so perhaps called
     imports: tuple[str, ...]
     reads_clock: bool  # as `np.datetime64("now")` does
     may_write: bool  # to an item or an attribute of something
@@ -27,15 +27,15 @@ _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 _STORES = ("STORE_ATTR", "STORE_SLICE", "STORE_SUBSCR")
 _WRITERS = WRITING_METHODS | {"at", "copyto", "place", "putmask"}
 _CAPACITY = 4096
-_surveys: dict[int, tuple[Survey, CodeType]] = {}  # by id, since hashing code is slow
+_known: dict[int, tuple[CodeFacts, CodeType]] = {}  # by id, since hashing code is slow
 
 
-def survey(code: CodeType) -> Survey:
-    found = _surveys.get(id(code))
+def facts_of(code: CodeType) -> CodeFacts:
+    found = _known.get(id(code))
     if found is None:
-        if len(_surveys) >= _CAPACITY:
-            _surveys.clear()
-        found = _surveys[id(code)] = _survey(code), code
+        if len(_known) >= _CAPACITY:
+            _known.clear()
+        found = _known[id(code)] = _inspect(code), code
     return found[0]
 
 
@@ -55,11 +55,11 @@ def _library_directories() -> tuple[str, ...]:
     return "<frozen ", sysconfig.get_path("stdlib"), *packages
 
 
-def _survey(code: CodeType) -> Survey:
+def _inspect(code: CodeType) -> CodeFacts:
     instructions = list(dis.get_instructions(code))
     names = [step.argval for step in instructions if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
     attributes = [step.argval for step in instructions if step.opname in _ATTRIBUTES]
-    bare = frozenset(
+    called = frozenset(
         step.argval
         for step, after in pairwise(instructions)
         if step.opname in ("LOAD_GLOBAL", "LOAD_DEREF", *_ATTRIBUTES)
@@ -72,19 +72,19 @@ def _survey(code: CodeType) -> Survey:
     )
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            nested = survey(constant)
+            nested = facts_of(constant)
             names += nested.globals
             attributes += nested.attributes
-            bare |= nested.bare
+            called |= nested.called
             imports += nested.imports
             reads_clock |= nested.reads_clock
             may_write |= nested.may_write
         elif type(constant) is tuple:  # the names of a call's keywords
             may_write |= "out" in constant
-    return Survey(
+    return CodeFacts(
         tuple(dict.fromkeys(names)),
         tuple(attributes),
-        bare,
+        called,
         imports,
         reads_clock,
         may_write,

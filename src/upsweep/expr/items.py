@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -66,7 +66,7 @@ def with_leaves(item: ItemType, leaves: Iterable[DType]) -> ItemType:
     return next(remaining)
 
 
-def bits_of(value: Any) -> tuple[int, ...]:
+def bits_of(value: np.generic) -> tuple[int, ...]:
     """The slots of a NumPy scalar, one for each of its fields."""
     if value.dtype.kind == "c":
         return slot_of(value.real), slot_of(value.imag)

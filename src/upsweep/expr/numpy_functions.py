@@ -1,4 +1,4 @@
-"""Traced twins of the NumPy functions that make sense on scalars but are not ufuncs."""
+"""Traced versions of the NumPy functions that make sense on scalars but are not ufuncs."""
 
 from typing import Any
 
@@ -8,11 +8,11 @@ from upsweep.expr import rules
 from upsweep.expr.promotion import common_type
 from upsweep.expr.records import record_of
 from upsweep.expr.tape import Tape
-from upsweep.expr.values import NUMPY_FUNCTIONS, Traced, classify, integer_range, node_of
+from upsweep.expr.values import NUMPY_FUNCTIONS, Traced, apply, classify, integer_range, node_of
 from upsweep.ir.dtypes import BOOL, FLOAT64, INT64, UINT64, DType
 
 
-def where(tape: Tape, condition: Any, yes: Any, no: Any) -> Any:
+def where(tape: Tape, condition: object, yes: object, no: object) -> Any:
     """Chooses between records too, field by field."""
     if isinstance(yes, tuple | list) and isinstance(no, tuple | list) and len(yes) == len(no):
         parts = [where(tape, condition, *pair) for pair in zip(yes, no, strict=True)]
@@ -23,8 +23,14 @@ def where(tape: Tape, condition: Any, yes: Any, no: Any) -> Any:
 
 
 def _clip(
-    tape: Tape, a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None
-) -> Any:
+    tape: Tape,
+    a: object,
+    a_min: object = None,
+    a_max: object = None,
+    *,
+    min: object = None,
+    max: object = None,
+) -> object:
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
     own = _common_type(tape, a)
     if own.kind in "iu":  # a Python bound beyond the type's range is no bound
@@ -33,11 +39,11 @@ def _clip(
         high = highest if type(high) is int and high > highest else high
     dtype = _common_type(tape, *(value for value in (a, low, high) if value is not None))
     a = Traced(tape, node_of(tape, a, dtype), dtype)
-    a = a if low is None else np.maximum(a, low)
-    return a if high is None else np.minimum(a, high)
+    a = a if low is None else apply(tape, np.maximum, (a, low))[0]
+    return a if high is None else apply(tape, np.minimum, (a, high))[0]
 
 
-def _round(_tape: Tape, a: Any, decimals: int = 0) -> Any:
+def _round(_tape: Tape, a: Traced, decimals: int = 0) -> object:
     scale = 10.0 ** abs(decimals)
     if a.dtype.kind in "iu":
         wide = UINT64 if a.dtype.kind == "u" else INT64  # narrower types wrap
@@ -48,16 +54,21 @@ def _round(_tape: Tape, a: Any, decimals: int = 0) -> Any:
 
 
 def _isclose(
-    _tape: Tape, a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False
-) -> Any:
+    _tape: Tape,
+    a: Traced,
+    b: Traced,
+    rtol: float = 1e-5,
+    atol: float = 1e-8,
+    equal_nan: bool = False,
+) -> object:
     b = b.astype(FLOAT64) if getattr(b, "dtype", FLOAT64).kind in "biu" else b * 1.0
     close = (abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b) | (a == b)
     return close | (np.isnan(a) & np.isnan(b)) if equal_nan else close
 
 
 def _nan_to_num(
-    tape: Tape, a: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
-) -> Any:
+    tape: Tape, a: Traced, *, nan: object = 0.0, posinf: object = None, neginf: object = None
+) -> object:
     if a.dtype.kind in "biumM":
         return a
     if a.dtype.kind == "c":
@@ -68,7 +79,7 @@ def _nan_to_num(
     return where(tape, np.isnan(a), nan, result).astype(a.dtype)
 
 
-def _common_type(tape: Tape, *values: Any) -> DType:
+def _common_type(tape: Tape, *values: object) -> DType:
     return common_type(tuple([classify(tape, value)[1] for value in values]))
 
 

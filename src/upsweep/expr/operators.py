@@ -27,7 +27,7 @@ class Operator:
 
     ufunc: np.ufunc
     kinds: str  # of the dtypes it accepts, with "f" for bfloat16 too
-    _identity: Callable[[DType], Any]
+    _identity: Callable[[DType], object]
 
     @property
     def name(self) -> str:
@@ -65,7 +65,7 @@ class Operator:
             raise TypeError(f"the operator {self.name} does not take {dtype}{hint}")
 
 
-def _extreme(dtype: DType, highest: bool) -> Any:
+def _extreme(dtype: DType, highest: bool) -> object:
     if dtype.kind in "iu":
         return dtype.type(integer_range(dtype)[highest])
     if dtype.kind in "mM":
@@ -98,8 +98,8 @@ _ALL = (
     *(add, multiply, minimum, maximum, logaddexp),
     *(logical_and, logical_or, bitwise_and, bitwise_or, bitwise_xor),
 )
-_TWINS: dict[int, Operator] = {  # by id, since a user's callable need not be hashable
-    **{id(twin): built_in for built_in in _ALL for twin in (built_in, built_in.ufunc)},
+_ALIASES: dict[int, Operator] = {  # by id, since a user's callable need not be hashable
+    **{id(alias): built_in for built_in in _ALL for alias in (built_in, built_in.ufunc)},
     id(operator.add): add,
     id(operator.mul): multiply,
     id(operator.and_): bitwise_and,
@@ -118,8 +118,8 @@ _TORCH_NAMES |= {"min": "minimum", "max": "maximum"}
 
 
 def builtin(op: object) -> Operator | None:
-    """The built-in operator that `op` is, or is the twin of in `operator` or an array library."""
-    return _TWINS.get(id(op)) or _TWINS.get(id(traceable(op)))
+    """The built-in operator that `op` is, or is an alias of in `operator` or an array library."""
+    return _ALIASES.get(id(op)) or _ALIASES.get(id(traceable(op)))
 
 
 def traceable(op: Op) -> Op | np.ufunc:

@@ -1,40 +1,40 @@
 """Runs a function along each of its paths and merges what they return into selects."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import count
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from upsweep.expr import numpy_functions, refusals, rules  # noqa: F401  (fills NUMPY_FUNCTIONS)
 from upsweep.expr.items import ItemType, RecordType, leaves_of, with_leaves
-from upsweep.expr.promotion import common_type
+from upsweep.expr.promotion import Kind, common_type
 from upsweep.expr.records import record_of
 from upsweep.expr.tape import Tape, untraceable
-from upsweep.expr.values import Traced, classify, node_of
-from upsweep.ir.dtypes import BOOL
+from upsweep.expr.values import Routine, Traced, classify, node_of
+from upsweep.ir.dtypes import BOOL, DType
 
 
 class _Path(NamedTuple):
     decisions: list[tuple[int, bool]]
     shape: ItemType  # with a bool for each leaf
-    leaves: list[tuple[Any, Any]]  # values and their kinds
+    leaves: list[tuple[object, Kind]]  # values and their kinds
 
 
-def parameters_of(tape: Tape) -> list[Any]:
+def parameters_of(tape: Tape) -> list[object]:
     """A traced value, or a record of them, for each parameter. Their nodes come first."""
     nodes = count()
     return [_parameter(tape, item, nodes) for item in tape.parameters]
 
 
-def _parameter(tape: Tape, item: ItemType, nodes: Iterator[int]) -> Any:
+def _parameter(tape: Tape, item: ItemType, nodes: Iterator[int]) -> object:
     if isinstance(item, RecordType):
         return record_of(item.names, [_parameter(tape, part, nodes) for part in item.parts])
     return Traced(tape, next(nodes), item)
 
 
 def explore(
-    tape: Tape, function: Callable[..., Any], arguments: Sequence[Any], result: ItemType | None
+    tape: Tape, function: Routine, arguments: Sequence[object], result: ItemType | None
 ) -> tuple[ItemType, tuple[int, ...]]:
     """The type that the function returns, or `result` if given, and a node for each leaf."""
     value = function(*arguments)
@@ -59,7 +59,7 @@ def explore(
     return result, _merge(tape, paths, leaves_of(result))
 
 
-def run_twice(tape: Tape, function: Callable[..., Any], *arguments: Any) -> Any:
+def run_twice(tape: Tape, function: Routine, *arguments: object) -> object:
     """`function(*arguments)`, which is refused unless a second run does the same."""
     outcomes, arrays = [], []
     for run in range(2):
@@ -75,12 +75,12 @@ def run_twice(tape: Tape, function: Callable[..., Any], *arguments: Any) -> Any:
     return value
 
 
-def _path(tape: Tape, value: Any) -> _Path:
-    leaves: list[tuple[Any, Any]] = []
+def _path(tape: Tape, value: object) -> _Path:
+    leaves: list[tuple[object, Kind]] = []
     return _Path(tape.decisions, _take_apart(tape, value, leaves), leaves)
 
 
-def _take_apart(tape: Tape, value: Any, leaves: list[tuple[Any, Any]]) -> ItemType:
+def _take_apart(tape: Tape, value: object, leaves: list[tuple[object, Kind]]) -> ItemType:
     if type(value) is not Traced:
         if isinstance(value, np.void) and value.dtype.names:
             value = record_of(value.dtype.names, value)  # type: ignore[arg-type]
@@ -105,7 +105,7 @@ def _sketch(item: ItemType) -> str:
     return "a scalar"
 
 
-def _merge(tape: Tape, paths: Sequence[_Path], dtypes: Sequence[Any]) -> tuple[int, ...]:
+def _merge(tape: Tape, paths: Sequence[_Path], dtypes: Sequence[DType]) -> tuple[int, ...]:
     """Paths come depth first, yes before no, so each no closes a decision whose yes is waiting."""
     waiting: list[list[int]] = []
     for decisions, _, leaves in paths:

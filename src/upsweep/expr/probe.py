@@ -19,7 +19,7 @@ from upsweep.expr.captures import Proxy, Swapper, is_of_library
 from upsweep.expr.inspection import DATE_PARSERS, names_now
 from upsweep.expr.state import StateSearch
 from upsweep.expr.tape import Tape
-from upsweep.expr.values import Traced
+from upsweep.expr.values import Routine, Traced
 
 _SHIFT = 333_333_333.3  # seconds, which changes every field of a date
 
@@ -79,7 +79,7 @@ class Probe(Swapper):
         return bool(function.__closure__) or self._search.is_the_users(function)
 
     def _call(
-        self, refusal: str, function: Callable[..., object], /, *given: object, **options: object
+        self, refusal: str, function: Routine, /, *given: object, **options: object
     ) -> object:
         if refusal == refusals.CLOCK:
             return self._shifted(function, *given, **options)

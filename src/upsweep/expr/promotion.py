@@ -49,5 +49,5 @@ def _without_bfloat16(kinds: tuple[Kind, ...]) -> tuple[list[Kind], DType]:
     strong = [kind for kind in kinds if not isinstance(kind, type)]
     if BFLOAT16 not in strong:
         return list(kinds), FLOAT16
-    stand_in = FLOAT32 if FLOAT16 in strong else FLOAT16
-    return [stand_in if kind == BFLOAT16 else kind for kind in kinds], BFLOAT16
+    substitute = FLOAT32 if FLOAT16 in strong else FLOAT16
+    return [substitute if kind == BFLOAT16 else kind for kind in kinds], BFLOAT16

@@ -3,16 +3,16 @@
 from collections.abc import Iterable
 from functools import cache
 from operator import itemgetter
-from typing import Any
+from typing import Any, SupportsIndex
 
 
-class NamedRecord(tuple[Any, ...]):
+class NamedRecord(tuple[object, ...]):
     """Gives `record.name` and `record["name"]`. Unlike a named tuple it takes any names."""
 
     __slots__ = ()
     _fields: tuple[str, ...]
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: str | SupportsIndex | slice) -> Any:
         if not isinstance(key, str):
             return super().__getitem__(key)
         if key not in self._fields:
@@ -20,7 +20,7 @@ class NamedRecord(tuple[Any, ...]):
         return super().__getitem__(self._fields.index(key))
 
 
-def record_of(names: tuple[str, ...] | None, parts: Iterable[Any]) -> tuple[Any, ...]:
+def record_of(names: tuple[str, ...] | None, parts: Iterable[object]) -> tuple[object, ...]:
     return _record_class(names)(parts) if names else tuple(parts)
 
 

@@ -17,7 +17,7 @@ import numpy as np
 
 from upsweep.expr import refusals, sources
 from upsweep.expr.captures import captured_by, enclosed_by
-from upsweep.expr.inspection import is_installed, survey
+from upsweep.expr.inspection import facts_of, is_installed
 from upsweep.interop.libraries import is_array
 
 _MOST_OBJECTS = 4096  # in one search
@@ -48,7 +48,7 @@ class StateSearch:
         self._home = _package_of(function.func if type(function) is partial else function)
         self._pending = [function, *_traits_of(function).operators]
         self._names: set[str] = set()  # in all the code found so far
-        self._bare: set[str] = set()  # those of them whose value may be called or indexed
+        self._called: set[str] = set()  # those of them whose value may be called or indexed
         self._holders: list[object] = []  # objects whose attributes or items the code may take
         self._run()
         self.may_change |= bool(self.suspicion)
@@ -72,7 +72,7 @@ class StateSearch:
                     seen[id(value)] = value
                     self._visit(value)
             # An object may be passed to any of the functions, so the names in all of them count.
-            if searched != (searched := (len(self._holders), len(self._names) + len(self._bare))):
+            if searched != (searched := (len(self._holders), len(self._names) + len(self._called))):
                 for holder in self._holders:
                     self._open(holder)
 
@@ -104,15 +104,15 @@ class StateSearch:
                 self._holders.append(value)
 
     def _enter(self, function: FunctionType) -> None:
-        facts = survey(function.__code__)
+        facts = facts_of(function.__code__)
         if facts.reads_clock:
             self.suspicion = refusals.CLOCK
         self._names.update(facts.attributes, _REFLECTION.intersection(facts.globals))
-        self._bare |= facts.bare
+        self._called |= facts.called
         self._pending += (captured := captured_by(function))
         names = facts.globals + function.__code__.co_freevars
         for name, value in zip(names, captured, strict=False):
-            if name in facts.bare:
+            if name in facts.called:
                 self._pending += _traits_of(value).operators
         if facts.may_write or facts.assigned or facts.imports:
             self._pending += map(sys.modules.get, facts.imports)
@@ -150,7 +150,7 @@ class StateSearch:
                         member = member.__get__(holder)
                 if type(member) not in _INERT:
                     self._pending.append(member)
-                    self._pending += _traits_of(member).operators if name in self._bare else ()
+                    self._pending += _traits_of(member).operators if name in self._called else ()
 
 
 class _Traits:

@@ -2,7 +2,7 @@
 
 import operator
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -14,7 +14,7 @@ from upsweep.expr.records import record_of
 from upsweep.expr.refusals import refusal
 from upsweep.expr.sources import RANDOM_METHODS
 from upsweep.expr.tape import Tape
-from upsweep.expr.values import Traced, classify, node_of, only_item, read
+from upsweep.expr.values import Routine, Traced, classify, node_of, only_item, read
 from upsweep.interop.libraries import is_array
 from upsweep.ir.dtypes import INT64, UINT64, DType
 from upsweep.ir.errors import BAD_INDEX, BAD_UNSIGNED_INDEX
@@ -22,7 +22,7 @@ from upsweep.ir.errors import BAD_INDEX, BAD_UNSIGNED_INDEX
 _LONGEST_LIST = 256
 
 
-def stand_in(tape: Tape, value: Any) -> Any:
+def as_table(tape: Tape, value: object) -> object:
     """A table for an array, the item of a 0-d one, and anything else as it is."""
     if not is_array(value) or isinstance(value, Traced | Table):
         return value
@@ -35,11 +35,11 @@ class Table:
     __slots__ = ("_array", "_indices", "_tape")
     __array_priority__ = 1000
 
-    def __init__(self, tape: Tape, array: Any, indices: tuple[Any, ...] = ()) -> None:
+    def __init__(self, tape: Tape, array: Any, indices: tuple[object, ...] = ()) -> None:
         self._tape, self._array = tape, array
         self._indices = indices  # along the leading axes, too few to reach an item
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> object:
         indices = self._indices + (key if type(key) is tuple else (key,))
         if Traced not in map(type, indices):
             return self._forward(operator.getitem, self, key)
@@ -64,7 +64,7 @@ class Table:
             )
         return read(tape, memory.item, ok, addresses)
 
-    def __setitem__(self, *_given: Any) -> NoReturn:
+    def __setitem__(self, *_given: object) -> NoReturn:
         raise refusal(refusals.SIDE_EFFECT)
 
     @property
@@ -79,16 +79,16 @@ class Table:
             raise refusal(refusals.WHOLE_ARRAY)
         return bool(self[(0,) * len(self.shape)])
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[object]:
         if _is_pandas(self._array):  # whatever its labels
             return (item for item in self._array)
         return (self[position] for position in range(len(self)))
 
-    def __contains__(self, value: Any) -> bool:
+    def __contains__(self, value: object) -> bool:
         among = self._array.keys() if _is_pandas(self._array) else self  # as pandas has it
         return any(item == value for item in among)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         if name.startswith("_"):
             raise AttributeError(name)
         if name in WRITING_METHODS or name.endswith("_"):  # PyTorch's mark of writing in place
@@ -98,33 +98,43 @@ class Table:
             if name in RANDOM_METHODS:
                 raise refusal(refusals.RANDOM)
             return lambda *given, **options: self._forward(member, *given, **options)
-        return stand_in(self._tape, member)
+        return as_table(self._tape, member)
 
-    def __array__(self, *given: Any, **options: Any) -> Any:
-        return np.asarray(_plain(self), *given, **options)
+    def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> object:
+        return np.asarray(_plain(self), dtype, copy=copy)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *given: Any, **options: Any) -> Any:
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *given: object, **options: object
+    ) -> object:
         if method == "at":
             raise refusal(refusals.SIDE_EFFECT)
         return self._forward(getattr(ufunc, method), *given, **options)
 
-    def __array_function__(self, function: Any, _types: Any, given: Any, options: Any) -> Any:
+    def __array_function__(
+        self, function: Routine, _types: object, given: Sequence[object], options: dict[str, object]
+    ) -> object:
         if function in (np.copyto, np.put, np.place, np.putmask):
             raise refusal(refusals.SIDE_EFFECT)
         return self._forward(function, *given, **options)
 
     @classmethod
-    def __torch_function__(cls, function: Any, _types: Any, given: Any, options: Any = None) -> Any:
+    def __torch_function__(
+        cls,
+        function: Routine,
+        _types: object,
+        given: Sequence[object],
+        options: dict[str, object] | None = None,
+    ) -> object:
         return function(*_plain(given), **{k: _plain(v) for k, v in (options or {}).items()})
 
-    def _forward(self, function: Callable[..., Any], *given: Any, **options: Any) -> Any:
+    def _forward(self, function: Routine, *given: object, **options: object) -> object:
         if options.get("out") is not None:
             raise refusal(refusals.SIDE_EFFECT)
         options = {name: _plain(value) for name, value in options.items()}
-        return stand_in(self._tape, self._tape.once(lambda: function(*_plain(given), **options)))
+        return as_table(self._tape, self._tape.once(lambda: function(*_plain(given), **options)))
 
 
-def _is_pandas(array: Any) -> bool:
+def _is_pandas(array: object) -> bool:
     pandas = sys.modules.get("pandas")
     return pandas is not None and isinstance(array, pandas.Series | pandas.DataFrame)
 
@@ -151,25 +161,25 @@ for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "
 
 
 class _Choice:
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Any:
         if type(key) is Traced:
             return _choose(self, key)
         return super().__getitem__(key)  # type: ignore[misc]
 
 
-class TupleTable(_Choice, tuple[Any, ...]):
+class TupleTable(_Choice, tuple[object, ...]):
     """A tuple that a traced value may index."""
 
     __class__ = tuple  # type: ignore[assignment]
 
 
-class ListTable(_Choice, list[Any]):
+class ListTable(_Choice, list[object]):
     """A list that a traced value may index."""
 
     __class__ = list  # type: ignore[assignment]
 
 
-def _choose(items: Any, index: Traced) -> Any:
+def _choose(items: Any, index: Traced) -> object:
     """`items[index]` for a short list or tuple, as a chain of selects."""
     if not 0 < len(items) <= _LONGEST_LIST:
         raise refusal(
@@ -185,14 +195,14 @@ def _choose(items: Any, index: Traced) -> Any:
     return _zero_unless(Traced(tape, valid, rules.HIT.dtype), result)
 
 
-def _zero_unless(ok: Traced, value: Any) -> Any:
+def _zero_unless(ok: Traced, value: Any) -> object:
     if isinstance(value, tuple):
         parts, names = [_zero_unless(ok, part) for part in value], getattr(value, "_fields", None)
         return record_of(names, parts) if names else TupleTable(parts)
     return where(ok.tape, ok, value, np.zeros((), value.dtype)[()])
 
 
-def _checked(tape: Tape, index: Any, extent: int) -> tuple[int, int]:
+def _checked(tape: Tape, index: object, extent: int) -> tuple[int, int]:
     """The nodes of an index counted from the start, and of whether to read there."""
     if not isinstance(index, Traced | int | np.integer):
         raise refusal(f"beside a traced index there can only be integers, not {index!r}")

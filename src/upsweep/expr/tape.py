@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterable
 from functools import cache
 from itertools import count
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -25,6 +25,7 @@ _SAFE_FLOAT = 65504  # every float type holds this, so converting it cannot warn
 _PACKAGE = __name__.removesuffix("tape")
 _WORD = rules.leaf("slot", INT64)
 
+Result = TypeVar("Result")
 Node = tuple[Rule, tuple[int, ...], tuple[int, ...]]
 """A rule, the nodes that are its operands, and a leaf's details."""
 
@@ -39,7 +40,7 @@ class Site(Protocol):
     def error_record(self) -> int:
         """The address of the record that failed checks write."""
 
-    def capture(self, array: Any) -> tuple[ItemType, tuple[Buffer, ...]]:
+    def capture(self, array: object) -> tuple[ItemType, tuple[Buffer, ...]]:
         """A captured array's item type, and a buffer on the call's device for each field."""
 
 
@@ -90,10 +91,10 @@ class Tape:
         self.slots += bits
         return self.leaf("slot", dtype, range(first, len(self.slots)))
 
-    def literal(self, value: Any, dtype: DType) -> int:
+    def literal(self, value: object, dtype: DType) -> int:
         return self.leaf("literal", dtype, _bits(value, dtype))
 
-    def constant(self, value: Any, dtype: DType, *, shared: bool = True) -> int:
+    def constant(self, value: object, dtype: DType, *, shared: bool = True) -> int:
         """A number that may differ on the next call.
 
         Paths share its slot if they reach it at the same instruction for the same time. Sharing
@@ -112,15 +113,16 @@ class Tape:
             node = self._shared[key] = self.slot(dtype, *bits)
         return node
 
-    def once(self, compute: Callable[[], Any]) -> Any:
+    def once(self, compute: Callable[[], Result]) -> Result:
         """What `compute` gave when a run last got here, so that a replay meets the same arrays."""
         visit = self._visits["once"] = self._visits.get("once", 0) + 1
         key = visit, *self.decisions
         if key not in self._shared:
             self._shared[key] = compute()
-        return self._shared[key]
+        found: Result = self._shared[key]
+        return found
 
-    def memory(self, array: Any) -> Memory:
+    def memory(self, array: object) -> Memory:
         if id(array) not in self._shared:
             item, buffers = self._site().capture(array)
             self.buffers += buffers
@@ -235,7 +237,7 @@ def _bits(value: Any, dtype: DType) -> tuple[int, ...]:
     if type(value) is bool and dtype is BOOL:
         return (int(value),)
     if dtype.kind in "mM":
-        return bits_of(np.array(value).astype(dtype))
+        return bits_of(np.array([value]).astype(dtype)[0])
     if dtype.kind == "i":
         return (int(dtype.type(value)),)
     if dtype.kind in "ub" or isinstance(value, np.generic) or abs(value) <= _SAFE_FLOAT:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 from upsweep.expr import rules
 from upsweep.expr.builder import Builder
@@ -31,7 +30,7 @@ class Template:
 
 
 def template(
-    function: Callable[..., Any],
+    function: Callable[..., object],
     parameters: tuple[ItemType, ...],
     slots: tuple[DType, ...] = (),
     calls: tuple[Code, ...] = (),
@@ -49,7 +48,7 @@ def template(
     return Template(tape.code(nodes), item)
 
 
-def check(ok: Any, record: Traced, what: Any, value: Any, bound: Any) -> Any:
+def check(ok: Traced, record: Traced, what: object, value: object, bound: object) -> Traced:
     """Inside a template: write the error record where `ok` is false, and give `ok`."""
     tape = record.tape
     report = [node_of(tape, word, INT64) for word in (record, what, value, bound)]
@@ -88,7 +87,7 @@ def _callable(tape: Tape, code: Code) -> Callable[..., tuple[Traced, ...]]:
     first_slot = len(tape.slots)
     tape.slots += [0] * code.slot_count
 
-    def call(*arguments: Any) -> tuple[Traced, ...]:
+    def call(*arguments: object) -> tuple[Traced, ...]:
         nodes = [node_of(tape, *pair) for pair in zip(arguments, code.parameters, strict=True)]
         results = [rules.call(code, first_slot, place) for place in range(len(code.results))]
         guard = tape.guard()

@@ -1,4 +1,4 @@
-"""Spares the trace of a function that provably would come out as it did last time.
+"""The trace cache: skips a trace that provably would come out as it did last time.
 
 That holds when the function can reach only numbers and pure functions, and they are the very
 objects it reached then. Anything else is traced on every call.
@@ -8,11 +8,11 @@ import sys
 from functools import cache
 from operator import is_
 from types import CodeType, ModuleType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from upsweep.expr.inspection import survey
+from upsweep.expr.inspection import facts_of
 from upsweep.expr.items import ItemType
 from upsweep.expr.values import NUMPY_FUNCTIONS, bitcast, cast
 from upsweep.ir.code import Function
@@ -27,22 +27,22 @@ _PURE = {id(function) for function in (*NUMPY_FUNCTIONS, *_BUILTINS, cast, bitca
 
 class _Entry(NamedTuple):
     code: CodeType  # held so that its id stays its own
-    captured: list[Any]
+    captured: list[object]
     traced: _Result
 
 
 _entries: dict[object, _Entry] = {}
 
 
-def recall(code: CodeType, captured: list[Any], signature: object) -> _Result | None:
+def look_up(code: CodeType, captured: list[object], signature: object) -> _Result | None:
     entry = _entries.get((id(code), signature))
     if entry and len(captured) == len(entry.captured) and all(map(is_, captured, entry.captured)):
         return entry.traced
     return None
 
 
-def remember(code: CodeType, captured: list[Any], signature: object, traced: _Result) -> None:
-    facts = survey(code)
+def store(code: CodeType, captured: list[object], signature: object, traced: _Result) -> None:
+    facts = facts_of(code)
     if facts.imports:
         return
     if all(_is_pure(value, facts.attributes) for value in captured):
@@ -51,7 +51,7 @@ def remember(code: CodeType, captured: list[Any], signature: object, traced: _Re
         _entries[id(code), signature] = _Entry(code, captured, traced)
 
 
-def _is_pure(value: Any, attributes: tuple[str, ...]) -> bool:
+def _is_pure(value: object, attributes: tuple[str, ...]) -> bool:
     if type(value) is ModuleType:
         return (value is np or value is sys.modules["upsweep"]) and _uses_purely(value, attributes)
     if isinstance(value, _NUMBERS):

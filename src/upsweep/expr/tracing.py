@@ -1,32 +1,27 @@
-"""Turns a user's Python function into `Code` by calling it on stand-ins.
+"""Turns a user's Python function into `Code` by calling it on tracers.
 
-That is done on every call, unless `recall` can prove that it would come out the same.
+That is done on every call, unless the trace cache can prove that it would come out the same.
 """
 
 import sys
-from collections.abc import Callable
 from functools import partial
 from types import FunctionType
-from typing import Any
 
 from upsweep.expr import refusals
 from upsweep.expr.captures import Swapper, captured_by, has_effects
-from upsweep.expr.inspection import survey
+from upsweep.expr.inspection import facts_of
 from upsweep.expr.items import ItemType
 from upsweep.expr.paths import explore, parameters_of, run_twice
 from upsweep.expr.probe import Probe
 from upsweep.expr.state import StateSearch
 from upsweep.expr.tape import Site, Tape, UntraceableError
-from upsweep.expr.trace_cache import recall, remember
-from upsweep.expr.values import Traced
+from upsweep.expr.trace_cache import look_up, store
+from upsweep.expr.values import Routine, Traced
 from upsweep.ir.code import Function
 
 
 def trace(
-    function: Callable[..., Any],
-    parameters: tuple[ItemType, ...],
-    site: Site,
-    result: ItemType | None = None,
+    function: Routine, parameters: tuple[ItemType, ...], site: Site, result: ItemType | None = None
 ) -> tuple[Function, ItemType]:
     """The function with what it captures now, and the type it returns.
 
@@ -37,24 +32,21 @@ def trace(
     if type(function) is not FunctionType:
         return _trace(function, parameters, site, result)[0]
     code, captured, signature = function.__code__, captured_by(function), (parameters, result)
-    if known := recall(code, captured, signature):
+    if known := look_up(code, captured, signature):
         return known
-    if assigned := survey(code).assigned:
+    if assigned := facts_of(code).assigned:
         raise TypeError(
             f"the function assigns to `{assigned[0]}`, but it is traced and not run for each item: "
             "return the value, and total it with `up.reduce` or `up.scan`"
         )
     traced, tape = _trace(function, parameters, site, result)
     if not tape.depends_on_site:
-        remember(code, captured, signature, traced)
+        store(code, captured, signature, traced)
     return traced
 
 
 def _trace(
-    function: Callable[..., Any],
-    parameters: tuple[ItemType, ...],
-    site: Site,
-    result: ItemType | None,
+    function: Routine, parameters: tuple[ItemType, ...], site: Site, result: ItemType | None
 ) -> tuple[tuple[Function, ItemType], Tape]:
     search = StateSearch(function)
     is_suspect = search.suspicion and not _is_cleared(
@@ -87,7 +79,7 @@ def _trace(
 
 
 def _is_cleared(
-    function: Callable[..., object], tape: Tape, search: StateSearch, result: ItemType | None
+    function: Routine, tape: Tape, search: StateSearch, result: ItemType | None
 ) -> bool:
     """Whether a probe ran to its end and used no changing state. Refuses what it did use."""
     probe = Probe(tape, search)
@@ -104,7 +96,7 @@ def _is_cleared(
 
 
 def _explore(
-    tape: Tape, function: Callable[..., Any], twice: bool, result: ItemType | None
+    tape: Tape, function: Routine, twice: bool, result: ItemType | None
 ) -> tuple[ItemType, tuple[int, ...]]:
     if twice:
         function = partial(run_twice, tape, function)

@@ -1,4 +1,4 @@
-"""The stand-in for a scalar that a function is given while it is traced."""
+"""The tracer: what a function is given in place of a scalar while it is traced."""
 
 import ctypes
 import datetime
@@ -12,7 +12,7 @@ from typing import Any, ClassVar, NoReturn, TypeAlias
 import numpy as np
 
 from upsweep.expr import refusals, rules
-from upsweep.expr.inspection import is_installed, survey
+from upsweep.expr.inspection import facts_of, is_installed
 from upsweep.expr.items import ItemType, RecordType, fields_of
 from upsweep.expr.promotion import Kind, loop_types
 from upsweep.expr.records import record_of
@@ -23,8 +23,10 @@ from upsweep.interop.libraries import is_array, library_of
 from upsweep.ir.buffer import HOST
 from upsweep.ir.dtypes import BOOL, FLOATS, INT64, MACHINE_TYPES, DType
 
-NUMPY_FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
-"""Traced twins of NumPy's functions that are not ufuncs; see `numpy_functions.py`."""
+Routine: TypeAlias = Callable[..., object]
+
+NUMPY_FUNCTIONS: dict[object, Callable[..., Any]] = {}
+"""Traced versions of NumPy's functions that are not ufuncs; see `numpy_functions.py`."""
 
 _PYTHON_KINDS: dict[type, Kind] = {bool: BOOL, int: int, float: float, complex: complex}
 _COMPARISONS: dict[np.ufunc, tuple[Callable[[int, int], bool], rules.Rule]] = {
@@ -58,14 +60,14 @@ def _faster_by_literal(ufunc: np.ufunc) -> _Binary:
 
     def method(self: "Traced", other: object) -> "Traced":
         caller = sys._getframe(1)
-        bake = type(other) is not Traced and caller.f_lasti in survey(caller.f_code).by_literal
+        bake = type(other) is not Traced and caller.f_lasti in facts_of(caller.f_code).by_literal
         return apply(self.tape, ufunc, (self, other), bake)[0]
 
     return method
 
 
 def _refused(message: str) -> Callable[..., NoReturn]:
-    def method(*_arguments: Any, **_keywords: Any) -> NoReturn:
+    def method(*_arguments: object, **_keywords: object) -> NoReturn:
         raise refusal(message)
 
     return method
@@ -97,7 +99,7 @@ class Traced:
         """What `isinstance`, `np.isscalar` and `match` go by."""
         return self.dtype.type
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         if name.startswith("_") or name in Traced.__slots__ or not hasattr(self.dtype.type, name):
             raise AttributeError(f"a traced value has no attribute {name!r}")
         if name in ("itemsize", "nbytes", "ndim", "shape", "size"):
@@ -107,23 +109,29 @@ class Traced:
     def __bool__(self) -> bool:
         return self.tape.decide(node_of(self.tape, self, BOOL))
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *given: object, **options: object
+    ) -> object:
         if method == "at" or "out" in options:
             raise refusal(refusals.SIDE_EFFECT)
         if method != "__call__" or options:
             detail = f"(..., {next(iter(options))}=...)" if method == "__call__" else f".{method}"
             raise refusal(refusals.unknown_function(f"np.{ufunc.__name__}{detail}"))
-        results = apply(self.tape, ufunc, inputs)
+        results = apply(self.tape, ufunc, given)
         return results[0] if len(results) == 1 else results
 
     @may_refuse
-    def __array_function__(self, function: Any, _types: Any, given: Any, options: Any) -> Any:
+    def __array_function__(
+        self, function: Routine, _types: object, given: Sequence[object], options: dict[str, object]
+    ) -> object:
         if function not in NUMPY_FUNCTIONS:
             raise refusal(refusals.unknown_function(f"np.{function.__name__}"))
         return NUMPY_FUNCTIONS[function](self.tape, *given, **options)
 
     @classmethod
-    def __torch_function__(cls, function: Any, *_arguments: Any, **_keywords: Any) -> NoReturn:
+    def __torch_function__(
+        cls, function: Routine, *_arguments: object, **_keywords: object
+    ) -> NoReturn:
         message = refusals.unknown_function(f"torch.{function.__name__}")
         # A tensor's operators catch this themselves, and then Python tries our reflected ones.
         raise TypeError(message) if function.__qualname__.startswith("Tensor") else refusal(message)
@@ -133,7 +141,7 @@ class Traced:
         return self.field(0) if self.dtype.kind == "c" else self
 
     @property
-    def imag(self) -> Any:
+    def imag(self) -> "Traced | np.generic":
         return self.field(1) if self.dtype.kind == "c" else self.dtype.type(0)
 
     def field(self, place: int) -> "Traced":
@@ -201,7 +209,7 @@ class Traced:
     __rshift__, __rrshift__ = _faster_by_literal(np.right_shift), _reflected(np.right_shift)
 
 
-def cast(v: Any, dtype: Any) -> Any:
+def cast(v: Any, dtype: object) -> Any:
     """Convert a value inside a function, as `astype` does.
 
     >>> import numpy as np, upsweep as up
@@ -219,7 +227,7 @@ def cast(v: Any, dtype: Any) -> Any:
     return array.astype(target)[()]
 
 
-def bitcast(v: Any, dtype: Any) -> Any:
+def bitcast(v: Any, dtype: object) -> Any:
     """The bits of a value inside a function, read as another type of the same width.
 
     >>> import numpy as np, upsweep as up
@@ -262,7 +270,7 @@ def apply(
     return tuple(Traced(tape, tape.add(rule, *nodes), rule.dtype) for rule in results)
 
 
-def classify(tape: Tape, value: Any) -> tuple[Any, Kind]:
+def classify(tape: Tape, value: object) -> tuple[Any, Kind]:
     """A value as a traced one or a plain scalar, and its kind."""
     if type(value) is Traced:
         if value.tape is not tape:
@@ -277,7 +285,7 @@ def classify(tape: Tape, value: Any) -> tuple[Any, Kind]:
     return classify(tape, _as_scalar(tape, value))
 
 
-def node_of(tape: Tape, value: Any, dtype: DType, *, shared: bool = True) -> int:
+def node_of(tape: Tape, value: object, dtype: DType, *, shared: bool = True) -> int:
     """The node of a value converted to `dtype`."""
     value, kind = classify(tape, value)
     if type(value) is Traced:
@@ -305,13 +313,13 @@ def assemble(item: ItemType, scalars: Iterator[Traced] | Sequence[Traced]) -> An
     return Traced(tape, tape.add(rules.joined(item), *nodes), item)
 
 
-def read(tape: Tape, item: ItemType, ok: int, addresses: Sequence[int]) -> Any:
+def read(tape: Tape, item: ItemType, ok: int, addresses: Sequence[int]) -> object:
     """The item whose fields are at `addresses`, or zeros unless `ok`."""
     places = zip(fields_of(item), addresses, strict=True)
     return assemble(item, [Traced(tape, tape.add(rules.load(t), ok, at), t) for t, at in places])
 
 
-def only_item(tape: Tape, array: Any) -> Any:
+def only_item(tape: Tape, array: object) -> object:
     """The item of a 0-d array: a NumPy scalar if it is on the host, else read on the device."""
     buffer = library_of(array).describe(array, "a captured value")
     if buffer.device == HOST and not buffer.tracked and not buffer.dtype.hasobject:
@@ -326,7 +334,7 @@ def integer_range(dtype: DType) -> tuple[int, int]:
     return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
 
 
-def _as_scalar(tape: Tape, value: Any) -> Any:
+def _as_scalar(tape: Tape, value: object) -> object:
     if isinstance(value, int):  # a subclass, such as an enumeration
         return int(value)
     if isinstance(value, float):
@@ -365,7 +373,7 @@ def _compare_with_int(
     return Traced(tape, tape.add(settle, tape.add(rule, *nodes[::order]), flag), BOOL)
 
 
-def _check_unit(tape: Tape, value: Any, dtype: DType) -> None:
+def _check_unit(tape: Tape, value: Traced | np.generic, dtype: DType) -> None:
     """A time that would wrap round in a finer unit is an error."""
     source = getattr(value, "dtype", dtype)
     if source == dtype or source.kind != dtype.kind or not np.can_cast(source, dtype):
@@ -377,7 +385,7 @@ def _check_unit(tape: Tape, value: Any, dtype: DType) -> None:
         tape.check(fits, ValueError, f"a {source} meets {dtype}, which cannot hold it", zero, zero)
 
 
-def _check_exponent(tape: Tape, exponent: Any) -> None:
+def _check_exponent(tape: Tape, exponent: Traced | int) -> None:
     if type(exponent) is not Traced:
         if exponent < 0:
             raise ValueError(_NEGATIVE_POWER.format(value=exponent))

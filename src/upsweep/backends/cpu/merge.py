@@ -105,17 +105,13 @@ class MergePath(NamedTuple):
     def _check_side(self, side: Side, begin: Word, end: Word, record: Word, what: Word) -> None:
         emitter, builder = self.emitter, self.emitter.builder
 
-        def is_descent(i: Word) -> Value:
+        def drops_at(i: Word) -> Value:
             return self.less(side.read(i), side.read(i - 1))
 
-        first, descends = begin.at_least(1), emitter.variable((BOOL,))
+        first, drops = begin.at_least(1), emitter.variable((BOOL,))
         with emitter.loop(first, end) as i:  # with no exit, so that it vectorises
-            descends.set([builder.or_(*descends.get(), is_descent(i))])
-        with (
-            emitter.when(*descends.get()),
-            emitter.loop(first, end) as i,
-            emitter.when(is_descent(i)),
-        ):
+            drops.set([builder.or_(*drops.get(), drops_at(i))])
+        with emitter.when(*drops.get()), emitter.loop(first, end) as i, emitter.when(drops_at(i)):
             emit_check(builder, BIT(0), record.value, what.value, i.value, (i - 1).value)
             emitter.returns(0)
 

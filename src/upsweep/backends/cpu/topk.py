@@ -22,16 +22,16 @@ def topk(words: View, rows: int, width: int, k: int, last_only: bool, out: View)
     (dtype,) = words.form.fields
     copy = host_scratch(rows * width, dtype).reshape(rows, width)
     transform(words, view_of(copy), copy.size)
-    thresholds, ties = np.empty(rows, dtype), np.empty(rows, INT64)
+    kths, ties = np.empty(rows, dtype), np.empty(rows, INT64)
 
-    def find_thresholds(batch: slice) -> None:
+    def find_kth(batch: slice) -> None:
         copy[batch].partition(width - k)
         greatest = copy[batch, width - k :]
-        thresholds[batch] = greatest[:, 0]
+        kths[batch] = greatest[:, 0]
         ties[batch] = (greatest == greatest[:, :1]).sum(1)
 
-    slots = (width, k, address_of(thresholds), address_of(ties), *words.slots, *out.slots)
-    _kernel(words.form, out.form, last_only).launch(rows, width, slots, find_thresholds)
+    slots = (width, k, address_of(kths), address_of(ties), *words.slots, *out.slots)
+    _kernel(words.form, out.form, last_only).launch(rows, width, slots, find_kth)
 
 
 @cache
@@ -39,25 +39,22 @@ def _kernel(words: Form, out: Form, last_only: bool) -> RowKernel:
     emitter = RowEmitter()
     builder, slots = emitter.builder, emitter.slots
     width, k = next(slots), next(slots)
-    thresholds, ties = (
-        emitter.memory(words.fields, next(slots)),
-        emitter.memory((INT64,), next(slots)),
-    )
+    kths, ties = (emitter.memory(words.fields, next(slots)), emitter.memory((INT64,), next(slots)))
     read, write = bind_reader(emitter, words, slots), bind_writer(emitter, out, slots)
 
     with emitter.rows() as row:
-        (threshold,) = thresholds[row]
+        (kth,) = kths[row]
         wanted, listed = emitter.counter(emitter.word(*ties[row])), emitter.counter(row * k)
         with emitter.loop(0, width) as rank:
             (word,) = read(row * width + rank)
-            is_tie = builder.icmp_unsigned("==", word, threshold)
+            is_tie = builder.icmp_unsigned("==", word, kth)
             with emitter.when(is_tie):
                 wanted.become(wanted.now - 1)
             if last_only:
                 with emitter.when(builder.and_(is_tie, wanted.now.equals(0))):
                     write(row, [rank.value])
             else:
-                is_above = builder.icmp_unsigned(">", word, threshold)
+                is_above = builder.icmp_unsigned(">", word, kth)
                 with emitter.when(builder.or_(is_above, builder.and_(is_tie, wanted.now >= 0))):
                     # Words that have changed since they were copied can be too many.
                     write(listed.now.at_most(row * k + k - 1), [rank.value])
