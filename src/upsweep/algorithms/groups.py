@@ -8,7 +8,8 @@ from upsweep.algorithms.results import KeysValues
 from upsweep.call.bounded import Bounded
 from upsweep.call.call import Call
 from upsweep.call.checks import as_flag
-from upsweep.call.operand import Operand, rows_at
+from upsweep.call.indexing import rows_at
+from upsweep.call.operand import Operand
 from upsweep.compose.axes import Segmentation
 from upsweep.compose.groups import key_equality, orderable, sorted_copy, sorted_with_indices
 from upsweep.compose.runs import Runs, read_keyed, reduce_each_run

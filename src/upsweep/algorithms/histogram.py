@@ -12,7 +12,7 @@ from upsweep.algorithms.results import CountsEdges
 from upsweep.call.bounded import shape_of
 from upsweep.call.call import Call
 from upsweep.call.checks import as_count, kind_of
-from upsweep.call.operand import Operand, converted, one_dimensional, row_shape_of, stored
+from upsweep.call.operand import Operand, converted, one_dimensional, row_shape_of
 from upsweep.call.results import output, parts_of, zeros
 from upsweep.call.scalars import awaited
 from upsweep.compose.accumulator import accumulator
@@ -25,7 +25,7 @@ from upsweep.expr.lambdas import fused
 from upsweep.expr.operators import add, maximum
 from upsweep.expr.templates import check
 from upsweep.expr.values import Traced, cast
-from upsweep.ir.access import POSITIONS, Length, View
+from upsweep.ir.access import POSITIONS, Length, View, stored
 from upsweep.ir.dtypes import BOOL, FLOAT64, INT64, INTEGERS, UINT64, DType
 from upsweep.memory.streams import StreamLike
 from upsweep.typing import ArrayT, Out, SequenceLike

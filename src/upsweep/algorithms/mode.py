@@ -6,7 +6,7 @@ import numpy as np
 
 from upsweep.algorithms.results import ValuesIndices
 from upsweep.call.call import Call
-from upsweep.call.operand import Operand, everywhere, stored
+from upsweep.call.operand import Operand
 from upsweep.call.results import output, parts_of, zeros
 from upsweep.compose.axes import Segmentation, along
 from upsweep.compose.counting import CountingTable, count_or_sort
@@ -19,7 +19,7 @@ from upsweep.expr.lambdas import fused
 from upsweep.expr.operators import maximum
 from upsweep.expr.values import Traced, cast
 from upsweep.ir import access
-from upsweep.ir.access import POSITIONS, Length, View
+from upsweep.ir.access import POSITIONS, Length, View, everywhere, stored
 from upsweep.ir.code import Function
 from upsweep.ir.dtypes import INT64, DType
 from upsweep.ir.forms import Fields

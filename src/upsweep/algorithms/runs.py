@@ -10,7 +10,8 @@ from upsweep.algorithms.results import KeysValues, ValuesCounts
 from upsweep.call.bounded import Bounded
 from upsweep.call.call import Call
 from upsweep.call.checks import as_flag, index_dtype
-from upsweep.call.operand import converting, rows_at
+from upsweep.call.indexing import rows_at
+from upsweep.call.operand import converting
 from upsweep.call.results import output, parts_of
 from upsweep.compose.accumulator import accumulator
 from upsweep.compose.axes import Segmentation, scan_runs

@@ -12,8 +12,10 @@ import numpy as np
 
 from upsweep.call.call import Call
 from upsweep.call.checks import SCALARS, as_flag, index_dtype, scalar_of
-from upsweep.call.operand import Operand, broadcast, converting, everywhere, if_below, quotient
+from upsweep.call.indexing import broadcast
+from upsweep.call.operand import Operand, converting
 from upsweep.call.plain import plain
+from upsweep.call.positions import if_below, quotient
 from upsweep.call.results import output, zeros
 from upsweep.compose.comparison import comparable, comparison, promoted, promoted_for_functions
 from upsweep.compose.conditions import equality
@@ -23,7 +25,7 @@ from upsweep.expr.items import ItemType, RecordType, fields_of, leaves_of
 from upsweep.expr.lambdas import flat, fused
 from upsweep.expr.values import Traced
 from upsweep.ir import access
-from upsweep.ir.access import POSITIONS, View
+from upsweep.ir.access import POSITIONS, View, everywhere
 from upsweep.ir.code import Function
 from upsweep.ir.dtypes import BOOL, INT64
 from upsweep.ir.forms import Form

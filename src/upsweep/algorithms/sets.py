@@ -14,7 +14,8 @@ import numpy as np
 from upsweep.algorithms.results import KeysValues
 from upsweep.call.bounded import Bounded
 from upsweep.call.call import Call
-from upsweep.call.operand import Operand, previous
+from upsweep.call.indexing import previous
+from upsweep.call.operand import Operand
 from upsweep.call.results import parts_of
 from upsweep.compose.dynamic_output import DynamicOutput
 from upsweep.compose.merge import MergeInputs, from_origins, promoted_rows, read_pair, read_values

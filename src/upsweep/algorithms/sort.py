@@ -7,7 +7,8 @@ import numpy as np
 from upsweep.algorithms.results import KeysValues
 from upsweep.call.call import Call
 from upsweep.call.checks import index_dtype
-from upsweep.call.operand import Operand, Shape, converted, rearranged, row_shape_of, rows_at
+from upsweep.call.indexing import rearranged, rows_at
+from upsweep.call.operand import Operand, Shape, converted, row_shape_of
 from upsweep.call.plain import plain
 from upsweep.call.results import output, parts_of
 from upsweep.compose.axes import checked_axis

@@ -12,19 +12,10 @@ from typing import Any
 import numpy as np
 
 from upsweep.algorithms.results import ValuesIndices
-from upsweep.call.call import Call, state_of
+from upsweep.call.call import Call
 from upsweep.call.checks import as_count, as_flag, as_integer, index_dtype, per_leaf
-from upsweep.call.operand import (
-    DeviceSize,
-    Operand,
-    Shape,
-    capped,
-    converting,
-    everywhere,
-    quotient,
-    record,
-    remainder,
-)
+from upsweep.call.operand import DeviceSize, Operand, Shape, converting, record, state_of
+from upsweep.call.positions import capped, quotient, remainder
 from upsweep.call.results import output, parts_of
 from upsweep.compose.axes import Segmentation, along
 from upsweep.compose.conditions import only_where
@@ -37,7 +28,7 @@ from upsweep.expr.lambdas import fused
 from upsweep.expr.templates import check
 from upsweep.expr.values import Traced, cast
 from upsweep.ir import access
-from upsweep.ir.access import POSITIONS, Length, View
+from upsweep.ir.access import POSITIONS, Length, View, everywhere
 from upsweep.ir.dtypes import INT64, UINT64, DType
 from upsweep.memory.streams import StreamLike
 from upsweep.typing import ArrayT, Descending, DTypeLike, Out, SequenceLike

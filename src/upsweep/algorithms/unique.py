@@ -11,7 +11,8 @@ from upsweep.algorithms.results import UniqueAll, ValuesCounts, ValuesInverse
 from upsweep.call.bounded import Bounded
 from upsweep.call.call import Call
 from upsweep.call.checks import as_flag
-from upsweep.call.operand import Operand, everywhere, rearranged, rows_at
+from upsweep.call.indexing import rearranged, rows_at
+from upsweep.call.operand import Operand
 from upsweep.call.plain import plain
 from upsweep.call.results import output, parts_of
 from upsweep.compose.axes import checked_axis
@@ -22,7 +23,7 @@ from upsweep.compose.runs import fill_for_counts
 from upsweep.compose.short_unique import short_unique
 from upsweep.expr.lambdas import fused
 from upsweep.ir import access
-from upsweep.ir.access import POSITIONS, Length
+from upsweep.ir.access import POSITIONS, Length, everywhere
 from upsweep.ir.dtypes import BOOL, INT64
 from upsweep.memory.streams import StreamLike
 from upsweep.typing import ArrayT, Options, Out, SequenceLike

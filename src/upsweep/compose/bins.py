@@ -8,7 +8,8 @@ import numpy as np
 
 from upsweep.call.call import Call
 from upsweep.call.checks import as_count, kind_of
-from upsweep.call.operand import Operand, converted, everywhere, previous
+from upsweep.call.indexing import previous
+from upsweep.call.operand import Operand, converted
 from upsweep.compose.comparison import comparable
 from upsweep.compose.counting import write_min_max
 from upsweep.expr import lambdas
@@ -18,7 +19,7 @@ from upsweep.expr.lowering.exact import may_change
 from upsweep.expr.templates import check
 from upsweep.expr.values import Traced, cast, integer_range
 from upsweep.ir import access
-from upsweep.ir.access import POSITIONS, Length, View
+from upsweep.ir.access import POSITIONS, Length, View, everywhere
 from upsweep.ir.dtypes import BFLOAT16, BOOL, FLOAT32, FLOAT64, INT64, UINT8, DType
 
 _AS_NUMPY = {BOOL: UINT8, BFLOAT16: FLOAT32}

@@ -9,7 +9,8 @@ import numpy as np
 
 from upsweep.call.call import Call
 from upsweep.call.checks import SCALARS, accepts
-from upsweep.call.operand import Operand, broadcast, converted
+from upsweep.call.indexing import broadcast
+from upsweep.call.operand import Operand, converted
 from upsweep.expr.exact import compare
 from upsweep.expr.items import ItemType, RecordType, leaves_of, with_leaves
 from upsweep.expr.lambdas import flat, fused

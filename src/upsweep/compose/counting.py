@@ -9,13 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from upsweep.call.call import Call
-from upsweep.call.operand import DeviceSize, Operand, converted, everywhere, stored
+from upsweep.call.operand import DeviceSize, Operand, converted
 from upsweep.compose.order import narrow_unsigned
 from upsweep.expr import lambdas
 from upsweep.expr.lambdas import fused
 from upsweep.expr.values import Traced, cast
 from upsweep.ir import access
-from upsweep.ir.access import Length, View
+from upsweep.ir.access import Length, View, everywhere, stored
 from upsweep.ir.buffer import HOST, Buffer
 from upsweep.ir.dtypes import BOOL, INT64, INTEGERS, UINT64
 

@@ -5,16 +5,8 @@ from typing import Protocol
 import numpy as np
 
 from upsweep.call.call import Call
-from upsweep.call.operand import (
-    Operand,
-    converting,
-    divided,
-    everywhere,
-    if_below,
-    if_next,
-    record,
-    stored,
-)
+from upsweep.call.operand import Operand, converting, record
+from upsweep.call.positions import divided, if_below, if_next
 from upsweep.compose.axes import Segmentation
 from upsweep.compose.counting import CountingTable, count_or_sort
 from upsweep.compose.groups import (
@@ -32,7 +24,7 @@ from upsweep.expr.lambdas import fused
 from upsweep.expr.operators import add, logical_or
 from upsweep.expr.values import Traced, cast
 from upsweep.ir import access
-from upsweep.ir.access import POSITIONS, Length, View
+from upsweep.ir.access import POSITIONS, Length, View, everywhere, stored
 from upsweep.ir.buffer import HOST, Buffer
 from upsweep.ir.dtypes import BOOL, FLOAT32, INT64
 

@@ -5,21 +5,14 @@ from functools import cache
 import numpy as np
 
 from upsweep.call.call import Call
-from upsweep.call.operand import (
-    DeviceSize,
-    Operand,
-    everywhere,
-    one_dimensional,
-    over_rows,
-    row_shape_of,
-    rows_at,
-)
+from upsweep.call.indexing import over_rows, rows_at
+from upsweep.call.operand import DeviceSize, Operand, one_dimensional, row_shape_of
 from upsweep.compose.comparison import OperandPair, comparison, promoted
 from upsweep.compose.order import keys_of
 from upsweep.expr.lambdas import flat, fused
 from upsweep.expr.values import Traced, cast
 from upsweep.ir import access, errors
-from upsweep.ir.access import POSITIONS, View
+from upsweep.ir.access import POSITIONS, View, everywhere
 from upsweep.ir.dtypes import INT32, INT64
 
 _UNSORTED = (

@@ -10,14 +10,9 @@ import numpy as np
 
 from upsweep.call.call import Call
 from upsweep.call.checks import SCALARS, scalar_of
-from upsweep.call.operand import (
-    Operand,
-    if_next,
-    one_dimensional,
-    previous,
-    row_shape_of,
-    with_previous,
-)
+from upsweep.call.indexing import previous, with_previous
+from upsweep.call.operand import Operand, one_dimensional, row_shape_of
+from upsweep.call.positions import if_next
 from upsweep.call.results import parts_of
 from upsweep.compose.accumulator import Accumulator, accumulator
 from upsweep.compose.conditions import equality, predicate

@@ -7,7 +7,9 @@ from functools import partial
 import numpy as np
 
 from upsweep.call.call import Call
-from upsweep.call.operand import Operand, everywhere, if_below, rows_at, stored
+from upsweep.call.indexing import rows_at
+from upsweep.call.operand import Operand
+from upsweep.call.positions import if_below
 from upsweep.compose.accumulator import Accumulator
 from upsweep.compose.axes import Segmentation, scan_runs
 from upsweep.compose.conditions import equality
@@ -22,7 +24,7 @@ from upsweep.expr.items import RecordType
 from upsweep.expr.lambdas import fused
 from upsweep.expr.values import Traced, cast
 from upsweep.ir import access
-from upsweep.ir.access import POSITIONS, View
+from upsweep.ir.access import POSITIONS, View, everywhere, stored
 from upsweep.ir.buffer import HOST
 from upsweep.ir.dtypes import INT32, INT64, DType
 from upsweep.ir.segments import ScanMode, Segments

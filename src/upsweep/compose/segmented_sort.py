@@ -3,7 +3,8 @@
 from collections.abc import Callable
 
 from upsweep.call.call import Call
-from upsweep.call.operand import Operand, converted, converting, if_below
+from upsweep.call.operand import Operand, converted, converting
+from upsweep.call.positions import if_below
 from upsweep.compose.axes import Segmentation
 from upsweep.compose.order import Keys, narrowed
 from upsweep.expr import lambdas

@@ -11,8 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from upsweep.call.operand import DENSE, Shape, if_below, previous
+from upsweep.call.indexing import previous
+from upsweep.call.operand import Shape
 from upsweep.call.plain import Plain
+from upsweep.call.positions import if_below
 from upsweep.compose.counting import COUNT_FROM
 from upsweep.compose.distinct import columns
 from upsweep.compose.dynamic_output import SHRINK_BELOW, count_in
@@ -23,11 +25,11 @@ from upsweep.expr.items import RecordType
 from upsweep.expr.lambdas import fused
 from upsweep.expr.values import Traced, cast
 from upsweep.ir import access
-from upsweep.ir.access import POSITIONS, Length, View
+from upsweep.ir.access import DENSE, POSITIONS, Length, View
 from upsweep.ir.buffer import HOST, Buffer
-from upsweep.ir.capture import CaptureError
 from upsweep.ir.code import Function
 from upsweep.ir.dtypes import INT32, INT64, DType
+from upsweep.ir.errors import CaptureError
 from upsweep.ir.forms import Form
 
 GPU_SHORT_BELOW = 3 << 21
