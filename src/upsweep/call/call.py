@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -195,10 +195,3 @@ def first_array(value: object) -> object:
     if type(value) is np.ndarray and not value.ndim:
         return None  # as good as a number
     return None if isinstance(value, (*SCALARS, str)) or callable(value) else value
-
-
-def __getattr__(name: str) -> Any:  # SHIM: until all importers have moved
-    for home in ("call.operand", "call.errors"):
-        if name in vars(module := __import__("importlib").import_module("upsweep." + home)):
-            return vars(module)[name]
-    raise AttributeError(name)

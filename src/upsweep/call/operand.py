@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -111,12 +110,3 @@ def state_of(live: DeviceSize) -> View:
 def storage_of(live: DeviceSize) -> View:
     """Writes `(count, overflowed)`."""
     return access.zipped(stored(live.count), stored(live.overflowed))
-
-
-def __getattr__(name: str) -> Any:  # SHIM: until all importers have moved
-    if name.startswith("__"):
-        raise AttributeError(name)
-    for home in ("ir.access", "call.positions", "call.indexing", "call.call"):
-        if name in vars(module := __import__("importlib").import_module("upsweep." + home)):
-            return vars(module)[name]
-    raise AttributeError(name)
