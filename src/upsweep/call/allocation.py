@@ -11,7 +11,6 @@ from upsweep.call.errors import ErrorChecks
 from upsweep.call.operand import DeviceSize, Operand, Shape, in_memory, record, state_of, storage_of
 from upsweep.expr.items import ItemType, RecordType, fields_of
 from upsweep.expr.lambdas import fused
-from upsweep.expr.values import Traced
 from upsweep.ir import layout
 from upsweep.ir.access import DENSE, Length, View, everywhere, stored
 from upsweep.ir.buffer import HOST, Buffer
@@ -88,7 +87,9 @@ class Allocation(ErrorChecks):
             if shortest is None:
                 shortest = x.live
             elif x.live and x.live is not shortest:
-                shortest = self.live_from(fused(_shorter, state_of(shortest), state_of(x.live)))
+                both = state_of(shortest), state_of(x.live)
+                shorter = fused(lambda a, b: (np.minimum(a[0], b[0]), a[1] | b[1]), *both)
+                shortest = self.live_from(shorter)
         return shortest
 
     def downstream(self, live: DeviceSize | None, source: Operand) -> DeviceSize | None:
@@ -136,7 +137,3 @@ class Allocation(ErrorChecks):
             source, target = layout.as_bytes(source), layout.as_bytes(target)
             length = Length(math.prod(source.shape))
             self.backend.transform(stored(source), stored(target), length)
-
-
-def _shorter(first: tuple[Traced, Traced], second: tuple[Traced, Traced]) -> object:
-    return np.minimum(first[0], second[0]), first[1] | second[1]

@@ -45,8 +45,7 @@ def wrap_buffer(
 
 
 def describe(source: object, name: str, writing: bool) -> Buffer:
-    has_dlpack = hasattr(source, "__dlpack__") and hasattr(source, "__dlpack_device__")
-    if has_dlpack:
+    if hasattr(source, "__dlpack__") and hasattr(source, "__dlpack_device__"):
         array = from_dlpack(source, name, copy=False if writing else None)
     else:
         array = _from_interface(source, name)

@@ -168,7 +168,7 @@ def submit(
         job.run()
     else:
         job.carry_settings()
-        _executor().submit(contextvars.copy_context().run, job.run_on_worker)
+        _executor().submit(contextvars.copy_context().run, job.run)
     return job.future
 
 
@@ -207,10 +207,6 @@ class _Job:
         for library in self.future._libraries:
             if settings := getattr(library, "settings", None):
                 self.settings.append(settings())
-
-    def run_on_worker(self) -> None:
-        _worker.is_ours = True
-        self.run()
 
     def run(self) -> None:
         future = self.future
@@ -367,7 +363,7 @@ def _executor() -> ThreadPoolExecutor:
     """Jobs start in order, so one that waits for an earlier one never keeps it from running."""
     from concurrent.futures import ThreadPoolExecutor
 
-    return ThreadPoolExecutor(_THREADS, "upsweep-submit")
+    return ThreadPoolExecutor(_THREADS, "upsweep-submit", lambda: setattr(_worker, "is_ours", True))
 
 
 if hasattr(os, "register_at_fork"):

@@ -1,7 +1,5 @@
 """A growable array."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Set, ValuesView
 from dataclasses import replace
 from functools import partial

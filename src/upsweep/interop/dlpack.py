@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from upsweep.ir.buffer import Buffer, row_major_strides
-from upsweep.ir.dtypes import BFLOAT16, BOOL, FLOATS, INTEGERS, UINT16, DType
+from upsweep.ir.dtypes import BFLOAT16, BOOL, FLOATS, INTEGERS, UINT16
 from upsweep.ir.layout import as_ndarray
 
 CPU, CUDA, PINNED, MANAGED = 1, 2, 3, 13
@@ -101,10 +101,9 @@ def pack(
     NumPy makes it, taking the memory for the host's, and we then correct the device. So the
     deleter is C code, which any thread may call at any time.
     """
-    dtype: DType = buffer.dtype
-    exportable = UINT16 if dtype == BFLOAT16 else dtype
+    dtype = buffer.dtype
     is_versioned = max_version is not None and np.lib.NumpyVersion(np.__version__) >= "2.1.0"
-    export = as_ndarray(buffer, readonly).view(exportable).__dlpack__
+    export = as_ndarray(buffer, readonly).view(UINT16 if dtype == BFLOAT16 else dtype).__dlpack__
     capsule = export(max_version=max_version) if is_versioned else export()
     tensor, _ = _open(capsule)
     tensor.kind, tensor.ordinal = device

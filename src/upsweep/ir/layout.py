@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from operator import attrgetter
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,6 +12,7 @@ from upsweep.ir.dtypes import UINT8, UNSIGNED_OF_SIZE
 
 _NOWHERE = 256  # for an empty buffer, as NumPy would allocate if the address were 0
 _MOST_WORK = 10_000  # to tell whether strided windows meet, which is NP-complete
+_window = attrgetter("address", "shape", "strides", "dtype.itemsize")
 
 
 def is_clean(buffer: Buffer) -> bool:
@@ -52,12 +54,7 @@ def _span(buffer: Buffer) -> tuple[int, int]:
 
 def coincide(first: Buffer, second: Buffer) -> bool:
     """Whether each item of one lies exactly on the same item of the other."""
-    return (first.address, first.shape, first.strides, first.dtype.itemsize) == (
-        second.address,
-        second.shape,
-        second.strides,
-        second.dtype.itemsize,
-    )
+    return _window(first) == _window(second)
 
 
 def repeats_itself(buffer: Buffer) -> bool:

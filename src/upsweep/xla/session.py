@@ -1,7 +1,5 @@
 """What the two ways of running a call on JAX arrays share."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextvars import ContextVar
 
@@ -9,8 +7,6 @@ import jax
 
 from upsweep.ir.buffer import Buffer
 from upsweep.ir.dtypes import DType
-
-current: ContextVar[Session | None] = ContextVar("session", default=None)
 
 
 class Session:
@@ -30,3 +26,6 @@ class Session:
             return function(*given, **options)
         finally:
             current.reset(token)
+
+
+current: ContextVar[Session | None] = ContextVar("session", default=None)
