@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     import torch
     from typing_extensions import Buffer
 
-    from upsweep.call.operand import Lazy
+    from upsweep.call.call import Lazy
     from upsweep.containers.array import Array
     from upsweep.memory.streams import StreamLike
 
@@ -85,3 +85,9 @@ class Options(TypedDict, total=False):
     out: "Out"
     like: "SequenceLike | None"
     stream: "StreamLike | None"
+
+
+class IndexOptions(Options, total=False):
+    """Those, and the type of the indices in the result."""
+
+    dtype: "DTypeLike"

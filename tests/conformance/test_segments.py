@@ -48,23 +48,23 @@ def test_scans_and_totals_of_any_mix(backend):
     for lengths in mixes(backend):
         offsets = offsets_of(lengths)
         x, init = integers(offsets[-1] + 5, dtype=np.int64), np.arange(len(lengths))
-        items, marks, start = backend.put((x, offsets, init))
-        same(backend, up.scan(items, offsets=marks), each(np.cumsum, x, offsets))
-        same(backend, up.reduce(items, offsets=marks), np.diff(offsets_of(x)[offsets]))
+        items, bounds, start = backend.put((x, offsets, init))
+        same(backend, up.scan(items, offsets=bounds), each(np.cumsum, x, offsets))
+        same(backend, up.reduce(items, offsets=bounds), np.diff(offsets_of(x)[offsets]))
         expected = each(lambda v: np.cumsum(v[::-1])[::-1] - v, x, offsets)
         expected[: offsets[-1]] += np.repeat(init, lengths)
-        found = up.scan(items, init=start, exclusive=True, reverse=True, offsets=marks)
+        found = up.scan(items, init=start, exclusive=True, reverse=True, offsets=bounds)
         same(backend, found, expected)
 
 
 def test_operands_keep_their_order_and_their_segment(backend):
     offsets = offsets_of(mixes(backend)[1])
-    items, marks = backend.put((intervals(offsets[-1]), offsets))
+    items, bounds = backend.put((intervals(offsets[-1]), offsets))
     starts, ends = offsets[:-1].astype(np.int32), offsets[1:].astype(np.int32)
     heads = np.repeat(starts, np.diff(offsets))
-    same(backend, up.scan(items, join, offsets=marks), (heads, intervals(offsets[-1])[1]))
+    same(backend, up.scan(items, join, offsets=bounds), (heads, intervals(offsets[-1])[1]))
     init = backend.put((np.maximum(starts - 1, 0), starts))
-    first, last = backend.get(up.reduce(items, join, init=init, offsets=marks))
+    first, last = backend.get(up.reduce(items, join, init=init, offsets=bounds))
     np.testing.assert_array_equal([first[2:], last[2:]], [starts[2:] - 1, ends[2:]])
 
 
@@ -88,28 +88,28 @@ def test_a_middle_axis_with_init_and_in_reverse(backend):
 def test_segments_of_rows(backend):
     lengths = [2, 0, 700, 1, 129, 0]
     offsets, x, init = offsets_of(lengths), integers((835, 3), dtype=np.int64), integers((6, 3))
-    items, marks, start = backend.put((x, offsets, init.astype(np.int64)))
+    items, bounds, start = backend.put((x, offsets, init.astype(np.int64)))
     spans = list(pairwise(offsets))
-    same(backend, up.reduce(items, offsets=marks), np.array([x[a:b].sum(0) for a, b in spans]))
-    same(backend, up.scan(items, offsets=marks), each(lambda v: v.cumsum(0), x, offsets))
+    same(backend, up.reduce(items, offsets=bounds), np.array([x[a:b].sum(0) for a, b in spans]))
+    same(backend, up.scan(items, offsets=bounds), each(lambda v: v.cumsum(0), x, offsets))
     expected = each(lambda v: v.cumsum(0) - v, x, offsets)
     expected[:832] += np.repeat(init, lengths, 0)
-    same(backend, up.scan(items, init=start, exclusive=True, offsets=marks), expected)
+    same(backend, up.scan(items, init=start, exclusive=True, offsets=bounds), expected)
     greatest = [a + x[a:b].argmax(0) if a < b else [-1] * 3 for a, b in spans]
-    same(backend, up.argmax(items, offsets=marks), greatest)
+    same(backend, up.argmax(items, offsets=bounds), greatest)
 
 
 def test_queries_count_from_the_start_of_the_sequence(backend):
     x = np.array([4, 1, 1, 0, np.nan, 7, 0, 0, -9], np.float32)
-    items, marks = backend.put((x, np.array([0, 3, 3, 6, 8], np.int32)))
-    same(backend, up.argmin(items, offsets=marks), [1, -1, 4, 6])
-    same(backend, up.count(items, offsets=marks), [3, 0, 2, 0])
-    same(backend, up.all(items, offsets=marks), [True, True, False, False])
-    same(backend, up.any(items, offsets=marks), [True, False, True, False])
-    same(backend, up.find(items, offsets=marks), [0, 3, 4, 8])
-    extremes = backend.get(up.minmax(items, offsets=marks))
+    items, bounds = backend.put((x, np.array([0, 3, 3, 6, 8], np.int32)))
+    same(backend, up.argmin(items, offsets=bounds), [1, -1, 4, 6])
+    same(backend, up.count(items, offsets=bounds), [3, 0, 2, 0])
+    same(backend, up.all(items, offsets=bounds), [True, True, False, False])
+    same(backend, up.any(items, offsets=bounds), [True, False, True, False])
+    same(backend, up.find(items, offsets=bounds), [0, 3, 4, 8])
+    extremes = backend.get(up.minmax(items, offsets=bounds))
     np.testing.assert_array_equal(extremes, [[1, np.inf, np.nan, 0], [4, -np.inf, np.nan, 0]])
-    raised_by(lambda: up.minmax(items, key=abs, offsets=marks), ValueError, "segment 1 has no")
+    raised_by(lambda: up.minmax(items, key=abs, offsets=bounds), ValueError, "segment 1 has no")
 
 
 def test_sorts_of_any_mix(backend):
@@ -130,9 +130,9 @@ def test_mixed_segment_sizes_always_give_the_lexsort(backend):
     offsets = offsets_of(MIXED * copies)
     keys = (np.arange(offsets[-1]) * 7919 % 1009).astype(np.uint32)
     expected = keys[np.lexsort((keys, np.repeat(np.arange(8 * copies), MIXED * copies)))]
-    items, marks = backend.put((keys, offsets))
+    items, bounds = backend.put((keys, offsets))
     for _ in range(runs):
-        same(backend, up.sort(items, offsets=marks), expected)
+        same(backend, up.sort(items, offsets=bounds), expected)
 
 
 @pytest.mark.parametrize("dtype", mostly_on_gpu(EVERY_TYPE, ["int8"]))
@@ -158,20 +158,20 @@ def test_sorts_of_rows(backend, width):
 
 
 def test_comparisons_within_segments(backend):
-    x, marks = backend.put((np.array([19, 21, 15, 33, 13, 9, 2]), np.array([0, 2, 2, 5])))
+    x, bounds = backend.put((np.array([19, 21, 15, 33, 13, 9, 2]), np.array([0, 2, 2, 5])))
 
     def less(a, b):
         return a % 10 < b % 10
 
-    same(backend, up.argsort(x, less=less, offsets=marks), [1, 0, 3, 4, 2, 5, 6])
-    same(backend, up.argmin(x, less=less, offsets=marks), [1, -1, 3])
+    same(backend, up.argsort(x, less=less, offsets=bounds), [1, 0, 3, 4, 2, 5, 6])
+    same(backend, up.argmin(x, less=less, offsets=bounds), [1, -1, 3])
 
 
 def test_bounded_items_and_offsets(backend):
     items = up.Bounded(*backend.put((np.array([3, 1, 5, 4, 2, 77]), np.array(5))))
-    marks = up.Bounded(*backend.put((np.array([0, 2, 4, -8, 99]), np.array(3))))
-    same_bounded(backend, up.reduce(items, offsets=marks), [4, 9], 4)
-    same_bounded(backend, up.sort(items, offsets=marks), [1, 3, 4, 5, 2], 6)
+    bounds = up.Bounded(*backend.put((np.array([0, 2, 4, -8, 99]), np.array(3))))
+    same_bounded(backend, up.reduce(items, offsets=bounds), [4, 9], 4)
+    same_bounded(backend, up.sort(items, offsets=bounds), [1, 3, 4, 5, 2], 6)
     too_far = backend.put(np.array([0, 6]))
     raised_by(lambda: up.reduce(items, offsets=too_far), ValueError, "holds 6, .* length 5")
 
@@ -187,18 +187,18 @@ def test_bounded_items_and_offsets(backend):
 )
 @pytest.mark.parametrize("function", [up.sort, up.scan, up.reduce])
 def test_bad_offsets(backend, function, offsets, message):
-    x, marks = backend.put((np.arange(6), np.array(offsets)))
-    raised_by(lambda: function(x, offsets=marks), ValueError, f"{function.__name__}: .*{message}")
+    x, bounds = backend.put((np.arange(6), np.array(offsets)))
+    raised_by(lambda: function(x, offsets=bounds), ValueError, f"{function.__name__}: .*{message}")
 
 
 def test_offsets_that_cannot_be_meant():
-    x, marks = np.zeros((4, 2)), np.array([0, 4])
+    x, bounds = np.zeros((4, 2)), np.array([0, 4])
     for call, kind, message in [
         (lambda: up.reduce(x, offsets=np.array([0.0])), TypeError, "`offsets` must hold integers"),
         (lambda: up.reduce(x, offsets=[]), ValueError, "at least its leading 0"),
-        (lambda: up.reduce(x, offsets=marks[None]), ValueError, "`offsets` must be 1-d"),
-        (lambda: up.reduce(x, offsets=marks, axis=-1), ValueError, "`axis` cannot be -1"),
-        (lambda: up.sort(x, offsets=marks), ValueError, "`x` must be 1-d"),
+        (lambda: up.reduce(x, offsets=bounds[None]), ValueError, "`offsets` must be 1-d"),
+        (lambda: up.reduce(x, offsets=bounds, axis=-1), ValueError, "`axis` cannot be -1"),
+        (lambda: up.sort(x, offsets=bounds), ValueError, "`x` must be 1-d"),
     ]:
         with pytest.raises(kind, match=message):
             call()

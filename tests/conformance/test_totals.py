@@ -207,7 +207,7 @@ def test_along_an_axis(backend, shape, axis):
 
 
 @pytest.mark.parametrize(("shape", "axis"), SHAPES[:4])
-def test_each_lane_has_its_own_init(backend, shape, axis):
+def test_each_row_has_its_own_init(backend, shape, axis):
     x = integers(shape, dtype=np.int64)
     init = integers(x.sum(axis).shape, dtype=np.int64, seed=1)
     options = {"init": backend.put(init), "axis": axis}
@@ -217,7 +217,7 @@ def test_each_lane_has_its_own_init(backend, shape, axis):
     same(backend, up.reduce(backend.put(x), **options), x.sum(axis) + init)
 
 
-def test_an_operator_never_joins_two_lanes(backend):
+def test_an_operator_never_joins_two_rows(backend):
     starts, ends = (np.tile(part, (9, 1)) for part in intervals(333))
     x = backend.put((starts, ends))
     same(backend, up.scan(x, join), (starts * 0, ends))

@@ -1,22 +1,19 @@
-"""From counts to the items that they count."""
+"""From counts to the items that they count: run-length decoding."""
+
+from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, Unpack, overload
 
 import numpy as np
 
-from upsweep.call.call import Call, state_of
+from upsweep.algorithms.results import Expansion
+from upsweep.call.bounded import Bounded
+from upsweep.call.call import Call
 from upsweep.call.checks import index_dtype
-from upsweep.call.operand import (
-    Operand,
-    broadcast,
-    converted,
-    converting,
-    if_below,
-    one_dimensional,
-    previous,
-    rows_at,
-)
+from upsweep.call.indexing import broadcast, previous, rows_at
+from upsweep.call.operand import Operand, converted, converting, one_dimensional, state_of
+from upsweep.call.positions import if_below
 from upsweep.call.results import output, parts_of
 from upsweep.compose.dynamic_output import DynamicOutput
 from upsweep.compose.indices import read_indices
@@ -24,31 +21,27 @@ from upsweep.compose.rows import at, spread_over
 from upsweep.expr import lambdas
 from upsweep.expr.lambdas import fused
 from upsweep.expr.templates import check
-from upsweep.expr.values import cast
+from upsweep.expr.values import Traced, cast
 from upsweep.ir import access
 from upsweep.ir.access import POSITIONS, Length, View
 from upsweep.ir.dtypes import INT64, UINT64
 from upsweep.ir.segments import Segments
 from upsweep.memory.streams import StreamLike
+from upsweep.typing import ArrayT, DTypeLike, IndexOptions, Options, Out, SequenceLike
 
 _NEGATIVE = "`counts` must not be negative, but holds {value}"
 _TOO_MANY = "`counts` add up to more than {bound}"
 _MOST = 2**63 - 2
 
 
-class Expansion(NamedTuple):
-    segments: Any
-    ranks: Any
-
-
 def offsets_from_counts(
-    counts: Any,
+    counts: ArrayT,
     *,
-    dtype: Any = np.int64,
-    out: Any = None,
-    like: Any = None,
+    dtype: DTypeLike = np.int64,
+    out: Out = None,
+    like: SequenceLike | None = None,
     stream: StreamLike | None = None,
-) -> Any:
+) -> ArrayT:
     """The m + 1 offsets of m segments with these lengths.
 
     >>> up.offsets_from_counts(np.array([2, 0, 3]))
@@ -58,22 +51,32 @@ def offsets_from_counts(
     sizes = one_dimensional(read_indices(call, counts, "counts"), "counts")
     index = index_dtype(dtype, 0)
     bounds = _bounds(call, sizes, min(int(np.iinfo(index).max), _MOST))
-    live = sizes.live and call.live_from(fused(_one_more, state_of(sizes.live)))
+    live = sizes.live and call.live_from(
+        fused(lambda state: (state[0] + 1, state[1]), state_of(sizes.live))
+    )
     target, result = output(call, out, index, (sizes.size + 1,), live)
     call.transform(converted(bounds, INT64, index), target.view, call.length(target))
     return call.finish(result)
 
 
+@overload
 def expand(
-    counts: Any,
+    counts: SequenceLike, *, size: int, **options: Unpack[IndexOptions]
+) -> Expansion[Bounded]: ...
+@overload
+def expand(
+    counts: ArrayT, *, size: None = None, **options: Unpack[IndexOptions]
+) -> Expansion[ArrayT]: ...
+def expand(
+    counts: SequenceLike,
     *,
-    dtype: Any = np.int64,
+    dtype: DTypeLike = np.int64,
     size: int | None = None,
-    fill_value: Any = 0,
-    out: Any = None,
-    like: Any = None,
+    fill_value: SequenceLike = 0,
+    out: Out = None,
+    like: SequenceLike | None = None,
     stream: StreamLike | None = None,
-) -> Expansion:
+) -> object:
     """For each of the `sum(counts)` items, its segment and its rank within that segment.
 
     >>> up.expand(np.array([2, 0, 3]))
@@ -83,25 +86,42 @@ def expand(
     sizes = one_dimensional(read_indices(call, counts, "counts"), "counts")
     outs = parts_of(out, Expansion._fields)
     index_dtype(dtype, sizes.size)
-    kept, segments = _expansion(call, sizes, size, out, fill_value)
-    index = index_dtype(dtype, kept.rows)
-    targets = (kept.part(part, index, index=i).target.view for i, part in enumerate(outs))
+    results, segments = _expansion(call, sizes, size, out, fill_value)
+    index = index_dtype(dtype, results.rows)
+    targets = (results.part(part, index, index=i).target.view for i, part in enumerate(outs))
     writer = access.zipped(*(converting(target, INT64, index) for target in targets))
-    writer = lambdas.writer(_with_rank, writer, (INT64, INT64), POSITIONS)
+    # Each position gets its segment's number and start, and stores its distance from that start.
+    writer = lambdas.writer(lambda got, i: (got[0], i - got[1]), writer, (INT64, INT64), POSITIONS)
     spread_over(call, access.zipped(POSITIONS, segments.bounds), writer, segments)
-    return Expansion(*kept.finish())
+    return Expansion(*results.finish())
 
 
+@overload
 def repeat(
-    x: Any,
-    counts: Any,
+    x: tuple[SequenceLike, ...],
+    counts: SequenceLike,
     *,
     size: int | None = None,
-    fill_value: Any = 0,
-    out: Any = None,
-    like: Any = None,
+    **options: Unpack[Options],
+) -> Any: ...
+@overload
+def repeat(
+    x: SequenceLike, counts: SequenceLike, *, size: int, **options: Unpack[Options]
+) -> Bounded: ...
+@overload
+def repeat(
+    x: ArrayT, counts: SequenceLike, *, size: None = None, **options: Unpack[Options]
+) -> ArrayT: ...
+def repeat(
+    x: SequenceLike,
+    counts: SequenceLike,
+    *,
+    size: int | None = None,
+    fill_value: SequenceLike = 0,
+    out: Out = None,
+    like: SequenceLike | None = None,
     stream: StreamLike | None = None,
-) -> Any:
+) -> object:
     """Each item or row, as many times as its count says. One count may serve them all.
 
     >>> up.repeat(np.array([7, 8, 9]), np.array([2, 0, 3]))
@@ -118,27 +138,33 @@ def repeat(
         call.verify(fused(_checked_count, given.view, *call.fault(ValueError, _NEGATIVE)))
     sizes = Operand(sizes.view, sizes.item, sizes.shape, call.shortest(items, sizes))
     known = counts * sizes.size if type(counts) is int and counts >= 0 else None
-    kept, segments = _expansion(call, sizes, size, out, fill_value, known)
+    results, segments = _expansion(call, sizes, size, out, fill_value, known)
     row_shape = items.shape[1:]
-    target = kept.part(out, items.item, row_shape).target
+    target = results.part(out, items.item, row_shape).target
     if math.prod(row_shape) == 1:
         spread_over(call, items.view, target.view, segments)
     else:
-        rows = call.temporary(INT64, (kept.rows,)).view
+        rows = call.temporary(INT64, (results.rows,)).view
         spread_over(call, POSITIONS, rows, segments)
         call.transform(rows_at(items, rows, row_shape), target.view, call.length(target))
-    return kept.finish()[0]
+    return results.finish()[0]
 
 
 def _expansion(
-    call: Call, sizes: Operand, size: Any, out: Any, fill_value: Any, known: int | None = None
+    call: Call,
+    sizes: Operand,
+    size: object,
+    out: object,
+    fill_value: object,
+    known: int | None = None,
 ) -> tuple[DynamicOutput, Segments]:
     """The results, settled, and the segments of their rows. `known` is the most there can be."""
     bounds = _bounds(call, sizes, _MOST)
-    kept = DynamicOutput.counted(
-        call, at(bounds, sizes.size), sizes.live, known, size, out, fill_value
-    )
-    return kept, Segments(fused(np.minimum, bounds, kept.rows), sizes.size, kept.rows, kept.rows)
+    total = Operand(at(bounds, sizes.size), INT64, (0,), sizes.live)
+    results = DynamicOutput(call, total, size, out, fill_value)
+    results.settle_at(total.view, known)
+    rows = results.rows
+    return results, Segments(fused(np.minimum, bounds, rows), sizes.size, rows, rows)
 
 
 def _bounds(call: Call, sizes: Operand, most: int) -> View:
@@ -157,23 +183,15 @@ def _bounds(call: Call, sizes: Operand, most: int) -> View:
     return bounds
 
 
-def _checked_count(count: Any, record: Any, what: Any) -> Any:
+def _checked_count(count: Traced, record: Traced, what: Traced) -> object:
     is_good = check(count >= 0, record, what, cast(count, INT64), 0)
     return np.where(is_good, np.minimum(cast(count, UINT64), np.uint64(_MOST + 1)), np.uint64(0))
 
 
-def _saturating_sum(left: Any, right: Any) -> Any:
+def _saturating_sum(left: Traced, right: Traced) -> object:
     return np.minimum(left + right, np.uint64(_MOST + 1))
 
 
-def _checked_total(total: Any, most: Any, record: Any, what: Any) -> Any:
+def _checked_total(total: Traced, most: Traced, record: Traced, what: Traced) -> object:
     total = cast(total, INT64)
     return np.where(check(total <= most, record, what, total, most), total, most)
-
-
-def _one_more(state: Any) -> Any:
-    return state[0] + 1, state[1]
-
-
-def _with_rank(segment_and_start: Any, position: Any) -> Any:
-    return segment_and_start[0], position - segment_and_start[1]

@@ -1,9 +1,12 @@
 """The least and the greatest items, and where they are."""
 
-from typing import Any, NamedTuple
+from __future__ import annotations
+
+from typing import Any
 
 import numpy as np
 
+from upsweep.algorithms.results import MinMax
 from upsweep.call.call import Call
 from upsweep.call.checks import index_dtype
 from upsweep.call.operand import Operand, converting
@@ -15,74 +18,70 @@ from upsweep.compose.order import Keys, keys_of, narrow_unsigned, precedes
 from upsweep.compose.segments import segmentation_for_scan
 from upsweep.expr import lambdas
 from upsweep.expr.items import RecordType, leaves_of
-from upsweep.expr.lambdas import flat, fused
+from upsweep.expr.lambdas import DeviceLambda, flat, fused
 from upsweep.expr.operators import maximum, minimum
-from upsweep.expr.values import cast
+from upsweep.expr.values import Traced, cast
 from upsweep.ir import access
 from upsweep.ir.access import POSITIONS, View
 from upsweep.ir.code import Function
 from upsweep.ir.dtypes import INT64, DType
 from upsweep.memory.streams import StreamLike
-
-
-class MinMax(NamedTuple):
-    min: Any
-    max: Any
+from upsweep.typing import ArrayT, Comparison, DTypeLike, Key, Out, SequenceLike
 
 
 def argmin(
-    x: Any,
+    x: ArrayT,
     *,
-    key: Any = None,
-    less: Any = None,
+    key: Key | None = None,
+    less: Comparison | None = None,
     axis: int | None = None,
-    offsets: Any = None,
-    dtype: Any = np.int64,
-    out: Any = None,
-    like: Any = None,
+    offsets: SequenceLike | None = None,
+    dtype: DTypeLike = np.int64,
+    out: Out = None,
+    like: SequenceLike | None = None,
     stream: StreamLike | None = None,
-) -> Any:
+) -> ArrayT:
     """The position of the first least item, or of the first NaN; -1 if there are no items.
 
     >>> up.argmin(np.array([4, 1, 3, 1]))
     array(1)
     """
     call = Call("argmin", x, offsets, out=out, like=like, stream=stream)
-    return _position(call, x, key, less, axis, offsets, dtype, out, False)
+    return call.finish(_position(call, x, key, less, axis, offsets, dtype, out, False))
 
 
 def argmax(
-    x: Any,
+    x: ArrayT,
     *,
-    key: Any = None,
-    less: Any = None,
+    key: Key | None = None,
+    less: Comparison | None = None,
     axis: int | None = None,
-    offsets: Any = None,
-    dtype: Any = np.int64,
-    out: Any = None,
-    like: Any = None,
+    offsets: SequenceLike | None = None,
+    dtype: DTypeLike = np.int64,
+    out: Out = None,
+    like: SequenceLike | None = None,
     stream: StreamLike | None = None,
-) -> Any:
+) -> ArrayT:
     """The position of the first greatest item, or of the first NaN; -1 if there are no items.
 
     >>> up.argmax(np.array([[4, -7, 3], [0, 2, -2]]), key=abs, axis=1)
     array([1, 1])
     """
     call = Call("argmax", x, offsets, out=out, like=like, stream=stream)
-    return _position(call, x, key, less, axis, offsets, dtype, out, True)
+    return call.finish(_position(call, x, key, less, axis, offsets, dtype, out, True))
 
 
 def minmax(
-    x: Any,
+    x: ArrayT,
     *,
-    key: Any = None,
-    less: Any = None,
+    key: Key | None = None,
+    less: Comparison | None = None,
     axis: int | None = None,
-    offsets: Any = None,
-    out: Any = None,
-    like: Any = None,
+    offsets: SequenceLike | None = None,
+    out: Out = None,
+    like: SequenceLike | None = None,
     stream: StreamLike | None = None,
-) -> MinMax:
+) -> MinMax[ArrayT]:
     """The least and the greatest item. A NaN is both.
 
     Of no items, they are the identities of `minimum` and `maximum`; with `key`, `less` or
@@ -106,7 +105,7 @@ def minmax(
     if by_value:
         pair = RecordType((items.item, items.item), None)
         totals = accumulator(call, pair, (minimum, maximum), None, None)
-        source = totals.load(fused(_twice, segmentation.of(items)))
+        source = totals.load(fused(lambda item: (item, item), segmentation.of(items)))
         writer = totals.store(access.zipped(least[0].view, greatest[0].view))
         segmentation.reduce(source, totals.operator, None, totals.identity, writer)
     else:
@@ -123,13 +122,13 @@ def minmax(
 
 def _position(
     call: Call,
-    x: Any,
-    key: Any,
-    less: Any,
-    axis: Any,
-    offsets: Any,
-    dtype: Any,
-    out: Any,
+    x: object,
+    key: object,
+    less: object,
+    axis: object,
+    offsets: object,
+    dtype: object,
+    out: object,
     greatest: bool,
 ) -> Any:
     items = call.read(x, "x")
@@ -139,13 +138,13 @@ def _position(
     index = index_dtype(dtype, segmentation.capacity)
     target, result = output(call, out, index, segmentation.shape, segmentation.live)
     _locate(segmentation, keys, before, greatest, converting(target.view, INT64, index))
-    return call.finish(result)
+    return result
 
 
 def _locate(
     segmentation: Segmentation, keys: Operand, less: Function | None, greatest: bool, out: View
 ) -> None:
-    """With its position as its last bits, the first extreme is simply the least of the words."""
+    """Each key is encoded with its position in the low bits, so the first extreme is the least."""
     if less:
         _locate_by(segmentation, keys, less, greatest, out)
         return
@@ -167,26 +166,21 @@ def _locate_by(
     fields = ranked.form.fields
     nothing = access.zipped(access.constant(np.int64(-1)), zeros(keys.item))
     best = lambdas.operator(_better, fields, less, greatest)
-    segmentation.reduce(ranked, best, None, nothing, lambdas.writer(_first_field, out, fields))
+    writer = lambdas.writer(lambda item: item[0], out, fields)
+    segmentation.reduce(ranked, best, None, nothing, writer)
 
 
-def _better(left: Any, right: Any, less: Any, greatest: bool) -> Any:
+def _better(
+    left: tuple[Traced, ...], right: tuple[Traced, ...], less: DeviceLambda, greatest: bool
+) -> object:
     low, high = (left, right) if greatest else (right, left)
     return right if left[0] < 0 or less(low[1:], high[1:]) else left
 
 
-def _first_field(item: Any) -> Any:
-    return item[0]
-
-
-def _earlier(left: Any, right: Any) -> Any:
+def _earlier(left: tuple[Traced, ...], right: tuple[Traced, ...]) -> object:
     return np.where(precedes(right, left), right, left)
 
 
-def _rank(words: Any, dtype: DType) -> Any:
+def _rank(words: object, dtype: DType) -> object:
     rank = cast(flat(words)[-1], dtype)
     return np.where(rank == ~dtype.type(0), -1, cast(rank, INT64))
-
-
-def _twice(item: Any) -> Any:
-    return item, item

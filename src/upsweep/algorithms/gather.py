@@ -1,16 +1,12 @@
 """Reading at indices, and writing under a mask."""
 
-from typing import Any
+from __future__ import annotations
 
 import numpy as np
 
-from upsweep.call.call import Call, common_shape
-from upsweep.call.operand import (
-    broadcast,
-    converted,
-    over_rows,
-    stored,
-)
+from upsweep.call.call import Call
+from upsweep.call.indexing import broadcast, common_shape, over_rows
+from upsweep.call.operand import Operand, Shape, converted
 from upsweep.call.results import is_unsafe, output, refuse_lost_gradient
 from upsweep.call.scalars import uniform
 from upsweep.compose.axes import Segmentation, along, checked_axis
@@ -21,27 +17,28 @@ from upsweep.expr import lambdas
 from upsweep.expr.lambdas import fused
 from upsweep.expr.operators import add
 from upsweep.expr.templates import check
-from upsweep.expr.values import cast
+from upsweep.expr.values import Traced, cast
 from upsweep.ir import access
-from upsweep.ir.access import POSITIONS, View
+from upsweep.ir.access import POSITIONS, View, stored
 from upsweep.ir.buffer import HOST
 from upsweep.ir.dtypes import BOOL, INT64
 from upsweep.ir.forms import Fields
 from upsweep.memory.streams import StreamLike
+from upsweep.typing import ArrayT, Condition, Out, SequenceLike
 
 _SHORT_SOURCE = "`mask` selects {value} items, but `source` has only {bound}"
 
 
 def gather(
-    x: Any,
-    indices: Any,
+    x: ArrayT,
+    indices: SequenceLike,
     *,
-    where: Any = None,
-    fill_value: Any = 0,
-    out: Any = None,
-    like: Any = None,
+    where: Condition | None = None,
+    fill_value: SequenceLike = 0,
+    out: Out = None,
+    like: SequenceLike | None = None,
     stream: StreamLike | None = None,
-) -> Any:
+) -> ArrayT:
     """`x[indices]`, along the first axis. Negative indices count from the end.
 
     Where the mask or predicate `where` is false, the index is not checked and gives `fill_value`.
@@ -68,15 +65,15 @@ def gather(
 
 
 def take_along_axis(
-    x: Any,
-    indices: Any,
+    x: ArrayT,
+    indices: SequenceLike,
     *,
     axis: int = -1,
-    out: Any = None,
-    like: Any = None,
+    out: Out = None,
+    like: SequenceLike | None = None,
     stream: StreamLike | None = None,
-) -> Any:
-    """From each lane along an axis, the items at its own indices. The other axes broadcast.
+) -> ArrayT:
+    """From each row along an axis, the items at its own indices. The other axes broadcast.
 
     >>> x = np.array([[30, 10, 20], [2, 3, 1]])
     >>> up.take_along_axis(x, up.argsort(x))
@@ -91,13 +88,7 @@ def take_along_axis(
         )
     axis = checked_axis(axis, len(items.shape))
     if len(items.shape) > 1:
-        before, after = slice(axis), slice(axis + 1, None)
-        others = [(*s.shape[before], 1, *s.shape[after]) for s in (items, picks)]
-        shape = common_shape(others, ["x", "indices"])
-        items, picks = (
-            broadcast(s, (*shape[before], s.shape[axis], *shape[after]), name)
-            for s, name in ((items, "x"), (picks, "indices"))
-        )
+        items, picks = _broadcast_other_axes(items, picks, axis)
     picks.live = call.shortest(items, picks) if axis else call.downstream(picks.live, items)
     segmentation, wanted = along(call, items, axis), along(call, picks, axis)
     ranks = in_bounds(call, wanted.of(picks), picks.item, segmentation.width)
@@ -107,7 +98,9 @@ def take_along_axis(
     return call.finish(result)
 
 
-def masked_scatter(target: Any, mask: Any, source: Any, *, stream: StreamLike | None = None) -> Any:
+def masked_scatter(
+    target: ArrayT, mask: SequenceLike, source: SequenceLike, *, stream: StreamLike | None = None
+) -> ArrayT:
     """In place: the i-th item of `target` whose mask is true gets `source[i]`. Returns `target`.
 
     The mask broadcasts. If it is 1-d and `source` holds rows of `target`, it selects rows.
@@ -147,6 +140,17 @@ def masked_scatter(target: Any, mask: Any, source: Any, *, stream: StreamLike | 
     return call.finish(target)
 
 
+def _broadcast_other_axes(x: Operand, indices: Operand, axis: int) -> tuple[Operand, Operand]:
+    def with_extent(shape: Shape, extent: int) -> Shape:
+        return (*shape[:axis], extent, *shape[axis + 1 :])
+
+    shape = common_shape([with_extent(x.shape, 1), with_extent(indices.shape, 1)], ["x", "indices"])
+    return (
+        broadcast(x, with_extent(shape, x.shape[axis]), "x"),
+        broadcast(indices, with_extent(shape, indices.shape[axis]), "indices"),
+    )
+
+
 def _placing(target: View, position: Fields, source: View, supply: Segmentation) -> View:
     """A writer that takes, as its i-th item, the position to which `source[i]` goes."""
     if not supply.width_is_live:
@@ -156,7 +160,7 @@ def _placing(target: View, position: Fields, source: View, supply: Segmentation)
     return lambdas.writer(_placed, access.scattered(target), position, source, supplied)
 
 
-def _placed(position: Any, item: Any, supplied: Any) -> Any:
+def _placed(position: Traced, item: object, supplied: Traced) -> object:
     return np.where(supplied, cast(position, INT64), -1), item
 
 
@@ -164,5 +168,5 @@ def _check_supply(call: Call, needed: View, supply: Segmentation) -> None:
     call.verify(fused(_enough, needed, supply.width, *call.fault(ValueError, _SHORT_SOURCE)))
 
 
-def _enough(needed: Any, supplied: Any, record: Any, what: Any) -> Any:
+def _enough(needed: Traced, supplied: Traced, record: Traced, what: Traced) -> object:
     return check(needed <= supplied, record, what, needed, supplied)

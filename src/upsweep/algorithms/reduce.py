@@ -1,6 +1,6 @@
-"""Totals."""
+"""Reductions."""
 
-from typing import Any
+from __future__ import annotations
 
 from upsweep.call.call import Call
 from upsweep.call.plain import plain
@@ -9,21 +9,22 @@ from upsweep.compose.accumulator import accumulator, builtin_accumulator
 from upsweep.compose.segments import segmentation_for_scan
 from upsweep.expr.operators import add, builtin
 from upsweep.memory.streams import StreamLike
+from upsweep.typing import ArrayT, DTypeLike, Operator, Out, SequenceLike
 
 
 def reduce(
-    x: Any,
-    op: Any = add,
+    x: ArrayT,
+    op: Operator = add,
     *,
-    init: Any = None,
-    dtype: Any = None,
+    init: SequenceLike | None = None,
+    dtype: DTypeLike = None,
     axis: int | None = None,
-    offsets: Any = None,
-    out: Any = None,
-    like: Any = None,
+    offsets: SequenceLike | None = None,
+    out: Out = None,
+    like: SequenceLike | None = None,
     stream: StreamLike | None = None,
-) -> Any:
-    """The total of all items, of each lane along an axis, or of each segment.
+) -> ArrayT:
+    """The total of all items, of each row along an axis, or of each segment.
 
     The operator must be associative. The total of no items is `init`, or else its identity.
 
@@ -34,10 +35,11 @@ def reduce(
     >>> up.reduce(np.array([3, 1, 4, 1, 5]), offsets=np.array([0, 2, 2, 5]))
     array([ 4,  0, 10])
     """
+    result: ArrayT
     usual = init is None and dtype is None and axis is None and offsets is None
     if usual and (known := builtin(op)) and (short := plain(x, 0, out, like, stream)):
         totals = builtin_accumulator(short.buffer.dtype, known, None)
-        writer, result = short.new(totals.item, ())
+        writer, result = short.new(totals.item, ())  # type: ignore[arg-type]
         source, writer = totals.load(short.view), totals.store(writer)
         short.backend.reduce(source, totals.operator, None, writer, short.length)
         return result

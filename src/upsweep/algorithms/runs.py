@@ -14,7 +14,7 @@ from upsweep.call.indexing import rows_at
 from upsweep.call.operand import converting
 from upsweep.call.results import output, parts_of
 from upsweep.compose.accumulator import accumulator
-from upsweep.compose.axes import Segmentation, scan_runs
+from upsweep.compose.axes import Segmentation
 from upsweep.compose.dynamic_output import DynamicOutput
 from upsweep.compose.order import narrow_unsigned
 from upsweep.compose.runs import fill_for_counts, find_runs, read_keyed, reduce_each_run
@@ -190,7 +190,9 @@ def scan_by_key(
         heads = runs.heads if columns.single else access.gathered(runs.heads, columns.ranks)
         source, writer = acc.load(columns.of(items)), acc.store(columns.of(target))
         start = start and columns.each(start)
-        scan_runs(call, heads, source, acc.operator, start, writer, columns.length, exclusive)
+        call.backend.scan_runs(
+            heads, source, acc.operator, start, exclusive, writer, columns.length
+        )
     return call.finish(result)
 
 

@@ -1,59 +1,66 @@
-"""Keeping some of the items."""
+"""Stream compaction: keeping some of the items."""
 
-from typing import Any, NamedTuple
+from __future__ import annotations
+
+from typing import Any, Unpack, overload
 
 import numpy as np
 
+from upsweep.algorithms.results import Partition
+from upsweep.call.bounded import Bounded
 from upsweep.call.call import Call
 from upsweep.call.checks import index_dtype
-from upsweep.call.operand import (
-    DENSE,
-    Operand,
-    Shape,
-    broadcast,
-    converting,
-    divided,
-    everywhere,
-    one_dimensional,
-    rows_at,
-    stored,
-)
+from upsweep.call.indexing import broadcast, rows_at
+from upsweep.call.operand import Operand, Shape, converting, one_dimensional
 from upsweep.call.plain import Plain, plain
+from upsweep.call.positions import divided
 from upsweep.call.results import output, parts_of, refuse_lost_gradient
 from upsweep.compose.conditions import flags_of, predicate, read_mask
 from upsweep.compose.dynamic_output import COUNT_FIRST_FROM, SHRINK_BELOW, DynamicOutput, count_in
 from upsweep.compose.order import narrowed
 from upsweep.expr import lambdas
 from upsweep.expr.items import RecordType
-from upsweep.expr.lambdas import fused
+from upsweep.expr.lambdas import DeviceLambda, fused
 from upsweep.expr.operators import add
-from upsweep.expr.values import cast
+from upsweep.expr.values import Traced, cast
 from upsweep.ir import access
-from upsweep.ir.access import POSITIONS, Length, View
+from upsweep.ir.access import DENSE, POSITIONS, Length, View, everywhere, stored
 from upsweep.ir.buffer import HOST
-from upsweep.ir.capture import CaptureError
 from upsweep.ir.dtypes import BOOL, INT64, UINT32
+from upsweep.ir.errors import CaptureError
 from upsweep.memory.streams import StreamLike
+from upsweep.typing import ArrayT, Condition, DTypeLike, IndexOptions, Options, Out, SequenceLike
 
 _SMALL = 1 << 16  # above this, the kernel dwarfs what a short cut could save
 COUNT_AHEAD_FROM = 1 << 23  # the items that a GPU moves while a call returns
 
 
-class Partition(NamedTuple):
-    items: Any
-    count: Any
-
-
+@overload
 def select(
-    x: Any,
-    where: Any,
+    x: tuple[SequenceLike, ...],
+    where: Condition,
     *,
     size: int | None = None,
-    fill_value: Any = 0,
-    out: Any = None,
-    like: Any = None,
+    **options: Unpack[Options],
+) -> Any: ...
+@overload
+def select(
+    x: SequenceLike, where: Condition, *, size: int, **options: Unpack[Options]
+) -> Bounded: ...
+@overload
+def select(
+    x: ArrayT, where: Condition, *, size: None = None, **options: Unpack[Options]
+) -> ArrayT: ...
+def select(
+    x: SequenceLike,
+    where: Condition,
+    *,
+    size: int | None = None,
+    fill_value: SequenceLike = 0,
+    out: Out = None,
+    like: SequenceLike | None = None,
     stream: StreamLike | None = None,
-) -> Any:
+) -> object:
     """The items that meet a predicate or a mask, in order. A 1-d mask selects rows.
 
     With `size`, the result is a `Bounded` and the call does not wait for its length.
@@ -65,25 +72,23 @@ def select(
            [5, 6]])
     """
     call = Call("select", x, where, out=out, like=like, stream=stream)
-    if (
-        size is None
-        and (result := _short_cut(call, plain(x, 0, out, like, stream), where)) is not None
-    ):
+    result = _short_cut(call, plain(x, 0, out, like, stream), where) if size is None else None
+    if result is not None:
         return result
     items = call.read(x, "x")
     source, row_shape = _flagged(call, items, where)
-    kept = DynamicOutput(call, source, size, out, fill_value)
+    results = DynamicOutput(call, source, size, out, fill_value)
     if row_shape:
-        rows = call.temporary(INT64, (kept.rows,)).view
-        kept.compact(source.view, rows, call.length(source))
-        target = kept.part(out, items.item, row_shape).target
+        rows = call.temporary(INT64, (results.rows,)).view
+        results.compact(source.view, rows, call.length(source))
+        target = results.part(out, items.item, row_shape).target
         call.transform(rows_at(items, rows, row_shape), target.view, call.length(target))
     else:
-        kept.compact(source.view, kept.part(out, items.item).target.view, call.length(source))
-    return kept.finish()[0]
+        results.compact(source.view, results.part(out, items.item).target.view, call.length(source))
+    return results.finish()[0]
 
 
-def _short_cut(call: Call, x: Plain | None, where: Any) -> Any:
+def _short_cut(call: Call, x: Plain | None, where: object) -> object:
     """`select` for a plain mask, or for a small host array and a predicate; else None."""
     if x is None or x.buffer.device != HOST:
         return x and _masked_on_device(x, where)
@@ -105,7 +110,7 @@ def _short_cut(call: Call, x: Plain | None, where: Any) -> Any:
     return call.finish(_cut(x, kept, result, x.backend.read(total.buffers[0])))
 
 
-def _masked_on_device(x: Plain, where: Any) -> Any:
+def _masked_on_device(x: Plain, where: object) -> object:
     """A long mask is counted first, so that the call returns while the items move."""
     buffer, backend, length, n = x.buffer, x.backend, x.length, x.length.capacity
     gpu = backend.gpu
@@ -133,8 +138,8 @@ def _masked_on_device(x: Plain, where: Any) -> Any:
     return _cut(x, kept, result, rows)
 
 
-def _cut(x: Plain, kept: View, result: Any, rows: int) -> Any:
-    """The first rows of a result that has room for all of `x`."""
+def _cut(x: Plain, kept: View, result: Any, rows: int) -> object:
+    """The first rows of a result that was allocated for all of `x`."""
     if rows >= SHRINK_BELOW * x.length.capacity:
         return result[:rows] if rows < x.length.capacity else result
     exact, result = x.new(x.buffer.dtype, (rows,))
@@ -144,8 +149,13 @@ def _cut(x: Plain, kept: View, result: Any, rows: int) -> Any:
 
 
 def partition(
-    x: Any, where: Any, *, out: Any = None, like: Any = None, stream: StreamLike | None = None
-) -> Partition:
+    x: ArrayT,
+    where: Condition,
+    *,
+    out: Out = None,
+    like: SequenceLike | None = None,
+    stream: StreamLike | None = None,
+) -> Partition[ArrayT]:
     """The items or rows that meet a predicate or a mask, then the others, both in order.
 
     >>> up.partition(np.array([5, 1, 7, 2]), lambda v: v > 2)
@@ -153,10 +163,10 @@ def partition(
     """
     call = Call("partition", x, where, out=out, like=like, stream=stream)
     items = call.read(x, "x")
-    source, row_shape = _flagged(call, items, where)
-    source = one_dimensional(source, "x" if callable(where) else "where")
+    flagged, row_shape = _flagged(call, items, where)
+    source = one_dimensional(flagged, "x" if callable(where) else "where")
     out_items, out_count = parts_of(out, Partition._fields)
-    shape = (*source.shape, *row_shape)
+    shape = source.shape + row_shape
     target, result = output(call, out_items, items.item, shape, source.live, name="out[0]")
     count, count_result = output(call, out_count, INT64, (), name="out[1]")
 
@@ -177,16 +187,24 @@ def partition(
     return call.finish(Partition(result, count_result))
 
 
+@overload
 def nonzero(
-    x: Any,
+    x: SequenceLike, *, size: int, **options: Unpack[IndexOptions]
+) -> tuple[Bounded, ...]: ...
+@overload
+def nonzero(
+    x: ArrayT, *, size: None = None, **options: Unpack[IndexOptions]
+) -> tuple[ArrayT, ...]: ...
+def nonzero(
+    x: SequenceLike,
     *,
-    dtype: Any = np.int64,
+    dtype: DTypeLike = np.int64,
     size: int | None = None,
-    fill_value: Any = 0,
-    out: Any = None,
-    like: Any = None,
+    fill_value: SequenceLike = 0,
+    out: Out = None,
+    like: SequenceLike | None = None,
     stream: StreamLike | None = None,
-) -> Any:
+) -> object:
     """The indices of the non-zero items: a tuple with one array for each axis.
 
     >>> up.nonzero(np.array([[0, 3], [4, 0]]))
@@ -199,15 +217,15 @@ def nonzero(
     item = RecordType((index_dtype(dtype, max(shape)),) * len(shape), None)
     if out is not None:
         parts_of(out, tuple(f"axis {axis}" for axis in range(len(shape))))
-    kept = DynamicOutput(call, flags, size, out, fill_value)
-    writer = converting(kept.part(out, item).target.view, wide, item)
+    results = DynamicOutput(call, flags, size, out, fill_value)
+    writer = converting(results.part(out, item).target.view, wide, item)
     positions = narrowed(POSITIONS, flags.size)
     writer = lambdas.writer(_unravelled, writer, positions.form.fields, *shape[:0:-1])
-    kept.compact(access.zipped(flags.view, positions), writer, call.length(flags))
-    return kept.finish()[0]
+    results.compact(access.zipped(flags.view, positions), writer, call.length(flags))
+    return results.finish()[0]
 
 
-def _flagged(call: Call, x: Operand, where: Any) -> tuple[Operand, Shape]:
+def _flagged(call: Call, x: Operand, where: object) -> tuple[Operand, Shape]:
     """Items `(keep, *fields)`, and `()`; or for rows, `(keep, position)` and a row's shape."""
     if callable(where):
         view = fused(_tested, x.view, predicate(call, where, x.item))
@@ -220,11 +238,11 @@ def _flagged(call: Call, x: Operand, where: Any) -> tuple[Operand, Shape]:
     return Operand(view, x.item, mask.shape, call.shortest(x, mask)), row_shape
 
 
-def _tested(item: Any, test: Any) -> Any:
+def _tested(item: object, test: DeviceLambda) -> object:
     return test(item), item
 
 
-def _unravelled(position: Any, *inner_extents: Any) -> Any:
+def _unravelled(position: Traced, *inner_extents: Traced) -> object:
     position, indices = cast(position, INT64), []
     for extent in inner_extents:
         position, index = divided(position, extent)

@@ -8,22 +8,24 @@ import numpy as np
 
 from upsweep.call.call import Call
 from upsweep.call.checks import as_count, index_dtype
-from upsweep.call.operand import converted, rows_at, stored
+from upsweep.call.indexing import rows_at
+from upsweep.call.operand import converted
 from upsweep.call.results import output
 from upsweep.compose.seeds import checked_seed, first_item, permutation_length, permuted
-from upsweep.ir.access import Length
+from upsweep.ir.access import Length, stored
 from upsweep.ir.dtypes import INT64
 from upsweep.memory.streams import StreamLike
+from upsweep.typing import ArrayT, DTypeLike, Out, SequenceLike
 
 
 def permutation(
     n: int,
     *,
-    seed: Any,
+    seed: SequenceLike,
     k: int | None = None,
-    dtype: Any = np.int64,
-    out: Any = None,
-    like: Any = None,
+    dtype: DTypeLike = np.int64,
+    out: Out = None,
+    like: SequenceLike | None = None,
     stream: StreamLike | None = None,
 ) -> Any:
     """The numbers below `n` in a pseudo-random order, which is the same on every device.
@@ -48,8 +50,13 @@ def permutation(
 
 
 def shuffle(
-    x: Any, *, seed: Any, out: Any = None, like: Any = None, stream: StreamLike | None = None
-) -> Any:
+    x: ArrayT,
+    *,
+    seed: SequenceLike,
+    out: Out = None,
+    like: SequenceLike | None = None,
+    stream: StreamLike | None = None,
+) -> ArrayT:
     """The items or rows in the order of `permutation(len(x), seed=seed)`.
 
     >>> up.shuffle(np.array([0, 10, 20, 30, 40, 50]), seed=1)

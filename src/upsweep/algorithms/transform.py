@@ -1,38 +1,44 @@
-"""Item by item."""
+"""Element-wise functions."""
+
+from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from upsweep.call.call import Call
 from upsweep.call.checks import accepts, parts_for
-from upsweep.call.operand import Operand, broadcast, one_dimensional, previous
+from upsweep.call.indexing import broadcast, previous
+from upsweep.call.operand import Operand, one_dimensional
 from upsweep.call.results import is_unsafe, output, partial_output
 from upsweep.compose.conditions import only_where, read_mask
 from upsweep.compose.map_inputs import MapInputs, check_function
 from upsweep.expr.items import ItemType, RecordType, leaves_of, with_leaves
-from upsweep.expr.lambdas import fused
+from upsweep.expr.lambdas import DeviceLambda, fused
 from upsweep.expr.operators import traceable
 from upsweep.expr.records import record_of
 from upsweep.expr.templates import cast_function
 from upsweep.expr.tracing import trace
+from upsweep.expr.values import Traced
 from upsweep.ir import access
 from upsweep.ir.access import POSITIONS, View
 from upsweep.ir.buffer import Buffer
 from upsweep.ir.code import Function
 from upsweep.ir.dtypes import BOOL, INT64
 from upsweep.memory.streams import StreamLike
+from upsweep.typing import ArrayT, Operator, Out, SequenceLike
 
 
 def transform(
-    f: Any,
-    *xs: Any,
-    where: Any = None,
-    out: Any = None,
-    like: Any = None,
+    f: Callable[..., object],
+    *xs: ArrayT,
+    where: Callable[..., object] | SequenceLike | None = None,
+    out: Out = None,
+    like: SequenceLike | None = None,
     stream: StreamLike | None = None,
-) -> Any:
+) -> ArrayT:
     """`f(xs[0][i], xs[1][i], ...)` for each item. The inputs broadcast.
 
     Where the mask or predicate `where` is false, `f` is not applied: `out` keeps what it held,
@@ -46,41 +52,47 @@ def transform(
     """
     check_function(f, xs)
     call = Call("transform", *xs, where, out=out, like=like, stream=stream)
-    operands = MapInputs(call, xs)
-    source = operands.mapped(f)
-    in_place = operands.items.view.buffers if operands.items.columns else ()
+    inputs = MapInputs(call, xs)
+    source = inputs.mapped(f)
+    in_place = inputs.items.view.buffers if inputs.items.columns else ()
     if where is None:
-        return _store(call, source, out, in_place)
+        return call.finish(_store(call, source, out, in_place))
     if callable(where):
-        mask = operands.mapped(where, BOOL)
+        mask = inputs.mapped(where, BOOL)
     else:
         mask = broadcast(read_mask(call, where, "where"), source.shape, "where")
     source.live = call.shortest(source, mask)
     places = only_where(mask.view, POSITIONS)
     source.view = access.gathered(source.view, places)
     if out is None:
-        return _store(call, source, None)
-    return _store(call, source, out, in_place, places)
+        return call.finish(_store(call, source, None))
+    return call.finish(_store(call, source, out, in_place, places))
 
 
-def copy(x: Any, *, out: Any = None, like: Any = None, stream: StreamLike | None = None) -> Any:
+def copy(
+    x: ArrayT,
+    *,
+    out: Out = None,
+    like: SequenceLike | None = None,
+    stream: StreamLike | None = None,
+) -> ArrayT:
     """Any sequence as an array, or a tuple of arrays for records.
 
     >>> up.copy(up.views.reverse(up.views.counting(4)))
     array([3, 2, 1, 0])
     """
     call = Call("copy", x, out=out, like=like, stream=stream)
-    return _store(call, call.read(x, "x"), out)
+    return call.finish(_store(call, call.read(x, "x"), out))
 
 
 def adjacent_difference(
-    x: Any,
-    op: Any = operator.sub,
+    x: ArrayT,
+    op: Operator = operator.sub,
     *,
-    out: Any = None,
-    like: Any = None,
+    out: Out = None,
+    like: SequenceLike | None = None,
     stream: StreamLike | None = None,
-) -> Any:
+) -> ArrayT:
     """`x[0], op(x[1], x[0]), op(x[2], x[1]), ...` for a 1-d sequence.
 
     >>> up.adjacent_difference(np.array([2, 5, 9, 9]))
@@ -93,10 +105,10 @@ def adjacent_difference(
     function, item = trace(_per_field(op, items.item), (items.item, items.item), call)
     first = _as_first(items, item)
     view = fused(_first_or_difference, items.view, previous(items.view), POSITIONS, first, function)
-    return _store(call, Operand(view, item, items.shape, items.live), out)
+    return call.finish(_store(call, Operand(view, item, items.shape, items.live), out))
 
 
-def _per_field(op: Any, item: ItemType) -> Any:
+def _per_field(op: Any, item: ItemType) -> Callable[..., object]:
     if not isinstance(op, tuple):
         check_function(op, (item,), "op")
         return traceable(op)
@@ -124,14 +136,16 @@ def _as_first(x: Operand, item: ItemType) -> Function:
     raise TypeError(f"`op` returns {item}, to which the first item, a {x.item}, does not convert")
 
 
-def _first_or_difference(item: Any, before: Any, position: Any, first: Any, op: Any) -> Any:
+def _first_or_difference(
+    item: object, before: object, position: Traced, first: DeviceLambda, op: DeviceLambda
+) -> object:
     return first(item) if position == 0 else op(item, before)
 
 
 def _store(
     call: Call,
     source: Operand,
-    out: Any,
+    out: object,
     in_place: tuple[Buffer, ...] = (),
     places: View | None = None,
 ) -> Any:
@@ -150,4 +164,4 @@ def _store(
             writes = call.stash(writes)
             call.raise_host_errors()
         call.transform(writes.view, access.scattered(target.view), call.length(writes))
-    return call.finish(result)
+    return result

@@ -1,4 +1,4 @@
-"""Settles the type, the operator and the starting value of a scan or a reduction."""
+"""Decides the type, the operator and the starting value of a scan or a reduction."""
 
 from dataclasses import dataclass, replace
 from functools import cache
@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from upsweep.call.call import Call, constant
+from upsweep.call.call import Call
 from upsweep.call.checks import as_dtype, parts_for, per_leaf
 from upsweep.call.conversions import at_risk, exact_cast
-from upsweep.call.operand import Shape, converted, converting
+from upsweep.call.operand import Shape, constant, converted, converting
 from upsweep.call.scalars import host_or_device, spread
 from upsweep.compose.total_types import carried_type, total_type, widened
 from upsweep.expr.associativity import Associativity, associativity
@@ -64,7 +64,7 @@ class Accumulator:
         return start
 
     def parallel(self) -> "Accumulator":
-        """The same totals, for a kernel that groups the operands as it likes."""
+        """The same, for a kernel that may regroup the operands."""
         if self.associativity is Associativity.REFUTED:
             raise TypeError(_NOT_ASSOCIATIVE)
         scaled = scaling(self.operator.code, self.carried)
@@ -77,7 +77,7 @@ class Accumulator:
 
 
 class Staged(NamedTuple):
-    """An `op` for a total that takes several calls, which hand on what the operator carries."""
+    """An `op` for a reduction in several calls, which pass on totals in the operator's type."""
 
     op: object
     example: object  # a sequence with the type of the first call's items
@@ -95,7 +95,7 @@ class _Stage(Accumulator):
 
 
 def accumulator(
-    call: Call, source: ItemType, op: Any, init: Any, dtype: Any, totals: Shape = ()
+    call: Call, source: ItemType, op: object, init: object, dtype: object, totals: Shape = ()
 ) -> Accumulator:
     """`totals` is the shape over which an array `init` is broadcast."""
     if init is None and not isinstance(dtype, tuple) and (known := builtin(op)):
@@ -111,7 +111,7 @@ def builtin_accumulator(source: ItemType, op: Operator, dtype: DType | None) -> 
 
 
 def serial_accumulator(
-    call: Call, source: ItemType, op: Any, init: Any, dtype: Any, totals: Shape = ()
+    call: Call, source: ItemType, op: object, init: object, dtype: object, totals: Shape = ()
 ) -> Accumulator:
     """For a loop from left to right, whose operator need not be associative."""
     if init is None and not isinstance(dtype, tuple) and (known := builtin(op)):
@@ -147,7 +147,7 @@ def _serial_builtin(source: ItemType, op: Operator, dtype: DType | None) -> Accu
     return Accumulator(source, carried, item, function, identity)
 
 
-def _stage(call: Call, staged: Staged, init: Any, dtype: Any, totals: Shape) -> Accumulator:
+def _stage(call: Call, staged: Staged, init: object, dtype: object, totals: Shape) -> Accumulator:
     source = call.read(staged.example, "x").item
     plain_init = None if "init" in staged.carried else init
     whole = accumulator(call, source, staged.op, plain_init, dtype, totals)
@@ -170,13 +170,13 @@ def _carried(total: ItemType, op: Operator | None) -> ItemType:
     return with_leaves(total, (carried_type(leaf, op) for leaf in leaves_of(total)))
 
 
-def _init_per_leaf(init: Any, item: ItemType) -> tuple[Any, ...]:
+def _init_per_leaf(init: object, item: ItemType) -> tuple[object, ...]:
     if isinstance(init, np.ndarray) and init.dtype.names:
         init = tuple(init[name] for name in init.dtype.names)
     return per_leaf(init, item, "init")
 
 
-def _operator_per_leaf(op: Any, item: ItemType) -> tuple[Any, ...]:
+def _operator_per_leaf(op: object, item: ItemType) -> tuple[object, ...]:
     entries = per_leaf(op, item, "op")
     for entry in entries:
         if not callable(entry):

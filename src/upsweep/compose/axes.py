@@ -1,4 +1,4 @@
-"""Work along one axis, as one flat pass that visits the lanes one after another."""
+"""Work along one axis, as one flat pass that visits its segments one after another."""
 
 import math
 import operator
@@ -9,53 +9,34 @@ import numpy as np
 from numpy.exceptions import AxisError
 
 from upsweep.call.call import Call
-from upsweep.call.operand import (
-    DeviceSize,
-    Operand,
-    Shape,
-    divided,
-    everywhere,
-    previous,
-    quotient,
-    rearranged,
-    remainder,
-)
+from upsweep.call.indexing import rearranged
+from upsweep.call.operand import DeviceSize, Operand, Shape
+from upsweep.call.positions import divided, quotient, remainder
 from upsweep.compose.rows import at, regular, scan_rows
 from upsweep.expr import lambdas
 from upsweep.expr.lambdas import fused
 from upsweep.expr.templates import check
+from upsweep.expr.values import Traced
 from upsweep.ir import access
-from upsweep.ir.access import POSITIONS, Length, View
+from upsweep.ir.access import POSITIONS, Length, View, everywhere
+from upsweep.ir.buffer import Buffer
 from upsweep.ir.code import Function
 from upsweep.ir.dtypes import BOOL, INT64
 from upsweep.ir.segments import ScanMode, Segments
 
 
 class Segmentation:
-    """The 1-d slices of a sequence along an axis; with `axis=None`, all of it as one.
+    """A sequence as segments: its 1-d slices along an axis, or with `axis=None` all of it.
 
-    A 0-d sequence is one lane of one item.
+    A 0-d sequence is one segment of one item. An item's rank is its index within its segment.
     """
 
-    __slots__ = (
-        "axis",
-        "call",
-        "capacity",
-        "columns",
-        "count",
-        "length",
-        "live",
-        "shape",
-        "single",
-        "x",
-    )
-
-    def __init__(self, call: Call, x: Operand, axis: Any) -> None:
+    def __init__(self, call: Call, x: Operand, axis: object) -> None:
         shape = x.shape
         self.call, self.x, self.length = call, x, call.length(x)
         self.axis = None if axis is None else checked_axis(axis, len(shape))
-        self.columns = 1  # how many lanes lie side by side in the order of `of`
-        self.shape: Shape = ()  # of a result with one item for each lane
+        self.columns = 1  # how many segments lie side by side in the order of `of`
+        self.shape: Shape = ()  # of a result with one item for each segment
         self.live: DeviceSize | None = None  # of such a result
         if self.axis is None or len(shape) <= 1:
             self.capacity, self.count, self.single = self.length.capacity, 1, True
@@ -71,22 +52,23 @@ class Segmentation:
 
     @property
     def width(self) -> int | View:
-        """The items in a lane, as an argument for glue."""
+        """The items in a segment, as an argument for a device lambda."""
         if not self.width_is_live:
             return self.capacity
         return everywhere(self.length.live) if self.single and self.length.live else self.x.rows
 
     @property
     def ends(self) -> int | View:
-        """The rank that follows each lane's last, as an argument for glue."""
+        """The rank that follows each segment's last, as an argument for a device lambda."""
         return self.width
 
     @property
     def segments(self) -> Segments:
-        """The lanes as ranges of the positions of `of`, or of rows of `columns` positions."""
+        """The segments as ranges of the positions of `of`, or of rows of `columns` positions."""
         if self.length.live is None:
             return regular(self.count, self.capacity)
-        bounds = fused(_live_bound, POSITIONS, self.width, everywhere(self.length.live))
+        end = everywhere(self.length.live)
+        bounds = fused(lambda i, width, end: np.minimum(i * width, end), POSITIONS, self.width, end)
         return Segments(bounds, self.count, self.length.capacity, self.capacity)
 
     @property
@@ -96,16 +78,16 @@ class Segmentation:
 
     @property
     def numbers(self) -> View:
-        """The lane of each position."""
+        """The segment of each position."""
         return fused(quotient, POSITIONS, self.width)
 
     @property
     def ranks(self) -> View:
-        """Each position within its lane."""
+        """Each position within its segment."""
         return POSITIONS if self.single else fused(remainder, POSITIONS, self.width)
 
     def of(self, x: Operand) -> View:
-        """A reader or writer of the same shape, lane by lane."""
+        """A reader or writer of the same shape, segment by segment."""
         rank = len(x.shape)
         if self.axis is None or self.single or self.axis >= rank - 1:
             return x.view
@@ -119,30 +101,31 @@ class Segmentation:
         return out if self.single else lambdas.writer(_rank, out, (INT64,), self.width)
 
     def copy_rest(self, source: View, out: View) -> None:
-        """Copy the items that are in no lane. Along an axis there are none."""
+        """Copy the items that are in no segment. Along an axis there are none."""
 
-    def each(self, per_lane: View) -> View:
-        """The item of its lane at each position."""
-        return per_lane if self.single else access.gathered(per_lane, self.numbers)
+    def each(self, per_segment: View) -> View:
+        """The item of its segment at each position."""
+        return per_segment if self.single else access.gathered(per_segment, self.numbers)
 
-    def at_ranks(self, view: View, ranks: View, lanes: View = POSITIONS) -> View:
-        """Item `ranks[i]` of lane `lanes[i]` of a view made by `of`. A negative rank is none."""
+    def at_ranks(self, view: View, ranks: View, numbers: View = POSITIONS) -> View:
+        """Item `ranks[i]` of segment `numbers[i]` of a view from `of`. A negative rank is none."""
         if not self.single:
-            ranks = fused(_position, lanes, ranks, self.width)
+            ranks = fused(_position, numbers, ranks, self.width)
         return access.gathered(view, ranks)
 
     def require_items(self, message: str) -> None:
-        """Refuse empty segmentation, now or when the device finds one."""
+        """Refuse empty segments, now or when the device finds one."""
         if self.count and not self.capacity:
             raise ValueError(message)
         if self.width_is_live:
-            self.call.verify(fused(_check_items, self.width, *self.call.fault(ValueError, message)))
+            fault = self.call.fault(ValueError, message)
+            self.call.verify(fused(check_size, self.width, 0, *fault))
 
     def reduce(
         self, source: View, op: Function, init: View | None, empty: View | None, out: View
     ) -> None:
-        """Write the total of each lane: after its `init`, or `empty` if it has no items."""
-        call, totals = self.call, Length(self.count, self._live_lanes())
+        """Write the total of each segment: after its `init`, or `empty` if it has no items."""
+        call, totals = self.call, Length(self.count, self._live_count())
         if not self.length.capacity:
             if empty:
                 call.transform(empty, out, totals)
@@ -163,7 +146,7 @@ class Segmentation:
         out: View,
         reverse: bool,
     ) -> None:
-        """Write the running totals of each lane, after its `init`."""
+        """Write the running totals of each segment, after its `init`."""
         if not self.length.capacity:
             return
         self.copy_rest(source, out)
@@ -171,7 +154,7 @@ class Segmentation:
             self.call.backend.scan(source, op, init, mode is ScanMode.EXCLUSIVE, out, self.length)
             return
         segments = self.segments
-        if reverse:  # turning all the positions round turns round each lane, and their order
+        if reverse:  # reversing all the positions reverses each segment, and their order
             end = segments.capacity if segments.uniform else at(segments.bounds, segments.count)
             source, out = (_backwards(view, end, self.columns) for view in (source, out))
             init = init and _backwards(init, self.count, 1)
@@ -183,7 +166,7 @@ class Segmentation:
         else:
             scan_rows(self.call, source, op, init, mode, out, segments, self.columns)
 
-    def _live_lanes(self) -> Any:
+    def _live_count(self) -> Buffer | None:
         if self.live is None:
             return None
         return self.call.length(Operand(POSITIONS, BOOL, self.shape, self.live)).live
@@ -200,63 +183,36 @@ def checked_axis(axis: Any, rank: int) -> int:
     return checked
 
 
-def required_axis(call: Call, axis: Any) -> Any:
+def require_axis(call: Call, axis: object) -> None:
     """A function whose result has the input's shape needs an axis."""
     if axis is None:
         raise TypeError(
             f"`axis` must be an integer: for {call.name} of all the items, flatten first"
         )
-    return axis
 
 
-def along(call: Call, x: Operand, axis: Any) -> Segmentation:
-    return Segmentation(call, x, required_axis(call, axis))
-
-
-def scan_runs(
-    call: Call,
-    heads: View,
-    source: View,
-    op: Function,
-    init: View | None,
-    out: View,
-    length: Length,
-    exclusive: bool = False,
-) -> None:
-    """A scan that restarts at each head flag, from the `init` there. Position 0 is a head."""
-    if init and exclusive:
-        source = fused(np.where, heads, init, previous(source))
-    elif init:
-        source = fused(
-            lambda head, init, item, op: op(init, item) if head else item, heads, init, source, op
-        )
-    call.backend.scan_runs(heads, source, op, out, length)
+def along(call: Call, x: Operand, axis: object) -> Segmentation:
+    require_axis(call, axis)
+    return Segmentation(call, x, axis)
 
 
 def _backwards(view: View, rows: int | View, columns: int) -> View:
-    return access.gathered(view, fused(_from_end, POSITIONS, rows, columns))
+    places = fused(lambda i, rows, columns: rows * columns - 1 - i, POSITIONS, rows, columns)
+    return access.gathered(view, places)
 
 
-def _from_end(position: Any, rows: Any, columns: Any) -> Any:
-    return rows * columns - 1 - position
-
-
-def _live_bound(lane: Any, width: Any, length: Any) -> Any:
-    return np.minimum(lane * width, length)
-
-
-def _rank(position: Any, width: Any) -> Any:
+def _rank(position: Traced, width: Traced) -> object:
     return np.where(position < 0, -1, remainder(position, width))
 
 
-def _transposed(position: Any, width: Any, count: Any) -> Any:
-    lane, rank = divided(position, width)
-    return rank * count + lane
+def _transposed(position: Traced, width: Traced, count: Traced) -> object:
+    segment, rank = divided(position, width)
+    return rank * count + segment
 
 
-def _position(lane: Any, rank: Any, width: Any) -> Any:
-    return np.where(rank < 0, -1, lane * width + rank)
+def _position(segment: Traced, rank: Traced, width: Traced) -> object:
+    return np.where(rank < 0, -1, segment * width + rank)
 
 
-def _check_items(width: Any, record: Any, what: Any) -> Any:
-    return check(width > 0, record, what, width, 0)
+def check_size(size: Traced, segment: Traced, record: Traced, what: Traced) -> object:
+    return check(size > 0, record, what, segment, 0)

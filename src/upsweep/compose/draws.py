@@ -1,4 +1,4 @@
-"""Device lambda that makes random numbers from a seed and a position.
+"""Device lambdas that make random numbers from a seed and a position.
 
 What a seed gives is part of the interface: no step here may change. Every step is one that IEEE
 754 or integer arithmetic defines to the bit, so all back ends agree. That is why the logarithm
@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from upsweep.expr.values import bitcast, cast
+from upsweep.expr.values import Traced, bitcast, cast
 from upsweep.ir.dtypes import (
     BFLOAT16,
     FLOAT16,
@@ -39,7 +39,7 @@ _UNIFORM, _NORMAL, _PERMUTATION = range(3)
 _PRECISION = {BFLOAT16: 8, FLOAT16: 11, FLOAT32: 24, FLOAT64: 53}
 
 
-def philox(key: Any, counter: Any, third: int, fourth: int = 0) -> list[Any]:
+def philox(key: Traced, counter: Traced, third: int, fourth: int = 0) -> list[Traced]:
     """Four uint32 from Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011)."""
     (k0, k1), (a, b) = _halves(key), _halves(counter)
     c, d = cast(counter & 0 | third, UINT32), cast(counter & 0 | fourth, UINT32)
@@ -51,19 +51,19 @@ def philox(key: Any, counter: Any, third: int, fourth: int = 0) -> list[Any]:
     return [a, b, c, d]
 
 
-def _halves(number: Any) -> tuple[Any, Any]:
+def _halves(number: Traced) -> tuple[Traced, Traced]:
     return cast(number, UINT32), cast(number >> 32, UINT32)
 
 
-def _joined(high: Any, low: Any) -> Any:
-    return cast(high, UINT64) << 32 | cast(low, UINT64)
+def _joined(high: Traced, low: Traced) -> Traced:
+    return high.astype(UINT64) << 32 | low.astype(UINT64)
 
 
-def _below(limit: Any, bits: Any) -> Any:
+def _below(limit: Traced, bits: Traced) -> Traced:
     return _halves(cast(bits, UINT64) * cast(limit, UINT64))[1]
 
 
-def uniform(position: Any, seed: Any, dtype: DType) -> Any:
+def uniform(position: Traced, seed: Traced, dtype: DType) -> object:
     """As many random bits as the type holds exactly, so that none rounds up to 1."""
     high, low, _, _ = philox(seed, position, _UNIFORM)
     precision = _PRECISION[dtype]
@@ -74,7 +74,7 @@ def uniform(position: Any, seed: Any, dtype: DType) -> Any:
     return cast(number * 2.0**-precision, dtype)
 
 
-def normal(position: Any, seed: Any, dtype: DType) -> Any:
+def normal(position: Traced, seed: Traced, dtype: DType) -> object:
     """Box and Muller's transform. Half a turn gives the sine all its values."""
     a, b, c, d = philox(seed, position, _NORMAL)
     working = FLOAT64 if dtype == FLOAT64 else FLOAT32
@@ -83,31 +83,32 @@ def normal(position: Any, seed: Any, dtype: DType) -> Any:
     return cast(np.sqrt(-2.0 * _logarithm(fraction, working)) * _sine(angle, working), dtype)
 
 
-def _logarithm(x: Any, dtype: DType) -> Any:
+def _logarithm(x: Traced, dtype: DType) -> Traced:
     """With x = m 2^e and m near 1, it is e ln 2 + 2 atanh((m - 1) / (m + 1))."""
     integer, terms = (INT64, 11) if dtype == FLOAT64 else (INT32, 5)
-    bits, point = bitcast(x, integer), _PRECISION[dtype] - 1
+    bits, point = x.view(integer), _PRECISION[dtype] - 1
     exponent = bits - np.array(math.sqrt(0.5), dtype).view(integer)[()] >> point
     mantissa = bitcast(bits - (exponent << point), dtype)
     ratio = (mantissa - 1.0) / (mantissa + 1.0)
     near_one = _odd_series(ratio, [2 / (2 * k + 1) for k in range(terms)])
-    return cast(exponent, dtype) * 0.6931471805599453 + near_one
+    return exponent.astype(dtype) * 0.6931471805599453 + near_one
 
 
-def _sine(x: Any, dtype: DType) -> Any:
+def _sine(x: Traced, dtype: DType) -> Traced:
     """For angles within a quarter turn of zero."""
     terms = 11 if dtype == FLOAT64 else 7
     return _odd_series(x, [(-1) ** k / math.factorial(2 * k + 1) for k in range(terms)])
 
 
-def _odd_series(x: Any, coefficients: list[float]) -> Any:
-    square, total = x * x, coefficients[-1]
+def _odd_series(x: Traced, coefficients: list[float]) -> Traced:
+    square = x * x
+    total: Traced | float = coefficients[-1]
     for coefficient in coefficients[-2::-1]:
         total = total * square + coefficient
     return total * x
 
 
-def permuted(position: Any, seed: Any, n: Any, tiers: range) -> Any:
+def permuted(position: Traced, seed: Traced, n: Traced, tiers: range) -> object:
     """Where a permutation of `n` takes a position, given the tiers that `n` may be in."""
     keys = [key for block in range(4) for key in philox(seed, n, _PERMUTATION, block)]
     place = None
@@ -118,7 +119,7 @@ def permuted(position: Any, seed: Any, n: Any, tiers: range) -> Any:
     return place
 
 
-def _swapped(position: Any, n: Any, keys: list[Any]) -> Any:
+def _swapped(position: Traced, n: Traced, keys: list[Traced]) -> Any:
     """Follows one item through Fisher and Yates's shuffle."""
     place = cast(position, UINT32)
     for last in range(1, TIERS[0]):
@@ -128,7 +129,7 @@ def _swapped(position: Any, n: Any, keys: list[Any]) -> Any:
     return cast(place, INT64)
 
 
-def _rotated(position: Any, n: Any, keys: list[Any]) -> Any:
+def _rotated(position: Traced, n: Traced, keys: list[Traced]) -> Any:
     """Lay the items in a grid that is about square, and rotate its rows and columns in turn.
 
     It is a Feistel network that adds modulo the length of a row or column, as in Black and
@@ -147,7 +148,7 @@ def _rotated(position: Any, n: Any, keys: list[Any]) -> Any:
     return cast(row, INT64) << shift | cast(column, INT64)
 
 
-def _turned(place: Any, length: Any, line: Any, key: Any) -> Any:
+def _turned(place: Traced, length: Traced, line: Traced, key: Traced) -> Any:
     """Every place in a line moves back by the same amount, round the end if need be."""
     bits = line * 0x9E3779B1 + key
     moved = place - _below(length, (bits ^ bits >> 16) * 0x7FEB352D)

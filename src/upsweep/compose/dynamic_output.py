@@ -2,34 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from upsweep.call.bounded import Bounded, first_rows, shape_of
-from upsweep.call.call import Call, storage_of
+from upsweep.call.call import Call, Lazy
 from upsweep.call.checks import as_count
-from upsweep.call.operand import (
-    DeviceSize,
-    Lazy,
-    Operand,
-    Shape,
-    everywhere,
-    sliced,
-    stored,
-)
+from upsweep.call.indexing import sliced
+from upsweep.call.operand import DeviceSize, Operand, Shape, storage_of
 from upsweep.call.results import output, pad_later, zeros
 from upsweep.call.scalars import awaited
 from upsweep.expr import lambdas
 from upsweep.expr.items import ItemType
 from upsweep.expr.lambdas import flat, fused
 from upsweep.expr.operators import add
-from upsweep.expr.values import cast
+from upsweep.expr.values import Traced, cast
 from upsweep.interop.libraries import library_of
 from upsweep.ir import access
-from upsweep.ir.access import Length, View
+from upsweep.ir.access import Length, View, everywhere, stored
 from upsweep.ir.backend import ReadbackBuffer
 from upsweep.ir.dtypes import INT64
 
@@ -51,18 +44,21 @@ class Part:
 
     target: Operand
     result: Any
-    out: Any = None
+    out: object = None
     name: str = "out"
 
 
 class DynamicOutput:
     """The results of a function that keeps some of its input's rows.
 
-    The first field of `flagged` says which. A kernel writes how many they are to `total`, and
-    `settle` follows it. A `part` that is asked for after that is allocated at its true length.
+    The first field of `flagged` says which. A kernel writes their number to `total`. Then `settle`
+    waits for that number or, if the results are `Bounded`, makes it their count on the device.
+    A `part` that is asked for after a wait is allocated at its true length.
     """
 
-    def __init__(self, call: Call, flagged: Operand, size: Any, out: Any, fill_value: Any) -> None:
+    def __init__(
+        self, call: Call, flagged: Operand, size: object, out: object, fill_value: object
+    ) -> None:
         capacities = _capacities(out)
         if size is not None:
             capacities.add(as_count(size, "size"))
@@ -71,6 +67,7 @@ class DynamicOutput:
         self.call, self.upstream, self.fill_value = call, flagged.live, fill_value
         inherited = (flagged.live.overflowed,) if flagged.live else ()
         self.live = call.new_live(inherited) if capacities or inherited else None
+        self._has_capacity = bool(capacities)
         self.rows = capacities.pop() if capacities else flagged.size
         self._counter = call.scratch(INT64)
         self.total = stored(self._counter)
@@ -78,28 +75,9 @@ class DynamicOutput:
         self._unpadded: list[tuple[View, View]] | None = []  # until it is settled
         self._is_counted = False
         if not self.live and self.rows >= COUNT_FIRST_FROM:
-            ones = fused(_one_if_kept, flagged.view)
+            ones = fused(lambda item: cast(flat(item)[0], INT64), flagged.view)
             call.backend.reduce(ones, add.function(INT64), None, self.total, Length(self.rows))
             self.rows = self._awaited()
-
-    @classmethod
-    def counted(
-        cls,
-        call: Call,
-        total: View,
-        upstream: DeviceSize | None,
-        most: int | None,
-        size: Any,
-        out: Any,
-        fill_value: Any,
-    ) -> DynamicOutput:
-        """Settled results of `total[0]` rows. `most` is that number when all the input is live."""
-        kept = cls(call, Operand(total, INT64, (0,), upstream), size, out, fill_value)
-        call.transform(total, kept.total)
-        if size is None and not _capacities(out):
-            kept.rows, kept._is_counted = kept._awaited() if most is None else most, True
-        kept.settle()
-        return kept
 
     @property
     def length(self) -> Length:
@@ -108,13 +86,13 @@ class DynamicOutput:
 
     def part(
         self,
-        out: Any,
+        out: object,
         item: ItemType,
         row_shape: Shape = (),
         *,
         index: int | None = None,
         deferred: bool = False,
-        fill_value: Any = None,
+        fill_value: object = None,
     ) -> Part:
         """One result; number `index` of several. Say `deferred` if others are yet to be checked."""
         name = "out" if index is None else f"out[{index}]"
@@ -126,10 +104,18 @@ class DynamicOutput:
                     raise ValueError("`fill_value` must be one value, or one for each result")
                 fill_value = fill_value[index]
         if self.live or out is None:
-            options = {"name": name, "deferred": deferred, "fill_value": fill_value}
-            part = Part(
-                *output(self.call, out, item, shape, self.live, unpadded=self._unpadded, **options)
+            target, result = output(
+                self.call,
+                out,
+                item,
+                shape,
+                self.live,
+                name=name,
+                deferred=deferred,
+                fill_value=fill_value,
+                unpadded=self._unpadded,
             )
+            part = Part(target, result)
         else:
             part = Part(self.call.temporary(item, shape), None, out, name)
         self._parts.append(part)
@@ -150,7 +136,7 @@ class DynamicOutput:
         self.settle()
 
     def ends_in_kernel(self) -> tuple[View, View] | None:
-        """Writers through which one kernel settles the total and pads the parts asked for so far.
+        """The `count` and `padding` writers with which a kernel settles and pads the parts so far.
 
         None if there is nothing to pad.
         """
@@ -158,7 +144,8 @@ class DynamicOutput:
             return None
         targets, fills = zip(*self._unpadded, strict=True)
         self._unpadded = None
-        padding = lambdas.writer(_filler, access.zipped(*targets), (INT64,), access.zipped(*fills))
+        target, fill = access.zipped(*targets), access.zipped(*fills)
+        padding = lambdas.writer(lambda slot, fill: fill, target, (INT64,), fill)
         state, limits = self._state(self.live)
         return lambdas.writer(_cut_off, state, (INT64,), *limits), padding
 
@@ -173,7 +160,14 @@ class DynamicOutput:
             for target, fill in unpadded:
                 pad_later(self.call, target, fill, (self.rows,), self.live)
 
-    def _state(self, live: DeviceSize) -> tuple[View, tuple[Any, ...]]:
+    def settle_at(self, total: View, most: int | None) -> None:
+        """Settle on `total[0]` rows. `most` is that number if all the input is in use."""
+        self.call.transform(total, self.total)
+        if not self._has_capacity:
+            self.rows, self._is_counted = self._awaited() if most is None else most, True
+        self.settle()
+
+    def _state(self, live: DeviceSize) -> tuple[View, tuple[object, ...]]:
         """Where the results of `_cut_off` go, and its arguments after the total."""
         live.spare = self.rows, self._counter  # the total is of no more use
         upstream = everywhere(self.upstream.overflowed) if self.upstream else False
@@ -196,42 +190,31 @@ class DynamicOutput:
                 part.result = first_rows(part.result, rows)
             return
         kept = sliced(target, range(rows))
-        out = _room_for(part.out, rows, part.name)
+        out = _front_of(part.out, rows, part.name)
         final, part.result = output(call, out, kept.item, kept.shape, name=part.name)
-        _first(call, lambda: call.transform(kept.view, final.view, Length(kept.size)))
+        copy = partial(call.transform, kept.view, final.view, Length(kept.size))
+        call.last_steps = (copy, *call.last_steps)
 
 
 def count_in(readback: ReadbackBuffer) -> int:
     return int.from_bytes(readback.read(8), "little")
 
 
-def _first(call: Call, step: Callable[[], None]) -> None:
-    call.last_steps = (step, *call.last_steps)
-
-
-def _one_if_kept(item: Any) -> Any:
-    return cast(flat(item)[0], INT64)
-
-
-def _filler(slot: Any, fill: Any) -> Any:
-    return fill
-
-
-def _cut_off(total: Any, limit: Any, upstream: Any) -> Any:
+def _cut_off(total: Traced, limit: Traced, upstream: Traced) -> object:
     count = np.minimum(total, limit)
     return count, (total > limit) | upstream, limit - count
 
 
-def _capacities(out: Any) -> set[int]:
+def _capacities(out: object) -> set[int]:
     if isinstance(out, tuple):
         return {capacity for part in out for capacity in _capacities(part)}
     return {shape_of(out, "out")[0]} if isinstance(out, Bounded) else set()
 
 
-def _room_for(out: Any, rows: int, name: str) -> Any:
+def _front_of(out: object, rows: int, name: str) -> object:
     """The front of a plain `out`, which may be longer than the result."""
     if isinstance(out, tuple):
-        return tuple(_room_for(part, rows, f"{name}[{i}]") for i, part in enumerate(out))
+        return tuple(_front_of(part, rows, f"{name}[{i}]") for i, part in enumerate(out))
     shape = () if out is None else shape_of(out, name)
     if not shape or shape[0] <= rows:
         return out

@@ -5,6 +5,7 @@ the numbers and the contents of the tables. `items` is any sequence of the type 
 """
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import replace
 from math import prod
 from typing import Any
@@ -12,21 +13,22 @@ from typing import Any
 import numpy as np
 
 from upsweep.call.call import Call
-from upsweep.call.operand import stored
 from upsweep.expr import lambdas
 from upsweep.expr.items import ItemType, RecordType
 from upsweep.expr.operators import add, builtin
 from upsweep.expr.tracing import trace
-from upsweep.expr.values import bitcast, cast
+from upsweep.expr.values import Traced, bitcast, cast
 from upsweep.interop.graph_breaks import breaks_graphs
-from upsweep.ir.access import POSITIONS, Length
+from upsweep.ir.access import POSITIONS, Length, stored
 from upsweep.ir.buffer import Buffer, row_major_strides
 from upsweep.ir.code import Function
 from upsweep.ir.dtypes import BOOL, INT64, UINT64, DType
 
 
 @breaks_graphs
-def of_order(items: Any, key: Any, less: Any) -> tuple[int, int]:
+def of_order(
+    items: object, key: Callable[..., object] | None, less: Callable[..., object] | None
+) -> tuple[int, int]:
     """Of `key` and of `less`; 0 for None."""
     call = _Call("fingerprint", items)
     item, of_key, of_less = call.read(items, "items").item, 0, 0
@@ -39,7 +41,7 @@ def of_order(items: Any, key: Any, less: Any) -> tuple[int, int]:
 
 
 @breaks_graphs
-def of_operator(items: Any, op: Any) -> int:
+def of_operator(items: object, op: object) -> int:
     call = _Call("fingerprint", items)
 
     def listing(op: Any, item: ItemType) -> object:
@@ -52,9 +54,9 @@ def of_operator(items: Any, op: Any) -> int:
 
 
 class _Call(Call):
-    """Its functions never run: a table's checksum stands where its address would."""
+    """Its functions never run: a table's checksum takes the place of its address."""
 
-    def capture(self, array: Any) -> tuple[ItemType, tuple[Buffer, ...]]:
+    def capture(self, array: object) -> tuple[ItemType, tuple[Buffer, ...]]:
         item, columns = super().capture(array)
         return item, tuple(
             replace(
@@ -74,7 +76,7 @@ class _Call(Call):
         return self.backend.read(total)
 
 
-def _mixed(value: Any, position: Any, dtype: DType) -> Any:
+def _mixed(value: Traced, position: Traced, dtype: DType) -> object:
     """SplitMix64 of an item's bits at its position."""
     bits = value if dtype == BOOL else bitcast(value, np.dtype(f"u{dtype.itemsize}"))
     word = cast(bits, UINT64) + cast(position + 1, UINT64) * 0x9E3779B97F4A7C15

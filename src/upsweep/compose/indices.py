@@ -3,7 +3,8 @@
 import numpy as np
 
 from upsweep.call.call import Call
-from upsweep.call.operand import Operand, rows_at
+from upsweep.call.indexing import rows_at
+from upsweep.call.operand import Operand
 from upsweep.expr.items import ItemType
 from upsweep.expr.lambdas import fused
 from upsweep.expr.templates import check

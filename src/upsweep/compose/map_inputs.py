@@ -1,7 +1,6 @@
 """The arguments of an item-by-item function, as `transform` and `views.map` take them."""
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 from upsweep.call.call import Call
 from upsweep.call.checks import NUMBERS
@@ -9,8 +8,6 @@ from upsweep.call.operand import Operand
 from upsweep.expr.items import ItemType, RecordType
 from upsweep.expr.tracing import trace
 from upsweep.ir import access
-
-ItemFunction: TypeAlias = Callable[..., object]
 
 
 class MapInputs:
@@ -27,7 +24,7 @@ class MapInputs:
             tuple(values[i] for i in places), [f"{name}[{i}]" for i in places]
         )
 
-    def mapped(self, f: ItemFunction, result: ItemType | None = None) -> Operand:
+    def mapped(self, f: Callable[..., object], result: ItemType | None = None) -> Operand:
         items = self.items
         assert isinstance(items.item, RecordType)
         if self._numbers:
@@ -36,7 +33,9 @@ class MapInputs:
         return Operand(access.mapped(function, items.view), item, items.shape, items.live)
 
 
-def _with_numbers(f: ItemFunction, numbers: tuple[tuple[int, object], ...]) -> ItemFunction:
+def _with_numbers(
+    f: Callable[..., object], numbers: tuple[tuple[int, object], ...]
+) -> Callable[..., object]:
     def complete(*items: object) -> object:
         arguments = list(items)
         for place, number in numbers:

@@ -1,27 +1,27 @@
-"""Scans and totals of segments, of single items or of rows."""
+"""Segmented scans and reductions, of single items or of rows."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from upsweep.call.call import Call
-from upsweep.call.operand import divided, previous, quotient
+from upsweep.call.indexing import previous
+from upsweep.call.positions import divided, quotient
 from upsweep.call.results import zeros
 from upsweep.compose.order import narrow_unsigned
 from upsweep.expr import lambdas
 from upsweep.expr.items import RecordType
 from upsweep.expr.lambdas import fused
 from upsweep.expr.operators import add
-from upsweep.expr.values import cast
+from upsweep.expr.values import Traced, cast
 from upsweep.ir import access
 from upsweep.ir.access import POSITIONS, Length, View
 from upsweep.ir.code import Function
 from upsweep.ir.dtypes import INT64
 from upsweep.ir.segments import ScanMode, Segments
 
-# The rows that one thread walks down. Longer segments are cut into pieces, for the sake of both
-# parallel work and the accuracy of float sums.
+# The most rows that one thread visits. Longer segments are cut into pieces, which gives more
+# parallel work and more accurate float sums.
 _PIECE = 128
 
 
@@ -42,7 +42,7 @@ def sizes_of(segments: Segments) -> View:
     return fused(np.subtract, ends_of(segments), segments.bounds)
 
 
-def from_sizes(call: Call, sizes: View, count: int, capacity: int, longest: int) -> Segments:
+def _from_sizes(call: Call, sizes: View, count: int, capacity: int, longest: int) -> Segments:
     """Segments whose sizes are known not to be negative, nor to add up to more than `capacity`."""
     bounds = call.temporary(INT64, (count + 1,)).view
     call.backend.scan(previous(sizes), add.function(INT64), None, False, bounds, Length(count + 1))
@@ -51,7 +51,7 @@ def from_sizes(call: Call, sizes: View, count: int, capacity: int, longest: int)
 
 def from_lasts(call: Call, lasts: View, used: int | View, count: int, capacity: int) -> Segments:
     """Segments that end with the first `used` of some rising positions. The others are empty."""
-    ends = access.gathered(lasts, fused(_last_used, POSITIONS, used))
+    ends = access.gathered(lasts, fused(lambda i, used: np.minimum(i, used) - 1, POSITIONS, used))
     bounds = call.temporary(INT64, (count + 1,)).view
     call.transform(fused(_after_last, ends, POSITIONS, used), bounds, Length(count + 1))
     return Segments(bounds, count, capacity, capacity)
@@ -60,7 +60,8 @@ def from_lasts(call: Call, lasts: View, used: int | View, count: int, capacity: 
 def spread_over(call: Call, per_segment: View, out: View, segments: Segments) -> None:
     """Write each segment's item at all its positions: a load-balanced search."""
     fields = per_segment.form.fields
-    nothing, first = zeros(RecordType(fields, None)), lambdas.operator(_first, fields)
+    nothing = zeros(RecordType(fields, None))
+    first = lambdas.operator(lambda left, _: left, fields)
     scan_rows(call, nothing, first, per_segment, ScanMode.INCLUSIVE, out, segments)
 
 
@@ -75,7 +76,10 @@ def scan_rows(
     columns: int = 1,
     piece: int = _PIECE,
 ) -> None:
-    """Fold each column of each segment of rows. `init`, and the totals, have a row for each."""
+    """Scan or reduce each column of each segment of rows. `init` and the totals have a row each.
+
+    Long segments go by reduce-then-scan: reduce the pieces, scan their totals, scan the pieces.
+    """
     backend = call.backend
     if not segments.count * segments.capacity * columns:
         return
@@ -87,12 +91,13 @@ def scan_rows(
         gpu.reduce_rows(_places(call, segments), source, op, init, out, rows, columns)
         return
     if segments.longest <= piece:
-        backend.scan_columns(source, op, init and fused(_given, init), mode, out, segments, columns)
+        seeds = init and fused(lambda init: (np.True_, init), init)
+        backend.scan_columns(source, op, seeds, mode, out, segments, columns)
         return
 
     if not segments.uniform:  # each level costs a row for every segment, so two must do
         piece = max(piece, math.isqrt(segments.longest) + 1)
-    pieces, groups, owners = _cut(call, segments, piece)
+    pieces, groups, parents = _cut(call, segments, piece)
     item, shape = RecordType(source.form.fields, None), (pieces.count * columns,)
     totals = call.temporary(item, shape).view
     backend.scan_columns(source, op, None, ScanMode.REDUCE, totals, pieces, columns)
@@ -103,11 +108,11 @@ def scan_rows(
     # A piece goes on from the running total of the piece above, or else from its `init`.
     running = call.temporary(item, shape).view
     scan_rows(call, totals, op, init, ScanMode.INCLUSIVE, running, groups, columns, piece)
-    owner = access.gathered(owners, fused(quotient, POSITIONS, columns))
-    above = fused(_above, POSITIONS, access.gathered(groups.bounds, owner), columns)
-    seeds = fused(_if_found, above, access.gathered(running, above))
+    parent = access.gathered(parents, fused(quotient, POSITIONS, columns))
+    above = fused(_above, POSITIONS, access.gathered(groups.bounds, parent), columns)
+    seeds = fused(lambda at, item: (at >= 0, item), above, access.gathered(running, above))
     if init:
-        own_init = access.gathered(init, fused(in_row, owner, POSITIONS, columns))
+        own_init = access.gathered(init, fused(in_row, parent, POSITIONS, columns))
         seeds = fused(_or_else, seeds, own_init)
     backend.scan_columns(source, op, seeds, mode, out, pieces, columns)
 
@@ -124,59 +129,41 @@ def _cut(call: Call, segments: Segments, piece: int) -> tuple[Segments, Segments
     """The pieces; each segment as a range of pieces; the segment of each piece."""
     count, most = segments.count, -(-segments.longest // piece)
     if segments.uniform:
-        groups, owners = regular(count, most), fused(quotient, POSITIONS, most)
+        groups, parents = regular(count, most), fused(quotient, POSITIONS, most)
     else:
-        numbers = fused(_pieces_in, sizes_of(segments), piece)
-        groups = from_sizes(call, numbers, count, count + segments.capacity // piece, most)
-        owners = call.temporary(INT64, (groups.capacity + 1,)).view
-        call.transform(access.constant(np.int64(count)), owners, Length(groups.capacity + 1))
-        spread_over(call, POSITIONS, owners, groups)
-    origins = access.gathered(access.zipped(segments.bounds, groups.bounds), owners)
+        numbers = fused(lambda n, piece: quotient(n + piece - 1, piece), sizes_of(segments), piece)
+        groups = _from_sizes(call, numbers, count, count + segments.capacity // piece, most)
+        parents = call.temporary(INT64, (groups.capacity + 1,)).view
+        call.transform(access.constant(np.int64(count)), parents, Length(groups.capacity + 1))
+        spread_over(call, POSITIONS, parents, groups)
+    origins = access.gathered(access.zipped(segments.bounds, groups.bounds), parents)
     bounds = fused(_piece_start, POSITIONS, origins, piece, at(segments.bounds, count))
-    return Segments(bounds, groups.capacity, segments.capacity, piece), groups, owners
+    return Segments(bounds, groups.capacity, segments.capacity, piece), groups, parents
 
 
-def in_row(row: Any, position: Any, columns: Any) -> Any:
+def in_row(row: Traced, position: Traced, columns: Traced) -> Traced:
     """Device lambda: the position in `row` of the same column; negative if the row is."""
     return row * columns + divided(position, columns)[1]
 
 
-def _last_used(number: Any, used: Any) -> Any:
-    return np.minimum(number, used) - 1
+def _after_last(last: Traced, number: Traced, used: Traced) -> object:
+    return np.where(np.minimum(number, used) - 1 < 0, 0, cast(last, INT64) + 1)
 
 
-def _after_last(last: Any, number: Any, used: Any) -> Any:
-    return np.where(_last_used(number, used) < 0, 0, cast(last, INT64) + 1)
-
-
-def _if_within(number: Any, position: Any, end: Any) -> Any:
+def _if_within(number: Traced, position: Traced, end: Traced) -> object:
     return np.where(position < end, cast(number, INT64), -1)
 
 
-def _first(left: Any, _: Any) -> Any:
-    return left
-
-
-def _given(init: Any) -> Any:
-    return np.True_, init
-
-
-def _above(position: Any, first_piece: Any, columns: Any) -> Any:
+def _above(position: Traced, first_piece: Traced, columns: Traced) -> object:
     return np.where(position >= (first_piece + 1) * columns, position - columns, -1)
 
 
-def _if_found(position: Any, item: Any) -> Any:
-    return position >= 0, item
-
-
-def _or_else(seed: Any, init: Any) -> Any:
+def _or_else(seed: tuple[Traced, ...], init: object) -> object:
     return np.True_, np.where(seed[0], seed[1:], lambdas.flat(init))
 
 
-def _pieces_in(size: Any, piece: Any) -> Any:
-    return quotient(size + piece - 1, piece)
-
-
-def _piece_start(number: Any, origin: Any, piece: Any, end: Any) -> Any:
+def _piece_start(
+    number: Traced, origin: tuple[Traced, Traced], piece: Traced, end: Traced
+) -> object:
     first_row, first_piece = origin
     return np.minimum(first_row + (number - first_piece) * piece, end)

@@ -11,7 +11,7 @@ from upsweep.call.indexing import rows_at
 from upsweep.call.operand import Operand
 from upsweep.call.positions import if_below
 from upsweep.compose.accumulator import Accumulator
-from upsweep.compose.axes import Segmentation, scan_runs
+from upsweep.compose.axes import Segmentation
 from upsweep.compose.conditions import equality
 from upsweep.compose.groups import flattened, sorted_copy
 from upsweep.compose.order import narrow_unsigned, narrowed
@@ -154,7 +154,7 @@ def _reduce_items(
         target = access.scattered(_onto_old(old, acc, out))
         lasts = _last_updates(runs, count)
         writer = lambdas.writer(lambda total, i: (i, total), target, moved.form.fields, lasts)
-        scan_runs(call, runs.heads, moved, acc.operator, None, writer, length)
+        call.backend.scan_runs(runs.heads, moved, acc.operator, None, False, writer, length)
 
     return write
 

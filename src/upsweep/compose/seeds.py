@@ -5,9 +5,9 @@ from bisect import bisect_left
 import numpy as np
 
 from upsweep.call.bounded import shape_of
-from upsweep.call.call import Call, constant
+from upsweep.call.call import Call
 from upsweep.call.checks import SCALARS, as_count, wrapped
-from upsweep.call.operand import Operand, converted
+from upsweep.call.operand import Operand, constant, converted
 from upsweep.call.scalars import host_or_device
 from upsweep.compose import draws
 from upsweep.expr.lambdas import fused
@@ -49,11 +49,12 @@ def read_seed(call: Call, seed: object) -> View:
 
 
 def permuted(call: Call, seed: object, n: int | View, capacity: int) -> View:
+    """Reads the permutation of `n`, which is at most `capacity`."""
     last = bisect_left(draws.TIERS, capacity)
     tiers = range(0 if isinstance(n, View) else last, last + 1)
     return fused(draws.permuted, POSITIONS, read_seed(call, seed), n, tiers)
 
 
 def first_item(view: View) -> View:
-    """Item 0 everywhere, in such a way that a compiler derives the keys from it only once."""
+    """Item 0 everywhere, in a form that lets a compiler derive the round keys only once."""
     return access.gathered(view, fused(lambda position: position & 0, POSITIONS))

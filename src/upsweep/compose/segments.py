@@ -1,13 +1,14 @@
-"""The lanes that `axis=` and `offsets=` stand for, where they are not simply laid end to end."""
+"""The segments that `axis=` and `offsets=` give: along an axis, in columns, or ragged."""
 
 import math
-from typing import Any
 
 import numpy as np
 
-from upsweep.call.call import Call, state_of
-from upsweep.call.operand import Operand, divided, previous, quotient
-from upsweep.compose.axes import Segmentation, along
+from upsweep.call.call import Call
+from upsweep.call.indexing import previous
+from upsweep.call.operand import Operand, state_of
+from upsweep.call.positions import divided, quotient
+from upsweep.compose.axes import Segmentation, along, check_size
 from upsweep.compose.indices import read_indices
 from upsweep.compose.order import narrow_unsigned
 from upsweep.compose.rows import at, ends_of, in_row, regular, sizes_of, spread_over
@@ -15,13 +16,14 @@ from upsweep.expr import lambdas
 from upsweep.expr.lambdas import fused
 from upsweep.expr.operators import maximum
 from upsweep.expr.templates import check
-from upsweep.expr.values import cast
+from upsweep.expr.values import Traced, cast
 from upsweep.ir import access
 from upsweep.ir.access import POSITIONS, Length, View
 from upsweep.ir.dtypes import INT64, UINT64
 from upsweep.ir.segments import Segments
 
-_SEARCHED_FOR_REST = 1 << 14  # so few positions are all visited sooner than a launch counts them
+# Up to this length, visiting every position is quicker than a launch that counts the rest.
+_VISIT_ALL_UP_TO = 1 << 14
 
 _NONE = "`offsets` is empty, but needs at least its leading 0"
 _NOT_ZERO = "`offsets` must start at 0, not at {value}"
@@ -30,9 +32,9 @@ _TOO_FAR = "`offsets` holds {unsigned}, which is out of bounds for length {bound
 
 
 def segmentation_of(
-    call: Call, x: Operand, axis: Any, offsets: Any, name: str = "x"
+    call: Call, x: Operand, axis: object, offsets: object, name: str = "x"
 ) -> Segmentation:
-    """Segmentation that `of` lays end to end, as a sort needs them."""
+    """Segments that `of` lays end to end, as a sort needs them."""
     if offsets is None:
         return along(call, x, axis)
     if len(x.shape) != 1:
@@ -40,24 +42,21 @@ def segmentation_of(
     return Ragged(call, x, axis, offsets)
 
 
-def segmentation_for_scan(call: Call, x: Operand, axis: Any, offsets: Any) -> Segmentation:
-    """Segmentation for `reduce` and `scan`, in whichever order reads memory best."""
+def segmentation_for_scan(call: Call, x: Operand, axis: object, offsets: object) -> Segmentation:
+    """Segments for `reduce` and `scan`, in whichever order reads memory best."""
     if offsets is not None:
         return Ragged(call, x, axis, offsets)
     segmentation = Segmentation(call, x, axis)
     if segmentation.single or segmentation.axis is None or x.live or not x.size:
         return segmentation
-    is_adjacent = (
-        x.columns and abs(x.columns[0].strides[segmentation.axis]) == x.columns[0].dtype.itemsize
-    )
+    first = x.columns and x.columns[0]
+    is_adjacent = first and abs(first.strides[segmentation.axis]) == first.dtype.itemsize
     is_last = math.prod(x.shape[segmentation.axis + 1 :]) == 1
     return segmentation if is_adjacent or is_last else Columns(call, x, segmentation.axis)
 
 
 class Columns(Segmentation):
-    """Segmentation along an axis that is not the last, left side by side in row-major order."""
-
-    __slots__ = ()
+    """Segments along an axis that is not the last, left side by side in row-major order."""
 
     def __init__(self, call: Call, x: Operand, axis: int) -> None:
         super().__init__(call, x, axis)
@@ -82,36 +81,34 @@ class Columns(Segmentation):
     def ranking(self, out: View) -> View:
         return lambdas.writer(_rank_in_column, out, (INT64,), self.capacity, self.columns)
 
-    def at_ranks(self, view: View, ranks: View, lanes: View = POSITIONS) -> View:
-        return access.gathered(view, fused(_in_column, lanes, ranks, self.capacity, self.columns))
+    def at_ranks(self, view: View, ranks: View, numbers: View = POSITIONS) -> View:
+        return access.gathered(view, fused(_in_column, numbers, ranks, self.capacity, self.columns))
 
 
 class Ragged(Segmentation):
-    """The segments of the first axis that `offsets` mark; each column of one is a lane.
+    """The ranges of the first axis that `offsets` give. Each column of a range is a segment.
 
-    Ranks count from the start of the whole sequence. Items after the last offset are in no lane.
+    Ranks count from the start of the sequence. Items after the last offset are in no segment.
     """
 
-    __slots__ = ("_numbers", "_segments")
-
-    def __init__(self, call: Call, x: Operand, axis: Any, offsets: Any) -> None:
+    def __init__(self, call: Call, x: Operand, axis: object, offsets: object) -> None:
         if not x.shape:
             raise ValueError("a 0-d sequence cannot be divided by `offsets`")
         super().__init__(call, x, axis)
         if self.axis:
             raise ValueError(f"`offsets` divide the first axis, so `axis` cannot be {axis}")
-        marks = read_indices(call, offsets, "offsets")
-        if len(marks.shape) != 1:
-            raise ValueError(f"`offsets` must be 1-d, but has shape {marks.shape}")
-        if not marks.size:
+        given = read_indices(call, offsets, "offsets")
+        if len(given.shape) != 1:
+            raise ValueError(f"`offsets` must be 1-d, but has shape {given.shape}")
+        if not given.size:
             raise ValueError(_NONE)
-        count, rows = marks.size - 1, x.shape[0]
-        self._segments = Segments(_checked_bounds(call, marks, x), count, rows, rows)
+        count, rows = given.size - 1, x.shape[0]
+        self._segments = Segments(_checked_bounds(call, given, x), count, rows, rows)
         self._numbers: View | None = None
         self.axis, self.single, self.capacity = 0, False, rows
         self.shape, self.columns = (count, *x.shape[1:]), math.prod(x.shape[1:])
         self.count = count * self.columns
-        live = marks.live and call.live_from(fused(_one_fewer, state_of(marks.live)))
+        live = given.live and call.live_from(fused(_one_fewer, state_of(given.live)))
         self.live = call.downstream(live, x)
 
     @property
@@ -128,13 +125,13 @@ class Ragged(Segmentation):
 
     @property
     def numbers(self) -> View:
-        """For a 1-d sequence. Items that are in no lane get rising numbers after the last."""
+        """For a 1-d sequence. Items in no segment get rising numbers after the last."""
         if self._numbers is None:
             dtype = narrow_unsigned(self.most_numbers)
-            kept = self.call.temporary(dtype, (self.capacity,)).view
-            spread_over(self.call, fused(cast, POSITIONS, dtype), kept, self.segments)
-            self.copy_rest(fused(cast, fused(np.add, POSITIONS, self.count), dtype), kept)
-            self._numbers = fused(cast, kept, INT64)
+            numbers = self.call.temporary(dtype, (self.capacity,)).view
+            spread_over(self.call, fused(cast, POSITIONS, dtype), numbers, self.segments)
+            self.copy_rest(fused(cast, fused(np.add, POSITIONS, self.count), dtype), numbers)
+            self._numbers = fused(cast, numbers, INT64)
         return self._numbers
 
     @property
@@ -153,26 +150,27 @@ class Ragged(Segmentation):
             return out
         return lambdas.writer(np.floor_divide, out, (INT64,), self.columns)
 
-    def at_ranks(self, view: View, ranks: View, lanes: View = POSITIONS) -> View:
-        return access.gathered(view, fused(in_row, ranks, lanes, self.columns))
+    def at_ranks(self, view: View, ranks: View, numbers: View = POSITIONS) -> View:
+        return access.gathered(view, fused(in_row, ranks, numbers, self.columns))
 
     def require_items(self, message: str) -> None:
         if self.count:
             fault = self.call.fault(ValueError, "segment {value} has no items: " + message)
-            checks = fused(_check_size, sizes_of(self.segments), POSITIONS, *fault)
+            checks = fused(check_size, sizes_of(self.segments), POSITIONS, *fault)
             live = self.live.count if self.live else None
             self.call.verify(checks, Length(self.segments.count, live))
 
     def copy_rest(self, source: View, out: View) -> None:
         call, end = self.call, at(self.segments.bounds, self.segments.count)
-        if self.length.capacity <= _SEARCHED_FOR_REST:
+        if self.length.capacity <= _VISIT_ALL_UP_TO:
             places = fused(_if_after, POSITIONS, end, self.columns)
             call.transform(
                 access.gathered(source, places), access.gathered(out, places), self.length
             )
             return
-        rest = call.computed(fused(_items_after, end, self.x.rows, self.columns))
-        positions = fused(_after, POSITIONS, end, self.columns)
+        size = fused(lambda end, n, columns: (n - end) * columns, end, self.x.rows, self.columns)
+        rest = call.computed(size)
+        positions = fused(lambda i, end, columns: i + end * columns, POSITIONS, end, self.columns)
         source, out = access.gathered(source, positions), access.gathered(out, positions)
         call.transform(source, out, Length(self.length.capacity, rest))
 
@@ -180,13 +178,14 @@ class Ragged(Segmentation):
 def _checked_bounds(call: Call, offsets: Operand, x: Operand) -> View:
     """A copy of the offsets that is safe to use even if they are bad, which is then reported.
 
-    Those past the live length of a `Bounded` repeat the last, so their segments are empty.
+    Those past the count of a `Bounded` repeat the last, so their segments are empty.
     """
     record, none = call.fault(ValueError, _NONE)
     faults = [call.fault(ValueError, message)[1] for message in (_NOT_ZERO, _FALLS, _TOO_FAR)]
     given, count = offsets.view, offsets.rows
     if offsets.live:
-        given = access.gathered(given, fused(_up_to_last, POSITIONS, count))
+        places = fused(lambda i, count: np.minimum(i, count - 1), POSITIONS, count)
+        given = access.gathered(given, places)
     arguments = (given, previous(given), POSITIONS, count, x.rows, record, none, *faults)
     bounds = call.temporary(INT64, offsets.shape).view
     rising, length = maximum.function(INT64), Length(offsets.size)
@@ -196,9 +195,9 @@ def _checked_bounds(call: Call, offsets: Operand, x: Operand) -> View:
 
 
 def _checked_offset(
-    offset: Any, before: Any, position: Any, count: Any, length: Any, record: Any, *faults: Any
-) -> Any:
-    none, not_zero, falls, too_far = faults
+    offset: Traced, before: Traced, position: Traced, count: Traced, length: Traced, *faults: Traced
+) -> object:
+    record, none, not_zero, falls, too_far = faults
     value = cast(offset, INT64)
     is_first, is_within = position == 0, cast(value, UINT64) <= cast(length, UINT64)
     is_good = check(count > 0, record, none, count, 0)
@@ -208,34 +207,18 @@ def _checked_offset(
     return np.where(is_good & is_within, value, 0)
 
 
-def _up_to_last(position: Any, count: Any) -> Any:
-    return np.minimum(position, count - 1)
-
-
-def _one_fewer(state: Any) -> Any:
+def _one_fewer(state: tuple[Traced, Traced]) -> object:
     return np.maximum(state[0] - 1, 0), state[1]
 
 
-def _check_size(size: Any, segment: Any, record: Any, what: Any) -> Any:
-    return check(size > 0, record, what, segment, 0)
-
-
-def _items_after(end: Any, rows: Any, columns: Any) -> Any:
-    return (rows - end) * columns
-
-
-def _if_after(position: Any, end: Any, columns: Any) -> Any:
+def _if_after(position: Traced, end: Traced, columns: Traced) -> object:
     return np.where(position < end * columns, -1, position)
 
 
-def _after(position: Any, end: Any, columns: Any) -> Any:
-    return position + end * columns
-
-
-def _rank_in_column(position: Any, width: Any, columns: Any) -> Any:
+def _rank_in_column(position: Traced, width: Traced, columns: Traced) -> object:
     return np.where(position < 0, -1, divided(quotient(position, columns), width)[1])
 
 
-def _in_column(lane: Any, rank: Any, width: Any, columns: Any) -> Any:
-    outer, column = divided(lane, columns)
+def _in_column(segment: Traced, rank: Traced, width: Traced, columns: Traced) -> object:
+    outer, column = divided(segment, columns)
     return np.where(rank < 0, -1, (outer * width + rank) * columns + column)

@@ -79,9 +79,16 @@ class Backend(Protocol):
         """`out[i]` is the total of `init[0]` and the items up to `i`. Exclusive needs `init`."""
 
     def scan_runs(
-        self, heads: View, source: View, operator: Function, out: View, length: Length
+        self,
+        heads: View,
+        source: View,
+        operator: Function,
+        init: View | None,
+        exclusive: bool,
+        out: View,
+        length: Length,
     ) -> None:
-        """`out[i]` is the total from the last head flag up to `i`. Position 0 is a head."""
+        """A `scan` that restarts at each head flag, from the `init` there. Position 0 is a head."""
 
     def scan_segments(
         self,

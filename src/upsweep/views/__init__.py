@@ -1,19 +1,21 @@
 """Lazy sequences, computed inside the kernel that reads or writes them. They nest and slice."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from upsweep.call.bounded import shape_of
-from upsweep.call.call import common_shape
 from upsweep.call.checks import SCALARS, as_count, as_dtype, kind_of, scalar_of
+from upsweep.call.indexing import common_shape
 from upsweep.compose import draws
 from upsweep.compose.map_inputs import check_function
 from upsweep.compose.seeds import checked_seed, permutation_length
 from upsweep.expr.lambdas import DeviceLambda
 from upsweep.interop.graph_breaks import break_graphs_at
 from upsweep.ir.dtypes import INT64
+from upsweep.typing import DTypeLike, SequenceLike
 from upsweep.views import lazy
 from upsweep.views.lazy import View
 
@@ -33,31 +35,33 @@ __all__ = [
 ]
 
 
-def counting(n: int, *, start: Any = 0, step: Any = 1, dtype: Any = np.int64) -> View:
+def counting(
+    n: int, *, start: SequenceLike = 0, step: SequenceLike = 1, dtype: DTypeLike = np.int64
+) -> View:
     """`start, start + step, ...`: `n` numbers that take no memory.
 
     >>> up.copy(up.views.counting(4, start=10, step=-2))
     array([10,  8,  6,  4])
     """
-    n, dtype = as_count(n, "n"), as_dtype(dtype)
-    if kind_of(dtype) not in "iuf":
-        raise TypeError(f"`dtype` must be an integer or a real float type, not {dtype}")
-    if dtype is INT64 and type(start) is type(step) is int and (start, step) == (0, 1):
-        return lazy.Counting((n,), 0, 1, dtype)
-    if dtype.kind in "iu" and isinstance(start, SCALARS) and isinstance(step, SCALARS):
-        start, step = int(scalar_of(start, dtype, "start")), _whole(step)
-        last, bits = start + max(n - 1, 0) * step, 8 * dtype.itemsize
-        low = -(1 << bits - 1) if dtype.kind == "i" else 0
+    n, item = as_count(n, "n"), as_dtype(dtype)
+    if kind_of(item) not in "iuf":
+        raise TypeError(f"`dtype` must be an integer or a real float type, not {item}")
+    if item is INT64 and type(start) is type(step) is int and (start, step) == (0, 1):
+        return lazy.Counting((n,), 0, 1, item)
+    if item.kind in "iu" and isinstance(start, SCALARS) and isinstance(step, SCALARS):
+        start, step = int(scalar_of(start, item, "start")), _whole(step)
+        last, bits = start + max(n - 1, 0) * step, 8 * item.itemsize
+        low = -(1 << bits - 1) if item.kind == "i" else 0
         if not low <= last < low + (1 << bits):
-            raise ValueError(f"`dtype` is {dtype}, which cannot hold the last item, {last}")
-    return lazy.Counting((n,), start, step, dtype)
+            raise ValueError(f"`dtype` is {item}, which cannot hold the last item, {last}")
+    return lazy.Counting((n,), start, step, item)
 
 
-def _whole(step: Any) -> int:
+def _whole(step: object) -> int:
     return step if type(step) is int else int(scalar_of(step, INT64, "step"))
 
 
-def constant(value: Any, n: int, *, dtype: Any = None) -> View:
+def constant(value: SequenceLike, n: int, *, dtype: DTypeLike = None) -> View:
     """One value `n` times: a number, a tuple, or a 0-d array that is read on the device.
 
     >>> up.reduce_by_key(np.array([4, 4, 9]), up.views.constant(1, 3)).values
@@ -68,7 +72,7 @@ def constant(value: Any, n: int, *, dtype: Any = None) -> View:
     return lazy.Constant((as_count(n, "n"),), value, dtype)
 
 
-def map(f: Callable[..., Any], *xs: Any) -> View:
+def map(f: Callable[..., object], *xs: SequenceLike) -> View:
     """`f(xs[0][i], xs[1][i], ...)`. The inputs broadcast.
 
     >>> up.reduce(up.views.map(lambda v: v * v, np.array([1, 2, 3])))
@@ -80,7 +84,7 @@ def map(f: Callable[..., Any], *xs: Any) -> View:
     return lazy.Map(shapes[0] if len(xs) == 1 else common_shape(shapes, names), f, xs)
 
 
-def permutation(n: int, *, seed: Any) -> View:
+def permutation(n: int, *, seed: SequenceLike) -> View:
     """The items of `up.permutation(n, seed=seed)`, which take no memory.
 
     >>> up.views.permutation(6, seed=1)[2]
@@ -89,7 +93,7 @@ def permutation(n: int, *, seed: Any) -> View:
     return lazy.Permutation((permutation_length(n),), checked_seed(seed))
 
 
-def uniform(n: int, *, seed: Any, dtype: Any = np.float32) -> View:
+def uniform(n: int, *, seed: SequenceLike, dtype: DTypeLike = np.float32) -> View:
     """Pseudo-random numbers from 0 up to, but never, 1. Item i depends on `seed` and i alone.
 
     >>> up.copy(up.views.uniform(3, seed=1))
@@ -98,7 +102,7 @@ def uniform(n: int, *, seed: Any, dtype: Any = np.float32) -> View:
     return _random(draws.uniform, n, seed, dtype)
 
 
-def normal(n: int, *, seed: Any, dtype: Any = np.float32) -> View:
+def normal(n: int, *, seed: SequenceLike, dtype: DTypeLike = np.float32) -> View:
     """Pseudo-random numbers of mean 0 and variance 1. Item i depends on `seed` and i alone.
 
     >>> up.copy(up.views.normal(3, seed=1))
@@ -107,14 +111,14 @@ def normal(n: int, *, seed: Any, dtype: Any = np.float32) -> View:
     return _random(draws.normal, n, seed, dtype)
 
 
-def _random(draw: DeviceLambda, n: Any, seed: Any, dtype: Any) -> lazy.Random:
+def _random(draw: DeviceLambda, n: object, seed: object, dtype: object) -> lazy.Random:
     dtype = as_dtype(dtype)
     if kind_of(dtype) != "f":
         raise TypeError(f"`dtype` must be a real float type, not {dtype}")
     return lazy.Random((as_count(n, "n"),), checked_seed(seed), draw, dtype)
 
 
-def gather(x: Any, indices: Any) -> View:
+def gather(x: SequenceLike, indices: SequenceLike) -> View:
     """`x[indices]`, to read or to write. For writing, a repeated index is a `ValueError`.
 
     >>> x = np.zeros(4, int)
@@ -125,7 +129,7 @@ def gather(x: Any, indices: Any) -> View:
     return lazy.Gather(shape_of(indices, "indices") + _shape_of_rows(x)[1:], x, indices)
 
 
-def reverse(x: Any) -> View:
+def reverse(x: SequenceLike) -> View:
     """The items or rows, last first, to read or to write.
 
     >>> up.scan(up.views.reverse(np.array([1, 2, 3])))
@@ -134,7 +138,7 @@ def reverse(x: Any) -> View:
     return lazy.Reverse(_shape_of_rows(x), x)
 
 
-def map_output(f: Callable[..., Any], x: Any) -> View:
+def map_output(f: Callable[..., object], x: SequenceLike) -> View:
     """For `out=`: stores `f(value)` in `x`.
 
     >>> norm = np.empty(())
@@ -146,7 +150,7 @@ def map_output(f: Callable[..., Any], x: Any) -> View:
     return lazy.MapBoth(shape_of(x, "x"), None, f, x)
 
 
-def map_both(read: Callable[..., Any], write: Callable[..., Any], x: Any) -> View:
+def map_both(read: Callable[..., object], write: Callable[..., object], x: SequenceLike) -> View:
     """Loads `read(x[i])` and stores `write(value)`.
 
     >>> tenths = np.array([15, 5, 20], np.int8)
@@ -169,7 +173,7 @@ def discard(n: int) -> View:
     return lazy.Discard((as_count(n, "n"),))
 
 
-def _shape_of_rows(x: Any) -> tuple[int, ...]:
+def _shape_of_rows(x: object) -> tuple[int, ...]:
     shape = shape_of(x, "x")
     if not shape:
         raise ValueError("`x` must have at least one axis")

@@ -1,4 +1,4 @@
-"""The classes behind `upsweep.views`. Each becomes part of the kernel that reads or writes it."""
+"""The classes of the views. Each becomes part of the kernel that reads or writes it."""
 
 from __future__ import annotations
 
@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
 from upsweep.algorithms.gather import gather
 from upsweep.algorithms.transform import copy
-from upsweep.call.call import Call, constant, state_of
+from upsweep.call.call import Call, Lazy
 from upsweep.call.checks import as_dtype, wrapped
-from upsweep.call.operand import Lazy, Operand, Shape, flipped, record, rows_at, sliced
+from upsweep.call.indexing import flipped, rows_at, sliced
+from upsweep.call.operand import Operand, Shape, constant, record, state_of
 from upsweep.call.scalars import host_or_device, spread, uniform
 from upsweep.compose.indices import checked, picked, read_indices
 from upsweep.compose.map_inputs import MapInputs
@@ -23,7 +25,7 @@ from upsweep.expr.items import ItemType, RecordType, fields_of
 from upsweep.expr.lambdas import DeviceLambda, fused
 from upsweep.expr.templates import check
 from upsweep.expr.tracing import trace
-from upsweep.expr.values import cast, integer_range
+from upsweep.expr.values import Traced, cast, integer_range
 from upsweep.interop.graph_breaks import breaks_graphs
 from upsweep.ir import access, layout
 from upsweep.ir.access import POSITIONS
@@ -69,23 +71,23 @@ class View(Lazy):
             raise IndexError(f"index {index} is out of bounds for length {len(self)}")
         return _gather(self, operator.index(index))
 
-    def __array__(self, dtype: Any = None, **_: Any) -> Any:
+    def __array__(self, dtype: DTypeLike | None = None, **_: object) -> NDArray[np.generic]:
         return np.asarray(_copy(self), dtype)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__.lower()} view of shape {self.shape}>"
 
-    def _arguments(self) -> tuple[Any, ...]:
+    def _arguments(self) -> tuple[object, ...]:
         return ()
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class Counting(View):
-    start: Any
-    step: Any
+    start: object
+    step: object
     dtype: DType
 
-    def _arguments(self) -> tuple[Any, ...]:
+    def _arguments(self) -> tuple[object, ...]:
         return self.start, self.step
 
     def _reader(self, call: Call, name: str) -> Operand:
@@ -106,32 +108,32 @@ class Counting(View):
         return Operand(view, dtype, self.shape)
 
 
-def _counted(position: Any, start: Any, step: Any, dtype: DType) -> Any:
+def _counted(position: Traced, start: Traced, step: Traced, dtype: DType) -> object:
     return cast(start + position * step, dtype)
 
 
-def _fits(start: Any, step: Any, steps: Any, record: Any, what: Any) -> Any:
+def _fits(start: Traced, step: Traced, steps: Traced, record: Traced, what: Traced) -> object:
     low, high = map(start.dtype.type, integer_range(start.dtype))
     first, low, high, stride, steps = (
         cast(number, UINT64) for number in (start, low, high, abs(step), steps)
     )
-    room = np.where(step < 0, first - low, high - first)
-    return check((stride == 0) | (steps <= room // stride), record, what, 0, 0)
+    span = np.where(step < 0, first - low, high - first)
+    return check((stride == 0) | (steps <= span // stride), record, what, 0, 0)
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class Constant(View):
-    value: Any
-    dtype: Any
+    value: object
+    dtype: object
 
-    def _arguments(self) -> tuple[Any, ...]:
+    def _arguments(self) -> tuple[object, ...]:
         return (self.value,)
 
     def _reader(self, call: Call, name: str) -> Operand:
         return _constant(call, self.value, self.dtype, self.shape)
 
 
-def _constant(call: Call, value: Any, dtype: Any, shape: Shape) -> Operand:
+def _constant(call: Call, value: object, dtype: object, shape: Shape) -> Operand:
     if isinstance(value, tuple):
         dtypes = dtype if isinstance(dtype, tuple) else (dtype,) * len(value)
         if len(dtypes) != len(value) or not value:
@@ -151,10 +153,10 @@ def _constant(call: Call, value: Any, dtype: Any, shape: Shape) -> Operand:
 
 @dataclass(slots=True, eq=False, repr=False)
 class Map(View):
-    f: Callable[..., Any]
-    xs: tuple[Any, ...]
+    f: Callable[..., object]
+    xs: tuple[object, ...]
 
-    def _arguments(self) -> tuple[Any, ...]:
+    def _arguments(self) -> tuple[object, ...]:
         return self.xs
 
     def _reader(self, call: Call, name: str) -> Operand:
@@ -163,10 +165,10 @@ class Map(View):
 
 @dataclass(slots=True, eq=False, repr=False)
 class Gather(View):
-    x: Any
-    indices: Any
+    x: object
+    indices: object
 
-    def _arguments(self) -> tuple[Any, ...]:
+    def _arguments(self) -> tuple[object, ...]:
         return self.x, self.indices
 
     def _reader(self, call: Call, name: str) -> Operand:
@@ -196,7 +198,7 @@ class Gather(View):
 def _distinct(call: Call, indices: Operand, rows: int, name: str) -> Operand:
     """Checked indices, with -1 and an error for repeats, whose writes would race and tear.
 
-    Every position stakes a claim on its row, and whichever claim is left there wins.
+    Each position writes its own number at its index. One that reads back another's is a repeat.
     """
     if indices.size < 2:
         return indices
@@ -209,15 +211,17 @@ def _distinct(call: Call, indices: Operand, rows: int, name: str) -> Operand:
     return Operand(view, INT64, indices.shape, indices.live)
 
 
-def _if_claimed(index: Any, claim: Any, position: Any, record: Any, what: Any) -> Any:
+def _if_claimed(
+    index: Traced, claim: Traced, position: Traced, record: Traced, what: Traced
+) -> object:
     return np.where(check((index < 0) | (claim == position), record, what, index, 0), index, -1)
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class _Rearranged(View):
-    x: Any
+    x: object
 
-    def _arguments(self) -> tuple[Any, ...]:
+    def _arguments(self) -> tuple[object, ...]:
         return (self.x,)
 
     def _reader(self, call: Call, name: str) -> Operand:
@@ -225,7 +229,7 @@ class _Rearranged(View):
 
     def _writer(self, call: Call, name: str, item: ItemType, casting: str) -> Operand:
         x = self._applied(call, call.write(self.x, name, item, casting), name)
-        x.columns = None  # it no longer lies item for item on its arrays
+        x.columns = None  # its items are no longer in the order of its arrays
         return x
 
     def _applied(self, call: Call, x: Operand, name: str) -> Operand:
@@ -245,7 +249,7 @@ class Sliced(_Rearranged):
     def _applied(self, call: Call, x: Operand, name: str) -> Operand:
         if x.live is None:
             return sliced(x, range(x.shape[0])[self.index])
-        # The slice is of the live rows, so its ends are found on the device.
+        # The slice is of the rows in use, so its ends are found on the device.
         step = self.index.indices(0)[2]
         first, last = (0, 2**62) if step > 0 else (2**62, -(2**62))
         ends = (first, self.index.start), (last, self.index.stop)
@@ -261,29 +265,38 @@ class Sliced(_Rearranged):
         return Operand(rows_at(x, rows, x.shape[1:]), x.item, self.shape, live)
 
 
-def _slice_end(end: Any, length: Any, forwards: bool) -> Any:
+def _slice_end(end: Traced, length: Traced, forwards: bool) -> Any:
     low = 0 if forwards else -1
     return np.minimum(np.maximum(np.where(end < 0, end + length, end), low), length + low)
 
 
-def _slice_state(state: Any, start: Any, stop: Any, step: Any, room: Any, forwards: bool) -> Any:
+def _slice_state(
+    state: tuple[Traced, Traced],
+    start: Traced,
+    stop: Traced,
+    step: Traced,
+    limit: Traced,
+    forwards: bool,
+) -> object:
     start, stop = (_slice_end(end, state[0], forwards) for end in (start, stop))
     count = np.maximum(-((start - stop) // step), 0)
     # A slice such as [-3:2] can be longer for fewer rows than for all.
-    return np.minimum(count, room), state[1] | (count > room)
+    return np.minimum(count, limit), state[1] | (count > limit)
 
 
-def _slice_row(position: Any, length: Any, start: Any, step: Any, forwards: bool) -> Any:
+def _slice_row(
+    position: Traced, length: Traced, start: Traced, step: Traced, forwards: bool
+) -> object:
     return _slice_end(start, length, forwards) + position * step
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class MapBoth(View):
-    read: Callable[..., Any] | None
-    write: Callable[..., Any]
-    x: Any
+    read: Callable[..., object] | None
+    write: Callable[..., object]
+    x: object
 
-    def _arguments(self) -> tuple[Any, ...]:
+    def _arguments(self) -> tuple[object, ...]:
         return (self.x,)
 
     def _reader(self, call: Call, name: str) -> Operand:
@@ -312,9 +325,9 @@ class Discard(View):
 
 @dataclass(slots=True, eq=False, repr=False)
 class _Seeded(View):
-    seed: Any
+    seed: object
 
-    def _arguments(self) -> tuple[Any, ...]:
+    def _arguments(self) -> tuple[object, ...]:
         return (self.seed,)
 
 

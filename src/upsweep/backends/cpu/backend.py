@@ -4,6 +4,8 @@ import ctypes
 import threading
 from typing import Self
 
+import numpy as np
+
 from upsweep.backends.base import BaseBackend
 from upsweep.backends.cpu.compact import compact
 from upsweep.backends.cpu.group_maxima import group_maxima
@@ -20,11 +22,14 @@ from upsweep.backends.cpu.sort.dispatch import sort
 from upsweep.backends.cpu.sort.segments import sort_segments
 from upsweep.backends.cpu.topk import topk
 from upsweep.backends.cpu.transform import transform
-from upsweep.ir.access import Length, View
-from upsweep.ir.buffer import HOST, Buffer
+from upsweep.expr.lambdas import fused
+from upsweep.ir import access
+from upsweep.ir.access import POSITIONS, Length, View
+from upsweep.ir.buffer import Buffer
 from upsweep.ir.code import Function
 from upsweep.ir.dtypes import INT64
 from upsweep.ir.errors import CLAIMED, RECORD_WORDS, decode
+from upsweep.ir.forms import Dense
 
 
 class _ErrorRecord(threading.local):
@@ -32,6 +37,7 @@ class _ErrorRecord(threading.local):
         self.words = (ctypes.c_int64 * RECORD_WORDS)()
 
 
+_COUNTER = Dense(INT64, False)
 _record = _ErrorRecord()
 _int64_at = ctypes.c_int64.from_address
 
@@ -50,10 +56,6 @@ class CpuBackend(BaseBackend):
     @property
     def cpu(self) -> Self:
         return self
-
-    def new_counter(self) -> Buffer:
-        word = ctypes.c_int64()
-        return Buffer(ctypes.addressof(word), (), (), INT64, HOST, word)
 
     def transform(self, source: View, out: View, length: Length) -> None:
         transform(source, out, self._live(length))
@@ -94,6 +96,17 @@ class CpuBackend(BaseBackend):
         self, source: View, out: View, limit: int, rejects: View | None, count: View, length: Length
     ) -> None:
         compact(source, out, limit, rejects, count, self._live(length))
+
+    def compact_and_pad(
+        self, source: View, out: View, limit: int, count: View, padding: View, length: Length
+    ) -> None:
+        kept = ctypes.c_int64()
+        counter = View(_COUNTER, (ctypes.addressof(kept),))
+        compact(source, out, limit, None, counter, self._live(length))
+        transform(counter, count, 1)
+        if kept.value < limit:
+            slots = fused(np.add, POSITIONS, kept.value)
+            transform(slots, access.gathered(padding, slots), limit - kept.value)
 
     def search(
         self,

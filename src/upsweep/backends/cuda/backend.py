@@ -11,7 +11,6 @@ from upsweep.backends.cuda.reduce import reduce
 from upsweep.backends.cuda.reduce_rows import reduce_few_rows, reduce_rows
 from upsweep.backends.cuda.runs import reduce_runs, scan_runs
 from upsweep.backends.cuda.runtime import opened
-from upsweep.backends.cuda.runtime.device import ReadbackBuffer
 from upsweep.backends.cuda.runtime.queue import Queue
 from upsweep.backends.cuda.scan import scan
 from upsweep.backends.cuda.scan_segments import scan_columns, scan_segments
@@ -21,6 +20,7 @@ from upsweep.backends.cuda.sort.segments import sort_segments
 from upsweep.backends.cuda.top_few import top_few
 from upsweep.backends.cuda.topk import topk
 from upsweep.backends.cuda.transform import transform
+from upsweep.ir.backend import ReadbackBuffer
 from upsweep.ir.buffer import Buffer
 from upsweep.ir.errors import decode
 

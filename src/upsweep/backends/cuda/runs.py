@@ -2,19 +2,25 @@
 
 from functools import cache
 
+from upsweep.backends.base import with_head_flags
 from upsweep.backends.cuda.codegen.source import (
     Operand,
     flagged_size,
-    kernel_source,
     on_items,
     padding_by,
     record_size,
 )
-from upsweep.backends.cuda.lookback import Pass, SizeClass, size_class_of
+from upsweep.backends.cuda.lookback import LookBackKernel, SizeClass, load_look_back, size_class_of
 from upsweep.backends.cuda.runtime.device import Device
 from upsweep.backends.cuda.runtime.queue import Queue, divide_up, form_of, length_slots, slots_of
+<<<<<<< /tmp/cu/w/src/upsweep/backends/cuda/runs.py
+from upsweep.backends.cuda.scan import tuning_of
+from upsweep.backends.cuda.tuning import TileShape, table_for
+=======
 from upsweep.backends.cuda.scan import tile_of
 from upsweep.backends.cuda.tuning import Table, TileShape, table_for
+from upsweep.expr.lambdas import fused
+>>>>>>> /work/main/src/upsweep/backends/cuda/runs.py
 from upsweep.ir.access import Length, View
 from upsweep.ir.code import Code, Function
 from upsweep.ir.forms import Form
@@ -23,8 +29,18 @@ _MOST_ITEMS = 64  # for each thread: one word holds its heads
 
 
 def scan_runs(
-    queue: Queue, heads: View, source: View, operator: Function, out: View, length: Length
+    queue: Queue,
+    heads: View,
+    source: View,
+    operator: Function,
+    init: View | None,
+    exclusive: bool,
+    out: View,
+    length: Length,
 ) -> None:
+    if init:
+        flagged = with_head_flags(heads, source, operator, init, exclusive)
+        source = fused(lambda item: item[1:], flagged)
     forms = heads.form, source.form, operator.code, out.form
     scanning = _scan_kernel(queue.device, size_class_of(queue, length.capacity), *forms)
     operands = heads.slots + source.slots + operator.slots + out.slots
@@ -44,53 +60,45 @@ def reduce_runs(
     length: Length,
 ) -> None:
     forms = heads.form, values.form, operator.code, out_keys.form, out_totals.form, count.form
-    reach = size_class_of(queue, length.capacity, counts=True)
-    reducing = _reduce_kernel(queue.device, reach, form_of(padding), *forms)
+    size_class = size_class_of(queue, length.capacity, counts=True)
+    reducing = _reduce_kernel(queue.device, size_class, form_of(padding), *forms)
     inputs = heads.slots + values.slots + operator.slots
     outputs = out_keys.slots + out_totals.slots + count.slots + slots_of(padding)
     slots = (*inputs, *outputs, *length_slots(length), limit)
     reducing.launch(queue, length.capacity, slots, limit if padding else 0)
 
 
-def _tuning(table: Table, shape: TileShape, item_size: int) -> dict[str, int]:
-    threads, items = tile_of(shape, item_size, min(_MOST_ITEMS, max(16, shape.bytes_each // 4)))
-    return {
-        "threads": threads,
-        "occupancy": shape.occupancy_for(item_size),
-        "items": items,
-        "level_bits": table.level_bits,
-    }
+def _tuning(shape: TileShape, item_size: int) -> dict[str, int]:
+    return tuning_of(shape, item_size, min(_MOST_ITEMS, max(16, shape.bytes_each // 4)))
 
 
 @cache
 def _scan_kernel(
-    device: Device, reach: SizeClass, heads: Form, source: Form, operator: Code, out: Form
-) -> Pass:
+    device: Device, size_class: SizeClass, heads: Form, source: Form, operator: Code, out: Form
+) -> LookBackKernel:
     table, size = table_for(device.architecture), record_size(source.fields)
-    tuning = _tuning(table, reach.shape(table, table.scan_runs), size)
-    tuning["prefetch_bytes"] = table.prefetch_bytes
-    text = kernel_source(
-        "ScanRuns", tuning, (heads, source, on_items(operator), out), 3, looks_back=True
+    tuning = _tuning(size_class.shape(table, table.scan_runs), size)
+    operands = (heads, source, on_items(operator), out)
+    return load_look_back(
+        device, "ScanRuns", tuning, operands, "length", flagged_size(source.fields)
     )
-    return Pass(device.load(text), tuning["threads"] * tuning["items"], flagged_size(source.fields))
 
 
 @cache
 def _reduce_kernel(
     device: Device,
-    reach: SizeClass,
+    size_class: SizeClass,
     padding: Form | None,
     heads: Form,
     values: Form,
     operator: Code,
     *outputs: Form,
-) -> Pass:
+) -> LookBackKernel:
     table, size = table_for(device.architecture), record_size(values.fields)
-    tuning = _tuning(table, reach.shape(table, table.reduce_runs), size)
-    tuning |= {"count_size": reach.count_size, **table.head_list._asdict()}
+    tuning = _tuning(size_class.shape(table, table.reduce_runs), size)
+    tuning |= {"count_size": size_class.count_size, **table.head_list._asdict()}
     operands: list[Operand] = [heads, values, on_items(operator), *outputs, padding_by(padding)]
-    text = kernel_source("ReduceRuns", tuning, operands, 4, looks_back=True)
     # A run is a value and a count, padded to the alignment of both.
-    alignment = max(reach.count_size, *(field.itemsize for field in values.fields))
+    alignment = max(size_class.count_size, *(field.itemsize for field in values.fields))
     run_size = (divide_up(size, alignment) + 1) * alignment
-    return Pass(device.load(text), tuning["threads"] * tuning["items"], run_size)
+    return load_look_back(device, "ReduceRuns", tuning, operands, "length limit", run_size)

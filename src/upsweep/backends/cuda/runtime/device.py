@@ -1,10 +1,19 @@
 """What the CUDA back end needs from a GPU. The tests put an emulator behind the same seam."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from upsweep.backends.cuda.runtime.error_records import Loan, RaisedError
+from upsweep.ir.backend import ReadbackBuffer
+<<<<<<< /tmp/cu/w/src/upsweep/backends/cuda/runtime/device.py
+
+if TYPE_CHECKING:
+    from cuda.core import Buffer, MemoryResource
+=======
+>>>>>>> /work/main/src/upsweep/backends/cuda/runtime/device.py
 
 MOST_READ = 4096
 
@@ -54,21 +63,8 @@ class Mark(Protocol):
         """For a graph, wait for the replays queued so far, and so for the whole device."""
 
 
-class ReadbackBuffer(Protocol):
-    """Memory that a kernel writes and the host then reads, once, with no copy between."""
-
-    @property
-    def address(self) -> int: ...
-
-    def seal(self) -> None:
-        """The work queued so far writes it, so `read` will not wait for any that follows."""
-
-    def read(self, size: int) -> bytes:
-        """Wait for the stream."""
-
-
 class Memory(Protocol):
-    """One GPU's allocations and copies. Those that fail for want of room raise `MemoryError`."""
+    """One GPU's allocations and copies. Running out of memory raises `MemoryError`."""
 
     @property
     def has_pool(self) -> bool: ...
@@ -96,10 +92,10 @@ class Memory(Protocol):
     def copy(self, stream: int, target: int, source: int, size: int, wait: bool) -> None:
         """Between any kinds of memory. A wait during a capture raises `CaptureError`."""
 
-    def borrow(self, resource: Any, size: int, stream: int) -> tuple[int, Any]:
+    def borrow(self, resource: MemoryResource, size: int, stream: int) -> tuple[int, Buffer]:
         """An address from a cuda.core memory resource, and the buffer to give back."""
 
-    def give_back(self, buffer: Any, stream: int) -> None: ...
+    def give_back(self, buffer: Buffer, stream: int) -> None: ...
 
 
 class Device(Hashable, Protocol):
