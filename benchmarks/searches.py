@@ -16,8 +16,8 @@ from upsweep.backends.cuda.tuning import (
     HeadListShape,
     MergeShape,
     NetworkShape,
+    PartitionShape,
     PassShape,
-    PileShape,
     RowsShape,
     Table,
     TileShape,
@@ -116,14 +116,14 @@ def _streams(table: Table, shared_bytes: int) -> Iterator[Search]:
         ours=lambda x: up.bincount(x, length=256),
     )
     yield Search("histogram", _tiles((64, 128)), [few_bins])
-    yield Search("piles", [*_piles(table.piles)], _rows("bincount"))
+    yield Search("partitions", [*_partitions(table.partitions)], _rows("bincount"))
 
 
-def _piles(shape: PileShape) -> Iterator[PileShape]:
-    """A pile has room for an eighth more than its even share of a tile."""
-    for dealing, tile_size in product(_tiles((64, 128)), (8192, 16384, 32768)):
+def _partitions(shape: PartitionShape) -> Iterator[PartitionShape]:
+    """A partition holds an eighth more than its even share of a tile."""
+    for partitioning, tile_size in product(_tiles((64, 128)), (8192, 16384, 32768)):
         depth = (tile_size >> shape.bits) * 9 // 8
-        yield shape._replace(dealing=dealing, tile_size=tile_size, depth=depth)
+        yield shape._replace(partitioning=partitioning, tile_size=tile_size, depth=depth)
 
 
 def _sorts(table: Table, shared_bytes: int) -> Iterator[Search]:
@@ -135,7 +135,7 @@ def _sorts(table: Table, shared_bytes: int) -> Iterator[Search]:
         (8, 4): _rows("sort-by-key-uint64", "sort-indices-ids"),
         (8, 8): [_with_wide_values(_ROWS["sort-by-key-uint64"])],
     }
-    yield Search("survey", _tiles((64, 128)), by_entry[4, 0])
+    yield Search("sort_histogram", _tiles((64, 128)), by_entry[4, 0])
     for entry, rows in by_entry.items():
         yield Search("passes", [*_passes(sum(entry))], rows, entry=entry)
         yield Search("finishes", [*_finishes(sum(entry), shared_bytes)], rows[:1], entry=entry)
@@ -157,7 +157,7 @@ def _sorts(table: Table, shared_bytes: int) -> Iterator[Search]:
     ]
     yield Search("one_block_sorts", one_block, _rows("sort-indices-bfloat16"), tiles)
     per_byte, sizes = [256, 512, 1024, 2048], [1 << power for power in range(10, 15)]
-    yield Search("pair_sort_each_key_byte", per_byte, _rows("sort-uint32", "sort-uint64"), sizes)
+    yield Search("rank_sort_per_key_byte", per_byte, _rows("sort-uint32", "sort-uint64"), sizes)
 
 
 def _passes(entry_bytes: int) -> Iterator[PassShape]:
@@ -209,10 +209,10 @@ def _segments_and_merges(table: Table) -> Iterator[Search]:
     yield Search("segment_sorts", tiles(5120), of_int64(1280), entry=8)
     pairs = [TileShape(threads, size, 4) for threads, size in product((256, 512), (32, 64))]
     short_pairs = [TileShape(threads, 32768 // threads, 1024 // threads) for threads in (512, 1024)]
-    few_keys, most = _rows("sort-uint32", "sort-ragged"), table.short_pair_sort_up_to
-    yield Search("short_pair_sort", [*short_pairs, table.pair_sort], few_keys, [most // 2, most])
-    yield Search("pair_sort", pairs, _rows("sort-ragged"), [table.pair_sort_up_to])
-    yield Search("long_survey", _tiles((32, 64)), _rows("sort-rows-131072"))
+    few_keys, most = _rows("sort-uint32", "sort-ragged"), table.short_rank_sort_up_to
+    yield Search("short_rank_sort", [*short_pairs, table.rank_sort], few_keys, [most // 2, most])
+    yield Search("rank_sort", pairs, _rows("sort-ragged"), [table.rank_sort_up_to])
+    yield Search("long_sort_histogram", _tiles((32, 64)), _rows("sort-rows-131072"))
 
     long = [
         MergeShape(threads, 136, 1024 // threads, 512, lanes)

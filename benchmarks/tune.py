@@ -1,11 +1,11 @@
-"""Searches the settings of `upsweep.backends.cuda.tuning` on the card at hand.
+"""Searches the settings of `upsweep.backends.cuda.tuning` on the GPU at hand.
 
     python -m benchmarks.tune                   # everything
     python -m benchmarks.tune 'passes-*' scan
 
 For each search it checks every candidate's results against the current table's, then lists the
 candidates from fastest to slowest, with the milliseconds of each launch. A clear winner is kept
-for the searches that follow. It ends with the card's entry for `TABLES`.
+for the searches that follow. It ends with the GPU's entry for `TABLES`.
 """
 
 import argparse
@@ -18,7 +18,6 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 from unittest import mock
 
 import torch
@@ -46,7 +45,7 @@ class Job:
     """The core operations of a search's calls, to be run again under other tables."""
 
     def __init__(self, search: Search, usual_size: int) -> None:
-        self.operations: list[tuple[Callable[..., None], tuple[Any, ...]]] = []
+        self.operations: list[tuple[Callable[..., None], tuple[object, ...]]] = []
         self.results: list[Tensor] = []
         self._inputs = []
         recorders = {name: self._recorder(getattr(CudaBackend, name)) for name in OPERATIONS}
@@ -60,7 +59,7 @@ class Job:
         self.expected = [result.clone() for result in self.results]
 
     def _recorder(self, operation: Callable[..., None]) -> Callable[..., None]:
-        def record(backend: CudaBackend, *arguments: Any) -> None:
+        def record(backend: CudaBackend, *arguments: object) -> None:
             self.operations.append((operation, arguments))
             operation(backend, *arguments)
 
@@ -72,7 +71,7 @@ class Job:
 
 
 class Trial:
-    """The card under another table, with an event after each launch."""
+    """The GPU under another table, with an event after each launch."""
 
     _architectures = itertools.count(10_000)
     _kernels: dict[KernelSource, Kernel] = {}  # noqa: RUF012
@@ -81,7 +80,7 @@ class Trial:
     def __init__(self, table: Table) -> None:
         self.architecture = next(self._architectures)
         self.zero = open_device(0).zero
-        self.events: list[Any] = []
+        self.events: list[torch.cuda.Event] = []
         self.spills: set[str] = set()
         self.is_timing = False  # until then it only compiles, so trials can do so at once
         TABLES[self.architecture] = table
@@ -95,7 +94,7 @@ class Trial:
             self.spills.add(source.name.removeprefix("upsweep_"))
         return TimedKernel(self._kernels[source], self)
 
-    def mark(self) -> None:
+    def record_event(self) -> None:
         self.events.append(torch.cuda.Event(enable_timing=True))
         self.events[-1].record()
 
@@ -104,7 +103,7 @@ class Trial:
         self.is_timing = True
         self.events.clear()
         torch.cuda._sleep(1_000_000 * (1 + len(job.operations)))  # lets the host get ahead
-        self.mark()
+        self.record_event()
         job.run(self)
         torch.cuda.synchronize()
         return [a.elapsed_time(b) for a, b in itertools.pairwise(self.events)]
@@ -118,18 +117,18 @@ class TimedKernel:
     def launch(self, stream: int, blocks: int, slots: Sequence[int]) -> None:
         if self._trial.is_timing:
             self._kernel.launch(stream, blocks, slots)
-            self._trial.mark()
+            self._trial.record_event()
 
 
 def explore(search: Search, table: Table, usual_size: int) -> Table:
     """Print how each candidate does, and return the table with the one to keep."""
     job, current = Job(search, usual_size), search.setting(table)
 
-    def prepare(candidate: Any) -> Trial | None:
+    def prepare(candidate: object) -> Trial | None:
         trial = Trial(search.applied(table, candidate))
         try:
             job.run(trial)
-        except CudaError:  # it does not fit this card
+        except CudaError:  # it does not fit this GPU
             if candidate == current:
                 raise
             return None
@@ -149,7 +148,7 @@ def explore(search: Search, table: Table, usual_size: int) -> Table:
         new_spills = sorted(trial.spills - trials[current].spills)
         flaws[candidate] += "".join(f" ({kernel} spills)" for kernel in new_spills)
 
-    # Candidates take turns, so that a card whose clock drifts treats them alike.
+    # Candidates take turns, so that a GPU whose clock drifts treats them alike.
     rounds = [{each: trial.lap(job) for each, trial in trials.items()} for _ in range(ROUNDS)]
     laps = {each: min((found[each] for found in rounds), key=sum) for each in trials}
     ranked = sorted(trials, key=lambda each: sum(laps[each]))
@@ -173,9 +172,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     options = parser.parse_args(arguments)
     if not torch.cuda.is_available():
         parser.error("it needs a GPU and a CUDA build of PyTorch")
-    card = open_device(0)
-    table = first = table_for(card.architecture)
-    known = {search.name: search for search in searches(table, card.shared_limit)}
+    device = open_device(0)
+    table = first = table_for(device.architecture)
+    known = {search.name: search for search in searches(table, device.shared_limit)}
     for pattern in options.patterns:
         if not fnmatch.filter(known, pattern):
             parser.error(f"no search matches {pattern!r}; they are {', '.join(known)}")
@@ -184,8 +183,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     for pattern in options.patterns:
         for name in fnmatch.filter(known, pattern):
             table = explore(known[name], table, options.size)
-    print(f"\nTABLES[{card.architecture}] = dataclasses.replace(")
-    print(f"    table_for({card.architecture}),")
+    print(f"\nTABLES[{device.architecture}] = dataclasses.replace(")
+    print(f"    table_for({device.architecture}),")
     for field in dataclasses.fields(table):
         if (setting := getattr(table, field.name)) != getattr(first, field.name):
             print(f"    {field.name}={setting},")

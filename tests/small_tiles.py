@@ -9,8 +9,8 @@ from upsweep.backends.cuda.tuning import (
     HeadListShape,
     MergeShape,
     NetworkShape,
+    PartitionShape,
     PassShape,
-    PileShape,
     RowsShape,
     Table,
     TileShape,
@@ -28,11 +28,11 @@ TABLES[0] = Table(
     compact=TileShape(64, 32, 1),
     scan_runs=TileShape(64, 48, 1),
     reduce_runs=TileShape(64, 48, 1),
-    survey=TileShape(256, 16, 1),
+    sort_histogram=TileShape(256, 16, 1),
     scan_segments=TileShape(64, 48, 1),
     segment_sorts={4: PassShape(256, 3, 1, ballot_every=3), 8: PassShape(256, 2, 1)},
     row_sorts={4: NetworkShape(8, 1), 8: NetworkShape(4, 1)},
-    long_survey=TileShape(256, 8, 1),
+    long_sort_histogram=TileShape(256, 8, 1),
     passes=dict.fromkeys(
         HOPPER.passes, PassShape(256, 3, 1, ballot_every=3, look_back=2, store_group=8)
     ),
@@ -50,16 +50,18 @@ TABLES[0] = Table(
     head_list=HeadListShape(128, 2),
     level_bits=2,
     histogram=TileShape(64, 32, 1),
-    piles=PileShape(TileShape(64, 32, 1), 512, 16, 6, TileShape(64, 32, 1), 512, 4000, 5, 8192),
+    partitions=PartitionShape(
+        TileShape(64, 32, 1), 512, 16, 6, TileShape(64, 32, 1), 512, 4000, 5, 8192
+    ),
     histogram_cache_bits=6,
-    histogram_share=2048,
+    histogram_chunk=2048,
     merge=MergeShape(64, 12, 1, 128, 4, finds_splits=True),
     short_merges={},
-    pair_sort=TileShape(64, 8, 1),
-    pair_sort_up_to=600,
-    short_pair_sort=TileShape(128, 4, 1),
-    short_pair_sort_up_to=150,
-    pair_sort_each_key_byte=25,
+    rank_sort=TileShape(64, 8, 1),
+    rank_sort_up_to=600,
+    short_rank_sort=TileShape(128, 4, 1),
+    short_rank_sort_up_to=150,
+    rank_sort_per_key_byte=25,
     short_segments_up_to=1000,
     search_tree_from=64,
     samples_each=4,
@@ -74,9 +76,9 @@ TABLES[0] = Table(
 
 def tile_edges(architecture: int, item_size: int = 4) -> list[int]:
     table = table_for(architecture)
-    shallow = table.short_tiles_below and table.short_tile
-    scan_threads, scan_items = scan.tile_of(shallow or table.scan, item_size)
-    compact_threads, compact_items, _ = compact.tile_of(shallow or table.compact, item_size)
+    short = table.short_tiles_below and table.short_tile
+    scan_threads, scan_items = scan.tile_of(short or table.scan, item_size)
+    compact_threads, compact_items, _ = compact.tile_of(short or table.compact, item_size)
     passes = [shape for (key, _), shape in table.passes.items() if key == max(4, item_size)]
     return sorted(
         {
@@ -86,10 +88,10 @@ def tile_edges(architecture: int, item_size: int = 4) -> list[int]:
             compact_threads * compact_items,
             table.transform.threads * items_within(table.transform, item_size, 16),
             table.reduce.threads * items_within(table.reduce, item_size, 32),
-            table.survey.threads * items_within(table.survey, item_size, 32),
+            table.sort_histogram.threads * items_within(table.sort_histogram, item_size, 32),
             *(shape.threads * shape.items for shape in (*passes, *table.one_block_sorts)),
             table.short_pass.threads * table.short_pass.items * 3,
-            table.pair_sort_each_key_byte * item_size,
+            table.rank_sort_per_key_byte * item_size,
             table.short_tiles_below or 32,
             table.short_counts_below or 32,
             table.short_wide_sort_below if item_size > 4 else table.short_sort_below,

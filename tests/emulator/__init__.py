@@ -1,1 +1,1 @@
-"""A GPU made of fibers, which runs the real kernels and launch code where there is no card."""
+"""A GPU made of fibers, which runs the real kernels and launch code where there is no GPU."""

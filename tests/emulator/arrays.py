@@ -10,7 +10,7 @@ from upsweep.backends.cuda.runtime import opened
 from upsweep.interop import libraries
 from upsweep.ir.buffer import Buffer
 
-_ordinals = itertools.count(1000)  # clear of any real card in the same process
+_ordinals = itertools.count(1000)  # clear of any real GPU in the same process
 
 
 def install(device: EmulatedDevice) -> int:

@@ -1,4 +1,4 @@
-"""Grids larger than the emulator holds at once, as when other work fills most of a card."""
+"""Grids larger than the emulator holds at once, as when other work fills most of a GPU."""
 
 import numpy as np
 import pytest
@@ -8,7 +8,7 @@ from tests.devices import Emulator
 from tests.emulator.device import EmulatedKernel, KernelFaultError
 from upsweep.backends.cuda.runtime.headers import Headers
 
-# Far more tiles than blocks, so that a look-back draws tickets.
+# Far more tiles than blocks, so that a look-back uses dynamic tile ids.
 ITEMS = np.random.default_rng(0).integers(1, 100, 60_001, np.int32)
 
 
@@ -28,8 +28,8 @@ def test_a_look_back_waits_only_for_running_blocks():
 def test_it_would_hang_if_blocks_took_their_first_tiles_by_number():
     text = Headers.installed().texts["lookback.cuh"]
     for right, wrong in [
-        ("    if (draws_tickets()) advance();\n", ""),
-        ("tile = shared.ticket;", "tile = block_count() + shared.ticket;"),
+        ("    if (has_dynamic_ids()) advance();\n", ""),
+        ("tile = shared.tile_id;", "tile = block_count() + shared.tile_id;"),
     ]:
         assert right in text
         text = text.replace(right, wrong)

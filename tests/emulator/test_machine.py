@@ -108,7 +108,7 @@ def test_a_fault_is_an_exception_and_the_next_launch_works(body, complaint):
     ("blocks", "slots", "complaint"),
     [(0, [0], "0 blocks"), (1, [0, 0], "2 slots for 1"), (1, [2**63], "signed 64-bit")],
 )
-def test_a_launch_that_a_card_would_refuse(blocks, slots, complaint):
+def test_a_launch_that_a_gpu_would_refuse(blocks, slots, complaint):
     with pytest.raises(KernelFaultError, match=complaint):
         load("out[t] = t;").launch(0, blocks, slots)
 

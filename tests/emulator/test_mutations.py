@@ -15,8 +15,8 @@ MUTATIONS = {
     "no block barrier": ("block/scan.cuh", "sync_block();", ""),
     "no warp barrier": ("tile.cuh", "sync_warp();", ""),
     "copies not awaited": ("tile.cuh", "await_copies();", ""),
-    "look-back does not wait": ("tile_status.cuh", "if (posted) return", "return"),
-    "ticket not awaited": ("lookback.cuh", "sync_block();\n      tile =", "tile ="),
+    "look-back does not wait": ("tile_status.cuh", "if (published) return", "return"),
+    "tile id not awaited": ("lookback.cuh", "sync_block();\n      tile =", "tile ="),
 }
 
 

@@ -88,14 +88,14 @@ def before_each_kernel(backend, change):
 @pytest.fixture
 def stepped(backend):
     if backend.name == "cuda":
-        pytest.skip("a card's kernels are not run one by one")
+        pytest.skip("a GPU's kernels are not run one by one")
     return backend
 
 
 @pytest.fixture
 def emulator(gpu):
     if gpu.name == "cuda":
-        pytest.skip("a card's kernels are not run one by one")
+        pytest.skip("a GPU's kernels are not run one by one")
     return gpu
 
 
@@ -221,7 +221,7 @@ def test_the_cpu_survives_changes_between_kernels_and_during_them():
 
 @pytest.mark.gpu_only
 @pytest.mark.parametrize("n", [pytest.param(3000, marks=pytest.mark.sanitize), 2**22])
-def test_a_card_survives_a_stream_that_rewrites_the_keys(gpu, n):
+def test_a_gpu_survives_a_stream_that_rewrites_the_keys(gpu, n):
     (x, rows, offsets), random = inputs(gpu, n), np.random.default_rng(0)
     draws = [gpu.put(draw(random, n)) for draw in DRAWS.values()]
     other = gpu.torch.cuda.Stream()

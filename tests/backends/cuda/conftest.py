@@ -1,4 +1,4 @@
-"""Fixtures for the tests that need a real card."""
+"""Fixtures for the tests that need a real GPU."""
 
 import fcntl
 import tempfile
@@ -15,9 +15,9 @@ def torch():
 
 
 @pytest.fixture
-def whole_card(torch):
-    """Lets one test at a time, among all workers, fill the card's memory."""
-    with (Path(tempfile.gettempdir()) / "upsweep-whole-card.lock").open("w") as lock:
+def whole_gpu(torch):
+    """Lets one test at a time, among all workers, fill the GPU's memory."""
+    with (Path(tempfile.gettempdir()) / "upsweep-whole-gpu.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
         torch.cuda.synchronize()

@@ -1,10 +1,10 @@
-"""Every item of a result past 2^31 and 2^32 items. These need up to 65 GiB on the card."""
+"""Every item of a result past 2^31 and 2^32 items. These need up to 65 GiB on the GPU."""
 
 import pytest
 
 import upsweep as up
 
-pytestmark = [pytest.mark.gpu_only, pytest.mark.huge, pytest.mark.usefixtures("whole_card")]
+pytestmark = [pytest.mark.gpu_only, pytest.mark.huge, pytest.mark.usefixtures("whole_gpu")]
 
 SIZES = [2**31 + 1, 2**32 + 1]
 CHUNK = 2**26

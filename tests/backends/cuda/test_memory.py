@@ -1,4 +1,4 @@
-"""`stream=`, arrays without a framework, allocators and futures, where only a card can tell."""
+"""`stream=`, arrays without a framework, allocators and futures, where only a GPU can tell."""
 
 import asyncio
 import functools

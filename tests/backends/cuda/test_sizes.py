@@ -1,4 +1,4 @@
-"""Sizes that the emulator cannot reach. The data is made and checked on the card."""
+"""Sizes that the emulator cannot reach. The data is made and checked on the GPU."""
 
 import pytest
 
@@ -84,7 +84,7 @@ def holds_only(array, value) -> bool:
     return all((chunk == value).all().item() for chunk in array.split(CHUNK))
 
 
-@pytest.mark.usefixtures("whole_card")
+@pytest.mark.usefixtures("whole_gpu")
 @pytest.mark.parametrize("n", PAST_32_BITS)
 class TestPast32Bits:
     def test_scan(self, torch, n):
@@ -132,7 +132,7 @@ class TestPast32Bits:
         assert holds_only(moved[1:-4], 0)
 
 
-@pytest.mark.usefixtures("whole_card")
+@pytest.mark.usefixtures("whole_gpu")
 def test_a_scan_along_an_axis_past_32_bits(torch):
     ones = torch.ones((32769, 2, 65536), dtype=torch.int8, device="cuda")
     totals = up.scan(ones, axis=1, dtype="int8")
@@ -141,7 +141,7 @@ def test_a_scan_along_an_axis_past_32_bits(torch):
         assert (batches[:, 1] == 2).all()
 
 
-def test_a_million_tiny_segments_and_a_huge_one(torch, whole_card):
+def test_a_million_tiny_segments_and_a_huge_one(torch, whole_gpu):
     counts = torch.full((1_000_001,), 3, device="cuda")
     counts[500_000] = 50_000_000
     offsets, numbers = up.offsets_from_counts(counts), torch.repeat_interleave(counts)

@@ -1,4 +1,4 @@
-// The emulator's stand-in for arch.cuh: the same functions, on fibers.
+// The emulator's replacement for arch.cuh: the same functions, on fibers.
 #pragma once
 
 #include "machine.h"

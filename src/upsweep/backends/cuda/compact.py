@@ -2,8 +2,8 @@
 
 from functools import cache
 
-from upsweep.backends.cuda.codegen.source import kernel_source, padding_by, record_size
-from upsweep.backends.cuda.lookback import Pass, SizeClass, size_class_of
+from upsweep.backends.cuda.codegen.source import padding_by, record_size
+from upsweep.backends.cuda.lookback import LookBackKernel, SizeClass, load_look_back, size_class_of
 from upsweep.backends.cuda.runtime.device import Device
 from upsweep.backends.cuda.runtime.queue import Queue, form_of, length_slots, slots_of
 from upsweep.backends.cuda.tuning import TileShape, table_for, threads_within
@@ -38,14 +38,14 @@ def compact_and_pad(
 
 def tile_of(shape: TileShape, item_size: int, loaded_size: int = 4) -> tuple[int, int, int]:
     """The threads of a tile, the items of each, and how many of those it loads at once."""
-    room = shape.bytes_each // max(item_size, 4)
-    batch = max(4, min(room, _BATCH_BYTES // max(item_size, loaded_size, 4)) // 4 * 4)
-    items = max(batch, room // batch * batch)
+    fitting = shape.bytes_each // max(item_size, 4)
+    batch = max(4, min(fitting, _BATCH_BYTES // max(item_size, loaded_size, 4)) // 4 * 4)
+    items = max(batch, fitting // batch * batch)
     return threads_within(shape, items * item_size), items, batch
 
 
 def _widest_scalar(form: object) -> int:
-    """The bytes of the widest array that a reader loads, however little of it is kept."""
+    """The bytes of the widest array that a reader loads, however little of it is used."""
     if isinstance(form, Dense | Strided):
         return form.dtype.itemsize
     parts = (
@@ -57,25 +57,17 @@ def _widest_scalar(form: object) -> int:
 @cache
 def _kernel(
     device: Device,
-    reach: SizeClass,
+    size_class: SizeClass,
     source: Form,
     out: Form,
     rejects: Form | None,
     count: Form,
     padding: Form | None,
-) -> Pass:
+) -> LookBackKernel:
     table, size = table_for(device.architecture), record_size(out.fields)
-    shape = reach.shape(table, table.compact)
+    shape, count_size = size_class.shape(table, table.compact), size_class.count_size
     threads, items, batch = tile_of(shape, size, _widest_scalar(source))
-    tuning = {
-        "threads": threads,
-        "occupancy": shape.occupancy_for(size),
-        "items": items,
-        "batch": batch,
-        "store_batch": min(batch, 8),
-        "count_size": reach.count_size,
-        "level_bits": table.level_bits,
-    }
+    tuning = {"threads": threads, "occupancy": shape.occupancy_for(size), "items": items}
+    tuning |= {"batch": batch, "store_batch": min(batch, 8), "count_size": count_size}
     operands = (source, out, rejects, count, padding_by(padding))
-    kernel = device.load(kernel_source("Compact", tuning, operands, 4, looks_back=True))
-    return Pass(kernel, threads * items, reach.count_size)
+    return load_look_back(device, "Compact", tuning, operands, "length limit", count_size)

@@ -25,4 +25,5 @@ def row_maxima(queue: Queue, words: View, rows: int, width: int, group: int, out
 def _kernel(device: Device, words: Form, group: int, out: Form) -> tuple[Kernel, int]:
     threads = table_for(device.architecture).transform.threads
     tuning = {"threads": threads, "occupancy": 1, "group": group}
-    return device.load(kernel_source("GroupMaxima", tuning, (words, out), 3)), threads // 32
+    source = kernel_source("GroupMaxima", tuning, (words, out), "groups row_size groups_in_row")
+    return device.load(source), threads // 32

@@ -1,12 +1,12 @@
 """The host's half of include/lookback.cuh."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from enum import IntEnum
 from functools import cache
 from typing import NamedTuple
 
-from upsweep.backends.cuda.codegen.source import kernel_source
+from upsweep.backends.cuda.codegen.source import Operand, kernel_source
 from upsweep.backends.cuda.runtime.device import Device, Kernel
 from upsweep.backends.cuda.runtime.queue import NO_SCRATCH, Queue, divide_up
 from upsweep.backends.cuda.tuning import Table, TileShape, table_for
@@ -17,12 +17,12 @@ _CLEAR_THREADS = 512
 class SizeClass(IntEnum):
     """The lengths that a kernel is built for."""
 
-    SHORT = 0  # too few to fill the card with deep tiles
+    SHORT = 0  # too few items to fill the GPU with large tiles
     LONG = 1
     WIDE = 2  # counted in 64 bits
 
-    def shape(self, table: Table, deep: TileShape) -> TileShape:
-        return table.short_tile if self is SizeClass.SHORT else deep
+    def shape(self, table: Table, large: TileShape) -> TileShape:
+        return table.short_tile if self is SizeClass.SHORT else large
 
     @property
     def count_size(self) -> int:
@@ -40,27 +40,41 @@ def size_class_of(queue: Queue, capacity: int, counts: bool = False) -> SizeClas
     return _SHORT if capacity < short_below else _LONG
 
 
-def posted_size(size: int) -> int:
+def status_size(size: int) -> int:
     """The bytes that include/tile_status.cuh takes for a value of this size."""
     return 8 * divide_up(size, 4)
 
 
-class Pass(NamedTuple):
+class LookBackKernel(NamedTuple):
     """A kernel that looks back. Its last slot is the address of its state."""
 
     kernel: Kernel
     tile_size: int
-    total_size: int  # what a tile posts
+    total_size: int  # of what a tile publishes
 
     def launch(self, queue: Queue, capacity: int, slots: Sequence[int], padded: int = 0) -> None:
         """`padded` is the capacity of a result that the kernel pads."""
         kernel, tile_size, total_size = self
         tiles = divide_up(capacity, tile_size)
-        # A ticket, and all levels together have fewer than twice the entries of the lowest.
-        size = 16 + 2 * tiles * posted_size(total_size)
+        # The tile counter, then the tree, which has fewer than twice the entries of the lowest.
+        size = 16 + 2 * tiles * status_size(total_size)
         state, _owner = _cleared(queue, size) if tiles > 1 else NO_SCRATCH
         blocks = min(max(tiles, padded // tile_size), kernel.resident_blocks)
         kernel.launch(queue.stream, blocks, (*slots, state))
+
+
+def load_look_back(
+    device: Device,
+    template: str,
+    tuning: Mapping[str, int],
+    operands: Sequence[Operand],
+    members: str,
+    total_size: int,
+) -> LookBackKernel:
+    table, members = table_for(device.architecture), f"{members} state_address"
+    tuning = {**tuning, "level_bits": table.level_bits, "prefetch_bytes": table.prefetch_bytes}
+    source = kernel_source(template, tuning, operands, members, looks_back=True)
+    return LookBackKernel(device.load(source), tuning["threads"] * tuning["items"], total_size)
 
 
 def _cleared(queue: Queue, size: int) -> tuple[int, object]:
@@ -74,7 +88,8 @@ def _cleared(queue: Queue, size: int) -> tuple[int, object]:
 
 @cache
 def _clear_kernel(device: Device) -> Kernel | None:
-    if not table_for(device.architecture).clears_beside:
+    if not table_for(device.architecture).overlaps_clearing:
         return None
-    source = kernel_source("Clear", {"threads": _CLEAR_THREADS, "occupancy": 1}, (), 2)
+    tuning = {"threads": _CLEAR_THREADS, "occupancy": 1}
+    source = kernel_source("Clear", tuning, (), "address words")
     return device.load(replace(source, awaits_earlier=False))

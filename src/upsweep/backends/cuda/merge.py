@@ -61,26 +61,20 @@ class Merger:
     ) -> None:
         threads, items = tile_of(shape, shape.threads, out.fields)
         occupancy = shape.occupancy if is_light(less, out.fields) else 1
-        tuning = {
-            "threads": threads,
-            "occupancy": occupancy,
-            "items": items,
-            "finds_splits": finds_splits,
-        }
+        tuning = {"threads": threads, "occupancy": occupancy, "items": items}
+        tuning["finds_splits"] = finds_splits
         self._finds_splits = finds_splits
         self.tile_size, self._lanes = threads * items, shape.split_lanes
         self._device, self._operands = device, (pairs, by_key(less))
-        self._merge = device.load(kernel_source("Merge", tuning, (*self._operands, out), 4))
+        members = "temp splits crossed backwards"
+        self._merge = device.load(kernel_source("Merge", tuning, (*self._operands, out), members))
 
     @cached_property
     def _splits(self) -> Kernel:
-        tuning = {
-            "threads": _SPLITS * self._lanes,
-            "occupancy": 1,
-            "lanes": self._lanes,
-            "tile_size": self.tile_size,
-        }
-        return self._device.load(kernel_source("MergeSplits", tuning, self._operands, 2))
+        tuning = {"threads": _SPLITS * self._lanes, "occupancy": 1}
+        tuning |= {"lanes": self._lanes, "tile_size": self.tile_size}
+        source = kernel_source("MergeSplits", tuning, self._operands, "splits crossed")
+        return self._device.load(source)
 
     def launch(
         self,
@@ -90,17 +84,17 @@ class Merger:
         out: View,
         splits: int,
         crossed: int = 0,
-        resting: int = 0,
+        temp: int = 0,
         backwards: bool = False,
     ) -> None:
         if tiles > 1 and not self._finds_splits:
             blocks = divide_up(tiles, _SPLITS - 1)
             self._splits.launch(stream, blocks, (*pairs_and_less, splits, crossed))
-        slots = (*pairs_and_less, *out.slots, resting, splits, crossed, int(backwards))
+        slots = (*pairs_and_less, *out.slots, temp, splits, crossed, int(backwards))
         self._merge.launch(stream, tiles, slots)
 
 
 @cache
 def _merger(device: Device, a: Form, b: Form, less: Code, out: Form) -> Merger:
-    shape = table_for(device.architecture).merge
-    return Merger(device, shape, Wrapped("TwoSequences", (), (a, b), 8), less, out)
+    pairs = Wrapped("TwoSequences", (), (a, b), "a_length b_length a_check b_check")
+    return Merger(device, table_for(device.architecture).merge, pairs, less, out)

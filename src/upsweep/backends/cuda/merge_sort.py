@@ -1,4 +1,4 @@
-"""Launches include/kernels/merge_sort.cuh, then merges its tiles two by two."""
+"""Launches include/kernels/merge_sort.cuh, then merges its tiles in pairs."""
 
 import math
 from functools import cache
@@ -30,24 +30,22 @@ def merge_sort(queue: Queue, source: View, less: Function, out: View, length: Le
     passes = (runs - 1).bit_length()
     tiles = divide_up(length.capacity, tile_size)
     size = divide_up(length.capacity * record_size(out.form.fields), 256) * 256
-    lends = isinstance(out.form, Dense)
-    own_size = size if lends or passes == 1 else 2 * size
+    reuses_out = isinstance(out.form, Dense)
+    own_size = size if reuses_out or passes == 1 else 2 * size
     own, _owner = queue.scratch(own_size + 8 * tiles + 4 * passes)
     splits, flags = own + own_size, own + own_size + 8 * tiles
     # Counting back from the last pass, which reads our own memory.
-    places = [out.slots[0] if lends else own + size, own]
-    resting = [*(places[(passes - done) % 2] for done in range(passes)), 0]
+    buffers = [out.slots[0] if reuses_out else own + size, own]
+    temp = [*(buffers[(passes - done) % 2] for done in range(passes)), 0]
 
-    kernel.launch(queue.stream, runs, (*slots, resting[0], flags, passes))
+    kernel.launch(queue.stream, runs, (*slots, temp[0], flags, passes))
     for done in range(passes):
         merged = min(2 * run << done, length.capacity)
         finds_splits = shape.finds_splits and merged <= _TILES_THAT_FIND_SPLITS * tile_size
         merger = _merger(queue.device, shape, run, less.code, out.form, finds_splits)
-        pairs = (resting[done], *length_slots(length), done, *less.slots)
+        pairs = (temp[done], *length_slots(length), done, *less.slots)
         crossed, backwards = flags + 4 * done, done % 2 == 0
-        merger.launch(
-            queue.stream, tiles, pairs, out, splits, crossed, resting[done + 1], backwards
-        )
+        merger.launch(queue.stream, tiles, pairs, out, splits, crossed, temp[done + 1], backwards)
 
 
 @cache
@@ -59,13 +57,13 @@ def _kernel(
     occupancy = shape.threads * shape.occupancy // shape.sort_threads
     occupancy = max(1, occupancy * is_light(less, out.fields))
     tuning = {"threads": threads, "occupancy": occupancy, "items": items}
-    operands = (source, by_key(less), out)
-    return device.load(kernel_source("MergeSort", tuning, operands, 5)), threads * items
+    operands, members = (source, by_key(less), out), "length temp flags passes"
+    return device.load(kernel_source("MergeSort", tuning, operands, members)), threads * items
 
 
 @cache
 def _merger(
     device: Device, shape: MergeShape, run: int, less: Code, out: Form, finds_splits: bool
 ) -> Merger:
-    runs = Wrapped("SortedRuns", (record_type(out.fields), str(run)), (), 4)
+    runs = Wrapped("SortedRuns", (record_type(out.fields), str(run)), (), "address total doublings")
     return Merger(device, shape, runs, less, out, finds_splits)

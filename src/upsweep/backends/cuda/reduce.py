@@ -4,7 +4,7 @@ from functools import cache
 from typing import NamedTuple
 
 from upsweep.backends.cuda.codegen.source import flagged_size, kernel_source, on_items, record_size
-from upsweep.backends.cuda.lookback import posted_size
+from upsweep.backends.cuda.lookback import status_size
 from upsweep.backends.cuda.runtime.device import Device, Kernel
 from upsweep.backends.cuda.runtime.queue import (
     NO_SCRATCH,
@@ -25,17 +25,17 @@ class _Reduce(NamedTuple):
     kernel: Kernel
     tile_size: int
     most_blocks: int
-    post_size: int
+    block_bytes: int
 
 
 def reduce(
     queue: Queue, source: View, operator: Function, init: View | None, out: View, length: Length
 ) -> None:
-    kernel, tile_size, most_blocks, post_size = _kernel(
+    kernel, tile_size, most_blocks, block_bytes = _kernel(
         queue.device, source.form, operator.code, operator.commutative, form_of(init), out.form
     )
     blocks = min(most_blocks, divide_up(length.capacity, tile_size))
-    size = blocks * post_size
+    size = blocks * block_bytes
     state, _owner = queue.scratch(size, zeroed=size) if blocks > 1 else NO_SCRATCH
     operands = source.slots + operator.slots + slots_of(init) + out.slots
     kernel.launch(queue.stream, blocks, (*operands, *length_slots(length), state))
@@ -48,14 +48,9 @@ def _kernel(
     table = table_for(device.architecture)
     shape, size = table.reduce, record_size(source.fields)
     items = items_within(shape, size, most=32)
-    tuning = {
-        "threads": shape.threads,
-        "occupancy": shape.occupancy_for(size),
-        "items": items,
-        "commutative": commutative,
-        "rounds": any(field in FLOATS for field in source.fields),
-    }
+    tuning = {"threads": shape.threads, "occupancy": shape.occupancy_for(size), "items": items}
+    tuning |= {"commutative": commutative, "has_floats": any(f in FLOATS for f in source.fields)}
     operands = (source, on_items(operator), init, out)
-    kernel = device.load(kernel_source("Reduce", tuning, operands, 3))
-    post_size = posted_size(flagged_size(source.fields))
-    return _Reduce(kernel, shape.threads * items, table.reduce_blocks, post_size)
+    kernel = device.load(kernel_source("Reduce", tuning, operands, "length block_totals"))
+    block_bytes = status_size(flagged_size(source.fields))
+    return _Reduce(kernel, shape.threads * items, table.reduce_blocks, block_bytes)

@@ -11,9 +11,9 @@ from upsweep.backends.cuda.tuning import RowsShape, table_for
 from upsweep.ir.access import Length, View, items_in_a_vector
 from upsweep.ir.code import Code, Function
 from upsweep.ir.dtypes import INT64
-from upsweep.ir.forms import Dense, Fields, Form, Zipped
+from upsweep.ir.forms import Dense, Fields, Form, columns_form
 
-_END_PLACES = Dense(INT64, True)
+_CARRY_PLACES = Dense(INT64, True)
 _MOST_PACK_BYTES = 32  # of running totals, in each thread
 _MOST_FEW_ROWS = 1024
 _WARP = 32
@@ -29,7 +29,7 @@ def reduce_rows(
     length: Length,
     columns: int,
 ) -> None:
-    """One launch over the rows, then others over loose ends until none is left."""
+    """One launch over the rows, then others over the carries until none is left."""
     shape, fields = table_for(queue.device.architecture).reduce_rows, source.form.fields
     width = math.gcd(columns, _widest_pack(out))
     others = operator.code, form_of(init), out.form, width
@@ -37,14 +37,14 @@ def reduce_rows(
     reading, writing = places.slots + source.slots, operator.slots + slots_of(init) + out.slots
     (first, *later), size = _levels(shape, length.capacity, columns, width, fields)
     address, _owner = queue.scratch(size)
-    ends = [address + offset for offset in first.planes]
-    slots = (*reading, *writing, *ends, *length_slots(length), columns)
+    carries = [address + offset for offset in first.planes]
+    slots = (*reading, *writing, *carries, *length_slots(length), columns)
     kernel.launch(queue.stream, first.blocks, slots)
     if later:
-        kernel = _kernel(queue.device, _END_PLACES, _ends_of(fields), *others, reads_ends=True)
+        kernel = _kernel(queue.device, None, columns_form(fields), *others)
     for level in later:
-        earlier, ends = ends, [address + offset for offset in level.planes]
-        slots = (*earlier, *writing, *ends, level.rows, 0, columns)
+        earlier, carries = carries, [address + offset for offset in level.planes]
+        slots = (*earlier, *writing, *carries, level.rows, 0, columns)
         kernel.launch(queue.stream, level.blocks, slots)
 
 
@@ -71,13 +71,14 @@ def reduce_few_rows(
 def _few_rows_kernel(device: Device, operands: tuple[Operand, ...], width: int) -> Kernel:
     tuning = table_for(device.architecture).reduce_few_rows._asdict()
     tuning |= {"width": width, "most": _MOST_FEW_ROWS}
-    return device.load(kernel_source("ReduceFewRows", tuning, operands, 4))
+    members = "length columns blocks_each"
+    return device.load(kernel_source("ReduceFewRows", tuning, operands, members))
 
 
 class _Level(NamedTuple):
     rows: int
     blocks: int
-    planes: list[int]  # where in scratch its loose ends go: their places, then each field
+    planes: list[int]  # where in scratch its carries go: their places, then each field
 
 
 @lru_cache(maxsize=256)
@@ -98,28 +99,24 @@ def _levels(
 
 
 def _widest_pack(out: View) -> int:
-    """The columns that fill 16 bytes of the result, if a thread has room for their totals."""
-    room = _MOST_PACK_BYTES // record_size(out.form.fields)
-    return min(items_in_a_vector(out), 1 << max(0, room.bit_length() - 1))
-
-
-@cache
-def _ends_of(fields: Fields) -> Form:
-    return Zipped(tuple(Dense(field, True) for field in fields))
+    """The columns that fill 16 bytes of the result, if a thread has registers for their totals."""
+    fitting = _MOST_PACK_BYTES // record_size(out.form.fields)
+    return min(items_in_a_vector(out), 1 << max(0, fitting.bit_length() - 1))
 
 
 @cache
 def _kernel(
     device: Device,
-    places: Form,
+    places: Form | None,
     source: Form,
     code: Code,
     init: Form | None,
     out: Form,
     width: int,
-    reads_ends: bool = False,
 ) -> Kernel:
+    """With no `places`, it reads the carries of the launch before."""
     shape = table_for(device.architecture).reduce_rows
-    tuning = shape._asdict() | {"width": width, "reads_ends": reads_ends}
-    operands = (places, source, on_items(code), init, out, _END_PLACES, _ends_of(source.fields))
-    return device.load(kernel_source("ReduceRows", tuning, operands, 3))
+    tuning = shape._asdict() | {"width": width, "reads_carries": places is None}
+    carries = _CARRY_PLACES, columns_form(source.fields)
+    operands = (places or _CARRY_PLACES, source, on_items(code), init, out, *carries)
+    return device.load(kernel_source("ReduceRows", tuning, operands, "length columns"))

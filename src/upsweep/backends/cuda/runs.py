@@ -13,14 +13,9 @@ from upsweep.backends.cuda.codegen.source import (
 from upsweep.backends.cuda.lookback import LookBackKernel, SizeClass, load_look_back, size_class_of
 from upsweep.backends.cuda.runtime.device import Device
 from upsweep.backends.cuda.runtime.queue import Queue, divide_up, form_of, length_slots, slots_of
-<<<<<<< /tmp/cu/w/src/upsweep/backends/cuda/runs.py
 from upsweep.backends.cuda.scan import tuning_of
 from upsweep.backends.cuda.tuning import TileShape, table_for
-=======
-from upsweep.backends.cuda.scan import tile_of
-from upsweep.backends.cuda.tuning import Table, TileShape, table_for
 from upsweep.expr.lambdas import fused
->>>>>>> /work/main/src/upsweep/backends/cuda/runs.py
 from upsweep.ir.access import Length, View
 from upsweep.ir.code import Code, Function
 from upsweep.ir.forms import Form

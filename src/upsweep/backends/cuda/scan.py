@@ -3,8 +3,8 @@
 import math
 from functools import cache
 
-from upsweep.backends.cuda.codegen.source import kernel_source, on_items, record_size
-from upsweep.backends.cuda.lookback import Pass, SizeClass, size_class_of
+from upsweep.backends.cuda.codegen.source import on_items, record_size
+from upsweep.backends.cuda.lookback import LookBackKernel, SizeClass, load_look_back, size_class_of
 from upsweep.backends.cuda.runtime.device import Device
 from upsweep.backends.cuda.runtime.queue import Queue, form_of, length_slots, slots_of
 from upsweep.backends.cuda.tuning import TileShape, table_for, threads_within
@@ -38,32 +38,25 @@ def tile_of(shape: TileShape, item_size: int, most: int = _MOST_ITEMS) -> tuple[
     return threads_within(shape, items * item_size), items
 
 
+def tuning_of(shape: TileShape, item_size: int, most: int = _MOST_ITEMS) -> dict[str, int]:
+    threads, items = tile_of(shape, item_size, most)
+    return {"threads": threads, "occupancy": shape.occupancy_for(item_size), "items": items}
+
+
 @cache
 def _kernel(
     device: Device,
-    reach: SizeClass,
+    size_class: SizeClass,
     exclusive: bool,
     source: Form,
     operator: Code,
     init: Form | None,
     out: Form,
-) -> Pass:
+) -> LookBackKernel:
     table, size = table_for(device.architecture), record_size(source.fields)
-    deep = table.scan if len(source.fields) == 1 else table.record_scan
-    shape = reach.shape(table, deep)
-    threads, items = tile_of(shape, size)
-    tuning = {
-        "threads": threads,
-        "occupancy": shape.occupancy_for(size),
-        "items": items,
-        "level_bits": table.level_bits,
-        "prefetch_bytes": table.prefetch_bytes,
-        "streamed_from": table.streamed_from if reach is SizeClass.LONG else 0,
-        "exclusive": exclusive,
-    }
+    large = table.scan if len(source.fields) == 1 else table.record_scan
+    tuning = tuning_of(size_class.shape(table, large), size)
+    tuning["streamed_from"] = table.streamed_from if size_class is SizeClass.LONG else 0
+    tuning["exclusive"] = exclusive
     operands = (source, on_items(operator), init, out)
-    return Pass(
-        device.load(kernel_source("Scan", tuning, operands, 3, looks_back=True)),
-        threads * items,
-        size,
-    )
+    return load_look_back(device, "Scan", tuning, operands, "length", size)

@@ -9,10 +9,10 @@ from upsweep.backends.cuda.codegen.source import (
     record_size,
     segments_of,
 )
-from upsweep.backends.cuda.lookback import Pass, size_class_of
+from upsweep.backends.cuda.lookback import LookBackKernel, load_look_back, size_class_of
 from upsweep.backends.cuda.runtime.device import Device, Kernel
 from upsweep.backends.cuda.runtime.queue import Queue, divide_up, form_of, segment_slots, slots_of
-from upsweep.backends.cuda.scan import tile_of
+from upsweep.backends.cuda.scan import tuning_of
 from upsweep.backends.cuda.tuning import TileShape, items_within, table_for
 from upsweep.ir.access import View
 from upsweep.ir.code import Code, Function
@@ -32,13 +32,13 @@ def scan_segments(
     segments: Segments,
 ) -> None:
     forms = source.form, operator.code, form_of(init), out.form, segments.bounds.form
-    folding = _segments_kernel(queue.device, _shape_for(queue, segments), mode, *forms)
+    scanning = _segments_kernel(queue.device, _shape_for(queue, segments), mode, *forms)
     slots = source.slots + operator.slots + slots_of(init) + out.slots + segment_slots(segments)
-    if segments.uniform and folding.tile_size % segments.longest == 0:
-        tiles = divide_up(segments.capacity, folding.tile_size)
-        folding.kernel.launch(queue.stream, tiles, (*slots, 0))
+    if segments.uniform and scanning.tile_size % segments.longest == 0:
+        tiles = divide_up(segments.capacity, scanning.tile_size)
+        scanning.kernel.launch(queue.stream, tiles, (*slots, 0))
     else:
-        folding.launch(queue, segments.capacity, slots)
+        scanning.launch(queue, segments.capacity, slots)
 
 
 def scan_columns(
@@ -67,7 +67,7 @@ def _shape_for(queue: Queue, segments: Segments) -> TileShape:
 
 
 def _writes(mode: ScanMode) -> dict[str, int]:
-    return {"exclusive": mode is ScanMode.EXCLUSIVE, "totals": mode is ScanMode.REDUCE}
+    return {"exclusive": mode is ScanMode.EXCLUSIVE, "reduces": mode is ScanMode.REDUCE}
 
 
 @cache
@@ -80,21 +80,12 @@ def _segments_kernel(
     init: Form | None,
     out: Form,
     bounds: Form,
-) -> Pass:
-    table, size = table_for(device.architecture), record_size(source.fields)
-    threads, items = tile_of(
-        shape._replace(bytes_each=min(shape.bytes_each, _MOST_ITEMS * size)), size
-    )
-    tuning = _writes(mode) | {
-        "threads": threads,
-        "occupancy": shape.occupancy_for(size),
-        "items": items,
-        "level_bits": table.level_bits,
-        "prefetch_bytes": table.prefetch_bytes,
-    }
+) -> LookBackKernel:
+    size = record_size(source.fields)
+    shape = shape._replace(bytes_each=min(shape.bytes_each, _MOST_ITEMS * size))
+    tuning = tuning_of(shape, size) | _writes(mode)
     operands = (source, on_items(code), init, out, segments_of(bounds))
-    kernel = device.load(kernel_source("ScanSegments", tuning, operands, 1, looks_back=True))
-    return Pass(kernel, threads * items, flagged_size(source.fields))
+    return load_look_back(device, "ScanSegments", tuning, operands, "", flagged_size(source.fields))
 
 
 @cache
@@ -111,4 +102,5 @@ def _columns_kernel(
     items = items_within(shape, record_size(source.fields), most=8)
     tuning = _writes(mode) | {"threads": shape.threads, "occupancy": 1, "items": items}
     operands = (source, on_items(code), init, out, bounds)
-    return device.load(kernel_source("ScanColumns", tuning, operands, 2)), shape.threads
+    text = kernel_source("ScanColumns", tuning, operands, "count columns")
+    return device.load(text), shape.threads

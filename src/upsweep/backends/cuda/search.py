@@ -12,7 +12,7 @@ from upsweep.ir.forms import Form
 
 _THREADS = 256
 _MOST_LEVELS = 32  # as in include/search/tree.cuh
-_ITEMS_PER_NEEDLE = 64  # beyond this, building a tree reads more than bisecting does
+_ITEMS_PER_NEEDLE = 64  # beyond this, building a tree reads more than binary searches do
 
 
 def search(
@@ -30,8 +30,8 @@ def search(
     table = table_for(device.architecture)
     if not ranges and table.search_tree_from <= n <= _ITEMS_PER_NEEDLE * length.capacity:
         node_size = 1 << _tuning(haystack.form)["node_bits"]
-        room = 2 * (n // node_size) + _MOST_LEVELS * node_size
-        tree, _owner = queue.scratch(room * record_size(haystack.form.fields))
+        tree_items = 2 * (n // node_size) + _MOST_LEVELS * node_size
+        tree, _owner = queue.scratch(tree_items * record_size(haystack.form.fields))
         slots = (*haystack.slots, *length_slots(extent), tree)
         blocks = divide_up(n // node_size, _THREADS)
         _index_kernel(device, haystack.form).launch(queue.stream, blocks, slots)
@@ -51,7 +51,7 @@ def _tuning(haystack: Form) -> dict[str, int]:
 
 @cache
 def _index_kernel(device: Device, haystack: Form) -> Kernel:
-    return device.load(kernel_source("SearchIndex", _tuning(haystack), (haystack,), 3))
+    return device.load(kernel_source("SearchIndex", _tuning(haystack), (haystack,), "extent tree"))
 
 
 @cache
@@ -66,4 +66,4 @@ def _kernel(
 ) -> Kernel:
     operands = (haystack, needles, ranges, before, out)
     tuning = _tuning(haystack) | {"index_bytes": index_size}
-    return device.load(kernel_source("Search", tuning, operands, 5))
+    return device.load(kernel_source("Search", tuning, operands, "extent length tree"))

@@ -18,7 +18,7 @@ def top_few(
 ) -> None:
     table = table_for(queue.device.architecture)
     maxima, bits = None, 0
-    if width > table.few_sifted_from and width >> _LEAST_GROUP_BITS >= 2 * k:
+    if width > table.few_maxima_from and width >> _LEAST_GROUP_BITS >= 2 * k:
         # There are then about as many groups as there are words in k of them.
         bits = min(max(((width // k).bit_length() - 1) // 2, _LEAST_GROUP_BITS), _MOST_GROUP_BITS)
         (word,) = words.form.fields
@@ -38,4 +38,4 @@ def top_few(
 
 @cache
 def _kernel(device: Device, shape: FewShape, *operands: Form | None) -> Kernel:
-    return device.load(kernel_source("TopFew", shape._asdict(), operands, 3))
+    return device.load(kernel_source("TopFew", shape._asdict(), operands, "width k group_bits"))

@@ -12,7 +12,7 @@ from upsweep.ir.forms import Form
 
 _WARP = 32
 _LONGEST_PART = 1 << 30  # a block counts in 32 bits
-_COUNT_SIZE, _TALLY_SIZE = 8, 16
+_COUNT_SIZE, _PART_COUNTS_SIZE = 8, 16
 
 
 def topk(
@@ -34,7 +34,7 @@ def topk(
         return
     digits = words.form.fields[0].itemsize
     histograms = rows * digits * RADIX * _COUNT_SIZE
-    state, _owner = queue.scratch(histograms + rows * parts * _TALLY_SIZE, zeroed=histograms)
+    state, _owner = queue.scratch(histograms + rows * parts * _PART_COUNTS_SIZE, zeroed=histograms)
     for step in range(digits + 2):
         kernel.launch(queue.stream, rows * parts, (*slots, step, state, state + histograms))
 
@@ -44,11 +44,6 @@ def _kernel(
     device: Device, words: Form, out: Form, threads: int, in_parts: bool, last_only: bool
 ) -> Kernel:
     shape = table_for(device.architecture).topk
-    tuning = {
-        "threads": threads,
-        "occupancy": shape.occupancy,
-        "items": shape.items,
-        "in_parts": in_parts,
-        "last_only": last_only,
-    }
-    return device.load(kernel_source("Topk", tuning, (words, out), 7))
+    tuning = shape._asdict() | {"threads": threads, "in_parts": in_parts, "last_only": last_only}
+    members = "width k parts part_size step histograms_address counts_address"
+    return device.load(kernel_source("Topk", tuning, (words, out), members))

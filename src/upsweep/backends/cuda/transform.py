@@ -12,9 +12,9 @@ from upsweep.ir.forms import Form
 
 def transform(queue: Queue, source: View, out: View, length: Length) -> None:
     kernel, threads, items, spread = _kernel(queue.device, source.form, out.form)
-    share = threads if length.capacity <= spread else threads * items
+    per_block = threads if length.capacity <= spread else threads * items
     slots = (*source.slots, *out.slots, *length_slots(length))
-    kernel.launch(queue.stream, divide_up(length.capacity, share), slots)
+    kernel.launch(queue.stream, divide_up(length.capacity, per_block), slots)
 
 
 @cache
@@ -23,5 +23,5 @@ def _kernel(device: Device, source: Form, out: Form) -> tuple[Kernel, int, int, 
     shape = table.transform
     items = items_within(shape, record_size(source.fields), most=16)
     tuning = {"threads": shape.threads, "occupancy": shape.occupancy, "items": items}
-    kernel = device.load(kernel_source("Transform", tuning, (source, out), 2))
+    kernel = device.load(kernel_source("Transform", tuning, (source, out), "length"))
     return kernel, shape.threads, items, table.transform_spread_up_to

@@ -1,4 +1,4 @@
-"""Tile shapes, as data. `python -m benchmarks.tune` searches them on a card."""
+"""Tile shapes, as data. `python -m benchmarks.tune` searches them on a GPU."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ class PassShape(NamedTuple):
 
 
 class FinishShape(NamedTuple):
-    """The sort on chip: see block/spread_sort.cuh."""
+    """The sort in shared memory: see block/spread_sort.cuh."""
 
     threads: int
     spread_items: int
@@ -42,18 +42,18 @@ class TileShape(NamedTuple):
         return self.occupancy if item_size <= 16 else 1
 
 
-class PileShape(NamedTuple):
-    """A histogram that deals its indices into piles: see partitions.cuh. Searched on an H200."""
+class PartitionShape(NamedTuple):
+    """A partitioned histogram: see partitions.cuh. Searched on an H200."""
 
-    dealing: TileShape
+    partitioning: TileShape
     tile_size: int
-    depth: int  # of a pile, for one tile; a multiple of 8
+    depth: int  # of a partition, for one tile; a multiple of 8
     cache_bits: int
     counting: TileShape
-    places: int  # that one block counts
+    slots: int  # that one block counts
     shortest: int  # of the inputs that gain from it
-    bits: int = 7  # of a pile's number
-    longest: int = 1 << 26  # that is dealt at once, which bounds the scratch
+    bits: int = 7  # of a partition's number
+    longest: int = 1 << 26  # that is partitioned at once, which bounds the scratch
 
 
 class MergeShape(NamedTuple):
@@ -68,15 +68,12 @@ class MergeShape(NamedTuple):
 
 
 class RowsShape(NamedTuple):
-    """Totals of rows: see kernels/reduce_rows.cuh. Searched on an H200."""
+    """See kernels/reduce_rows.cuh. Searched on an H200."""
 
     threads: int = 128
     chunk: int = 32  # the rows that a thread walks down
     batch: int = 4  # those whose loads are in flight together; even
     occupancy: int = 1
-
-
-_ROWS = RowsShape()
 
 
 class FewRowsShape(NamedTuple):
@@ -94,11 +91,8 @@ class HeadListShape(NamedTuple):
     batch: int = 4  # the keys that a lane loads together
 
 
-_FEW_ROWS, _HEAD_LIST = FewRowsShape(), HeadListShape()
-
-
 class TopkShape(NamedTuple):
-    """Radix selection: see kernels/topk.cuh. Reckoned, not measured."""
+    """Radix selection: see kernels/topk.cuh. Estimated, not measured."""
 
     threads: int = 256  # but a row of one tile or less has one warp
     items: int = 8
@@ -116,8 +110,8 @@ class FewShape(NamedTuple):
     batches: int  # the most of `items` that a thread takes, where there are many rows
 
 
-_TOPK = TopkShape()
-_PAIRS, _SHORT_PAIRS = TileShape(256, 64, 4), TileShape(512, 64, 2)  # searched on an H200
+_TOPK, _ROWS, _FEW_ROWS, _HEAD_LIST = TopkShape(), RowsShape(), FewRowsShape(), HeadListShape()
+_RANK, _SHORT_RANK = TileShape(256, 64, 4), TileShape(512, 64, 2)  # searched on an H200
 _SHORT_TILE, _TINY_TILE = TileShape(256, 48, 2), TileShape(256, 16, 2)  # searched on an H200
 _FEW = FewShape(32, 8, 32, 8), FewShape(256, 8, 4, 8), FewShape(1024, 8, 1, 0)
 
@@ -135,48 +129,48 @@ class Table:
     scan_runs: TileShape
     reduce_runs: TileShape
     histogram: TileShape
-    piles: PileShape
+    partitions: PartitionShape
     merge: MergeShape
     short_merges: Mapping[int, MergeShape]  # for merge sorts of up to so many items, rising
-    survey: TileShape
+    sort_histogram: TileShape
     scan_segments: TileShape
     segment_sorts: Mapping[int, PassShape]  # by the bytes of a key, 4 or 8; at most 32 items
     row_sorts: Mapping[int, NetworkShape]  # likewise
-    long_survey: TileShape
+    long_sort_histogram: TileShape
     passes: Mapping[EntrySize, PassShape]
     finishes: Mapping[EntrySize, FinishShape]
-    # A sort that cannot fill the card takes as long as one tile does, so its tiles are shallow.
+    # A sort that cannot fill the GPU takes as long as one tile does, so its tiles are small.
     short_pass: PassShape
     short_sort_below: int
     short_wide_pass: PassShape  # for 64-bit keys
     short_wide_sort_below: int
     one_block_sorts: tuple[PassShape, ...]  # from the smallest
-    # A constant, not the card's capacity, which varies with the kernel: float totals depend on it.
+    # A constant, not the GPU's capacity, which varies with the kernel: float totals depend on it.
     reduce_blocks: int
     prefetch_bytes: int = 0  # how far ahead scans and passes fetch; see prefetch.cuh
     topk: TopkShape = _TOPK
-    # As with sorts, a pass that cannot fill the card takes shallow tiles.
+    # As with sorts, a pass that cannot fill the GPU takes small tiles.
     short_tile: TileShape = _SHORT_TILE
     short_tiles_below: int = 9 << 17
     short_counts_below: int = 3 << 19  # for compaction and `reduce_by_key`
     tiny_tile: TileShape = _TINY_TILE  # for so few short rows that each tile stands alone
     tiny_tiles_up_to: int = 1 << 18
     streamed_from: int = 0  # bytes of a scan's result, too many to stay in the cache; 0 for never
-    clears_beside: bool = False  # see kernels/clear.cuh; it gains nothing before sm_90
+    overlaps_clearing: bool = False  # see kernels/clear.cuh; it gains nothing before sm_90
     level_bits: int = 5  # of the look-back's tree
     histogram_cache_bits: int = 12
-    # Longer shares empty their cache less often; shorter ones follow the data and balance better.
-    histogram_share: int = 1 << 16
+    # Longer chunks empty their cache less often; shorter ones follow the data and balance better.
+    histogram_chunk: int = 1 << 16
     top_few: tuple[FewShape, ...] = _FEW  # the first that suits, or the last
     few_rows_below: int = 1024  # fewer rows get more threads each
-    few_sifted_from: int = 1 << 14  # wider rows have their peaks taken first
-    # Segments that cannot fill the card are sorted by counting all pairs, or in shallow tiles.
-    pair_sort: TileShape = _PAIRS
-    pair_sort_up_to: int = 1 << 14
-    short_pair_sort: TileShape = _SHORT_PAIRS  # more warps, while the card has room for them
-    short_pair_sort_up_to: int = 1 << 13
-    # One sequence counts pairs up to this many keys for each byte, as a byte costs a radix pass.
-    pair_sort_each_key_byte: int = 256
+    few_maxima_from: int = 1 << 14  # wider rows have their group maxima taken first
+    # Segments that cannot fill the GPU get a rank sort, or small tiles.
+    rank_sort: TileShape = _RANK
+    rank_sort_up_to: int = 1 << 14
+    short_rank_sort: TileShape = _SHORT_RANK  # more warps, while the GPU can run them
+    short_rank_sort_up_to: int = 1 << 13
+    # A sequence gets a rank sort up to this length per key byte, as a byte costs a radix pass.
+    rank_sort_per_key_byte: int = 256
     short_segments_up_to: int = 1 << 18
     reduce_rows: RowsShape = _ROWS
     reduce_few_rows: FewRowsShape = _FEW_ROWS
@@ -185,7 +179,7 @@ class Table:
     search_tree_from: int = 1 << 19
     samples_each: int = 4
     sample_threads: int = 1024
-    wide_offsets_from: int = 2**30 - 2**16  # a status word has 30 bits, and counts filler too
+    wide_offsets_from: int = 2**30 - 2**16  # a status word has 30 bits, and counts padding too
 
 
 HOPPER = Table(
@@ -196,14 +190,16 @@ HOPPER = Table(
     record_scan=TileShape(256, 208, 4),
     compact=TileShape(256, 192, 4),
     histogram=TileShape(512, 64, 2),
-    piles=PileShape(TileShape(512, 64, 2), 16384, 144, 11, TileShape(1024, 64, 1), 16384, 1 << 20),
+    partitions=PartitionShape(
+        TileShape(512, 64, 2), 16384, 144, 11, TileShape(1024, 64, 1), 16384, 1 << 20
+    ),
     scan_runs=TileShape(256, 144, 4),
     reduce_runs=TileShape(256, 176, 4),
-    survey=TileShape(512, 64, 2),
+    sort_histogram=TileShape(512, 64, 2),
     scan_segments=TileShape(256, 144, 4),  # searched on an H200
     segment_sorts={4: PassShape(256, 32, 2), 8: PassShape(256, 20, 2, ballot_every=1)},
     row_sorts={4: NetworkShape(32, 20), 8: NetworkShape(32, 16)},
-    long_survey=TileShape(512, 32, 2),
+    long_sort_histogram=TileShape(512, 32, 2),
     passes={
         (4, 0): PassShape(256, 48, 2, store_group=8),
         (4, 4): PassShape(256, 31, 2, store_group=8),
@@ -234,10 +230,10 @@ HOPPER = Table(
     short_wide_sort_below=132 * 3072,
     one_block_sorts=(PassShape(256, 4, 1), PassShape(512, 8, 1), PassShape(512, 16, 1)),
     reduce_blocks=132 * 4,
-    pair_sort_each_key_byte=1024,
+    rank_sort_per_key_byte=1024,
     prefetch_bytes=4 << 20,
     streamed_from=64 << 20,
-    clears_beside=True,
+    overlaps_clearing=True,
 )
 """Measured on an H100 and an H200."""
 
@@ -250,15 +246,17 @@ PORTABLE = Table(
     scan_runs=TileShape(256, 112, 2),
     reduce_runs=TileShape(256, 112, 2),
     histogram=TileShape(512, 64, 2),
-    piles=PileShape(TileShape(512, 64, 2), 8192, 72, 10, TileShape(1024, 64, 1), 8192, 1 << 22),
-    survey=TileShape(512, 64, 2),
+    partitions=PartitionShape(
+        TileShape(512, 64, 2), 8192, 72, 10, TileShape(1024, 64, 1), 8192, 1 << 22
+    ),
+    sort_histogram=TileShape(512, 64, 2),
     scan_segments=TileShape(256, 112, 2),
     segment_sorts={
         4: PassShape(256, 16, 2, ballot_every=1),
         8: PassShape(256, 12, 2, ballot_every=1),
     },
     row_sorts={4: NetworkShape(32, 8), 8: NetworkShape(32, 8)},
-    long_survey=TileShape(512, 32, 2),
+    long_sort_histogram=TileShape(512, 32, 2),
     passes={
         (4, 0): PassShape(256, 24, 2, ballot_every=1),
         (4, 4): PassShape(256, 16, 2, ballot_every=1),
@@ -284,7 +282,7 @@ PORTABLE = Table(
     short_merges={1 << 18: MergeShape(128, 36, 4, 512, 8, finds_splits=True)},
     reduce_blocks=512,
 )
-"""Not measured: shapes that fit the 64 KB of shared memory of the smallest supported card."""
+"""Not measured: shapes that fit the 64 KB of shared memory of the smallest supported GPU."""
 
 TABLES = {90: HOPPER}
 
@@ -294,10 +292,10 @@ def table_for(architecture: int) -> Table:
 
 
 def items_within(shape: TileShape, item_size: int, most: int) -> int:
-    """The largest power of two, up to `most`, of items that a thread has room for."""
+    """The largest power of two, up to `most`, of items that fit a thread's bytes."""
     return min(most, 1 << max(0, (shape.bytes_each // item_size).bit_length() - 1))
 
 
 def threads_within(shape: TileShape, bytes_each: int) -> int:
-    """The shape's threads, or fewer whole warps if each needs more room than it was tuned for."""
+    """The shape's threads, or fewer whole warps if each needs more bytes than it was tuned for."""
     return max(32, min(shape.threads, shape.threads * shape.bytes_each // bytes_each // 32 * 32))

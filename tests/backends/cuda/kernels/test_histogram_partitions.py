@@ -1,4 +1,4 @@
-"""A long histogram deals its indices into piles, and is right whether or not they find room there."""
+"""A long histogram partitions its indices, and is right even if the partitions overflow."""
 
 import numpy as np
 import pytest
@@ -9,11 +9,11 @@ from upsweep.backends.cuda.tuning import table_for
 
 
 def shape_of(gpu):
-    return table_for(gpu.device.architecture).piles
+    return table_for(gpu.device.architecture).partitions
 
 
 def crowded(n, bins, shape):
-    """Too many distinct indices for the cache, and all in a few piles."""
+    """Too many distinct indices for the cache, and all in a few partitions."""
     groups = np.arange(bins) // 8
     skews = (groups >> shape.bits) * 0x9E3779B9 % 2**32 >> 32 - shape.bits
     chosen = np.flatnonzero((groups + skews) % 2**shape.bits < 3)
@@ -35,15 +35,15 @@ def test_counts_and_firsts(gpu):
         same(gpu, up.unique_all(gpu.put(x), like=gpu.like), tuple(np.unique(x, True, True, True)))
 
 
-def test_piles_with_more_places_than_a_block_counts(gpu):
+def test_partitions_with_more_slots_than_a_block_counts(gpu):
     shape = shape_of(gpu)
-    bins = (shape.places << shape.bits) + 1001
+    bins = (shape.slots << shape.bits) + 1001
     x = np.append(integers(bins, 0, bins), np.int32([0, bins - 1] * 2))
     same(gpu, up.bincount(gpu.put(x), length=bins), np.bincount(x))
     same(gpu, up.unique_all(gpu.put(x), like=gpu.like), tuple(np.unique(x, True, True, True)))
 
 
-def test_an_input_that_is_dealt_in_several_turns_and_is_partly_live(gpu):
+def test_an_input_that_is_partitioned_in_several_rounds_and_is_partly_valid(gpu):
     shape = shape_of(gpu)
     bins = 20_000
     x = np.resize(integers(100_003, 0, bins), shape.longest + 3 * shape.tile_size)
@@ -54,7 +54,7 @@ def test_an_input_that_is_dealt_in_several_turns_and_is_partly_live(gpu):
         same(gpu, counts, np.bincount(x[:live], minlength=bins + 1))
 
 
-def test_a_first_position_in_a_later_turn(gpu):
+def test_a_first_position_in_a_later_round(gpu):
     shape = shape_of(gpu)
     x = np.zeros(shape.longest + 5000, np.int32)
     x[-5000:] = np.arange(5000, 0, -1)
@@ -62,7 +62,7 @@ def test_a_first_position_in_a_later_turn(gpu):
     same_bounded(gpu, indices, np.r_[0, len(x) - np.arange(1, 5001)], 5001)
 
 
-def test_the_piles_are_used(gpu):
+def test_the_partitions_are_used(gpu):
     if gpu.name != "emulator":
         pytest.skip("only the emulator lists its launches")
     shape, launched = shape_of(gpu), gpu.device.launched

@@ -15,7 +15,7 @@ from upsweep.backends.cuda.tuning import TABLES, table_for
 
 @pytest.fixture
 def n(gpu):
-    """More tiles than there are blocks, so that they are taken by ticket."""
+    """More tiles than there are blocks, so that they get dynamic ids."""
     return 20_011 if gpu.name == "emulator" else 2**24 + 11
 
 
@@ -49,13 +49,13 @@ def test_a_short_result_is_cut_or_padded(gpu):
         check_padded(gpu, runs_of(9001), size)
 
 
-def test_slots_past_a_live_length_are_padded(gpu, n):
+def test_slots_past_a_device_size_are_padded(gpu, n):
     for live in 0, 1, n // 2:
         check_padded(gpu, runs_of(n), n - 5, live)
 
 
 @pytest.mark.parametrize("change", [{"wide_offsets_from": 0}, {"short_counts_below": 2**30}])
-def test_64_bit_counts_and_shallow_tiles(gpu, n, monkeypatch, change):
+def test_64_bit_counts_and_small_tiles(gpu, n, monkeypatch, change):
     architecture = gpu.device.architecture
     monkeypatch.setitem(
         TABLES, architecture, dataclasses.replace(table_for(architecture), **change)
@@ -79,7 +79,7 @@ def test_totals_of_runs_repeat_whether_or_not_a_tile_has_a_head(gpu, n, monkeypa
 
 def test_a_state_that_a_kernel_clears_is_reused_call_after_call(gpu, n, monkeypatch):
     architecture = gpu.device.architecture
-    table = dataclasses.replace(table_for(architecture), clears_beside=True)
+    table = dataclasses.replace(table_for(architecture), overlaps_clearing=True)
     monkeypatch.setitem(TABLES, architecture, table)
     monkeypatch.setattr(lookback, "_clear_kernel", cache(lookback._clear_kernel.__wrapped__))
     for size in n // 1000, n // 100, n // 10, n:

@@ -86,14 +86,14 @@ def test_rows(gpu, case):
 
 
 @pytest.mark.parametrize("case", mostly_on_gpu(NAMES[:3], NAMES[:1]))
-def test_too_few_items_to_fill_the_card(gpu, case):
+def test_too_few_items_to_fill_the_gpu(gpu, case):
     table = table_for(gpu.device.architecture)
-    paired = table.pair_sort_up_to
-    check_segments(gpu, case, [0, 1, paired // 2, 31, 0, paired // 2 - 32])
-    check_segments(gpu, case, [7, paired - 6])
+    ranked = table.rank_sort_up_to
+    check_segments(gpu, case, [0, 1, ranked // 2, 31, 0, ranked // 2 - 32])
+    check_segments(gpu, case, [7, ranked - 6])
     for shape in table.one_block_sorts:
         width = shape.threads * shape.items
-        check_rows(gpu, case, 2 + paired // width, width)
+        check_rows(gpu, case, 2 + ranked // width, width)
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -122,11 +122,11 @@ def test_more_segments_than_one_block_lists(gpu):
 def test_a_graph_follows_the_offsets_that_it_finds(gpu):
     _, tile = limits(gpu, "uint32")
     n = 4 * tile
-    keys, marks = next(islice(patterns("uint32", n), 4, None)), gpu.put(np.array([0, 5, n]))
+    keys, offsets = next(islice(patterns("uint32", n), 4, None)), gpu.put(np.array([0, 5, n]))
     given = gpu.put(keys)
-    found, replay = gpu.capture(lambda: up.sort(given, offsets=marks))
+    found, replay = gpu.capture(lambda: up.sort(given, offsets=offsets))
     for middle, end in (2 * tile, n), (tile, tile + 9), (0, n - 1):
-        gpu.assign(marks, np.array([0, middle, end]))
+        gpu.assign(offsets, np.array([0, middle, end]))
         replay()
         first, second, rest = np.split(keys, [middle, end])
         same(gpu, found, np.concatenate([np.sort(first), np.sort(second), rest]))

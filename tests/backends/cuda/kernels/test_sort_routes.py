@@ -81,7 +81,7 @@ def uniform(random, n, dtype):
 @pytest.mark.parametrize(
     ("dtype", "payload"), [("uint32", "none"), ("uint32", "carried"), ("int64", "positions")]
 )
-def test_spread_keys_are_finished_on_chip(gpu, n, random, dtype, payload):
+def test_spread_keys_are_finished_in_shared_memory(gpu, n, random, dtype, payload):
     keys = uniform(random, n, dtype)
     keys[::7] = keys[1::7][0] + np.arange(len(keys[::7]), dtype=dtype) * keys[2]
     keys[3::100] = keys[4::100][: len(keys[3::100])]
@@ -100,7 +100,7 @@ def test_equal_keys_are_copied_by_one_pass(gpu, n):
     assert sort_and_check(gpu, np.full(n, -5))[:2] == (0, 1)
 
 
-def test_small_keys_of_both_signs_rest_as_32_bits(gpu, n, random):
+def test_small_keys_of_both_signs_are_sorted_as_32_bits(gpu, n, random):
     assert sort_and_check(gpu, random.integers(-9000, 9000, n)) == Plan(0, 2, 0, False)
 
 
@@ -115,7 +115,7 @@ def test_keys_outside_the_sampled_window(gpu, n, random, spread):
 
 @pytest.mark.parametrize("spread", [2**32, 2**62])
 @pytest.mark.parametrize("varying_bits", [0, 8, 12])
-def test_a_run_too_long_for_the_chip(gpu, n, random, spread, varying_bits):
+def test_a_run_too_long_for_shared_memory(gpu, n, random, spread, varying_bits):
     keys = random.integers(0, spread, n)
     table = table_for(gpu.device.architecture)
     samples = table.sample_threads * table.samples_each
@@ -136,7 +136,7 @@ def sampled_positions(n, samples):
 
 
 @pytest.mark.sanitize
-def test_keys_that_bunch_up_within_their_runs(gpu, n, random):
+def test_keys_that_cluster_within_their_runs(gpu, n, random):
     clusters = random.integers(0, 2**42, n // 150) << 20
     keys = random.choice(clusters, n) + random.integers(0, 2**16, n)
     assert sort_and_check(gpu, keys).cut > 0
@@ -172,7 +172,7 @@ def test_random_clusters_at_the_limits_with_strays(gpu, n, dtype, payload, seed)
 
 
 @pytest.mark.parametrize(("dtype", "payload"), [("uint32", "none"), ("int64", "positions")])
-def test_duplicates_are_finished_on_chip_only_if_that_spares_many_passes(
+def test_duplicates_are_finished_in_shared_memory_only_if_that_spares_many_passes(
     gpu, n, random, dtype, payload
 ):
     keys = random.choice(uniform(random, n // 20, dtype), n)

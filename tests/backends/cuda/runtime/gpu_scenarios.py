@@ -1,4 +1,4 @@
-"""`Gpu` on a mock driver. test_card.py runs this file in a process of its own."""
+"""`Gpu` on a mock driver. test_gpu.py runs this file in a process of its own."""
 
 import ctypes
 import os
@@ -11,7 +11,7 @@ from tests.backends.cuda.runtime import mock_driver
 from tests.backends.cuda.runtime.mock_driver import Launch, MockDriver, primary_context
 from upsweep.backends.cuda.runtime import CudaError, open_device, opened
 from upsweep.backends.cuda.runtime.device import KernelSource
-from upsweep.ir.capture import CaptureError
+from upsweep.ir.errors import CaptureError
 from upsweep.memory.streams import Stream
 
 SLOTS = (-(2**63), -1, 2**63 - 1)
@@ -33,15 +33,15 @@ def driver():
 
 
 @pytest.fixture
-def card():
+def gpu():
     return open_device(1)
 
 
-def test_what_the_card_reports(card):
-    assert card is open_device(1)
-    assert (card.architecture, card.shared_limit) == (90, mock_driver.SHARED_LIMIT)
+def test_what_the_gpu_reports(gpu):
+    assert gpu is open_device(1)
+    assert (gpu.architecture, gpu.shared_limit) == (90, mock_driver.SHARED_LIMIT)
     resident = mock_driver.MULTIPROCESSORS * mock_driver.BLOCKS_PER_MULTIPROCESSOR
-    assert card.load(source()).resident_blocks == resident
+    assert gpu.load(source()).resident_blocks == resident
 
 
 def test_describing_a_gpu_makes_no_context(driver):
@@ -53,64 +53,64 @@ def test_describing_a_gpu_makes_no_context(driver):
 
 @pytest.mark.parametrize("stream", [0, STREAM])
 @pytest.mark.parametrize("contexts", [[], [primary_context(0)], [primary_context(1)]])
-def test_a_launch_leaves_the_threads_context_as_it_was(driver, card, stream, contexts):
+def test_a_launch_leaves_the_threads_context_as_it_was(driver, gpu, stream, contexts):
     driver.thread.contexts += contexts
-    card.load(source()).launch(stream, 5, SLOTS)
+    gpu.load(source()).launch(stream, 5, SLOTS)
     assert driver.launches == [Launch(primary_context(1), stream or 1, 5, 64, 70_000, SLOTS)]
     assert driver.thread.contexts == contexts
 
 
-def test_a_launch_in_our_context_asks_nothing_else_of_the_driver(driver, card):
-    kernel = card.load(source())
+def test_a_launch_in_our_context_asks_nothing_else_of_the_driver(driver, gpu):
+    kernel = gpu.load(source())
     driver.thread.contexts.append(primary_context(1))
     driver.calls.clear()
     kernel.launch(STREAM, 5, SLOTS)
     assert driver.calls == ["cuCtxGetCurrent", "cuLaunchKernelEx"]
 
 
-def test_new_threads_can_do_everything(card):
+def test_new_threads_can_do_everything(gpu):
     def work(stream):
         memory = ctypes.create_string_buffer(b"abcd")
-        card.load(source()).launch(stream, 1, SLOTS)
-        card.zero(stream, ctypes.addressof(memory) + 1, 2)
-        card.error_record(stream)
-        card.order(stream, 0)
-        card.synchronize()
-        return card.read(stream, ctypes.addressof(memory), 4)
+        gpu.load(source()).launch(stream, 1, SLOTS)
+        gpu.zero(stream, ctypes.addressof(memory) + 1, 2)
+        gpu.error_record(stream)
+        gpu.order(stream, 0)
+        gpu.synchronize()
+        return gpu.read(stream, ctypes.addressof(memory), 4)
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(work, range(10, 14))) == [b"a\0\0d"] * 4
 
 
-def test_the_legacy_stream_is_never_named_0(driver, card):
+def test_the_legacy_stream_is_never_named_0(driver, gpu):
     """To the driver that is the thread's own, under CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM."""
     driver.streams.clear()
-    address = card.memory.allocate_in_order(8, 0)
-    card.zero(0, address, 8)
-    card.memory.copy(0, address, address, 8, wait=True)
-    card.order(0, 0)
-    card.follow(card.mark(STREAM), 0)
-    card.mark(0)
-    card.read(0, address, 8)
-    card.memory.free_in_order(address, 0)
+    address = gpu.memory.allocate_in_order(8, 0)
+    gpu.zero(0, address, 8)
+    gpu.memory.copy(0, address, address, 8, wait=True)
+    gpu.order(0, 0)
+    gpu.follow(gpu.mark(STREAM), 0)
+    gpu.mark(0)
+    gpu.read(0, address, 8)
+    gpu.memory.free_in_order(address, 0)
     assert driver.streams == {1, STREAM}
 
 
-def test_the_second_stream_waits_for_the_first(driver, card):
-    card.order(11, 22)
+def test_the_second_stream_waits_for_the_first(driver, gpu):
+    gpu.order(11, 22)
     assert {"cuEventRecord 11", "cuStreamWaitEvent 22", "cuEventDestroy"} <= set(driver.calls)
 
 
 def test_a_capture_allows_all_but_waiting(driver):
     driver.capturing.add(STREAM)
-    card = open_device(0)
-    card.load(source()).launch(STREAM, 1, SLOTS)
-    record = (ctypes.c_int64 * 4).from_address(card.error_record(STREAM))
+    gpu = open_device(0)
+    gpu.load(source()).launch(STREAM, 1, SLOTS)
+    record = (ctypes.c_int64 * 4).from_address(gpu.error_record(STREAM))
     record[:] = (1, 2, 3, 4)
-    assert card.take_error(STREAM) == (2, 3, 4)
+    assert gpu.take_error(STREAM) == (2, 3, 4)
     assert record[:] == [0, 0, 0, 0]
     with pytest.raises(CaptureError):
-        card.read(STREAM, ctypes.addressof(record), 8)
+        gpu.read(STREAM, ctypes.addressof(record), 8)
     assert not {"cuMemsetD8Async", "cuMemcpyDtoHAsync", "cuStreamSynchronize"} & set(driver.calls)
     assert driver.thread.capture_mode == 0
 
@@ -146,9 +146,9 @@ def test_too_large_an_array():
         up.empty(1 << 30, int, memory="device")
 
 
-def test_too_much_shared_memory(card):
+def test_too_much_shared_memory(gpu):
     with pytest.raises(CudaError, match="idle needs 300000 bytes of shared memory"):
-        card.load(source(300_000))
+        gpu.load(source(300_000))
 
 
 def test_no_such_gpu():
@@ -156,17 +156,17 @@ def test_no_such_gpu():
         open_device(2)
 
 
-def test_a_forked_child_forgets_the_card(card):
+def test_a_forked_child_forgets_the_gpu(gpu):
     child = os.fork()
     if child == 0:
         os._exit(1 in opened)
     assert os.waitpid(child, 0)[1] == 0
-    assert opened[1] is card
+    assert opened[1] is gpu
 
 
-def test_no_two_threads_share_the_line_of_their_default_streams(card):
+def test_no_two_threads_share_the_line_of_their_default_streams(gpu):
     lines = set()
     for _ in range(5):  # one after another, so that idents repeat
         with ThreadPoolExecutor(1) as pool:
-            lines |= {pool.submit(card.line, stream).result() for stream in (0, 2, 2)}
+            lines |= {pool.submit(gpu.line, stream).result() for stream in (0, 2, 2)}
     assert len(lines) == 1 + 5

@@ -8,6 +8,8 @@ import pytest
 
 import upsweep as up
 from tests.devices import Emulator
+from upsweep.backends.cuda.codegen.source import kernel_source
+from upsweep.backends.cuda.runtime import CudaError
 from upsweep.backends.cuda.runtime.compiler import Compiler
 from upsweep.backends.cuda.runtime.headers import Headers
 from upsweep.backends.cuda.tuning import table_for
@@ -75,7 +77,7 @@ def tuned_calls(array):
 
 
 def compile_for(architecture, calls):
-    """Each kernel that `calls` would launch on such a card, with its binary."""
+    """Each kernel that `calls` would launch on such a GPU, with its binary."""
     emulator, sources = Emulator(architecture=architecture), []
     emulator.device.shared_limit = SHARED_LIMITS[architecture]
     idle = SimpleNamespace(resident_blocks=1, shared_bytes=0, launch=lambda *launch: None)
@@ -89,7 +91,7 @@ def compile_for(architecture, calls):
 def test_every_family_builds_and_fits(architecture):
     kernels = compile_for(architecture, every_family)
     families = [path for path in Headers.installed().texts if path.startswith("kernels/")]
-    if not table_for(architecture).clears_beside:
+    if not table_for(architecture).overlaps_clearing:
         families.remove("kernels/clear.cuh")
     assert [path for path in families if not any(path in s.text for s, _ in kernels)] == []
     for source, binary in kernels:
@@ -103,6 +105,13 @@ def test_arrays_with_three_strides_build():
 
     ((source, _),) = compile_for(90, along_a_middle_axis)
     assert "Strided<f32, 3>" in source.text
+
+
+@pytest.mark.parametrize("members", ["address", "address words extra", "address length"])
+def test_a_kernel_whose_members_are_misnamed_does_not_build(members):
+    source = kernel_source("Clear", {"threads": 32, "occupancy": 1}, (), members)
+    with pytest.raises(CudaError, match=r"static assertion|has no member"):
+        Compiler(90).compile(source)
 
 
 def test_the_tuned_kernels_do_not_spill():

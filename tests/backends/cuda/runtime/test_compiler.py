@@ -35,11 +35,11 @@ def compiles(tmp_path, monkeypatch):
     return runs
 
 
-@pytest.mark.parametrize(("card", "target"), [(89, 89), (103, 100), (121, 120)])
-def test_a_card_newer_than_nvrtc_gets_code_that_it_runs(compiles, monkeypatch, card, target):
+@pytest.mark.parametrize(("architecture", "target"), [(89, 89), (103, 100), (121, 120)])
+def test_a_gpu_newer_than_nvrtc_gets_code_that_it_runs(compiles, monkeypatch, architecture, target):
     of_12_8 = [75, 80, 86, 87, 89, 90, 100, 101, 120]
     monkeypatch.setattr(compiler.nvrtc, "nvrtcGetSupportedArchs", lambda: (0, of_12_8))
-    compiled(card)
+    compiled(architecture)
     assert f"--gpu-architecture=sm_{target}" in compiles[0][2]
     with pytest.raises(CudaError, match="cannot compile for sm_110: run `pip install"):
         compiled(110)

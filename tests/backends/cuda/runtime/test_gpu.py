@@ -15,7 +15,7 @@ def python(*arguments, **environment):
     return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
 
 
-def test_the_card_on_a_mock_driver():
+def test_the_gpu_on_a_mock_driver():
     run = python(
         "-m", "pytest", "-q", "--noconftest", "tests/backends/cuda/runtime/gpu_scenarios.py"
     )
@@ -62,7 +62,7 @@ driver.cuInit = fail"""
         (f"{MOCK}(0, version=11080)", "update the driver"),
         (f"{MOCK}(0, architecture=70)", "is sm_70, and Upsweep needs sm_75"),
     ],
-    ids=["extra", "driver", "old driver", "old card"],
+    ids=["extra", "driver", "old driver", "old GPU"],
 )
 def test_what_is_missing_is_said_in_one_sentence(setting, advice):
     run = python("-c", f"{setting}\nimport upsweep.backends.cuda.runtime as r; r.open_device(0)")

@@ -14,6 +14,13 @@ from upsweep.ir.interned import Interned
 
 _AWAIT = "await_earlier_kernels();"
 
+# The named members that take more than one slot: a `Length`, an `OrderCheck`, and so on.
+_WIDE_MEMBERS = {
+    **dict.fromkeys(("length", "a_length", "b_length", "end", "extent", "bins", "total"), 2),
+    **dict.fromkeys(("a_check", "b_check", "tables", "partitions"), 2),
+    **dict.fromkeys(("plan", "scratch", "spare"), 4),
+}
+
 
 @dataclass(frozen=True, eq=False)
 class Wrapped(metaclass=Interned):
@@ -22,13 +29,13 @@ class Wrapped(metaclass=Interned):
     template: str
     leading: tuple[str, ...]
     parts: tuple["Operand", ...]
-    slots: int = 0  # its own, which follow those of the parts
+    members: str = ""  # the names of those that follow the parts
 
 
 Operand: TypeAlias = forms.Form | Code | Wrapped | None
 """A member of a kernel whose type is also a template argument."""
 
-_WIDTH = Wrapped("Divisor", (), (), 3)
+_WIDTH = Wrapped("Divisor", (), (), "value multiplier shift")
 
 
 def on_items(operator: Code) -> Wrapped:
@@ -40,26 +47,26 @@ def padding_by(writer: forms.Form | None) -> Wrapped:
 
 
 def segments_of(bounds: forms.Form) -> Wrapped:
-    return Wrapped("Segments", (), (bounds,), 2)
+    return Wrapped("Segments", (), (bounds,), "count width")
 
 
 def kernel_source(
     template: str,
     tuning: Mapping[str, int],
     operands: Sequence[Operand],
-    plain_slots: int,
+    members: str,
     leading: Sequence[str] = (),
     looks_back: bool = False,
 ) -> KernelSource:
     """The kernel `template<Tuning, leading..., operands...>`.
 
-    Its members are the operands and then `plain_slots` integers, however those are grouped.
-    If it `looks_back`, the last is the address of a state. Only the clearing of that state can then
-    be unfinished when it starts, and it awaits that as late as it can.
+    Its members are the operands and then the named `members`, which the compiler checks.
+    If it `looks_back`, the last is the address of the look-back's state. Only the clearing of that
+    state can be unfinished when the kernel starts, and it awaits that as late as it can.
     """
     name = re.sub("(?<=.)([A-Z])", r"_\1", template).lower()
     spelling = _Spelling()
-    kernel_type, members = spelling.instance(template, ("Tuning", *leading), operands, plain_slots)
+    kernel_type, values = spelling.instance(template, ("Tuning", *leading), operands, members)
     constants = (f"  static constexpr int {key} = {int(value)};" for key, value in tuning.items())
     parameters = ", ".join(f"i64 a{slot}" for slot in range(spelling.slot_count))
     lines = [
@@ -71,10 +78,11 @@ def kernel_source(
         "};",
         *(render(code, function) for code, function in spelling.functions.items()),
         f"using Kernel = {kernel_type};",
+        *spelling.checks,
         f'extern "C" __global__ void __launch_bounds__({tuning["threads"]}, {tuning["occupancy"]})',
         f"upsweep_{name}({parameters}) {{",
         f"  if (a{spelling.slot_count - 1} == 0) {_AWAIT}" if looks_back else f"  {_AWAIT}",
-        f"  Kernel{members}.run(shared_memory<Kernel::Shared>());",
+        f"  Kernel{values}.run(shared_memory<Kernel::Shared>());",
         f"  {_AWAIT}" if looks_back else "",  # or the next kernel could overtake the clearing
         "}",
         "constexpr int shared_bytes = sizeof(Kernel::Shared);\n",
@@ -115,17 +123,33 @@ class _Spelling:
     def __init__(self) -> None:
         self.slot_count = 0
         self.functions: dict[Code, str] = {}
+        self.checks: list[str] = []
 
     def instance(
-        self, template: str, leading: Sequence[str], parts: Sequence[Operand], slots: int = 0
+        self, template: str, leading: Sequence[str], parts: Sequence[Operand], own: int | str = 0
     ) -> tuple[str, str]:
+        """`own` is what follows the parts: a number of slots, or the names of some members."""
         spelt = [self.operand(part) for part in parts]
-        arguments = [*leading, *(part_type for part_type, _ in spelt)]
-        members = [initialiser for _, initialiser in spelt]
-        members += (f"a{self.slot_count + slot}" for slot in range(slots))
+        part_types = [part_type for part_type, _ in spelt]
+        arguments = ", ".join([*leading, *part_types])
+        full_name = f"{template}<{arguments}>" if arguments else template
+        slots = own if isinstance(own, int) else self._check(full_name, part_types, own.split())
+        values = [initialiser for _, initialiser in spelt]
+        values += (f"a{self.slot_count + slot}" for slot in range(slots))
         self.slot_count += slots
-        full_name = f"{template}<{', '.join(arguments)}>" if arguments else template
-        return full_name, f"{{{', '.join(members)}}}"
+        return full_name, f"{{{', '.join(values)}}}"
+
+    def _check(self, full_name: str, part_types: list[str], members: list[str]) -> int:
+        """The slots of the members. The kernel compiles only if the header declares just those."""
+        widths = [_WIDE_MEMBERS.get(member, 1) for member in members]
+        if members:
+            layout = f"Layout{len(self.checks)}"
+            parts = "".join(f"{part} part{at}; " for at, part in enumerate(part_types))
+            self.checks.append(f"struct {layout} {{ {parts}i64 slots[{sum(widths)}]; }};")
+            self.checks.append(f"static_assert(sizeof({full_name}) == sizeof({layout}));")
+            for member, width in zip(members, widths, strict=True):
+                self.checks.append(f"static_assert(sizeof({full_name}::{member}) == {8 * width});")
+        return sum(widths)
 
     def operand(self, operand: Operand) -> tuple[str, str]:
         match operand:
@@ -134,8 +158,8 @@ class _Spelling:
             case Code():
                 name = self.functions.setdefault(operand, f"Function{len(self.functions)}")
                 return self.instance(name, (), (), operand.slot_count)
-            case Wrapped(template, leading, parts, slots):
-                return self.instance(template, leading, parts, slots)
+            case Wrapped(template, leading, parts, members):
+                return self.instance(template, leading, parts, members)
             case forms.Dense(dtype, aligned):
                 return self.instance("Dense", (TYPE_NAMES[dtype], str(aligned).lower()), (), 1)
             case forms.Strided(dtype, rank):

@@ -17,7 +17,7 @@ UPSWEEP_FN u32 opaque(u32 value) {
   return value;
 }
 
-// Opaque, or a kernel that loops over tiles holds dozens of values that derive from it.
+// Opaque, or a kernel that loops over tiles keeps dozens of derived values in registers.
 UPSWEEP_FN int thread_index() { return opaque(threadIdx.x); }
 UPSWEEP_FN int block_index() { return blockIdx.x; }
 UPSWEEP_FN int block_count() { return gridDim.x; }
@@ -27,7 +27,7 @@ template <class Shared> UPSWEEP_FN Shared& shared_memory() {
   return *reinterpret_cast<Shared*>(bytes);
 }
 
-// A kernel may be started before the writes of the one ahead of it in the stream are visible, which
+// Programmatic dependent launch starts a kernel before the previous one's writes are visible, which
 // shortens the gap between them. So it calls this before it touches memory.
 UPSWEEP_FN void await_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
@@ -134,7 +134,7 @@ UPSWEEP_FN void await_copies() {
 #endif
 }
 
-// Left to itself, NVRTC splits some aligned stores of 16 bytes into four.
+// Otherwise NVRTC splits some aligned stores of 16 bytes into four.
 UPSWEEP_FN void store_16_bytes(void* global, const u32* words) {
   asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(__cvta_generic_to_global(global)),
                "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])

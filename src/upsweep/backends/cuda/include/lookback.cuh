@@ -1,18 +1,18 @@
-// How blocks take tiles, and how a tile learns the total of all earlier tiles within one launch.
+// Decoupled look-back (Merrill and Garland, "Single-pass Parallel Prefix Scan with Decoupled
+// Look-back", 2016): a tile learns the total of all earlier tiles within one launch.
 //
-// This is decoupled look-back (Merrill and Garland, "Single-pass Parallel Prefix Scan with
-// Decoupled Look-back", 2016) over a fixed tree. Tiles post their totals at level 0. The last tile
-// of each full group of siblings posts the group's total one level up. A tile then needs only its
-// earlier siblings at each level, one digit of its number per level.
+// Ours follows a fixed tree. Each tile publishes its total at level 0, and the last tile of each
+// full group of siblings publishes the group's total one level up. A tile then needs only its
+// earlier siblings at each level.
 //
-// The grid is no larger than the card holds at once. If there are more tiles than that, blocks
-// draw tickets for them. Drawing the next before the last is stored was measured, and is slower.
+// The grid is no larger than the GPU runs at once. If there are more tiles than that, blocks take
+// dynamic tile ids from a counter. Taking the next id before the tile is stored measured slower.
 //
 // Invariants:
-// - Which totals are combined depends on the tile's number alone, so floats repeat.
-// - The kernel just ahead may still be clearing the state (clear.cuh), so each use awaits it.
-// - A tile waits only for lower tiles. With tickets, running blocks hold those. Without, they do if
-//   the card has room for the grid, or else because it starts blocks in the order of their numbers.
+// - Which totals are combined depends on the tile id alone, so float results are reproducible.
+// - The previous kernel may still be clearing the state (clear.cuh), so each use awaits it.
+// - A tile waits only for lower tiles. With dynamic ids, running blocks hold those. Otherwise the
+//   whole grid is resident, or at least its blocks start in order.
 #pragma once
 
 #include "tile_status.cuh"
@@ -24,15 +24,16 @@ template <class T, int Threads, int LevelBits> class LookBack {
 public:
   struct Shared {
     T siblings[divide_up(31, LevelBits)];
-    u32 ticket;
+    u32 tile_id;
   };
 
   u32 tile;
 
-  // The state is zeroed: 16 bytes for the ticket, then level after level. One tile needs none.
+  // The state is zeroed: 16 bytes for the tile counter, then level after level. One tile needs
+  // none.
   UPSWEEP_FN LookBack(Shared& shared, i64 state_address, u32 tiles)
       : tile(block_index()), shared(shared), state_address(state_address), tiles(tiles) {
-    if (draws_tickets()) advance();
+    if (has_dynamic_ids()) advance();
   }
 
   UPSWEEP_FN bool has_tile() const { return tile < tiles; }
@@ -40,13 +41,13 @@ public:
 
   // All threads call it, with a barrier between two calls. Shared memory is then free again.
   UPSWEEP_FN void advance() {
-    if (draws_tickets()) {
+    if (has_dynamic_ids()) {
       if (thread_index() == 0) {
         await_earlier_kernels();
-        shared.ticket = atomic_add(global_pointer<u32>(state_address), 1u);
+        shared.tile_id = atomic_add(global_pointer<u32>(state_address), 1u);
       }
       sync_block();
-      tile = shared.ticket;
+      tile = shared.tile_id;
     } else {
       tile = tiles;
     }
@@ -57,7 +58,7 @@ public:
   template <class Operator>
   UPSWEEP_FN Total<T> before(const T& total, const Operator& combine) const {
     await_earlier_kernels();
-    if (posts()) post(0, total);
+    if (publishes()) publish(0, total);
     if (tile == 0) return {};
 
     // One warp gathers each level.
@@ -69,17 +70,17 @@ public:
       if (lane_index() < earlier) sibling = entries().await(entry(level) - earlier + lane_index());
       sibling = warp_reduce(sibling, combine, earlier);
       if (lane_index() == 0) shared.siblings[level] = sibling;
-      // Posting this after the barrier would chain each group to the one before it.
-      if (posts() && level == 0 && earlier == group - 1) post(1, combine(sibling, total));
+      // Publishing this after the barrier would chain each group to the one before it.
+      if (publishes() && level == 0 && earlier == group - 1) publish(1, combine(sibling, total));
     }
     sync_block();
 
-    if (posts()) {
+    if (publishes()) {
       T closed = total;
       UPSWEEP_NO_UNROLL
       for (int level = 0; siblings_before(level) == group - 1; ++level) {
         closed = combine(shared.siblings[level], closed);
-        if (level > 0) post(level + 1, closed);
+        if (level > 0) publish(level + 1, closed);
       }
     }
 
@@ -96,13 +97,13 @@ public:
   template <class Operator>
   UPSWEEP_FN Total<T> since_head(const T& total, const Operator& combine) const {
     await_earlier_kernels();
-    if (posts()) post(0, total);
+    if (publishes()) publish(0, total);
     if (tile == 0) return {};
     const T previous = entries().await(tile - 1);
     if (!previous.heads) return before(total, combine);
     UPSWEEP_NO_UNROLL
-    for (int level = 0; posts() && siblings_before(level) == group - 1; ++level) {
-      post(level + 1, combine(previous, total));
+    for (int level = 0; publishes() && siblings_before(level) == group - 1; ++level) {
+      publish(level + 1, combine(previous, total));
     }
     return {previous, true};
   }
@@ -114,13 +115,15 @@ private:
   i64 state_address;
   u32 tiles;
 
-  UPSWEEP_FN bool draws_tickets() const { return tiles > block_count(); }
-  UPSWEEP_FN bool posts() const { return thread_index() == 0 && !is_last(); }
+  UPSWEEP_FN bool has_dynamic_ids() const { return tiles > block_count(); }
+  UPSWEEP_FN bool publishes() const { return thread_index() == 0 && !is_last(); }
   UPSWEEP_FN int siblings_before(int level) const {
     return tile >> level * LevelBits & (group - 1);
   }
-  UPSWEEP_FN Posts<T> entries() const { return {state_address + 16}; }
-  UPSWEEP_FN void post(int level, const T& total) const { entries().post(entry(level), total); }
+  UPSWEEP_FN TileStatus<T> entries() const { return {state_address + 16}; }
+  UPSWEEP_FN void publish(int level, const T& total) const {
+    entries().publish(entry(level), total);
+  }
 
   // Of the group at this level that holds the tile.
   UPSWEEP_FN u32 entry(int level) const {

@@ -9,7 +9,7 @@ namespace upsweep {
 template <class Function> struct OnItems {
   Function function;
   template <class Item> UPSWEEP_FN Item operator()(const Item& left, const Item& right) const {
-    return spread(function, join(left, right));
+    return invoke(function, join(left, right));
   }
 };
 
@@ -28,7 +28,7 @@ UPSWEEP_FN Pack<T, N> combined(const Operator& combine, Pack<T, N> left, const P
   return left;
 }
 
-// The total of zero or more items. It keeps operators from ever seeing a made-up operand.
+// An optional total, so that an operator needs no identity.
 template <class T> struct Total {
   T value;
   bool present;

@@ -1,4 +1,4 @@
-// Runs of adjacent items, moved with the widest loads and stores that their size allows.
+// Vectorised access: adjacent items, moved with the widest loads and stores that their size allows.
 #pragma once
 
 #include "arch.cuh"

@@ -1,7 +1,7 @@
-// Fills the slots of a result that lie past its end, in the pass that finds where the end is.
+// Pads the unused end of a dynamic-size output, in the same pass that finds its size.
 //
-// Each item that is not kept leaves one slot unused. Counting those down from slot n lets a warp
-// find its own from the number kept before it.
+// Each dropped item leaves one slot unused. These are assigned downwards from slot n, so a warp
+// can work out its own from the number of items selected before it.
 #pragma once
 
 #include "views.cuh"
@@ -23,9 +23,10 @@ template <class Writer> struct Padding {
     }
   }
 
-  // For a warp's `size` positions from `begin`, given how many are kept before and among them.
-  UPSWEEP_FN void for_dropped(i64 begin, int size, i64 n, i64 limit, i64 before, int kept) const {
-    const i64 to = n - (begin - before), dropped = lesser<i64>(n - begin, size) - kept;
+  // For a warp's `size` positions from `begin`, given how many are selected before and among them.
+  UPSWEEP_FN void for_dropped(i64 begin, int size, i64 n, i64 limit, i64 before,
+                              int selected) const {
+    const i64 to = n - (begin - before), dropped = lesser<i64>(n - begin, size) - selected;
     if (dropped > 0) fill(to - dropped, lesser(to, limit));
   }
 

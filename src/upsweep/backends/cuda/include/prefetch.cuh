@@ -1,7 +1,7 @@
-// Fetches into the L2 cache what a block yet to start will read.
+// Software prefetch into the L2 cache, for a block that has yet to start.
 //
-// A block that waits for earlier tiles holds shared memory but loads nothing, and every tile waits
-// for the slowest load before it. Fetching ahead keeps memory busy, and makes all loads quick.
+// A block in its look-back loads nothing, and every tile waits for the slowest load before it.
+// Prefetching keeps memory busy in the meantime, and makes those loads fast.
 #pragma once
 
 #include "views.cuh"

@@ -1,5 +1,5 @@
-// Totals that start again at each head, after Blelloch. A thread holds the heads of its stretch
-// as bits, so the tile holds bare items.
+// Segmented scan with head flags (Blelloch, "Prefix Sums and Their Applications", 1990). A thread
+// keeps the flags of its items as a bit mask, so the tile holds only the items.
 #pragma once
 
 #include "tile.cuh"
@@ -24,23 +24,23 @@ template <class Operator> struct OnRuns {
   }
 };
 
-// The total of a full stretch from its last head on.
+// The total of a thread's items from their last head on. The thread has all `Items` of them.
 template <class Item, int Threads, int Items, class Operator>
 UPSWEEP_FN Item open_total(Tile<Item, Threads, Items>& tile, HeadBits<Items> heads,
                            const Operator& combine) {
   Item total{};
-  tile.read_stretch([&](int k, const Item& item) {
+  tile.read_own([&](int k, const Item& item) {
     total = k == 0 || heads >> k & 1 ? item : combine(total, item);
   });
   return total;
 }
 
-// Rewrites a stretch as running totals, and returns the last. `running` is what comes before it,
-// and is not combined if the stretch starts with a head.
+// Scans a thread's items in place, and returns the last total. `running` is what comes before
+// them, and is not combined if the first is a head.
 template <bool Exclusive, class Item, int Threads, int Items, class Operator>
 UPSWEEP_FN Item rewrite_runs(Tile<Item, Threads, Items>& tile, int owned, HeadBits<Items> heads,
                              Item running, const Operator& combine) {
-  tile.rewrite_stretch(owned, [&](int k, Item& item) {
+  tile.rewrite_own(owned, [&](int k, Item& item) {
     const Item earlier = running;
     running = heads >> k & 1 ? item : combine(running, item);
     item = Exclusive ? earlier : running;
@@ -56,7 +56,7 @@ template <int Threads, int Items> struct HeadExchange {
 
   u8 flags[Threads * packs]; // a byte for each pack
 
-  // The heads of this thread's stretch of a tile of `count` items, by the first field of `view`.
+  // The heads of this thread's range of a tile of `count` items, by the first field of `view`.
   template <class View> UPSWEEP_FN HeadBits<Items> load(const View& view, i64 begin, int count) {
     const int offset = warp_index() * part_size, lane = lane_index();
     begin += offset, count -= offset;

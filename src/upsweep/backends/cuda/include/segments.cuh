@@ -1,5 +1,5 @@
-// Finds the segments (ir/segments.py) that a tile of positions touches. Tiles are cut from the
-// positions, not from the segments, so any mix of lengths gives every block the same work.
+// Load-balanced search: finds the segments (ir/segments.py) that a tile of positions touches. Tiles
+// divide the positions, not the segments, so every block has the same work whatever their lengths.
 #pragma once
 
 #include "views.cuh"

@@ -1,7 +1,7 @@
-// A tile parked in shared memory, where each thread owns a stretch of adjacent items.
+// A tile in shared memory, in a blocked arrangement: each thread owns a range of adjacent items.
 //
 // Invariants:
-// - A stretch is an odd number of 16-byte units, so threads never collide in a memory bank.
+// - A thread's range is an odd number of 16-byte units, which avoids bank conflicts.
 // - A warp loads and stores the part of the tile that its threads own.
 #pragma once
 
@@ -70,9 +70,9 @@ template <class Item, int Threads, int Items> struct Tile {
   alignas(16) Item items[size];
 
   UPSWEEP_FN static int part_begin() { return warp_index() * part_size; }
-  UPSWEEP_FN Item* stretch() { return items + thread_index() * Items; }
+  UPSWEEP_FN Item* own_items() { return items + thread_index() * Items; }
 
-  // Starts loading the warp's share of `count` items. `await_part` must follow.
+  // Starts loading the warp's part of `count` items. `await_part` must follow.
   template <class Source> UPSWEEP_FN void start_part(const Source& source, i64 begin, int count) {
     constexpr int width = lesser(load_width<Source>, pack_within<Item>(16));
     const u32 offset = part_begin();
@@ -103,7 +103,7 @@ template <class Item, int Threads, int Items> struct Tile {
   }
 
   template <class Out> UPSWEEP_FN void store_part(const Out& out, i64 begin, int count) {
-    // A writer may use only some fields, and picking those out of packs makes memory banks collide.
+    // A writer may use only some fields, and picking those out of packs causes bank conflicts.
     constexpr bool is_scalar = sizeof(Item) == sizeof(Item::first);
     constexpr int width = is_scalar ? lesser(store_width<Out>, pack_within<Item>(16)) : 1;
     const u32 offset = part_begin();
@@ -119,7 +119,7 @@ template <class Item, int Threads, int Items> struct Tile {
     }
   }
 
-  // The same, but a result too large for the cache is the first thing to leave it.
+  // The same, but with streaming stores (evict first) for a result too large for the cache.
   template <class Out>
   UPSWEEP_FN void stream_part(const Out& out, i64 begin, int count, bool is_large) {
     if constexpr (is_verbatim<Out>) {
@@ -164,9 +164,9 @@ template <class Item, int Threads, int Items> struct Tile {
     }
   }
 
-  // Calls `visit(k, item)` for each item of the thread's stretch, which is full.
-  template <class Visit> UPSWEEP_FN void read_stretch(Visit visit) {
-    const Item* const own = stretch();
+  // Calls `visit(k, item)` for each item of the thread's range, which is full.
+  template <class Visit> UPSWEEP_FN void read_own(Visit visit) {
+    const Item* const own = own_items();
     UPSWEEP_UNROLL
     for (int first = 0; first < Items; first += unit) {
       const auto pack = read_pack<unit>(own + first);
@@ -176,8 +176,8 @@ template <class Item, int Threads, int Items> struct Tile {
   }
 
   // The same for its first `owned` items, which `visit` may change.
-  template <class Visit> UPSWEEP_FN void rewrite_stretch(int owned, Visit visit) {
-    Item* const own = stretch();
+  template <class Visit> UPSWEEP_FN void rewrite_own(int owned, Visit visit) {
+    Item* const own = own_items();
     if (owned < Items) {
       UPSWEEP_NO_UNROLL
       for (int k = 0; k < owned; ++k) visit(k, own[k]);

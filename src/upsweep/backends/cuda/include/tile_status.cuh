@@ -1,4 +1,4 @@
-// Values that one block posts in zeroed global memory, and others wait for.
+// Tile status: values that one block publishes in zeroed global memory, and others wait for.
 //
 // Each 32 bits of a value share a 64-bit word with their own flag, so no fence is needed.
 #pragma once
@@ -7,11 +7,11 @@
 
 namespace upsweep {
 
-template <class T> struct Posts {
+template <class T> struct TileStatus {
   static constexpr int words = Words<T>::count;
   i64 address; // a multiple of 16
 
-  UPSWEEP_FN void post(u32 index, const T& value) const {
+  UPSWEEP_FN void publish(u32 index, const T& value) const {
     const auto parts = Words<T>::of(value);
     u64* const to = global_pointer<u64>(address) + static_cast<i64>(index) * words;
     UPSWEEP_UNROLL
@@ -31,13 +31,13 @@ template <class T> struct Posts {
         }
       }
       Words<T> parts;
-      bool posted = true;
+      bool published = true;
       UPSWEEP_UNROLL
       for (int k = 0; k < words; ++k) {
         parts.words[k] = static_cast<u32>(loaded[k]);
-        posted &= loaded[k] >> 32 != 0;
+        published &= loaded[k] >> 32 != 0;
       }
-      if (posted) return parts.value();
+      if (published) return parts.value();
       pause();
     }
   }

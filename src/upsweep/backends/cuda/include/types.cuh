@@ -24,7 +24,7 @@ struct bf16 {
   u16 bits;
 };
 
-// Stands in for an operand that a call does not have.
+// The item of an absent operand.
 struct Nothing {};
 
 template <class A, class B> constexpr bool is_same = false;
@@ -78,14 +78,14 @@ UPSWEEP_FN Record<First, Rest...> record(First first, Rest... rest) {
   }
 }
 
-// Calls `function(leading..., each field of item)`.
+// Calls `function(leading..., each field of item)`, like std::apply.
 template <class Function, class First, class... Rest, class... Leading>
-UPSWEEP_FN auto spread(const Function& function, const Record<First, Rest...>& item,
+UPSWEEP_FN auto invoke(const Function& function, const Record<First, Rest...>& item,
                        Leading... leading) {
   if constexpr (sizeof...(Rest) == 0) {
     return function(leading..., item.first);
   } else {
-    return spread(function, item.rest, leading..., item.first);
+    return invoke(function, item.rest, leading..., item.first);
   }
 }
 

@@ -41,7 +41,7 @@ UPSWEEP_FN PackOf<N, Mapped<Function, Source>> load_pack(const Mapped<Function, 
   const auto source = load_pack<N>(view.source, first);
   PackOf<N, Mapped<Function, Source>> pack;
   UPSWEEP_UNROLL
-  for (int k = 0; k < N; ++k) pack.items[k] = spread(view.function, source.items[k]);
+  for (int k = 0; k < N; ++k) pack.items[k] = invoke(view.function, source.items[k]);
   return pack;
 }
 
@@ -81,7 +81,7 @@ load_packs(const Mapped<Function, Source>& view, i64 first) {
   const auto source = load_packs<N, Packs, Stride>(view.source, first);
   PackOf<N * Packs, Mapped<Function, Source>> all;
   UPSWEEP_UNROLL
-  for (int k = 0; k < N * Packs; ++k) all.items[k] = spread(view.function, source.items[k]);
+  for (int k = 0; k < N * Packs; ++k) all.items[k] = invoke(view.function, source.items[k]);
   return all;
 }
 

@@ -85,12 +85,12 @@ template <class Left, class Right> struct Zipped {
 };
 
 template <class Function, class Source> struct Mapped {
-  using Item = decltype(spread(some<Function>(), some<typename Source::Item>()));
+  using Item = decltype(invoke(some<Function>(), some<typename Source::Item>()));
   static constexpr int best_load = load_width<Source>;
   Function function;
   Source source;
 
-  UPSWEEP_FN Item load(i64 i) const { return spread(function, source.load(i)); }
+  UPSWEEP_FN Item load(i64 i) const { return invoke(function, source.load(i)); }
 };
 
 template <class Source, class Indices> struct Gathered {
@@ -173,9 +173,9 @@ template <class Taken, class Function, class Target, class Beside> struct Mapped
 
   UPSWEEP_FN auto apply(const Item& item, const typename Beside::Item& extra) const {
     if constexpr (is_given<Beside>) {
-      return spread(function, join(item, extra));
+      return invoke(function, join(item, extra));
     } else {
-      return spread(function, item);
+      return invoke(function, item);
     }
   }
   UPSWEEP_FN void store(i64 i, const Item& item) const {
@@ -222,11 +222,11 @@ template <class Position, class Source, class Target> struct Fetched {
 // How many positions a kernel visits: a number, or one that an earlier kernel wrote.
 struct Length {
   i64 capacity;
-  i64 live_address; // or 0
+  i64 size_address; // or 0
 
   UPSWEEP_FN i64 get() const {
-    if (live_address == 0) return capacity;
-    return greater(0ll, lesser(*global_pointer<i64>(live_address), capacity));
+    if (size_address == 0) return capacity;
+    return greater(0ll, lesser(*global_pointer<i64>(size_address), capacity));
   }
 };
 

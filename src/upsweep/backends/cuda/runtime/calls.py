@@ -1,7 +1,6 @@
 """Calling the driver."""
 
-import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -15,7 +14,7 @@ _RELAXED = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
 
 
 @lru_cache(maxsize=256)
-def raw_stream(stream: int) -> Any:
+def raw_stream(stream: int) -> driver.CUstream:
     """A stream for the driver. It only wraps the handle, so it stays right if that is used again.
 
     Our 0 is the legacy stream. The driver's is the thread's own, if the process has set
@@ -25,7 +24,7 @@ def raw_stream(stream: int) -> Any:
 
 
 @lru_cache(maxsize=256)
-def core_stream(stream: int) -> Any:
+def core_stream(stream: int) -> Stream:
     """The same for cuda.core."""
     return Stream.from_handle(stream or LEGACY_STREAM)
 
@@ -39,17 +38,7 @@ def is_capturing(stream: int) -> bool:
     return bool(capture != driver.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_NONE)
 
 
-@contextlib.contextmanager
-def unseen_by_captures() -> Iterator[None]:
-    """Allow calls, such as allocations, that would otherwise spoil a capture in any thread."""
-    previous = call(driver.cuThreadExchangeStreamCaptureMode, _RELAXED)
-    try:
-        yield
-    finally:
-        driver.cuThreadExchangeStreamCaptureMode(previous)
-
-
-def call(function: Any, *arguments: Any) -> Any:
+def call(function: Callable[..., tuple[Any, ...]], *arguments: object) -> Any:
     """The result, if any, of a driver function."""
     reply = function(*arguments)
     if reply[0]:
@@ -57,13 +46,18 @@ def call(function: Any, *arguments: Any) -> Any:
     return reply[-1]
 
 
-def check(status: Any, function: Any) -> None:
+def check(status: driver.CUresult, function: Callable[..., object]) -> None:
     if status:
         raise CudaError(f"{function.__name__} failed with {status.name}")
 
 
+def attribute(device: driver.CUdevice, name: str) -> int:
+    wanted = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+    return int(call(driver.cuDeviceGetAttribute, wanted, device))
+
+
 class ContextGuard:
-    """Makes a context current, for calls that must not spoil a capture on another stream."""
+    """Makes a context current, and relaxes the capture mode so that no call spoils a capture."""
 
     __slots__ = ("_context", "_is_pushed", "_mode")
 

@@ -2,14 +2,14 @@
 
 import json
 import re
+from collections.abc import Callable
 from functools import cache
 from importlib import metadata
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVarTuple
 
 from cuda.bindings import nvrtc
 
-from upsweep.backends.cache import DiskCache
-from upsweep.backends.compile_log import logged_compile
+from upsweep.backends.cache import DiskCache, logged_compile
 from upsweep.backends.cuda.runtime.device import KernelSource
 from upsweep.backends.cuda.runtime.headers import Headers
 from upsweep.backends.cuda.runtime.installation import CudaError
@@ -21,6 +21,8 @@ _FLAGS = ("-std=c++17", "--fmad=false", "-default-device", "--ptxas-options=--ve
 # The mangled name of this variable spells out a constant that only the compiler knows.
 _PROBE = "template <int Bytes> __device__ char upsweep_shared_probe = 0;"
 _PROBE_NAME = b"&upsweep_shared_probe<shared_bytes>"
+
+_Results = TypeVarTuple("_Results")
 
 
 class Binary(NamedTuple):
@@ -118,14 +120,18 @@ def _run_nvrtc(text: str, file_name: str, flags: tuple[str, ...]) -> Binary:
         nvrtc.nvrtcDestroyProgram(program)
 
 
-def _fetch(program: Any, get_size: Any, get_content: Any) -> bytes:
+def _fetch(
+    program: nvrtc.nvrtcProgram,
+    get_size: Callable[..., tuple[nvrtc.nvrtcResult, int]],
+    get_content: Callable[..., tuple[nvrtc.nvrtcResult]],
+) -> bytes:
     (size,) = _checked(get_size(program))
     content = bytes(size + 1)  # never the shared empty object, as NVRTC writes into it
     _checked(get_content(program, content))
     return content[:size]
 
 
-def _checked(reply: tuple[Any, ...]) -> tuple[Any, ...]:
+def _checked(reply: tuple[nvrtc.nvrtcResult, *_Results]) -> tuple[*_Results]:
     if reply[0]:
         raise CudaError(f"NVRTC failed with {reply[0].name}")
     return reply[1:]

@@ -8,12 +8,9 @@ from typing import TYPE_CHECKING, Protocol
 
 from upsweep.backends.cuda.runtime.error_records import Loan, RaisedError
 from upsweep.ir.backend import ReadbackBuffer
-<<<<<<< /tmp/cu/w/src/upsweep/backends/cuda/runtime/device.py
 
 if TYPE_CHECKING:
     from cuda.core import Buffer, MemoryResource
-=======
->>>>>>> /work/main/src/upsweep/backends/cuda/runtime/device.py
 
 MOST_READ = 4096
 

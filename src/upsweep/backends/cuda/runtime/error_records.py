@@ -1,8 +1,4 @@
-"""Where kernels leave word of an error in the data, and how the host finds it without waiting.
-
-A record is four int64 in memory that both sides see: claimed, what, value, bound. The thread
-that claims it writes `what` last and never as 0, so a record with a `what` is complete.
-"""
+"""The error records (ir/errors.py) of a GPU, in pinned memory that the host polls."""
 
 import ctypes
 import os
@@ -12,13 +8,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-_RECORD_WORDS = 4
-_RECORD_BYTES = 8 * _RECORD_WORDS
+from upsweep.ir.errors import BOUND, CLAIMED, RECORD_WORDS, VALUE, WHAT
+
+_RECORD_BYTES = 8 * RECORD_WORDS
 _PAGE_RECORDS = 64
 _PAGE_BYTES = _PAGE_RECORDS * _RECORD_BYTES
 _CLEAR_PAGE = bytes(_PAGE_BYTES)
 _Page = ctypes.c_char * _PAGE_BYTES
-_Record = ctypes.c_int64 * _RECORD_WORDS
+_Record = ctypes.c_int64 * RECORD_WORDS
 
 
 class RaisedError(NamedTuple):
@@ -83,7 +80,7 @@ class ErrorRecords:
                 start = self._allocate(_PAGE_BYTES)
                 self._spare += range(start, start + _PAGE_BYTES, _RECORD_BYTES)
             address = self._spare.pop()
-            _Record.from_address(address)[:] = [0] * _RECORD_WORDS
+            _Record.from_address(address)[:] = [0] * RECORD_WORDS
             self._lent[address] = False
             return address
 
@@ -109,14 +106,14 @@ class ErrorRecords:
         with self._lock:
             for owner, address in self._addresses.items():
                 record = _Record.from_address(address)
-                if not record[1]:
+                if not record[WHAT]:
                     continue
                 raised = _error_at(address)
-                record[1:] = [0, 0, 0]
+                record[WHAT] = record[VALUE] = record[BOUND] = 0
                 # The failing kernel may still be running. Releasing the claim behind it keeps it
                 # from being reported twice, but only the caller's stream is sure to exist.
                 if owner != stream or not self._queue_zero(owner, address, 8):
-                    record[0] = 0
+                    record[CLAIMED] = 0
                 return raised
         return None
 
@@ -166,4 +163,4 @@ class Loan:
 
 def _error_at(address: int) -> RaisedError | None:
     record = _Record.from_address(address)
-    return RaisedError(*record[1:]) if record[1] else None
+    return RaisedError(record[WHAT], record[VALUE], record[BOUND]) if record[WHAT] else None

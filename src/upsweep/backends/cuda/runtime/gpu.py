@@ -2,33 +2,31 @@
 
 import contextlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from functools import lru_cache
-from typing import Any
+from functools import lru_cache, partial
 
 from cuda.bindings import driver
 from cuda.core import LaunchConfig, ObjectCode, launch
 
 from upsweep.backends.cuda.runtime.calls import (
     ContextGuard,
+    attribute,
     call,
     core_stream,
     is_capturing,
     raw_stream,
-    unseen_by_captures,
 )
 from upsweep.backends.cuda.runtime.compiler import Compiler, nvrtc_version
 from upsweep.backends.cuda.runtime.device import MOST_READ, KernelSource, Mark
 from upsweep.backends.cuda.runtime.error_records import ErrorRecords, Loan, RaisedError
 from upsweep.backends.cuda.runtime.events import Event, GraphLife, line_of
 from upsweep.backends.cuda.runtime.installation import CudaError, missing_driver, outdated_driver
-from upsweep.backends.cuda.runtime.memory import CardMemory
-from upsweep.backends.cuda.runtime.readback import CardInbox
+from upsweep.backends.cuda.runtime.memory import GpuMemory
+from upsweep.backends.cuda.runtime.readback import PinnedReadback
 from upsweep.ir.buffer import PER_THREAD_STREAM
-from upsweep.ir.capture import CaptureError
+from upsweep.ir.errors import CaptureError
 
 OLDEST_ARCHITECTURE = 75
 
-_Attribute = driver.CUdevice_attribute
 _current_context = driver.cuCtxGetCurrent
 
 
@@ -44,30 +42,28 @@ class Gpu:
                 f"GPU {ordinal} is sm_{self.architecture}, and Upsweep needs "
                 f"sm_{OLDEST_ARCHITECTURE} or later."
             )
-        self.shared_limit = self._attribute(
-            _Attribute.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
-        )
-        self.multiprocessors = self._attribute(_Attribute.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
+        self.shared_limit = attribute(self.handle, "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+        self.multiprocessors = attribute(self.handle, "MULTIPROCESSOR_COUNT")
         self.context = int(call(driver.cuDevicePrimaryCtxRetain, self.handle))
         # Older drivers cannot capture a programmatic dependent launch in a graph.
         self.starts_early = self.architecture >= 90 and driver_version() >= (12, 3)
         self._compiler = Compiler(self.architecture)
-        self.memory = CardMemory(ordinal, self.handle, self.context)
-        self._readbacks: list[CardInbox] = []
-        records = ErrorRecords(self._allocate_pinned, self._zero_unless_capturing)
+        self.memory = GpuMemory(ordinal, self.handle, self.context)
+        self._readbacks: list[PinnedReadback] = []
+        records = ErrorRecords(partial(self.memory.allocate, "pinned"), self._zero_unless_capturing)
         self.error_record: Callable[[int], int] = records.address
         self.take_error: Callable[[int | None], RaisedError | None] = records.take
         self.lend_error_record: Callable[[], Loan] = records.lend
 
-    def load(self, source: KernelSource) -> "CardKernel":
+    def load(self, source: KernelSource) -> "GpuKernel":
         binary = self._compiler.compile(source)
         if binary.shared_bytes > self.shared_limit:
             raise CudaError(
                 f"the kernel {source.name} needs {binary.shared_bytes} bytes of shared memory "
                 f"for items of this size, and this GPU has {self.shared_limit}"
             )
-        with self.entered(), unseen_by_captures():
-            return CardKernel(self, source, binary.cubin, binary.shared_bytes)
+        with ContextGuard(self.context):
+            return GpuKernel(self, source, binary.cubin, binary.shared_bytes)
 
     def zero(self, stream: int, address: int, size: int) -> None:
         if int(_current_context()[1] or 0) == self.context:
@@ -108,16 +104,15 @@ class Gpu:
         if isinstance(mark, Event):
             mark.precede(self.context, stream)
 
-    def readback(self, stream: int) -> CardInbox:
+    def readback(self, stream: int) -> PinnedReadback:
         with ContextGuard(self.context):
             if is_capturing(stream):
                 raise CaptureError("cannot wait for a stream while it is being captured")
             try:
                 readback = self._readbacks.pop()
             except IndexError:
-                readback = CardInbox(
-                    self.context, self._allocate_pinned(MOST_READ), self._readbacks
-                )
+                address = self.memory.allocate("pinned", MOST_READ)
+                readback = PinnedReadback(self.context, address, self._readbacks)
         readback.stream = raw_stream(stream)
         return readback
 
@@ -144,15 +139,6 @@ class Gpu:
         finally:
             driver.cuCtxPopCurrent()
 
-    def _attribute(self, attribute: Any) -> int:
-        return int(call(driver.cuDeviceGetAttribute, attribute, self.handle))
-
-    def _allocate_pinned(self, size: int) -> int:
-        # With unified addressing, the host's address is the device's too.
-        flags = driver.CU_MEMHOSTALLOC_PORTABLE | driver.CU_MEMHOSTALLOC_DEVICEMAP
-        with self.entered(), unseen_by_captures():
-            return int(call(driver.cuMemHostAlloc, size, flags))
-
     def _zero_unless_capturing(self, stream: int, address: int, size: int) -> bool:
         with self.entered():
             if is_capturing(stream):
@@ -161,34 +147,34 @@ class Gpu:
         return True
 
 
-class CardKernel:
-    def __init__(self, card: Gpu, source: KernelSource, cubin: bytes, shared_bytes: int) -> None:
+class GpuKernel:
+    def __init__(self, gpu: Gpu, source: KernelSource, cubin: bytes, shared_bytes: int) -> None:
         self.shared_bytes = shared_bytes
-        self._card = card
+        self._gpu = gpu
         self._kernel = ObjectCode.from_cubin(cubin).get_kernel(source.name)
         # A block may use more than 48 KB only if it asks.
         limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        call(driver.cuKernelSetAttribute, limit, shared_bytes, self._kernel.handle, card.handle)
+        call(driver.cuKernelSetAttribute, limit, shared_bytes, self._kernel.handle, gpu.handle)
         # This also loads the code now, rather than at a first launch that may be captured.
         function = call(driver.cuKernelGetFunction, self._kernel.handle)
         occupancy = driver.cuOccupancyMaxActiveBlocksPerMultiprocessor
         per_multiprocessor: int = call(occupancy, function, source.threads, shared_bytes)
-        self.resident_blocks = per_multiprocessor * card.multiprocessors
+        self.resident_blocks = per_multiprocessor * gpu.multiprocessors
         self._configuration = lru_cache(maxsize=64)(
             lambda blocks: LaunchConfig(
                 grid=blocks,
                 block=source.threads,
                 shmem_size=shared_bytes,
-                programmatic_stream_serialization=source.awaits_earlier and card.starts_early,
+                programmatic_stream_serialization=source.awaits_earlier and gpu.starts_early,
             )
         )
 
     def launch(self, stream: int, blocks: int, slots: Sequence[int]) -> None:
         # cuda.core passes each Python int as 64 bits.
-        if int(_current_context()[1] or 0) == self._card.context:
+        if int(_current_context()[1] or 0) == self._gpu.context:
             launch(core_stream(stream), self._configuration(blocks), self._kernel, *slots)
         else:
-            with self._card.entered():
+            with self._gpu.entered():
                 launch(core_stream(stream), self._configuration(blocks), self._kernel, *slots)
 
 
@@ -225,12 +211,6 @@ def describe(ordinal: int) -> tuple[str, int, int]:
     return name, _architecture(handle), call(driver.cuDeviceTotalMem, handle)
 
 
-def _architecture(handle: Any) -> int:
-    major, minor = (
-        int(call(driver.cuDeviceGetAttribute, attribute, handle))
-        for attribute in (
-            _Attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
-            _Attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
-        )
-    )
+def _architecture(handle: driver.CUdevice) -> int:
+    major, minor = (attribute(handle, f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
     return 10 * major + minor

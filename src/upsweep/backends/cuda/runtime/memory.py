@@ -1,12 +1,14 @@
 """A real GPU's memory."""
 
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any
 
 from cuda.bindings import driver
+from cuda.core import Buffer, MemoryResource
 
 from upsweep.backends.cuda.runtime.calls import (
     ContextGuard,
+    attribute,
     call,
     check,
     core_stream,
@@ -14,37 +16,36 @@ from upsweep.backends.cuda.runtime.calls import (
     raw_stream,
 )
 from upsweep.ir.buffer import HOST
-from upsweep.ir.capture import CaptureError
+from upsweep.ir.errors import CaptureError
 
 # A pool with no reserve gives all back at each wait, and mapping it again takes milliseconds.
-_RESERVE_SHARE = 1 / 32
+_RESERVE_FRACTION = 1 / 32
 
 _Pointer = driver.CUpointer_attribute
 
 
-class CardMemory:
+class GpuMemory:
     """Implements `device.Memory`, with a pool of its own, so that no one else's is retuned."""
 
-    def __init__(self, ordinal: int, handle: Any, context: int) -> None:
+    def __init__(self, ordinal: int, handle: driver.CUdevice, context: int) -> None:
         self._ordinal, self._handle, self._context = ordinal, handle, context
 
     @cached_property
     def has_pool(self) -> bool:
-        supported = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED
-        return bool(call(driver.cuDeviceGetAttribute, supported, self._handle))
+        return bool(attribute(self._handle, "MEMORY_POOLS_SUPPORTED"))
 
     @cached_property
     def spare_stream(self) -> int:
         return self.new_stream()
 
     @cached_property
-    def _pool(self) -> Any:
+    def _pool(self) -> driver.CUmemoryPool:
         properties = driver.CUmemPoolProps()
         properties.allocType = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
         properties.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
         properties.location.id = self._ordinal
         pool = call(driver.cuMemPoolCreate, properties)
-        reserve = int(_RESERVE_SHARE * call(driver.cuDeviceTotalMem, self._handle))
+        reserve = int(_RESERVE_FRACTION * call(driver.cuDeviceTotalMem, self._handle))
         threshold = driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
         call(driver.cuMemPoolSetAttribute, pool, threshold, driver.cuuint64_t(reserve))
         return pool
@@ -67,7 +68,7 @@ class CardMemory:
             call(driver.cuMemFreeAsync, address, raw_stream(stream))
 
     def allocate(self, memory: str, size: int) -> int:
-        if memory == "pinned":
+        if memory == "pinned":  # with unified addressing, the host's address is the device's too
             function = driver.cuMemHostAlloc
             flags = [driver.CU_MEMHOSTALLOC_PORTABLE | driver.CU_MEMHOSTALLOC_DEVICEMAP]
         elif memory == "managed":
@@ -93,16 +94,22 @@ class CardMemory:
             if wait:
                 call(driver.cuStreamSynchronize, raw_stream(stream))
 
-    def borrow(self, resource: Any, size: int, stream: int) -> tuple[int, Any]:
+    def borrow(self, resource: MemoryResource, size: int, stream: int) -> tuple[int, Buffer]:
         with ContextGuard(self._context):
             buffer = resource.allocate(size, stream=core_stream(stream))
         return int(buffer.handle), buffer
 
-    def give_back(self, buffer: Any, stream: int) -> None:
+    def give_back(self, buffer: Buffer, stream: int) -> None:
         with ContextGuard(self._context):
             buffer.close(core_stream(stream))
 
-    def _address(self, reply: tuple[Any, Any], function: Any, size: int, memory: str) -> int:
+    def _address(
+        self,
+        reply: tuple[driver.CUresult, int],
+        function: Callable[..., object],
+        size: int,
+        memory: str,
+    ) -> int:
         if reply[0] == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
             raise MemoryError(
                 f"GPU {self._ordinal} cannot allocate {size} bytes of {memory} memory"

@@ -1,14 +1,13 @@
 """Pinned memory in which the device leaves a few bytes for the host."""
 
 import ctypes
-from typing import Any
 
 from cuda.bindings import driver
 
 from upsweep.backends.cuda.runtime.calls import ContextGuard, call
 
 
-class CardInbox:
+class PinnedReadback:
     """Made with the GPU's context current. Once read, it goes back among the `idle` ones.
 
     One that is never read is never used again, because a kernel may still write to it.
@@ -16,9 +15,9 @@ class CardInbox:
 
     __slots__ = ("_context", "_event", "_idle", "_is_sealed", "address", "stream")
 
-    stream: Any
+    stream: driver.CUstream
 
-    def __init__(self, context: int, address: int, idle: list["CardInbox"]) -> None:
+    def __init__(self, context: int, address: int, idle: list["PinnedReadback"]) -> None:
         self.address, self._context, self._idle = address, context, idle
         self._event = call(driver.cuEventCreate, driver.CUevent_flags.CU_EVENT_DISABLE_TIMING)
         self._is_sealed = False

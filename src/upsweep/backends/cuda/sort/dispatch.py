@@ -23,24 +23,17 @@ def sort(
     device, capacity = queue.device, length.capacity
     table = table_for(device.architecture)
     key_size = keys.form.fields[0].itemsize
-    if capacity <= table.pair_sort_each_key_byte * key_size:
-        forms = keys.form, form_of(values), form_of(out_keys), form_of(out_values)
+    forms = keys.form, form_of(values), form_of(out_keys), form_of(out_values)
+    if capacity <= table.rank_sort_per_key_byte * key_size:
         operands = keys.slots + slots_of(values) + slots_of(out_keys) + slots_of(out_values)
         rank_sort(queue, descending, forms, ONE_SEGMENT, operands + length_slots(length), capacity)
         return
 
-    kernels = _kernels(
-        device,
-        keys.form,
-        form_of(values),
-        values is not None and not values.buffers,
-        descending,
-        form_of(out_keys),
-        form_of(out_values),
-        4 if capacity < table.wide_offsets_from else 8,
-        capacity < (table.short_wide_sort_below if key_size > 4 else table.short_sort_below),
-    )
-    source, sink = kernels.ends(keys, values, out_keys, out_values)
+    is_short = capacity < (table.short_wide_sort_below if key_size > 4 else table.short_sort_below)
+    is_wide = capacity >= table.wide_offsets_from
+    are_computed = values is not None and not values.buffers
+    kernels = _kernels(is_short, device, forms, descending, are_computed, is_wide)
+    source, sink = kernels.input_and_output(keys, values, out_keys, out_values)
     if one_block := kernels.one_block(capacity):
         one_block.launch(queue.stream, 1, (*source, *sink, *length_slots(length)))
     else:
@@ -58,22 +51,22 @@ def _sort_large(
 ) -> None:
     steps, stream, capacity = kernels.large, queue.stream, length.capacity
     tiles = divide_up(capacity, kernels.tile_size)
-    shares = divide_up(capacity, kernels.share_stride)
+    chunks = divide_up(capacity, kernels.chunk_stride)
     status_size = tiles * RADIX * kernels.offset_size
-    scratch, spare, (plan, status, edges), _owner = kernels.rooms(
-        queue, capacity, outputs, PLAN_BYTES, status_size, 8 * (shares + 1)
+    scratch, spare, (plan, status, edges), _owner = kernels.workspaces(
+        queue, capacity, outputs, PLAN_BYTES, status_size, 8 * (chunks + 1)
     )
     common = (*length_slots(length), plan)
 
     steps.sample.launch(stream, 1, keys + common)
-    blocks = min(steps.survey.resident_blocks, divide_up(capacity, kernels.survey_tile_size))
-    steps.survey.launch(stream, blocks, (*keys, *common, status, status_size))
+    blocks = min(steps.histogram.resident_blocks, divide_up(capacity, kernels.histogram_tile_size))
+    steps.histogram.launch(stream, blocks, (*keys, *common, status, status_size))
 
     blocks = min(steps.radix_pass.resident_blocks, tiles)
     steps.radix_pass.launch(stream, blocks, (*source, *sink, *common, status, *scratch, *spare))
 
     if steps.edges and steps.finish:
-        blocks = divide_up(shares + 1, kernels.edges_threads)
+        blocks = divide_up(chunks + 1, kernels.edges_threads)
         steps.edges.launch(stream, blocks, (*common, *scratch, edges))
-        blocks = min(steps.finish.resident_blocks, shares)
+        blocks = min(steps.finish.resident_blocks, chunks)
         steps.finish.launch(stream, blocks, (*sink, *common, *scratch, *spare, edges))

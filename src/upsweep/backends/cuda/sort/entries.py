@@ -1,4 +1,4 @@
-"""The host's side of include/sort/entries.cuh: what a radix sort moves, and where it rests."""
+"""The host's side of include/sort/entries.cuh: what a radix sort moves, and its workspaces."""
 
 from itertools import accumulate
 from typing import TypeAlias
@@ -10,7 +10,9 @@ from upsweep.backends.cuda.codegen.source import (
     record_size,
     record_type,
 )
+from upsweep.backends.cuda.runtime.device import Device
 from upsweep.backends.cuda.runtime.queue import Queue, divide_up, slots_of
+from upsweep.backends.cuda.tuning import table_for
 from upsweep.ir.access import View
 from upsweep.ir.dtypes import UNSIGNED_OF_SIZE
 from upsweep.ir.forms import Dense, Form
@@ -18,26 +20,26 @@ from upsweep.ir.forms import Dense, Form
 _WIDEST_CARRIED = 8
 
 Slots: TypeAlias = tuple[int, ...]
+SortForms: TypeAlias = tuple[Form, Form | None, Form | None, Form | None]
+"""Of keys, values, and their outputs."""
+EntryOptions: TypeAlias = tuple[Device, SortForms, bool, bool, bool]
+"""The arguments of `SortEntries`."""
 
 
 class SortEntries:
-    """Values either ride with their keys, or are fetched by position when they are written."""
+    """Values move with their keys as the payload, or are fetched by position at the end."""
 
     def __init__(
-        self,
-        keys: Form,
-        values: Form | None,
-        values_are_computed: bool,
-        descending: bool,
-        out_keys: Form | None,
-        out_values: Form | None,
-        offset_size: int,
+        self, device: Device, forms: SortForms, descending: bool, are_computed: bool, is_wide: bool
     ) -> None:
-        self._keys = keys
+        """The values `are_computed` if they read no memory. `is_wide` asks for 64-bit offsets."""
+        keys, values, out_keys, out_values = forms
+        self._device, self._table, self._keys = device, table_for(device.architecture), keys
+        offset_size = 8 if is_wide else 4
         (key,) = keys.fields
         carried = values.fields if values else ()
         self.key_size, self.offset_size = key.itemsize, offset_size
-        self._fetches_values = values_are_computed or record_size(carried) > _WIDEST_CARRIED
+        self._fetches_values = are_computed or record_size(carried) > _WIDEST_CARRIED
         if self._fetches_values:
             carried = (UNSIGNED_OF_SIZE[offset_size],)
         self._payload_type = record_type(carried) if carried else "Nothing"
@@ -57,7 +59,7 @@ class SortEntries:
         self._input = Wrapped("SortInput", self._order, (keys, payload))
         self._output = Wrapped("SortOutput", self._order, (out_keys, payload_out))
 
-    def ends(
+    def input_and_output(
         self, keys: View, values: View | None, out_keys: View | None, out_values: View | None
     ) -> tuple[Slots, Slots]:
         """The slots of the input and of the output."""
@@ -65,26 +67,27 @@ class SortEntries:
             return keys.slots, slots_of(out_keys) + slots_of(values) + slots_of(out_values)
         return keys.slots + slots_of(values), slots_of(out_keys) + slots_of(out_values)
 
-    def rooms(
+    def workspaces(
         self, queue: Queue, capacity: int, outputs: list[View | None], *other_sizes: int
     ) -> tuple[Slots, Slots, list[int], object]:
-        """The slots of the scratch and the spare room, the other addresses, and their owner."""
+        """The slots of both workspaces, the addresses of `other_sizes`, and the owner of all."""
         word_size, payload_size = self._plane_sizes
-        lent_words, lent_payloads = _borrow(outputs, word_size), _borrow(outputs, payload_size)
-        # A key of one digit goes straight to the output, and one of two digits rests only once.
-        resting, resting_twice = capacity * (self.key_size > 1), capacity * (self.key_size > 2)
+        borrowed_words = _borrow(outputs, word_size)
+        borrowed_payloads = _borrow(outputs, payload_size)
+        # A key of one digit goes straight to the output, and one of two needs one workspace.
+        in_scratch, in_spare = capacity * (self.key_size > 1), capacity * (self.key_size > 2)
         sizes = (
             *other_sizes,
-            resting * word_size,
-            resting * payload_size,
-            0 if lent_words else resting_twice * word_size,
-            0 if lent_payloads else resting_twice * payload_size,
+            in_scratch * word_size,
+            in_scratch * payload_size,
+            0 if borrowed_words else in_spare * word_size,
+            0 if borrowed_payloads else in_spare * payload_size,
         )
         *offsets, total = accumulate((divide_up(size, 256) * 256 for size in sizes), initial=0)
         address, owner = queue.scratch(total)
         *others, words, payloads, own_words, own_payloads = (address + at for at in offsets)
-        spare = lent_words or (own_words, word_size)
-        spare_payloads = lent_payloads or (own_payloads, payload_size)
+        spare = borrowed_words or (own_words, word_size)
+        spare_payloads = borrowed_payloads or (own_payloads, payload_size)
         return (words, word_size, payloads, payload_size), spare + spare_payloads, others, owner
 
 

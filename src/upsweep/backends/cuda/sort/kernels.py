@@ -5,18 +5,17 @@ from functools import cached_property
 from typing import NamedTuple
 
 from upsweep.backends.cuda.codegen.source import kernel_source
-from upsweep.backends.cuda.runtime.device import Device, Kernel, KernelSource
-from upsweep.backends.cuda.sort.entries import SortEntries
-from upsweep.backends.cuda.tuning import PassShape, items_within, table_for
-from upsweep.ir.forms import Form
+from upsweep.backends.cuda.runtime.device import Kernel, KernelSource
+from upsweep.backends.cuda.sort.entries import EntryOptions, SortEntries
+from upsweep.backends.cuda.tuning import PassShape, items_within
 
 RADIX = 256
-PLAN_BYTES = 33 * 1024  # room for the SortPlan of include/sort/plan.cuh
+PLAN_BYTES = 33 * 1024  # at least the SortPlan of include/sort/plan.cuh
 # The finish compares a key with the others in its bin. These limits are on how many those are.
 _DUPLICATES_FOR_PASS = 6  # that cost as much as one radix pass
 _DUPLICATE_LIMIT = 48  # however many passes it spares
-_BUNCH_LIMIT = 8  # distinct keys, beyond which one more pass comes first
-_EVEN_LIMIT = 24  # beyond which it tries its costlier bins
+_CLUSTER_LIMIT = 8  # distinct keys, beyond which one more pass comes first
+_EVEN_LIMIT = 24  # beyond which it tries the costlier BinsByRun
 _COMPARISON_LIMIT = 96  # beyond which it falls back on a radix sort
 
 
@@ -24,42 +23,29 @@ class LargeSort(NamedTuple):
     """The steps of include/sort/plan.cuh. Keys of few digits have no finish."""
 
     sample: Kernel
-    survey: Kernel
+    histogram: Kernel
     radix_pass: Kernel
     edges: Kernel | None = None
     finish: Kernel | None = None
 
 
 class SortKernels(SortEntries):
-    def __init__(
-        self,
-        device: Device,
-        keys: Form,
-        values: Form | None,
-        values_are_computed: bool,
-        descending: bool,
-        out_keys: Form | None,
-        out_values: Form | None,
-        offset_size: int,
-        is_short: bool,
-    ) -> None:
-        super().__init__(
-            keys, values, values_are_computed, descending, out_keys, out_values, offset_size
-        )
-        self._device, self._table = device, table_for(device.architecture)
+    def __init__(self, is_short: bool, *entries: *EntryOptions) -> None:
+        super().__init__(*entries)
         short = self._table.short_wide_pass if self.key_size > 4 else self._table.short_pass
         self._pass = short if is_short else self._table.passes[self._entry_size]
         self._finish = self._table.finishes[self._entry_size]
-        self._survey_items = items_within(self._table.survey, max(2, self.key_size), most=32)
+        self._histogram = self._table.sort_histogram
+        self._histogram_items = items_within(self._histogram, max(2, self.key_size), most=32)
 
         # In a short sort of 32 bits, finishing takes longer than the passes that it spares.
         self._may_finish = self.key_size > (4 if is_short else 2)
         self._one_block_kernels: dict[PassShape, Kernel] = {}
         self.tile_size = self._pass.threads * self._pass.items
-        self.survey_tile_size = self._table.survey.threads * self._survey_items
-        self._share_capacity = self._finish.threads * self._finish.spread_items
-        # A share also takes in the start of its first run, and the slack leaves room for that.
-        self.share_stride = self._share_capacity * 4 // 5
+        self.histogram_tile_size = self._histogram.threads * self._histogram_items
+        self._chunk_capacity = self._finish.threads * self._finish.spread_items
+        # The slack is for the start of a chunk's first run, which lies before the stride.
+        self.chunk_stride = self._chunk_capacity * 4 // 5
         self.edges_threads = 64
 
     def one_block(self, capacity: int) -> Kernel | None:
@@ -67,15 +53,15 @@ class SortKernels(SortEntries):
         for shape in self._table.one_block_sorts:
             if capacity <= shape.threads * shape.items:
                 if shape not in self._one_block_kernels:
-                    operands = (self._input, self._output)
-                    source = kernel_source("SortSmall", shape._asdict(), operands, 2, self._order)
+                    tuning, operands = shape._asdict(), (self._input, self._output)
+                    source = kernel_source("SortSmall", tuning, operands, "length", self._order)
                     self._one_block_kernels[shape] = self._device.load(source)
                 return self._one_block_kernels[shape]
         return None
 
     @cached_property
     def large(self) -> LargeSort:
-        sources = [self._sample_source(), self._survey_source(), self._pass_source()]
+        sources = [self._sample_source(), self._histogram_source(), self._pass_source()]
         if self._may_finish:
             sources += [self._edges_source(), self._finish_source()]
         try:
@@ -92,43 +78,43 @@ class SortKernels(SortEntries):
             "items": self._table.samples_each,
             "may_finish": self._may_finish,
             "plan_bytes": PLAN_BYTES,
-            "run_limit": self._share_capacity // 2,
+            "run_limit": self._chunk_capacity // 2,
             "duplicates_for_pass": _DUPLICATES_FOR_PASS,
             "duplicate_limit": _DUPLICATE_LIMIT,
-            "bunch_limit": _BUNCH_LIMIT,
+            "cluster_limit": _CLUSTER_LIMIT,
         }
-        return kernel_source("SortSample", tuning, (self._keys,), 3, self._order)
+        members = "length plan_address"
+        return kernel_source("SortSample", tuning, (self._keys,), members, self._order)
 
-    def _survey_source(self) -> KernelSource:
-        shape = self._table.survey
-        tuning = {
-            "threads": shape.threads,
-            "occupancy": shape.occupancy,
-            "items": self._survey_items,
-        }
-        return kernel_source("SortSurvey", tuning, (self._keys,), 5, self._order)
+    def _histogram_source(self) -> KernelSource:
+        tuning = self._histogram._asdict() | {"items": self._histogram_items}
+        members = "length plan_address status_address status_bytes"
+        return kernel_source("SortHistogram", tuning, (self._keys,), members, self._order)
 
     def _pass_source(self) -> KernelSource:
-        # Narrowed words leave room for more entries, though each also needs a digit.
+        # Narrowed words let a tile hold more entries, though each also needs a digit.
         narrow_items = self._pass.items * (9 + self._payload_size) // (5 + self._payload_size)
         tuning = self._pass._asdict() | {
             "offset_bytes": self.offset_size,
             "narrow_items": narrow_items,
             "prefetch_bytes": self._table.prefetch_bytes,
         }
-        return kernel_source("SortPass", tuning, (self._input, self._output), 12, self._order)
+        members = "length plan_address status_address scratch spare"
+        return kernel_source("SortPass", tuning, (self._input, self._output), members, self._order)
 
     def _edges_source(self) -> KernelSource:
-        tuning = {"threads": self.edges_threads, "occupancy": 1, "stride": self.share_stride}
-        return kernel_source("SortEdges", tuning, (), 8, (*self._order, self._payload_type))
+        tuning = {"threads": self.edges_threads, "occupancy": 1, "stride": self.chunk_stride}
+        members = "length plan_address scratch edges_address"
+        return kernel_source("SortEdges", tuning, (), members, (*self._order, self._payload_type))
 
     def _finish_source(self) -> KernelSource:
         tuning = self._finish._asdict() | {
-            "stride": self.share_stride,
+            "stride": self.chunk_stride,
             "even_limit": _EVEN_LIMIT,
             "comparison_limit": _COMPARISON_LIMIT,
             # The fallback's tile is kept small, so that it sets neither registers nor memory.
             "items": max(1, self._finish.spread_items // 3),
             "ballot_every": 1,
         }
-        return kernel_source("SortFinish", tuning, (self._output,), 12, self._order)
+        members = "length plan_address scratch spare edges_address"
+        return kernel_source("SortFinish", tuning, (self._output,), members, self._order)

@@ -5,18 +5,19 @@ from functools import cache
 from upsweep.backends.cuda.codegen.source import kernel_source, order_of, segments_of
 from upsweep.backends.cuda.runtime.device import Device, Kernel
 from upsweep.backends.cuda.runtime.queue import Queue, divide_up, form_of, segment_slots, slots_of
+from upsweep.backends.cuda.sort.entries import SortForms
 from upsweep.backends.cuda.sort.long import sort_long_segments
-from upsweep.backends.cuda.sort.rank import SortForms, rank_sort
+from upsweep.backends.cuda.sort.rank import rank_sort
 from upsweep.backends.cuda.tuning import NetworkShape, PassShape, table_for
 from upsweep.ir.access import View
 from upsweep.ir.forms import Form
 from upsweep.ir.segments import Segments
 
 _WARP = 32
-# For each key of a tile. About here, counting takes as many instructions as the radix passes.
+# For each key of a tile. About here, a rank sort takes as many instructions as the radix passes.
 _COMPARISON_LIMIT = 64
-# A share of ragged segments ends in a tile that is part empty, so long shares waste less.
-_MOST_TILES_IN_SHARE = 4
+# A chunk of ragged segments ends in a tile that is partly empty, so long chunks waste less.
+_MOST_TILES_IN_CHUNK = 4
 
 
 def sort_segments(
@@ -46,23 +47,23 @@ def sort_segments(
         return
 
     operands += segment_slots(segments)
-    if capacity <= table.pair_sort_up_to and not segments.uniform:
+    if capacity <= table.rank_sort_up_to and not segments.uniform:
         rank_sort(queue, descending, forms, segments_of(segments.bounds.form), operands, capacity)
         return
 
     if is_short:
-        roomy = (each for each in table.one_block_sorts if longest <= each.threads * each.items)
-        shape = next(roomy, table.one_block_sorts[-1])
+        fitting = (each for each in table.one_block_sorts if longest <= each.threads * each.items)
+        shape = next(fitting, table.one_block_sorts[-1])
     tile_size = shape.threads * shape.items
     if longest <= tile_size or not segments.uniform:
         kernel = _tiles_kernel(device, shape, descending, forms, segments.bounds.form)
         if segments.uniform:
-            share = tile_size // longest * longest
+            chunk = tile_size // longest * longest
         else:
             tiles_each = divide_up(capacity, 4 * tile_size * kernel.resident_blocks)
-            share = tile_size * min(tiles_each, _MOST_TILES_IN_SHARE) - tile_size // 8
-            share = min(share, max(tile_size // 16, capacity // kernel.resident_blocks))
-        kernel.launch(queue.stream, divide_up(capacity, share), (*operands, share))
+            chunk = tile_size * min(tiles_each, _MOST_TILES_IN_CHUNK) - tile_size // 8
+            chunk = min(chunk, max(tile_size // 16, capacity // kernel.resident_blocks))
+        kernel.launch(queue.stream, divide_up(capacity, chunk), (*operands, chunk))
     if longest > tile_size:
         views = keys, values, descending, out_keys, out_values
         sort_long_segments(queue, *views, segments, tile_size)
@@ -71,7 +72,7 @@ def sort_segments(
 @cache
 def _rows_kernel(device: Device, shape: NetworkShape, descending: bool, forms: SortForms) -> Kernel:
     tuning, order = shape._asdict() | {"threads": _WARP}, order_of(forms[0], descending, forms[1])
-    return device.load(kernel_source("SortRows", tuning, forms, 3, order))
+    return device.load(kernel_source("SortRows", tuning, forms, "size width column_bits", order))
 
 
 @cache
@@ -80,4 +81,4 @@ def _tiles_kernel(
 ) -> Kernel:
     tuning = shape._asdict() | {"comparison_limit": _COMPARISON_LIMIT}
     operands, order = (*forms, segments_of(bounds)), order_of(forms[0], descending, forms[1])
-    return device.load(kernel_source("SortSegments", tuning, operands, 1, order))
+    return device.load(kernel_source("SortSegments", tuning, operands, "chunk", order))

@@ -1,12 +1,13 @@
-// Stable partition of one tile of entries by a digit, into shared memory.
+// Block radix rank with warp-level multisplit (Ashkiani and others, "GPU Multisplit", 2016): a
+// stable partition of one tile by a digit, into shared memory.
 //
-// Each warp holds adjacent entries, a row of 32 at a time. It counts its digits, the block turns
-// the counts into each warp's next free slot for each digit, and the warp then deals its rows out
-// in order. Counting first lets a caller post the counts long before the entries have moved.
+// Each warp holds adjacent entries, in rows of 32. It counts its digits. The block turns the counts
+// into each warp's next free slot for each digit, and the warp then scatters its rows in order.
+// Counting first lets a caller publish the counts long before the entries move.
 //
-// Lanes of a row find their peers, those with the same digit, in one of two ways: eight ballots,
-// or an atomic OR in shared memory. The first loads the arithmetic units and the second the
-// memory banks, so rows take turns; but atomics queue up on a common digit, and ballots do not.
+// A lane finds its peers, the lanes with the same digit, by eight ballots or by an atomic OR in
+// shared memory. These load different hardware units, so rows alternate between them. If a digit is
+// common, the atomics would serialise, and every row uses ballots.
 #pragma once
 
 #include "../sort/entries.cuh"
@@ -17,11 +18,11 @@ namespace upsweep {
 template <class Tuning, class Word, class Payload, int Items = Tuning::items> struct Partition {
   static constexpr int threads = Tuning::threads, items = Items;
   static constexpr int warps = threads / warp_size, tile_size = threads * items;
-  static_assert(threads >= radix, "thread d looks after digit d");
+  static_assert(threads >= radix, "thread d handles digit d");
 
   struct Shared {
     alignas(8) typename Planes<Word, Payload>::First words[tile_size];
-    alignas(8) Payload payloads[lies_apart<Word, Payload> ? tile_size : 1];
+    alignas(8) Payload payloads[is_planar<Word, Payload> ? tile_size : 1];
     alignas(16) u32 next_slot[warps][radix];
     alignas(16) u32 peers[Tuning::ballot_every > 1 ? warps : 1][radix];
     BlockScan<u32, threads> block;
@@ -29,7 +30,7 @@ template <class Tuning, class Word, class Payload, int Items = Tuning::items> st
     UPSWEEP_FN Planes<Word, Payload> tile() { return {words, payloads}; }
   };
 
-  // The entries of the digit that a thread looks after, in the partitioned tile.
+  // The entries of the digit that a thread handles, in the partitioned tile.
   struct Run {
     u32 start, size;
   };
@@ -41,7 +42,7 @@ template <class Tuning, class Word, class Payload, int Items = Tuning::items> st
 
   UPSWEEP_FN Partition(Shared& shared, int count) : shared(shared), count(count) {}
 
-  // Rows are reckoned from the thread's first entry, lest the compiler keep an index for each.
+  // Rows count from the thread's first entry, or the compiler would keep an index for each.
   UPSWEEP_FN static int first_index() { return warp_index() * items * warp_size + lane_index(); }
   UPSWEEP_FN bool is_real(int row) const { return row * warp_size < count - first_index(); }
   UPSWEEP_FN u32 digit_of(int row) const {
@@ -60,7 +61,7 @@ template <class Tuning, class Word, class Payload, int Items = Tuning::items> st
     }
   }
 
-  // Holds three barriers. The run of the last digit includes the filler.
+  // Contains three barriers. The run of the last digit includes the padding.
   template <class Digit> UPSWEEP_FN Run count_digits(Digit digit) {
     return count_entry_digits([=](const Entry<Word, Payload>& entry) { return digit(entry.word); });
   }
@@ -104,7 +105,7 @@ template <class Tuning, class Word, class Payload, int Items = Tuning::items> st
 
   // Moves the entries to the tile. A barrier must follow before it is read. A warp that has no
   // need to keep its entries of one digit in order can say so.
-  UPSWEEP_FN void deal(bool keeps_order = true) {
+  UPSWEEP_FN void scatter(bool keeps_order = true) {
     u32* const next_slot = shared.next_slot[warp_index()];
     u32* const peer_masks = shared.peers[Tuning::ballot_every > 1 ? warp_index() : 0];
     const u32 first_peers = peers_by_ballots(digit_of(0));
@@ -165,7 +166,7 @@ template <class Tuning, class Word, class Payload, int Items = Tuning::items> st
     return peers;
   }
 
-  // Whether the warp holds no filler, and its first and last entries agree in `part`.
+  // Whether the warp holds no padding, and its first and last entries agree in `part`.
   template <class Part> UPSWEEP_FN bool warp_ends_agree(Part part) const {
     const Word first = shuffle(entries[0].word, 0);
     const Word last = shuffle(entries[items - 1].word, warp_size - 1);
@@ -174,7 +175,7 @@ template <class Tuning, class Word, class Payload, int Items = Tuning::items> st
 
   // Writes each entry of the tile to `destination(slot, word)`, adjacent slots side by side.
   template <class Sink, class Destination>
-  UPSWEEP_FN void drain(const Sink& sink, Destination destination) const {
+  UPSWEEP_FN void store_tile(const Sink& sink, Destination destination) const {
     const auto write = [&](int slot) {
       const auto entry = shared.tile().load(slot);
       sink.store(destination(slot, entry.word), entry);
@@ -192,8 +193,8 @@ template <class Tuning, class Word, class Payload, int Items = Tuning::items> st
   // The same, but no `Group` of positions that fill a sector is divided between two stores. Rows
   // overlap, and each writes the groups that start in its first `stride` slots.
   template <int Group, class Sink, class Destination>
-  UPSWEEP_FN void drain_in_groups(const Sink& sink, Destination destination) const {
-    if (Group == 1 || count < tile_size) return drain(sink, destination);
+  UPSWEEP_FN void store_in_groups(const Sink& sink, Destination destination) const {
+    if (Group == 1 || count < tile_size) return store_tile(sink, destination);
     constexpr int overlap = Group - 1, stride = warp_size - overlap, step = warps * stride;
     const int lane = lane_index(), first = warp_index() * stride + lane - overlap;
     UPSWEEP_UNROLL

@@ -1,5 +1,5 @@
-// A radix sort of any number of entries by one block, to and fro between two ranges of global
-// memory. It takes whatever the sort on chip cannot.
+// LSD radix sort of any number of entries by one block, between two buffers in global memory. It is
+// the fallback for what spread_sort.cuh cannot sort.
 #pragma once
 
 #include "partition.cuh"
@@ -45,15 +45,15 @@ template <class Tuning, class Order, class Payload> struct RangeSort {
       home = away;
       away = source;
       pass(shared, source, count, shift, [&](const Tile& tile, auto destination) {
-        if (left == 0) return tile.drain(sink, destination);
-        tile.drain(home, destination);
+        if (left == 0) return tile.store_tile(sink, destination);
+        tile.store_tile(home, destination);
       });
     }
   }
 
-  template <class Planes, class Drain>
+  template <class Planes, class Store>
   UPSWEEP_FN static void pass(Shared& shared, const Planes source, i64 count, int shift,
-                              Drain drain) {
+                              Store store) {
     const int thread = thread_index();
     const auto digit = [=](Word word) { return digit_at(Order::rank(word), shift); };
 
@@ -76,11 +76,11 @@ template <class Tuning, class Order, class Payload> struct RangeSort {
       Tile tile(shared.tile, lesser<i64>(count - begin, Tile::tile_size));
       tile.load(from(source, begin));
       const auto run = tile.count_digits(digit);
-      tile.deal();
+      tile.scatter();
       if (thread < radix) shared.slot_to_position[thread] = next_position - run.start;
       next_position += run.size;
       sync_block();
-      drain(tile, [&](int slot, Word word) { return shared.slot_to_position[digit(word)] + slot; });
+      store(tile, [&](int slot, Word word) { return shared.slot_to_position[digit(word)] + slot; });
     }
   }
 };

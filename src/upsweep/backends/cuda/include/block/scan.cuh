@@ -1,5 +1,5 @@
-// Scans and totals across a block. All threads call them, and a barrier must come between two
-// uses of the same storage.
+// Block-wide scan and reduction, built on those of a warp. All threads call them, and a barrier
+// must come between two uses of the same storage.
 #pragma once
 
 #include "../warp/scan.cuh"

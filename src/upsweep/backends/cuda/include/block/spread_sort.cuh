@@ -1,8 +1,9 @@
-// Sorts a tile that is in order but for its bits below `cut`, at about the cost of one radix pass.
+// Bucket sort in shared memory, for a tile that is already sorted by its bits from `cut` up. It
+// costs about as much as one radix pass.
 //
-// There are about as many bins (sort/bins.cuh) as slots, so a bin holds an entry or two.
-// Entries go to their bins in any order. Each then finds its place by comparing itself with the
-// rest of its bin, and equal keys compare by where they came from, which makes the sort stable.
+// There are about as many bins (sort/bins.cuh) as entries, and entries go to their bins in any
+// order. Each then finds its place by a rank sort within its bin. Equal keys compare by their
+// original position, which makes the sort stable.
 #pragma once
 
 #include "../sort/bins.cuh"
@@ -19,7 +20,7 @@ template <class Tuning, class Order, class Payload> struct SpreadSort {
   static constexpr int batch = 4;     // rows whose waits overlap
   static constexpr bool has_payload = is_present<Payload>;
   static_assert(capacity < 1 << 16);
-  static_assert(bins_each % 8 == 4, "an odd number of 16-byte units collides in no memory bank");
+  static_assert(bins_each % 8 == 4, "an odd number of 16-byte units avoids bank conflicts");
 
   using ByValue = BinsByValue<Order, bins>;
   using ByRun = BinsByRun<Order, bins, threads, items>;
@@ -38,7 +39,7 @@ template <class Tuning, class Order, class Payload> struct SpreadSort {
     UPSWEEP_FN u32* cursors() { return padded_cursors + 4; }
   };
 
-  // Each returns false, having written nothing, if the keys bunch up too much for its bins, or some
+  // Each returns false, having written nothing, if the keys cluster too much for its bins, or some
   // have none. A barrier must come between two calls.
   template <class Source, class Sink>
   UPSWEEP_FN static bool sort_by_value(Shared& shared, const Source& source, int count, int cut,
@@ -91,7 +92,7 @@ template <class Tuning, class Order, class Payload> struct SpreadSort {
     sync_block();
     if (shared.comparisons > limit * count || shared.counted < count) return false;
 
-    const Bins same_bin = bin.afresh();
+    const Bins same_bin = bin.opaque_copy();
     each_batch(count, [&](int first, int end) {
       u32 slots[batch];
       UPSWEEP_UNROLL
@@ -152,7 +153,7 @@ template <class Tuning, class Order, class Payload> struct SpreadSort {
     if (thread_index() == threads - 1) shared.counted = end;
   }
 
-  // Any order will do among equal bare keys, so their slot stands in for their origin.
+  // Any order will do among equal keys with no payload, so their slot serves as their origin.
   UPSWEEP_FN static u32 place_of(Shared& shared, Word rank, u32 origin, u32 bin) {
     const u32* const cursor = shared.cursors() + bin;
     const int begin = cursor[-1], size = cursor[0] - begin;

@@ -1,4 +1,5 @@
-// Zeroes the state of a look-back, while the kernel that needs it starts and loads its tiles.
+// Zeroes the state of a look-back. By programmatic dependent launch, the kernel that needs the
+// state starts and loads its tiles meanwhile.
 //
 // Invariant: it is not itself started early, so all that came before it is done and visible.
 #pragma once

@@ -1,8 +1,8 @@
-// Splits a sequence into kept and rejected items, both in order, in one pass over memory.
+// Single-pass stream compaction: splits a sequence stably into selected and rejected items.
 //
-// A warp ranks its part of the tile with ballots and packs the items into shared memory: kept
-// ones from the front, rejected ones from the back. When the block has learnt how many earlier
-// tiles kept (lookback.cuh), each warp writes its items out side by side.
+// A warp ranks its part of the tile with ballots and packs the items into shared memory: selected
+// ones from the front, rejected ones from the back. The block looks back (lookback.cuh) for the
+// number that earlier tiles selected, and each warp then writes its items with coalesced stores.
 #pragma once
 
 #include "../block/scan.cuh"
@@ -24,7 +24,7 @@ struct Compact {
 
   struct Shared {
     Item tile[tile_size];
-    int kept_by_warp[threads / warp_size];
+    int selected_by_warp[threads / warp_size];
     typename Tiles::Shared tiles;
   };
 
@@ -50,34 +50,35 @@ struct Compact {
     const i64 begin = static_cast<i64>(tiles.tile) * tile_size + offset;
     const int size = greater(0ll, lesser<i64>(n - begin, part_size));
     Item* const part = shared.tile + offset;
-    const int kept = size == part_size ? pack_full(part, begin) : pack_partial(part, begin, size);
-    if (lane_index() == 0) shared.kept_by_warp[warp_index()] = kept;
+    const int selected =
+        size == part_size ? pack_full(part, begin) : pack_partial(part, begin, size);
+    if (lane_index() == 0) shared.selected_by_warp[warp_index()] = selected;
     sync_block();
 
     int in_tile = 0, in_lower_warps = 0;
     UPSWEEP_UNROLL
     for (int warp = 0; warp < threads / warp_size; ++warp) {
       if (warp == warp_index()) in_lower_warps = in_tile;
-      in_tile += shared.kept_by_warp[warp];
+      in_tile += shared.selected_by_warp[warp];
     }
     const auto earlier = tiles.before(in_tile, Sum{});
     const i64 in_earlier_tiles = earlier.present ? earlier.value : 0;
-    const i64 kept_before = in_earlier_tiles + in_lower_warps;
+    const i64 selected_before = in_earlier_tiles + in_lower_warps;
     if (tiles.is_last() && thread_index() == 0) count.store(0, {in_earlier_tiles + in_tile});
 
-    store_rows<Tuning::store_batch>(out, kept_before, part,
-                                    lesser<i64>(kept, greater(0ll, limit - kept_before)));
+    store_rows<Tuning::store_batch>(out, selected_before, part,
+                                    lesser<i64>(selected, greater(0ll, limit - selected_before)));
     if constexpr (is_given<Rejects>) {
-      for (int i = lane_index(); i < size - kept; i += warp_size) {
-        rejects.store(begin - kept_before + i, part[part_size - 1 - i]);
+      for (int i = lane_index(); i < size - selected; i += warp_size) {
+        rejects.store(begin - selected_before + i, part[part_size - 1 - i]);
       }
     }
-    padding.for_dropped(begin, part_size, n, limit, kept_before, kept);
+    padding.for_dropped(begin, part_size, n, limit, selected_before, selected);
   }
 
-  // Each of these returns how many items the warp kept.
+  // Each of these returns how many items the warp selected.
   UPSWEEP_FN int pack_full(Item* part, i64 begin) const {
-    int kept = 0;
+    int selected = 0;
     UPSWEEP_NO_UNROLL
     for (int row = 0; row < items; row += batch) {
       const int first = row * warp_size + lane_index() * width;
@@ -89,31 +90,31 @@ struct Compact {
       }
       UPSWEEP_UNROLL
       for (int k = 0; k < batch / width; ++k) {
-        place(part, packs[k], first + k * warp_size * width, true, kept);
+        place(part, packs[k], first + k * warp_size * width, true, selected);
       }
     }
-    return kept;
+    return selected;
   }
 
   UPSWEEP_FN int pack_partial(Item* part, i64 begin, int size) const {
-    int kept = 0;
+    int selected = 0;
     each_row(source, begin, size, [&](int i, Flagged flagged) {
       flagged.first &= i < size;
-      place(part, Pack<Flagged, 1>{flagged}, i, i < size, kept);
+      place(part, Pack<Flagged, 1>{flagged}, i, i < size, selected);
     });
-    return kept;
+    return selected;
   }
 
   // Places one pack from each lane. `index` is where the pack lay in the part.
   template <int Width>
   UPSWEEP_FN static void place(Item* part, const Pack<Flagged, Width>& pack, int index,
-                               bool is_real, int& kept) {
-    int rank = kept;
+                               bool is_real, int& selected) {
+    int rank = selected;
     UPSWEEP_UNROLL
     for (int k = 0; k < Width; ++k) {
       const u32 owners = ballot(pack.items[k].first);
       rank += count_ones(owners & lower_lanes());
-      kept += count_ones(owners);
+      selected += count_ones(owners);
     }
     UPSWEEP_UNROLL
     for (int k = 0; k < Width; ++k) {

@@ -1,8 +1,8 @@
-// Merges by merge path (merge/path.cuh): a block loads the parts of both sides that make up its
-// tile of the result, and each thread merges a stretch of them. No tile spans two pairs.
+// Merge Path (merge/path.cuh). A block loads the parts of both sides that make up its tile of the
+// result, and each thread merges a range of them. No tile spans two pairs.
 //
-// A tile that keeps the order of both its parts is sorted only if they are. So it is enough to
-// check the merged items, which are in registers. A block that has doubts searches its parts.
+// A merge that keeps the order of both parts is sorted only if they are. So the input is checked by
+// checking the merged items, which are in registers. If that fails, the block searches its parts.
 #pragma once
 
 #include "../merge/pairs.cuh"
@@ -19,7 +19,7 @@ template <class Tuning, class Pairs, class Less, class Out> struct Merge {
   struct Shared {
     Tile tile;
     i64 splits[Tuning::finds_splits ? warp_size : 1];
-    bool has_doubts;
+    bool may_be_unsorted;
   };
   // How many items of the first side come before a tile, and before the next.
   struct Splits {
@@ -30,7 +30,7 @@ template <class Tuning, class Pairs, class Less, class Out> struct Merge {
   Pairs pairs;
   Less less;
   Out out;
-  i64 resting;
+  i64 temp;
   i64 splits;    // from kernels/merge_splits.cuh, unless there is one tile or each finds them
   i64 crossed;   // its flag, or 0
   i64 backwards; // to start with what the pass before left in the L2 cache
@@ -57,26 +57,27 @@ template <class Tuning, class Pairs, class Less, class Out> struct Merge {
     const int thread = thread_index(), in_a = opaque(a_count - thread);
     const auto a = cursor(pair.a, a_begin + thread);
     const auto b = cursor(pair.b, b_begin - in_a);
-    if (Pairs::is_checked && thread == 0) shared.has_doubts = a_count != a_end - a_begin;
+    if (Pairs::is_checked && thread == 0) shared.may_be_unsorted = a_count != a_end - a_begin;
     tile.read(count, [&](int offset) { return offset < in_a ? a.load(offset) : b.load(offset); });
 
-    const bool is_sound = tile.template merge<Pairs::is_checked>(0, a_count, count, less);
-    if (Pairs::is_checked && !is_sound) shared.has_doubts = true;
-    tile.write(resting, out, begin, count);
+    const bool is_valid = tile.template merge<Pairs::is_checked>(0, a_count, count, less);
+    if (Pairs::is_checked && !is_valid) shared.may_be_unsorted = true;
+    tile.write(temp, out, begin, count);
 
     if constexpr (Pairs::is_checked) {
       sync_block();
-      if (shared.has_doubts) report_falls(pair, rank, count, read_splits(number, pair, rank));
+      if (shared.may_be_unsorted)
+        report_unsorted(pair, rank, count, read_splits(number, pair, rank));
     }
   }
 
   // However the splits cross, each position of a side lies between those of some tile.
   template <class Pair>
-  UPSWEEP_FN void report_falls(const Pair& pair, i64 rank, int count, Splits own) const {
+  UPSWEEP_FN void report_unsorted(const Pair& pair, i64 rank, int count, Splits own) const {
     constexpr int threads = Tuning::threads;
     const i64 b_begin = rank - own.begin, b_end = rank + count - own.end;
-    pairs.a_falls.template check_range<threads>(pair.a, own.begin, own.end, less);
-    pairs.b_falls.template check_range<threads>(pair.b, b_begin, b_end, less);
+    pairs.a_check.template check_range<threads>(pair.a, own.begin, own.end, less);
+    pairs.b_check.template check_range<threads>(pair.b, b_begin, b_end, less);
   }
 
   template <class Pair>

@@ -1,5 +1,5 @@
-// The first step of a merge sort: each block sorts a tile. A thread orders its own stretch by
-// exchanging neighbours, which is stable, and then stretches are merged two by two on chip.
+// Block merge sort, the first step of a merge sort. A thread sorts its own items by odd-even
+// transposition, which is stable. Sorted runs are then merged in pairs in shared memory.
 #pragma once
 
 #include "../merge/tile.cuh"
@@ -15,7 +15,7 @@ template <class Tuning, class Source, class Less, class Out> struct MergeSort {
   Less less;
   Out out;
   Length length;
-  i64 resting;
+  i64 temp;
   i64 flags, passes; // one flag to clear for each pass of kernels/merge_splits.cuh
 
   UPSWEEP_FN void run(Shared& tile) const {
@@ -28,7 +28,7 @@ template <class Tuning, class Source, class Less, class Out> struct MergeSort {
     const int count = lesser<i64>(remaining, Shared::size);
     const auto own = cursor(source, begin + thread_index());
     tile.read(count, [&](int offset) { return own.load(offset); });
-    sort_stretch(tile.items + thread_index() * items, count - thread_index() * items);
+    sort_own(tile.items + thread_index() * items, count - thread_index() * items);
     sync_block();
 
     UPSWEEP_NO_UNROLL
@@ -37,10 +37,10 @@ template <class Tuning, class Source, class Less, class Out> struct MergeSort {
       tile.merge(lesser(start, count), lesser(start + run, count), lesser(start + 2 * run, count),
                  less);
     }
-    tile.write(resting, out, begin, count);
+    tile.write(temp, out, begin, count);
   }
 
-  UPSWEEP_FN void sort_stretch(Item* own, int count) const {
+  UPSWEEP_FN void sort_own(Item* own, int count) const {
     if (count < items) {
       UPSWEEP_NO_UNROLL
       for (int next = 1; next < count; ++next) {
@@ -49,18 +49,18 @@ template <class Tuning, class Source, class Less, class Out> struct MergeSort {
       }
       return;
     }
-    Item stretch[items];
+    Item sorted[items];
     UPSWEEP_UNROLL
-    for (int k = 0; k < items; ++k) stretch[k] = own[k];
+    for (int k = 0; k < items; ++k) sorted[k] = own[k];
     UPSWEEP_NO_UNROLL
     for (int round = 0; round < items; round += 2) {
       UPSWEEP_UNROLL
-      for (int k = 1; k < items; k += 2) order(stretch[k - 1], stretch[k]);
+      for (int k = 1; k < items; k += 2) order(sorted[k - 1], sorted[k]);
       UPSWEEP_UNROLL
-      for (int k = 2; k < items; k += 2) order(stretch[k - 1], stretch[k]);
+      for (int k = 2; k < items; k += 2) order(sorted[k - 1], sorted[k]);
     }
     UPSWEEP_UNROLL
-    for (int k = 0; k < items; ++k) own[k] = stretch[k];
+    for (int k = 0; k < items; ++k) own[k] = sorted[k];
   }
 
   UPSWEEP_FN void order(Item& left, Item& right) const {

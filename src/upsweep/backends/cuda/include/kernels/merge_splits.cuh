@@ -1,6 +1,7 @@
-// Finds the splits (merge/splits.cuh) of all the tiles of kernels/merge.cuh. Blocks overlap by one
-// tile, which lets each check all its neighbours and raise a flag if any cross. No tile holds the
-// items on both sides of a split, so their order is checked here.
+// Merge Path partitioning (merge/splits.cuh) for all the tiles of kernels/merge.cuh.
+//
+// Blocks overlap by one tile, so each can compare neighbouring splits and raise a flag if any
+// cross. No tile holds the items on both sides of a split, so their order is checked here.
 #pragma once
 
 #include "../merge/pairs.cuh"
@@ -33,8 +34,8 @@ template <class Tuning, class Pairs, class Less> struct MergeSplits {
     if (leads && is_real && own < tiles - 1) {
       global_pointer<i64>(splits)[tile] = taken;
       if constexpr (Pairs::is_checked) {
-        pairs.a_falls.check_at(pair.a, pair.a_size, taken, less);
-        pairs.b_falls.check_at(pair.b, pair.b_size, rank - taken, less);
+        pairs.a_check.check_at(pair.a, pair.a_size, taken, less);
+        pairs.b_check.check_at(pair.b, pair.b_size, rank - taken, less);
       }
     }
     sync_block();

@@ -1,7 +1,10 @@
-// Sorts a sequence that is too short to fill the card, or its segments, in the least time rather
-// than with the least work: each key counts the keys of its segment that go before it.
+// Rank sort (enumeration sort): each key counts the keys of its segment that go before it. For an
+// input too short to fill the GPU, this quadratic work takes the least time.
 //
-// A block places 32 adjacent keys, one for each lane, and its warps share out the comparisons.
+// A block places 32 adjacent keys, one for each lane, and its warps divide the comparisons.
+//
+// Each block reads the keys for itself. If they change meanwhile, some of the output may be left
+// unwritten, so a caller must check a sorted position before it indexes with it.
 #pragma once
 
 #include "../segments.cuh"
@@ -10,7 +13,7 @@
 namespace upsweep {
 
 template <class Tuning, class Order, class Keys, class Values, class OutKeys, class OutValues,
-          class Division>
+          class Segmentation>
 struct RankSort {
   using Rank = Choose<(Order::bits > 32), u64, u32>;
   static constexpr int threads = Tuning::threads, warps = threads / warp_size;
@@ -25,7 +28,7 @@ struct RankSort {
   Values values;
   OutKeys out_keys;
   OutValues out_values;
-  Division segments;
+  Segmentation segments;
 
   UPSWEEP_FN void run(Shared& shared) const {
     const int first = block_index() * warp_size, end = segments.end();
@@ -66,7 +69,7 @@ struct RankSort {
       shared.ranks[thread_index() + k * threads] = Order::rank_of(loaded[k]);
   }
 
-  // Of this warp's share of the slots from `start` to `stop`, which may reach beyond the tile.
+  // Of this warp's part of the slots from `start` to `stop`, which may reach beyond the tile.
   template <class Precedes>
   UPSWEEP_FN static u32 count(const Shared& shared, int start, int stop, Precedes precedes) {
     const int end = lesser(stop, tile_size);

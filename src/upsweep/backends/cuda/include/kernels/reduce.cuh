@@ -1,7 +1,7 @@
-// The total of a sequence, in one launch.
+// Single-pass reduction.
 //
-// Each warp totals its share of the sequence's chunks, and each block its warps. The last block
-// waits for the others, which wait for nobody, and totals the blocks in their order.
+// Each warp reduces some chunks of the sequence, and each block reduces its warps' totals. The last
+// block waits for the others, which wait for nothing, and reduces their totals in order.
 //
 // Invariant: where there are floats, the order of operations depends on the length and the item
 // type alone, never on timing, alignment or the kind of view.
@@ -18,7 +18,7 @@ template <class Tuning, class Source, class Operator, class Init, class Out> str
   static constexpr int threads = Tuning::threads, items = Tuning::items;
   static constexpr int warps = threads / warp_size, chunk = warp_size * items;
   static constexpr int width =
-      lesser(items, Tuning::rounds ? pack_within<Item>(16) : load_width<Source>);
+      lesser(items, Tuning::has_floats ? pack_within<Item>(16) : load_width<Source>);
 
   struct Shared {
     BlockScan<Total<Item>, threads> block;
@@ -29,7 +29,7 @@ template <class Tuning, class Source, class Operator, class Init, class Out> str
   Init init;
   Out out;
   Length length;
-  Posts<Total<Item>> block_totals; // one block needs none
+  TileStatus<Total<Item>> block_totals; // one block needs none
 
   struct OnTotals {
     const Operator& combine;
@@ -40,10 +40,10 @@ template <class Tuning, class Source, class Operator, class Init, class Out> str
   };
 
   UPSWEEP_FN void run(Shared& shared) const {
-    Total<Item> total = shared.block.reduce(total_of_share(), OnTotals{combine});
+    Total<Item> total = shared.block.reduce(reduce_chunks(), OnTotals{combine});
 
     if (block_count() > 1) {
-      if (thread_index() == 0) block_totals.post(block_index(), total);
+      if (thread_index() == 0) block_totals.publish(block_index(), total);
       if (block_index() + 1 < block_count()) return;
 
       const int each = divide_up(block_count(), threads);
@@ -62,9 +62,9 @@ template <class Tuning, class Source, class Operator, class Init, class Out> str
     out.store(0, total.present ? total.value : Item{});
   }
 
-  // A commutative operator lets each lane keep its own total, and warps take turns at the
+  // A commutative operator lets each lane keep its own total, and warps interleave their
   // chunks. Otherwise a warp takes adjacent chunks, and only lane 0 has a total.
-  UPSWEEP_FN Total<Item> total_of_share() const {
+  UPSWEEP_FN Total<Item> reduce_chunks() const {
     const i64 n = length.get(), chunks = divide_up<i64>(n, chunk);
     const i64 warp = block_index() * warps + warp_index(), all_warps = block_count() * warps;
     const i64 each = divide_up(chunks, all_warps);
@@ -75,7 +75,7 @@ template <class Tuning, class Source, class Operator, class Init, class Out> str
     Total<Item> total{};
     for (i64 index = first; index < end; index += step) {
       if ((index + 1) * chunk <= n) {
-        total.append(combine, total_of_chunk(index * chunk));
+        total.append(combine, reduce_chunk(index * chunk));
         continue;
       }
       UPSWEEP_NO_UNROLL
@@ -88,7 +88,7 @@ template <class Tuning, class Source, class Operator, class Init, class Out> str
     return total;
   }
 
-  UPSWEEP_FN Total<Item> total_of_chunk(i64 begin) const {
+  UPSWEEP_FN Total<Item> reduce_chunk(i64 begin) const {
     const i64 first = begin + lane_index() * width;
     PackOf<width, Source> packs[items / width];
     UPSWEEP_UNROLL

@@ -1,8 +1,8 @@
-// Totals the rows of each place, for so few rows that a sort would cost more than the totals do.
+// Scatter-reduce of rows by an all-pairs search, for so few rows that sorting would cost the most.
 //
-// Each row has a block for every 32 packs of columns, which compares its place with all the others.
-// Only the blocks of a place's first row go on. Each warp totals the rows that it found in its
-// share of the positions, and the warps then hand their totals on from left to right.
+// Each row has a block for every 32 packs of columns, which compares the row's place with all the
+// others. Only the blocks of a place's first row continue. Each warp reduces the matching rows in
+// its range of positions, and the warps then combine their totals from left to right.
 //
 // Invariants:
 // - The order of operations depends on the places and their number alone.
@@ -17,15 +17,15 @@ namespace upsweep {
 
 template <class Tuning, class Places, class Source, class Operator, class Init, class Out>
 struct ReduceFewRows {
-  static constexpr int warps = Tuning::threads / warp_size, longest_share = Tuning::most / warps;
-  static constexpr int items = longest_share / warp_size;
+  static constexpr int warps = Tuning::threads / warp_size, longest_range = Tuning::most / warps;
+  static constexpr int items = longest_range / warp_size;
   static constexpr int batch = Tuning::batch, width = Tuning::width;
   static_assert(items * Tuning::threads == Tuning::most && Tuning::most <= 1 << 16);
   using Part = PackOf<width, Source>;
 
   struct Shared {
     Part so_far[warp_size];
-    u16 found[warps][longest_share];
+    u16 found[warps][longest_range];
     int counts[warps];
   };
 
@@ -60,7 +60,7 @@ struct ReduceFewRows {
     if (has_work) {
       const i64 target = place * columns + column;
       if (warp_index() == first) shared.so_far[lane_index()] = load_pack<width>(init, target);
-      total = total_of(shared.found[warp_index()], count, column);
+      total = reduce_rows(shared.found[warp_index()], count, column);
     }
     UPSWEEP_NO_UNROLL
     for (int warp = first; warp < last; ++warp) {
@@ -73,10 +73,10 @@ struct ReduceFewRows {
     store_pack(out, place * columns + column, total);
   }
 
-  // Lists the rows of this warp's share that have the place, and returns their number.
+  // Lists the rows of this warp's part that have the place, and returns their number.
   UPSWEEP_FN int find_rows(Shared& shared, i64 place, int rows) const {
-    const int share = (rows + warps - 1) / warps, begin = warp_index() * share;
-    const int end = lesser(begin + share, rows);
+    const int range = (rows + warps - 1) / warps, begin = warp_index() * range;
+    const int end = lesser(begin + range, rows);
     i64 others[items];
     UPSWEEP_UNROLL
     for (int k = 0; k < items; ++k) {
@@ -95,11 +95,11 @@ struct ReduceFewRows {
     return count;
   }
 
-  UPSWEEP_FN Part total_of(const u16* rows, int count, i64 column) const {
+  UPSWEEP_FN Part reduce_rows(const u16* rows, int count, i64 column) const {
     Part total = load_pack<width>(source, rows[0] * columns + column);
     UPSWEEP_NO_UNROLL
     for (int next = 1; next < count; next += batch) {
-      // A branch round each load would serialise them, so the last row may be read again.
+      // A branch around each load would serialise them, so the last row may be read again.
       Part parts[batch];
       UPSWEEP_UNROLL
       for (int k = 0; k < batch; ++k) {

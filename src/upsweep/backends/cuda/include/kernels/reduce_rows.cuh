@@ -1,15 +1,15 @@
-// Totals the rows of each run of equal places, and writes the total at that place.
+// Segmented reduction of rows with carry-out fix-up: reduces each run of rows with equal places,
+// and writes the total at that place.
 //
-// The rows are cut into chunks by position, so any mix of run lengths gives every thread the same
-// work. A thread walks down one pack of columns of one chunk, and its neighbours down the next
-// packs, so a warp reads whole rows. A run that lies within the chunk is finished there. What is
-// left are two loose ends for each chunk: its part of the run that comes in, and its part of the
-// run that goes out. Those are again rows with places, far fewer, and the next launch totals them.
+// The rows are cut into chunks by position, so every thread has the same work whatever the lengths
+// of the runs. A thread walks down one pack of columns of one chunk, so a warp reads whole rows.
+// A run within the chunk is finished there. That leaves two carries for each chunk: its parts of
+// the incoming run and of the outgoing run. The next launch reduces the carries in the same way.
 //
 // Invariants:
 // - The order of operations depends on the places alone.
-// - A run that goes right through a chunk has its total in the first end. The second has the same
-//   place and no row, which keeps the places of a run adjacent.
+// - A run that spans a whole chunk has its total in the first carry. The second has the same place
+//   and no row, which keeps the places of a run adjacent.
 #pragma once
 
 #include "../operators.cuh"
@@ -18,10 +18,10 @@
 namespace upsweep {
 
 template <class Tuning, class Places, class Source, class Operator, class Init, class Out,
-          class EndPlaces, class Ends>
+          class CarryPlaces, class Carries>
 struct ReduceRows {
   static constexpr int chunk_size = Tuning::chunk, batch = Tuning::batch, width = Tuning::width;
-  static_assert(batch % 2 == 0 && chunk_size % batch == 0, "a batch holds whole pairs of ends");
+  static_assert(batch % 2 == 0 && chunk_size % batch == 0, "a batch holds whole pairs of carries");
   using Part = PackOf<width, Source>;
   struct Shared {};
 
@@ -30,8 +30,8 @@ struct ReduceRows {
   Operator combine;
   Init init;
   Out out;
-  EndPlaces end_places;
-  Ends ends;
+  CarryPlaces carry_places;
+  Carries carries;
   Length length;
   i64 columns;
 
@@ -54,11 +54,11 @@ struct ReduceRows {
       for (int k = 1; k <= batch; ++k) at[k] = place_of(row + k);
       place = at[batch];
       const auto has_row = [&](int k) {
-        return at[k] >= 0 && !(Tuning::reads_ends && k % 2 && at[k] == at[k - 1]);
+        return at[k] >= 0 && !(Tuning::reads_carries && k % 2 && at[k] == at[k - 1]);
       };
       const auto is_last = [&](int k) { return at[k] >= 0 && at[k] != at[k + 1]; };
 
-      // A branch round each load would serialise them, so a gap reads some other row again.
+      // A branch around each load would serialise them, so a gap reads some other row again.
       int spare = -1;
       UPSWEEP_UNROLL
       for (int k = 0; k < batch; ++k) spare = has_row(k) ? k : spare;
@@ -80,7 +80,7 @@ struct ReduceRows {
         is_running = at[k] >= 0 && !is_last(k);
         if (!is_last(k)) continue;
         if (at[k] == incoming) {
-          store_pack(ends, 2 * chunk * columns + column, running);
+          store_pack(carries, 2 * chunk * columns + column, running);
         } else if constexpr (is_given<Init>) {
           store_pack(out, at[k] * columns + column, combined(combine, inits[k], running));
         } else {
@@ -89,10 +89,11 @@ struct ReduceRows {
       }
     }
 
-    if (is_running) store_pack(ends, (2 * chunk + (place != incoming)) * columns + column, running);
+    if (is_running)
+      store_pack(carries, (2 * chunk + (place != incoming)) * columns + column, running);
     if (column == 0) {
-      end_places.store(2 * chunk, {incoming});
-      end_places.store(2 * chunk + 1, {is_running ? place : -1});
+      carry_places.store(2 * chunk, {incoming});
+      carry_places.store(2 * chunk + 1, {is_running ? place : -1});
     }
   }
 };

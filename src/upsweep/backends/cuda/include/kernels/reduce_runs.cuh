@@ -1,9 +1,9 @@
-// The first key and the total of each run, in one pass over memory.
+// Single-pass reduce-by-key: the first key and the total of each run.
 //
-// An exclusive scan of the runs (runs.cuh) leaves at each head the total of the run that it closes.
-// A thread scans its stretch alone, and then corrects only its first head. A warp lists its heads
-// and its lanes take them in order, so their stores are adjacent. Keys do not rest on chip: those
-// of the heads are read again, from the cache.
+// An exclusive segmented scan (runs.cuh) leaves at each head the total of the run before it. A
+// thread scans its own items, and then corrects only its first head. A warp lists its heads and its
+// lanes take them in order, so their stores coalesce. Keys are not kept in shared memory: those of
+// the heads are read again, from the cache.
 //
 // Invariants:
 // - Position 0 is a head.
@@ -27,14 +27,14 @@ struct ReduceRuns {
   static constexpr int batch = lesser(pack_within<Key>(16), Tuning::batch), window = Tuning::window;
   static_assert(window % (batch * warp_size) == 0 && tile_size <= 1 << 16);
   using Bits = HeadBits<items>;
-  using Stretch = Run<Value, Unsigned<Tuning::count_size>>;
-  using Tiles = LookBack<Stretch, threads, Tuning::level_bits>;
+  using Partial = Run<Value, Unsigned<Tuning::count_size>>;
+  using Tiles = LookBack<Partial, threads, Tuning::level_bits>;
 
   struct Shared {
     Tile<Value, threads, items> tile;
     HeadExchange<threads, items> heads;
     u16 listed[threads / warp_size][window];
-    BlockScan<Stretch, threads> block;
+    BlockScan<Partial, threads> block;
     typename Tiles::Shared tiles;
   };
 
@@ -88,7 +88,7 @@ struct ReduceRuns {
 
     const int owned = size - thread_index() * items;
     const int own_heads = count_ones(heads);
-    const Stretch own{rewrite_runs<true>(shared.tile, owned, heads | 1, Value{}, combine),
+    const Partial own{rewrite_runs<true>(shared.tile, owned, heads | 1, Value{}, combine),
                       u32(own_heads)};
     const OnRuns<Operator> on_runs{combine};
     const auto in_tile = shared.block.scan(own, on_runs, size / items);
@@ -105,7 +105,7 @@ struct ReduceRuns {
     if (owned > 0) before.append(on_runs, in_tile.before);
     if (heads && before.present) {
       const int first = lowest_one(heads);
-      Value& closed = shared.tile.stretch()[first];
+      Value& closed = shared.tile.own_items()[first];
       closed = first == 0 ? before.value.total : combine(before.value.total, closed);
     }
     const i64 first_run = shuffle(before.present ? before.value.heads : 0, 0);

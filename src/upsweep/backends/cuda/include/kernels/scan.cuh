@@ -1,8 +1,8 @@
-// Running totals in one pass over memory.
+// Single-pass scan with decoupled look-back (lookback.cuh).
 //
-// A block parks a large tile in shared memory, so it holds few registers while it waits for the
-// tiles before it (lookback.cuh). Each thread owns a stretch of the tile: it totals the stretch,
-// learns what comes before, and rewrites the stretch as running totals.
+// A block keeps a large tile in shared memory, so it holds few registers while it waits for earlier
+// tiles. Each thread owns a range of the tile. It reduces the range, learns the total of all that
+// comes before, and then scans the range in place.
 //
 // Invariant: the order of operations depends on the tile's shape and the position alone.
 #pragma once
@@ -47,10 +47,10 @@ template <class Tuning, class Source, class Operator, class Init, class Out> str
     shared.tile.await_part();
 
     const int owned = count - thread_index() * items;
-    // Nothing follows a stretch that is not full, so its total is not needed.
+    // Nothing follows a range that is not full, so its total is not needed.
     Total<Item> own{};
     if (owned >= items) {
-      shared.tile.read_stretch([&](int, const Item& item) { own.append(combine, item); });
+      shared.tile.read_own([&](int, const Item& item) { own.append(combine, item); });
     }
     const auto in_tile = shared.block.scan(own.value, combine, count / items);
 
@@ -59,7 +59,7 @@ template <class Tuning, class Source, class Operator, class Init, class Out> str
     running.append(combine, tiles.before(in_tile.total, combine));
     if (owned > 0) running.append(combine, in_tile.before);
 
-    shared.tile.rewrite_stretch(owned, [&](int, Item& item) {
+    shared.tile.rewrite_own(owned, [&](int, Item& item) {
       const Item earlier = running.value;
       running.append(combine, item);
       item = Tuning::exclusive ? earlier : running.value;

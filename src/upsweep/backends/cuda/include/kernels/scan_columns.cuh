@@ -1,5 +1,5 @@
-// Scans or totals each column of each segment of rows. A thread walks down one column, and its
-// neighbours down the next ones, so a warp's accesses are adjacent.
+// Serial scan or reduction of each column of each segment of rows. A thread walks down one column,
+// and its neighbours down the next ones, so a warp's accesses coalesce.
 #pragma once
 
 #include "../operators.cuh"
@@ -45,12 +45,12 @@ struct ScanColumns {
         if (k >= rows) continue;
         const Item earlier = running.value;
         running.append(combine, items[k]);
-        if constexpr (!Tuning::totals) {
+        if constexpr (!Tuning::reduces) {
           out.store(first + k * columns, Tuning::exclusive ? earlier : running.value);
         }
       }
     }
-    if constexpr (Tuning::totals) out.store(own, running.value);
+    if constexpr (Tuning::reduces) out.store(own, running.value);
   }
 };
 

@@ -1,6 +1,4 @@
-// Running totals that start again at each head, in one pass over memory.
-//
-// This is the scan of scan.cuh over the runs of runs.cuh.
+// Single-pass segmented scan by head flags: the method of scan.cuh, with the operator of runs.cuh.
 //
 // Invariants:
 // - Position 0 is a head.
@@ -16,15 +14,15 @@ namespace upsweep {
 
 template <class Tuning, class Heads, class Source, class Operator, class Out> struct ScanRuns {
   using Item = typename Source::Item;
-  using Stretch = Run<Item, bool>;
+  using Partial = Run<Item, bool>;
   static constexpr int threads = Tuning::threads, items = Tuning::items;
   static constexpr int tile_size = threads * items;
-  using Tiles = LookBack<Stretch, threads, Tuning::level_bits>;
+  using Tiles = LookBack<Partial, threads, Tuning::level_bits>;
 
   struct Shared {
     Tile<Item, threads, items> tile;
     HeadExchange<threads, items> heads;
-    BlockScan<Stretch, threads> block;
+    BlockScan<Partial, threads> block;
     typename Tiles::Shared tiles;
   };
 
@@ -51,7 +49,7 @@ template <class Tuning, class Heads, class Source, class Operator, class Out> st
     shared.tile.await_part();
 
     const int owned = count - thread_index() * items;
-    Stretch own{};
+    Partial own{};
     if (owned >= items) own = {open_total(shared.tile, heads, combine), heads != 0};
     const OnRuns<Operator> on_runs{combine};
     const auto in_tile = shared.block.scan(own, on_runs, count / items);

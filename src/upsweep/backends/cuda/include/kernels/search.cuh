@@ -1,7 +1,7 @@
-// Counts, for each needle, the leading items of a haystack that come before it.
+// Vectorised lower bound: counts, for each needle, the leading items of a haystack that precede it.
 //
-// A thread takes one needle. Without a tree it bisects, and each of its last steps fetches a
-// sector for one item. With one (search/tree.cuh) it reads a whole node at each level.
+// A thread takes one needle. Without a tree it does a binary search, whose last steps each fetch a
+// sector for one item. With a static B+ tree (search/tree.cuh) it reads a whole node at each level.
 // Whatever `before` answers, a count never exceeds the length.
 #pragma once
 
@@ -42,7 +42,7 @@ struct Search {
   }
 
   UPSWEEP_FN bool is_before(const Item& item, const Needle& needle) const {
-    return spread(before, join(item, needle)).first;
+    return invoke(before, join(item, needle)).first;
   }
 
   UPSWEEP_FN Index bisect(const Needle& needle, i64 begin, Index count) const {
@@ -67,7 +67,7 @@ struct Search {
     return first + count_before(load_pack<node_size>(haystack, first), node_size, needle);
   }
 
-  // Bisects a node in registers. The level above has already answered for its last item.
+  // Searches a node in registers. The level above has already answered for its last item.
   template <int Size>
   UPSWEEP_FN int count_before(const Pack<Item, Size>& node, Index real,
                               const Needle& needle) const {

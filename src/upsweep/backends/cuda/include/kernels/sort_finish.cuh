@@ -1,8 +1,7 @@
-// The last step of a top-digits-first sort (sort/plan.cuh): each share of whole runs is sorted
-// on chip, where it fits and the keys of each run are spread, and by a radix sort of its own
-// otherwise.
+// The local sort that ends the hybrid radix sort (sort/plan.cuh). A chunk of whole runs gets a
+// bucket sort in shared memory if it fits and its keys are well spread, and otherwise a radix sort.
 //
-// Invariant: a block touches only its share's positions, in scratch and in the output.
+// Invariant: a block touches only its chunk's positions, in scratch and in the output.
 #pragma once
 
 #include "../block/range_sort.cuh"
@@ -18,8 +17,8 @@ template <class Tuning, class KeyOrder, class Output> struct SortFinish {
   static_assert(Tuning::stride <= capacity);
 
   template <class Order> union Storage {
-    typename SpreadSort<Tuning, Order, Payload>::Shared on_chip;
-    typename RangeSort<Tuning, Order, Payload>::Shared off_chip;
+    typename SpreadSort<Tuning, Order, Payload>::Shared in_shared;
+    typename RangeSort<Tuning, Order, Payload>::Shared in_global;
   };
   struct Piece {
     i64 begin, count;
@@ -35,7 +34,7 @@ template <class Tuning, class KeyOrder, class Output> struct SortFinish {
   Output output;
   Length length;
   PlanAddress plan_address;
-  Room scratch, spare;
+  Workspace scratch, spare;
   i64 edges_address;
 
   UPSWEEP_FN void run(Shared& shared) const {
@@ -52,36 +51,36 @@ template <class Tuning, class KeyOrder, class Output> struct SortFinish {
   template <class Order, class Sink>
   UPSWEEP_FN void finish(Storage<Order>& storage, Piece& piece, int cut, const Sink& sink) const {
     using Word = typename Order::Word;
-    using OnChip = SpreadSort<Tuning, Order, Payload>;
+    using InShared = SpreadSort<Tuning, Order, Payload>;
     const auto planes = scratch.planes<Word, Payload>();
-    const int shares = divide_up<i64>(length.get(), Tuning::stride);
+    const int chunks = divide_up<i64>(length.get(), Tuning::stride);
     const i64* const edges = global_pointer<i64>(edges_address);
 
-    for (int share = block_index(), rest = 0; share < shares;) {
-      const i64 start = edges[share];
-      i64 end = edges[share + 1];
+    for (int chunk = block_index(), rest = 0; chunk < chunks;) {
+      const i64 start = edges[chunk];
+      i64 end = edges[chunk + 1];
       if (start == no_edge) end = start;
       UPSWEEP_NO_UNROLL
-      for (int next = share + 2; end < start; ++next) end = edges[next];
+      for (int next = chunk + 2; end < start; ++next) end = edges[next];
 
-      // Only a share's first run can make it too long, so that run goes alone, and then the rest.
+      // Only a chunk's first run can make it too long, so that run goes alone, and then the rest.
       const i64 begin = rest ? end - rest : start, inside = end - Tuning::stride;
       const i64 stop =
-          end - begin <= capacity ? end : run_reach<1, Order>(planes, cut, inside, end - 1) + 1;
+          end - begin <= capacity ? end : run_bound<1, Order>(planes, cut, inside, end - 1) + 1;
       rest = end - stop;
-      if (rest == 0) share += block_count();
+      if (rest == 0) chunk += block_count();
       if (begin == stop) continue;
 
       if (thread_index() == 0) piece = {begin, stop - begin};
       if (stop - begin > capacity ||
-          !OnChip::sort_by_value(storage.on_chip, planes.from(begin), stop - begin, opaque(cut),
-                                 from(sink, begin))) {
+          !InShared::sort_by_value(storage.in_shared, planes.from(begin), stop - begin, opaque(cut),
+                                   from(sink, begin))) {
         sync_block();
         if (piece.count > capacity ||
-            !OnChip::sort_by_run(storage.on_chip, planes.from(piece.begin), piece.count,
-                                 opaque(cut), from(sink, piece.begin))) {
+            !InShared::sort_by_run(storage.in_shared, planes.from(piece.begin), piece.count,
+                                   opaque(cut), from(sink, piece.begin))) {
           sync_block();
-          RangeSort<Tuning, Order, Payload>::sort(storage.off_chip, planes.from(piece.begin),
+          RangeSort<Tuning, Order, Payload>::sort(storage.in_global, planes.from(piece.begin),
                                                   spare.planes<Word, Payload>(piece.begin),
                                                   piece.count, from(sink, piece.begin));
         }

@@ -1,5 +1,5 @@
-// Counts every digit of every key in one read, and from the counts lists a large sort's passes
-// (sort/plan.cuh). A digit that all keys share gets no pass.
+// The upfront histogram of Onesweep: counts every digit of every key in one read, and then lists
+// the passes of the large sort (sort/plan.cuh). A digit that all keys share gets no pass.
 #pragma once
 
 #include "../block/scan.cuh"
@@ -8,12 +8,12 @@
 
 namespace upsweep {
 
-template <class Tuning, class Order, class Keys> struct SortSurvey {
+template <class Tuning, class Order, class Keys> struct SortHistogram {
   using Word = typename Order::Word;
   static constexpr int threads = Tuning::threads, items = Tuning::items;
   static constexpr int tile_size = threads * items, max_digits = sizeof(Word);
   static constexpr int width = lesser(load_width<Keys>, items);
-  static_assert(threads >= radix, "thread d looks after digit d");
+  static_assert(threads >= radix, "thread d handles digit d");
 
   struct Shared {
     u32 counts[max_digits][radix];
@@ -43,7 +43,7 @@ template <class Tuning, class Order, class Keys> struct SortSurvey {
     sync_block();
 
     count_keys(shared, plan, n);
-    if (arrives_last(&plan.tallies.arrivals, shared.is_last)) list_passes(shared, plan, n);
+    if (arrives_last(&plan.counters.arrivals, shared.is_last)) list_passes(shared, plan, n);
   }
 
   UPSWEEP_FN void count_keys(Shared& shared, SortPlan& plan, i64 n) const {
@@ -87,24 +87,24 @@ template <class Tuning, class Order, class Keys> struct SortSurvey {
     for (i64 i = begin + thread_index(); i < n; i += threads) count(Order::rank_of(keys.load(i)));
 
     const u64 block_below = shared.below_base.reduce(below_base, Sum{});
-    if (thread_index() == 0 && block_below) atomic_add(&plan.tallies.below_base, block_below);
+    if (thread_index() == 0 && block_below) atomic_add(&plan.counters.below_base, block_below);
     const bool is_wide = ballot(static_cast<u64>(all_bits) >> 32 != 0);
-    if (is_wide && lane_index() == 0) store_relaxed(&plan.tallies.exceeds_32_bits, 1u);
+    if (is_wide && lane_index() == 0) store_relaxed(&plan.counters.exceeds_32_bits, 1u);
     if (thread_index() >= radix) return;
     for (int digit = 0; digit < max_digits; ++digit) {
       const u64 counted = shared.counts[digit][thread_index()];
-      if (counted) atomic_add(&plan.tallies.counts[digit][thread_index()], counted);
+      if (counted) atomic_add(&plan.counters.counts[digit][thread_index()], counted);
     }
   }
 
-  // Warp d looks after digit d, and each of its lanes after a few adjacent values.
+  // Warp d handles digit d, and each of its lanes after a few adjacent values.
   UPSWEEP_FN void list_passes(Shared& shared, SortPlan& plan, i64 n) const {
     constexpr int each = radix / warp_size;
     const int digit = lesser(warp_index(), max_digits - 1), first = lane_index() * each;
     u64 counts[each], sum = 0;
     UPSWEEP_UNROLL
     for (int k = 0; k < each; ++k) {
-      sum += counts[k] = first + k > 0 ? plan.tallies.counts[digit][first + k] : 0;
+      sum += counts[k] = first + k > 0 ? plan.counters.counts[digit][first + k] : 0;
     }
     const u64 through = warp_inclusive_scan(sum, Sum{});
     const u64 zeros = n - shuffle(through, warp_size - 1);

@@ -1,5 +1,5 @@
-// Counts every digit of each long segment in one read (sort/long_plan.cuh). A block takes adjacent
-// tiles, and hands in its counts when it comes to the end of them or of a segment.
+// The upfront histogram of segmented Onesweep (sort/long_plan.cuh). A block takes adjacent tiles,
+// and flushes its counts after the last of them and at the end of each segment.
 #pragma once
 
 #include "../sort/long_plan.cuh"
@@ -7,11 +7,11 @@
 
 namespace upsweep {
 
-template <class Tuning, class Order, class Keys> struct SortLongSurvey {
+template <class Tuning, class Order, class Keys> struct SortLongHistogram {
   using Word = typename Order::Word;
   using Count = typename LongPlan<Tuning>::Count;
   static constexpr int threads = Tuning::threads, items = Tuning::items, digits = Tuning::digits;
-  static_assert(threads >= radix, "thread d looks after digit d");
+  static_assert(threads >= radix, "thread d handles digit d");
 
   struct Shared {
     u32 counts[digits * radix];
@@ -37,7 +37,7 @@ template <class Tuning, class Order, class Keys> struct SortLongSurvey {
         global_pointer<Count>(plan.status_address)[i64(number) * radix + thread] = 0;
       if (thread == 0) prefetch(keys, next.segment_start + next.offset, next.count);
       varying |= count_keys(shared, tile);
-      if (number + 1 == end || next.segment != tile.segment) hand_in(shared, tile.segment);
+      if (number + 1 == end || next.segment != tile.segment) flush(shared, tile.segment);
       tile = next;
     }
 
@@ -75,7 +75,7 @@ template <class Tuning, class Order, class Keys> struct SortLongSurvey {
     return varying;
   }
 
-  UPSWEEP_FN void hand_in(Shared& shared, u32 segment) const {
+  UPSWEEP_FN void flush(Shared& shared, u32 segment) const {
     sync_block();
     for (int bin = thread_index(); bin < digits * radix; bin += threads) {
       u32& counted = shared.counts[bin];

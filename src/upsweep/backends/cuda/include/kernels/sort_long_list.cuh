@@ -7,10 +7,10 @@
 
 namespace upsweep {
 
-template <class Tuning, class Division> struct SortLongList {
+template <class Tuning, class Segmentation> struct SortLongList {
   struct Shared {};
 
-  Division segments;
+  Segmentation segments;
   LongPlan<Tuning> plan;
   i64 longest_short, tile_size;
 

@@ -1,8 +1,8 @@
-// The passes over the long segments (sort/long_plan.cuh), each a stable partition of every segment
-// by one digit. One launch runs them all, as sort/progress.cuh says.
+// The passes of segmented Onesweep (sort/long_plan.cuh), each a stable partition of every long
+// segment by one digit. One launch runs them all (sort/progress.cuh).
 //
-// A segment's first tile posts where each digit starts as if earlier tiles had counted that much.
-// So a look back (sort/digit_status.cuh) gives a place within the segment, and never leaves it.
+// A segment's first tile publishes an inclusive prefix that includes where each digit starts. So a
+// look-back (sort/digit_status.cuh) gives an offset within the segment, and never leaves it.
 #pragma once
 
 #include "../block/partition.cuh"
@@ -26,9 +26,9 @@ template <class Tuning, class Order, class Input, class Output> struct SortLongP
     Offset digit_starts[radix]; // for the first and the last tile of a segment
     Offset slot_to_offset[radix];
     BlockScan<Offset, Tuning::threads> block;
-    // DynamicOutput here, as the tile needs every register.
+    // Stored here, as the tile needs every register.
     i64 segment_start;
-    Offset room; // in the segment, beside this tile
+    Offset last_offset; // at which this tile still fits in the segment
     bool is_last;
     Progress progress;
   };
@@ -36,7 +36,7 @@ template <class Tuning, class Order, class Input, class Output> struct SortLongP
   Input input;
   Output output;
   LongPlan<Tuning> plan;
-  Room scratch, spare;
+  Workspace scratch, spare;
 
   UPSWEEP_FN void run(Shared& shared) const {
     if (block_index() >= plan.tile_count()) return;
@@ -45,9 +45,9 @@ template <class Tuning, class Order, class Input, class Output> struct SortLongP
     progress.start(plan.totals().passes);
     sync_block();
     UPSWEEP_NO_UNROLL
-    for (int index = 0; pending && !progress.is_torn; ++index, pending &= pending - 1) {
-      for (; progress.ticket < plan.tile_count(); sync_block()) {
-        partition(shared, progress.ticket, index, lowest_one(pending), count_ones(pending) - 1);
+    for (int index = 0; pending && !progress.is_stale; ++index, pending &= pending - 1) {
+      for (; progress.tile_id < plan.tile_count(); sync_block()) {
+        partition(shared, progress.tile_id, index, lowest_one(pending), count_ones(pending) - 1);
       }
       progress.end_pass(plan.totals().passes, index, count_ones(pending) == 1, plan.tile_count());
       sync_block();
@@ -61,9 +61,9 @@ template <class Tuning, class Order, class Input, class Output> struct SortLongP
     }
   }
 
-  // The last pass reads from scratch, so the output is free to be the others' spare room.
+  // The last pass reads from scratch, so the output is free to be the others' second buffer.
   UPSWEEP_FN auto planes(int passes_after, i64 segment_start) const {
-    return Room(passes_after % 2 ? scratch : spare).planes<Word, Payload>(segment_start);
+    return Workspace(passes_after % 2 ? scratch : spare).planes<Word, Payload>(segment_start);
   }
 
   UPSWEEP_FN void partition(Shared& shared, u32 number, int index, int digit_number,
@@ -77,7 +77,7 @@ template <class Tuning, class Order, class Input, class Output> struct SortLongP
     const bool is_first = own.offset == 0, is_last = own.offset + own.count == own.segment_size;
     if (thread == 0) {
       shared.segment_start = own.segment_start;
-      shared.room = own.segment_size - own.count;
+      shared.last_offset = own.segment_size - own.count;
       shared.is_last = is_last;
     }
     if (is_first || is_last) {
@@ -98,35 +98,37 @@ template <class Tuning, class Order, class Input, class Output> struct SortLongP
     const auto run = tile.count_digits(digit);
     if (thread < radix) {
       const Offset start = is_first ? shared.digit_starts[thread] : 0;
-      status.post(number, is_first ? Status::running_count : Status::own_count, start + run.size);
+      status.publish(number, is_first ? Status::running_count : Status::own_count,
+                     start + run.size);
     }
-    // Bare keys need only stay in the order of earlier passes, in which a warp's are often equal.
-    tile.deal(is_present<Payload> || !tile.warp_ends_agree(sorted_part));
+    // Keys alone need only keep the order of earlier digits, in which a warp's are often equal.
+    tile.scatter(is_present<Payload> || !tile.warp_ends_agree(sorted_part));
     if (thread < radix) {
       const Offset earlier = is_first ? shared.digit_starts[thread] : status.look_back(number);
-      status.post(number, Status::running_count, earlier + run.size);
-      // Only a torn pass meets this limit, which keeps its destinations in the segment.
-      shared.slot_to_offset[thread] = lesser(earlier - run.start, shared.room) + skew(shared);
+      status.publish(number, Status::running_count, earlier + run.size);
+      // Only a stale pass meets this limit, which keeps its destinations in the segment.
+      shared.slot_to_offset[thread] =
+          lesser(earlier - run.start, shared.last_offset) + skew(shared);
       if (shared.is_last && thread + 1 < radix &&
           earlier + run.size != shared.digit_starts[thread + 1]) {
-        shared.progress.is_torn = true;
+        shared.progress.is_stale = true;
       }
     }
     sync_block();
 
-    const u32 next = thread == 0 ? atomic_add(plan.totals().passes.tickets + index, 1u) : 0;
+    const u32 next = thread == 0 ? atomic_add(plan.totals().passes.tile_counters + index, 1u) : 0;
     const auto destination = [&](int slot, Word word) -> Offset {
       return shared.slot_to_offset[digit(word)] + slot;
     };
     const i64 start = shared.segment_start;
     if (passes_after == 0) {
-      tile.template drain_in_groups<group>(from(output, start - skew(shared)), destination);
+      tile.template store_in_groups<group>(from(output, start - skew(shared)), destination);
     } else {
-      tile.template drain_in_groups<group>(planes(passes_after, start).from(-skew(shared)),
+      tile.template store_in_groups<group>(planes(passes_after, start).from(-skew(shared)),
                                            destination);
     }
     if (thread == 0) ++shared.progress.tiles_done;
-    if (thread == 0) shared.progress.ticket = next;
+    if (thread == 0) shared.progress.tile_id = next;
   }
 
   // Destinations count from this far before the segment, so that groups are those of the memory.

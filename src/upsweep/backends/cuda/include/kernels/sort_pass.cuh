@@ -1,6 +1,6 @@
-// The passes of a large sort (sort/plan.cuh), each a stable partition of all entries by one digit.
-// Its tiles find their places as sort/digit_status.cuh says, and one launch runs them all
-// (sort/progress.cuh).
+// The Onesweep passes of the large sort (sort/plan.cuh), each a stable partition of all entries by
+// one digit. Tiles find their offsets by look-back (sort/digit_status.cuh), and one launch runs all
+// the passes (sort/progress.cuh).
 #pragma once
 
 #include "../block/partition.cuh"
@@ -34,13 +34,13 @@ template <class Tuning, class KeyOrder, class Input, class Output> struct SortPa
   Length length;
   PlanAddress plan_address;
   i64 status_address;
-  Room scratch, spare;
+  Workspace scratch, spare;
 
   UPSWEEP_FN void run(Shared& shared) const {
     SortPlan& plan = plan_address.get();
     if (length.get() == 0) return;
     if (thread_index() == 0) shared.length = length.get();
-    shared.progress.start(plan.tallies.passes);
+    shared.progress.start(plan.counters.passes);
     sort(shared);
     if (!shared.progress.must_copy) return;
     copy_unsorted<Tuning::threads>(input, output, 0, shared.length);
@@ -68,13 +68,13 @@ template <class Tuning, class KeyOrder, class Input, class Output> struct SortPa
     for (int index = 0;; ++index) {
       const int passes_left = plan.passes - index;
       if (passes_left > 0 && thread_index() < radix) {
-        const u64 rotation = passes_left == 1 ? plan.tallies.below_base : 0;
+        const u64 rotation = passes_left == 1 ? plan.counters.below_base : 0;
         shared.digit_starts[thread_index()] = plan.starts[index][thread_index()] + rotation;
       }
       sync_block();
-      if (passes_left == 0 || shared.progress.is_torn) return;
+      if (passes_left == 0 || shared.progress.is_stale) return;
       partition<Order, Tile>(shared, storage, index, base, source, sink);
-      shared.progress.end_pass(plan.tallies.passes, index, index + 1 == plan.passes,
+      shared.progress.end_pass(plan.counters.passes, index, index + 1 == plan.passes,
                                divide_up<Offset>(shared.length, Tile::tile_size));
     }
   }
@@ -96,14 +96,14 @@ template <class Tuning, class KeyOrder, class Input, class Output> struct SortPa
       return lesser<Offset>(rotated, rotated - n);
     };
     const auto planes = [&](bool in_scratch) {
-      return Room(in_scratch ? scratch : spare).planes<Word, Payload>();
+      return Workspace(in_scratch ? scratch : spare).planes<Word, Payload>();
     };
 
     const Status status{status_address, index};
-    u32* const tickets = plan.tallies.passes.tickets + index;
+    u32* const tile_counters = plan.counters.passes.tile_counters + index;
     while (true) {
       sync_block();
-      const u32 number = shared.progress.ticket;
+      const u32 number = shared.progress.tile_id;
       const Offset begin = static_cast<Offset>(number) * Tile::tile_size;
       if (begin >= n) return;
 
@@ -119,30 +119,30 @@ template <class Tuning, class KeyOrder, class Input, class Output> struct SortPa
       }
 
       const auto run = tile.count_digits(digit);
-      if (thread < radix) status.post(number, Status::own_count, run.size);
-      // Bare keys need only stay in the order of earlier passes, in which a warp's are often equal.
-      tile.deal(is_present<Payload> || !tile.warp_ends_agree(sorted_part));
+      if (thread < radix) status.publish(number, Status::own_count, run.size);
+      // Keys alone need only keep the order of earlier digits, in which a warp's are often equal.
+      tile.scatter(is_present<Payload> || !tile.warp_ends_agree(sorted_part));
       if (thread < radix) {
         const Offset earlier = status.look_back(number);
-        status.post(number, Status::running_count, earlier + run.size);
+        status.publish(number, Status::running_count, earlier + run.size);
         const Offset start = shared.digit_starts[thread] + earlier;
-        // Only a torn pass meets this limit, which keeps its destinations in bounds.
+        // Only a stale pass meets this limit, which keeps its destinations in bounds.
         shared.slot_to_position[thread] = lesser<Offset>(start - run.start, 2 * n - tile.count);
         if (n - begin <= Tile::tile_size && thread + 1 < radix &&
             start + run.size != shared.digit_starts[thread + 1]) {
-          shared.progress.is_torn = true;
+          shared.progress.is_stale = true;
         }
       }
       sync_block();
 
-      const u32 next = thread == 0 ? atomic_add(tickets, 1u) : 0;
+      const u32 next = thread == 0 ? atomic_add(tile_counters, 1u) : 0;
       if (steps_after == 0) {
-        tile.template drain_in_groups<Tuning::store_group>(sink, destination);
+        tile.template store_in_groups<Tuning::store_group>(sink, destination);
       } else {
-        tile.template drain_in_groups<Tuning::store_group>(planes(steps_after % 2 == 1),
+        tile.template store_in_groups<Tuning::store_group>(planes(steps_after % 2 == 1),
                                                            destination);
       }
-      if (thread == 0) shared.progress.ticket = next;
+      if (thread == 0) shared.progress.tile_id = next;
       if (thread == 0) ++shared.progress.tiles_done;
     }
   }

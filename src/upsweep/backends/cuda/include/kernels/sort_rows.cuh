@@ -1,10 +1,10 @@
-// Sorts short rows of one width. A block is one warp, and takes as many as its registers hold,
-// each padded to a power of two.
+// Sorts short rows of one width by a sorting network (warp/network.cuh). A block is one warp. It
+// takes as many rows as its registers hold, each padded to a power of two.
 //
-// A sorting network is quick only on 32-bit words, and is not stable. So a word is some bits of a
-// key above its column. The top bits that vary nearly always settle the order, but for a few
-// neighbours that are then exchanged. If they do not, rounds of the network take all the bits that
-// vary from the lowest up, as a radix sort would. Bare keys that fit a word are sorted as they are.
+// A network is fast only on 32-bit words, and is not stable. So each word packs some bits of a key
+// above its column number. The top bits that vary nearly always decide the order, except for a few
+// neighbours, which are then exchanged. Failing that, the network runs several times, from the
+// lowest bits up, like an LSD radix sort. Keys with no payload that fit a word are sorted directly.
 #pragma once
 
 #include "../sort/entries.cuh"
@@ -19,18 +19,18 @@ struct SortRows {
   using Rank = Choose<(sizeof(Word) > 4), u64, u32>;
   static constexpr int items = Tuning::items, slots = warp_size * items;
   static_assert(Tuning::threads == warp_size);
-  static constexpr bool is_bare = !is_given<Values> && sizeof(Word) <= 4;
+  static constexpr bool is_keys_only = !is_given<Values> && sizeof(Word) <= 4;
   static constexpr int most_turns = 8;
   static constexpr int batch = lesser(items, 8); // rows whose values are fetched together
 
-  // A gap after each 32 slots spares the banks, whether lanes take adjacent slots or adjacent
-  // shares.
+  // A gap after each 32 slots avoids bank conflicts, whether lanes take adjacent slots or adjacent
+  // ranges.
   static constexpr int padded_slots = slots + items;
   UPSWEEP_FN static u32 padded(u32 slot) { return slot + slot / warp_size; }
 
   struct Shared {
-    Rank ranks[padded_slots];                     // as they came
-    u16 origins[is_bare ? 1 : slots + 2 * items]; // of the keys, in their order so far
+    Rank ranks[padded_slots];                          // as they came
+    u16 origins[is_keys_only ? 1 : slots + 2 * items]; // of the keys, in their order so far
     UPSWEEP_FN u16& origin(u32 slot) { return origins[slot + slot / warp_size * 2]; }
   };
 
@@ -54,7 +54,7 @@ struct SortRows {
   };
 
   // What the keys have in common.
-  struct Survey {
+  struct KeySummary {
     Rank varying;
     bool ranks_are_words;
   };
@@ -66,28 +66,29 @@ struct SortRows {
   i64 size, width, column_bits;
 
   UPSWEEP_FN void run(Shared& shared) const {
-    const u32 share = (slots >> column_bits) * width;
-    const i64 begin = static_cast<i64>(block_index()) * share;
-    const Tile tile{begin, static_cast<u32>(lesser<i64>(size - begin, share)),
+    const u32 per_block = (slots >> column_bits) * width;
+    const i64 begin = static_cast<i64>(block_index()) * per_block;
+    const Tile tile{begin, static_cast<u32>(lesser<i64>(size - begin, per_block)),
                     static_cast<u32>(width), static_cast<u32>(column_bits)};
 
-    const Survey survey = tile.count == slots ? load(shared, FullTile{tile}) : load(shared, tile);
+    const KeySummary summary =
+        tile.count == slots ? load(shared, FullTile{tile}) : load(shared, tile);
     sync_warp();
-    if constexpr (is_bare) {
+    if constexpr (is_keys_only) {
       sort_ranks(shared, tile);
     } else {
-      sort_origins(shared, tile, survey.varying);
+      sort_origins(shared, tile, summary.varying);
     }
     sync_warp();
-    if (tile.count == slots && survey.ranks_are_words) {
+    if (tile.count == slots && summary.ranks_are_words) {
       write_out(shared, FullTile{tile}, true);
     } else {
-      write_out(shared, tile, survey.ranks_are_words);
+      write_out(shared, tile, summary.ranks_are_words);
     }
   }
 
   // Padding gets the greatest rank, and so stays at the end of its row.
-  template <class Shape> UPSWEEP_FN Survey load(Shared& shared, const Shape& tile) const {
+  template <class Shape> UPSWEEP_FN KeySummary load(Shared& shared, const Shape& tile) const {
     const u32 lane = lane_index();
     typename Keys::Item loaded[items];
     UPSWEEP_UNROLL
@@ -105,7 +106,7 @@ struct SortRows {
       shared.ranks[lane + padded(k * warp_size)] =
           tile.is_real(lane + k * warp_size) ? rank : ~Rank(0);
     }
-    if constexpr (is_bare) return {0, true};
+    if constexpr (is_keys_only) return {0, true};
     return {shuffle(warp_reduce(varying, BitwiseOr{}), 0),
             !Order::merges_words || !ballot(merged != 0)};
   }
@@ -130,7 +131,7 @@ struct SortRows {
 
     UPSWEEP_NO_UNROLL
     while (true) {
-      const bool starts_afresh = is_trial || shift == lowest;
+      const bool restarts = is_trial || shift == lowest;
       Network<items> network;
       const auto fill = [&](auto origin_of) {
         UPSWEEP_UNROLL
@@ -139,7 +140,7 @@ struct SortRows {
                              ((first + k) & last);
         }
       };
-      if (starts_afresh) {
+      if (restarts) {
         fill([&](int k) { return padded(first) + k; });
       } else {
         fill([&](int k) { return padded((&shared.origin(first))[k]); });
@@ -151,7 +152,7 @@ struct SortRows {
       for (int k = 0; k < items; ++k) {
         network.words[k] = (network.words[k] & last) | ((first + k) & ~last);
       }
-      if (!starts_afresh) {
+      if (!restarts) {
         UPSWEEP_UNROLL
         for (int k = 0; k < items; ++k) network.words[k] = shared.origin(network.words[k]);
         sync_warp();
@@ -205,7 +206,7 @@ struct SortRows {
       UPSWEEP_UNROLL
       for (int k = 0; k < batch; ++k) {
         const u32 slot = first + k * warp_size;
-        const u32 origin = is_bare ? slot : (&shared.origin(first))[k * (warp_size + 2)];
+        const u32 origin = is_keys_only ? slot : (&shared.origin(first))[k * (warp_size + 2)];
         const i64 position = tile.begin + (tile.is_real(slot) ? tile.offset(origin) : 0);
         if constexpr (is_given<OutKeys>) {
           entries[k].word = ranks_are_words ? record(Order::decode(shared.ranks[padded(origin)]))

@@ -1,8 +1,8 @@
-// Chooses a large sort's route (sort/plan.cuh) from a sample of its keys. One block runs it.
+// Chooses the plan of the large sort (sort/plan.cuh) from a stratified sample. One block runs it.
 //
-// The sample's range gives the window of bits worth sorting. Then, for ever more top digits of
-// that window, it counts the pairs of samples that agree in them. That estimates how many keys
-// share a prefix, and so whether a block could finish them on chip.
+// The sample's range gives the window of bits worth sorting. For more and more top digits of that
+// window, the block counts the pairs of samples that agree in them. That estimates how many keys
+// share a prefix, and so whether a block could finish sorting them in shared memory.
 #pragma once
 
 #include "../block/scan.cuh"
@@ -47,8 +47,8 @@ template <class Tuning, class Order, class Keys> struct SortSample {
 
   UPSWEEP_FN void run(Shared& shared) const {
     SortPlan& plan = plan_address.get();
-    u32* const tallies = reinterpret_cast<u32*>(&plan.tallies);
-    for (int i = thread_index(); i < sizeof(plan.tallies) / 4; i += threads) tallies[i] = 0;
+    u32* const counters = reinterpret_cast<u32*>(&plan.counters);
+    for (int i = thread_index(); i < sizeof(plan.counters) / 4; i += threads) counters[i] = 0;
 
     const i64 n = length.get();
     if (n == 0) return;
@@ -75,7 +75,7 @@ template <class Tuning, class Order, class Keys> struct SortSample {
     int digits = 1;
     while (n >> digits * digit_bits > Tuning::run_limit) ++digits;
     const auto runs_above = [&](int low_bits) -> Runs {
-      // Counting is slowest where most keys agree, which a glance shows.
+      // Counting is slowest where most keys agree, which a ballot shows.
       const int agreeing = count_ones(ballot((common ^ first) >> low_bits == 0));
       return agreeing > warp_size / 2 ? Runs{f32(n), f32(n)}
                                       : estimate_runs(shared, words, low_bits, n);
@@ -87,9 +87,9 @@ template <class Tuning, class Order, class Keys> struct SortSample {
         const int low_bits = tight.bits - digits * digit_bits;
         const Runs runs = runs_above(low_bits);
         if (!runs.are_within(Tuning::run_limit)) continue;
-        // The finish gives a run about a bin for each key, and they must not bunch up in those.
+        // The finish gives a run about a bin for each key, and they must not cluster in those.
         const Runs bins = runs_above(greater(low_bits - bit_length(u32(runs.typical)), 0));
-        if (!bins.are_within(duplicates.typical + Tuning::bunch_limit)) continue;
+        if (!bins.are_within(duplicates.typical + Tuning::cluster_limit)) continue;
         window = tight;
         cut = low_bits;
         break;
@@ -107,12 +107,12 @@ template <class Tuning, class Order, class Keys> struct SortSample {
     return (bits ^ bits >> 32) * 0xD1B54A32D192ED03ull;
   }
 
-  // One from each of `capacity` equal stretches, so no two samples are the same key. If there are
+  // One from each of `capacity` equal ranges, so no two samples are the same key. If there are
   // fewer keys than that, the surplus samples repeat the last.
   UPSWEEP_FN static i64 position_of(int sample, i64 n) {
     if (n <= capacity) return lesser<i64>(sample, n - 1);
-    const u32 stretch = n / capacity;
-    return sample * n / capacity + multiply_high(scramble(sample) >> 32, stretch);
+    const u32 stratum = n / capacity;
+    return sample * n / capacity + multiply_high(scramble(sample) >> 32, stratum);
   }
 
   UPSWEEP_FN static Extent extent_of(Shared& shared, const Word (&words)[items], Word first) {
@@ -127,7 +127,7 @@ template <class Tuning, class Order, class Keys> struct SortSample {
     return shared.extents.reduce(extent, merge);
   }
 
-  // The narrowest window, a multiple of `step` bits wide, that holds the sample. Keys round zero
+  // The narrowest window, a multiple of `step` bits wide, that holds the sample. Keys near zero
   // share no top bits, so the window may be shifted by quarters, which leaves lower bits alone.
   UPSWEEP_FN static Window window_round(const Extent& extent, int step) {
     const auto round_up = [=](int bits) { return divide_up(greater(bits, 2), step) * step; };
@@ -141,7 +141,7 @@ template <class Tuning, class Order, class Keys> struct SortSample {
     return {Word(aligned == Order::bits ? 0 : extent.low >> aligned << aligned), aligned};
   }
 
-  // Errs on the short side, by what chance could explain.
+  // Underestimates, by as much as chance could explain.
   UPSWEEP_FN static Runs estimate_runs(Shared& shared, const Word (&words)[items], int low_bits,
                                        i64 n) {
     for (int i = thread_index(); i < table_size; i += threads) shared.table[i] = 0;

@@ -1,8 +1,8 @@
-// Sorts on chip every segment that fits a tile, and leaves longer ones alone.
+// Segmented sort in shared memory, of every segment that fits a tile. Longer ones are left alone.
 //
-// A block owns the segments that start in its share of the positions, and takes as many whole ones
-// at a time as a tile holds. If they are short, each key counts those before it in its segment.
-// Otherwise the tile is radix sorted by the key's digits that vary, and then by segment.
+// A block owns the segments that start in its chunk of the positions, and takes as many whole ones
+// at a time as a tile holds. Short segments get a rank sort. Otherwise the tile gets an LSD radix
+// sort by the digits of the key that vary, and then by segment.
 #pragma once
 
 #include "../block/partition.cuh"
@@ -11,7 +11,7 @@
 namespace upsweep {
 
 template <class Tuning, class Order, class Keys, class Values, class OutKeys, class OutValues,
-          class Division>
+          class Segmentation>
 struct SortSegments {
   using Word = typename Order::Word;
   // The payload is the number of the entry's segment within the tile, above the slot it came from.
@@ -37,32 +37,32 @@ struct SortSegments {
   Values values;
   OutKeys out_keys;
   OutValues out_values;
-  Division segments;
-  i64 share;
+  Segmentation segments;
+  i64 chunk;
 
   UPSWEEP_FN void run(Shared& shared) const {
-    const i64 end = segments.end(), own = block_index() * share;
+    const i64 end = segments.end(), own = block_index() * chunk;
     if (own >= end) return;
-    const i64 last = own + share >= end ? end : bound_from(own + share);
+    const i64 last = own + chunk >= end ? end : bound_from(own + chunk);
     if (thread_index() == 0) shared.stop = last;
     sync_block();
     for (i64 begin = bound_from(own); begin < shared.stop;) {
       const i64 stop = shared.stop;
-      const i64 reach =
+      const i64 tile_end =
           stop - begin <= tile_size ? stop : segments.bound(segments.holding(begin + tile_size));
-      if (reach == begin) {
+      if (tile_end == begin) {
         begin = bound_from(begin + 1);
         continue;
       }
-      const int count = reach - begin;
-      mark_heads(shared, begin, count);
+      const int count = tile_end - begin;
+      flag_heads(shared, begin, count);
       if (shared.comparisons <= Tuning::comparison_limit * count) {
         sort_by_counting(shared, begin, count);
       } else {
         sort_by_digits(shared, begin, count);
       }
       sync_block();
-      begin = reach;
+      begin = tile_end;
     }
   }
 
@@ -72,7 +72,7 @@ struct SortSegments {
     return segments.bound(segment) == position ? position : segments.bound(segment + 1);
   }
 
-  UPSWEEP_FN void mark_heads(Shared& shared, i64 begin, int count) const {
+  UPSWEEP_FN void flag_heads(Shared& shared, i64 begin, int count) const {
     for (int word = thread_index(); word <= head_words; word += threads) {
       shared.heads[word] = word == count >> 5 ? 1u << (count & 31) : 0;
     }
@@ -180,7 +180,7 @@ struct SortSegments {
       tile.count_entry_digits([=](const Entry<Word, u32>& entry) {
         return digit_at<Wide>(in_key ? Order::rank(entry.word) : entry.payload, at);
       });
-      tile.deal();
+      tile.scatter();
       sync_block();
       pending &= pending - 1;
       if (pending == 0) break;

@@ -1,4 +1,4 @@
-// Sorts one tile in one launch: a radix sort on chip, over the digits that vary.
+// Block radix sort: one block sorts one tile in shared memory, by the digits that vary.
 #pragma once
 
 #include "../block/partition.cuh"
@@ -35,7 +35,7 @@ template <class Tuning, class Order, class Input, class Output> struct SortSmall
     for (int shift = 0; shift < Order::bits; shift += digit_bits) {
       if (digit_at(varying, shift) == 0) continue;
       tile.count_digits([=](Word word) { return digit_at(Order::rank(word), shift); });
-      tile.deal();
+      tile.scatter();
       sync_block();
       tile.load(shared.tile.tile());
     }

@@ -1,14 +1,15 @@
-// Finds the few greatest words of each row, and their order, with a block for each row.
+// Top-k for a small k by threshold filtering, with a block for each row. The result is sorted.
 //
-// Of equal words the earlier is the greater, so no two tie. The k-th greatest of any k or more is
-// then a floor for the answer. The first floor comes from the peaks of about 2k teams of threads,
-// and lets little more than k words pass. Those are ranked by counting. Should more pass than the
-// block has threads, the ones it holds give a higher floor, and it looks again.
+// Of two equal words the earlier counts as greater, so there are no ties. The k-th greatest of any
+// subset is then a threshold for the answer. The first threshold comes from the maxima of about 2k
+// teams of threads, and lets little more than k words pass. Those get a rank sort. If more pass
+// than the block has threads, the ones it holds give a higher threshold, and it reads the row
+// again.
 //
-// A wide row comes with the peak of each group of its words (kernels/group_maxima.cuh). The block
-// then does all that twice: to find the k groups with the greatest peaks, and within those.
+// A wide row comes with its group maxima (group_maxima.cuh). The block then selects twice: the k
+// groups with the greatest maxima, and the k greatest words within those.
 //
-// Invariant: atomics decide only how soon the floor rises, not what is found.
+// Invariant: atomics decide only how soon the threshold rises, not what is found.
 #pragma once
 
 #include "../sort/order.cuh"
@@ -33,11 +34,11 @@ template <class Tuning, class Words, class GroupMaxima, class Items, class Out> 
   struct Shared {
     Candidate candidates[threads];
     u32 group_starts[is_given<GroupMaxima> ? threads / 2 : 1];
-    Candidate floor;
+    Candidate threshold;
     u32 count;
   };
 
-  // A candidate and its place from the greatest, in the thread that answers for it.
+  // A candidate and its place from the greatest, in the thread that owns it.
   struct Ranked {
     Candidate candidate;
     u32 place;
@@ -70,7 +71,7 @@ template <class Tuning, class Words, class GroupMaxima, class Items, class Out> 
   };
 
   Words words;
-  GroupMaxima peaks;
+  GroupMaxima maxima;
   Items items;
   Out out;
   i64 width, k, group_bits;
@@ -81,7 +82,7 @@ template <class Tuning, class Words, class GroupMaxima, class Items, class Out> 
     Ranked own;
     if constexpr (is_given<GroupMaxima>) {
       const u32 bits = group_bits, groups = ((row.size - 1) >> bits) + 1;
-      own = first_of(shared, Row<GroupMaxima>{peaks, number * groups, groups});
+      own = first_of(shared, Row<GroupMaxima>{maxima, number * groups, groups});
       if (own.place < k) shared.group_starts[own.place] = (groups - own.candidate.to_end) << bits;
       sync_block();
       own = first_of(shared, Groups{row, shared.group_starts, static_cast<u32>(k) << bits, bits});
@@ -94,17 +95,17 @@ template <class Tuning, class Words, class GroupMaxima, class Items, class Out> 
   }
 
   template <class Source> UPSWEEP_FN Ranked first_of(Shared& shared, const Source& source) const {
-    Candidate peak{};
-    visit(source, [&](const Candidate& next) { peak = greater(peak, next); });
-    u32 count = list_peaks(shared, peak);
+    Candidate maximum{};
+    visit(source, [&](const Candidate& next) { maximum = greater(maximum, next); });
+    u32 count = list_maxima(shared, maximum);
     // One loop, so that the ranking is compiled once.
     for (bool is_complete = source.size <= count;; is_complete = count <= threads) {
       const Ranked own = ranked(shared, lesser<u32>(count, threads));
       if (is_complete) return own;
-      if (own.place == k - 1) shared.floor = own.candidate;
+      if (own.place == k - 1) shared.threshold = own.candidate;
       if (thread_index() == 0) shared.count = 0;
       sync_block();
-      count = collect(shared, source, peak);
+      count = collect(shared, source, maximum);
     }
   }
 
@@ -132,30 +133,30 @@ template <class Tuning, class Words, class GroupMaxima, class Items, class Out> 
     return lesser(5, bit_length(threads - 1) - bit_length(count - 1));
   }
 
-  // A team's threads lie far apart, so that sorted words are dealt to all the teams. If fewer than
-  // k teams have a peak, the floor stays below every word.
-  UPSWEEP_FN u32 list_peaks(Shared& shared, Candidate peak) const {
+  // A team's threads lie far apart, so that sorted words are spread over all the teams. If fewer
+  // than k teams have a maximum, the threshold stays below every word.
+  UPSWEEP_FN u32 list_maxima(Shared& shared, Candidate maximum) const {
     const int teams = threads > warp_size ? threads >> team_bits(2 * k) : threads;
     const int thread = thread_index();
-    if (thread == 0) shared.floor = {1, 0};
-    shared.candidates[thread] = peak;
+    if (thread == 0) shared.threshold = {1, 0};
+    shared.candidates[thread] = maximum;
     if (teams == threads) return teams;
     sync_block();
     if (thread >= teams) return teams;
     for (int other = thread + teams; other < threads; other += teams) {
-      peak = greater(peak, shared.candidates[other]);
+      maximum = greater(maximum, shared.candidates[other]);
     }
-    shared.candidates[thread] = peak;
+    shared.candidates[thread] = maximum;
     return teams;
   }
 
-  // Lists what reaches the floor, as far as there is room, and says how many do.
+  // Lists what reaches the threshold, as far as it fits, and says how many do.
   template <class Source>
-  UPSWEEP_FN static u32 collect(Shared& shared, const Source& source, const Candidate& peak) {
-    const Candidate floor = shared.floor;
-    if (!(peak < floor)) {
+  UPSWEEP_FN static u32 collect(Shared& shared, const Source& source, const Candidate& maximum) {
+    const Candidate threshold = shared.threshold;
+    if (!(maximum < threshold)) {
       visit(source, [&](const Candidate& next) {
-        if (next < floor) return;
+        if (next < threshold) return;
         const u32 slot = atomic_add(&shared.count, 1u);
         if (slot < threads) shared.candidates[slot] = next;
       });
@@ -164,8 +165,8 @@ template <class Tuning, class Words, class GroupMaxima, class Items, class Out> 
     return shared.count;
   }
 
-  // Starts with a barrier. A thread that answers for no candidate gets a place beyond any k.
-  // Words that have changed since their peaks were taken can leave no candidate at all.
+  // Starts with a barrier. A thread that owns no candidate gets a place beyond any k.
+  // Words that have changed since their maxima were taken can leave no candidate at all.
   UPSWEEP_FN static Ranked ranked(const Shared& shared, u32 count) {
     sync_block();
     const int bits = team_bits(greater(count, 1u)), team = 1 << bits;

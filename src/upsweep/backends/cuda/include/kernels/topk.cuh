@@ -1,13 +1,13 @@
-// Lists the k greatest words of each row, by radix selection (Alabi, Blanchard, Gordon and
-// Steinbach, 2012).
+// Radix select (Alabi, Blanchard, Gordon and Steinbach, 2012): lists the k greatest words of each
+// row.
 //
-// A histogram of one digit, top first, narrows the bucket that holds the k-th word. Once all of
-// the bucket is wanted, or its words are equal, one more pass lists the words above it and the
-// first of those in it.
+// A histogram of one digit at a time, top first, narrows the bucket that holds the k-th word. Once
+// all of the bucket is wanted, or its words are equal, one more pass lists the words above it and
+// the first of those in it.
 //
-// A block with a row to itself does all that in one launch. A row in several parts takes a launch
-// for each step: the digits, a count of each part, the list. Its histograms then stay in global
-// memory, and every block narrows the bucket anew from those of the earlier steps.
+// A block that has a whole row does all that in one launch. A row in several parts takes a launch
+// for each digit, one to count each part, and one to list. Its histograms then stay in global
+// memory, and every block narrows the bucket again from those of the earlier steps.
 //
 // Invariant: atomics only count. Where a word is listed depends on its position alone.
 #pragma once
@@ -29,9 +29,9 @@ template <class Tuning, class Words, class Out> struct Topk {
     Word low, high;
     Count wanted, size;
   };
-  struct Histogram {
+  struct Counts {
     Count above, within;
-    UPSWEEP_FN Histogram operator+(const Histogram& other) const {
+    UPSWEEP_FN Counts operator+(const Counts& other) const {
       return {above + other.above, within + other.within};
     }
   };
@@ -44,7 +44,7 @@ template <class Tuning, class Words, class Out> struct Topk {
     u32 bins[radix];
     Bucket bucket;
     BlockScan<u32, threads> scan;
-    BlockScan<Histogram, threads> block;
+    BlockScan<Counts, threads> block;
   };
 
   Words words;
@@ -52,7 +52,7 @@ template <class Tuning, class Words, class Out> struct Topk {
   i64 width, k;
   i64 parts, part_size, step;
   i64 histograms_address; // zeroed counts for each row, digit and bin
-  i64 tallies_address;    // one for each block
+  i64 counts_address;     // one for each block
 
   UPSWEEP_FN void run(Shared& shared) const {
     const Part part = own_part();
@@ -97,7 +97,7 @@ template <class Tuning, class Words, class Out> struct Topk {
   }
 
   // Calls `use(index, word, is real)` for this thread's items of a tile, of which each warp has
-  // an adjacent share. All are loaded first, and without a branch.
+  // an adjacent range. All are loaded first, and without a branch.
   template <class Use> UPSWEEP_FN void visit(const Part& part, u32 start, Use use) const {
     const u32 first = start + warp_index() * (warp_size * items) + lane_index();
     Word loaded[items];
@@ -158,29 +158,28 @@ template <class Tuning, class Words, class Out> struct Topk {
         from_low += is_real && word >= bucket.low;
       });
     }
-    const Histogram total = shared.block.reduce(Histogram{above, from_low - above}, Sum{});
-    if (thread_index() == 0) global_pointer<Histogram>(tallies_address)[block_index()] = total;
+    const Counts total = shared.block.reduce(Counts{above, from_low - above}, Sum{});
+    if (thread_index() == 0) global_pointer<Counts>(counts_address)[block_index()] = total;
   }
 
   UPSWEEP_FN void list_part(Shared& shared, const Part& part, const Bucket& bucket) const {
-    const Histogram* const tallies = global_pointer<Histogram>(tallies_address);
-    Histogram before{};
+    const Counts* const counts = global_pointer<Counts>(counts_address);
+    Counts before{};
     for (i64 block = part.row * parts + thread_index(); block < block_index(); block += threads) {
-      before = before + tallies[block];
+      before = before + counts[block];
     }
     before = shared.block.reduce(before, Sum{});
-    if (lists_any(bucket, before, tallies[block_index()])) list(shared, part, bucket, before);
+    if (lists_any(bucket, before, counts[block_index()])) list(shared, part, bucket, before);
   }
 
-  UPSWEEP_FN static bool lists_any(const Bucket& bucket, const Histogram& before,
-                                   const Histogram& own) {
+  UPSWEEP_FN static bool lists_any(const Bucket& bucket, const Counts& before, const Counts& own) {
     const bool is_short = before.within < bucket.wanted;
     if (Tuning::last_only) return is_short && bucket.wanted <= before.within + own.within;
     return own.above > 0 || (is_short && own.within > 0);
   }
 
   UPSWEEP_FN void list(Shared& shared, const Part& part, const Bucket& bucket,
-                       Histogram before) const {
+                       Counts before) const {
     UPSWEEP_NO_UNROLL
     for (u32 start = 0; start < part.size; start += tile) {
       u32 above[items], within[items], of_warp = 0;
@@ -198,23 +197,23 @@ template <class Tuning, class Words, class Out> struct Topk {
         sync_block();
       }
 
-      Histogram passed = before + unpacked(of_lower_warps);
+      Counts passed = before + unpacked(of_lower_warps);
       const u32 first = start + warp_index() * (warp_size * items) + lane_index();
       UPSWEEP_UNROLL
       for (int j = 0; j < items; ++j) {
         if ((above[j] | within[j]) == 0) continue;
         list_item(part.row, part.first_rank + first + j * warp_size, bucket, passed, above[j],
                   within[j]);
-        passed = passed + histogram_of(above[j], within[j]);
+        passed = passed + counts_of(above[j], within[j]);
       }
       before = before + unpacked(of_tile);
     }
   }
 
   // `above` and `within` are the lanes of the warp whose words are so.
-  UPSWEEP_FN void list_item(i64 row, i64 rank, const Bucket& bucket, const Histogram& passed,
+  UPSWEEP_FN void list_item(i64 row, i64 rank, const Bucket& bucket, const Counts& passed,
                             u32 above, u32 within) const {
-    const Histogram before = passed + histogram_of(above & lower_lanes(), within & lower_lanes());
+    const Counts before = passed + counts_of(above & lower_lanes(), within & lower_lanes());
     const bool is_above = above >> lane_index() & 1, is_within = within >> lane_index() & 1;
     if constexpr (Tuning::last_only) {
       if (is_within && before.within + 1 == bucket.wanted) out.store(row, {rank});
@@ -225,8 +224,8 @@ template <class Tuning, class Words, class Out> struct Topk {
     }
   }
 
-  UPSWEEP_FN static Histogram unpacked(u32 counts) { return {counts >> 16, counts & 0xffff}; }
-  UPSWEEP_FN static Histogram histogram_of(u32 above, u32 within) {
+  UPSWEEP_FN static Counts unpacked(u32 counts) { return {counts >> 16, counts & 0xffff}; }
+  UPSWEEP_FN static Counts counts_of(u32 above, u32 within) {
     return {static_cast<Count>(count_ones(above)), static_cast<Count>(count_ones(within))};
   }
 };

@@ -20,10 +20,11 @@ template <class Tuning, class Source, class Out> struct Transform {
   UPSWEEP_FN void run(Shared&) const {
     const i64 end = length.get();
     // A grid with a thread for each position gives each one, so as to end sooner.
-    const int share = i64(block_count()) * threads >= length.capacity ? threads : threads * items;
-    const i64 begin = static_cast<i64>(block_index()) * share;
-    if (share < threads * items || begin + share > end) {
-      const i64 stop = lesser(begin + share, end);
+    const int per_block =
+        i64(block_count()) * threads >= length.capacity ? threads : threads * items;
+    const i64 begin = static_cast<i64>(block_index()) * per_block;
+    if (per_block < threads * items || begin + per_block > end) {
+      const i64 stop = lesser(begin + per_block, end);
       UPSWEEP_NO_UNROLL
       for (i64 i = begin + thread_index(); i < stop; i += threads) out.store(i, source.load(i));
       return;

@@ -1,13 +1,13 @@
-// Views from some position on. Those of plain memory work out their address once, so that each
-// access adds only a constant. Left to itself, the compiler repeats the sum under every condition.
+// Cursors: views from some position on. One over plain memory computes its address once, so each
+// access adds only a constant. The compiler would otherwise repeat the sum under every condition.
 #pragma once
 
 #include "../views.cuh"
 
 namespace upsweep {
 
-// Whole items side by side in global memory, between the passes of a sort.
-template <class Item> struct Resting {
+// An array of whole items in global memory, between the passes of a sort.
+template <class Item> struct TempItems {
   i64 address;
   UPSWEEP_FN Item load(i64 i) const { return global_pointer<Item>(address)[i]; }
   UPSWEEP_FN void store(i64 i, const Item& item) const { global_pointer<Item>(address)[i] = item; }
@@ -20,20 +20,20 @@ template <class View> struct Cursor {
   UPSWEEP_FN auto load(i64 i) const { return view.load(begin + i); }
 };
 
-UPSWEEP_FN i64 settled(i64 number) {
+UPSWEEP_FN i64 opaque_64(i64 number) {
   return static_cast<u64>(opaque(static_cast<u32>(number >> 32))) << 32 |
          opaque(static_cast<u32>(number));
 }
 
 template <class View> UPSWEEP_FN Cursor<View> cursor(const View& view, i64 begin) {
-  return {view, settled(begin)};
+  return {view, opaque_64(begin)};
 }
-template <class Item> UPSWEEP_FN Resting<Item> cursor(const Resting<Item>& view, i64 begin) {
-  return {settled(view.address + begin * sizeof(Item))};
+template <class Item> UPSWEEP_FN TempItems<Item> cursor(const TempItems<Item>& view, i64 begin) {
+  return {opaque_64(view.address + begin * sizeof(Item))};
 }
 template <class T, bool Aligned>
 UPSWEEP_FN Dense<T, false> cursor(const Dense<T, Aligned>& view, i64 begin) {
-  return {settled(view.address + begin * sizeof(T))};
+  return {opaque_64(view.address + begin * sizeof(T))};
 }
 template <class Left, class Right>
 UPSWEEP_FN auto cursor(const Zipped<Left, Right>& view, i64 begin) {

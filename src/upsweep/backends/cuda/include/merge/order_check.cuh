@@ -1,4 +1,5 @@
-// Reports a fall: an item of a side that comes before the one ahead of it.
+// Checks that the inputs of a merge are sorted, and reports an item that is less than the one
+// before.
 #pragma once
 
 #include "../scalar.cuh"
@@ -6,28 +7,28 @@
 
 namespace upsweep {
 
-// The error that a fall in one side is; see ir/errors.py.
-struct FallError {
+// The error to report for one side; see ir/errors.py.
+struct OrderCheck {
   i64 record, what;
 
   template <class Side, class Less>
-  UPSWEEP_FN static bool falls_at(const Side& side, i64 end, i64 i, const Less& less) {
+  UPSWEEP_FN static bool is_unsorted_at(const Side& side, i64 end, i64 i, const Less& less) {
     return 0 < i && i < end && less(side.load(i), side.load(i - 1));
   }
 
   template <class Side, class Less>
   UPSWEEP_FN void check_at(const Side& side, i64 size, i64 i, const Less& less) const {
-    check_that(!falls_at(side, size, i, less), record, what, i, i - 1);
+    check_that(!is_unsorted_at(side, size, i, less), record, what, i, i - 1);
   }
 
-  // The whole block calls it, and each warp stops at the first fall that it meets.
+  // The whole block calls it, and each warp stops at the first unsorted pair.
   template <int Threads, class Side, class Less>
   UPSWEEP_FN void check_range(const Side& side, i64 begin, i64 end, const Less& less) const {
     UPSWEEP_NO_UNROLL
     for (i64 first = begin + warp_index() * warp_size; first < end; first += Threads) {
-      const u32 falls = ballot(falls_at(side, end, first + lane_index(), less));
-      if (!falls) continue;
-      const i64 i = first + lowest_one(falls);
+      const u32 unsorted = ballot(is_unsorted_at(side, end, first + lane_index(), less));
+      if (!unsorted) continue;
+      const i64 i = first + lowest_one(unsorted);
       check_that(lane_index() > 0, record, what, i, i - 1);
       return;
     }

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "cursors.cuh"
-#include "falls.cuh"
+#include "order_check.cuh"
 #include "path.cuh"
 
 namespace upsweep {
@@ -22,7 +22,7 @@ template <class A, class B> struct TwoSequences {
   A a;
   B b;
   Length a_length, b_length;
-  FallError a_falls, b_falls;
+  OrderCheck a_check, b_check;
 
   UPSWEEP_FN i64 length() const { return a_length.get() + b_length.get(); }
   UPSWEEP_FN Pair<A, B> around(i64) const { return {a, b, a_length.get(), b_length.get(), 0}; }
@@ -31,7 +31,7 @@ template <class A, class B> struct TwoSequences {
 // Sorted runs of `Unit << doublings` items, to be merged two by two.
 template <class Record, int Unit> struct SortedRuns {
   using Item = Record;
-  using Run = Resting<Item>;
+  using Run = TempItems<Item>;
   static constexpr bool is_checked = false;
   i64 address;
   Length total;

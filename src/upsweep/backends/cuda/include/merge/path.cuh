@@ -1,8 +1,8 @@
-// Merge path, after Odeh, Green, Mwassi, Shmueli and Birk: any stretch of a merge can be made on
-// its own, once a bisection has found how many of the items before it come from each side.
+// Merge Path (Odeh, Green, Mwassi, Shmueli and Birk, 2012). A binary search finds how many of the
+// first k items of a merge come from each side, so any range of it can be merged independently.
 //
-// Whatever the comparison answers, it sees only real items. But if it is inconsistent, one
-// stretch may not end where the next begins.
+// The comparison only ever sees real items. If it is inconsistent, one range may not end where the
+// next begins.
 #pragma once
 
 #include "../views.cuh"
@@ -28,11 +28,11 @@ template <class Key, class Function> struct ByKey {
     if constexpr (sizeof...(Rest) > 0) copy_front(item.rest, front.rest);
   }
   template <class Item> UPSWEEP_FN bool operator()(const Item& left, const Item& right) const {
-    return spread(function, join(key_of(left), key_of(right))).first;
+    return invoke(function, join(key_of(left), key_of(right))).first;
   }
 };
 
-template <class Item> struct OnChip {
+template <class Item> struct InShared {
   const Item* items;
   UPSWEEP_FN Item load(int i) const { return items[i]; }
 };
@@ -51,19 +51,19 @@ UPSWEEP_FN Index taken_from_a(const A& a, Index a_size, const B& b, Index b_size
   return low;
 }
 
-// How many items had come from the first side at each end of a stretch.
-struct Seams {
+// How many items had come from the first side at each end of a thread's range.
+struct PathEnds {
   static constexpr int none = -1;
-  int start; // or none, if the stretch follows no other
+  int start; // or none, if the range follows no other
   int end;
 };
 
 // Items `rank` to `rank + N` of the merge of `tile[begin:middle]` and `tile[middle:end]`. Those
 // past its end are left meaningless. `tile` has N + 1 spare items after any `end`.
 template <int N, class Item, class Less>
-UPSWEEP_FN Seams merge_stretch(const Item* tile, int begin, int middle, int end, int rank,
-                               const Less& less, Item (&merged)[N]) {
-  using Side = OnChip<Item>;
+UPSWEEP_FN PathEnds serial_merge(const Item* tile, int begin, int middle, int end, int rank,
+                                 const Less& less, Item (&merged)[N]) {
+  using Side = InShared<Item>;
   const int taken = taken_from_a(Side{tile + begin}, middle - begin, Side{tile + middle},
                                  end - middle, rank, less);
   int a = begin + taken, b = middle + rank - taken;
@@ -79,7 +79,7 @@ UPSWEEP_FN Seams merge_stretch(const Item* tile, int begin, int middle, int end,
     from_a = b_leads ? from_a : next;
     from_b = b_leads ? next : from_b;
   }
-  return {0 < rank && rank < end - begin ? taken : Seams::none, a - begin};
+  return {0 < rank && rank < end - begin ? taken : PathEnds::none, a - begin};
 }
 
 } // namespace upsweep

@@ -1,5 +1,5 @@
-// Where the merge path enters tiles, each found by a team of adjacent lanes. More lanes read more,
-// but wait for fewer rounds of loads.
+// Merge Path partitioning by k-ary search: a team of adjacent lanes finds where the path enters
+// each tile. More lanes read more, but wait for fewer rounds of loads.
 #pragma once
 
 #include "../warp/exchange.cuh"

@@ -1,5 +1,5 @@
-// A block's items in shared memory, between the coalesced order of global memory and the
-// stretch that each thread merges. An odd `Items` keeps the stretches on different banks.
+// Block-wide merge in shared memory. The tile is loaded and stored in coalesced order, and each
+// thread merges a range of adjacent items. An odd `Items` avoids bank conflicts.
 #pragma once
 
 #include "../warp/exchange.cuh"
@@ -10,7 +10,7 @@ namespace upsweep {
 
 template <class Item, int Threads, int Items> struct MergeTile {
   static constexpr int size = Threads * Items, warps = Threads / warp_size;
-  static constexpr int batch = lesser(Items, 8), torn = -2;
+  static constexpr int batch = lesser(Items, 8), mismatched = -2;
   Item items[size + Items + 1];
   int warp_starts[warps], warp_ends[warps];
 
@@ -40,47 +40,50 @@ template <class Item, int Threads, int Items> struct MergeTile {
     sync_block();
   }
 
-  // Merges `items[begin:middle]` with `items[middle:end]`, of which this thread makes the stretch
-  // at its own place. If any two stretches do not meet, all is left as it was, so no item is lost.
-  // If it `Checks`, a merge that is torn or out of order returns false to at least one thread.
+  // Merges `items[begin:middle]` with `items[middle:end]`, of which this thread makes its own
+  // range. If any two ranges do not meet, all is left as it was, so no item is lost.
+  // If it `Checks`, a merge that is mismatched or out of order returns false to at least one
+  // thread.
   template <bool Checks = false, class Less>
   UPSWEEP_FN bool merge(int begin, int middle, int end, const Less& less) {
     const int first = thread_index() * Items, lane = lane_index();
-    Item stretch[Items];
-    const Seams seams =
-        merge_stretch(items, begin, middle, end, lesser(first, end) - begin, less, stretch);
-    const bool is_torn = ballot(!meet(shuffle_up(seams.end, 1), seams.start) && lane > 0);
-    if (lane == 0) warp_starts[warp_index()] = is_torn ? torn : seams.start;
-    if (lane == warp_size - 1) warp_ends[warp_index()] = seams.end;
+    Item merged[Items];
+    const PathEnds ends =
+        serial_merge(items, begin, middle, end, lesser(first, end) - begin, less, merged);
+    const bool is_mismatched = ballot(!meet(shuffle_up(ends.end, 1), ends.start) && lane > 0);
+    if (lane == 0) warp_starts[warp_index()] = is_mismatched ? mismatched : ends.start;
+    if (lane == warp_size - 1) warp_ends[warp_index()] = ends.end;
     sync_block();
 
     const int warp = lane % warps;
-    bool is_sound = !ballot(!meet(warp_ends[(warp + warps - 1) % warps], warp_starts[warp]));
-    if (is_sound) {
+    bool is_valid = !ballot(!meet(warp_ends[(warp + warps - 1) % warps], warp_starts[warp]));
+    if (is_valid) {
       UPSWEEP_UNROLL
-      for (int k = 0; k < Items; ++k) items[first + k] = stretch[k];
+      for (int k = 0; k < Items; ++k) items[first + k] = merged[k];
     }
     const bool is_whole = first + Items <= end;
     if (Checks && is_whole) {
       UPSWEEP_UNROLL
-      for (int k = 1; k < Items; ++k) is_sound &= !less(stretch[k], stretch[k - 1]);
+      for (int k = 1; k < Items; ++k) is_valid &= !less(merged[k], merged[k - 1]);
     }
     sync_block();
     if constexpr (Checks) {
       UPSWEEP_NO_UNROLL
       for (int i = greater(first, begin + 1); i < (is_whole ? first + 1 : end); ++i) {
-        is_sound &= !less(items[i], items[i - 1]);
+        is_valid &= !less(items[i], items[i - 1]);
       }
     }
-    return is_sound;
+    return is_valid;
   }
 
-  UPSWEEP_FN static bool meet(int end, int start) { return start == Seams::none || start == end; }
+  UPSWEEP_FN static bool meet(int end, int start) {
+    return start == PathEnds::none || start == end;
+  }
 
-  // To the items at `resting`, between the passes of a sort; or if that is 0, to `out`.
-  template <class Out> UPSWEEP_FN void write(i64 resting, const Out& out, i64 begin, int count) {
-    if (resting) {
-      write_to(Resting<Item>{resting}, begin, count);
+  // To the items at `temp`, between the passes of a sort; or if that is 0, to `out`.
+  template <class Out> UPSWEEP_FN void write(i64 temp, const Out& out, i64 begin, int count) {
+    if (temp) {
+      write_to(TempItems<Item>{temp}, begin, count);
     } else {
       write_to(out, begin, count);
     }

@@ -8,7 +8,7 @@ namespace upsweep {
 
 template <class Item, int NodeBits> struct SearchTree {
   static constexpr int node_size = 1 << NodeBits, most_levels = 32;
-  i64 address; // of room for 2 * (n / node_size) + most_levels * node_size items
+  i64 address; // of space for 2 * (n / node_size) + most_levels * node_size items
 
   template <class Index> UPSWEEP_FN static Index size(int level, Index n) {
     return n >> level * NodeBits;
@@ -19,7 +19,7 @@ template <class Item, int NodeBits> struct SearchTree {
     return (63 - leading_zeros(static_cast<u64>(n | 1))) / NodeBits;
   }
 
-  // A level starts about its own size in, which leaves room for those above, in whole nodes.
+  // A level starts about its own size in, which leaves space for those above, in whole nodes.
   template <class Index> UPSWEEP_FN Item* level(int number, Index n) const {
     const Index nodes_above = (size(number, n) >> NodeBits) + most_levels - number;
     return global_pointer<Item>(address) + nodes_above * node_size;

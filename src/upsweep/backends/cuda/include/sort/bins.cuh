@@ -1,8 +1,8 @@
-// Two ways to map the entries of a tile of runs (runs.cuh) onto `Count` bins, in order.
+// Two monotonic maps from the entries of a tile of runs (runs.cuh) to `Count` bins.
 //
-// `of` takes an entry's rank and its slot in the tile. `afresh` gives the same map, disguised so
-// that the compiler works each bin out again rather than holding it in a register. If the runs are
-// out of order so that the bins would be too, `holds` is false for some thread's entry.
+// `of` takes an entry's rank and its slot in the tile. `opaque_copy` gives the same map, but makes
+// the compiler compute each bin again instead of keeping it in a register. If the runs are out of
+// order, so that the bins would be too, `holds` is false for some thread's entry.
 #pragma once
 
 #include "../block/scan.cuh"
@@ -24,14 +24,14 @@ template <class Order, int Count> struct BinsByValue {
     span = high - low;
     shift = leading_zeros(span);
     // Rounding the scale down by one makes up for the error of the division.
-    scale = static_cast<u32>(Count * 4294967296.0f / (stretch(high) + 1.0f)) - 1;
+    scale = static_cast<u32>(Count * 4294967296.0f / (normalized(high) + 1.0f)) - 1;
   }
 
-  UPSWEEP_FN u32 stretch(Word rank) const { return (rank - low) << shift >> (Order::bits - 32); }
+  UPSWEEP_FN u32 normalized(Word rank) const { return (rank - low) << shift >> (Order::bits - 32); }
   UPSWEEP_FN bool holds(Word rank) const { return rank - low <= span; }
-  UPSWEEP_FN u32 of(Word rank, u32) const { return multiply_high(stretch(rank), scale); }
+  UPSWEEP_FN u32 of(Word rank, u32) const { return multiply_high(normalized(rank), scale); }
 
-  UPSWEEP_FN BinsByValue afresh() const {
+  UPSWEEP_FN BinsByValue opaque_copy() const {
     BinsByValue same = *this;
     same.scale = opaque(scale);
     return same;
@@ -52,16 +52,16 @@ template <class Order, int Count, int Threads, int Items> struct BinsByRun {
   };
   struct Shared {
     Row table[rows];
-    bool falls[rows];
+    bool unsorted[rows];
     BlockScan<u32, Threads> block;
   };
 
   const Row* table;
   int shift;
   u32 scale;
-  bool runs_rise; // thread r answers for row r
+  bool runs_are_sorted; // thread r checks row r
 
-  // The whole block makes it. It holds barriers, and one must follow before it is used.
+  // The whole block makes it. It contains barriers, and one must follow before it is used.
   template <class Source>
   UPSWEEP_FN BinsByRun(Shared& shared, const Source& source, int count, int cut)
       : table(shared.table), shift(Order::bits - cut), scale((u32{Count} << 16) / count) {
@@ -74,17 +74,17 @@ template <class Order, int Count, int Threads, int Items> struct BinsByRun {
       const int slot = k * Threads + thread;
       const Word own = rank(slot) >> cut, before = rank(slot - 1) >> cut;
       const u32 heads = ballot(own != before);
-      const bool falls = ballot(own < before) != 0;
+      const bool unsorted = ballot(own < before) != 0;
       if (lane_index() == 0) {
         shared.table[slot / warp_size].heads = heads;
-        shared.falls[slot / warp_size] = falls;
+        shared.unsorted[slot / warp_size] = unsorted;
       }
     }
     sync_block();
 
     // One scan runs both ways: the high half forwards, and the low half from the tile's end.
     const int row = lesser(thread, rows - 1), mirrored = rows - 1 - row;
-    runs_rise = !shared.falls[row];
+    runs_are_sorted = !shared.unsorted[row];
     const u32 heads = table[row].heads, mirrored_heads = table[mirrored].heads;
     const u32 last = heads ? row * warp_size + highest(heads) : 0;
     const u32 first = mirrored_heads ? count - mirrored * warp_size - lowest(mirrored_heads) : 0;
@@ -102,7 +102,7 @@ template <class Order, int Count, int Threads, int Items> struct BinsByRun {
   UPSWEEP_FN static int highest(u32 bits) { return 31 - leading_zeros(bits); }
   UPSWEEP_FN static int lowest(u32 bits) { return highest(bits & -bits); }
 
-  UPSWEEP_FN bool holds(Word) const { return runs_rise; }
+  UPSWEEP_FN bool holds(Word) const { return runs_are_sorted; }
   UPSWEEP_FN u32 of(Word rank, u32 slot) const {
     const Row row = read_pack<1>(table + slot / warp_size).items[0];
     const u32 first = slot & -warp_size, later = ~1u << slot % warp_size;
@@ -112,7 +112,7 @@ template <class Order, int Count, int Threads, int Items> struct BinsByRun {
     return multiply_high((begin << 16) + (end - begin) * fraction, scale);
   }
 
-  UPSWEEP_FN BinsByRun afresh() const {
+  UPSWEEP_FN BinsByRun opaque_copy() const {
     BinsByRun same = *this;
     same.shift = opaque(shift);
     same.scale = opaque(scale);

@@ -1,13 +1,13 @@
-// How the tiles of a radix pass learn where each digit's entries go.
+// The chained scan of Onesweep (Adinets and Merrill, "Onesweep: A Faster Least Significant Digit
+// Radix Sort for GPUs", 2022), by which the tiles of a pass learn where each digit's entries go.
 //
-// The method is Onesweep (Adinets and Merrill, "Onesweep: A Faster Least Significant Digit Radix
-// Sort for GPUs", 2022). A tile posts how many entries it has of each digit, and looks back over
-// earlier tiles' counts until it meets one that includes all before it. Thread d does digit d.
+// A tile publishes its count of each digit. It then looks back over earlier tiles' counts until it
+// meets an inclusive prefix. Thread d handles digit d.
 //
 // Invariants:
 // - Blocks take tiles in order, so a tile waits only for tiles that are being worked on.
-// - A status word holds its count and a two-bit phase. Phases go on from pass to pass, so that
-//   the last pass's words read as not yet posted, and nothing needs clearing in between.
+// - A status word holds a count and a two-bit phase. The phase advances from pass to pass, so the
+//   previous pass's words read as unpublished, and nothing needs clearing in between.
 #pragma once
 
 #include "order.cuh"
@@ -17,7 +17,7 @@ namespace upsweep {
 template <class Tuning> struct DigitStatus {
   using Offset = Unsigned<Tuning::offset_bytes>;
   static constexpr int phase_shift = 8 * sizeof(Offset) - 2;
-  enum Stage { unposted, own_count, running_count };
+  enum Stage { unpublished, own_count, running_count };
 
   i64 address; // of the first tile's words, which are zero before the first pass
   int pass;
@@ -28,8 +28,8 @@ template <class Tuning> struct DigitStatus {
     return global_pointer<Offset>(address) + static_cast<i64>(tile) * radix + thread_index();
   }
 
-  UPSWEEP_FN void post(u32 tile, Stage stage, Offset count) const {
-    // The count of a torn pass (progress.cuh) could reach the phase.
+  UPSWEEP_FN void publish(u32 tile, Stage stage, Offset count) const {
+    // The count of a stale pass (progress.cuh) could overflow into the phase.
     store_relaxed(word(tile), phase(stage) << phase_shift | count << 2 >> 2);
   }
 
@@ -46,7 +46,7 @@ template <class Tuning> struct DigitStatus {
       }
       UPSWEEP_UNROLL
       for (int k = 0; k < Tuning::look_back; ++k) {
-        while (words[k] >> phase_shift == phase(unposted)) {
+        while (words[k] >> phase_shift == phase(unpublished)) {
           pause();
           words[k] = load_relaxed(word(nearest) - k * radix);
         }

@@ -1,4 +1,5 @@
-// Where a sort's entries come from, rest between passes, and go.
+// The entries of a radix sort, each an encoded key and its payload, and where they are stored: the
+// input, the workspaces between passes, and the output.
 #pragma once
 
 #include "../pack.cuh"
@@ -31,44 +32,44 @@ template <class Order, class Keys, class Values> struct SortOutput {
   }
 };
 
-// Entries that one store can write lie whole in the first plane. A pass's cost grows with the
-// number of stretches it writes, since each begins and ends in part of a sector.
+// A key and payload that fit one store are interleaved. Each range that a pass writes begins and
+// ends with a partial 32-byte sector, which is slow, and two arrays would double their number.
 template <class Word, class Payload>
-constexpr bool lies_whole = is_present<Payload> && sizeof(Entry<Word, Payload>) <= 8;
+constexpr bool is_interleaved = is_present<Payload> && sizeof(Entry<Word, Payload>) <= 8;
 template <class Word, class Payload>
-constexpr bool lies_apart = is_present<Payload> && !lies_whole<Word, Payload>;
+constexpr bool is_planar = is_present<Payload> && !is_interleaved<Word, Payload>;
 
-// Entries as an array of words and an array of payloads.
+// Entries as a structure of arrays: a plane of words and a plane of payloads.
 template <class Word, class Payload> struct Planes {
   using Item = Entry<Word, Payload>;
-  using First = Choose<lies_whole<Word, Payload>, Item, Word>;
+  using First = Choose<is_interleaved<Word, Payload>, Item, Word>;
   First* words;
   Payload* payloads;
 
   UPSWEEP_FN Planes from(i64 begin) const { return {words + begin, payloads + begin}; }
 
   UPSWEEP_FN Item load(i64 i) const {
-    if constexpr (lies_whole<Word, Payload>) {
+    if constexpr (is_interleaved<Word, Payload>) {
       return read_pack<1>(words + i).items[0];
-    } else if constexpr (lies_apart<Word, Payload>) {
+    } else if constexpr (is_planar<Word, Payload>) {
       return {words[i], read_pack<1>(payloads + i).items[0]};
     } else {
       return {words[i]};
     }
   }
   UPSWEEP_FN void store(i64 i, const Item& entry) const {
-    if constexpr (lies_whole<Word, Payload>) {
+    if constexpr (is_interleaved<Word, Payload>) {
       write_pack<1>(words + i, {entry});
     } else {
       words[i] = entry.word;
-      if constexpr (lies_apart<Word, Payload>) write_pack<1>(payloads + i, {entry.payload});
+      if constexpr (is_planar<Word, Payload>) write_pack<1>(payloads + i, {entry.payload});
     }
   }
 };
 
 // Memory for a pair of planes, which may be the output's own. A position may own more bytes of
 // it than its word and payload need.
-struct Room {
+struct Workspace {
   i64 words_address, word_stride;
   i64 payloads_address, payload_stride;
 
@@ -104,7 +105,7 @@ UPSWEEP_FN void prefetch(const SortInput<Order, Keys, Values>& input, i64 begin,
 template <class Word, class Payload>
 UPSWEEP_FN void prefetch(const Planes<Word, Payload>& planes, i64 begin, int count) {
   prefetch_array(planes.words + begin, count);
-  if constexpr (lies_apart<Word, Payload>) prefetch_array(planes.payloads + begin, count);
+  if constexpr (is_planar<Word, Payload>) prefetch_array(planes.payloads + begin, count);
 }
 
 template <class End> UPSWEEP_FN void prefetch(const Narrowed<End>& view, i64 begin, int count) {

@@ -1,8 +1,8 @@
-// The sort of segments that are too long for the chip: a radix sort of each, all at once.
+// Segmented Onesweep, for segments too long for shared memory. One LSD radix sort does them all:
 //
-//   list    cuts every long segment into tiles, none of which crosses into another
-//   survey  counts every digit of each segment, and notes the bits that vary within any
-//   pass    partitions each segment stably by each digit that varies, lowest first
+//   list       cuts every long segment into tiles, none of which crosses into another segment
+//   histogram  counts every digit of each segment, and notes the bits that vary within any
+//   pass       partitions each segment stably by each digit that varies, lowest first
 //
 // Invariants:
 // - A segment's tiles are listed together and in order. The order of segments affects no result.
@@ -28,7 +28,7 @@ template <class Tuning> struct LongPlan {
   struct Totals {
     u64 listed; // the segments, above the tiles
     u32 varying[2];
-    PassTallies passes;
+    PassCounters passes;
   };
   static_assert(sizeof(Totals) <= Tuning::totals_bytes && sizeof(LongTile) == Tuning::tile_bytes);
 

@@ -1,6 +1,6 @@
-// Keys as unsigned words that compare as the keys do.
+// Radix key encoding: keys as unsigned words that compare as the keys do.
 //
-// `encode` is one to one, so a sort moves words and loses no bit. It therefore tells apart keys
+// `encode` is one to one, so a sort can move words and lose no bit. It therefore tells apart keys
 // that are equal: the two zeros, and the NaNs. `rank` makes those equal again.
 #pragma once
 
@@ -14,14 +14,14 @@ template <> inline constexpr int mantissa_bits<f16> = 10;
 template <> inline constexpr int mantissa_bits<f32> = 23;
 template <> inline constexpr int mantissa_bits<f64> = 52;
 
-// `TiesShow` is false for bare keys, where nobody can tell in which order equal keys came.
-template <class Key, bool Descending, bool TiesShow> struct Order {
+// `IsStable` is false for keys with no payload, whose ties may come in any order.
+template <class Key, bool Descending, bool IsStable> struct Order {
   using Word = Unsigned<sizeof(Key)>;
   static constexpr int bits = 8 * sizeof(Key);
   static constexpr bool is_float = mantissa_bits<Key> > 0;
   static constexpr bool is_signed =
       is_same<Key, i8> || is_same<Key, i16> || is_same<Key, i32> || is_same<Key, i64>;
-  static constexpr bool merges_words = is_float && TiesShow;
+  static constexpr bool merges_words = is_float && IsStable;
   static constexpr Word ones = ~0ull >> (64 - bits), sign = 1ull << (bits - 1);
   static constexpr Word flip = Descending ? ones : 0;
   // In the usual encoding of floats, this many negative NaNs come first. Subtracting their

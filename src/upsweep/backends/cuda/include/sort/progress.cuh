@@ -1,10 +1,10 @@
-// How the blocks of one launch go through all the passes of a sort. Between two passes a block
-// waits for the tiles, not for the other blocks. Only running blocks hold tiles, so the grid need
-// not be resident all at once.
+// Persistent blocks: how one launch runs all the passes of a sort. Between two passes a block waits
+// for the tiles to be done, not for the other blocks. Only running blocks hold tiles, so the whole
+// grid need not be resident.
 //
-// A pass places its entries by counts from an earlier read. If keys have changed since, it is
-// torn: some entries share a position, and other positions get none. The sort then ends, and one
-// block copies the input to the output as it is, so that no item is lost.
+// A pass places entries by a histogram taken earlier. If the keys have changed since, it is stale:
+// some entries collide, and some positions get none. The sort then stops, and one block copies the
+// input to the output unsorted, so that no item is lost.
 #pragma once
 
 #include "../warp/exchange.cuh"
@@ -12,34 +12,35 @@
 namespace upsweep {
 
 // In global memory, and zero at first.
-struct PassTallies {
-  u32 tickets[8], tiles_done[8];
+struct PassCounters {
+  u32 tile_counters[8], tiles_done[8];
 };
 
 // A block's own, in shared memory.
 struct Progress {
-  static constexpr u32 torn_bit = 1u << 31; // of `PassTallies::tiles_done`
-  u32 ticket, tiles_done;
-  bool is_torn, must_copy;
+  static constexpr u32 stale_bit = 1u << 31; // of `PassCounters::tiles_done`
+  u32 tile_id, tiles_done;
+  bool is_stale, must_copy;
 
   // What this and `end_pass` learn can be read after the next barrier.
-  UPSWEEP_FN void start(PassTallies& all) {
-    if (thread_index() == 0) *this = {atomic_add(all.tickets, 1u)};
+  UPSWEEP_FN void start(PassCounters& all) {
+    if (thread_index() == 0) *this = {atomic_add(all.tile_counters, 1u)};
   }
 
-  // Waits for every tile, unless the pass is the last and this block has found no tear.
-  UPSWEEP_FN void end_pass(PassTallies& all, int index, bool is_last, u32 tiles) {
+  // Waits for every tile, unless the pass is the last and this block has not found it stale.
+  UPSWEEP_FN void end_pass(PassCounters& all, int index, bool is_last, u32 tiles) {
     sync_block();
-    if (thread_index() == warp_size && !is_last) ticket = atomic_add(all.tickets + index + 1, 1u);
+    if (thread_index() == warp_size && !is_last)
+      tile_id = atomic_add(all.tile_counters + index + 1, 1u);
     if (thread_index() != 0) return;
     u32* const done = all.tiles_done + index;
-    if (is_torn) must_copy = atomic_or(done, torn_bit) < torn_bit;
+    if (is_stale) must_copy = atomic_or(done, stale_bit) < stale_bit;
     add_releasing(done, tiles_done);
     tiles_done = 0;
     if (is_last && !must_copy) return;
     u32 seen;
-    while ((seen = load_acquiring(done)) % torn_bit < tiles) pause();
-    is_torn = seen >= torn_bit;
+    while ((seen = load_acquiring(done)) % stale_bit < tiles) pause();
+    is_stale = seen >= stale_bit;
   }
 };
 

@@ -1,5 +1,5 @@
-// Runs: after the passes of a top-digits-first sort, the stretches of entries that agree above
-// bit `cut`. The runs are in order, but the entries within each are not.
+// After the passes over the top digits (plan.cuh), a run is a range of entries that agree from bit
+// `cut` up. The runs are in order, but the entries within each are not.
 #pragma once
 
 #include "entries.cuh"
@@ -11,7 +11,7 @@ constexpr i64 no_edge = -1; // see kernels/sort_edges.cuh
 // The last position of the run that holds `inside`, going in `Direction` (1 or -1) at most as far
 // as `limit`.
 template <int Direction, class Order, class Planes>
-UPSWEEP_FN i64 run_reach(const Planes& planes, int cut, i64 inside, i64 limit) {
+UPSWEEP_FN i64 run_bound(const Planes& planes, int cut, i64 inside, i64 limit) {
   const auto prefix = [&](i64 i) { return Order::rank(planes.load(i).word) >> cut; };
   const auto own = prefix(inside);
   const auto advance = [&](i64 by) {

@@ -1,4 +1,4 @@
-// Scans and totals across a warp. All lanes call them, and the first `lanes` hold items.
+// Warp-wide Kogge-Stone scan and tree reduction. All lanes call them; the first `lanes` hold items.
 #pragma once
 
 #include "../operators.cuh"
