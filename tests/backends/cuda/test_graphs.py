@@ -12,7 +12,7 @@ FOR_FUNCTIONS = {"bitcast", "cast"}
 FOR_MEMORY = {"asarray", "empty", "use_allocator"}
 FOR_RUNNING = {"get_num_threads", "set_num_threads", "submit", "synchronize"}
 NOT_ALGORITHMS = FOR_FUNCTIONS | FOR_MEMORY | FOR_RUNNING
-SIZES = [1000, pytest.param(300_007, bounds=pytest.mark.gpu_only)]
+SIZES = [1000, pytest.param(300_007, marks=pytest.mark.gpu_only)]
 
 
 def test_the_table_of_calls_is_complete():
@@ -50,7 +50,7 @@ def totals_of_selected_keys(x, limit, size):
     return selected, ordered, *up.reduce_by_key(ordered, ordered, size=len(x))
 
 
-@pytest.mark.parametrize("n", [9001, pytest.param(3_000_001, bounds=pytest.mark.gpu_only)])
+@pytest.mark.parametrize("n", [9001, pytest.param(3_000_001, marks=pytest.mark.gpu_only)])
 def test_a_chain_follows_the_selected_count_from_replay_to_replay(gpu, n):
     random = np.random.default_rng(0)
     x, limit = gpu.put(np.zeros(n, np.int32)), gpu.put(np.int32(0))
