@@ -16,7 +16,7 @@ from upsweep.call.plain import Plain, plain
 from upsweep.call.positions import divided
 from upsweep.call.results import output, parts_of, refuse_lost_gradient
 from upsweep.compose.conditions import flags_of, predicate, read_mask
-from upsweep.compose.dynamic_output import COUNT_FIRST_FROM, SHRINK_BELOW, DynamicOutput, count_in
+from upsweep.compose.dynamic_output import COUNT_FIRST_FROM, DynamicOutput, count_in, should_shrink
 from upsweep.compose.order import narrowed
 from upsweep.expr import lambdas
 from upsweep.expr.items import RecordType
@@ -140,7 +140,7 @@ def _masked_on_device(x: Plain, where: object) -> object:
 
 def _cut(x: Plain, kept: View, result: Any, rows: int) -> object:
     """The first rows of a result that was allocated for all of `x`."""
-    if rows >= SHRINK_BELOW * x.length.capacity:
+    if not should_shrink(rows, x.length.capacity):
         return result[:rows] if rows < x.length.capacity else result
     exact, result = x.new(x.buffer.dtype, (rows,))
     if rows:

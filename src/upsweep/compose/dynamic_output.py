@@ -27,7 +27,7 @@ from upsweep.ir.backend import ReadbackBuffer
 from upsweep.ir.dtypes import INT64
 
 # A result keeps its worst-case allocation unless it fills less than this share of it.
-SHRINK_BELOW = 1 / 4
+_SHRINK_BELOW = 1 / 4
 
 # From this many rows, a pass that only counts is worth it to avoid the worst-case allocation.
 COUNT_FIRST_FROM = 1 << 28
@@ -185,7 +185,7 @@ class DynamicOutput:
 
     def _cut(self, part: Part) -> None:
         call, rows, target = self.call, self.rows, part.target
-        if part.out is None and rows >= SHRINK_BELOW * target.shape[0]:
+        if part.out is None and not should_shrink(rows, target.shape[0]):
             if rows < target.shape[0]:
                 part.result = first_rows(part.result, rows)
             return
@@ -194,6 +194,13 @@ class DynamicOutput:
         final, part.result = output(call, out, kept.item, kept.shape, name=part.name)
         copy = partial(call.transform, kept.view, final.view, Length(kept.size))
         call.last_steps = (copy, *call.last_steps)
+
+
+def should_shrink(rows: int, capacity: int, *, always: bool = False, min_capacity: int = 0) -> bool:
+    """Whether to copy a result to an array of its true length, and free the worst-case one."""
+    if always:
+        return rows < capacity
+    return capacity >= min_capacity and rows < _SHRINK_BELOW * capacity
 
 
 def count_in(readback: ReadbackBuffer) -> int:

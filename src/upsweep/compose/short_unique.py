@@ -17,7 +17,7 @@ from upsweep.call.plain import Plain
 from upsweep.call.positions import if_below
 from upsweep.compose.counting import COUNT_FROM
 from upsweep.compose.distinct import columns
-from upsweep.compose.dynamic_output import SHRINK_BELOW, count_in
+from upsweep.compose.dynamic_output import count_in, should_shrink
 from upsweep.compose.groups import key_equality
 from upsweep.compose.order import Keys
 from upsweep.expr import lambdas
@@ -39,7 +39,7 @@ GPU_SHORT_ROWS_BELOW = 1 << 18
 """Each word of a row takes a sort of its own, so the general method catches up sooner."""
 
 SHRINK_FROM = 1 << 20
-"""For fewer scalars, freeing the unused part of the results is not worth a copy."""
+"""For fewer scalars, freeing the unused capacity is not worth a copy. For rows it always is."""
 
 # `_KEYS` are the sorted items, or the rows as they came.
 _LENGTH, _TOTAL, _ORDER, _KEYS, _FIRST_RESULT = range(2**62, 2**62 + 5)
@@ -101,10 +101,8 @@ def short_unique(x: Plain, names: tuple[str, ...], equal_nan: bool) -> list[Any]
     else:
         count = backend.read(Buffer(total, (), (), INT64, device, owner))
     backend.raise_errors()
-    if row and count < n:
-        return _shrunk_rows(x, names, results, count)
-    if n >= SHRINK_FROM and count < SHRINK_BELOW * n:
-        return _shrunk(x, names, results, count)
+    if should_shrink(count, n, always=bool(row), min_capacity=SHRINK_FROM):
+        return (_shrunk_rows if row else _shrunk)(x, names, results, count)
     shortened = getattr(library, "shortened", _sliced)
     return [
         result.owner if name == "inverse_indices" or count == n else shortened(result.owner, count)
