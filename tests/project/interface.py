@@ -49,7 +49,7 @@ def lines_of(name, value):
         result = inspect.unwrap(value)
         result = getattr(result, "__annotations__", {}).get("return")
         if isinstance(result, str):
-            result = inspect.unwrap(value).__globals__.get(result)
+            result = inspect.unwrap(value).__globals__.get(result.partition("[")[0])
         if hasattr(result, "_fields"):
             yield f"{name} returns {', '.join(result._fields)}"
     else:

@@ -62,7 +62,7 @@ def group_reduce(
     out: Out = None,
     like: SequenceLike | None = None,
     stream: StreamLike | None = None,
-) -> object:
+) -> KeysValues[Any]:
     """The distinct keys in order, and for each the total of its values or rows, left to right.
 
     >>> up.group_reduce(np.array([7, 3, 7, 3]), np.array([0.5, 1.0, 2.0, 4.0]))

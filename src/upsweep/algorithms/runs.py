@@ -92,7 +92,7 @@ def unique_by_key(
     out: Out = None,
     like: SequenceLike | None = None,
     stream: StreamLike | None = None,
-) -> object:
+) -> KeysValues[Any]:
     """The first key of each run, with its value or row.
 
     >>> up.unique_by_key(np.array([1, 1, 2, 1]), np.array([10, 20, 30, 40]))
@@ -139,7 +139,7 @@ def run_length_encode(
     out: Out = None,
     like: SequenceLike | None = None,
     stream: StreamLike | None = None,
-) -> object:
+) -> ValuesCounts[Any]:
     """The first item of each run, and the run's length.
 
     >>> up.run_length_encode(np.array([7, 7, 7, 2, 7]))
@@ -235,7 +235,7 @@ def reduce_by_key(
     out: Out = None,
     like: SequenceLike | None = None,
     stream: StreamLike | None = None,
-) -> object:
+) -> KeysValues[Any]:
     """The first key of each run, and the total of its values or rows.
 
     >>> up.reduce_by_key(np.array([0, 0, 1, 1, 1]), np.array([1, 2, 3, 4, 5]))

@@ -96,7 +96,7 @@ def unique_counts(
     out: Out = None,
     like: SequenceLike | None = None,
     stream: StreamLike | None = None,
-) -> object:
+) -> ValuesCounts[Any]:
     """`unique_values`, and how often each occurs.
 
     >>> up.unique_counts(np.array([6, 2, 6, 2, 9]))
@@ -124,7 +124,7 @@ def unique_inverse(
     out: Out = None,
     like: SequenceLike | None = None,
     stream: StreamLike | None = None,
-) -> object:
+) -> ValuesInverse[Any]:
     """`unique_values`, and the index among them of each item of `x`.
 
     >>> up.unique_inverse(np.array([6, 2, 6, 2, 9]))
@@ -150,7 +150,7 @@ def unique_all(
     out: Out = None,
     like: SequenceLike | None = None,
     stream: StreamLike | None = None,
-) -> object:
+) -> UniqueAll[Any]:
     """`unique_values`, where each first occurs, the inverse indices, and the counts.
 
     >>> values, indices, inverse_indices, counts = up.unique_all(np.array([6, 2, 6, 2, 9]))
