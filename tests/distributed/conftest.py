@@ -4,8 +4,8 @@ from tests.distributed.cluster import Cluster
 
 GROUPS = [
     *(pytest.param((size, "gloo", "cpu"), id=f"gloo-{size}") for size in (1, 2, 3, 4)),
-    pytest.param((1, "nccl", "cuda"), id="nccl-1-card", marks=pytest.mark.gpu_only),
-    pytest.param((2, "gloo", "cuda"), id="gloo-2-card", marks=pytest.mark.gpu_only),
+    pytest.param((1, "nccl", "cuda"), id="nccl-1-gpu", marks=pytest.mark.gpu_only),
+    pytest.param((2, "gloo", "cuda"), id="gloo-2-gpu", marks=pytest.mark.gpu_only),
 ]
 
 

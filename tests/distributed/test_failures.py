@@ -17,7 +17,7 @@ from tests.conformance.oracle import integers, same
 from tests.devices import Cpu
 from tests.distributed.cluster import call, joined
 from upsweep.compose import fingerprints
-from upsweep.distributed.terms import spelled
+from upsweep.distributed.signature import describe
 
 X = integers(50)
 ROWS = np.zeros((50, 2), np.int32)
@@ -142,8 +142,8 @@ def test_functions_are_compared_by_what_they_compute():
     scattered = X.repeat(2)[::2]
     assert checksum(modulo(3, X)) == checksum(modulo(3, scattered)) != checksum(modulo(4, X))
     assert checksum(lambda v: low_bits(v) + 1) != checksum(lambda v: low_bits(v) + 2)
-    assert spelled(np.add) == spelled(up.add)
-    assert spelled(np.int32) == spelled(torch.int32) == spelled("int32")
+    assert describe(np.add) == describe(up.add)
+    assert describe(np.int32) == describe(torch.int32) == describe("int32")
 
 
 @pytest.mark.parametrize("dtype", [bool, np.int8, np.float16, np.float64, np.complex64])

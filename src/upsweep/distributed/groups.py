@@ -5,20 +5,22 @@ from typing import Any
 import upsweep as up
 from upsweep.distributed.call import Call
 from upsweep.distributed.parts import Part, shape_of
+from upsweep.distributed.ranks import Group
 from upsweep.distributed.splitters import redistribute
 from upsweep.distributed.totals import Stages
+from upsweep.typing import ArrayT, DTypeLike, Operator, SequenceLike
 
 
 def group_reduce(
-    keys: Any,
-    values: Any,
-    op: Any = up.add,
+    keys: ArrayT,
+    values: SequenceLike,
+    op: Operator = up.add,
     *,
     equal_nan: bool = False,
-    dtype: Any = None,
-    group: Any = None,
-) -> Any:
-    """This rank's stretch of `keys, values`: the distinct keys in order, and the total of each.
+    dtype: DTypeLike = None,
+    group: Group = None,
+) -> up.KeysValues[ArrayT]:
+    """This rank's share of `keys, values`: the distinct keys in order, and the total of each.
 
     A key's values or rows are combined by rank, and then by position.
 
@@ -26,15 +28,17 @@ def group_reduce(
     KeysValues(keys=tensor([3, 7]), values=tensor([5.0000, 2.5000]))
     """
     with Call("group_reduce", group, op=op, equal_nan=equal_nan, dtype=dtype) as call:
-        keys, values = call.read_pairs(keys, values)
-        stages = Stages(call, values, op, dtype=dtype)
-        mine = up.group_reduce(keys, values, equal_nan=equal_nan, **stages.carrying("result"))
+        pairs = call.read_pairs(keys, values)
+        stages = Stages(call, pairs[1], op, dtype=dtype)
+        mine = up.group_reduce(*pairs, equal_nan=equal_nan, **stages.carrying("result"))
         call.length = shape_of(mine.keys)[0]
     return call.finish(_combined(call, mine, equal_nan=equal_nan, **stages.carrying("items")))
 
 
-def unique_counts(x: Any, *, equal_nan: bool = False, group: Any = None) -> Any:
-    """This rank's stretch of `values, counts`: the distinct items in order, and their numbers.
+def unique_counts(
+    x: ArrayT, *, equal_nan: bool = False, group: Group = None
+) -> up.ValuesCounts[ArrayT]:
+    """This rank's share of `values, counts`: the distinct items in order, and their counts.
 
     >>> upd.unique_counts(torch.tensor([6, 2, 6, 2, 9]))
     ValuesCounts(values=tensor([2, 6, 9]), counts=tensor([2, 2, 1]))
@@ -45,6 +49,6 @@ def unique_counts(x: Any, *, equal_nan: bool = False, group: Any = None) -> Any:
     return call.finish(type(mine)(*_combined(call, mine, equal_nan=equal_nan)))
 
 
-def _combined(call: Call, mine: Part, **options: Any) -> Part:
+def _combined(call: Call, mine: tuple[Part, Part], **options: Any) -> up.KeysValues[Any]:
     (keys, totals), _ = redistribute(call, mine[0], mine, {}, split_ties=False)
     return up.group_reduce(keys, totals, **options)

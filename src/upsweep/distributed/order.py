@@ -1,28 +1,33 @@
-"""Stable sorts, and their first few items."""
+"""Stable sorts and top-k."""
 
 import operator
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 
 import upsweep as up
 from upsweep.distributed.call import Call
-from upsweep.distributed.splitters import redistribute
+from upsweep.distributed.ranks import Group
+from upsweep.distributed.splitters import Order, redistribute
+from upsweep.typing import ArrayT, Comparison, Descending, DTypeLike, Key, SequenceLike
 
 
 def sort(
-    x: Any, *, key: Any = None, less: Any = None, descending: Any = False, group: Any = None
-) -> Any:
-    """This rank's stretch of the sorted whole.
+    x: ArrayT,
+    *,
+    key: Key | None = None,
+    less: Comparison | None = None,
+    descending: Descending = False,
+    group: Group = None,
+) -> ArrayT:
+    """This rank's share of the sorted whole.
 
-    The stretches are about equally long, however the input was divided and however often a key
-    recurs.
+    The shares are about equally long, however the input was divided and however keys repeat.
 
     >>> upd.sort(torch.tensor([3, 1, 2]), descending=True)
     tensor([3, 2, 1])
     """
-    order = {"key": key, "less": less, "descending": descending}
+    order: Order = {"key": key, "less": less, "descending": descending}
     with Call("sort", group, **order) as call:
         items = up.sort(call.read(x), **order)
         call.compare_order(items, key, less)
@@ -31,22 +36,22 @@ def sort(
 
 
 def sort_by_key(
-    keys: Any,
-    values: Any,
+    keys: ArrayT,
+    values: SequenceLike,
     *,
-    key: Any = None,
-    less: Any = None,
-    descending: Any = False,
-    group: Any = None,
-) -> Any:
-    """This rank's stretch of the sorted `keys, values`. The values may be rows.
+    key: Key | None = None,
+    less: Comparison | None = None,
+    descending: Descending = False,
+    group: Group = None,
+) -> up.KeysValues[ArrayT]:
+    """This rank's share of the sorted `keys, values`. The values may be rows.
 
     Equal keys keep their order: by rank, and then by position.
 
     >>> upd.sort_by_key(torch.tensor([30, 10, 20]), torch.tensor([0, 1, 2]))
     KeysValues(keys=tensor([10, 20, 30]), values=tensor([1, 2, 0]))
     """
-    order = {"key": key, "less": less, "descending": descending}
+    order: Order = {"key": key, "less": less, "descending": descending}
     with Call("sort_by_key", group, **order) as call:
         pairs = up.sort_by_key(*call.read_pairs(keys, values), **order)
         call.compare_order(pairs.keys, key, less)
@@ -54,7 +59,14 @@ def sort_by_key(
     return call.finish(up.sort_by_key(*pairs, **order) if several else pairs)
 
 
-def topk(x: Any, k: int, *, largest: Any = True, dtype: Any = np.int64, group: Any = None) -> Any:
+def topk(
+    x: ArrayT,
+    k: int,
+    *,
+    largest: Descending = True,
+    dtype: DTypeLike = np.int64,
+    group: Group = None,
+) -> up.ValuesIndices[ArrayT]:
     """On every rank, the `values, indices` of the first `k` items of the stable descending sort.
 
     If not `largest`, of the ascending one. Indices count from the start of rank 0's part.
@@ -63,11 +75,10 @@ def topk(x: Any, k: int, *, largest: Any = True, dtype: Any = np.int64, group: A
     ValuesIndices(values=tensor([7, 7, 6]), indices=tensor([1, 3, 4]))
     """
     with Call("topk", group, k=k, largest=largest, dtype=dtype) as call:
-        x = call.read(x)
-        few = k
+        part, few = call.read(x), k
         with suppress(TypeError):  # which `up.topk` then explains
             few = call.length if operator.index(k) > call.length else k
-        values, indices = up.topk(x, few, largest=largest, dtype=dtype)
+        values, indices = up.topk(part, few, largest=largest, dtype=dtype)
     starts = call.starts
     positions = up.views.counting(starts[-1], dtype=indices.dtype)[starts[call.ranks.me] :]
     counts = [min(int(k), length) for length in call.lengths]

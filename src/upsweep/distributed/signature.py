@@ -1,8 +1,7 @@
-"""Spells arguments as text, which is the same on two ranks if they mean the same."""
+"""Describes a call's arguments as text, so that the ranks can compare them."""
 
 import zlib
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 import torch
@@ -13,16 +12,16 @@ from upsweep.distributed.parts import Part, dtype_name
 _LONGEST = 60
 
 
-def spelled_items(part: Part) -> str:
+def describe_items(part: Part) -> str:
     if isinstance(part, tuple):
-        return f"({', '.join(map(spelled_items, part))})"
+        return f"({', '.join(map(describe_items, part))})"
     rows = f" in rows of shape {tuple(part.shape[1:])}" if part.ndim > 1 else ""
     return dtype_name(part.dtype) + rows
 
 
-def spelled(value: Any) -> str:
+def describe(value: object) -> str:
     if isinstance(value, tuple):
-        return f"({', '.join(map(spelled, value))})"
+        return f"({', '.join(map(describe, value))})"
     if isinstance(value, type | np.dtype | torch.dtype | str):
         with suppress(TypeError):
             return dtype_name(value)
@@ -32,9 +31,6 @@ def spelled(value: Any) -> str:
         value = up.copy(value)
     if hasattr(value, "tolist"):
         text = repr(value.tolist())
-        return text if len(text) <= _LONGEST else f"an array (checksum {_checksum(text)})"
+        checksum = zlib.crc32(text.encode())
+        return text if len(text) <= _LONGEST else f"an array (checksum {checksum:08x})"
     return repr(value)
-
-
-def _checksum(text: str) -> str:
-    return f"{zlib.crc32(text.encode()):08x}"

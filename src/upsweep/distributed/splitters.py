@@ -7,19 +7,26 @@ broken by rank and position, which is the order that a stable sort of the joined
 
 from bisect import bisect_right
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import TypedDict
 
 import upsweep as up
 from upsweep.distributed.call import Call
-from upsweep.distributed.parts import Part, sliced
+from upsweep.distributed.parts import Part, PartT, sliced
+from upsweep.typing import Comparison, Descending, Key
 
 # With s = n / (32 p^2), a rank gets at most (p + 1) s keys beyond its share: under 5% of it.
 _OVERSAMPLING = 32
 
 
+class Order(TypedDict, total=False):
+    key: Key | None
+    less: Comparison | None
+    descending: Descending
+
+
 def redistribute(
-    call: Call, keys: Part, payload: Part, order: dict[str, Any], *, split_ties: bool
-) -> tuple[Part, bool]:
+    call: Call, keys: Part, payload: PartT, order: Order, *, split_ties: bool
+) -> tuple[PartT, bool]:
     """Sends each row of `payload` to the rank whose range holds its key.
 
     Gives the rows that came, as one sorted run from each rank, and whether there are several runs.
@@ -27,13 +34,13 @@ def redistribute(
     cuts = (
         _cuts(call, keys, order, split_ties) if any(call.lengths) else [0] * (call.ranks.size - 1)
     )
-    # An inconsistent `less` can give cuts that fall, and must still lose no item.
+    # An inconsistent `less` can give cuts out of order, and must still lose no item.
     sent = [stop - start for start, stop in pairwise(accumulate([0, *cuts, call.length], max))]
     received = call.ranks.counts_received(sent)
     return call.ranks.exchange(payload, sent, received), sum(map(bool, received)) > 1
 
 
-def _cuts(call: Call, keys: Part, order: dict[str, Any], split_ties: bool) -> list[int]:
+def _cuts(call: Call, keys: Part, order: Order, split_ties: bool) -> list[int]:
     """How many of this rank's keys come before each splitter."""
     me, size = call.ranks.me, call.ranks.size
     stride = max(1, sum(call.lengths) // (_OVERSAMPLING * size * size))

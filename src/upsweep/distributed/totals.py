@@ -1,5 +1,7 @@
 """Scans and reductions, for which each rank tells the others one total."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np
@@ -8,15 +10,17 @@ import upsweep as up
 from upsweep.compose.accumulator import Staged
 from upsweep.distributed.call import Call
 from upsweep.distributed.parts import Part, dtypes_of, shape_of, sliced
+from upsweep.distributed.ranks import Group
+from upsweep.typing import ArrayT, DTypeLike, Operator, SequenceLike
 
 
 class Stages:
-    """Options for the calls that make up one total.
+    """Options for the local calls that make up one scan or reduction.
 
-    Between ranks it travels as the operator carries it, so that it neither rounds nor overflows.
+    A partial total is sent in the accumulator's own type, so it neither rounds nor overflows.
     """
 
-    def __init__(self, call: Call, x: Part, op: Any, **options: Any) -> None:
+    def __init__(self, call: Call, x: Part, op: Operator, **options: Any) -> None:
         self._op, self._example = op, sliced(x, slice(0))
         totals = up.scan(self._example, op, axis=0, **options)
         self._dtype = dtypes_of(totals)
@@ -24,20 +28,21 @@ class Stages:
         call.compare_operator(totals, op)
 
     def carrying(self, *parts: str) -> dict[str, Any]:
+        """`parts` says which of "items", "init" and "result" are in the accumulator's type."""
         return {"op": Staged(self._op, self._example, parts), "dtype": self._dtype}
 
 
 def scan(
-    x: Any,
-    op: Any = up.add,
+    x: ArrayT,
+    op: Operator = up.add,
     *,
-    init: Any = None,
+    init: SequenceLike | None = None,
     exclusive: bool = False,
     reverse: bool = False,
-    dtype: Any = None,
+    dtype: DTypeLike = None,
     axis: int = -1,
-    group: Any = None,
-) -> Any:
+    group: Group = None,
+) -> ArrayT:
     """The running totals of the whole at this rank's positions. For rows, pass `axis=0`.
 
     >>> upd.scan(torch.tensor([3, 1, 4, 1]), exclusive=True)
@@ -45,33 +50,31 @@ def scan(
     """
     options: dict[str, Any] = {"exclusive": exclusive, "reverse": reverse}
     with Call("scan", group, op=op, init=init, dtype=dtype, **options) as call:
-        x = call.read(x, rows=True)
-        _require_first_axis(axis, x, "`axis` must be 0")
-        stages = Stages(call, x, op, init=init, dtype=dtype, **options)
-        mine = _total(call, up.views.reverse(x) if reverse else x, stages)
+        part = call.read(x, rows=True)
+        _require_first_axis(axis, part, "`axis` must be 0")
+        stages = Stages(call, part, op, init=init, dtype=dtype, **options)
+        mine = _total(call, up.views.reverse(part) if reverse else part, stages)
     present = [int(length > 0) for length in call.lengths]
     totals, me = call.ranks.gather(mine, present), call.ranks.me
-    if reverse:
-        earlier = up.views.reverse(sliced(totals, slice(sum(present[: me + 1]), None)))
-    else:
-        earlier = sliced(totals, slice(sum(present[:me])))
-    if shape_of(earlier)[0]:
+    before = slice(sum(present[: me + 1]), None) if reverse else slice(sum(present[:me]))
+    if shape_of(others := sliced(totals, before))[0]:
+        earlier = up.views.reverse(others) if reverse else others
         init = up.reduce(earlier, init=init, axis=0, **stages.carrying("items", "result"))
         options |= stages.carrying("init")
     else:
         options |= stages.carrying()
-    return call.finish(up.scan(x, init=init, axis=0, **options))
+    return call.finish(up.scan(part, init=init, axis=0, **options))
 
 
 def reduce(
-    x: Any,
-    op: Any = up.add,
+    x: ArrayT,
+    op: Operator = up.add,
     *,
-    init: Any = None,
-    dtype: Any = None,
+    init: SequenceLike | None = None,
+    dtype: DTypeLike = None,
     axis: int | None = None,
-    group: Any = None,
-) -> Any:
+    group: Group = None,
+) -> ArrayT:
     """On every rank, the total of all the items; with `axis=0`, of all the rows.
 
     Every rank gets the same bits.
@@ -80,23 +83,23 @@ def reduce(
     tensor(4)
     """
     with Call("reduce", group, op=op, init=init, dtype=dtype) as call:
-        x = call.read(x, rows=True, flat=axis is None)
+        part = call.read(x, rows=True, flat=axis is None)
         if axis is not None:
-            _require_first_axis(axis, x, "`axis` must be 0 or None")
-        stages = Stages(call, x, op, init=init, dtype=dtype)
-        mine = _total(call, x, stages)
+            _require_first_axis(axis, part, "`axis` must be 0 or None")
+        stages = Stages(call, part, op, init=init, dtype=dtype)
+        mine = _total(call, part, stages)
     totals = call.ranks.gather(mine, [int(length > 0) for length in call.lengths])
     return call.finish(up.reduce(totals, init=init, axis=0, **stages.carrying("items")))
 
 
-def _total(call: Call, x: Part, stages: Stages) -> Part:
+def _total(call: Call, x: SequenceLike, stages: Stages) -> Part:
     """One row; or none for an empty part, since an operator need not have an identity."""
     if not call.length:
         return up.scan(x, axis=0, **stages.carrying("result"))
     return sliced(up.reduce(x, axis=0, **stages.carrying("result")), np.newaxis)
 
 
-def _require_first_axis(axis: Any, x: Part, rule: str) -> None:
+def _require_first_axis(axis: int, x: Part, rule: str) -> None:
     shape = shape_of(x)
     if isinstance(axis, bool | float) or axis not in (0, -len(shape)):
         raise ValueError(
