@@ -14,7 +14,7 @@ from tests.emulator.memory import Allocation, EmulatedMemory
 from upsweep.backends.cuda.runtime.device import KernelSource
 from upsweep.backends.cuda.runtime.error_records import ErrorRecords
 from upsweep.backends.cuda.runtime.headers import Headers
-from upsweep.ir.capture import CaptureError
+from upsweep.ir.errors import CaptureError
 
 
 class KernelFaultError(Exception):
@@ -46,16 +46,16 @@ class ReadbackBuffer:
         return content if self._sealed is None else self._sealed[:size]
 
 
-class Mark:
+class Event:
     def __init__(self, device: "EmulatedDevice", stream: int, graph: Graph | None) -> None:
         self._device, self.stream, self.is_graph = device, stream, graph is not None
         self._graph = graph and weakref.ref(graph)
-        self.line = id(graph) if graph else device.line(stream)
+        self.timeline = id(graph) if graph else device.timeline(stream)
 
     def wait(self) -> None:
         self._device.synchronize()
 
-    def is_passed(self) -> bool:
+    def is_complete(self) -> bool:
         if self._graph:
             return self._graph() is None
         return self.stream not in self._device.busy_streams
@@ -83,14 +83,14 @@ class EmulatedDevice:
         self.waits = 0
         self.orderings: list[tuple[int, int]] = []
         self.foreign_streams: set[int] = set()
-        self.busy_streams: set[int] = set()  # whose marks are not passed until the next wait
+        self.busy_streams: set[int] = set()  # whose events are incomplete until the next wait
         self._headers = Headers(emulated_headers() | dict(headers or {}))
         self._graph: Graph | None = None
         self._pinned: list[Allocation] = []
         records = ErrorRecords(self._allocate_pinned, self._zero_unless_capturing)
         self.error_record = records.address
         self.take_error = records.take
-        self.lend_error_record = records.lend
+        self.lease_error_record = records.lease
         self.memory = EmulatedMemory(self)
 
     def load(self, source: KernelSource) -> "EmulatedKernel":
@@ -112,15 +112,15 @@ class EmulatedDevice:
     def owns(self, stream: int) -> bool:
         return stream not in self.foreign_streams
 
-    def mark(self, stream: int) -> "Mark":
-        return Mark(self, stream, self._graph)
+    def record_event(self, stream: int) -> "Event":
+        return Event(self, stream, self._graph)
 
-    def line(self, stream: int) -> tuple:
+    def timeline(self, stream: int) -> tuple:
         return self, stream
 
-    def follow(self, mark: "Mark", stream: int) -> None:
-        if not mark.is_graph and mark.stream != stream:
-            self.order(mark.stream, stream)
+    def wait_event(self, event: "Event", stream: int) -> None:
+        if not event.is_graph and event.stream != stream:
+            self.order(event.stream, stream)
 
     def readback(self, stream: int) -> "ReadbackBuffer":
         if self._graph is not None:

@@ -192,7 +192,7 @@ class Array:
         if storage.producer:
             gpu = open_gpu(storage.device)
             storage.producer.before(gpu, 0)
-            gpu.mark(0).wait()
+            gpu.record_event(0).wait()
         storage.wait()
         return np.asarray(layout.as_ndarray(self._owned(), self._readonly), dtype, copy=copy)
 

@@ -32,8 +32,8 @@ from upsweep.memory.streams import Stream, open_gpu
 if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor
 
-    from upsweep.backends.cuda.runtime.device import Mark
-    from upsweep.backends.cuda.runtime.error_records import Loan
+    from upsweep.backends.cuda.runtime.device import Event
+    from upsweep.backends.cuda.runtime.error_records import Lease
 
 Result = TypeVar("Result")
 
@@ -58,15 +58,15 @@ class Future(Lazy, Generic[Result]):
     _value: Any
     _failure: BaseException | None
     _libraries: set[Library]  # of the arguments, which its value is likely to share
-    _events: list[Mark]
-    _checks: list[tuple[Loan, Mark]]  # its own and those upstream, oldest first
+    _events: list[Event]
+    _checks: list[tuple[Lease, Event]]  # its own and those upstream, oldest first
 
     def __init__(self) -> None:
         raise TypeError("a Future is made by `up.submit`")
 
     def done(self) -> bool:
         """Whether `result` would return or raise at once."""
-        return self._queued.is_set() and all(event.is_passed() for event in self._events)
+        return self._queued.is_set() and all(event.is_complete() for event in self._events)
 
     def result(self, timeout: float | None = None) -> Result:
         """Wait until the work has run, and give its result or raise its error.
@@ -123,7 +123,7 @@ class Future(Lazy, Generic[Result]):
             return call.read(self.result(), name)
         value = self._unchecked()
         for event in self._events:
-            call.scope.gpu.follow(event, call.scope.handle)
+            call.scope.gpu.wait_event(event, call.scope.handle)
         if self._events:  # its allocator knows of the side stream, and not of this call's
             call.scope.keep(value)
         return call.read(value, name)
@@ -180,7 +180,7 @@ class _Job:
     earlier: list[Future[object]]
     is_captured: bool = False
     future: Future[Any] = field(default_factory=_pending)
-    starts: list[Mark] = field(default_factory=list)
+    starts: list[Event] = field(default_factory=list)
     callers_stream: dict[int, int] = field(default_factory=dict)
     settings: list[Callable[[], AbstractContextManager[object]]] = field(default_factory=list)
 
@@ -198,7 +198,7 @@ class _Job:
             if gpu.memory.is_capturing(stream):
                 self.is_captured = True
             else:
-                self.starts.append(gpu.mark(stream))
+                self.starts.append(gpu.record_event(stream))
 
     def carry_settings(self) -> None:
         """A library may keep settings for each thread, such as whether gradients are tracked."""
@@ -239,7 +239,7 @@ class _Job:
             event.wait()
         value = self.future._value = self.f(*_values(self.args), **_values(self.kwargs))
         self.future._events = [
-            open_gpu(device).mark(library.stream(device))
+            open_gpu(device).record_event(library.stream(device))
             for library, device in _on_gpus(_leaves(value))
         ]
 
@@ -251,7 +251,7 @@ class _Job:
         stream = callers if named is None else Stream(named).handle_on(gpu)
         if gpu.memory.is_capturing(stream):  # a graph has no host to join a side stream
             for event in (event for each in self.earlier for event in each._events):
-                gpu.follow(event, stream)
+                gpu.wait_event(event, stream)
             future._events, future._value = [], self.f(*args, **kwargs)
             return
         side = None
@@ -261,9 +261,9 @@ class _Job:
         elif named is None:
             side = side_stream(gpu, callers)
             stream = side.handle
-        record = gpu.lend_error_record()
+        record = gpu.lease_error_record()
         for event in self.starts:
-            gpu.follow(event, stream)
+            gpu.wait_event(event, stream)
         try:
             with ExitStack() as stack:
                 stack.enter_context(record.in_use())
@@ -277,7 +277,7 @@ class _Job:
                     if ordinal == device and library.stream(device) != stream:
                         gpu.order(library.stream(device), stream)
         finally:
-            end = gpu.mark(stream)
+            end = gpu.record_event(stream)
             future._events = [end]
             if side:
                 side.last = end
@@ -286,9 +286,9 @@ class _Job:
             defer_free(end, (self.f, args, kwargs, future._value, record))
 
 
-def _is_open(record: Loan, event: Mark, known: list[tuple[Loan, Mark]]) -> bool:
+def _is_open(record: Lease, event: Event, known: list[tuple[Lease, Event]]) -> bool:
     """Whether an error upstream is still possible, and not yet listed."""
-    return (record, event) not in known and not (event.is_passed() and record.is_clear())
+    return (record, event) not in known and not (event.is_complete() and record.is_clear())
 
 
 def _is_traced(leaf: object) -> bool:

@@ -15,7 +15,7 @@ from upsweep.memory.deferred_free import defer_free, release_all_passed
 from upsweep.memory.streams import open_gpu
 
 if TYPE_CHECKING:
-    from upsweep.backends.cuda.runtime.device import Device, Mark, Memory
+    from upsweep.backends.cuda.runtime.device import Device, Event, Memory
 
 # Freeing memory that is not the pool's waits for the device, so this much is kept for reuse.
 CACHE_BYTES = 256 << 20
@@ -55,27 +55,27 @@ class PoolBlock(Block):
 
 # A caller's stream is sure to exist only during a call on it. So a block dropped while its last
 # work is queued waits here for the next call on that stream, which may reuse it at once.
-_dropped: dict[object, weakref.WeakKeyDictionary[PoolBlock, Mark]] = {}
+_dropped: dict[object, weakref.WeakKeyDictionary[PoolBlock, Event]] = {}
 
 
-def free_after(owner: object, events: list[Mark]) -> None:
+def free_after(owner: object, events: list[Event]) -> None:
     """Drop the owner of some memory once all these events have completed."""
     for event in events:
         defer_free(event, owner)
     if len(events) == 1 and type(owner) is PoolBlock and not events[0].is_graph:
-        line = events[0].line
-        if line not in _dropped:
+        timeline = events[0].timeline
+        if timeline not in _dropped:
             for other, blocks in _dropped.copy().items():
                 if not blocks:  # its stream may be gone
                     _dropped.pop(other, None)
-        _dropped.setdefault(line, weakref.WeakKeyDictionary())[owner] = events[0]
+        _dropped.setdefault(timeline, weakref.WeakKeyDictionary())[owner] = events[0]
 
 
 def reuse_dropped(gpu: Device, stream: int) -> None:
-    blocks = _dropped.pop(gpu.line(stream), None) if _dropped else None
+    blocks = _dropped.pop(gpu.timeline(stream), None) if _dropped else None
     for reference in blocks.keyrefs() if blocks else ():
         if blocks and (block := reference()):
-            gpu.follow(blocks[block], stream)  # the handle may have passed to a new stream
+            gpu.wait_event(blocks[block], stream)  # the handle may have passed to a new stream
             block.free_on(stream)
 
 
@@ -150,7 +150,7 @@ class _Pool:
         with suppress(RuntimeError):  # a capture that was spoilt, or a lost context
             gpu = open_gpu(device)
             if block := self._plain.pop(address, None):
-                defer_free(gpu.mark(stream), block)
+                defer_free(gpu.record_event(stream), block)
             else:
                 gpu.memory.free_in_order(address, stream)
 

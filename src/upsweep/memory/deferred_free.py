@@ -8,9 +8,9 @@ from collections import deque
 from typing import TYPE_CHECKING, TypeAlias
 
 if TYPE_CHECKING:
-    from upsweep.backends.cuda.runtime.device import Mark
+    from upsweep.backends.cuda.runtime.device import Event
 
-Queues: TypeAlias = "dict[object, deque[tuple[Mark, object]]]"
+Queues: TypeAlias = "dict[object, deque[tuple[Event, object]]]"
 
 held: Queues = {}
 """By stream, oldest first. Every GPU call drops the owners whose events have completed."""
@@ -20,12 +20,12 @@ _inherited: list[object] = []
 _lock = threading.RLock()  # the collector may drop an array while the lock is taken
 
 
-def defer_free(event: Mark, owner: object) -> None:
-    if event.is_graph and event.line not in _held_by_graphs:
+def defer_free(event: Event, owner: object) -> None:
+    if event.is_graph and event.timeline not in _held_by_graphs:
         _release(_held_by_graphs)
     with _lock:
         queues = _held_by_graphs if event.is_graph else held
-        queues.setdefault(event.line, deque()).append((event, owner))
+        queues.setdefault(event.timeline, deque()).append((event, owner))
 
 
 def release_passed() -> None:
@@ -40,11 +40,11 @@ def release_all_passed() -> None:
 def _release(queues: Queues) -> None:
     passed = []  # dropped outside the lock
     with _lock:
-        for line, waiting in list(queues.items()):
-            while waiting and waiting[0][0].is_passed():
+        for timeline, waiting in list(queues.items()):
+            while waiting and waiting[0][0].is_complete():
                 passed.append(waiting.popleft())
             if not waiting:
-                queues.pop(line, None)
+                queues.pop(timeline, None)
 
 
 def _forget() -> None:

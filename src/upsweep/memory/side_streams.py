@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from upsweep.backends.cuda.runtime.device import Device, Mark
+    from upsweep.backends.cuda.runtime.device import Device, Event
 
 _MOST_STREAMS = 8
 
@@ -15,7 +15,7 @@ _MOST_STREAMS = 8
 @dataclass
 class SideStream:
     handle: int
-    last: Mark | None = None
+    last: Event | None = None
 
 
 # A result's memory returns to the cache of the side stream that made it, while the caller's stream
@@ -28,7 +28,7 @@ def side_stream(gpu: Device, callers: int) -> SideStream:
     """An idle one if possible, and the first of those, as allocators cache for each stream."""
     streams = _side_streams.setdefault((gpu, callers, threading.get_ident()), [])
     for stream in streams:
-        if stream.last and stream.last.is_passed():
+        if stream.last and stream.last.is_complete():
             stream.last = None
             return stream
     if len(streams) < _MOST_STREAMS:

@@ -12,7 +12,7 @@ from upsweep.ir.buffer import LEGACY_STREAM, Library
 from upsweep.memory.blocks import free_after
 
 if TYPE_CHECKING:
-    from upsweep.backends.cuda.runtime.device import Device, Mark
+    from upsweep.backends.cuda.runtime.device import Device, Event
 
 _MOST_EVENTS = 8
 
@@ -63,16 +63,16 @@ class Storage:
     ) -> None:
         self.memory, self.device, self.library, self.producer = memory, device, library, producer
         self._owner, self._process = owner, os.getpid()
-        self._written: Mark | None = None
-        self._events: dict[object, Mark] = {}  # the last on each stream
+        self._written: Event | None = None
+        self._events: dict[object, Event] = {}  # the last on each stream
 
     def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
         if exiting():
             return
         if self._exported_on and self._process == os.getpid():
             with suppress(RuntimeError):  # a lost context is reported by the next call
-                event = self._exported_on.mark(0)
-                self._events[event.line] = event
+                event = self._exported_on.record_event(0)
+                self._events[event.timeline] = event
         if self._events:
             free_after(self._owner, self._pending())
 
@@ -89,16 +89,16 @@ class Storage:
             self.producer.before(gpu, stream)
         for event in list(self._events.values()) if writing else [self._written]:
             if event:
-                gpu.follow(event, stream)
+                gpu.wait_event(event, stream)
 
-    def after(self, gpu: Device, stream: int, event: Mark, writing: bool) -> None:
+    def after(self, gpu: Device, stream: int, event: Event, writing: bool) -> None:
         if self.producer:
             self.producer.after(gpu, stream)
         if len(self._events) >= _MOST_EVENTS:
-            for line, old in list(self._events.items()):
-                if old.is_passed():
-                    self._events.pop(line, None)
-        self._events[event.line] = event
+            for timeline, old in list(self._events.items()):
+                if old.is_complete():
+                    self._events.pop(timeline, None)
+        self._events[event.timeline] = event
         if writing and not event.is_graph:
             self._written = event
 
@@ -113,7 +113,7 @@ class Storage:
             if event.is_graph:
                 event.wait()
 
-    def _pending(self) -> list[Mark]:
+    def _pending(self) -> list[Event]:
         if self._process != os.getpid():
             return []
-        return [event for event in list(self._events.values()) if not event.is_passed()]
+        return [event for event in list(self._events.values()) if not event.is_complete()]

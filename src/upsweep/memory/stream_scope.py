@@ -87,7 +87,7 @@ class StreamScope:
 
     def finish(self) -> None:
         if self._owners or self._uses:
-            event = self.gpu.mark(self.handle)
+            event = self.gpu.record_event(self.handle)
             for storage, writing in self._uses:
                 storage.after(self.gpu, self.handle, event, writing)
             if self._owners:

@@ -89,8 +89,8 @@ def test_the_legacy_stream_is_never_named_0(driver, gpu):
     gpu.zero(0, address, 8)
     gpu.memory.copy(0, address, address, 8, wait=True)
     gpu.order(0, 0)
-    gpu.follow(gpu.mark(STREAM), 0)
-    gpu.mark(0)
+    gpu.wait_event(gpu.record_event(STREAM), 0)
+    gpu.record_event(0)
     gpu.read(0, address, 8)
     gpu.memory.free_in_order(address, 0)
     assert driver.streams == {1, STREAM}
@@ -164,9 +164,9 @@ def test_a_forked_child_forgets_the_gpu(gpu):
     assert opened[1] is gpu
 
 
-def test_no_two_threads_share_the_line_of_their_default_streams(gpu):
-    lines = set()
+def test_no_two_threads_share_the_timeline_of_their_default_streams(gpu):
+    timelines = set()
     for _ in range(5):  # one after another, so that idents repeat
         with ThreadPoolExecutor(1) as pool:
-            lines |= {pool.submit(gpu.line, stream).result() for stream in (0, 2, 2)}
-    assert len(lines) == 1 + 5
+            timelines |= {pool.submit(gpu.timeline, stream).result() for stream in (0, 2, 2)}
+    assert len(timelines) == 1 + 5

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
-from upsweep.backends.cuda.runtime.error_records import Loan, RaisedError
+from upsweep.backends.cuda.runtime.error_records import Lease, RaisedError
 from upsweep.ir.backend import ReadbackBuffer
 
 if TYPE_CHECKING:
@@ -43,17 +43,17 @@ class Kernel(Protocol):
         """Queue the kernel and return."""
 
 
-class Mark(Protocol):
+class Event(Protocol):
     """A point in a stream's work. One made during a capture is the end of the graph's life."""
 
     @property
-    def line(self) -> Hashable:
-        """Marks of one line are passed in the order in which they were made."""
+    def timeline(self) -> Hashable:
+        """Events of one timeline complete in the order in which they were made."""
 
     @property
     def is_graph(self) -> bool: ...
 
-    def is_passed(self) -> bool:
+    def is_complete(self) -> bool:
         """It never waits."""
 
     def wait(self) -> None:
@@ -121,16 +121,16 @@ class Device(Hashable, Protocol):
     def owns(self, stream: int) -> bool:
         """Whether the stream is one of this GPU's. The default streams are everyone's."""
 
-    def mark(self, stream: int) -> Mark:
-        """The point behind what the stream holds now."""
+    def record_event(self, stream: int) -> Event:
+        """An event that completes after the work queued on the stream so far."""
 
-    def line(self, stream: int) -> Hashable:
-        """That of the stream's marks."""
+    def timeline(self, stream: int) -> Hashable:
+        """The timeline of the events recorded on this stream."""
 
-    def follow(self, mark: Mark, stream: int) -> None:
-        """Make the stream wait for a mark, on the device; or on the host, if it is captured.
+    def wait_event(self, event: Event, stream: int) -> None:
+        """Make the stream wait for an event, on the device; or on the host, if it is captured.
 
-        The mark of a graph is not waited for.
+        The event of a graph is not waited for.
         """
 
     def readback(self, stream: int) -> ReadbackBuffer:
@@ -148,7 +148,7 @@ class Device(Hashable, Protocol):
     def error_record(self, stream: int) -> int:
         """The address at which the stream's kernels report an error in the data."""
 
-    def lend_error_record(self) -> Loan:
+    def lease_error_record(self) -> Lease:
         """A record for one piece of work, whose errors other calls leave alone."""
 
     def take_error(self, stream: int | None) -> RaisedError | None:

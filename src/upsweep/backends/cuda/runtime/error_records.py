@@ -38,55 +38,55 @@ class ErrorRecords:
         self._queue_zero = queue_zero
         self._addresses: dict[int, int] = {}
         self._pages: list[ctypes.Array[ctypes.c_char]] = []
-        self._lock = threading.RLock()  # a loan may be collected at any time
-        self._borrowers: dict[int, Loan] = {}  # by thread
-        self._lent: dict[int, bool] = {}  # by address: whether its error has been raised
+        self._lock = threading.RLock()  # a lease may be collected at any time
+        self._holders: dict[int, Lease] = {}  # by thread
+        self._leased: dict[int, bool] = {}  # by address: whether its error has been raised
         self._spare: list[int] = []
         self._unclaimed: list[RaisedError] = []
 
     def address(self, stream: int) -> int:
         """The stream's record."""
-        if self._borrowers and (loan := self._borrowers.get(threading.get_ident())):
-            return loan.claim()
+        if self._holders and (lease := self._holders.get(threading.get_ident())):
+            return lease.claim()
         return self._addresses.get(stream) or self._assign(stream)
 
     def take(self, stream: int | None) -> RaisedError | None:
         """Remove and return an error raised on any stream. `stream` is the caller's own."""
-        if self._borrowers and (loan := self._borrowers.get(threading.get_ident())):
-            return loan.error()
+        if self._holders and (lease := self._holders.get(threading.get_ident())):
+            return lease.error()
         for page in self._pages:
             if page.raw != _CLEAR_PAGE and (raised := self._take_first(stream)):
                 return raised
         if self._unclaimed or stream is None:
-            return self._take_lent(stream is None)
+            return self._take_leased(stream is None)
         return None
 
-    def lend(self) -> "Loan":
-        return Loan(self)
+    def lease(self) -> "Lease":
+        return Lease(self)
 
-    def _take_lent(self, from_living_loans: bool) -> RaisedError | None:
+    def _take_leased(self, from_living_leases: bool) -> RaisedError | None:
         with self._lock:
             if self._unclaimed:
                 return self._unclaimed.pop(0)
-            for address, is_raised in list(self._lent.items()) if from_living_loans else ():
+            for address, is_raised in list(self._leased.items()) if from_living_leases else ():
                 if not is_raised and (raised := _error_at(address)):
-                    self._lent[address] = True
+                    self._leased[address] = True
                     return raised
         return None
 
-    def _borrow(self) -> int:
+    def _acquire(self) -> int:
         with self._lock:
             if not self._spare:
                 start = self._allocate(_PAGE_BYTES)
                 self._spare += range(start, start + _PAGE_BYTES, _RECORD_BYTES)
             address = self._spare.pop()
             _Record.from_address(address)[:] = [0] * RECORD_WORDS
-            self._lent[address] = False
+            self._leased[address] = False
             return address
 
-    def _give_back(self, address: int) -> None:
+    def _release(self, address: int) -> None:
         with self._lock:
-            if not self._lent.pop(address) and (raised := _error_at(address)):
+            if not self._leased.pop(address) and (raised := _error_at(address)):
                 self._unclaimed.append(raised)
             self._spare.append(address)
 
@@ -118,7 +118,7 @@ class ErrorRecords:
         return None
 
 
-class Loan:
+class Lease:
     """A record that is cleared only when dropped, so hold it until its kernels have run.
 
     An error that no one has asked for by then goes to the next call.
@@ -131,23 +131,23 @@ class Loan:
 
     def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
         if self.address and not exiting() and self._process == os.getpid():
-            self._records._give_back(self.address)
+            self._records._release(self.address)
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
         """Serve all the calls of this thread."""
-        borrowers, thread = self._records._borrowers, threading.get_ident()
-        outer = borrowers.get(thread)
-        borrowers[thread] = self
+        holders, thread = self._records._holders, threading.get_ident()
+        outer = holders.get(thread)
+        holders[thread] = self
         try:
             yield
         finally:
-            del borrowers[thread]
+            del holders[thread]
             if outer:
-                borrowers[thread] = outer
+                holders[thread] = outer
 
     def claim(self) -> int:
-        self.address = self.address or self._records._borrow()
+        self.address = self.address or self._records._acquire()
         return self.address
 
     def is_clear(self) -> bool:
@@ -157,7 +157,7 @@ class Loan:
         """What has been reported so far, which the caller is to raise."""
         raised = _error_at(self.address) if self.address else None
         if raised:
-            self._records._lent[self.address] = True
+            self._records._leased[self.address] = True
         return raised
 
 

@@ -1,4 +1,4 @@
-"""Points that the host can ask about without waiting. Make them with the GPU's context current."""
+"""Events, which the host can query without waiting. Make them with the GPU's context current."""
 
 import ctypes
 import os
@@ -24,17 +24,17 @@ class _ThisThread(threading.local):
 _thread = _ThisThread()
 
 
-def line_of(context: int, stream: int) -> Hashable:
+def timeline_of(context: int, stream: int) -> Hashable:
     return context, stream, stream == PER_THREAD_STREAM and _thread.token
 
 
-class Event:
+class StreamEvent:
     is_graph = False
     _event = None
-    _is_passed = False
+    _is_complete = False
 
     def __init__(self, context: int, stream: int) -> None:
-        self.line = line_of(context, stream)
+        self.timeline = timeline_of(context, stream)
         self._context, self._process = context, os.getpid()
         self._event = call(driver.cuEventCreate, _FLAGS)
         call(driver.cuEventRecord, self._event, raw_stream(stream))
@@ -43,16 +43,16 @@ class Event:
         if self._event is not None and not exiting() and self._process == os.getpid():
             driver.cuEventDestroy(self._event)
 
-    def is_passed(self) -> bool:
-        if not self._is_passed:
+    def is_complete(self) -> bool:
+        if not self._is_complete:
             with ContextGuard(self._context):
                 (status,) = driver.cuEventQuery(self._event)
-            self._is_passed = status != driver.CUresult.CUDA_ERROR_NOT_READY
-        return self._is_passed
+            self._is_complete = status != driver.CUresult.CUDA_ERROR_NOT_READY
+        return self._is_complete
 
     def precede(self, context: int, stream: int) -> None:
         # Only the legacy stream's handle can never have passed to another stream.
-        if self._is_passed or (not stream and self.line == line_of(context, stream)):
+        if self._is_complete or (not stream and self.timeline == timeline_of(context, stream)):
             return
         with ContextGuard(context):
             if is_capturing(stream):
@@ -63,7 +63,7 @@ class Event:
     def wait(self) -> None:
         with ContextGuard(self._context):
             call(driver.cuEventSynchronize, self._event)
-        self._is_passed = True
+        self._is_complete = True
 
 
 # The driver announces a graph's end on a thread of its own, where Python code could deadlock or
@@ -77,8 +77,8 @@ _acquire = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(
 _RELEASE = ctypes.cast(_python.PyThread_release_lock, ctypes.c_void_p).value
 
 
-class GraphLife:
-    """Passed once the graph being captured and all made from it are destroyed, and have run."""
+class GraphLifetime:
+    """Complete once the graph being captured and all made from it are destroyed, and have run."""
 
     is_graph = True
     _lock = 0
@@ -87,7 +87,7 @@ class GraphLife:
     def __init__(self, context: int, stream: int) -> None:
         self._context = context
         status, _, capture, graph, *_ = driver.cuStreamGetCaptureInfo(raw_stream(stream))
-        self.line = int(capture or 0)
+        self.timeline = int(capture or 0)
         if status or not int(graph or 0):  # a spoilt capture, which will never run
             return
         self._lock = _new_lock()
@@ -98,10 +98,10 @@ class GraphLife:
         call(driver.cuGraphRetainUserObject, graph, token, 1, move)
 
     def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
-        if self._lock and not exiting() and self.is_passed():  # no thread can be asking now
+        if self._lock and not exiting() and self.is_complete():  # no thread can be asking now
             _free_lock(self._lock)
 
-    def is_passed(self) -> bool:
+    def is_complete(self) -> bool:
         if not self._has_ended and (not self._lock or _acquire(self._lock, 0)):
             self._has_ended = True
         return self._has_ended

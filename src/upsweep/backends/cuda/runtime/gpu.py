@@ -16,9 +16,9 @@ from upsweep.backends.cuda.runtime.calls import (
     raw_stream,
 )
 from upsweep.backends.cuda.runtime.compiler import Compiler, nvrtc_version
-from upsweep.backends.cuda.runtime.device import MOST_READ, KernelSource, Mark
-from upsweep.backends.cuda.runtime.error_records import ErrorRecords, Loan, RaisedError
-from upsweep.backends.cuda.runtime.events import Event, GraphLife, line_of
+from upsweep.backends.cuda.runtime.device import MOST_READ, Event, KernelSource
+from upsweep.backends.cuda.runtime.error_records import ErrorRecords, Lease, RaisedError
+from upsweep.backends.cuda.runtime.events import GraphLifetime, StreamEvent, timeline_of
 from upsweep.backends.cuda.runtime.installation import CudaError, missing_driver, outdated_driver
 from upsweep.backends.cuda.runtime.memory import GpuMemory
 from upsweep.backends.cuda.runtime.readback import PinnedReadback
@@ -53,7 +53,7 @@ class Gpu:
         records = ErrorRecords(partial(self.memory.allocate, "pinned"), self._zero_unless_capturing)
         self.error_record: Callable[[int], int] = records.address
         self.take_error: Callable[[int | None], RaisedError | None] = records.take
-        self.lend_error_record: Callable[[], Loan] = records.lend
+        self.lease_error_record: Callable[[], Lease] = records.lease
 
     def load(self, source: KernelSource) -> "GpuKernel":
         binary = self._compiler.compile(source)
@@ -93,16 +93,16 @@ class Gpu:
         finally:
             driver.cuCtxPopCurrent()
 
-    def mark(self, stream: int) -> Event | GraphLife:
+    def record_event(self, stream: int) -> StreamEvent | GraphLifetime:
         with ContextGuard(self.context):
-            return (GraphLife if is_capturing(stream) else Event)(self.context, stream)
+            return (GraphLifetime if is_capturing(stream) else StreamEvent)(self.context, stream)
 
-    def line(self, stream: int) -> Hashable:
-        return line_of(self.context, stream)
+    def timeline(self, stream: int) -> Hashable:
+        return timeline_of(self.context, stream)
 
-    def follow(self, mark: Mark, stream: int) -> None:
-        if isinstance(mark, Event):
-            mark.precede(self.context, stream)
+    def wait_event(self, event: Event, stream: int) -> None:
+        if isinstance(event, StreamEvent):
+            event.precede(self.context, stream)
 
     def readback(self, stream: int) -> PinnedReadback:
         with ContextGuard(self.context):
