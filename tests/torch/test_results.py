@@ -51,7 +51,7 @@ def tensor(device):
         ("cummin", {}),
     ],
 )
-def test_long_lanes_with_ties_and_nans(device, name, options, shape, dim):
+def test_long_rows_with_ties_and_nans(device, name, options, shape, dim):
     """PyTorch's mode has no rule for NaN."""
     x = tied(device, shape, nans=name != "mode")
     reference = getattr(references, name, None) or getattr(torch, name)
@@ -120,14 +120,14 @@ def test_topk_of_16_bit_floats(tensor, dtype):
 
 
 def test_out_may_be_strided_or_the_input(tensor):
-    room, x = tensor([-1] * 9), tensor([8, 3, 5])
-    ut.sort(x, out=(room[::3], x))
-    assert (room.tolist(), x.tolist()) == ([3, -1, -1, 5, -1, -1, 8, -1, -1], [1, 2, 0])
+    buffer, x = tensor([-1] * 9), tensor([8, 3, 5])
+    ut.sort(x, out=(buffer[::3], x))
+    assert (buffer.tolist(), x.tolist()) == ([3, -1, -1, 5, -1, -1, 8, -1, -1], [1, 2, 0])
     with pytest.warns(UserWarning, match="was resized"):
-        assert ut.cumsum(x, 0, out=room).tolist() == [1, 3, 3]
+        assert ut.cumsum(x, 0, out=buffer).tolist() == [1, 3, 3]
 
 
-def test_totals_are_kept_wide(tensor):
+def test_sums_accumulate_in_a_wide_type(tensor):
     assert ut.cumsum(tensor([True] * 1000), 0)[-1] == 1000
     assert ut.cumsum(tensor([1] * 6000, torch.float16), 0)[-1] == 6000
     assert_same(ut.cumsum(tensor([200, 100, 250], torch.uint8), 0), tensor([200, 300, 550]))

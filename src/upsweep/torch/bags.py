@@ -1,28 +1,32 @@
-"""`embedding_bag`: a reduction by segment over a view of the gathered rows, never stored."""
+"""`embedding_bag`: a segmented reduction of the gathered rows, which are never stored."""
 
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import torch
+from torch import Tensor
 
 import upsweep as up
 from upsweep.torch.arguments import check_tensors, given
 from upsweep.torch.dtypes import FLOATS, HALVES, INDEX_TYPES
 from upsweep.torch.embeddings import (
-    backward_pays,
+    NO_SPARSE_SCALING,
     check_indices,
+    inverse_frequencies,
+    is_backward_faster,
     padding_row,
-    rarities,
     renormalize_,
     sparse_gradient,
     without_padding,
 )
-from upsweep.torch.library import Tensor, operator
+from upsweep.torch.library import Context, Gradients, Pair, Traced, operator
 from upsweep.torch.routing import route
 from upsweep.torch.rows import add_rows, dot_rows, reporting, take, unwrapped, weighted
 from upsweep.torch.segments import averaged, segment_numbers
 
 _MODES = ("sum", "mean", "max")  # as aten numbers them
+_Options: TypeAlias = tuple[Tensor | None, str, int, bool, bool, bool]  # from `scales` on
+_Candidate: TypeAlias = tuple[Traced, Traced]  # a value and its row
 
 
 def embedding_bag(
@@ -75,7 +79,7 @@ def embedding_bag(
     return _bags(weight, indices, bounds, scales, *options)[0]
 
 
-class EmbeddingBag(torch.nn.EmbeddingBag):  # type: ignore[misc]
+class EmbeddingBag(torch.nn.EmbeddingBag):
     """`torch.nn.EmbeddingBag` on `embedding_bag`. Either loads the other's state dict.
 
     >>> ut.EmbeddingBag(10, 3)(torch.tensor([[1, 2], [4, 5]])).shape
@@ -85,22 +89,12 @@ class EmbeddingBag(torch.nn.EmbeddingBag):  # type: ignore[misc]
     def forward(
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
     ) -> Tensor:
-        return embedding_bag(
-            input,
-            self.weight,
-            offsets,
-            self.max_norm,
-            self.norm_type,
-            self.scale_grad_by_freq,
-            self.mode,
-            self.sparse,
-            per_sample_weights,
-            self.include_last_offset,
-            self.padding_idx,
-        )
+        options = self.max_norm, self.norm_type, self.scale_grad_by_freq, self.mode, self.sparse
+        rest = per_sample_weights, self.include_last_offset, self.padding_idx
+        return embedding_bag(input, self.weight, offsets, *options, *rest)
 
 
-def _flattened(input: Tensor, offsets: Tensor | None, has_last: bool) -> tuple[Tensor, Tensor]:
+def _flattened(input: Tensor, offsets: Tensor | None, has_last: bool) -> Pair:
     """The indices as one dimension, and offsets that include the last."""
     if input.dim() not in (1, 2):
         raise ValueError(
@@ -120,7 +114,7 @@ def _flattened(input: Tensor, offsets: Tensor | None, has_last: bool) -> tuple[T
             "fixed length sequences"
         )
     elif input.is_nested:
-        input, offsets = input.values(), input.offsets()
+        input, offsets = input.values(), input.offsets()  # type: ignore[attr-defined]
     else:
         offsets = torch.arange(input.shape[0] + 1, device=input.device) * input.shape[1]
     if input.dtype != offsets.dtype:  # one may be narrow, if the other is not
@@ -151,38 +145,40 @@ def _check_mode(mode: str, by_frequency: bool, sparse: bool, scales: Tensor | No
     "embedding_bag(Tensor weight, Tensor indices, Tensor offsets, Tensor? scales, str mode, "
     "SymInt padding, bool by_frequency, bool sparse, bool may_stop_short) -> (Tensor, Tensor)"
 )
-def _bags(weight: Tensor, indices: Tensor, offsets: Tensor, *options: Any) -> tuple[Tensor, Tensor]:
-    """The result; and for a mean the size of each bag, for a max the row of each item or -1."""
+def _bags(weight: Tensor, indices: Tensor, offsets: Tensor, *options: *_Options) -> Pair:
+    """The second result is each bag's size for a mean, and the row of each maximum, or -1."""
     try:
         with reporting(indices, 0, len(weight), "refuse"):
             return _reduced(weight, indices, offsets, *options[:3])
     except (IndexError, ValueError) as error:
-        if weight.is_cuda:  # an earlier call's
+        if weight.is_cuda:  # left by an earlier call
             raise
         raise RuntimeError(f"embedding_bag(): {str(error).removeprefix('reduce: ')}") from None
 
 
 @_bags.fake
-def _(weight: Tensor, indices: Tensor, offsets: Tensor, _: Any, mode: str, *others: Any) -> Any:
+def _(
+    weight: Tensor, indices: Tensor, offsets: Tensor, _: object, mode: str, *others: object
+) -> Pair:
     shape = offsets.shape[0] - 1, weight.shape[1]
     if mode == "max":
         return weight.new_empty(shape), indices.new_empty(shape, dtype=_row_type(weight))
     return weight.new_empty(shape), offsets.new_empty(shape[0] if mode == "mean" else 0)
 
 
-def _row_type(weight: Tensor) -> Any:
+def _row_type(weight: Tensor) -> torch.dtype:
     return torch.int32 if weight.shape[0] < 2**31 else torch.int64
 
 
 def _reduced(
     weight: Tensor, indices: Tensor, offsets: Tensor, scales: Tensor | None, mode: str, padding: int
-) -> tuple[Tensor, Tensor]:
+) -> Pair:
     rows = up.views.gather(weight, unwrapped(indices, len(weight)))
     if mode == "max":
         named = without_padding(indices, padding).to(_row_type(weight))[:, None]
         candidates = up.views.map(_candidate, rows, named)
-        peaks: tuple[Tensor, Tensor] = up.reduce(candidates, _higher, init=(0, -1), offsets=offsets)
-        return peaks
+        maxima: Pair = up.reduce(candidates, _higher, init=(0, -1), offsets=offsets)
+        return maxima
     if scales is not None:
         rows = up.views.map(weighted, rows, scales[:, None])
     if padding >= 0:
@@ -199,44 +195,42 @@ def _sizes(indices: Tensor, offsets: Tensor, padding: int) -> Tensor:
     return up.count(indices, lambda index: index != padding, offsets=offsets).to(offsets.dtype)
 
 
-def _unless_padding(value: Any, index: Any, padding: Any) -> Any:
+def _unless_padding(value: Traced, index: Traced, padding: Traced) -> object:
     return np.where(index == padding, 0, value)
 
 
-def _candidate(value: Any, row: Any) -> Any:
+def _candidate(value: Traced, row: Traced) -> object:
     return np.where(row < 0, 0, value), row
 
 
-def _higher(left: Any, right: Any) -> Any:
+def _higher(left: _Candidate, right: _Candidate) -> object:
     """The first of the greatest, where NaN is greatest and row -1 is nothing."""
     is_higher = (right[0] > left[0]) | (np.isnan(right[0]) & ~np.isnan(left[0]))
     takes_right = (left[1] < 0) | (is_higher & (right[1] >= 0))
     return np.where(takes_right, right[0], left[0]), np.where(takes_right, right[1], left[1])
 
 
-def _save(ctx: Any, inputs: Any, output: tuple[Tensor, Tensor]) -> None:
+def _save(ctx: Context, inputs: tuple[Tensor, Tensor, Tensor, *_Options], output: Pair) -> None:
     weight, indices, offsets, scales = inputs[:4]
     ctx.mode, ctx.padding, ctx.by_frequency, ctx.sparse, ctx.may_stop_short = inputs[4:]
     ctx.count = weight.shape[0]
     ctx.mark_non_differentiable(output[1])
-    kept = weight if scales is not None and scales.requires_grad else None
-    ctx.save_for_backward(kept, indices, offsets, scales, output[1])
+    table = weight if scales is not None and scales.requires_grad else None
+    ctx.save_for_backward(table, indices, offsets, scales, output[1])
 
 
-def _backward(ctx: Any, grad: Tensor, _: Any) -> Any:
+def _backward(ctx: Context, grad: Tensor, _: object) -> Gradients:
     weight, indices, offsets, scales, details = ctx.saved_tensors
     of_weight = of_scales = None
     if ctx.mode == "max":
-        return _gradient_of_peaks(grad, details, ctx.count), *[None] * 8
+        return _gradient_of_max(grad, details, ctx.count), *[None] * 8
     bags = segment_numbers(offsets, indices.shape[0])
     places = without_padding(indices, ctx.padding)
     if ctx.may_stop_short:
         places = torch.where(bags < 0, -1, places)
     if ctx.needs_input_grad[0]:
         if ctx.sparse and ctx.by_frequency:
-            raise RuntimeError(
-                "embedding_backward: scale_grad_by_freq not supported with sparse gradients"
-            )
+            raise RuntimeError(NO_SPARSE_SCALING)
         sizes = details if ctx.mode == "mean" else None
         rows, shares = _shared(grad, places, bags, scales, sizes, ctx.count, ctx.by_frequency)
         if ctx.sparse:
@@ -271,11 +265,11 @@ def _shared(
             grad = grad / sizes[:, None]
     if not by_frequency:
         return grad, scales
-    shares = rarities(places, count, grad.dtype)
+    shares = inverse_frequencies(places, count, grad.dtype)
     return grad, shares if scales is None else shares * scales
 
 
-def _gradient_of_peaks(grad: Tensor, rows: Tensor, count: int) -> Tensor:
+def _gradient_of_max(grad: Tensor, rows: Tensor, count: int) -> Tensor:
     width = grad.shape[1]
     places = rows.long() * width + torch.arange(width, device=grad.device)
     flat = add_rows(grad.reshape(grad.numel(), 1), None, None, places.reshape(-1), count * width)
@@ -288,20 +282,24 @@ def _routed_backward(
     indices: Tensor,
     bags: Tensor,
     sizes: Tensor,
-    peak_rows: Tensor,
+    max_rows: Tensor,
     count: int,
     by_frequency: bool,
     mode: int,
     scales: Tensor | None,
     padding: int = -1,
-) -> Any:
+) -> object:
     """The forward pass stays PyTorch's, which is too short to pay for our Python."""
     if grad.dim() != 2 or not grad.numel():
         return NotImplemented
     if _MODES[mode] == "max":  # PyTorch's atomics are faster, but deterministic mode refuses them
         is_refused = grad.is_cuda and torch.are_deterministic_algorithms_enabled()
-        return _gradient_of_peaks(grad, peak_rows, count) if is_refused else NotImplemented
-    if not backward_pays(grad, indices, count) or indices.dim() != 1 or bags.shape != indices.shape:
+        return _gradient_of_max(grad, max_rows, count) if is_refused else NotImplemented
+    if (
+        not is_backward_faster(grad, indices, count)
+        or indices.dim() != 1
+        or bags.shape != indices.shape
+    ):
         return NotImplemented
     places = without_padding(indices, padding)
     rows, shares = _shared(grad, places, bags, scales, sizes if mode else None, count, by_frequency)

@@ -1,15 +1,14 @@
-"""From items to counts, and from counts to items."""
-
-from typing import Any
+"""`bincount` and `repeat_interleave`."""
 
 import torch
+from torch import Tensor
 
 import upsweep as up
 from upsweep.torch.arguments import as_int, as_size, check_tensors, existing_dim, given
-from upsweep.torch.crossovers import FEW_REPEATS, pays
+from upsweep.torch.crossovers import FEW_REPEATS, is_faster
 from upsweep.torch.dtypes import INDEX_TYPES, INTEGERS
 from upsweep.torch.lengths import fake_length, refuse_capture
-from upsweep.torch.library import Tensor, operator
+from upsweep.torch.library import Context, Gradients, Traced, operator, save
 from upsweep.torch.routing import route, trap_unless_within
 
 _NOT_BINS = "bincount only supports 1-d non-negative integral inputs."
@@ -42,7 +41,7 @@ def bincount(
 
 
 def repeat_interleave(
-    input: Tensor = None,
+    input: Tensor | None = None,
     repeats: Tensor | int | None = None,
     dim: int | None = None,
     *,
@@ -59,7 +58,7 @@ def repeat_interleave(
         return _repeated_positions(repeats if input is None else input, dim, output_size)
     check_tensors("repeat_interleave", input=input)
     input, dim = (input.reshape(-1), 0) if dim is None else (input, existing_dim(dim, input))
-    if not isinstance(repeats, torch.Tensor):
+    if not isinstance(repeats, Tensor):
         return _repeated_evenly(input, as_int(repeats, "repeats"), dim, output_size)
     check_tensors("repeat_interleave", input=input, repeats=repeats)
     length = input.shape[dim]
@@ -73,7 +72,7 @@ def repeat_interleave(
     return _repeat(input, repeats.expand(length), dim, _checked_size(repeats, output_size))
 
 
-def _checked_size(repeats: Tensor, output_size: Any) -> Any:
+def _checked_size(repeats: Tensor, output_size: int | None) -> int | None:
     if repeats.dtype not in INDEX_TYPES:
         raise NotImplementedError(
             f"repeat_interleave(): `repeats` must be int32 or int64, not {repeats.dtype}"
@@ -83,8 +82,9 @@ def _checked_size(repeats: Tensor, output_size: Any) -> Any:
     return output_size
 
 
-def _repeated_positions(repeats: Tensor, dim: Any, output_size: Any) -> Tensor:
+def _repeated_positions(repeats: object, dim: int | None, output_size: int | None) -> Tensor:
     check_tensors("repeat_interleave", repeats=repeats)
+    assert isinstance(repeats, Tensor)
     if dim is not None:
         raise TypeError("repeat_interleave(): `dim` needs both `input` and `repeats`")
     if repeats.dim() != 1:
@@ -92,7 +92,7 @@ def _repeated_positions(repeats: Tensor, dim: Any, output_size: Any) -> Tensor:
     return _positions(repeats, _checked_size(repeats, output_size))
 
 
-def _repeated_evenly(input: Tensor, times: int, dim: int, output_size: Any) -> Tensor:
+def _repeated_evenly(input: Tensor, times: int, dim: int, output_size: int | None) -> Tensor:
     """A plain copy of a view, with nothing to count."""
     if times < 0:
         raise RuntimeError(f"repeat_interleave(): Repeats must be non-negative, but is {times}")
@@ -128,27 +128,26 @@ def _(input: Tensor, weights: Tensor | None, minlength: int, length: int | None)
     return input.new_empty(fake_length(length), dtype=dtype)
 
 
-def _save_bins(ctx: Any, inputs: Any, output: Tensor) -> None:
-    ctx.save_for_backward(inputs[0])
-    ctx.save_for_forward(inputs[0])
+def _save_bins(ctx: Context, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+    save(ctx, inputs[0])
     ctx.length = output.shape[0]
 
 
-def _bincount_backward(ctx: Any, grad: Tensor) -> Any:
+def _bincount_backward(ctx: Context, grad: Tensor) -> Gradients:
     """A value that has no bin was reported by the forward call, and must not trap here."""
     bins, length = ctx.saved_tensors[0].long(), ctx.length
     bins = torch.where((bins >= 0) & (bins < length), bins, length)
     return None, torch.cat((grad, grad.new_zeros(1))).index_select(0, bins), None, None
 
 
-def _bincount_jvp(ctx: Any, _: Any, tangent: Tensor, *__: Any) -> Tensor:
-    return _bincount(*ctx.saved_tensors, tangent, 0, ctx.length)
+_bincount.differentiate(
+    _save_bins,
+    _bincount_backward,
+    lambda ctx, _, tangent, *__: _bincount(ctx.saved_tensors[0], tangent, 0, ctx.length),
+)
 
 
-_bincount.differentiate(_save_bins, _bincount_backward, _bincount_jvp)
-
-
-def _repeat_rows(items: Any, repeats: Tensor, size: int | None) -> Tensor:
+def _repeat_rows(items: Tensor | up.views.View, repeats: Tensor, size: int | None) -> Tensor:
     if size is None:
         refuse_capture(repeats, "repeat_interleave", "output_size")
     try:
@@ -159,14 +158,14 @@ def _repeat_rows(items: Any, repeats: Tensor, size: int | None) -> Tensor:
         raise RuntimeError(
             f"repeat_interleave(): repeats can not be negative or overflow: {error}"
         ) from None
-    if size is None:
+    if not isinstance(repeated, up.Bounded):
         return repeated
     is_exact = up.transform(_is_exact, repeated.count, repeated.overflowed, size)
     torch._assert_async(is_exact, _WRONG_SIZE)
     return repeated.data
 
 
-def _is_exact(count: Any, overflowed: Any, size: Any) -> Any:
+def _is_exact(count: Traced, overflowed: Traced, size: Traced) -> object:
     return (count == size) & ~overflowed
 
 
@@ -203,35 +202,31 @@ def _(input: Tensor, repeats: Tensor, dim: int) -> Tensor:
     return input.new_empty((*input.shape[:dim], repeats.shape[0], *input.shape[dim + 1 :]))
 
 
-def _save_repeats(ctx: Any, inputs: Any, output: Tensor) -> None:
+def _save_repeats(ctx: Context, inputs: tuple[Tensor, Tensor, int], output: Tensor) -> None:
     input, repeats, ctx.dim = inputs[:3]
     ctx.lengths = input.shape[ctx.dim], output.shape[ctx.dim]
-    ctx.save_for_backward(repeats)
-    ctx.save_for_forward(repeats)
+    save(ctx, repeats)
 
 
 _repeat.differentiate(
     _save_repeats,
-    lambda ctx, grad: (_sum_repeats(grad, *ctx.saved_tensors, ctx.dim), None, None, None),
-    lambda ctx, tangent, *_: _repeat(tangent, *ctx.saved_tensors, ctx.dim, ctx.lengths[1]),
+    lambda ctx, grad: (_sum_repeats(grad, ctx.saved_tensors[0], ctx.dim), None, None, None),
+    lambda ctx, tangent, *_: _repeat(tangent, ctx.saved_tensors[0], ctx.dim, ctx.lengths[1]),
 )
 _sum_repeats.differentiate(
     _save_repeats,
-    lambda ctx, grad: (_repeat(grad, *ctx.saved_tensors, ctx.dim, ctx.lengths[0]), None, None),
-    lambda ctx, tangent, *_: _sum_repeats(tangent, *ctx.saved_tensors, ctx.dim),
+    lambda ctx, grad: (_repeat(grad, ctx.saved_tensors[0], ctx.dim, ctx.lengths[0]), None, None),
+    lambda ctx, tangent, *_: _sum_repeats(tangent, ctx.saved_tensors[0], ctx.dim),
 )
 
 
 @route("bincount")
-def _(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Any:
+def _(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> object:
     if input.dim() != 1 or not len(input) or input.dtype not in INTEGERS or minlength < 0:
         return NotImplemented
     if weights is None:
-        return (
-            _bincount.kernel(input, None, minlength, None)
-            if pays("bincount", input)
-            else NotImplemented
-        )
+        is_routed = is_faster("bincount", input)
+        return _bincount.kernel(input, None, minlength, None) if is_routed else NotImplemented
     if weights.shape != input.shape or weights.device != input.device or weights.is_complex():
         return NotImplemented
     # PyTorch adds weights with atomics, which is faster, but refuses to in deterministic mode.
@@ -241,10 +236,10 @@ def _(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Any:
 
 
 @route("repeat_interleave.Tensor")
-def _(repeats: Tensor, *, output_size: int | None = None) -> Any:
+def _(repeats: Tensor, *, output_size: int | None = None) -> object:
     if repeats.dim() != 1 or repeats.dtype not in INDEX_TYPES or (output_size or 0) < 0:
         return NotImplemented
-    if not pays("repeat_interleave", repeats):
+    if not is_faster("repeat_interleave", repeats):
         return NotImplemented
     if (repeats.sum() if output_size is None else output_size) > FEW_REPEATS * len(repeats):
         return NotImplemented

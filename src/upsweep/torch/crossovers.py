@@ -8,15 +8,15 @@ shapes that it stands for.
 from math import inf as NEVER
 
 import torch
+from torch import Tensor
 
 from upsweep.torch.dtypes import REALS
-from upsweep.torch.library import Tensor
-from upsweep.torch.routing import large
+from upsweep.torch.routing import is_large
 
 SHORT, LONG = 64, 2048
-"""Lanes of up to `SHORT` items are short, and those of over `LONG` are long."""
+"""Rows of up to `SHORT` items are short, and those of over `LONG` are long."""
 
-# For one lane; short, middling and long rows; and columns that are not long, and long ones.
+# For a single row; short, medium and long rows; short or medium columns; and long columns.
 ALONG_ON_A_GPU = {
     "sort": (24, 23, 24, 26, 24, NEVER),
     "sort of integers": (24, 23, 24, 26, 24, NEVER),
@@ -59,17 +59,17 @@ WHOLE = {
 }
 
 FEW = 16
-"""A `topk` of more is one of many."""
+"""Above this k, a `topk` counts as "topk of many"."""
 
 NARROW_SLICE = 8
 """`unique` of slices is routed for up to this many items in each."""
 
 # On an H100, for evenly spread indices, which suit PyTorch best. On the CPU we never win.
 INDEX_PUT, INDEX_PUT_OF_SEVERAL = 22, 23
-"""Of the items of an index tensor."""
+"""Powers of two of the items in an index tensor."""
 
 EMBEDDING_BACKWARD, NARROWEST_ROW = 27, 64
-"""Of the indices times the width of a row. A narrower row costs PyTorch as much as that one."""
+"""A power of two of indices times row width. Narrower rows cost PyTorch as much as 64 items."""
 
 FEW_REPEATS = 4
 """`repeat_interleave` is routed for up to this many repeats of an item, on average."""
@@ -78,13 +78,13 @@ LONG_HAYSTACK = 2**16
 """On a GPU, `searchsorted` is routed from this length."""
 
 
-def pays(work: str, input: Tensor, *, bools: bool = False, size: int | None = None) -> bool:
+def is_faster(work: str, input: Tensor, *, bools: bool = False, size: int | None = None) -> bool:
     """For work on a whole tensor, which may hold real numbers and perhaps bools."""
     cuda, cpu = WHOLE[work]
-    return large(input, cuda=2**cuda, cpu=2**cpu, size=size) and _is_served(input, bools)
+    return is_large(input, cuda=2**cuda, cpu=2**cpu, size=size) and _is_served(input, bools)
 
 
-def pays_along(work: str, input: Tensor, dim: int, *, bools: bool = False) -> bool:
+def is_faster_along(work: str, input: Tensor, dim: int, *, bools: bool = False) -> bool:
     """For work along a dimension, which may be out of range."""
     sizes = (ALONG_ON_A_GPU if input.is_cuda else ALONG_ON_THE_CPU)[work]
     if not (_reaches(input, min(sizes)) and -input.dim() <= dim < input.dim()):
@@ -101,11 +101,11 @@ def pays_along(work: str, input: Tensor, dim: int, *, bools: bool = False) -> bo
 
 def is_wide(input: Tensor) -> bool:
     """PyTorch sorts and selects among bytes in one pass, which we do not beat."""
-    return bool(input.element_size() > 1)
+    return input.element_size() > 1
 
 
 def _reaches(input: Tensor, power: float) -> bool:
-    return large(input, cuda=2**power, cpu=2**power)
+    return is_large(input, cuda=2**power, cpu=2**power)
 
 
 def _is_served(input: Tensor, bools: bool) -> bool:

@@ -1,18 +1,37 @@
 """Distinct items, and runs of equal ones."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeAlias, Unpack, overload
 
 import numpy as np
 import torch
+from torch import Tensor
 
 import upsweep as up
 from upsweep.torch.arguments import check_real, check_tensors, existing_dim
-from upsweep.torch.crossovers import NARROW_SLICE, pays
-from upsweep.torch.lengths import checked_padding, fake_count, fake_length, plain_count
-from upsweep.torch.library import Operator, Tensor, operator
+from upsweep.torch.crossovers import NARROW_SLICE, is_faster
+from upsweep.torch.lengths import Padding, checked_padding, fake_count, fake_length, plain_count
+from upsweep.torch.library import Context, Operator, Traced, operator
 from upsweep.torch.routing import route
 
+Results: TypeAlias = Tensor | tuple[Tensor, ...]
+_Padding: TypeAlias = tuple[int | None, complex, bool]  # size, fill_value, truncate
+_Unique: TypeAlias = Operator[list[Tensor], Tensor, bool, bool, bool, bool, *_Padding]
 
+
+@overload
+def unique(input: Tensor, sorted: bool = True, *, dim: int | None = None) -> Tensor: ...
+@overload
+def unique(
+    input: Tensor,
+    sorted: bool = True,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    dim: int | None = None,
+    *,
+    return_index: bool = False,
+    **padding: Unpack[Padding],
+) -> Results: ...
 def unique(
     input: Tensor,
     sorted: bool = True,
@@ -22,9 +41,9 @@ def unique(
     *,
     return_index: bool = False,
     size: int | None = None,
-    fill_value: Any = 0,
+    fill_value: complex = 0,
     truncate: bool = False,
-) -> Any:
+) -> Results:
     """`torch.unique`. `return_index` adds where each value first occurs.
 
     The results come in NumPy's order: values, index, inverse, counts. With `size` they are padded
@@ -35,9 +54,19 @@ def unique(
     (tensor([2, 6, 9, 0]), tensor([1, 2, 1, 0]), tensor(3))
     """
     padding = size, fill_value, truncate
-    return _call(_unique, input, dim, return_index, return_inverse, return_counts, *padding)
+    return _call(_unique, input, dim, (return_index, return_inverse, return_counts), padding)
 
 
+@overload
+def unique_consecutive(input: Tensor, *, dim: int | None = None) -> Tensor: ...
+@overload
+def unique_consecutive(
+    input: Tensor,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    dim: int | None = None,
+    **padding: Unpack[Padding],
+) -> Results: ...
 def unique_consecutive(
     input: Tensor,
     return_inverse: bool = False,
@@ -45,22 +74,21 @@ def unique_consecutive(
     dim: int | None = None,
     *,
     size: int | None = None,
-    fill_value: Any = 0,
+    fill_value: complex = 0,
     truncate: bool = False,
-) -> Any:
+) -> Results:
     """`torch.unique_consecutive`, with `size` as in `unique`.
 
     >>> ut.unique_consecutive(torch.tensor([1, 1, 2, 1]), return_counts=True)
     (tensor([1, 2, 1]), tensor([2, 1, 1]))
     """
-    return _call(
-        _runs, input, dim, False, return_inverse, return_counts, size, fill_value, truncate
-    )
+    padding = size, fill_value, truncate
+    return _call(_runs, input, dim, (False, return_inverse, return_counts), padding)
 
 
 def _call(
-    op: Operator, input: Tensor, dim: Any, index: Any, inverse: Any, counts: Any, *padding: Any
-) -> Any:
+    op: _Unique, input: Tensor, dim: int | None, wanted: tuple[bool, ...], padding: _Padding
+) -> Results:
     check_tensors(op.name, input=input)
     check_real(op.name, input)
     padding = checked_padding(op.name, *padding)
@@ -72,8 +100,8 @@ def _call(
                 "There are 0 sized dimensions, and they aren't selected, "
                 "so unique cannot be applied"
             )
-    wanted = bool(index), bool(inverse), bool(counts)
-    values, *rest = op(input, dim is not None, *wanted, *padding)
+    index, inverse, counts = bool(wanted[0]), bool(wanted[1]), bool(wanted[2])
+    values, *rest = op(input, dim is not None, index, inverse, counts, *padding)
     values = _moved_back(values, dim)
     return (values, *rest) if rest else values
 
@@ -94,16 +122,10 @@ _SIGNATURE = (
 
 @operator(f"unique{_SIGNATURE}")
 def _unique(
-    input: Tensor,
-    rows: bool,
-    index: bool,
-    inverse: bool,
-    counts: bool,
-    size: Any,
-    fill: Any,
-    truncate: bool,
+    input: Tensor, rows: bool, index: bool, inverse: bool, counts: bool, *padding: *_Padding
 ) -> list[Tensor]:
-    options = {"axis": 0 if rows else None, "size": size, "fill_value": fill}
+    size, fill, truncate = padding
+    options: dict[str, Any] = {"axis": 0 if rows else None, "size": size, "fill_value": fill}
     if index or (inverse and counts):
         found = up.unique_all(input, **options)
         parts = [part for part, on in zip(found, (True, index, inverse, counts), strict=True) if on]
@@ -116,25 +138,22 @@ def _unique(
 
 @operator(f"unique_consecutive{_SIGNATURE}")
 def _runs(
-    input: Tensor,
-    rows: bool,
-    index: bool,
-    inverse: bool,
-    counts: bool,
-    size: Any,
-    fill: Any,
-    truncate: bool,
+    input: Tensor, rows: bool, index: bool, inverse: bool, counts: bool, *padding: *_Padding
 ) -> list[Tensor]:
-    items, padding = input if rows else input.reshape(-1), {"size": size, "fill_value": fill}
+    size, fill, truncate = padding
+    items = input if rows else input.reshape(-1)
     numbers = _run_numbers(items) if inverse or items.dim() > 1 else None
-    if items.dim() > 1:
+    values: Tensor | up.Bounded
+    if numbers is not None and items.dim() > 1:
         numbered = numbers, up.views.counting(len(items))
-        runs = up.run_length_encode(numbered, equal=_same_run, size=size, fill_value=_whole(fill))
+        runs = up.run_length_encode(
+            numbered, equal=_same_run, size=size, fill_value=_integer_fill(fill)
+        )
         values, lengths = up.gather(items, runs.values[1], fill_value=fill), runs.counts
     elif counts:
-        values, lengths = up.run_length_encode(items, **padding)
+        values, lengths = up.run_length_encode(items, size=size, fill_value=fill)
     else:
-        values, lengths = up.unique_consecutive(items, **padding), None
+        values, lengths = up.unique_consecutive(items, size=size, fill_value=fill), None
     parts = [values]
     if numbers is not None and inverse:
         parts.append(numbers if rows else numbers.view(input.shape))
@@ -151,33 +170,26 @@ def _run_numbers(items: Tensor) -> Tensor:
     return numbers
 
 
-def _same_run(first: Any, second: Any) -> Any:
+def _same_run(first: tuple[Traced, ...], second: tuple[Traced, ...]) -> object:
     return first[0] == second[0]
 
 
-def _whole(fill: Any) -> int:
+def _integer_fill(fill: complex) -> int:
     """The padding for counts: zero if `fill` suits only the values, as NaN does."""
     return int(fill.real) if float(fill.real).is_integer() and abs(fill) < 2**63 else 0
 
 
-def _plain(function: str, parts: list[Any], input: Tensor, truncate: bool) -> list[Tensor]:
+def _plain(function: str, parts: Sequence[Any], input: Tensor, truncate: bool) -> list[Tensor]:
     if not isinstance(parts[0], up.Bounded):
-        return parts
+        return list(parts)
     count = plain_count(function, parts[0], input, truncate)
     return [*(part.data if isinstance(part, up.Bounded) else part for part in parts), count]
 
 
 def _fake(
-    input: Tensor,
-    rows: bool,
-    index: bool,
-    inverse: bool,
-    counts: bool,
-    size: Any,
-    fill: Any,
-    truncate: bool,
+    input: Tensor, rows: bool, index: bool, inverse: bool, counts: bool, *padding: *_Padding
 ) -> list[Tensor]:
-    length = fake_length(size, input.numel())
+    length = fake_length(size := padding[0], input.numel())
     shapes = (index, (length,)), (inverse, input.shape[: 1 if rows else None]), (counts, (length,))
     return [
         input.new_empty((length, *input.shape[1:]) if rows else (length,)),
@@ -186,7 +198,7 @@ def _fake(
     ]
 
 
-def _no_derivative(ctx: Any, *_: Any) -> Any:
+def _no_derivative(ctx: Context, *_: object) -> None:
     raise NotImplementedError("the derivative for 'unique' is not implemented, as in PyTorch")
 
 
@@ -195,14 +207,16 @@ for _op in (_unique, _runs):
     _op.differentiate(lambda ctx, inputs, output: None, _no_derivative)
 
 
-def _routed(op: Operator, input: Tensor, dim: int | None, inverse: bool, counts: bool) -> Any:
+def _routed(op: _Unique, input: Tensor, dim: int | None, inverse: bool, counts: bool) -> Any:
     """aten always returns three tensors, of which those not asked for are empty."""
     variant = (
         " of slices" if dim is not None else " with inverse" if inverse and op is _unique else ""
     )
-    if not pays(op.name + variant, input, bools=True):
+    if not is_faster(op.name + variant, input, bools=True):
         return NotImplemented
-    if dim is not None and not _has_narrow_slices(input, dim):
+    if dim is not None and not -input.dim() <= dim < input.dim():
+        return NotImplemented
+    if dim is not None and input.numel() > NARROW_SLICE * input.shape[dim]:
         return NotImplemented
     items = input.movedim(dim, 0) if dim else input
     values, *rest = op.kernel(items, dim is not None, False, inverse, counts, None, 0, False)
@@ -212,30 +226,24 @@ def _routed(op: Operator, input: Tensor, dim: int | None, inverse: bool, counts:
     return _moved_back(values, dim), *parts
 
 
-def _has_narrow_slices(input: Tensor, dim: int) -> bool:
-    return bool(
-        -input.dim() <= dim < input.dim() and input.numel() <= NARROW_SLICE * input.shape[dim]
-    )
-
-
 @route("_unique")
-def _(input: Tensor, sorted: bool = True, inverse: bool = False) -> Any:
+def _(input: Tensor, sorted: bool = True, inverse: bool = False) -> object:
     found = _routed(_unique, input, None, inverse, False)
     return found if found is NotImplemented else found[:2]
 
 
 @route("_unique2")
-def _(input: Tensor, sorted: bool = True, inverse: bool = False, counts: bool = False) -> Any:
+def _(input: Tensor, sorted: bool = True, inverse: bool = False, counts: bool = False) -> object:
     return _routed(_unique, input, None, inverse, counts)
 
 
 @route("unique_dim")
 def _(
     input: Tensor, dim: int, sorted: bool = True, inverse: bool = False, counts: bool = False
-) -> Any:
+) -> object:
     return _routed(_unique, input, dim, inverse, counts)
 
 
 @route("unique_consecutive")
-def _(input: Tensor, inverse: bool = False, counts: bool = False, dim: int | None = None) -> Any:
+def _(input: Tensor, inverse: bool = False, counts: bool = False, dim: int | None = None) -> object:
     return _routed(_runs, input, dim, inverse, counts)

@@ -1,7 +1,5 @@
 """The families of PyTorch's types that the operators tell apart."""
 
-from typing import Any
-
 import torch
 
 INDEX_TYPES = (torch.int64, torch.int32)
@@ -10,12 +8,12 @@ HALVES = (torch.float16, torch.bfloat16)
 FLOATS = (*HALVES, torch.float32, torch.float64)
 REALS = frozenset((*INTEGERS, *FLOATS))
 ADDABLE = REALS | {torch.bool, torch.complex64, torch.complex128}
-"""By both PyTorch and Upsweep."""
+"""The types that both PyTorch and Upsweep can add."""
 
 
-def is_whole(dtype: Any) -> bool:
+def is_integral(dtype: torch.dtype) -> bool:
     return not (dtype.is_floating_point or dtype.is_complex)
 
 
-def working_type(dtype: Any) -> Any:
+def working_type(dtype: torch.dtype) -> torch.dtype:
     return torch.float32 if dtype in HALVES else dtype

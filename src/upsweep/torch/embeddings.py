@@ -1,17 +1,20 @@
-"""`embedding`: a gather of rows, whose gradient sorts the indices and totals the rows of each."""
+"""`embedding`: a gather of rows, whose gradient sorts the indices and sums the rows of each."""
 
 import math
 from typing import Any
 
 import torch
+from torch import Tensor
 
 import upsweep as up
 from upsweep.torch.arguments import as_int, check_tensors
 from upsweep.torch.crossovers import EMBEDDING_BACKWARD, NARROWEST_ROW
 from upsweep.torch.dtypes import FLOATS, INDEX_TYPES, working_type
-from upsweep.torch.library import Tensor, operator
-from upsweep.torch.routing import large, route
+from upsweep.torch.library import Context, Gradients, operator, save
+from upsweep.torch.routing import is_large, route
 from upsweep.torch.rows import add_rows, reporting, take, unwrapped, weighted
+
+NO_SPARSE_SCALING = "embedding_backward: scale_grad_by_freq not supported with sparse gradients"
 
 
 def embedding(
@@ -33,9 +36,10 @@ def embedding(
     """
     check_tensors("embedding", input=input, weight=weight)
     if input.is_nested:
+        jagged: Any = input  # PyTorch's stubs lack its methods
         options = padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse
         rows = embedding(input.values(), weight, *options)
-        return torch.nested.nested_tensor_from_jagged(rows, input.offsets(), input.lengths())
+        return torch.nested.nested_tensor_from_jagged(rows, jagged.offsets(), jagged.lengths())
     if weight.dim() != 2:
         raise RuntimeError(f"embedding(): 'weight' must be 2-D, but has shape {list(weight.shape)}")
     check_indices("embedding", "indices", input)
@@ -45,7 +49,7 @@ def embedding(
     return _embedding(weight, input, padding, scale_grad_by_freq, sparse)
 
 
-class Embedding(torch.nn.Embedding):  # type: ignore[misc]
+class Embedding(torch.nn.Embedding):
     """`torch.nn.Embedding` on `embedding`. Either loads the other's state dict.
 
     >>> ut.Embedding(10, 3)(torch.tensor([[1, 2], [4, 5]])).shape
@@ -75,16 +79,15 @@ def padding_row(padding_idx: int | None, weight: Tensor, error: type[Exception])
             f"padding_idx must be within the number of embeddings, -{count} through {count - 1}, "
             f"but got {padding_idx}"
         )
-    wrapped: int = row + count if row < 0 else row
-    return wrapped
+    return row + count if row < 0 else row
 
 
 def without_padding(indices: Tensor, padding: int) -> Tensor:
-    """As places for `add_rows`."""
+    """With -1 for the padding row, which `add_rows` then skips."""
     return indices if padding < 0 else indices.masked_fill(indices == padding, -1)
 
 
-def rarities(places: Tensor, count: int, dtype: Any) -> Tensor:
+def inverse_frequencies(places: Tensor, count: int, dtype: torch.dtype) -> Tensor:
     """One over the number of times that each entry's place occurs."""
     ones = places.new_ones((), dtype=torch.int64).expand(places.shape[0], 1)
     counts = take(add_rows(ones, None, None, places, count).view(-1), 0, places, "skip")
@@ -106,7 +109,7 @@ def renormalize_(weight: Tensor, indices: Tensor, most: float, order: float) -> 
     """Scales down the rows in use whose norm is above `most`."""
     count = weight.shape[0]
     used = unwrapped(indices.reshape(-1), count)
-    if len(used) > 2 * count:  # spares memory, and leaves room for a bad index to be found
+    if len(used) > 2 * count:  # spares memory, and leaves a slot for a bad index to be found
         used = up.unique_values(used, size=count + 1, fill_value=used[0]).data
     with reporting(indices, 0, count, "refuse"):
         rows = up.gather(weight, used)
@@ -123,37 +126,34 @@ renormalize_.has_no_gradient()
     "embedding(Tensor weight, Tensor indices, SymInt padding, bool by_frequency, bool sparse)"
     " -> Tensor"
 )
-def _embedding(weight: Tensor, indices: Tensor, *_: Any) -> Tensor:
+def _embedding(weight: Tensor, indices: Tensor, *_: object) -> Tensor:
     return take.kernel(weight, 0, indices, "refuse")
 
 
 _embedding.fake(lambda weight, indices, *_: weight.new_empty((*indices.shape, weight.shape[1])))
 
 
-def _save(ctx: Any, inputs: Any, output: Tensor) -> None:
+def _save(ctx: Context, inputs: tuple[Tensor, Tensor, int, bool, bool], output: Tensor) -> None:
     weight, indices, ctx.padding, ctx.by_frequency, ctx.sparse = inputs
     ctx.count = weight.shape[0]
-    ctx.save_for_backward(indices)
-    ctx.save_for_forward(indices)
+    save(ctx, indices)
 
 
-def _backward(ctx: Any, grad: Tensor) -> Any:
+def _backward(ctx: Context, grad: Tensor) -> Gradients:
     (indices,) = ctx.saved_tensors
-    if not ctx.sparse:
-        result = _dense_gradient(grad, indices, ctx.count, ctx.padding, ctx.by_frequency)
-    elif ctx.by_frequency:
-        raise RuntimeError(
-            "embedding_backward: scale_grad_by_freq not supported with sparse gradients"
-        )
-    else:
+    if ctx.sparse:
+        if ctx.by_frequency:
+            raise RuntimeError(NO_SPARSE_SCALING)
         places = without_padding(indices.reshape(-1), ctx.padding)
         rows = grad.reshape(places.shape[0], grad.shape[-1])
         result = sparse_gradient(places, rows, ctx.count, ctx.padding)
+    else:
+        result = _dense_gradient(grad, indices, ctx.count, ctx.padding, ctx.by_frequency)
     return result, None, None, None, None
 
 
 _embedding.differentiate(
-    _save, _backward, lambda ctx, tangent, *_: take(tangent, 0, *ctx.saved_tensors, "refuse")
+    _save, _backward, lambda ctx, tangent, *_: take(tangent, 0, ctx.saved_tensors[0], "refuse")
 )
 
 
@@ -161,23 +161,23 @@ def _dense_gradient(
     grad: Tensor, indices: Tensor, count: int, padding: int, by_frequency: bool
 ) -> Tensor:
     places = without_padding(indices.reshape(-1), padding)
-    weights = rarities(places, count, grad.dtype) if by_frequency else None
+    weights = inverse_frequencies(places, count, grad.dtype) if by_frequency else None
     return add_rows(grad.reshape(places.shape[0], grad.shape[-1]), None, weights, places, count)
 
 
 @route("embedding_dense_backward")
 def _routed_backward(
     grad: Tensor, indices: Tensor, count: int, padding: int, by_frequency: bool
-) -> Any:
-    if not backward_pays(grad, indices, count) or grad.shape[:-1] != indices.shape:
+) -> object:
+    if not is_backward_faster(grad, indices, count) or grad.shape[:-1] != indices.shape:
         return NotImplemented
     return _dense_gradient(grad, indices, count, padding, by_frequency)
 
 
-def backward_pays(grad: Tensor, indices: Tensor, count: int) -> bool:
+def is_backward_faster(grad: Tensor, indices: Tensor, count: int) -> bool:
     """PyTorch's time grows with the rows that it reads, and faster with those that it writes."""
     length, width = indices.numel(), grad.shape[-1] if grad.dim() else 0
     size = max(length * max(width, NARROWEST_ROW), 2 * min(length, count) * width) if width else 0
-    if not large(grad, cuda=2**EMBEDDING_BACKWARD, cpu=math.inf, size=size):
+    if not is_large(grad, cuda=2**EMBEDDING_BACKWARD, cpu=math.inf, size=size):
         return False
     return grad.dtype in FLOATS and indices.dtype in INDEX_TYPES and grad.device == indices.device

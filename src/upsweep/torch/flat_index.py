@@ -2,14 +2,14 @@
 
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 import upsweep as up
 from upsweep.torch.dtypes import INDEX_TYPES
-from upsweep.torch.library import Tensor, operator
+from upsweep.torch.library import Traced, operator
 from upsweep.torch.rows import reporting
 
 MASKS = (torch.bool, torch.uint8)
@@ -36,18 +36,18 @@ class Selection:
 
     @property
     def after(self) -> list[int]:
-        kept = [size for dim, size in enumerate(self.sizes) if dim not in self.dims]
-        return kept[len(self.before) :]
+        others = [size for dim, size in enumerate(self.sizes) if dim not in self.dims]
+        return others[len(self.before) :]
 
 
-def select(x: Tensor, indices: Any) -> Selection:
+def parse_indices(x: Tensor, indices: object) -> Selection:
     if not isinstance(indices, tuple | list):
         raise TypeError(f"`indices` must be a tuple of tensors, not {type(indices).__name__}")
     found, dim = Selection([], [], [], [], list(x.shape)), 0
     for index in indices:
         span = 1
         if index is not None:
-            if not isinstance(index, torch.Tensor):
+            if not isinstance(index, Tensor):
                 raise TypeError(f"`indices` must hold tensors or None, not {type(index).__name__}")
             if index.dtype in MASKS and index.dim():
                 span = index.dim()
@@ -58,7 +58,7 @@ def select(x: Tensor, indices: Any) -> Selection:
                     "tensors used as indices must be long, int, byte or bool tensors, and a mask "
                     f"needs a dimension, but one is a {index.dim()}-d tensor of {index.dtype}"
                 )
-            found.indices.append(beside(x, index, "indices"))
+            found.indices.append(on_device_of(x, index, "indices"))
             found.starts.append(dim)
             found.dims += range(dim, dim + span)
         dim += span
@@ -87,7 +87,7 @@ def _broadcast(shape: list[int], other: list[int]) -> list[int]:
     return longer[:added] + [b if a == 1 else a for a, b in pairs]
 
 
-def beside(x: Tensor, tensor: Tensor, name: str) -> Tensor:
+def on_device_of(x: Tensor, tensor: Tensor, name: str) -> Tensor:
     """Indices and a single value may stay on the CPU, as in PyTorch."""
     if tensor.device == x.device:
         return tensor
@@ -110,54 +110,54 @@ def flat_index(
 ) -> Tensor:
     """One index into all the indexed dimensions, flattened; -1 for none.
 
-    Masks list their positions along the last axis of `shape`, which is only a bound on their
-    number unless that `is_known`.
+    A mask stands for its true positions, along the last axis of `shape`. That axis is their exact
+    number if `is_known`, and otherwise an upper bound.
     """
-    wanted, listed = _listed(indices, shape[-1] if shape else 1, is_known)
+    wanted, listed = _masks_as_indices(indices, shape[-1] if shape else 1, is_known)
     pairs = list(zip(indices, starts, strict=True))
     lengths = [index.numel() if index.dtype in MASKS else sizes[dim] for index, dim in pairs]
 
-    def flattened(*ordinals: Any) -> Any:
-        """They count from 1, since a bad index reads 0."""
-        place, is_good = ordinals[0] - 1, ordinals[0] > 0
+    def flattened(*ordinals: Traced) -> object:
+        """The ordinals count from 1, since a bad index reads as 0."""
+        flat, is_good = ordinals[0] - 1, ordinals[0] > 0
         for ordinal, length in zip(ordinals[1:], lengths[1:], strict=True):
-            place, is_good = place * length + ordinal - 1, is_good & (ordinal > 0)
-        return np.where(is_good, place, -1)
+            flat, is_good = flat * length + ordinal - 1, is_good & (ordinal > 0)
+        return np.where(is_good, flat, -1)
 
     ordinals = [
         up.views.gather(up.views.counting(length, start=1), index.expand(shape))
         for index, length in zip(listed, lengths, strict=True)
     ]
-    places = indices[0].new_full(shape, -1, dtype=torch.int64)
+    result = indices[0].new_full(shape, -1, dtype=torch.int64)
     with ExitStack() as stack:
         for index, dim in pairs:
             if index.dtype in INDEX_TYPES:
                 stack.enter_context(reporting(index, dim, sizes[dim], "wrap"))
-        return up.transform(flattened, *ordinals, where=wanted, out=places)
+        return up.transform(flattened, *ordinals, where=wanted, out=result)
 
 
-@flat_index.fake
-def _(indices: list[Tensor], starts: Any, sizes: Any, shape: list[int], is_known: bool) -> Tensor:
-    return indices[0].new_empty(shape, dtype=torch.int64)
-
-
+flat_index.fake(
+    lambda indices, starts, sizes, shape, _: indices[0].new_empty(shape, dtype=torch.int64)
+)
 flat_index.has_no_gradient()
 
 
-def _listed(indices: list[Tensor], room: int, is_known: bool) -> tuple[Tensor | None, list[Tensor]]:
-    """Which of `room` slots are in use, and the indices with each mask's positions in its place."""
+def _masks_as_indices(
+    indices: list[Tensor], capacity: int, is_known: bool
+) -> tuple[Tensor | None, list[Tensor]]:
+    """Which of `capacity` slots are used, and the indices with masks turned into positions."""
     masks = [index.bool().reshape(-1) for index in indices if index.dtype in MASKS]
     if not masks:
         return None, indices
     counts = torch.stack([up.count(mask) for mask in masks])
     is_single = counts == 1  # and so broadcasts
     if any(index.dtype in INDEX_TYPES and index.shape[-1:] not in ((), (1,)) for index in indices):
-        used = counts.new_full((), room)
+        used = counts.new_full((), capacity)
     else:
         used = torch.where(is_single.all(), 1, counts.masked_fill(is_single, 0).max())
-    expected = counts.new_full((1,), room) if is_known else used[None]
+    expected = counts.new_full((1,), capacity) if is_known else used[None]
     fewest, most = torch.cat([torch.where(is_single, used, counts), expected]).aminmax()
-    slots = torch.arange(room, device=counts.device)
+    slots = torch.arange(capacity, device=counts.device)
     if counts.is_cuda:  # there it is reported as a bad index
         up.gather(up.Bounded(slots, fewest), most - 1, where=fewest != most)
     elif fewest != most:
@@ -169,7 +169,7 @@ def _listed(indices: list[Tensor], room: int, is_known: bool) -> tuple[Tensor | 
 
     positions = []
     for mask, single in zip(masks, is_single, strict=True):
-        listed = up.select(up.views.counting(len(mask)), mask, size=room).data
+        listed = up.select(up.views.counting(len(mask)), mask, size=capacity).data
         positions.append(torch.where(single, listed[:1], listed))
     wanted = (slots < used) & (fewest == most)
     return wanted, [positions.pop(0) if index.dtype in MASKS else index for index in indices]

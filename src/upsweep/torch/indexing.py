@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import torch
+from torch import Tensor
 
 from upsweep.torch.arguments import check_tensors, wrapped_dim, written_out
 from upsweep.torch.crossovers import INDEX_PUT, INDEX_PUT_OF_SEVERAL
-from upsweep.torch.dtypes import ADDABLE, INDEX_TYPES, is_whole
-from upsweep.torch.flat_index import MASKS, beside, flat_index, select
-from upsweep.torch.library import Tensor, can_write_directly
-from upsweep.torch.routing import large, route, trap_unless_within
+from upsweep.torch.dtypes import ADDABLE, INDEX_TYPES, is_integral
+from upsweep.torch.flat_index import MASKS, flat_index, on_device_of, parse_indices
+from upsweep.torch.library import can_write_directly
+from upsweep.torch.routing import is_large, route, trap_unless_within
 from upsweep.torch.rows import put, put_
 
 
@@ -48,18 +48,25 @@ def index_put_(
 
 
 def index_add(
-    input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Any = 1, out: Any = None
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    source: Tensor,
+    *,
+    alpha: complex = 1,
+    out: Tensor | None = None,
 ) -> Tensor:
     """`torch.index_add`, without atomics: the same bits on every run.
 
     >>> ut.index_add(torch.zeros(3), 0, torch.tensor([2, 2, 0]), torch.tensor([1.0, 2.0, 4.0]))
     tensor([4., 0., 3.])
     """
-    result = _index_add(input, dim, index, source, alpha, False)
-    return result if out is None else written_out("index_add", result, out)
+    return written_out("index_add", _index_add(input, dim, index, source, alpha, False), out)
 
 
-def index_add_(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Any = 1) -> Tensor:
+def index_add_(
+    input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: complex = 1
+) -> Tensor:
     """`index_add` in place.
 
     >>> ut.index_add_(torch.ones(2), 0, torch.tensor([1, 1]), torch.ones(2), alpha=-2)
@@ -72,7 +79,9 @@ def _are_castable(*tensors: Tensor) -> bool:
     return all(x.is_floating_point() and x.dtype != torch.float64 for x in tensors)
 
 
-def _written(x: Tensor, in_place: bool, dim: int, index: Tensor, values: Tensor, *how: Any) -> Any:
+def _written(
+    x: Tensor, in_place: bool, dim: int, index: Tensor, values: Tensor, *how: *tuple[bool, str]
+) -> Tensor:
     """`x` itself once it is written, or else a written copy."""
     if not (in_place and can_write_directly(x, values)):
         result = put(x, dim, index, values, *how)
@@ -82,7 +91,7 @@ def _written(x: Tensor, in_place: bool, dim: int, index: Tensor, values: Tensor,
 
 
 def _index_add(
-    x: Tensor, dim: Any, index: Tensor, source: Tensor, alpha: Any, in_place: bool
+    x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: complex, in_place: bool
 ) -> Tensor:
     check_tensors("index_add", input=x, index=index, source=source)
     dim = wrapped_dim(dim, x)
@@ -112,9 +121,8 @@ def _index_add(
             f"source.size(dim): ({source.shape[dim]}), for dim: {dim}"
         )
     if alpha != 1:
-        source = source * (
-            bool(alpha) if x.dtype == torch.bool else int(alpha) if is_whole(x.dtype) else alpha
-        )
+        convert: type = bool if x.dtype == torch.bool else int
+        source = source * (convert(alpha) if is_integral(x.dtype) else alpha)
         if source.dtype != x.dtype:
             raise RuntimeError(f"index_add(): `alpha` is {alpha}, which {x.dtype} cannot hold")
     target = target if in_place else target.contiguous()  # as PyTorch's result is
@@ -132,16 +140,18 @@ def _expanded(values: Tensor, shape: list[int]) -> Tensor:
     return values if list(values.shape) == shape else values.expand(shape)
 
 
-def _index_put(x: Tensor, indices: Any, values: Tensor, accumulate: bool, in_place: bool) -> Tensor:
+def _index_put(
+    x: Tensor, indices: Sequence[Tensor | None], values: Tensor, accumulate: bool, in_place: bool
+) -> Tensor:
     if values.dtype != x.dtype:
         raise RuntimeError(
             "Index put requires the source and destination dtypes match, got "
             f"{x.dtype} for the destination and {values.dtype} for the source."
         )
-    chosen, values = select(x, indices), beside(x, values, "values")
-    before, shape, after = chosen.before, chosen.shape, chosen.after
-    first, masks = chosen.indices[0], [each for each in chosen.indices if each.dtype in MASKS]
-    if len(chosen.indices) == 1 and not masks:
+    selection, values = parse_indices(x, indices), on_device_of(x, values, "values")
+    before, shape, after = selection.before, selection.shape, selection.after
+    first, masks = selection.indices[0], [each for each in selection.indices if each.dtype in MASKS]
+    if len(selection.indices) == 1 and not masks:
         values = _expanded(values, before + shape + after)
         return _written(x, in_place, len(before), first, values, accumulate, "wrap")
 
@@ -151,24 +161,24 @@ def _index_put(x: Tensor, indices: Any, values: Tensor, accumulate: bool, in_pla
     if masks and listed == 1 and values.dim() > len(after):
         listed = values.shape[-len(after) - 1]
     is_known = not masks or listed != 1
-    if not is_known and len(chosen.indices) == 1:
+    if not is_known and len(selection.indices) == 1:
         result = _where(x, first, _expanded(values, [*before, 1, *after]), len(after), accumulate)
         return x.copy_(result) if in_place else result
     if masks:
         shape = [*shape[:-1], listed if is_known else max([each.numel() for each in masks])]
     values = _expanded(values, before + shape + after)
-    places = flat_index(chosen.indices, chosen.starts, chosen.sizes, shape, is_known)
+    targets = flat_index(selection.indices, selection.starts, selection.sizes, shape, is_known)
 
-    fronts = list(range(len(before), len(before) + len(chosen.dims)))
-    if chosen.dims == fronts and x.is_contiguous():
+    fronts = list(range(len(before), len(before) + len(selection.dims)))
+    if selection.dims == fronts and x.is_contiguous():
         flat = x.flatten(fronts[0], fronts[-1])
-        result = _written(flat, in_place, len(before), places, values, accumulate, "skip")
+        result = _written(flat, in_place, len(before), targets, values, accumulate, "skip")
         return x if in_place else result.view(x.shape)
-    moved = x.movedim(chosen.dims, fronts)
+    moved = x.movedim(selection.dims, fronts)
     flat = put(
-        moved.flatten(fronts[0], fronts[-1]), len(before), places, values, accumulate, "skip"
+        moved.flatten(fronts[0], fronts[-1]), len(before), targets, values, accumulate, "skip"
     )
-    result = flat.reshape(moved.shape).movedim(fronts, chosen.dims)
+    result = flat.reshape(moved.shape).movedim(fronts, selection.dims)
     return (x if in_place else torch.empty_like(x)).copy_(result)
 
 
@@ -181,30 +191,36 @@ def _where(x: Tensor, mask: Tensor, values: Tensor, after: int, accumulate: bool
 
 @route("_index_put_impl_")
 def _routed(
-    x: Tensor, indices: Any, values: Tensor, accumulate: bool = False, unsafe: bool = False
-) -> Any:
-    """Where PyTorch would sort. Every form of `index_put` arrives here, as do the backward of
-    indexing and, in deterministic mode, `index_add`."""
+    x: Tensor,
+    indices: Sequence[Tensor | None],
+    values: Tensor,
+    accumulate: bool = False,
+    unsafe: bool = False,
+) -> object:
+    """Taken only where PyTorch would sort.
+
+    Every `index_put` arrives here, as do indexing's backward and a deterministic `index_add`.
+    """
     if not (accumulate or torch.are_deterministic_algorithms_enabled()):
         return NotImplemented
     given = [index for index in indices if index is not None]
     count = max((index.numel() for index in given), default=0)
     power = INDEX_PUT if len(given) == 1 else INDEX_PUT_OF_SEVERAL
-    if not large(x, cuda=2**power, cpu=math.inf, size=count) or 0 in x.stride():
+    if not is_large(x, cuda=2**power, cpu=math.inf, size=count) or 0 in x.stride():
         return NotImplemented
     if x.dtype not in ADDABLE or values.dtype != x.dtype or values.device != x.device:
         return NotImplemented
     if any(index.dtype not in INDEX_TYPES or index.device != x.device for index in given):
         return NotImplemented
     try:
-        chosen = select(x, indices)
-        values = _expanded(values, chosen.before + chosen.shape + chosen.after)
+        selection = parse_indices(x, indices)
+        values = _expanded(values, selection.before + selection.shape + selection.after)
     except (IndexError, RuntimeError):
         return NotImplemented
     if not unsafe:
-        for index, dim in zip(given, chosen.dims, strict=True):
+        for index, dim in zip(given, selection.dims, strict=True):
             trap_unless_within(index, -x.shape[dim], x.shape[dim])
     if len(given) > 1:
         return _index_put(x, indices, values, accumulate, True)
-    put_.kernel(x, chosen.dims[0], given[0], values, accumulate, "wrap")
+    put_.kernel(x, selection.dims[0], given[0], values, accumulate, "wrap")
     return x

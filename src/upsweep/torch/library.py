@@ -5,18 +5,47 @@
 
 from collections.abc import Callable
 from functools import partial, wraps
-from typing import Any, TypeAlias
+from typing import Any, Generic, ParamSpec, Protocol, TypeAlias, TypeVar, TypeVarTuple
 
 import torch
+from torch import Tensor
 from torch._C._dynamo import eval_frame
+from torch._functorch.autograd_function import VmapInfo
 from torch.autograd import forward_ad
 from torch.utils._pytree import tree_map
 
-Tensor: TypeAlias = Any
-Function: TypeAlias = Callable[..., Any]
+from upsweep.expr.values import Traced as Traced
+
+Pair: TypeAlias = tuple[Tensor, Tensor]
+Gradients: TypeAlias = tuple[Tensor | None, ...]
+Function: TypeAlias = Callable[..., object]
+
+Arguments = TypeVarTuple("Arguments")
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+FunctionT = TypeVar("FunctionT", bound=Function)
 
 
-def _own_library(copy: int = 1) -> Any:
+class Context(Protocol):
+    """Autograd's `ctx`, on which an operator may also set attributes of its own."""
+
+    saved_tensors: tuple[Tensor, ...]
+    needs_input_grad: tuple[bool, ...]
+
+    def save_for_backward(self, *tensors: Tensor | None) -> None: ...
+    def save_for_forward(self, *tensors: Tensor | None) -> None: ...
+    def mark_non_differentiable(self, *tensors: Tensor) -> None: ...
+    def __getattr__(self, name: str) -> Any: ...
+    def __setattr__(self, name: str, value: object) -> None: ...
+
+
+def save(ctx: Context, *tensors: Tensor) -> None:
+    """For both reverse and forward mode."""
+    ctx.save_for_backward(*tensors)
+    ctx.save_for_forward(*tensors)
+
+
+def _own_library(copy: int = 1) -> torch.library.Library:
     """Another copy of Upsweep in this process may have taken the namespace."""
     try:
         return torch.library.Library("upsweep" if copy == 1 else f"upsweep{copy}", "DEF")
@@ -29,27 +58,27 @@ def _own_library(copy: int = 1) -> Any:
 _LIBRARY = _own_library()
 
 
-class Operator:
+class Operator(Generic[Result, *Arguments]):
     """Call it with every argument of its schema, by position.
 
     `kernel` is the bare function, for routes and other kernels. It must return new tensors, with
     the strides that the fake kernel gives. Autocast passes through, so the public function casts.
     """
 
-    def __init__(self, schema: str, kernel: Function) -> None:
+    def __init__(self, schema: str, kernel: Callable[[*Arguments], Result]) -> None:
         _LIBRARY.define(schema, tags=torch.Tag.pt2_compliant_tag)
         self.name = schema.partition("(")[0]
-        self.kernel = kernel
-        self.overload = getattr(getattr(torch.ops, _LIBRARY.ns), self.name).default
-        self._transformable: Any = None
+        self.kernel, self._full_name = kernel, f"{_LIBRARY.ns}::{self.name}"
+        overload = getattr(getattr(torch.ops, _LIBRARY.ns), self.name).default
+        self.overload: Callable[[*Arguments], Result] = overload
+        self._transformable: Callable[[*Arguments], Result] | None = None
         registered = untracked(kernel if "!" in schema else _hiding_views(kernel))
         for key in ("CPU", "CUDA"):
             _LIBRARY.impl(self.name, registered, key)
         if "!" not in schema:
-            rule = partial(_looped, self.overload)
-            torch.library.register_vmap(self.overload, rule, lib=_LIBRARY)
+            torch.library.register_vmap(overload, partial(_looped, overload), lib=_LIBRARY)
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, *arguments: *Arguments) -> Result:
         if torch.compiler.is_compiling():
             if forward_ad._current_level < 0:
                 return self.overload(*arguments)
@@ -57,54 +86,59 @@ class Operator:
             torch._dynamo.graph_break(msg="upsweep.torch runs eagerly in forward mode")
         if is_transformed():
             if self._transformable is not None:
-                return self._transformable.apply(*arguments)
+                return self._transformable(*arguments)
             return self.overload(*arguments)
         if torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments):
             return self.overload(*arguments)
         with torch._C._AutoDispatchBelowAutograd():  # its kernel is a second trip through Python
             return self.overload(*arguments)
 
-    def fake(self, function: Function) -> Function:
+    def fake(self, function: FunctionT) -> FunctionT:
         """Decorates the function that gives the results' shapes and types."""
-        torch.library.register_fake(self.overload, function, lib=_LIBRARY)
+        torch.library.register_fake(self._full_name, function, lib=_LIBRARY)
         return function
 
     def has_no_gradient(self) -> None:
         _LIBRARY.impl(self.name, torch.library.fallthrough_kernel, "Autograd")
 
     def differentiate(
-        self, save: Function, backward: Function, jvp: Function | None = None
+        self, setup: Function, backward: Function, jvp: Function | None = None
     ) -> None:
         """Takes `setup_context`, `backward` and `jvp` as `torch.autograd.Function` does.
 
         Each may read `ctx.saved_tensors` only once, which is all that checkpointing allows.
         """
-        overload, save = self.overload, never_compiled(save)
-        torch.library.register_autograd(overload, backward, setup_context=save, lib=_LIBRARY)
+        overload, setup = self.overload, never_compiled(setup)
+        torch.library.register_autograd(
+            self._full_name, backward, setup_context=setup, lib=_LIBRARY
+        )
 
         # What `register_autograd` makes serves neither `torch.func` nor forward mode.
-        def forward(*arguments: Any) -> Any:
+        def forward(*arguments: *Arguments) -> object:
             with torch._C._AutoDispatchBelowAutograd():
                 results = overload(*arguments)
             return tuple(results) if isinstance(results, list) else results
 
-        methods = {"forward": forward, "setup_context": save, "backward": backward, "jvp": jvp}
-        members: dict[str, Any] = {name: staticmethod(f) for name, f in methods.items() if f}
+        methods = {"forward": forward, "setup_context": setup, "backward": backward, "jvp": jvp}
+        members: dict[str, object] = {name: staticmethod(f) for name, f in methods.items() if f}
         members["generate_vmap_rule"] = True
-        self._transformable = type(f"Upsweep_{self.name}", (torch.autograd.Function,), members)
+        function: Any = type(f"Upsweep_{self.name}", (torch.autograd.Function,), members)
+        self._transformable = function.apply
 
 
-def operator(schema: str) -> Callable[[Function], Operator]:
+def operator(
+    schema: str,
+) -> Callable[[Callable[[*Arguments], Result]], Operator[Result, *Arguments]]:
     """Decorates a kernel for CPU and CUDA tensors. The schema has no defaults and no `*`."""
     return lambda kernel: Operator(schema, kernel)
 
 
-def _looped(op: Any, batch: Any, dims: Any, *arguments: Any) -> Any:
+def _looped(op: Function, batch: VmapInfo, dims: tuple[object, ...], *arguments: object) -> object:
     """The rule for `vmap`. PyTorch's own loop warns, and takes no lists of tensors."""
     if not batch.batch_size:
         raise RuntimeError(f"{op}: `vmap` needs at least one sample")
 
-    def sample(number: int, argument: Any, dim: Any) -> Any:
+    def sample(number: int, argument: Any, dim: object) -> object:
         if isinstance(dim, list):
             return list(map(partial(sample, number), argument, dim))
         return argument if dim is None else argument.select(dim, number)
@@ -115,7 +149,7 @@ def _looped(op: Any, batch: Any, dims: Any, *arguments: Any) -> Any:
 
 def is_transformed() -> bool:
     """Whether `torch.func` or forward-mode differentiation is at work."""
-    return bool(forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active())
+    return forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
 
 
 def can_write_directly(target: Tensor, values: Tensor) -> bool:
@@ -123,11 +157,11 @@ def can_write_directly(target: Tensor, values: Tensor) -> bool:
     if torch.is_grad_enabled() and (target.requires_grad or values.requires_grad):
         return False
     if torch.compiler.is_compiling():
-        return bool(forward_ad._current_level < 0)
+        return forward_ad._current_level < 0
     return not (is_transformed() or target.is_conj() or target.is_neg())
 
 
-def never_compiled(function: Function) -> Function:
+def never_compiled(function: FunctionT) -> FunctionT:
     """After a graph break, `torch.compile` would trace the Python that the dispatcher calls.
 
     Unlike `torch.compiler.disable`, this costs nothing at a call and does not import the compiler.
@@ -137,11 +171,11 @@ def never_compiled(function: Function) -> Function:
     return function
 
 
-def untracked(kernel: Function) -> Function:
-    """Autograd is done with a call that reaches a kernel, but `up.*` cannot know that."""
+def untracked(kernel: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """Runs a kernel with gradients off: `up.*` refuses a tensor that autograd is tracking."""
 
     @wraps(kernel)
-    def call(*arguments: Any, **options: Any) -> Any:
+    def call(*arguments: Parameters.args, **options: Parameters.kwargs) -> Result:
         if forward_ad._current_level >= 0:
             with torch.no_grad(), forward_ad._set_fwd_grad_enabled(False):
                 return kernel(*arguments, **options)
@@ -157,9 +191,9 @@ def untracked(kernel: Function) -> Function:
 
 
 def _hiding_views(kernel: Function) -> Function:
-    """A result may be a slice of a temporary. Known as a view, it could not be changed in place."""
+    """A result may be a slice of a temporary. If autograd knew, it would refuse in-place writes."""
 
-    def call(*arguments: Any) -> Any:
+    def call(*arguments: object) -> object:
         with torch._C._AutoDispatchBelowADInplaceOrView():
             return kernel(*arguments)
 

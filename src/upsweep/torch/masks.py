@@ -1,34 +1,42 @@
 """Reading and writing under a mask, and the positions that a mask names."""
 
-from typing import Any
+from typing import Unpack, overload
 
 import torch
+from torch import Tensor
 
 import upsweep as up
 from upsweep.torch.arguments import check_tensors, is_writable, refuse_overlap, resized, written_out
-from upsweep.torch.crossovers import pays
+from upsweep.torch.crossovers import is_faster
 from upsweep.torch.lengths import (
+    Padding,
     checked_padding,
     fake_count,
     fake_length,
     plain_count,
     refuse_capture,
 )
-from upsweep.torch.library import Tensor, can_write_directly, operator
+from upsweep.torch.library import Context, Gradients, Pair, can_write_directly, operator, save
 from upsweep.torch.routing import route
 
 _SHORT_SOURCE = "Number of elements of source < number of ones in mask"
 
 
+@overload
+def masked_select(input: Tensor, mask: Tensor, *, out: Tensor | None = None) -> Tensor: ...
+@overload
+def masked_select(
+    input: Tensor, mask: Tensor, *, out: Tensor | None = None, **padding: Unpack[Padding]
+) -> Tensor | Pair: ...
 def masked_select(
     input: Tensor,
     mask: Tensor,
     *,
     size: int | None = None,
-    fill_value: Any = 0,
+    fill_value: complex = 0,
     truncate: bool = False,
     out: Tensor | None = None,
-) -> Any:
+) -> Tensor | Pair:
     """`torch.masked_select`. With `size` it returns a padded tensor and the count, and never waits.
 
     More than `size` items are an `OverflowError`, unless `truncate`.
@@ -39,22 +47,31 @@ def masked_select(
     """
     check_tensors("masked_select", input=input, mask=mask)
     _check_mask("masked_select", mask)
-    padding = checked_padding("masked_select", size, fill_value, truncate)
+    size, fill_value, truncate = checked_padding("masked_select", size, fill_value, truncate)
     if out is not None:
         refuse_overlap("masked_select", out, input, mask)
     input, mask = _broadcast(input, mask)
-    return _padded("masked_select", _select(input, mask, *padding), out)
+    if size is None:
+        return written_out("masked_select", _select_all(input, mask), out)
+    selected, count = _select_padded(input, mask, size, fill_value, truncate)
+    return written_out("masked_select", selected, out), count
 
 
+@overload
+def nonzero(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
+@overload
+def nonzero(
+    input: Tensor, *, as_tuple: bool = False, out: Tensor | None = None, **padding: Unpack[Padding]
+) -> Tensor | tuple[Tensor, ...]: ...
 def nonzero(
     input: Tensor,
     *,
     as_tuple: bool = False,
     size: int | None = None,
-    fill_value: int = 0,
+    fill_value: complex = 0,
     truncate: bool = False,
     out: Tensor | None = None,
-) -> Any:
+) -> Tensor | tuple[Tensor, ...]:
     """`torch.nonzero`. With `size` the indices are padded and followed by the count.
 
     More than `size` of them are an `OverflowError`, unless `truncate`.
@@ -67,7 +84,9 @@ def nonzero(
     if not isinstance(fill_value, int):
         raise TypeError(f"nonzero(): `fill_value` must be an int, not {type(fill_value).__name__}")
     if not as_tuple:
-        return _padded("nonzero", _nonzero(input, size, fill_value, truncate), out)
+        indices, *count = _nonzero(input, size, fill_value, truncate)
+        indices = written_out("nonzero", indices, out)
+        return (indices, *count) if count else indices
     if out is not None:
         raise RuntimeError("nonzero does not support the out kwarg when as_tuple is True")
     indices, *count = _nonzero(torch.atleast_1d(input), size, fill_value, truncate)
@@ -104,7 +123,7 @@ def masked_scatter_(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     return input
 
 
-def _check_mask(function: str, mask: Any) -> None:
+def _check_mask(function: str, mask: Tensor) -> None:
     if mask.dtype is not torch.bool:
         raise RuntimeError(f"{function}(): expected BoolTensor for mask, but it has {mask.dtype}")
 
@@ -119,29 +138,19 @@ def _check_scatter(function: str, input: Tensor, mask: Tensor, source: Tensor) -
         )
 
 
-def _broadcast(input: Tensor, mask: Tensor) -> Any:
-    return (input, mask) if input.shape == mask.shape else torch.broadcast_tensors(input, mask)
-
-
-def _padded(function: str, results: list[Tensor], out: Tensor | None) -> Any:
-    kept, *count = results
-    if out is not None:
-        kept = written_out(function, kept, out)
-    return (kept, *count) if count else kept
+def _broadcast(input: Tensor, mask: Tensor) -> Pair:
+    if input.shape != mask.shape:
+        input, mask = torch.broadcast_tensors(input, mask)
+    return input, mask
 
 
 @operator(
     "masked_select_padded(Tensor input, Tensor mask, SymInt size, Scalar fill, bool truncate)"
     " -> (Tensor, Tensor)"
 )
-def _select_padded(input: Tensor, mask: Tensor, size: int, fill: Any, truncate: bool) -> Any:
-    kept = up.select(input, mask, size=size, fill_value=fill)
-    return kept.data, plain_count("masked_select", kept, input, truncate)
-
-
-@_select_padded.fake
-def _(input: Tensor, mask: Tensor, size: int, fill: Any, truncate: bool) -> Any:
-    return input.new_empty(size), *fake_count(input, size)
+def _select_padded(input: Tensor, mask: Tensor, size: int, fill: complex, truncate: bool) -> Pair:
+    selected = up.select(input, mask, size=size, fill_value=fill)
+    return selected.data, plain_count("masked_select", selected, input, truncate)
 
 
 @operator("masked_select(Tensor input, Tensor mask) -> Tensor")
@@ -149,48 +158,35 @@ def _select_all(input: Tensor, mask: Tensor) -> Tensor:
     return up.select(input, mask)
 
 
-@_select_all.fake
-def _(input: Tensor, mask: Tensor) -> Tensor:
-    return input.new_empty(fake_length(None, input.numel()))
-
-
-def _select(input: Tensor, mask: Tensor, size: int | None, fill: Any, truncate: bool) -> Any:
-    if size is None:
-        return [_select_all(input, mask)]
-    return _select_padded(input, mask, size, fill, truncate)
-
-
 def _first_selected(derivative: Tensor, mask: Tensor, size: int) -> Tensor:
-    """If they do not all fit, the forward pass has said so."""
+    """It truncates, since the forward pass has reported any overflow."""
     return _select_padded(derivative, mask, size, 0, True)[0]
 
 
-def _save_mask(ctx: Any, inputs: Any, output: Any) -> None:
-    ctx.rest = [each.shape if isinstance(each, torch.Tensor) else each for each in inputs[2:]]
-    ctx.save_for_backward(inputs[1])
-    ctx.save_for_forward(inputs[1])
+def _save_mask(
+    ctx: Context, inputs: tuple[Tensor, Tensor, *tuple[object, ...]], output: object
+) -> None:
+    ctx.rest = [each.shape if isinstance(each, Tensor) else each for each in inputs[2:]]
+    save(ctx, inputs[1])
 
 
-def _select_backward(ctx: Any, grad: Tensor, *_: Any) -> Any:
+def _select_backward(ctx: Context, grad: Tensor, *_: object) -> Gradients:
     (mask,) = ctx.saved_tensors
     if ctx.rest:  # what was cut off gets zero
         grad = torch.cat((grad, grad.new_zeros(torch.sym_max(mask.numel() - len(grad), 0))))
-    return (
-        _scatter(grad.new_zeros(()).expand(mask.shape), mask, grad),
-        None,
-        *[None] * len(ctx.rest),
-    )
+    zeros = grad.new_zeros(()).expand(mask.shape)
+    return _scatter(zeros, mask, grad), None, *[None] * len(ctx.rest)
 
 
-def _select_jvp(ctx: Any, tangent: Tensor, *_: Any) -> Any:
+def _select_jvp(ctx: Context, tangent: Tensor, *_: object) -> Tensor | Gradients:
     (mask,) = ctx.saved_tensors
-    return (
-        (_first_selected(tangent, mask, ctx.rest[0]), None)
-        if ctx.rest
-        else _select_all(tangent, mask)
-    )
+    if ctx.rest:
+        return _first_selected(tangent, mask, ctx.rest[0]), None
+    return _select_all(tangent, mask)
 
 
+_select_all.fake(lambda input, mask: input.new_empty(fake_length(None, input.numel())))
+_select_padded.fake(lambda input, mask, size, *_: (input.new_empty(size), *fake_count(input, size)))
 _select_all.differentiate(_save_mask, _select_backward, _select_jvp)
 _select_padded.differentiate(_save_mask, _select_backward, _select_jvp)
 
@@ -212,7 +208,7 @@ def _scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     return result
 
 
-def _scatter_backward(ctx: Any, grad: Tensor) -> Any:
+def _scatter_backward(ctx: Context, grad: Tensor) -> Gradients:
     (mask,), (shape,) = ctx.saved_tensors, ctx.rest
     to_input, _, to_source = ctx.needs_input_grad
     return (
@@ -222,8 +218,8 @@ def _scatter_backward(ctx: Any, grad: Tensor) -> Any:
     )
 
 
-def _scatter_jvp(ctx: Any, input: Tensor, _: Any, source: Tensor) -> Tensor:
-    return _scatter(input, *ctx.saved_tensors, source)
+def _scatter_jvp(ctx: Context, input: Tensor, _: object, source: Tensor) -> Tensor:
+    return _scatter(input, ctx.saved_tensors[0], source)
 
 
 _scatter_in_place.fake(lambda input, mask, source: None)
@@ -245,10 +241,10 @@ def _nonzero(input: Tensor, size: int | None, fill: int, truncate: bool) -> list
     return [out, plain_count("nonzero", _write_nonzero(input, out, fill), input, truncate)]
 
 
-def _count_nonzero(input: Tensor) -> Any:
+def _count_nonzero(input: Tensor) -> int:
     """A pass that only counts costs less than joining the columns afterwards."""
     refuse_capture(input, "nonzero", "size")
-    return up.count(input).item()
+    return int(up.count(input).item())
 
 
 def _columns(input: Tensor, rows: int) -> Tensor:
@@ -259,8 +255,7 @@ def _columns(input: Tensor, rows: int) -> Tensor:
 def _write_nonzero(input: Tensor, out: Tensor, fill: int) -> up.Bounded:
     """Returns the first column."""
     columns = out.unbind(1) if input.dim() else None
-    first: up.Bounded = up.nonzero(input, size=len(out), fill_value=fill, out=columns)[0]
-    return first
+    return up.nonzero(input, size=len(out), fill_value=fill, out=columns)[0]
 
 
 @_nonzero.fake
@@ -279,19 +274,17 @@ def _is_mask_for(input: Tensor, mask: Tensor) -> bool:
 
 
 @route("masked_select", "masked_select.out")
-def _(input: Tensor, mask: Tensor, *, out: Tensor = None) -> Any:
-    if not (pays("masked_select", input, bools=True) and _is_mask_for(input, mask)):
+def _(input: Tensor, mask: Tensor, *, out: Tensor | None = None) -> object:
+    if not (is_faster("masked_select", input, bools=True) and _is_mask_for(input, mask)):
         return NotImplemented
-    if out is None:
-        return _select_all.kernel(*_broadcast(input, mask))
-    if not is_writable(out, input, input.dtype):
+    if not (out is None or is_writable(out, input, input.dtype)):
         return NotImplemented
     return written_out("masked_select", _select_all.kernel(*_broadcast(input, mask)), out)
 
 
 @route("masked_scatter_")
-def _(input: Tensor, mask: Tensor, source: Tensor) -> Any:
-    if not (pays("masked_scatter", input, bools=True) and _is_mask_for(input, mask)):
+def _(input: Tensor, mask: Tensor, source: Tensor) -> object:
+    if not (is_faster("masked_scatter", input, bools=True) and _is_mask_for(input, mask)):
         return NotImplemented
     if source.device != input.device or not is_writable(input, input, source.dtype):
         return NotImplemented
@@ -303,14 +296,15 @@ def _(input: Tensor, mask: Tensor, source: Tensor) -> Any:
 
 
 @route("nonzero", "nonzero.out")
-def _(input: Tensor, *, out: Tensor = None) -> Any:
-    if not pays(
-        "nonzero" if input.dim() == 1 and out is None else "nonzero, N-d", input, bools=True
-    ):
+def _(input: Tensor, *, out: Tensor | None = None) -> object:
+    work = "nonzero" if input.dim() == 1 and out is None else "nonzero, N-d"
+    if not is_faster(work, input, bools=True):
         return NotImplemented
     if out is None:
         return _nonzero.kernel(input, None, 0, False)[0]
-    if not is_writable(out, input, torch.int64) or torch._C._is_alias_of(out, input):
+    if not is_writable(out, input, torch.int64):
+        return NotImplemented
+    if torch._C._is_alias_of(out, input):  # type: ignore[attr-defined]
         return NotImplemented
     shape = (_count_nonzero(input), input.dim())
     if out.shape != shape:

@@ -3,15 +3,15 @@
 The draw stays on the device, so a CUDA graph makes a new one at each replay.
 """
 
-from typing import Any
-
 import torch
+from torch import Tensor
+from torch.types import Device
 
 import upsweep as up
 from upsweep.torch.arguments import as_dtype, as_int, is_writable, written_out
-from upsweep.torch.crossovers import pays
+from upsweep.torch.crossovers import is_faster
 from upsweep.torch.dtypes import FLOATS, INTEGERS
-from upsweep.torch.library import Tensor, operator
+from upsweep.torch.library import operator
 from upsweep.torch.routing import route
 
 # The greatest n whose numbers each type holds exactly.
@@ -23,21 +23,21 @@ _LONGEST = {dtype: torch.iinfo(dtype).max + 1 for dtype in INTEGERS} | {
 def randperm(
     n: int,
     *,
-    generator: Any = None,
+    generator: torch.Generator | None = None,
     out: Tensor | None = None,
-    dtype: Any = None,
-    layout: Any = None,
-    device: Any = None,
+    dtype: torch.dtype | None = None,
+    layout: torch.layout | None = None,
+    device: Device = None,
     requires_grad: bool = False,
     pin_memory: bool = False,
 ) -> Tensor:
-    """`torch.randperm`, with no sort and no scratch memory. A seed gives another order than there.
+    """`torch.randperm`, with no sort and no workspace. A seed gives a different order.
 
     >>> ut.randperm(4).sort().values
     tensor([0, 1, 2, 3])
     """
     n, dtype = as_int(n, "n"), as_dtype("randperm", dtype)
-    if isinstance(out, torch.Tensor):
+    if isinstance(out, Tensor):
         dtype, device = dtype or out.dtype, out.device if device is None else device
     dtype = dtype or torch.int64
     if n < 0:
@@ -48,15 +48,13 @@ def randperm(
         raise NotImplementedError(f"randperm(): `dtype` cannot be {dtype}")
     if n > _LONGEST[dtype]:
         raise RuntimeError(f"randperm(): n cannot be greater than {_LONGEST[dtype]} for {dtype}")
-    order = _permutation(_seed(generator, device), n, dtype)
-    if out is not None:
-        order = written_out("randperm", order, out)
+    order = written_out("randperm", _permutation(_seed(generator, device), n, dtype), out)
     if pin_memory:
         order = order.pin_memory()
     return order.requires_grad_() if requires_grad else order
 
 
-def _seed(generator: Any, device: Any) -> Tensor:
+def _seed(generator: torch.Generator | None, device: Device) -> Tensor:
     # On a GPU, PyTorch draws 64 bits only for a range beyond 2**32.
     if generator is None:
         return torch.randint(2**63 - 1, (), device=device)
@@ -64,7 +62,7 @@ def _seed(generator: Any, device: Any) -> Tensor:
 
 
 @operator("randperm(Tensor seed, SymInt n, ScalarType dtype) -> Tensor")
-def _permutation(seed: Tensor, n: int, dtype: Any) -> Tensor:
+def _permutation(seed: Tensor, n: int, dtype: torch.dtype) -> Tensor:
     if dtype.is_floating_point:
         return up.permutation(n, seed=seed).to(dtype)
     return up.permutation(n, seed=seed, dtype=dtype)
@@ -75,8 +73,12 @@ _permutation.has_no_gradient()
 
 
 @route("randperm.generator_out")
-def _(n: int, *, generator: Any, out: Tensor) -> Any:
-    if out.dtype not in INTEGERS or n > _LONGEST[out.dtype] or not pays("randperm", out, size=n):
+def _(n: int, *, generator: torch.Generator | None, out: Tensor) -> object:
+    if (
+        out.dtype not in INTEGERS
+        or n > _LONGEST[out.dtype]
+        or not is_faster("randperm", out, size=n)
+    ):
         return NotImplemented
     if not is_writable(out, out, out.dtype):
         return NotImplemented

@@ -1,16 +1,19 @@
 """`linear_recurrence`: a scan of affine maps, whose gradient is the same scan backwards."""
 
-from typing import Any
-
 import torch
+from torch import Tensor
 
 import upsweep as up
 from upsweep.torch.arguments import NUMBERS, check_tensors, given, unboxed, wrapped_dim
 from upsweep.torch.dtypes import working_type
-from upsweep.torch.library import Tensor, operator
+from upsweep.torch.library import Context, Gradients, Traced, operator, save
+
+_Step = tuple[Traced, Traced]  # the map `h -> a * h + b`, as `(a, b)`
 
 
-def linear_recurrence(a: Tensor | complex, b: Tensor, dim: int = -1, initial: Any = None) -> Tensor:
+def linear_recurrence(
+    a: Tensor | complex, b: Tensor, dim: int = -1, initial: Tensor | complex | None = None
+) -> Tensor:
     """`h[t] = a[t] * h[t - 1] + b[t]` along `dim`, from `h[-1] = initial`, or else `h[0] = b[0]`.
 
     `a` and `b` broadcast, and `initial` broadcasts to their shape without `dim`. `a` and
@@ -26,48 +29,52 @@ def linear_recurrence(a: Tensor | complex, b: Tensor, dim: int = -1, initial: An
     if dtype == torch.bool:
         raise TypeError("linear_recurrence(): `a` and `b` must hold numbers, not bools")
     # bfloat16 would round a factor of 0.999 to 1.
-    work = dtype if "a" in tensors and tensors["a"].dtype == dtype else working_type(dtype)
-    operands = {
-        name: x.to(work) if name in tensors else b.new_full((), x, dtype=work)
+    work = dtype if isinstance(a, Tensor) and a.dtype == dtype else working_type(dtype)
+    cast = {
+        name: x.to(work) if isinstance(x, Tensor) else b.new_full((), x, dtype=work)
         for name, x in operands.items()
     }
-    return _broadcast_recurrence(b=b.to(work), dim=dim, **operands).to(dtype)
+    return _broadcast_recurrence(b=b.to(work), dim=dim, **cast).to(dtype)
 
 
-def _broadcast_recurrence(a: Tensor, b: Tensor, dim: int, initial: Tensor = None) -> Tensor:
+def _broadcast_recurrence(a: Tensor, b: Tensor, dim: int, initial: Tensor | None = None) -> Tensor:
     if a.shape != b.shape:
         a, b = torch.broadcast_tensors(a, b)
     dim = wrapped_dim(dim, b)
     if initial is not None:
-        lanes = [*b.shape[:dim], *b.shape[dim + 1 :]]
-        pairs = zip(initial.shape[::-1], lanes[::-1], strict=False)
-        if initial.dim() > len(lanes) or any(own != 1 and own != size for own, size in pairs):
+        step = [*b.shape[:dim], *b.shape[dim + 1 :]]
+        pairs = zip(initial.shape[::-1], step[::-1], strict=False)
+        if initial.dim() > len(step) or any(own != 1 and own != size for own, size in pairs):
             raise RuntimeError(
                 f"linear_recurrence(): `initial` has shape {list(initial.shape)}, which does not "
-                f"broadcast to {lanes}, the shape of one step"
+                f"broadcast to {step}, the shape of one step"
             )
-        initial = initial.expand(lanes)
+        initial = initial.expand(step)
     if not b.dim():
         return _recurrence(a[None], b[None], initial, 0, False).squeeze(0)
     return _recurrence(a, b, initial, dim, False)
 
 
-def _promoted(b: Tensor, a: Any, initial: Any = None) -> Any:
+def _promoted(
+    b: Tensor, a: Tensor | complex, initial: Tensor | complex | None = None
+) -> torch.dtype:
     """The type of `a * initial + b`. `torch.compile` cannot follow `torch.result_type`."""
-    if isinstance(a, torch.Tensor) and a.dtype == b.dtype and initial is None:
+    if isinstance(a, Tensor) and a.dtype == b.dtype and initial is None:
         return a.dtype
-    a, b, initial = (
-        x.new_empty([0] if x.dim() else []) if isinstance(x, torch.Tensor) else x
+    x, y, z = (
+        x.new_empty([0] if x.dim() else []) if isinstance(x, Tensor) else x
         for x in (a, b, False if initial is None else initial)
     )
-    return (a * b * initial).dtype
+    product = x * y * z
+    assert isinstance(product, Tensor)
+    return product.dtype
 
 
-def _composed(first: Any, then: Any) -> Any:
+def _composed(first: _Step, then: _Step) -> object:
     return then[0] * first[0], then[0] * first[1] + then[1]
 
 
-def _state(step: Any) -> Any:
+def _state(step: _Step) -> Traced:
     return step[1]
 
 
@@ -82,10 +89,9 @@ def _recurrence(a: Tensor, b: Tensor, initial: Tensor | None, dim: int, reverse:
 _recurrence.fake(lambda a, b, *_: b.new_empty(b.shape))
 
 
-def _save(ctx: Any, inputs: Any, output: Tensor) -> None:
+def _save(ctx: Context, inputs: tuple[Tensor, Tensor, Tensor, int, bool], output: Tensor) -> None:
     a, _, initial, ctx.dim, ctx.reverse = inputs
-    ctx.save_for_backward(a, initial, output)
-    ctx.save_for_forward(a, initial, output)
+    save(ctx, a, initial, output)
 
 
 def delayed(x: Tensor, first: Tensor | None, dim: int, reverse: bool) -> Tensor:
@@ -98,7 +104,7 @@ def delayed(x: Tensor, first: Tensor | None, dim: int, reverse: bool) -> Tensor:
     return torch.cat([rest, first] if reverse else [first, rest], dim)
 
 
-def _backward(ctx: Any, grad: Tensor) -> Any:
+def _backward(ctx: Context, grad: Tensor) -> Gradients:
     (a, initial, states), dim, reverse = ctx.saved_tensors, ctx.dim, ctx.reverse
     of_b = _recurrence(delayed(a.conj(), None, dim, not reverse), grad, None, dim, not reverse)
     of_a = of_initial = None
@@ -110,7 +116,7 @@ def _backward(ctx: Any, grad: Tensor) -> Any:
     return of_a, of_b, of_initial, None, None
 
 
-def _tangent(ctx: Any, of_a: Tensor, of_b: Tensor, of_initial: Any, *_: None) -> Tensor:
+def _tangent(ctx: Context, of_a: Tensor, of_b: Tensor, of_initial: Tensor, *_: None) -> Tensor:
     (a, initial, states), dim, reverse = ctx.saved_tensors, ctx.dim, ctx.reverse
     driven = of_a * delayed(states, initial, dim, reverse) + of_b
     return _recurrence(a, driven, of_initial, dim, reverse)

@@ -9,12 +9,13 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
 import upsweep as up
-from upsweep.torch.library import Function, Tensor, never_compiled, untracked
+from upsweep.torch.library import Function, FunctionT, never_compiled, untracked
 
 _DISPATCH_KEYS = {"cpu": "CPU", "cuda": "CUDA"}
 
@@ -27,31 +28,31 @@ class _Setting(NamedTuple):
 ROUTES: dict[str, Function] = {}
 
 any_size = False
-"""Makes every call count as `large`, so that tests reach the routes with small samples."""
+"""Makes every call count as large, so that tests reach the routes with small samples."""
 
 _lock = threading.RLock()
 _setting = _Setting()
-_wishes: dict[object, _Setting] = {None: _setting}
-"""That of `enable`, then that of each open `with` block. The last is in force."""
-_overrides: Any = None
+_settings: dict[object, _Setting] = {None: _setting}
+"""The setting from `enable`, then one for each open `with` block. The last is in force."""
+_overrides: torch.library.Library | None = None
 _counts: Counter[str] = Counter()
 
 
-def route(*overloads: str) -> Callable[[Function], Function]:
-    """Decorates the stand-in for some aten overloads, such as "sort.stable".
+def route(*overloads: str) -> Callable[[FunctionT], FunctionT]:
+    """Decorates the override of some aten overloads, such as "sort.stable".
 
     It takes their arguments, defaults included, and returns `NotImplemented`, having changed
     nothing, to leave a call to PyTorch. That is also how a bad argument gets PyTorch's own error.
     """
 
-    def declare(stand_in: Function) -> Function:
-        ROUTES.update(dict.fromkeys(overloads, stand_in))
-        return stand_in
+    def declare(override: FunctionT) -> FunctionT:
+        ROUTES.update(dict.fromkeys(overloads, override))
+        return override
 
     return declare
 
 
-def large(tensor: Tensor, *, cuda: float, cpu: float, size: int | None = None) -> bool:
+def is_large(tensor: Tensor, *, cuda: float, cpu: float, size: int | None = None) -> bool:
     """Whether a call's size, by default the tensor's, is one from which we are at least as fast."""
     size = tensor.numel() if size is None else size
     return size > 0 if any_size else size >= (cuda if tensor.is_cuda else cpu)
@@ -77,7 +78,7 @@ def enable(devices: str | Iterable[str] = ("cuda",), *, randperm: bool = False) 
     >>> ut.enable(devices=("cpu", "cuda"))
     >>> ut.disable()
     """
-    _replace_last_wish(_checked(devices, randperm))
+    _replace_setting(_checked(devices, randperm))
 
 
 def disable() -> None:
@@ -85,7 +86,7 @@ def disable() -> None:
 
     >>> ut.disable()
     """
-    _replace_last_wish(_Setting())
+    _replace_setting(_Setting())
 
 
 @contextmanager
@@ -99,13 +100,13 @@ def enabled(devices: str | Iterable[str] = ("cuda",), *, randperm: bool = False)
     setting, block = _checked(devices, randperm), object()
     with _lock:
         _switch(setting)
-        _wishes[block] = setting
+        _settings[block] = setting
     try:
         yield
     finally:
         with _lock:  # blocks in threads or coroutines may end in any order
-            del _wishes[block]
-            _switch(next(reversed(_wishes.values())))
+            del _settings[block]
+            _switch(next(reversed(_settings.values())))
 
 
 def routed_calls(*, reset: bool = False) -> Counter[str]:
@@ -123,21 +124,21 @@ def routed_calls(*, reset: bool = False) -> Counter[str]:
     return +counts
 
 
-def _checked(devices: Any, randperm: bool) -> _Setting:
+def _checked(devices: object, randperm: bool) -> _Setting:
     given = [devices] if isinstance(devices, str | torch.device) else devices
     if not isinstance(given, Iterable):
         raise TypeError(f'`devices` must be "cpu", "cuda" or both, not {type(devices).__name__}')
     names = frozenset(map(str, given))
     if unknown := sorted(names - _DISPATCH_KEYS.keys()):
         raise ValueError(f'`devices` may hold "cpu" and "cuda", but holds {unknown[0]!r}')
-    # A build without CUDA has no such kernels to stand in for.
+    # A build without CUDA has no such kernels to override.
     return _Setting(names if torch.version.cuda else names - {"cuda"}, bool(randperm))
 
 
-def _replace_last_wish(setting: _Setting) -> None:
+def _replace_setting(setting: _Setting) -> None:
     with _lock:
         _switch(setting)
-        _wishes[next(reversed(_wishes))] = setting
+        _settings[next(reversed(_settings))] = setting
 
 
 def _switch(setting: _Setting) -> None:
@@ -151,17 +152,17 @@ def _switch(setting: _Setting) -> None:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
         for key in map(_DISPATCH_KEYS.__getitem__, setting.devices):
-            for overload, stand_in in ROUTES.items():
+            for overload, override in ROUTES.items():
                 if setting.randperm or not overload.startswith("randperm"):
-                    kernel = _override(overload, stand_in, key)
+                    kernel = _kernel(overload, override, key)
                     _overrides.impl(overload, kernel, key, with_keyset=True, allow_override=True)
 
 
-def _override(overload: str, stand_in: Function, key: str) -> Function:
+def _kernel(overload: str, override: Function, key: str) -> Function:
     theirs = torch.library.get_kernel(f"aten::{overload}", key).call_boxed
-    ours, name = untracked(stand_in), overload.partition(".")[0]
+    ours, name = untracked(override), overload.partition(".")[0]
 
-    def kernel(keys: Any, /, *arguments: Any, **options: Any) -> Any:
+    def kernel(keys: torch.DispatchKeySet, /, *arguments: object, **options: object) -> object:
         result = ours(*arguments, **options)
         if result is NotImplemented:
             return theirs(keys, *arguments, **options)

@@ -1,22 +1,23 @@
-"""Reads and writes at one index tensor: what indexing, embeddings and their gradients are made of.
+"""Gathers and scatters by one index tensor: the parts of indexing, embeddings and their gradients.
 
-The derivative of each operator here is made of the others, so any order can be taken.
+The derivative of each operator here is made of the others, so derivatives of any order exist.
 `negatives` says what a negative index does: "wrap", "refuse", or "skip", which reads as zero.
 """
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import torch
+from torch import Tensor
 
 import upsweep as up
-from upsweep.torch.library import Tensor, operator
+from upsweep.torch.library import Context, Gradients, Traced, operator, save
 
 
-def widened(value: Any) -> Any:
-    """In a traced function: a 16-bit float as float32, so that a total is rounded once."""
+def widened(value: Traced) -> Traced:
+    """In a traced function: a 16-bit float as float32, so that a sum is rounded once."""
     is_half = value.dtype.itemsize == 2 and value.dtype.kind not in "iu"
     return up.cast(value, np.float32) if is_half else value
 
@@ -30,7 +31,7 @@ def unwrapped(index: Tensor, length: int) -> Tensor:
 
 @contextmanager
 def reporting(index: Tensor, dim: int, length: int, negatives: str) -> Iterator[None]:
-    """Words the CPU's error for a bad index as PyTorch does."""
+    """On the CPU, gives the error for a bad index PyTorch's wording."""
     try:
         yield
     except IndexError:
@@ -43,7 +44,7 @@ def reporting(index: Tensor, dim: int, length: int, negatives: str) -> Iterator[
         ) from None
 
 
-def _is_wanted(index: Any) -> Any:
+def _is_wanted(index: Traced) -> object:
     return index >= 0
 
 
@@ -72,29 +73,25 @@ def take(x: Tensor, dim: int, index: Tensor, negatives: str) -> Tensor:
         return result
 
 
-@take.fake
-def _(x: Tensor, dim: int, index: Tensor, negatives: str) -> Tensor:
-    return x.new_empty(_taken_shape(x, dim, index))
-
-
-def _save_take(ctx: Any, inputs: Any, output: Tensor) -> None:
+def _save_take(ctx: Context, inputs: tuple[Tensor, int, Tensor, str], output: Tensor) -> None:
     x, ctx.dim, index, ctx.negatives = inputs
     ctx.shape = x.shape
-    ctx.save_for_backward(index)
-    ctx.save_for_forward(index)
+    save(ctx, index)
 
 
-def _take_backward(ctx: Any, grad: Tensor) -> Any:
+def _take_backward(ctx: Context, grad: Tensor) -> Gradients:
     zeros = grad.new_zeros(()).expand(ctx.shape)
-    return put(zeros, ctx.dim, *ctx.saved_tensors, grad, True, ctx.negatives), None, None, None
+    return put(zeros, ctx.dim, ctx.saved_tensors[0], grad, True, ctx.negatives), None, None, None
 
 
+take.fake(lambda x, dim, index, _: x.new_empty(_taken_shape(x, dim, index)))
 take.differentiate(
     _save_take,
     _take_backward,
-    lambda ctx, tangent, *_: take(tangent, ctx.dim, *ctx.saved_tensors, ctx.negatives),
+    lambda ctx, tangent, *_: take(tangent, ctx.dim, ctx.saved_tensors[0], ctx.negatives),
 )
 
+_Put: TypeAlias = tuple[int, Tensor, Tensor, bool, str]
 _PUT = "int dim, Tensor index, Tensor values, bool accumulate, str negatives"
 
 
@@ -119,7 +116,7 @@ put_.has_no_gradient()
 
 
 @operator(f"put(Tensor x, {_PUT}) -> Tensor")
-def put(x: Tensor, *arguments: Any) -> Tensor:
+def put(x: Tensor, *arguments: *_Put) -> Tensor:
     result = x.clone()
     put_.kernel(result, *arguments)
     return result
@@ -128,14 +125,13 @@ def put(x: Tensor, *arguments: Any) -> Tensor:
 put.fake(lambda x, *_: torch.empty_like(x))
 
 
-def _save_put(ctx: Any, inputs: Any, output: Tensor) -> None:
+def _save_put(ctx: Context, inputs: tuple[Tensor, *_Put], output: Tensor) -> None:
     _, ctx.dim, index, values, ctx.accumulate, ctx.negatives = inputs
     ctx.values_shape = values.shape
-    ctx.save_for_backward(index)
-    ctx.save_for_forward(index)
+    save(ctx, index)
 
 
-def _put_backward(ctx: Any, grad: Tensor) -> Any:
+def _put_backward(ctx: Context, grad: Tensor) -> Gradients:
     """As in PyTorch, a value that a later one overwrote still gets the gradient of its place."""
     (index,), of_x, of_values = ctx.saved_tensors, grad, None
     if ctx.needs_input_grad[0] and not ctx.accumulate:
@@ -146,22 +142,24 @@ def _put_backward(ctx: Any, grad: Tensor) -> Any:
     return of_x, None, None, of_values, None, None
 
 
-def _put_tangent(ctx: Any, x: Tensor, _dim: None, _index: None, values: Tensor, *_: None) -> Tensor:
-    return put(x, ctx.dim, *ctx.saved_tensors, values, ctx.accumulate, ctx.negatives)
+def _put_tangent(
+    ctx: Context, x: Tensor, _dim: None, _index: None, values: Tensor, *_: None
+) -> Tensor:
+    return put(x, ctx.dim, ctx.saved_tensors[0], values, ctx.accumulate, ctx.negatives)
 
 
 put.differentiate(_save_put, _put_backward, _put_tangent)
 
 
-def weighted(value: Any, weight: Any) -> Any:
+def weighted(value: Traced, weight: Traced) -> object:
     return widened(value) * widened(weight)
 
 
-def _zero(value: Any) -> Any:
+def _zero(value: Traced) -> object:
     return up.cast(0, value.dtype)
 
 
-def _same(value: Any) -> Any:
+def _same(value: Traced) -> object:
     return value
 
 
@@ -173,13 +171,13 @@ def add_rows(
 ) -> Tensor:
     """`result[places[i]] += weights[i] * rows[picks[i]]` on `size` rows of zeros.
 
-    The rows are 2-d and the rest 1-d. An entry is skipped if its place is negative, and its pick
-    may be only if it is.
+    `rows` is 2-d and the rest are 1-d. Entry i is skipped if `places[i]` is negative, and only
+    then may `picks[i]` be negative.
     """
     result = rows.new_zeros(size, rows.shape[1])
     if not rows.numel() or not size:
         return result
-    values: Any = rows if 0 in rows.stride() else rows.contiguous()
+    values: Tensor | up.views.View = rows if 0 in rows.stride() else rows.contiguous()
     if picks is not None:
         values = up.views.gather(values, picks)
     if weights is not None:
@@ -190,19 +188,16 @@ def add_rows(
     return result
 
 
-@add_rows.fake
-def _(rows: Tensor, picks: Any, weights: Any, places: Tensor, size: int) -> Tensor:
-    return rows.new_empty(size, rows.shape[1])
-
-
-def _save_add_rows(ctx: Any, inputs: Any, output: Tensor) -> None:
+def _save_add_rows(
+    ctx: Context, inputs: tuple[Tensor, Tensor, Tensor, Tensor, int], output: Tensor
+) -> None:
     rows, picks, weights, places, ctx.size = inputs
     ctx.count = rows.shape[0]
     ctx.save_for_backward(rows if ctx.needs_input_grad[2] else None, picks, weights, places)
     ctx.save_for_forward(rows, picks, weights, places)
 
 
-def _add_rows_backward(ctx: Any, grad: Tensor) -> Any:
+def _add_rows_backward(ctx: Context, grad: Tensor) -> Gradients:
     rows, picks, weights, places = ctx.saved_tensors
     if picks is None:
         picks = torch.arange(places.shape[0], device=places.device)
@@ -214,7 +209,9 @@ def _add_rows_backward(ctx: Any, grad: Tensor) -> Any:
     return of_rows, None, of_weights, None, None
 
 
-def _add_rows_tangent(ctx: Any, of_rows: Tensor, _picks: None, of_weights: Any, *_: None) -> Tensor:
+def _add_rows_tangent(
+    ctx: Context, of_rows: Tensor, _picks: None, of_weights: Tensor, *_: None
+) -> Tensor:
     rows, picks, weights, places = ctx.saved_tensors
     tangent = add_rows(of_rows, picks, weights, places, ctx.size)
     if weights is None:
@@ -222,6 +219,7 @@ def _add_rows_tangent(ctx: Any, of_rows: Tensor, _picks: None, of_weights: Any, 
     return tangent + add_rows(rows, picks, of_weights, places, ctx.size)
 
 
+add_rows.fake(lambda rows, picks, weights, places, size: rows.new_empty(size, rows.shape[1]))
 add_rows.differentiate(_save_add_rows, _add_rows_backward, _add_rows_tangent)
 
 
@@ -238,7 +236,7 @@ def dot_rows(a: Tensor, a_picks: Tensor, b: Tensor, b_picks: Tensor) -> Tensor:
 dot_rows.fake(lambda a, a_picks, *_: a.new_empty(a_picks.shape))
 
 
-def _dot_rows_backward(ctx: Any, grad: Tensor) -> Any:
+def _dot_rows_backward(ctx: Context, grad: Tensor) -> Gradients:
     a, a_picks, b, b_picks = ctx.saved_tensors
     of_a = add_rows(b, b_picks, grad, a_picks, a.shape[0]) if ctx.needs_input_grad[0] else None
     of_b = add_rows(a, a_picks, grad, b_picks, b.shape[0]) if ctx.needs_input_grad[2] else None

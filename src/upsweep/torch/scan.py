@@ -1,150 +1,164 @@
 """Running sums, products and extremes."""
 
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import torch
+from torch import Tensor
 
 import upsweep as up
-from upsweep.torch import picks
 from upsweep.torch.arguments import (
+    OutPair,
     as_dtype,
     can_write,
+    check_ordering,
     check_tensors,
     given,
     is_writable,
     resized,
     wrapped_dim,
     written_out,
+    written_pair,
 )
-from upsweep.torch.crossovers import pays_along
-from upsweep.torch.dtypes import HALVES, is_whole
-from upsweep.torch.library import Function, Tensor, operator
+from upsweep.torch.crossovers import is_faster_along
+from upsweep.torch.dtypes import HALVES, is_integral
+from upsweep.torch.library import Context, Gradients, Pair, Traced, operator, save
 from upsweep.torch.recurrence import delayed
 from upsweep.torch.routing import route
-from upsweep.torch.sorting import checked
+from upsweep.torch.values_indices import along, differentiate_values, positions_along
 from upsweep.torch.wide_recurrence import ldexp, wide_recurrence
+from upsweep.typing import Operator as Combine
+
+_Indexed: TypeAlias = tuple[Traced, Traced]  # a value and its index
 
 
-def cumsum(input: Tensor, dim: int, *, dtype: Any = None, out: Tensor | None = None) -> Tensor:
+def cumsum(
+    input: Tensor, dim: int, *, dtype: torch.dtype | None = None, out: Tensor | None = None
+) -> Tensor:
     """`torch.cumsum`, with the same bits on every run.
 
     >>> ut.cumsum(torch.tensor([3, 1, 4]), 0)
     tensor([3, 4, 8])
     """
     dim, dtype = _checked("cumsum", input, dim, dtype, out)
-    totals = _cumsum(input, dim, dtype, False)
-    return totals if out is None else written_out("cumsum", totals, out)
+    return written_out("cumsum", _cumsum(input, dim, dtype, False), out)
 
 
-def cumprod(input: Tensor, dim: int, *, dtype: Any = None, out: Tensor | None = None) -> Tensor:
+def cumprod(
+    input: Tensor, dim: int, *, dtype: torch.dtype | None = None, out: Tensor | None = None
+) -> Tensor:
     """`torch.cumprod`. Its gradient neither divides by the items nor waits to look for zeros.
 
     >>> ut.cumprod(torch.tensor([3, 1, 4]), 0)
     tensor([ 3,  3, 12])
     """
     dim, dtype = _checked("cumprod", input, dim, dtype, out)
-    products = _cumprod(input, dim, dtype)
-    return products if out is None else written_out("cumprod", products, out)
+    return written_out("cumprod", _cumprod(input, dim, dtype), out)
 
 
-def cummax(input: Tensor, dim: int, *, out: Any = None) -> Any:
+def cummax(input: Tensor, dim: int, *, out: OutPair = None) -> torch.return_types.cummax:
     """`torch.cummax`. Of equal items the latest counts, and NaN is the greatest.
 
     >>> ut.cummax(torch.tensor([3, 1, 3, 4]), 0).indices
     tensor([0, 0, 2, 3])
     """
-    dim, _ = checked("cummax", input, dim)
-    return picks.named("cummax", picks.along(_cummax, input, dim), out)
+    dim, _ = check_ordering("cummax", input, dim)
+    return torch.return_types.cummax(written_pair("cummax", along(_cummax, input, dim), out))
 
 
-def cummin(input: Tensor, dim: int, *, out: Any = None) -> Any:
+def cummin(input: Tensor, dim: int, *, out: OutPair = None) -> torch.return_types.cummin:
     """`torch.cummin`. Of equal items the latest counts, and NaN is the least.
 
     >>> ut.cummin(torch.tensor([3, 1, 3, 0]), 0).values
     tensor([3, 1, 1, 0])
     """
-    dim, _ = checked("cummin", input, dim)
-    return picks.named("cummin", picks.along(_cummin, input, dim), out)
+    dim, _ = check_ordering("cummin", input, dim)
+    return torch.return_types.cummin(written_pair("cummin", along(_cummin, input, dim), out))
 
 
-def _checked(function: str, input: Tensor, dim: Any, dtype: Any, out: Any) -> tuple[int, Any]:
+def _checked(
+    function: str, input: Tensor, dim: int, dtype: torch.dtype | None, out: Tensor | None
+) -> tuple[int, torch.dtype]:
     check_tensors(function, input=input, **given(out=out))
-    if dtype is None and out is None and _is_autocast(input):
+    is_autocast = input.dtype in HALVES and input.is_cuda and torch.is_autocast_enabled("cuda")
+    if dtype is None and out is None and is_autocast:  # PyTorch has no such rule on the CPU
         dtype = torch.float32
-    dtype = _total_dtype(input, as_dtype(function, dtype), out)
+    dtype = _result_dtype(input, as_dtype(function, dtype), out)
     if dtype is torch.bool:
         raise NotImplementedError(f"{function}(): totals cannot have dtype torch.bool")
     return wrapped_dim(dim, input), dtype
 
 
-def _is_autocast(input: Tensor) -> bool:
-    """Whether PyTorch's rule for these operators asks for float32. It has none on the CPU."""
-    return bool(input.dtype in HALVES and input.is_cuda and torch.is_autocast_enabled("cuda"))
-
-
-def _total_dtype(input: Tensor, dtype: Any, out: Tensor | None) -> Any:
+def _result_dtype(input: Tensor, dtype: torch.dtype | None, out: Tensor | None) -> torch.dtype:
     if dtype is not None:
         return dtype
     if out is not None:
         return out.dtype
-    return torch.int64 if is_whole(input.dtype) else input.dtype
+    return torch.int64 if is_integral(input.dtype) else input.dtype
 
 
-def _scan(input: Tensor, op: Any, dim: int, dtype: Any, **options: Any) -> Tensor:
+def _scan(
+    input: Tensor,
+    op: Combine,
+    dim: int,
+    dtype: torch.dtype,
+    reverse: bool = False,
+    out: Tensor | None = None,
+) -> Tensor:
     """As in PyTorch, each item is converted to `dtype` before it is combined."""
     if not input.dim():
         return input.to(dtype, copy=True)
-    if dtype is _total_dtype(input, None, None) and input.dtype is not torch.uint64:
-        return up.scan(input, op, axis=dim, **options)
+    if dtype is _result_dtype(input, None, None) and input.dtype is not torch.uint64:
+        return up.scan(input, op, axis=dim, reverse=reverse, out=out)
     if dtype is not torch.float32 or input.dtype not in HALVES:
         input = input.to(dtype)
-    return up.scan(input, op, axis=dim, dtype=dtype, **options)
+    return up.scan(input, op, axis=dim, dtype=dtype, reverse=reverse, out=out)
 
 
-def _totals_like(input: Tensor, dim: int, dtype: Any, *_: Any) -> Tensor:
+def _totals_like(input: Tensor, dim: int, dtype: torch.dtype, *_: object) -> Tensor:
     return input.new_empty(input.shape, dtype=dtype)
 
 
-def _as_gradient_of(dtype: Any, grad: Tensor) -> Tensor:
+def _as_gradient_of(dtype: torch.dtype, grad: Tensor) -> Tensor:
     return (grad if dtype.is_complex or not grad.is_complex() else grad.real).to(dtype)
 
 
 @operator("cumsum(Tensor input, int dim, ScalarType dtype, bool reverse) -> Tensor")
-def _cumsum(input: Tensor, dim: int, dtype: Any, reverse: bool) -> Tensor:
+def _cumsum(input: Tensor, dim: int, dtype: torch.dtype, reverse: bool) -> Tensor:
     return _scan(input, up.add, dim, dtype, reverse=reverse)
 
 
-def _save_cumsum(ctx: Any, inputs: Any, output: Tensor) -> None:
+def _save_cumsum(
+    ctx: Context, inputs: tuple[Tensor, int, torch.dtype, bool], output: Tensor
+) -> None:
     input, ctx.dim, ctx.dtype, ctx.reverse = inputs
     ctx.input_dtype = input.dtype
 
 
-def _cumsum_backward(ctx: Any, grad: Tensor) -> Any:
+def _cumsum_backward(ctx: Context, grad: Tensor) -> Gradients:
     totals = _cumsum(grad, ctx.dim, ctx.dtype, not ctx.reverse)
     return _as_gradient_of(ctx.input_dtype, totals), None, None, None
 
 
-def _cumsum_jvp(ctx: Any, tangent: Tensor, *_: Any) -> Tensor:
-    return _cumsum(tangent, ctx.dim, ctx.dtype, ctx.reverse)
-
-
 _cumsum.fake(_totals_like)
-_cumsum.differentiate(_save_cumsum, _cumsum_backward, _cumsum_jvp)
+_cumsum.differentiate(
+    _save_cumsum,
+    _cumsum_backward,
+    lambda ctx, tangent, *_: _cumsum(tangent, ctx.dim, ctx.dtype, ctx.reverse),
+)
 
 
 @operator("cumprod(Tensor input, int dim, ScalarType dtype) -> Tensor")
-def _cumprod(input: Tensor, dim: int, dtype: Any) -> Tensor:
+def _cumprod(input: Tensor, dim: int, dtype: torch.dtype) -> Tensor:
     return _scan(input, up.multiply, dim, dtype)
 
 
-def _save_cumprod(ctx: Any, inputs: Any, output: Tensor) -> None:
+def _save_cumprod(ctx: Context, inputs: tuple[Tensor, int, torch.dtype], output: Tensor) -> None:
     input, ctx.dim, ctx.dtype = inputs
-    ctx.save_for_backward(input)
-    ctx.save_for_forward(input)
+    save(ctx, input)
 
 
-def _factors(input: Tensor, dim: int, dtype: Any) -> tuple[Tensor, Tensor, Tensor]:
+def _factors(input: Tensor, dim: int, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
     """The items, and the product of those before each as a mantissa and an exponent."""
     items = torch.atleast_1d(input.to(dtype).to(torch.promote_types(dtype, torch.float32)))
     start = 1 - delayed(items.new_ones(()).expand(items.shape), None, dim, False)
@@ -156,7 +170,7 @@ def _no_shifts(items: Tensor) -> Tensor:
     return items.new_zeros((), dtype=torch.int64).expand(items.shape)
 
 
-def _cumprod_backward(ctx: Any, grad: Tensor) -> Any:
+def _cumprod_backward(ctx: Context, grad: Tensor) -> Gradients:
     """`before[i] * later[i]`, where `later[i] = grad[i] + items[i + 1] * later[i + 1]`."""
     dim, (input,) = ctx.dim, ctx.saved_tensors
     items, before, scale = _factors(input, dim, ctx.dtype)
@@ -166,7 +180,7 @@ def _cumprod_backward(ctx: Any, grad: Tensor) -> Any:
     return _as_gradient_of(input.dtype, of_items).reshape(input.shape), None, None
 
 
-def _cumprod_jvp(ctx: Any, tangent: Tensor, *_: Any) -> Tensor:
+def _cumprod_jvp(ctx: Context, tangent: Tensor, *_: object) -> Tensor:
     dim, (input,) = ctx.dim, ctx.saved_tensors
     items, before, scale = _factors(input, dim, ctx.dtype)
     tangents = ldexp(*wide_recurrence(items, before * tangent.to(items.dtype), scale, dim, False))
@@ -177,29 +191,29 @@ _cumprod.fake(_totals_like)
 _cumprod.differentiate(_save_cumprod, _cumprod_backward, _cumprod_jvp)
 
 
-def _later_if_no_less(earlier: Any, later: Any) -> Any:
+def _later_if_no_less(earlier: _Indexed, later: _Indexed) -> object:
     return np.where((later[0] >= earlier[0]) | (later[0] != later[0]), later, earlier)
 
 
-def _later_if_no_greater(earlier: Any, later: Any) -> Any:
+def _later_if_no_greater(earlier: _Indexed, later: _Indexed) -> object:
     return np.where((later[0] <= earlier[0]) | (later[0] != later[0]), later, earlier)
 
 
-def _extremes(input: Tensor, dim: int, keep: Function, out: Any = None) -> Any:
-    return up.scan((input, picks.ranks(input, dim)), keep, axis=dim, out=out)
+def _extremes(input: Tensor, dim: int, keep: Combine, out: Pair | None = None) -> Pair:
+    return up.scan((input, positions_along(input, dim)), keep, axis=dim, out=out)
 
 
 @operator("cummax(Tensor input, int dim) -> (Tensor, Tensor)")
-def _cummax(input: Tensor, dim: int) -> Any:
+def _cummax(input: Tensor, dim: int) -> Pair:
     return _extremes(input, dim, _later_if_no_less)
 
 
 @operator("cummin(Tensor input, int dim) -> (Tensor, Tensor)")
-def _cummin(input: Tensor, dim: int) -> Any:
+def _cummin(input: Tensor, dim: int) -> Pair:
     return _extremes(input, dim, _later_if_no_greater)
 
 
-def _extremes_like(input: Tensor, dim: int) -> Any:
+def _extremes_like(input: Tensor, dim: int) -> Pair:
     return input.new_empty(input.shape), input.new_empty(input.shape, dtype=torch.int64)
 
 
@@ -209,57 +223,60 @@ def _sum_at_extremes(grad: Tensor, indices: Tensor, dim: int) -> Tensor:
     totals = grad.new_empty(grad.shape, dtype=torch.promote_types(grad.dtype, torch.float32))
     out = totals, up.views.discard(grad.numel())
     up.scan((grad.to(totals.dtype), indices), _sum_in_run, reverse=True, axis=dim, out=out)
-    at_start = up.transform(_if_own_index, totals, indices, picks.ranks(grad, dim), out=totals)
+    at_start = up.transform(_if_own_index, totals, indices, positions_along(grad, dim), out=totals)
     return at_start.to(grad.dtype)
 
 
-def _sum_in_run(left: Any, right: Any) -> Any:
+def _sum_in_run(left: _Indexed, right: _Indexed) -> object:
     return np.where(left[1] == right[1], left[0] + right[0], right[0]), right[1]
 
 
-def _if_own_index(total: Any, index: Any, position: Any) -> Any:
+def _if_own_index(total: Traced, index: Traced, position: Traced) -> object:
     return np.where(index == position, total, 0)
 
 
-def _save_indices(ctx: Any, inputs: Any, output: Tensor) -> None:
+def _save_indices(ctx: Context, inputs: tuple[Tensor, Tensor, int], output: Tensor) -> None:
     _, indices, ctx.dim = inputs
-    ctx.save_for_backward(indices)
-    ctx.save_for_forward(indices)
+    save(ctx, indices)
 
 
 _sum_at_extremes.fake(lambda grad, indices, dim: grad.new_empty(grad.shape))
 _sum_at_extremes.differentiate(
     _save_indices,
-    lambda ctx, grad: (grad.gather(ctx.dim, *ctx.saved_tensors), None, None),
-    lambda ctx, tangent, *_: _sum_at_extremes(tangent, *ctx.saved_tensors, ctx.dim),
+    lambda ctx, grad: (grad.gather(ctx.dim, ctx.saved_tensors[0]), None, None),
+    lambda ctx, tangent, *_: _sum_at_extremes(tangent, ctx.saved_tensors[0], ctx.dim),
 )
 for _op in (_cummax, _cummin):
     _op.fake(_extremes_like)
-    picks.differentiate(_op, _sum_at_extremes)
+    differentiate_values(_op, _sum_at_extremes)
 
 
-def _route_totals(name: str, op: Any) -> None:
+def _route_totals(name: str, op: Combine) -> None:
     @route(name, f"{name}.out")
-    def totals(input: Tensor, dim: int, *, dtype: Any = None, out: Tensor = None) -> Any:
-        if not pays_along("cumsum", input, dim, bools=True):
+    def totals(
+        input: Tensor, dim: int, *, dtype: torch.dtype | None = None, out: Tensor | None = None
+    ) -> object:
+        if not is_faster_along("cumsum", input, dim, bools=True):
             return NotImplemented
-        dtype = _total_dtype(input, dtype, out)
+        dtype = _result_dtype(input, dtype, out)
         widens = dtype is torch.float32 and input.dtype in HALVES
-        if not (widens or dtype in (input.dtype, _total_dtype(input, None, None))):
+        if not (widens or dtype in (input.dtype, _result_dtype(input, None, None))):
             return NotImplemented
         if dtype is torch.bool or not (out is None or is_writable(out, input, dtype)):
             return NotImplemented
         return _scan(input, op, dim, dtype, out=out if out is None else resized(out, input.shape))
 
     @route(f"{name}_")
-    def in_place(input: Tensor, dim: int, *, dtype: Any = None) -> Any:
+    def in_place(input: Tensor, dim: int, *, dtype: torch.dtype | None = None) -> object:
         return totals(input, dim, dtype=dtype, out=input)
 
 
-def _route_extremes(name: str, keep: Function) -> None:
+def _route_extremes(name: str, keep: Combine) -> None:
     @route(f"_{name}_helper")
-    def extremes(input: Tensor, values: Tensor, indices: Tensor, dim: int) -> Any:
-        if not (pays_along("cummax", input, dim, bools=True) and can_write(input, values, indices)):
+    def extremes(input: Tensor, values: Tensor, indices: Tensor, dim: int) -> object:
+        if not (
+            is_faster_along("cummax", input, dim, bools=True) and can_write(input, values, indices)
+        ):
             return NotImplemented
         _extremes(input, dim % input.dim(), keep, (values, indices))
         return None

@@ -1,9 +1,8 @@
 """Searches in sorted tensors."""
 
-from typing import Any
-
 import numpy as np
 import torch
+from torch import Tensor
 
 import upsweep as up
 from upsweep.torch.arguments import (
@@ -15,21 +14,21 @@ from upsweep.torch.arguments import (
     unboxed,
     written_out,
 )
-from upsweep.torch.crossovers import LONG_HAYSTACK, pays
-from upsweep.torch.library import Tensor, operator
-from upsweep.torch.routing import large, route
+from upsweep.torch.crossovers import LONG_HAYSTACK, is_faster
+from upsweep.torch.library import operator
+from upsweep.torch.routing import is_large, route
 
 
 def searchsorted(
     sorted_sequence: Tensor,
-    input: Any = None,
+    input: Tensor | float | None = None,
     *,
     out_int32: bool = False,
     right: bool = False,
     side: str | None = None,
     sorter: Tensor | None = None,
     out: Tensor | None = None,
-    values: Any = None,
+    values: Tensor | float | None = None,
 ) -> Tensor:
     """`torch.searchsorted`, in the order of `sort`, so the sequence may end in NaNs.
 
@@ -38,25 +37,29 @@ def searchsorted(
     >>> ut.searchsorted(torch.tensor([10, 20, 20, 30]), torch.tensor([20, 5]), side="right")
     tensor([3, 0])
     """
-    if (input is None) == (values is None):
+    needles = unboxed(values if input is None else input)
+    if needles is None or not (input is None or values is None):
         raise TypeError("searchsorted(): pass what to search for once, as `input` or as `values`")
-    input = unboxed(values if input is None else input)
     check_tensors("searchsorted", sorted_sequence=sorted_sequence, **given(sorter=sorter))
-    if isinstance(input, int | float):
-        wide = torch.float64 if isinstance(input, float) else torch.int64
-        input = torch.full((), input, dtype=wide, device=sorted_sequence.device)
-    check_tensors("searchsorted", input=input, sorted_sequence=sorted_sequence)
+    if isinstance(needles, int | float):
+        wide = torch.float64 if isinstance(needles, float) else torch.int64
+        needles = torch.full((), needles, dtype=wide, device=sorted_sequence.device)
+    check_tensors("searchsorted", input=needles, sorted_sequence=sorted_sequence)
     check_real("searchsorted", sorted_sequence)
-    check_real("searchsorted", input)
-    if problem := _problem(sorted_sequence, input, out_int32, right, side, sorter):
+    check_real("searchsorted", needles)
+    if problem := _problem(sorted_sequence, needles, out_int32, right, side, sorter):
         raise RuntimeError(f"searchsorted(): {problem}")
-    right = right or side == "right"
-    found = _search(sorted_sequence, input, sorter, right, out_int32)
-    return found if out is None else written_out("searchsorted", found, out)
+    found = _search(sorted_sequence, needles, sorter, right or side == "right", out_int32)
+    return written_out("searchsorted", found, out)
 
 
 def _problem(
-    haystack: Tensor, needles: Tensor, out_int32: bool, right: bool, side: Any, sorter: Any
+    haystack: Tensor,
+    needles: Tensor,
+    out_int32: bool,
+    right: bool,
+    side: str | None,
+    sorter: Tensor | None,
 ) -> str:
     if side not in (None, "left", "right"):
         return f"side can only be 'left' or 'right' but got {side}"
@@ -79,16 +82,22 @@ def _problem(
     return ""
 
 
-def _positions(haystack: Tensor, needles: Tensor, right: bool, int32: bool, out: Any = None) -> Any:
-    side, dtype = "right" if right else "left", np.int32 if int32 else np.int64
-    return up.searchsorted(haystack, needles, side=side, dtype=dtype, out=out)
+def _positions(
+    haystack: Tensor, needles: Tensor, right: bool, int32: bool, out: Tensor | None = None
+) -> Tensor:
+    dtype = np.int32 if int32 else np.int64
+    return up.searchsorted(
+        haystack, needles, side="right" if right else "left", dtype=dtype, out=out
+    )
 
 
 @operator(
     "searchsorted(Tensor haystack, Tensor needles, Tensor? sorter, bool right, bool int32)"
     " -> Tensor"
 )
-def _search(haystack: Tensor, needles: Tensor, sorter: Any, right: bool, int32: bool) -> Tensor:
+def _search(
+    haystack: Tensor, needles: Tensor, sorter: Tensor | None, right: bool, int32: bool
+) -> Tensor:
     # As in PyTorch, one float takes the precision of the floats that it is sought in. But
     # integers are compared exactly, where PyTorch would round or cut them.
     if not needles.dim() and needles.is_floating_point() and haystack.is_floating_point():
@@ -111,7 +120,7 @@ def _in_order(haystack: Tensor, sorter: Tensor) -> Tensor:
 
 
 @_search.fake
-def _(haystack: Tensor, needles: Tensor, sorter: Any, right: bool, int32: bool) -> Tensor:
+def _(haystack: Tensor, needles: Tensor, sorter: object, right: bool, int32: bool) -> Tensor:
     return needles.new_empty(needles.shape, dtype=torch.int32 if int32 else torch.int64)
 
 
@@ -126,16 +135,15 @@ def _(
     out_int32: bool = False,
     right: bool = False,
     side: str | None = None,
-    sorter: Tensor = None,
-    out: Tensor = None,
-) -> Any:
+    sorter: Tensor | None = None,
+    out: Tensor | None = None,
+) -> object:
     if sorter is not None or haystack.dim() != 1 or needles.dtype is not haystack.dtype:
         return NotImplemented
-    if not (pays("searchsorted", needles) and large(haystack, cuda=LONG_HAYSTACK, cpu=1)):
+    if not (is_faster("searchsorted", needles) and is_large(haystack, cuda=LONG_HAYSTACK, cpu=1)):
         return NotImplemented
-    if needles.device != haystack.device or _problem(
-        haystack, needles, out_int32, right, side, None
-    ):
+    problem = _problem(haystack, needles, out_int32, right, side, None)
+    if problem or needles.device != haystack.device:
         return NotImplemented
     if out is not None:
         if not is_writable(out, needles, torch.int32 if out_int32 else torch.int64):

@@ -1,14 +1,13 @@
 """`segment_reduce`: one result for each ragged segment of the first dimension."""
 
-from typing import Any
-
 import numpy as np
 import torch
+from torch import Tensor
 
 import upsweep as up
 from upsweep.torch.arguments import check_tensors
-from upsweep.torch.dtypes import HALVES, INDEX_TYPES, is_whole, working_type
-from upsweep.torch.library import Tensor, operator
+from upsweep.torch.dtypes import HALVES, INDEX_TYPES, is_integral, working_type
+from upsweep.torch.library import Context, Gradients, Pair, operator, save
 from upsweep.torch.rows import take
 
 _OPERATORS = {"sum": up.add, "mean": up.add, "min": up.minimum, "max": up.maximum}
@@ -34,7 +33,7 @@ def segment_reduce(values: Tensor, offsets: Tensor, reduce: str = "sum") -> Tens
         raise ValueError(
             f"`offsets` must be 1-d and hold at least a 0, but has shape {list(offsets.shape)}"
         )
-    if reduce == "mean" and is_whole(values.dtype):
+    if reduce == "mean" and is_integral(values.dtype):
         raise TypeError(f"a mean needs floating-point `values`, not {values.dtype}")
     if reduce in ("min", "max") and values.is_complex():
         raise TypeError(f"`values` holds {values.dtype}, and complex numbers have no order")
@@ -46,8 +45,10 @@ def _sizes(offsets: Tensor, rank: int) -> Tensor:
     return offsets.diff()[(..., *[None] * (rank - 1))]
 
 
-def averaged(values: Any, offsets: Tensor, sizes: Tensor, dtype: Any) -> Tensor:
-    """The total of each segment over its size, rounded once to `dtype`."""
+def averaged(
+    values: Tensor | up.views.View, offsets: Tensor, sizes: Tensor, dtype: torch.dtype
+) -> Tensor:
+    """The sum of each segment over its size, rounded once to `dtype`."""
     totals = up.reduce(values, offsets=offsets, dtype=np.float32 if dtype in HALVES else None)
     return totals.div_(sizes).to(dtype)
 
@@ -56,13 +57,13 @@ def averaged(values: Any, offsets: Tensor, sizes: Tensor, dtype: Any) -> Tensor:
 def _segment_reduce(values: Tensor, offsets: Tensor, reduce: str) -> Tensor:
     if reduce == "mean":
         return averaged(values, offsets, _sizes(offsets, values.dim()), values.dtype)
-    dtype = np.int64 if reduce == "sum" and is_whole(values.dtype) else None
+    dtype = np.int64 if reduce == "sum" and is_integral(values.dtype) else None
     return up.reduce(values, _OPERATORS[reduce], dtype=dtype, offsets=offsets)
 
 
 @_segment_reduce.fake
 def _(values: Tensor, offsets: Tensor, reduce: str) -> Tensor:
-    dtype = torch.int64 if reduce == "sum" and is_whole(values.dtype) else values.dtype
+    dtype = torch.int64 if reduce == "sum" and is_integral(values.dtype) else values.dtype
     return values.new_empty((offsets.shape[0] - 1, *values.shape[1:]), dtype=dtype)
 
 
@@ -79,15 +80,14 @@ segment_numbers.fake(lambda offsets, length: offsets.new_empty(length))
 segment_numbers.has_no_gradient()
 
 
-def _save(ctx: Any, inputs: Any, output: Tensor) -> None:
+def _save(ctx: Context, inputs: tuple[Tensor, Tensor, str], output: Tensor) -> None:
     values, offsets, ctx.reduce = inputs
     ctx.length = values.shape[0]
     saved = (offsets, values, output) if ctx.reduce in ("min", "max") else (offsets,)
-    ctx.save_for_backward(*saved)
-    ctx.save_for_forward(*saved)
+    save(ctx, *saved)
 
 
-def _extremes(numbers: Tensor, offsets: Tensor, values: Tensor, output: Tensor) -> Any:
+def _extremes(numbers: Tensor, offsets: Tensor, values: Tensor, output: Tensor) -> Pair:
     """Which items equal their segment's result, and how many do in each."""
     result = take(output.detach(), 0, numbers, "skip")
     is_extreme = (values == result) | values.isnan()
@@ -98,7 +98,7 @@ def _shared(total: Tensor, among: Tensor) -> Tensor:
     return (total.to(working_type(total.dtype)) / among.clamp(min=1)).to(total.dtype)
 
 
-def _backward(ctx: Any, grad: Tensor) -> Any:
+def _backward(ctx: Context, grad: Tensor) -> Gradients:
     offsets, *saved = ctx.saved_tensors
     numbers = segment_numbers(offsets, ctx.length)
     if ctx.reduce in ("sum", "mean"):
@@ -108,7 +108,7 @@ def _backward(ctx: Any, grad: Tensor) -> Any:
     return torch.where(is_extreme, take(_shared(grad, ties), 0, numbers, "skip"), 0), None, None
 
 
-def _tangent(ctx: Any, tangent: Tensor, *_: None) -> Tensor:
+def _tangent(ctx: Context, tangent: Tensor, *_: None) -> Tensor:
     offsets, *saved = ctx.saved_tensors
     if ctx.reduce in ("sum", "mean"):
         return _segment_reduce(tangent, offsets, ctx.reduce)

@@ -1,17 +1,24 @@
 """Order statistics and the mode. Ties fall as in the stable sort."""
 
-from typing import Any
+from typing import overload
 
 import numpy as np
 import torch
+from torch import Tensor
 
 import upsweep as up
-from upsweep.torch import picks
-from upsweep.torch.arguments import as_int, can_write, refuse_overlap, written_out
-from upsweep.torch.crossovers import FEW, is_wide, pays, pays_along
-from upsweep.torch.library import Operator, Tensor, operator
+from upsweep.torch.arguments import (
+    OutPair,
+    as_int,
+    can_write,
+    check_ordering,
+    refuse_overlap,
+    written_pair,
+)
+from upsweep.torch.crossovers import FEW, is_faster, is_faster_along, is_wide
+from upsweep.torch.library import Context, Operator, Pair, operator, save
 from upsweep.torch.routing import route
-from upsweep.torch.sorting import checked
+from upsweep.torch.values_indices import along, differentiate_values
 
 
 def topk(
@@ -21,25 +28,25 @@ def topk(
     largest: bool = True,
     sorted: bool = True,
     *,
-    index_dtype: Any = None,
-    out: Any = None,
-) -> Any:
+    index_dtype: torch.dtype | None = None,
+    out: OutPair = None,
+) -> torch.return_types.topk:
     """`torch.topk`. The result is always sorted, and of equal items the earliest come first.
 
     >>> ut.topk(torch.tensor([5, 7, 5, 7, 6]), 3).indices
     tensor([1, 3, 4])
     """
-    dim, index_dtype = checked("topk", input, dim, index_dtype)
+    dim, index_dtype = check_ordering("topk", input, dim, index_dtype)
     k = as_int(k, "k")
     if not 0 <= k <= _length(input, dim):
         raise RuntimeError(f"topk(): selected index k out of range: {k} of {_length(input, dim)}")
-    picked = picks.along(_topk, input, dim, k if input.dim() else 1, largest, index_dtype)
-    return picks.named("topk", picked, out)
+    results = along(_topk, input, dim, k if input.dim() else 1, largest, index_dtype)
+    return torch.return_types.topk(written_pair("topk", results, out))
 
 
 def kthvalue(
-    input: Tensor, k: int, dim: int = -1, keepdim: bool = False, *, out: Any = None
-) -> Any:
+    input: Tensor, k: int, dim: int = -1, keepdim: bool = False, *, out: OutPair = None
+) -> torch.return_types.kthvalue:
     """`torch.kthvalue`: the k-th smallest item, counted from 1.
 
     >>> ut.kthvalue(torch.tensor([5, 7, 5, 7, 6]), 3).values
@@ -50,73 +57,89 @@ def kthvalue(
         raise RuntimeError(f"kthvalue(): selected number k out of range for dimension {dim}: {k}")
     if isinstance(out, tuple | list) and out:
         refuse_overlap("kthvalue", out[0], input)
-    return _one_each(_kthvalue, input, dim, keepdim, out, k)
+    results = _with_dim(along(_kthvalue, input, dim, k), dim, keepdim and input.dim() > 0)
+    return torch.return_types.kthvalue(written_pair("kthvalue", results, out))
 
 
-def median(input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: Any = None) -> Any:
+@overload
+def median(input: Tensor, dim: None = None) -> Tensor: ...
+@overload
+def median(
+    input: Tensor, dim: int, keepdim: bool = False, *, out: OutPair = None
+) -> torch.return_types.median: ...
+def median(
+    input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: OutPair = None
+) -> Tensor | torch.return_types.median:
     """`torch.median`: the lower of two middle items, and NaN if there is one.
 
     >>> ut.median(torch.tensor([4.0, 1.0, 3.0, 2.0]))
     tensor(2.)
     """
     if dim is not None:
-        return _one_each(_median, input, _reduced_dim("median", input, dim), keepdim, out)
+        return torch.return_types.median(_reduced(_median, input, dim, keepdim, out))
     if keepdim or out is not None:
         raise TypeError("median(): `keepdim` and `out` need `dim`")
-    checked("median", input, 0)
+    check_ordering("median", input, 0)
     return _median_of_all(input)
 
 
-def mode(input: Tensor, dim: int = -1, keepdim: bool = False, *, out: Any = None) -> Any:
+def mode(
+    input: Tensor, dim: int = -1, keepdim: bool = False, *, out: OutPair = None
+) -> torch.return_types.mode:
     """`torch.mode`: the smallest of the most frequent values, and its last position.
 
     >>> tuple(ut.mode(torch.tensor([9, 4, 9, 4, 7])))
     (tensor(4), tensor(3))
     """
-    return _one_each(_mode, input, _reduced_dim("mode", input, dim), keepdim, out)
+    return torch.return_types.mode(_reduced(_mode, input, dim, keepdim, out))
 
 
-def _length(input: Tensor, dim: int) -> Any:
+def _length(input: Tensor, dim: int) -> int:
     return input.shape[dim] if input.dim() else 1
 
 
-def _reduced_dim(function: str, input: Tensor, dim: Any) -> int:
-    reduced, _ = checked(function, input, dim)
+def _reduced_dim(function: str, input: Tensor, dim: int) -> int:
+    reduced, _ = check_ordering(function, input, dim)
     if _length(input, reduced) == 0:
         raise IndexError(f"{function}(): Expected reduction dim {reduced} to have non-zero size.")
     return reduced
 
 
-def _one_each(op: Operator, input: Tensor, dim: int, keepdim: bool, out: Any, *rest: Any) -> Any:
-    picked = picks.along(op, input, dim, *rest)
-    return picks.named(op.name, _kept(picked, dim, keepdim and input.dim() > 0), out)
+def _reduced(
+    op: Operator[Pair, Tensor, int], input: Tensor, dim: int, keepdim: bool, out: OutPair
+) -> Pair:
+    dim = _reduced_dim(op.name, input, dim)
+    results = _with_dim(along(op, input, dim), dim, keepdim and input.dim() > 0)
+    return written_pair(op.name, results, out)
 
 
-def _kept(picked: Any, dim: int, keepdim: bool) -> Any:
-    values, indices = picked
+def _with_dim(results: Pair, dim: int, keepdim: bool) -> Pair:
+    values, indices = results
     return (values.unsqueeze(dim), indices.unsqueeze(dim)) if keepdim else (values, indices)
 
 
 @operator(
     "topk(Tensor input, int dim, SymInt k, bool largest, ScalarType index) -> (Tensor, Tensor)"
 )
-def _topk(input: Tensor, dim: int, k: int, largest: bool, index: Any) -> Any:
-    return tuple(up.topk(input, k, largest=largest, axis=dim, dtype=index))
+def _topk(input: Tensor, dim: int, k: int, largest: bool, index: torch.dtype) -> Pair:
+    values, indices = up.topk(input, k, largest=largest, axis=dim, dtype=index)
+    return values, indices
 
 
 @_topk.fake
-def _(input: Tensor, dim: int, k: int, largest: bool, index: Any) -> Any:
+def _(input: Tensor, dim: int, k: int, largest: bool, index: torch.dtype) -> Pair:
     shape = (*input.shape[:dim], k, *input.shape[dim + 1 :])
     return input.new_empty(shape), input.new_empty(shape, dtype=index)
 
 
 @operator("kthvalue(Tensor input, int dim, SymInt k) -> (Tensor, Tensor)")
-def _kthvalue(input: Tensor, dim: int, k: int) -> Any:
-    return tuple(up.kth(input, k - 1, axis=dim))
+def _kthvalue(input: Tensor, dim: int, k: int) -> Pair:
+    values, indices = up.kth(input, k - 1, axis=dim)
+    return values, indices
 
 
 @operator("median(Tensor input, int dim) -> (Tensor, Tensor)")
-def _median(input: Tensor, dim: int) -> Any:
+def _median(input: Tensor, dim: int) -> Pair:
     length = input.shape[dim]
     values, indices = up.kth(input, (length - 1) // 2, axis=dim)
     if not input.is_floating_point():
@@ -127,19 +150,23 @@ def _median(input: Tensor, dim: int) -> Any:
 
 
 @operator("mode(Tensor input, int dim) -> (Tensor, Tensor)")
-def _mode(input: Tensor, dim: int) -> Any:
-    return tuple(up.mode(input, axis=dim))
+def _mode(input: Tensor, dim: int) -> Pair:
+    values, indices = up.mode(input, axis=dim)
+    return values, indices
 
 
-def _one_for_each_lane(input: Tensor, dim: int, *_: Any) -> Any:
+@_kthvalue.fake
+@_median.fake
+@_mode.fake
+def _(input: Tensor, dim: int, *_: object) -> Pair:
     shape = (*input.shape[:dim], *input.shape[dim + 1 :])
     return input.new_empty(shape), input.new_empty(shape, dtype=torch.int64)
 
 
-picks.differentiate(_topk)
-for _op in (_kthvalue, _median, _mode):
-    _op.fake(_one_for_each_lane)
-    picks.differentiate(_op)
+differentiate_values(_topk)
+differentiate_values(_kthvalue)
+differentiate_values(_median)
+differentiate_values(_mode)
 
 
 @operator("median_of_all(Tensor input) -> Tensor")
@@ -149,28 +176,18 @@ def _median_of_all(input: Tensor) -> Tensor:
     return _median.kernel(input.reshape(-1), 0)[0]
 
 
-@_median_of_all.fake
-def _(input: Tensor) -> Tensor:
-    return input.new_empty(())
-
-
-def _save_median(ctx: Any, inputs: Any, output: Tensor) -> None:
-    ctx.save_for_backward(inputs[0], output)
-    ctx.save_for_forward(inputs[0], output)
-
-
-def _equal_to_median(ctx: Any) -> Tensor:
-    """They share the gradient evenly."""
+def _equal_to_median(ctx: Context) -> Tensor:
+    """These items share the gradient evenly."""
     input, middle = ctx.saved_tensors
     return (input == middle) | input.isnan()
 
 
-def _median_backward(ctx: Any, grad: Tensor) -> Tensor:
+def _median_backward(ctx: Context, grad: Tensor) -> Tensor:
     equal = _equal_to_median(ctx)
     return torch.where(equal, _shared(grad, equal), 0)
 
 
-def _median_jvp(ctx: Any, tangent: Tensor) -> Tensor:
+def _median_jvp(ctx: Context, tangent: Tensor) -> Tensor:
     equal = _equal_to_median(ctx)
     return _shared(torch.where(equal, tangent, 0).sum(), equal)
 
@@ -179,52 +196,53 @@ def _shared(total: Tensor, among: Tensor) -> Tensor:
     return (total.double() / among.sum()).to(total.dtype)  # float16 could not hold the count
 
 
-_median_of_all.differentiate(_save_median, _median_backward, _median_jvp)
+_median_of_all.fake(lambda input: input.new_empty(()))
+_median_of_all.differentiate(
+    lambda ctx, inputs, output: save(ctx, *inputs, output), _median_backward, _median_jvp
+)
 
 
-def _pays(work: str, input: Tensor, dim: int) -> bool:
-    return pays_along(work, input, dim) and is_wide(input)
+def _is_routed(work: str, input: Tensor, dim: int, out: dict[str, Tensor]) -> bool:
+    return is_faster_along(work, input, dim) and is_wide(input) and can_write(input, **out)
 
 
 @route("topk", "topk.values")
 def _(
     input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True, **out: Tensor
-) -> Any:
+) -> object:
     work = "topk" if k <= FEW else "topk of many"
-    if not (_pays(work, input, dim) and 0 < k <= input.shape[dim] and can_write(input, **out)):
+    if not (_is_routed(work, input, dim, out) and 0 < k <= input.shape[dim]):
         return NotImplemented
     return _delivered(_topk.kernel(input, dim, k, largest, torch.int64), **out)
 
 
 @route("kthvalue.values")
-def _(input: Tensor, k: int, dim: int = -1, keepdim: bool = False, **out: Tensor) -> Any:
-    if not (
-        _pays("kthvalue", input, dim) and 0 < k <= input.shape[dim] and can_write(input, **out)
-    ):
+def _(input: Tensor, k: int, dim: int = -1, keepdim: bool = False, **out: Tensor) -> object:
+    if not (_is_routed("kthvalue", input, dim, out) and 0 < k <= input.shape[dim]):
         return NotImplemented
-    return _delivered(_kept(_kthvalue.kernel(input, dim, k), dim, keepdim), **out)
+    return _delivered(_with_dim(_kthvalue.kernel(input, dim, k), dim, keepdim), **out)
 
 
 @route("median.dim_values")
-def _(input: Tensor, dim: int, keepdim: bool = False, **out: Tensor) -> Any:
-    if not (_pays("median", input, dim) and can_write(input, **out)):
+def _(input: Tensor, dim: int, keepdim: bool = False, **out: Tensor) -> object:
+    if not _is_routed("median", input, dim, out):
         return NotImplemented
-    return _delivered(_kept(_median.kernel(input, dim), dim, keepdim), **out)
+    return _delivered(_with_dim(_median.kernel(input, dim), dim, keepdim), **out)
 
 
 @route("median")
-def _(input: Tensor) -> Any:
-    if not (pays("median of all", input) and is_wide(input)):
+def _(input: Tensor) -> object:
+    if not (is_faster("median of all", input) and is_wide(input)):
         return NotImplemented
     return _median_of_all.kernel(input)
 
 
 @route("mode")
-def _(input: Tensor, dim: int = -1, keepdim: bool = False) -> Any:
-    if not pays_along("mode", input, dim):
+def _(input: Tensor, dim: int = -1, keepdim: bool = False) -> object:
+    if not is_faster_along("mode", input, dim):
         return NotImplemented
-    return _kept(_mode.kernel(input, dim), dim, keepdim)
+    return _with_dim(_mode.kernel(input, dim), dim, keepdim)
 
 
-def _delivered(picked: Any, values: Tensor = None, indices: Tensor = None) -> Any:
-    return picked if values is None else written_out("", picked, (values, indices))
+def _delivered(results: Pair, **out: Tensor) -> Pair:
+    return written_pair("", results, (out["values"], out["indices"])) if out else results

@@ -4,14 +4,13 @@ A derivative of `cumprod` is the product of what comes before an item and what c
 Either may overflow or vanish where their product does neither.
 """
 
-from typing import Any
-
 import torch
+from torch import Tensor
 
 import upsweep as up
 from upsweep.torch import exponents
 from upsweep.torch.exponents import Number, Pair
-from upsweep.torch.library import Tensor, operator
+from upsweep.torch.library import Context, Gradients, operator, save
 from upsweep.torch.recurrence import delayed
 
 Step = tuple[Pair, Pair]
@@ -23,16 +22,11 @@ def ldexp(mantissas: Tensor, shifts: Tensor) -> Tensor:
     return up.transform(exponents.join, (mantissas, shifts))
 
 
-def _save_shifts(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
-    ctx.save_for_backward(inputs[1])
-    ctx.save_for_forward(inputs[1])
-
-
 ldexp.fake(lambda mantissas, shifts: mantissas.new_empty(mantissas.shape))
 ldexp.differentiate(
-    _save_shifts,
-    lambda ctx, grad: (ldexp(grad, *ctx.saved_tensors), None),
-    lambda ctx, tangent, _: ldexp(tangent, *ctx.saved_tensors),
+    lambda ctx, inputs, output: save(ctx, inputs[1]),
+    lambda ctx, grad: (ldexp(grad, ctx.saved_tensors[0]), None),
+    lambda ctx, tangent, _: ldexp(tangent, ctx.saved_tensors[0]),
 )
 
 
@@ -43,7 +37,7 @@ def wide_recurrence(
     a: Tensor, b: Tensor, shifts: Tensor, dim: int, reverse: bool
 ) -> tuple[Tensor, Tensor]:
     """The mantissas and exponents of `h[t] = a[t] * h[t - 1] + b[t] * 2**shifts[t]`."""
-    states: tuple[Tensor, Tensor] = _states_like(a, b)
+    states = _states_like(a, b)
     steps, out = up.views.map(_step, a, b, shifts), up.views.map_output(_state, states)
     up.scan(steps, _composed, reverse=reverse, axis=dim, out=out)
     return states
@@ -66,14 +60,15 @@ def _state(step: Step) -> Pair:
     return step[1]
 
 
-def _save(ctx: Any, inputs: tuple[Tensor, Tensor, Tensor, int, bool], output: Tensor) -> None:
+def _save(
+    ctx: Context, inputs: tuple[Tensor, Tensor, Tensor, int, bool], output: tuple[Tensor, Tensor]
+) -> None:
     a, _, shifts, ctx.dim, ctx.reverse = inputs
     ctx.mark_non_differentiable(output[1])
-    ctx.save_for_backward(a, shifts, *output)
-    ctx.save_for_forward(a, shifts, *output)
+    save(ctx, a, shifts, *output)
 
 
-def _backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor, ...]:
+def _backward(ctx: Context, grad: Tensor, _: Tensor) -> Gradients:
     (a, shifts, *states), dim, reverse = ctx.saved_tensors, ctx.dim, ctx.reverse
     factors = delayed(a.conj(), None, dim, not reverse)
     adjoint, scale = wide_recurrence(factors, grad, -states[1], dim, not reverse)
@@ -82,12 +77,13 @@ def _backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor, ...]:
     return of_a, ldexp(adjoint, scale + shifts), None, None, None
 
 
-def _tangent(ctx: Any, of_a: Tensor, of_b: Tensor, *_: None) -> tuple[Tensor, None]:
+def _tangent(ctx: Context, of_a: Tensor, of_b: Tensor, *_: None) -> tuple[Tensor, None]:
     (a, shifts, *states), dim, reverse = ctx.saved_tensors, ctx.dim, ctx.reverse
     before, before_scale = (delayed(part, None, dim, reverse) for part in states)
     drives = (of_a * before, before_scale), (of_b, shifts)
     responses = (wide_recurrence(a, *drive, dim, reverse) for drive in drives)
-    return sum(ldexp(part, scale - states[1]) for part, scale in responses), None
+    by_a, by_b = (ldexp(part, scale - states[1]) for part, scale in responses)
+    return by_a + by_b, None
 
 
 wide_recurrence.differentiate(_save, _backward, _tangent)
