@@ -89,11 +89,21 @@ def comes_before(
     first: object, second: object, leaves: tuple[DType, ...], descending: tuple[bool, ...]
 ) -> Traced:
     """Device lambda: whether one key comes strictly before another."""
-    if len(leaves) == 1 and kind_of(leaves[0]) == "f":  # far cheaper than encoding them
-        a, b = flat(second, first) if descending[0] else flat(first, second)
+    earlier = None
+    for a, b, leaf, is_descending in zip(
+        flat(first)[::-1], flat(second)[::-1], leaves[::-1], descending[::-1], strict=True
+    ):
+        a, b = (b, a) if is_descending else (a, b)
+        less = _less(a, b, leaf)
+        earlier = less if earlier is None else less | ~_less(b, a, leaf) & earlier
+    assert earlier is not None
+    return earlier
+
+
+def _less(a: Traced, b: Traced, dtype: DType) -> Traced:
+    if kind_of(dtype) == "f":  # far cheaper than encoding them
         return ~(a >= b) & (a == a)  # a NaN comes after every number
-    groups = _groups(leaves)
-    return precedes(*(_words(key, leaves, descending, False, groups) for key in (first, second)))
+    return precedes(_ordered(a, dtype, False), _ordered(b, dtype, False))
 
 
 def narrow_unsigned(count: int) -> DType:
