@@ -56,7 +56,7 @@ class LookBackKernel(NamedTuple):
         """`padded` is the capacity of a result that the kernel pads."""
         kernel, tile_size, total_size = self
         tiles = divide_up(capacity, tile_size)
-        # The tile counter, then the tree, which has fewer than twice the entries of the lowest.
+        # The tile counter, then the tree, which has fewer than two entries for each tile.
         size = 16 + 2 * tiles * status_size(total_size)
         state, _owner = _cleared(queue, size) if tiles > 1 else NO_SCRATCH
         blocks = min(max(tiles, padded // tile_size), kernel.resident_blocks)

@@ -29,8 +29,7 @@ public:
 
   u32 tile;
 
-  // The state is zeroed: 16 bytes for the tile counter, then level after level. One tile needs
-  // none.
+  // The zeroed state is 16 bytes for the tile counter, then each level. One tile needs no state.
   UPSWEEP_FN LookBack(Shared& shared, i64 state_address, u32 tiles)
       : tile(block_index()), shared(shared), state_address(state_address), tiles(tiles) {
     if (has_dynamic_ids()) advance();

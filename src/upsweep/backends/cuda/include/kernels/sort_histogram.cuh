@@ -97,7 +97,7 @@ template <class Tuning, class Order, class Keys> struct SortHistogram {
     }
   }
 
-  // Warp d handles digit d, and each of its lanes after a few adjacent values.
+  // Warp d handles digit d, and each of its lanes a few adjacent values.
   UPSWEEP_FN void list_passes(Shared& shared, SortPlan& plan, i64 n) const {
     constexpr int each = radix / warp_size;
     const int digit = lesser(warp_index(), max_digits - 1), first = lane_index() * each;

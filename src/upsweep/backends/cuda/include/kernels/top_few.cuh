@@ -3,8 +3,7 @@
 // Of two equal words the earlier counts as greater, so there are no ties. The k-th greatest of any
 // subset is then a threshold for the answer. The first threshold comes from the maxima of about 2k
 // teams of threads, and lets little more than k words pass. Those get a rank sort. If more pass
-// than the block has threads, the ones it holds give a higher threshold, and it reads the row
-// again.
+// than the block has threads, the ones it holds give a higher threshold, and it tries again.
 //
 // A wide row comes with its group maxima (group_maxima.cuh). The block then selects twice: the k
 // groups with the greatest maxima, and the k greatest words within those.

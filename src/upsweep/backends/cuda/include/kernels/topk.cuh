@@ -1,5 +1,4 @@
-// Radix select (Alabi, Blanchard, Gordon and Steinbach, 2012): lists the k greatest words of each
-// row.
+// Radix select (Alabi, Blanchard, Gordon and Steinbach, 2012): lists each row's k greatest words.
 //
 // A histogram of one digit at a time, top first, narrows the bucket that holds the k-th word. Once
 // all of the bucket is wanted, or its words are equal, one more pass lists the words above it and

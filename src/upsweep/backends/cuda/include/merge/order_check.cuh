@@ -1,5 +1,4 @@
-// Checks that the inputs of a merge are sorted, and reports an item that is less than the one
-// before.
+// Checks that the inputs of a merge are sorted, and reports the first item found out of order.
 #pragma once
 
 #include "../scalar.cuh"

@@ -42,8 +42,7 @@ template <class Item, int Threads, int Items> struct MergeTile {
 
   // Merges `items[begin:middle]` with `items[middle:end]`, of which this thread makes its own
   // range. If any two ranges do not meet, all is left as it was, so no item is lost.
-  // If it `Checks`, a merge that is mismatched or out of order returns false to at least one
-  // thread.
+  // If it `Checks`, a mismatched or unsorted merge returns false to at least one thread.
   template <bool Checks = false, class Less>
   UPSWEEP_FN bool merge(int begin, int middle, int end, const Less& less) {
     const int first = thread_index() * Items, lane = lane_index();
