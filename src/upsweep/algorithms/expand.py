@@ -51,7 +51,7 @@ def offsets_from_counts(
     sizes = one_dimensional(read_indices(call, counts, "counts"), "counts")
     index = index_dtype(dtype, 0)
     bounds = _bounds(call, sizes, min(int(np.iinfo(index).max), _MOST))
-    live = sizes.live and call.live_from(
+    live = sizes.live and call.size_from(
         fused(lambda state: (state[0] + 1, state[1]), state_of(sizes.live))
     )
     target, result = output(call, out, index, (sizes.size + 1,), live)

@@ -109,7 +109,7 @@ def masked_scatter(
     array([7, 0, 8, 0])
     """
     call = Call("masked_scatter", target, mask, source, stream=stream)
-    call.settle()
+    call.resolve_device()
     items = call.read(source, "source")
     refuse_lost_gradient(call, items.item)
     flags = read_mask(call, mask, "mask")
@@ -119,7 +119,7 @@ def masked_scatter(
     flags = broadcast(flags, slots.shape, "mask")
     flags.live = call.shortest(slots, flags)
     if is_unsafe(call, call.targets):
-        flags, items = call.stash(flags), call.stash(items)
+        flags, items = call.materialize(flags), call.stash(items)
         call.raise_host_errors()
 
     supply, length = Segmentation(call, items, None), call.length(flags)

@@ -241,7 +241,7 @@ def _differences(call: Call, a: Operand, b: Operand) -> Operand:
     same = equality(a.item, b.item)
     shape, live = min(a.shape, b.shape), call.shortest(a, b)
     if live and a.shape != b.shape:
-        live = call.live_from(fused(capped, state_of(live), shape[0]))
+        live = call.size_from(fused(capped, state_of(live), shape[0]))
     return Operand(fused(lambda a, b, same: ~same(a, b), a.view, b.view, same), BOOL, shape, live)
 
 

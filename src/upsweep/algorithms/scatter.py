@@ -45,7 +45,7 @@ def scatter(
     array([1. , 2. , 1. , 1.5])
     """
     call = Call("scatter", target, indices, values, where, stream=stream)
-    call.settle()
+    call.resolve_device()
     unchecked = read_indices(call, indices, "indices")
     mask = None if where is None else flags_of(call, unchecked, where)
     given = None if _is_scalar(values) else call.read(values, "values")
@@ -75,9 +75,9 @@ def scatter(
     def reads_target(reader: View | Function) -> bool:
         return any(layout.may_overlap(a, b) for a in reader.buffers for b in call.targets)
 
-    places, new = (call.stash(x) if reads_target(x.view) else x for x in (places, new))
+    places, new = (call.materialize(x) if reads_target(x.view) else x for x in (places, new))
     if acc and reads_target(acc.operator):  # it must see the old items, whichever goes first
-        copy = call.stash(old)
+        copy = call.materialize(old)
         scatter_into(call, copy, places, new, acc, copy.view)
         call.transform(copy.view, destination.view, call.length(destination))
     else:

@@ -74,7 +74,7 @@ def topk(
         raise ValueError(_NO_SUCH_ITEM.format(value=k, bound=segmentation.capacity))
     rows, live = _rows_of(segmentation, inverted), items.live
     if live and not segmentation.axis:
-        live = call.live_from(fused(capped, state_of(live), k))
+        live = call.size_from(fused(capped, state_of(live), k))
     shape = (*segmentation.shape[: segmentation.axis], k, *segmentation.shape[segmentation.axis :])
     target, result = _outputs(segmentation, out, index, shape, live)
     if target.size:
@@ -184,7 +184,7 @@ class _Rows:
         width = k * _GROUP + rest
         origins = fused(_origin, access.gathered(best, slot), POSITIONS, count * k, groups)
         words = self.at(self.words, origins, width)
-        candidates = call.stash(Operand(words, words.form.fields[0], (count * width,))).view
+        candidates = call.materialize(Operand(words, words.form.fields[0], (count * width,))).view
         return _Rows(call, candidates, candidates, count, width), origins
 
 

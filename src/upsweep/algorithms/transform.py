@@ -161,7 +161,7 @@ def _store(
         pairs = RecordType((INT64, item), None)
         writes = Operand(access.zipped(places, source.view), pairs, shape, live)
         if is_unsafe(call, call.targets, in_place if target.columns else ()):
-            writes = call.stash(writes)
+            writes = call.materialize(writes)
             call.raise_host_errors()
         call.transform(writes.view, access.scattered(target.view), call.length(writes))
     return result

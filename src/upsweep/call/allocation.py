@@ -25,7 +25,7 @@ class Allocation(ErrorChecks):
 
     def new(self, item: ItemType, shape: Shape) -> tuple[Operand, Any]:
         """A new array of the caller's library, or a tuple of them for a record."""
-        library = self._library or self.settle()
+        library = self._library or self.resolve_device()
         if isinstance(item, RecordType):
             dtype = next((dtype for known, dtype in self._structured if known is item), None)
             if dtype is None and any(known.names == item.names for known, _ in self._structured):
@@ -43,7 +43,7 @@ class Allocation(ErrorChecks):
     def temporary(self, item: ItemType, shape: Shape, live: DeviceSize | None = None) -> Operand:
         return in_memory(tuple(self.scratch(field, shape) for field in fields_of(item)), item, live)
 
-    def stash(self, x: Operand) -> Operand:
+    def materialize(self, x: Operand) -> Operand:
         """A copy in scratch memory."""
         copy = self.temporary(x.item, x.shape, x.live)
         self.transform(x.view, copy.view, self.length(x))
@@ -65,7 +65,7 @@ class Allocation(ErrorChecks):
         self.transform(value, stored(buffer))
         return buffer
 
-    def new_live(self, sources: tuple[Buffer, ...]) -> DeviceSize:
+    def new_size(self, sources: tuple[Buffer, ...]) -> DeviceSize:
         """A length whose flag is to include any flags among `sources`."""
         library = self.library
         live = DeviceSize(
@@ -75,8 +75,8 @@ class Allocation(ErrorChecks):
             self._overflows.derive(live.overflowed, sources)
         return live
 
-    def live_from(self, count_and_overflowed: View) -> DeviceSize:
-        live = self.new_live(count_and_overflowed.buffers)
+    def size_from(self, count_and_overflowed: View) -> DeviceSize:
+        live = self.new_size(count_and_overflowed.buffers)
         self.transform(count_and_overflowed, storage_of(live))
         return live
 
@@ -89,7 +89,7 @@ class Allocation(ErrorChecks):
             elif x.live and x.live is not shortest:
                 both = state_of(shortest), state_of(x.live)
                 shorter = fused(lambda a, b: (np.minimum(a[0], b[0]), a[1] | b[1]), *both)
-                shortest = self.live_from(shorter)
+                shortest = self.size_from(shorter)
         return shortest
 
     def downstream(self, live: DeviceSize | None, source: Operand) -> DeviceSize | None:
@@ -97,7 +97,7 @@ class Allocation(ErrorChecks):
         if live is None or source.live is None or source.live is live:
             return live
         own, upstream = state_of(live), everywhere(source.live.overflowed)
-        return self.live_from(fused(lambda state, lost: (state[0], state[1] | lost), own, upstream))
+        return self.size_from(fused(lambda state, lost: (state[0], state[1] | lost), own, upstream))
 
     def _in_memory(self, buffer: Buffer, name: str, writing: bool = False) -> Operand:
         dtype, address = buffer.dtype, buffer.address

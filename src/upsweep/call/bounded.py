@@ -110,7 +110,7 @@ class Bounded(Lazy):
             assert live
         else:
             live = self._live(call, capacity, "Bounded")
-        call.hand_over(live)
+        call.report_overflow(live)
         count = awaited(call, live.count, _CANNOT_WAIT)
         if not truncate and live.overflowed.owner:
             raise OverflowError(
@@ -160,7 +160,7 @@ class Bounded(Lazy):
     def _writer(self, call: Call, name: str, item: ItemType, casting: str) -> Operand:
         target = self._limited(call, call.write(self._data, name, item, casting), name)
         assert target.live
-        call.hand_over(target.live)  # it keeps its flag
+        call.report_overflow(target.live)  # it keeps its flag
         return target
 
     def _limited(self, call: Call, x: Operand, name: str) -> Operand:
@@ -178,7 +178,7 @@ class Bounded(Lazy):
         overflowed = _field(call, self._overflowed, (BOOL,), f"{name}.overflowed")
         fallible = call.fallible
         fault = call.fault(ValueError, _BAD_COUNT)
-        live = call.live_from(fused(_checked, count, overflowed, capacity, *fault))
+        live = call.size_from(fused(_checked, count, overflowed, capacity, *fault))
         call.raise_host_errors()
         call.fallible = fallible
         call.lengths += ((key, live),)

@@ -80,10 +80,10 @@ class Call(Allocation):
             example = like if type(like) is np.ndarray else first_array(like)
             if not is_array(example) and not isinstance(example, list):
                 raise TypeError(f"`like` must be an array, not {type(like).__name__}")
-            self.settle()
+            self.resolve_device()
             self._describe(example, "like")
 
-    def settle(self, captured: object = None) -> Library:
+    def resolve_device(self, captured: object = None) -> Library:
         """Take the library and the device from the first array, without reading it."""
         array = first_array((*self._arguments, captured))
         if array is None:
@@ -134,7 +134,7 @@ class Call(Allocation):
                 raise ValueError(f"the parts of `{name}` have different shapes: {sorted(shapes)}")
             return record(parts, self.shortest(*parts))
         if self._library is None:
-            self.settle()
+            self.resolve_device()
         buffer = self._describe(value, name, writing=True)
         if buffer.tracked:
             raise lost_gradient(name)
@@ -162,11 +162,11 @@ class Call(Allocation):
     def capture(self, array: object) -> tuple[ItemType, tuple[Buffer, ...]]:
         """An array that a user's function reads."""
         if self._library is None:
-            self.settle(array)
+            self.resolve_device(array)
         x = self.read(array, "captured array")
         if x.live:
             raise TypeError("a function cannot capture a Bounded: capture its `data` and `count`")
-        return x.item, x.columns or self.stash(x).columns or ()
+        return x.item, x.columns or self.materialize(x).columns or ()
 
     def finish(self, result: Result) -> Result:
         """Do the writes that had to wait until all was read and found good."""

@@ -33,24 +33,24 @@ class CallContext:
     _other_streams: tuple[int, ...] = ()  # of other libraries among the arguments
 
     @abstractmethod
-    def settle(self) -> Library:
+    def resolve_device(self) -> Library:
         """Decide the library and the device now, though no array has been read."""
 
     @property
     def library(self) -> Library:
-        return self._library or self.settle()
+        return self._library or self.resolve_device()
 
     @property
     def backend(self) -> Backend:
         if self._library is None:
-            self.settle()
+            self.resolve_device()
         backend: Backend = self._backend
         return backend
 
     @property
     def device(self) -> int:
         if self._library is None:
-            self.settle()
+            self.resolve_device()
         return self._device
 
     @property
@@ -104,7 +104,7 @@ class CallContext:
     def scratch(self, dtype: DType, shape: Shape = ()) -> Buffer:
         size = (math.prod(shape) or 1) * dtype.itemsize
         if self._library is None:
-            self.settle()
+            self.resolve_device()
         address, owner = self._allocator.scratch(size, self._device)
         strides = shape and row_major_strides(shape, dtype.itemsize)
         return Buffer(address, shape, strides, dtype, self._device, owner)

@@ -115,7 +115,7 @@ class ErrorChecks(CallContext):
             self.last_steps += (self._refuse_lost_items,)
         self._overflows.watch(live.overflowed, name)
 
-    def hand_over(self, live: DeviceSize) -> None:
+    def report_overflow(self, live: DeviceSize) -> None:
         """The caller gets this length, and with it the overflows that it includes."""
         if self._overflows:
             self._overflows.report(live.overflowed)

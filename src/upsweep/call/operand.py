@@ -23,7 +23,7 @@ class DeviceSize:
 
     count: Buffer  # int64, within the capacity
     overflowed: Buffer  # bool
-    spare: tuple[int, Buffer] | None = None  # a capacity and its rows not in use, if known
+    padding: tuple[int, Buffer] | None = None  # a capacity and its rows not in use, if known
 
 
 @dataclass(slots=True)

@@ -62,7 +62,7 @@ def output(
             )
     target.live = live
     if live:
-        call.hand_over(live)
+        call.report_overflow(live)
         is_zero = type(fill_value) is int and fill_value == 0
         fill = zeros(item) if is_zero else uniform(call, fill_value, item, "fill_value")
         if unpadded is not None and target is written and len(shape) == 1:
@@ -80,7 +80,7 @@ def partial_output(
     if any(part is None for part in tree_leaves(out)):
         raise TypeError("`out` cannot hold None when `where` leaves some of its items alone")
     if live:
-        call.hand_over(live)
+        call.report_overflow(live)
     return _destination(call, out, item, shape, live, "out", "same_kind")
 
 
@@ -172,13 +172,13 @@ def _pad(call: Call, target: View, fill: View, shape: Shape, live: DeviceSize) -
     size = math.prod(shape)
     if not size:
         return
-    if live.spare and live.spare[0] == size == shape[0]:
-        padding = live.spare[1]
+    if live.padding and live.padding[0] == size == shape[0]:
+        padding = live.padding[1]
     else:
         count, width = everywhere(live.count), size // shape[0]
         padding = call.computed(fused(lambda n, width, size: size - n * width, count, width, size))
         if size == shape[0]:
-            live.spare = size, padding
+            live.padding = size, padding
     last_first = access.gathered(target, fused(from_end, POSITIONS, size))
     call.backend.transform(fill, last_first, Length(size, padding))
 

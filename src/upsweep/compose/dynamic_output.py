@@ -66,7 +66,7 @@ class DynamicOutput:
             raise ValueError(f"`out` and `size` disagree on the capacity: {sorted(capacities)}")
         self.call, self.upstream, self.fill_value = call, flagged.live, fill_value
         inherited = (flagged.live.overflowed,) if flagged.live else ()
-        self.live = call.new_live(inherited) if capacities or inherited else None
+        self.live = call.new_size(inherited) if capacities or inherited else None
         self._has_capacity = bool(capacities)
         self.rows = capacities.pop() if capacities else flagged.size
         self._counter = call.scratch(INT64)
@@ -169,7 +169,7 @@ class DynamicOutput:
 
     def _state(self, live: DeviceSize) -> tuple[View, tuple[object, ...]]:
         """Where the results of `_cut_off` go, and its arguments after the total."""
-        live.spare = self.rows, self._counter  # the total is of no more use
+        live.padding = self.rows, self._counter  # the total is of no more use
         upstream = everywhere(self.upstream.overflowed) if self.upstream else False
         return access.zipped(storage_of(live), self.total), (self.rows, upstream)
 

@@ -70,7 +70,7 @@ class MergeInputs:
         self.live: DeviceSize | None = None
         if self.a.live or self.b.live:
             flags = [everywhere(x.live.overflowed) if x.live else False for x in items]
-            self.live = call.live_from(fused(_merged_size, self.a.rows, self.b.rows, *flags))
+            self.live = call.size_from(fused(_merged_size, self.a.rows, self.b.rows, *flags))
         self._origin_type = INT32 if self.capacity < 2**31 else INT64
 
     @property

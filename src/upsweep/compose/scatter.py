@@ -82,7 +82,7 @@ def _scatter_serially(
         return
     call.verify(source, call.length(new))
     if target.columns and _COPY_FROM * target.size <= new.size:
-        copy = call.stash(target)
+        copy = call.materialize(target)
         update(copy.view, length, width)
         call.raise_host_errors()
         call.transform(copy.view, target.view, call.length(target))

@@ -108,7 +108,7 @@ class Ragged(Segmentation):
         self.axis, self.single, self.capacity = 0, False, rows
         self.shape, self.columns = (count, *x.shape[1:]), math.prod(x.shape[1:])
         self.count = count * self.columns
-        live = given.live and call.live_from(fused(_one_fewer, state_of(given.live)))
+        live = given.live and call.size_from(fused(_one_fewer, state_of(given.live)))
         self.live = call.downstream(live, x)
 
     @property

@@ -184,7 +184,7 @@ class Gather(View):
         indices = self._checked(call, name, x)
         targets = call.targets[known:]
         if any(layout.may_overlap(read, to) for read in indices.view.buffers for to in targets):
-            indices = call.stash(indices)
+            indices = call.materialize(indices)
         distinct = _distinct(call, indices, x.shape[0], name)
         if call.device != HOST:
             return picked(x, distinct)
@@ -258,7 +258,7 @@ class Sliced(_Rearranged):
             for default, given in ends
         )
         state = fused(_slice_state, state_of(x.live), start, stop, step, len(self), step > 0)
-        live = call.live_from(state)
+        live = call.size_from(state)
         if (start < 0) != (stop < 0):  # it may overflow by itself
             call.watch(live, name)
         rows = fused(_slice_row, POSITIONS, x.rows, start, step, step > 0)
