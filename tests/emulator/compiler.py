@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from upsweep.backends.cache_directory import cache_directory
+from upsweep.backends.cache import cache_directory
 from upsweep.backends.cuda.runtime.device import KernelSource
 from upsweep.backends.cuda.runtime.headers import Headers
 

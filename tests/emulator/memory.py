@@ -7,7 +7,7 @@ import itertools
 import numpy as np
 
 from tests.emulator.compiler import scheduler
-from upsweep.ir.capture import CaptureError
+from upsweep.ir.errors import CaptureError
 
 POISON = 0x7B
 

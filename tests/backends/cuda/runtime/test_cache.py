@@ -8,8 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from upsweep.backends.cache import DiskCache
-from upsweep.backends.cache_directory import cache_root
+from upsweep.backends.cache import DiskCache, cache_root
 
 
 @pytest.fixture
