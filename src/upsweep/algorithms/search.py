@@ -6,7 +6,7 @@ import datetime
 from collections.abc import Set
 from contextlib import suppress
 from functools import cache
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -37,7 +37,7 @@ def searchsorted(
     haystack: ArrayT,
     needles: SequenceLike,
     *,
-    side: str = "left",
+    side: Literal["left", "right"] = "left",
     key: Key | None = None,
     less: Comparison | None = None,
     descending: Descending = False,

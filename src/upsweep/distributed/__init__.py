@@ -15,6 +15,7 @@ from upsweep.distributed.groups import group_reduce, unique_counts
 from upsweep.distributed.order import sort, sort_by_key, topk
 from upsweep.distributed.permute import shuffle
 from upsweep.distributed.totals import reduce, scan
+from upsweep.pickles import use_public_paths as _use_public_paths
 
 __all__ = [
     "group_reduce",
@@ -26,3 +27,5 @@ __all__ = [
     "topk",
     "unique_counts",
 ]
+
+_use_public_paths(__name__)

@@ -1,5 +1,6 @@
 """PyTorch's operators on Upsweep, for CPU and CUDA tensors, and a switch that routes to them."""
 
+from upsweep.pickles import use_public_paths as _use_public_paths
 from upsweep.torch.bags import EmbeddingBag, embedding_bag
 from upsweep.torch.counts import bincount, repeat_interleave
 from upsweep.torch.distinct import unique, unique_consecutive
@@ -52,3 +53,5 @@ __all__ = [
     "unique",
     "unique_consecutive",
 ]
+
+_use_public_paths(__name__)
