@@ -119,7 +119,7 @@ def masked_scatter(
     flags = broadcast(flags, slots.shape, "mask")
     flags.live = call.shortest(slots, flags)
     if is_unsafe(call, call.targets):
-        flags, items = call.materialize(flags), call.stash(items)
+        flags, items = call.materialize(flags), call.materialize(items)
         call.raise_host_errors()
 
     supply, length = Segmentation(call, items, None), call.length(flags)
