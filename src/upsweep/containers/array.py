@@ -1,27 +1,40 @@
-"""An array in host, pinned, device or managed memory."""
+"""An array in host, pinned, device or managed memory: how it is allocated, viewed and copied."""
 
 from __future__ import annotations
 
 import math
 import operator
+import sys
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-import upsweep
-from upsweep import containers
-from upsweep.algorithms.transform import transform
-from upsweep.call.checks import SCALARS
+from upsweep.algorithms.transform import copy, transform
+from upsweep.call.bounded import Bounded
+from upsweep.call.call import Call, Lazy
+from upsweep.call.checks import SCALARS, accepts, checked_layout, kind_of, lost_gradient
+from upsweep.call.operand import constant
+from upsweep.containers.foreign import Borrowed, from_dlpack, from_interface
+from upsweep.containers.items import as_records, item_as
 from upsweep.expr.exact import compare
 from upsweep.interop import dlpack, libraries
+from upsweep.interop.exact import InexactError, exactly
 from upsweep.interop.graph_breaks import breaks_graphs
+from upsweep.interop.numpy import LIBRARY as NUMPY
+from upsweep.interop.numpy import is_on_a_gpu
 from upsweep.ir import layout
-from upsweep.ir.buffer import HOST, LEGACY_STREAM, Buffer
+from upsweep.ir.buffer import HOST, LEGACY_STREAM, Buffer, Library, row_major_strides
 from upsweep.ir.dtypes import DType
-from upsweep.memory.streams import Stream, open_gpu
+from upsweep.memory.blocks import new_block, pool_scratch
+from upsweep.memory.deferred_free import release_passed
+from upsweep.memory.storage import Storage, StreamProducer
+from upsweep.memory.stream_scope import StreamScope
+from upsweep.memory.streams import Stream, current_ordinal, open_gpu
 
 MemoryKind: TypeAlias = Literal["host", "pinned", "device", "managed"]
 
@@ -36,12 +49,15 @@ _DLPACK_KINDS = {
     "managed": dlpack.CUDA,
 }
 
+_current: ContextVar[tuple[int, int]] = ContextVar("upsweep.stream", default=(HOST, 0))
+_copy_of_any_library = breaks_graphs(copy)  # so that JAX's redispatch ends before we view it
+
 
 def _comparison(ufunc: np.ufunc) -> Callable[[Array, object], Any]:
     @breaks_graphs
     def method(self: Array, other: object) -> Any:
         if isinstance(other, list):
-            other = containers.transfer.asarray(other, memory=self.memory, device=self.device)
+            other = placed(viewed(other, "x"), self.memory, self._buffer.device)
         if isinstance(other, SCALARS) or libraries.is_array(other):
             return transform(partial(compare, ufunc), self, other)
         return NotImplemented
@@ -117,9 +133,7 @@ class Array:
 
     def to_numpy(self) -> np.ndarray:
         """Wait for the contents: a copy of device memory, and a view of any other."""
-        return np.asarray(
-            containers.transfer.moved(self, "host", HOST) if self.memory == "device" else self
-        )
+        return np.asarray(moved(self, "host", HOST) if self.memory == "device" else self)
 
     def tolist(self) -> Any:
         return self.to_numpy().tolist()
@@ -145,7 +159,7 @@ class Array:
         return self._viewed(operator.itemgetter(key))
 
     def __setitem__(self, key: object, value: object) -> None:
-        containers.transfer.assign(self[key], value)
+        assign(self[key], value)
 
     def __bool__(self) -> bool:
         return bool(self.item())
@@ -182,7 +196,8 @@ class Array:
         return f"{start}{text}{shape}, dtype={self.dtype}, memory={self.memory!r}{device})"
 
     def __reduce__(self) -> tuple[object, ...]:
-        load = partial(upsweep.asarray, memory=self.memory, device=self.device)
+        asarray = sys.modules[Array.__module__].asarray  # pickles name only public paths
+        load = partial(asarray, memory=self.memory, device=self.device)
         return load, (self.to_numpy().copy(),)
 
     def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> np.ndarray:
@@ -212,11 +227,11 @@ class Array:
         usual = managed if stream is None else own
         wanted = usual if dl_device is None else (int(dl_device[0]), dl_device[1])
         if wanted[0] == dlpack.CPU and self.memory == "device" and copy is not False:
-            on_host = containers.transfer.moved(self, "host", HOST)._owned()
+            on_host = moved(self, "host", HOST)._owned()
             return dlpack.pack(on_host, False, wanted, max_version, is_copy=True)
         if wanted not in (own, managed) and (wanted[0] != dlpack.CPU or self.memory == "device"):
             raise BufferError(f"{self.memory} memory cannot be exported to DLPack device {wanted}")
-        source = containers.transfer.moved(self, self.memory, self._buffer.device) if copy else self
+        source = moved(self, self.memory, self._buffer.device) if copy else self
         if stream == -1:
             pass
         elif self.memory == "device" or (self.memory == "managed" and stream is not None):
@@ -283,3 +298,228 @@ def _edges(array: Array, count: int) -> np.ndarray:
         if extent > 2 * count:
             items = items.take([*range(count), 0, *range(count, 2 * count)], axis)
     return items
+
+
+class ArrayLibrary(Library):
+    """The adapter for `Array`, whose results are in one kind of memory."""
+
+    has_records = True
+
+    def __init__(self, memory: str) -> None:
+        self._memory = memory
+
+    def describe(self, array: Array, name: str) -> Buffer:
+        own = array._buffer
+        if own.device == HOST:
+            own.storage.wait()  # for copies
+        return Buffer(
+            own.address, own.shape, own.strides, own.dtype, own.device, array, False, own.storage
+        )
+
+    def describe_target(self, array: Array, name: str) -> Buffer:
+        if array._readonly:
+            raise ValueError(f"`{name}` is read-only")
+        return self.describe(array, name)
+
+    def empty(self, shape: tuple[int, ...], dtype: DType, device: int) -> Buffer:
+        size = math.prod(shape) * dtype.itemsize
+        if self._memory == "host":
+            address, owner = NUMPY.scratch(size, HOST)
+        else:
+            gpu = open_gpu(current_ordinal() if device == HOST else device)
+            owner = new_block(gpu, self._memory, size, self.stream(device))
+            address = owner.address
+        storage = Storage(self._memory, device, owner, self)
+        strides = row_major_strides(shape, dtype.itemsize)
+        array = array_of(Buffer(address, shape, strides, dtype, device, None, False, storage))
+        return Buffer(address, shape, strides, dtype, device, array, False, storage)
+
+    def scratch(self, size: int, device: int) -> tuple[int, object]:
+        if device == HOST:
+            return NUMPY.scratch(size, HOST)
+        return pool_scratch(size, device, self.stream(device))
+
+    def stream(self, device: int) -> int:
+        ordinal, stream = _current.get()
+        return stream if ordinal == device else 0
+
+    @contextmanager
+    def using(self, stream: int, device: int) -> Iterator[None]:
+        token = _current.set((device, stream))
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
+
+def _describe_foreign(source: object, name: str, writing: bool) -> Buffer:
+    if hasattr(source, "__dlpack__") and hasattr(source, "__dlpack_device__"):
+        array = _over(from_dlpack(source, name, copy=False if writing else None))
+    else:
+        array = _over(from_interface(source, name))
+    library = LIBRARIES[array.memory]
+    return library.describe_target(array, name) if writing else library.describe(array, name)
+
+
+LIBRARIES = {memory: ArrayLibrary(memory) for memory in ("host", "pinned", "device", "managed")}
+libraries.register(Array, LIBRARIES["host"])  # a call takes the one that the storage names
+NUMPY.describe_on_gpu = _describe_foreign
+
+
+def _over(borrowed: Borrowed) -> Array:
+    buffer, memory, producer, readonly = borrowed
+    storage = Storage(memory, buffer.device, buffer.owner, LIBRARIES[memory], producer)
+    return array_of(replace(buffer, owner=None, storage=storage), readonly)
+
+
+def allocated(
+    shape: tuple[int, ...], dtype: DType, memory: str, device: int, named: Stream | None = None
+) -> Array:
+    if math.prod(shape) * dtype.itemsize > sys.maxsize // 2:
+        raise MemoryError(f"no memory can hold an array of shape {shape} and dtype {dtype}")
+    release_passed()
+    if device == HOST:
+        buffer = LIBRARIES[memory].empty(shape, dtype, HOST)
+    else:
+        scope = StreamScope(LIBRARIES[memory], device, named)
+        buffer = scope.empty(shape, dtype, device)
+        scope.finish()
+    array: Array = buffer.owner
+    return array
+
+
+@breaks_graphs
+def viewed(x: object, name: str) -> Array:
+    """An `Array` over the memory of any array."""
+    if isinstance(x, Array):
+        return x if type(x) is Array else array_of(x._buffer)
+    if isinstance(x, Bounded):
+        raise TypeError(f"`{name}` is a Bounded, which has padding: take its `trim()` or `data`")
+    if isinstance(x, Lazy):
+        return viewed(_copy_of_any_library(x), name)
+    library = libraries.library_of(x)
+    if getattr(library, "is_immutable", False):  # JAX exports its memory only through DLPack
+        if is_on_a_gpu(x):
+            return _over(from_dlpack(x, name, LEGACY_STREAM)._replace(readonly=True))
+        return array_of(viewed(np.asarray(x), name)._buffer, readonly=True)
+    buffer = library.describe(x, name)
+    checked_layout(buffer.dtype, name)
+    if buffer.tracked:
+        raise lost_gradient(name)
+    if buffer.storage:
+        return viewed(buffer.owner, name)
+    if buffer.device == HOST:
+        readonly = isinstance(buffer.owner, np.ndarray) and not buffer.owner.flags.writeable
+        return _over(Borrowed(buffer, "host", readonly=readonly))
+    producer = StreamProducer(lambda: library.stream(buffer.device))
+    return _over(Borrowed(buffer, "device", producer))
+
+
+def placed(source: Array, memory: str, device: int, named: Stream | None = None) -> Array:
+    """The array itself if it is in that memory, and else a copy."""
+    is_there = (source.memory, source._buffer.device) == (memory, device)
+    return source if is_there else moved(source, memory, device, named)
+
+
+def moved(source: Array, memory: str, device: int, named: Stream | None = None) -> Array:
+    """A contiguous copy."""
+    target = allocated(source.shape, source.dtype, memory, device, named)
+    copy_into(target, source, named)
+    return target
+
+
+def assign(target: Array, value: object, name: str = "value") -> None:
+    """Store a number, or an array in any memory that broadcasts to the target."""
+    if target._readonly:
+        raise ValueError("the array is read-only")
+    dtype = target.dtype
+    if isinstance(value, SCALARS) or (dtype.names and isinstance(value, tuple)):
+        _fill(target, item_as(value, dtype, name))
+        return
+    source = of_dtype(value, dtype, name)
+    try:
+        source = source._viewed(lambda items: np.broadcast_to(items, target.shape))
+    except ValueError:
+        raise ValueError(
+            f"`{name}` has shape {source.shape}, which does not broadcast to {target.shape}"
+        ) from None
+    copy_into(target, source)
+
+
+def of_dtype(value: object, dtype: DType, name: str) -> Array:
+    """The items of an array as another type of the same kind, or of a more general one."""
+    source = viewed(as_records(value, dtype, name) if dtype.names else value, name)
+    if source.dtype == dtype:
+        return source
+    wanted, given = (checked_layout(each, name)[0] for each in (dtype, source.dtype))
+    if source.size and not accepts(wanted, given, "same_kind"):
+        raise TypeError(f"`{name}` has dtype {source.dtype}, which {dtype} cannot hold")
+    return converted(source, dtype, None, name)
+
+
+def copy_into(target: Array, source: Array, named: Stream | None = None) -> None:
+    """Both have one shape and dtype."""
+    ours, theirs = target._buffer, source._buffer
+    if not target.size:
+        return
+    if ours.device == theirs.device == HOST:
+        np.asarray(target)[...] = np.asarray(source)
+    elif HOST != ours.device != theirs.device != HOST:  # each GPU's work stays on its own streams
+        copy_into(target, moved(source, "pinned", HOST), named)
+    elif layout.is_contiguous(ours) and layout.is_contiguous(theirs):
+        if layout.may_overlap(ours, theirs):
+            source = moved(source, source.memory, theirs.device, named)
+        _copy_bytes(target, source, named)
+    elif ours.device == theirs.device:
+        copy(source, out=target, stream=named)
+    else:
+        scattered = target if layout.is_contiguous(theirs) else source
+        memory = "host" if scattered.device is None else "device"
+        copy_into(target, moved(source, memory, scattered._buffer.device, named), named)
+
+
+def _copy_bytes(target: Array, source: Array, named: Stream | None) -> None:
+    ours, theirs = target._buffer, source._buffer
+    device = theirs.device if ours.device == HOST else ours.device
+    scope = StreamScope(LIBRARIES["device"], device, named)
+    scope.use(ours.storage, writing=True)
+    scope.use(theirs.storage, writing=False)
+    wait = "host" in (target.memory, source.memory)
+    if wait and not scope.gpu.memory.is_capturing(scope.handle):
+        theirs.storage.wait_for_graphs()
+    scope.gpu.memory.copy(scope.handle, ours.address, theirs.address, target.nbytes, wait)
+    scope.finish()
+
+
+def converted(
+    source: Array, dtype: DType, named: Stream | None, name: str, is_cast: bool = False
+) -> Array:
+    """Numbers may round to floats. Unless it `is_cast`, any other change is an error."""
+    target = allocated(source.shape, dtype, source.memory, source._buffer.device, named)
+    if not source.size:
+        return target
+    if source.device is None:
+        values = np.asarray(source)
+        try:
+            is_free = is_cast or (not dtype.names and kind_of(dtype) in "fc")
+            np.asarray(target)[...] = values if is_free else exactly(values, dtype)
+        except InexactError as error:
+            raise OverflowError(f"`{name}` does not fit: {error}") from None
+    else:
+        call = Call("asarray", source, stream=named)
+        items = call.read(source, name)
+        writer = call.write(target, "the array", items.item, "unsafe" if is_cast else "same_kind")
+        call.transform(items.view, writer.view, call.length(items))
+        call.finish(None)
+    return target
+
+
+def _fill(target: Array, scalar: object) -> None:
+    if target.device is None:
+        np.asarray(target)[...] = scalar
+    else:
+        call = Call("fill", target)
+        value = constant(scalar, "value")
+        writer = call.write(target, "the array", value.item)
+        call.transform(value.view, writer.view, call.length(writer))
+        call.finish(None)

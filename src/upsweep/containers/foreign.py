@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from upsweep.containers.array import Array, array_of
-from upsweep.containers.library import LIBRARIES
 from upsweep.interop import dlpack
-from upsweep.interop.numpy import LIBRARY as NUMPY
 from upsweep.interop.numpy import exports_a_copy
 from upsweep.ir.buffer import HOST, LEGACY_STREAM, PER_THREAD_STREAM, Buffer, row_major_strides
 from upsweep.memory import streams
-from upsweep.memory.storage import Producer, Storage, StreamProducer
+from upsweep.memory.storage import Producer, StreamProducer
 
 if TYPE_CHECKING:
     from upsweep.backends.cuda.runtime.device import Device
 
 _UNORDERED = -1  # DLPack's stream for "do not synchronise"
+
+
+class Borrowed(NamedTuple):
+    """Memory that another library owns."""
+
+    buffer: Buffer
+    memory: str
+    producer: Producer | None = None
+    readonly: bool = False
 
 
 class _DLPackProducer:
@@ -36,26 +41,9 @@ class _DLPackProducer:
         pass
 
 
-def wrap_buffer(
-    buffer: Buffer, memory: str, producer: Producer | None, readonly: bool = False
-) -> Array:
-    """An array over the memory of the buffer's owner."""
-    storage = Storage(memory, buffer.device, buffer.owner, LIBRARIES[memory], producer)
-    return array_of(replace(buffer, owner=None, storage=storage), readonly)
-
-
-def describe(source: object, name: str, writing: bool) -> Buffer:
-    if hasattr(source, "__dlpack__") and hasattr(source, "__dlpack_device__"):
-        array = from_dlpack(source, name, copy=False if writing else None)
-    else:
-        array = _from_interface(source, name)
-    library = LIBRARIES[array.memory]
-    return library.describe_target(array, name) if writing else library.describe(array, name)
-
-
 def from_dlpack(
     source: Any, name: str, stream: int = _UNORDERED, copy: bool | None = None
-) -> Array:
+) -> Borrowed:
     """The producer is told of a call's stream later, when that is known."""
     kind = int(source.__dlpack_device__()[0])
     if kind not in (dlpack.CUDA, dlpack.MANAGED):
@@ -71,10 +59,10 @@ def from_dlpack(
                 raise exports_a_copy(name) from error
     buffer, kind, readonly = dlpack.unpack(capsule, name)
     memory = "managed" if kind == dlpack.MANAGED else "device"
-    return wrap_buffer(buffer, memory, _DLPackProducer(source), readonly)
+    return Borrowed(buffer, memory, _DLPackProducer(source), readonly)
 
 
-def _from_interface(source: Any, name: str) -> Array:
+def from_interface(source: Any, name: str) -> Borrowed:
     interface = source.__cuda_array_interface__
     if interface.get("mask") is not None:
         raise TypeError(f"`{name}` has a mask, which would be ignored: fill or drop those items")
@@ -92,7 +80,4 @@ def _from_interface(source: Any, name: str) -> Array:
     producer = StreamProducer(lambda: source.__cuda_array_interface__.get("stream"))
     buffer = Buffer(address, shape, strides, dtype, device, source)
     # Pinned memory with a CUDA array interface is treated as device memory.
-    return wrap_buffer(buffer, "managed" if memory == "managed" else "device", producer, readonly)
-
-
-NUMPY.describe_on_gpu = describe
+    return Borrowed(buffer, "managed" if memory == "managed" else "device", producer, readonly)

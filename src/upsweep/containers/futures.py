@@ -17,8 +17,7 @@ from upsweep.call.bounded import Bounded, shape_of
 from upsweep.call.call import Call, Lazy
 from upsweep.call.checks import SCALARS
 from upsweep.call.operand import Operand
-from upsweep.containers.array import Array
-from upsweep.containers.library import LIBRARIES
+from upsweep.containers.array import LIBRARIES, Array
 from upsweep.expr.captures import captured_by
 from upsweep.interop.libraries import is_array, library_of
 from upsweep.interop.numpy import LIBRARY as NUMPY

@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 
 from upsweep.call.checks import as_count
-from upsweep.containers import transfer
-from upsweep.containers.array import Array, MemoryKind
+from upsweep.containers.array import Array, MemoryKind, allocated, assign, copy_into, of_dtype
+from upsweep.containers.transfer import empty
 
 
 class Vector(Array):
@@ -31,7 +31,7 @@ class Vector(Array):
         self, dtype: object, *, memory: MemoryKind = "host", device: int | None = None
     ) -> None:
         self._readonly = False
-        self._reserved = transfer.empty(0, dtype, memory=memory, device=device)
+        self._reserved = empty(0, dtype, memory=memory, device=device)
         self._buffer = self._reserved._buffer
 
     @property
@@ -70,7 +70,7 @@ class Vector(Array):
         """Add the items of a 1-d array in any memory, a view or an iterable."""
         if isinstance(values, Iterator | Set | ValuesView):
             values = list(values)
-        items = transfer.of_dtype(values, self.dtype, "values")
+        items = of_dtype(values, self.dtype, "values")
         if items.ndim != 1:
             raise ValueError(f"`values` must be 1-d, but has shape {items.shape}")
         self._grow(len(items), items, "values")
@@ -95,12 +95,12 @@ class Vector(Array):
         reserved = self._reserved
         if length > self.capacity:
             reserved = self._moved(max(length, 2 * self.capacity))
-        transfer.assign(reserved[len(self) : length], value, name)
+        assign(reserved[len(self) : length], value, name)
         self._use(reserved, length)
 
     def _moved(self, capacity: int) -> Array:
-        reserved = transfer.allocated((capacity,), self.dtype, self.memory, self._buffer.device)
-        transfer.copy_into(reserved[: len(self)], self)
+        reserved = allocated((capacity,), self.dtype, self.memory, self._buffer.device)
+        copy_into(reserved[: len(self)], self)
         return reserved
 
     def _use(self, reserved: Array, length: int) -> None:
