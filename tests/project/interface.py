@@ -41,6 +41,8 @@ def lines_of(name, value):
         for member in dir(value):
             owner = next(base for base in value.__mro__ if member in vars(base))
             special = member.endswith("__") and inspect.isfunction(vars(owner)[member])
+            # What Python adds to a named tuple changes with its version.
+            special = special and vars(owner)[member].__module__ != "collections"
             ours = owner.__module__.startswith("upsweep") and member not in ("__init__", "__repr__")
             if ours and (special or not member.startswith("_")):
                 yield from lines_of(f"{name}.{member}", getattr(value, member))

@@ -76,7 +76,7 @@ def expand(
     out: Out = None,
     like: SequenceLike | None = None,
     stream: StreamLike | None = None,
-) -> object:
+) -> Expansion[Any]:
     """For each of the `sum(counts)` items, its segment and its rank within that segment.
 
     >>> up.expand(np.array([2, 0, 3]))
@@ -158,7 +158,7 @@ def _expansion(
     fill_value: object,
     known: int | None = None,
 ) -> tuple[DynamicOutput, Segments]:
-    """The results, settled, and the segments of their rows. `known` is the most there can be."""
+    """The results, with their length set, and their segments. `known` is that length at most."""
     bounds = _bounds(call, sizes, _MOST)
     total = Operand(at(bounds, sizes.size), INT64, (0,), sizes.live)
     results = DynamicOutput(call, total, size, out, fill_value)
@@ -177,8 +177,8 @@ def _bounds(call: Call, sizes: Operand, most: int) -> View:
     checked = lambdas.writer(
         _checked_total, bounds, (UINT64,), most, *call.fault(ValueError, _TOO_MANY)
     )
-    total = lambdas.operator(_saturating_sum, (UINT64,))
-    call.backend.scan(counts, total, None, False, checked, Length(sizes.size + 1))
+    saturating = lambdas.operator(lambda a, b: np.minimum(a + b, np.uint64(_MOST + 1)), (UINT64,))
+    call.backend.scan(counts, saturating, None, False, checked, Length(sizes.size + 1))
     call.raise_host_errors()
     return bounds
 
@@ -186,10 +186,6 @@ def _bounds(call: Call, sizes: Operand, most: int) -> View:
 def _checked_count(count: Traced, record: Traced, what: Traced) -> object:
     is_good = check(count >= 0, record, what, cast(count, INT64), 0)
     return np.where(is_good, np.minimum(cast(count, UINT64), np.uint64(_MOST + 1)), np.uint64(0))
-
-
-def _saturating_sum(left: Traced, right: Traced) -> object:
-    return np.minimum(left + right, np.uint64(_MOST + 1))
 
 
 def _checked_total(total: Traced, most: Traced, record: Traced, what: Traced) -> object:
