@@ -7,7 +7,7 @@ is a merge that keeps an item according to its side and whether it has a match.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias, Unpack, overload
+from typing import Any, NamedTuple, Protocol, TypeAlias, Unpack, overload
 
 import numpy as np
 
@@ -47,31 +47,43 @@ class _Rule(NamedTuple):
     unmatched_b: bool
 
 
-@overload
-def set_union(
-    a: tuple[SequenceLike, ...],
-    b: SequenceLike,
-    *,
-    size: int | None = None,
-    **options: Unpack[_Options],
-) -> Any: ...
-@overload
-def set_union(
-    a: SequenceLike, b: SequenceLike, *, size: int, **options: Unpack[_Options]
-) -> Bounded: ...
-@overload
-def set_union(
-    a: ArrayT, b: SequenceLike, *, size: None = None, **options: Unpack[_Options]
-) -> ArrayT: ...
-@overload
-def set_union(
-    a: SequenceLike,
-    b: SequenceLike,
-    *,
-    values: _Values,
-    size: int | None = None,
-    **options: Unpack[_Options],
-) -> KeysValues[Any]: ...
+class _SetOperation(Protocol):
+    """What a type checker sees of each of the four functions."""
+
+    @overload
+    def __call__(
+        self,
+        a: tuple[SequenceLike, ...],
+        b: SequenceLike,
+        *,
+        size: int | None = None,
+        **options: Unpack[_Options],
+    ) -> Any: ...
+    @overload
+    def __call__(
+        self, a: SequenceLike, b: SequenceLike, *, size: int, **options: Unpack[_Options]
+    ) -> Bounded: ...
+    @overload
+    def __call__(
+        self, a: ArrayT, b: SequenceLike, *, size: None = None, **options: Unpack[_Options]
+    ) -> ArrayT: ...
+    @overload
+    def __call__(
+        self,
+        a: SequenceLike,
+        b: SequenceLike,
+        *,
+        values: _Values,
+        size: int | None = None,
+        **options: Unpack[_Options],
+    ) -> KeysValues[Any]: ...
+
+
+def _overloaded(function: Callable[..., Any]) -> _SetOperation:
+    return function
+
+
+@_overloaded
 def set_union(
     a: SequenceLike,
     b: SequenceLike,
@@ -97,31 +109,7 @@ def set_union(
     return _combine(rule, a, b, values, key, less, descending, size, fill_value, out, like, stream)
 
 
-@overload
-def set_intersection(
-    a: tuple[SequenceLike, ...],
-    b: SequenceLike,
-    *,
-    size: int | None = None,
-    **options: Unpack[_Options],
-) -> Any: ...
-@overload
-def set_intersection(
-    a: SequenceLike, b: SequenceLike, *, size: int, **options: Unpack[_Options]
-) -> Bounded: ...
-@overload
-def set_intersection(
-    a: ArrayT, b: SequenceLike, *, size: None = None, **options: Unpack[_Options]
-) -> ArrayT: ...
-@overload
-def set_intersection(
-    a: SequenceLike,
-    b: SequenceLike,
-    *,
-    values: _Values,
-    size: int | None = None,
-    **options: Unpack[_Options],
-) -> KeysValues[Any]: ...
+@_overloaded
 def set_intersection(
     a: SequenceLike,
     b: SequenceLike,
@@ -147,31 +135,7 @@ def set_intersection(
     return _combine(rule, a, b, values, key, less, descending, size, fill_value, out, like, stream)
 
 
-@overload
-def set_difference(
-    a: tuple[SequenceLike, ...],
-    b: SequenceLike,
-    *,
-    size: int | None = None,
-    **options: Unpack[_Options],
-) -> Any: ...
-@overload
-def set_difference(
-    a: SequenceLike, b: SequenceLike, *, size: int, **options: Unpack[_Options]
-) -> Bounded: ...
-@overload
-def set_difference(
-    a: ArrayT, b: SequenceLike, *, size: None = None, **options: Unpack[_Options]
-) -> ArrayT: ...
-@overload
-def set_difference(
-    a: SequenceLike,
-    b: SequenceLike,
-    *,
-    values: _Values,
-    size: int | None = None,
-    **options: Unpack[_Options],
-) -> KeysValues[Any]: ...
+@_overloaded
 def set_difference(
     a: SequenceLike,
     b: SequenceLike,
@@ -197,31 +161,7 @@ def set_difference(
     return _combine(rule, a, b, values, key, less, descending, size, fill_value, out, like, stream)
 
 
-@overload
-def set_symmetric_difference(
-    a: tuple[SequenceLike, ...],
-    b: SequenceLike,
-    *,
-    size: int | None = None,
-    **options: Unpack[_Options],
-) -> Any: ...
-@overload
-def set_symmetric_difference(
-    a: SequenceLike, b: SequenceLike, *, size: int, **options: Unpack[_Options]
-) -> Bounded: ...
-@overload
-def set_symmetric_difference(
-    a: ArrayT, b: SequenceLike, *, size: None = None, **options: Unpack[_Options]
-) -> ArrayT: ...
-@overload
-def set_symmetric_difference(
-    a: SequenceLike,
-    b: SequenceLike,
-    *,
-    values: _Values,
-    size: int | None = None,
-    **options: Unpack[_Options],
-) -> KeysValues[Any]: ...
+@_overloaded
 def set_symmetric_difference(
     a: SequenceLike,
     b: SequenceLike,
