@@ -5,7 +5,6 @@ from upsweep import views
 from upsweep.algorithms.expand import expand, offsets_from_counts, repeat
 from upsweep.algorithms.extremes import argmax, argmin, minmax
 from upsweep.algorithms.gather import gather, masked_scatter, take_along_axis
-from upsweep.algorithms.groups import group_reduce
 from upsweep.algorithms.histogram import bincount, histogram
 from upsweep.algorithms.merge import merge, merge_by_key
 from upsweep.algorithms.mode import mode
@@ -32,6 +31,7 @@ from upsweep.algorithms.results import (
     ValuesInverse,
 )
 from upsweep.algorithms.runs import (
+    group_reduce,
     reduce_by_key,
     run_length_encode,
     scan_by_key,
