@@ -9,10 +9,9 @@ import numpy as np
 from upsweep.algorithms.results import MinMax
 from upsweep.call.call import Call
 from upsweep.call.checks import index_dtype
-from upsweep.call.operand import Operand, converting
+from upsweep.call.operand import converting
 from upsweep.call.results import output, parts_of, zeros
 from upsweep.compose.accumulator import accumulator
-from upsweep.compose.axes import Segmentation
 from upsweep.compose.comparison import comparison
 from upsweep.compose.order import Keys, keys_of, narrow_unsigned, precedes
 from upsweep.compose.segments import segmentation_for_scan
@@ -23,7 +22,6 @@ from upsweep.expr.operators import maximum, minimum
 from upsweep.expr.values import Traced, cast
 from upsweep.ir import access
 from upsweep.ir.access import POSITIONS, View
-from upsweep.ir.code import Function
 from upsweep.ir.dtypes import INT64, DType
 from upsweep.memory.streams import StreamLike
 from upsweep.typing import ArrayT, Comparison, DTypeLike, Key, Out, SequenceLike
@@ -47,7 +45,7 @@ def argmin(
     array(1)
     """
     call = Call("argmin", x, offsets, out=out, like=like, stream=stream)
-    return call.finish(_position(call, x, key, less, axis, offsets, dtype, out, False))
+    return call.finish(_Ranking(call, x, key, less, axis, offsets).position(False, dtype, out))
 
 
 def argmax(
@@ -68,7 +66,7 @@ def argmax(
     array([1, 1])
     """
     call = Call("argmax", x, offsets, out=out, like=like, stream=stream)
-    return call.finish(_position(call, x, key, less, axis, offsets, dtype, out, True))
+    return call.finish(_Ranking(call, x, key, less, axis, offsets).position(True, dtype, out))
 
 
 def minmax(
@@ -91,83 +89,69 @@ def minmax(
     MinMax(min=array(1), max=array(7))
     """
     call = Call("minmax", x, offsets, out=out, like=like, stream=stream)
-    items = call.read(x, "x")
-    segmentation = segmentation_for_scan(call, items, axis, offsets)
-    keys = keys_of(call, items, "x", key, less)
-    before = None if less is None else comparison(call, keys, less)
-    by_value = keys is items and less is None and not isinstance(items.item, RecordType)
+    ranking = _Ranking(call, x, key, less, axis, offsets)
+    segmentation, items = ranking.segmentation, ranking.segmentation.x
+    by_value = ranking.keys is items and less is None and not isinstance(items.item, RecordType)
     if not by_value:
         segmentation.require_items("`x` is empty, so it has no least or greatest item")
     least, greatest = (
         output(call, part, items.item, segmentation.shape, segmentation.live, name=f"out[{i}]")
         for i, part in enumerate(parts_of(out, MinMax._fields))
     )
+    writer = access.zipped(least[0].view, greatest[0].view)
     if by_value:
         pair = RecordType((items.item, items.item), None)
         totals = accumulator(call, pair, (minimum, maximum), None, None)
         source = totals.load(fused(lambda item: (item, item), segmentation.of(items)))
-        writer = totals.store(access.zipped(least[0].view, greatest[0].view))
-        segmentation.reduce(source, totals.operator, None, totals.identity, writer)
+        segmentation.reduce(source, totals.operator, None, totals.identity, totals.store(writer))
     else:
         ranks = [call.temporary(INT64, segmentation.shape, segmentation.live) for _ in range(2)]
-        _locate(segmentation, keys, before, False, ranks[0].view)
-        _locate(segmentation, keys, before, True, ranks[1].view)
+        ranking.locate(False, ranks[0].view)
+        ranking.locate(True, ranks[1].view)
         found = access.zipped(
             *(segmentation.at_ranks(segmentation.of(items), part.view) for part in ranks)
         )
-        writer = access.zipped(least[0].view, greatest[0].view)
         call.transform(found, writer, call.length(ranks[0]))
     return call.finish(MinMax(least[1], greatest[1]))
 
 
-def _position(
-    call: Call,
-    x: object,
-    key: object,
-    less: object,
-    axis: object,
-    offsets: object,
-    dtype: object,
-    out: object,
-    greatest: bool,
-) -> Any:
-    items = call.read(x, "x")
-    segmentation = segmentation_for_scan(call, items, axis, offsets)
-    keys = keys_of(call, items, "x", key, less)
-    before = None if less is None else comparison(call, keys, less)
-    index = index_dtype(dtype, segmentation.capacity)
-    target, result = output(call, out, index, segmentation.shape, segmentation.live)
-    _locate(segmentation, keys, before, greatest, converting(target.view, INT64, index))
-    return result
+class _Ranking:
+    """The segments of `x`, and the order of its items."""
 
+    def __init__(
+        self, call: Call, x: object, key: object, less: object, axis: object, offsets: object
+    ) -> None:
+        self.call, items = call, call.read(x, "x")
+        self.segmentation = segmentation_for_scan(call, items, axis, offsets)
+        self.keys = keys_of(call, items, "x", key, less)
+        self.less = None if less is None else comparison(call, self.keys, less)
 
-def _locate(
-    segmentation: Segmentation, keys: Operand, less: Function | None, greatest: bool, out: View
-) -> None:
-    """Each key is encoded with its position in the low bits, so the first extreme is the least."""
-    if less:
-        _locate_by(segmentation, keys, less, greatest, out)
-        return
-    leaves = leaves_of(keys.item)
-    ranked = Keys(segmentation.of(keys), leaves, (greatest,) * len(leaves))
-    words = ranked.before(POSITIONS, keys.size).words(nan_first=not greatest)
-    fields = words.form.fields
-    least = lambdas.operator(_earlier, fields)
-    least.commutative = True
-    nothing = access.zipped(*(access.constant(~field.type(0)) for field in fields))
-    writer = lambdas.writer(_rank, segmentation.ranking(out), fields, narrow_unsigned(keys.size))
-    segmentation.reduce(words, least, None, nothing, writer)
+    def position(self, greatest: bool, dtype: object, out: object) -> Any:
+        segmentation = self.segmentation
+        index = index_dtype(dtype, segmentation.capacity)
+        target, result = output(self.call, out, index, segmentation.shape, segmentation.live)
+        self.locate(greatest, converting(target.view, INT64, index))
+        return result
 
-
-def _locate_by(
-    segmentation: Segmentation, keys: Operand, less: Function, greatest: bool, out: View
-) -> None:
-    ranked = access.zipped(segmentation.ranks, segmentation.of(keys))
-    fields = ranked.form.fields
-    nothing = access.zipped(access.constant(np.int64(-1)), zeros(keys.item))
-    best = lambdas.operator(_better, fields, less, greatest)
-    writer = lambdas.writer(lambda item: item[0], out, fields)
-    segmentation.reduce(ranked, best, None, nothing, writer)
+    def locate(self, greatest: bool, out: View) -> None:
+        """Write the rank of the first extreme of each segment."""
+        segmentation, keys = self.segmentation, self.keys
+        if self.less:
+            source = access.zipped(segmentation.ranks, segmentation.of(keys))
+            fields = source.form.fields
+            best = lambdas.operator(_better, fields, self.less, greatest)
+            nothing = access.zipped(access.constant(np.int64(-1)), zeros(keys.item))
+            writer = lambdas.writer(lambda item: item[0], out, fields)
+        else:  # with its position in the low bits of each key, the first extreme is the least
+            leaves, rank = leaves_of(keys.item), narrow_unsigned(keys.size)
+            ranked = Keys(segmentation.of(keys), leaves, (greatest,) * len(leaves))
+            source = ranked.before(POSITIONS, keys.size).words(nan_first=not greatest)
+            fields = source.form.fields
+            best = lambdas.operator(lambda a, b: np.where(precedes(b, a), b, a), fields)
+            best.commutative = True
+            nothing = access.zipped(*(access.constant(~field.type(0)) for field in fields))
+            writer = lambdas.writer(_rank, segmentation.ranking(out), fields, rank)
+        segmentation.reduce(source, best, None, nothing, writer)
 
 
 def _better(
@@ -175,10 +159,6 @@ def _better(
 ) -> object:
     low, high = (left, right) if greatest else (right, left)
     return right if left[0] < 0 or less(low[1:], high[1:]) else left
-
-
-def _earlier(left: tuple[Traced, ...], right: tuple[Traced, ...]) -> object:
-    return np.where(precedes(right, left), right, left)
 
 
 def _rank(words: object, dtype: DType) -> object:
