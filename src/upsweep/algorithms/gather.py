@@ -153,10 +153,10 @@ def _broadcast_other_axes(x: Operand, indices: Operand, axis: int) -> tuple[Oper
 
 def _placing(target: View, position: Fields, source: View, supply: Segmentation) -> View:
     """A writer that takes, as its i-th item, the position to which `source[i]` goes."""
-    if not supply.width_is_live:
-        return lambdas.writer(_placed, access.scattered(target), position, source, True)
-    supplied = fused(np.less, POSITIONS, supply.width)
-    source = access.gathered(source, only_where(supplied, POSITIONS))
+    supplied: View | bool = True
+    if supply.width_is_live:
+        supplied = fused(np.less, POSITIONS, supply.width)
+        source = access.gathered(source, only_where(supplied, POSITIONS))
     return lambdas.writer(_placed, access.scattered(target), position, source, supplied)
 
 

@@ -23,7 +23,7 @@ def merge(
     like: SequenceLike | None = None,
     stream: StreamLike | None = None,
 ) -> ArrayT:
-    """OperandPair sorted sequences as one. Equal items keep their order, those of `a` first.
+    """Two sorted sequences as one. Equal items keep their order, those of `a` first.
 
     >>> up.merge(np.array([1, 4, 6]), np.array([2, 4, 9]))
     array([1, 2, 4, 4, 6, 9])

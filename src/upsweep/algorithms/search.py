@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import datetime
+import operator
 from collections.abc import Set
 from contextlib import suppress
-from functools import cache
+from functools import cache, reduce
 from typing import Any, Literal
 
 import numpy as np
@@ -226,7 +227,4 @@ def _words(x: Operand) -> View:
 
 
 def _is_found(place: Traced, there: object, wanted: object) -> object:
-    found = place >= 0
-    for ours, theirs in zip(flat(there), flat(wanted), strict=True):
-        found = found & (ours == theirs)
-    return found
+    return reduce(operator.and_, map(operator.eq, flat(there), flat(wanted)), place >= 0)

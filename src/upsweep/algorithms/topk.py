@@ -19,6 +19,7 @@ from upsweep.call.positions import capped, quotient, remainder
 from upsweep.call.results import output, parts_of
 from upsweep.compose.axes import Segmentation, along
 from upsweep.compose.conditions import only_where
+from upsweep.compose.groups import orderable
 from upsweep.compose.order import Keys
 from upsweep.compose.rows import ends_of
 from upsweep.compose.segmented_sort import sort_segmented
@@ -232,14 +233,8 @@ def _sort_by_words(segmentation: Segmentation, words: View, values: View, out: V
 
 
 def _words_of(view: View, x: Operand, inverted: tuple[bool, ...]) -> View:
-    leaves = leaves_of(x.item)
-    for leaf in leaves:
-        if leaf.kind == "c":
-            raise TypeError(
-                f"`x` holds {leaf}, and complex numbers have no order: "
-                "pass a real view of it, such as `views.map(abs, x)`"
-            )
-    return Keys(view, leaves, inverted).words()
+    orderable(x, "x", "a real view of it, such as `views.map(abs, x)`")
+    return Keys(view, leaves_of(x.item), inverted).words()
 
 
 def _rows_of(segmentation: Segmentation, inverted: tuple[bool, ...]) -> _Rows:

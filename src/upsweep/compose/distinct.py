@@ -1,7 +1,5 @@
 """Finds the distinct items of a sequence, by counting or by sorting, and numbers them."""
 
-from typing import Protocol
-
 import numpy as np
 
 from upsweep.call.call import Call
@@ -31,39 +29,6 @@ from upsweep.ir.dtypes import BOOL, FLOAT32, INT64
 MOST_COLUMNS = 4  # rows of up to this many scalars are sorted as records
 # Beyond a GPU's cache, sorting by position is faster than writing to scattered positions.
 _SORT_INVERSE_FROM = 1 << 22
-
-
-class Distinct(Protocol):
-    """The groups that one method found, in order. Counts and positions are int64."""
-
-    total: Buffer
-
-    @property
-    def values(self) -> View: ...
-
-    @property
-    def counts(self) -> View: ...
-
-    @property
-    def firsts(self) -> View: ...
-
-    def write_inverse(self, out: View) -> None:
-        """Write the number of each item's group."""
-
-
-def distinct(
-    call: Call, x: Operand, equal_nan: bool, *, firsts: bool, inverse: bool
-) -> list[Distinct]:
-    """The groups of a 1-d sequence by each method queued. At most one method finds any."""
-    if not x.size:
-        return []
-    table, to_sort = count_or_sort(call, x, firsts)
-    found: list[Distinct] = [_Counted(call, table, inverse)] if table else []
-    if to_sort:
-        # Equal floats can differ in their bits, and only a sort with values keeps the first.
-        stable = firsts or inverse or may_hold_nan(x.item)
-        found.append(_Sorted(call, to_sort, equal_nan, stable))
-    return found
 
 
 def _positions_of(call: Call, flags: View, length: Length) -> tuple[View, Buffer]:
@@ -109,6 +74,7 @@ class _Counted:
         return self._of_groups(self._table.firsts)
 
     def write_inverse(self, out: View) -> None:
+        """Write the number of each item's group."""
         assert self._inverse
         self._call.transform(self._inverse, out, self._table.length)
 
@@ -155,6 +121,25 @@ class _Sorted:
         call.backend.sort(narrowed(self._order, size), numbers, False, None, widened, length)
 
 
+Distinct = _Counted | _Sorted
+"""The groups that one method found, in order. Counts and positions are int64."""
+
+
+def distinct(
+    call: Call, x: Operand, equal_nan: bool, *, firsts: bool, inverse: bool
+) -> list[Distinct]:
+    """The groups of a 1-d sequence by each method queued. At most one method finds any."""
+    if not x.size:
+        return []
+    table, to_sort = count_or_sort(call, x, firsts)
+    found: list[Distinct] = [_Counted(call, table, inverse)] if table else []
+    if to_sort:
+        # Equal floats can differ in their bits, and only a sort with values keeps the first.
+        stable = firsts or inverse or may_hold_nan(x.item)
+        found.append(_Sorted(call, to_sort, equal_nan, stable))
+    return found
+
+
 def keys_of_rows(call: Call, x: Operand, equal_nan: bool) -> Operand:
     """A short key for each row, which sorts and compares as the row does.
 
@@ -190,7 +175,7 @@ def columns(rows: View, width: int) -> list[View]:
 
 
 def _nans(call: Call, x: Operand) -> Operand:
-    """NaN for each row that holds one, and so equals no other, and zero for the to_sort."""
+    """NaN for each row that holds one, and so equals no other, and zero for the others."""
     flags = call.temporary(BOOL, x.shape[:1]).view
     unequal = fused(lambda item, equal: ~equal(item, item), x.view, key_equality(x.item, False))
     Segmentation(call, x, 1).reduce(unequal, logical_or.function(BOOL), None, None, flags)

@@ -19,12 +19,11 @@ from upsweep.ir.access import POSITIONS, View
 from upsweep.ir.code import Function
 
 
-def orderable(x: Operand, name: str) -> Operand:
+def orderable(x: Operand, name: str, advice: str = "the record `(z.real, z.imag)`") -> Operand:
     for leaf in leaves_of(x.item):
         if leaf.kind == "c":
             raise TypeError(
-                f"`{name}` holds {leaf}, and complex numbers have no order: "
-                "pass the record `(z.real, z.imag)`"
+                f"`{name}` holds {leaf}, and complex numbers have no order: pass {advice}"
             )
     return x
 

@@ -10,7 +10,7 @@ from upsweep.call.operand import DeviceSize, Operand, one_dimensional, row_shape
 from upsweep.compose.comparison import OperandPair, comparison, promoted
 from upsweep.compose.order import keys_of
 from upsweep.expr.lambdas import flat, fused
-from upsweep.expr.values import Traced, cast
+from upsweep.expr.values import cast
 from upsweep.ir import access, errors
 from upsweep.ir.access import POSITIONS, View, everywhere
 from upsweep.ir.dtypes import INT32, INT64
@@ -47,7 +47,7 @@ def promoted_rows(call: Call, a: Operand, b: Operand, names: tuple[str, str]) ->
 
 
 class MergeInputs:
-    """OperandPair sequences of one type, and the order that a merge checks them to be in.
+    """Two sequences of one type, and the order that a merge checks them to be in.
 
     The origin of a merged item is `i` if it was `a[i]`, and `~i` if it was `b[i]`.
     """
@@ -70,7 +70,8 @@ class MergeInputs:
         self.live: DeviceSize | None = None
         if self.a.live or self.b.live:
             flags = [everywhere(x.live.overflowed) if x.live else False for x in items]
-            self.live = call.size_from(fused(_merged_size, self.a.rows, self.b.rows, *flags))
+            state = fused(lambda m, n, a, b: (m + n, a | b), self.a.rows, self.b.rows, *flags)
+            self.live = call.size_from(state)
         self._origin_type = INT32 if self.capacity < 2**31 else INT64
 
     @property
@@ -119,9 +120,3 @@ def from_origins(origins: View, a: Operand, b: Operand | None) -> View:
     in_b = fused(np.invert, in_a)
     rows = rows_at(a, in_a, row_shape), rows_at(b, in_b, row_shape)
     return fused(lambda origin, a, b: np.where(origin >= 0, flat(a), flat(b)), side, *rows)
-
-
-def _merged_size(
-    a_rows: Traced, b_rows: Traced, a_overflowed: Traced, b_overflowed: Traced
-) -> object:
-    return a_rows + b_rows, a_overflowed | b_overflowed

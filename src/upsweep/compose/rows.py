@@ -42,13 +42,6 @@ def sizes_of(segments: Segments) -> View:
     return fused(np.subtract, ends_of(segments), segments.bounds)
 
 
-def _from_sizes(call: Call, sizes: View, count: int, capacity: int, longest: int) -> Segments:
-    """Segments whose sizes are known not to be negative, nor to add up to more than `capacity`."""
-    bounds = call.temporary(INT64, (count + 1,)).view
-    call.backend.scan(previous(sizes), add.function(INT64), None, False, bounds, Length(count + 1))
-    return Segments(bounds, count, capacity, longest)
-
-
 def from_lasts(call: Call, lasts: View, used: int | View, count: int, capacity: int) -> Segments:
     """Segments that end with the first `used` of some rising positions. The others are empty."""
     ends = access.gathered(lasts, fused(lambda i, used: np.minimum(i, used) - 1, POSITIONS, used))
@@ -122,7 +115,8 @@ def _places(call: Call, segments: Segments) -> View:
     dtype = narrow_unsigned(segments.count)
     numbers = call.temporary(dtype, (segments.capacity,)).view
     spread_over(call, fused(cast, POSITIONS, dtype), numbers, segments)
-    return fused(_if_within, numbers, POSITIONS, at(segments.bounds, segments.count))
+    end = at(segments.bounds, segments.count)
+    return fused(lambda n, i, end: np.where(i < end, cast(n, INT64), -1), numbers, POSITIONS, end)
 
 
 def _cut(call: Call, segments: Segments, piece: int) -> tuple[Segments, Segments, View]:
@@ -132,7 +126,9 @@ def _cut(call: Call, segments: Segments, piece: int) -> tuple[Segments, Segments
         groups, parents = regular(count, most), fused(quotient, POSITIONS, most)
     else:
         numbers = fused(lambda n, piece: quotient(n + piece - 1, piece), sizes_of(segments), piece)
-        groups = _from_sizes(call, numbers, count, count + segments.capacity // piece, most)
+        firsts, length = call.temporary(INT64, (count + 1,)).view, Length(count + 1)
+        call.backend.scan(previous(numbers), add.function(INT64), None, False, firsts, length)
+        groups = Segments(firsts, count, count + segments.capacity // piece, most)
         parents = call.temporary(INT64, (groups.capacity + 1,)).view
         call.transform(access.constant(np.int64(count)), parents, Length(groups.capacity + 1))
         spread_over(call, POSITIONS, parents, groups)
@@ -148,10 +144,6 @@ def in_row(row: Traced, position: Traced, columns: Traced) -> Traced:
 
 def _after_last(last: Traced, number: Traced, used: Traced) -> object:
     return np.where(np.minimum(number, used) - 1 < 0, 0, cast(last, INT64) + 1)
-
-
-def _if_within(number: Traced, position: Traced, end: Traced) -> object:
-    return np.where(position < end, cast(number, INT64), -1)
 
 
 def _above(position: Traced, first_piece: Traced, columns: Traced) -> object:

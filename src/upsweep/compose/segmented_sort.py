@@ -12,11 +12,10 @@ from upsweep.expr.items import leaves_of
 from upsweep.expr.lambdas import flat, fused
 from upsweep.expr.values import Traced
 from upsweep.ir import access
-from upsweep.ir.access import POSITIONS, Length, View
+from upsweep.ir.access import POSITIONS, View
 from upsweep.ir.buffer import HOST
 from upsweep.ir.code import Function
 from upsweep.ir.dtypes import INT64
-from upsweep.ir.segments import Segments
 
 _MAX_PAYLOAD_BYTES = 8  # a merge sort moves indices in place of wider values, and then gathers
 
@@ -37,15 +36,28 @@ def sort_segmented(
         _merge_sort(segmentation, segmentation.of(keys), order, out_keys, values, out_values)
         return
     by = Keys(segmentation.of(keys), leaves_of(keys.item), order)
-    if segmentation.single:
-        _sort(call, by, out_keys, values, out_values, length)
+    segments = None if segmentation.single else segmentation.segments
+    if segments and not segments.uniform:
+        segmentation.copy_rest(*_payload(by, out_keys, values, out_values))
+    if segments and not segments.count:
+        return
+    sort: Callable[..., None] = call.backend.sort_segments if segments else call.backend.sort
+    if len(by.leaves) == 1 and by.leaves[0].kind not in "mM":  # an order that back ends know
+        sort(by.view, values, by.descending[0], out_keys, out_values, segments or length)
         return
 
-    segments = segmentation.segments
-    if not segments.uniform:
-        segmentation.copy_rest(*_payload(by, out_keys, values, out_values))
-    if segments.count:
-        _sort(call, by, out_keys, values, out_values, length, segments)
+    # Any other order is a stable sort by each word, least significant first.
+    first, *others = by.each_word()
+    moved, destination = _payload(by, out_keys, values, out_values)
+    so_far = None
+    for word in reversed(others):
+        permutation = call.temporary(INT64, (length.capacity,)).view
+        word = access.gathered(word, so_far) if so_far else word
+        sort(word, so_far or POSITIONS, False, None, permutation, segments or length)
+        so_far = safe_indices(call, permutation, length.capacity)
+    if so_far:
+        first, moved = access.gathered(first, so_far), access.gathered(moved, so_far)
+    sort(first, moved, False, None, destination, segments or length)
 
 
 def safe_indices(call: Call, order: View, size: int) -> View:
@@ -64,34 +76,6 @@ def _payload(
     """All that is moved, and where to."""
     moved = access.zipped(*filter(None, (out_keys and by.view, values)))
     return moved, access.zipped(*filter(None, (out_keys, out_values)))
-
-
-def _sort(
-    call: Call,
-    by: Keys,
-    out_keys: View | None,
-    values: View | None,
-    out_values: View | None,
-    length: Length,
-    segments: Segments | None = None,
-) -> None:
-    sort: Callable[..., None] = call.backend.sort_segments if segments else call.backend.sort
-    if len(by.leaves) == 1 and by.leaves[0].kind not in "mM":  # an order that back ends know
-        sort(by.view, values, by.descending[0], out_keys, out_values, segments or length)
-        return
-
-    # Any other order is a stable sort by each word, least significant first.
-    first, *others = by.each_word()
-    moved, destination = _payload(by, out_keys, values, out_values)
-    so_far = None
-    for word in reversed(others):
-        permutation = call.temporary(INT64, (length.capacity,)).view
-        word = access.gathered(word, so_far) if so_far else word
-        sort(word, so_far or POSITIONS, False, None, permutation, segments or length)
-        so_far = safe_indices(call, permutation, length.capacity)
-    if so_far:
-        first, moved = access.gathered(first, so_far), access.gathered(moved, so_far)
-    sort(first, moved, False, None, destination, segments or length)
 
 
 def _merge_sort(

@@ -1,6 +1,7 @@
 """The segments that `axis=` and `offsets=` give: along an axis, in columns, or ragged."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 
@@ -104,7 +105,6 @@ class Ragged(Segmentation):
             raise ValueError(_NONE)
         count, rows = given.size - 1, x.shape[0]
         self._segments = Segments(_checked_bounds(call, given, x), count, rows, rows)
-        self._numbers: View | None = None
         self.axis, self.single, self.capacity = 0, False, rows
         self.shape, self.columns = (count, *x.shape[1:]), math.prod(x.shape[1:])
         self.count = count * self.columns
@@ -123,16 +123,14 @@ class Ragged(Segmentation):
     def most_numbers(self) -> int:
         return self.count + self.capacity
 
-    @property
+    @cached_property
     def numbers(self) -> View:
         """For a 1-d sequence. Items in no segment get rising numbers after the last."""
-        if self._numbers is None:
-            dtype = narrow_unsigned(self.most_numbers)
-            numbers = self.call.temporary(dtype, (self.capacity,)).view
-            spread_over(self.call, fused(cast, POSITIONS, dtype), numbers, self.segments)
-            self.copy_rest(fused(cast, fused(np.add, POSITIONS, self.count), dtype), numbers)
-            self._numbers = fused(cast, numbers, INT64)
-        return self._numbers
+        dtype = narrow_unsigned(self.most_numbers)
+        numbers = self.call.temporary(dtype, (self.capacity,)).view
+        spread_over(self.call, fused(cast, POSITIONS, dtype), numbers, self.segments)
+        self.copy_rest(fused(cast, fused(np.add, POSITIONS, self.count), dtype), numbers)
+        return fused(cast, numbers, INT64)
 
     @property
     def ranks(self) -> View:
@@ -162,17 +160,14 @@ class Ragged(Segmentation):
 
     def copy_rest(self, source: View, out: View) -> None:
         call, end = self.call, at(self.segments.bounds, self.segments.count)
-        if self.length.capacity <= _VISIT_ALL_UP_TO:
-            places = fused(_if_after, POSITIONS, end, self.columns)
-            call.transform(
-                access.gathered(source, places), access.gathered(out, places), self.length
-            )
-            return
-        size = fused(lambda end, n, columns: (n - end) * columns, end, self.x.rows, self.columns)
-        rest = call.computed(size)
-        positions = fused(lambda i, end, columns: i + end * columns, POSITIONS, end, self.columns)
-        source, out = access.gathered(source, positions), access.gathered(out, positions)
-        call.transform(source, out, Length(self.length.capacity, rest))
+        length, columns = self.length, self.columns
+        if length.capacity <= _VISIT_ALL_UP_TO:
+            places = fused(lambda i, end, n: np.where(i < end * n, -1, i), POSITIONS, end, columns)
+        else:
+            size = fused(lambda end, n, columns: (n - end) * columns, end, self.x.rows, columns)
+            length = Length(length.capacity, call.computed(size))
+            places = fused(lambda i, end, columns: i + end * columns, POSITIONS, end, columns)
+        call.transform(access.gathered(source, places), access.gathered(out, places), length)
 
 
 def _checked_bounds(call: Call, offsets: Operand, x: Operand) -> View:
@@ -209,10 +204,6 @@ def _checked_offset(
 
 def _one_fewer(state: tuple[Traced, Traced]) -> object:
     return np.maximum(state[0] - 1, 0), state[1]
-
-
-def _if_after(position: Traced, end: Traced, columns: Traced) -> object:
-    return np.where(position < end * columns, -1, position)
 
 
 def _rank_in_column(position: Traced, width: Traced, columns: Traced) -> object:
