@@ -192,6 +192,8 @@ def test_a_write_is_refused_however_the_array_is_reached():
     for function in (
         item,
         lambda v: item(v),
+        functools.partial(lambda f, v: f(v), item),
+        functools.partial(lambda v, f: f(v), f=item),
         Counter(holder.table),
         lambda v: tables["counts"].fill(1) or v,
         lambda v: np.add.at(holder.table, 0, 1) or v,
