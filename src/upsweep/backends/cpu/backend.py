@@ -13,6 +13,7 @@ from upsweep.backends.cpu.histogram import histogram
 from upsweep.backends.cpu.merge import merge
 from upsweep.backends.cpu.merge_sort import merge_sort
 from upsweep.backends.cpu.reduce import reduce
+from upsweep.backends.cpu.runtime.memory import int64_at, live
 from upsweep.backends.cpu.scan import scan
 from upsweep.backends.cpu.scan_columns import scan_columns
 from upsweep.backends.cpu.scan_segments import scan_segments
@@ -26,7 +27,6 @@ from upsweep.expr.lambdas import fused
 from upsweep.ir import access
 from upsweep.ir.access import POSITIONS, Length, View
 from upsweep.ir.buffer import Buffer
-from upsweep.ir.code import Function
 from upsweep.ir.dtypes import INT64
 from upsweep.ir.errors import CLAIMED, RECORD_WORDS, decode
 from upsweep.ir.forms import Dense
@@ -39,16 +39,24 @@ class _ErrorRecord(threading.local):
 
 _COUNTER = Dense(INT64, False)
 _record = _ErrorRecord()
-_int64_at = ctypes.c_int64.from_address
 
 
 class CpuBackend(BaseBackend):
     """Any number of threads may share one."""
 
-    scan_segments = staticmethod(scan_segments)
-    scan_columns = staticmethod(scan_columns)
-    sort_segments = staticmethod(sort_segments)
+    compact = staticmethod(compact)
     group_maxima = staticmethod(group_maxima)
+    histogram = staticmethod(histogram)
+    merge = staticmethod(merge)
+    merge_sort = staticmethod(merge_sort)
+    reduce = staticmethod(reduce)
+    scan = staticmethod(scan)
+    scan_columns = staticmethod(scan_columns)
+    scan_segments = staticmethod(scan_segments)
+    scatter = staticmethod(scatter)
+    search = staticmethod(search)
+    sort = staticmethod(sort)
+    sort_segments = staticmethod(sort_segments)
     topk = staticmethod(topk)
 
     gpu = None
@@ -58,96 +66,21 @@ class CpuBackend(BaseBackend):
         return self
 
     def transform(self, source: View, out: View, length: Length) -> None:
-        transform(source, out, self._live(length))
-
-    def histogram(
-        self, indices: View, counts: Buffer, firsts: Buffer | None, bins: Length, length: Length
-    ) -> None:
-        histogram(indices, counts, firsts, self._live(bins), self._live(length))
-
-    def scatter(
-        self,
-        places: View,
-        source: View,
-        operator: Function | None,
-        target: View,
-        length: Length,
-        width: int,
-    ) -> None:
-        scatter(places, source, operator, target, self._live(length), width)
-
-    def reduce(
-        self, source: View, operator: Function, init: View | None, out: View, length: Length
-    ) -> None:
-        reduce(source, operator, init, out, self._live(length))
-
-    def scan(
-        self,
-        source: View,
-        operator: Function,
-        init: View | None,
-        exclusive: bool,
-        out: View,
-        length: Length,
-    ) -> None:
-        scan(source, operator, init, exclusive, out, self._live(length))
-
-    def compact(
-        self, source: View, out: View, limit: int, rejects: View | None, count: View, length: Length
-    ) -> None:
-        compact(source, out, limit, rejects, count, self._live(length))
+        transform(source, out, live(length))
 
     def compact_and_pad(
         self, source: View, out: View, limit: int, count: View, padding: View, length: Length
     ) -> None:
         kept = ctypes.c_int64()
         counter = View(_COUNTER, (ctypes.addressof(kept),))
-        compact(source, out, limit, None, counter, self._live(length))
+        compact(source, out, limit, None, counter, length)
         transform(counter, count, 1)
         if kept.value < limit:
             slots = fused(np.add, POSITIONS, kept.value)
             transform(slots, access.gathered(padding, slots), limit - kept.value)
 
-    def search(
-        self,
-        haystack: View,
-        extent: Length,
-        needles: View,
-        ranges: View | None,
-        before: Function,
-        out: View,
-        length: Length,
-    ) -> None:
-        search(haystack, self._live(extent), needles, ranges, before, out, self._live(length))
-
-    def merge(
-        self,
-        a: View,
-        a_length: Length,
-        b: View,
-        b_length: Length,
-        less: Function,
-        out: View,
-        faults: tuple[int, ...],
-    ) -> None:
-        merge(a, self._live(a_length), b, self._live(b_length), less, out, faults)
-
-    def merge_sort(self, source: View, less: Function, out: View, length: Length) -> None:
-        merge_sort(source, less, out, self._live(length))
-
-    def sort(
-        self,
-        keys: View,
-        values: View | None,
-        descending: bool,
-        out_keys: View | None,
-        out_values: View | None,
-        length: Length,
-    ) -> None:
-        sort(keys, values, descending, out_keys, out_values, self._live(length))
-
     def read(self, buffer: Buffer) -> int:
-        return _int64_at(buffer.address).value
+        return int64_at(buffer.address).value
 
     def error_record(self) -> int:
         """The address of the calling thread's error record."""
@@ -160,8 +93,3 @@ class CpuBackend(BaseBackend):
             _, what, value, bound = words[:]
             words[:] = [0] * RECORD_WORDS
             raise decode(what, value, bound)
-
-    def _live(self, length: Length) -> int:
-        if length.live is None:
-            return length.capacity
-        return max(0, min(self.read(length.live), length.capacity))

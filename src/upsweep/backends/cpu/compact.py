@@ -13,8 +13,9 @@ from llvmlite import ir
 from upsweep.backends.cpu import tuning
 from upsweep.backends.cpu.codegen.blocks import BlockEmitter, Kernel
 from upsweep.backends.cpu.codegen.emitter import BYTE, WORD, Cells, Emitter, Word
-from upsweep.backends.cpu.codegen.views import Writer, bind_reader, bind_writer
-from upsweep.ir.access import View
+from upsweep.backends.cpu.codegen.views import Writer
+from upsweep.backends.cpu.runtime.memory import live
+from upsweep.ir.access import Length, View
 from upsweep.ir.dtypes import BOOL, INT64, UINT16
 from upsweep.ir.forms import Form
 
@@ -28,21 +29,22 @@ _SET_BITS_ADDRESS = _SET_BITS.ctypes.data
 
 
 def compact(
-    source: View, out: View, limit: int, rejects: View | None, count: View, length: int
+    source: View, out: View, limit: int, rejects: View | None, count: View, length: Length
 ) -> None:
     kernel = _kernel(source.form, out.form, rejects and rejects.form, count.form)
     slots = source.slots + out.slots + (rejects.slots if rejects else ()) + count.slots
-    kernel.launch(length, (min(limit, length), _SET_BITS_ADDRESS, *slots))
+    size = live(length)
+    kernel.launch(size, (min(limit, size), _SET_BITS_ADDRESS, *slots))
 
 
 @cache
 def _kernel(source: Form, out: Form, rejects: Form | None, count: Form) -> Kernel:
     emitter = BlockEmitter()
-    limit, table = next(emitter.slots), next(emitter.slots)
-    read = bind_reader(emitter, source, emitter.slots)
-    write_kept = bind_writer(emitter, out, emitter.slots)
-    write_rejected = bind_writer(emitter, rejects, emitter.slots) if rejects else None
-    write_count = bind_writer(emitter, count, emitter.slots)
+    limit, table = emitter.next_slot(), emitter.next_slot()
+    read = emitter.bind_reader(source)
+    write_kept = emitter.bind_writer(out)
+    write_rejected = emitter.bind_writer(rejects) if rejects else None
+    write_count = emitter.bind_writer(count)
     status = emitter.tile_status((INT64,))
     flags = emitter.array((BOOL,), tuning.BLOCK + _FLAGS.count)
     offsets = emitter.array((UINT16,), tuning.BLOCK + _OFFSETS.count)
@@ -52,7 +54,7 @@ def _kernel(source: Form, out: Form, rejects: Form | None, count: Form) -> Kerne
 
         def copy_listed(write: Writer, destination: Word, number: Word) -> None:
             with emitter.unrolled_loop(0, number) as rank:
-                offset = emitter.word(emitter.builder.zext(*offsets[rank], WORD))
+                offset = emitter.unsigned(*offsets[rank])
                 write(destination + rank, read(block.start + offset)[1:])
 
         with emitter.loop(0, size) as offset:

@@ -3,7 +3,6 @@
 from functools import cache
 
 from upsweep.backends.cpu.codegen.rows import RowEmitter, RowKernel
-from upsweep.backends.cpu.codegen.views import bind_reader, bind_writer
 from upsweep.ir.access import View
 from upsweep.ir.forms import Form
 
@@ -16,8 +15,8 @@ def group_maxima(words: View, group: int, out: View, groups: int) -> None:
 def _kernel(words: Form, group: int, out: Form) -> RowKernel:
     emitter = RowEmitter()
     builder = emitter.builder
-    read = bind_reader(emitter, words, emitter.slots)
-    write = bind_writer(emitter, out, emitter.slots)
+    read = emitter.bind_reader(words)
+    write = emitter.bind_writer(out)
     with emitter.rows() as row:
         maximum = emitter.variable(words.fields)
         with emitter.loop(0, group) as offset:

@@ -9,16 +9,11 @@ from functools import cache
 from typing import NamedTuple
 
 from upsweep.backends.cpu.codegen.blocks import BlockEmitter, Kernel
-from upsweep.backends.cpu.codegen.emitter import BIT, WORD, Emitter, Item, Slots, Value, Word
+from upsweep.backends.cpu.codegen.emitter import BIT, Emitter, Item, Value, Word
 from upsweep.backends.cpu.codegen.functions import emit_check
-from upsweep.backends.cpu.codegen.views import (
-    Reader,
-    Writer,
-    bind_function,
-    bind_reader,
-    bind_writer,
-)
-from upsweep.ir.access import View
+from upsweep.backends.cpu.codegen.views import Reader, ViewEmitter, Writer
+from upsweep.backends.cpu.runtime.memory import live
+from upsweep.ir.access import Length, View
 from upsweep.ir.code import Code, Function
 from upsweep.ir.dtypes import BOOL
 from upsweep.ir.forms import Form
@@ -36,36 +31,36 @@ class Side(NamedTuple):
 
 def merge(
     a: View,
-    a_length: int,
+    a_length: Length,
     b: View,
-    b_length: int,
+    b_length: Length,
     less: Function,
     out: View,
     faults: tuple[int, ...],
 ) -> None:
-    slots = (a_length, b_length, *a.slots, *b.slots, *less.slots, *out.slots, *faults)
-    _kernel(a.form, b.form, less.code, out.form).launch(a_length + b_length, slots)
+    a_size, b_size = live(a_length), live(b_length)
+    slots = (a_size, b_size, *a.slots, *b.slots, *less.slots, *out.slots, *faults)
+    _kernel(a.form, b.form, less.code, out.form).launch(a_size + b_size, slots)
 
 
 @cache
 def _kernel(a: Form, b: Form, less: Code, out: Form) -> Kernel:
     emitter = BlockEmitter()
-    slots = emitter.slots
-    a_size, b_size = next(slots), next(slots)
-    first = Side(bind_reader(emitter, a, slots), a_size)
-    second = Side(bind_reader(emitter, b, slots), b_size)
-    path = MergePath(emitter, first, second, bind_less(emitter, less, slots))
-    write = bind_writer(emitter, out, slots)
-    faults = [(next(slots), next(slots)) for _ in range(2)]
+    a_size, b_size = emitter.next_slot(), emitter.next_slot()
+    first = Side(emitter.bind_reader(a), a_size)
+    second = Side(emitter.bind_reader(b), b_size)
+    path = MergePath(emitter, first, second, bind_less(emitter, less))
+    write = emitter.bind_writer(out)
+    faults = [(emitter.next_slot(), emitter.next_slot()) for _ in range(2)]
     with emitter.blocks() as block:
         path.merge(block.start, block.stop, write)
         path.check_order(block.start, block.stop, faults)
     return emitter.compile()
 
 
-def bind_less(emitter: Emitter, code: Code, slots: Slots) -> Less:
+def bind_less(emitter: ViewEmitter, code: Code) -> Less:
     """A comparison of keys, as one of items that begin with those keys."""
-    function, width = bind_function(emitter, code, slots), len(code.parameters) // 2
+    function, width = emitter.bind_function(code), len(code.parameters) // 2
     return lambda left, right: function([*left[:width], *right[:width]])[0]
 
 
@@ -132,7 +127,7 @@ class MergePath(NamedTuple):
                     a_leads = builder.not_(self.less(theirs, ours))
                 pairs = zip(ours, theirs, strict=True)
                 write(rank, [emitter.unpredictable(a_leads, *pair) for pair in pairs])
-                cursor.become(i + emitter.word(builder.zext(a_leads, WORD)))
+                cursor.become(i + emitter.unsigned(a_leads))
 
         safe_steps = emitter.word(0)
         if len(starts) > 1:  # a lone chain is too short to repay a loop without the limits
@@ -146,9 +141,8 @@ class MergePath(NamedTuple):
             advance(step, may_run_out=True)
         if self.on_mismatch:
             for start, cursor in zip(starts, cursors, strict=True):
-                with emitter.when(
-                    builder.not_(cursor.now.equals(self._taken_from_a(start + steps)))
-                ):
+                meets_next = cursor.now.equals(self._taken_from_a(start + steps))
+                with emitter.when(builder.not_(meets_next)):
                     self.on_mismatch()
 
     def _taken_from_a(self, rank: Word) -> Word:

@@ -8,40 +8,39 @@ from functools import cache
 
 from upsweep.backends.cpu.codegen.blocks import BlockEmitter, Kernel
 from upsweep.backends.cpu.codegen.emitter import WORD
-from upsweep.backends.cpu.codegen.views import bind_reader, bind_writer
 from upsweep.backends.cpu.merge import MergePath, Side, bind_less
-from upsweep.backends.cpu.runtime.memory import Columns
+from upsweep.backends.cpu.runtime.memory import Columns, live
 from upsweep.backends.cpu.transform import transform
-from upsweep.ir.access import View
+from upsweep.ir.access import Length, View
 from upsweep.ir.code import Code, Function
 from upsweep.ir.dtypes import INT64
 from upsweep.ir.forms import Fields, columns_form
 
 
-def merge_sort(source: View, less: Function, out: View, length: int) -> None:
-    if not length:
+def merge_sort(source: View, less: Function, out: View, length: Length) -> None:
+    if not (size := live(length)):
         return
     fields = source.form.fields
-    buffers = [Columns(fields, length) for _ in range(2)]
+    buffers = [Columns(fields, size) for _ in range(2)]
     runs, merged = (buffer.view() for buffer in buffers)
-    transform(source, runs, length)
-    for doublings in range((length - 1).bit_length()):
+    transform(source, runs, size)
+    for doublings in range((size - 1).bit_length()):
         mismatch = array("q", [False])
-        slots = (length, 1 << doublings, mismatch.buffer_info()[0], *runs.slots, *less.slots)
-        _pass(fields, less.code).launch(length, slots + merged.slots)
+        slots = (size, 1 << doublings, mismatch.buffer_info()[0], *runs.slots, *less.slots)
+        _pass(fields, less.code).launch(size, slots + merged.slots)
         if not mismatch[0]:
             runs, merged = merged, runs
-    transform(runs, out, length)
+    transform(runs, out, size)
 
 
 @cache
 def _pass(fields: Fields, code: Code) -> Kernel:
     emitter = BlockEmitter()
-    length, run = next(emitter.slots), next(emitter.slots)
-    mismatch = emitter.memory((INT64,), next(emitter.slots))
-    read = bind_reader(emitter, columns_form(fields), emitter.slots)
-    less = bind_less(emitter, code, emitter.slots)
-    write = bind_writer(emitter, columns_form(fields), emitter.slots)
+    length, run = emitter.next_slot(), emitter.next_slot()
+    mismatch = emitter.next_array((INT64,))
+    read = emitter.bind_reader(columns_form(fields))
+    less = bind_less(emitter, code)
+    write = emitter.bind_writer(columns_form(fields))
 
     def on_mismatch() -> None:
         mismatch[0] = [WORD(1)]

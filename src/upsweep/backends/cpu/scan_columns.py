@@ -7,7 +7,6 @@ from upsweep.backends.cpu.codegen.blocks import BlockEmitter, Kernel
 from upsweep.backends.cpu.codegen.emitter import Word
 from upsweep.backends.cpu.codegen.prefetch import ROWS_AHEAD, bind_row_prefetch
 from upsweep.backends.cpu.codegen.row_loops import bind_loop
-from upsweep.backends.cpu.codegen.views import bind_operator, bind_reader, bind_writer
 from upsweep.ir.access import View
 from upsweep.ir.code import Code, Function
 from upsweep.ir.forms import Form
@@ -34,13 +33,14 @@ def _kernel(
     mode: ScanMode, source: Form, code: Code, seeds: Form | None, out: Form, bounds: Form
 ) -> Kernel:
     emitter = BlockEmitter()
-    prefetch = bind_row_prefetch(emitter, source, emitter.slots.copy())
-    each_item = bind_loop(emitter, source, emitter.slots)
-    operator = bind_operator(emitter, code, emitter.slots)
-    read_seed = bind_reader(emitter, seeds, emitter.slots) if seeds else None
-    write = bind_writer(emitter, out, emitter.slots)
-    read_bound = bind_reader(emitter, bounds, emitter.slots)
-    count, columns = next(emitter.slots), next(emitter.slots)
+    with emitter.peeking():
+        prefetch = bind_row_prefetch(emitter, source)
+    each_item = bind_loop(emitter, source)
+    operator = emitter.bind_operator(code)
+    read_seed = emitter.bind_reader(seeds) if seeds else None
+    write = emitter.bind_writer(out)
+    read_bound = emitter.bind_reader(bounds)
+    count, columns = emitter.next_slot(), emitter.next_slot()
     running = emitter.array(source.fields, tuning.STRIP)
     last_row = emitter.word(*read_bound(count)) - 1
 

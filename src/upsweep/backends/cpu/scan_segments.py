@@ -9,12 +9,11 @@ from functools import cache
 import numpy as np
 
 from upsweep.backends.cpu import tuning
-from upsweep.backends.cpu.codegen.blocks import Block, BlockEmitter, Kernel
+from upsweep.backends.cpu.codegen.blocks import Block, Kernel
 from upsweep.backends.cpu.codegen.emitter import Emitter, Item, Word
-from upsweep.backends.cpu.codegen.views import Reader, bind_reader, stepped
-from upsweep.backends.cpu.reduce import bind_operands, block_total, has_floats
+from upsweep.backends.cpu.codegen.views import Reader, stepped
 from upsweep.backends.cpu.runtime.memory import view_of
-from upsweep.backends.cpu.scan import Sweep
+from upsweep.backends.cpu.scan import Scanner
 from upsweep.backends.cpu.transform import transform
 from upsweep.ir.access import View
 from upsweep.ir.code import Code, Function
@@ -41,82 +40,60 @@ def scan_segments(
         kernel.launch(int(end[0]), (*slots, *bounds.slots, segments.count))
 
 
-class _Walk:
-    """The operands of a kernel, and the code for what it does with a part of a segment."""
+class _SegmentScanner(Scanner):
+    """What a kernel does with the part of a segment that is in its block."""
 
-    def __init__(
-        self, emitter: BlockEmitter, source: Form, code: Code, init: Form | None, out: Form
-    ) -> None:
-        self.emitter, self.fields = emitter, source.fields
-        operands = bind_operands(emitter, source, code, init, out)
-        self.read, self.operator, self.read_init, self.write = operands
-
-    def reduce(self, segment: Word, head: Word, part: Block, commutative: bool) -> Item:
+    def reduce(self, segment: Word, head: Word, part: Block) -> Item:
         """With the segment's `init`, if the part starts at its head."""
-        emitter, operator = self.emitter, self.operator
-        total = emitter.variable(self.fields)
-        size, in_lanes = part.stop - part.start, commutative and has_floats(self.fields)
-        with emitter.either(size < tuning.FEW_LANES) as (short, longer):
+        total = self.variable(self.fields)
+        size, in_lanes = part.stop - part.start, self.commutative and self.has_floats
+        with self.either(size < tuning.FEW_LANES) as (short, longer):
             with short:
-                total.set(self._with_rest(self.read(part.start), part.start + 1, part.stop))
+                rest = self.unrolled_loop(part.start + 1, part.stop)
+                total.set(self.accumulate(self.read(part.start), rest))
             with longer:
-                with emitter.when(size >= (tuning.FEW_LANES_BELOW if in_lanes else 0)):
-                    total.set(
-                        block_total(emitter, part, self.fields, self.read, operator, commutative)
-                    )
+                with self.when(size >= (tuning.FEW_LANES_BELOW if in_lanes else 0)):
+                    total.set(self.block_total(part))
                 if in_lanes:
-                    with emitter.when(size < tuning.FEW_LANES_BELOW):
+                    with self.when(size < tuning.FEW_LANES_BELOW):
                         total.set(self._in_few_lanes(part))
         if self.read_init:
-            with emitter.when(head.equals(part.start)):
-                total.set(operator(self.read_init(segment), total.get()))
-        return total.get()
-
-    def _with_rest(self, first: Item, start: Word, stop: Word) -> Item:
-        total = self.emitter.variable(self.fields)
-        total.set(first)
-        with self.emitter.unrolled_loop(start, stop) as position:
-            total.set(self.operator(total.get(), self.read(position)))
+            with self.when(head.equals(part.start)):
+                total.set(self.operator(self.read_init(segment), total.get()))
         return total.get()
 
     def _in_few_lanes(self, part: Block) -> Item:
         """Loops of a fixed length, which become vector operations on registers."""
-        emitter, operator, lanes = self.emitter, self.operator, tuning.FEW_LANES
-        partials = emitter.array(self.fields, lanes)
+        lanes = tuning.FEW_LANES
+        partials = self.array(self.fields, lanes)
         whole = part.start + (part.stop - part.start) // lanes * lanes
-        with emitter.independent_loop(0, lanes) as lane:
+        with self.independent_loop(0, lanes) as lane:
             partials[lane] = self.read(part.start + lane)
         with (
-            emitter.loop(part.start + lanes, whole, lanes) as row,
-            emitter.independent_loop(0, lanes) as lane,
+            self.loop(part.start + lanes, whole, lanes) as row,
+            self.independent_loop(0, lanes) as lane,
         ):
-            partials[lane] = operator(partials[lane], self.read(row + lane))
+            partials[lane] = self.operator(partials[lane], self.read(row + lane))
         totals = [partials[lane] for lane in range(lanes)]
         while half := len(totals) // 2:
-            totals = list(map(operator, totals[:half], totals[half:]))
-        return self._with_rest(totals[0], whole, part.stop)
+            totals = list(map(self.operator, totals[:half], totals[half:]))
+        return self.accumulate(totals[0], self.unrolled_loop(whole, part.stop))
 
     def scan(self, segment: Word, head: Word, part: Block, before: Item, exclusive: bool) -> None:
-        emitter = self.emitter
-        carry, start = emitter.variable(self.fields), emitter.counter(part.start)
-        carry.set(before)
-        with emitter.when(head.equals(part.start)):
+        carry, start = self.variable(self.fields, before), self.counter(part.start)
+        with self.when(head.equals(part.start)):
             if self.read_init:
                 carry.set(self.read_init(segment))
             else:
                 carry.set(self.read(head))
                 self.write(head, carry.get())
                 start.become(head + 1)
-        sweep = Sweep(emitter, self.fields, self.read, self.operator, self.write, exclusive)
-        (sweep.in_groups if has_floats(self.fields) else sweep.serially)(
-            carry, start.now, part.stop
-        )
+        self.sweep(carry, start.now, part.stop, exclusive)
 
     def join(self, left: Item, right: Item) -> Item:
         """The segmented operator, on a head flag and the total since the last head."""
-        joined = self.emitter.variable((BOOL, *self.fields))
-        joined.set(right)
-        with self.emitter.when(self.emitter.builder.not_(right[0])):
+        joined = self.variable((BOOL, *self.fields), right)
+        with self.when(self.builder.not_(right[0])):
             joined.set([left[0], *self.operator(left[1:], right[1:])])
         return joined.get()
 
@@ -131,10 +108,9 @@ def _kernel(
     out: Form,
     bounds: Form,
 ) -> Kernel:
-    emitter = BlockEmitter()
-    walk = _Walk(emitter, source, code, init, out)
-    read_bound = bind_reader(emitter, bounds, emitter.slots)
-    count = next(emitter.slots)
+    emitter = _SegmentScanner(source, code, commutative, init, out)
+    read_bound = emitter.bind_reader(bounds)
+    count = emitter.next_slot()
     status = emitter.tile_status((BOOL, *source.fields))
 
     with emitter.blocks() as block:
@@ -148,23 +124,20 @@ def _kernel(
         last = _segment_of(emitter, read_bound, count, block.stop - 1)
         with emitter.when(block.number < emitter.last_block):
             head, _, part = part_of(last)
-            status.publish(
-                block, [head >= block.start, *walk.reduce(last, head, part, commutative)]
-            )
-        before = status.before(block, walk.join)[1:]
+            status.publish(block, [head >= block.start, *emitter.reduce(last, head, part)])
+        before = status.before(block, emitter.join)[1:]
 
         with emitter.loop(first, last + 1) as segment:
             head, end, part = part_of(segment)
             with emitter.when(head < end):
                 if mode is not ScanMode.REDUCE:
-                    walk.scan(segment, head, part, before, mode is ScanMode.EXCLUSIVE)
+                    emitter.scan(segment, head, part, before, mode is ScanMode.EXCLUSIVE)
                 else:
                     with emitter.when(block.stop >= end):
-                        total = emitter.variable(source.fields)
-                        total.set(walk.reduce(segment, head, part, commutative))
+                        total = emitter.variable(source.fields, emitter.reduce(segment, head, part))
                         with emitter.when(head < block.start):
-                            total.set(walk.operator(before, total.get()))
-                        walk.write(segment, total.get())
+                            total.set(emitter.operator(before, total.get()))
+                        emitter.write(segment, total.get())
     return emitter.compile()
 
 

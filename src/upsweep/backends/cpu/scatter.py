@@ -6,24 +6,24 @@ from functools import cache
 from upsweep.backends.cpu import tuning
 from upsweep.backends.cpu.codegen.emitter import Word
 from upsweep.backends.cpu.codegen.updates import UpdateEmitter, UpdateKernel
-from upsweep.backends.cpu.codegen.views import bind_reader, bind_updater
+from upsweep.backends.cpu.runtime.memory import live
 from upsweep.backends.cpu.scatter_rows import scatter_rows
-from upsweep.ir.access import View
+from upsweep.ir.access import Length, View
 from upsweep.ir.code import Code, Function
 from upsweep.ir.forms import Dense, Form, Strided, Zipped
 
 
 def scatter(
-    indices: View, source: View, operator: Function | None, target: View, rows: int, width: int
+    places: View, source: View, operator: Function | None, target: View, length: Length, width: int
 ) -> None:
-    is_wide = width >= tuning.WIDE_ROW
+    rows, is_wide = live(length), width >= tuning.WIDE_ROW
     if is_wide and _is_arrays(target.form):  # two rows of any other view may be the same memory
-        scatter_rows(indices, source, operator, target, rows, width)
+        scatter_rows(places, source, operator, target, rows, width)
         return
     code, known_width = operator and operator.code, None if is_wide else width
-    kernel = _kernel(indices.form, source.form, code, target.form, known_width)
+    kernel = _kernel(places.form, source.form, code, target.form, known_width)
     updating = (operator.slots if operator else ()) + target.slots
-    slots = (*indices.slots, width, *source.slots, *updating, *target.slots[:1])
+    slots = (*places.slots, width, *source.slots, *updating, *target.slots[:1])
     size = sum(math.prod(buffer.shape) * buffer.dtype.itemsize for buffer in target.buffers)
     for _ in kernel.in_slices(slots, 0, rows, size, width):
         pass
@@ -40,12 +40,11 @@ def _kernel(
     indices: Form, source: Form, code: Code | None, target: Form, known_width: int | None
 ) -> UpdateKernel:
     emitter = UpdateEmitter(indices)
-    slots = emitter.slots
-    given_width = next(slots)
+    given_width = emitter.next_slot()
     width = known_width or given_width
-    read = emitter.bind_stream(source) if known_width == 1 else bind_reader(emitter, source, slots)
-    update = bind_updater(emitter, code, target, slots)
-    table = (next(slots), width * target.dtype.itemsize) if type(target) is Dense else None
+    read = emitter.bind_stream(source) if known_width == 1 else emitter.bind_reader(source)
+    update = emitter.bind_updater(code, target)
+    table = (emitter.next_slot(), width * target.dtype.itemsize) if type(target) is Dense else None
 
     def update_item(row: Word, index: Word, column: Word | int) -> None:
         update(index * width + column, read(row * width + column))

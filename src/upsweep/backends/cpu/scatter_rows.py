@@ -8,10 +8,10 @@ from collections.abc import Callable
 from functools import cache, partial
 
 from upsweep.backends.cpu import tuning
-from upsweep.backends.cpu.codegen.emitter import WORD, Emitter, Word
+from upsweep.backends.cpu.codegen.emitter import Word
 from upsweep.backends.cpu.codegen.prefetch import ROWS_AHEAD, prefetch_row
 from upsweep.backends.cpu.codegen.row_loops import bind_loop
-from upsweep.backends.cpu.codegen.views import bind_reader, bind_updater
+from upsweep.backends.cpu.codegen.views import ViewEmitter
 from upsweep.backends.cpu.runtime import compiler, pool
 from upsweep.ir.access import View
 from upsweep.ir.code import Code, Function
@@ -44,16 +44,15 @@ def scatter_rows(
 @cache
 def _kernel(indices: Form, source: Form, code: Code | None, target: Form) -> Callable[..., int]:
     """Takes its slots, a range of updates, the first of up to BLOCK columns, and who owns what."""
-    emitter = Emitter(parameters=6)
-    frame, start, stop, left, owner, owners = emitter.arguments
-    builder, slots = emitter.builder, emitter.words_from(frame)
-    width, read_index = next(slots), bind_reader(emitter, indices, slots)
-    each_item = bind_loop(emitter, source, slots)
-    update = bind_updater(emitter, code, target, slots)
+    emitter = ViewEmitter(parameters=6)
+    _, start, stop, left, owner, owners = emitter.arguments
+    width, read_index = emitter.next_slot(), emitter.bind_reader(indices)
+    each_item = bind_loop(emitter, source)
+    update = emitter.bind_updater(code, target)
     columns = (width - left).at_most(tuning.BLOCK)
     listed = emitter.array((INT64, INT64), tuning.BATCH)  # where a row starts on each side
     arrays = [
-        (side, next(slots), form.dtype.itemsize)
+        (side, emitter.next_slot(), form.dtype.itemsize)
         for side, form in enumerate((source, target))
         if type(form) is Dense
     ]
@@ -68,8 +67,8 @@ def _kernel(indices: Form, source: Form, code: Code | None, target: Form) -> Cal
         with emitter.loop(first, stop.at_most(first + tuning.BATCH)) as row:
             index = emitter.word(*read_index(row))
             listed[count.now] = [(row * width + left).value, (index * width + left).value]
-            is_ours = builder.and_(index >= 0, _owner_of(index, owners).equals(owner))
-            count.become(count.now + emitter.word(builder.zext(is_ours, WORD)))
+            is_ours = emitter.builder.and_(index >= 0, _owner_of(index, owners).equals(owner))
+            count.become(count.now + emitter.unsigned(is_ours))
         with emitter.loop(0, count.now) as entry:
             prefetch((entry + ROWS_AHEAD).at_most(count.now - 1))
             origin, destination = map(emitter.word, listed[entry])

@@ -9,7 +9,6 @@ from functools import cache
 import numpy as np
 
 from upsweep.backends.cpu.codegen.rows import RowEmitter, RowKernel
-from upsweep.backends.cpu.codegen.views import bind_reader, bind_writer
 from upsweep.backends.cpu.runtime.memory import address_of, view_of
 from upsweep.backends.cpu.transform import transform
 from upsweep.backends.resources import host_scratch
@@ -37,10 +36,10 @@ def topk(words: View, rows: int, width: int, k: int, last_only: bool, out: View)
 @cache
 def _kernel(words: Form, out: Form, last_only: bool) -> RowKernel:
     emitter = RowEmitter()
-    builder, slots = emitter.builder, emitter.slots
-    width, k = next(slots), next(slots)
-    kths, ties = (emitter.memory(words.fields, next(slots)), emitter.memory((INT64,), next(slots)))
-    read, write = bind_reader(emitter, words, slots), bind_writer(emitter, out, slots)
+    builder = emitter.builder
+    width, k = emitter.next_slot(), emitter.next_slot()
+    kths, ties = emitter.next_array(words.fields), emitter.next_array((INT64,))
+    read, write = emitter.bind_reader(words), emitter.bind_writer(out)
 
     with emitter.rows() as row:
         (kth,) = kths[row]

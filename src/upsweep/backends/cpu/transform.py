@@ -6,7 +6,6 @@ from functools import cache
 from upsweep.backends.cpu import tuning
 from upsweep.backends.cpu.codegen.blocks import BlockEmitter, Kernel
 from upsweep.backends.cpu.codegen.row_loops import bind_loop
-from upsweep.backends.cpu.codegen.views import bind_reader, bind_writer, gathered
 from upsweep.ir import forms
 from upsweep.ir.access import View
 from upsweep.ir.forms import Form
@@ -25,8 +24,8 @@ def transform_kernel(source: Form, out: Form) -> Kernel:
     if _is_long_chain(source.indices if isinstance(source, forms.Gathered) else source):
         return _staging_kernel(source, out)
     emitter = BlockEmitter()
-    each = bind_loop(emitter, source, emitter.slots)
-    write = bind_writer(emitter, out, emitter.slots)
+    each = bind_loop(emitter, source)
+    write = emitter.bind_writer(out)
     with emitter.blocks() as block, each(block.start, block.stop) as (position, item):
         write(position, item)
     return emitter.compile()
@@ -36,9 +35,9 @@ def _staging_kernel(source: Form, out: Form) -> Kernel:
     """Costly items or indices, such as a permutation's, get a loop of their own."""
     emitter, chain, read_source = BlockEmitter(), source, None
     if isinstance(source, forms.Gathered):
-        chain, read_source = source.indices, bind_reader(emitter, source.source, emitter.slots)
-    compute = bind_reader(emitter, chain, emitter.slots)
-    write = bind_writer(emitter, out, emitter.slots)
+        chain, read_source = source.indices, emitter.bind_reader(source.source)
+    compute = emitter.bind_reader(chain)
+    write = emitter.bind_writer(out)
     staged = emitter.array(chain.fields, tuning.BATCH)
 
     with emitter.blocks() as block, emitter.loop(block.start, block.stop, tuning.BATCH) as start:
@@ -48,7 +47,7 @@ def _staging_kernel(source: Form, out: Form) -> Kernel:
         with emitter.independent_loop(0, size) as offset:
             item = staged[offset]
             if read_source:
-                item = gathered(emitter, source.fields, read_source, emitter.word(*item))
+                item = emitter.gather(source.fields, read_source, emitter.word(*item))
             write(start + offset, item)
     return emitter.compile()
 

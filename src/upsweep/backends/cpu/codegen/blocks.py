@@ -22,7 +22,7 @@ from llvmlite import ir
 
 from upsweep.backends.cpu import tuning
 from upsweep.backends.cpu.codegen.emitter import WORD, Emitter, Item, Word
-from upsweep.backends.cpu.codegen.views import Operator
+from upsweep.backends.cpu.codegen.views import Operator, ViewEmitter
 from upsweep.backends.cpu.runtime import compiler, pool
 from upsweep.ir.dtypes import INT64
 from upsweep.ir.forms import Fields
@@ -40,11 +40,11 @@ class Block(NamedTuple):
 
 
 class Kernel:
-    def __init__(self, address: int, slot_count: int, status_words: int) -> None:
+    def __init__(self, address: int, words: int, status_words: int) -> None:
         self._run, self._status_words = compiler.callable_at(address, 1), status_words
         # One block takes microseconds, so its frame is made, and passed, in the cheapest way.
         self._run_once = compiler.unchecked_callable_at(address)
-        self._pack = Struct(f"{8 * _LENGTH}x{1 + slot_count}q{8 * status_words}x").pack
+        self._pack = Struct(f"{8 * _LENGTH}x{words - _LENGTH}q{8 * status_words}x").pack
 
     def launch(self, length: int, slots: tuple[int, ...]) -> None:
         if length <= tuning.BLOCK:
@@ -60,23 +60,21 @@ class Kernel:
             pool.share(partial(self._run, address), pool.threads_for(length))
 
 
-class BlockEmitter(Emitter):
-    """Builds a kernel: bind the views to `slots`, ask for `tile_status`, and loop over `blocks`."""
+class BlockEmitter(ViewEmitter):
+    """Builds a kernel: bind the views, ask for `tile_status`, and loop over `blocks`."""
 
     def __init__(self) -> None:
-        super().__init__(parameters=1)
-        self._frame = self.memory((INT64,), self.arguments[0])
+        super().__init__(parameters=1, first_slot=_FIRST_SLOT)
         self._status_words = 0
         self._per_call = ir.GlobalVariable(self.module, WORD, "per_call")  # set by `compile`
         self._per_call.global_constant, self._per_call.linkage = True, "private"
-        self.slots = self.words_from(self.arguments[0] + 8 * _FIRST_SLOT)
-        length = self._length = self.word(*self._frame[_LENGTH])
+        length = self._length = self.word(*self.frame[_LENGTH])
         # An empty input has one empty block, in which a total or a count can be written.
         self.last_block = (length - length.at_most(1)) // tuning.BLOCK
 
     def tile_status(self, fields: Fields) -> "TileStatus":
         self._status_words = 1 + len(fields)
-        address = self.arguments[0] + 8 * (_FIRST_SLOT + self.slots.position)
+        address = self.arguments[0] + 8 * self.words_taken
         return TileStatus(self, fields, address, 8 * self._status_words)
 
     @contextmanager
@@ -98,10 +96,10 @@ class BlockEmitter(Emitter):
         cost = max(_cost(self.module), tuning.CHEAP_KERNEL)
         blocks = tuning.BLOCKS_PER_CALL * tuning.CHEAP_KERNEL // cost
         self._per_call.initializer = WORD(max(1, blocks))
-        return Kernel(compiler.from_module(self.module), self.slots.position, self._status_words)
+        return Kernel(compiler.from_module(self.module), self.words_taken, self._status_words)
 
     def _increment(self, offset: int) -> Word:
-        (pointer,) = self._frame.pointers(offset)
+        (pointer,) = self.frame.pointers(offset)
         return self.word(self.builder.atomic_rmw("add", pointer, WORD(1), "acq_rel"))
 
 

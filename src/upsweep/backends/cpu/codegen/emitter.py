@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from llvmlite import ir
 
-from upsweep.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
+from upsweep.ir.dtypes import BOOL, FLOAT32, FLOAT64, DType
 from upsweep.ir.forms import Fields
 
 Value: TypeAlias = ir.Value
@@ -35,6 +35,10 @@ def call(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: Value) -
     return builder.call(callee, arguments)
 
 
+def _arithmetic(instruction: str) -> Callable[["Word", "Word | int"], "Word"]:
+    return lambda a, b: Word(a.builder, getattr(a.builder, instruction)(a.value, raw(b)))
+
+
 class Word:
     """A signed 64-bit integer in the code being emitted. Comparisons give LLVM conditions."""
 
@@ -42,27 +46,13 @@ class Word:
         self.builder = builder
         self.value = value
 
-    def __add__(self, other: "Word | int") -> "Word":
-        return Word(self.builder, self.builder.add(self.value, raw(other)))
-
-    def __sub__(self, other: "Word | int") -> "Word":
-        return Word(self.builder, self.builder.sub(self.value, raw(other)))
-
-    def __mul__(self, other: "Word | int") -> "Word":
-        return Word(self.builder, self.builder.mul(self.value, raw(other)))
-
-    def __floordiv__(self, other: "Word | int") -> "Word":
-        """For operands that are not negative."""
-        return Word(self.builder, self.builder.udiv(self.value, raw(other)))
-
-    def __rshift__(self, other: "Word | int") -> "Word":
-        return Word(self.builder, self.builder.ashr(self.value, raw(other)))
-
-    def __lshift__(self, other: "Word | int") -> "Word":
-        return Word(self.builder, self.builder.shl(self.value, raw(other)))
-
-    def __and__(self, other: "Word | int") -> "Word":
-        return Word(self.builder, self.builder.and_(self.value, raw(other)))
+    __add__ = _arithmetic("add")
+    __sub__ = _arithmetic("sub")
+    __mul__ = _arithmetic("mul")
+    __floordiv__ = _arithmetic("udiv")  # for operands that are not negative
+    __rshift__ = _arithmetic("ashr")
+    __lshift__ = _arithmetic("shl")
+    __and__ = _arithmetic("and_")
 
     def __lt__(self, other: "Word | int") -> Value:
         return self.builder.icmp_signed("<", self.value, raw(other))
@@ -115,22 +105,6 @@ class Cells:
     def as_vector(self, index: Word | int, vector: ir.VectorType) -> Value:
         """A pointer to the scalars from an index on, for cells of one field."""
         return self._builder.bitcast(*self.pointers(index), vector.as_pointer())
-
-
-class Slots:
-    """A cursor over a kernel's arguments: `next` emits the load of one word."""
-
-    def __init__(self, load: Callable[[int], Word], position: int = 0) -> None:
-        self._load = load
-        self.position = position
-
-    def __next__(self) -> Word:
-        self.position += 1
-        return self._load(self.position - 1)
-
-    def copy(self) -> "Slots":
-        """A second cursor at the same place, for binding one view twice."""
-        return Slots(self._load, self.position)
 
 
 class Variable:
@@ -198,6 +172,10 @@ class Emitter:
     def word(self, value: Value | int) -> Word:
         return Word(self.builder, WORD(value) if isinstance(value, int) else value)
 
+    def unsigned(self, value: Value) -> Word:
+        """A bool or a narrower integer as a word."""
+        return self.word(self.builder.zext(value, WORD))
+
     def returns(self, number: Word | int) -> None:
         self.builder.ret(raw(number))
 
@@ -222,11 +200,11 @@ class Emitter:
         chosen.set_metadata("unpredictable", self.module.add_metadata([]))
         return chosen
 
-    def variable(self, fields: Fields) -> Variable:
-        """A variable that starts as zeros."""
+    def variable(self, fields: Fields, start: Item | None = None) -> Variable:
+        """A variable that starts as this item, or as zeros."""
         types = [register_type(dtype) for dtype in fields]
         variable = Variable(self.builder, [self._on_stack(type_, None) for type_ in types])
-        variable.set([type_(None) for type_ in types])
+        variable.set(start or [type_(None) for type_ in types])
         return variable
 
     def counter(self, start: Word | int) -> Counter:
@@ -246,10 +224,6 @@ class Emitter:
             for index, dtype in enumerate(fields)
         ]
         return Cells(self.builder, fields, starts, stride)
-
-    def words_from(self, address: Word) -> Slots:
-        words = self.memory((INT64,), address)
-        return Slots(lambda index: self.word(*words[index]))
 
     def when(self, condition: Value) -> Branch:
         return self.builder.if_then(condition)  # type: ignore[no-any-return]

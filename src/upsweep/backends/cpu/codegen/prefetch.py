@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
-from upsweep.backends.cpu.codegen.emitter import Emitter, Slots, Word
-from upsweep.backends.cpu.codegen.views import Reader, bind_function, bind_reader, bind_width
+from upsweep.backends.cpu.codegen.emitter import Emitter, Word
+from upsweep.backends.cpu.codegen.views import Reader, ViewEmitter
 from upsweep.backends.cpu.runtime.memory import LINE
 from upsweep.ir import forms
 from upsweep.ir.forms import Form
@@ -13,11 +13,17 @@ _ROW_BYTES = 512  # after which the hardware's prefetcher takes over
 
 
 def bind_prefetching(
-    emitter: Emitter, form: Form, slots: Slots, once: bool = False
+    emitter: ViewEmitter, form: Form, once: bool = False
 ) -> tuple[Reader, Callable[[Word, int], None]]:
     """A reader, and a function that prefetches a number of items from a position on."""
-    arrays = _arrays_under(emitter, form, slots.copy())
-    read = bind_reader(emitter, form, slots)
+    arrays = []  # the address and item size of each that the view reads position for position
+    with emitter.peeking():
+        for leaf in _leaves(emitter, form):
+            if type(leaf) is forms.Dense:
+                arrays.append((emitter.next_slot(), leaf.dtype.itemsize))
+            else:
+                emitter.bind_reader(leaf)
+    read = emitter.bind_reader(form)
 
     def prefetch(first: Word, items: int) -> None:
         for address, size in arrays:
@@ -28,27 +34,16 @@ def bind_prefetching(
     return read, prefetch
 
 
-def _arrays_under(emitter: Emitter, form: Form, slots: Slots) -> list[tuple[Word, int]]:
-    """The address and item size of each array that a view reads position for position."""
-    arrays = []
-    for leaf in _leaves(emitter, form, slots):
-        if type(leaf) is forms.Dense:
-            arrays.append((next(slots), leaf.dtype.itemsize))
-        else:
-            bind_reader(emitter, leaf, slots)
-    return arrays
-
-
-def bind_row_prefetch(emitter: Emitter, form: Form, slots: Slots) -> Callable[[Word], None]:
+def bind_row_prefetch(emitter: ViewEmitter, form: Form) -> Callable[[Word], None]:
     """Prefetches the row that holds a position, in each array whose rows a view gathers."""
     tables = []
-    for leaf in _leaves(emitter, form, slots):
+    for leaf in _leaves(emitter, form):
         if type(leaf) is forms.Rows and type(leaf.source) is forms.Dense:
-            width, address = bind_width(slots), next(slots)
-            read_index = bind_reader(emitter, leaf.indices, slots)
+            width, address = emitter.next_width(), emitter.next_slot()
+            read_index = emitter.bind_reader(leaf.indices)
             tables.append((address, width, leaf.source.dtype.itemsize, read_index))
         else:
-            bind_reader(emitter, leaf, slots)
+            emitter.bind_reader(leaf)
 
     def prefetch(position: Word) -> None:
         for address, width, itemsize, read_index in tables:
@@ -58,15 +53,15 @@ def bind_row_prefetch(emitter: Emitter, form: Form, slots: Slots) -> Callable[[W
     return prefetch
 
 
-def _leaves(emitter: Emitter, form: Form, slots: Slots) -> Iterator[Form]:
+def _leaves(emitter: ViewEmitter, form: Form) -> Iterator[Form]:
     """The views under all zips and maps. The caller takes each one's slots before the next."""
     match form:
         case forms.Zipped(parts):
             for part in parts:
-                yield from _leaves(emitter, part, slots)
+                yield from _leaves(emitter, part)
         case forms.Mapped(code, source):
-            bind_function(emitter, code, slots)
-            yield from _leaves(emitter, source, slots)
+            emitter.bind_function(code)
+            yield from _leaves(emitter, source)
         case _:
             yield form
 

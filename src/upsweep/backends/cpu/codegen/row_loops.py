@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import reduce
 
-from upsweep.backends.cpu.codegen.emitter import Emitter, Item, Slots, Word
-from upsweep.backends.cpu.codegen.views import Reader, bind_function, bind_reader, bind_width
+from upsweep.backends.cpu.codegen.emitter import Item, Word
+from upsweep.backends.cpu.codegen.views import Reader, ViewEmitter
 from upsweep.ir import forms
 
 RunReader = Callable[[Word, list[Word]], Reader]
@@ -18,8 +18,8 @@ Loop = Callable[[Word, Word], AbstractContextManager[tuple[Word, Item]]]
 """An independent loop from one position up to another, with the item at each."""
 
 
-def bind_loop(emitter: Emitter, form: forms.Form, slots: Slots) -> Loop:
-    start_run = _bind_runs(emitter, form, slots)
+def bind_loop(emitter: ViewEmitter, form: forms.Form) -> Loop:
+    start_run = _bind_runs(emitter, form)
 
     @contextmanager
     def loop(start: Word, stop: Word) -> Iterator[tuple[Word, Item]]:
@@ -34,10 +34,10 @@ def bind_loop(emitter: Emitter, form: forms.Form, slots: Slots) -> Loop:
     return loop
 
 
-def _bind_runs(emitter: Emitter, form: forms.Form, slots: Slots) -> RunReader:
+def _bind_runs(emitter: ViewEmitter, form: forms.Form) -> RunReader:
     match form:
         case forms.Zipped(parts):
-            starters = [_bind_runs(emitter, part, slots) for part in parts]
+            starters = [_bind_runs(emitter, part) for part in parts]
 
             def zipped(first: Word, ends: list[Word]) -> Reader:
                 readers = [start_run(first, ends) for start_run in starters]
@@ -45,8 +45,8 @@ def _bind_runs(emitter: Emitter, form: forms.Form, slots: Slots) -> RunReader:
 
             return zipped
         case forms.Mapped(code, source):
-            function = bind_function(emitter, code, slots)
-            start_run = _bind_runs(emitter, source, slots)
+            function = emitter.bind_function(code)
+            start_run = _bind_runs(emitter, source)
 
             def mapped(first: Word, ends: list[Word]) -> Reader:
                 read = start_run(first, ends)
@@ -54,14 +54,14 @@ def _bind_runs(emitter: Emitter, form: forms.Form, slots: Slots) -> RunReader:
 
             return mapped
         case forms.Rows() | forms.Repeated():
-            return _bind_rows(emitter, form, slots)
-    read = bind_reader(emitter, form, slots)
+            return _bind_rows(emitter, form)
+    read = emitter.bind_reader(form)
     return lambda first, ends: read
 
 
-def _bind_rows(emitter: Emitter, form: forms.Rows | forms.Repeated, slots: Slots) -> RunReader:
-    width, read = bind_width(slots), bind_reader(emitter, form.source, slots)
-    read_index = bind_reader(emitter, form.indices, slots) if isinstance(form, forms.Rows) else None
+def _bind_rows(emitter: ViewEmitter, form: forms.Rows | forms.Repeated) -> RunReader:
+    width, read = emitter.next_width(), emitter.bind_reader(form.source)
+    read_index = emitter.bind_reader(form.indices) if isinstance(form, forms.Rows) else None
 
     def start_run(first: Word, ends: list[Word]) -> Reader:
         row = first // width
@@ -70,14 +70,7 @@ def _bind_rows(emitter: Emitter, form: forms.Rows | forms.Repeated, slots: Slots
             item = read(row)
             return lambda position: item
         index = emitter.word(*read_index(row))
-        distance, is_there = (index - row) * width, index >= 0
-
-        def read_if_there(position: Word) -> Item:
-            item = emitter.variable(form.fields)
-            with emitter.when(is_there):
-                item.set(read(position + distance))
-            return item.get()
-
-        return read_if_there
+        distance = (index - row) * width
+        return lambda at: emitter.gather(form.fields, lambda _: read(at + distance), index)
 
     return start_run

@@ -6,7 +6,8 @@ from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from upsweep.backends.cpu import tuning
-from upsweep.backends.cpu.codegen.emitter import Emitter, Word
+from upsweep.backends.cpu.codegen.emitter import Word
+from upsweep.backends.cpu.codegen.views import ViewEmitter
 from upsweep.backends.cpu.runtime import compiler, pool
 
 
@@ -32,12 +33,11 @@ class RowKernel(NamedTuple):
         pool.each(run_batch, range(0, rows, batch), pool.threads_for(rows * width))
 
 
-class RowEmitter(Emitter):
-    """Builds a kernel: bind the views to `slots`, then loop over `rows`."""
+class RowEmitter(ViewEmitter):
+    """Builds a kernel: bind the views, then loop over `rows`."""
 
     def __init__(self) -> None:
         super().__init__(parameters=3)
-        self.slots = self.words_from(self.arguments[0])
 
     def rows(self) -> AbstractContextManager[Word]:
         return self.loop(*self.arguments[1:])

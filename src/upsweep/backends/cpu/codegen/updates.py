@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from upsweep.backends.cpu import tuning
-from upsweep.backends.cpu.codegen.emitter import Emitter, Value, Word
+from upsweep.backends.cpu.codegen.emitter import Value, Word
 from upsweep.backends.cpu.codegen.prefetch import bind_prefetching
-from upsweep.backends.cpu.codegen.views import Reader, bind_reader
+from upsweep.backends.cpu.codegen.views import Reader, ViewEmitter
 from upsweep.backends.cpu.runtime import compiler
 from upsweep.ir.forms import Form
 
@@ -35,20 +35,20 @@ class UpdateKernel(NamedTuple):
             yield
 
 
-class UpdateEmitter(Emitter):
+class UpdateEmitter(ViewEmitter):
     """Builds a kernel whose first slots are those of its indices."""
 
     def __init__(self, indices: Form) -> None:
         super().__init__(parameters=4)
-        self.slots = self.words_from(self.arguments[0])
         self._streams: list[Callable[[Word, int], None]] = []
         # A reader may remember its row, so reading early takes one of its own.
-        self._read_early = bind_reader(self, indices, self.slots.copy())
+        with self.peeking():
+            self._read_early = self.bind_reader(indices)
         self._read = self.bind_stream(indices)
 
     def bind_stream(self, form: Form) -> Reader:
         """A reader with an item for each index, whose memory is fetched ahead."""
-        read, prefetch = bind_prefetching(self, form, self.slots, once=True)
+        read, prefetch = bind_prefetching(self, form, once=True)
         self._streams.append(prefetch)
         return read
 

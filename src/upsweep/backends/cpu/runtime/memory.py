@@ -8,14 +8,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from upsweep.backends.resources import host_scratch
-from upsweep.ir.access import View
+from upsweep.ir.access import Length, View
 from upsweep.ir.dtypes import UINT8, DType
-from upsweep.ir.forms import Dense, Fields, Form, columns_form
+from upsweep.ir.forms import Dense, Fields, columns_form
 
 Array: TypeAlias = NDArray[Any]
 
 LINE = 64
 _ENDLESS_BYTES: Any = ctypes.c_char * (sys.maxsize // 2)
+int64_at = ctypes.c_int64.from_address
+
+
+def live(length: Length) -> int:
+    """How many positions there are to visit."""
+    if length.live is None:
+        return length.capacity
+    return max(0, min(int64_at(length.live.address).value, length.capacity))
 
 
 def address_of(array: Array) -> int:
@@ -45,16 +53,3 @@ class Columns:
         pairs = zip(map(address_of, self._arrays), self._fields, strict=True)
         slots = tuple(at + -at % LINE + start * field.itemsize for at, field in pairs)
         return View(columns_form(self._fields), slots)
-
-
-def can_hold(out: Form, dtype: DType) -> bool:
-    """Whether an output's memory can serve as an array of another type."""
-    return type(out) is Dense and out.dtype.itemsize == dtype.itemsize
-
-
-def workspace(out: View | None, dtype: DType, length: int) -> tuple[Array, int]:
-    """The memory of `out` if it can hold these items, or else new memory; and its address."""
-    if out and can_hold(out.form, dtype):
-        return array_at(out.slots[0], dtype, length), out.slots[0]
-    work = host_scratch(length, dtype)
-    return work, address_of(work)

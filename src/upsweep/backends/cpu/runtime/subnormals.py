@@ -41,7 +41,7 @@ def exchanging(triple: str) -> Emitter:
     elif triple.startswith("x86_64"):
         cell = builder.alloca(ir.IntType(32))
         emitter.call("llvm.x86.sse.stmxcsr", ir.VoidType(), cell)
-        register = emitter.word(builder.zext(builder.load(cell), WORD))
+        register = emitter.unsigned(builder.load(cell))
         before = register & _X86_FLUSHES
         builder.store(builder.trunc((register - before + wanted).value, ir.IntType(32)), cell)
         emitter.call("llvm.x86.sse.ldmxcsr", ir.VoidType(), cell)

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from upsweep.backends.cpu.codegen.blocks import BlockEmitter, Kernel
 from upsweep.backends.cpu.codegen.emitter import WORD, Word
 from upsweep.backends.cpu.codegen.prefetch import bind_prefetching
-from upsweep.backends.cpu.codegen.views import bind_function, bind_reader, bind_writer
 from upsweep.ir.code import Code
 from upsweep.ir.dtypes import INT64
 from upsweep.ir.forms import Form
@@ -18,11 +17,11 @@ class Searcher(BlockEmitter):
 
     def __init__(self, haystack: Form, needles: Form, before: Code, out: Form) -> None:
         super().__init__()
-        self.extent = next(self.slots)
-        self.read, self.prefetch_items = bind_prefetching(self, haystack, self.slots)
-        self._read_needle = bind_reader(self, needles, self.slots)
-        self.is_before = bind_function(self, before, self.slots)
-        self._write = bind_writer(self, out, self.slots)
+        self.extent = self.next_slot()
+        self.read, self.prefetch_items = bind_prefetching(self, haystack)
+        self._read_needle = self.bind_reader(needles)
+        self.is_before = self.bind_function(before)
+        self._write = self.bind_writer(out)
         self.needles = self.array(needles.fields, BATCH)
         self.counts = self.array((INT64,), BATCH)
 

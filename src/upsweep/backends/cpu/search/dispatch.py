@@ -11,12 +11,12 @@ import numpy as np
 from upsweep.backends.cpu import tuning
 from upsweep.backends.cpu.codegen.blocks import Kernel
 from upsweep.backends.cpu.codegen.emitter import BIT, WORD, Word
-from upsweep.backends.cpu.codegen.views import bind_reader, stepped
-from upsweep.backends.cpu.runtime.memory import Array, address_of, view_of
+from upsweep.backends.cpu.codegen.views import stepped
+from upsweep.backends.cpu.runtime.memory import Array, address_of, live, view_of
 from upsweep.backends.cpu.search.batch import BATCH, Searcher
 from upsweep.backends.cpu.search.tree import search_tree
 from upsweep.backends.resources import host_scratch
-from upsweep.ir.access import View
+from upsweep.ir.access import Length, View
 from upsweep.ir.code import Code, Function
 from upsweep.ir.dtypes import INT64
 from upsweep.ir.forms import Form
@@ -28,17 +28,19 @@ _FETCHED = 256  # items, from where the pivots seem to go next
 
 def search(
     haystack: View,
-    extent: int,
+    extent: Length,
     needles: View,
     ranges: View | None,
     before: Function,
     out: View,
-    length: int,
+    length: Length,
 ) -> None:
-    def bisect(needles: View, out: View, length: int) -> None:
+    size, count = live(extent), live(length)
+
+    def bisect(needles: View, out: View, count: int) -> None:
         forms = haystack.form, needles.form, before.code, out.form, ranges and ranges.form
         slots = haystack.slots + needles.slots + before.slots + out.slots
-        _bisecting(*forms).launch(length, (extent, *slots, *(ranges.slots if ranges else ())))
+        _bisecting(*forms).launch(count, (size, *slots, *(ranges.slots if ranges else ())))
 
     def find_pivots(pivots: Array, first: int) -> None:
         bisect(stepped(needles, first, BATCH), view_of(pivots), len(pivots))
@@ -46,23 +48,23 @@ def search(
     def seem_ordered() -> bool:
         pivots = np.empty((_SAMPLED_RANGES, _SAMPLED_PIVOTS), INT64)
         for number, row in enumerate(pivots):
-            find_pivots(row, length // _SAMPLED_RANGES * number)
+            find_pivots(row, count // _SAMPLED_RANGES * number)
         steps = np.diff(pivots)
         return bool(((steps >= 0).all(1) | (steps <= 0).all(1)).all())
 
     if ranges:
-        bisect(needles, out, length)
-    elif length >= tuning.ORDERED_NEEDLES_FROM and seem_ordered():
-        pivots = host_scratch(-(-length // BATCH) + 1, INT64)
+        bisect(needles, out, count)
+    elif count >= tuning.ORDERED_NEEDLES_FROM and seem_ordered():
+        pivots = host_scratch(-(-count // BATCH) + 1, INT64)
         find_pivots(pivots[:-1], 0)
-        pivots[-1] = extent
+        pivots[-1] = size
         kernel = _between_pivots(haystack.form, needles.form, before.code, out.form)
         slots = haystack.slots + needles.slots + before.slots + out.slots
-        kernel.launch(length, (extent, *slots, address_of(pivots)))
-    elif tuning.SEARCH_TREE_FROM <= extent <= _ITEMS_PER_NEEDLE * length:
-        search_tree(haystack, extent, needles, before, out, length)
+        kernel.launch(count, (size, *slots, address_of(pivots)))
+    elif tuning.SEARCH_TREE_FROM <= size <= _ITEMS_PER_NEEDLE * count:
+        search_tree(haystack, size, needles, before, out, count)
     else:
-        bisect(needles, out, length)
+        bisect(needles, out, count)
 
 
 @cache
@@ -72,7 +74,7 @@ def _bisecting(
     """Each step decides one bit of every count, from the highest."""
     emitter = Searcher(haystack, needles, before, out)
     builder, counts = emitter.builder, emitter.counts
-    read_range = bind_reader(emitter, ranges, emitter.slots) if ranges else None
+    read_range = emitter.bind_reader(ranges) if ranges else None
     spans = emitter.array((INT64, INT64), BATCH)
 
     def search_batch(first: Word, number: Word) -> None:
@@ -98,15 +100,15 @@ def _bisecting(
 @cache
 def _between_pivots(haystack: Form, needles: Form, before: Code, out: Form) -> Kernel:
     emitter = Searcher(haystack, needles, before, out)
-    builder, counts, extent = emitter.builder, emitter.counts, emitter.extent
-    pivots = emitter.memory((INT64,), next(emitter.slots))
+    counts, extent = emitter.counts, emitter.extent
+    pivots = emitter.next_array((INT64,))
 
     def passing(position: Word, number: Word) -> Word:
         """How many needles come after the item at a position."""
         item, total = emitter.read(position), emitter.counter(0)
         with emitter.loop(0, number) as i:
             (passed,) = emitter.is_before([*item, *emitter.needles[i]])
-            total.become(total.now + emitter.word(builder.zext(passed, WORD)))
+            total.become(total.now + emitter.unsigned(passed))
         return total.now
 
     def search_batch(first: Word, number: Word) -> None:

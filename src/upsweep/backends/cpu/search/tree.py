@@ -11,7 +11,7 @@ from functools import cache
 from typing import TypeVar
 
 from upsweep.backends.cpu.codegen.blocks import Kernel
-from upsweep.backends.cpu.codegen.emitter import WORD, Item, Word, memory_type
+from upsweep.backends.cpu.codegen.emitter import Item, Word, memory_type
 from upsweep.backends.cpu.codegen.prefetch import bind_prefetching
 from upsweep.backends.cpu.codegen.views import Reader, stepped
 from upsweep.backends.cpu.runtime.memory import LINE, Columns
@@ -69,17 +69,15 @@ def _level_start(extent: _Number, level: _Number) -> _Number:
 def _descending(haystack: Form, needles: Form, before: Code, out: Form) -> Kernel:
     emitter = Searcher(haystack, needles, before, out)
     builder, counts, extent = emitter.builder, emitter.counts, emitter.extent
-    head, levels = next(emitter.slots), next(emitter.slots)
-    read_tree, prefetch_tree = bind_prefetching(
-        emitter, columns_form(haystack.fields), emitter.slots
-    )
+    head, levels = emitter.next_slot(), emitter.next_slot()
+    read_tree, prefetch_tree = bind_prefetching(emitter, columns_form(haystack.fields))
 
     def count_before(read: Reader, first: Word, size: Word | int, needle: Item) -> Word:
         count = emitter.variable((INT32,))
         with emitter.loop(0, size) as k:
             (passed,) = emitter.is_before([*read(first + k), *needle])
             count.set([builder.add(*count.get(), builder.zext(passed, _INT))])
-        return first + emitter.word(builder.zext(*count.get(), WORD))
+        return first + emitter.unsigned(*count.get())
 
     def visit(number: Word, size: Word, read: Reader, go_on: Callable[[Word, Word], None]) -> None:
         """Take each needle one level down. `go_on` gets its number and its count in this level."""

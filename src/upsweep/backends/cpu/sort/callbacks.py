@@ -7,9 +7,10 @@ array's address, that of some words, their number, and where to store what it ma
 from array import array
 from functools import cache
 
-from upsweep.backends.cpu.codegen.emitter import WORD, Emitter, Slots
-from upsweep.backends.cpu.codegen.views import bind_reader
+from upsweep.backends.cpu.codegen.emitter import WORD, Emitter
+from upsweep.backends.cpu.codegen.views import ViewEmitter
 from upsweep.backends.cpu.runtime import compiler
+from upsweep.backends.cpu.sort.ranks import Keys
 from upsweep.ir.access import View
 from upsweep.ir.dtypes import INT64
 from upsweep.ir.forms import Form
@@ -20,32 +21,29 @@ def word_loader(ranks: View, position_bits: int) -> "array[int]":
     return array("q", (_word_loading(ranks.form), *ranks.slots, (1 << position_bits) - 1))
 
 
-def key_decoder(keys: Form) -> "array[int]":
+def key_decoder(keys: Keys) -> "array[int]":
     """Stores the keys that a form reads from dense words, in place if need be."""
     return array("q", (_key_decoding(keys),))
 
 
 @cache
-def _key_decoding(keys: Form) -> int:
+def _key_decoding(keys: Keys) -> int:
     emitter = Emitter(parameters=4)
     _, words, count, out = emitter.arguments
-    read = bind_reader(emitter, keys, Slots(lambda _: words))
     with emitter.independent_loop(0, count) as index:
-        emitter.memory(keys.fields, out)[index] = read(index)
+        (rank,) = emitter.memory(keys.source.fields, words)[index]
+        emitter.memory(keys.fields, out)[index] = [keys.convert(emitter.builder, rank)]
     emitter.returns(0)
     return compiler.from_module(emitter.module)
 
 
 @cache
 def _word_loading(ranks: Form) -> int:
-    emitter = Emitter(parameters=4)
-    callback, words, count, out = emitter.arguments
-    slots = emitter.words_from(callback + 8)
-    read = bind_reader(emitter, ranks, slots)
-    mask = next(slots)
+    emitter = ViewEmitter(parameters=4, first_slot=1)
+    _, words, count, out = emitter.arguments
+    read, mask = emitter.bind_reader(ranks), emitter.next_slot()
     with emitter.independent_loop(0, count) as index:
-        position = emitter.builder.and_(*emitter.memory((INT64,), words)[index], mask.value)
-        (rank,) = read(emitter.word(position))
+        (rank,) = read(emitter.word(*emitter.memory((INT64,), words)[index]) & mask)
         emitter.memory((INT64,), out)[index] = [emitter.builder.sext(rank, WORD)]
     emitter.returns(0)
     return compiler.from_module(emitter.module)

@@ -7,8 +7,8 @@ from functools import cache
 from llvmlite import ir
 
 from upsweep.backends.cpu import tuning
-from upsweep.backends.cpu.codegen.emitter import WORD, Emitter, Value, Word, memory_type
-from upsweep.backends.cpu.codegen.views import bind_reader
+from upsweep.backends.cpu.codegen.emitter import Value, Word, memory_type
+from upsweep.backends.cpu.codegen.views import ViewEmitter
 from upsweep.backends.cpu.runtime import compiler
 from upsweep.backends.cpu.runtime.memory import Array, address_of
 from upsweep.ir.access import View
@@ -31,11 +31,11 @@ def order_by_counting(ranks: View, bounds: Array, order: Array) -> None:
 
 @cache
 def _kernel(ranks: Form) -> Callable[[int], int]:
-    emitter = Emitter(parameters=1)
-    builder, slots = emitter.builder, emitter.words_from(emitter.arguments[0])
-    bounds, count = emitter.memory((INT64,), next(slots)), next(slots)
-    order = emitter.memory((INT64,), next(slots))
-    read = bind_reader(emitter, ranks, slots)
+    emitter = ViewEmitter(parameters=1)
+    builder = emitter.builder
+    bounds, count = emitter.next_array((INT64,)), emitter.next_slot()
+    order = emitter.next_array((INT64,))
+    read = emitter.bind_reader(ranks)
     longest, rank_type = longest_counted(ranks), memory_type(ranks.fields[0])
     held = emitter.array(ranks.fields, longest + _LANES)
     places = emitter.array((INT32,), _LANES)
@@ -78,6 +78,6 @@ def _kernel(ranks: Form) -> Callable[[int], int]:
                 count_in(stop, size, own, "<")
                 builder.store(builder.load(counts), places.as_vector(0, counts_type), align=1)
                 with emitter.loop(0, stop - first) as lane:
-                    place = emitter.word(builder.zext(*places[lane], WORD))
+                    place = emitter.unsigned(*places[lane])
                     order[start + place] = [(start + first + lane).value]
     return compiler.finished(emitter)

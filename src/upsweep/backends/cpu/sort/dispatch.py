@@ -25,18 +25,19 @@ from upsweep.backends.cpu import tuning
 from upsweep.backends.cpu.codegen.views import stepped
 from upsweep.backends.cpu.reduce import reduce
 from upsweep.backends.cpu.runtime import pool
-from upsweep.backends.cpu.runtime.memory import Array, address_of, can_hold, view_of, workspace
+from upsweep.backends.cpu.runtime.memory import Array, address_of, array_at, live, view_of
 from upsweep.backends.cpu.sort.buckets import Packing, Splitter, sample
 from upsweep.backends.cpu.sort.callbacks import key_decoder, word_loader
 from upsweep.backends.cpu.sort.partition import Partition
 from upsweep.backends.cpu.sort.ranks import Keys, ranks_form
 from upsweep.backends.cpu.sort.ties import ALL_LOST, order_kernel
 from upsweep.backends.cpu.transform import transform, transform_kernel
+from upsweep.backends.resources import host_scratch
 from upsweep.expr.operators import logical_and
 from upsweep.expr.templates import template
-from upsweep.ir.access import POSITIONS, View, gathered, mapped, zipped
+from upsweep.ir.access import POSITIONS, Length, View, gathered, mapped, zipped
 from upsweep.ir.code import Function
-from upsweep.ir.dtypes import BOOL, INT64
+from upsweep.ir.dtypes import BOOL, INT64, DType
 from upsweep.ir.forms import Dense, Fields, Form, Positions
 
 _Moves = list[tuple[View, View]]
@@ -49,12 +50,16 @@ def sort(
     descending: bool,
     out_keys: View | None,
     out_values: View | None,
-    length: int,
+    length: Length,
 ) -> None:
-    if length and values:
-        _rank_sort(keys, values, descending, out_keys, out_values, length)
-    elif length and out_keys:
-        key_sort(keys.form, descending, out_keys.form).run(keys, out_keys, length)
+    size = live(length)
+    if size and values:
+        ranks = View(ranks_form(keys.form, descending, reversible=False), keys.slots)
+        # The values go last, since they may overwrite the order.
+        moves = [(source, out) for source, out in ((keys, out_keys), (values, out_values)) if out]
+        _rank_sort(ranks, moves, values, out_values, size)
+    elif size and out_keys:
+        key_sort(keys.form, descending, out_keys.form).run(keys, out_keys, size)
 
 
 class _KeySort:
@@ -64,7 +69,7 @@ class _KeySort:
         self._ranks = ranks_form(keys, descending, reversible=True)
         (self._dtype,) = self._ranks.fields
         stored = Dense(self._dtype, True)
-        self._in_place = can_hold(out, self._dtype)
+        self._in_place = _can_hold(out, self._dtype)
         self._encode = transform_kernel(self._ranks, stored)
         self._keys, self._decode = Keys(stored, keys.fields[0], descending), None
         if self._ranks is not keys or not self._in_place:
@@ -86,14 +91,14 @@ class _KeySort:
 
     def in_rows(self, keys: View, out: View, length: int, rows: int) -> None:
         """Sort each of some rows of equal length, on this thread."""
-        work, address = workspace(out, self._dtype, length)
+        work, address = _workspace(out, self._dtype, length)
         self._encode.launch(length, (*keys.slots, address))
         work.reshape(rows, -1).sort(kind=self._kind)
         if self._decode:
             self._decode.launch(length, (address, *out.slots))
 
     def _in_buckets(self, keys: View, ranks: View, sampled: Array, out: View, length: int) -> None:
-        work, address = workspace(out, self._dtype, length)
+        work, address = _workspace(out, self._dtype, length)
         splitter = Splitter(sampled)
         sole_ranks = splitter.sole_ranks(sampled)
         partition = Partition(ranks, splitter, work, sole_ranks)
@@ -137,16 +142,8 @@ key_sort = cache(_KeySort)
 
 
 def _rank_sort(
-    keys: View,
-    values: View,
-    descending: bool,
-    out_keys: View | None,
-    out_values: View | None,
-    length: int,
+    ranks: View, moves: _Moves, values: View, out_values: View | None, length: int
 ) -> None:
-    # The values go last, since they may overwrite the order.
-    moves = [(source, out) for source, out in ((keys, out_keys), (values, out_values)) if out]
-    ranks = View(ranks_form(keys.form, descending, reversible=False), keys.slots)
     sampled = None
     if length >= tuning.PARTITION_FROM:
         sampled = sample(ranks, length)
@@ -154,7 +151,7 @@ def _rank_sort(
         if _copy_if_monotonic(ranks, sampled, operator.gt, moves, length):
             return
 
-    order, address = workspace(out_values, INT64, length)
+    order, address = _workspace(out_values, INT64, length)
     if sampled is None:
         spare = order[:] = np.arange(length)  # the words of ranks that have lost all their bits
         whole = array("q", (address, length, ALL_LOST, 0, 0))
@@ -162,7 +159,7 @@ def _rank_sort(
     else:
         _find_order(ranks, Splitter(sampled), order)
 
-    if type(values.form) is Positions and out_values and can_hold(out_values.form, INT64):
+    if type(values.form) is Positions and out_values and _can_hold(out_values.form, INT64):
         moves.pop()
     for source, out in moves:
         transform(gathered(source, view_of(order)), out, length)
@@ -225,6 +222,19 @@ def order_buckets(ranks: View, buckets_at: int, number: int, length: int, spare:
     order(loader.buffer_info()[0], buckets_at, number, position_bits, address_of(spare))
 
 
+def _can_hold(out: Form, dtype: DType) -> bool:
+    """Whether an output's memory can serve as an array of another type."""
+    return type(out) is Dense and out.dtype.itemsize == dtype.itemsize
+
+
+def _workspace(out: View | None, dtype: DType, length: int) -> tuple[Array, int]:
+    """The memory of `out` if it can hold these items, or else new memory; and its address."""
+    if out and _can_hold(out.form, dtype):
+        return array_at(out.slots[0], dtype, length), out.slots[0]
+    work = host_scratch(length, dtype)
+    return work, address_of(work)
+
+
 def _position_bits(length: int) -> int:
     return max(1, (length - 1).bit_length())
 
@@ -246,7 +256,7 @@ def _holds_throughout(relation: _Relation, ranks: View, length: int) -> bool:
     neighbours = zipped(ranks, stepped(ranks, 1, 1))
     flags = mapped(_traced(relation, neighbours.form.fields), neighbours)
     answer = np.empty(1, BOOL)
-    reduce(flags, logical_and.function(BOOL), None, view_of(answer), length - 1)
+    reduce(flags, logical_and.function(BOOL), None, view_of(answer), Length(length - 1))
     return bool(answer[0])
 
 

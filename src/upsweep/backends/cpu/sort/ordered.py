@@ -4,8 +4,7 @@ from array import array
 from collections.abc import Callable
 from functools import cache
 
-from upsweep.backends.cpu.codegen.emitter import Emitter
-from upsweep.backends.cpu.codegen.views import bind_reader
+from upsweep.backends.cpu.codegen.views import ViewEmitter
 from upsweep.backends.cpu.runtime import compiler
 from upsweep.backends.cpu.runtime.memory import Array, address_of
 from upsweep.ir.access import View
@@ -20,10 +19,10 @@ def are_in_order(ranks: View, bounds: Array) -> bool:
 
 @cache
 def _finding_a_descent(ranks: Form) -> Callable[[int], int]:
-    emitter = Emitter(parameters=1)
-    builder, slots = emitter.builder, emitter.words_from(emitter.arguments[0])
-    bounds, count = emitter.memory((INT64,), next(slots)), next(slots)
-    read = bind_reader(emitter, ranks, slots)
+    emitter = ViewEmitter(parameters=1)
+    builder = emitter.builder
+    bounds, count = emitter.next_array((INT64,)), emitter.next_slot()
+    read = emitter.bind_reader(ranks)
     with emitter.loop(0, count) as segment:
         start, stop = (emitter.word(*bounds[segment + step]) for step in (0, 1))
         descends = emitter.variable((BOOL,))

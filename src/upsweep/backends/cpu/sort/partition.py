@@ -10,16 +10,8 @@ from functools import cache
 import numpy as np
 
 from upsweep.backends.cpu import tuning
-from upsweep.backends.cpu.codegen.emitter import (
-    BYTE,
-    WORD,
-    Cells,
-    Emitter,
-    Value,
-    Word,
-    memory_type,
-)
-from upsweep.backends.cpu.codegen.views import bind_reader
+from upsweep.backends.cpu.codegen.emitter import BYTE, WORD, Value, Word, memory_type
+from upsweep.backends.cpu.codegen.views import ViewEmitter
 from upsweep.backends.cpu.runtime import compiler, pool
 from upsweep.backends.cpu.runtime.memory import LINE, Array, address_of
 from upsweep.backends.cpu.sort.buckets import Bins, Packing, Splitter
@@ -77,21 +69,21 @@ class Partition:
         pool.each(run, range(chunks), self._threads)
 
 
-class _ChunkEmitter(Emitter):
+class _ChunkEmitter(ViewEmitter):
     """What both kernels have. `row` holds a word for each bucket."""
 
     def __init__(self, ranks: Form) -> None:
         super().__init__(parameters=4)
-        frame, self._start, self._stop, row = self.arguments
-        self.slots, self.row = self.words_from(frame), self.memory((INT64,), row)
+        _, self._start, self._stop, row = self.arguments
+        self.row = self.memory((INT64,), row)
         self.rank_type = memory_type(ranks.fields[0])
-        self._table = self.memory((UINT16,), next(self.slots))
+        self._table = self.next_array((UINT16,))
         self._low, self._high, self._shift = (self.next_rank() for _ in Bins._fields)
-        self._read = bind_reader(self, ranks, self.slots)
+        self._read = self.bind_reader(ranks)
         self._bins = self.array((UINT32,), tuning.BATCH)
 
     def next_rank(self) -> Value:
-        return self.builder.trunc(next(self.slots).value, self.rank_type)
+        return self.builder.trunc(self.next_slot().value, self.rank_type)
 
     def build(
         self,
@@ -112,8 +104,8 @@ class _ChunkEmitter(Emitter):
                 self._bins[index] = [self._bin_of(rank)]
                 stage(index, first + index, rank)
             for indices in self.groups(size, _AT_ONCE):
-                bins = [self._unsigned(self._bins, index) for index in indices]
-                consume(indices, [self._unsigned(self._table, bin_) for bin_ in bins])
+                bins = [self.unsigned(*self._bins[index]) for index in indices]
+                consume(indices, [self.unsigned(*self._table[bin_]) for bin_ in bins])
         return compiler.finished(self)
 
     def advance(self, bucket: Word, step: int) -> Word:
@@ -121,9 +113,6 @@ class _ChunkEmitter(Emitter):
         old = self.word(*self.row[bucket])
         self.row[bucket] = [(old + step).value]
         return old
-
-    def _unsigned(self, cells: Cells, index: Word) -> Word:
-        return self.word(self.builder.zext(*cells[index], WORD))
 
     def _bin_of(self, rank: Value) -> Value:
         builder, bin_type = self.builder, memory_type(UINT32)
@@ -142,9 +131,9 @@ class _ChunkEmitter(Emitter):
 def _counting(ranks: Form, guessing: bool) -> _Kernel:
     """If `guessing` each bucket's only rank, a wrong guess sets the word after the counts."""
     emitter = _ChunkEmitter(ranks)
-    builder, out, itemsize = emitter.builder, next(emitter.slots), next(emitter.slots)
+    builder, out, itemsize = emitter.builder, emitter.next_slot(), emitter.next_slot()
     if guessing:
-        guesses, last = emitter.memory((INT64,), next(emitter.slots)), next(emitter.slots)
+        guesses, last = emitter.next_array((INT64,)), emitter.next_slot()
         staged = emitter.array((INT64,), tuning.BATCH)
 
     def stage(index: Word, position: Word, rank: Value) -> None:
@@ -172,10 +161,10 @@ def _scattering(ranks: Form, packed: bool) -> _Kernel:
     """It appends each item at the address that its bucket's word holds, but never past the last."""
     emitter = _ChunkEmitter(ranks)
     builder, (dtype,) = emitter.builder, (INT64,) if packed else ranks.fields
-    staged, last = emitter.array((dtype,), tuning.BATCH), next(emitter.slots)
+    staged, last = emitter.array((dtype,), tuning.BATCH), emitter.next_slot()
     if packed:
         floor, ceiling, lost = emitter.next_rank(), emitter.next_rank(), emitter.next_rank()
-        position_bits = next(emitter.slots).value
+        position_bits = emitter.next_slot().value
 
     def word_of(rank: Value, position: Word) -> Value:
         for relation, limit in ("<", floor), (">", ceiling):

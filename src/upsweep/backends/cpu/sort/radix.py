@@ -123,7 +123,7 @@ class Round:
     def _by_digits(self, low: Word, high: Word, bits: Word) -> Word:
         emitter, words, spare = self._emitter, self._words, self._spare
         leaves_no_ties = bits < 2 * (_DIGIT_BITS + 1) + 1
-        widest = emitter.word(emitter.builder.zext(leaves_no_ties, WORD)) + _DIGIT_BITS
+        widest = emitter.unsigned(leaves_no_ties) + _DIGIT_BITS
         widest = widest.at_most(bit_length(self._size) - 1)
         shift = emitter.counter(self._position_bits)
         with emitter.either(widest >= bits) as (one_digit, two_digits):

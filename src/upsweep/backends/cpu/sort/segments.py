@@ -14,7 +14,7 @@ from upsweep.backends.cpu.sort.ordered import are_in_order
 from upsweep.backends.cpu.sort.ranks import ranks_form
 from upsweep.backends.cpu.sort.ties import ALL_LOST
 from upsweep.backends.cpu.transform import transform
-from upsweep.ir.access import POSITIONS, View, gathered
+from upsweep.ir.access import POSITIONS, Length, View, gathered
 from upsweep.ir.dtypes import INT64
 from upsweep.ir.forms import Dense
 from upsweep.ir.segments import Segments
@@ -43,7 +43,7 @@ def sort_segments(
     batches, long = _batches(segments)
     pool.each(sort_batch, batches, pool.threads_for(segments.capacity))
     for start, stop in long:
-        sort(*views_from(start), stop - start)
+        sort(*views_from(start), Length(stop - start))
 
 
 def _batches(segments: Segments) -> tuple[list[tuple[int, int]], list[tuple[int, int]]]:

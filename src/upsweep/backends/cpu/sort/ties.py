@@ -43,8 +43,8 @@ def _kernel(dtype: DType, count_type: DType) -> Order:
     shared = callback, position_bits, spare_at, emitter.word(emitter.builder.ptrtoint(counts, WORD))
 
     with emitter.loop(0, number) as index:
-        fields = emitter.words_from(buckets_at + index * (8 * _BUCKET_WORDS))
-        words_at, size, *facts = (next(fields) for _ in range(_BUCKET_WORDS))
+        bucket = Integers(emitter, INT64, buckets_at + index * (8 * _BUCKET_WORDS))
+        words_at, size, *facts = (bucket[at] for at in range(_BUCKET_WORDS))
         _sort_run(emitter, *shared, words_at, size, *facts)
         with emitter.either(position_bits.equals(0)) as (alone, with_positions):
             with alone, emitter.when(callback >= 1):
@@ -68,16 +68,15 @@ def _emit_sort_run(emitter: Emitter, dtype: DType, count_type: DType) -> None:
     def tie(first: Word, second: Word) -> ir.Value:
         return (words[first] >> shift).equals(words[second] >> shift)
 
+    def goes_on(first: Word, stop: Word) -> ir.Value:
+        return emitter.builder.and_(stop < size, tie(first, stop.at_most(size - 1)))
+
     start, zero = emitter.counter(0), emitter.word(0)
     with emitter.loop_while(lambda: start.now < size - 1):
         first = start.now
         stop = emitter.counter(first + 1)
         with emitter.when(tie(first, first + 1)):
-            with emitter.loop_while(
-                lambda: emitter.builder.and_(
-                    stop.now < size, tie(first, stop.now.at_most(size - 1))
-                )
-            ):
+            with emitter.loop_while(lambda: goes_on(first, stop.now)):
                 stop.become(stop.now + 1)
             run, length, still_lost = words.after(first), stop.now - first, emitter.counter(lost)
             if dtype == INT64:
@@ -109,5 +108,5 @@ def _sort_run(emitter: Emitter, *arguments: Word) -> None:
 def _call_back(emitter: Emitter, *arguments: Word) -> None:
     """See `callbacks.py`."""
     pointer = ir.FunctionType(WORD, [WORD] * len(arguments)).as_pointer()
-    function = emitter.builder.inttoptr(next(emitter.words_from(arguments[0])).value, pointer)
+    function = emitter.builder.inttoptr(*emitter.memory((INT64,), arguments[0])[0], pointer)
     emitter.builder.call(function, [argument.value for argument in arguments])
