@@ -59,6 +59,7 @@ def emit(
 def _operate(
     builder: IRBuilder, operation: str, dtype: DType, source: DType, operands: list[Value]
 ) -> Value:
+    result = register_type(dtype)
     if operation in _INSTRUCTIONS:
         column = 2 if dtype in FLOATS else int(dtype.kind == "i")
         return getattr(builder, _INSTRUCTIONS[operation][column])(*operands)
@@ -66,15 +67,11 @@ def _operate(
         compare = {"f": builder.fcmp_ordered, "i": builder.icmp_signed}
         return compare.get(source.kind, builder.icmp_unsigned)(_COMPARISONS[operation], *operands)
     if operation in _LLVM_MATHS:
-        return call(
-            builder, f"llvm.{operation}.f{8 * dtype.itemsize}", register_type(dtype), *operands
-        )
+        return call(builder, f"llvm.{operation}.f{8 * dtype.itemsize}", result, *operands)
     if operation in MATHS:
-        return call(
-            builder, operation + ("f" if dtype == FLOAT32 else ""), register_type(dtype), *operands
-        )
+        return call(builder, operation + ("f" if dtype == FLOAT32 else ""), result, *operands)
     if operation == "bitcast":
-        return builder.bitcast(operands[0], register_type(dtype))
+        return builder.bitcast(operands[0], result)
     if operation == "cast":
         return _cast(builder, operands[0], source, dtype)
     if operation == "load":

@@ -86,9 +86,8 @@ class Splitter:
     def sole_ranks(self, sampled: Array) -> Array | None:
         """The one rank that each bucket holds, if the sample has no bucket with two."""
         distinct = np.unique(sampled).astype(INT64)
-        buckets = np.searchsorted(self.floors[1:-1], distinct, "right") + (
-            distinct > self.bins.high
-        )
+        buckets = np.searchsorted(self.floors[1:-1], distinct, "right")
+        buckets += distinct > self.bins.high
         sole = np.zeros_like(self.floors)
         sole[buckets] = distinct
         return sole if (sole[buckets] == distinct).all() else None

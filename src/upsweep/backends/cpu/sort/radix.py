@@ -5,6 +5,8 @@ word is only a rank. Two digits, each with about as many values as there are wor
 ties for later rounds.
 """
 
+from dataclasses import dataclass
+
 from llvmlite import ir
 
 from upsweep.backends.cpu import tuning
@@ -62,29 +64,25 @@ def extremes(emitter: Emitter, words: Integers, size: Word) -> tuple[Word, Word]
     return low.now, high.now
 
 
+@dataclass
 class Round:
     """`spare` has room for the words, and `counts` for `COUNTS` numbers up to their size."""
 
-    def __init__(
-        self,
-        emitter: Emitter,
-        words: Integers,
-        size: Word,
-        position_bits: Word,
-        spare: Integers,
-        counts: Integers,
-    ) -> None:
-        self._emitter, self._words, self._size = emitter, words, size
-        self._position_bits, self._spare, self._counts = position_bits, spare, counts
+    emitter: Emitter
+    words: Integers
+    size: Word
+    position_bits: Word
+    spare: Integers
+    counts: Integers
 
     def sort(self, low: Word, high: Word) -> Word:
         """Emit a stable sort by `word >> shift`, and give the shift.
 
         Unless they are equal, `low` and `high` bound the words, which may save a look at them all.
         """
-        emitter, position_bits = self._emitter, self._position_bits
+        emitter, position_bits = self.emitter, self.position_bits
         shift = emitter.counter(position_bits)
-        with emitter.either(self._size < tuning.INSERTION_UP_TO + 1) as (few, many):
+        with emitter.either(self.size < tuning.INSERTION_UP_TO + 1) as (few, many):
             with few:
                 self._by_insertion()
             with many:
@@ -95,8 +93,8 @@ class Round:
         return shift.now
 
     def _by_insertion(self) -> None:
-        emitter, words = self._emitter, self._words
-        with emitter.loop(1, self._size) as index:
+        emitter, words = self.emitter, self.words
+        with emitter.loop(1, self.size) as index:
             word, place = words[index], emitter.counter(index)
 
             def goes_earlier() -> ir.Value:
@@ -110,33 +108,32 @@ class Round:
 
     def _tightened(self, low: Word, high: Word) -> tuple[Word, Word]:
         """The given bounds if a few words span a fair part of them, or else the extremes."""
-        emitter, words = self._emitter, self._words
+        emitter, words = self.emitter, self.words
         bounds, span = (emitter.counter(low), emitter.counter(high)), emitter.counter(0)
         with emitter.when(low < high), emitter.loop(1, _PROBES) as probe:
-            first, other = words[0], words[self._size * probe // _PROBES]
+            first, other = words[0], words[self.size * probe // _PROBES]
             span.become(span.now.at_least(distance(first.at_most(other), first.at_least(other), 1)))
         with emitter.when(distance(low, high, 3) >= span.now):
-            for bound, extreme in zip(bounds, extremes(emitter, words, self._size), strict=True):
+            for bound, extreme in zip(bounds, extremes(emitter, words, self.size), strict=True):
                 bound.become(extreme)
         return bounds[0].now, bounds[1].now
 
     def _by_digits(self, low: Word, high: Word, bits: Word) -> Word:
-        emitter, words, spare = self._emitter, self._words, self._spare
+        emitter, words, spare = self.emitter, self.words, self.spare
         leaves_no_ties = bits < 2 * (_DIGIT_BITS + 1) + 1
         widest = emitter.unsigned(leaves_no_ties) + _DIGIT_BITS
-        widest = widest.at_most(bit_length(self._size) - 1)
-        shift = emitter.counter(self._position_bits)
+        widest = widest.at_most(bit_length(self.size) - 1)
+        shift = emitter.counter(self.position_bits)
         with emitter.either(widest >= bits) as (one_digit, two_digits):
             with one_digit:
-                self._by_one_digit(
-                    _Digit(low >> shift.now << shift.now, shift.now, bits, self._counts)
-                )
+                floor = low >> shift.now << shift.now
+                self._by_one_digit(_Digit(floor, shift.now, bits, self.counts))
             with two_digits:
                 width = widest.at_most(bits + 1 >> 1)
                 at = shift.now + (bits - width * 2).at_least(0)
                 at += (high >> at) - (low >> at) >> width * 2  # rounding may add a value
-                lower = _Digit(low >> at << at, at, width, self._counts)
-                upper = _Digit(lower.floor, at + width, width, self._counts.after(lower.values))
+                lower = _Digit(low >> at << at, at, width, self.counts)
+                upper = _Digit(lower.floor, at + width, width, self.counts.after(lower.values))
                 self._count(lower, upper)
                 self._move(lower, words, spare)
                 self._move(upper, spare, words)
@@ -144,10 +141,10 @@ class Round:
         return shift.now
 
     def _by_one_digit(self, digit: "_Digit") -> None:
-        emitter, words = self._emitter, self._words
+        emitter, words = self.emitter, self.words
         self._count(digit)
-        are_common = self._size >= digit.values * _COPIES_TO_FILL
-        are_alone = self._position_bits.equals(0)
+        are_common = self.size >= digit.values * _COPIES_TO_FILL
+        are_alone = self.position_bits.equals(0)
         with emitter.either(emitter.builder.and_(are_alone, are_common)) as (fill, move):
             with fill:
                 start = emitter.counter(0)
@@ -157,27 +154,27 @@ class Round:
                         words[index] = digit.floor + value
                     start.become(stop)
             with move:
-                self._move(digit, words, self._spare)
-                with emitter.independent_loop(0, self._size) as index:
-                    words[index] = self._spare[index]
+                self._move(digit, words, self.spare)
+                with emitter.independent_loop(0, self.size) as index:
+                    words[index] = self.spare[index]
 
     def _count(self, *digits: "_Digit") -> None:
-        emitter = self._emitter
+        emitter = self.emitter
         with emitter.loop(0, digits[0].values * len(digits)) as index:
-            self._counts[index] = 0
-        for indices in emitter.groups(self._size, _AT_ONCE):
-            emitter.prefetch(self._words.after(indices[0]).address + _AHEAD)
-            for word in [self._words[index] for index in indices]:
+            self.counts[index] = 0
+        for indices in emitter.groups(self.size, _AT_ONCE):
+            emitter.prefetch(self.words.after(indices[0]).address + _AHEAD)
+            for word in [self.words[index] for index in indices]:
                 for digit in digits:
                     digit.counts.advance(digit.of(word))
 
     def _move(self, digit: "_Digit", source: Integers, target: Integers) -> None:
-        emitter, counts = self._emitter, digit.counts
+        emitter, counts = self.emitter, digit.counts
         total = emitter.counter(0)
         with emitter.loop(0, digit.values) as value:
             count, counts[value] = counts[value], total.now
             total.become(total.now + count)
-        for indices in emitter.groups(self._size, _AT_ONCE):
+        for indices in emitter.groups(self.size, _AT_ONCE):
             loaded = [source[index] for index in indices]
             places = [counts.advance(digit.of(word)) for word in loaded]
             for place, word in zip(places, loaded, strict=True):

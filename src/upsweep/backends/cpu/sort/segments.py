@@ -8,10 +8,9 @@ from upsweep.backends.cpu import tuning
 from upsweep.backends.cpu.codegen.views import stepped
 from upsweep.backends.cpu.runtime import pool
 from upsweep.backends.cpu.runtime.memory import Array, address_of, view_of
-from upsweep.backends.cpu.sort.counting import longest_counted, order_by_counting
 from upsweep.backends.cpu.sort.dispatch import key_sort, order_buckets, sort
-from upsweep.backends.cpu.sort.ordered import are_in_order
 from upsweep.backends.cpu.sort.ranks import ranks_form
+from upsweep.backends.cpu.sort.short import are_in_order, longest_counted, order_by_counting
 from upsweep.backends.cpu.sort.ties import ALL_LOST
 from upsweep.backends.cpu.transform import transform
 from upsweep.ir.access import POSITIONS, Length, View, gathered
@@ -91,9 +90,8 @@ def _sort_short(
         # Positions alone are the words of ranks that have lost all their bits.
         starts, sizes = address_of(order) + 8 * bounds[longer], sizes[longer]
         buckets = np.column_stack([starts, sizes, 0 * sizes + ALL_LOST, 0 * sizes, 0 * sizes])
-        order_buckets(
-            ranks, address_of(buckets), len(buckets), length, np.empty(sizes.max() + 1, INT64)
-        )
+        spare = np.empty(sizes.max() + 1, INT64)
+        order_buckets(ranks, address_of(buckets), len(buckets), length, spare)
     for source, out in moves:
         transform(gathered(source, view_of(order)), out, length)
 

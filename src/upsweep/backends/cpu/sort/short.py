@@ -1,4 +1,4 @@
-"""Orders very short segments without a branch on the data: each key counts those before it."""
+"""Kernels for a batch of short segments: a test of their order, and a sort of the shortest."""
 
 from array import array
 from collections.abc import Callable
@@ -12,11 +12,34 @@ from upsweep.backends.cpu.codegen.views import ViewEmitter
 from upsweep.backends.cpu.runtime import compiler
 from upsweep.backends.cpu.runtime.memory import Array, address_of
 from upsweep.ir.access import View
-from upsweep.ir.dtypes import INT32, INT64
+from upsweep.ir.dtypes import BOOL, INT32, INT64
 from upsweep.ir.forms import Form
 
 _LANES = 8  # keys that count at once
 _INT = ir.IntType(32)
+
+
+def are_in_order(ranks: View, bounds: Array) -> bool:
+    """Whether all the segments are. Those that are not mostly show it at once."""
+    frame = array("q", (address_of(bounds), len(bounds) - 1, *ranks.slots))
+    return not _finding_a_descent(ranks.form)(frame.buffer_info()[0])
+
+
+@cache
+def _finding_a_descent(ranks: Form) -> Callable[[int], int]:
+    emitter = ViewEmitter(parameters=1)
+    builder = emitter.builder
+    bounds, count = emitter.next_array((INT64,)), emitter.next_slot()
+    read = emitter.bind_reader(ranks)
+    with emitter.loop(0, count) as segment:
+        start, stop = (emitter.word(*bounds[segment + step]) for step in (0, 1))
+        descends = emitter.variable((BOOL,))
+        with emitter.loop(start + 1, stop) as position:  # with no exit, so that it vectorises
+            is_lower = builder.icmp_signed("<", *read(position), *read(position - 1))
+            descends.set([builder.or_(*descends.get(), is_lower)])
+        with emitter.when(*descends.get()):
+            emitter.returns(1)
+    return compiler.finished(emitter)
 
 
 def longest_counted(ranks: Form) -> int:
@@ -24,13 +47,16 @@ def longest_counted(ranks: Form) -> int:
 
 
 def order_by_counting(ranks: View, bounds: Array, order: Array) -> None:
-    """Write the positions of each segment that is short enough, in stable order."""
+    """Write the positions of each segment that is short enough, in stable order.
+
+    There is no branch on the data: each key counts those before it.
+    """
     frame = array("q", (address_of(bounds), len(bounds) - 1, address_of(order), *ranks.slots))
-    _kernel(ranks.form)(frame.buffer_info()[0])
+    _counting(ranks.form)(frame.buffer_info()[0])
 
 
 @cache
-def _kernel(ranks: Form) -> Callable[[int], int]:
+def _counting(ranks: Form) -> Callable[[int], int]:
     emitter = ViewEmitter(parameters=1)
     builder = emitter.builder
     bounds, count = emitter.next_array((INT64,)), emitter.next_slot()
