@@ -1,6 +1,6 @@
 """Writing `Code` with Python's operators. Each operator is exactly one step of `operations.py`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -11,6 +11,10 @@ from upsweep.ir.dtypes import BOOL, FLOATS, HALVES, DType
 
 Operand: TypeAlias = "Scalar | float"
 """A number stands for a literal of the other operand's type."""
+
+
+def _operator(operation: str) -> Callable[["Scalar", Operand], "Scalar"]:
+    return lambda self, other: self.apply(operation, other)
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,32 +76,15 @@ class Scalar:
     def __ge__(self, other: Operand) -> "Scalar":
         return self.like(other) <= self
 
-    def __add__(self, other: Operand) -> "Scalar":
-        return self.apply("add", other)
-
-    def __sub__(self, other: Operand) -> "Scalar":
-        return self.apply("subtract", other)
-
-    def __mul__(self, other: Operand) -> "Scalar":
-        return self.apply("multiply", other)
-
-    def __truediv__(self, other: Operand) -> "Scalar":
-        return self.apply("divide", other)
-
-    def __and__(self, other: Operand) -> "Scalar":
-        return self.apply("and", other)
-
-    def __or__(self, other: Operand) -> "Scalar":
-        return self.apply("or", other)
-
-    def __xor__(self, other: Operand) -> "Scalar":
-        return self.apply("xor", other)
-
-    def __lshift__(self, other: Operand) -> "Scalar":
-        return self.apply("shift_left", other)
-
-    def __rshift__(self, other: Operand) -> "Scalar":
-        return self.apply("shift_right", other)
+    __add__ = _operator("add")
+    __sub__ = _operator("subtract")
+    __mul__ = _operator("multiply")
+    __truediv__ = _operator("divide")
+    __and__ = _operator("and")
+    __or__ = _operator("or")
+    __xor__ = _operator("xor")
+    __lshift__ = _operator("shift_left")
+    __rshift__ = _operator("shift_right")
 
     def __invert__(self) -> "Scalar":
         return self ^ self.builder.literal(~self.dtype.type(0), self.dtype)

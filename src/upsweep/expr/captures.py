@@ -27,18 +27,8 @@ from upsweep.interop.libraries import is_array
 
 _FRAMEWORKS = frozenset({"cupy", "jax", "ml_dtypes", "numpy", "torch", "upsweep"})
 _LIBRARIES = _FRAMEWORKS | sys.stdlib_module_names
-_PLAIN = {
-    bool,
-    int,
-    float,
-    complex,
-    str,
-    type,
-    type(None),
-    ModuleType,
-    BuiltinFunctionType,
-    np.ufunc,
-}
+SCALARS = {bool, int, float, complex, str, type(None)}
+_PLAIN = SCALARS | {type, ModuleType, BuiltinFunctionType, np.ufunc}
 
 
 def captured_by(function: FunctionType) -> list[object]:
@@ -100,9 +90,8 @@ class Swapper:
 
     def __init__(self, tape: Tape, deep: bool) -> None:
         self.tape, self._deep = tape, deep
-        self._done: dict[
-            int, tuple[object, object]
-        ] = {}  # holds the original, so its id stays its own
+        # Each original beside its copy, so that its id stays its own.
+        self._done: dict[int, tuple[object, object]] = {}
 
     def __call__(self, value: Any) -> Any:
         if type(value) in _PLAIN and not self._deep:
@@ -150,9 +139,8 @@ class Swapper:
         copy.__dict__ = self._all(original.__dict__)
         scope.update({name: self(scope[name]) for name in facts_of(code).globals if name in scope})
         scope.update({name: TYPE_TESTS[name] for name in _type_tests_of(original)})
-        for name, cell, old in zip(
-            code.co_freevars, cells, original.__closure__ or (), strict=True
-        ):
+        closure = original.__closure__ or ()
+        for name, cell, old in zip(code.co_freevars, cells, closure, strict=True):
             for value in _contents(old):
                 cell.cell_contents = value if name == "__class__" else self(value)
         return copy
@@ -233,17 +221,14 @@ def _may_hold_tables(value: object) -> bool:
     if isinstance(value, ModuleType):
         return not is_of_library(value.__name__)
     if isinstance(value, type):
-        return any(isinstance(v, list | tuple) or is_array(v) for v in _public_members(value))
+        public = [v for base in value.__mro__ for name, v in vars(base).items() if name[0] != "_"]
+        return any(isinstance(v, list | tuple) or is_array(v) for v in public)
     if isinstance(value, Enum | int | float | complex | str | tuple):
         return False
     module = type(value).__module__
     if hasattr(value, "__dict__"):
         return not _belongs_to(module, _FRAMEWORKS)
     return not is_of_library(module)
-
-
-def _public_members(kind: type) -> list[object]:
-    return [v for base in kind.__mro__ for name, v in vars(base).items() if name[0] != "_"]
 
 
 def is_of_library(module: str | None) -> bool:

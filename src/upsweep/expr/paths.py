@@ -1,6 +1,7 @@
 """Runs a function along each of its paths and merges what they return into selects."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import count
 from typing import NamedTuple
 
@@ -48,7 +49,7 @@ def explore(
 
     expected = paths[0].shape if result is None else result
     for path in paths:
-        if not _same_shape(path.shape, expected):
+        if _sketch(path.shape) != _sketch(expected):
             reason = "is needed" if result is not None else "comes from another branch"
             raise TypeError(
                 f"the function returns {_sketch(path.shape)} where {_sketch(expected)} {reason}"
@@ -93,12 +94,7 @@ def _take_apart(tape: Tape, value: object, leaves: list[tuple[object, Kind]]) ->
     return BOOL
 
 
-def _same_shape(a: ItemType, b: ItemType) -> bool:
-    if isinstance(a, RecordType) and isinstance(b, RecordType):
-        return len(a.parts) == len(b.parts) and all(map(_same_shape, a.parts, b.parts))
-    return not isinstance(a, RecordType) and not isinstance(b, RecordType)
-
-
+@cache
 def _sketch(item: ItemType) -> str:
     if isinstance(item, RecordType):
         return f"({', '.join(map(_sketch, item.parts))}{',' * (len(item.parts) == 1)})"

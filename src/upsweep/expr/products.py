@@ -74,11 +74,8 @@ def _product_fields(operator: Code, item: ItemType) -> Iterator[tuple[slice, _Ru
 
     for fields in map(fields_of, leaves_of(item)):
         at, met = slice(start, start := start + len(fields)), set[str]()
-        if (
-            fields[0] in _EXPONENT_TYPES
-            and (rule := rule_of(operator.results[at], at, met))
-            and met
-        ):
+        rule = rule_of(operator.results[at], at, met) if fields[0] in _EXPONENT_TYPES else None
+        if rule and met:
             yield at, rule
 
 

@@ -16,13 +16,13 @@ from types import FunctionType, GetSetDescriptorType, MemberDescriptorType, Modu
 import numpy as np
 
 from upsweep.expr import refusals, sources
-from upsweep.expr.captures import captured_by, enclosed_by
+from upsweep.expr.captures import SCALARS, captured_by, enclosed_by
 from upsweep.expr.inspection import facts_of, is_installed
 from upsweep.interop.libraries import is_array
 
 _MOST_OBJECTS = 4096  # in one search
 _MOST_ITEMS = 256  # of one container
-_INERT = {bool, int, float, complex, str, bytes, type(None), np.ufunc, np.ndarray}
+_INERT = SCALARS | {bytes, np.ufunc, np.ndarray}
 _STEADY_PACKAGES = {"_operator", "builtins", "cmath", "math", "ml_dtypes", "numpy", "upsweep"}
 _OPERATORS = "__call__", "__getitem__", "__iter__"  # code can run them without naming them
 _REFLECTION = {"__dict__", "attrgetter", "getattr", "vars"}  # these reach any attribute

@@ -43,9 +43,7 @@ def look_up(code: CodeType, captured: list[object], signature: object) -> _Resul
 
 def store(code: CodeType, captured: list[object], signature: object, traced: _Result) -> None:
     facts = facts_of(code)
-    if facts.imports:
-        return
-    if all(_is_pure(value, facts.attributes) for value in captured):
+    if not facts.imports and all(_is_pure(value, facts.attributes) for value in captured):
         if len(_entries) >= _CAPACITY:
             _entries.clear()
         _entries[id(code), signature] = _Entry(code, captured, traced)
