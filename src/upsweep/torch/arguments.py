@@ -1,18 +1,14 @@
-"""PyTorch's conventions for arguments: types, dimensions, devices and `out=`."""
+"""PyTorch's conventions for arguments: types, dimensions and devices."""
 
-import warnings
-from collections.abc import Sequence
-from typing import TypeAlias, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from upsweep.torch.dtypes import INTEGERS
-from upsweep.torch.library import Pair
 
 Value = TypeVar("Value")
-OutPair: TypeAlias = Sequence[Tensor] | None
 
 NUMBERS = (int, float, complex)
 _PYTHON_TYPES = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.cdouble}
@@ -108,85 +104,3 @@ def check_ordering(
     if input.dim() and (count := input.shape[dim]) - 1 > torch.iinfo(index_dtype).max:
         raise ValueError(f"`index_dtype` is {index_dtype}, which cannot index {count} items")
     return dim, index_dtype
-
-
-def refuse_overlap(function: str, out: Tensor, *inputs: Tensor) -> None:
-    """For the operators that refuse it in PyTorch, which sees it only in contiguous tensors."""
-    if torch.compiler.is_compiling() or not _is_plain(out):
-        return
-    for input in filter(_is_plain, inputs):
-        start = max(input.data_ptr(), out.data_ptr())
-        if start < min(input.data_ptr() + input.nbytes, out.data_ptr() + out.nbytes):
-            raise RuntimeError(
-                f"{function}(): unsupported operation: `out` shares memory with an input: "
-                "clone() it first"
-            )
-
-
-def _is_plain(tensor: Tensor) -> bool:
-    return type(tensor) is torch.Tensor and tensor.is_contiguous() and not tensor.is_meta
-
-
-def is_writable(out: Tensor, input: Tensor, dtype: torch.dtype) -> bool:
-    """Whether `out` is as PyTorch would have it: it refuses one that was made by `expand`."""
-    if out.dtype is not dtype or out.device != input.device:
-        return False
-    return out.is_contiguous() or all(
-        step or length == 1 for step, length in zip(out.stride(), out.shape, strict=True)
-    )
-
-
-def can_write(input: Tensor, values: Tensor | None = None, indices: Tensor | None = None) -> bool:
-    """`is_writable` for both results of an operator, if they are given."""
-    return (values is None or indices is None) or (
-        is_writable(values, input, input.dtype) and is_writable(indices, input, torch.int64)
-    )
-
-
-def written_out(function: str, result: Tensor, out: Tensor | None) -> Tensor:
-    """The result; or if there is one, `out`, resized to hold a copy of it."""
-    if out is None:
-        return result
-    _check_out(function, result, out)
-    resized(out, result.shape).copy_(result)
-    return out
-
-
-def written_pair(function: str, results: Pair, out: OutPair) -> Pair:
-    """The same for two results. Neither is written unless both can be."""
-    if out is None:
-        return results
-    if not (isinstance(out, tuple | list) and len(out) == 2):
-        raise TypeError(f"{function}(): `out` must be a tuple of 2 tensors")
-    for result, target in zip(results, out, strict=True):
-        _check_out(function, result, target)
-    for result, target in zip(results, out, strict=True):
-        resized(target, result.shape).copy_(result)
-    return out[0], out[1]
-
-
-def resized(out: Tensor, shape: tuple[int, ...]) -> Tensor:
-    if out.shape != shape:
-        if out.numel() and not torch.compiler.is_compiling():
-            warnings.warn(
-                "An output with one or more elements was resized since it had shape "
-                f"{list(out.shape)}, which does not match the required output shape {list(shape)}.",
-                stacklevel=4,
-            )
-        out.resize_(shape)
-    return out
-
-
-def _check_out(function: str, result: Tensor, out: object) -> None:
-    if not isinstance(out, Tensor):
-        raise TypeError(f"{function}(): `out` must hold tensors, not {type(out).__name__}")
-    if out.dtype != result.dtype or out.device != result.device:
-        raise RuntimeError(
-            f"{function}(): Expected `out` to have dtype {result.dtype} and be on {result.device}, "
-            f"but it has dtype {out.dtype} and is on {out.device}"
-        )
-    if torch.is_grad_enabled() and (result.requires_grad or out.requires_grad):
-        raise RuntimeError(
-            f"{function}(): functions with out=... arguments don't support automatic "
-            "differentiation, but one of the arguments requires grad."
-        )

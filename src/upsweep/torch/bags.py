@@ -176,13 +176,14 @@ def _reduced(
     rows = up.views.gather(weight, unwrapped(indices, len(weight)))
     if mode == "max":
         named = without_padding(indices, padding).to(_row_type(weight))[:, None]
-        candidates = up.views.map(_candidate, rows, named)
-        maxima: Pair = up.reduce(candidates, _higher, init=(0, -1), offsets=offsets)
+        pairs = up.views.map(lambda value, row: (np.where(row < 0, 0, value), row), rows, named)
+        maxima: Pair = up.reduce(pairs, _higher, init=(0, -1), offsets=offsets)
         return maxima
     if scales is not None:
         rows = up.views.map(weighted, rows, scales[:, None])
     if padding >= 0:
-        rows = up.views.map(_unless_padding, rows, indices[:, None], padding)
+        operands = rows, indices[:, None], padding
+        rows = up.views.map(lambda value, row, skip: np.where(row == skip, 0, value), *operands)
     if mode == "mean":
         sizes = _sizes(indices, offsets, padding)
         return averaged(rows, offsets, sizes.clamp(min=1)[:, None], weight.dtype), sizes
@@ -193,14 +194,6 @@ def _sizes(indices: Tensor, offsets: Tensor, padding: int) -> Tensor:
     if padding < 0:
         return offsets.diff()
     return up.count(indices, lambda index: index != padding, offsets=offsets).to(offsets.dtype)
-
-
-def _unless_padding(value: Traced, index: Traced, padding: Traced) -> object:
-    return np.where(index == padding, 0, value)
-
-
-def _candidate(value: Traced, row: Traced) -> object:
-    return np.where(row < 0, 0, value), row
 
 
 def _higher(left: _Candidate, right: _Candidate) -> object:
@@ -295,11 +288,9 @@ def _routed_backward(
     if _MODES[mode] == "max":  # PyTorch's atomics are faster, but deterministic mode refuses them
         is_refused = grad.is_cuda and torch.are_deterministic_algorithms_enabled()
         return _gradient_of_max(grad, max_rows, count) if is_refused else NotImplemented
-    if (
-        not is_backward_faster(grad, indices, count)
-        or indices.dim() != 1
-        or bags.shape != indices.shape
-    ):
+    if not is_backward_faster(grad, indices, count):
+        return NotImplemented
+    if indices.dim() != 1 or bags.shape != indices.shape:
         return NotImplemented
     places = without_padding(indices, padding)
     rows, shares = _shared(grad, places, bags, scales, sizes if mode else None, count, by_frequency)

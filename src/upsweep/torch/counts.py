@@ -8,7 +8,7 @@ from upsweep.torch.arguments import as_int, as_size, check_tensors, existing_dim
 from upsweep.torch.crossovers import FEW_REPEATS, is_faster
 from upsweep.torch.dtypes import INDEX_TYPES, INTEGERS
 from upsweep.torch.lengths import fake_length, refuse_capture
-from upsweep.torch.library import Context, Gradients, Traced, operator, save
+from upsweep.torch.library import Context, Gradients, operator, save
 from upsweep.torch.routing import route, trap_unless_within
 
 _NOT_BINS = "bincount only supports 1-d non-negative integral inputs."
@@ -160,13 +160,10 @@ def _repeat_rows(items: Tensor | up.views.View, repeats: Tensor, size: int | Non
         ) from None
     if not isinstance(repeated, up.Bounded):
         return repeated
-    is_exact = up.transform(_is_exact, repeated.count, repeated.overflowed, size)
+    operands = repeated.count, repeated.overflowed, size
+    is_exact = up.transform(lambda count, cut_off, size: (count == size) & ~cut_off, *operands)
     torch._assert_async(is_exact, _WRONG_SIZE)
     return repeated.data
-
-
-def _is_exact(count: Traced, overflowed: Traced, size: Traced) -> object:
-    return (count == size) & ~overflowed
 
 
 @operator("repeat_positions(Tensor repeats, SymInt? size) -> Tensor")

@@ -11,7 +11,7 @@ import upsweep as up
 from upsweep.torch.arguments import check_real, check_tensors, existing_dim
 from upsweep.torch.crossovers import NARROW_SLICE, is_faster
 from upsweep.torch.lengths import Padding, checked_padding, fake_count, fake_length, plain_count
-from upsweep.torch.library import Context, Operator, Traced, operator
+from upsweep.torch.library import Context, Operator, operator
 from upsweep.torch.routing import route
 
 Results: TypeAlias = Tensor | tuple[Tensor, ...]
@@ -147,7 +147,7 @@ def _runs(
     if numbers is not None and items.dim() > 1:
         numbered = numbers, up.views.counting(len(items))
         runs = up.run_length_encode(
-            numbered, equal=_same_run, size=size, fill_value=_integer_fill(fill)
+            numbered, equal=lambda a, b: a[0] == b[0], size=size, fill_value=_integer_fill(fill)
         )
         values, lengths = up.gather(items, runs.values[1], fill_value=fill), runs.counts
     elif counts:
@@ -168,10 +168,6 @@ def _run_numbers(items: Tensor) -> Tensor:
         differs = up.views.map(np.not_equal, rows[1:], rows[:-1])
         up.scan(up.any(differs, axis=1) if rows.dim() > 1 else differs, out=numbers[1:])
     return numbers
-
-
-def _same_run(first: tuple[Traced, ...], second: tuple[Traced, ...]) -> object:
-    return first[0] == second[0]
 
 
 def _integer_fill(fill: complex) -> int:

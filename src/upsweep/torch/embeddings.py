@@ -118,10 +118,6 @@ def renormalize_(weight: Tensor, indices: Tensor, most: float, order: float) -> 
     up.scatter(weight, used, scaled, where=norms > most)
 
 
-renormalize_.fake(lambda *_: None)
-renormalize_.has_no_gradient()
-
-
 @operator(
     "embedding(Tensor weight, Tensor indices, SymInt padding, bool by_frequency, bool sparse)"
     " -> Tensor"

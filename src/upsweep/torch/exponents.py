@@ -5,14 +5,14 @@ from typing import Any, TypeAlias
 import numpy as np
 
 Number: TypeAlias = Any  # a traced scalar
-Pair: TypeAlias = tuple[Number, Number]
+Wide: TypeAlias = tuple[Number, Number]
 """Stands for `mantissa * 2**exponent`. A zero has exponent 0."""
 
 _FARTHEST = 4096  # a shift by more takes every float to zero or infinity
 _NEGLIGIBLE = -100  # a mantissa shifted so far adds nothing to another
 
 
-def split(value: Number, exponent: Number = 0) -> Pair:
+def split(value: Number, exponent: Number = 0) -> Wide:
     if value.dtype.kind == "c":
         shift = np.frexp(np.maximum(abs(value.real), abs(value.imag)))[1]
         mantissa = _shifted(value, -shift)
@@ -21,15 +21,15 @@ def split(value: Number, exponent: Number = 0) -> Pair:
     return mantissa, np.where(value == 0, 0, exponent + shift.astype(np.int64))
 
 
-def join(pair: Pair) -> Number:
+def join(pair: Wide) -> Number:
     return _shifted(pair[0], np.clip(pair[1], -_FARTHEST, _FARTHEST))
 
 
-def multiply(a: Pair, b: Pair) -> Pair:
+def multiply(a: Wide, b: Wide) -> Wide:
     return split(a[0] * b[0], a[1] + b[1])
 
 
-def multiply_add(a: Pair, b: Pair, c: Pair) -> Pair:
+def multiply_add(a: Wide, b: Wide, c: Wide) -> Wide:
     terms = (a[0] * b[0], a[1] + b[1]), c
     (x, i), (y, j) = terms
     top = np.where((x == 0) | ((y != 0) & (j > i)), j, i)

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from upsweep.torch.arguments import check_tensors, wrapped_dim, written_out
+from upsweep.torch.arguments import check_tensors, wrapped_dim
 from upsweep.torch.crossovers import INDEX_PUT, INDEX_PUT_OF_SEVERAL
 from upsweep.torch.dtypes import ADDABLE, INDEX_TYPES, is_integral
 from upsweep.torch.flat_index import MASKS, flat_index, on_device_of, parse_indices
 from upsweep.torch.library import can_write_directly
+from upsweep.torch.outputs import written_out
 from upsweep.torch.routing import is_large, route, trap_unless_within
 from upsweep.torch.rows import put, put_
 
@@ -175,9 +176,8 @@ def _index_put(
         result = _written(flat, in_place, len(before), targets, values, accumulate, "skip")
         return x if in_place else result.view(x.shape)
     moved = x.movedim(selection.dims, fronts)
-    flat = put(
-        moved.flatten(fronts[0], fronts[-1]), len(before), targets, values, accumulate, "skip"
-    )
+    flat = moved.flatten(fronts[0], fronts[-1])
+    flat = put(flat, len(before), targets, values, accumulate, "skip")
     result = flat.reshape(moved.shape).movedim(fronts, selection.dims)
     return (x if in_place else torch.empty_like(x)).copy_(result)
 

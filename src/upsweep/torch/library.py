@@ -63,6 +63,7 @@ class Operator(Generic[Result, *Arguments]):
 
     `kernel` is the bare function, for routes and other kernels. It must return new tensors, with
     the strides that the fake kernel gives. Autocast passes through, so the public function casts.
+    An operator that works in place returns nothing and has no gradient.
     """
 
     def __init__(self, schema: str, kernel: Callable[[*Arguments], Result]) -> None:
@@ -71,11 +72,15 @@ class Operator(Generic[Result, *Arguments]):
         self.kernel, self._full_name = kernel, f"{_LIBRARY.ns}::{self.name}"
         overload = getattr(getattr(torch.ops, _LIBRARY.ns), self.name).default
         self.overload: Callable[[*Arguments], Result] = overload
-        self._transformable: Callable[[*Arguments], Result] | None = None
-        registered = untracked(kernel if "!" in schema else _hiding_views(kernel))
+        self._transformable = self.overload  # until it has derivatives
+        in_place = "!" in schema
+        registered = untracked(kernel if in_place else _hiding_views(kernel))
         for key in ("CPU", "CUDA"):
             _LIBRARY.impl(self.name, registered, key)
-        if "!" not in schema:
+        if in_place:
+            self.fake(lambda *_: None)
+            self.has_no_gradient()
+        else:
             torch.library.register_vmap(overload, partial(_looped, overload), lib=_LIBRARY)
 
     def __call__(self, *arguments: *Arguments) -> Result:
@@ -85,9 +90,7 @@ class Operator(Generic[Result, *Arguments]):
             # The compiler would take each tangent for zero.
             torch._dynamo.graph_break(msg="upsweep.torch runs eagerly in forward mode")
         if is_transformed():
-            if self._transformable is not None:
-                return self._transformable(*arguments)
-            return self.overload(*arguments)
+            return self._transformable(*arguments)
         if torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments):
             return self.overload(*arguments)
         with torch._C._AutoDispatchBelowAutograd():  # its kernel is a second trip through Python

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 import upsweep as up
-from upsweep.torch.arguments import check_tensors, is_writable, refuse_overlap, resized, written_out
+from upsweep.torch.arguments import check_tensors
 from upsweep.torch.crossovers import is_faster
 from upsweep.torch.lengths import (
     Padding,
@@ -17,6 +17,7 @@ from upsweep.torch.lengths import (
     refuse_capture,
 )
 from upsweep.torch.library import Context, Gradients, Pair, can_write_directly, operator, save
+from upsweep.torch.outputs import is_writable, refuse_overlap, resized, written_out
 from upsweep.torch.routing import route
 
 _SHORT_SOURCE = "Number of elements of source < number of ones in mask"
@@ -222,8 +223,6 @@ def _scatter_jvp(ctx: Context, input: Tensor, _: object, source: Tensor) -> Tens
     return _scatter(input, ctx.saved_tensors[0], source)
 
 
-_scatter_in_place.fake(lambda input, mask, source: None)
-_scatter_in_place.has_no_gradient()
 _scatter.fake(lambda input, mask, source: input.new_empty(input.shape))
 _scatter.differentiate(_save_mask, _scatter_backward, _scatter_jvp)
 

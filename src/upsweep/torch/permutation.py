@@ -8,10 +8,11 @@ from torch import Tensor
 from torch.types import Device
 
 import upsweep as up
-from upsweep.torch.arguments import as_dtype, as_int, is_writable, written_out
+from upsweep.torch.arguments import as_dtype, as_int
 from upsweep.torch.crossovers import is_faster
 from upsweep.torch.dtypes import FLOATS, INTEGERS
 from upsweep.torch.library import operator
+from upsweep.torch.outputs import is_writable, written_out
 from upsweep.torch.routing import route
 
 # The greatest n whose numbers each type holds exactly.
@@ -74,13 +75,9 @@ _permutation.has_no_gradient()
 
 @route("randperm.generator_out")
 def _(n: int, *, generator: torch.Generator | None, out: Tensor) -> object:
-    if (
-        out.dtype not in INTEGERS
-        or n > _LONGEST[out.dtype]
-        or not is_faster("randperm", out, size=n)
-    ):
+    if out.dtype not in INTEGERS or n > _LONGEST[out.dtype]:
         return NotImplemented
-    if not is_writable(out, out, out.dtype):
+    if not (is_faster("randperm", out, size=n) and is_writable(out, out, out.dtype)):
         return NotImplemented
     seed = _seed(generator, out.device)
     return up.permutation(n, seed=seed, dtype=out.dtype, out=out.resize_(n))

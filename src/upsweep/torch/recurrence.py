@@ -74,14 +74,11 @@ def _composed(first: _Step, then: _Step) -> object:
     return then[0] * first[0], then[0] * first[1] + then[1]
 
 
-def _state(step: _Step) -> Traced:
-    return step[1]
-
-
 @operator("linear_recurrence(Tensor a, Tensor b, Tensor? initial, int dim, bool reverse) -> Tensor")
 def _recurrence(a: Tensor, b: Tensor, initial: Tensor | None, dim: int, reverse: bool) -> Tensor:
     states = b.new_empty(b.shape)
-    init, out = None if initial is None else (1, initial), up.views.map_output(_state, states)
+    init = None if initial is None else (1, initial)
+    out = up.views.map_output(lambda step: step[1], states)
     up.scan((a, b), _composed, init=init, reverse=reverse, axis=dim, out=out)
     return states
 

@@ -111,10 +111,6 @@ def put_(
         )
 
 
-put_.fake(lambda *_: None)
-put_.has_no_gradient()
-
-
 @operator(f"put(Tensor x, {_PUT}) -> Tensor")
 def put(x: Tensor, *arguments: *_Put) -> Tensor:
     result = x.clone()
@@ -126,8 +122,7 @@ put.fake(lambda x, *_: torch.empty_like(x))
 
 
 def _save_put(ctx: Context, inputs: tuple[Tensor, *_Put], output: Tensor) -> None:
-    _, ctx.dim, index, values, ctx.accumulate, ctx.negatives = inputs
-    ctx.values_shape = values.shape
+    _, ctx.dim, index, _, ctx.accumulate, ctx.negatives = inputs
     save(ctx, index)
 
 
@@ -135,7 +130,7 @@ def _put_backward(ctx: Context, grad: Tensor) -> Gradients:
     """As in PyTorch, a value that a later one overwrote still gets the gradient of its place."""
     (index,), of_x, of_values = ctx.saved_tensors, grad, None
     if ctx.needs_input_grad[0] and not ctx.accumulate:
-        zeros = grad.new_zeros(()).expand(ctx.values_shape)
+        zeros = grad.new_zeros(()).expand(_taken_shape(grad, ctx.dim, index))
         of_x = put(grad, ctx.dim, index, zeros, False, ctx.negatives)
     if ctx.needs_input_grad[3]:
         of_values = take(grad, ctx.dim, index, ctx.negatives)
@@ -153,14 +148,6 @@ put.differentiate(_save_put, _put_backward, _put_tangent)
 
 def weighted(value: Traced, weight: Traced) -> object:
     return widened(value) * widened(weight)
-
-
-def _zero(value: Traced) -> object:
-    return up.cast(0, value.dtype)
-
-
-def _same(value: Traced) -> object:
-    return value
 
 
 @operator(
@@ -182,8 +169,9 @@ def add_rows(
         values = up.views.gather(values, picks)
     if weights is not None:
         values = up.views.map(weighted, values, weights[:, None])
-    # A GPU writes each row once, so it need not read back the zeros.
-    target = up.views.map_both(_zero, _same, result) if result.is_cuda else result
+    target: Tensor | up.views.View = result
+    if result.is_cuda:  # a GPU writes each row once, so it need not read back the zeros
+        target = up.views.map_both(lambda old: up.cast(0, old.dtype), lambda new: new, result)
     up.scatter(target, places, values, op=up.add, where=_is_wanted)
     return result
 

@@ -7,22 +7,18 @@ import torch
 from torch import Tensor
 
 import upsweep as up
-from upsweep.torch.arguments import (
+from upsweep.torch.arguments import as_dtype, check_ordering, check_tensors, given, wrapped_dim
+from upsweep.torch.crossovers import is_faster_along
+from upsweep.torch.dtypes import HALVES, is_integral
+from upsweep.torch.library import Context, Gradients, Operator, Pair, Traced, operator, save
+from upsweep.torch.outputs import (
     OutPair,
-    as_dtype,
     can_write,
-    check_ordering,
-    check_tensors,
-    given,
     is_writable,
     resized,
-    wrapped_dim,
     written_out,
     written_pair,
 )
-from upsweep.torch.crossovers import is_faster_along
-from upsweep.torch.dtypes import HALVES, is_integral
-from upsweep.torch.library import Context, Gradients, Pair, Traced, operator, save
 from upsweep.torch.recurrence import delayed
 from upsweep.torch.routing import route
 from upsweep.torch.values_indices import along, differentiate_values, positions_along
@@ -191,32 +187,6 @@ _cumprod.fake(_totals_like)
 _cumprod.differentiate(_save_cumprod, _cumprod_backward, _cumprod_jvp)
 
 
-def _later_if_no_less(earlier: _Indexed, later: _Indexed) -> object:
-    return np.where((later[0] >= earlier[0]) | (later[0] != later[0]), later, earlier)
-
-
-def _later_if_no_greater(earlier: _Indexed, later: _Indexed) -> object:
-    return np.where((later[0] <= earlier[0]) | (later[0] != later[0]), later, earlier)
-
-
-def _extremes(input: Tensor, dim: int, keep: Combine, out: Pair | None = None) -> Pair:
-    return up.scan((input, positions_along(input, dim)), keep, axis=dim, out=out)
-
-
-@operator("cummax(Tensor input, int dim) -> (Tensor, Tensor)")
-def _cummax(input: Tensor, dim: int) -> Pair:
-    return _extremes(input, dim, _later_if_no_less)
-
-
-@operator("cummin(Tensor input, int dim) -> (Tensor, Tensor)")
-def _cummin(input: Tensor, dim: int) -> Pair:
-    return _extremes(input, dim, _later_if_no_greater)
-
-
-def _extremes_like(input: Tensor, dim: int) -> Pair:
-    return input.new_empty(input.shape), input.new_empty(input.shape, dtype=torch.int64)
-
-
 @operator("sum_at_extremes(Tensor grad, Tensor indices, int dim) -> Tensor")
 def _sum_at_extremes(grad: Tensor, indices: Tensor, dim: int) -> Tensor:
     """Equal indices form a run that starts at the position they name, so this needs no atomics."""
@@ -246,9 +216,6 @@ _sum_at_extremes.differentiate(
     lambda ctx, grad: (grad.gather(ctx.dim, ctx.saved_tensors[0]), None, None),
     lambda ctx, tangent, *_: _sum_at_extremes(tangent, ctx.saved_tensors[0], ctx.dim),
 )
-for _op in (_cummax, _cummin):
-    _op.fake(_extremes_like)
-    differentiate_values(_op, _sum_at_extremes)
 
 
 def _route_totals(name: str, op: Combine) -> None:
@@ -271,18 +238,37 @@ def _route_totals(name: str, op: Combine) -> None:
         return totals(input, dim, dtype=dtype, out=input)
 
 
-def _route_extremes(name: str, keep: Combine) -> None:
-    @route(f"_{name}_helper")
-    def extremes(input: Tensor, values: Tensor, indices: Tensor, dim: int) -> object:
-        if not (
-            is_faster_along("cummax", input, dim, bools=True) and can_write(input, values, indices)
-        ):
-            return NotImplemented
-        _extremes(input, dim % input.dim(), keep, (values, indices))
-        return None
-
-
 _route_totals("cumsum", up.add)
 _route_totals("cumprod", up.multiply)
-_route_extremes("cummax", _later_if_no_less)
-_route_extremes("cummin", _later_if_no_greater)
+
+
+def _later_if_no_less(earlier: _Indexed, later: _Indexed) -> object:
+    return np.where((later[0] >= earlier[0]) | (later[0] != later[0]), later, earlier)
+
+
+def _later_if_no_greater(earlier: _Indexed, later: _Indexed) -> object:
+    return np.where((later[0] <= earlier[0]) | (later[0] != later[0]), later, earlier)
+
+
+def _running_extreme(name: str, keep: Combine) -> Operator[Pair, Tensor, int]:
+    """Declares `cummax` or `cummin`, and its route."""
+
+    def scan(input: Tensor, dim: int, out: Pair | None = None) -> Pair:
+        return up.scan((input, positions_along(input, dim)), keep, axis=dim, out=out)
+
+    @route(f"_{name}_helper")
+    def _(input: Tensor, values: Tensor, indices: Tensor, dim: int) -> object:
+        is_faster = is_faster_along("cummax", input, dim, bools=True)
+        if not (is_faster and can_write(input, values, indices)):
+            return NotImplemented
+        scan(input, dim % input.dim(), (values, indices))
+        return None
+
+    op = Operator[Pair, Tensor, int](f"{name}(Tensor input, int dim) -> (Tensor, Tensor)", scan)
+    op.fake(lambda x, dim: (x.new_empty(x.shape), x.new_empty(x.shape, dtype=torch.int64)))
+    differentiate_values(op, _sum_at_extremes)
+    return op
+
+
+_cummax = _running_extreme("cummax", _later_if_no_less)
+_cummin = _running_extreme("cummin", _later_if_no_greater)

@@ -5,17 +5,10 @@ import torch
 from torch import Tensor
 
 import upsweep as up
-from upsweep.torch.arguments import (
-    check_real,
-    check_tensors,
-    given,
-    is_writable,
-    resized,
-    unboxed,
-    written_out,
-)
+from upsweep.torch.arguments import check_real, check_tensors, given, unboxed
 from upsweep.torch.crossovers import LONG_HAYSTACK, is_faster
 from upsweep.torch.library import operator
+from upsweep.torch.outputs import is_writable, resized, written_out
 from upsweep.torch.routing import is_large, route
 
 

@@ -7,16 +7,10 @@ import torch
 from torch import Tensor
 
 import upsweep as up
-from upsweep.torch.arguments import (
-    OutPair,
-    as_int,
-    can_write,
-    check_ordering,
-    refuse_overlap,
-    written_pair,
-)
+from upsweep.torch.arguments import as_int, check_ordering
 from upsweep.torch.crossovers import FEW, is_faster, is_faster_along, is_wide
 from upsweep.torch.library import Context, Operator, Pair, operator, save
+from upsweep.torch.outputs import OutPair, can_write, refuse_overlap, written_pair
 from upsweep.torch.routing import route
 from upsweep.torch.values_indices import along, differentiate_values
 
@@ -122,8 +116,7 @@ def _with_dim(results: Pair, dim: int, keepdim: bool) -> Pair:
     "topk(Tensor input, int dim, SymInt k, bool largest, ScalarType index) -> (Tensor, Tensor)"
 )
 def _topk(input: Tensor, dim: int, k: int, largest: bool, index: torch.dtype) -> Pair:
-    values, indices = up.topk(input, k, largest=largest, axis=dim, dtype=index)
-    return values, indices
+    return up.topk(input, k, largest=largest, axis=dim, dtype=index)
 
 
 @_topk.fake
@@ -134,8 +127,7 @@ def _(input: Tensor, dim: int, k: int, largest: bool, index: torch.dtype) -> Pai
 
 @operator("kthvalue(Tensor input, int dim, SymInt k) -> (Tensor, Tensor)")
 def _kthvalue(input: Tensor, dim: int, k: int) -> Pair:
-    values, indices = up.kth(input, k - 1, axis=dim)
-    return values, indices
+    return up.kth(input, k - 1, axis=dim)
 
 
 @operator("median(Tensor input, int dim) -> (Tensor, Tensor)")
@@ -151,8 +143,7 @@ def _median(input: Tensor, dim: int) -> Pair:
 
 @operator("mode(Tensor input, int dim) -> (Tensor, Tensor)")
 def _mode(input: Tensor, dim: int) -> Pair:
-    values, indices = up.mode(input, axis=dim)
-    return values, indices
+    return up.mode(input, axis=dim)
 
 
 @_kthvalue.fake

@@ -6,17 +6,10 @@ import torch
 from torch import Tensor
 
 import upsweep as up
-from upsweep.torch.arguments import (
-    OutPair,
-    can_write,
-    check_ordering,
-    check_real,
-    check_tensors,
-    written_out,
-    written_pair,
-)
+from upsweep.torch.arguments import check_ordering, check_real, check_tensors
 from upsweep.torch.crossovers import is_faster_along, is_wide
 from upsweep.torch.library import Pair, operator
+from upsweep.torch.outputs import OutPair, can_write, written_out, written_pair
 from upsweep.torch.routing import route
 from upsweep.torch.values_indices import along, differentiate_values
 
@@ -94,8 +87,7 @@ def _sorted_into(
     input: Tensor, dim: int, descending: bool, index_dtype: torch.dtype, out: Pair | None
 ) -> Pair:
     positions = up.views.counting(input.shape[dim], dtype=index_dtype)
-    values, indices = up.sort_by_key(input, positions, descending=descending, axis=dim, out=out)
-    return values, indices
+    return up.sort_by_key(input, positions, descending=descending, axis=dim, out=out)
 
 
 @operator("sort(Tensor input, int dim, bool descending, ScalarType index) -> (Tensor, Tensor)")

@@ -8,18 +8,17 @@ import torch
 from torch import Tensor
 
 import upsweep as up
-from upsweep.torch import exponents
-from upsweep.torch.exponents import Number, Pair
-from upsweep.torch.library import Context, Gradients, operator, save
+from upsweep.torch.exponents import Wide, join, multiply, multiply_add, split
+from upsweep.torch.library import Context, Gradients, Pair, operator, save
 from upsweep.torch.recurrence import delayed
 
-Step = tuple[Pair, Pair]
+Step = tuple[Wide, Wide]
 
 
 @operator("ldexp(Tensor mantissas, Tensor shifts) -> Tensor")
 def ldexp(mantissas: Tensor, shifts: Tensor) -> Tensor:
     """`torch.ldexp` forms `2**shifts` first, which overflows."""
-    return up.transform(exponents.join, (mantissas, shifts))
+    return up.transform(join, (mantissas, shifts))
 
 
 ldexp.fake(lambda mantissas, shifts: mantissas.new_empty(mantissas.shape))
@@ -33,36 +32,25 @@ ldexp.differentiate(
 @operator(
     "wide_recurrence(Tensor a, Tensor b, Tensor shifts, int dim, bool reverse) -> (Tensor, Tensor)"
 )
-def wide_recurrence(
-    a: Tensor, b: Tensor, shifts: Tensor, dim: int, reverse: bool
-) -> tuple[Tensor, Tensor]:
+def wide_recurrence(a: Tensor, b: Tensor, shifts: Tensor, dim: int, reverse: bool) -> Pair:
     """The mantissas and exponents of `h[t] = a[t] * h[t - 1] + b[t] * 2**shifts[t]`."""
     states = _states_like(a, b)
-    steps, out = up.views.map(_step, a, b, shifts), up.views.map_output(_state, states)
+    steps = up.views.map(lambda a, b, shift: (split(a), split(b, shift)), a, b, shifts)
+    out = up.views.map_output(lambda step: step[1], states)
     up.scan(steps, _composed, reverse=reverse, axis=dim, out=out)
     return states
 
 
 @wide_recurrence.fake
-def _states_like(a: Tensor, b: Tensor, *_: object) -> tuple[Tensor, Tensor]:
+def _states_like(a: Tensor, b: Tensor, *_: object) -> Pair:
     return b.new_empty(b.shape), b.new_empty(b.shape, dtype=torch.int64)
 
 
-def _step(a: Number, b: Number, shift: int) -> Step:
-    return exponents.split(a), exponents.split(b, shift)
-
-
 def _composed(first: Step, then: Step) -> Step:
-    return exponents.multiply(then[0], first[0]), exponents.multiply_add(then[0], first[1], then[1])
+    return multiply(then[0], first[0]), multiply_add(then[0], first[1], then[1])
 
 
-def _state(step: Step) -> Pair:
-    return step[1]
-
-
-def _save(
-    ctx: Context, inputs: tuple[Tensor, Tensor, Tensor, int, bool], output: tuple[Tensor, Tensor]
-) -> None:
+def _save(ctx: Context, inputs: tuple[Tensor, Tensor, Tensor, int, bool], output: Pair) -> None:
     a, _, shifts, ctx.dim, ctx.reverse = inputs
     ctx.mark_non_differentiable(output[1])
     save(ctx, a, shifts, *output)
