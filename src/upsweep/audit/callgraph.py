@@ -60,7 +60,9 @@ class CallGraph:
             _find(self._starts, self._addresses[self._slot_symbols]),
             -1,
         )
-        wanted = np.unique(np.concatenate([_none(), *map(self._places_of, statics)]))
+        self._plt_bytes = PLT_BYTES_PER_SYMBOL * (len(self._slots) + 1)
+        self._code_end = int(self._ends.max(initial=0)) + self._plt_bytes
+        wanted = np.unique(np.concatenate([np.empty(0, np.int64), *map(self._places_of, statics)]))
         calls, indirect, stubs, uses = self._scan(wanted)
         self._users, self._used = self._function_at(uses[0]), uses[1]
 
@@ -140,15 +142,11 @@ class CallGraph:
                 stubs.append(np.stack([base + entry, slots])[:, code[at] == 0x25])
         return [np.concatenate(table, axis=1) for table in tables]
 
-    @property
-    def _code_end(self) -> int:
-        return int(self._ends.max(initial=0)) + PLT_BYTES_PER_SYMBOL * (len(self._slots) + 1)
-
     def _chunks(self) -> Iterator[tuple[int, Bytes]]:
         """The code and the PLT beside it. An executable segment can also hold a GB of fatbins."""
         if not len(self._starts):
             return
-        first = int(self._starts[0]) - PLT_BYTES_PER_SYMBOL * (len(self._slots) + 1)
+        first = int(self._starts[0]) - self._plt_bytes
         for load in self._file.loads:
             low = max(load.address, first)
             high = min(load.address + load.file_size, self._code_end)
@@ -184,8 +182,7 @@ def _function_bounds(file: ElfFile, is_function: NDArray[np.bool_]) -> tuple[Add
 
 def _int32_at(data: Bytes, offsets: NDArray[np.integer]) -> Addresses:
     unaligned = np.ndarray((len(data) - 3,), "<i4", data, strides=(1,))
-    values: Addresses = unaligned[offsets].astype(np.int64)
-    return values
+    return np.asarray(unaligned[offsets], np.int64)
 
 
 def _find(sorted_values: Addresses, wanted: Addresses) -> Addresses:
@@ -194,7 +191,3 @@ def _find(sorted_values: Addresses, wanted: Addresses) -> Addresses:
         return np.full(len(wanted), -1)
     index = np.searchsorted(sorted_values, wanted).clip(max=len(sorted_values) - 1)
     return np.where(sorted_values[index] == wanted, index, -1)
-
-
-def _none() -> Addresses:
-    return np.empty(0, np.int64)

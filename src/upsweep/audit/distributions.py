@@ -8,7 +8,7 @@ from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from upsweep.audit.errors import InputError
-from upsweep.audit.files import open_regular
+from upsweep.audit.files import read_regular
 
 
 class Checkout(NamedTuple):
@@ -18,11 +18,8 @@ class Checkout(NamedTuple):
 
 def checkout_of(distribution: Path) -> Checkout | None:
     """The local project that it was installed from, if any."""
-    with (
-        suppress(OSError, InputError, ValueError),
-        open_regular(distribution / "direct_url.json") as file,
-    ):
-        match json.load(file):
+    with suppress(OSError, InputError, ValueError):
+        match json.loads(read_regular(distribution / "direct_url.json")):
             case {"url": str(url), "dir_info": dict(details)}:
                 return Checkout(Path(unquote(urlsplit(url).path)), bool(details.get("editable")))
     return None

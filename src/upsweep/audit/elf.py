@@ -130,7 +130,7 @@ class ElfFile:
         self.machine = MACHINES[int(header["machine"])]
         rows = self.table(int(header["phoff"]), SEGMENT, int(header["phnum"]), "program headers")
         self.segments = [Segment(*row) for row in rows.tolist()]
-        self.loads = self.segments_of(PT_LOAD)
+        self.loads, self._relro = self.segments_of(PT_LOAD), self.segments_of(PT_GNU_RELRO)
         if any(load.offset + load.file_size > self._size for load in self.loads if load.file_size):
             raise InputError("truncated ELF file: a segment ends past the end of the file")
         self._dynamic = self._dynamic_entries()
@@ -174,9 +174,8 @@ class ElfFile:
 
     def is_writable(self, address: int) -> bool:
         """Whether the address can still be written once the library is relocated."""
-        return any(load.flags & PF_W and load.covers(address) for load in self.loads) and not any(
-            relro.covers(address) for relro in self._relro
-        )
+        at_first = any(load.flags & PF_W and load.covers(address) for load in self.loads)
+        return at_first and not any(relro.covers(address) for relro in self._relro)
 
     @property
     def soname(self) -> str | None:
@@ -239,10 +238,6 @@ class ElfFile:
         """The version that this file gives a symbol it defines."""
         names = self._version_names
         return names.get(int(self._version_indices[symbol]) & 0x7FFF) if names else None
-
-    @cached_property
-    def _relro(self) -> list[Segment]:
-        return self.segments_of(PT_GNU_RELRO)
 
     @cached_property
     def _version_indices(self) -> NDArray[np.uint16]:

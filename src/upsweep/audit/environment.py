@@ -7,7 +7,7 @@ from pathlib import Path
 
 from upsweep.audit.distributions import checkout_of, recorded_files
 from upsweep.audit.errors import InputError, Skipped, cause
-from upsweep.audit.files import absolute, is_folder, open_regular
+from upsweep.audit.files import absolute, is_folder, read_regular
 
 
 def package_folders() -> list[Path]:
@@ -51,8 +51,7 @@ def is_foreign(path: Path, folder: bool) -> bool:
 
 def _listed_folders(path_file: Path, skipped: list[Skipped]) -> list[Path]:
     try:
-        with open_regular(path_file) as file:
-            lines = file.read().decode("utf-8-sig", "surrogateescape").splitlines()
+        lines = read_regular(path_file).decode("utf-8-sig", "surrogateescape").splitlines()
     except (OSError, InputError) as error:
         skipped.append(Skipped(str(path_file), cause(error)))
         return []

@@ -29,6 +29,11 @@ def open_regular(path: Path) -> IO[bytes]:
     return path.open("rb")
 
 
+def read_regular(path: Path) -> bytes:
+    with open_regular(path) as file:
+        return file.read()
+
+
 def walk(
     root: Path,
     wanted: Callable[[str], object],
@@ -55,9 +60,8 @@ def walk(
             try:
                 is_dir = entry.is_dir()
             except OSError as error:
-                skipped.append(
-                    Skipped(entry.path, cause(error), unreadable=bool(wanted(entry.name)))
-                )
+                unreadable = bool(wanted(entry.name))
+                skipped.append(Skipped(entry.path, cause(error), unreadable))
                 continue
             if not (is_dir or wanted(entry.name)) or left_out(folder / entry.name, is_dir):
                 continue

@@ -2,9 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
-from functools import cached_property
 
-from upsweep.audit.demangler import demangle
 from upsweep.audit.library import Library, Static
 
 
@@ -33,10 +31,6 @@ class Finding:
     reason: str | None = None
     """Why it is harmless or ignored. Such a finding is listed only on request."""
     callers: dict[Library, list[str]] = field(default_factory=dict)
-
-    @cached_property
-    def name(self) -> str:
-        return demangle(self.symbol)
 
     @property
     def fails(self) -> bool:

@@ -8,6 +8,7 @@ import os
 import shutil
 import stat
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -58,7 +59,13 @@ def isolate(
     patches = plan(libraries, others, hide, ignore)
     with replacing(copy) as output:
         if original.suffix == ".whl":
-            _write_wheel(original, output, patches)
+            prefix = f"{original}/"
+            changes = {
+                patch.library.label.removeprefix(prefix): partial(_apply, patch)
+                for patch in patches
+                if patch.hidden
+            }
+            repack(original, output, changes)
         else:
             with open_regular(original) as stream:
                 shutil.copyfileobj(stream, output)
@@ -116,13 +123,6 @@ def _check_destination(copy: Path, inputs: list[Path]) -> None:
         raise InputError(f"{copy} is not a regular file")
     if copy.exists() and any(each.exists() and copy.samefile(each) for each in inputs):
         raise InputError(f"{copy} is an input, which is never changed: name another file")
-
-
-def _write_wheel(original: Path, output: IO[bytes], patches: list[Patch]) -> None:
-    by_member = {
-        patch.library.label.removeprefix(f"{original}/"): patch for patch in patches if patch.hidden
-    }
-    repack(original, output, by_member, lambda name, file: _apply(by_member[name], file))
 
 
 def _apply(patch: Patch, copy: IO[bytes]) -> None:

@@ -61,9 +61,8 @@ class Static:
         """Whether it is known to be unsafe to share, whichever library it meets."""
         if self.has_lone_guard:
             return not is_stateless(symbol)
-        return bool(self.data and self.data.exported and self.data.writable) and is_cub_cache(
-            symbol
-        )
+        is_exposed = bool(self.data and self.data.exported and self.data.writable)
+        return is_exposed and is_cub_cache(symbol)
 
 
 @dataclass(eq=False)

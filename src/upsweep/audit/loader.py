@@ -71,9 +71,8 @@ def _cached() -> dict[str, list[Path]]:
         data = CACHE.read_bytes()
         data = data[data.index(_CACHE_MAGIC) :]  # an older format may come first
         _, count = _CACHE_HEADER.unpack_from(data)
-        for offsets in _CACHE_ENTRY.iter_unpack(
-            data[_CACHE_HEADER.size :][: count * _CACHE_ENTRY.size]
-        ):
+        entries = data[_CACHE_HEADER.size :][: count * _CACHE_ENTRY.size]
+        for offsets in _CACHE_ENTRY.iter_unpack(entries):
             name, path = (os.fsdecode(data[at : data.index(0, at)]) for at in offsets)
             paths.setdefault(name, []).append(Path(path))
     except (OSError, ValueError, struct.error):

@@ -7,7 +7,7 @@ import io
 import re
 import zipfile
 from collections import Counter
-from collections.abc import Callable, Container
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import IO
 
@@ -19,12 +19,9 @@ _RECORD = re.compile(r"[^/]+\.dist-info/RECORD")
 
 
 def repack(
-    original: Path,
-    output: IO[bytes],
-    changed: Container[str],
-    change: Callable[[str, IO[bytes]], None],
+    original: Path, output: IO[bytes], changes: Mapping[str, Callable[[IO[bytes]], None]]
 ) -> None:
-    """`change` is called on a temporary file for each member whose name is in `changed`."""
+    """Each of `changes` is called on a temporary file that holds the member of that name."""
     with naming_damage(), zipfile.ZipFile(original) as wheel, zipfile.ZipFile(output, "w") as copy:
         record = _record_of(wheel)
         # A signature of the old RECORD would be false of the new one.
@@ -35,9 +32,9 @@ def repack(
         for member in progress(members, "Writing", [each.file_size for each in members]):
             name = member.filename
             try:
-                if name in changed:
+                if name in changes:
                     with inflated_library(wheel, member) as file:
-                        change(name, file)
+                        changes[name](file)
                         # The change was made behind the file object's buffer.
                         with open(file.fileno(), "rb", closefd=False) as fresh:
                             fresh.seek(0)

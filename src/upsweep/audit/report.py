@@ -100,9 +100,8 @@ def _print_group(group: list[Finding], everything: bool) -> None:
     for library in first.libraries:
         say(f"    in {_describe(first, library)}")
         if (callers := first.callers.get(library)) is not None:
-            say(
-                "      reached from:" if callers else "      no exported function calls it directly"
-            )
+            heading = "reached from:" if callers else "no exported function calls it directly"
+            say(f"      {heading}")
             print_names(callers, None if everything else CALLERS_SHOWN, " " * 8, rest)
     if not first.reason:
         paragraph(first.problem, "  ")
@@ -136,7 +135,7 @@ def _finding_json(finding: Finding) -> dict[str, object]:
         "kind": finding.kind,
         "severity": finding.severity,
         "symbol": finding.symbol,
-        "name": finding.name,
+        "name": demangle(finding.symbol),
         "libraries": [library.label for library in finding.libraries],
         "callers": list(dict.fromkeys(callers)),
         "remedy": finding.remedy,

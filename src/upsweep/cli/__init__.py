@@ -10,11 +10,8 @@ from upsweep.cli.cache import cache
 from upsweep.cli.info import info
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command()(audit)
-app.command()(isolate)
-app.command()(lint)
-app.command()(info)
-app.command()(cache)
+for _command in (audit, isolate, lint, info, cache):
+    app.command()(_command)
 
 
 def _show_version(asked: bool) -> None:

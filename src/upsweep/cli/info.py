@@ -35,7 +35,8 @@ def _lines() -> Iterator[Line]:
     yield "Upsweep", __version__
     yield "Python", f"{platform.python_version()} on {sys.platform}, {platform.machine()}"
     for label, names in _PACKAGES.items():
-        yield label, _version(*names) or "not installed"
+        versions = (each.version for name in names for each in metadata.distributions(name=name))
+        yield label, next(versions, None) or "not installed"
     try:
         yield "Kernel cache", str(cache_root())
     except NoCacheRoot as error:
@@ -48,11 +49,6 @@ def _lines() -> Iterator[Line]:
         yield from _gpu_lines()
     except CudaError as error:
         yield "GPU", str(error)
-
-
-def _version(*names: str) -> str | None:
-    found = (each.version for name in names for each in metadata.distributions(name=name))
-    return next(found, None)
 
 
 def _gpu_lines() -> Iterator[Line]:

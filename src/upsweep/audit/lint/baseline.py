@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from upsweep.audit.errors import InputError, cause
-from upsweep.audit.files import open_regular, replacing
+from upsweep.audit.files import read_regular, replacing
 from upsweep.audit.lint.tokens import decode
 from upsweep.audit.lint.uses import Use
 
@@ -39,8 +39,7 @@ _LIKENESSES: list[Callable[[Entry], Hashable]] = [
 
 def read(baseline: Path) -> list[Entry]:
     try:
-        with open_regular(baseline) as file:
-            document = json.loads(decode(file.read()))
+        document = json.loads(decode(read_regular(baseline)))
     except OSError as error:
         raise InputError(f"cannot read the baseline {baseline}: {cause(error)}") from error
     except (ValueError, RecursionError, InputError) as error:
@@ -90,9 +89,9 @@ def compare(
         if entry.file in linted or not os.path.lexists(baseline.parent / entry.file)
     ]
     found = [_Found(_entry(baseline, path, use), path, use) for path in uses for use in uses[path]]
-    accepted, pending = _pair(accepted, [each for each in found if not each.use.waiver], _same)
+    accepted, pending = _pair(accepted, [each for each in found if not each.use.waiver])
     # The entry of a waived use is needless, and must not pass for that of a similar use.
-    spare, _ = _pair(accepted, [each for each in found if each.use.waiver], _same)
+    spare, _ = _pair(accepted, [each for each in found if each.use.waiver])
     needless = Counter(accepted) - Counter(spare)
     for likeness in _LIKENESSES:
         spare, pending = _pair(spare, pending, likeness)
@@ -102,14 +101,10 @@ def compare(
     return new, sorted([*needless.elements(), *spare])
 
 
-def _same(entry: Entry) -> Entry:
-    return entry
-
-
 def _pair(
-    entries: list[Entry], uses: list[_Found], likeness: Callable[[Entry], Hashable]
+    entries: list[Entry], uses: list[_Found], likeness: Callable[[Entry], Hashable] = tuple
 ) -> tuple[list[Entry], list[_Found]]:
-    """What is left of each after pairing off those that are alike."""
+    """What is left of each after pairing off those that are alike, by default in all fields."""
     unused: dict[Hashable, list[Entry]] = defaultdict(list)
     for entry in entries:
         unused[likeness(entry)].append(entry)

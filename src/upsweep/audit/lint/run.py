@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from upsweep.audit.errors import InputError, Skipped, cause
-from upsweep.audit.files import absolute, is_folder, open_regular
+from upsweep.audit.files import absolute, is_folder, read_regular
 from upsweep.audit.lint import baseline
 from upsweep.audit.lint.baseline import Entry
 from upsweep.audit.lint.selection import Selection, project_of
@@ -109,8 +109,7 @@ def _read(files: list[Path], skipped: list[Skipped]) -> Uses:
     found: Uses = {}
     for file in progress(files, "Linting", [1] * len(files)):
         try:
-            with open_regular(file) as stream:
-                source = decode(stream.read())
+            source = decode(read_regular(file))
         except (InputError, OSError) as error:
             skipped.append(Skipped(str(file), cause(error)))
             continue

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from upsweep.audit.errors import InputError, Skipped, cause
-from upsweep.audit.files import absolute, is_folder, open_regular, walk
+from upsweep.audit.files import absolute, is_folder, read_regular, walk
 from upsweep.audit.lint.patterns import Patterns
 from upsweep.audit.lint.tokens import decode
 
@@ -93,8 +93,7 @@ def _is_checkout(folder: Path) -> bool:
 
 def _read_gitignore(path: Path, skipped: list[Skipped]) -> Patterns:
     try:
-        with open_regular(path) as file:
-            return Patterns.from_gitignore(decode(file.read()))
+        return Patterns.from_gitignore(decode(read_regular(path)))
     except FileNotFoundError:
         pass
     except (OSError, InputError) as error:

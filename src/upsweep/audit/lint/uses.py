@@ -218,7 +218,7 @@ class _Reader:
         path = self._lookup.resolve(target)
         self._lookup.bind(self._lookup.scope.names, alias, path)
         if self._is_unwrapped_cub(path) and not self._lookup.scope.function:
-            self._aliases.append(self._cub_use(at, at, path))
+            self._aliases.append(self._use(at, at, UNWRAPPED_CUB, "::".join(path)))
 
     def _mention(self, at: int) -> int:
         name, end = self._name(at)
@@ -234,7 +234,7 @@ class _Reader:
             name = ("?", *name[1:])
         path = self._lookup.resolve(name)
         if self._is_unwrapped_cub(path):
-            self._uses.append(self._cub_use(at, end, path))
+            self._uses.append(self._use(at, end, UNWRAPPED_CUB, "::".join(path)))
         elif path[-1] in THRUST_ALGORITHMS:
             self._algorithm(name, path, at, end)
         elif _leads_to_thrust(path) and (variable := self._variable(at, end)):
@@ -305,11 +305,8 @@ class _Reader:
                 break
         return at
 
-    def _cub_use(self, at: int, end: int, path: Name) -> Use:
-        name = "::".join(path)
-        return self._use(at, end, UNWRAPPED_CUB, name, name)
-
-    def _use(self, at: int, end: int, kind: str, name: str, advice: str) -> Use:
+    def _use(self, at: int, end: int, kind: str, name: str, advice: str = "") -> Use:
+        """Without `advice`, the replacement is the same name, wrapped."""
         close = self._after_brackets(self._after_brackets(end, "<", ">"), "(", ")")
         arguments = "".join(
             f" {word}" if before == "," or (before + word).isidentifier() else word
@@ -321,7 +318,7 @@ class _Reader:
             token.column,
             kind,
             name,
-            wrapped(advice),
+            wrapped(advice or name),
             function,
             arguments[:MAX_CALL_TEXT],
             Waiver.COMMENT if self._is_suppressed(at, close) else None,
