@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from math import prod
 
 import jax
@@ -16,7 +15,7 @@ from upsweep.ir import layout
 from upsweep.ir.buffer import HOST, Allocator, Buffer, row_major_strides
 from upsweep.ir.dtypes import DType
 from upsweep.xla import gpu
-from upsweep.xla.narrowing import check_countable, narrowed, narrowing
+from upsweep.xla.narrowing import narrowed, narrowing
 from upsweep.xla.session import Session
 
 _HOST_ALIGNMENT = 64  # at which JAX uses memory without copying it
@@ -26,10 +25,8 @@ class TracerFound(BaseException):
     """Some argument is traced after all."""
 
 
-def run_eagerly(
-    function: Callable[..., object], given: tuple[object, ...], options: dict[str, object]
-) -> object:
-    result = _EagerSession(function.__name__).call(function, given, options)
+def run_eagerly(call: partial[object]) -> object:
+    result = _EagerSession(call.func.__name__).run(call)
     leaves, form = jax.tree.flatten(result)
     if not any(isinstance(leaf, _Result) for leaf in leaves):
         return result  # such as the caller's own `out`
@@ -95,9 +92,7 @@ class _EagerSession(Session):
             return NUMPY.describe(np.asarray(array), name)
         return gpu.describe(array, device, name)
 
-    def empty(self, shape: tuple[int, ...], dtype: DType, device: int) -> Buffer:
-        narrowed(dtype)
-        check_countable(prod(shape), "the result")
+    def _new(self, shape: tuple[int, ...], dtype: DType, device: int) -> Buffer:
         buffer = _allocated(shape, dtype, device)
         return replace(buffer, owner=_Result(buffer, self._first, self._function))
 

@@ -64,13 +64,15 @@ def _run(
 ) -> object:
     if options.get("stream") is not None:
         raise ValueError("`stream` cannot be chosen for JAX arrays: their calls run on XLA's own")
-    options = options | default_dtype(function, given, options)
+    call = partial(function, *given, **options)
+    if dtype := default_dtype(call):
+        call = partial(call, dtype=dtype)
     if not any(isinstance(value, jax.core.Tracer) for value in given):
         try:
-            return run_eagerly(function, given, options)
+            return run_eagerly(call)
         except TracerFound:
             pass
-    return run_traced(function, given, options)
+    return run_traced(call)
 
 
 register_with_jax()

@@ -1,8 +1,7 @@
 """Without `jax_enable_x64`, JAX holds no 64-bit type. A result is narrowed only if it fits."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from inspect import signature
 from math import prod
 
@@ -42,24 +41,22 @@ def check_countable(size: int, name: str) -> None:
         )
 
 
-def default_dtype(
-    function: Callable[..., object], given: tuple[object, ...], options: dict[str, object]
-) -> dict[str, object]:
+def default_dtype(call: partial[object]) -> type | None:
     """A `dtype=` for a call that names none, where JAX's types call for another default."""
-    parameters = _signature(function).parameters
+    parameters = _signature(call.func).parameters
     dtype = parameters.get("dtype")
-    if dtype is None or options.get("dtype") is not None or narrowed(INT64) == INT64:
-        return {}
+    if dtype is None or call.keywords.get("dtype") is not None or narrowed(INT64) == INT64:
+        return None
     if dtype.default is np.int64:
-        return {"dtype": np.int32}  # saves a pass that narrows the indices
-    named = _signature(function).bind(*given, **options).arguments
+        return np.int32  # saves a pass that narrows the indices
+    named = _signature(call.func).bind(*call.args, **call.keywords).arguments
     items, init = named.get("values", named.get("x")), named.get("init")
     items = items.data if isinstance(items, Bounded) else items
     is_unsigned = init is None or (type(init) is int and init >= 0)
     if is_unsigned and getattr(items, "dtype", None) == np.uint32 and "op" in parameters:
         # Our totals of integers are signed, and int32 lacks half of these very items.
-        return {"dtype": np.uint64} if builtin(named.get("op", add)) in (add, multiply) else {}
-    return {}
+        return np.uint64 if builtin(named.get("op", add)) in (add, multiply) else None
+    return None
 
 
 def narrowing(name: str, wide: Buffer, narrow: Buffer, record: int) -> tuple[View, View, Length]:

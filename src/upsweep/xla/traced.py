@@ -1,6 +1,6 @@
 """A call on tracers: recorded once, and replayed on XLA's buffers and stream at each run."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import partial
 from inspect import signature
@@ -23,18 +23,16 @@ from upsweep.ir.buffer import HOST, RECORDED, Allocator, Buffer, row_major_strid
 from upsweep.ir.dtypes import UINT8, DType
 from upsweep.ir.errors import CaptureError
 from upsweep.xla import gpu
-from upsweep.xla.narrowing import check_countable, narrowed, narrowing
+from upsweep.xla.narrowing import narrowed, narrowing
 from upsweep.xla.session import Session
 
 _pvary = partial(jax.lax.pcast, to="varying") if hasattr(jax.lax, "pcast") else jax.lax.pvary
 
 
-def run_traced(
-    function: Callable[..., object], given: tuple[object, ...], options: dict[str, object]
-) -> object:
-    parameters = signature(function).parameters
+def run_traced(call: partial[object]) -> object:
+    name, parameters = call.func.__name__, signature(call.func).parameters
     if "like" not in parameters:
-        raise _refusal(function.__name__)
+        raise _refusal(name)
 
     result: object = None
 
@@ -42,13 +40,13 @@ def run_traced(
         nonlocal result
         session = _TracedSession(device)
         try:
-            result = session.call(function, given, {**options, "like": session})
+            result = session.run(partial(call, like=session))
         except CaptureError:
             raise CaptureError(
-                f"the length of {function.__name__}'s result depends on the data, which has no "
+                f"the length of {name}'s result depends on the data, which has no "
                 f"values while JAX traces: pass `{'length' if 'length' in parameters else 'size'}=`"
             ) from None
-        return session.outputs(function.__name__, _placeholders(result))
+        return session.outputs(name, _placeholders(result))
 
     if gpu.devices():
         # A tracer has no device yet. JAX keeps only the branch that it compiles for.
@@ -84,9 +82,7 @@ def _refusal(name: str) -> Exception:
 class _Result:
     """The array that a placeholder becomes."""
 
-    address: int
-    shape: tuple[int, ...]
-    dtype: DType
+    buffer: Buffer
 
 
 class _TracedSession(Session, Recorder):
@@ -119,12 +115,9 @@ class _TracedSession(Session, Recorder):
         self._operands[placeholder.address] = content
         return replace(placeholder, tracked=buffer.tracked)
 
-    def empty(self, shape: tuple[int, ...], dtype: DType, device: int) -> Buffer:
-        narrowed(dtype)
-        check_countable(prod(shape), "the result")
+    def _new(self, shape: tuple[int, ...], dtype: DType, device: int) -> Buffer:
         buffer = self._reserve(shape, dtype, None)
-        buffer.owner = _Result(buffer.address, shape, dtype)
-        return buffer
+        return replace(buffer, owner=_Result(buffer))
 
     def scratch(self, size: int, device: int) -> tuple[int, object]:
         return self.recording.reserve(size), None
@@ -139,7 +132,7 @@ class _TracedSession(Session, Recorder):
 
     def outputs(self, name: str, made: list[_Result]) -> list[jax.Array]:
         """The tracers of a callback that fills these placeholders."""
-        outputs = [self._narrow(name, array) for array in made]
+        outputs = [self._narrow(name, result.buffer) for result in made]
         blocks = (*[output.address for output in outputs], *self._operands)
         callback = buffer_callback(
             _Callback(self.recording.finished(), blocks),
@@ -158,9 +151,7 @@ class _TracedSession(Session, Recorder):
             arrays = [_pvary(x, tuple(sorted(axes - _varying_axes(x), key=str))) for x in arrays]
         return list(arrays)
 
-    def _narrow(self, name: str, array: _Result) -> Buffer:
-        strides = row_major_strides(array.shape, array.dtype.itemsize)
-        wide = Buffer(array.address, array.shape, strides, array.dtype, RECORDED, None)
+    def _narrow(self, name: str, wide: Buffer) -> Buffer:
         dtype = narrowed(wide.dtype)
         if dtype == wide.dtype:
             return wide
