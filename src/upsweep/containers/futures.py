@@ -25,8 +25,7 @@ from upsweep.interop.numpy import is_on_a_gpu
 from upsweep.ir.buffer import HOST, Library
 from upsweep.ir.errors import decode
 from upsweep.memory.deferred_free import defer_free, release_passed
-from upsweep.memory.side_streams import side_stream
-from upsweep.memory.streams import Stream, open_gpu
+from upsweep.memory.streams import Stream, open_gpu, side_stream
 
 if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor
