@@ -32,9 +32,7 @@ class Allocation(ErrorChecks):
                 dtype = dtype_of(item)  # the fields of an input, with other types
             if dtype is None or not getattr(library, "has_records", False):
                 parts, arrays = zip(*(self.new(part, shape) for part in item.parts), strict=True)
-                sequence = record(list(parts), None)
-                sequence.item = item
-                return sequence, arrays
+                return record(list(parts), None, item), arrays
         else:
             dtype = item
         buffer = library.empty(shape, dtype, self._device)

@@ -66,9 +66,10 @@ def constant(value: object, name: str) -> Operand:
     return Operand(view, item, ())
 
 
-def record(parts: list[Operand], live: DeviceSize | None) -> Operand:
+def record(parts: list[Operand], live: DeviceSize | None, item: ItemType | None = None) -> Operand:
     """Sequences of one shape, side by side."""
-    item = RecordType(tuple([part.item for part in parts]), None)
+    if item is None:
+        item = RecordType(tuple([part.item for part in parts]), None)
     view = access.zipped(*[part.view for part in parts])
     columns = view.buffers if all(part.columns for part in parts) else None
     return Operand(view, item, parts[0].shape, live, columns)

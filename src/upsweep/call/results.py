@@ -126,8 +126,7 @@ def _destination(
             _destination(call, entry, part, shape, live, f"{name}[{i}]", casting)
             for i, (entry, part) in pairs
         ]
-        whole = record([target for target, _ in placed], None)
-        whole.item = item
+        whole = record([target for target, _ in placed], None, item)
         return whole, tuple(result for _, result in placed)
     if out is None:
         target, out = call.new(item, shape)

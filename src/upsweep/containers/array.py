@@ -18,7 +18,7 @@ from upsweep.algorithms.transform import copy, transform
 from upsweep.call.bounded import Bounded
 from upsweep.call.call import Call, Lazy
 from upsweep.call.checks import SCALARS, accepts, checked_layout, kind_of, lost_gradient
-from upsweep.call.operand import constant
+from upsweep.call.operand import Operand, constant
 from upsweep.containers.foreign import Borrowed, from_dlpack, from_interface
 from upsweep.containers.items import as_records, item_as
 from upsweep.expr.exact import compare
@@ -434,7 +434,11 @@ def assign(target: Array, value: object, name: str = "value") -> None:
         raise ValueError("the array is read-only")
     dtype = target.dtype
     if isinstance(value, SCALARS) or (dtype.names and isinstance(value, tuple)):
-        _fill(target, item_as(value, dtype, name))
+        item = item_as(value, dtype, name)
+        if target.device is None:
+            np.asarray(target)[...] = item
+        else:
+            _store(Call("fill", target), constant(item, "value"), target, "no")
         return
     source = of_dtype(value, dtype, name)
     try:
@@ -507,19 +511,11 @@ def converted(
             raise OverflowError(f"`{name}` does not fit: {error}") from None
     else:
         call = Call("asarray", source, stream=named)
-        items = call.read(source, name)
-        writer = call.write(target, "the array", items.item, "unsafe" if is_cast else "same_kind")
-        call.transform(items.view, writer.view, call.length(items))
-        call.finish(None)
+        _store(call, call.read(source, name), target, "unsafe" if is_cast else "same_kind")
     return target
 
 
-def _fill(target: Array, scalar: object) -> None:
-    if target.device is None:
-        np.asarray(target)[...] = scalar
-    else:
-        call = Call("fill", target)
-        value = constant(scalar, "value")
-        writer = call.write(target, "the array", value.item)
-        call.transform(value.view, writer.view, call.length(writer))
-        call.finish(None)
+def _store(call: Call, items: Operand, target: Array, casting: str) -> None:
+    writer = call.write(target, "the array", items.item, casting)
+    call.transform(items.view, writer.view, call.length(writer))
+    call.finish(None)

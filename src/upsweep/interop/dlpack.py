@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from upsweep.ir.buffer import Buffer, row_major_strides
+from upsweep.ir.buffer import HOST, Buffer, row_major_strides
 from upsweep.ir.dtypes import BFLOAT16, BOOL, FLOATS, INTEGERS, UINT16
 from upsweep.ir.layout import as_ndarray
 
@@ -84,7 +84,7 @@ def unpack(capsule: object, name: str) -> Unpacked:
         strides = tuple(step * dtype.itemsize for step in tensor.strides[: tensor.ndim])
     else:
         strides = row_major_strides(shape, dtype.itemsize)
-    device = -1 if tensor.kind in (CPU, PINNED) else tensor.ordinal
+    device = HOST if tensor.kind in (CPU, PINNED) else tensor.ordinal
     buffer = Buffer(tensor.data + tensor.offset, shape, strides, dtype, device, capsule)
     return Unpacked(buffer, tensor.kind, bool(flags & _READ_ONLY))
 

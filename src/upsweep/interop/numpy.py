@@ -13,8 +13,6 @@ from upsweep.ir import layout
 from upsweep.ir.buffer import HOST, Buffer, Library
 from upsweep.ir.dtypes import UINT8, DType
 
-_DLPACK_HOST_DEVICES = (1, 3)  # plain and pinned memory
-
 # The data pointer follows the object header, where NumPy's stable ABI has `PyArray_DATA` read it.
 # `array.ctypes.data` gives the same number at five times the cost.
 _DATA_OFFSET = object.__basicsize__
@@ -124,7 +122,7 @@ def exports_a_copy(name: str) -> TypeError:
 
 def is_on_a_gpu(source: Any) -> bool:
     try:
-        return source.__dlpack_device__()[0] not in _DLPACK_HOST_DEVICES
+        return source.__dlpack_device__()[0] not in (dlpack.CPU, dlpack.PINNED)
     except (AttributeError, BufferError, TypeError):
         return hasattr(source, "__cuda_array_interface__")
 
