@@ -11,66 +11,54 @@ from upsweep.backends.cpu.codegen.emitter import Item, Word
 from upsweep.backends.cpu.codegen.views import Reader, ViewEmitter
 from upsweep.ir import forms
 
-RunReader = Callable[[Word, list[Word]], Reader]
-"""Starts a run at a position, and appends the ends of its rows. The reader holds up to those."""
-
 Loop = Callable[[Word, Word], AbstractContextManager[tuple[Word, Item]]]
 """An independent loop from one position up to another, with the item at each."""
 
 
 def bind_loop(emitter: ViewEmitter, form: forms.Form) -> Loop:
-    start_run = _bind_runs(emitter, form)
+    runs: list[_Run] = []
+
+    def bind_run(part: forms.Form) -> Reader | None:
+        if not isinstance(part, forms.Rows | forms.Repeated):
+            return None
+        runs.append(_Run(emitter, part))
+        return runs[-1].read
+
+    read = emitter.bind_reader(form, bind_run)
 
     @contextmanager
     def loop(start: Word, stop: Word) -> Iterator[tuple[Word, Item]]:
         reached = emitter.counter(start)
         with emitter.loop_while(lambda: reached.now < stop):
-            first, ends = reached.now, [stop]
-            read = start_run(first, ends)
-            reached.become(end := reduce(Word.at_most, ends))
+            first = reached.now
+            end = reduce(Word.at_most, [run.start(first) for run in runs], stop)
+            reached.become(end)
             with emitter.independent_loop(first, end) as position:
                 yield position, read(position)
 
     return loop
 
 
-def _bind_runs(emitter: ViewEmitter, form: forms.Form) -> RunReader:
-    match form:
-        case forms.Zipped(parts):
-            starters = [_bind_runs(emitter, part) for part in parts]
+class _Run:
+    """Reads a view within one row."""
 
-            def zipped(first: Word, ends: list[Word]) -> Reader:
-                readers = [start_run(first, ends) for start_run in starters]
-                return lambda position: [value for read in readers for value in read(position)]
+    def __init__(self, emitter: ViewEmitter, form: forms.Rows | forms.Repeated) -> None:
+        self._emitter, self._fields = emitter, form.fields
+        self._width, self._read = emitter.next_width(), emitter.bind_reader(form.source)
+        self._indices = emitter.bind_reader(form.indices) if isinstance(form, forms.Rows) else None
 
-            return zipped
-        case forms.Mapped(code, source):
-            function = emitter.bind_function(code)
-            start_run = _bind_runs(emitter, source)
+    def start(self, first: Word) -> Word:
+        """Emit the move to the row of a position, and give where that row ends."""
+        row = first // self._width
+        if self._indices:
+            self._index = self._emitter.word(*self._indices(row))
+            self._distance = (self._index - row) * self._width
+        else:
+            self._item = self._read(row)
+        return (row + 1) * self._width
 
-            def mapped(first: Word, ends: list[Word]) -> Reader:
-                read = start_run(first, ends)
-                return lambda position: function(read(position))
-
-            return mapped
-        case forms.Rows() | forms.Repeated():
-            return _bind_rows(emitter, form)
-    read = emitter.bind_reader(form)
-    return lambda first, ends: read
-
-
-def _bind_rows(emitter: ViewEmitter, form: forms.Rows | forms.Repeated) -> RunReader:
-    width, read = emitter.next_width(), emitter.bind_reader(form.source)
-    read_index = emitter.bind_reader(form.indices) if isinstance(form, forms.Rows) else None
-
-    def start_run(first: Word, ends: list[Word]) -> Reader:
-        row = first // width
-        ends.append((row + 1) * width)
-        if read_index is None:
-            item = read(row)
-            return lambda position: item
-        index = emitter.word(*read_index(row))
-        distance = (index - row) * width
-        return lambda at: emitter.gather(form.fields, lambda _: read(at + distance), index)
-
-    return start_run
+    def read(self, position: Word) -> Item:
+        if not self._indices:
+            return self._item
+        moved = position + self._distance
+        return self._emitter.gather(self._fields, lambda _: self._read(moved), self._index)

@@ -91,7 +91,12 @@ class ViewEmitter(Emitter):
         function = self.bind_function(code)
         return lambda left, right: function([*left, *right])
 
-    def bind_reader(self, form: forms.Form) -> Reader:
+    def bind_reader(
+        self, form: forms.Form, visit: Callable[[forms.Form], Reader | None] | None = None
+    ) -> Reader:
+        """`visit` first sees each view that is read position for position, and may bind it."""
+        if visit and (own := visit(form)):
+            return own
         match form:
             case forms.Dense():
                 return self.next_array(form.fields).__getitem__
@@ -104,10 +109,10 @@ class ViewEmitter(Emitter):
                 scalar = _from_slot(self.builder, self.next_slot(), dtype)
                 return lambda position: [scalar]
             case forms.Zipped(parts):
-                readers = [self.bind_reader(part) for part in parts]
+                readers = [self.bind_reader(part, visit) for part in parts]
                 return lambda position: [value for read in readers for value in read(position)]
             case forms.Mapped(code, source):
-                function, read = self.bind_function(code), self.bind_reader(source)
+                function, read = self.bind_function(code), self.bind_reader(source, visit)
                 return lambda position: function(read(position))
             case forms.Gathered() | forms.Rows():
                 read, locate = self._bind_indexed(form, self.bind_reader)
