@@ -162,7 +162,7 @@ def _expansion(
     bounds = _bounds(call, sizes, _MOST)
     total = Operand(at(bounds, sizes.size), INT64, (0,), sizes.live)
     results = DynamicOutput(call, total, size, out, fill_value)
-    results.settle_at(total.view, known)
+    results.set_length(total.view, known)
     rows = results.rows
     return results, Segments(fused(np.minimum, bounds, rows), sizes.size, rows, rows)
 

@@ -236,7 +236,7 @@ def _sized_output(
     flagged = Operand(fused(np.less, POSITIONS, total), BOOL, keys.shape, keys.live)
     results = DynamicOutput(call, flagged, size, out, fill_value)
     call.transform(total, results.total)
-    results.settle()
+    results.resolve_length()
     return results
 
 

@@ -51,9 +51,9 @@ class Part:
 class DynamicOutput:
     """The results of a function that keeps some of its input's rows.
 
-    The first field of `flagged` says which. A kernel writes their number to `total`. Then `settle`
-    waits for that number or, if the results are `Bounded`, makes it their count on the device.
-    A `part` that is asked for after a wait is allocated at its true length.
+    The first field of `flagged` says which. A kernel writes their number to `total`. Then
+    `resolve_length` waits for it or, if the results are `Bounded`, makes it their count on the
+    device. A `part` that is asked for after a wait is allocated at its true length.
     """
 
     def __init__(
@@ -72,7 +72,7 @@ class DynamicOutput:
         self._counter = call.scratch(INT64)
         self.total = stored(self._counter)
         self._parts: list[Part] = []
-        self._unpadded: list[tuple[View, View]] | None = []  # until it is settled
+        self._unpadded: list[tuple[View, View]] | None = []  # until the length is resolved
         self._is_counted = False
         if not self.live and self.rows >= COUNT_FIRST_FROM:
             ones = fused(lambda item: cast(flat(item)[0], INT64), flagged.view)
@@ -81,7 +81,7 @@ class DynamicOutput:
 
     @property
     def length(self) -> Length:
-        """The rows kept, once settled."""
+        """The rows kept, once the length is resolved."""
         return Length(self.rows, self.live.count if self.live else None)
 
     def part(
@@ -125,7 +125,7 @@ class DynamicOutput:
         self.call.transform(zeros(INT64), self.total)
 
     def compact(self, source: View, out: View, length: Length) -> None:
-        """Keep items of the form `(keep, *fields)`, and settle."""
+        """Keep items of the form `(keep, *fields)`, and resolve the length."""
         backend = self.call.backend
         if not length.capacity:
             self.clear_total()
@@ -133,10 +133,10 @@ class DynamicOutput:
             backend.compact_and_pad(source, out, self.rows, *ends, length)
         else:
             backend.compact(source, out, self.rows, None, self.total, length)
-        self.settle()
+        self.resolve_length()
 
     def ends_in_kernel(self) -> tuple[View, View] | None:
-        """The `count` and `padding` writers with which a kernel settles and pads the parts so far.
+        """The `count` and `padding` writers that let a kernel set the length and pad the parts.
 
         None if there is nothing to pad.
         """
@@ -149,7 +149,7 @@ class DynamicOutput:
         state, limits = self._state(self.live)
         return lambdas.writer(_cut_off, state, (INT64,), *limits), padding
 
-    def settle(self) -> None:
+    def resolve_length(self) -> None:
         unpadded, self._unpadded = self._unpadded, None
         if not self.live:
             if not self._is_counted:  # a first count holds only if the input has not changed
@@ -160,12 +160,12 @@ class DynamicOutput:
             for target, fill in unpadded:
                 pad_later(self.call, target, fill, (self.rows,), self.live)
 
-    def settle_at(self, total: View, most: int | None) -> None:
-        """Settle on `total[0]` rows. `most` is that number if all the input is in use."""
+    def set_length(self, total: View, most: int | None) -> None:
+        """The results have `total[0]` rows. `most` is that number if all the input is in use."""
         self.call.transform(total, self.total)
         if not self._has_capacity:
             self.rows, self._is_counted = self._awaited() if most is None else most, True
-        self.settle()
+        self.resolve_length()
 
     def _state(self, live: DeviceSize) -> tuple[View, tuple[object, ...]]:
         """Where the results of `_cut_off` go, and its arguments after the total."""

@@ -123,7 +123,7 @@ def reduce_each_run(
             padding,
             call.length(items),
         )
-        results.settle()
+        results.resolve_length()
         return results.finish()
 
     lasts = call.temporary(narrow_unsigned(runs.keys.size), (results.rows,)).view
@@ -169,7 +169,7 @@ def _reduce_by_scan(
         writer = lambdas.writer(_only_tails, access.scattered(at_tail), fields, POSITIONS)
         combine = lambdas.operator(_combine_states, fields, acc.operator)
         call.backend.scan(source, combine, None, False, writer, length)
-    results.settle()
+    results.resolve_length()
 
 
 def _combine_states(
