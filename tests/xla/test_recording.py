@@ -25,11 +25,12 @@ def test_a_recording_replays_on_the_gpu_back_end(gpu, name, monkeypatch):
 
     arrays = {block: gpu.put(content) for block, content in session._operands.items()}
     for placeholder in calls.arrays_of(result):
-        arrays[placeholder.address] = gpu.empty(placeholder.shape, placeholder.dtype)
+        buffer = placeholder.buffer
+        arrays[buffer.address] = gpu.empty(buffer.shape, buffer.dtype)
     known = {block: gpu.library.describe(array, "").address for block, array in arrays.items()}
     backend = open_backend(gpu.library, gpu.ordinal)
     session.recording.finished().run(backend, gpu.library, gpu.ordinal, known)
-    calls.assert_matches_cpu(name, inputs, result, lambda made: gpu.get(arrays[made.address]))
+    calls.assert_matches_cpu(name, inputs, result, lambda x: gpu.get(arrays[x.buffer.address]))
 
 
 @pytest.mark.parametrize("function", [up.nonzero, up.unique_all, up.bincount, up.expand])
