@@ -189,12 +189,15 @@ def test_a_write_is_refused_however_the_array_is_reached():
             self.table += 1
             return v
 
+    steps, nested = [item], Holder(item)
     for function in (
         item,
         lambda v: item(v),
         functools.partial(lambda f, v: f(v), item),
         functools.partial(lambda v, f: f(v), f=item),
         Counter(holder.table),
+        lambda v: steps[0](v),
+        lambda v: nested.table(v),
         lambda v: tables["counts"].fill(1) or v,
         lambda v: np.add.at(holder.table, 0, 1) or v,
         lambda v: np.add(holder.table, 1, out=holder.table)[0],

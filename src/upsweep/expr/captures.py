@@ -8,7 +8,7 @@ containers, modules and objects.
 
 import builtins
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from enum import Enum
 from functools import cache, partial
 from itertools import chain
@@ -49,30 +49,15 @@ def enclosed_by(function: FunctionType) -> list[object]:
     return [value for cell in function.__closure__ or () for value in _contents(cell)]
 
 
-def has_effects(function: object) -> bool:
-    """Whether a function, or one that it names or is given, may write to something."""
-    return _reaches(function, _may_write)
-
-
-def _may_write(value: object) -> bool:
-    if type(value) is not FunctionType:
-        return False
-    return _is_searched(value) and facts_of(value.__code__).may_write
-
-
-def _is_swapped(value: object) -> bool:
-    return bool(_type_tests_of(value)) if type(value) is FunctionType else is_array(value)
-
-
-def _reaches(function: object, is_wanted: Callable[[object], bool]) -> bool:
-    """Searches what callables name, but not attributes or containers."""
+def _needs_swap(function: object) -> bool:
+    """Whether callables name an array or a type test. Attributes and containers do not count."""
     pending, seen = [function], set()
     while pending:
         value = pending.pop()
         if type(value) in _PLAIN or id(value) in seen:
             continue
         seen.add(id(value))
-        if is_wanted(value):
+        if _type_tests_of(value) if type(value) is FunctionType else is_array(value):
             return True
         if type(value) is FunctionType:
             pending += captured_by(value) if _is_searched(value) else ()
@@ -107,7 +92,7 @@ class Swapper:
     def _swap(self, value: Any) -> object:
         kind = type(value)
         if kind is FunctionType:
-            needed = _is_searched(value) and (self._deep or _reaches(value, _is_swapped))
+            needed = _is_searched(value) and (self._deep or _needs_swap(value))
             return self._copy_function(value) if needed else value
         if kind is partial:
             return partial(self(value.func), *map(self, value.args), **self._all(value.keywords))

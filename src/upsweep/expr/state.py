@@ -43,6 +43,8 @@ class StateSearch:
     def __init__(self, function: object) -> None:
         self.may_change = False
         """Whether two runs might differ."""
+        self.may_write = False
+        """Whether some of the user's code stores to an item or an attribute."""
         self.suspicion = ""
         """The refusal for a generator, clock or iterator that is within reach."""
         self._home = _package_of(function.func if type(function) is partial else function)
@@ -114,6 +116,7 @@ class StateSearch:
         for name, value in zip(names, captured, strict=False):
             if name in facts.called:
                 self._pending += _traits_of(value).operators
+        self.may_write |= facts.may_write
         if facts.may_write or facts.assigned or facts.imports:
             self._pending += map(sys.modules.get, facts.imports)
             self.may_change = True

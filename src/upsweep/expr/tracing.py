@@ -8,7 +8,7 @@ from functools import partial
 from types import FunctionType
 
 from upsweep.expr import refusals
-from upsweep.expr.captures import Swapper, captured_by, has_effects
+from upsweep.expr.captures import Swapper, captured_by
 from upsweep.expr.inspection import facts_of
 from upsweep.expr.items import ItemType
 from upsweep.expr.paths import explore, parameters_of, run_twice
@@ -55,7 +55,7 @@ def _trace(
     tape, item, twice = Tape(site, parameters), None, search.may_change
     try:
         # Only the deep search guards the arrays behind attributes and containers against a write.
-        if not has_effects(function):
+        if not search.may_write:
             item, nodes = _explore(tape, Swapper(tape, deep=False)(function), twice, result)
     except UntraceableError:
         raise
