@@ -22,5 +22,5 @@ def unflushed(
 ) -> Result:
     if TINY + TINY:
         return function(*given, **options)
-    with import_module("upsweep.backends.cpu.runtime.subnormals").kept():
+    with import_module("upsweep.backends.cpu.subnormals").kept():
         return function(*given, **options)

@@ -6,8 +6,8 @@ from llvmlite import binding as llvm
 
 import upsweep as up
 from tests.backends.cpu.processes import run_python
+from upsweep.backends.cpu import subnormals
 from upsweep.backends.cpu.codegen.emitter import WORD, Emitter
-from upsweep.backends.cpu.runtime import compiler, subnormals
 
 TINY = np.random.default_rng(0).permutation(np.arange(1, 2**19, dtype=np.uint32)).view(np.float32)
 
@@ -83,7 +83,7 @@ def test_a_missing_symbol_is_an_error_each_time(capfd):
         emitter = Emitter(parameters=0)
         emitter.call("upsweep_has_no_such_function", WORD)
         with pytest.raises(RuntimeError, match="C library lacks"):
-            compiler.finished(emitter)
+            emitter.finish()
         assert "upsweep_has_no_such_function" in capfd.readouterr().err
     assert up.transform(lambda v: np.exp(v) + 41, np.zeros(1)) == 42
 

@@ -12,7 +12,7 @@ from upsweep.backends.cpu.codegen.emitter import Word
 from upsweep.backends.cpu.codegen.prefetch import ROWS_AHEAD, prefetch_row
 from upsweep.backends.cpu.codegen.row_loops import bind_loop
 from upsweep.backends.cpu.codegen.views import ViewEmitter
-from upsweep.backends.cpu.runtime import compiler, pool
+from upsweep.backends.cpu.runtime import pool
 from upsweep.ir.access import View
 from upsweep.ir.code import Code, Function
 from upsweep.ir.dtypes import INT64
@@ -74,7 +74,7 @@ def _kernel(indices: Form, source: Form, code: Code | None, target: Form) -> Cal
             origin, destination = map(emitter.word, listed[entry])
             with each_item(origin, origin + columns) as (position, item):
                 update(position + (destination - origin), item)
-    return compiler.finished(emitter)
+    return emitter.finish()
 
 
 def _owner_of(index: Word, owners: Word) -> Word:

@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 from llvmlite import ir
 
+from upsweep.backends.cpu.runtime.compiler import ENTRY_POINT, callable_at, from_module
 from upsweep.ir.dtypes import BOOL, FLOAT32, FLOAT64, DType
 from upsweep.ir.forms import Fields
 
@@ -15,7 +16,6 @@ Item: TypeAlias = Sequence[Value]
 Branch: TypeAlias = AbstractContextManager[object]
 
 BIT, BYTE, WORD = ir.IntType(1), ir.IntType(8), ir.IntType(64)
-ENTRY_POINT = "kernel"
 
 
 def memory_type(dtype: DType) -> ir.Type:
@@ -178,6 +178,11 @@ class Emitter:
 
     def returns(self, number: Word | int) -> None:
         self.builder.ret(raw(number))
+
+    def finish(self) -> Callable[..., int]:
+        """End the function, and give it as one that Python can call."""
+        self.returns(0)
+        return callable_at(from_module(self.module), len(self.arguments))
 
     def call(self, name: str, result: ir.Type, *arguments: Value) -> Value:
         return call(self.builder, name, result, *arguments)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from upsweep.backends.cpu import tuning
 from upsweep.backends.cpu.codegen.emitter import Word
 from upsweep.backends.cpu.codegen.views import ViewEmitter
-from upsweep.backends.cpu.runtime import compiler, pool
+from upsweep.backends.cpu.runtime import pool
 
 
 class RowKernel(NamedTuple):
@@ -43,4 +43,4 @@ class RowEmitter(ViewEmitter):
         return self.loop(*self.arguments[1:])
 
     def compile(self) -> RowKernel:
-        return RowKernel(compiler.finished(self))
+        return RowKernel(self.finish())

@@ -12,7 +12,6 @@ from upsweep.backends.cpu import tuning
 from upsweep.backends.cpu.codegen.emitter import Value, Word
 from upsweep.backends.cpu.codegen.prefetch import bind_prefetching
 from upsweep.backends.cpu.codegen.views import Reader, ViewEmitter
-from upsweep.backends.cpu.runtime import compiler
 from upsweep.ir.forms import Form
 
 _AHEAD = 32
@@ -92,4 +91,4 @@ class UpdateEmitter(ViewEmitter):
         middle = start.at_least(fetched - _AHEAD)
         update(start, middle, fetching=True)
         update(middle, stop, fetching=False)
-        return UpdateKernel(compiler.finished(self))
+        return UpdateKernel(self.finish())

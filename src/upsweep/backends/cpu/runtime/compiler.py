@@ -19,7 +19,8 @@ from llvmlite import binding as llvm
 from llvmlite import ir
 
 from upsweep.backends.cache import DiskCache, logged_compile
-from upsweep.backends.cpu.codegen.emitter import ENTRY_POINT, Emitter
+
+ENTRY_POINT = "kernel"
 
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
@@ -94,12 +95,6 @@ def from_module(module: ir.Module) -> int:
     source = str(module)
     with _lock:
         return _host().load(source)
-
-
-def finished(emitter: Emitter) -> Callable[..., int]:
-    """End an emitter's function, and give it as one that Python can call."""
-    emitter.returns(0)
-    return callable_at(from_module(emitter.module), len(emitter.arguments))
 
 
 def _calling_operation() -> str:

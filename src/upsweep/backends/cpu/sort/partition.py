@@ -12,7 +12,7 @@ import numpy as np
 from upsweep.backends.cpu import tuning
 from upsweep.backends.cpu.codegen.emitter import BYTE, WORD, Value, Word, memory_type
 from upsweep.backends.cpu.codegen.views import ViewEmitter
-from upsweep.backends.cpu.runtime import compiler, pool
+from upsweep.backends.cpu.runtime import pool
 from upsweep.backends.cpu.runtime.memory import LINE, Array, address_of
 from upsweep.backends.cpu.sort.buckets import Bins, Packing, Splitter
 from upsweep.ir.access import View
@@ -106,7 +106,7 @@ class _ChunkEmitter(ViewEmitter):
             for indices in self.groups(size, _AT_ONCE):
                 bins = [self.unsigned(*self._bins[index]) for index in indices]
                 consume(indices, [self.unsigned(*self._table[bin_]) for bin_ in bins])
-        return compiler.finished(self)
+        return self.finish()
 
     def advance(self, bucket: Word, step: int) -> Word:
         """Add to a bucket's word, and give what it was."""

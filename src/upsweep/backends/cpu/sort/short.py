@@ -9,7 +9,6 @@ from llvmlite import ir
 from upsweep.backends.cpu import tuning
 from upsweep.backends.cpu.codegen.emitter import Value, Word, memory_type
 from upsweep.backends.cpu.codegen.views import ViewEmitter
-from upsweep.backends.cpu.runtime import compiler
 from upsweep.backends.cpu.runtime.memory import Array, address_of
 from upsweep.ir.access import View
 from upsweep.ir.dtypes import BOOL, INT32, INT64
@@ -39,7 +38,7 @@ def _finding_a_descent(ranks: Form) -> Callable[[int], int]:
             descends.set([builder.or_(*descends.get(), is_lower)])
         with emitter.when(*descends.get()):
             emitter.returns(1)
-    return compiler.finished(emitter)
+    return emitter.finish()
 
 
 def longest_counted(ranks: Form) -> int:
@@ -106,4 +105,4 @@ def _counting(ranks: Form) -> Callable[[int], int]:
                 with emitter.loop(0, stop - first) as lane:
                     place = emitter.unsigned(*places[lane])
                     order[start + place] = [(start + first + lane).value]
-    return compiler.finished(emitter)
+    return emitter.finish()

@@ -11,7 +11,6 @@ from functools import cache
 from llvmlite import ir
 
 from upsweep.backends.cpu.codegen.emitter import WORD, Emitter, Word
-from upsweep.backends.cpu.runtime import compiler
 from upsweep.backends.cpu.sort.radix import COUNTS, Integers, Round, bit_length, distance, extremes
 from upsweep.ir.dtypes import INT64, UINT32, DType
 
@@ -52,7 +51,7 @@ def _kernel(dtype: DType, count_type: DType) -> Order:
             with with_positions, emitter.independent_loop(0, size) as place:
                 words = Integers(emitter, dtype, words_at)
                 words[place] = words[place] & (emitter.word(1) << position_bits) - 1
-    return compiler.finished(emitter)
+    return emitter.finish()
 
 
 def _emit_sort_run(emitter: Emitter, dtype: DType, count_type: DType) -> None:
