@@ -25,10 +25,10 @@ def print_text(survey: Survey, *, everything: bool) -> None:
     for group in groups.values():
         _print_group(group, everything)
 
-    tally = Counter(finding.severity for finding in survey.findings if not finding.reason)
-    totals = ", ".join(count(tally[severity], severity) for severity in Severity)
+    severities = Counter(finding.severity for finding in survey.findings if not finding.reason)
+    totals = ", ".join(count(severities[severity], severity) for severity in Severity)
     summary = f"{count(len(survey.libraries), 'library', 'libraries')}: {totals}."
-    if quiet := len(survey.findings) - tally.total():
+    if quiet := len(survey.findings) - severities.total():
         summary += f" {quiet} more {'is' if quiet == 1 else 'are'} harmless or ignored"
         summary += "." if everything else " (--all lists them)."
     if unread := sum(each.unreadable for each in survey.skipped):
