@@ -3,22 +3,18 @@
 from typing import Self
 
 from upsweep.backends.cuda.compact import compact, compact_and_pad
-from upsweep.backends.cuda.group_maxima import group_maxima
 from upsweep.backends.cuda.histogram import histogram
-from upsweep.backends.cuda.merge import merge
-from upsweep.backends.cuda.merge_sort import merge_sort
+from upsweep.backends.cuda.merge import merge, merge_sort
 from upsweep.backends.cuda.reduce import reduce
 from upsweep.backends.cuda.reduce_rows import reduce_few_rows, reduce_rows
 from upsweep.backends.cuda.runs import reduce_runs, scan_runs
 from upsweep.backends.cuda.runtime import opened
 from upsweep.backends.cuda.runtime.queue import Queue
-from upsweep.backends.cuda.scan import scan
-from upsweep.backends.cuda.scan_segments import scan_columns, scan_segments
+from upsweep.backends.cuda.scan import scan, scan_columns, scan_segments
 from upsweep.backends.cuda.search import search
 from upsweep.backends.cuda.sort.dispatch import sort
 from upsweep.backends.cuda.sort.segments import sort_segments
-from upsweep.backends.cuda.top_few import top_few
-from upsweep.backends.cuda.topk import topk
+from upsweep.backends.cuda.topk import group_maxima, top_few, topk
 from upsweep.backends.cuda.transform import transform
 from upsweep.ir.backend import ReadbackBuffer
 from upsweep.ir.buffer import Buffer

@@ -1,7 +1,6 @@
 """Launches include/kernels/reduce.cuh."""
 
 from functools import cache
-from typing import NamedTuple
 
 from upsweep.backends.cuda.codegen.source import flagged_size, kernel_source, on_items, record_size
 from upsweep.backends.cuda.lookback import status_size
@@ -21,13 +20,6 @@ from upsweep.ir.dtypes import FLOATS
 from upsweep.ir.forms import Form
 
 
-class _Reduce(NamedTuple):
-    kernel: Kernel
-    tile_size: int
-    most_blocks: int
-    block_bytes: int
-
-
 def reduce(
     queue: Queue, source: View, operator: Function, init: View | None, out: View, length: Length
 ) -> None:
@@ -44,7 +36,7 @@ def reduce(
 @cache
 def _kernel(
     device: Device, source: Form, operator: Code, commutative: bool, init: Form | None, out: Form
-) -> _Reduce:
+) -> tuple[Kernel, int, int, int]:
     table = table_for(device.architecture)
     shape, size = table.reduce, record_size(source.fields)
     items = items_within(shape, size, most=32)
@@ -53,4 +45,4 @@ def _kernel(
     operands = (source, on_items(operator), init, out)
     kernel = device.load(kernel_source("Reduce", tuning, operands, "length block_totals"))
     block_bytes = status_size(flagged_size(source.fields))
-    return _Reduce(kernel, shape.threads * items, table.reduce_blocks, block_bytes)
+    return kernel, shape.threads * items, table.reduce_blocks, block_bytes

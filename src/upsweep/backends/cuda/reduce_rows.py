@@ -32,7 +32,7 @@ def reduce_rows(
     """One launch over the rows, then others over the carries until none is left."""
     shape, fields = table_for(queue.device.architecture).reduce_rows, source.form.fields
     width = math.gcd(columns, _widest_pack(out))
-    others = operator.code, form_of(init), out.form, width
+    others = width, operator.code, form_of(init), out.form
     kernel = _kernel(queue.device, places.form, source.form, *others)
     reading, writing = places.slots + source.slots, operator.slots + slots_of(init) + out.slots
     (first, *later), size = _levels(shape, length.capacity, columns, width, fields)
@@ -106,17 +106,11 @@ def _widest_pack(out: View) -> int:
 
 @cache
 def _kernel(
-    device: Device,
-    places: Form | None,
-    source: Form,
-    code: Code,
-    init: Form | None,
-    out: Form,
-    width: int,
+    device: Device, places: Form | None, source: Form, width: int, code: Code, *rest: Operand
 ) -> Kernel:
     """With no `places`, it reads the carries of the launch before."""
     shape = table_for(device.architecture).reduce_rows
     tuning = shape._asdict() | {"width": width, "reads_carries": places is None}
     carries = _CARRY_PLACES, columns_form(source.fields)
-    operands = (places or _CARRY_PLACES, source, on_items(code), init, out, *carries)
+    operands = (places or _CARRY_PLACES, source, on_items(code), *rest, *carries)
     return device.load(kernel_source("ReduceRows", tuning, operands, "length columns"))

@@ -1,18 +1,34 @@
-"""Launches include/kernels/scan.cuh."""
+"""Launches include/kernels/scan.cuh, scan_segments.cuh and scan_columns.cuh."""
 
 import math
 from functools import cache
 
-from upsweep.backends.cuda.codegen.source import on_items, record_size
+from upsweep.backends.cuda.codegen.source import (
+    Operand,
+    flagged_size,
+    kernel_source,
+    on_items,
+    record_size,
+    segments_of,
+)
 from upsweep.backends.cuda.lookback import LookBackKernel, SizeClass, load_look_back, size_class_of
-from upsweep.backends.cuda.runtime.device import Device
-from upsweep.backends.cuda.runtime.queue import Queue, form_of, length_slots, slots_of
-from upsweep.backends.cuda.tuning import TileShape, table_for, threads_within
+from upsweep.backends.cuda.runtime.device import Device, Kernel
+from upsweep.backends.cuda.runtime.queue import (
+    Queue,
+    divide_up,
+    form_of,
+    length_slots,
+    segment_slots,
+    slots_of,
+)
+from upsweep.backends.cuda.tuning import TileShape, items_within, table_for, threads_within
 from upsweep.ir.access import Length, View
 from upsweep.ir.code import Code, Function
 from upsweep.ir.forms import Form
+from upsweep.ir.segments import ScanMode, Segments
 
 _MOST_ITEMS = 80  # for each thread; the loops over them are unrolled
+_MOST_SEGMENTED_ITEMS = 32  # one word holds a thread's heads
 
 
 def scan(
@@ -25,7 +41,7 @@ def scan(
     length: Length,
 ) -> None:
     forms = source.form, operator.code, form_of(init), out.form
-    scanning = _kernel(queue.device, size_class_of(queue, length.capacity), exclusive, *forms)
+    scanning = _scan_kernel(queue.device, size_class_of(queue, length.capacity), exclusive, *forms)
     operands = source.slots + operator.slots + slots_of(init) + out.slots
     scanning.launch(queue, length.capacity, operands + length_slots(length))
 
@@ -44,19 +60,90 @@ def tuning_of(shape: TileShape, item_size: int, most: int = _MOST_ITEMS) -> dict
 
 
 @cache
-def _kernel(
-    device: Device,
-    size_class: SizeClass,
-    exclusive: bool,
-    source: Form,
-    operator: Code,
-    init: Form | None,
-    out: Form,
+def _scan_kernel(
+    device: Device, size_class: SizeClass, exclusive: bool, source: Form, code: Code, *rest: Operand
 ) -> LookBackKernel:
     table, size = table_for(device.architecture), record_size(source.fields)
     large = table.scan if len(source.fields) == 1 else table.record_scan
     tuning = tuning_of(size_class.shape(table, large), size)
     tuning["streamed_from"] = table.streamed_from if size_class is SizeClass.LONG else 0
     tuning["exclusive"] = exclusive
-    operands = (source, on_items(operator), init, out)
+    operands = (source, on_items(code), *rest)
     return load_look_back(device, "Scan", tuning, operands, "length", size)
+
+
+def scan_segments(
+    queue: Queue,
+    source: View,
+    operator: Function,
+    init: View | None,
+    mode: ScanMode,
+    out: View,
+    segments: Segments,
+) -> None:
+    forms = segments.bounds.form, source.form, operator.code, form_of(init), out.form
+    scanning = _segments_kernel(queue.device, _shape_for(queue, segments), mode, *forms)
+    slots = source.slots + operator.slots + slots_of(init) + out.slots + segment_slots(segments)
+    if segments.uniform and scanning.tile_size % segments.longest == 0:
+        tiles = divide_up(segments.capacity, scanning.tile_size)
+        scanning.kernel.launch(queue.stream, tiles, (*slots, 0))
+    else:
+        scanning.launch(queue, segments.capacity, slots)
+
+
+def scan_columns(
+    queue: Queue,
+    source: View,
+    operator: Function,
+    seeds: View | None,
+    mode: ScanMode,
+    out: View,
+    segments: Segments,
+    columns: int,
+) -> None:
+    forms = source.form, operator.code, form_of(seeds), out.form, segments.bounds.form
+    kernel, threads = _columns_kernel(queue.device, mode, *forms)
+    operands = source.slots + operator.slots + slots_of(seeds) + out.slots + segments.bounds.slots
+    blocks = divide_up(segments.count * columns, threads)
+    kernel.launch(queue.stream, blocks, (*operands, segments.count, columns))
+
+
+def _shape_for(queue: Queue, segments: Segments) -> TileShape:
+    table = table_for(queue.device.architecture)
+    is_tiny = segments.uniform and segments.capacity <= table.tiny_tiles_up_to
+    if is_tiny and table.tiny_tile.threads % segments.longest == 0:
+        return table.tiny_tile
+    return size_class_of(queue, segments.capacity).shape(table, table.scan_segments)
+
+
+def _writes(mode: ScanMode) -> dict[str, int]:
+    return {"exclusive": mode is ScanMode.EXCLUSIVE, "reduces": mode is ScanMode.REDUCE}
+
+
+@cache
+def _segments_kernel(
+    device: Device,
+    shape: TileShape,
+    mode: ScanMode,
+    bounds: Form,
+    source: Form,
+    code: Code,
+    *rest: Operand,
+) -> LookBackKernel:
+    size = record_size(source.fields)
+    shape = shape._replace(bytes_each=min(shape.bytes_each, _MOST_SEGMENTED_ITEMS * size))
+    tuning = tuning_of(shape, size) | _writes(mode)
+    operands = (source, on_items(code), *rest, segments_of(bounds))
+    return load_look_back(device, "ScanSegments", tuning, operands, "", flagged_size(source.fields))
+
+
+@cache
+def _columns_kernel(
+    device: Device, mode: ScanMode, source: Form, code: Code, *rest: Operand
+) -> tuple[Kernel, int]:
+    shape = table_for(device.architecture).transform
+    items = items_within(shape, record_size(source.fields), most=8)
+    tuning = _writes(mode) | {"threads": shape.threads, "occupancy": 1, "items": items}
+    operands = (source, on_items(code), *rest)
+    kernel = device.load(kernel_source("ScanColumns", tuning, operands, "count columns"))
+    return kernel, shape.threads

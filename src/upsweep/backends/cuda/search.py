@@ -2,12 +2,12 @@
 
 from functools import cache
 
-from upsweep.backends.cuda.codegen.source import kernel_source, record_size
+from upsweep.backends.cuda.codegen.source import Operand, kernel_source, record_size
 from upsweep.backends.cuda.runtime.device import Device, Kernel
 from upsweep.backends.cuda.runtime.queue import Queue, divide_up, form_of, length_slots, slots_of
 from upsweep.backends.cuda.tuning import table_for
 from upsweep.ir.access import Length, View
-from upsweep.ir.code import Code, Function
+from upsweep.ir.code import Function
 from upsweep.ir.forms import Form
 
 _THREADS = 256
@@ -36,8 +36,8 @@ def search(
         blocks = divide_up(n // node_size, _THREADS)
         _index_kernel(device, haystack.form).launch(queue.stream, blocks, slots)
     index_size = 4 if n < table.wide_offsets_from else 8
-    forms = haystack.form, needles.form, form_of(ranges)
-    kernel = _kernel(device, index_size, *forms, before.code, out.form)
+    forms = haystack.form, needles.form, form_of(ranges), before.code, out.form
+    kernel = _kernel(device, index_size, *forms)
     operands = haystack.slots + needles.slots + slots_of(ranges) + before.slots + out.slots
     slots = (*operands, *length_slots(extent), *length_slots(length), tree)
     kernel.launch(queue.stream, divide_up(length.capacity, _THREADS), slots)
@@ -55,15 +55,6 @@ def _index_kernel(device: Device, haystack: Form) -> Kernel:
 
 
 @cache
-def _kernel(
-    device: Device,
-    index_size: int,
-    haystack: Form,
-    needles: Form,
-    ranges: Form | None,
-    before: Code,
-    out: Form,
-) -> Kernel:
-    operands = (haystack, needles, ranges, before, out)
+def _kernel(device: Device, index_size: int, haystack: Form, *rest: Operand) -> Kernel:
     tuning = _tuning(haystack) | {"index_bytes": index_size}
-    return device.load(kernel_source("Search", tuning, operands, "extent length tree"))
+    return device.load(kernel_source("Search", tuning, (haystack, *rest), "extent length tree"))

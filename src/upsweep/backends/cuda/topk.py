@@ -1,18 +1,19 @@
-"""Launches include/kernels/topk.cuh."""
+"""Launches include/kernels/topk.cuh, top_few.cuh and group_maxima.cuh."""
 
 from functools import cache
 
 from upsweep.backends.cuda.codegen.source import kernel_source
 from upsweep.backends.cuda.runtime.device import Device, Kernel
-from upsweep.backends.cuda.runtime.queue import Queue, divide_up
+from upsweep.backends.cuda.runtime.queue import Queue, divide_up, form_of, slots_of
 from upsweep.backends.cuda.sort.kernels import RADIX
-from upsweep.backends.cuda.tuning import table_for
+from upsweep.backends.cuda.tuning import FewShape, table_for
 from upsweep.ir.access import View
-from upsweep.ir.forms import Form
+from upsweep.ir.forms import Dense, Form
 
 _WARP = 32
 _LONGEST_PART = 1 << 30  # a block counts in 32 bits
 _COUNT_SIZE, _PART_COUNTS_SIZE = 8, 16
+_LEAST_GROUP_BITS, _MOST_GROUP_BITS = 7, 10
 
 
 def topk(
@@ -27,7 +28,7 @@ def topk(
     parts = divide_up(width, part_size)
 
     threads = _WARP if tiles == 1 else shape.threads
-    kernel = _kernel(device, words.form, out.form, threads, parts > 1, last_only)
+    kernel = _topk_kernel(device, words.form, out.form, threads, parts > 1, last_only)
     slots = (*words.slots, *out.slots, width, k, parts, part_size)
     if parts == 1:
         kernel.launch(queue.stream, rows, (*slots, 0, 0, 0))
@@ -40,10 +41,58 @@ def topk(
 
 
 @cache
-def _kernel(
+def _topk_kernel(
     device: Device, words: Form, out: Form, threads: int, in_parts: bool, last_only: bool
 ) -> Kernel:
     shape = table_for(device.architecture).topk
     tuning = shape._asdict() | {"threads": threads, "in_parts": in_parts, "last_only": last_only}
     members = "width k parts part_size step histograms_address counts_address"
     return device.load(kernel_source("Topk", tuning, (words, out), members))
+
+
+def top_few(
+    queue: Queue, words: View, items: View, rows: int, width: int, k: int, out: View
+) -> None:
+    """Wide rows have their group maxima taken first."""
+    table = table_for(queue.device.architecture)
+    maxima, bits = None, 0
+    if width > table.few_maxima_from and width >> _LEAST_GROUP_BITS >= 2 * k:
+        # There are then about as many groups as there are words in k of them.
+        bits = min(max(((width // k).bit_length() - 1) // 2, _LEAST_GROUP_BITS), _MOST_GROUP_BITS)
+        (word,) = words.form.fields
+        address, _owner = queue.scratch(rows * divide_up(width, 1 << bits) * word.itemsize)
+        maxima = View(Dense(word, True), (address,), ())
+        _row_maxima(queue, words, rows, width, 1 << bits, maxima)
+
+    read = max(width >> bits, k << bits)
+    for shape in table.top_few:
+        batches = shape.batches if rows >= table.few_rows_below else 1
+        if 2 * k <= shape.threads and read <= shape.threads * shape.items * batches:
+            break
+    kernel = _few_kernel(queue.device, shape, words.form, form_of(maxima), items.form, out.form)
+    operands = words.slots + slots_of(maxima) + items.slots + out.slots
+    kernel.launch(queue.stream, rows, (*operands, width, k, bits))
+
+
+@cache
+def _few_kernel(device: Device, shape: FewShape, *operands: Form | None) -> Kernel:
+    return device.load(kernel_source("TopFew", shape._asdict(), operands, "width k group_bits"))
+
+
+def group_maxima(queue: Queue, words: View, group: int, out: View, groups: int) -> None:
+    _row_maxima(queue, words, 1, group * groups, group, out)
+
+
+def _row_maxima(queue: Queue, words: View, rows: int, width: int, group: int, out: View) -> None:
+    kernel, warps = _maxima_kernel(queue.device, words.form, group, out.form)
+    in_row = divide_up(width, group)
+    slots = (*words.slots, *out.slots, rows * in_row, width, in_row)
+    kernel.launch(queue.stream, divide_up(rows * in_row, warps), slots)
+
+
+@cache
+def _maxima_kernel(device: Device, words: Form, group: int, out: Form) -> tuple[Kernel, int]:
+    threads = table_for(device.architecture).transform.threads
+    tuning = {"threads": threads, "occupancy": 1, "group": group}
+    source = kernel_source("GroupMaxima", tuning, (words, out), "groups row_size groups_in_row")
+    return device.load(source), threads // _WARP
