@@ -33,7 +33,7 @@ def sort(
     is_wide = capacity >= table.wide_offsets_from
     are_computed = values is not None and not values.buffers
     kernels = _kernels(is_short, device, forms, descending, are_computed, is_wide)
-    source, sink = kernels.input_and_output(keys, values, out_keys, out_values)
+    source, sink = kernels.input_and_output((keys, values, out_keys, out_values))
     if one_block := kernels.one_block(capacity):
         one_block.launch(queue.stream, 1, (*source, *sink, *length_slots(length)))
     else:

@@ -3,13 +3,7 @@
 from itertools import accumulate
 from typing import TypeAlias
 
-from upsweep.backends.cuda.codegen.source import (
-    Operand,
-    Wrapped,
-    order_of,
-    record_size,
-    record_type,
-)
+from upsweep.backends.cuda.codegen.source import Wrapped, order_of, record_size, record_type
 from upsweep.backends.cuda.runtime.device import Device
 from upsweep.backends.cuda.runtime.queue import Queue, divide_up, slots_of
 from upsweep.backends.cuda.tuning import table_for
@@ -20,8 +14,9 @@ from upsweep.ir.forms import Dense, Form
 _WIDEST_CARRIED = 8
 
 Slots: TypeAlias = tuple[int, ...]
+SortViews: TypeAlias = tuple[View, View | None, View | None, View | None]
+"""Keys, values, and their outputs."""
 SortForms: TypeAlias = tuple[Form, Form | None, Form | None, Form | None]
-"""Of keys, values, and their outputs."""
 EntryOptions: TypeAlias = tuple[Device, SortForms, bool, bool, bool]
 """The arguments of `SortEntries`."""
 
@@ -44,13 +39,13 @@ class SortEntries:
             carried = (UNSIGNED_OF_SIZE[offset_size],)
         self._payload_type = record_type(carried) if carried else "Nothing"
         self._payload_size = record_size(carried)
-        self._entry_size = (max(4, self.key_size), -(-self._payload_size // 4) * 4)
+        self._entry_size = (max(4, self.key_size), divide_up(self._payload_size, 4) * 4)
         # The bytes for each position in the two planes.
         whole = record_size((key, *carried))
         self._plane_sizes = (whole, 0) if whole <= 8 else (self.key_size, self._payload_size)
 
-        payload: Operand = values
-        payload_out: Operand = out_values
+        payload: Form | Wrapped | None = values
+        payload_out: Form | Wrapped | None = out_values
         if self._fetches_values:
             position = (f"u{8 * offset_size}",)
             payload = Wrapped("Positions", position, ())
@@ -59,10 +54,8 @@ class SortEntries:
         self._input = Wrapped("SortInput", self._order, (keys, payload))
         self._output = Wrapped("SortOutput", self._order, (out_keys, payload_out))
 
-    def input_and_output(
-        self, keys: View, values: View | None, out_keys: View | None, out_values: View | None
-    ) -> tuple[Slots, Slots]:
-        """The slots of the input and of the output."""
+    def input_and_output(self, views: SortViews) -> tuple[Slots, Slots]:
+        keys, values, out_keys, out_values = views
         if self._fetches_values:
             return keys.slots, slots_of(out_keys) + slots_of(values) + slots_of(out_values)
         return keys.slots + slots_of(values), slots_of(out_keys) + slots_of(out_values)

@@ -4,10 +4,9 @@ from functools import cache
 
 from upsweep.backends.cuda.codegen.source import kernel_source, segments_of
 from upsweep.backends.cuda.runtime.queue import Queue, divide_up, form_of, segment_slots
-from upsweep.backends.cuda.sort.entries import EntryOptions, SortEntries
+from upsweep.backends.cuda.sort.entries import EntryOptions, SortEntries, SortViews
 from upsweep.backends.cuda.sort.kernels import RADIX
 from upsweep.backends.cuda.tuning import items_within, table_for
-from upsweep.ir.access import View
 from upsweep.ir.forms import Form
 from upsweep.ir.segments import Segments
 
@@ -16,18 +15,12 @@ _LIST_THREADS = 512
 
 
 def sort_long_segments(
-    queue: Queue,
-    keys: View,
-    values: View | None,
-    descending: bool,
-    out_keys: View | None,
-    out_values: View | None,
-    segments: Segments,
-    longest_short: int,
+    queue: Queue, views: SortViews, descending: bool, segments: Segments, longest_short: int
 ) -> None:
     """Sorts the segments longer than `longest_short`. Only the device knows if there are any."""
     device, stream, capacity = queue.device, queue.stream, segments.capacity
     table = table_for(device.architecture)
+    keys, values, out_keys, out_values = views
     forms = keys.form, form_of(values), form_of(out_keys), form_of(out_values)
     are_computed = values is not None and not values.buffers
     entries = device, forms, descending, are_computed, capacity >= table.wide_offsets_from
@@ -52,7 +45,7 @@ def sort_long_segments(
     kernels.listing.launch(stream, blocks, slots)
     blocks = min(kernels.histogram.resident_blocks, most_tiles)
     kernels.histogram.launch(stream, blocks, (*keys.slots, *plan))
-    source, sink = kernels.input_and_output(keys, values, out_keys, out_values)
+    source, sink = kernels.input_and_output(views)
     blocks = min(kernels.radix_pass.resident_blocks, most_tiles)
     kernels.radix_pass.launch(stream, blocks, (*source, *sink, *plan, *scratch, *spare))
 

@@ -65,8 +65,8 @@ def sort_segments(
             chunk = min(chunk, max(tile_size // 16, capacity // kernel.resident_blocks))
         kernel.launch(queue.stream, divide_up(capacity, chunk), (*operands, chunk))
     if longest > tile_size:
-        views = keys, values, descending, out_keys, out_values
-        sort_long_segments(queue, *views, segments, tile_size)
+        views = keys, values, out_keys, out_values
+        sort_long_segments(queue, views, descending, segments, tile_size)
 
 
 @cache
