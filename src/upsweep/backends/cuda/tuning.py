@@ -1,5 +1,7 @@
 """Tile shapes, as data. `python -m benchmarks.tune` searches them on a GPU."""
 
+# ruff: noqa: RUF009  (shapes are immutable, so tables can share a default)
+
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -110,9 +112,6 @@ class FewShape(NamedTuple):
     batches: int  # the most of `items` that a thread takes, where there are many rows
 
 
-_TOPK, _ROWS, _FEW_ROWS, _HEAD_LIST = TopkShape(), RowsShape(), FewRowsShape(), HeadListShape()
-_RANK, _SHORT_RANK = TileShape(256, 64, 4), TileShape(512, 64, 2)  # searched on an H200
-_SHORT_TILE, _TINY_TILE = TileShape(256, 48, 2), TileShape(256, 16, 2)  # searched on an H200
 _FEW = FewShape(32, 8, 32, 8), FewShape(256, 8, 4, 8), FewShape(1024, 8, 1, 0)
 
 EntrySize = tuple[int, int]
@@ -121,22 +120,18 @@ EntrySize = tuple[int, int]
 
 @dataclass(frozen=True)
 class Table:
-    transform: TileShape
     reduce: TileShape
     scan: TileShape
     record_scan: TileShape  # items of several fields, whose readers and operators need registers
     compact: TileShape
     scan_runs: TileShape
     reduce_runs: TileShape
-    histogram: TileShape
     partitions: PartitionShape
     merge: MergeShape
     short_merges: Mapping[int, MergeShape]  # for merge sorts of up to so many items, rising
-    sort_histogram: TileShape
     scan_segments: TileShape
     segment_sorts: Mapping[int, PassShape]  # by the bytes of a key, 4 or 8; at most 32 items
     row_sorts: Mapping[int, NetworkShape]  # likewise
-    long_sort_histogram: TileShape
     passes: Mapping[EntrySize, PassShape]
     finishes: Mapping[EntrySize, FinishShape]
     # A sort that cannot fill the GPU takes as long as one tile does, so its tiles are small.
@@ -147,14 +142,18 @@ class Table:
     one_block_sorts: tuple[PassShape, ...]  # from the smallest
     # A constant, not the GPU's capacity, which varies with the kernel: float totals depend on it.
     reduce_blocks: int
+    transform: TileShape = TileShape(256, 64, 1)
+    histogram: TileShape = TileShape(512, 64, 2)  # searched on an H200
+    sort_histogram: TileShape = TileShape(512, 64, 2)
+    long_sort_histogram: TileShape = TileShape(512, 32, 2)
     prefetch_bytes: int = 0  # how far ahead scans and passes fetch; see prefetch.cuh
-    topk: TopkShape = _TOPK
+    topk: TopkShape = TopkShape()
     # As with sorts, a pass that cannot fill the GPU takes small tiles.
-    short_tile: TileShape = _SHORT_TILE
+    short_tile: TileShape = TileShape(256, 48, 2)  # searched on an H200
     short_tiles_below: int = 9 << 17
     short_counts_below: int = 3 << 19  # for compaction and `reduce_by_key`
-    tiny_tile: TileShape = _TINY_TILE  # for so few short rows that each tile stands alone
-    tiny_tiles_up_to: int = 1 << 18
+    tiny_tile: TileShape = TileShape(256, 16, 2)  # searched on an H200
+    tiny_tiles_up_to: int = 1 << 18  # so few short rows that each tile stands alone
     streamed_from: int = 0  # bytes of a scan's result, too many to stay in the cache; 0 for never
     overlaps_clearing: bool = False  # see kernels/clear.cuh; it gains nothing before sm_90
     level_bits: int = 5  # of the look-back's tree
@@ -165,16 +164,16 @@ class Table:
     few_rows_below: int = 1024  # fewer rows get more threads each
     few_maxima_from: int = 1 << 14  # wider rows have their group maxima taken first
     # Segments that cannot fill the GPU get a rank sort, or small tiles.
-    rank_sort: TileShape = _RANK
+    rank_sort: TileShape = TileShape(256, 64, 4)  # searched on an H200
     rank_sort_up_to: int = 1 << 14
-    short_rank_sort: TileShape = _SHORT_RANK  # more warps, while the GPU can run them
-    short_rank_sort_up_to: int = 1 << 13
+    short_rank_sort: TileShape = TileShape(512, 64, 2)  # searched on an H200
+    short_rank_sort_up_to: int = 1 << 13  # more warps, while the GPU can run them
     # A sequence gets a rank sort up to this length per key byte, as a byte costs a radix pass.
     rank_sort_per_key_byte: int = 256
     short_segments_up_to: int = 1 << 18
-    reduce_rows: RowsShape = _ROWS
-    reduce_few_rows: FewRowsShape = _FEW_ROWS
-    head_list: HeadListShape = _HEAD_LIST
+    reduce_rows: RowsShape = RowsShape()
+    reduce_few_rows: FewRowsShape = FewRowsShape()
+    head_list: HeadListShape = HeadListShape()
     transform_spread_up_to: int = 1 << 16  # so few positions get a thread each
     search_tree_from: int = 1 << 19
     samples_each: int = 4
@@ -183,23 +182,19 @@ class Table:
 
 
 HOPPER = Table(
-    transform=TileShape(256, 64, 1),
     reduce=TileShape(256, 128, 4),
     # The shapes from here to `reduce_runs` were searched on an H200, and most on an H100 too.
     scan=TileShape(256, 208, 4),
     record_scan=TileShape(256, 208, 4),
     compact=TileShape(256, 192, 4),
-    histogram=TileShape(512, 64, 2),
     partitions=PartitionShape(
         TileShape(512, 64, 2), 16384, 144, 11, TileShape(1024, 64, 1), 16384, 1 << 20
     ),
     scan_runs=TileShape(256, 144, 4),
     reduce_runs=TileShape(256, 176, 4),
-    sort_histogram=TileShape(512, 64, 2),
     scan_segments=TileShape(256, 144, 4),  # searched on an H200
     segment_sorts={4: PassShape(256, 32, 2), 8: PassShape(256, 20, 2, ballot_every=1)},
     row_sorts={4: NetworkShape(32, 20), 8: NetworkShape(32, 16)},
-    long_sort_histogram=TileShape(512, 32, 2),
     passes={
         (4, 0): PassShape(256, 48, 2, store_group=8),
         (4, 4): PassShape(256, 31, 2, store_group=8),
@@ -238,25 +233,21 @@ HOPPER = Table(
 """Measured on an H100 and an H200."""
 
 PORTABLE = Table(
-    transform=TileShape(256, 64, 1),
     reduce=TileShape(256, 64, 2),
     scan=TileShape(256, 112, 2),
     record_scan=TileShape(256, 112, 2),
     compact=TileShape(256, 96, 2),
     scan_runs=TileShape(256, 112, 2),
     reduce_runs=TileShape(256, 112, 2),
-    histogram=TileShape(512, 64, 2),
     partitions=PartitionShape(
         TileShape(512, 64, 2), 8192, 72, 10, TileShape(1024, 64, 1), 8192, 1 << 22
     ),
-    sort_histogram=TileShape(512, 64, 2),
     scan_segments=TileShape(256, 112, 2),
     segment_sorts={
         4: PassShape(256, 16, 2, ballot_every=1),
         8: PassShape(256, 12, 2, ballot_every=1),
     },
     row_sorts={4: NetworkShape(32, 8), 8: NetworkShape(32, 8)},
-    long_sort_histogram=TileShape(512, 32, 2),
     passes={
         (4, 0): PassShape(256, 24, 2, ballot_every=1),
         (4, 4): PassShape(256, 16, 2, ballot_every=1),
