@@ -20,8 +20,7 @@ from upsweep.backends.cuda.runtime.device import MOST_READ, Event, KernelSource
 from upsweep.backends.cuda.runtime.error_records import ErrorRecords, Lease, RaisedError
 from upsweep.backends.cuda.runtime.events import GraphLifetime, StreamEvent, timeline_of
 from upsweep.backends.cuda.runtime.installation import CudaError, missing_driver, outdated_driver
-from upsweep.backends.cuda.runtime.memory import GpuMemory
-from upsweep.backends.cuda.runtime.readback import PinnedReadback
+from upsweep.backends.cuda.runtime.memory import GpuMemory, PinnedReadback
 from upsweep.ir.buffer import PER_THREAD_STREAM
 from upsweep.ir.errors import CaptureError
 
