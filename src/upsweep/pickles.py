@@ -1,7 +1,6 @@
 """Pickles name only public paths, so that files can move. Those of release 0.1 still load."""
 
 import sys
-from importlib import import_module
 from types import ModuleType
 
 import numpy as np
@@ -24,7 +23,7 @@ def use_public_paths(module: str) -> None:
 def map_old_paths() -> None:
     """Every other path that release 0.1 wrote still holds its name."""
     for old, new in ("algorithms.bounded", ""), ("futures", ""), ("algorithms.lazy", ".views"):
-        sys.modules[f"upsweep.{old}"] = import_module(f"upsweep{new}")
+        sys.modules[f"{__package__}.{old}"] = sys.modules[f"{__package__}{new}"]
     vars(array)["_restored"], vars(vector)["_restored"] = _array, _vector
 
 

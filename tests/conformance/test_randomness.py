@@ -8,7 +8,7 @@ import pytest
 
 import upsweep as up
 from tests.conformance.oracle import FLOAT_TYPES
-from upsweep.compose import draws
+from upsweep.compose import random_numbers
 
 SEEDS = {2: 2000, 3: 2000, 5: 2000, 16: 4000, 17: 4000, 32: 4000, 33: 4000}
 SEEDS |= dict.fromkeys([255, 256, 1000, 1024], 600) | {4097: 200, 8192: 200}
@@ -107,7 +107,7 @@ def test_one_long_permutation(n):
 
 def test_philox_gives_its_authors_known_answer():
     def words(key, counter):
-        return tuple(draws.philox(key, counter, 0x13198A2E, 0x03707344))
+        return tuple(random_numbers.philox(key, counter, 0x13198A2E, 0x03707344))
 
     key, counter = np.uint64([0x299F31D0A4093822]), np.uint64([0x85A308D3243F6A88])
     found = np.concatenate(up.transform(words, key, counter))
@@ -135,7 +135,7 @@ def test_normal_has_the_right_moments_and_tails(dtype):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_normal_is_box_and_mullers_to_within_rounding(dtype):
-    words = up.transform(lambda i: tuple(draws.philox(i & 0, i, 1)), np.arange(100_000))
+    words = up.transform(lambda i: tuple(random_numbers.philox(i & 0, i, 1)), np.arange(100_000))
     a, b, c, d = (word.astype(np.uint64) for word in words)
     fraction = ((a << 32 | b) >> 1 | 1).astype(dtype).astype(float) / 2.0**63
     angle = (c << 32 | d | 1).view(np.int64) * (np.pi / 2.0**64)

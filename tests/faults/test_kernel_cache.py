@@ -34,7 +34,7 @@ sys.addaudithook(refuse_writes)
 # The system takes the first bytes of a file, and refuses the rest.
 FULL = """
 import resource
-from upsweep import cache
+from upsweep.backends import cache
 write = cache._write_atomically
 def write_with_little_room(*arguments):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)

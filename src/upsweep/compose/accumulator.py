@@ -15,7 +15,7 @@ from upsweep.compose.total_types import carried_type, total_type, widened
 from upsweep.expr.associativity import Associativity, associativity
 from upsweep.expr.items import ItemType, RecordType, leaves_of, with_leaves
 from upsweep.expr.operators import Operator, builtin, traceable
-from upsweep.expr.products import Scaling, scaling
+from upsweep.expr.scaled_products import Scaling, scaling
 from upsweep.expr.templates import side_by_side
 from upsweep.expr.tracing import trace
 from upsweep.ir import access
@@ -35,14 +35,14 @@ _NOT_ASSOCIATIVE = (
 @dataclass(slots=True)
 class Accumulator:
     source: ItemType  # what is read
-    carried: ItemType  # what the operator takes, but for the exponents of `scaling`
+    carried: ItemType  # what the operator takes; `scaling` adds exponents to it
     item: ItemType  # what is written
     operator: Function
     identity: View | None
     init: View | None = None  # one for each total
     associativity: Associativity = Associativity.PROVEN
     scaling: Scaling | None = None
-    to_finer_unit: Function | None = None  # checks the times that `init` has promoted
+    to_finer_unit: Function | None = None  # converts dates to the unit of `init`, or raises
 
     def load(self, view: View, source: ItemType | None = None) -> View:
         """A reader of what the operator takes."""
@@ -85,7 +85,7 @@ class Staged(NamedTuple):
 
 
 class _Stage(Accumulator):
-    """Converts nothing on a side whose type is that of the operator's fields."""
+    """Reads or writes the operator's own fields unconverted, where `Staged` asks for that."""
 
     def load(self, view: View, source: ItemType | None = None) -> View:
         return view if self.source is _fields(self) else super().load(view, source)

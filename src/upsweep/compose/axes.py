@@ -29,13 +29,14 @@ class Segmentation:
     """A sequence as segments: its 1-d slices along an axis, or with `axis=None` all of it.
 
     A 0-d sequence is one segment of one item. An item's rank is its index within its segment.
+    Positions count through the segments in turn, as the views from `of` do.
     """
 
     def __init__(self, call: Call, x: Operand, axis: object) -> None:
         shape = x.shape
         self.call, self.x, self.length = call, x, call.length(x)
         self.axis = None if axis is None else checked_axis(axis, len(shape))
-        self.columns = 1  # how many segments lie side by side in the order of `of`
+        self.columns = 1  # how many segments lie side by side
         self.shape: Shape = ()  # of a result with one item for each segment
         self.live: DeviceSize | None = None  # of such a result
         if self.axis is None or len(shape) <= 1:
@@ -59,12 +60,12 @@ class Segmentation:
 
     @property
     def ends(self) -> int | View:
-        """The rank that follows each segment's last, as an argument for a device lambda."""
+        """One past the last rank of each segment, as an argument for a device lambda."""
         return self.width
 
     @property
     def segments(self) -> Segments:
-        """The segments as ranges of the positions of `of`, or of rows of `columns` positions."""
+        """The segments as ranges of positions, or of rows of `columns` positions."""
         if self.length.live is None:
             return regular(self.count, self.capacity)
         end = everywhere(self.length.live)
@@ -72,12 +73,12 @@ class Segmentation:
         return Segments(bounds, self.count, self.length.capacity, self.capacity)
 
     @property
-    def most_numbers(self) -> int:
-        """A bound on `numbers`."""
+    def most_ids(self) -> int:
+        """A bound on `ids`."""
         return self.count
 
     @property
-    def numbers(self) -> View:
+    def ids(self) -> View:
         """The segment of each position."""
         return fused(quotient, POSITIONS, self.width)
 
@@ -88,16 +89,16 @@ class Segmentation:
 
     def of(self, x: Operand) -> View:
         """A reader or writer of the same shape, segment by segment."""
-        rank = len(x.shape)
-        if self.axis is None or self.single or self.axis >= rank - 1:
+        ndim = len(x.shape)
+        if self.axis is None or self.single or self.axis >= ndim - 1:
             return x.view
         if self.width_is_live:
             return access.gathered(x.view, fused(_transposed, POSITIONS, self.width, self.count))
-        moves = [*((axis, 1) for axis in range(rank) if axis != self.axis), (self.axis, 1)]
+        moves = [*((axis, 1) for axis in range(ndim) if axis != self.axis), (self.axis, 1)]
         return rearranged(x, (*self.shape, self.capacity), moves).view
 
     def ranking(self, out: View) -> View:
-        """A writer that takes a position in the order of `of`, or -1, and stores its rank."""
+        """A writer that takes a position, or -1, and stores its rank."""
         return out if self.single else lambdas.writer(_rank, out, (INT64,), self.width)
 
     def copy_rest(self, source: View, out: View) -> None:
@@ -105,12 +106,12 @@ class Segmentation:
 
     def each(self, per_segment: View) -> View:
         """The item of its segment at each position."""
-        return per_segment if self.single else access.gathered(per_segment, self.numbers)
+        return per_segment if self.single else access.gathered(per_segment, self.ids)
 
-    def at_ranks(self, view: View, ranks: View, numbers: View = POSITIONS) -> View:
-        """Item `ranks[i]` of segment `numbers[i]` of a view from `of`. A negative rank is none."""
+    def at_ranks(self, view: View, ranks: View, ids: View = POSITIONS) -> View:
+        """Item `ranks[i]` of segment `ids[i]` of a view from `of`. A negative rank is none."""
         if not self.single:
-            ranks = fused(_position, numbers, ranks, self.width)
+            ranks = fused(_position, ids, ranks, self.width)
         return access.gathered(view, ranks)
 
     def require_items(self, message: str) -> None:

@@ -37,7 +37,7 @@ def uniform_bins(call: Call, x: Operand, bins: object, ends: object) -> tuple[Op
         edge_type = _floating(dtype)
         limits = spaced = _measured_range(call, x, edge_type)
         span = 0.0  # a span that overflows the edges' type is an error
-        is_wide = True
+        passes_2_53 = True
     else:
         first, last = _checked_range((0, 1) if ends is None else ends)
         edge_type = _floating(np.result_type(first, last, dtype))
@@ -45,19 +45,19 @@ def uniform_bins(call: Call, x: Operand, bins: object, ends: object) -> tuple[Op
         spaced = access.zipped(*(access.constant(spacing.type(end)) for end in (first, last)))
         limits = _limits(first, last, dtype)
         span = float(last) - float(first)
-        is_wide = max(-float(first), float(last)) >= _EXACT_INTEGERS
+        passes_2_53 = max(-float(first), float(last)) >= _EXACT_INTEGERS
 
     edges = call.temporary(edge_type, (bins + 1,))
     fault = call.fault(ValueError, "the range is too narrow or too wide for {bound} equal bins")
     spacing_view = fused(_edge, POSITIONS, spaced, bins, edge_type, *fault)
     call.transform(spacing_view, edges.view, Length(bins + 1))
 
-    # In float16 a guess would be several bins out, and with a span that overflows, any number.
+    # A guess in float16 would be several bins out, and a span that overflows would ruin it.
     working = FLOAT64 if span > _WIDEST_FLOAT32_SPAN else np.promote_types(edge_type, FLOAT32)
-    is_long = is_wide and may_change(dtype, FLOAT64)  # an item may round onto an edge
+    may_round = passes_2_53 and may_change(dtype, FLOAT64)  # an item may round onto an edge
     guess = fused(_guess, x.view, spaced, bins, edge_type, working)
     left, right = (access.gathered(edges.view, fused(np.add, guess, i)) for i in (0, 1))
-    indices = fused(_corrected, x.view, limits, guess, left, right, bins, is_long)
+    indices = fused(_corrected, x.view, limits, guess, left, right, bins, may_round)
     return Operand(indices, INT64, x.shape, x.live), edges
 
 
@@ -189,12 +189,12 @@ def _corrected(
     left: Traced,
     right: Traced,
     bins: Traced,
-    is_long: bool,
+    may_round: bool,
 ) -> object:
-    value, excess = nearest(item, left.dtype) if is_long else (cast(item, left.dtype), 0)
+    value, excess = nearest(item, left.dtype) if may_round else (cast(item, left.dtype), 0)
 
     def reaches(edge: Traced) -> Any:
-        return np.where(excess < 0, value > edge, value >= edge) if is_long else value >= edge
+        return np.where(excess < 0, value > edge, value >= edge) if may_round else value >= edge
 
     place = guess - cast(~reaches(left) & (guess > 0), INT64)
     place = place + cast(reaches(right) & (guess < bins - 1), INT64)

@@ -9,7 +9,7 @@ from upsweep.call.call import Call
 from upsweep.call.checks import SCALARS, as_count, wrapped
 from upsweep.call.operand import Operand, constant, converted
 from upsweep.call.scalars import host_or_device
-from upsweep.compose import draws
+from upsweep.compose import random_numbers
 from upsweep.expr.lambdas import fused
 from upsweep.ir import access
 from upsweep.ir.access import POSITIONS, View
@@ -20,7 +20,7 @@ _BAD_SEED = "`seed` must be an integer, or a 0-d array of one, not {}"
 
 def permutation_length(n: object, name: str = "n") -> int:
     length = as_count(n, name)
-    if length > draws.LONGEST_PERMUTATION:
+    if length > random_numbers.LONGEST_PERMUTATION:
         raise ValueError(f"`{name}` is {length}, but a permutation has at most 2**62 items")
     return length
 
@@ -50,9 +50,9 @@ def read_seed(call: Call, seed: object) -> View:
 
 def permuted(call: Call, seed: object, n: int | View, capacity: int) -> View:
     """Reads the permutation of `n`, which is at most `capacity`."""
-    last = bisect_left(draws.TIERS, capacity)
+    last = bisect_left(random_numbers.TIERS, capacity)
     tiers = range(0 if isinstance(n, View) else last, last + 1)
-    return fused(draws.permuted, POSITIONS, read_seed(call, seed), n, tiers)
+    return fused(random_numbers.permuted, POSITIONS, read_seed(call, seed), n, tiers)
 
 
 def first_item(view: View) -> View:

@@ -90,7 +90,7 @@ def _merge_sort(
     call, length = segmentation.call, segmentation.length
     readers, writers = [keys], [out_keys or access.discarded(keys.form.fields)]
     if not segmentation.single:
-        numbers = narrowed(segmentation.numbers, segmentation.most_numbers)
+        numbers = narrowed(segmentation.ids, segmentation.most_ids)
         readers.insert(0, numbers)
         writers.insert(0, access.discarded(numbers.form.fields))
         less = lambdas.operator(_segment_first, numbers.form.fields + keys.form.fields, less)

@@ -68,7 +68,7 @@ class Columns(Segmentation):
         return regular(self.count // self.columns, self.capacity)
 
     @property
-    def numbers(self) -> View:
+    def ids(self) -> View:
         outer = fused(quotient, POSITIONS, self.capacity * self.columns)
         return fused(in_row, outer, POSITIONS, self.columns)
 
@@ -120,13 +120,13 @@ class Ragged(Segmentation):
         return False
 
     @property
-    def most_numbers(self) -> int:
+    def most_ids(self) -> int:
         return self.count + self.capacity
 
     @cached_property
-    def numbers(self) -> View:
+    def ids(self) -> View:
         """For a 1-d sequence. Items in no segment get rising numbers after the last."""
-        dtype = narrow_unsigned(self.most_numbers)
+        dtype = narrow_unsigned(self.most_ids)
         numbers = self.call.temporary(dtype, (self.capacity,)).view
         spread_over(self.call, fused(cast, POSITIONS, dtype), numbers, self.segments)
         self.copy_rest(fused(cast, fused(np.add, POSITIONS, self.count), dtype), numbers)

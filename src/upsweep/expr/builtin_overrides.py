@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from upsweep.expr.tables import Table
+from upsweep.expr.captured_arrays import Table
 from upsweep.expr.values import Traced
 
 

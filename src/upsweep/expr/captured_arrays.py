@@ -12,7 +12,7 @@ from upsweep.expr.inspection import WRITING_METHODS
 from upsweep.expr.numpy_functions import where
 from upsweep.expr.records import record_of
 from upsweep.expr.refusals import refusal
-from upsweep.expr.sources import RANDOM_METHODS
+from upsweep.expr.state_sources import RANDOM_METHODS
 from upsweep.expr.tape import Tape
 from upsweep.expr.values import Routine, Traced, classify, node_of, only_item, read
 from upsweep.interop.libraries import is_array

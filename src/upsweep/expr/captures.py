@@ -18,11 +18,11 @@ from typing import Any, NoReturn
 import numpy as np
 
 from upsweep.expr import refusals
+from upsweep.expr.builtin_overrides import TYPE_TESTS
+from upsweep.expr.captured_arrays import ListTable, TupleTable, as_table
 from upsweep.expr.inspection import facts_of
 from upsweep.expr.refusals import refusal
-from upsweep.expr.tables import ListTable, TupleTable, as_table
 from upsweep.expr.tape import Tape
-from upsweep.expr.type_tests import TYPE_TESTS
 from upsweep.interop.libraries import is_array
 
 _FRAMEWORKS = frozenset({"cupy", "jax", "ml_dtypes", "numpy", "torch", "upsweep"})
@@ -50,7 +50,7 @@ def enclosed_by(function: FunctionType) -> list[object]:
 
 
 def _needs_swap(function: object) -> bool:
-    """Whether callables name an array or a type test. Attributes and containers do not count."""
+    """Whether a function, or one that it calls, refers directly to an array or tests a type."""
     pending, seen = [function], set()
     while pending:
         value = pending.pop()
@@ -75,7 +75,7 @@ class Swapper:
 
     def __init__(self, tape: Tape, deep: bool) -> None:
         self.tape, self._deep = tape, deep
-        # Each original beside its copy, so that its id stays its own.
+        # Copies by the id of their original, which is kept alive so that the id is not reused.
         self._done: dict[int, tuple[object, object]] = {}
 
     def __call__(self, value: Any) -> Any:
@@ -182,7 +182,7 @@ def _through(proxy: Proxy, method: str, /, *given: object, **options: object) ->
 
 
 def _is_searched(function: FunctionType) -> bool:
-    """A library's function can hold a user's table only by wrapping something, in a closure."""
+    """A library's function is searched only if it has a closure, which may hold a user's array."""
     module = function.__globals__.get("__name__")
     return bool(function.__closure__) or not is_of_library(module)
 

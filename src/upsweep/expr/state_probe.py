@@ -14,10 +14,10 @@ from inspect import getattr_static
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, NoReturn
 
-from upsweep.expr import refusals, sources
+from upsweep.expr import refusals, state_sources
 from upsweep.expr.captures import Proxy, Swapper, is_of_library
 from upsweep.expr.inspection import DATE_PARSERS, names_now
-from upsweep.expr.state import StateSearch
+from upsweep.expr.state_search import StateSearch
 from upsweep.expr.tape import Tape
 from upsweep.expr.values import Routine, Traced
 
@@ -45,12 +45,12 @@ class Probe(Swapper):
         return super().attribute(target, name)
 
     def _swap(self, value: Any) -> object:
-        refusal, kind = sources.refusal_of(value), type(value)
+        refusal, kind = state_sources.refusal_of(value), type(value)
         if refusal and callable(value):
             return partial(self._call, refusal, value)
         if refusal == refusals.ITERATOR:
             return iter(partial(self._refuse, refusal), None)
-        if sources.is_named(value) and value.__name__ in DATE_PARSERS:
+        if state_sources.is_named(value) and value.__name__ in DATE_PARSERS:
             return _DateParser(value, self)
         if kind is MethodType and not self._follows(value.__func__):
             return value
@@ -64,7 +64,7 @@ class Probe(Swapper):
             (copy := value.copy()).update(self._all(value))
             return copy
         is_opened = isinstance(value, type) and not is_of_library(value.__module__)
-        if refusal or is_opened or kind is ModuleType or sources.is_date_class(value):
+        if refusal or is_opened or kind is ModuleType or state_sources.is_date_class(value):
             return Proxy(value, self)
         return super()._swap(value)
 

@@ -2,7 +2,7 @@
 
 It follows the names in the code through functions, attributes and containers. It reads only their
 dictionaries and slots, so it runs none of the user's code. It errs on the side of suspicion, and
-`probe.py` then finds out what the function really uses.
+`state_probe.py` then finds out what the function really uses.
 """
 
 import contextlib
@@ -15,7 +15,7 @@ from types import FunctionType, GetSetDescriptorType, MemberDescriptorType, Modu
 
 import numpy as np
 
-from upsweep.expr import refusals, sources
+from upsweep.expr import refusals, state_sources
 from upsweep.expr.captures import SCALARS, captured_by, enclosed_by
 from upsweep.expr.inspection import facts_of, is_installed
 from upsweep.interop.libraries import is_array
@@ -90,9 +90,9 @@ class StateSearch:
             self._pending.append(value.fget)
         elif type(value) is staticmethod or type(value) is classmethod:
             self._pending.append(value.__func__)
-        elif refusal := sources.refusal_of(value):
+        elif refusal := state_sources.refusal_of(value):
             self.suspicion = refusal
-        elif (owner := sources.owner_of(value)) is not None:
+        elif (owner := state_sources.owner_of(value)) is not None:
             function = getattr(value, "__func__", None)  # a built-in method has none
             self._pending += owner, function
             self.may_change |= function is None
@@ -129,10 +129,10 @@ class StateSearch:
             self._pending += map(vars(holder).get, names)
             self.may_change |= not names.isdisjoint(_REFLECTION)
         elif traits.is_array:
-            if any(hasattr(type(holder), name) for name in names & sources.RANDOM_METHODS):
+            if any(hasattr(type(holder), name) for name in names & state_sources.RANDOM_METHODS):
                 self.suspicion = refusals.RANDOM
         elif issubclass(type(holder), type):
-            if names & sources.CLOCK_METHODS and sources.is_date_class(holder):
+            if names & state_sources.CLOCK_METHODS and state_sources.is_date_class(holder):
                 self.suspicion = refusals.CLOCK
             self._take_members(holder, _namespaces_of(holder))
         else:
@@ -190,7 +190,7 @@ def _namespaces_of(kind: object) -> tuple[_Namespace, ...]:
 
 def _package_of(value: object) -> str:
     """Empty for an instance of a built-in class, such as a list or one of its methods."""
-    if sources.is_named(value):
+    if state_sources.is_named(value):
         return str(getattr(value, "__module__", "")).partition(".")[0]
     package = str(type(value).__module__).partition(".")[0]
     return "" if package == "builtins" else package

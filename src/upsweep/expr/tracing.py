@@ -12,8 +12,8 @@ from upsweep.expr.captures import Swapper, captured_by
 from upsweep.expr.inspection import facts_of
 from upsweep.expr.items import ItemType
 from upsweep.expr.paths import explore, parameters_of, run_twice
-from upsweep.expr.probe import Probe
-from upsweep.expr.state import StateSearch
+from upsweep.expr.state_probe import Probe
+from upsweep.expr.state_search import StateSearch
 from upsweep.expr.tape import Site, Tape, UntraceableError
 from upsweep.expr.trace_cache import look_up, store
 from upsweep.expr.values import Routine, Traced

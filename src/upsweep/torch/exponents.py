@@ -5,14 +5,14 @@ from typing import Any, TypeAlias
 import numpy as np
 
 Number: TypeAlias = Any  # a traced scalar
-Wide: TypeAlias = tuple[Number, Number]
+Scaled: TypeAlias = tuple[Number, Number]
 """Stands for `mantissa * 2**exponent`. A zero has exponent 0."""
 
 _FARTHEST = 4096  # a shift by more takes every float to zero or infinity
 _NEGLIGIBLE = -100  # a mantissa shifted so far adds nothing to another
 
 
-def split(value: Number, exponent: Number = 0) -> Wide:
+def split(value: Number, exponent: Number = 0) -> Scaled:
     if value.dtype.kind == "c":
         shift = np.frexp(np.maximum(abs(value.real), abs(value.imag)))[1]
         mantissa = _shifted(value, -shift)
@@ -21,15 +21,15 @@ def split(value: Number, exponent: Number = 0) -> Wide:
     return mantissa, np.where(value == 0, 0, exponent + shift.astype(np.int64))
 
 
-def join(pair: Wide) -> Number:
+def join(pair: Scaled) -> Number:
     return _shifted(pair[0], np.clip(pair[1], -_FARTHEST, _FARTHEST))
 
 
-def multiply(a: Wide, b: Wide) -> Wide:
+def multiply(a: Scaled, b: Scaled) -> Scaled:
     return split(a[0] * b[0], a[1] + b[1])
 
 
-def multiply_add(a: Wide, b: Wide, c: Wide) -> Wide:
+def multiply_add(a: Scaled, b: Scaled, c: Scaled) -> Scaled:
     terms = (a[0] * b[0], a[1] + b[1]), c
     (x, i), (y, j) = terms
     top = np.where((x == 0) | ((y != 0) & (j > i)), j, i)

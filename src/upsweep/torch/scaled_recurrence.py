@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 import upsweep as up
-from upsweep.torch.exponents import Wide, join, multiply, multiply_add, split
+from upsweep.torch.exponents import Scaled, join, multiply, multiply_add, split
 from upsweep.torch.library import Context, Gradients, Pair, operator, save
 from upsweep.torch.recurrence import delayed
 
-Step = tuple[Wide, Wide]
+Step = tuple[Scaled, Scaled]
 
 
 @operator("ldexp(Tensor mantissas, Tensor shifts) -> Tensor")
@@ -30,9 +30,10 @@ ldexp.differentiate(
 
 
 @operator(
-    "wide_recurrence(Tensor a, Tensor b, Tensor shifts, int dim, bool reverse) -> (Tensor, Tensor)"
+    "scaled_recurrence(Tensor a, Tensor b, Tensor shifts, int dim, bool reverse)"
+    " -> (Tensor, Tensor)"
 )
-def wide_recurrence(a: Tensor, b: Tensor, shifts: Tensor, dim: int, reverse: bool) -> Pair:
+def scaled_recurrence(a: Tensor, b: Tensor, shifts: Tensor, dim: int, reverse: bool) -> Pair:
     """The mantissas and exponents of `h[t] = a[t] * h[t - 1] + b[t] * 2**shifts[t]`."""
     states = _states_like(a, b)
     steps = up.views.map(lambda a, b, shift: (split(a), split(b, shift)), a, b, shifts)
@@ -41,7 +42,7 @@ def wide_recurrence(a: Tensor, b: Tensor, shifts: Tensor, dim: int, reverse: boo
     return states
 
 
-@wide_recurrence.fake
+@scaled_recurrence.fake
 def _states_like(a: Tensor, b: Tensor, *_: object) -> Pair:
     return b.new_empty(b.shape), b.new_empty(b.shape, dtype=torch.int64)
 
@@ -59,7 +60,7 @@ def _save(ctx: Context, inputs: tuple[Tensor, Tensor, Tensor, int, bool], output
 def _backward(ctx: Context, grad: Tensor, _: Tensor) -> Gradients:
     (a, shifts, *states), dim, reverse = ctx.saved_tensors, ctx.dim, ctx.reverse
     factors = delayed(a.conj(), None, dim, not reverse)
-    adjoint, scale = wide_recurrence(factors, grad, -states[1], dim, not reverse)
+    adjoint, scale = scaled_recurrence(factors, grad, -states[1], dim, not reverse)
     before, before_scale = (delayed(part, None, dim, reverse) for part in states)
     of_a = ldexp(adjoint * before.conj(), scale + before_scale)
     return of_a, ldexp(adjoint, scale + shifts), None, None, None
@@ -69,9 +70,9 @@ def _tangent(ctx: Context, of_a: Tensor, of_b: Tensor, *_: None) -> tuple[Tensor
     (a, shifts, *states), dim, reverse = ctx.saved_tensors, ctx.dim, ctx.reverse
     before, before_scale = (delayed(part, None, dim, reverse) for part in states)
     drives = (of_a * before, before_scale), (of_b, shifts)
-    responses = (wide_recurrence(a, *drive, dim, reverse) for drive in drives)
+    responses = (scaled_recurrence(a, *drive, dim, reverse) for drive in drives)
     by_a, by_b = (ldexp(part, scale - states[1]) for part, scale in responses)
     return by_a + by_b, None
 
 
-wide_recurrence.differentiate(_save, _backward, _tangent)
+scaled_recurrence.differentiate(_save, _backward, _tangent)

@@ -21,8 +21,8 @@ from upsweep.torch.outputs import (
 )
 from upsweep.torch.recurrence import delayed
 from upsweep.torch.routing import route
+from upsweep.torch.scaled_recurrence import ldexp, scaled_recurrence
 from upsweep.torch.values_indices import along, differentiate_values, positions_along
-from upsweep.torch.wide_recurrence import ldexp, wide_recurrence
 from upsweep.typing import Operator as Combine
 
 _Indexed: TypeAlias = tuple[Traced, Traced]  # a value and its index
@@ -159,7 +159,7 @@ def _factors(input: Tensor, dim: int, dtype: torch.dtype) -> tuple[Tensor, Tenso
     items = torch.atleast_1d(input.to(dtype).to(torch.promote_types(dtype, torch.float32)))
     start = 1 - delayed(items.new_ones(()).expand(items.shape), None, dim, False)
     earlier = delayed(items, None, dim, False)
-    return items, *wide_recurrence(earlier, start, _no_shifts(items), dim, False)
+    return items, *scaled_recurrence(earlier, start, _no_shifts(items), dim, False)
 
 
 def _no_shifts(items: Tensor) -> Tensor:
@@ -171,7 +171,7 @@ def _cumprod_backward(ctx: Context, grad: Tensor) -> Gradients:
     dim, (input,) = ctx.dim, ctx.saved_tensors
     items, before, scale = _factors(input, dim, ctx.dtype)
     grad, following = torch.atleast_1d(grad).to(items.dtype), delayed(items.conj(), None, dim, True)
-    later, later_scale = wide_recurrence(following, grad, _no_shifts(items), dim, True)
+    later, later_scale = scaled_recurrence(following, grad, _no_shifts(items), dim, True)
     of_items = ldexp(before.conj() * later, scale + later_scale)
     return _as_gradient_of(input.dtype, of_items).reshape(input.shape), None, None
 
@@ -179,7 +179,7 @@ def _cumprod_backward(ctx: Context, grad: Tensor) -> Gradients:
 def _cumprod_jvp(ctx: Context, tangent: Tensor, *_: object) -> Tensor:
     dim, (input,) = ctx.dim, ctx.saved_tensors
     items, before, scale = _factors(input, dim, ctx.dtype)
-    tangents = ldexp(*wide_recurrence(items, before * tangent.to(items.dtype), scale, dim, False))
+    tangents = ldexp(*scaled_recurrence(items, before * tangent.to(items.dtype), scale, dim, False))
     return tangents.to(ctx.dtype).reshape(input.shape)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from upsweep.call.bounded import shape_of
 from upsweep.call.checks import SCALARS, as_count, as_dtype, kind_of, scalar_of
 from upsweep.call.indexing import common_shape
-from upsweep.compose import draws
+from upsweep.compose import random_numbers
 from upsweep.compose.map_inputs import check_function
 from upsweep.compose.seeds import checked_seed, permutation_length
 from upsweep.expr.lambdas import DeviceLambda
@@ -99,7 +99,7 @@ def uniform(n: int, *, seed: SequenceLike, dtype: DTypeLike = np.float32) -> Vie
     >>> up.copy(up.views.uniform(3, seed=1))
     array([0.89025915, 0.67199826, 0.24740142], dtype=float32)
     """
-    return _random(draws.uniform, n, seed, dtype)
+    return _random(random_numbers.uniform, n, seed, dtype)
 
 
 def normal(n: int, *, seed: SequenceLike, dtype: DTypeLike = np.float32) -> View:
@@ -108,7 +108,7 @@ def normal(n: int, *, seed: SequenceLike, dtype: DTypeLike = np.float32) -> View
     >>> up.copy(up.views.normal(3, seed=1))
     array([ 1.7273464, -0.9243093,  1.1942991], dtype=float32)
     """
-    return _random(draws.normal, n, seed, dtype)
+    return _random(random_numbers.normal, n, seed, dtype)
 
 
 def _random(draw: DeviceLambda, n: object, seed: object, dtype: object) -> lazy.Random:

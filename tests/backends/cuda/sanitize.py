@@ -1,4 +1,4 @@
-"""`python -m tests.backends.cuda.sanitize [TOOL...]` runs the marked tests under compute-sanitizer."""
+"""`python -m tests.backends.cuda.sanitize [TOOL...]` runs compute-sanitizer on marked tests."""
 
 import os
 import shutil

@@ -1,4 +1,4 @@
-"""Every kernel, on inputs small enough for compute-sanitizer: `python -m tests.backends.cuda.sanitize`."""
+"""Every kernel, on inputs small enough for compute-sanitizer, which sanitize.py runs."""
 
 import numpy as np
 import pytest

@@ -13,7 +13,7 @@ class PassShape(NamedTuple):
     threads: int
     items: int
     occupancy: int  # blocks that must fit on one multiprocessor
-    ballot_every: int = 2
+    ballot_every: int = 2  # every n-th row is ranked by ballots, and the rest in shared memory
     look_back: int = 4
     store_group: int = 1  # adjacent positions that are never divided between two stores
 
@@ -22,8 +22,8 @@ class FinishShape(NamedTuple):
     """The sort in shared memory: see block/spread_sort.cuh."""
 
     threads: int
-    spread_items: int
-    bins_each: int  # 4 more than a multiple of 8
+    spread_items: int  # for each thread
+    bins_each: int  # 4 more than a multiple of 8, which avoids bank conflicts
     occupancy: int
 
 
@@ -52,10 +52,10 @@ class PartitionShape(NamedTuple):
     depth: int  # of a partition, for one tile; a multiple of 8
     cache_bits: int
     counting: TileShape
-    slots: int  # that one block counts
-    shortest: int  # of the inputs that gain from it
+    slots: int  # the counters of one block
+    shortest: int  # shorter inputs are not partitioned
     bits: int = 7  # of a partition's number
-    longest: int = 1 << 26  # that is partitioned at once, which bounds the scratch
+    longest: int = 1 << 26  # longer inputs go in pieces, which bounds the scratch
 
 
 class MergeShape(NamedTuple):
@@ -109,7 +109,7 @@ class FewShape(NamedTuple):
     threads: int  # a power of two, at least twice k
     items: int
     occupancy: int
-    batches: int  # the most of `items` that a thread takes, where there are many rows
+    batches: int  # where there are many rows, a thread takes up to `batches * items` words
 
 
 _FEW = FewShape(32, 8, 32, 8), FewShape(256, 8, 4, 8), FewShape(1024, 8, 1, 0)
@@ -130,6 +130,7 @@ class Table:
     merge: MergeShape
     short_merges: Mapping[int, MergeShape]  # for merge sorts of up to so many items, rising
     scan_segments: TileShape
+    # A segmented sort also uses `passes`, `short_pass` and `one_block_sorts`.
     segment_sorts: Mapping[int, PassShape]  # by the bytes of a key, 4 or 8; at most 32 items
     row_sorts: Mapping[int, NetworkShape]  # likewise
     passes: Mapping[EntrySize, PassShape]
@@ -153,7 +154,7 @@ class Table:
     short_tiles_below: int = 9 << 17
     short_counts_below: int = 3 << 19  # for compaction and `reduce_by_key`
     tiny_tile: TileShape = TileShape(256, 16, 2)  # searched on an H200
-    tiny_tiles_up_to: int = 1 << 18  # so few short rows that each tile stands alone
+    tiny_tiles_up_to: int = 1 << 18  # for short rows that divide a tile, and need no look-back
     streamed_from: int = 0  # bytes of a scan's result, too many to stay in the cache; 0 for never
     overlaps_clearing: bool = False  # see kernels/clear.cuh; it gains nothing before sm_90
     level_bits: int = 5  # of the look-back's tree
@@ -176,7 +177,7 @@ class Table:
     head_list: HeadListShape = HeadListShape()
     transform_spread_up_to: int = 1 << 16  # so few positions get a thread each
     search_tree_from: int = 1 << 19
-    samples_each: int = 4
+    samples_each: int = 4  # the keys that each thread of a sort's sample reads
     sample_threads: int = 1024
     wide_offsets_from: int = 2**30 - 2**16  # a status word has 30 bits, and counts padding too
 
