@@ -84,9 +84,7 @@ def _costly(v):
 
 
 def test_ctrl_c_is_heard_after_fewer_items_if_they_cost_more(ctrl_c):
-    x = np.ones(
-        tuning.BLOCKS_PER_CALL * tuning.BLOCK
-    )  # one call of a cheap kernel
+    x = np.ones(tuning.BLOCKS_PER_CALL * tuning.BLOCK)  # one call of a cheap kernel
     up.transform(_costly, x[:1])
     ctrl_c(lambda: up.transform(_costly, x, out=x), 0.05)
     assert x[-1] == 1

@@ -92,7 +92,7 @@ def take_along_axis(
     picks.live = call.shortest(items, picks) if axis else call.downstream(picks.live, items)
     segmentation, wanted = along(call, items, axis), along(call, picks, axis)
     ranks = in_bounds(call, wanted.of(picks), picks.item, segmentation.width)
-    source = segmentation.at_ranks(segmentation.of(items), ranks, wanted.numbers)
+    source = segmentation.at_ranks(segmentation.of(items), ranks, wanted.ids)
     target, result = output(call, out, items.item, picks.shape, picks.live)
     call.transform(source, wanted.of(target), wanted.length)
     return call.finish(result)

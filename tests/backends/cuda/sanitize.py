@@ -19,7 +19,7 @@ def main(tools: list[str]) -> int:
         "pytest",
         "-q",
         "tests/backends/cuda",
-        "tests/backends/cuda/kernels",
+        "tests/faults/test_changing_inputs.py",
         "tests/conformance",
         "--backends=cuda",
         "-m",
