@@ -31,6 +31,18 @@ def test_complex_arithmetic(backend, dtype):
         np.testing.assert_allclose(got, right, rtol=64 * np.finfo(dtype).eps, err_msg=str(place))
 
 
+@pytest.mark.parametrize("function", [np.sqrt, np.exp, np.log, np.sin, np.cos])
+def test_an_infinite_part_makes_no_needless_nan(backend, function):
+    parts = [0.0, 1.0, -1.0, 750.0, np.inf, -np.inf, np.nan]
+    z = np.array([complex(*pair) for pair in itertools.product(parts, parts)])
+    with np.errstate(all="ignore"):
+        expected = function(z)
+    found, defined = backend.get(up.transform(function, backend.put(z))), ~np.isnan(expected)
+    assert np.isnan(found[~defined]).all()
+    for part in np.real, np.imag:
+        np.testing.assert_allclose(part(found[defined]), part(expected[defined]), rtol=1e-14)
+
+
 def as_counts(function):
     """Times go in and out as int64, which every array library can hold."""
 

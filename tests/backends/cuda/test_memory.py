@@ -34,6 +34,7 @@ def cupy():
 def core():
     import cuda.core
 
+    gc.collect()  # an earlier test's graph would spoil a capture if it were destroyed during it
     cuda.core.Device(0).set_current()
     return cuda.core
 

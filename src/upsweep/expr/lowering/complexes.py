@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from upsweep.expr.builder import Parts
+from upsweep.expr.builder import Parts, Scalar
 from upsweep.expr.lowering.floats import hypot, is_finite, is_infinite
 
 _LARGEST_UNROLLED_POWER = 100
@@ -30,9 +30,15 @@ def _one(z: Parts) -> Parts:
     return z[0].like(1), z[0].like(0)
 
 
+def _times(factor: Scalar, size: Scalar) -> Scalar:
+    """A zero factor gives zero, even if the size has overflowed or is undefined."""
+    return factor * factor.equals(0).select(size.like(1).apply("copysign", size), size)
+
+
 def _exp(z: Parts) -> Parts:
     size, angle = z[0].apply("exp"), z[1]
-    return size * angle.apply("cos"), angle.equals(0).select(angle, size * angle.apply("sin"))
+    imaginary = angle.equals(0).select(angle, _times(size, angle.apply("sin")))
+    return _times(size, angle.apply("cos")), imaginary
 
 
 def _log(z: Parts) -> Parts:
@@ -41,8 +47,8 @@ def _log(z: Parts) -> Parts:
 
 def _sqrt(z: Parts) -> Parts:
     a, b = z
-    large = (abs(a) * 0.5 + hypot(a, b) * 0.5).apply("sqrt")
-    small = large.equals(0).select(0, abs(b) / (large * 2))
+    large = is_infinite(b).select(abs(b), (abs(a) * 0.5 + hypot(a, b) * 0.5).apply("sqrt"))
+    small = (large.equals(0) | is_infinite(b)).select(large, abs(b) / (large * 2))
     return (a < 0).select(small, large), (a < 0).select(large, small).apply("copysign", b)
 
 
@@ -62,12 +68,12 @@ def _power(z: Parts, w: Parts) -> Parts:
 
 def _sin(z: Parts) -> Parts:
     a, b = z
-    return a.apply("sin") * b.apply("cosh"), a.apply("cos") * b.apply("sinh")
+    return _times(a.apply("sin"), b.apply("cosh")), a.apply("cos") * b.apply("sinh")
 
 
 def _cos(z: Parts) -> Parts:
     a, b = z
-    return a.apply("cos") * b.apply("cosh"), -a.apply("sin") * b.apply("sinh")
+    return a.apply("cos") * b.apply("cosh"), _times(-a.apply("sin"), b.apply("sinh"))
 
 
 RECIPES: dict[str, Callable[..., Parts]] = {
