@@ -55,4 +55,3 @@ def break_graphs_at(namespace: dict[str, Any], names: Iterable[str]) -> None:
     for name in names:
         if type(namespace[name]) is FunctionType:
             namespace[name] = breaks_graphs(namespace[name])
-            namespace[name].__module__ = namespace["__name__"]  # where pickle finds it
