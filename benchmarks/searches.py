@@ -130,7 +130,7 @@ def _streams(table: Table, shared_bytes: int) -> Iterator[Search]:
 
     chunks = [RowsShape(128, *shape) for shape in product((16, 32, 64), (2, 4, 8))]
     yield Search("reduce_rows", chunks, _rows("embedding-backward-float32"))
-    yield Search("sum_rows", chunks, _rows("embedding-bag-uniform"))
+    yield Search("reduce_segments", chunks, _rows("embedding-bag-uniform"))
     few_bins = replace(
         _ROWS["bincount"],
         inputs=lambda data: (data.below(8),),

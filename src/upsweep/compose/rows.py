@@ -6,7 +6,6 @@ from upsweep.call.call import Call
 from upsweep.call.indexing import previous
 from upsweep.call.positions import divided, quotient
 from upsweep.call.results import zeros
-from upsweep.compose.order import narrow_unsigned
 from upsweep.expr import lambdas
 from upsweep.expr.items import RecordType
 from upsweep.expr.lambdas import fused
@@ -79,13 +78,11 @@ def scan_rows(
         backend.scan_segments(source, op, init, mode, out, segments)
         return
     if mode is ScanMode.REDUCE and not segments.uniform and (gpu := backend.gpu):
-        rows, scalars = Length(segments.capacity), Length(segments.count * columns)
         if are_few(gpu, segments.capacity, columns):
+            scalars = Length(segments.count * columns)
             gpu.reduce_few_segments(source, op, init, None, out, segments, columns, scalars)
-        elif op.code.is_float_sum:
-            gpu.sum_rows(source, init, out, segments, columns)
         else:
-            gpu.reduce_rows(_places(call, segments), source, op, init, out, rows, columns)
+            gpu.reduce_segments(source, op, init, out, segments, columns)
         return
     if op.code.is_float_sum:
         _sum_rows(call, source, init, mode, out, segments, columns, piece)
@@ -163,15 +160,6 @@ def _upsweep(call: Call, rows: View, segments: Segments, columns: int, piece: in
             return
         segments = regular(segments.count, width // step)
         view = access.gathered(rows, fused(_every, POSITIONS, step, width // step, width, columns))
-
-
-def _places(call: Call, segments: Segments) -> View:
-    """The segment of each position, or -1."""
-    dtype = narrow_unsigned(segments.count)
-    numbers = call.temporary(dtype, (segments.capacity,)).view
-    spread_over(call, fused(cast, POSITIONS, dtype), numbers, segments)
-    end = at(segments.bounds, segments.count)
-    return fused(lambda n, i, end: np.where(i < end, cast(n, INT64), -1), numbers, POSITIONS, end)
 
 
 def _cut(call: Call, segments: Segments, piece: int) -> tuple[Segments, Segments, View]:

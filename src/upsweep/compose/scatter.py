@@ -210,9 +210,8 @@ class _Updates:
         reduce = self._reduce_serially
         if acc.associativity is Associativity.PROVEN:
             acc = acc.parallel()
-            gpu, is_sum = self.call.backend.gpu, acc.operator.code.is_float_sum
-            if gpu and is_sum and self.is_fresh and self._has_long_segments(gpu):
-                self._sum_every_row(gpu, acc)
+            if (gpu := self.call.backend.gpu) and self.is_fresh and self._has_long_segments(gpu):
+                self._reduce_every_row(gpu, acc)
                 return
             reduce = self._reduce_items if self.width == 1 else self._reduce_rows
         write = reduce(acc, acc.load(self.old))
@@ -224,9 +223,9 @@ class _Updates:
         write(acc.store(self.target.view))
 
     def _has_long_segments(self, gpu: GpuOperations) -> bool:
-        return self.width > 1 and self.count * gpu.limits.fewest_summed_rows <= self.indices.size
+        return self.width > 1 and self.count * gpu.limits.fewest_reduced_rows <= self.indices.size
 
-    def _sum_every_row(self, gpu: GpuOperations, acc: Accumulator) -> None:
+    def _reduce_every_row(self, gpu: GpuOperations, acc: Accumulator) -> None:
         """Each place is a segment, so a fresh target is written once and never read."""
         call, size, ends = self.call, self.indices.size, Length(self.count + 1)
         runs, rows = self._sorted_rows(acc)
@@ -235,7 +234,7 @@ class _Updates:
         less = lambdas.operator(lambda key, place: key < place, keys.form.fields)
         call.backend.search(keys, call.length(runs.keys), places, None, less, bounds, ends)
         segments, out = Segments(bounds, self.count, size, size), acc.store(self.target.view)
-        gpu.sum_rows(rows, acc.load(self.old), out, segments, self.width)
+        gpu.reduce_segments(rows, acc.operator, acc.load(self.old), out, segments, self.width)
         empty = only_where(fused(np.equal, sizes_of(segments), 0), POSITIONS)
         old, new = (access.rows(view, empty, self.width) for view in (self.old, self.target.view))
         call.transform(old, new, Length(self.target.size))

@@ -232,7 +232,7 @@ class Limits(NamedTuple):
     scattered_places: int
     rows_for_each_place: int
     copied_scalars: int
-    fewest_summed_rows: int  # for each place of a fresh target, if `sum_rows` is to write them all
+    fewest_reduced_rows: int  # for each place of a fresh target, if it is to be a segment
     grouped_items: int  # the places of a group of `scatter_groups`, and its updates
     segmented_rows: int  # by `reduce_few_segments`; four times as many if they are single items
     segmented_scalars: int
@@ -312,10 +312,19 @@ class GpuOperations(Protocol):
         is negative is not read, and a place that no row has is not written. `init` may read `out`.
         """
 
-    def sum_rows(
-        self, source: View, init: View | None, out: View, segments: Segments, columns: int
+    def reduce_segments(
+        self,
+        source: View,
+        operator: Function,
+        init: View | None,
+        out: View,
+        segments: Segments,
+        columns: int,
     ) -> None:
-        """The totals of `Backend.sum_columns`, for segments of any lengths."""
+        """Row `s` of `out` is the total of row `s` of `init` and the rows of segment `s`.
+
+        An empty segment's row is not written.
+        """
 
     def reduce_few_segments(
         self,
@@ -328,9 +337,9 @@ class GpuOperations(Protocol):
         columns: int,
         totals: Length,
     ) -> None:
-        """Row `s` of `out` is the total of row `s` of `init` and the rows of segment `s`.
+        """The same in one launch.
 
-        If there are none it is that row of `empty`, unless it lies past `totals`. Every bound is
+        An empty segment gets its row of `empty`, unless it lies past `totals`. Every bound is
         read. The bounds may fall, and each row is then still written once.
         """
 

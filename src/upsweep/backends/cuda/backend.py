@@ -6,7 +6,7 @@ from upsweep.backends.cuda.compact import compact, compact_and_pad
 from upsweep.backends.cuda.histogram import histogram, histogram_few
 from upsweep.backends.cuda.merge import merge, merge_sort
 from upsweep.backends.cuda.reduce import reduce
-from upsweep.backends.cuda.reduce_rows import reduce_few_segments, reduce_rows, sum_rows
+from upsweep.backends.cuda.reduce_rows import reduce_few_segments, reduce_rows, reduce_segments
 from upsweep.backends.cuda.runs import reduce_runs, scan_runs
 from upsweep.backends.cuda.runtime import opened
 from upsweep.backends.cuda.runtime.device import Readbacks
@@ -54,7 +54,7 @@ class CudaBackend(Queue):
     scan_whole = scan_whole
     reduce_runs = reduce_runs
     reduce_rows = reduce_rows
-    sum_rows = sum_rows
+    reduce_segments = reduce_segments
     reduce_few_segments = reduce_few_segments
     scatter_few = scatter_few
     scatter_groups = scatter_groups

@@ -1,4 +1,4 @@
-"""Launches include/kernels/reduce_rows.cuh, reduce_few_segments.cuh and sum_rows.cuh."""
+"""Launches include/kernels/reduce_rows.cuh, reduce_segments.cuh and reduce_few_segments.cuh."""
 
 from functools import cache
 from typing import NamedTuple
@@ -29,6 +29,7 @@ from upsweep.ir.segments import Segments
 
 _CARRY_PLACES = Dense(INT64, True)
 _MOST_PACK_BYTES = 32  # of running totals, in each thread
+_MOST_BATCH_BYTES = 256  # of the rows that it loads together
 _MOST_PARTS_BYTES = 1 << 14  # of those of a block, in shared memory
 
 
@@ -61,31 +62,42 @@ def reduce_rows(
         queue.launch(kernel, level.blocks, slots)
 
 
-def sum_rows(
-    queue: Queue, source: View, init: View | None, out: View, segments: Segments, columns: int
+def reduce_segments(
+    queue: Queue,
+    source: View,
+    operator: Function,
+    init: View | None,
+    out: View,
+    segments: Segments,
+    columns: int,
 ) -> None:
     """One launch for each level of blocks, then one over the segments."""
-    shape, rows = table_for(queue.device.architecture).sum_rows, segments.capacity
+    shape, rows = table_for(queue.device.architecture).reduce_segments, segments.capacity
     width = common_unit(columns, _widest_pack(out))
-    forms = source.form, form_of(init), out.form, segments_of(segments.bounds.form)
-    kernel = _sum_kernel(queue.device, width, forms)
+    forms = form_of(init), out.form, segments_of(segments.bounds.form)
+    kernel = _segments_kernel(queue.device, width, source.form, operator.code, *forms)
     blocks, size = [], shape.chunk
     while size < segments.longest:
         blocks.append(rows // size + 1)
         size *= shape.chunk
     row_size = columns * record_size(source.form.fields)
     address, _owner = queue.scratch(sum(blocks) * row_size) if blocks else NO_SCRATCH
-    operands = source.slots + slots_of(init) + out.slots + segment_slots(segments)
+    operands = source.slots + operator.slots + slots_of(init) + out.slots + segment_slots(segments)
     for level, tasks in *enumerate(blocks, 1), (0, segments.count):
         slots = (*operands, rows, columns, level, address)
         queue.launch(kernel, divide_up(tasks * columns // width, shape.threads), slots)
 
 
 @cache
-def _sum_kernel(device: Device, width: int, operands: tuple[Operand, ...]) -> Kernel:
-    tuning = table_for(device.architecture).sum_rows._asdict() | {"width": width}
-    members = "rows columns level blocks_address"
-    return device.load(kernel_source("SumRows", tuning, operands, members))
+def _segments_kernel(
+    device: Device, width: int, source: Form, code: Code, *rest: Operand
+) -> Kernel:
+    shape = table_for(device.architecture).reduce_segments
+    fitting = _power_of_two_within(_MOST_BATCH_BYTES // (width * record_size(source.fields)))
+    tuning = shape._asdict() | {"width": width, "batch": min(shape.batch, fitting)}
+    tuning["is_float_sum"] = code.is_float_sum
+    operands, members = (source, on_items(code), *rest), "rows columns level blocks_address"
+    return device.load(kernel_source("ReduceSegments", tuning, operands, members))
 
 
 def reduce_few_segments(

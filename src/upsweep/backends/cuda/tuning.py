@@ -72,7 +72,7 @@ class MergeShape(NamedTuple):
 
 
 class RowsShape(NamedTuple):
-    """See kernels/reduce_rows.cuh. Searched on an H200."""
+    """See kernels/reduce_rows.cuh and reduce_segments.cuh. Searched on an H200."""
 
     threads: int = 128
     chunk: int = 32  # the rows that a thread walks down
@@ -133,7 +133,7 @@ _LIMITS = Limits(
     scattered_places=1 << 25,
     rows_for_each_place=1 << 11,
     copied_scalars=1 << 22,
-    fewest_summed_rows=8,  # it wins at 10, and loses at 2
+    fewest_reduced_rows=8,  # it wins at 10, and loses at 2
     grouped_items=1 << 10,
     segmented_rows=1 << 15,
     segmented_scalars=1 << 22,
@@ -226,7 +226,7 @@ class Table:
     rank_sort_per_key_byte: int = 256
     short_segments_up_to: int = 1 << 18
     reduce_rows: RowsShape = RowsShape()
-    sum_rows: RowsShape = RowsShape(chunk=64)  # see kernels/sum_rows.cuh; powers of two
+    reduce_segments: RowsShape = RowsShape(chunk=64)  # powers of two
     reduce_few_segments: TeamsShape = TeamsShape(blocks=256, slabs=64)
     scatter_few: TeamsShape = TeamsShape(blocks=128, slabs=1)
     scatter_groups: GroupsShape = GroupsShape()
@@ -259,7 +259,7 @@ HOPPER = Table(
     short_sum_reduce=TileShape(256, 128, 4),
     sum_segments=TileShape(160, 128, 9),
     sum_columns=TileShape(256, 64, 4),
-    sum_rows=RowsShape(128, 64, 8),
+    reduce_segments=RowsShape(128, 64, 8),
     segment_sorts={4: PassShape(256, 32, 2), 8: PassShape(256, 20, 2, ballot_every=1)},
     row_sorts={4: NetworkShape(32, 20), 8: NetworkShape(32, 16)},
     passes={
