@@ -4,7 +4,6 @@ A kernel is a function that the back end compiled, or one of NumPy's sorts or pa
 by itself, a sort would meet sorted data, so each is timed in place.
 """
 
-import ctypes
 import statistics
 import sys
 from collections.abc import Callable, Sequence
@@ -14,6 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from upsweep.backends.cpu.codegen import launcher
+from upsweep.backends.cpu.codegen.emitter import Emitter
 from upsweep.backends.cpu.runtime import compiler
 
 NUMPY_KERNELS = {"sort", "argsort", "partition", "argpartition"}
@@ -25,8 +26,17 @@ class KernelClock:
 
     def __init__(self) -> None:
         self._seconds, self._count, self._start = 0.0, 0, 0.0
-        for name in "callable_at", "unchecked_callable_at":
-            setattr(compiler, name, self._timing(getattr(compiler, name)))
+        callable_at, launch = compiler.callable_at, launcher.launch_function()
+        emitter = Emitter(parameters=0)
+        emitter.returns(0)
+        idle = compiler.from_module(emitter.module)
+
+        def timed_callable_at(address: int, parameters: int) -> Callable[..., Any]:
+            return self._timing(callable_at(address, parameters), callable_at(idle, parameters))
+
+        timed_launch = self._timing(launch, lambda _, *arguments: launch(idle, *arguments))
+        vars(compiler).update(callable_at=timed_callable_at)
+        vars(launcher).update(launch_function=lambda: timed_launch)
 
     def measure(self, calls: Sequence[Callable[[], Any]]) -> tuple[float, float]:
         """The seconds that a call spends in kernels, and how many it runs."""
@@ -48,29 +58,23 @@ class KernelClock:
             sys.setprofile(None)
         return statistics.median_low(loops)
 
-    def _timing(self, make: Callable[..., Any]) -> Callable[..., Any]:
-        """Less the time of an idle function, so that the way in through ctypes is overhead."""
-        idle_address = ctypes.cast(ctypes.CDLL(None).abs, ctypes.c_void_p).value
+    def _timing(self, kernel: Callable[..., Any], idle: Callable[..., Any]) -> Callable[..., Any]:
+        """Less the time of an idle function, so that the way in from Python is overhead."""
 
-        def make_timed(address: int, *options: Any) -> Callable[..., Any]:
-            kernel, idle = make(address, *options), make(idle_address, *options)
+        def timed(*arguments: Any) -> Any:
+            if sys.getprofile():
+                return kernel(*arguments)
+            idle(*arguments)  # brings that way's own code into the cache
+            start = perf_counter()
+            result = kernel(*arguments)
+            middle = perf_counter()
+            idle(*arguments)
+            end = perf_counter()
+            self._seconds += (middle - start) - (end - middle)
+            self._count += 1
+            return result
 
-            def timed(*arguments: Any) -> Any:
-                if sys.getprofile():
-                    return kernel(*arguments)
-                idle(*arguments)  # brings ctypes' own code into the cache
-                start = perf_counter()
-                result = kernel(*arguments)
-                middle = perf_counter()
-                idle(*arguments)
-                end = perf_counter()
-                self._seconds += (middle - start) - (end - middle)
-                self._count += 1
-                return result
-
-            return timed
-
-        return make_timed
+        return timed
 
     def _watch(self, _: FrameType, event: str, function: Any) -> None:
         now = perf_counter()

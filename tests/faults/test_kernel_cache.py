@@ -6,7 +6,7 @@ import pytest
 
 from tests.backends.cpu.processes import output_of, run_python, start_python
 
-KERNELS = 2
+KERNELS = {"device": "2", "host": "3"}  # the CPU's launcher is compiled too
 
 # Prints how many kernels it compiled.
 WORK = """
@@ -60,18 +60,20 @@ def settings(request, tmp_path):
 def test_eight_processes_fill_an_empty_cache_and_damage_is_repaired(settings, tmp_path):
     for process in [start_python(WORK, **settings) for _ in range(8)]:
         output_of(process)
-    first, second = tmp_path.glob("*/*")
+    first, *others = tmp_path.glob("*/*")
+    assert str(1 + len(others)) == KERNELS[settings["MEMORY"]]
     assert run_python(WORK, **settings) == "0"
 
-    second.write_bytes(first.read_bytes())
+    for other in others:
+        other.write_bytes(first.read_bytes())
     first.write_bytes(first.read_bytes()[:200])
-    assert run_python(WORK, **settings) == str(KERNELS)
+    assert run_python(WORK, **settings) == KERNELS[settings["MEMORY"]]
     assert run_python(WORK, **settings) == "0"
 
 
 @pytest.mark.parametrize("trouble", [READ_ONLY, FULL], ids=["read-only", "full"])
 def test_a_directory_that_takes_no_entry(settings, tmp_path, trouble):
-    assert run_python(trouble + WORK, **settings) == str(KERNELS)
+    assert run_python(trouble + WORK, **settings) == KERNELS[settings["MEMORY"]]
     assert not list(tmp_path.glob("*/*"))
 
 
@@ -80,5 +82,5 @@ def test_a_kill_during_a_write(settings, tmp_path):
     victim.communicate()
     assert victim.returncode == -signal.SIGKILL
     assert [path.stat().st_size for path in tmp_path.glob("*/*")] == [300]
-    assert run_python(WORK, **settings) == str(KERNELS)
+    assert run_python(WORK, **settings) == KERNELS[settings["MEMORY"]]
     assert run_python(WORK, **settings) == "0"

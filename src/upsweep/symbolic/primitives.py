@@ -18,16 +18,6 @@ def effect(function: Callable[[*Arguments], object], *arguments: *Arguments) -> 
         function(*arguments)
 
 
-def composed_effect(
-    outer: Callable[[Result], object], inner: Callable[[*Arguments], Result], *arguments: *Arguments
-) -> None:
-    """`outer(inner(*arguments))`, which a plan does with no Python function in between."""
-    if tape := current.get():
-        tape.effect(lambda: f"{tape.source(outer)}({tape.call(inner, *arguments)})")
-    else:
-        outer(inner(*arguments))
-
-
 def query(function: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
     """Read state that no effect changes, such as the current stream.
 

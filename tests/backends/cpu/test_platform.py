@@ -91,10 +91,10 @@ def test_a_missing_symbol_is_an_error_each_time(capfd):
 def test_on_windows_a_scan_yields_by_its_own_function():
     script = """
         import importlib, upsweep as up
-        from upsweep.backends.cpu.codegen import blocks
+        from upsweep.backends.cpu.codegen import team
         from upsweep.backends.cpu.runtime import compiler
         sys.platform, real = "win32", sys.platform
-        importlib.reload(blocks)
+        importlib.reload(team)
         sys.platform = real
         def show(module):
             print("SwitchToThread" in str(module), "sched_yield" in str(module))

@@ -33,7 +33,7 @@ def transform_kernel(source: Form, out: Form) -> Kernel:
 
 def _staging_kernel(source: Form, out: Form) -> Kernel:
     """Costly items or indices, such as a permutation's, get a loop of their own."""
-    emitter, chain, read_source = BlockEmitter(), source, None
+    emitter, chain, read_source = BlockEmitter(tuning.COSTLY_BLOCK), source, None
     if isinstance(source, forms.Gathered):
         chain, read_source = source.indices, emitter.bind_reader(source.source)
     compute = emitter.bind_reader(chain)

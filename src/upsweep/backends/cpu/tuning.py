@@ -3,6 +3,9 @@
 BLOCK = 1 << 14
 """Items that a thread takes at a time. A power of two."""
 
+COSTLY_BLOCK = 1 << 10
+"""The same where an item takes several nanoseconds, and no result depends on the blocks."""
+
 BLOCKS_PER_CALL = 1 << 8
 """Blocks after which a kernel returns to Python, so that Ctrl-C is heard."""
 
@@ -12,8 +15,14 @@ CHEAP_KERNEL = 1 << 8
 UNINTERRUPTED_UP_TO = 1 << 24
 """The most items that one step of a sort takes, for the same reason."""
 
+SHARE = 1 << 15
+"""Items of a kernel for each thread that joins the caller."""
+
+LOOKS_BEFORE_SLEEP = 128
+"""Times that a thread yields its core after a kernel, and looks for the next."""
+
 PARALLEL_FROM = 1 << 17
-"""Items for each thread woken: a hand-off costs tens of microseconds."""
+"""Items for each Python thread woken: that hand-off costs tens of microseconds."""
 
 LANES = 256
 """SIMD lanes that reduce a block of floats. Each serial chain has BLOCK / LANES items."""
@@ -101,6 +110,7 @@ EDGES = (
     LANES,
     BATCH,
     BLOCK,
+    SHARE,
     PARTITION_FROM,
     PARALLEL_FROM,
     KEY_PARTITION_FROM,

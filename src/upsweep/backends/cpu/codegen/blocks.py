@@ -1,8 +1,6 @@
 """The loop that transform, reduce, scan and compact share: threads claim fixed blocks in order.
 
-A kernel takes the address of its frame, an array of words:
-
-    next block to claim, blocks finished, length, slots..., the status of each block
+A kernel's frame holds the length, its slots, and the status of each block.
 
 A block is a tile of Merrill and Garland's decoupled look-back, and its status is a flag and a
 total. It publishes its total before it waits for earlier ones, so no thread waits on one that is
@@ -10,28 +8,22 @@ itself waiting. Unlike them we publish no prefixes. Each thread reduces all the 
 right, which gives the same bits whichever thread has the block.
 """
 
-import sys
-from array import array
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
-from struct import Struct
 from typing import NamedTuple
 
 from llvmlite import ir
 
 from upsweep.backends.cpu import tuning
+from upsweep.backends.cpu.codegen import team
 from upsweep.backends.cpu.codegen.emitter import WORD, Emitter, Item, Word
-from upsweep.backends.cpu.codegen.views import Operator, Reader, ViewEmitter
-from upsweep.backends.cpu.runtime import compiler, pool
+from upsweep.backends.cpu.codegen.launcher import Launcher
+from upsweep.backends.cpu.codegen.tasks import TaskEmitter
+from upsweep.backends.cpu.codegen.views import Operator, Reader
 from upsweep.ir.dtypes import INT64
 from upsweep.ir.forms import Fields
-from upsweep.symbolic.primitives import composed_effect, effect
 
-_CLAIMED, _FINISHED, _LENGTH, _FIRST_SLOT = range(4)
 _CALL_COST = 32  # of a function such as `sin`
-_SPINS_BEFORE_YIELDING = 1 << 14
-_YIELD = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
 
 
 class Block(NamedTuple):
@@ -41,40 +33,32 @@ class Block(NamedTuple):
 
 
 class Kernel:
-    def __init__(self, address: int, words: int, status_words: int) -> None:
-        self._run, self._status_words = compiler.callable_at(address, 1), status_words
-        # One block takes microseconds, so its frame is made, and passed, in the cheapest way.
-        self._run_once = compiler.unchecked_callable_at(address)
-        self._pack = Struct(f"{8 * _LENGTH}x{words - _LENGTH}q{8 * status_words}x").pack
+    def __init__(self, run: Launcher, block: int, status_words: int) -> None:
+        self._run, self._block, self._status_words = run, block, status_words
 
     def launch(self, length: int, slots: tuple[int, ...]) -> None:
-        if length <= tuning.BLOCK:
-            composed_effect(self._run_once, self._pack, length, *slots)
+        share = tuning.SHARE * self._block // tuning.BLOCK
+        if length < share:  # with constants, a plan has no arithmetic to do
+            threads, blocks = 1, share // self._block + 1
         else:
-            effect(self._launch_blocks, length, slots)
-
-    def _launch_blocks(self, length: int, slots: tuple[int, ...]) -> None:
-        frame = array("q", (0, 0, length, *slots))
-        frame.frombytes(bytes(8 * self._status_words * (length // tuning.BLOCK + 1)))
-        address = frame.buffer_info()[0]
-        if length < tuning.PARALLEL_FROM:
-            while self._run(address):
-                pass
-        else:
-            pool.share(partial(self._run, address), pool.threads_for(length))
+            threads, blocks = team.threads_for(length, share), length // self._block + 1
+        self._run(length, *slots, threads=threads, zeros=self._status_words * blocks)
 
 
-class BlockEmitter(ViewEmitter):
-    """Builds a kernel: bind the views, ask for `tile_status`, and loop over `blocks`."""
+class BlockEmitter(TaskEmitter):
+    """Builds a kernel: bind the views, ask for `tile_status`, and loop over `blocks`.
 
-    def __init__(self) -> None:
-        super().__init__(parameters=1, first_slot=_FIRST_SLOT)
-        self._status_words = 0
+    If items are costly, a smaller `block` brings in more threads sooner.
+    """
+
+    def __init__(self, block: int = tuning.BLOCK) -> None:
+        super().__init__()
+        self._block, self._status_words = block, 0
         self._per_call = ir.GlobalVariable(self.module, WORD, "per_call")  # set by `compile`
         self._per_call.global_constant, self._per_call.linkage = True, "private"
-        length = self.length = self.word(*self.frame[_LENGTH])
+        length = self.length = self.next_slot()
         # An empty input has one empty block, in which a total or a count can be written.
-        self.last_block = (length - length.at_most(1)) // tuning.BLOCK
+        self.last_block = (length - length.at_most(1)) // block
 
     def tile_status(self, fields: Fields) -> "TileStatus":
         self._status_words = 1 + len(fields)
@@ -83,28 +67,16 @@ class BlockEmitter(ViewEmitter):
 
     @contextmanager
     def blocks(self) -> Iterator[Block]:
-        """The kernel returns whether some block may be left to claim."""
-        with self.loop(0, self.word(self.builder.load(self._per_call))):
-            number = self._increment(_CLAIMED)
-            with self.when(self.last_block < number):
-                self.returns(0)
-            start = number * tuning.BLOCK
-            yield Block(number, start, start + (self.length - start).at_most(tuning.BLOCK))
-        self.returns(1)
-
-    def count_finished(self) -> Word:
-        """Count this block as finished, and give the number that finished before it."""
-        return self._increment(_FINISHED)
+        per_call = self.word(self.builder.load(self._per_call))
+        with self.tasks(self.last_block + 1, per_call) as number:
+            start = number * self._block
+            yield Block(number, start, start + (self.length - start).at_most(self._block))
 
     def compile(self) -> Kernel:
         cost = max(_cost(self.module), tuning.CHEAP_KERNEL)
-        blocks = tuning.BLOCKS_PER_CALL * tuning.CHEAP_KERNEL // cost
-        self._per_call.initializer = WORD(max(1, blocks))
-        return Kernel(compiler.from_module(self.module), self.words_taken, self._status_words)
-
-    def _increment(self, offset: int) -> Word:
-        (pointer,) = self.frame.pointers(offset)
-        return self.word(self.builder.atomic_rmw("add", pointer, WORD(1), "acq_rel"))
+        items = tuning.BLOCK * tuning.BLOCKS_PER_CALL * tuning.CHEAP_KERNEL // cost
+        self._per_call.initializer = WORD(max(1, items // self._block))
+        return Kernel(Launcher(self), self._block, self._status_words)
 
 
 def _cost(module: ir.Module) -> int:
@@ -149,13 +121,9 @@ class TileStatus:
         """The total of a block, once published."""
         emitter = self._emitter
         (flag,) = self._flags.pointers(number)
-        spins = emitter.counter(0)
-        with emitter.loop_while(
-            lambda: emitter.word(emitter.builder.load_atomic(flag, "acquire", 8)).equals(0)
-        ):
-            spins.become(spins.now + 1)
-            with emitter.when(spins.now >= _SPINS_BEFORE_YIELDING):
-                emitter.call(_YIELD, ir.IntType(32))
+        team.wait_while(
+            emitter, lambda: emitter.word(emitter.builder.load_atomic(flag, "acquire", 8)).equals(0)
+        )
         return self.totals[number]
 
 

@@ -187,6 +187,16 @@ class Emitter:
     def call(self, name: str, result: ir.Type, *arguments: Value) -> Value:
         return call(self.builder, name, result, *arguments)
 
+    def call_at(self, address: Word, *arguments: Word) -> Word:
+        """Call a function that takes words and returns one."""
+        pointer = ir.FunctionType(WORD, [WORD] * len(arguments)).as_pointer()
+        function = self.builder.inttoptr(address.value, pointer)
+        return self.word(self.builder.call(function, [argument.value for argument in arguments]))
+
+    def address_of(self, cells: Cells) -> Word:
+        """Where cells of one field start."""
+        return self.word(self.builder.ptrtoint(*cells.pointers(0), WORD))
+
     def prefetch(self, address: Word, to_write: bool = False, once: bool = False) -> None:
         """What is read only `once` need not push other data out of the larger caches."""
         pointer, flag = self.builder.inttoptr(address.value, BYTE.as_pointer()), ir.IntType(32)

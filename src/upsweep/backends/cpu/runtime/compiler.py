@@ -107,10 +107,3 @@ def _calling_operation() -> str:
 def callable_at(address: int, parameters: int) -> Callable[..., int]:
     """Machine code that takes words, as a function that releases the GIL."""
     return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * parameters)(address)
-
-
-def unchecked_callable_at(address: int) -> Callable[[bytes], None]:
-    """The same for code that takes a new `bytes` object as its frame, and may write to it."""
-    function = ctypes.CFUNCTYPE(None)(address)
-    function.argtypes = None  # type: ignore[assignment]  # checking them doubles the cost of a call
-    return function

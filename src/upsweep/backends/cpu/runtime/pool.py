@@ -1,4 +1,4 @@
-"""The thread pool.
+"""The pool of Python threads, for steps that need Python. Kernels have codegen/team.py.
 
 A caller works on its own job and queues it for the pool too. It never waits for a worker that has
 not begun, so concurrent callers cannot starve each other, and a pool without threads (after
@@ -9,6 +9,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar, copy_context
 from queue import SimpleQueue
 from typing import TypeVar
 
@@ -17,6 +18,10 @@ from upsweep.backends.cpu.runtime.threads import get_num_threads
 
 Task = TypeVar("Task")
 
+_in_a_job = ContextVar("upsweep.in_a_job", default=False)
+is_in_a_job = _in_a_job.get
+"""Whether this thread is one of several that share a job, and so should ask for no more."""
+
 
 class _Job:
     def __init__(self, step: Callable[[], object]) -> None:
@@ -24,6 +29,7 @@ class _Job:
         self.failure: BaseException | None = None
 
     def work(self) -> None:
+        _in_a_job.set(True)
         while (step := self.step) and step():
             pass
 
@@ -82,11 +88,15 @@ def share(step: Callable[[], object], threads: int) -> None:
 
     However this ends, no step is running by then, so the caller may free what the steps use.
     """
+    if threads < 2:
+        while step():
+            pass
+        return
     job = _Job(step)
     locks = [threading.Lock() for _ in range(threads - 1)]
     try:
         _pool.submit(job, locks)
-        job.work()
+        copy_context().run(job.work)
     finally:
         job.step = None
         try:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from upsweep.backends.cpu import tuning
 from upsweep.backends.cpu.codegen.blocks import BlockEmitter, Kernel
 from upsweep.backends.cpu.codegen.emitter import WORD, Word
 from upsweep.backends.cpu.codegen.prefetch import bind_prefetching
@@ -16,7 +17,7 @@ class Searcher(BlockEmitter):
     """The common operands, and a batch of needles with their counts so far."""
 
     def __init__(self, haystack: Form, needles: Form, before: Code, out: Form) -> None:
-        super().__init__()
+        super().__init__(tuning.COSTLY_BLOCK)
         self.extent = self.next_slot()
         self.read, self.prefetch_items = bind_prefetching(self, haystack)
         self._read_needle = self.bind_reader(needles)

@@ -11,7 +11,7 @@ from upsweep.backends.cpu.codegen.launcher import Launcher
 from upsweep.backends.cpu.codegen.views import Reader, ViewEmitter
 from upsweep.backends.cpu.runtime.memory import int64_at, scratch
 from upsweep.backends.cpu.sort.callbacks import word_loader
-from upsweep.backends.cpu.sort.ties import ALL_LOST, bits_of_positions, call_at, order_address
+from upsweep.backends.cpu.sort.ties import ALL_LOST, bits_of_positions, order_address
 from upsweep.ir.access import View
 from upsweep.ir.dtypes import BOOL, INT32, INT64
 from upsweep.ir.forms import Form
@@ -53,9 +53,8 @@ def _kernel(ranks: Form, bounds: Form | None) -> Launcher:
         bucket = emitter.array((INT64,), len(facts))
         for place, fact in enumerate(facts):
             bucket[place] = [fact]
-        bucket_at = emitter.word(emitter.builder.ptrtoint(*bucket.pointers(0), WORD))
         callback, one = emitter.arguments[0], emitter.word(1)
-        call_at(emitter, sorter, callback, bucket_at, one, position_bits, spare)
+        emitter.call_at(sorter, callback, emitter.address_of(bucket), one, position_bits, spare)
 
     def number_positions() -> None:
         with emitter.loop(0, length) as position:

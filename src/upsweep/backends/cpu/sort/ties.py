@@ -48,8 +48,8 @@ def _kernel(dtype: DType, count_type: DType) -> int:
     emitter = Emitter(parameters=5)
     _emit_sort_run(emitter.helper(_SORT_RUN, parameters=4 + _BUCKET_WORDS), dtype, count_type)
     callback, buckets_at, number, position_bits, spare_at = emitter.arguments
-    (counts,) = emitter.array((count_type,), COUNTS).pointers(0)
-    shared = callback, position_bits, spare_at, emitter.word(emitter.builder.ptrtoint(counts, WORD))
+    counts = emitter.array((count_type,), COUNTS)
+    shared = callback, position_bits, spare_at, emitter.address_of(counts)
 
     with emitter.loop(0, number) as index:
         bucket = Integers(emitter, INT64, buckets_at + index * (8 * _BUCKET_WORDS))
@@ -117,10 +117,4 @@ def _sort_run(emitter: Emitter, *arguments: Word) -> None:
 
 def _call_back(emitter: Emitter, *arguments: Word) -> None:
     """See `callbacks.py`."""
-    call_at(emitter, emitter.word(*emitter.memory((INT64,), arguments[0])[0]), *arguments)
-
-
-def call_at(emitter: Emitter, address: Word, *arguments: Word) -> None:
-    pointer = ir.FunctionType(WORD, [WORD] * len(arguments)).as_pointer()
-    function = emitter.builder.inttoptr(address.value, pointer)
-    emitter.builder.call(function, [argument.value for argument in arguments])
+    emitter.call_at(emitter.word(*emitter.memory((INT64,), arguments[0])[0]), *arguments)

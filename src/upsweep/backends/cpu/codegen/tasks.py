@@ -1,0 +1,38 @@
+"""Kernels that any number of threads can run at once: each claims numbered tasks, in order."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from upsweep.backends.cpu.codegen.emitter import WORD, Word
+from upsweep.backends.cpu.codegen.launcher import COUNTERS
+from upsweep.backends.cpu.codegen.views import ViewEmitter
+
+_CLAIMED, _FINISHED = COUNTERS
+
+
+class TaskEmitter(ViewEmitter):
+    """Builds a kernel for a `Launcher`: bind the views, and loop over `tasks`."""
+
+    def __init__(self) -> None:
+        super().__init__(parameters=1)
+
+    @contextmanager
+    def tasks(self, count: Word, at_a_time: Word | int = 1) -> Iterator[Word]:
+        """This loop ends the kernel. Ctrl-C is heard after a thread has done `at_a_time`."""
+        with self.loop(0, at_a_time):
+            number = self._increment(_CLAIMED)
+            with self.when(number >= count):
+                self.returns(0)
+            yield number
+        (claimed,) = self.frame.pointers(_CLAIMED)
+        self.returns(
+            self.unsigned(self.word(self.builder.load_atomic(claimed, "acquire", 8)) < count)
+        )
+
+    def count_finished(self) -> Word:
+        """Count this task as finished, and give the number that finished before it."""
+        return self._increment(_FINISHED)
+
+    def _increment(self, offset: int) -> Word:
+        (pointer,) = self.frame.pointers(offset)
+        return self.word(self.builder.atomic_rmw("add", pointer, WORD(1), "acq_rel"))
