@@ -57,6 +57,7 @@ nav:
       - sorted.md
       - groups.md
       - random.md
+      - sampling.md
       - gradients.md
       - memory.md
       - examples.md

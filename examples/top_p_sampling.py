@@ -1,7 +1,7 @@
-"""Draw a language model's next token from the likeliest ones that make up a share p of the mass.
+"""Draw a language model's next token for a batch of requests, each with its own options and seed.
 
-Each step works on every row of the batch at once, and none waits for the device. A seed gives the
-same tokens on every run. PyTorch checks them, by masking and normalising as is usual.
+It is one call, which sorts nothing and never waits for the device. PyTorch checks that each token
+is in its nucleus, and each request is then served alone, to show that the batch does not matter.
 """
 
 import torch
@@ -9,34 +9,27 @@ import torch
 import upsweep as up
 
 
-def sample(probabilities, p, draws):
-    """A token for each row, given a column of numbers drawn from [0, 1)."""
-    vocabulary = up.views.counting(probabilities.shape[1])
-    likeliest, tokens = up.sort_by_key(probabilities, vocabulary, descending=True)
-    mass = up.scan(likeliest, dtype=torch.float64)
-    last = up.find(mass[:, :-1], lambda total: total >= p, axis=1)  # none found: the last of all
-    nucleus = up.take_along_axis(mass, last[:, None])
-    return up.take_along_axis(tokens, up.searchsorted(mass, draws * nucleus, side="right"))
-
-
-def sample_with_torch(probabilities, p, draws):
-    likeliest, tokens = probabilities.double().sort(descending=True, stable=True)
-    likeliest[likeliest.cumsum(1) - likeliest >= p] = 0
-    mass = (likeliest / likeliest.sum(1, keepdim=True)).cumsum(1)
-    return tokens.gather(1, (mass <= draws).sum(1, keepdim=True))
+def nucleus(logits, temperature, top_p):
+    """The tokens that top-p keeps, by sorting as is usual."""
+    likeliest, tokens = logits.double().sort(descending=True, stable=True)
+    probabilities = (likeliest / temperature[:, None]).softmax(1)
+    is_kept = probabilities.cumsum(1) - probabilities < top_p[:, None]
+    return torch.zeros_like(is_kept).scatter(1, tokens, is_kept)
 
 
 def main(device):
     logits = 3 * torch.randn(32, 50_257, generator=torch.Generator().manual_seed(0))
-    probabilities = logits.to(device).softmax(1)
-    draws = up.copy(up.views.uniform(len(logits), seed=1), like=probabilities)[:, None]
+    logits = logits.to(device, torch.bfloat16)
+    seeds = torch.arange(32, device=device)
+    temperature = torch.linspace(0.5, 1.2, 32, device=device)
+    top_p = torch.linspace(0.5, 0.95, 32, device=device)
 
-    tokens = sample(probabilities, 0.9, draws)
+    tokens = up.sample(logits, seed=seeds, temperature=temperature, top_p=top_p)
 
-    torch.testing.assert_close(tokens, sample_with_torch(probabilities, 0.9, draws))
-    print(
-        f"Tokens {tokens[:4, 0].tolist()} and {len(tokens) - 4} more on {device}, as with PyTorch"
-    )
+    assert nucleus(logits, temperature, top_p).gather(1, tokens[:, None]).all()
+    for row, seed, heat, p, token in zip(logits, seeds, temperature, top_p, tokens, strict=True):
+        assert up.sample(row[None], seed=seed, temperature=heat, top_p=p) == token
+    print(f"Tokens {tokens[:4].tolist()} and {len(tokens) - 4} more on {device}, as when alone")
 
 
 if __name__ == "__main__":

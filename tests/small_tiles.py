@@ -14,6 +14,7 @@ from upsweep.backends.cuda.tuning import (
     PartitionShape,
     PassShape,
     RowsShape,
+    SampleShape,
     Table,
     TeamsShape,
     TileShape,
@@ -60,6 +61,8 @@ TABLES[0] = Table(
     reduce_segments=RowsShape(32, 4, 2),
     reduce_few_segments=TeamsShape(6, 4, 64, 2),
     scatter_few=TeamsShape(4, 2, 64, 2, 2),
+    sampling_groups=SampleShape(64, 8, 1),
+    sampling=(SampleShape(64, 8, 1),),
     scatter_groups=GroupsShape(2, 2),
     scatter_atomic=TileShape(64, 16, 1),
     limits=Limits(

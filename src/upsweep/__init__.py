@@ -38,6 +38,7 @@ from upsweep.algorithms.runs import (
     unique_by_key,
     unique_consecutive,
 )
+from upsweep.algorithms.sample import sample
 from upsweep.algorithms.scan import scan
 from upsweep.algorithms.scatter import scatter
 from upsweep.algorithms.search import isin, searchsorted
@@ -142,6 +143,7 @@ __all__ = [
     "reduce_by_key",
     "repeat",
     "run_length_encode",
+    "sample",
     "scan",
     "scan_by_key",
     "scatter",

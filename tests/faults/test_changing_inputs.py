@@ -38,6 +38,7 @@ def calls(x, rows, offsets):
         "top many": lambda: up.topk(x, n // 4),
         "top most": lambda: up.topk(x, n - 1),
         "top of segments": lambda: up.topk(x, 3, offsets=offsets),
+        "sample": lambda: up.sample(up.views.map(np.sin, x), seed=0, top_k=n // 4, top_p=0.1),
         "kth": lambda: up.kth(x, 1),
         "unique": lambda: up.unique_all(x),
         "unique with a size": lambda: up.unique_all(x, size=n),

@@ -135,6 +135,8 @@ CASES = {
     "run_length_encode": lambda x, y, m, k, o: up.run_length_encode(
         x, equal=lambda a, b: a * b > 0, size=5
     ),
+    "sample": lambda x, y, m, k, o: up.sample(m, seed=2**63 + 3, temperature=2.0, top_p=0.8),
+    "sample by row": lambda x, y, m, k, o: up.sample(m, seed=k, top_k=k, temperature=abs(x)),
     "scan": lambda x, y, m, k, o: up.scan(m, axis=0, exclusive=True, init=y[0]),
     "scan bounded": lambda x, y, m, k, o: up.scan(some(x, k), up.maximum, reverse=True),
     "scan matrices": lambda x, y, m, k, o: up.scan((x, y, m[:, 0], m[:, 1]), matrix_product),

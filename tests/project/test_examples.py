@@ -9,10 +9,11 @@ from tests.manual.pages import ROOT
 
 EXAMPLES = sorted(path.stem for path in ROOT.glob("examples/*.py"))
 TESTED_ELSEWHERE = ("distributed_sort", "word_index")  # test_programs.py and test_demo.py
+DOWNLOAD_A_MODEL = ("seeded_generation",)
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu_only)])
-@pytest.mark.parametrize("name", [name for name in EXAMPLES if name not in TESTED_ELSEWHERE])
+@pytest.mark.parametrize("name", sorted(set(EXAMPLES) - {*TESTED_ELSEWHERE, *DOWNLOAD_A_MODEL}))
 def test_it_agrees_with_the_other_library(name, device, capsys):
     import_module(f"examples.{name}").main(device)
     assert capsys.readouterr().out
@@ -31,7 +32,7 @@ def test_the_recommender_is_large_enough_to_be_routed(capsys):
         ("splat_binning", "sort_by_key"),
         ("graph_search", "sort"),
         ("join_and_group", "group_reduce"),
-        ("top_p_sampling", "sort_by_key"),
+        ("top_p_sampling", "sample"),
     ],
 )
 def test_it_notices_a_wrong_result(name, function, monkeypatch):

@@ -114,6 +114,10 @@ MORE = {
     "scatter of a number": lambda a: up.scatter(a.out, a.indices, a.number),
     "scatter of rows": lambda a: up.scatter(a.matrix, a.indices, a.matrix, op=up.add),
     "scatter of floats": lambda a: up.scatter(a.floats, a.indices, a.real, op=up.add),
+    "sample with numbers": lambda a: up.sample(
+        a.floats, seed=a.number, top_k=a.k, temperature=a.real**2
+    ),
+    "sample of rows": lambda a: up.sample(views.map(np.sin, a.wide), seed=a.number, top_p=0.5),
     "shuffle with an int": lambda a: up.shuffle(a.matrix, seed=a.number),
     "permutation with an int": lambda a: up.permutation(len(a.x), seed=a.number, like=a.x),
 }

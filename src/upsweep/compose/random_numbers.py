@@ -34,7 +34,7 @@ a smaller grid needs more rounds, and the smallest does not mix at all.
 """
 
 # The third word of the counter, which makes the views of one seed independent.
-_UNIFORM, _NORMAL, _PERMUTATION = range(3)
+_UNIFORM, _NORMAL, _PERMUTATION, _SAMPLE = range(4)
 
 _PRECISION = {BFLOAT16: 8, FLOAT16: 11, FLOAT32: 24, FLOAT64: 53}
 
@@ -80,10 +80,17 @@ def normal(position: Traced, seed: Traced, dtype: DType) -> object:
     working = FLOAT64 if dtype == FLOAT64 else FLOAT32
     fraction = cast(cast(_joined(a, b) >> 1 | 1, INT64), working) * 2.0**-63
     angle = cast(cast(_joined(c, d) | 1, INT64), working) * (math.pi * 2.0**-64)
-    return cast(np.sqrt(-2.0 * _logarithm(fraction, working)) * _sine(angle, working), dtype)
+    return cast(np.sqrt(-2.0 * logarithm(fraction, working)) * _sine(angle, working), dtype)
 
 
-def _logarithm(x: Traced, dtype: DType) -> Traced:
+def for_sampling(position: Traced, seed: Traced, sharing: Traced) -> tuple[Traced, Traced]:
+    """Two uint64 for `row << 32 | round`, where so many adjacent rows share a seed."""
+    row = cast(position >> 32, UINT32) % cast(sharing, UINT32)
+    a, b, c, d = philox(seed, _joined(row, cast(position, UINT32)), _SAMPLE)
+    return _joined(a, b), _joined(c, d)
+
+
+def logarithm(x: Traced, dtype: DType) -> Traced:
     """With x = m 2^e and m near 1, it is e ln 2 + 2 atanh((m - 1) / (m + 1))."""
     integer, terms = (INT64, 11) if dtype == FLOAT64 else (INT32, 5)
     bits, point = x.view(integer), _PRECISION[dtype] - 1

@@ -15,6 +15,7 @@ import numpy as np
 
 import upsweep as up
 from upsweep.call.bounded import Bounded, assembled
+from upsweep.call.checks import SCALARS, wrapped
 from upsweep.call.tuples import tree_map
 from upsweep.compose.conditions import same
 from upsweep.frameworks import batched_keys, batched_segments
@@ -44,6 +45,7 @@ from upsweep.frameworks.sequences import (
 )
 from upsweep.frameworks.shapes import shaped
 from upsweep.frameworks.staged import Staged, dtype_of, gather_backward, mapped
+from upsweep.ir.dtypes import INT64
 from upsweep.typing import DTypeLike
 from upsweep.views import lazy
 
@@ -120,6 +122,16 @@ def _shuffle(samples: Samples, _: object, x: Items, seed: Items) -> Any:
     return samples.gathered(
         x, up.shuffle(counting(shape_of(x)[0]), seed=seed, like=samples.like)
     ).data
+
+
+@_rule
+def _sample(samples: Samples, _: object, logits: Items, dtype: DTypeLike, **options: Items) -> Any:
+    for name, x in options.items():
+        if x is not None and not isinstance(x, SCALARS):
+            options[name] = samples.arrays(x)
+        elif name == "seed":  # one for each sample, so that it draws as it would alone
+            options[name] = lazy.Constant((samples.size,), wrapped(int(x)), INT64)
+    return up.sample(samples.arrays(logits), dtype=dtype, **options)
 
 
 @_rule

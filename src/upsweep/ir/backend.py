@@ -9,6 +9,9 @@ from upsweep.ir.buffer import Buffer
 from upsweep.ir.code import Function
 from upsweep.ir.segments import ScanMode, Segments
 
+NOT_FINITE, NOTHING_TO_DRAW = -1, -2
+"""What `Backend.sample` writes for a row with a NaN or +inf, and for one that is all -inf."""
+
 
 class Backend(Protocol):
     """Runs core operations in order on one device.
@@ -57,6 +60,25 @@ class Backend(Protocol):
 
         Of equal words the earlier is the greater. With `items`, write `(*item, rank)` for only the
         k-th, and never leave that unwritten.
+        """
+
+    def sample(
+        self,
+        logits: View,
+        scales: View,
+        filters: View,
+        randoms: View,
+        out: View,
+        rows: int,
+        width: int,
+        stride: int,
+    ) -> None:
+        """Draw an int64 rank from each row of float32, in proportion to `2 ** (logit * scale)`.
+
+        Rows start `stride` apart, and are fewer and shorter than 2^31. Each has a normal float32
+        scale, and the filters `(k, share, margin)`: top-k from 1 up, top-p as a uint64 fraction
+        that is off if all ones, and min-p as the least float32 `logit - maximum`.
+        `randoms[row << 32 | round]` is two uint64. backends/sampling.py defines the result.
         """
 
     def histogram(

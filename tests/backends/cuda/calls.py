@@ -36,6 +36,10 @@ def _counts(a):
     return up.views.map(lambda v: v & 3, a.x)
 
 
+def _sample(a):
+    return up.sample(up.views.map(lambda v: v / 2**28, a.x), seed=a.limit, top_k=70, top_p=0.9)
+
+
 def _scatter(a):
     up.copy(a.runs, out=a.target)
     return up.scatter(a.target, a.indices, a.x, op=up.add)
@@ -87,6 +91,7 @@ CALLS = {
     "reduce_by_key": lambda a: up.reduce_by_key(a.runs, a.x, size=len(a.x)),
     "repeat": lambda a: up.repeat(a.x, _counts(a), size=2 * len(a.x)),
     "run_length_encode": lambda a: up.run_length_encode(a.runs, size=len(a.x)),
+    "sample": _sample,
     "scan": lambda a: up.scan(a.x, init=a.limit),
     "scan_by_key": lambda a: up.scan_by_key(a.runs, a.x),
     "scatter": _scatter,

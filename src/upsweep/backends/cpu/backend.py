@@ -13,6 +13,7 @@ from upsweep.backends.cpu.merge import merge
 from upsweep.backends.cpu.merge_sort import merge_sort
 from upsweep.backends.cpu.reduce import reduce
 from upsweep.backends.cpu.runtime.memory import int64_at, live
+from upsweep.backends.cpu.sample import sample
 from upsweep.backends.cpu.scan import scan
 from upsweep.backends.cpu.scan_columns import scan_columns
 from upsweep.backends.cpu.scan_segments import scan_segments
@@ -94,6 +95,7 @@ class CpuBackend(BaseBackend):
     merge = staticmethod(_recordable(merge))
     merge_sort = staticmethod(_recordable(merge_sort))
     reduce = staticmethod(_recordable(reduce))
+    sample = staticmethod(_recordable(sample))
     scan = staticmethod(_recordable(scan))
     scan_columns = staticmethod(_recordable(scan_columns))
     scan_segments = staticmethod(_recordable(scan_segments))

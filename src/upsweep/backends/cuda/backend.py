@@ -11,6 +11,7 @@ from upsweep.backends.cuda.runs import reduce_runs, scan_runs
 from upsweep.backends.cuda.runtime import opened
 from upsweep.backends.cuda.runtime.device import Readbacks
 from upsweep.backends.cuda.runtime.queue import Queue
+from upsweep.backends.cuda.sample import sample
 from upsweep.backends.cuda.scan import scan, scan_columns, scan_segments
 from upsweep.backends.cuda.scan_whole import scan_whole
 from upsweep.backends.cuda.scatter import scatter_atomic, scatter_few, scatter_groups
@@ -39,6 +40,7 @@ class CudaBackend(Queue):
     histogram = histogram
     histogram_few = histogram_few
     reduce = reduce
+    sample = sample
     scan = scan
     scan_segments = scan_segments
     scan_columns = scan_columns

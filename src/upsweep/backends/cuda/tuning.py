@@ -99,6 +99,18 @@ class GroupsShape(NamedTuple):
     occupancy: int = 16
 
 
+class SampleShape(NamedTuple):
+    """See kernels/sample_groups.cuh and kernels/sample.cuh."""
+
+    threads: int  # a power of two
+    team: int  # the lanes that hold a group of logits; 4, 8, 16 or 32
+    occupancy: int
+    sparse: bool = True
+
+
+_SAMPLE = SampleShape(32, 8, 16), SampleShape(256, 8, 4), SampleShape(1024, 8, 1)
+
+
 class HeadListShape(NamedTuple):
     """See kernels/reduce_runs.cuh. Searched on an H200."""
 
@@ -229,6 +241,8 @@ class Table:
     reduce_segments: RowsShape = RowsShape(chunk=64)  # powers of two
     reduce_few_segments: TeamsShape = TeamsShape(blocks=256, slabs=64)
     scatter_few: TeamsShape = TeamsShape(blocks=128, slabs=1)
+    sampling_groups: SampleShape = SampleShape(256, 8, 4)
+    sampling: tuple[SampleShape, ...] = _SAMPLE  # the first with a thread a group, or the last
     scatter_groups: GroupsShape = GroupsShape()
     scatter_atomic: TileShape = TileShape(512, 32, 2)
     limits: Limits = _LIMITS

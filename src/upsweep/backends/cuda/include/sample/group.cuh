@@ -1,0 +1,101 @@
+// A row of logits in groups of 128, each held by a team of lanes, and the order of its tokens.
+#pragma once
+
+#include "../view_packs.cuh"
+#include "../warp/scan.cuh"
+
+namespace upsweep {
+
+constexpr u32 group_size = 128;
+
+UPSWEEP_FN f32 infinity() { return bit_cast<f32>(0x7f800000u); }
+
+// A token as a number that is greater for a greater logit, and among equals for a lower rank.
+// So every filter keeps the keys from some cut upwards.
+UPSWEEP_FN u64 key_of(f32 logit, u32 rank) {
+  const u32 bits = bit_cast<u32>(logit + 0.0f); // the two zeros are equal
+  return u64{bits >> 31 ? ~bits : bits | 1u << 31} << 32 | ~rank;
+}
+UPSWEEP_FN f32 logit_of(u64 key) {
+  const u32 word = key >> 32;
+  return bit_cast<f32>(word >> 31 ? word ^ 1u << 31 : ~word);
+}
+UPSWEEP_FN u32 rank_of(u64 key) { return ~static_cast<u32>(key); }
+
+constexpr u64 least_finite_key = 0x00800000ull << 32;
+
+// What the first kernel leaves for the second. A NaN makes the maximum infinite.
+struct alignas(8) GroupSummary {
+  f32 maximum;
+  u32 weight;
+};
+
+template <class Logits> struct LogitRow {
+  const Logits& logits;
+  i64 start;
+  u32 width;
+};
+
+// Every lane of the warp calls each of these. Beyond the row's end the logits are minus infinity.
+template <class Logits, int Team> struct Group {
+  static constexpr int items = group_size / Team,
+                       pack = lesser(items, greater(4, load_width<Logits>));
+  f32 logits[items];
+  u32 first;
+
+  UPSWEEP_FN Group(const LogitRow<Logits>& row, u32 number)
+      : first(number * group_size + lane_index() % Team * pack) {
+    if (row.start % pack == 0 && number < row.width / group_size) {
+      const auto all = load_packs<pack, items / pack, Team * pack>(row.logits, row.start + first);
+      UPSWEEP_UNROLL
+      for (int j = 0; j < items; ++j) logits[j] = all.items[j].first;
+    } else {
+      UPSWEEP_UNROLL
+      for (int j = 0; j < items; ++j) {
+        logits[j] = rank(j) < row.width ? row.logits.load(row.start + rank(j)).first : -infinity();
+      }
+    }
+  }
+
+  UPSWEEP_FN u32 rank(int j) const { return first + j / pack * (Team * pack) + j % pack; }
+
+  UPSWEEP_FN f32 maximum() const {
+    f32 own = logits[0];
+    UPSWEEP_UNROLL
+    for (int j = 1; j < items; ++j) own = ::fmaxf(own, logits[j]);
+    return of_team(own, [](f32 a, f32 b) { return ::fmaxf(a, b); });
+  }
+
+  // Calls `use(logit, key)` for this lane's tokens from the cut upwards.
+  template <bool Sparse, class Use>
+  UPSWEEP_FN void visit(const LogitRow<Logits>& row, u64 cut, Use use) const {
+    const f32 least = logit_of(cut);
+    if constexpr (Sparse) {
+      // They are usually few. Reading them again from the cache lets the lanes work in step.
+      u32 passed = 0;
+      UPSWEEP_UNROLL
+      for (int j = 0; j < items; ++j) passed |= logits[j] >= least ? 1u << j : 0;
+      UPSWEEP_NO_UNROLL
+      for (; passed; passed &= passed - 1) {
+        const u32 at = rank(lowest_one(passed));
+        const f32 logit = row.logits.load(row.start + at).first;
+        if (key_of(logit, at) >= cut) use(logit, key_of(logit, at));
+      }
+    } else {
+      UPSWEEP_UNROLL
+      for (int j = 0; j < items; ++j) {
+        if (logits[j] >= least && key_of(logits[j], rank(j)) >= cut) {
+          use(logits[j], key_of(logits[j], rank(j)));
+        }
+      }
+    }
+  }
+
+  template <class T, class Operator> UPSWEEP_FN static T of_team(T own, Operator combine) {
+    UPSWEEP_UNROLL
+    for (int by = 1; by < Team; by *= 2) own = combine(own, shuffle(own, lane_index() ^ by));
+    return own;
+  }
+};
+
+} // namespace upsweep
