@@ -5,7 +5,7 @@ FlashInfer takes part if it is installed. Its compiled modules must be ready: th
 
 import argparse
 import importlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -18,9 +18,13 @@ from benchmarks.harness.loops import Side, compare, time_in_turns
 from benchmarks.harness.machines import Call, Contender, Machine, open_for_wall_time
 from benchmarks.harness.measure import Refused
 
+Draw = Callable[[int], Tensor]
+"""Takes the number of a step."""
+
 VOCABULARY = 131_072
 BATCHES = {"cuda": (1, 16, 128), "cpu": (1, 16)}
-CALLS = 10  # in a graph, or in a loop
+STEPS = 16
+"""In a graph or a loop. Each has other seeds, as the work of rejection depends on them."""
 _LINE = "  {:<44} {:>9} {:>7} {:>9} {:>7} {:>7}"
 
 
@@ -61,39 +65,40 @@ def with_torch(logits: Tensor, row: Row) -> Tensor:
     return drawn if tokens is None else tokens.gather(1, drawn[:, None])[:, 0]
 
 
-def with_flashinfer(x: Tensor, row: Row) -> Iterator[tuple[str, Call]]:
+def with_flashinfer(x: Tensor, row: Row) -> dict[str, Draw]:
     try:
         fi = importlib.import_module("flashinfer.sampling")
         cake = importlib.import_module("flashinfer.cake_sampling")
     except ImportError:
-        return
-    k, p, seed = row.top_k, row.top_p, {"seed": 1, "offset": 0}
+        return {}
+    k, p = row.top_k, row.top_p
     if not p:
-        yield "FlashInfer", partial(fi.sampling_from_logits, x, **seed)
-    elif not k:
-        yield "FlashInfer", lambda: fi.top_p_sampling_from_probs(fi.softmax(x), p, **seed)
-    else:
-        ks, ps, ready = for_each_row(x, k), for_each_row(x, p), x.softmax(1)
-        from_logits = partial(fi.top_k_top_p_sampling_from_logits, x, **seed)
-        fused = partial(cake.top_k_top_p_sampling_from_probs, philox_seed=1, philox_offset=0)
-        yield "FlashInfer, k for each row", partial(from_logits, ks, ps)
-        yield "FlashInfer, one k", partial(from_logits, k, p)
-        yield "FlashInfer's cake, one k", lambda: fused(fi.softmax(x), k, p)
-        yield "FlashInfer's cake, one k, softmax not timed", partial(fused, ready, k, p)
-
-
-def contenders(logits: Tensor, row: Row) -> dict[str, Call]:
-    options = {
-        "seed": torch.arange(len(logits), device=logits.device),
-        "top_k": for_each_row(logits, row.top_k),
-        "top_p": for_each_row(logits, row.top_p),
+        return {"FlashInfer": lambda step: fi.sampling_from_logits(x, seed=step, offset=0)}
+    if not k:
+        nucleus = partial(fi.top_p_sampling_from_probs, offset=0)
+        return {"FlashInfer": lambda step: nucleus(fi.softmax(x), p, seed=step)}
+    ks, ps, ready = for_each_row(x, k), for_each_row(x, p), x.softmax(1)
+    both = partial(fi.top_k_top_p_sampling_from_logits, x, offset=0)
+    fused = partial(cake.top_k_top_p_sampling_from_probs, philox_offset=0)
+    return {
+        "FlashInfer, k for each row": lambda step: both(ks, ps, seed=step),
+        "FlashInfer, one k": lambda step: both(k, p, seed=step),
+        "FlashInfer's cake, one k": lambda step: fused(fi.softmax(x), k, p, philox_seed=step),
+        "the same, its softmax not timed": lambda step: fused(ready, k, p, philox_seed=step),
     }
-    calls = {"Upsweep": partial(up.sample, logits, **options)}
-    on_host = {name: x if x is None else x.cpu() for name, x in options.items()}
-    compare([calls["Upsweep"]().cpu()], [up.sample(logits.cpu(), **on_host)], rounds=False)
-    if logits.is_cuda:
-        calls.update(with_flashinfer(logits, row))
-    return calls | {"PyTorch": partial(with_torch, logits, row)}
+
+
+def with_upsweep(x: Tensor, row: Row) -> Draw:
+    seeds = list(torch.arange(STEPS * len(x), device=x.device).view(STEPS, -1))
+    ks, ps = for_each_row(x, row.top_k), for_each_row(x, row.top_p)
+    return lambda step: up.sample(x, seed=seeds[step], top_k=ks, top_p=ps)
+
+
+def contenders(logits: Tensor, row: Row) -> dict[str, Draw]:
+    ours = with_upsweep(logits, row)
+    compare([ours(0).cpu()], [with_upsweep(logits.cpu(), row)(0)], rounds=False)
+    peers = with_flashinfer(logits, row) if logits.is_cuda else {}
+    return {"Upsweep": ours, **peers, "PyTorch": lambda _: with_torch(logits, row)}
 
 
 def checker(logits: Tensor, row: Row) -> Callable[[str, Tensor], None]:
@@ -107,26 +112,27 @@ def checker(logits: Tensor, row: Row) -> Callable[[str, Tensor], None]:
     return check
 
 
-def device_time(machine: Machine, call: Call) -> float | None:
+def device_time(machine: Machine, calls: Sequence[Call]) -> float | None:
     if machine.name == "cpu":
         return None
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        for _ in range(CALLS):
+        for call in calls:
             call()
     graph.replay()
-    return machine.time_briefly(Contender(graph.replay)) / CALLS
+    return machine.time_briefly(Contender(graph.replay)) / len(calls)
 
 
 def measure(machine: Machine, row: Row, batch: int) -> dict[str, tuple[float | None, float]]:
     """Seconds a call, on the device and by the wall."""
     torch.manual_seed(0)
     logits = 3 * torch.randn(batch, VOCABULARY, device=machine.name)
-    calls, check = contenders(logits, row), checker(logits, row)
-    for name, call in calls.items():
-        check(name, call())
-    walls = time_in_turns(machine, {name: Side([call] * CALLS) for name, call in calls.items()})
-    return {name: (device_time(machine, call), walls[name].wall) for name, call in calls.items()}
+    check, sides = checker(logits, row), {}
+    for name, draw in contenders(logits, row).items():
+        check(name, draw(0))
+        sides[name] = Side([partial(draw, step) for step in range(STEPS)])
+    walls = time_in_turns(machine, sides)
+    return {name: (device_time(machine, sides[name].calls), walls[name].wall) for name in sides}
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

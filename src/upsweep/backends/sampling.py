@@ -12,10 +12,7 @@ That is exact, and takes about 1 + ln(1 / p) rounds. FlashInfer's rejection samp
 
 from functools import cache
 
-import numpy as np
-
-from upsweep.expr.templates import template
-from upsweep.expr.values import Traced, bitcast, cast
+from upsweep.expr.builder import Builder, Scalar
 from upsweep.ir.code import Code
 from upsweep.ir.dtypes import FLOAT32, UINT32, UINT64
 
@@ -23,18 +20,16 @@ GROUP = 128
 
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in a float's low bits
 _BITS_OF_ONE = 0x3F800000
-_EXP2 = 0.693147, 0.24022242, 0.055507336, 0.009671513, 0.0013264727
-"""The coefficients after 1 of a minimax polynomial for 2^x near 0, good to 1e-7 up to a half."""
+_EXP2 = 1, 0.693147, 0.24022242, 0.055507336, 0.009671513, 0.0013264727
+"""A minimax polynomial for 2^x from -1/2 to 1/2, lowest power first. It is good to 1e-7."""
 
 
 @cache
 def weight() -> Code:
     """From a logit less its group's maximum, and the scale: a uint32, which is 2^23 at most."""
-
-    def in_fixed_point(gap: Traced, scale: Traced) -> Traced:
-        return bitcast(_exp2(gap * scale) + 1.0, UINT32) - _BITS_OF_ONE
-
-    return template(in_fixed_point, (FLOAT32, FLOAT32)).code
+    builder = Builder()
+    gap, scale = builder.parameters((FLOAT32, FLOAT32))
+    return builder.finish([(_exp2(gap * scale) + 1).bitcast(UINT32) - _BITS_OF_ONE])
 
 
 @cache
@@ -43,19 +38,16 @@ def mass() -> Code:
 
     The row's likeliest token has a mass of 2^32.
     """
-
-    def rescaled(weight: Traced, gap: Traced, scale: Traced) -> Traced:
-        return cast(cast(weight, FLOAT32) * _exp2(gap * scale) * 2.0**9, UINT64)
-
-    return template(rescaled, (UINT32, FLOAT32, FLOAT32)).code
+    builder = Builder()
+    total, gap, scale = builder.parameters((UINT32, FLOAT32, FLOAT32))
+    return builder.finish([(total.cast(FLOAT32) * _exp2(gap * scale) * 2**9).cast(UINT64)])
 
 
-def _exp2(x: Traced) -> Traced:
+def _exp2(x: Scalar) -> Scalar:
     """For x up to 0. A NaN, as in a group that is all minus infinity, gives next to nothing."""
-    x = np.where(x > -100.0, x, -100.0)
+    x = (x > -100).select(x, -100)
     rounded = x + _ROUNDER
-    fraction = x - (rounded - _ROUNDER)
-    series = fraction * _EXP2[-1]
+    fraction, series = x - (rounded - _ROUNDER), x.like(_EXP2[-1])
     for coefficient in _EXP2[-2::-1]:
-        series = (series + coefficient) * fraction
-    return bitcast(bitcast(series + 1.0, UINT32) + (bitcast(rounded, UINT32) << 23), FLOAT32)
+        series = series.apply("fma", fraction, coefficient)
+    return (series.bitcast(UINT32) + (rounded.bitcast(UINT32) << 23)).bitcast(FLOAT32)

@@ -13,6 +13,7 @@ precondition below always holds.
     divide                      integers truncate, and the divisor is neither 0 nor -1
     remainder                   of that integer division
     negative                    floats
+    fma(a, b, c)                `a * b + c` of float32, rounded once
     and, or, xor                bools and integers
     shift_left, shift_right     integers, by less than the width; signed ones shift arithmetically
     less, less_equal, equal     two operands of one type give a bool; false if either is NaN

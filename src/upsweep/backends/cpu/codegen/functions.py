@@ -14,7 +14,7 @@ from upsweep.ir.operations import MATHS
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 _COMPARISONS = {"less": "<", "less_equal": "<=", "equal": "=="}
-_LLVM_MATHS = {"ceil", "copysign", "fabs", "floor", "rint", "sqrt", "trunc"}
+_LLVM_MATHS = {"ceil", "copysign", "fabs", "floor", "fma", "rint", "sqrt", "trunc"}
 _INSTRUCTIONS = {  # for unsigned integers and bools, for signed integers, for floats
     "add": ("add", "add", "fadd"),
     "subtract": ("sub", "sub", "fsub"),

@@ -27,6 +27,7 @@ _INFIX = _WRAPPING | {
     "equal": "==",
 }
 _PATTERNS = {
+    "fma": "::fmaf({0}, {1}, {2})",
     "parameter": "p{detail}",
     "slot": "from_slot<{type}>(slot{detail})",
     "literal": "from_slot<{type}>({bits:#x}ull)",

@@ -45,19 +45,26 @@ template <class Logits, int Team> struct Group {
 
   UPSWEEP_FN Group(const LogitRow<Logits>& row, u32 number)
       : first(number * group_size + lane_index() % Team * pack) {
-    if (row.start % pack == 0 && number < row.width / group_size) {
-      const auto all = load_packs<pack, items / pack, Team * pack>(row.logits, row.start + first);
+    const i64 start = row.start + first;
+    const bool is_whole = number < row.width / group_size;
+    if (is_whole && row.start % pack == 0) {
+      const auto all = load_packs<pack, items / pack, Team * pack>(row.logits, start);
       UPSWEEP_UNROLL
       for (int j = 0; j < items; ++j) logits[j] = all.items[j].first;
+    } else if (is_whole) {
+      UPSWEEP_UNROLL
+      for (int j = 0; j < items; ++j) logits[j] = row.logits.load(start + offset(j)).first;
     } else {
+      const int left = row.width - first;
       UPSWEEP_UNROLL
       for (int j = 0; j < items; ++j) {
-        logits[j] = rank(j) < row.width ? row.logits.load(row.start + rank(j)).first : -infinity();
+        logits[j] = offset(j) < left ? row.logits.load(start + offset(j)).first : -infinity();
       }
     }
   }
 
-  UPSWEEP_FN u32 rank(int j) const { return first + j / pack * (Team * pack) + j % pack; }
+  UPSWEEP_FN static int offset(u32 j) { return j / pack * (Team * pack) + j % pack; }
+  UPSWEEP_FN u32 rank(int j) const { return first + offset(j); }
 
   UPSWEEP_FN f32 maximum() const {
     f32 own = logits[0];
