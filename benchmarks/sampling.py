@@ -129,7 +129,13 @@ def measure(machine: Machine, row: Row, batch: int) -> dict[str, tuple[float | N
     logits = 3 * torch.randn(batch, VOCABULARY, device=machine.name)
     check, sides = checker(logits, row), {}
     for name, draw in contenders(logits, row).items():
-        check(name, draw(0))
+        try:
+            check(name, draw(0))
+        except (RuntimeError, ValueError) as error:
+            if name == "Upsweep":
+                raise
+            print(f"  {name} failed: {error}")
+            continue
         sides[name] = Side([partial(draw, step) for step in range(STEPS)])
     walls = time_in_turns(machine, sides)
     return {name: (device_time(machine, sides[name].calls), walls[name].wall) for name in sides}

@@ -274,6 +274,7 @@ def test_an_error_in_one_row_spares_the_others(backend, name, where, value, mess
         ({"seed": np.zeros(2)}, TypeError, "`seed` must hold integers, not float64"),
         ({"seed": [1]}, ValueError, r"`seed` has shape \(1,\), but the rows of `logits` have \(2,"),
         ({"temperature": -1}, ValueError, "`temperature` must be finite and not negative"),
+        ({"temperature": 10**39}, ValueError, "`temperature` must be finite"),
         ({"temperature": 1j}, TypeError, "`temperature` must be a real number"),
         ({"temperature": np.ones((2, 1))}, ValueError, "`temperature` has shape"),
         ({"top_k": 2.0}, TypeError, "`top_k` must be an integer, not float"),

@@ -13,7 +13,7 @@ from upsweep.call.operand import Operand, Shape, constant_of, converted
 from upsweep.call.results import output
 from upsweep.call.scalars import host_or_device
 from upsweep.compose import random_numbers
-from upsweep.compose.seeds import checked_seed, read_seed
+from upsweep.compose.seeds import read_seed
 from upsweep.expr import lambdas
 from upsweep.expr.items import RecordType, bits_of
 from upsweep.expr.lambdas import fused
@@ -70,8 +70,8 @@ def sample(
     >>> up.sample(logits, seed=[3, 4], temperature=[1.0, 0.0], top_p=0.8)
     array([2, 2])
     """
-    if not isinstance(seed, list) and not getattr(seed, "shape", ()):
-        checked_seed(seed)
+    if seed is None or isinstance(seed, (str, tuple, np.random.Generator)):
+        raise TypeError(f"`seed` must be an integer or an array of them, not {type(seed).__name__}")
     arrays = (logits, seed, temperature, top_k, top_p, min_p)
     call = Call("sample", *arrays, out=out, like=like, stream=stream)
     x = _read_logits(call, logits)
@@ -142,7 +142,7 @@ def _read_option(call: Call, option: _Option, value: object, shape: Shape) -> tu
 def _checked_bits(value: Any, option: _Option) -> tuple[int, ...]:
     if option.dtype == INT64:
         value = as_integer(value, option.name)
-    elif kind_of(np.asarray(value).dtype) not in "iuf":
+    elif type(value) is not int and kind_of(np.asarray(value).dtype) not in "iuf":
         raise TypeError(f"`{option.name}` must be a real number, not {type(value).__name__}")
     else:
         value = float(value)

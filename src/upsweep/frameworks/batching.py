@@ -15,7 +15,7 @@ import numpy as np
 
 import upsweep as up
 from upsweep.call.bounded import Bounded, assembled
-from upsweep.call.checks import SCALARS, wrapped
+from upsweep.call.checks import SCALARS, as_integer, wrapped
 from upsweep.call.tuples import tree_map
 from upsweep.compose.conditions import same
 from upsweep.frameworks import batched_keys, batched_segments
@@ -130,7 +130,7 @@ def _sample(samples: Samples, _: object, logits: Items, dtype: DTypeLike, **opti
         if x is not None and not isinstance(x, SCALARS):
             options[name] = samples.arrays(x)
         elif name == "seed":  # one for each sample, so that it draws as it would alone
-            options[name] = lazy.Constant((samples.size,), wrapped(int(x)), INT64)
+            options[name] = lazy.Constant((samples.size,), wrapped(as_integer(x, name)), INT64)
     return up.sample(samples.arrays(logits), dtype=dtype, **options)
 
 

@@ -105,7 +105,7 @@ class _Sampler(RowEmitter):
             count.become(count.now + self.unsigned(key >= cut.now))
 
         with self.loop(0, self._groups) as group:
-            keep(self._key(*self._maxima[group], group * GROUP + (GROUP - 1)))
+            keep(self._key(self._maxima[group][0], group * GROUP + (GROUP - 1)))
         self._raise_to_kth(cut, count.now, k)
         count.become(0)
         with (
@@ -229,7 +229,7 @@ class _Sampler(RowEmitter):
         return self._read(self._start + rank)[0]
 
     def _reaches(self, group: Word, cut: Word) -> Value:
-        return self._key(*self._maxima[group], group * GROUP) >= cut
+        return self._key(self._maxima[group][0], group * GROUP) >= cut
 
     def _key(self, level: Value, rank: Word) -> Word:
         return (self.word(self.builder.sext(level, WORD)) << 32) + _LAST_RANK - rank

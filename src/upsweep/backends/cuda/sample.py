@@ -3,7 +3,7 @@
 from functools import cache
 
 from upsweep.backends import sampling
-from upsweep.backends.cuda.codegen.source import kernel_source
+from upsweep.backends.cuda.codegen.source import Operand, kernel_source
 from upsweep.backends.cuda.runtime.device import Device, Kernel
 from upsweep.backends.cuda.runtime.queue import Queue, divide_up
 from upsweep.backends.cuda.tuning import SampleShape, table_for
@@ -43,12 +43,13 @@ def sample(
 
 @cache
 def _groups_kernel(device: Device, shape: SampleShape, *views: Form) -> Kernel:
-    operands, members = (*views, sampling.weight()), "rows width stride groups summaries_address"
+    operands: list[Operand] = [*views, sampling.weight()]
+    members = "rows width stride groups summaries_address"
     return device.load(kernel_source("SampleGroups", shape._asdict(), operands, members))
 
 
 @cache
 def _sample_kernel(device: Device, shape: SampleShape, *views: Form) -> Kernel:
-    operands = (*views, sampling.weight(), sampling.mass())
+    operands: list[Operand] = [*views, sampling.weight(), sampling.mass()]
     members = "width stride groups span_bits summaries_address"
     return device.load(kernel_source("Sample", shape._asdict(), operands, members))
