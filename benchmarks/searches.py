@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ from upsweep.backends.cuda.tuning import (
     PartitionShape,
     PassShape,
     RowsShape,
+    SampleShape,
     Table,
     TeamsShape,
     TileShape,
@@ -64,6 +66,7 @@ def searches(table: Table, shared_bytes: int) -> list[Search]:
         *_sorts(table, shared_bytes),
         *_segments_and_merges(table),
         *_selections(table),
+        *_sampling(table),
         *_single_launches(),
         *_crossovers(),
     ]
@@ -266,6 +269,22 @@ def _selections(table: Table) -> Iterator[Search]:
     ]
     medians = [replace(row, ours=lambda x: up.kth(x, x.shape[-1] // 2)) for row in rows]
     yield Search("topk", radix, medians)
+
+
+def _sampling(table: Table) -> Iterator[Search]:
+    draws = [
+        replace(
+            _ROWS["sum"],
+            inputs=lambda data: (in_rows(data.narrow(data.unit() ** 64 * 12, "float32"), 1 << 17),),
+            ours=partial(up.sample, seed=0, top_k=k, top_p=0.9),
+        )
+        for k in (0, 50)
+    ]
+    sizes, teams = [1 << 17, 1 << 21, 1 << 24], (4, 8, 16)
+    first = [SampleShape(n, team, 1024 // n) for n, team in product((128, 256), teams)]
+    yield Search("sampling_groups", first, draws, sizes)
+    widest = (SampleShape(n, team, 1) for n, team in product((512, 1024), teams))
+    yield Search("sampling", [(*table.sampling[:-1], shape) for shape in widest], draws, sizes)
 
 
 def _single_launches() -> Iterator[Search]:
