@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 from upsweep.ir.access import Length, View
 from upsweep.ir.buffer import Buffer
 from upsweep.ir.code import Function
-from upsweep.ir.segments import ScanMode, Segments
+from upsweep.ir.segments import Bins, ScanMode, Segments
 
 NOT_FINITE, NOTHING_TO_DRAW = -1, -2
 """What `Backend.sample` writes for a row with a NaN or +inf, and for one that is all -inf."""
@@ -263,6 +263,8 @@ class Limits(NamedTuple):
     fixed_point_items: int
     copied_under_mask: int  # the items of a masked scatter that also copies those it skips
     few_bins: int  # by `histogram_few`
+    partitioned_bins: int  # by `partition_few`, as is the next
+    partitioned_items: int
     wide_bins: int  # counted in the result's 64 bits
     items_without_edges: int  # of a histogram, for each of which the edges are computed anew
     short_rows: int  # the items of a row that is too short for `scan_whole`
@@ -396,6 +398,32 @@ class GpuOperations(Protocol):
         """`out[p]` is the total of `init[p]` and the items whose place is `p`, from left to right.
 
         Each of the groups has `updates` items, whose places are among its own `width`, or negative.
+        """
+
+    def partition_few(
+        self, indices: View, places: View, sources: View, starts: View, count: int, bins: Bins
+    ) -> None:
+        """`places[i]` is where item `i` goes, if the items are put in bins by index, in order.
+
+        It is -1 if the index has no bin, or that is full. `sources[p]` is the item at place `p`,
+        or -1. `starts` has each bin's first place, and then the end of the last. All are int64.
+        """
+
+    def spread_rows(
+        self,
+        source: View,
+        places: View,
+        gaps: View,
+        out: View,
+        rows: int,
+        copies: int,
+        size: int,
+        columns: int,
+    ) -> None:
+        """Copy each of `rows` rows to its `copies` int64 places among the `size` rows of `out`.
+
+        A negative place is skipped. If a place has more fields, `out` takes them after each item's
+        own. A row for which `gaps` is true takes zeros.
         """
 
     def scatter_atomic(

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import NamedTuple
 
 from upsweep.ir.access import View
 
@@ -19,6 +20,15 @@ class Segments:
     capacity: int
     longest: int  # no segment has more items
     uniform: bool = False  # every segment has just that many
+
+
+class Bins(NamedTuple):
+    """How a partition lays out its bins, one after another."""
+
+    number: int
+    align: int  # a bin's places are a multiple of this
+    capacity: int  # the most items that a bin keeps
+    size: int  # the places, which are enough for all the bins
 
 
 class ScanMode(IntEnum):

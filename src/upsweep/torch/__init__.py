@@ -7,6 +7,7 @@ from upsweep.torch.bags import EmbeddingBag, embedding_bag
 from upsweep.torch.counts import bincount, repeat_interleave
 from upsweep.torch.distinct import unique, unique_consecutive
 from upsweep.torch.embeddings import Embedding, embedding
+from upsweep.torch.experts import Permuted, moe_permute, moe_unpermute
 from upsweep.torch.gathering import gather, index_select
 from upsweep.torch.histograms import histc
 from upsweep.torch.indexing import index_add, index_add_, index_put, index_put_
@@ -31,6 +32,7 @@ from upsweep.torch import batching as _batching  # noqa: F401
 __all__ = [
     "Embedding",
     "EmbeddingBag",
+    "Permuted",
     "argsort",
     "bincount",
     "cummax",
@@ -59,6 +61,8 @@ __all__ = [
     "masked_select",
     "median",
     "mode",
+    "moe_permute",
+    "moe_unpermute",
     "nonzero",
     "randperm",
     "repeat_interleave",

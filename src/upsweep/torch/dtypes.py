@@ -15,6 +15,16 @@ def is_integral(dtype: torch.dtype) -> bool:
     return not (dtype.is_floating_point or dtype.is_complex)
 
 
+def is_float8(dtype: torch.dtype) -> bool:
+    """Upsweep can move these only as bytes."""
+    return dtype.is_floating_point and dtype.itemsize == 1
+
+
+def as_bits(x: torch.Tensor) -> torch.Tensor:
+    """8-bit floats as bytes, and any other tensor as it is."""
+    return x.view(torch.uint8) if is_float8(x.dtype) else x
+
+
 def are_castable(*tensors: torch.Tensor) -> bool:
     """Whether autocast may change their types."""
     return all(x.is_floating_point() and x.dtype != torch.float64 for x in tensors)

@@ -154,6 +154,8 @@ _LIMITS = Limits(
     fixed_point_items=1 << 24,
     copied_under_mask=1 << 20,
     few_bins=1 << 12,  # no more than `histogram_cache_bits` allow
+    partitioned_bins=1 << 10,  # no more than `partition_few` has threads
+    partitioned_items=1 << 18,
     wide_bins=1 << 21,
     items_without_edges=1 << 20,
     short_rows=192,
@@ -244,6 +246,8 @@ class Table:
     sampling_groups: SampleShape = SampleShape(256, 8, 4)
     sampling: tuple[SampleShape, ...] = _SAMPLE  # the first with a thread a group, or the last
     scatter_groups: GroupsShape = GroupsShape()
+    partition_few: TileShape = TileShape(1024, 64, 1)  # the threads are a power of two
+    spread_rows: TileShape = TileShape(128, 32, 8)
     scatter_atomic: TileShape = TileShape(512, 32, 2)
     limits: Limits = _LIMITS
     whole_rows: TileShape = TileShape(128, 128, 8)
