@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import upsweep as up
 from tests.conformance.oracle import integers, raised_by, same
 from upsweep.compose.experts import combine, dots, permute, spread
 from upsweep.ir.dtypes import BFLOAT16
@@ -84,7 +85,7 @@ def factors(tokens, k, width, dtype):
     return x, rows, slots, gates
 
 
-SHAPES = [(9, 1, 16), (21, 2, 16), (5, 8, 80), (4, 19, 16), (3, 3, 1), (3, 0, 16), (2, 2, 0)]
+SHAPES = [(9, 1, 16), (21, 2, 1400), (5, 6, 2064), (4, 19, 16), (3, 3, 1), (3, 0, 16), (2, 2, 0)]
 
 
 @pytest.mark.sanitize
@@ -112,6 +113,16 @@ def test_without_gates(backend, dtype):
     x, rows, slots, _ = factors(30, 3, 12, dtype)
     combine(*backend.put((rows, slots)), None, out := backend.put(x))
     same(backend, out, np.where(slots[..., None] < 0, 0, rows[slots]).sum(1, dtype))
+
+
+@pytest.mark.parametrize(("k", "width"), [(7, 1100), (17, 2052)])
+def test_sums_have_the_one_order_of_float_sums(backend, k, width):
+    random, slots = np.random.default_rng(0), np.arange(3 * k)[::-1].reshape(3, k)
+    x, rows, gates = (random.random(shape, "f4") for shape in ((3, width), (3 * k, width), (3, k)))
+    combine(*backend.put((rows, slots, gates)), out := backend.put(x * 0))
+    same(backend, out, up.reduce(rows[slots] * gates[..., None], axis=1))
+    dots(*backend.put((x, rows, slots)), out := backend.put(gates * 0))
+    same(backend, out, up.reduce(rows[slots] * x[:, None], axis=2))
 
 
 def test_narrow_floats_are_rounded_once(backend):

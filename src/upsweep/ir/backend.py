@@ -265,6 +265,8 @@ class Limits(NamedTuple):
     few_bins: int  # by `histogram_few`
     partitioned_bins: int  # by `partition_few`, as is the next
     partitioned_items: int
+    summed_picks: int  # for each row of `sum_picks`, which has a kernel for each number
+    dotted_columns: int  # by `dot_picks`; a power of two
     wide_bins: int  # counted in the result's 64 bits
     items_without_edges: int  # of a histogram, for each of which the edges are computed anew
     short_rows: int  # the items of a row that is too short for `scan_whole`
@@ -412,19 +414,29 @@ class GpuOperations(Protocol):
     def spread_rows(
         self,
         source: View,
-        places: View,
+        picks: View,
         gaps: View,
         out: View,
         rows: int,
-        copies: int,
+        each: int,
         size: int,
         columns: int,
     ) -> None:
-        """Copy each of `rows` rows to its `copies` int64 places among the `size` rows of `out`.
+        """Copy each of `rows` rows to the `each` that it picks among the `size` rows of `out`.
 
-        A negative place is skipped. If a place has more fields, `out` takes them after each item's
-        own. A row for which `gaps` is true takes zeros.
+        A pick is an int64, which is skipped if it is negative. A second field is a float by which
+        the row is multiplied. The rows of `out` for which `gaps` is true get zeros.
         """
+
+    def sum_picks(
+        self, source: View, picks: View, out: View, rows: int, each: int, columns: int
+    ) -> None:
+        """The transpose: each of `rows` rows of `out` is the float sum of the rows it picks."""
+
+    def dot_picks(
+        self, left: View, right: View, pairs: View, out: View, count: int, columns: int
+    ) -> None:
+        """`out[i]` is the dot product of the two rows of floats that `pairs[i]` picks, or else 0."""
 
     def scatter_atomic(
         self, places: View, source: View, operator: str, table: Buffer, length: Length

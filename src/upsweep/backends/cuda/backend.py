@@ -5,7 +5,8 @@ from typing import Self
 from upsweep.backends.cuda.compact import compact, compact_and_pad
 from upsweep.backends.cuda.histogram import histogram, histogram_few
 from upsweep.backends.cuda.merge import merge, merge_sort
-from upsweep.backends.cuda.partition import partition_few, spread_rows
+from upsweep.backends.cuda.partition import partition_few
+from upsweep.backends.cuda.picks import dot_picks, spread_rows, sum_picks
 from upsweep.backends.cuda.reduce import reduce
 from upsweep.backends.cuda.reduce_rows import reduce_few_segments, reduce_rows, reduce_segments
 from upsweep.backends.cuda.runs import reduce_runs, scan_runs
@@ -63,6 +64,8 @@ class CudaBackend(Queue):
     scatter_groups = scatter_groups
     partition_few = partition_few
     spread_rows = spread_rows
+    sum_picks = sum_picks
+    dot_picks = dot_picks
     scatter_atomic = scatter_atomic
 
     cpu = None

@@ -111,6 +111,14 @@ class SampleShape(NamedTuple):
 _SAMPLE = SampleShape(32, 8, 16), SampleShape(256, 8, 4), SampleShape(1024, 8, 1)
 
 
+class PicksShape(NamedTuple):
+    """See kernels/spread_rows.cuh, sum_picks.cuh and dot_picks.cuh."""
+
+    threads: int = 128
+    batch: int = 4  # the picks, or the slabs, whose loads are in flight together
+    occupancy: int = 1
+
+
 class HeadListShape(NamedTuple):
     """See kernels/reduce_runs.cuh. Searched on an H200."""
 
@@ -156,6 +164,8 @@ _LIMITS = Limits(
     few_bins=1 << 12,  # no more than `histogram_cache_bits` allow
     partitioned_bins=1 << 10,  # no more than `partition_few` has threads
     partitioned_items=1 << 18,
+    summed_picks=16,
+    dotted_columns=1 << 15,
     wide_bins=1 << 21,
     items_without_edges=1 << 20,
     short_rows=192,
@@ -247,7 +257,9 @@ class Table:
     sampling: tuple[SampleShape, ...] = _SAMPLE  # the first with a thread a group, or the last
     scatter_groups: GroupsShape = GroupsShape()
     partition_few: TileShape = TileShape(1024, 64, 1)  # the threads are a power of two
-    spread_rows: TileShape = TileShape(128, 32, 8)
+    spread_rows: PicksShape = PicksShape()
+    sum_picks: PicksShape = PicksShape()
+    dot_picks: PicksShape = PicksShape()
     scatter_atomic: TileShape = TileShape(512, 32, 2)
     limits: Limits = _LIMITS
     whole_rows: TileShape = TileShape(128, 128, 8)

@@ -1,43 +1,40 @@
-// Copies each row to several places, and zeros to the gaps between them. A gather would do the
-// same, but read a row once for each copy.
+// Copies each row to the few that it picks, and zeros to the gaps between them. A gather would do
+// the same, but read a row once for each copy.
 //
 // A thread takes one pack of columns: of one row's copies, and of as many rows that may be gaps.
 #pragma once
 
-#include "../view_packs.cuh"
+#include "../picks.cuh"
 
 namespace upsweep {
 
-template <class Tuning, class Source, class Places, class Gaps, class Out> struct SpreadRows {
+template <class Tuning, class Source, class Picks, class Gaps, class Out> struct SpreadRows {
   static constexpr int width = Tuning::width, batch = Tuning::batch;
-  using Part = PackOf<width, Out>;
+  using Part = PackOf<width, Source>;
   struct Shared {};
 
   Source source;
-  Places places;
+  Picks picks;
   Gaps gaps;
   Out out;
-  i64 rows, copies, size, columns;
+  i64 rows, each, size, columns;
 
   UPSWEEP_FN void run(Shared&) const {
-    const u64 own = static_cast<u64>(block_index()) * Tuning::threads + thread_index();
-    const i64 row = own / (static_cast<u64>(columns) / width);
-    const i64 column = own * width - row * columns, first = row * copies;
-    if (row < rows) copy(load_pack<width>(source, own * width), first, first + copies, column);
-    clear(first, lesser(first + copies, size), column);
+    const auto [row, column] = RowPart::own<Tuning::threads, width>(columns);
+    const i64 first = row * each, end = first + each;
+    if (row < rows) copy(load_pack<width>(source, row * columns + column), first, end, column);
+    clear(first, lesser(end, size), column);
   }
 
-  UPSWEEP_FN void copy(const PackOf<width, Source>& pack, i64 first, i64 end, i64 column) const {
+  UPSWEEP_FN void copy(const Part& part, i64 first, i64 end, i64 column) const {
     UPSWEEP_NO_UNROLL
     for (; first < end; first += batch) {
-      const auto to = load_strided<batch, 1>(places, first, end);
+      const auto loaded = load_strided<batch, 1>(picks, first, end);
       UPSWEEP_UNROLL
       for (int k = 0; k < batch; ++k) {
-        if (first + k >= end || to.items[k].first < 0) continue;
-        Part part;
-        UPSWEEP_UNROLL
-        for (int i = 0; i < width; ++i) part.items[i] = with_rest(pack.items[i], to.items[k]);
-        store_pack(out, to.items[k].first * columns + column, part);
+        const auto pick = loaded.items[k];
+        if (first + k >= end || pick.first < 0) continue;
+        store_pack(out, pick.first * columns + column, weighted(part, pick));
       }
     }
   }
@@ -51,16 +48,6 @@ template <class Tuning, class Source, class Places, class Gaps, class Out> struc
         if (first + k >= end || !is_gap.items[k].first) continue;
         store_pack(out, (first + k) * columns + column, Part{});
       }
-    }
-  }
-
-  // The item, and then any fields that came with its place.
-  template <class Item, class Place>
-  UPSWEEP_FN static auto with_rest(const Item& item, const Place& place) {
-    if constexpr (is_same<Place, Record<i64>>) {
-      return item;
-    } else {
-      return join(item, place.rest);
     }
   }
 };
