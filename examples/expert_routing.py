@@ -1,33 +1,27 @@
 """A mixture-of-experts layer whose routing, experts and mixing are one CUDA graph.
 
 How many tokens each expert gets depends on the data, and PyTorch's usual code waits to find out.
-Here every shape is fixed: each expert has `capacity` slots, and later tokens are dropped.
-A loop over the experts checks the result.
+Here every shape is fixed. Each expert's rows are padded to whole blocks, so one batched product
+serves all the experts. A loop over the experts checks the result.
 """
 
 import torch
 
 import upsweep.torch as ut
 
-EXPERTS, CHOICES, WIDTH = 16, 2, 64
+EXPERTS, CHOICES, WIDTH, BLOCK = 16, 2, 64, 32
 
 
 def layer(tokens, router, experts, capacity):
-    """The mixed outputs, and how many tokens chose each expert."""
+    """The mixed outputs, and how many choices were dropped because their expert was full."""
     scores, chosen = ut.topk(tokens @ router, CHOICES)
-    gates = scores.softmax(-1)
+    rows, offsets, slots = ut.moe_permute(tokens, chosen, EXPERTS, align=BLOCK, capacity=capacity)
 
-    # A stable sort lines up the requests by expert, in the order of their tokens.
-    expert, request = ut.sort(chosen.flatten(), stable=True)
-    demand = ut.bincount(expert, length=EXPERTS)
-    rank = torch.arange(len(expert), device=expert.device) - (ut.cumsum(demand, 0) - demand)[expert]
-    slot = rank.clamp(max=capacity)  # dropped tokens share a spare slot
-    token, gate = request // CHOICES, gates.flatten()[request] * (rank < capacity)
+    starts = torch.arange(0, len(rows), BLOCK, device=rows.device)
+    owners = ut.searchsorted(offsets[1:-1], starts, right=True)
+    outputs = (rows.view(-1, BLOCK, WIDTH) @ experts[owners]).tanh().flatten(0, 1)
 
-    slots = tokens.new_zeros(EXPERTS, capacity + 1, WIDTH)
-    outputs = (ut.index_put_(slots, (expert, slot), tokens[token]) @ experts).tanh()
-    mixed = ut.index_add(torch.zeros_like(tokens), 0, token, outputs[expert, slot] * gate[:, None])
-    return mixed, demand
+    return ut.moe_unpermute(outputs, slots, scores.softmax(-1)), (slots < 0).sum()
 
 
 def layer_by_loop(tokens, router, experts, capacity):
@@ -36,7 +30,7 @@ def layer_by_loop(tokens, router, experts, capacity):
     for expert, weight in enumerate(experts):
         token, choice = (chosen == expert).nonzero()[:capacity].T
         mixed[token] += (tokens[token] @ weight).tanh() * scores.softmax(-1)[token, choice, None]
-    return mixed, chosen.flatten().bincount(minlength=EXPERTS)
+    return mixed, (chosen.flatten().bincount() - capacity).clamp(min=0).sum()
 
 
 def as_graph(function):
@@ -61,10 +55,9 @@ def main(device):
     run = as_graph(step) if device == "cuda" else step
     for _ in range(3):
         tokens.normal_()
-        mixed, demand = run()
+        mixed, dropped = run()
         expected = layer_by_loop(tokens, router, experts, capacity)
-        torch.testing.assert_close((mixed, demand), expected)
-    dropped = (demand - capacity).clamp(min=0).sum()
+        torch.testing.assert_close((mixed, dropped), expected)
     how = "one CUDA graph" if device == "cuda" else "the CPU"
     print(f"{count:,} tokens routed on {how}; {dropped} of {count * CHOICES:,} requests dropped")
 

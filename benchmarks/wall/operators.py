@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 import upsweep.torch as ut
+from benchmarks.experts import plain_permute
 from benchmarks.rows import in_rows
 from benchmarks.wall.work import BINS, ROWS_OF, WIDTH, Sample, Work, of
 
@@ -248,6 +249,26 @@ _MASKS = (
     ),
 )
 
+
+def _choices(s: Sample) -> tuple[Tensor, Tensor]:
+    """Two of `BINS` experts for each token."""
+    tokens = s.rows[: (len(s.rows) + 1) // 2]
+    return tokens, s.places[: 2 * len(tokens)].view(-1, 2) % BINS
+
+
+def _permuted(_: object, x: Tensor, experts: Tensor) -> tuple[Tensor, ...]:
+    return ut.moe_permute(x, experts, BINS)
+
+
+def _permuted_by_sort(_: object, x: Tensor, experts: Tensor) -> tuple[Tensor, ...]:
+    return plain_permute(x, experts, BINS)
+
+
+def _expert_rows(s: Sample) -> tuple[Tensor, ...]:
+    rows, _, slots = plain_permute(*_choices(s), BINS)
+    return rows, slots, s.normal[: slots.numel()].view(-1, 2)
+
+
 _INDEXING = (
     *trained(row(f"gather, {ROWS_OF}", of("rows", "columns"), lambda t, x, at: t.gather(x, 1, at))),
     row("index_select", of("normal", "places"), lambda t, x, at: t.index_select(x, 0, at)),
@@ -300,6 +321,16 @@ _INDEXING = (
             of("tokens", "table"),
             lambda t, ids, table: t.embedding(ids, table),
             lambda _, ids, table: functional.embedding(ids, table),
+        )
+    ),
+    *trained(row(f"moe_permute, {ROWS_OF}", _choices, _permuted, _permuted_by_sort)),
+    *trained(
+        row(
+            f"moe_unpermute, {ROWS_OF}",
+            _expert_rows,
+            lambda t, rows, slots, gates: t.moe_unpermute(rows, slots, gates),
+            lambda _, rows, slots, gates: (rows[slots] * gates[..., None]).sum(1),
+            rounds=True,
         )
     ),
     *trained(BAG_SUM),

@@ -6,6 +6,7 @@ import pytest
 import upsweep as up
 from tests.conformance.oracle import integers, raised_by, same
 from upsweep.compose.transposes import add_along_axis, copy_rows, spread_under_mask
+from upsweep.ir.dtypes import FLOAT8S
 
 
 def added(old, indices, values, axis):
@@ -79,3 +80,17 @@ def test_many_rows_are_summed_onto_init_where_some_places_get_none(backend, dtyp
     up.scatter(out, *backend.put((indices, values)), op=up.add, where=where, init=init)
     np.add.at(old, indices[mask], values[mask])
     same(backend, out, old)
+
+
+@pytest.mark.parametrize("dtype", FLOAT8S[::2])
+def test_8_bit_floats_are_gathered_as_their_bits(backend, dtype):
+    x, at = np.arange(256, dtype=np.uint8).view(dtype).reshape(16, 16), np.array([15, 0, -9])
+    given = backend.put((x, at))
+    same(backend, up.gather(*given), x[at])
+    same(backend, up.take_along_axis(*backend.put((x, at[None]))), x[:, at])
+    filled = up.gather(*given, where=lambda i: i > 0, fill_value=2, out=backend.put(x[:3].copy()))
+    same(backend, filled, np.concatenate([x[15:], np.full((2, 16), 2, dtype)]))
+    with pytest.raises(TypeError, match=f"`out` has dtype uint8, but is to hold {dtype}"):
+        up.gather(*given, out=backend.put(np.zeros((3, 16), np.uint8)))
+    with pytest.raises(TypeError, match=f"{dtype} is not supported"):
+        up.gather(up.views.map(lambda v: v + v, given[0]), given[1])

@@ -76,7 +76,8 @@ def test_inference_tensors_follow_pytorchs_rule():
     [
         (lambda: torch.ones(2).to_sparse(), "not a dense tensor"),
         (lambda: torch.ones(2, device="meta"), "on the device meta"),
-        (lambda: torch.ones(2).to(torch.float8_e5m2), "unsupported dtype"),
+        (lambda: torch.ones(2).to(torch.float8_e5m2), "float8_e5m2 is not supported"),
+        (lambda: torch.empty(2, dtype=torch.bits8), "unsupported dtype"),
     ],
 )
 def test_what_cannot_be_read_is_named_with_its_cause(make, cause):

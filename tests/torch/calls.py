@@ -42,6 +42,16 @@ def _reducing(reduce, include_self, dim, places):
     return call
 
 
+def _experts(x):
+    """Two choices among three experts, some of them dropped."""
+    return (x.detach()[:, :2].abs() * 64).long() % 4 - 1
+
+
+def _mixture(x):
+    rows, _, slots = ut.moe_permute(x, _experts(x), 3)
+    return ut.moe_unpermute(rows.sin(), slots, x[:, 1:3].cos())
+
+
 DIFFERENTIABLE = {
     "sort": lambda x: ut.sort(x, descending=True),
     "sort of a transpose": lambda x: ut.sort(x.t(), 0, index_dtype=torch.int32),
@@ -65,6 +75,8 @@ DIFFERENTIABLE = {
     "scatter_reduce, mean": _reducing("mean", False, 0, _row_places),
     "scatter_reduce, amax": _reducing("amax", False, 0, _row_places),
     "scatter_reduce, amin": _reducing("amin", True, 1, _places),
+    "moe_permute": lambda x: ut.moe_permute(x, _experts(x).int(), 3, align=2, capacity=2),
+    "moe_unpermute": _mixture,
     "graph sum, in order": lambda x: sum_sorted(x, 0, _places(x)[:, 0], 4)[0],
     "graph max": lambda x: ts.scatter_max(x, _places(x)[:, 0], 0, dim_size=4),
     "graph softmax": lambda x: ts.scatter_softmax(x, _places(x)[0], 1, dim_size=4),

@@ -31,6 +31,7 @@ def gather(
     """`x[indices]`, along the first axis. Negative indices count from the end.
 
     Where the mask or predicate `where` is false, the index is not checked and gives `fill_value`.
+    An array `x` may hold 8-bit floats.
 
     >>> up.gather(np.array([10, 20, 30]), np.array([2, 0, -1]))
     array([30, 10, 30])
@@ -38,7 +39,7 @@ def gather(
     array([20, -1])
     """
     call = Call("gather", x, indices, where, out=out, like=like, stream=stream)
-    items, picks = call.read(x, "x"), read_indices(call, indices, "indices")
+    items, picks = call.read(x, "x", only_moved=True), read_indices(call, indices, "indices")
     if where is None:
         source = picked(items, checked(call, picks, items, "x"))
     else:
@@ -70,7 +71,7 @@ def take_along_axis(
            [ 1,  2,  3]])
     """
     call = Call("take_along_axis", x, indices, out=out, like=like, stream=stream)
-    items, picks = call.read(x, "x"), read_indices(call, indices, "indices")
+    items, picks = call.read(x, "x", only_moved=True), read_indices(call, indices, "indices")
     if len(items.shape) != len(picks.shape):
         raise ValueError(
             f"`indices` has shape {picks.shape}, but must have as many axes as `x`, {items.shape}"

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from upsweep.expr.lambdas import fused
 from upsweep.ir import layout
 from upsweep.ir.access import DENSE, Length, View, everywhere, stored
 from upsweep.ir.buffer import HOST, Buffer
-from upsweep.ir.dtypes import BOOL, INT64, DType
+from upsweep.ir.dtypes import BOOL, INT64, UINT8, DType
 
 
 class Allocation(ErrorChecks):
@@ -22,6 +23,7 @@ class Allocation(ErrorChecks):
 
     _structured: tuple[tuple[RecordType, DType], ...] = ()  # the structured dtypes met so far
     _write_backs: tuple[Callable[[], None], ...] = ()
+    float8: DType | None = None  # the true type of the bytes that the call moves
 
     def new(self, item: ItemType, shape: Shape) -> tuple[Operand, Any]:
         """A new array of the caller's library, or a tuple of them for a record."""
@@ -34,7 +36,7 @@ class Allocation(ErrorChecks):
                 parts, arrays = zip(*(self.new(part, shape) for part in item.parts), strict=True)
                 return record(list(parts), None, item), arrays
         else:
-            dtype = item
+            dtype = item if self.float8 is None else self.float8
         buffer = library.empty(shape, dtype, self._device)
         return self._in_memory(buffer, "the result", writing=True), buffer.owner
 
@@ -98,6 +100,10 @@ class Allocation(ErrorChecks):
         return self.size_from(fused(lambda state, lost: (state[0], state[1] | lost), own, upstream))
 
     def _in_memory(self, buffer: Buffer, name: str, writing: bool = False) -> Operand:
+        if writing and self.float8 is not None:
+            if buffer.dtype != self.float8:
+                raise TypeError(f"`{name}` has dtype {buffer.dtype}, but is to hold {self.float8}")
+            buffer = replace(buffer, dtype=UINT8)
         dtype, address = buffer.dtype, buffer.address
         dense = DENSE.get(dtype)
         size = dtype.itemsize

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -18,6 +19,7 @@ from upsweep.interop.libraries import by_type, is_array, library_of
 from upsweep.interop.numpy import LIBRARY as NUMPY
 from upsweep.ir import access, layout
 from upsweep.ir.buffer import HOST, RECORDED, Buffer, Library
+from upsweep.ir.dtypes import FLOAT8S, UINT8
 from upsweep.memory.streams import Stream
 
 Result = TypeVar("Result")
@@ -94,8 +96,11 @@ class Call(Allocation):
             self._open(library, library.describe(array, name or "the first array"), name)
         return self.library
 
-    def read(self, value: object, name: str) -> Operand:
-        """An array, record, view, `Bounded` or scalar."""
+    def read(self, value: object, name: str, only_moved: bool = False) -> Operand:
+        """An array, record, view, `Bounded` or scalar.
+
+        An array that is `only_moved` to the call's one result may hold 8-bit floats.
+        """
         if type(value) not in by_type:
             if isinstance(value, Lazy):
                 return value._reader(self, name)
@@ -112,6 +117,8 @@ class Call(Allocation):
         self.inputs.append(buffer)
         if buffer.tracked:
             raise buffer.tracked()
+        if only_moved and buffer.dtype in FLOAT8S:
+            self.float8, buffer = buffer.dtype, replace(buffer, dtype=UINT8)
         return self._in_memory(buffer, name)
 
     def read_together(self, values: tuple[object, ...], names: list[str]) -> Operand:

@@ -14,7 +14,7 @@ from upsweep.expr.items import ItemType, bits_of, leaves_of
 from upsweep.ir import access
 from upsweep.ir.access import Length, View, everywhere
 from upsweep.ir.buffer import HOST
-from upsweep.ir.dtypes import DType
+from upsweep.ir.dtypes import UINT8, DType
 from upsweep.symbolic.primitives import pure
 
 
@@ -53,8 +53,16 @@ def _bits_as(value: object, dtype: DType, name: str) -> tuple[int, ...]:
     return tuple(bits_of(scalar_of(value, dtype, name)))
 
 
+def _float8_bits(value: object, dtype: DType, name: str) -> tuple[int, ...]:
+    if not isinstance(value, (int, float, np.integer, np.floating, dtype.type)):
+        raise TypeError(f"`{name}` must be a real number for items of {dtype}")
+    return bits_of(dtype.type(value)) if value != 0 else (0,)  # one of the types has no zero
+
+
 def uniform(call: Call, value: object, item: ItemType, name: str) -> View:
     """Reads one item everywhere."""
+    if call.float8 is not None:
+        return constant_of(UINT8, pure(_float8_bits, value, call.float8, name)).view
     pairs = zip(per_leaf(value, item, name), leaves_of(item), strict=True)
     return access.zipped(
         *(spread(call, host_or_device(call, entry, name), leaf, (), name) for entry, leaf in pairs)

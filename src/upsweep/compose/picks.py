@@ -21,10 +21,8 @@ from upsweep.expr.operators import add
 from upsweep.expr.values import Traced
 from upsweep.ir import access
 from upsweep.ir.access import Length, View
-from upsweep.ir.dtypes import FLOAT32, FLOAT64, HALVES
+from upsweep.ir.dtypes import FLOAT32, FLOAT64, FLOATS
 from upsweep.ir.segments import ScanMode
-
-_FLOATS = (*HALVES, FLOAT32, FLOAT64)
 
 
 @dataclass(slots=True)
@@ -69,7 +67,7 @@ def sum_picks(call: Call, x: Operand, picks: Picks, out: Operand) -> None:
         call.verify(picks.view, Length(picks.rows * picks.each))
         call.transform(zeros(out.item), out.view, Length(out.size))
         return
-    is_float = x.item in _FLOATS
+    is_float = x.item in FLOATS
     item = _wide(x, picks.weights or x) if is_float else x.item
     source, target = converted(x.view, x.item, item), converting(out.view, item, out.item)
     weights = picks.weights_as(item)

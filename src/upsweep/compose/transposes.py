@@ -15,6 +15,7 @@ from upsweep.compose.conditions import read_mask
 from upsweep.compose.groups import flattened
 from upsweep.compose.indices import in_bounds, read_indices
 from upsweep.compose.masks import place_under_mask
+from upsweep.compose.picks import dot_picks
 from upsweep.compose.scatter import scatter_into
 from upsweep.expr import lambdas
 from upsweep.expr.lambdas import fused
@@ -99,6 +100,19 @@ def copy_rows(x: object, picks: object, out: object, places: object) -> None:
         for array, indices in ((rows, sources), (target, destinations))
     )
     call.transform(reader, writer, Length(sources.size * math.prod(rows.shape[1:])))
+    call.finish(None)
+
+
+@breaks_graphs
+def dot_picked_rows(a: object, a_picks: object, b: object, b_picks: object, out: object) -> None:
+    """`out[i] = a[a_picks[i]] @ b[b_picks[i]]`. A pick out of bounds gives 0."""
+    call = Call("dot_picked_rows", a, a_picks, b, b_picks, out=out)
+    left, right = call.read(a, "a"), call.read(b, "b")
+    lefts, rights = (
+        fused(if_below, call.read(picks, "picks").view, rows.shape[0])
+        for picks, rows in ((a_picks, left), (b_picks, right))
+    )
+    dot_picks(call, left, lefts, right, rights, call.write(out, "out", left.item))
     call.finish(None)
 
 

@@ -14,13 +14,13 @@ from torch.utils import _python_dispatch
 
 from upsweep.interop.graph_breaks import Redispatch
 from upsweep.ir.buffer import HOST, Buffer, row_major_strides
-from upsweep.ir.dtypes import MACHINE_TYPES, DType
+from upsweep.ir.dtypes import FLOAT8S, MACHINE_TYPES, DType
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., object])
 
 TO_TORCH = {
     dtype: getattr(torch, dtype.name)
-    for dtype in (*MACHINE_TYPES, np.dtype(np.complex64), np.dtype(np.complex128))
+    for dtype in (*MACHINE_TYPES, *FLOAT8S, np.dtype(np.complex64), np.dtype(np.complex128))
 }
 FROM_TORCH = {theirs: ours for ours, theirs in TO_TORCH.items()}
 

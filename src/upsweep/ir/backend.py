@@ -436,7 +436,7 @@ class GpuOperations(Protocol):
     def dot_picks(
         self, left: View, right: View, pairs: View, out: View, count: int, columns: int
     ) -> None:
-        """`out[i]` is the dot product of the two rows of floats that `pairs[i]` picks, or else 0."""
+        """`out[i]` is the dot product of the two rows of floats that `pairs[i]` picks, or 0."""
 
     def scatter_atomic(
         self, places: View, source: View, operator: str, table: Buffer, length: Length

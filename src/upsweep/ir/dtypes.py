@@ -31,4 +31,10 @@ HALVES = (FLOAT16, BFLOAT16)
 FLOATS = (*HALVES, FLOAT32, FLOAT64)
 MACHINE_TYPES = (BOOL, *INTEGERS, *FLOATS)
 
+FLOAT8S = tuple(
+    np.dtype(getattr(ml_dtypes, f"float8_{layout}"))
+    for layout in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
+)
+"""A back end sees these as bytes, so they can be moved but not computed with."""
+
 UNSIGNED_OF_SIZE = {dtype.itemsize: dtype for dtype in UNSIGNED}

@@ -16,12 +16,13 @@ def is_integral(dtype: torch.dtype) -> bool:
 
 
 def is_float8(dtype: torch.dtype) -> bool:
-    """Upsweep can move these only as bytes."""
     return dtype.is_floating_point and dtype.itemsize == 1
 
 
 def as_bits(x: torch.Tensor) -> torch.Tensor:
-    """8-bit floats as bytes, and any other tensor as it is."""
+    """Integers of the same size in place of a type that Upsweep can move, but not compute with."""
+    if x.dtype is torch.complex32:
+        return x.resolve_conj().view(torch.int32)
     return x.view(torch.uint8) if is_float8(x.dtype) else x
 
 

@@ -116,15 +116,12 @@ def row_count(assignments: int, num_experts: int, align: int, capacity: int | No
 def _permute(
     x: Tensor, experts: Tensor, num_experts: int, align: int, capacity: int | None
 ) -> _Three:
-    if is_float8(x.dtype):
-        rows, offsets, slots = _permute(as_bits(x), experts, num_experts, align, capacity)
-        return rows.view(x.dtype), offsets, slots
-    out = _permuted(x, experts, num_experts, align, capacity)
-    if experts.dtype is torch.int32 and out[0].shape[0] >= 2**31:
-        raise ValueError(f"moe_permute(): int32 `experts` cannot index {out[0].shape[0]} rows")
+    rows, offsets, slots = _permuted(x, experts, num_experts, align, capacity)
+    if experts.dtype is torch.int32 and rows.shape[0] >= 2**31:
+        raise ValueError(f"moe_permute(): int32 `experts` cannot index {rows.shape[0]} rows")
     most = experts.numel() if capacity is None else min(capacity, experts.numel())
-    kernels.permute(x, experts, align, most, out)
-    return out
+    kernels.permute(as_bits(x), experts, align, most, (as_bits(rows), offsets, slots))
+    return rows, offsets, slots
 
 
 @_permute.fake

@@ -13,6 +13,8 @@ import torch
 from torch import Tensor
 
 import upsweep as up
+from upsweep.compose.transposes import dot_picked_rows
+from upsweep.torch.dtypes import as_bits
 from upsweep.torch.library import Context, Gradients, Traced, operator, save
 
 
@@ -60,8 +62,6 @@ def _taken_shape(x: Tensor, dim: int, index: Tensor) -> tuple[int, ...]:
 @operator("take(Tensor x, int dim, Tensor index, str negatives) -> Tensor")
 def take(x: Tensor, dim: int, index: Tensor, negatives: str) -> Tensor:
     """`x[:, ..., index]`."""
-    if x.is_floating_point() and x.element_size() == 1:  # a table may hold 8-bit floats
-        return take.kernel(x.view(torch.uint8), dim, index, negatives).view(x.dtype)
     length = x.shape[dim]
     picks = unwrapped(index, length) if negatives == "refuse" else index
     where = _is_wanted if negatives == "skip" else None
@@ -99,6 +99,9 @@ def _scatter(x: Tensor, init: Tensor | int | None, *arguments: *_Put) -> None:
     dim, index, values, accumulate, negatives = arguments
     if init is not None and (dim or not x.is_contiguous()):  # we would copy against the grain
         x, init = x.copy_(init) if isinstance(init, Tensor) else x.fill_(init), None
+    if not accumulate:
+        x, values = as_bits(x), as_bits(values)
+        init = as_bits(init) if isinstance(init, Tensor) else init
     length = x.shape[dim]
     with reporting(index, dim, length, negatives):
         up.scatter(
@@ -265,12 +268,10 @@ add_rows.differentiate(_save_add_rows, _add_rows_backward, _add_rows_tangent)
 
 @operator("dot_rows(Tensor a, Tensor a_picks, Tensor b, Tensor b_picks) -> Tensor")
 def dot_rows(a: Tensor, a_picks: Tensor, b: Tensor, b_picks: Tensor) -> Tensor:
-    """`a[a_picks[i]] @ b[b_picks[i]]` for real rows. Both picks are negative, for 0, or neither."""
-    if not a.numel() or not b.numel():
-        return a.new_zeros(a_picks.shape)
-    rows = up.views.gather(a, a_picks), up.views.gather(b, b_picks)
-    dots = up.reduce(up.views.map(weighted, *rows), axis=1)
-    return dots.masked_fill_(a_picks < 0, 0).to(a.dtype)
+    """`a[a_picks[i]] @ b[b_picks[i]]` for real rows, or 0 if a pick is negative."""
+    dots = a.new_empty(a_picks.shape)
+    dot_picked_rows(a, a_picks, b, b_picks, dots)
+    return dots
 
 
 dot_rows.fake(lambda a, a_picks, *_: a.new_empty(a_picks.shape))
