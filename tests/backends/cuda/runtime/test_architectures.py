@@ -13,12 +13,22 @@ from upsweep.backends.cuda.runtime import CudaError
 from upsweep.backends.cuda.runtime.compiler import Compiler
 from upsweep.backends.cuda.runtime.headers import Headers
 from upsweep.backends.cuda.tuning import table_for
+from upsweep.compose import experts
 from upsweep.compose.recurrences import composed
 from upsweep.compose.transposes import add_along_axis
 from upsweep.ir.dtypes import BFLOAT16
 
 SHARED_LIMITS = {75: 64 * 1024, 80: 163 * 1024, 90: 227 * 1024, 120: 99 * 1024}
 LARGE = 2_000_000
+
+
+def routing(array, dtype):
+    """8 of 128 experts."""
+    tokens, rows = array(dtype, (16, 1024)), array(dtype, (128, 1024))
+    slots, gates = array(np.int64, (16, 8)), array(np.float32, (16, 8))
+    experts.permute(tokens, array(np.int64, (16, 8)), 1, 128, (rows, array(np.int64, 129), slots))
+    experts.combine(rows, slots, gates, tokens)
+    experts.dots(tokens, rows, slots, gates)
 
 
 def every_family(array):
@@ -31,6 +41,7 @@ def every_family(array):
     up.scatter(array(np.float16, 1000), array(np.int64), array(np.float16), op=up.add)
     indices, values, out = (array(dtype, (9, 4)) for dtype in ("i8", "c16", "c16"))
     add_along_axis(None, indices, values, 1, out, False)
+    routing(array, np.float64)
     up.histogram(array(np.float64, 1000), 10, range=(0, 1))
     up.sort(array(np.float64), less=lambda a, b: a > b)
     up.searchsorted(array(np.float64), array(np.float64))
@@ -98,6 +109,7 @@ def tuned_calls(array):
     up.scatter(array(np.float32, 2**20), array(np.int64), array(np.float32), op=up.add)
     indices, values, out = (array(dtype, (1000, 96)) for dtype in ("i8", "f4", "f4"))
     add_along_axis(None, indices, values, 1, out, False)
+    routing(array, BFLOAT16)
     up.histogram(array(np.float32), 80, range=(0, 1))
     up.mode(array(np.float32, (1000, 1024)))
     bags = up.views.gather(array(np.float32, (1000, 128)), array(np.int64))
