@@ -4,7 +4,7 @@ import numpy as np
 
 from upsweep.call.call import Call
 from upsweep.call.indexing import previous
-from upsweep.call.positions import if_below, quotient
+from upsweep.call.positions import if_below
 from upsweep.compose.order import narrow_unsigned
 from upsweep.compose.rows import sizes_of
 from upsweep.expr import lambdas
@@ -70,7 +70,7 @@ def _bin_or_last(index: Traced, number: Traced, dtype: np.dtype[np.generic]) -> 
 
 
 def _padded(found: Traced, capacity: Traced, align: Traced) -> object:
-    return quotient(np.clip(found, 0, capacity) + align - 1, align) * align
+    return (np.minimum(found, capacity) + align - 1) // align * align
 
 
 def _move(

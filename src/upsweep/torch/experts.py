@@ -17,7 +17,11 @@ _Three: TypeAlias = tuple[Tensor, Tensor, Tensor]
 
 
 class Permuted(NamedTuple):
-    """The result of `moe_permute`."""
+    """The result of `moe_permute`.
+
+    >>> ut.moe_permute(torch.ones(2, 4), torch.tensor([[2], [0]]), 3).offsets
+    tensor([0, 1, 1, 2])
+    """
 
     rows: Tensor
     offsets: Tensor
