@@ -20,6 +20,7 @@ import upsweep as up
 from benchmarks.harness import report
 from benchmarks.harness.machines import Cpu
 from benchmarks.rows import Data, Row
+from upsweep.backends.cpu.groups.keys import GOLDEN
 
 FACTOR = 10
 # Ten times the items, a few more levels of a sort or a search, and caches that no longer hold them.
@@ -36,6 +37,26 @@ def _keys(data: Data) -> tuple[Any]:
     return (data.narrow(data.below(31), "int32"),)
 
 
+def colliding(ids: Any) -> Any:
+    """Distinct ids become distinct keys that a hash table's first hash sends to one slot."""
+    return (ids.astype(np.uint64) * np.uint64(pow(GOLDEN, -1, 2**64))).view(np.int64)
+
+
+def _in_tables(name: str, keys: Callable[[Data], Any]) -> tuple[Row, ...]:
+    def inputs(data: Data) -> tuple[Any, ...]:
+        return keys(data), data.addends()
+
+    return (
+        _untimed(f"group_reduce-{name}", inputs, up.group_reduce),
+        _untimed(f"unique_inverse-{name}", inputs, lambda x, _: up.unique_inverse(x)),
+        _untimed(f"isin-{name}", inputs, lambda x, _: up.isin(x, x[: len(x) // 64])),
+    )
+
+
+def _repeated(data: Data) -> Any:
+    return data.below(62) % (data.n // 16)
+
+
 # The kernels that no timed row reaches.
 OTHERS = (
     _untimed("merge", lambda data: (data.runs(),), lambda x: up.merge(x[::2], x[1::2])),
@@ -44,6 +65,10 @@ OTHERS = (
     _untimed("shuffle", _keys, partial(up.shuffle, seed=1)),
     _untimed("bincount", lambda data: (data.ids(),), up.bincount),
     _untimed("reduce_by_key", lambda data: (data.runs(),), lambda x: up.reduce_by_key(x, x)),
+    *_in_tables("dense", Data.ids),
+    *_in_tables("hashes", lambda data: data.words(_repeated(data))),
+    *_in_tables("colliding", lambda data: colliding(_repeated(data))),
+    *_in_tables("few-colliding", lambda data: colliding(data.below(14))),
 )
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from upsweep.algorithms.results import ValuesIndices
 from upsweep.call.call import Call
+from upsweep.call.operand import Operand
 from upsweep.call.results import output, parts_of
 from upsweep.compose.axes import Segmentation, along
 from upsweep.compose.counting import CountingTable, count_or_sort
@@ -15,12 +16,14 @@ from upsweep.compose.groups import key_equality, orderable, sorted_copy
 from upsweep.compose.indices import fetching
 from upsweep.compose.order import narrow_unsigned, narrowed
 from upsweep.compose.runs import Runs
+from upsweep.compose.tables import Table, counts_of, in_table
 from upsweep.expr import lambdas
 from upsweep.expr.lambdas import fused
 from upsweep.expr.operators import maximum
 from upsweep.expr.values import Traced, cast
 from upsweep.ir import access
-from upsweep.ir.access import POSITIONS, Length, View, everywhere, stored
+from upsweep.ir.access import POSITIONS, Length, View, everywhere, gathered, stored
+from upsweep.ir.buffer import Buffer
 from upsweep.ir.code import Function
 from upsweep.ir.dtypes import INT64, UINT16, DType
 from upsweep.ir.forms import Fields
@@ -51,13 +54,16 @@ def mode(
     shape, live = segmentation.shape, segmentation.live
     values, found = output(call, out_values, items.item, shape, live, name="out[0]")
     indices, places = output(call, out_indices, INT64, shape, live, name="out[1]")
-    if items.size:
+    both = access.zipped(values.view, indices.view)
+    if len(items.shape) == 1 and (groups := in_table(call, items, False, counts_of(items))):
+        _largest_group(call, items, groups, both)
+    elif items.size:
         table, to_sort = count_or_sort(call, items) if len(items.shape) == 1 else (None, items)
         if to_sort:
             rows = segmentation if to_sort is items else Segmentation(call, to_sort, 0)
             _longest_run(rows, values.view, indices.view)
         if table:
-            _fullest_bin(call, table, access.zipped(values.view, indices.view))
+            _fullest_bin(call, table, both)
     return call.finish(ValuesIndices(found, places))
 
 
@@ -102,16 +108,35 @@ def _ends_of_longest(runs: tuple[Traced, ...], segment: Traced, width: Traced) -
     return np.where(length > 0, after - length, -1), after - 1
 
 
+def _largest_group(call: Call, x: Operand, table: Table, out: View) -> None:
+    ranked = access.zipped(table.counts, POSITIONS)
+    winner = stored(_greatest(call, ranked, Length(x.size, table.total)))
+    word = call.backend.read(call.computed(fused(cast, gathered(table.distinct, winner), INT64)))
+    writer = lambdas.writer(
+        lambda last, x: (x, last), out, (INT64,), gathered(table.values, winner)
+    )
+    _write_last(call, fused(cast, table.words, INT64), word, writer, call.length(x))
+
+
 def _fullest_bin(call: Call, table: CountingTable, out: View) -> None:
     bins = access.zipped(stored(table.counts), narrowed(POSITIONS, table.bins.capacity))
-    fields, winner, last = bins.form.fields, call.scratch(INT64), call.scratch(INT64)
-    writer = lambdas.writer(_last_of, stored(winner), fields)
-    call.backend.reduce(bins, _max_count(fields), None, writer, table.bins)
-    matches = fused(np.equal, table.places, everywhere(winner))
-    positions = fused(_position_if, matches, POSITIONS, INT64)
-    call.backend.reduce(positions, maximum.function(INT64), None, stored(last), table.length)
+    winner, last = _greatest(call, bins, table.bins), call.scratch(INT64)
+    _write_last(call, table.places, everywhere(winner), stored(last), table.length)
     source = access.zipped(table.values(stored(winner)), stored(last))
     call.transform(source, out, Length(1, table.length.live))
+
+
+def _greatest(call: Call, numbered_counts: View, length: Length) -> Buffer:
+    """The number beside the first of the greatest counts; -1 if there are none."""
+    fields, winner = numbered_counts.form.fields, call.scratch(INT64)
+    writer = lambdas.writer(_last_of, stored(winner), fields)
+    call.backend.reduce(numbered_counts, _max_count(fields), None, writer, length)
+    return winner
+
+
+def _write_last(call: Call, items: View, wanted: View | int, out: View, length: Length) -> None:
+    positions = fused(_position_if, fused(np.equal, items, wanted), POSITIONS, INT64)
+    call.backend.reduce(positions, maximum.function(INT64), None, out, length)
 
 
 def _max_count(fields: Fields) -> Function:

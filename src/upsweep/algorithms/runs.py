@@ -1,4 +1,4 @@
-"""Functions over runs of equal keys: neighbours as they lie, or groups after a sort."""
+"""Functions over runs of equal keys: neighbours as they lie, or groups from anywhere."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ from upsweep.compose.dynamic_output import DynamicOutput
 from upsweep.compose.groups import key_equality, orderable, sorted_copy, sorted_with_indices
 from upsweep.compose.order import narrow_unsigned
 from upsweep.compose.runs import Runs, fill_for_counts, find_runs, read_keyed, reduce_each_run
+from upsweep.compose.tables import Totals, in_table
+from upsweep.expr.lambdas import fused
 from upsweep.expr.operators import add
 from upsweep.ir import access
 from upsweep.ir.access import POSITIONS, View
@@ -266,7 +268,8 @@ def reduce_by_key(
     """
     call = Call("reduce_by_key", keys, values, out=out, like=like, stream=stream)
     runs, items = read_keyed(call, keys, values, equal)
-    return KeysValues(*reduce_each_run(call, runs, items, op, dtype, size, fill_value, out))
+    acc = accumulator(call, items.item, op, None, dtype)
+    return KeysValues(*reduce_each_run(call, runs, items, acc, size, fill_value, out))
 
 
 @overload
@@ -317,12 +320,24 @@ def group_reduce(
     call = Call("group_reduce", keys, values, out=out, like=like, stream=stream)
     given, items = read_keyed(call, keys, values, None)
     unsorted, row_shape = orderable(given.keys, "keys"), items.shape[1:]
-    equal = key_equality(unsorted.item, as_flag(equal_nan, "equal_nan"))
+    equal_nan = as_flag(equal_nan, "equal_nan")
+    acc = accumulator(call, items.item, op, None, dtype)
+    totals = Totals(acc.load(items.view), acc.operator, acc.identity)
+    if not row_shape and (table := in_table(call, unsorted, equal_nan, totals)):
+        out_keys, out_values = parts_of(out, KeysValues._fields)
+        is_group = fused(np.less, POSITIONS, access.everywhere(table.total))
+        results = DynamicOutput(call, given.over(is_group), size, out, fill_value)
+        results.take_total(table.total)
+        firsts = results.part(out_keys, unsorted.item, index=0).target.view
+        sums = acc.store(results.part(out_values, acc.item, index=1).target.view)
+        source = access.zipped(table.values, table.totals(sums.form.fields))
+        call.transform(source, access.zipped(firsts, sums), results.length)
+        return KeysValues(*results.finish())
     if row_shape:
         ordered, order = sorted_with_indices(call, unsorted)
         moved = Operand(rows_at(items, order, row_shape), items.item, items.shape, items.live)
     else:
         moved = call.temporary(items.item, items.shape, items.live)
         ordered = sorted_copy(Segmentation(call, unsorted, 0), items.view, moved.view)
-    runs = Runs(ordered, equal)
-    return KeysValues(*reduce_each_run(call, runs, moved, op, dtype, size, fill_value, out))
+    runs = Runs(ordered, key_equality(unsorted.item, equal_nan))
+    return KeysValues(*reduce_each_run(call, runs, moved, acc, size, fill_value, out))

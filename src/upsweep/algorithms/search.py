@@ -20,6 +20,7 @@ from upsweep.compose.comparison import comparable, comparison, promoted, promote
 from upsweep.compose.conditions import equality
 from upsweep.compose.indices import fetching
 from upsweep.compose.order import Keys, directions, keys_of, precedes
+from upsweep.compose.tables import repays_table
 from upsweep.expr import lambdas
 from upsweep.expr.items import ItemType, RecordType, fields_of, leaves_of
 from upsweep.expr.lambdas import flat, fused
@@ -123,6 +124,13 @@ def isin(
 
     wanted, words = _words(items), _words(members)
     fields: Fields = words.form.fields
+    equal = None if equal_nan else equality(items.item, items.item)
+    can_match = fused(lambda x, equal: equal(x, x), items.view, equal) if equal else True
+    if (cpu := call.backend.cpu) and len(fields) == 1 and repays_table(members.size, items.size):
+        writer = lambdas.writer(lambda at, ok: (at >= 0) & ok, target.view, (INT64,), can_match)
+        cpu.lookup(words, extent, wanted, writer, length)
+        return call.finish(result)
+
     before = lambdas.operator(precedes, fields)
     table = call.temporary(RecordType(fields, None), (members.size,)).view
     if len(fields) == 1:
@@ -130,8 +138,6 @@ def isin(
     else:
         call.backend.merge_sort(words, before, table, extent)
 
-    equal = None if equal_nan else equality(items.item, items.item)
-    can_match = fused(lambda x, equal: equal(x, x), items.view, equal) if equal else True
     found = lambdas.writer(_is_found, target.view, (*fields, BOOL), wanted, can_match)
     count = everywhere(extent.live) if extent.live else members.size
     writer = lambdas.writer(_candidate, fetching(table, found), (INT64,), count)

@@ -20,6 +20,7 @@ from upsweep.compose.dynamic_output import DynamicOutput, Part
 from upsweep.compose.groups import flattened, orderable
 from upsweep.compose.runs import fill_for_counts
 from upsweep.compose.short_unique import is_short, write_groups
+from upsweep.compose.tables import counts_of, in_table
 from upsweep.expr import lambdas
 from upsweep.expr.lambdas import fused
 from upsweep.ir import access
@@ -183,7 +184,11 @@ def _unique(
     keys = keys_of_rows(call, rows, equal_nan) if rows else flattened(call, items)
     needs_firsts = rows is not None or "indices" in names
     wanted = {"firsts": needs_firsts, "inverse": "inverse_indices" in names}
-    found = None if is_short(call, keys) else distinct(call, keys, equal_nan, **wanted)
+    found: list[Distinct] | None = None
+    if table := in_table(call, keys, equal_nan, counts_of(keys), needs_firsts):
+        found = [table]
+    elif not is_short(call, keys):
+        found = distinct(call, keys, equal_nan, **wanted)
     parts: dict[str, Part] = {}
     if "inverse_indices" in names:
         index, shape = names.index("inverse_indices"), keys.shape if rows else items.shape
@@ -255,8 +260,11 @@ def _sized_output(
     total = fused(np.add, *totals) if len(totals) > 1 else totals[0]
     flagged = Operand(fused(np.less, POSITIONS, total), BOOL, keys.shape, keys.live)
     results = DynamicOutput(call, flagged, size, out, fill_value)
-    call.transform(total, results.total())
-    results.resolve_length()
+    if len(found) == 1:
+        results.take_total(found[0].total)
+    else:
+        call.transform(total, results.total())
+        results.resolve_length()
     return results
 
 

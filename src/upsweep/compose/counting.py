@@ -1,7 +1,7 @@
 """Integers in a narrow range, grouped by counting in a table with a bin for each value.
 
 Only the device knows the range. So both the counting and the sort are queued, and the device sets
-the length of one of them to zero.
+the length of one of them to zero. The host has no need of this, as it can look: see tables.py.
 """
 
 from dataclasses import dataclass
@@ -48,7 +48,8 @@ def count_or_sort(
     call: Call, x: Operand, firsts: bool = False
 ) -> tuple[CountingTable | None, Operand | None]:
     """The counts of a 1-d sequence, and the sequence to sort instead. One of them is empty."""
-    if x.size < COUNT_FROM or not (x.item == BOOL or x.item in INTEGERS):
+    is_integer = x.item == BOOL or x.item in INTEGERS
+    if x.size < COUNT_FROM or not is_integer or call.device == HOST:
         return None, x
     values = 1 << 8 * x.view.form.fields[0].itemsize
     capacity = min(values, x.size, _MAX_BINS)
@@ -57,8 +58,6 @@ def count_or_sort(
     write_min_max(
         call, x, lambdas.writer(_choose_method, out, x.view.form.fields * 2, x.rows, capacity)
     )
-    if call.device == HOST and call.backend.read(left):
-        return None, x
 
     dtype = narrow_unsigned(x.size)
     tables = call.scratch(dtype, (capacity,)), call.scratch(dtype, (capacity,)) if firsts else None
@@ -66,7 +65,7 @@ def count_or_sort(
         x, everywhere(low), Length(capacity, bins), Length(x.size, counted), *tables
     )
     call.backend.histogram(table.places, *tables, table.bins, table.length)
-    if call.device == HOST or capacity == values:
+    if capacity == values:
         return table, None
     live = DeviceSize(left, x.live.overflowed if x.live else call.scratch(BOOL))
     return table, Operand(x.view, x.item, x.shape, live, x.columns)

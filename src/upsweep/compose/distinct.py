@@ -16,6 +16,7 @@ from upsweep.compose.groups import (
 )
 from upsweep.compose.order import narrow_unsigned, narrowed
 from upsweep.compose.runs import Runs
+from upsweep.compose.tables import Table
 from upsweep.expr import lambdas
 from upsweep.expr.items import RecordType, fields_of
 from upsweep.expr.lambdas import fused
@@ -121,7 +122,7 @@ class _Sorted:
         call.backend.sort(narrowed(self._order, size), numbers, False, None, widened, length)
 
 
-Distinct = _Counted | _Sorted
+Distinct = Table | _Counted | _Sorted
 """The groups that one method found, in order. Counts and positions are int64."""
 
 

@@ -27,7 +27,7 @@ from upsweep.expr.values import Traced, cast
 from upsweep.interop.libraries import library_of
 from upsweep.ir import access
 from upsweep.ir.access import Length, View, everywhere
-from upsweep.ir.buffer import HOST
+from upsweep.ir.buffer import HOST, Buffer
 from upsweep.ir.dtypes import INT64
 from upsweep.ir.errors import fault
 
@@ -162,6 +162,14 @@ class DynamicOutput:
         if len(writers) > 1:
             return lambdas.writer(lambda total: (total, total), access.zipped(*writers), (INT64,))
         return writers[0] if writers else access.discarded((INT64,))
+
+    def take_total(self, total: Buffer) -> None:
+        """Resolve the length from an int64 that an earlier step has left."""
+        if self._waits and self.call.device == HOST:
+            self.rows, self._waits = min(self.rows, self.call.backend.read(total)), False
+        else:
+            self.call.transform(everywhere(total), self.total())
+            self.resolve_length()
 
     def clear_total(self) -> None:
         self.call.transform(zeros(INT64), self.total())

@@ -14,7 +14,7 @@ from upsweep.call.indexing import previous, with_previous
 from upsweep.call.operand import Operand, one_dimensional, row_shape_of
 from upsweep.call.positions import if_next
 from upsweep.call.results import parts_of
-from upsweep.compose.accumulator import Accumulator, accumulator
+from upsweep.compose.accumulator import Accumulator
 from upsweep.compose.conditions import equality, predicate
 from upsweep.compose.dynamic_output import DynamicOutput
 from upsweep.compose.order import narrow_unsigned, narrowed
@@ -93,14 +93,12 @@ def reduce_each_run(
     call: Call,
     runs: Runs,
     items: Operand,
-    op: object,
-    dtype: object,
+    acc: Accumulator,
     size: object,
     fill_value: object,
     out: object,
 ) -> list[Any]:
     """The first key and the total of each run."""
-    acc = accumulator(call, items.item, op, None, dtype)
     out_keys, out_values = parts_of(out, ("keys", "values"))
     results = DynamicOutput(call, runs.over(runs.tails), size, out, fill_value)
     row_shape = items.shape[1:]

@@ -471,6 +471,29 @@ class CpuOperations(Protocol):
         With no operator the row is stored as it is. A negative place is skipped.
         """
 
+    def reduce_groups(
+        self,
+        source: View,
+        operator: Function,
+        identity: View | None,
+        out: View,
+        count: Buffer,
+        may_decline: bool,
+        length: Length,
+    ) -> None:
+        """Of items `(key, *fields)`, write each distinct key and its total, with the keys rising.
+
+        A key is an integer. Its items are combined in order, in a grouping that depends on the keys
+        alone, and perhaps after `identity[0]`. The int64 `count` is the number of keys. If it
+        `may_decline` and a sort would be faster, that is -1 and nothing is written.
+        """
+
+    def lookup(self, keys: View, extent: Length, needles: View, out: View, length: Length) -> None:
+        """`out[i]` is the int64 position of the first key that equals `needles[i]`, or -1.
+
+        Keys and needles are integers of one type. There are fewer than 2^32 keys, in any order.
+        """
+
 
 class ReadbackBuffer(Protocol):
     """An int64 that a kernel writes once and the host then reads once, with no copy between."""

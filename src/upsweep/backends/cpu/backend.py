@@ -8,6 +8,8 @@ from typing import Self, TypeVar, cast
 from upsweep.backends.base import BaseBackend
 from upsweep.backends.cpu.compact import compact, compact_and_pad
 from upsweep.backends.cpu.group_maxima import group_maxima
+from upsweep.backends.cpu.groups.dispatch import reduce_groups
+from upsweep.backends.cpu.groups.lookup import lookup
 from upsweep.backends.cpu.histogram import histogram
 from upsweep.backends.cpu.merge import merge
 from upsweep.backends.cpu.merge_sort import merge_sort
@@ -70,14 +72,14 @@ def _is_read(argument: object) -> bool:
     return isinstance(argument, Segments) and not argument.uniform
 
 
-def _recordable(operation: Operation) -> Operation:
+def _recordable(operation: Operation, waits: bool = False) -> Operation:
     """A plan makes an operation's launches itself, unless it is too late to wait for a length.
 
     Where host code uses threads or looks at the data, it is itself an `effect`.
     """
 
     def run(*arguments: object) -> None:
-        if can_wait() or not any(map(_is_read, arguments)):
+        if can_wait() or not (waits or any(map(_is_read, arguments))):
             operation(*arguments)
         else:
             effect(operation, *arguments)
@@ -92,10 +94,12 @@ class CpuBackend(BaseBackend):
     compact_and_pad = staticmethod(_recordable(compact_and_pad))
     group_maxima = staticmethod(_recordable(group_maxima))
     histogram = staticmethod(_recordable(histogram))
+    lookup = staticmethod(_recordable(lookup))
     merge = staticmethod(_recordable(merge))
     merge_sort = staticmethod(_recordable(merge_sort))
     reduce = staticmethod(_recordable(reduce))
     sample = staticmethod(_recordable(sample))
+    reduce_groups = staticmethod(_recordable(reduce_groups, waits=True))
     scan = staticmethod(_recordable(scan))
     scan_columns = staticmethod(_recordable(scan_columns))
     scan_segments = staticmethod(_recordable(scan_segments))

@@ -103,6 +103,42 @@ PREFETCHED_TABLE_FROM = 1 << 19
 WIDE_ROW = 8
 """The fewest items of a row that a scatter updates in vectors, and on several threads."""
 
+PLACES_FOR_EACH_KEY = 2
+"""Keys go in a direct table if their range is at most this times their number, and a few more."""
+
+FEW_PLACES = 1 << 8
+"""How many more."""
+
+MOST_PLACES = 1 << 22
+"""A larger direct table falls out of the cache."""
+
+GROUP_CHUNK = 1 << 15
+"""The fewest items that get a table of their own. The last bits of sums by key depend on it."""
+
+MOST_CHUNKS = 1 << 6
+"""The most such tables, unless chunks get too long to interrupt. Those bits depend on it too."""
+
+ONE_TABLE_UP_TO = (1 << 16) - 1
+"""The most items that go in one hash table without a look at a sample."""
+
+ITEMS_FOR_EACH_KEY = 4
+"""With fewer, sorting all the items is faster than hashing them and then sorting the keys."""
+
+FEW_KEYS = 1 << 15
+"""The most distinct keys that are hashed without a partition."""
+
+KEYS_IN_A_PARTITION = 1 << 13
+"""The distinct keys that a partition aims for, whose table then stays in the L2 cache."""
+
+LONGEST_PARTITION = 1 << 20
+"""The items that it aims not to exceed."""
+
+FEWEST_PARTITIONS = 1 << 5
+"""So that every thread has some."""
+
+MOST_PROBES = 1 << 5
+"""The slots that a key may try before its hash table starts again with another hash."""
+
 EDGES = (
     GROUP,
     INSERTION_UP_TO,

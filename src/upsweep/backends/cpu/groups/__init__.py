@@ -1,0 +1,1 @@
+"""Tables of integer keys: direct ones for a narrow range, and hash tables for any other."""

@@ -1,0 +1,197 @@
+"""Totals by key in hash tables that fit the cache.
+
+If there are few keys, each chunk of the input fills a table of its own, and one more table joins
+their totals from left to right. Otherwise the items are first partitioned by a hash of their keys,
+so that no key is in two tables. Only the distinct keys are sorted.
+"""
+
+import ctypes
+import itertools
+import math
+from functools import cache
+
+import numpy as np
+
+from upsweep.backends.cpu import tuning
+from upsweep.backends.cpu.codegen import team
+from upsweep.backends.cpu.codegen.emitter import Item, Word
+from upsweep.backends.cpu.codegen.launcher import Launcher
+from upsweep.backends.cpu.codegen.tasks import TaskEmitter
+from upsweep.backends.cpu.groups.chunks import chunks_for, each_piece
+from upsweep.backends.cpu.groups.keys import SECRET, HashIndex, widened
+from upsweep.backends.cpu.groups.partition import partitioned
+from upsweep.backends.cpu.groups.records import records
+from upsweep.backends.cpu.runtime.memory import Array, address_of, int64_at, scratch, view_of
+from upsweep.backends.cpu.sort.dispatch import sort
+from upsweep.backends.cpu.transform import transform
+from upsweep.backends.resources import host_scratch
+from upsweep.expr.lambdas import fused
+from upsweep.ir.access import POSITIONS, Length, View, gathered
+from upsweep.ir.code import Code, Function
+from upsweep.ir.dtypes import INT64, UINT8, UINT16
+from upsweep.ir.forms import Form
+from upsweep.symbolic.primitives import effect, wait
+
+MOST_KEYS = 2**16 - 1
+"""In one table, whose slots have 16 bits."""
+
+_MOST_BITS = 17
+_BATCH = 32
+
+
+def reduce_if_repeated(
+    source: View, operator: Function, out: View, count: int, length: int
+) -> bool:
+    """Do the work of `reduce_groups` unless most keys are distinct, and say whether it is done."""
+    most = length // tuning.ITEMS_FOR_EACH_KEY
+    if length > tuning.ONE_TABLE_UP_TO:
+        effect(_reduce_long, source, operator, out, count, most, length)
+        return wait(int64_at, count) >= 0
+    entries, _owner = scratch((most + 1) * records(source.form.fields).size, UINT8)
+    _launch(source, operator, fused(np.multiply, POSITIONS, length), 1, 1, most, entries, count)
+    if (found := wait(int64_at, count)) > 0:
+        _write_in_order(source, entries, out, found)
+    return found > 0
+
+
+def _write_in_order(source: View, entries: int, out: View, count: int) -> None:
+    layout = records(source.form.fields)
+    sort(layout.columns(entries)[0], layout.view(entries), False, None, out, Length(count))
+
+
+def _reduce_long(
+    source: View, operator: Function, out: View, count: int, most: int, length: int
+) -> None:
+    expected, entries = _distinct_keys(source, length), None
+    if expected <= min(most, tuning.FEW_KEYS):
+        entries = _by_chunks(source, operator, expected, length)
+    while entries is None and expected <= most:
+        entries = _by_partitions(source, operator, expected, length)
+        expected *= 4  # if a table overflows, the sample has misled us
+    ctypes.c_int64.from_address(count).value = -1 if entries is None else len(entries)
+    if entries is not None:
+        _write_in_order(source, address_of(entries), out, len(entries))
+
+
+def _distinct_keys(source: View, length: int) -> int:
+    """Chao's estimate, from how many keys a sample has once and twice."""
+    size = min(length, 4 * math.isqrt(length))
+    stride, keys = length // size, np.empty(size, source.form.fields[0])
+    positions = fused(_scrambled, POSITIONS, stride)
+    transform(fused(lambda item: item[0], gathered(source, positions)), view_of(keys), size)
+    keys.sort()
+    ends = np.flatnonzero(keys[1:] != keys[:-1])
+    _, once, twice, *_ = np.bincount(ends[1:] - ends[:-1], minlength=3)[:3].tolist()
+    return min(length, len(ends) + 1 + once * (once - 1) // (2 * twice + 2))
+
+
+def _scrambled(number: Word, stride: Word) -> object:
+    return number * stride + (number * number * 0x9E3779B1 >> 16) % stride
+
+
+def _by_chunks(source: View, operator: Function, expected: int, length: int) -> Array | None:
+    chunks, most = chunks_for(length, expected), _room_for(expected)
+    totals = _reduce_pieces(source, operator, np.arange(chunks + 1) * length // chunks, most)
+    if totals is None or chunks == 1:
+        return totals
+    joined = records(source.form.fields).view(address_of(totals))
+    return _reduce_pieces(joined, operator, np.array([0, len(totals)]), most)
+
+
+def _by_partitions(source: View, operator: Function, expected: int, length: int) -> Array | None:
+    wanted = max(expected // tuning.KEYS_IN_A_PARTITION, length // tuning.LONGEST_PARTITION)
+    bits = max(wanted, tuning.FEWEST_PARTITIONS - 1).bit_length()
+    items, bounds = partitioned(source, bits, length)
+    moved = records(source.form.fields).view(address_of(items))
+    return _reduce_pieces(moved, operator, bounds, _room_for(expected >> bits))
+
+
+def _room_for(expected: int) -> int:
+    return min(3 * expected + tuning.BATCH, MOST_KEYS)
+
+
+def _reduce_pieces(source: View, operator: Function, bounds: Array, most: int) -> Array | None:
+    """Each piece's keys and totals, as rows of bytes. None if some piece has too many."""
+    pieces, size = len(bounds) - 1, records(source.form.fields).size
+    entries, counts = host_scratch(pieces * most * size, UINT8), np.empty(pieces, INT64)
+    start, threads = address_of(entries), team.threads_for(int(bounds[-1]))
+    _launch(source, operator, view_of(bounds), pieces, threads, most, start, address_of(counts))
+    found, total = counts.tolist(), 0
+    if min(found) < 0:
+        return None
+    for address, count in zip(itertools.count(start, most * size), found):
+        ctypes.memmove(start + total * size, address, count * size)
+        total += count
+    return entries.reshape(-1, size)[:total]
+
+
+def _launch(
+    source: View,
+    operator: Function,
+    bounds: View,
+    pieces: int,
+    threads: int,
+    most: int,
+    entries: int,
+    counts: int,
+) -> None:
+    kernel = _kernel(source.form, operator.code, bounds.form)
+    slots = *source.slots, *operator.slots, *bounds.slots
+    bits = min(most.bit_length() + 3, _MOST_BITS)
+    kernel(*slots, pieces, most, bits, SECRET, entries, counts, threads=threads)
+
+
+@cache
+def _kernel(source: Form, code: Code, bounds: Form) -> Launcher:
+    """Each piece lists its keys and totals in its own `most` entries, or else counts -1."""
+    emitter, layout = TaskEmitter(), records(source.fields)
+    read, operator = emitter.bind_reader(source), emitter.bind_operator(code)
+    read_bound = emitter.bind_reader(bounds)
+    pieces, most, bits, secret, address = (emitter.next_slot() for _ in range(5))
+    counts, slots = emitter.next_array((INT64,)), emitter.array((UINT16,), 1 << _MOST_BITS)
+    guesses = emitter.array((INT64,), _BATCH)
+
+    def key_of(item: Item) -> Word:
+        return widened(emitter, item[0], source.fields[0])
+
+    with each_piece(emitter, emitter.word(*read_bound(pieces)), pieces) as piece:
+        entries = layout.cells(emitter, address + piece * most * layout.size)
+        start, stop = (emitter.word(*read_bound(piece + step)) for step in (0, 1))
+        index = HashIndex(emitter, slots, UINT16, bits, lambda number: key_of(entries[number]))
+        count, end = emitter.counter(0), emitter.builder.append_basic_block()
+
+        def update(number: Word, item: Item) -> None:
+            key, *total = entries[number]
+            entries[number] = [key, *operator(total, item[1:])]
+
+        def insert(item: Item) -> None:
+            number = add(key_of(item), count.now)
+            with emitter.either(number < count.now) as (old, new):
+                with old:
+                    update(number, item)
+                with new:
+                    with emitter.when(number >= most):
+                        count.become(-1)
+                        emitter.builder.branch(end)
+                    entries[number] = item
+                    count.become(number + 1)
+
+        with index.building(secret) as add:
+            count.become(0)
+            with emitter.loop(start, stop, _BATCH) as first:
+                size = (stop - first).at_most(_BATCH)
+                with emitter.unrolled_loop(0, size) as offset:
+                    guess = index.guess(key_of(read(first + offset)))
+                    guesses[offset] = [guess.value]
+                    emitter.prefetch_item(entries, guess)
+                with emitter.loop(0, size) as offset:
+                    item, guess = read(first + offset), emitter.word(*guesses[offset])
+                    with emitter.either(index.is_right(guess, key_of(item))) as (right, wrong):
+                        with right:
+                            update(guess, item)
+                        with wrong:
+                            insert(item)
+        emitter.builder.branch(end)
+        emitter.builder.position_at_end(end)
+        counts[piece] = count.get()
+    return Launcher(emitter)

@@ -1,0 +1,130 @@
+"""Where each needle first occurs among some keys: one thread builds a table, and all read it.
+
+The table is direct if the keys' range fits it, and else a hash table. The kernel that builds it
+leaves that choice in its header, so the host need not wait to see.
+"""
+
+from functools import cache
+
+from upsweep.backends.cpu import tuning
+from upsweep.backends.cpu.codegen.blocks import BlockEmitter, Kernel
+from upsweep.backends.cpu.codegen.emitter import Word, memory_type
+from upsweep.backends.cpu.codegen.launcher import Launcher
+from upsweep.backends.cpu.codegen.views import ViewEmitter
+from upsweep.backends.cpu.groups.keys import (
+    SECRET,
+    HashIndex,
+    clamped,
+    is_below,
+    key_range,
+    widened,
+)
+from upsweep.backends.cpu.runtime.memory import live, scratch
+from upsweep.ir.access import Length, View
+from upsweep.ir.dtypes import INT64, UINT32
+from upsweep.ir.forms import Form
+
+_LOW, _SPAN, _MULTIPLIER, _REACH, _HEADER = range(5)  # words; the span of a hash table is 0
+_SPARSE_BITS = 16  # a table this small may as well be nearly empty
+_CACHED_PLACES = 1 << 18  # beyond which a direct table must not be too empty
+_AT_ONCE = 8
+
+
+def lookup(keys: View, extent: Length, needles: View, out: View, length: Length) -> None:
+    count, size = live(extent), live(length)
+    bits = max(count.bit_length() + 1, min(count.bit_length() + 4, _SPARSE_BITS))
+    places = tuning.PLACES_FOR_EACH_KEY * (count + size) + tuning.FEW_PLACES
+    widest = max(1 << bits, min(places, max(16 * count, _CACHED_PLACES), tuning.MOST_PLACES))
+    table, _owner = scratch(2 * _HEADER + widest + 1, UINT32)
+    shared = *keys.slots, table, bits
+    _building_kernel(keys.form)(*shared, count, widest, SECRET)
+    _reading_kernel(keys.form, needles.form, out.form).launch(
+        size, (*shared, *needles.slots, *out.slots)
+    )
+
+
+class _Table:
+    """A direct table's slots are as a hash table's, and an empty one follows them."""
+
+    def __init__(self, emitter: ViewEmitter, keys: Form) -> None:
+        self._emitter, self.dtype = emitter, keys.fields[0]
+        self.read, address = emitter.bind_reader(keys), emitter.next_slot()
+        self.header = emitter.memory((INT64,), address)
+        self.slots = emitter.memory((UINT32,), address + 8 * _HEADER)
+        self.index = HashIndex(emitter, self.slots, UINT32, emitter.next_slot(), self.key_at)
+
+    def key_at(self, position: Word) -> Word:
+        return widened(self._emitter, *self.read(position), self.dtype)
+
+
+@cache
+def _building_kernel(keys: Form) -> Launcher:
+    emitter = ViewEmitter(parameters=1)
+    table, slot_type, zero = _Table(emitter, keys), memory_type(UINT32), emitter.word(0)
+    count, widest, secret = (emitter.next_slot() for _ in range(3))
+    with emitter.when(count.equals(0)):
+        table.header[_LOW], table.header[_SPAN] = [zero.value], [(zero + 1).value]
+        table.slots[0] = table.slots[1] = [slot_type(0)]
+        emitter.returns(0)
+
+    low, high = key_range(emitter, table.read, table.dtype, zero, count)
+    with emitter.either(is_below(high - low, widest)) as (narrow, wide):
+        with narrow:
+            table.header[_LOW], table.header[_SPAN] = [low.value], [(high - low + 1).value]
+            with emitter.loop(0, high - low + 2) as place:
+                table.slots[place] = [slot_type(0)]
+            with emitter.loop(0, count) as back:  # so that the first of equal keys stays
+                place = clamped(table.key_at(count - 1 - back) - low, high - low)
+                table.slots[place] = [emitter.builder.trunc((count - back).value, slot_type)]
+        with wide:
+            with table.index.building(secret) as add, emitter.loop(0, count) as position:
+                add(table.key_at(position), position)
+            table.header[_SPAN] = [zero.value]
+            table.header[_MULTIPLIER] = table.index.multiplier.get()
+            table.header[_REACH] = table.index.reach.get()
+    return Launcher(emitter)
+
+
+@cache
+def _reading_kernel(keys: Form, needles: Form, out: Form) -> Kernel:
+    emitter = BlockEmitter(tuning.BLOCK // 2)
+    builder, table = emitter.builder, _Table(emitter, keys)
+    read, write = emitter.bind_reader(needles), emitter.bind_writer(out)
+    low, span = (emitter.word(*table.header[word]) for word in (_LOW, _SPAN))
+    table.index.multiplier.set(table.header[_MULTIPLIER])
+    table.index.reach.set(table.header[_REACH])
+    found, unsure = (emitter.array((INT64,), tuning.BATCH) for _ in range(2))
+
+    def needle(position: Word) -> Word:
+        return widened(emitter, *read(position), table.dtype)
+
+    def read_directly(start: Word, stop: Word) -> None:
+        for offsets in emitter.groups(stop - start, _AT_ONCE):
+            slots = [table.slots[clamped(needle(start + offset) - low, span)] for offset in offsets]
+            for offset, slot in zip(offsets, slots, strict=True):
+                write(start + offset, [(emitter.unsigned(*slot) - 1).value])
+
+    def read_by_hashing(start: Word, size: Word) -> None:
+        """The home slot settles most needles with no branch. The others are listed, and probed."""
+        listed = emitter.counter(0)
+        with emitter.unrolled_loop(0, size) as offset:
+            found[offset] = [table.index.guess(needle(start + offset)).value]
+        with emitter.unrolled_loop(0, size) as offset:
+            guess = emitter.word(*found[offset])
+            is_there = table.key_at(guess.at_least(0)).equals(needle(start + offset))
+            unsure[listed.now] = [offset.value]
+            listed.become(
+                listed.now + emitter.unsigned(builder.and_(guess >= 0, builder.not_(is_there)))
+            )
+        with emitter.loop(0, listed.now) as rank:
+            offset = emitter.word(*unsure[rank])
+            found[offset] = [table.index.find(needle(start + offset)).value]
+        with emitter.loop(0, size) as offset:
+            write(start + offset, found[offset])
+
+    with emitter.blocks() as block, emitter.either(span.equals(0)) as (wide, narrow):
+        with wide, emitter.loop(block.start, block.stop, tuning.BATCH) as start:
+            read_by_hashing(start, (block.stop - start).at_most(tuning.BATCH))
+        with narrow:
+            read_directly(block.start, block.stop)
+    return emitter.compile()
