@@ -17,7 +17,7 @@ from upsweep.backends.cpu.groups.records import records
 from upsweep.backends.cpu.runtime.memory import LINE, array_at, int64_at, scratch
 from upsweep.ir.access import View
 from upsweep.ir.code import Code, Function
-from upsweep.ir.dtypes import BOOL, FLOATS, INT64, UINT8, UINT16, UNSIGNED_OF_SIZE
+from upsweep.ir.dtypes import BOOL, FLOATS, INT64, UINT8, UINT16, UINT64, UNSIGNED_OF_SIZE
 from upsweep.ir.forms import Fields, Form
 from upsweep.symbolic.primitives import pure, wait
 
@@ -59,9 +59,9 @@ def _table_bytes(fields: Fields, span: int) -> int:
 
 def _joined_ranges(ends: int, pieces: int, is_unsigned: bool) -> tuple[int, int]:
     """The least key, as a slot, and the number of keys from it to the greatest."""
-    found = memoryview(array_at(ends, UINT8, 16 * pieces)).cast("Q" if is_unsigned else "q")
+    found = array_at(ends, UINT64 if is_unsigned else INT64, 2 * pieces).tolist()
     low = min(found)
-    return int64_at(ends + 8 * found.tolist().index(low)), max(found) - low + 1
+    return int64_at(ends + 8 * found.index(low)), max(found) - low + 1
 
 
 class _Tables(TaskEmitter):

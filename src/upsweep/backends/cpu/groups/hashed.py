@@ -26,6 +26,7 @@ from upsweep.backends.cpu.sort.dispatch import sort
 from upsweep.backends.cpu.transform import transform
 from upsweep.backends.resources import host_scratch
 from upsweep.expr.lambdas import fused
+from upsweep.expr.values import Traced
 from upsweep.ir.access import POSITIONS, Length, View, gathered
 from upsweep.ir.code import Code, Function
 from upsweep.ir.dtypes import INT64, UINT8, UINT16
@@ -85,7 +86,7 @@ def _distinct_keys(source: View, length: int) -> int:
     return min(length, len(ends) + 1 + once * (once - 1) // (2 * twice + 2))
 
 
-def _scrambled(number: Word, stride: Word) -> object:
+def _scrambled(number: Traced, stride: Traced) -> object:
     return number * stride + (number * number * 0x9E3779B1 >> 16) % stride
 
 

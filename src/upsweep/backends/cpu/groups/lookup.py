@@ -25,7 +25,7 @@ from upsweep.ir.dtypes import INT64, UINT32
 from upsweep.ir.forms import Form
 
 _LOW, _SPAN, _MULTIPLIER, _REACH, _HEADER = range(5)  # words; the span of a hash table is 0
-_SPARSE_BITS = 16  # a table this small may as well be nearly empty
+_SPARSE_BITS = 20  # up to which a hash table is kept nearly empty, so that few needles probe
 _CACHED_PLACES = 1 << 18  # beyond which a direct table must not be too empty
 _AT_ONCE = 8
 
@@ -34,7 +34,7 @@ def lookup(keys: View, extent: Length, needles: View, out: View, length: Length)
     count, size = live(extent), live(length)
     bits = max(count.bit_length() + 1, min(count.bit_length() + 4, _SPARSE_BITS))
     places = tuning.PLACES_FOR_EACH_KEY * (count + size) + tuning.FEW_PLACES
-    widest = max(1 << bits, min(places, max(16 * count, _CACHED_PLACES), tuning.MOST_PLACES))
+    widest = max(1 << bits, min(places, max(64 * count, _CACHED_PLACES), tuning.MOST_PLACES))
     table, _owner = scratch(2 * _HEADER + widest + 1, UINT32)
     shared = *keys.slots, table, bits
     _building_kernel(keys.form)(*shared, count, widest, SECRET)
@@ -54,7 +54,7 @@ class _Table:
         self.index = HashIndex(emitter, self.slots, UINT32, emitter.next_slot(), self.key_at)
 
     def key_at(self, position: Word) -> Word:
-        return widened(self._emitter, *self.read(position), self.dtype)
+        return widened(self._emitter, self.read(position)[0], self.dtype)
 
 
 @cache
@@ -96,7 +96,7 @@ def _reading_kernel(keys: Form, needles: Form, out: Form) -> Kernel:
     found, unsure = (emitter.array((INT64,), tuning.BATCH) for _ in range(2))
 
     def needle(position: Word) -> Word:
-        return widened(emitter, *read(position), table.dtype)
+        return widened(emitter, read(position)[0], table.dtype)
 
     def read_directly(start: Word, stop: Word) -> None:
         for offsets in emitter.groups(stop - start, _AT_ONCE):
