@@ -15,7 +15,7 @@ from upsweep.call.results import zeros
 from upsweep.compose.accumulator import builtin_accumulator
 from upsweep.compose.rows import regular, scan_rows
 from upsweep.expr import lambdas
-from upsweep.expr.items import ItemType
+from upsweep.expr.items import ItemType, RecordType
 from upsweep.expr.lambdas import fused
 from upsweep.expr.operators import add
 from upsweep.expr.values import Traced
@@ -53,7 +53,7 @@ def spread_rows(call: Call, x: Operand, picks: Picks, sources: View, out: Operan
         gpu.spread_rows(source, places, gaps, target, picks.rows, picks.each, size, width)
     else:
         rows = fused(lambda i, each: np.where(i < 0, -1, quotient(i, each)), sources, picks.each)
-        copies = access.rows(source, rows, width)
+        copies = _rows_or_zeros(source, rows, width)
         for each in weights:
             factors = access.repeated(access.gathered(each, sources), width)
             copies = fused(np.multiply, copies, factors)
@@ -75,7 +75,7 @@ def sum_picks(call: Call, x: Operand, picks: Picks, out: Operand) -> None:
         places = access.zipped(picks.view, *weights)
         gpu.sum_picks(source, places, target, picks.rows, picks.each, width)
         return
-    terms, acc = access.rows(source, picks.view, width), builtin_accumulator(item, add, item)
+    terms, acc = _rows_or_zeros(source, picks.view, width), builtin_accumulator(item, add, item)
     for each in weights:
         factors = access.repeated(fused(_if_picked, each, picks.view), width)
         terms = fused(np.multiply, terms, factors)
@@ -95,11 +95,22 @@ def dot_picks(
     elif gpu and width <= gpu.limits.dotted_columns:
         gpu.dot_picks(left, right, access.zipped(a_picks, b_picks), target, out.size, width)
     else:
-        rows = access.rows(left, a_picks, width), access.rows(right, b_picks, width)
+        rows = _rows_or_first(left, a_picks, width), _rows_or_first(right, b_picks, width)
         terms, least = fused(np.multiply, *rows), fused(np.minimum, a_picks, b_picks)
         totals = lambdas.writer(_if_picked, target, terms.form.fields, least)
         operator, segments = builtin_accumulator(item, add, item).operator, regular(out.size, width)
         scan_rows(call, terms, operator, None, ScanMode.REDUCE, totals, segments)
+
+
+def _rows_or_first(source: View, picks: View, width: int) -> View:
+    """The CPU cannot mask a vector load of narrow items, so a pick of no row reads the first."""
+    return access.rows(source, fused(lambda pick: np.maximum(pick, 0), picks), width)
+
+
+def _rows_or_zeros(source: View, picks: View, width: int) -> View:
+    rows, fields = _rows_or_first(source, picks, width), source.form.fields
+    nothing = zeros(RecordType(fields, None))
+    return fused(np.where, access.repeated(fused(lambda i: i >= 0, picks), width), rows, nothing)
 
 
 def _wide(a: Operand, b: Operand) -> ItemType:

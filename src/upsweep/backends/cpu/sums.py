@@ -13,6 +13,7 @@ from functools import cache, reduce
 from upsweep.backends.cpu import tuning
 from upsweep.backends.cpu.codegen.blocks import Block, BlockEmitter, Kernel, segment_of
 from upsweep.backends.cpu.codegen.emitter import Cells, Item, Word
+from upsweep.backends.cpu.codegen.row_loops import bind_loop, has_rows
 from upsweep.backends.cpu.codegen.sums import LANES, Adder, SumStack
 from upsweep.ir.access import View
 from upsweep.ir.forms import Form, Mapped
@@ -45,6 +46,8 @@ class _Summer(BlockEmitter):
         self._source = self.peek_array(source)
         with self.peeking():
             self._array, self._array_item_size = self._array_under(source)
+        with self.peeking():
+            self._each_in_rows = bind_loop(self, source) if has_rows(source) else None
         self._read = self.bind_reader(source)
         self.read_init = self.bind_reader(init) if init else None
         self._out = self.peek_array(out)
@@ -70,7 +73,7 @@ class _Summer(BlockEmitter):
 
     def _leaf_total(self, start: Word, size: int) -> Item:
         self._prefetch(start + tuning.SUM_AHEAD // self._item_size, size)
-        if self._source:
+        if self._source or self._each_in_rows:
             return self.add.total(self._load(start, size))
         # Adding pairs on the way halves the stores.
         with self.loop(0, size // 2) as pair:
@@ -133,7 +136,10 @@ class _Summer(BlockEmitter):
 
     def _load(self, start: Word, size: int, count: Word | None = None) -> list[Item]:
         """The vectors of a leaf. It may have only `count` items, which fill its first half."""
-        if not self._source:
+        if self._each_in_rows:
+            with self._each_in_rows(start, start + (count or size)) as (position, item):
+                self._stage[position - start] = item
+        elif not self._source:
             with self.loop(0, count or size) as index:
                 self._stage[index] = self._read(start + index)
         cells, first = (self._source, start) if self._source else (self._stage, self.word(0))

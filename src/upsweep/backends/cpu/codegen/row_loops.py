@@ -62,3 +62,13 @@ class _Run:
             return self._item
         moved = position + self._distance
         return self._emitter.gather(self._fields, lambda _: self._read(moved), self._index)
+
+
+def has_rows(form: forms.Form) -> bool:
+    """Whether `bind_loop` would read it by runs."""
+    match form:
+        case forms.Mapped(_, source):
+            return has_rows(source)
+        case forms.Zipped(parts):
+            return any(map(has_rows, parts))
+    return isinstance(form, forms.Rows | forms.Repeated)
