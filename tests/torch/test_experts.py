@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+import upsweep as up
 import upsweep.torch as ut
 from tests.conformance.test_experts import routed
 from tests.replay.watch import host_calls
@@ -174,3 +175,10 @@ def test_float8_is_not_accumulated(device):
     x = torch.ones(3, device=device).to(FLOAT8S[0])
     with pytest.raises(TypeError, match="float8_e4m3fn"):
         ut.index_put(x, (torch.tensor([0], device=device),), x[:1], accumulate=True)
+
+
+def test_a_float8_gather_is_batched_and_loses_no_gradient_silently(device):
+    x, at = matrix(device).detach().to(FLOAT8S[0]), torch.tensor([3, 1], device=device)
+    assert_same(torch.vmap(lambda row: up.gather(row, at))(x).float(), x.float()[:, at])
+    with pytest.raises(TypeError, match="float8_e4m3fn"):
+        up.gather(x.requires_grad_(), at).float().sum().backward()

@@ -123,6 +123,11 @@ def test_without_x64_padding_is_never_taken_for_a_wide_result(run, name):
     assert_same(found, CALLS[name](place(inputs, np.copy)))
 
 
+def test_8_bit_floats_are_gathered(run):
+    x = jnp.arange(4).astype(jnp.float8_e4m3fn)
+    assert_same(run(up.gather, x, jnp.array([3, 1])), np.asarray(x)[[3, 1]])
+
+
 def test_subnormals_count_though_xla_flushes_them(run):
     assert run(up.count, jnp.asarray(np.full(2**20, 1e-42, np.float32))) == 2**20
 

@@ -18,7 +18,7 @@ from upsweep.expr.paths import explore, parameters_of
 from upsweep.expr.promotion import loop_types
 from upsweep.expr.tape import Tape
 from upsweep.expr.values import Traced, assemble, node_of
-from upsweep.ir.dtypes import BOOL, FLOAT32, FLOATS, HALVES, INT64, DType
+from upsweep.ir.dtypes import BOOL, FLOAT8S, FLOAT32, FLOATS, HALVES, INT64, DType
 
 Cotangent: TypeAlias = Traced | None
 Flags: TypeAlias = tuple[bool, ...]
@@ -30,7 +30,7 @@ _NO_DERIVATIVE = (
 
 
 def is_inexact(dtype: DType) -> bool:
-    return dtype in FLOATS or dtype.kind == "c"
+    return dtype in FLOATS or dtype in FLOAT8S or dtype.kind == "c"
 
 
 def working(dtype: DType) -> DType:

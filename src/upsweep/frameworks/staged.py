@@ -20,7 +20,7 @@ from upsweep.expr.closures import Closure, Frozen, closure_of
 from upsweep.expr.operators import Operator, builtin, traceable
 from upsweep.interop.graph_breaks import breaks_graphs
 from upsweep.interop.libraries import is_array
-from upsweep.ir.dtypes import DType
+from upsweep.ir.dtypes import FLOAT8S, DType
 from upsweep.replay.store import replayed
 from upsweep.views import lazy
 from upsweep.views.lazy import Random, View
@@ -213,4 +213,8 @@ def dtype_of(array: Any) -> DType:
     return _as_dtype(array.dtype) if hasattr(array, "dtype") else np.asarray(array).dtype
 
 
-_as_dtype = cache(as_dtype)
+@cache
+def _as_dtype(dtype: object) -> DType:
+    """The call itself refuses 8-bit floats, unless it only moves them."""
+    name = str(dtype).removeprefix("torch.")
+    return np.dtype(name) if name in map(str, FLOAT8S) else as_dtype(dtype)

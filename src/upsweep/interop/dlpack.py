@@ -84,9 +84,15 @@ def unpack(capsule: object, name: str) -> Unpacked:
         strides = tuple(step * dtype.itemsize for step in tensor.strides[: tensor.ndim])
     else:
         strides = row_major_strides(shape, dtype.itemsize)
-    device = HOST if tensor.kind in (CPU, PINNED) else tensor.ordinal
-    buffer = Buffer(tensor.data + tensor.offset, shape, strides, dtype, device, capsule)
+    address, device = locate(capsule)
+    buffer = Buffer(address, shape, strides, dtype, device, capsule)
     return Unpacked(buffer, tensor.kind, bool(flags & _READ_ONLY))
+
+
+def locate(capsule: object) -> tuple[int, int]:
+    """The address and the device of an array of any type."""
+    tensor, _ = _open(capsule)
+    return tensor.data + tensor.offset, HOST if tensor.kind in (CPU, PINNED) else tensor.ordinal
 
 
 def pack(

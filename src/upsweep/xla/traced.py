@@ -178,10 +178,10 @@ class _Callback:
         self, context: ExecutionContext, outputs: list[XlaBuffer], *operands: XlaBuffer
     ) -> None:
         buffers = (*outputs, *operands)
-        described = [dlpack.unpack(buffer.__dlpack__(), "an array").buffer for buffer in buffers]
-        if not described:
+        places = [dlpack.locate(buffer.__dlpack__()) for buffer in buffers]
+        if not places:
             return
-        device = described[0].device
+        device = places[0][1]
         allocator: Allocator = NUMPY if device == HOST else gpu.Pool(context.stream)
-        addresses = [buffer.address for buffer in described]
+        addresses = [address for address, _ in places]
         unflushed(self.plan, open_backend(allocator, device), allocator, device, addresses)
