@@ -41,7 +41,7 @@ from upsweep.algorithms.runs import (
 from upsweep.algorithms.sample import sample
 from upsweep.algorithms.scan import scan
 from upsweep.algorithms.scatter import scatter
-from upsweep.algorithms.search import isin, searchsorted
+from upsweep.algorithms.search import index_of, isin, searchsorted
 from upsweep.algorithms.select import nonzero, partition, select
 from upsweep.algorithms.sets import (
     set_difference,
@@ -119,6 +119,7 @@ __all__ = [
     "get_num_threads",
     "group_reduce",
     "histogram",
+    "index_of",
     "is_sorted",
     "is_sorted_until",
     "isin",

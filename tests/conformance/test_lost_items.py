@@ -36,6 +36,7 @@ WITHOUT_A_FLAG = {
     "mode": lambda a: up.mode(a.short),
     "haystack": lambda a: up.searchsorted(a.short, a.whole),
     "others": lambda a: up.isin(a.whole, a.short),
+    "unordered haystack": lambda a: up.index_of(a.short, a.whole),
     "bincount": lambda a: up.bincount(a.short, length=3),
     "weights": lambda a: up.bincount(a.whole, weights=a.short, length=3),
     "histogram": lambda a: up.histogram(a.short, 2),

@@ -119,6 +119,39 @@ def test_isin_of_wide_items(backend):
     same(backend, up.isin(backend.put(x), backend.put(others)), np.isin(x, others))
 
 
+def first_positions(haystack, needles):
+    firsts = {item: at for at, item in reversed(list(enumerate(haystack.tolist())))}
+    found = [firsts.get(item, -1) for item in needles.ravel().tolist()]
+    return np.reshape(found, needles.shape)
+
+
+@pytest.mark.parametrize("scale", [1, 2**21, 1j])
+def test_index_of(backend, scale):
+    needles = integers(3000, -50, 900).reshape(3, -1) * scale
+    for n in 0, 1, 700:
+        haystack = integers(n, 0, 900, seed=1) * scale
+        found = up.index_of(*backend.put((haystack, needles)))
+        same(backend, found, first_positions(haystack, needles))
+
+
+def test_index_of_nans_zeros_and_a_bounded_haystack(backend):
+    haystack, needles = backend.put(([2.0, -NAN, -0.0, NAN, 1.0], [NAN, 0.0, 1.0, 3.0]))
+    same(backend, up.index_of(haystack, needles), [-1, 2, 4, -1])
+    same(backend, up.index_of(haystack, needles, equal_nan=True), [1, 2, 4, -1])
+    same(backend, up.index_of(up.Bounded(haystack, 4), needles), [-1, 2, -1, -1])
+    same(backend, up.index_of(up.Bounded(haystack, 0), needles), [-1] * 4)
+
+
+def test_index_of_a_scalar_in_a_long_haystack_and_bad_arguments():
+    haystack = np.arange(2**20 + 1)[::-1] // 2
+    found = up.index_of(haystack, 7, dtype=np.int32)
+    assert (found.shape, found.dtype, found) == ((), np.int32, 2**20 - 15)
+    with pytest.raises(ValueError, match="`haystack` must be 1-d"):
+        up.index_of([[1]], [1])
+    with pytest.raises(TypeError, match="`dtype` must be signed"):
+        up.index_of([1], [1], dtype=np.uint32)
+
+
 def test_searches_of_times_in_different_units():
     days = np.array(["2020-01-01", "2020-01-03", "NaT"], "M8[D]")
     hours = np.array(["2020-01-01T05", "2020-01-03T00", "NaT"], "M8[h]")

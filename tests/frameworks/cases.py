@@ -107,6 +107,7 @@ CASES = {
     "histogram": lambda x, y, m, k, o: up.histogram(x, 3, range=(-1, 1), weights=y),
     "is_sorted": lambda x, y, m, k, o: up.is_sorted(x[:2]),
     "is_sorted_until": lambda x, y, m, k, o: up.is_sorted_until(x, descending=True),
+    "index_of": lambda x, y, m, k, o: up.index_of(k[1:], k + 1, dtype=np.int32),
     "isin": lambda x, y, m, k, o: up.isin(k, k[:2]),
     "kth": lambda x, y, m, k, o: up.kth(m, 2, axis=0),
     "masked_scatter": lambda x, y, m, k, o: written(up.masked_scatter, x, k > 0, y),

@@ -1,11 +1,9 @@
-"""Searches in sorted sequences."""
+"""Searches: for a place in a sorted sequence, or for an equal item in any."""
 
 from __future__ import annotations
 
 import datetime
-import operator
 from collections.abc import Set
-from functools import reduce
 from typing import Literal
 
 import numpy as np
@@ -13,22 +11,19 @@ import numpy as np
 from upsweep.call.call import Call
 from upsweep.call.checks import SCALARS, as_flag, can_hold, index_dtype, scalar_of
 from upsweep.call.indexing import broadcast
-from upsweep.call.operand import Operand, converting
+from upsweep.call.operand import Operand, converting, one_dimensional
 from upsweep.call.positions import quotient
 from upsweep.call.results import output, zeros
 from upsweep.compose.comparison import comparable, comparison, promoted, promoted_for_functions
-from upsweep.compose.conditions import equality
-from upsweep.compose.indices import fetching
+from upsweep.compose.matching import match
 from upsweep.compose.order import Keys, directions, keys_of, precedes
-from upsweep.compose.tables import repays_table
 from upsweep.expr import lambdas
-from upsweep.expr.items import ItemType, RecordType, fields_of, leaves_of
-from upsweep.expr.lambdas import flat, fused
-from upsweep.expr.values import Traced
-from upsweep.ir.access import POSITIONS, View, everywhere
+from upsweep.expr.items import ItemType, RecordType, leaves_of
+from upsweep.expr.lambdas import fused
+from upsweep.ir.access import POSITIONS, View
 from upsweep.ir.code import Function
 from upsweep.ir.dtypes import BOOL, INT64
-from upsweep.ir.forms import Fields, Form
+from upsweep.ir.forms import Form
 from upsweep.memory.streams import StreamLike
 from upsweep.symbolic.primitives import pure
 from upsweep.typing import ArrayT, Comparison, Descending, DTypeLike, Key, Out, SequenceLike
@@ -117,31 +112,37 @@ def isin(
     items, members, _ = comparable(items, members, ("x", "others"))
     items.live = call.downstream(items.live, members)
     target, result = output(call, out, BOOL, items.shape, items.live)
-    length, extent = call.length(items), call.length(members)
-    if not length.capacity or not extent.capacity:
-        call.transform(zeros(BOOL), target.view, length)
-        return call.finish(result)
+    match(call, members, items, equal_nan, target.view, gives_flags=True)
+    return call.finish(result)
 
-    wanted, words = _words(items), _words(members)
-    fields: Fields = words.form.fields
-    equal = None if equal_nan else equality(items.item, items.item)
-    can_match = fused(lambda x, equal: equal(x, x), items.view, equal) if equal else True
-    if (cpu := call.backend.cpu) and len(fields) == 1 and repays_table(members.size, items.size):
-        writer = lambdas.writer(lambda at, ok: (at >= 0) & ok, target.view, (INT64,), can_match)
-        cpu.lookup(words, extent, wanted, writer, length)
-        return call.finish(result)
 
-    before = lambdas.operator(precedes, fields)
-    table = call.temporary(RecordType(fields, None), (members.size,)).view
-    if len(fields) == 1:
-        call.backend.sort(words, None, False, table, None, extent)
-    else:
-        call.backend.merge_sort(words, before, table, extent)
+def index_of(
+    haystack: ArrayT,
+    needles: SequenceLike,
+    *,
+    equal_nan: bool = False,
+    dtype: DTypeLike = np.int64,
+    out: Out = None,
+    like: SequenceLike | None = None,
+    stream: StreamLike | None = None,
+) -> ArrayT:
+    """Where each needle first occurs in a 1-d haystack, which may be in any order; else -1.
 
-    found = lambdas.writer(_is_found, target.view, (*fields, BOOL), wanted, can_match)
-    count = everywhere(extent.live) if extent.live else members.size
-    writer = lambdas.writer(_candidate, fetching(table, found), (INT64,), count)
-    call.backend.search(table, extent, wanted, None, before, writer, length)
+    >>> up.index_of(np.array([40, 10, 30, 10]), np.array([10, 99, 40]))
+    array([ 1, -1,  0])
+    """
+    call = Call("index_of", haystack, needles, out=out, like=like, stream=stream)
+    equal_nan = as_flag(equal_nan, "equal_nan")
+    members = one_dimensional(call.read(haystack, "haystack"), "haystack")
+    items = _read_like(call, needles, "needles", members.item)
+    members, items, _ = comparable(members, items, ("haystack", "needles"))
+    items.live = call.downstream(items.live, members)
+    index = index_dtype(dtype, members.size)
+    if index.kind == "u":
+        raise TypeError(f"`dtype` must be signed, to hold the -1 of a missing needle, not {index}")
+    target, result = output(call, out, index, items.shape, items.live)
+    writer = converting(target.view, INT64, index)
+    match(call, members, items, equal_nan, writer, gives_flags=False)
     return call.finish(result)
 
 
@@ -187,23 +188,3 @@ def _row_by_row(call: Call, haystack: Operand, needles: Operand) -> tuple[Operan
     needles.live = call.shortest(needles, haystack)
     each = needles.shape[-1] if len(needles.shape) > len(rows) else 1
     return needles, fused(lambda i, each, n: (quotient(i, each) * n, n), POSITIONS, each, width)
-
-
-def _words(x: Operand) -> View:
-    """Words that are equal exactly when the items are. A complex number is a pair of floats."""
-    leaves = tuple(
-        scalar
-        for leaf in leaves_of(x.item)
-        for scalar in (fields_of(leaf) if leaf.kind == "c" else (leaf,))
-    )
-    return Keys(x.view, leaves, (False,) * len(leaves)).words()
-
-
-def _candidate(place: Traced, count: Traced) -> object:
-    """A place that can be read, and whether it is the one that the search found."""
-    return np.where(place < count, place, 0), place < count
-
-
-def _is_found(candidate: tuple[Traced, ...], wanted: object, can_match: Traced) -> object:
-    *there, exists = candidate
-    return reduce(operator.and_, map(operator.eq, there, flat(wanted)), exists & can_match)

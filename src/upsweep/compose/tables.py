@@ -108,11 +108,6 @@ def in_table(
     return Table(call, x, words, columns, total)
 
 
-def repays_table(keys: int, needles: int) -> bool:
-    """Whether `lookup` beats a sort and a search. One thread builds its table, but all sort."""
-    return keys <= 1 << 20 or keys <= min(needles // 8, 1 << 24)
-
-
 def _words(x: Operand, equal_nan: bool) -> View | None:
     """An integer for each key, which sorts and compares as the key does, if there is room."""
     if not isinstance(x.item, RecordType) and x.item in INTEGERS:

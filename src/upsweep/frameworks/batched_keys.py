@@ -313,6 +313,30 @@ def _isin(_: Any, samples: Samples, form: Any, x: Items, others: Items, equal_na
     return up.isin(items, members, equal_nan=equal_nan, like=samples.like)
 
 
+@_rule("index_of")
+def _index_of(
+    _: Any,
+    samples: Samples,
+    form: Any,
+    haystack: Items,
+    needles: Items,
+    equal_nan: bool,
+    dtype: Any,
+) -> Any:
+    if not is_batched(haystack):
+        return up.index_of(haystack, samples.arrays(needles), equal_nan=equal_nan, dtype=dtype)
+    packed = _Packed(samples, haystack)
+    if packed.whole.count is not None:
+        raise OneByOne
+    sought = samples.ids(len(shape_of(needles))), samples.arrays(needles)
+    found = up.index_of((packed.ids, *packed.rows), sought, equal_nan=equal_nan, like=samples.like)
+    return samples.each(
+        lambda at, width: up.cast(np.where(at < 0, at, at % width), dtype or INT64),
+        found,
+        number(packed.capacity),
+    )
+
+
 # Merges
 
 

@@ -52,6 +52,7 @@ def _shapes(names: str) -> Callable[[RuleT], RuleT]:
 _shapes("adjacent_difference")(lambda _, x, **__: shape_of(x) or (1,))
 _shapes("argsort copy isin scan scan_backward shuffle sort")(lambda _, x, **__: shape_of(x))
 _shapes("transform")(lambda _, xs, **__: shape_of(xs))
+_shapes("index_of")(lambda _, needles, **__: shape_of(needles))
 _shapes("scan_by_key")(lambda _, values, **__: shape_of(values))
 _shapes("masked_scatter scatter")(lambda _, target, **__: shape_of(target))
 _shapes("equal is_sorted is_sorted_until mismatch")(lambda _, **__: ())

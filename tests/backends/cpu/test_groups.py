@@ -77,6 +77,9 @@ def test_membership(keys, three_threads):
     others = np.r_[keys[: len(keys) // 20], keys[:9] + 1]
     x = np.r_[keys, keys[:99] - 1, -(2**63), 2**63 - 1, 0]
     same([up.isin(x, others)], [np.isin(x, others, kind="sort")])
+    distinct, firsts = np.unique(others, return_index=True)
+    at = distinct.searchsorted(x).clip(max=len(distinct) - 1)
+    same([up.index_of(others, x)], [np.where(distinct[at] == x, firsts[at], -1)])
     none = up.Bounded(others, 0)
     assert not up.isin(x, none).any()
 

@@ -182,3 +182,19 @@ def test_rows_in_order_but_for_one_pair(width, spoilt, descending):
     keys, order = up.sort_by_key(x, up.views.counting(width), descending=descending)
     np.testing.assert_array_equal(order, expected)
     assert_same_bits(keys, np.take_along_axis(x, expected, 1))
+
+
+@pytest.mark.parametrize("low", [-(2**63), -40, 2**63 - 100])
+@pytest.mark.parametrize("descending", [False, True])
+def test_narrow_keys_are_counted_unless_the_sample_missed_an_outlier(
+    low, descending, three_threads
+):
+    keys = np.random.default_rng(0).integers(100, size=200_001) + low
+    values = np.arange(len(keys), dtype=np.int32)
+    for outlier in low, ~low, low // 2 + 5000:
+        keys[77] = outlier
+        order = np.argsort(~keys if descending else keys, stable=True)
+        out = np.empty((len(keys), 2), np.int32)[:, 1]
+        found = up.sort_by_key(keys, values, descending=descending, out=(None, out))
+        np.testing.assert_array_equal(found.keys, keys[order])
+        np.testing.assert_array_equal(out, order)

@@ -76,6 +76,7 @@ CALLS = {
     "is_sorted": lambda a: up.is_sorted(a.rising),
     "is_sorted_until": lambda a: up.is_sorted_until(a.rising),
     "kth": lambda a: up.kth(a.x, len(a.x) // 2),
+    "index_of": lambda a: up.index_of(a.runs, a.indices),
     "isin": lambda a: up.isin(a.indices, a.runs),
     "masked_scatter": _masked_scatter,
     "merge": lambda a: up.merge(a.runs, up.sort(a.x, less=lambda v, w: v < w)),

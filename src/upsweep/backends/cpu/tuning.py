@@ -60,6 +60,9 @@ BUCKET = 1 << 15
 MOST_BUCKETS = 1 << 10
 """Beyond this, scattering slows down more than smaller buckets gain."""
 
+COUNTED_RANKS = 1 << 14
+"""The widest range of keys with values that a counting sort takes."""
+
 MOSTLY_DISTINCT = 0.75
 """With a smaller share of distinct keys in the sample, NumPy's quicksort finishes the buckets: it
 is done with a key's copies all at once."""

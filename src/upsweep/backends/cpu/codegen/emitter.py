@@ -66,6 +66,14 @@ class Word:
     def at_most(self, other: "Word | int") -> "Word":
         return Word(self.builder, self.builder.select(self < other, self.value, raw(other)))
 
+    def is_below(self, other: "Word") -> Value:
+        """As unsigned numbers."""
+        return self.builder.icmp_unsigned("<", self.value, other.value)
+
+    def capped(self, most: "Word") -> "Word":
+        """Like `at_most`, but a negative number counts as too great."""
+        return Word(self.builder, self.builder.select(self.is_below(most), self.value, most.value))
+
     def at_least(self, other: "Word | int") -> "Word":
         return Word(self.builder, self.builder.select(self < other, raw(other), self.value))
 

@@ -1,8 +1,9 @@
 """Kernels that any number of threads can run at once: each claims numbered tasks, in order."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
+from upsweep.backends.cpu import tuning
 from upsweep.backends.cpu.codegen.emitter import WORD, Word
 from upsweep.backends.cpu.codegen.launcher import COUNTERS
 from upsweep.backends.cpu.codegen.views import ViewEmitter
@@ -32,6 +33,16 @@ class TaskEmitter(ViewEmitter):
     def count_finished(self) -> Word:
         """Count this task as finished, and give the number that finished before it."""
         return self._increment(_FINISHED)
+
+    def pieces(self, length: Word, count: Word) -> AbstractContextManager[Word]:
+        """Tasks that share so many items."""
+        return self.tasks(count, count * tuning.UNINTERRUPTED_UP_TO // length + 1)
+
+    @contextmanager
+    def chunks(self, length: Word, count: Word) -> Iterator[tuple[Word, Word, Word]]:
+        """Equal pieces. It gives the number, start and stop of each."""
+        with self.pieces(length, count) as chunk:
+            yield chunk, length * chunk // count, length * (chunk + 1) // count
 
     def _increment(self, offset: int) -> Word:
         (pointer,) = self.frame.pointers(offset)

@@ -11,8 +11,7 @@ from upsweep.backends.cpu.codegen import team
 from upsweep.backends.cpu.codegen.emitter import BIT, Branch, Cells, Item, Value, Word, memory_type
 from upsweep.backends.cpu.codegen.launcher import Launcher
 from upsweep.backends.cpu.codegen.tasks import TaskEmitter
-from upsweep.backends.cpu.groups.chunks import chunks_for, each_chunk
-from upsweep.backends.cpu.groups.keys import clamped, is_below, key_range, widened
+from upsweep.backends.cpu.groups.keys import key_range, widened
 from upsweep.backends.cpu.groups.records import records
 from upsweep.backends.cpu.runtime.memory import LINE, array_at, int64_at, scratch
 from upsweep.ir.access import View
@@ -50,6 +49,16 @@ def reduce_if_narrow(
     _filling_kernel(*forms, bool(stride >= tuning.PREFETCHED_TABLE_FROM))(*words, threads=threads)
     _listing_kernel(*forms)(*words)
     return True
+
+
+def chunks_for(length: int, keys: int) -> int:
+    """More chunks share out the items, but one thread joins their tables.
+
+    Float sums depend on the answer, so it must not depend on the number of threads.
+    """
+    balanced = 1 << max(0, (length // keys).bit_length() - 1) // 2
+    chunks = min(balanced, length // tuning.GROUP_CHUNK, tuning.MOST_CHUNKS)
+    return max(1 << max(1, chunks).bit_length() - 1, length // tuning.UNINTERRUPTED_UP_TO)
 
 
 def _table_bytes(fields: Fields, span: int) -> int:
@@ -90,7 +99,7 @@ class _Tables(TaskEmitter):
 
         def placed(position: Word) -> tuple[Word, Item]:
             key, *item = self.read(position)  # which may have changed since it was measured
-            return clamped(widened(self, key, self.key) - low, span - 1), item
+            return (widened(self, key, self.key) - low).capped(span - 1), item
 
         def update(first: Word, last: Word, fetching: bool) -> None:
             for offsets in self.groups(last - first, _AT_ONCE):
@@ -161,7 +170,7 @@ def _whole_kernel(source: Form, code: Code, identity: Form | None, out: Form) ->
     widest, zero, length = emitter.next_slot(), emitter.word(0), emitter.length
     low, high = key_range(emitter, lambda at: emitter.read(at)[:1], emitter.key, zero, length)
     emitter.count[0] = [emitter.word(-1).value]
-    with emitter.when(is_below(high - low, widest)):
+    with emitter.when((high - low).is_below(widest)):
         emitter.fill(0, low, high - low + 1, zero, length, False)
         emitter.list_first(low, high - low + 1)
     return Launcher(emitter)
@@ -172,7 +181,7 @@ def _range_kernel(source: Form) -> Launcher:
     emitter = TaskEmitter()
     read, ends = emitter.bind_reader(source), emitter.next_array((INT64,))
     length, pieces = emitter.next_slot(), emitter.next_slot()
-    with each_chunk(emitter, length, pieces) as (piece, start, stop):
+    with emitter.chunks(length, pieces) as (piece, start, stop):
         low, high = key_range(emitter, lambda at: read(at)[:1], source.fields[0], start, stop)
         ends[piece * 2], ends[piece * 2 + 1] = [low.value], [high.value]
     return Launcher(emitter)
@@ -184,7 +193,7 @@ def _filling_kernel(
 ) -> Launcher:
     emitter = _Tables(source, code, identity, out)
     low, span, chunks, stride = (emitter.next_slot() for _ in range(4))
-    with each_chunk(emitter, emitter.length, chunks) as (chunk, start, stop):
+    with emitter.chunks(emitter.length, chunks) as (chunk, start, stop):
         emitter.fill(chunk * stride, low, span, start, stop, fetches)
     return Launcher(emitter)
 

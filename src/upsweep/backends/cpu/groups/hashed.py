@@ -17,19 +17,19 @@ from upsweep.backends.cpu.codegen import team
 from upsweep.backends.cpu.codegen.emitter import Item, Word
 from upsweep.backends.cpu.codegen.launcher import Launcher
 from upsweep.backends.cpu.codegen.tasks import TaskEmitter
-from upsweep.backends.cpu.groups.chunks import chunks_for, each_piece
+from upsweep.backends.cpu.distribute import distribute
+from upsweep.backends.cpu.groups.direct import chunks_for
 from upsweep.backends.cpu.groups.keys import SECRET, HashIndex, widened
-from upsweep.backends.cpu.groups.partition import partitioned
 from upsweep.backends.cpu.groups.records import records
 from upsweep.backends.cpu.runtime.memory import Array, address_of, int64_at, scratch, view_of
 from upsweep.backends.cpu.sort.dispatch import sort
 from upsweep.backends.cpu.transform import transform
 from upsweep.backends.resources import host_scratch
 from upsweep.expr.lambdas import fused
-from upsweep.expr.values import Traced
+from upsweep.expr.values import Traced, cast
 from upsweep.ir.access import POSITIONS, Length, View, gathered
 from upsweep.ir.code import Code, Function
-from upsweep.ir.dtypes import INT64, UINT8, UINT16
+from upsweep.ir.dtypes import INT64, UINT8, UINT16, UINT64
 from upsweep.ir.forms import Form
 from upsweep.symbolic.primitives import effect, wait
 
@@ -102,9 +102,16 @@ def _by_chunks(source: View, operator: Function, expected: int, length: int) -> 
 def _by_partitions(source: View, operator: Function, expected: int, length: int) -> Array | None:
     wanted = max(expected // tuning.KEYS_IN_A_PARTITION, length // tuning.LONGEST_PARTITION)
     bits = max(wanted, tuning.FEWEST_PARTITIONS - 1).bit_length()
-    items, bounds = partitioned(source, bits, length)
-    moved = records(source.form.fields).view(address_of(items))
+    layout = records(source.form.fields)
+    items = host_scratch(length * layout.size, UINT8)
+    moved, partitions = layout.view(address_of(items)), fused(_partition, source, SECRET, 64 - bits)
+    bounds = distribute(partitions, 1 << bits, source, moved, length)
+    assert bounds is not None
     return _reduce_pieces(moved, operator, bounds, _room_for(expected >> bits))
+
+
+def _partition(item: tuple[Traced, ...], multiplier: Traced, shift: Traced) -> object:
+    return cast(cast(cast(item[0], INT64) * multiplier, UINT64) >> cast(shift, UINT64), INT64)
 
 
 def _room_for(expected: int) -> int:
@@ -155,7 +162,7 @@ def _kernel(source: Form, code: Code, bounds: Form) -> Launcher:
     def key_of(item: Item) -> Word:
         return widened(emitter, item[0], source.fields[0])
 
-    with each_piece(emitter, emitter.word(*read_bound(pieces)), pieces) as piece:
+    with emitter.pieces(emitter.word(*read_bound(pieces)), pieces) as piece:
         entries = layout.cells(emitter, address + piece * most * layout.size)
         start, stop = (emitter.word(*read_bound(piece + step)) for step in (0, 1))
         index = HashIndex(emitter, slots, UINT16, bits, lambda number: key_of(entries[number]))

@@ -21,22 +21,6 @@ def widened(emitter: Emitter, key: Value, dtype: DType) -> Word:
     return emitter.word(extend(key, WORD))
 
 
-def is_below(a: Word, b: Word) -> Value:
-    """As unsigned numbers."""
-    return a.builder.icmp_unsigned("<", a.value, b.value)
-
-
-def clamped(number: Word, most: Word) -> Word:
-    """A negative number counts as too great."""
-    builder = number.builder
-    return Word(builder, builder.select(is_below(number, most), number.value, most.value))
-
-
-def hashed(key: Word, multiplier: Word, shift: Word) -> Word:
-    """Dietzfelbinger's multiply-shift."""
-    return Word(key.builder, key.builder.lshr((key * multiplier).value, shift.value))
-
-
 def key_range(
     emitter: Emitter, read: Reader, dtype: DType, start: Word, stop: Word
 ) -> tuple[Word, Word]:
@@ -116,7 +100,9 @@ class HashIndex:
         yield add
 
     def _home(self, key: Word) -> Word:
-        return hashed(key, self.multiplier.now, self._shift)
+        """Dietzfelbinger's multiply-shift."""
+        product = key * self.multiplier.now
+        return self._emitter.word(self._emitter.builder.lshr(product.value, self._shift.value))
 
     def _number_in(self, slot: Word) -> Word:
         return self._emitter.unsigned(*self._slots[slot]) - 1

@@ -11,14 +11,7 @@ from upsweep.backends.cpu.codegen.blocks import BlockEmitter, Kernel
 from upsweep.backends.cpu.codegen.emitter import Word, memory_type
 from upsweep.backends.cpu.codegen.launcher import Launcher
 from upsweep.backends.cpu.codegen.views import ViewEmitter
-from upsweep.backends.cpu.groups.keys import (
-    SECRET,
-    HashIndex,
-    clamped,
-    is_below,
-    key_range,
-    widened,
-)
+from upsweep.backends.cpu.groups.keys import SECRET, HashIndex, key_range, widened
 from upsweep.backends.cpu.runtime.memory import live, scratch
 from upsweep.ir.access import Length, View
 from upsweep.ir.dtypes import INT64, UINT32
@@ -68,13 +61,13 @@ def _building_kernel(keys: Form) -> Launcher:
         emitter.returns(0)
 
     low, high = key_range(emitter, table.read, table.dtype, zero, count)
-    with emitter.either(is_below(high - low, widest)) as (narrow, wide):
+    with emitter.either((high - low).is_below(widest)) as (narrow, wide):
         with narrow:
             table.header[_LOW], table.header[_SPAN] = [low.value], [(high - low + 1).value]
             with emitter.loop(0, high - low + 2) as place:
                 table.slots[place] = [slot_type(0)]
             with emitter.loop(0, count) as back:  # so that the first of equal keys stays
-                place = clamped(table.key_at(count - 1 - back) - low, high - low)
+                place = (table.key_at(count - 1 - back) - low).capped(high - low)
                 table.slots[place] = [emitter.builder.trunc((count - back).value, slot_type)]
         with wide:
             with table.index.building(secret) as add, emitter.loop(0, count) as position:
@@ -100,7 +93,7 @@ def _reading_kernel(keys: Form, needles: Form, out: Form) -> Kernel:
 
     def read_directly(start: Word, stop: Word) -> None:
         for offsets in emitter.groups(stop - start, _AT_ONCE):
-            slots = [table.slots[clamped(needle(start + offset) - low, span)] for offset in offsets]
+            slots = [table.slots[(needle(start + offset) - low).capped(span)] for offset in offsets]
             for offset, slot in zip(offsets, slots, strict=True):
                 write(start + offset, [(emitter.unsigned(*slot) - 1).value])
 

@@ -24,6 +24,7 @@ from upsweep.symbolic.primitives import effect
 
 _ITEMS_PER_NEEDLE = 64  # beyond this, building a tree costs more than it saves
 _SAMPLED_RANGES, _SAMPLED_PIVOTS = 4, 12  # the sample that shows whether the needles are in order
+_CHEAP_COMPARISON, _SCANNED_BELOW = 12, 28  # steps; items between two pivots
 _FETCHED = 256  # items, from where the pivots seem to go next
 
 
@@ -144,6 +145,14 @@ def _between_pivots(haystack: Form, needles: Form, before: Code, out: Form) -> K
         with emitter.loop(0, number) as i:
             counts[i] = [low.now.value]
         candidates = emitter.counter(high.now - low.now + 1)
+        if len(before.steps) <= _CHEAP_COMPARISON:  # then vectors try every item sooner
+            with emitter.when(candidates.now < _SCANNED_BELOW):
+                with emitter.loop(low.now, high.now) as position:
+                    item = emitter.read(position)
+                    with emitter.independent_loop(0, number) as i:
+                        (passed,) = emitter.is_before([*item, *emitter.needles[i]])
+                        counts[i] = [(emitter.word(*counts[i]) + emitter.unsigned(passed)).value]
+                candidates.become(1)
         with emitter.loop_while(lambda: candidates.now >= 2):
             half = candidates.now >> 1
             with emitter.unrolled_loop(0, number) as i:

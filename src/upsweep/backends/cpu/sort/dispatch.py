@@ -5,7 +5,8 @@ This is a sample sort on ranks, which are keys mapped to integers of the same or
 - Keys alone: the ranks are sorted and mapped back. If one thread is enough, NumPy sorts them.
   If there are few distinct keys, they are only counted.
 - With values: each rank is packed with its position into a 64-bit word. Sorting the words gives
-  the permutation, through which keys and values are gathered.
+  the permutation, through which keys and values are gathered. Keys in a narrow range take a
+  counting sort instead.
 
 Sorted or reversed input is only copied. If keys change between the partition's two reads, they
 are left in the order they came in.
@@ -22,7 +23,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from upsweep.backends.cpu import tuning
+from upsweep.backends.cpu.codegen import team
 from upsweep.backends.cpu.codegen.views import stepped
+from upsweep.backends.cpu.distribute import distribute
 from upsweep.backends.cpu.reduce import reduce
 from upsweep.backends.cpu.runtime import pool
 from upsweep.backends.cpu.runtime.memory import (
@@ -41,6 +44,7 @@ from upsweep.backends.cpu.sort.ranks import Keys, ranks_form
 from upsweep.backends.cpu.sort.short import find_short_order
 from upsweep.backends.cpu.sort.ties import ALL_LOST, bits_of_positions, order_kernel
 from upsweep.backends.cpu.transform import transform, transform_kernel
+from upsweep.expr.lambdas import fused
 from upsweep.expr.operators import logical_and
 from upsweep.expr.templates import template
 from upsweep.ir.access import POSITIONS, Length, View, gathered, mapped, zipped
@@ -186,10 +190,24 @@ def rank_sort(ranks: View, moves: Moves, length: int, segments: Segments | None 
 def _long_rank_sort(ranks: View, moves: Moves, length: int) -> None:
     sampled = sample(ranks, length)
     # Only strictly descending keys may be turned round: ties would be too.
-    if not _copy_if_monotonic(ranks, sampled, operator.gt, moves, length):
+    if _copy_if_monotonic(ranks, sampled, operator.gt, moves, length):
+        return
+    if not _count_if_narrow(ranks, sampled, moves, length):
         order, _owner = _workspace(moves[-1][1], INT64, length)
         _find_order(ranks, Splitter(sampled), array_at(order, INT64, length))
         _move(moves, order, length)
+
+
+def _count_if_narrow(ranks: View, sampled: Array, moves: Moves, length: int) -> bool:
+    """Sort by counting, if all ranks lie near the sample's narrow range."""
+    low, high = int(sampled.min()), int(sampled.max())
+    if high - low > min(tuning.COUNTED_RANKS, length // (32 * team.threads_for(length))):
+        return False
+    margin = (high - low) // 4 + 64
+    low = max(low - margin, -(2**63))
+    buckets = fused(lambda rank, low: rank.astype(INT64) - low, ranks, low)
+    source, out = (zipped(*side) for side in zip(*moves, strict=True))
+    return distribute(buckets, min(high + margin, 2**63) - low, source, out, length) is not None
 
 
 def _move(moves: Moves, order: int, length: int) -> None:
