@@ -60,6 +60,7 @@ nav:
       - sampling.md
       - gradients.md
       - memory.md
+      - recipes.md
       - examples.md
   - With other libraries:
       - libraries.md

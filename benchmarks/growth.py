@@ -65,6 +65,7 @@ OTHERS = (
     _untimed("shuffle", _keys, partial(up.shuffle, seed=1)),
     _untimed("bincount", lambda data: (data.ids(),), up.bincount),
     _untimed("reduce_by_key", lambda data: (data.runs(),), lambda x: up.reduce_by_key(x, x)),
+    _untimed("sort_by_key-narrow", lambda data: (data.below(8), data.payload()), up.sort_by_key),
     *_in_tables("dense", Data.ids),
     *_in_tables("hashes", lambda data: data.words(_repeated(data))),
     *_in_tables("colliding", lambda data: colliding(_repeated(data))),

@@ -129,6 +129,49 @@ def polars_add_at(polars: Any, indices: Any, values: Any) -> Any:
     return polars.zeros(IDS, values.dtype, eager=True).scatter(places, sums)
 
 
+def polars_totals(pl: Any, keys: Any, values: Any) -> Any:
+    totals = pl.LazyFrame({"key": keys, "value": values}).group_by("key").sum().sort("key")
+    return tuple(totals.collect(engine="streaming"))
+
+
+def numpy_totals(np: Any, keys: Any, values: Any) -> Any:
+    distinct, groups = np.unique_inverse(keys)
+    return distinct, np.bincount(groups, values)
+
+
+def torch_totals(_: Any, keys: Any, values: Any) -> Any:
+    distinct, groups = keys.unique(return_inverse=True)
+    return distinct, values.new_zeros(distinct.shape).index_add_(0, groups, values)
+
+
+def counted_totals(xp: Any, keys: Any, values: Any) -> Any:
+    (present,) = xp.where(xp.bincount(keys) > 0)
+    return present, xp.bincount(keys, values)[present]
+
+
+def totals_by_key(title: str, count: int, are_spread: bool) -> Row:
+    def inputs(data: Data) -> tuple[Any, Any]:
+        ids = data.below(62) % count
+        return data.words(ids) if are_spread else ids, data.addends("float64")
+
+    kind = "hashes" if are_spread else "ids"
+    return Row(
+        f"group-{count}-{kind}",
+        f"group_reduce, {title} {kind}",
+        inputs=inputs,
+        expected=lambda keys, values: numpy_totals(np, keys, values),
+        ours=lambda keys, values: up.group_reduce(keys, values),
+        peers={
+            "numpy": numpy_totals if are_spread else counted_totals,
+            "torch": torch_totals if are_spread else counted_totals,
+            "polars": polars_totals,
+        },
+        rival="polars",
+        traffic=16,
+        target=1.5,
+    )
+
+
 ON_GPU = (
     unique_on_gpu("ids", Data.ids, 6, distribution="uniform"),
     unique_on_gpu("int64", lambda data: data.keys("int64"), 2, distribution="uniform"),
@@ -184,6 +227,11 @@ ON_CPU = (
         traffic=16,
         target=8,
         distribution="uniform",
+    ),
+    *(
+        totals_by_key(title, count, are_spread)
+        for title, count in (("100", 100), ("10^4", 10**4), ("10^6", 10**6))
+        for are_spread in (False, True)
     ),
     Row(
         "scatter-zipf",

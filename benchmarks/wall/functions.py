@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 import upsweep as up
+from benchmarks.rows.groups import numpy_totals, polars_totals, torch_totals
 from benchmarks.wall.work import BINS, ROWS_OF, Sample, Work, of
 
 Function = Callable[..., Any]
@@ -28,7 +29,7 @@ def _sort(title: str, keys: str) -> Work:
         lambda x: up.sort(x),
         numpy=lambda np, x: np.sort(x),
         torch=lambda _, x: x.sort().values,
-        **({} if keys == "rows" else {"polars": lambda _, x: x.sort()}),
+        polars=lambda _, x: x.arr.sort() if keys == "rows" else x.sort(),
     )
 
 
@@ -59,21 +60,6 @@ def _polars_topk(pl: Any, x: Any) -> Any:
     return top["x"], top["index"]
 
 
-def _polars_totals(pl: Any, keys: Any, values: Any) -> Any:
-    totals = pl.LazyFrame({"key": keys, "value": values}).group_by("key").sum().sort("key")
-    return tuple(totals.collect(engine="streaming"))
-
-
-def _numpy_totals(np: Any, keys: Any, values: Any) -> Any:
-    distinct, groups = np.unique_inverse(keys)
-    return distinct, np.bincount(groups, values)
-
-
-def _torch_totals(_: Any, keys: Any, values: Any) -> Any:
-    distinct, groups = keys.unique(return_inverse=True)
-    return distinct, values.new_zeros(distinct.shape).index_add_(0, groups, values)
-
-
 def _nonzero_totals(keys: Any, values: Any, *result: Any) -> Any:
     """`bincount` gives no keys, and a zero for each that is absent."""
     kept = result[-1] != 0
@@ -89,7 +75,7 @@ def _dense_totals(title: str, keys: str) -> Work:
         _nonzero_totals,
         numpy=lambda np, keys, values: np.bincount(keys, values),
         torch=lambda _, keys, values: keys.bincount(values),
-        polars=_polars_totals,
+        polars=polars_totals,
     )
 
 
@@ -129,6 +115,7 @@ def _numpy_place(np: Any, out: Any, mask: Any, x: Any) -> Any:
     return out
 
 
+_EDGES = list(range(BINS + 1))
 _GENERATOR = np.random.default_rng(0)
 
 _ORDER = (
@@ -177,6 +164,7 @@ _ORDER = (
         _in_order,
         numpy=lambda _, n, like: _GENERATOR.permutation(n),
         torch=lambda torch, n, like: torch.randperm(n, device=like.device),
+        polars=lambda pl, n, like: pl.int_range(n, eager=True).shuffle(n),
     ),
     row(
         "shuffle",
@@ -219,6 +207,7 @@ _TOTALS = (
         lambda x: up.reduce(x, axis=1),
         numpy=lambda _, x: x.sum(1),
         torch=lambda _, x: x.sum(1),
+        polars=lambda _, x: x.arr.sum(),
     ),
     row(
         "reduce, segments",
@@ -241,6 +230,7 @@ _TOTALS = (
         lambda x: up.argmin(x, axis=1),
         numpy=lambda _, x: x.argmin(1),
         torch=lambda _, x: x.argmin(1),
+        polars=lambda _, x: x.arr.arg_min(),
     ),
     row(
         "minmax",
@@ -315,6 +305,7 @@ _GROUPS = (
         lambda x: up.unique_consecutive(x),
         numpy=lambda np, x: x.compress(np.concatenate(([True], x[1:] != x[:-1]))),
         torch=lambda _, x: x.unique_consecutive(),
+        polars=lambda _, x: x.rle().struct.field("value"),
     ),
     row(
         "run_length_encode",
@@ -330,9 +321,9 @@ _GROUPS = (
         "group_reduce, hashes",
         of("hashes", "terms"),
         lambda keys, values: up.group_reduce(keys, values),
-        numpy=_numpy_totals,
-        torch=_torch_totals,
-        polars=_polars_totals,
+        numpy=numpy_totals,
+        torch=torch_totals,
+        polars=polars_totals,
     ),
     row(
         "mode",
@@ -353,6 +344,7 @@ _GROUPS = (
         lambda x: up.histogram(x, BINS, range=(0, BINS)).counts,
         numpy=lambda np, x: np.histogram(x, BINS, (0, BINS))[0],
         torch=lambda _, x: x.histc(BINS, 0, BINS),
+        polars=lambda _, x: x.hist(_EDGES, include_category=False)["count"],
     ),
     row(
         "scatter, add",
@@ -401,6 +393,7 @@ _MOVES = (
         lambda x, counts: up.repeat(x, counts),
         numpy=lambda _, x, counts: x.repeat(counts),
         torch=lambda _, x, counts: x.repeat_interleave(counts),
+        polars=lambda _, x, counts: x.repeat_by(counts).explode(empty_as_null=False),
     ),
     row(
         "gather",
@@ -444,3 +437,8 @@ _MOVES = (
 )
 
 ROWS = (*_ORDER, *_TOTALS, *_GROUPS, *_MOVES)
+
+ONLY_ON_CPU = (
+    _dense_totals("up to 10^4 keys", "many_classes"),
+    _dense_totals("up to 10^6 keys", "most_classes"),
+)

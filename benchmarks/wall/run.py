@@ -24,7 +24,10 @@ _LINE = "{:<58} {:>5} {:>9}  {:<18} {:>6}"
 
 
 def rows_of(on_tensors: bool) -> dict[str, Work]:
-    chosen = (*(operators.ROWS if on_tensors else operators.ON_CPU), *functions.ROWS)
+    if on_tensors:
+        chosen = (*operators.ROWS, *functions.ROWS)
+    else:
+        chosen = (*operators.ON_CPU, *functions.ROWS, *functions.ONLY_ON_CPU)
     return {work.title: work for work in chosen}
 
 

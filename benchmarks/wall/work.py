@@ -120,6 +120,14 @@ class Sample(Data):
         return self.under(100, stream=3)
 
     @cached_property
+    def many_classes(self) -> Any:
+        return self.under(min(self.n, 10**4), stream=3)
+
+    @cached_property
+    def most_classes(self) -> Any:
+        return self.under(min(self.n, 10**6), stream=3)
+
+    @cached_property
     def hashes(self) -> Any:
         """The labels, spread over all of int64."""
         return self.words(self.labels)

@@ -46,6 +46,7 @@ def run(tmp_path):
 def rows(monkeypatch):
     def rows(*works):
         monkeypatch.setattr(operators, "ON_CPU", ())
+        monkeypatch.setattr(functions, "ONLY_ON_CPU", ())
         monkeypatch.setattr(functions, "ROWS", works)
 
     return rows
@@ -66,7 +67,8 @@ def test_the_inputs_differ_in_length_and_in_rows(n):
 
 @pytest.mark.parametrize(
     ("on_tensors", "title"),
-    [(True, title) for title in wall.rows_of(True)] + [(False, w.title) for w in functions.ROWS],
+    [(True, title) for title in wall.rows_of(True)]
+    + [(False, work.title) for work in (*functions.ROWS, *functions.ONLY_ON_CPU)],
 )
 def test_a_row_agrees_with_every_peer(on_tensors, title):
     work, machine = wall.rows_of(on_tensors)[title], open_for_wall_time("cpu", on_tensors)
