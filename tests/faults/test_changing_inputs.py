@@ -12,7 +12,7 @@ from tests.backends.cpu.processes import run_python
 from tests.devices import Emulator, open_backend
 from tests.emulator.device import EmulatedKernel
 from tests.emulator.memory import Allocation
-from upsweep.backends.cpu.codegen import blocks
+from upsweep.backends.cpu.codegen.launcher import Launcher
 from upsweep.backends.cpu.runtime import pool
 from upsweep.compose import dynamic_output, short_unique
 
@@ -73,13 +73,13 @@ def before_each_kernel(backend, change):
     caller = threading.get_ident()
     steps = [(EmulatedKernel, "_run")]
     if not backend.is_gpu:
-        steps = [(blocks.Kernel, "launch"), (pool, "each"), (pool, "exhaust")]
+        steps = [(Launcher, "__call__"), (pool, "each")]
 
     def after_a_change(step):
-        def changed(*arguments):
+        def changed(*arguments, **options):
             if threading.get_ident() == caller:
                 change()
-            return step(*arguments)
+            return step(*arguments, **options)
 
         return changed
 

@@ -18,7 +18,7 @@ from upsweep.compose.segments import segmentation_for_scan
 from upsweep.expr import lambdas
 from upsweep.expr.items import RecordType, leaves_of
 from upsweep.expr.lambdas import DeviceLambda, flat, fused
-from upsweep.expr.operators import maximum, minimum
+from upsweep.expr.operators import first_least, maximum, minimum
 from upsweep.expr.values import Traced, cast
 from upsweep.ir import access
 from upsweep.ir.access import POSITIONS, View
@@ -142,16 +142,28 @@ class _Ranking:
             best = lambdas.operator(_better, fields, self.less, greatest)
             nothing = access.zipped(access.constant(np.int64(-1)), zeros(keys.item))
             writer = lambdas.writer(lambda item: item[0], out, fields)
+        elif self._is_searched(words := self._ranked(greatest).words(nan_first=not greatest)):
+            source, (word,) = access.zipped(words, POSITIONS), words.form.fields
+            best = first_least(word)
+            nothing = access.zipped(zeros(word), access.integer(-1))
+            writer = lambdas.writer(lambda item: item[1], segmentation.ranking(out), (word, INT64))
         else:  # with its position in the low bits of each key, the first extreme is the least
-            leaves, rank = leaves_of(keys.item), narrow_unsigned(keys.size)
-            ranked = Keys(segmentation.of(keys), leaves, (greatest,) * len(leaves))
-            source = ranked.before(POSITIONS, keys.size).words(nan_first=not greatest)
-            fields = source.form.fields
+            source = self._ranked(greatest).before(POSITIONS, keys.size).words(not greatest)
+            fields, rank = source.form.fields, narrow_unsigned(keys.size)
             best = lambdas.operator(lambda a, b: np.where(precedes(b, a), b, a), fields)
             best.commutative = True
             nothing = access.zipped(*(access.constant(~field.type(0)) for field in fields))
             writer = lambdas.writer(_rank, segmentation.ranking(out), fields, rank)
         segmentation.reduce(source, best, None, nothing, writer)
+
+    def _ranked(self, greatest: bool) -> Keys:
+        leaves = leaves_of(self.keys.item)
+        return Keys(self.segmentation.of(self.keys), leaves, (greatest,) * len(leaves))
+
+    def _is_searched(self, words: View) -> bool:
+        """The CPU finds the least word in vectors, and then looks for its position."""
+        is_plain = self.segmentation.columns == 1 and not self.segmentation.width_is_live
+        return self.call.backend.cpu is not None and is_plain and len(words.form.fields) == 1
 
 
 def _better(

@@ -14,8 +14,12 @@ from upsweep.compose.conditions import flags_of, read_mask
 from upsweep.compose.indices import checked, in_bounds, picked, read_indices
 from upsweep.compose.masks import place_under_mask
 from upsweep.expr.lambdas import fused
+from upsweep.ir import access
+from upsweep.ir.access import POSITIONS
 from upsweep.memory.streams import StreamLike
 from upsweep.typing import ArrayT, Condition, Out, SequenceLike
+
+_LONG_ROW = 16
 
 
 def gather(
@@ -82,7 +86,10 @@ def take_along_axis(
     picks.live = call.shortest(items, picks) if axis else call.downstream(picks.live, items)
     segmentation, wanted = along(call, items, axis), along(call, picks, axis)
     ranks = in_bounds(call, wanted.of(picks), picks.item, segmentation.width)
-    source = segmentation.at_ranks(segmentation.of(items), ranks, wanted.ids)
+    rows = wanted.ids
+    if call.backend.cpu and not wanted.width_is_live and wanted.capacity >= _LONG_ROW:
+        rows = access.repeated(POSITIONS, wanted.capacity)  # with no division for each item
+    source = segmentation.at_ranks(segmentation.of(items), ranks, rows)
     target, result = output(call, out, items.item, picks.shape, picks.live)
     call.transform(source, wanted.of(target), wanted.length)
     return call.finish(result)

@@ -21,7 +21,7 @@ from upsweep.expr.values import Traced, cast, integer_range
 from upsweep.ir import access
 from upsweep.ir.access import POSITIONS, Length, View, everywhere
 from upsweep.ir.code import slot_of
-from upsweep.ir.dtypes import BFLOAT16, BOOL, FLOAT32, FLOAT64, INT64, UINT8, DType
+from upsweep.ir.dtypes import BFLOAT16, BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT8, DType
 from upsweep.symbolic.primitives import pure
 
 _Ends: TypeAlias = tuple[tuple[DType, int], ...]  # the type and the bits of each
@@ -63,9 +63,13 @@ def uniform_bins(call: Call, x: Operand, bins: object, ends: object) -> tuple[Op
     # A guess in float16 would be several bins out, and a span that overflows would ruin it.
     working = FLOAT64 if is_wide else np.promote_types(edge_type, FLOAT32)
     may_round = passes_2_53 and may_change(dtype, FLOAT64)  # an item may round onto an edge
-    guess = fused(_guess, x.view, spaced, bins, edge_type, working)
-    left, right = (access.gathered(table, fused(np.add, guess, i)) for i in (0, 1))
-    indices = fused(_corrected, x.view, limits, guess, left, right, bins, may_round)
+    if call.backend.cpu and bins < 2**31 - 1:
+        types = edge_type, working
+        indices = fused(_narrow_bin, x.view, spaced, limits, bins, *types, may_round)
+    else:
+        guess = fused(_guess, x.view, spaced, bins, edge_type, working)
+        left, right = (access.gathered(table, fused(np.add, guess, i)) for i in (0, 1))
+        indices = fused(_corrected, x.view, limits, guess, left, right, bins, may_round)
     return Operand(indices, INT64, x.shape, x.live), edges
 
 
@@ -196,13 +200,29 @@ def _checked_edge(
     return edge
 
 
+def _narrow_bin(
+    item: Traced,
+    ends: tuple[Traced, ...],
+    limits: tuple[Traced, ...],
+    bins: Traced,
+    dtype: DType,
+    working: DType,
+    may_round: bool,
+) -> object:
+    """With no look-ups and in 32 bits, which suits a CPU's vectors."""
+    bins = cast(bins, INT32)
+    guess = _guess(item, ends, bins, dtype, working)
+    left, right = (_edge(guess + step, ends, bins, dtype) for step in (0, 1))
+    return cast(_corrected(item, limits, guess, left, right, bins, may_round), INT64)
+
+
 def _guess(
     item: Traced, limits: tuple[Traced, ...], bins: Traced, dtype: DType, working: DType
-) -> object:
+) -> Any:
     """Within one of the item's bin."""
     value, first, last = (cast(cast(number, dtype), working) for number in (item, *limits))
     scaled = (value - first) / (last - first) * cast(bins, working)
-    return np.maximum(np.minimum(cast(scaled, INT64), bins - 1), 0)
+    return np.maximum(np.minimum(cast(scaled, bins.dtype), bins - 1), 0)
 
 
 def _corrected(
@@ -213,14 +233,14 @@ def _corrected(
     right: Traced,
     bins: Traced,
     may_round: bool,
-) -> object:
+) -> Any:
     value, excess = nearest(item, left.dtype) if may_round else (cast(item, left.dtype), 0)
 
     def reaches(edge: Traced) -> Any:
         return np.where(excess < 0, value > edge, value >= edge) if may_round else value >= edge
 
-    place = guess - cast(~reaches(left) & (guess > 0), INT64)
-    place = place + cast(reaches(right) & (guess < bins - 1), INT64)
+    place = guess - cast(~reaches(left) & (guess > 0), guess.dtype)
+    place = place + cast(reaches(right) & (guess < bins - 1), guess.dtype)
     return np.where((item >= limits[0]) & (item <= limits[1]), place, -1)
 
 

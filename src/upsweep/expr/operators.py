@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from upsweep.expr.items import NAT, ItemType, leaves_of
+from upsweep.expr.items import NAT, ItemType, RecordType, leaves_of
 from upsweep.expr.promotion import loop_types
 from upsweep.expr.records import record_of
 from upsweep.expr.templates import template
@@ -130,6 +130,13 @@ def traceable(op: Op) -> Op | np.ufunc:
             if getattr(sys.modules.get(library), name, None) is op:
                 return ufunc
     return op
+
+
+@cache
+def first_least(word: DType) -> Function:
+    """Of two pairs `(word, int64)`, the one with the lesser word, or else the left."""
+    pair = RecordType((word, INT64), None)
+    return template(lambda a, b: np.where(b[0] < a[0], b, a), (pair, pair), result=pair).bind()
 
 
 @cache

@@ -36,20 +36,6 @@ def test_each_task_runs_once_on_no_more_threads_than_asked():
     assert len({thread for _, thread in runs}) <= 2
 
 
-def test_a_long_task_is_finished_though_the_caller_runs_out_of_work_first():
-    barrier, caller, steps = threading.Barrier(2, timeout=PATIENCE), threading.get_ident(), []
-
-    def task():
-        barrier.wait()
-        for step in range(0 if threading.get_ident() == caller else 5):
-            threading.Event().wait(0.01)
-            steps.append(step)
-            yield
-
-    pool.exhaust([task(), task()])
-    assert steps == list(range(5))
-
-
 def test_a_worker_s_exception_reaches_the_caller():
     barrier, caller = threading.Barrier(2, timeout=PATIENCE), threading.get_ident()
 

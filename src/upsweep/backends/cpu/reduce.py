@@ -9,14 +9,17 @@ from functools import cache
 
 from upsweep.backends.cpu import tuning
 from upsweep.backends.cpu.codegen.blocks import Block, BlockEmitter, Kernel
-from upsweep.backends.cpu.codegen.emitter import Cells, Item, Word
+from upsweep.backends.cpu.codegen.emitter import BIT, Cells, Item, Value, Word, memory_type
 from upsweep.backends.cpu.runtime.memory import live
 from upsweep.backends.cpu.sums import sums
+from upsweep.expr.operators import add, first_least, logical_and, logical_or
 from upsweep.ir.access import Length, View
 from upsweep.ir.code import Code, Function
-from upsweep.ir.dtypes import FLOATS
-from upsweep.ir.forms import Form
+from upsweep.ir.dtypes import BOOL, FLOATS, INT64, UINT32
+from upsweep.ir.forms import Form, Mapped
 from upsweep.ir.segments import ScanMode
+
+_INT = memory_type(UINT32)
 
 
 def reduce(source: View, operator: Function, init: View | None, out: View, length: Length) -> None:
@@ -36,6 +39,7 @@ class Reducer(BlockEmitter):
     ) -> None:
         super().__init__()
         self.fields, self.commutative = source.fields, commutative
+        self._source, self._code = source, code
         self.has_floats = any(dtype in FLOATS for dtype in self.fields)
         self.read = self.bind_reader(source)
         self.operator = self.bind_operator(code)
@@ -44,6 +48,16 @@ class Reducer(BlockEmitter):
 
     def block_total(self, block: Block) -> Item:
         """Emit the total of a block that is not empty."""
+        total = self.variable(self.fields)
+        for _ in self.attempts():
+            total.set(self._total(block))
+        return total.get()
+
+    def _total(self, block: Block) -> Item:
+        if _tallies(self._source, self._code):
+            return self._tally(block)
+        if _finds_first_least(self._code):
+            return self._first_least(block)
         if not self.has_floats:
             return self._serial(block.start, block.stop)  # nothing rounds, and LLVM vectorises it
 
@@ -54,11 +68,12 @@ class Reducer(BlockEmitter):
             used = size.at_most(tuning.LANES)
             with self.loop(0, used) as lane:
                 partials[lane] = self.read(block.start + lane)
+            zero = self.hidden_zero
             with (
                 self.loop(block.start + tuning.LANES, block.stop, tuning.LANES) as row,
-                self.loop(0, (block.stop - row).at_most(tuning.LANES)) as lane,
+                self.independent_loop(0, (block.stop - row).at_most(tuning.LANES)) as lane,
             ):
-                partials[lane] = self.operator(partials[lane], self.read(row + lane))
+                partials[lane + zero] = self.operator(partials[lane], self.read(row + lane))
         else:
             run = tuning.BLOCK // tuning.LANES
             used = (size + (run - 1)) // run
@@ -66,6 +81,49 @@ class Reducer(BlockEmitter):
                 start = block.start + lane * run
                 partials[lane] = self._serial(start, (start + run).at_most(block.stop))
         return self.pairwise(partials, used)
+
+    def _tally(self, block: Block) -> Item:
+        """Flags are counted in 32 bits, which fill a vector as most items do."""
+        builder, count = self.builder, self.variable((UINT32,))
+        with self.loop(block.start, block.stop) as position:
+            flag = builder.zext(builder.trunc(*self.read(position), BIT), _INT)
+            count.set([builder.add(*count.get(), flag)])
+        trues = self.unsigned(*count.get())
+        if self.fields != (BOOL,):
+            return [trues.value]
+        is_all = self._code is logical_and.function(BOOL).code
+        return [trues.equals(block.stop - block.start) if is_all else trues >= 1]
+
+    def _first_least(self, block: Block) -> Item:
+        """Find the least word of each batch, and only for a new record where it is."""
+        builder, fields = self.builder, self.fields[:1]
+        words, highest = self.array(fields, tuning.BATCH), memory_type(fields[0])(-1)
+        record, place = self.variable(fields, [highest]), self.counter(block.start)
+
+        def lesser(a: Value, b: Value) -> Value:
+            return builder.select(builder.icmp_unsigned("<", a, b), a, b)
+
+        with self.loop(block.start, block.stop, tuning.BATCH) as start:
+            size, least = (block.stop - start).at_most(tuning.BATCH), self.variable_of([highest])
+            with self.loop(0, size) as offset:
+                words[offset] = word = self.read(start + offset)[:1]
+                least.set([lesser(*word, *least.get())])
+            with self.when(builder.icmp_unsigned("<", *least.get(), *record.get())):
+                first = self.variable_of([_INT(-1)])
+                with self.loop(0, size) as offset:
+                    others = builder.sext(
+                        builder.icmp_unsigned("!=", *words[offset], *least.get()), _INT
+                    )
+                    first.set(
+                        [
+                            lesser(
+                                builder.or_(others, builder.trunc(offset.value, _INT)), *first.get()
+                            )
+                        ]
+                    )
+                record.set(least.get())
+                place.become(start + self.unsigned(*first.get()))
+        return [*record.get(), *self.read(place.now)[1:]]
 
     def pairwise(self, items: Cells, count: Word) -> Item:
         """Emit the total of `count` items by a balanced tree of neighbours, overwriting them."""
@@ -85,6 +143,22 @@ class Reducer(BlockEmitter):
 
     def _serial(self, start: Word, stop: Word) -> Item:
         return self.accumulate(self.read(start), self.loop(start + 1, stop))
+
+
+def _tallies(source: Form, code: Code) -> bool:
+    """Whether the total follows from how many items are true."""
+    if source.fields == (BOOL,):
+        return code in (logical_and.function(BOOL).code, logical_or.function(BOOL).code)
+    if not isinstance(source, Mapped) or code is not add.function(INT64).code:
+        return False
+    steps = source.code.steps
+    last = steps[source.code.results[0]]
+    return last.operation == "cast" and steps[last.operands[0]].dtype == BOOL
+
+
+def _finds_first_least(code: Code) -> bool:
+    word, *others = code.fields
+    return word.kind == "u" and others == [INT64] and code is first_least(word).code
 
 
 @cache

@@ -46,7 +46,7 @@ def _kernel(
     read_bound = emitter.bind_reader(bounds)
     count, columns = emitter.next_slot(), emitter.next_slot()
     running = emitter.array(source.fields, tuning.STRIP)
-    last_row = emitter.word(*read_bound(count)) - 1
+    last_row, zero = emitter.word(*read_bound(count)) - 1, emitter.hidden_zero
 
     def start_of(row: Word, left: Word) -> Word:
         """Also prefetches a later row, if rows are gathered: the hardware cannot foresee which."""
@@ -71,7 +71,7 @@ def _kernel(
             start = start_of(row, left)
             with each_item(start, start + width) as (position, item):
                 earlier = running[position - start]
-                running[position - start] = total = operator(earlier, item)
+                running[position - start + zero] = total = operator(earlier, item)
                 if mode is not ScanMode.REDUCE:
                     write(position, earlier if mode is ScanMode.EXCLUSIVE else total)
 

@@ -1,13 +1,15 @@
-"""Scatter: one thread updates the target item by item, as `numpy.ufunc.at` does."""
+"""Scatter: a loop that updates the target item by item, as `numpy.ufunc.at` does."""
 
 import math
 from functools import cache
 
 from upsweep.backends.cpu import tuning
+from upsweep.backends.cpu.codegen import team
 from upsweep.backends.cpu.codegen.emitter import Word
-from upsweep.backends.cpu.codegen.updates import UpdateEmitter, UpdateKernel
+from upsweep.backends.cpu.codegen.launcher import Launcher
+from upsweep.backends.cpu.codegen.updates import UpdateEmitter
 from upsweep.backends.cpu.runtime.memory import live
-from upsweep.backends.cpu.scatter_rows import scatter_rows
+from upsweep.backends.cpu.scatter_owned import scatter_owned
 from upsweep.ir.access import Length, View
 from upsweep.ir.code import Code, Function
 from upsweep.ir.forms import Dense, Form, Strided, Zipped
@@ -17,16 +19,19 @@ def scatter(
     places: View, source: View, operator: Function | None, target: View, length: Length, width: int
 ) -> None:
     rows, is_wide = live(length), width >= tuning.WIDE_ROW
-    if is_wide and _is_arrays(target.form):  # two rows of any other view may be the same memory
-        scatter_rows(places, source, operator, target, rows, width)
-        return
+    if _is_arrays(target.form):  # two rows of any other view may be the same memory
+        threads = team.threads_for(rows * width)
+        if is_wide or threads >= tuning.FEWEST_OWNERS:
+            scatter_owned(places, source, operator, target, rows, width, threads)
+            return
     code, known_width = operator and operator.code, None if is_wide else int(width)
     kernel = _kernel(places.form, source.form, code, target.form, known_width)
     updating = (operator.slots if operator else ()) + target.slots
-    table = target.slots if type(target.form) is Dense else ()
-    slots = (*places.slots, width, *source.slots, *updating, *table)
-    size = sum(math.prod(buffer.shape) * buffer.dtype.itemsize for buffer in target.buffers)
-    kernel.launch(slots, rows, size, width)
+    table: tuple[int, ...] = ()
+    if type(target.form) is Dense:
+        size = sum(math.prod(buffer.shape) * buffer.dtype.itemsize for buffer in target.buffers)
+        table = *target.slots, size
+    kernel(rows, 1, *places.slots, width, *source.slots, *updating, *table)
 
 
 def _is_arrays(form: Form) -> bool:
@@ -38,13 +43,15 @@ def _is_arrays(form: Form) -> bool:
 @cache
 def _kernel(
     indices: Form, source: Form, code: Code | None, target: Form, known_width: int | None
-) -> UpdateKernel:
+) -> Launcher:
     emitter = UpdateEmitter(indices)
     given_width = emitter.next_slot()
     width = known_width or given_width
     read = emitter.bind_stream(source) if known_width == 1 else emitter.bind_reader(source)
     update = emitter.bind_updater(code, target)
-    table = (emitter.next_slot(), width * target.dtype.itemsize) if type(target) is Dense else None
+    table = None
+    if type(target) is Dense:
+        table = emitter.next_slot(), width * target.dtype.itemsize, emitter.next_slot()
 
     def update_item(row: Word, index: Word, column: Word | int) -> None:
         update(index * width + column, read(row * width + column))
@@ -57,4 +64,7 @@ def _kernel(
             with emitter.loop(0, width) as varying:
                 update_item(row, index, varying)
 
-    return emitter.compile(table, update_row, grouped=known_width == 1)
+    step = (emitter.word(tuning.UPDATES_PER_CALL) // given_width).at_least(1)
+    with emitter.rounds(step) as (_, start, stop):
+        emitter.update(start, stop, table, update_row, grouped=known_width == 1)
+    return Launcher(emitter)

@@ -5,7 +5,8 @@ from functools import cache
 
 from upsweep.backends.cpu import tuning
 from upsweep.backends.cpu.codegen.blocks import BlockEmitter, Kernel
-from upsweep.backends.cpu.codegen.row_loops import bind_loop
+from upsweep.backends.cpu.codegen.inspection import has_checks
+from upsweep.backends.cpu.codegen.row_loops import bind_loop, bind_sweep
 from upsweep.ir import forms
 from upsweep.ir.access import View
 from upsweep.ir.forms import Form
@@ -15,36 +16,46 @@ _SCALAR_ONLY = MATHS | {"check", "divide", "gcd", "load", "remainder"}
 
 
 def transform(source: View, out: View, length: int) -> None:
-    if length:
+    if length and (type(out.form) is not forms.Discarded or has_checks(source.form)):
         transform_kernel(source.form, out.form).launch(length, source.slots + out.slots)
 
 
 @cache
 def transform_kernel(source: Form, out: Form) -> Kernel:
     if _is_long_chain(source.indices if isinstance(source, forms.Gathered) else source):
-        return _staging_kernel(source, out)
+        return _staging_kernel(source, out, is_costly=True)
+    if type(source) is forms.Gathered and has_checks(source.indices):
+        return _staging_kernel(source, out, is_costly=False)
     emitter = BlockEmitter()
-    each = bind_loop(emitter, source)
-    write = emitter.bind_writer(out)
-    with emitter.blocks() as block, each(block.start, block.stop) as (position, item):
-        write(position, item)
+    sweep, write = bind_sweep(emitter, source), emitter.bind_writer(out)
+    with emitter.blocks() as block:
+        for _ in emitter.attempts() if type(out) is forms.Discarded else range(1):
+            for position, item in sweep(block.start, block.stop):
+                write(position, item)
     return emitter.compile()
 
 
-def _staging_kernel(source: Form, out: Form) -> Kernel:
-    """Costly items or indices, such as a permutation's, get a loop of their own."""
-    emitter, chain, read_source = BlockEmitter(tuning.COSTLY_BLOCK), source, None
+def _staging_kernel(source: Form, out: Form, is_costly: bool) -> Kernel:
+    """Computed indices, and costly items such as a permutation's, get a loop of their own."""
+    emitter = BlockEmitter(tuning.COSTLY_BLOCK if is_costly else tuning.BLOCK)
+    chain, read_source = source, None
     if isinstance(source, forms.Gathered):
         chain, read_source = source.indices, emitter.bind_reader(source.source)
-    compute = emitter.bind_reader(chain)
-    write = emitter.bind_writer(out)
+    with emitter.peeking():
+        compute = emitter.bind_reader(chain)
+    each, write = bind_loop(emitter, chain), emitter.bind_writer(out)
     staged = emitter.array(chain.fields, tuning.BATCH)
 
     with emitter.blocks() as block, emitter.loop(block.start, block.stop, tuning.BATCH) as start:
         size = (block.stop - start).at_most(tuning.BATCH)
-        with emitter.wide_loop(0, size, tuning.CHAINS) as offset:
-            staged[offset] = compute(start + offset)
-        with emitter.independent_loop(0, size) as offset:
+        if is_costly:
+            with emitter.wide_loop(0, size, tuning.CHAINS) as offset:
+                staged[offset] = compute(start + offset)
+        else:
+            for _ in emitter.attempts():
+                with each(start, start + size) as (position, index):
+                    staged[position - start] = index
+        with emitter.unrolled_loop(0, size) as offset:
             item = staged[offset]
             if read_source:
                 item = emitter.gather(source.fields, read_source, emitter.word(*item))

@@ -9,6 +9,9 @@ COSTLY_BLOCK = 1 << 10
 BLOCKS_PER_CALL = 1 << 8
 """Blocks after which a kernel returns to Python, so that Ctrl-C is heard."""
 
+UPDATES_PER_CALL = BLOCK * BLOCKS_PER_CALL
+"""The same for the items of a histogram or a scatter."""
+
 CHEAP_KERNEL = 1 << 8
 """Instructions beyond which a kernel takes fewer blocks in a call, in proportion."""
 
@@ -141,6 +144,9 @@ FEWEST_PARTITIONS = 1 << 5
 
 MOST_PROBES = 1 << 5
 """The slots that a key may try before its hash table starts again with another hash."""
+
+FEWEST_OWNERS = 4
+"""The threads from which it shares narrower rows too. Each thread has to read all the indices."""
 
 EDGES = (
     GROUP,

@@ -1,6 +1,6 @@
 """Renders `Code` as LLVM instructions. Bools are `i1`, and 16-bit floats travel as `i16`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from llvmlite import ir
 from llvmlite.ir import IRBuilder, Value
@@ -38,9 +38,16 @@ _HALF_CASTS = {
 
 
 def emit(
-    builder: IRBuilder, code: Code, slots: Sequence[Value], arguments: Sequence[Value]
+    builder: IRBuilder,
+    code: Code,
+    slots: Sequence[Value],
+    arguments: Sequence[Value],
+    note_check: Callable[[Value], None] | None = None,
 ) -> list[Value]:
-    """Append the steps of `code` at the builder's position, and give the results."""
+    """Append the steps of `code` at the builder's position, and give the results.
+
+    With `note_check`, a check records no error, and only passes on whether it held.
+    """
     values: list[Value] = []
     for operation, dtype, indices, detail in code.steps:
         if operation == "parameter":
@@ -49,6 +56,9 @@ def emit(
             bits = slots[detail] if operation == "slot" else _I64(detail)
             low = builder.trunc(bits, ir.IntType(1 if dtype == BOOL else 8 * dtype.itemsize))
             values.append(builder.bitcast(low, register_type(dtype)))
+        elif operation == "check" and note_check:
+            values.append(values[indices[0]])
+            note_check(values[-1])
         else:
             operands = [values[index] for index in indices]
             source = code.steps[indices[0]].dtype
@@ -90,9 +100,7 @@ def _cast(builder: IRBuilder, value: Value, source: DType, target: DType) -> Val
         compare = builder.fcmp_unordered if source in FLOATS else builder.icmp_unsigned
         return compare("!=", value, value.type(0))
     if source in FLOATS and target not in FLOATS:
-        sign = "s" if target.kind == "i" else "u"
-        name = f"llvm.fpto{sign}i.sat.i{8 * target.itemsize}.f{8 * source.itemsize}"
-        return call(builder, name, register_type(target), value)
+        return _saturated(builder, value, target)
     if source in FLOATS:
         convert = builder.fpext if target == FLOAT64 else builder.fptrunc
     elif target in FLOATS:
@@ -102,6 +110,17 @@ def _cast(builder: IRBuilder, value: Value, source: DType, target: DType) -> Val
     else:
         convert = builder.sext if source.kind == "i" else builder.zext
     return convert(value, register_type(target))
+
+
+def _saturated(builder: IRBuilder, value: Value, target: DType) -> Value:
+    """A float as the nearest integer towards 0, or 0 for a NaN. LLVM's own is slow in vectors."""
+    integer, bits = register_type(target), 8 * target.itemsize
+    low, high = (-(1 << bits - 1), 1 << bits - 1) if target.kind == "i" else (0, 1 << bits)
+    result = (builder.fptosi if low else builder.fptoui)(value, integer)
+    for relation, limit, instead in ("<=", low, low), (">=", high, high - 1):
+        is_beyond = builder.fcmp_ordered(relation, value, value.type(float(limit)))
+        result = builder.select(is_beyond, integer(instead), result)
+    return builder.select(builder.fcmp_unordered("uno", value, value), integer(0), result)
 
 
 def _load(builder: IRBuilder, dtype: DType, ok: Value, address: Value) -> Value:

@@ -1,6 +1,7 @@
-"""Loops over a reader that gathers or repeats rows: a run at a time, so that they vectorise.
+"""Loops over a reader, arranged so that they vectorise.
 
-Within a run no view moves on to another row, so all that depends on the row is read before it.
+Gathered or repeated rows are read a run at a time. Within a run no view moves on to another row,
+so all that depends on the row is read before it. Neighbours are read with no test but at the ends.
 """
 
 from collections.abc import Callable, Iterator
@@ -15,12 +16,16 @@ Loop = Callable[[Word, Word], AbstractContextManager[tuple[Word, Item]]]
 """An independent loop from one position up to another, with the item at each."""
 
 
-def bind_loop(emitter: ViewEmitter, form: forms.Form) -> Loop:
+def bind_loop(
+    emitter: ViewEmitter,
+    form: forms.Form,
+    visit: Callable[[forms.Form], Reader | None] = lambda _: None,
+) -> Loop:
     runs: list[_Run] = []
 
     def bind_run(part: forms.Form) -> Reader | None:
         if not isinstance(part, forms.Rows | forms.Repeated):
-            return None
+            return visit(part)
         runs.append(_Run(emitter, part))
         return runs[-1].read
 
@@ -37,6 +42,47 @@ def bind_loop(emitter: ViewEmitter, form: forms.Form) -> Loop:
                 yield position, read(position)
 
     return loop
+
+
+def bind_sweep(
+    emitter: ViewEmitter, form: forms.Form
+) -> Callable[[Word, Word], Iterator[tuple[Word, Item]]]:
+    """The same for long ranges. The body of the loop may be emitted twice."""
+    indices: list[Reader] = []
+
+    def bind_neighbour(part: forms.Form) -> Reader | None:
+        if not isinstance(part, forms.Neighbouring):
+            return None
+        read = emitter.bind_reader(part.source)
+        indices.append(emitter.bind_reader(part.indices))
+        return lambda position: read(position + part.step)
+
+    with emitter.peeking():
+        read_anywhere = emitter.bind_reader(form)
+    each = bind_loop(emitter, form, bind_neighbour)
+
+    def sweep(start: Word, stop: Word) -> Iterator[tuple[Word, Item]]:
+        if not indices:
+            with each(start, stop) as found:
+                yield found
+            return
+        first = (start + 1).at_most(stop)
+        last = emitter.counter((stop - 1).at_least(first))
+        for read_index in indices:
+            with emitter.when(first < last.now):
+                is_past = emitter.word(*read_index(last.now - 1)) < 0
+                last.set([emitter.builder.select(is_past, first.value, last.now.value)])
+        with emitter.loop(0, 2) as turn:
+            is_head = turn.equals(0)
+            ends = zip((start, first), (last.now, stop), strict=True)
+            low, high = (emitter.builder.select(is_head, a.value, b.value) for a, b in ends)
+            with emitter.loop(emitter.word(low), emitter.word(high)) as position:
+                yield position, read_anywhere(position)
+            with emitter.when(is_head), each(first, last.now) as (position, item):
+                emitter.builder.assume(position >= 1)
+                yield position, item
+
+    return sweep
 
 
 class _Run:

@@ -30,6 +30,14 @@ class TaskEmitter(ViewEmitter):
             self.unsigned(self.word(self.builder.load_atomic(claimed, "acquire", 8)) < count)
         )
 
+    @property
+    def hidden_zero(self) -> Word:
+        """To add to the index of a store that may leave an item as it was.
+
+        Or LLVM may store only what changed, under a mask, which is very slow on AMD's cores.
+        """
+        return self.word(*self.frame[-1])
+
     def count_finished(self) -> Word:
         """Count this task as finished, and give the number that finished before it."""
         return self._increment(_FINISHED)

@@ -11,7 +11,15 @@ from typing import TypeVar
 
 from llvmlite import ir
 
-from upsweep.backends.cpu.codegen.emitter import Cells, Emitter, Item, Value, Word, register_type
+from upsweep.backends.cpu.codegen.emitter import (
+    WORD,
+    Cells,
+    Emitter,
+    Item,
+    Value,
+    Word,
+    register_type,
+)
 from upsweep.backends.cpu.codegen.functions import emit
 from upsweep.ir import forms
 from upsweep.ir.access import View
@@ -63,6 +71,7 @@ class ViewEmitter(Emitter):
         super().__init__(parameters)
         self.frame = self.memory((INT64,), self.arguments[0])
         self.words_taken = first_slot
+        self._note_check: Callable[[Value], None] | None = None
 
     def next_slot(self) -> Word:
         self.words_taken += 1
@@ -90,7 +99,32 @@ class ViewEmitter(Emitter):
 
     def bind_function(self, code: Code) -> Callable[[Item], Item]:
         captured = [self.next_slot().value for _ in range(code.slot_count)]
-        return lambda item: emit(self.builder, code, captured, item)
+        return lambda item: emit(self.builder, code, captured, item, self._note_check)
+
+    def attempts(self) -> Iterator[None]:
+        """Emits a loop that only reads, and perhaps emits it again.
+
+        A check is a branch, which keeps a loop out of vectors. So the first attempt only notes
+        whether any check failed. If one did, the second runs, and records the error.
+        """
+        failures, noted = self.counter(0), []
+
+        def note(ok: Value) -> None:
+            noted.append(ok)
+            failed = self.builder.sext(self.builder.not_(ok), WORD)
+            failures.set([self.builder.or_(failures.now.value, failed)])
+
+        with self._checks_go_to(note):
+            yield
+        if noted:
+            with self.when(failures.now < 0):
+                yield
+
+    @contextmanager
+    def _checks_go_to(self, note: Callable[[Value], None] | None) -> Iterator[None]:
+        before, self._note_check = self._note_check, note
+        yield
+        self._note_check = before
 
     def bind_operator(self, code: Code) -> Operator:
         function = self.bind_function(code)
@@ -122,7 +156,10 @@ class ViewEmitter(Emitter):
             case forms.Reversed():
                 read, locate = self._bind_indexed(form, self.bind_reader)
                 return lambda position: read(locate(position))
-            case forms.Gathered() | forms.Rows():
+            case forms.Gathered(source, indices):
+                read, read_index = self.bind_reader(source), self.bind_reader(indices, visit)
+                return lambda at: self.gather(form.fields, read, self.word(*read_index(at)))
+            case forms.Rows():
                 read, locate = self._bind_indexed(form, self.bind_reader)
                 return lambda position: self.gather(form.fields, read, locate(position))
             case forms.Repeated(source):
@@ -242,7 +279,8 @@ class ViewEmitter(Emitter):
             with self.when(self.builder.icmp_unsigned(">=", column.value, width.value)):
                 row = position // width
                 row_position.become(row * width)
-                item.set(read(row))
+                with self._checks_go_to(None):  # a second attempt would not read it again
+                    item.set(read(row))
             return item.get()
 
         return remembered

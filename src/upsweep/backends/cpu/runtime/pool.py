@@ -8,7 +8,7 @@ not begun, so concurrent callers cannot starve each other, and a pool without th
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar, copy_context
 from queue import SimpleQueue
 from typing import TypeVar
@@ -120,23 +120,6 @@ def each(function: Callable[[Task], object], tasks: Iterable[Task], threads: int
         return True
 
     share(step, min(threads, len(waiting)))
-
-
-def exhaust(tasks: list[Iterator[None]]) -> None:
-    """Run long tasks side by side. Each yields wherever Ctrl-C may end it."""
-    waiting = deque(tasks)
-
-    def step() -> bool:
-        try:
-            task = waiting.popleft()
-        except IndexError:
-            return False
-        if next(task, True) is None:
-            waiting.append(task)
-        return True
-
-    while waiting:  # once the caller finds none, the workers put theirs back and leave
-        share(step, len(waiting))
 
 
 def _wait_for_workers(locks: list[threading.Lock]) -> None:

@@ -1,0 +1,24 @@
+"""What a view computes, from which a kernel chooses its loops."""
+
+from collections.abc import Iterator
+from dataclasses import fields
+from functools import cache
+
+from upsweep.ir.code import Code, Step
+from upsweep.ir.forms import Form
+
+
+def steps_of(part: object) -> Iterator[Step]:
+    """Those of all the functions within a form."""
+    if isinstance(part, Code):
+        yield from part.steps
+    elif isinstance(part, Form):
+        yield from steps_of(tuple(getattr(part, field.name) for field in fields(part)))
+    elif isinstance(part, tuple):
+        for each in part:
+            yield from steps_of(each)
+
+
+@cache
+def has_checks(form: Form) -> bool:
+    return any(step.operation == "check" for step in steps_of(form))
