@@ -58,7 +58,7 @@ def ctrl_c():
 
 @pytest.fixture(scope="module")
 def inputs():
-    return draw_inputs(tuning.KEY_PARTITION_FROM + 7, 1)
+    return draw_inputs(tuning.PARTITION_FROM + 7, 1)
 
 
 @pytest.mark.parametrize("name", CALLS)

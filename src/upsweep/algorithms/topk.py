@@ -38,7 +38,7 @@ from upsweep.typing import ArrayT, Descending, DTypeLike, Out, SequenceLike
 _SORT_UP_TO = 64  # sorting a shorter row is faster than clearing a histogram
 _SORT_ITEMS_BELOW = 1 << 18  # a sort that moves all the items is then faster than a second launch
 _GROUP_BITS = 10
-_GROUP = 1 << _GROUP_BITS
+_SMALLER_ON_THE_CPU = (5, 7)  # where a candidate costs as much as reading many words
 _FILTER_FROM = 4  # groups for each of the k items, from which `_filtered` pays
 _FEW, _WIDEST_FOR_FEW = 256, 2**31
 _IDLE_PAIRS = 1 << 23  # comparing this many pairs is faster than the launches it saves
@@ -197,15 +197,17 @@ class _Rows:
         (Dr. Top-k, Gaihre et al., 2021). So the other groups are read only once, whatever the data.
         """
         call, count = self.call, self.count
-        groups, rest = divmod(self.width, _GROUP)
+        smaller = _SMALLER_ON_THE_CPU if call.backend.cpu else ()
+        bits = next((bits for bits in smaller if self.width < k << 2 * bits + 3), _GROUP_BITS)
+        groups, rest = divmod(self.width, 1 << bits)
         if groups < _FILTER_FROM * k or (rest and count > 1):
             return self, None
         maxima = call.temporary(self.words.form.fields[0], (count * groups,)).view
-        call.backend.group_maxima(self.words, _GROUP, maxima, count * groups)
+        call.backend.group_maxima(self.words, 1 << bits, maxima, count * groups)
         best = _Rows(call, maxima, maxima, count, groups).select(k)
-        slot = fused(lambda i, slots: np.minimum(i >> _GROUP_BITS, slots - 1), POSITIONS, count * k)
-        width = k * _GROUP + rest
-        origins = fused(_origin, access.gathered(best, slot), POSITIONS, count * k, groups)
+        slot = fused(_slot_of_group, POSITIONS, count * k, (bits,))
+        width = (k << bits) + rest
+        origins = fused(_origin, access.gathered(best, slot), POSITIONS, count * k, groups, (bits,))
         words = self.at(self.words, origins, width)
         candidates = call.materialize(Operand(words, words.form.fields[0], (count * width,))).view
         return _Rows(call, candidates, candidates, count, width), origins
@@ -313,6 +315,13 @@ def _slot(position: Traced, width: Traced, first: Traced, each: Traced) -> objec
     return np.where((place >= first) & (place < first + each), row * each + place - first, -1)
 
 
-def _origin(group: Traced, position: Traced, slots: Traced, groups: Traced) -> object:
-    chosen = np.where(position >> _GROUP_BITS < slots, group, groups)
-    return chosen << _GROUP_BITS | position & _GROUP - 1
+def _slot_of_group(position: Traced, slots: Traced, fixed: tuple[int]) -> object:
+    return np.minimum(position >> fixed[0], slots - 1)
+
+
+def _origin(
+    group: Traced, position: Traced, slots: Traced, groups: Traced, fixed: tuple[int]
+) -> object:
+    (bits,) = fixed
+    chosen = np.where(position >> bits < slots, group, groups)
+    return chosen << bits | position & (1 << bits) - 1

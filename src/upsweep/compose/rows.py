@@ -20,7 +20,7 @@ from upsweep.ir.segments import ScanMode, Segments
 
 # The most rows that one thread visits. Longer segments are cut into pieces, which gives more
 # parallel work. A power of two, so that each piece is a subtree of a float sum.
-_PIECE = 128
+PIECE = 128
 
 
 def regular(count: int, width: int) -> Segments:
@@ -50,6 +50,10 @@ def from_lasts(call: Call, lasts: View, used: int | View, count: int, capacity: 
 
 def spread_over(call: Call, per_segment: View, out: View, segments: Segments) -> None:
     """Write each segment's item at all its positions: a load-balanced search."""
+    if cpu := call.backend.cpu:
+        if segments.count and segments.capacity:
+            cpu.spread(per_segment, out, segments)
+        return
     fields = per_segment.form.fields
     nothing = zeros(RecordType(fields, None))
     first = lambdas.operator(lambda left, _: left, fields)
@@ -65,7 +69,7 @@ def scan_rows(
     out: View,
     segments: Segments,
     columns: int = 1,
-    piece: int = _PIECE,
+    piece: int = PIECE,
 ) -> None:
     """Scan or reduce each column of each segment of rows. `init` and the totals have a row each.
 

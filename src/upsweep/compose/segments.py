@@ -13,10 +13,10 @@ from upsweep.call.positions import divided, quotient
 from upsweep.compose.axes import Segmentation, along, check_size
 from upsweep.compose.indices import read_indices
 from upsweep.compose.order import narrow_unsigned
-from upsweep.compose.rows import are_few, at, ends_of, in_row, regular, sizes_of, spread_over
+from upsweep.compose.rows import PIECE, are_few, at, ends_of, in_row, regular, sizes_of, spread_over
 from upsweep.expr import lambdas
 from upsweep.expr.lambdas import fused
-from upsweep.expr.operators import maximum
+from upsweep.expr.operators import bitwise_or, maximum
 from upsweep.expr.templates import check
 from upsweep.expr.values import Traced, cast
 from upsweep.ir import access
@@ -109,7 +109,7 @@ class Ragged(Segmentation):
         count, rows = given.size - 1, x.shape[0]
         self._given = Segments(_checked_offsets(call, given, x), count, rows, rows)
         self._rising: Segments | None = None
-        self._is_checked = False
+        self._is_checked, self._may_be_empty = False, True
         self.axis, self.single, self.capacity = 0, False, rows
         self.shape, self.columns = (count, *x.shape[1:]), math.prod(x.shape[1:])
         self.count = count * self.columns
@@ -129,7 +129,19 @@ class Ragged(Segmentation):
             call.backend.scan(given.bounds, maximum.function(INT64), None, False, bounds, length)
             call.raise_host_errors()
             self._rising, self._is_checked = replace(given, bounds=bounds), True
+            if call.device == HOST and self.columns > 1 and given.count and given.longest > PIECE:
+                self._measure(self._rising)
         return self._rising
+
+    def _measure(self, segments: Segments) -> None:
+        """It costs the host little to learn that no segment is long, or that none is empty."""
+        backend, flags = self.call.backend, self.call.scratch(INT64)
+        kinds, either = fused(_empty_or_long, sizes_of(segments), PIECE), bitwise_or.function(INT64)
+        backend.reduce(kinds, either, None, access.stored(flags), Length(segments.count))
+        found = backend.read(flags)
+        self._may_be_empty = bool(found & 1)
+        if not found & 2:
+            segments.longest = PIECE
 
     def _check(self) -> None:
         """Bad offsets are reported even by a call that had no use for them."""
@@ -145,7 +157,7 @@ class Ragged(Segmentation):
             gpu.reduce_few_segments(source, op, init, empty, out, self._given, columns, totals)
             self._is_checked = True
         else:
-            super().reduce(source, op, init, empty, out)
+            super().reduce(source, op, init, empty if self._may_be_empty else None, out)
 
     @property
     def width_is_live(self) -> bool:
@@ -228,6 +240,10 @@ def _checked_offset(
     is_good &= check(offset >= before, record, falls, value, cast(before, INT64))
     is_good &= check(is_within | (offset < 0), record, too_far, value, length)
     return np.where(is_good & is_within, value, 0)
+
+
+def _empty_or_long(size: Traced, piece: Traced) -> object:
+    return cast(size < 1, INT64) | cast(size > piece, INT64) << 1
 
 
 def _one_fewer(state: tuple[Traced, Traced]) -> object:

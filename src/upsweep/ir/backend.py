@@ -457,6 +457,9 @@ class GpuOperations(Protocol):
 class CpuOperations(Protocol):
     """What needs no sort where items can be visited in order. Callers also have a general path."""
 
+    def spread(self, items: View, out: View, segments: Segments) -> None:
+        """Write `items[s]` at each position of segment `s`."""
+
     def scatter(
         self,
         places: View,

@@ -127,7 +127,7 @@ def test_work_is_done_when_no_thread_can_be_started(monkeypatch):
 
 def test_concurrent_callers(three_threads):
     def call(seed):
-        x = np.random.default_rng(seed).integers(0, 1000, tuning.KEY_PARTITION_FROM)
+        x = np.random.default_rng(seed).integers(0, 1000, tuning.PARTITION_FROM)
         core.assert_same_bits(core.scan(x, core.add(np.int64)), x.cumsum())
         core.assert_same_bits(core.sort(x), np.sort(x))
         core.assert_same_bits(core.argsort(x), np.argsort(x, kind="stable"))

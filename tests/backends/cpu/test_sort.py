@@ -12,7 +12,7 @@ from upsweep.ir.dtypes import BOOL, FLOATS, MACHINE_TYPES
 
 pytestmark = pytest.mark.usefixtures("three_threads")
 
-LARGE = tuning.KEY_PARTITION_FROM + 77
+LARGE = tuning.PARTITION_FROM + 77
 
 
 def stable_order(x, descending=False):

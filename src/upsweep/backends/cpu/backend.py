@@ -23,6 +23,7 @@ from upsweep.backends.cpu.scatter import scatter
 from upsweep.backends.cpu.search.dispatch import search
 from upsweep.backends.cpu.sort.dispatch import sort
 from upsweep.backends.cpu.sort.segments import sort_segments
+from upsweep.backends.cpu.spread import spread
 from upsweep.backends.cpu.sum_columns import sum_columns
 from upsweep.backends.cpu.topk import topk
 from upsweep.backends.cpu.transform import transform
@@ -107,6 +108,7 @@ class CpuBackend(BaseBackend):
     search = staticmethod(_recordable(search))
     sort = staticmethod(_recordable(sort))
     sort_segments = staticmethod(_recordable(sort_segments))
+    spread = staticmethod(_recordable(spread))
     sum_columns = staticmethod(_recordable(sum_columns))
     topk = staticmethod(_recordable(topk))
     transform = staticmethod(_recordable(_transform))

@@ -2,24 +2,22 @@
 
 from functools import cache
 
-from upsweep.backends.cpu.codegen.launcher import Launcher
-from upsweep.backends.cpu.codegen.rows import RowEmitter, in_batches
+from upsweep.backends.cpu.codegen.blocks import BlockEmitter, Kernel
 from upsweep.ir.access import View
 from upsweep.ir.forms import Form
 
 
 def group_maxima(words: View, group: int, out: View, groups: int) -> None:
-    kernel = _kernel(words.form, int(group), out.form)
-    in_batches(kernel, groups, group, *words.slots, *out.slots)
+    _kernel(words.form, int(group), out.form).launch(groups * group, words.slots + out.slots)
 
 
 @cache
-def _kernel(words: Form, group: int, out: Form) -> Launcher:
-    emitter = RowEmitter()
+def _kernel(words: Form, group: int, out: Form) -> Kernel:
+    emitter = BlockEmitter()
     builder = emitter.builder
     read = emitter.bind_reader(words)
     write = emitter.bind_writer(out)
-    with emitter.rows() as row:
+    with emitter.blocks() as block, emitter.loop(block.start // group, block.stop // group) as row:
         maximum = emitter.variable(words.fields)
         with emitter.loop(0, group) as offset:
             (word,), (so_far,) = read(row * group + offset), maximum.get()

@@ -40,7 +40,7 @@ def histogram(
 
 
 class _Tables:
-    """For each part, its counts and perhaps its first positions. The first part's are the result."""
+    """For each part, its counts and perhaps its first positions. Part 0 has the results."""
 
     def __init__(self, emitter: ViewEmitter, dtype: DType, number: int) -> None:
         self._emitter, self._itemsize = emitter, dtype.itemsize

@@ -10,6 +10,7 @@ from functools import cache
 from upsweep.backends.cpu import tuning
 from upsweep.backends.cpu.codegen.blocks import Block, BlockEmitter, Kernel
 from upsweep.backends.cpu.codegen.emitter import BIT, Cells, Item, Value, Word, memory_type
+from upsweep.backends.cpu.codegen.row_loops import bind_sweep
 from upsweep.backends.cpu.runtime.memory import live
 from upsweep.backends.cpu.sums import sums
 from upsweep.expr.operators import add, first_least, logical_and, logical_or
@@ -41,6 +42,8 @@ class Reducer(BlockEmitter):
         self.fields, self.commutative = source.fields, commutative
         self._source, self._code = source, code
         self.has_floats = any(dtype in FLOATS for dtype in self.fields)
+        with self.peeking():
+            self.sweep_source = bind_sweep(self, source)
         self.read = self.bind_reader(source)
         self.operator = self.bind_operator(code)
         self.read_init = self.bind_reader(init) if init else None

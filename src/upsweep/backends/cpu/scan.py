@@ -69,8 +69,9 @@ class Scanner(Reducer):
     def read_from_copy(self, block: Block) -> None:
         """So that a block's total fits its items, even if another thread writes to them."""
         copy = self.array(self.fields, tuning.BLOCK)
-        with self.loop(block.start, block.stop) as position:
-            copy[position - block.start] = self.read(position)
+        for _ in self.attempts():
+            for position, item in self.sweep_source(block.start, block.stop):
+                copy[position - block.start] = item
         self.read = lambda position: copy[position - block.start]
 
 

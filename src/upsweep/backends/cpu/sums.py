@@ -20,6 +20,7 @@ from upsweep.ir.forms import Form, Mapped
 from upsweep.ir.segments import ScanMode, Segments
 
 _CACHE_LINE = 64
+_SHORTEST_LEAF = 2 * LANES
 
 
 def sums(
@@ -83,7 +84,7 @@ class _Summer(BlockEmitter):
         return self.add.total([self.add.load(self._stage, self.word(i)) for i in lanes])
 
     def short_total(self, start: Word, count: Word, most: int) -> Item:
-        if most == LANES:
+        if most == _SHORTEST_LEAF:
             return self.add.total(self._load(start, most, count))
         total = self.variable(self.fields)
         with self.either(count < most // 2 + 1) as (shorter, longer):
@@ -135,7 +136,8 @@ class _Summer(BlockEmitter):
                 self.prefetch_item(self._array, start + offset)
 
     def _load(self, start: Word, size: int, count: Word | None = None) -> list[Item]:
-        """The vectors of a leaf. It may have only `count` items, which fill its first half."""
+        """The vectors of a leaf. It may have only `count` items, which fill half of a long one."""
+        whole = size // 2 if size > _SHORTEST_LEAF else 0
         if self._each_in_rows:
             with self._each_in_rows(start, start + (count or size)) as (position, item):
                 self._stage[position - start] = item
@@ -144,7 +146,7 @@ class _Summer(BlockEmitter):
                 self._stage[index] = self._read(start + index)
         cells, first = (self._source, start) if self._source else (self._stage, self.word(0))
         return [
-            self.add.load(cells, first + i, count - i if count and i + LANES > size // 2 else None)
+            self.add.load(cells, first + i, count - i if count and i + LANES > whole else None)
             for i in range(0, size, LANES)
         ]
 
@@ -216,12 +218,14 @@ def _kernel(
         """Keeping a stack would cost a short segment more than its additions do."""
         start = emitter.read_init(segment) if emitter.read_init else None
         if mode is ScanMode.REDUCE:
-            total = emitter.short_total(head, end - head, LANES)
+            total = emitter.short_total(head, end - head, few - 1)
             emitter.write(segment, emitter.add(start, total) if start else total)
         else:
             emitter.scan_few(head, end, start, mode is ScanMode.EXCLUSIVE)
 
-    few = LANES + 1 if mode is ScanMode.REDUCE else LANES
+    few = LANES
+    if mode is ScanMode.REDUCE:
+        few = 1 + (max(tuning.SUM_LEAVES) if bounds else _SHORTEST_LEAF)
     with emitter.blocks() as block:
         first, last = segment_at(block.start), segment_at(block.stop - 1)
         with piece_of(last, block) as (_, start, stop, end), emitter.when(stop < end):

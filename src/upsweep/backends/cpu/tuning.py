@@ -51,11 +51,17 @@ LONG_CHAIN = 400
 CHAINS = 32
 """How many items that is."""
 
-PARTITION_FROM = 1 << 16
-"""The fewest items that a sort splits into buckets."""
+RADIX_FROM = 1 << 9
+"""The fewest keys without values for which a radix sort can beat NumPy's."""
 
-KEY_PARTITION_FROM = 1 << 18
-"""The same for keys without values, which gain only from the threads."""
+RANGES_FROM = 1 << 12
+"""Items of a sort for each thread that joins the caller, while each takes a range of the keys."""
+
+MOST_RANGES = 8
+"""The most such threads. Each reads all the keys."""
+
+PARTITION_FROM = 1 << 18
+"""The fewest items that a sort splits into buckets."""
 
 BUCKET = 1 << 15
 """Items that a sort aims to put in a bucket, which then stays in the L2 cache."""
@@ -109,6 +115,9 @@ PREFETCHED_TABLE_FROM = 1 << 19
 WIDE_ROW = 8
 """The fewest items of a row that a scatter updates in vectors, and on several threads."""
 
+FEWEST_OWNERS = 4
+"""The threads from which it shares narrower rows too. Each thread has to read all the indices."""
+
 PLACES_FOR_EACH_KEY = 2
 """Keys go in a direct table if their range is at most this times their number, and a few more."""
 
@@ -145,9 +154,6 @@ FEWEST_PARTITIONS = 1 << 5
 MOST_PROBES = 1 << 5
 """The slots that a key may try before its hash table starts again with another hash."""
 
-FEWEST_OWNERS = 4
-"""The threads from which it shares narrower rows too. Each thread has to read all the indices."""
-
 EDGES = (
     GROUP,
     INSERTION_UP_TO,
@@ -156,8 +162,8 @@ EDGES = (
     BATCH,
     BLOCK,
     SHARE,
+    RANGES_FROM,
     PARTITION_FROM,
     PARALLEL_FROM,
-    KEY_PARTITION_FROM,
 )
 """The lengths worth testing on both sides of."""

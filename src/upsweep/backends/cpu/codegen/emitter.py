@@ -110,6 +110,15 @@ class Cells:
             for dtype, start in zip(self._fields, self._starts, strict=True)
         ]
 
+    def after(self, index: Word | int) -> "Cells":
+        return Cells(self._builder, self._fields, self.pointers(index), self._stride)
+
+    def unless(self, condition: Value, others: "Cells") -> "Cells":
+        """These cells, or the others if the condition holds."""
+        pairs = zip(others._starts, self._starts, strict=True)
+        starts = [self._builder.select(condition, *pair) for pair in pairs]
+        return Cells(self._builder, self._fields, starts, self._stride)
+
     def as_vector(self, index: Word | int, vector: ir.VectorType) -> Value:
         """A pointer to the scalars from an index on, for cells of one field."""
         return self._builder.bitcast(*self.pointers(index), vector.as_pointer())

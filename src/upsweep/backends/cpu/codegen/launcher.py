@@ -1,8 +1,8 @@
 """From Python into a kernel, by a built-in function that is itself emitted. ctypes is far slower.
 
 A kernel takes the address of its frame, an array of words: its slots, then some zeros. Two
-counters, which start at zero, lie before it, among more zeros. A kernel returns now and then so that Ctrl-C is
-heard, and is run again for as long as it gives anything but 0.
+counters lie before it, among more zeros. A kernel returns now and then so that Ctrl-C is heard,
+and is run again for as long as it gives anything but 0.
 """
 
 import ctypes

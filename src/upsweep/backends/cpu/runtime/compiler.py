@@ -31,6 +31,15 @@ if hasattr(os, "register_at_fork"):
     )
 
 
+def processor() -> tuple[str, str]:
+    """LLVM's names for the CPU and its features."""
+    try:
+        features = llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # LLVM cannot tell on some systems
+        features = ""
+    return llvm.get_host_cpu_name(), features
+
+
 class _Host:
     """This process's code generator and the kernels that it has loaded."""
 
@@ -38,11 +47,7 @@ class _Host:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         target = llvm.Target.from_triple(llvm.get_process_triple())
-        cpu = llvm.get_host_cpu_name()
-        try:
-            features = llvm.get_host_cpu_features().flatten()
-        except RuntimeError:  # LLVM cannot tell on some systems
-            features = ""
+        cpu, features = processor()
         relocation = "static" if target.name.startswith("x86") else "default"
         self._machine = target.create_target_machine(cpu, features, reloc=relocation, jit=True)
         self._identity = f"{llvm.llvm_version_info} {self._machine.triple} {cpu} {features}"

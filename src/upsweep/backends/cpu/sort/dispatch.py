@@ -1,9 +1,10 @@
 """Sort: one partition into buckets that fit the cache, then each bucket on its own.
 
-This is a sample sort on ranks, which are keys mapped to integers of the same order.
+This is a sample sort on ranks, which are keys mapped to integers of the same order. Input that fits
+the last cache is not partitioned: see short.py and ranges.py.
 
-- Keys alone: the ranks are sorted and mapped back. If one thread is enough, NumPy sorts them.
-  If there are few distinct keys, they are only counted.
+- Keys alone: the ranks are sorted and mapped back. On one thread, NumPy sorts them if it is
+  quicker. If there are few distinct keys, they are only counted.
 - With values: each rank is packed with its position into a 64-bit word. Sorting the words gives
   the permutation, through which keys and values are gathered. Keys in a narrow range take a
   counting sort instead.
@@ -27,7 +28,7 @@ from upsweep.backends.cpu.codegen import team
 from upsweep.backends.cpu.codegen.views import stepped
 from upsweep.backends.cpu.distribute import distribute
 from upsweep.backends.cpu.reduce import reduce
-from upsweep.backends.cpu.runtime import pool
+from upsweep.backends.cpu.runtime import compiler, pool
 from upsweep.backends.cpu.runtime.memory import (
     Array,
     address_of,
@@ -40,6 +41,7 @@ from upsweep.backends.cpu.runtime.memory import (
 from upsweep.backends.cpu.sort.buckets import Packing, Splitter, sample
 from upsweep.backends.cpu.sort.callbacks import key_decoder, word_loader
 from upsweep.backends.cpu.sort.partition import Partition
+from upsweep.backends.cpu.sort.ranges import sort_in_ranges
 from upsweep.backends.cpu.sort.ranks import Keys, ranks_form
 from upsweep.backends.cpu.sort.short import find_short_order
 from upsweep.backends.cpu.sort.ties import ALL_LOST, bits_of_positions, order_kernel
@@ -71,16 +73,31 @@ def sort(
     size = live(length)
     if size and values:
         ranks, moves = ranks_and_moves(keys, values, descending, out_keys, out_values)
-        if size < tuning.PARTITION_FROM:
+        if size < tuning.RANGES_FROM:
             rank_sort(ranks, moves, size)
+        elif size < tuning.PARTITION_FROM:
+            order, _owner = _workspace(moves[-1][1], INT64, size)
+            sort_in_ranges(ranks, order, size, _threads_for_ranges(size), gives_order=True)
+            _move(moves, order, size)
         else:
             effect(_long_rank_sort, ranks, moves, size)
     elif size and out_keys:
         sorter = key_sort(keys.form, descending, out_keys.form)
-        if size < tuning.KEY_PARTITION_FROM:
-            sorter.in_rows(keys, out_keys, 1, size)
+        if size < tuning.PARTITION_FROM:
+            sorter.short(keys, out_keys, size)
         else:
             effect(sorter.long, keys, out_keys, size)
+
+
+@cache
+def numpy_has_a_quick_sort() -> bool:
+    """On x86 it needs AVX2. With AVX-512 it needs compressing stores, which Zen 4 does slowly."""
+    name, features = compiler.processor()
+    return name != "znver4" and "-avx2" not in features.split(",")
+
+
+def _threads_for_ranges(size: int) -> int:
+    return min(team.threads_for(size, tuning.RANGES_FROM), tuning.MOST_RANGES)
 
 
 def ranks_and_moves(
@@ -106,8 +123,20 @@ class _KeySort:
         self._keys, self._decode = Keys(stored, keys.fields[0], descending), None
         if self._ranks is not keys or not self._in_place:
             self._decode = transform_kernel(self._keys, out)
+        is_wide_integer = keys.fields[0].kind in "iu" and self._dtype.itemsize == 8
+        self._suits_numpy = numpy_has_a_quick_sort() and not is_wide_integer
         # For these widths NumPy's stable sort is a radix sort, and its fastest.
         self._kind: Literal["stable"] | None = "stable" if self._dtype.itemsize <= 2 else None
+
+    def short(self, keys: View, out: View, length: int) -> None:
+        threads = _threads_for_ranges(length)
+        if self._kind or length < tuning.RADIX_FROM or (threads < 2 and self._suits_numpy):
+            self.in_rows(keys, out, 1, length)
+            return
+        address, _owner = _workspace(out, self._dtype, length)
+        sort_in_ranges(View(self._ranks, keys.slots), address, length, threads, gives_order=False)
+        if self._decode:
+            self._decode.launch(length, (address, *out.slots))
 
     def in_rows(self, keys: View, out: View, rows: int, width: int) -> None:
         """Sort each of some rows, on this thread."""
@@ -127,7 +156,8 @@ class _KeySort:
         if _copy_if_monotonic(ranks, sampled, operator.ge, [(keys, out)], length):
             return
         # Alone, NumPy's sort is about as fast, but Ctrl-C cannot interrupt it.
-        if pool.threads_for(length) > 1 or length > tuning.UNINTERRUPTED_UP_TO:
+        is_alone = pool.threads_for(length) < 2 and length <= tuning.UNINTERRUPTED_UP_TO
+        if not (is_alone and (self._kind or self._suits_numpy)):
             self._in_buckets(keys, ranks, sampled, out, length)
         else:
             self.in_rows(keys, out, 1, length)
@@ -144,7 +174,7 @@ class _KeySort:
                 transform(keys, out, length)
                 return
         repeats = len(np.unique(sampled)) < tuning.MOSTLY_DISTINCT * len(sampled)
-        if self._kind or repeats or sole_ranks is not None:
+        if self._kind or (repeats and numpy_has_a_quick_sort()) or sole_ranks is not None:
             self._finish_with_numpy(work, partition.offsets.tolist(), splitter, sole_ranks)
         else:
             decoder = key_decoder(self._keys) if self._decode and self._in_place else ()

@@ -3,16 +3,16 @@
 A batch of ranks is first turned into bins and words, in vectors.
 """
 
-from array import array
 from collections.abc import Callable
 from functools import cache
 
 import numpy as np
 
 from upsweep.backends.cpu import tuning
+from upsweep.backends.cpu.codegen import team
 from upsweep.backends.cpu.codegen.emitter import BYTE, WORD, Value, Word, memory_type
-from upsweep.backends.cpu.codegen.views import ViewEmitter
-from upsweep.backends.cpu.runtime import pool
+from upsweep.backends.cpu.codegen.launcher import Launcher
+from upsweep.backends.cpu.codegen.tasks import TaskEmitter
 from upsweep.backends.cpu.runtime.memory import LINE, Array, address_of
 from upsweep.backends.cpu.sort.buckets import Bins, Packing, Splitter
 from upsweep.ir.access import View
@@ -22,9 +22,6 @@ from upsweep.ir.forms import Form
 _CHUNKS_PER_THREAD = 4
 _GAP = 16  # words after a chunk's row, so that no cache line is shared between threads
 _AT_ONCE = 8
-
-_Kernel = Callable[[int, int, int, int], int]
-"""Takes the address of its slots, the start and stop of a chunk, and the address of its row."""
 
 
 class Partition:
@@ -36,7 +33,7 @@ class Partition:
     def __init__(
         self, ranks: View, splitter: Splitter, out: Array, guesses: Array | None = None
     ) -> None:
-        self._form, self._out, self._threads = ranks.form, out, pool.threads_for(len(out))
+        self._form, self._out, self._threads = ranks.form, out, team.threads_for(len(out))
         self._table = splitter.table  # held for as long as its address is in the slots
         self._slots = (address_of(self._table), *splitter.bins, *ranks.slots)
         chunks = 1 if self._threads == 1 else self._threads * _CHUNKS_PER_THREAD
@@ -59,23 +56,19 @@ class Partition:
         self._for_each_chunk(_scattering(self._form, bool(packing)), (last, *(packing or ())))
         return np.array_equal(self._counts, ends)
 
-    def _for_each_chunk(self, kernel: _Kernel, more_slots: tuple[int, ...]) -> None:
-        frame, chunks = array("q", self._slots + more_slots), len(self._rows)
-
-        def run(chunk: int) -> None:
-            start, stop = (len(self._out) * end // chunks for end in (chunk, chunk + 1))
-            kernel(frame.buffer_info()[0], start, stop, address_of(self._rows[chunk]))
-
-        pool.each(run, range(chunks), self._threads)
+    def _for_each_chunk(self, kernel: Launcher, more_slots: tuple[int, ...]) -> None:
+        chunks = len(self._out), len(self._rows), address_of(self._rows), self._rows.strides[0]
+        kernel(*chunks, *self._slots, *more_slots, threads=self._threads)
 
 
-class _ChunkEmitter(ViewEmitter):
+class _ChunkEmitter(TaskEmitter):
     """What both kernels have. `row` holds a word for each bucket."""
 
     def __init__(self, ranks: Form) -> None:
-        super().__init__(parameters=4)
-        _, self._start, self._stop, row = self.arguments
-        self.row = self.memory((INT64,), row)
+        super().__init__()
+        self._length, self._chunks, self._rows, self._row_bytes = (
+            self.next_slot() for _ in range(4)
+        )
         self.rank_type = memory_type(ranks.fields[0])
         self._table = self.next_array((UINT16,))
         self._low, self._high, self._shift = (self.next_rank() for _ in Bins._fields)
@@ -90,23 +83,27 @@ class _ChunkEmitter(ViewEmitter):
         stage: Callable[[Word, Word, Value], None],
         consume: Callable[[list[Word], list[Word]], None],
         begin: Callable[[Word], None] | None = None,
-    ) -> _Kernel:
+    ) -> Launcher:
         """Emit the steps of a batch.
 
         They are `begin(position)`, `stage(index, position, rank)` and `consume(indices, buckets)`.
         """
-        with self.loop(self._start, self._stop, tuning.BATCH) as first:
-            size = (self._stop - first).at_most(tuning.BATCH)
-            if begin:
-                begin(first)
-            with self.independent_loop(0, size) as index:
-                (rank,) = self._read(first + index)
-                self._bins[index] = [self._bin_of(rank)]
-                stage(index, first + index, rank)
-            for indices in self.groups(size, _AT_ONCE):
-                bins = [self.unsigned(*self._bins[index]) for index in indices]
-                consume(indices, [self.unsigned(*self._table[bin_]) for bin_ in bins])
-        return self.finish()
+        at_a_time = self.word(tuning.UNINTERRUPTED_UP_TO) * self._chunks // self._length
+        with self.tasks(self._chunks, at_a_time.at_least(1)) as chunk:
+            start, stop = (self._length * (chunk + end) // self._chunks for end in (0, 1))
+            self.row = self.memory((INT64,), self._rows + chunk * self._row_bytes)
+            with self.loop(start, stop, tuning.BATCH) as first:
+                size = (stop - first).at_most(tuning.BATCH)
+                if begin:
+                    begin(first)
+                with self.independent_loop(0, size) as index:
+                    (rank,) = self._read(first + index)
+                    self._bins[index] = [self._bin_of(rank)]
+                    stage(index, first + index, rank)
+                for indices in self.groups(size, _AT_ONCE):
+                    bins = [self.unsigned(*self._bins[index]) for index in indices]
+                    consume(indices, [self.unsigned(*self._table[bin_]) for bin_ in bins])
+        return Launcher(self)
 
     def advance(self, bucket: Word, step: int) -> Word:
         """Add to a bucket's word, and give what it was."""
@@ -128,7 +125,7 @@ class _ChunkEmitter(ViewEmitter):
 
 
 @cache
-def _counting(ranks: Form, guessing: bool) -> _Kernel:
+def _counting(ranks: Form, guessing: bool) -> Launcher:
     """If `guessing` each bucket's only rank, a wrong guess sets the word after the counts."""
     emitter = _ChunkEmitter(ranks)
     builder, out, itemsize = emitter.builder, emitter.next_slot(), emitter.next_slot()
@@ -157,7 +154,7 @@ def _counting(ranks: Form, guessing: bool) -> _Kernel:
 
 
 @cache
-def _scattering(ranks: Form, packed: bool) -> _Kernel:
+def _scattering(ranks: Form, packed: bool) -> Launcher:
     """It appends each item at the address that its bucket's word holds, but never past the last."""
     emitter = _ChunkEmitter(ranks)
     builder, (dtype,) = emitter.builder, (INT64,) if packed else ranks.fields

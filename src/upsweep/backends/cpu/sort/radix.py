@@ -1,8 +1,8 @@
-"""One round of an MSD radix sort on words that are in the cache, by up to two digits.
+"""One round of an MSD radix sort on words that are in the cache, by up to three digits.
 
 A stable sort works on words: a rank, less some floor, above the item's position. Without values, a
 word is only a rank. Two digits, each with about as many values as there are words, leave few
-ties for later rounds.
+ties for later rounds. Ranks of 32 bits get three, since floats would crowd two.
 """
 
 from dataclasses import dataclass
@@ -15,6 +15,7 @@ from upsweep.ir.dtypes import DType
 
 _DIGIT_BITS = 11  # or one more, where that leaves no ties to look for
 COUNTS = 2 * (1 << _DIGIT_BITS + 1)  # for two digits at their widest
+_THREE_FROM, _THREE_FROM_BITS = 1 << 12, 29  # the fewest words and bits for three digits
 _COPIES_TO_FILL = 8  # ranks without positions that repeat this often are refilled from counts
 _PROBES = 16  # words that show whether given bounds are tight
 _AHEAD = 2048  # bytes: a bucket's first reading comes from memory
@@ -119,26 +120,45 @@ class Round:
         return bounds[0].now, bounds[1].now
 
     def _by_digits(self, low: Word, high: Word, bits: Word) -> Word:
-        emitter, words, spare = self.emitter, self.words, self.spare
+        emitter = self.emitter
         leaves_no_ties = bits < 2 * (_DIGIT_BITS + 1) + 1
         widest = emitter.unsigned(leaves_no_ties) + _DIGIT_BITS
         widest = widest.at_most(bit_length(self.size) - 1)
         shift = emitter.counter(self.position_bits)
-        with emitter.either(widest >= bits) as (one_digit, two_digits):
+        floor = low >> shift.now << shift.now
+        suits_three = emitter.builder.and_(bits < 3 * _DIGIT_BITS + 1, self.size >= _THREE_FROM)
+        suits_three = emitter.builder.and_(suits_three, bits >= _THREE_FROM_BITS)
+        with emitter.either(widest >= bits) as (one_digit, more):
             with one_digit:
-                floor = low >> shift.now << shift.now
                 self._by_one_digit(_Digit(floor, shift.now, bits, self.counts))
-            with two_digits:
-                width = widest.at_most(bits + 1 >> 1)
-                at = shift.now + (bits - width * 2).at_least(0)
-                at += (high >> at) - (low >> at) >> width * 2  # rounding may add a value
-                lower = _Digit(low >> at << at, at, width, self.counts)
-                upper = _Digit(lower.floor, at + width, width, self.counts.after(lower.values))
-                self._count(lower, upper)
-                self._move(lower, words, spare)
-                self._move(upper, spare, words)
-                shift.become(at)
+            with more, emitter.either(suits_three) as (three_digits, two_digits):
+                with three_digits:
+                    self._by_several(3, floor, shift.now, (bits + 2) // 3)
+                with two_digits:
+                    width = widest.at_most(bits + 1 >> 1)
+                    at = shift.now + (bits - width * 2).at_least(0)
+                    at += (high >> at) - (low >> at) >> width * 2  # rounding may add a value
+                    self._by_several(2, low >> at << at, at, width)
+                    shift.become(at)
         return shift.now
+
+    def _by_several(self, number: int, floor: Word, shift: Word, width: Word) -> None:
+        digits = [
+            _Digit(
+                floor, shift + width * i, width, self.counts.after(self.emitter.word(i) << width)
+            )
+            for i in range(number)
+        ]
+        self._count(*digits)
+        arrays = self.words, self.spare
+        for i, digit in enumerate(digits):
+            self._move(digit, arrays[i % 2], arrays[1 - i % 2])
+        if number % 2:
+            self._copy_back()
+
+    def _copy_back(self) -> None:
+        with self.emitter.independent_loop(0, self.size) as index:
+            self.words[index] = self.spare[index]
 
     def _by_one_digit(self, digit: "_Digit") -> None:
         emitter, words = self.emitter, self.words
@@ -155,8 +175,7 @@ class Round:
                     start.become(stop)
             with move:
                 self._move(digit, words, self.spare)
-                with emitter.independent_loop(0, self.size) as index:
-                    words[index] = self.spare[index]
+                self._copy_back()
 
     def _count(self, *digits: "_Digit") -> None:
         emitter = self.emitter

@@ -9,7 +9,13 @@ from upsweep.backends.cpu.bounds import last_bound
 from upsweep.backends.cpu.codegen.views import stepped
 from upsweep.backends.cpu.runtime import pool
 from upsweep.backends.cpu.runtime.memory import view_of
-from upsweep.backends.cpu.sort.dispatch import key_sort, rank_sort, ranks_and_moves, sort
+from upsweep.backends.cpu.sort.dispatch import (
+    key_sort,
+    numpy_has_a_quick_sort,
+    rank_sort,
+    ranks_and_moves,
+    sort,
+)
 from upsweep.backends.cpu.transform import transform
 from upsweep.ir.access import POSITIONS, Length, View, gathered
 from upsweep.ir.dtypes import INT64
@@ -90,7 +96,8 @@ def _sort_batch(
     if not (length := last_bound(segments)):
         return
     width = segments.longest
-    if segments.uniform and out_keys and not values and width >= tuning.VECTOR_SORT_FROM:
+    suits_numpy = segments.uniform and width >= tuning.VECTOR_SORT_FROM and numpy_has_a_quick_sort()
+    if suits_numpy and out_keys and not values:
         key_sort(keys.form, descending, out_keys.form).in_rows(
             keys, out_keys, segments.count, width
         )

@@ -6,12 +6,12 @@ from functools import cache
 from llvmlite import ir
 
 from upsweep.backends.cpu import tuning
-from upsweep.backends.cpu.codegen.emitter import WORD, Cells, Emitter, Value, Word, memory_type
+from upsweep.backends.cpu.codegen.emitter import Cells, Emitter, Value, Word, memory_type
 from upsweep.backends.cpu.codegen.launcher import Launcher
 from upsweep.backends.cpu.codegen.views import Reader, ViewEmitter
 from upsweep.backends.cpu.runtime.memory import int64_at, scratch
 from upsweep.backends.cpu.sort.callbacks import word_loader
-from upsweep.backends.cpu.sort.ties import ALL_LOST, bits_of_positions, order_address
+from upsweep.backends.cpu.sort.ties import ALL_LOST, bits_of_positions, emit_order, order_address
 from upsweep.ir.access import View
 from upsweep.ir.dtypes import BOOL, INT32, INT64
 from upsweep.ir.forms import Form
@@ -49,12 +49,8 @@ def _kernel(ranks: Form, bounds: Form | None) -> Launcher:
 
     def by_digits(start: Word, size: Word) -> None:
         # Positions alone are the words of ranks that have lost all their bits.
-        facts = (order_at + start * 8).value, size.value, WORD(ALL_LOST), WORD(0), WORD(0)
-        bucket = emitter.array((INT64,), len(facts))
-        for place, fact in enumerate(facts):
-            bucket[place] = [fact]
-        callback, one = emitter.arguments[0], emitter.word(1)
-        emitter.call_at(sorter, callback, emitter.address_of(bucket), one, position_bits, spare)
+        bucket = order_at + start * 8, size, emitter.word(ALL_LOST)
+        emit_order(emitter, sorter, emitter.arguments[0], position_bits, spare, *bucket)
 
     def number_positions() -> None:
         with emitter.loop(0, length) as position:

@@ -39,6 +39,18 @@ def order_address(dtype: DType, length: int) -> int:
     return _kernel(dtype, UINT32 if length < 1 << 32 else INT64)
 
 
+def emit_order(
+    emitter: Emitter, order: Word, callback: Word, position_bits: Word, spare: Word, *facts: Word
+) -> None:
+    """Emit a call of an `Order` on one bucket, given its first three facts."""
+    bucket = emitter.array((INT64,), _BUCKET_WORDS)
+    for place, fact in enumerate([*(fact.value for fact in facts), WORD(0), WORD(0)]):
+        bucket[place] = [fact]
+    emitter.call_at(
+        order, callback, emitter.address_of(bucket), emitter.word(1), position_bits, spare
+    )
+
+
 def bits_of_positions(length: int) -> int:
     return ((length - 1) | 1).bit_length()
 
