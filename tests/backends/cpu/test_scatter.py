@@ -52,15 +52,22 @@ def test_the_last_wanted_row_wins(three_threads, rows, width):
     np.testing.assert_array_equal(found, expected)
 
 
-def test_rows_keep_their_order_from_one_kernel_call_to_the_next(three_threads, monkeypatch):
-    places, values = updates(5000, 64, np.float32)
-    expected = ones(64, np.float32)
-    np.add.at(expected, places, values)
-    up.scatter(
-        ones(64, np.float32), places, values, op=up.add
-    )  # compiles with the true BLOCKS_PER_CALL
-    monkeypatch.setattr(tuning, "BLOCKS_PER_CALL", 3)
-    assert_same_bits(up.scatter(ones(64, np.float32), places, values, op=up.add), expected)
+@pytest.mark.parametrize(("width", "count"), [(1, 1), (1, tuning.FEWEST_OWNERS), (64, 3)])
+def test_rows_keep_their_order_from_one_kernel_call_to_the_next(threads, width, count):
+    threads(count)
+    rng, rows = np.random.default_rng(0), tuning.UPDATES_PER_CALL // width + 999
+    places, values = rng.integers(999, size=rows), rng.random((rows, width), np.float32)
+    expected = np.zeros((width, 999), np.float32)
+    for totals, column in zip(expected, values.T, strict=True):
+        np.add.at(totals, places, column)
+    found = up.scatter(np.zeros((999, width), np.float32), places, values, op=up.add)
+    np.testing.assert_array_equal(found, expected.T)
+
+
+def test_private_tables_last_from_one_kernel_call_to_the_next(threads):
+    threads(2)
+    x = np.random.default_rng(0).integers(99, size=2 * tuning.UPDATES_PER_CALL + 9, dtype=np.uint8)
+    np.testing.assert_array_equal(up.bincount(x), np.bincount(x))
 
 
 def test_a_bad_value_in_a_wide_row_writes_nothing(three_threads):

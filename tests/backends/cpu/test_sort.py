@@ -7,6 +7,8 @@ import upsweep as up
 from tests.backends.cpu import core
 from tests.backends.cpu.core import assert_same_bits, checked, cpu, guarded, view
 from upsweep.backends.cpu import tuning
+from upsweep.backends.cpu.runtime import compiler
+from upsweep.backends.cpu.sort import dispatch
 from upsweep.ir.access import POSITIONS, Length
 from upsweep.ir.dtypes import BOOL, FLOATS, MACHINE_TYPES
 
@@ -92,8 +94,9 @@ SHAPES = {
 
 @pytest.mark.parametrize("shape", SHAPES)
 def test_shapes_of_keys(shape):
-    for n in (tuning.PARTITION_FROM - 1, LARGE):
-        check(SHAPES[shape](np.random.default_rng(2), n))
+    for n in (LARGE, tuning.PARTITION_FROM // 4):
+        check(x := SHAPES[shape](np.random.default_rng(2), n))
+    check(x[: tuning.RANGES_FROM - 1])
 
 
 @pytest.mark.parametrize(
@@ -101,7 +104,26 @@ def test_shapes_of_keys(shape):
 )
 def test_shapes_of_32_bit_keys(shape):
     x = SHAPES[shape](np.random.default_rng(2), LARGE)
-    check((x ^ x >> 33).astype(np.int32))
+    for n in (tuning.PARTITION_FROM // 4, LARGE):
+        check((x ^ x >> 33).astype(np.int32)[:n])
+
+
+@pytest.mark.parametrize(
+    ("processor", "is_quick"),
+    [(("znver3", "+avx2"), True), (("znver4", "+avx2"), False), (("x86-64", "-avx2"), False)],
+)
+def test_numpy_sorts_only_where_it_is_quick(monkeypatch, processor, is_quick):
+    x = np.random.default_rng(0).standard_normal(tuning.RADIX_FROM, np.float32)
+    core.sort(x)  # the compiler learns the true processor
+    sorts = []
+    monkeypatch.setattr(compiler, "processor", lambda: processor)
+    monkeypatch.setattr(
+        dispatch, "numpy_has_a_quick_sort", dispatch.numpy_has_a_quick_sort.__wrapped__
+    )
+    monkeypatch.setattr(dispatch, "key_sort", dispatch._KeySort)
+    monkeypatch.setattr(dispatch._KeySort, "_sort_at", lambda *_: sorts.append("NumPy"))
+    is_sorted = (core.sort(x) == np.sort(x)).all()
+    assert (bool(sorts), is_sorted) == (is_quick, not is_quick)
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.int64])
