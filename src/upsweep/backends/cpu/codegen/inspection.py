@@ -1,7 +1,7 @@
 """What a view computes, from which a kernel chooses its loops."""
 
 from collections.abc import Iterator
-from dataclasses import fields
+from dataclasses import fields, is_dataclass
 from functools import cache
 
 from upsweep.ir.code import Code, Step
@@ -12,7 +12,7 @@ def steps_of(part: object) -> Iterator[Step]:
     """Those of all the functions within a form."""
     if isinstance(part, Code):
         yield from part.steps
-    elif isinstance(part, Form):
+    elif is_dataclass(part):  # a form
         yield from steps_of(tuple(getattr(part, field.name) for field in fields(part)))
     elif isinstance(part, tuple):
         for each in part:

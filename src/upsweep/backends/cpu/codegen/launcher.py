@@ -94,7 +94,7 @@ def _built_in(address: int, owner: object) -> Callable[..., object]:
     """Its `PyMethodDef` and its name are never freed, as it may be called during shutdown."""
     memory = team.python_function("PyMem_Calloc", 2)(5, 8)
     name = int.from_bytes(b"launch", "little")
-    (ctypes.c_int64 * 5).from_address(memory)[:] = memory + 32, address, _METH_FASTCALL, 0, name
+    (ctypes.c_int64 * 5).from_address(memory)[:] = [memory + 32, address, _METH_FASTCALL, 0, name]
     make = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_int64, ctypes.py_object, ctypes.c_void_p)
     function: Callable[..., object] = make(("PyCFunction_NewEx", ctypes.pythonapi))(
         memory, owner, None
