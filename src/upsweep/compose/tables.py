@@ -6,6 +6,7 @@ is as good as a tree if the operator does not round, or is a float sum kept in d
 
 from collections.abc import Callable
 from functools import cache
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -24,8 +25,8 @@ from upsweep.ir import access
 from upsweep.ir.access import POSITIONS, Length, View
 from upsweep.ir.buffer import HOST, Buffer
 from upsweep.ir.code import Code, Function, Step
-from upsweep.ir.dtypes import FLOAT64, FLOATS, INT64, INTEGERS, UINT64, DType
-from upsweep.ir.forms import Fields
+from upsweep.ir.dtypes import FLOAT64, FLOATS, INT64, INTEGERS, UINT8, UINT64, DType
+from upsweep.ir.forms import Dense, Fields
 
 _EXACT = frozenset(
     {"parameter", "slot", "literal", "select", "bitcast", "load", "negative", "fabs"}
@@ -100,12 +101,23 @@ def in_table(
     if firsts or words is not x.view:
         totals = _with_first(totals, x.size)
     source, total = access.zipped(words, totals.values), call.scratch(INT64)
-    columns = [call.temporary(field, x.shape).view for field in source.form.fields]
+    columns = _columns(call, source.form.fields, x.size)
     out, may_decline = access.zipped(*columns), not any(sums)
     cpu.reduce_groups(source, *totals[1:], out, total, may_decline, call.length(x))
     if may_decline and call.backend.read(total) < 0:
         return None
     return Table(call, x, words, columns, total)
+
+
+def _columns(call: Call, fields: Fields, size: int) -> list[View]:
+    """In one block, as `malloc` keeps that for the next call, but returns several to the system."""
+    rows = size + 7 & -8
+    block = call.scratch(UINT8, (rows * sum(field.itemsize for field in fields),))
+    starts = accumulate((field.itemsize for field in fields), initial=0)
+    return [
+        View(Dense(field, False), (block.address + rows * start,), (block,))
+        for field, start in zip(fields, starts, strict=False)
+    ]
 
 
 def _words(x: Operand, equal_nan: bool) -> View | None:
