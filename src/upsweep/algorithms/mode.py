@@ -19,11 +19,10 @@ from upsweep.compose.runs import Runs
 from upsweep.compose.tables import Table, counts_of, in_table
 from upsweep.expr import lambdas
 from upsweep.expr.lambdas import fused
-from upsweep.expr.operators import maximum
+from upsweep.expr.operators import first_least, maximum
 from upsweep.expr.values import Traced, cast
 from upsweep.ir import access
 from upsweep.ir.access import POSITIONS, Length, View, everywhere, gathered, stored
-from upsweep.ir.buffer import Buffer
 from upsweep.ir.code import Function
 from upsweep.ir.dtypes import INT64, UINT16, DType
 from upsweep.ir.forms import Fields
@@ -109,8 +108,10 @@ def _ends_of_longest(runs: tuple[Traced, ...], segment: Traced, width: Traced) -
 
 
 def _largest_group(call: Call, x: Operand, table: Table, out: View) -> None:
-    ranked = access.zipped(table.counts, POSITIONS)
-    winner = stored(_greatest(call, ranked, Length(x.size, table.total)))
+    winner, dtype = stored(call.scratch(INT64)), narrow_unsigned(x.size)
+    ranked = access.zipped(fused(np.invert, table.totals((dtype,))), POSITIONS)
+    rank = lambdas.writer(lambda item: item[1], winner, ranked.form.fields)
+    call.backend.reduce(ranked, first_least(dtype), None, rank, Length(x.size, table.total))
     word = call.backend.read(call.computed(fused(cast, gathered(table.distinct, winner), INT64)))
     writer = lambdas.writer(
         lambda last, x: (x, last), out, (INT64,), gathered(table.values, winner)
@@ -120,18 +121,12 @@ def _largest_group(call: Call, x: Operand, table: Table, out: View) -> None:
 
 def _fullest_bin(call: Call, table: CountingTable, out: View) -> None:
     bins = access.zipped(stored(table.counts), narrowed(POSITIONS, table.bins.capacity))
-    winner, last = _greatest(call, bins, table.bins), call.scratch(INT64)
+    fields, winner, last = bins.form.fields, call.scratch(INT64), call.scratch(INT64)
+    writer = lambdas.writer(_last_of, stored(winner), fields)
+    call.backend.reduce(bins, _max_count(fields), None, writer, table.bins)
     _write_last(call, table.places, everywhere(winner), stored(last), table.length)
     source = access.zipped(table.values(stored(winner)), stored(last))
     call.transform(source, out, Length(1, table.length.live))
-
-
-def _greatest(call: Call, numbered_counts: View, length: Length) -> Buffer:
-    """The number beside the first of the greatest counts; -1 if there are none."""
-    fields, winner = numbered_counts.form.fields, call.scratch(INT64)
-    writer = lambdas.writer(_last_of, stored(winner), fields)
-    call.backend.reduce(numbered_counts, _max_count(fields), None, writer, length)
-    return winner
 
 
 def _write_last(call: Call, items: View, wanted: View | int, out: View, length: Length) -> None:

@@ -211,7 +211,7 @@ def test_rows_in_order_but_for_one_pair(width, spoilt, descending):
 def test_narrow_keys_are_counted_unless_the_sample_missed_an_outlier(
     low, descending, three_threads
 ):
-    keys = np.random.default_rng(0).integers(100, size=200_001) + low
+    keys = np.random.default_rng(0).integers(100, size=tuning.PARTITION_FROM + 1) + low
     values = np.arange(len(keys), dtype=np.int32)
     for outlier in low, ~low, low // 2 + 5000:
         keys[77] = outlier

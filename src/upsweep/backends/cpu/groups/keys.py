@@ -24,12 +24,12 @@ def widened(emitter: Emitter, key: Value, dtype: DType) -> Word:
 def key_range(
     emitter: Emitter, read: Reader, dtype: DType, start: Word, stop: Word
 ) -> tuple[Word, Word]:
-    """The least and the greatest of some keys."""
+    """The least and the greatest of some keys, which are the first fields of their items."""
     builder = emitter.builder
     compare = builder.icmp_signed if dtype.kind == "i" else builder.icmp_unsigned
-    ends = emitter.variable_of([*read(start)] * 2)
+    ends = emitter.variable_of([read(start)[0]] * 2)
     with emitter.loop(start, stop) as position:
-        (key,), (low, high) = read(position), ends.get()
+        key, (low, high) = read(position)[0], ends.get()
         low = builder.select(compare("<", key, low), key, low)
         ends.set([low, builder.select(compare(">", key, high), key, high)])
     low, high = ends.get()
