@@ -72,7 +72,6 @@ TABLES[0] = Table(
         scattered_places=1 << 25,
         rows_for_each_place=400,
         copied_scalars=256,
-        fewest_reduced_rows=1,
         grouped_items=128,
         segmented_rows=64,
         segmented_scalars=1 << 12,

@@ -17,7 +17,7 @@ from upsweep.compose.conditions import equality, only_where
 from upsweep.compose.fixed_point import add_in_fixed_point
 from upsweep.compose.groups import flattened, sorted_copy
 from upsweep.compose.order import narrow_unsigned, narrowed
-from upsweep.compose.rows import from_lasts, scan_rows, sizes_of
+from upsweep.compose.rows import from_lasts, scan_rows
 from upsweep.compose.runs import Runs
 from upsweep.compose.segmented_sort import safe_indices
 from upsweep.expr import lambdas
@@ -210,9 +210,6 @@ class _Updates:
         reduce = self._reduce_serially
         if acc.associativity is Associativity.PROVEN:
             acc = acc.parallel()
-            if (gpu := self.call.backend.gpu) and self.is_fresh and self._has_long_segments(gpu):
-                self._reduce_every_row(gpu, acc)
-                return
             reduce = self._reduce_items if self.width == 1 else self._reduce_rows
         write = reduce(acc, acc.load(self.old))
         # The operator's reads may fail, and then nothing is to be written.
@@ -221,23 +218,6 @@ class _Updates:
             self.call.raise_host_errors()
         self.fill()
         write(acc.store(self.target.view))
-
-    def _has_long_segments(self, gpu: GpuOperations) -> bool:
-        return self.width > 1 and self.count * gpu.limits.fewest_reduced_rows <= self.indices.size
-
-    def _reduce_every_row(self, gpu: GpuOperations, acc: Accumulator) -> None:
-        """Each place is a segment, so a fresh target is written once and never read."""
-        call, size, ends = self.call, self.indices.size, Length(self.count + 1)
-        runs, rows = self._sorted_rows(acc)
-        keys, bounds = runs.keys.view, call.temporary(INT64, (ends.capacity,)).view
-        places = fused(cast, POSITIONS, runs.keys.item)
-        less = lambdas.operator(lambda key, place: key < place, keys.form.fields)
-        call.backend.search(keys, call.length(runs.keys), places, None, less, bounds, ends)
-        segments, out = Segments(bounds, self.count, size, size), acc.store(self.target.view)
-        gpu.reduce_segments(rows, acc.operator, acc.load(self.old), out, segments, self.width)
-        empty = only_where(fused(np.equal, sizes_of(segments), 0), POSITIONS)
-        old, new = (access.rows(view, empty, self.width) for view in (self.old, self.target.view))
-        call.transform(old, new, Length(self.target.size))
 
     def _reduce_items(self, acc: Accumulator, old: View) -> Callable[[View], None]:
         """A function that writes `op(old, updates)` for each item that has updates."""

@@ -254,7 +254,6 @@ class Limits(NamedTuple):
     scattered_places: int
     rows_for_each_place: int
     copied_scalars: int
-    fewest_reduced_rows: int  # for each place of a fresh target, if it is to be a segment
     grouped_items: int  # the places of a group of `scatter_groups`, and its updates
     segmented_rows: int  # by `reduce_few_segments`; four times as many if they are single items
     segmented_scalars: int
