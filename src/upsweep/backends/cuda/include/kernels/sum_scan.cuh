@@ -1,8 +1,9 @@
 // Single-pass running float sums of a sequence, or of rows of one width (sum/order.cuh).
 //
 // The data moves as in scan.cuh, but a tile is a window (sum/window.cuh), and a thread's range is a
-// power of two. The thread reduces its range, and learns its lefts in the warp, the block and the
-// grid. It then scans the range a batch at a time, and adds those lefts one by one.
+// power of two. The thread reduces its range, and learns its lefts in the warp and the block. It
+// scans the range a batch at a time, and adds those lefts one by one. By then the earlier tiles
+// have mostly published their totals, so the lefts in the grid come last.
 #pragma once
 
 #include "../prefetch.cuh"
@@ -16,6 +17,7 @@ template <class Tuning, class Source, class Init, class Out> struct SumScan {
   static constexpr int threads = Tuning::threads, items = Tuning::items,
                        warps = threads / warp_size;
   static constexpr int batch = Tuning::batch, batches = items / batch;
+  static constexpr int late_batch = lesser(2 * batch, items); // with no lefts in registers
   using Tile = WindowTile<Item, threads, items, Tuning::aligned, Tuning::packed>;
   using Slots = typename Tile::Slots;
   using Tiles = SumLookBack<Item, threads, Tuning::level_bits>;
@@ -69,7 +71,6 @@ template <class Tuning, class Source, class Init, class Out> struct SumScan {
     const Item total = in_block.find(shared.warp_totals[lane_index() % warps], warp_index(),
                                      levels - log2_of(items) - 5);
     if (goes_on) tiles.publish(total);
-    tiles.find_lefts(rank, goes_on, total);
 
     UPSWEEP_UNROLL
     for (int k = 0; k < batches; ++k) {
@@ -86,18 +87,28 @@ template <class Tuning, class Source, class Init, class Out> struct SumScan {
       }
       if (levels > log2_of(items)) in_warp.add_to(pack);
       if (levels > log2_of(items) + 5) in_block.add_to(pack);
-      tiles.add_lefts(rank, pack);
-      if constexpr (is_given<Init>) add_init(window, slot, pack);
       shared.tile.write(slot, pack);
+    }
+
+    tiles.find_lefts(rank, goes_on, total);
+    if (rank > 0 || is_given<Init>) {
+      UPSWEEP_UNROLL
+      for (int slot = first; slot < first + items; slot += late_batch) {
+        if (!window.holds(slot)) continue;
+        auto pack = shared.tile.template read<late_batch>(slot);
+        tiles.add_lefts(rank, pack);
+        if constexpr (is_given<Init>) add_init(window, slot, pack);
+        shared.tile.write(slot, pack);
+      }
     }
     const bool is_large = Tuning::streamed_from > 0 && n >= Tuning::streamed_from / sizeof(Item);
     shared.tile.store_part(out, window, is_large);
   }
 
-  UPSWEEP_FN void add_init(const Slots& window, int slot, Pack<Item, batch>& pack) const {
-    if (window.levels >= log2_of(batch)) return add_left(init.load(window.row(slot)), pack);
+  UPSWEEP_FN void add_init(const Slots& window, int slot, Pack<Item, late_batch>& pack) const {
+    if (window.levels >= log2_of(late_batch)) return add_left(init.load(window.row(slot)), pack);
     UPSWEEP_UNROLL
-    for (int k = 0; k < batch; ++k) {
+    for (int k = 0; k < late_batch; ++k) {
       pack.items[k] = plus(init.load(lesser(window.row(slot + k), count - 1)), pack.items[k]);
     }
   }
