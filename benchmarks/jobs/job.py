@@ -1,7 +1,8 @@
 """Check one job, time it, and see what it calls."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -58,13 +59,26 @@ def measure(machine: Machine, job: Job) -> Result:
             compare(found, expected, rounds=True)
 
         check()
-        sides = {OURS: Side([call] * CALLS, routed), "torch": Side([call] * CALLS)}
-        timings = time_in_turns(machine, sides, rounds=15)
+        settings = {OURS: routed, "torch": nullcontext}
+        sides = {
+            name: Side([call] * CALLS, partial(_warmed, setting, call))
+            for name, setting in settings.items()
+        }
+        timings = time_in_turns(machine, sides, rounds=31)
         check()
         result.seconds = {side: timing.wall for side, timing in timings.items()}
     except Exception as error:
         result.errors[blamed] = describe_failure(error)
     return result
+
+
+@contextmanager
+def _warmed(setting: Callable[[], AbstractContextManager[object]], call: Call) -> Iterator[None]:
+    """Switching the routes on or off leaves the processor's caches cold."""
+    with setting():
+        for _ in range(CALLS):
+            call()
+        yield
 
 
 def operators(machine: Machine, job: Job) -> list[str]:
