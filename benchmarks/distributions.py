@@ -120,3 +120,12 @@ def keys(
     bits = int(ml_dtypes.finfo(dtype).nmant) if floating else 8 * dtype.itemsize
     draw = Keys(xp, device, n, seed, bits, floating)
     return draw.narrow(DISTRIBUTIONS[distribution](draw), dtype.name)
+
+
+def is_first_sampled(ranks: Any, k: int) -> Any:
+    """Whether the first attempt of a GPU's top-k (block/topk.cuh) samples these int64 ranks."""
+    stride = -(-k // 104)
+    bits = (ranks // stride + 0x9E3779B9) % 2**32
+    for shift, factor in (16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1):
+        bits = (bits ^ bits >> shift) * factor % 2**32
+    return ranks % stride == bits * stride >> 32

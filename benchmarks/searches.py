@@ -254,15 +254,17 @@ def _segments_and_merges(table: Table) -> Iterator[Search]:
 
 
 def _selections(table: Table) -> Iterator[Search]:
-    few = [
-        tuple(
-            shape._replace(items=items, batches=shape.batches * shape.items // items)
-            for shape in table.top_few
-        )
-        for items in (4, 8, 16)
-    ]
     rows = _rows("topk", "topk-rows")
-    yield Search("top_few", few, rows)
+    of_many = _rows("topk-2048-long-rows", "topk-2048-many-rows")
+    for field, served in ("top_few", rows), ("top_many", of_many):
+        choices = [
+            tuple(
+                shape._replace(items=items, batches=shape.batches * shape.items // items)
+                for shape in getattr(table, field)
+            )
+            for items in (4, 8, 16)
+        ]
+        yield Search(field, choices, served)
     radix = [
         table.topk._replace(threads=threads, items=items, occupancy=1024 // threads)
         for threads, items in product((256, 512), (8, 16))

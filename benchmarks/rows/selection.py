@@ -3,15 +3,16 @@
 Peers settle ties and draw orders in ways of their own, so each result is first made canonical.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 import upsweep as up
-from benchmarks.rows import Data, Row, operators
+from benchmarks.rows import Data, Row, in_rows, operators
 
-K, ROW_K, ROW_WIDTH = 100, 8, 1024
+K = 100
 
 
 def _sorted(x: Any) -> Any:
@@ -62,8 +63,31 @@ def _cub_topk(cub: Any, x: Any) -> Any:
     return cub.bind("top_100_float32", [x], [x.new_empty(K), x.new_empty(K, dtype=torch.int64)])
 
 
-def _in_rows(data: Data) -> tuple[Any]:
-    return (data.keys("float32")[: data.n // ROW_WIDTH * ROW_WIDTH].reshape(-1, ROW_WIDTH),)
+def top_of_rows(name: str, draw: Callable[[Data], Any], k: int, target: float) -> Row:
+    """If the rows are shorter than k, all of each."""
+    return Row(
+        name,
+        name,
+        inputs=lambda data: (draw(data),),
+        expected=_top(k),
+        ours=lambda x: operators().topk(x, min(k, x.shape[1])),
+        peers={"torch": lambda torch, x: torch.topk(x, min(k, x.shape[1]))},
+        canonical=_as_top,
+        target=target,
+        rival="torch",
+    )
+
+
+def _top_of_normal_rows(name: str, k: int, width: int, share: float, target: float) -> Row:
+    """On this `share` of the usual number of items."""
+
+    def draw(data: Data) -> Any:
+        resized = replace(data, n=max(int(data.n * share), min(data.n, width)))
+        return in_rows(resized.keys("float32"), width)
+
+    title = f"topk {k:,}, rows of {width:,}" + (f", {share:g} n items" if share != 1 else "")
+    row = top_of_rows(name, draw, k, target)
+    return replace(row, title=title, traffic=4 * share, distribution="normal")
 
 
 TOPK = Row(
@@ -95,17 +119,9 @@ RANDPERM = Row(
 
 GPU_ROWS = (
     TOPK,
-    replace(
-        TOPK,
-        name="topk-rows",
-        title="topk 8, rows of 1,024",
-        inputs=_in_rows,
-        expected=_top(ROW_K),
-        ours=lambda x: operators().topk(x, ROW_K),
-        peers={"torch": lambda torch, x: torch.topk(x, ROW_K)},
-        target=6,
-        rival="torch",
-    ),
+    _top_of_normal_rows("topk-rows", 8, 1024, share=1, target=6),
+    _top_of_normal_rows("topk-2048-long-rows", 2048, 131_072, share=1 / 8, target=3),
+    _top_of_normal_rows("topk-2048-many-rows", 2048, 32_768, share=2, target=3),
     Row(
         "shuffle",
         "shuffle 32-bit items",

@@ -3,7 +3,7 @@ import pytest
 from numpy.exceptions import AxisError
 
 import upsweep as up
-from benchmarks.distributions import DISTRIBUTIONS, keys
+from benchmarks.distributions import DISTRIBUTIONS, is_first_sampled, keys
 from tests.conformance.oracle import (
     EVERY_TYPE,
     FLOAT_TYPES,
@@ -98,6 +98,30 @@ def test_a_few_that_all_lie_in_a_few_columns(backend, k, period, n):
         check_topk(backend, np.where(positions % period < k - 1, n + trend, -n), k)
 
 
+@pytest.mark.sanitize
+@pytest.mark.parametrize("dtype", mostly_on_gpu(["float32", "int64", "bfloat16"], ["float32"]))
+def test_a_large_k_of_rows_that_mislead_a_sample(backend, dtype):
+    """Its threshold lets too few items of one row pass, and too many of the other."""
+    k, width = 500, 6001
+    bias = np.outer([100, -100], is_first_sampled(np.arange(width), k))
+    check_topk(backend, (integers((2, width), 0, 100) + bias).astype(dtype), k)
+
+
+def test_each_side_of_the_limits_on_k(backend):
+    limits = (16, 128, 520) if backend.name == "emulator" else (16, 128, 520, 1040, 2080, 4160)
+    for limit in limits:
+        for width in limit + 1, 4 * limit + 3:
+            x = integers((2, width), 0, limit, np.float32)
+            check_topk(backend, x, limit)
+            check_topk(backend, x, limit + 1)
+
+
+def test_a_large_k_of_rows_with_group_maxima(backend):
+    x = integers((2, 35_003), 0, 5000, np.float32)
+    x[:, [0, -1]] = 5000
+    check_topk(backend, x, 130)
+
+
 @pytest.mark.parametrize("items_below", [0, 2**18])
 def test_places_in_short_sorted_rows(backend, monkeypatch, items_below):
     monkeypatch.setattr("upsweep.algorithms.topk._SORT_ITEMS_BELOW", items_below)
@@ -180,14 +204,47 @@ def test_bounded_rows(backend, axis):
         same_bounded(backend, part, wanted, (4, 8)[axis])
 
 
-def test_segments_of_mixed_lengths(backend):
-    offsets = np.cumsum([0, 0, 1, 3, 31, 400, 0, 9000, 2])
-    x = integers(offsets[-1] + 5, 1, 50, np.float32)
-    expected = np.full((8, 3), -1)
+def check_segments(backend, x, k, lengths, largest=True):
+    offsets = np.cumsum([0, *lengths])
+    expected = np.full((len(lengths), k), -1)
     for row, start, stop in zip(expected, offsets, offsets[1:], strict=False):
-        row[: stop - start] = start + stable_order(x[start:stop], True)[:3]
-    found = up.topk(backend.put(x), 3, offsets=backend.put(offsets))
+        row[: stop - start] = start + stable_order(x[start:stop], largest)[:k]
+    found = up.topk(backend.put(x), k, largest=largest, offsets=backend.put(offsets))
     same(backend, found, (np.where(expected < 0, 0, x[expected]), expected))
+
+
+@pytest.fixture
+def no_sort(monkeypatch):
+    monkeypatch.delattr("upsweep.algorithms.topk.sort_segmented")
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("k", [1, 3, 40, 130])
+def test_segments_of_mixed_lengths(backend, no_sort, k):
+    """The longest have group maxima, and their greatest lie at their ends, beside greater ones."""
+    lengths = [0, 1, 3, 31, k - 1, k, k + 1, 400, 0, 128 * k + 100, 128 * k + 256, 17_000, 2]
+    x = integers(sum(lengths) + 5, 1, 50, np.float32)
+    for number, end in enumerate(np.cumsum(lengths)):
+        x[end - 1 : end + 1] = 50 + number % 3
+    check_segments(backend, x, k, lengths)
+
+
+@pytest.mark.parametrize("dtype", mostly_on_gpu(["uint8", "float64", "bfloat16"], ["uint8"]))
+def test_segments_of_the_least_words_are_not_taken_for_padding(backend, no_sort, dtype):
+    for largest in True, False:
+        check_segments(backend, (integers(900, 0, 2) * 255).astype(dtype), 5, [4, 800, 7], largest)
+
+
+def test_segments_on_several_threads(backend, no_sort):
+    if backend.name == "emulator":
+        pytest.skip("too long to emulate")
+    lengths = [*integers(200, 0, 3000), 700_000, 0, 0]
+    for k in 8, 300:
+        check_segments(backend, np.arange(sum(lengths), dtype=np.float32) % 99_991, k, lengths)
+
+
+def test_segments_that_are_sorted_for_a_very_large_k(backend):
+    check_segments(backend, integers(5600, 1, 50, np.float32), 5000, [0, 7, 5500])
 
 
 def test_bounded_offsets_and_segments_of_nothing():

@@ -1,7 +1,8 @@
 """The first few items of a sort, or one of them, without the sort.
 
-Each item is encoded as unsigned words, such that the wanted items have the greatest, and these are
-found by radix select. A `Bounded` is padded with zero words, which come last and so lose every tie.
+Each item is encoded as unsigned words, such that the wanted items have the greatest. These are
+found by a threshold or by radix select. A `Bounded` is padded with zero words, which come last and
+so lose every tie.
 """
 
 from __future__ import annotations
@@ -24,6 +25,7 @@ from upsweep.compose.order import Keys
 from upsweep.compose.rows import ends_of
 from upsweep.compose.segmented_sort import sort_segmented
 from upsweep.compose.segments import segmentation_of
+from upsweep.compose.top_routes import filtering_pays, selecting_pays
 from upsweep.expr import lambdas
 from upsweep.expr.items import RecordType, leaves_of
 from upsweep.expr.lambdas import fused
@@ -40,8 +42,6 @@ _SORT_ITEMS_BELOW = 1 << 18  # a sort that moves all the items is then faster th
 _GROUP_BITS = 10
 _SMALLER_ON_THE_CPU = (5, 7)  # where a candidate costs as much as reading many words
 _FILTER_FROM = 4  # groups for each of the k items, from which `_filtered` pays
-_FEW, _WIDEST_FOR_FEW = 256, 2**31
-_IDLE_PAIRS = 1 << 23  # comparing this many pairs is faster than the launches it saves
 
 _NO_SUCH_ITEM = "`k` is {value}, but there are only {bound} items"
 
@@ -138,11 +138,6 @@ class _Rows:
     def can_select(self) -> bool:
         return len(self.words.form.fields) == 1 and self.width > _SORT_UP_TO
 
-    def are_few(self, k: int) -> bool:
-        """`top_few` compares about k squared pairs for each row, which many rows must pay for."""
-        is_cheap = k <= 16 or k * k <= 2 * self.width or k * k * self.count <= _IDLE_PAIRS
-        return is_cheap and k <= _FEW and self.width <= _WIDEST_FOR_FEW
-
     def at(self, view: View, ranks: View, each: int) -> View:
         """The items at some ranks, of which there are `each` for a row."""
         if self.count > 1:
@@ -216,7 +211,7 @@ class _Rows:
 def _write_top(rows: _Rows, k: int, out: View) -> None:
     """Write `(item, rank)` for the first k of each row."""
     gpu = rows.call.backend.gpu
-    if gpu and rows.can_select and rows.are_few(k):
+    if gpu and rows.can_select and filtering_pays(gpu, rows.count, rows.width, k):
         gpu.top_few(rows.words, rows.items, rows.count, rows.width, k, out)
     elif rows.can_select and 2 * k <= rows.width:
         ranks = rows.select(k)
@@ -229,13 +224,14 @@ def _write_top(rows: _Rows, k: int, out: View) -> None:
 def _segmented_topk(
     segmentation: Segmentation, k: int, inverted: tuple[bool, ...], index: DType, out: object
 ) -> ValuesIndices[Any]:
-    """By a segmented sort, which is balanced for any mix of lengths."""
     call, x, segments = segmentation.call, segmentation.x, segmentation.segments
     if index.kind == "u":
         raise TypeError(f"`dtype` is {index}, which cannot hold the -1 that pads a short segment")
     words = _words_of(x.view, x, inverted)
     target, result = _outputs(segmentation, out, index, (segments.count, k), segmentation.live)
-    if target.size:
+    if target.size and len(words.form.fields) == 1 and selecting_pays(call.backend, segments, k):
+        call.backend.top_segments(words, x.view, segments, k, target.view)
+    elif target.size:
         order = call.temporary(INT64, x.shape).view
         _sort_by_words(segmentation, words, segmentation.ranks, order)
         limits = access.zipped(segments.bounds, ends_of(segments))

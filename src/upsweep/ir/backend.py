@@ -12,6 +12,8 @@ from upsweep.ir.segments import Bins, ScanMode, Segments
 NOT_FINITE, NOTHING_TO_DRAW = -1, -2
 """What `Backend.sample` writes for a row with a NaN or +inf, and for one that is all -inf."""
 
+LONGEST_HEAP = 4096
+
 
 class Backend(Protocol):
     """Runs core operations in order on one device.
@@ -60,6 +62,13 @@ class Backend(Protocol):
 
         Of equal words the earlier is the greater. With `items`, write `(*item, rank)` for only the
         k-th, and never leave that unwritten.
+        """
+
+    def top_segments(self, words: View, items: View, segments: Segments, k: int, out: View) -> None:
+        """Write `(*item, position)` for each segment's `k` greatest words, from the greatest.
+
+        A short segment is padded with zeros at position -1. On the CPU, `k` is at most
+        `LONGEST_HEAP`. On a GPU, `k` and the capacity are as for `top_few`.
         """
 
     def sample(
@@ -273,6 +282,7 @@ class Limits(NamedTuple):
     few_columns: int
     whole_row: int  # the items of a row that it takes however few there are
     whole_column: int
+    top_items: int  # the k of `top_few`
 
 
 class GpuOperations(Protocol):
@@ -449,7 +459,7 @@ class GpuOperations(Protocol):
     def top_few(self, words: View, items: View, rows: int, width: int, k: int, out: View) -> None:
         """Write `(*item, rank)` for each row's `k` greatest words, from the greatest.
 
-        Words are as for `Backend.topk`. `k` is at most 256, and `width` at most 2^31.
+        Words are as for `Backend.topk`. `k` is at most `limits.top_items`, and `width` 2^31.
         """
 
 

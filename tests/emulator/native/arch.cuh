@@ -95,6 +95,11 @@ inline void fence_system() {}
 
 inline void pause(Site site = caller()) { emulator_poll(site); }
 
+inline u32 clock_ticks() {
+  static u32 ticks;
+  return ticks += 1237;
+}
+
 template <int Size> void copy_async(void* shared, const void* global) {
   emulator_copy_async(shared, global, Size);
 }

@@ -25,6 +25,7 @@ from upsweep.backends.cpu.sort.dispatch import sort
 from upsweep.backends.cpu.sort.segments import sort_segments
 from upsweep.backends.cpu.spread import spread
 from upsweep.backends.cpu.sum_columns import sum_columns
+from upsweep.backends.cpu.top_segments import top_segments
 from upsweep.backends.cpu.topk import topk
 from upsweep.backends.cpu.transform import transform
 from upsweep.ir.access import Length, View
@@ -110,6 +111,7 @@ class CpuBackend(BaseBackend):
     sort_segments = staticmethod(_recordable(sort_segments))
     spread = staticmethod(_recordable(spread))
     sum_columns = staticmethod(_recordable(sum_columns))
+    top_segments = staticmethod(top_segments)
     topk = staticmethod(_recordable(topk))
     transform = staticmethod(_recordable(_transform))
 

@@ -21,7 +21,7 @@ from upsweep.backends.cuda.search import search
 from upsweep.backends.cuda.sort.dispatch import sort
 from upsweep.backends.cuda.sort.segments import sort_segments
 from upsweep.backends.cuda.sums import sum_columns
-from upsweep.backends.cuda.topk import group_maxima, top_few, topk
+from upsweep.backends.cuda.topk import group_maxima, top_few, top_segments, topk
 from upsweep.backends.cuda.transform import transform
 from upsweep.backends.cuda.tuning import table_for
 from upsweep.ir.access import DENSE, Length, View, stored
@@ -39,6 +39,7 @@ class CudaBackend(Queue):
     group_maxima = group_maxima
     topk = topk
     top_few = top_few
+    top_segments = top_segments
     histogram = histogram
     histogram_few = histogram_few
     reduce = reduce

@@ -1,6 +1,7 @@
 """Launches include/kernels/topk.cuh, top_few.cuh and group_maxima.cuh."""
 
 from functools import cache
+from itertools import chain
 
 from upsweep.backends.cuda.codegen.source import kernel_source
 from upsweep.backends.cuda.runtime.device import Device, Kernel
@@ -10,6 +11,7 @@ from upsweep.backends.cuda.sort.kernels import RADIX
 from upsweep.backends.cuda.tuning import FewShape, table_for
 from upsweep.ir.access import View
 from upsweep.ir.forms import Dense, Form
+from upsweep.ir.segments import Segments
 
 _WARP = 32
 _LONGEST_PART = 1 << 30  # a block counts in 32 bits
@@ -54,46 +56,72 @@ def _topk_kernel(device: Device, threads: int, in_parts: bool, *operands: Form |
 def top_few(
     queue: Queue, words: View, items: View, rows: int, width: int, k: int, out: View
 ) -> None:
-    """Wide rows have their group maxima taken first."""
-    table = table_for(queue.device.architecture)
-    maxima, bits = None, 0
-    if width > table.few_maxima_from and width >> _LEAST_GROUP_BITS >= 2 * k:
-        # There are then about as many groups as there are words in k of them.
-        bits = min(max(((width // k).bit_length() - 1) // 2, _LEAST_GROUP_BITS), _MOST_GROUP_BITS)
-        (word,) = words.form.fields
-        address, _owner = queue.scratch(rows * divide_up(width, 1 << bits) * word.itemsize)
-        maxima = View(Dense(word, True), (address,), ())
-        _row_maxima(queue, words, rows, width, 1 << bits, maxima)
+    _top_of_rows(queue, words, None, items, rows, rows * width, width, k, out)
 
-    read = max(width >> bits, k << bits)
-    for shape in table.top_few:
-        batches = shape.batches if rows >= table.few_rows_below else 1
-        if 2 * k <= shape.threads and read <= shape.threads * shape.items * batches:
+
+def top_segments(
+    queue: Queue, words: View, items: View, segments: Segments, k: int, out: View
+) -> None:
+    rows, size = segments.count, segments.capacity
+    _top_of_rows(queue, words, segments.bounds, items, rows, size, segments.longest, k, out)
+
+
+def _top_of_rows(
+    queue: Queue,
+    words: View,
+    bounds: View | None,
+    items: View,
+    rows: int,
+    size: int,
+    widest: int,
+    k: int,
+    out: View,
+) -> None:
+    """If rows may be wide, the group maxima are taken first."""
+    table = table_for(queue.device.architecture)
+    (word,) = words.form.fields
+    maxima, bits, read = None, 0, size // rows
+    if widest > table.few_maxima_from and widest >> _LEAST_GROUP_BITS >= 2 * k:
+        # There are then about as many groups as there are words in k of them.
+        bits = min(max(((widest // k).bit_length() - 1) // 2, _LEAST_GROUP_BITS), _MOST_GROUP_BITS)
+        address, _owner = queue.scratch((size >> bits) * word.itemsize)
+        maxima = View(Dense(word, True), (address,), ())
+        group_maxima(queue, words, 1 << bits, maxima, size >> bits)
+        read = min(read, max(read >> bits, k << bits))
+
+    shapes = table.top_few if k <= table.top_few[-1].most else table.top_many
+    shape = _shape_for(shapes, k, read, rows >= table.few_rows_below)
+    if maxima or word.itemsize > 4:  # these would spill with fewer than 64 registers a thread
+        shape = shape._replace(occupancy=min(shape.occupancy, 1024 // shape.threads))
+    views = words, bounds, maxima, items, out
+    kernel = _few_kernel(queue.device, shape, *map(form_of, views))
+    queue.launch(kernel, rows, (*chain(*map(slots_of, views)), widest, k, bits))
+
+
+def _shape_for(shapes: tuple[FewShape, ...], k: int, read: int, has_many_rows: bool) -> FewShape:
+    """The first in which a thread has few enough words to read, or else the first of the widest."""
+    for shape in shapes:
+        batches = shape.batches if has_many_rows else 1
+        is_widest = shape.threads == shapes[-1].threads
+        if k <= shape.most and (is_widest or read <= shape.threads * shape.items * batches):
             break
-    kernel = _few_kernel(queue.device, shape, words.form, form_of(maxima), items.form, out.form)
-    operands = words.slots + slots_of(maxima) + items.slots + out.slots
-    queue.launch(kernel, rows, (*operands, width, k, bits))
+    return shape
 
 
 @cache
 def _few_kernel(device: Device, shape: FewShape, *operands: Form | None) -> Kernel:
-    return device.load(kernel_source("TopFew", shape._asdict(), operands, "width k group_bits"))
+    tuning = shape._asdict() | {"most": shape.most}
+    return device.load(kernel_source("TopFew", tuning, operands, "width k group_bits"))
 
 
 def group_maxima(queue: Queue, words: View, group: int, out: View, groups: int) -> None:
-    _row_maxima(queue, words, 1, group * groups, group, out)
-
-
-def _row_maxima(queue: Queue, words: View, rows: int, width: int, group: int, out: View) -> None:
     kernel, warps = _maxima_kernel(queue.device, words.form, int(group), out.form)
-    in_row = divide_up(width, group)
-    slots = (*words.slots, *out.slots, rows * in_row, width, in_row)
-    queue.launch(kernel, divide_up(rows * in_row, warps), slots)
+    queue.launch(kernel, divide_up(groups, warps), (*words.slots, *out.slots, groups))
 
 
 @cache
 def _maxima_kernel(device: Device, words: Form, group: int, out: Form) -> tuple[Kernel, int]:
     threads = table_for(device.architecture).transform.threads
     tuning = {"threads": threads, "occupancy": 1, "group": group}
-    source = kernel_source("GroupMaxima", tuning, (words, out), "groups row_size groups_in_row")
+    source = kernel_source("GroupMaxima", tuning, (words, out), "groups")
     return device.load(source), threads // _WARP

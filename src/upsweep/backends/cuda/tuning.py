@@ -137,15 +137,29 @@ class TopkShape(NamedTuple):
 
 
 class FewShape(NamedTuple):
-    """See kernels/top_few.cuh. Searched on an H200."""
+    """See block/topk.cuh. Searched on an H200."""
 
-    threads: int  # a power of two, at least twice k
+    threads: int  # a power of two
     items: int
     occupancy: int
     batches: int  # where there are many rows, a thread takes up to `batches * items` words
+    held: int = 1  # candidates for each thread; with more than one, the block takes a sample
+
+    @property
+    def most(self) -> int:
+        """The greatest k that it serves."""
+        if self.held == 1:
+            return min(self.threads, 256) // 2
+        return self.threads * self.held // 256 * 104
 
 
 _FEW = FewShape(32, 8, 32, 8), FewShape(256, 8, 4, 8), FewShape(1024, 8, 1, 0)
+_SAMPLING = (
+    FewShape(256, 8, 4, 16, held=5),
+    FewShape(512, 8, 3, 16, held=10),
+    FewShape(1024, 8, 1, 0, held=5),
+    FewShape(1024, 8, 1, 0, held=10),
+)
 
 _LIMITS = Limits(
     scattered_rows=1 << 14,
@@ -172,6 +186,7 @@ _LIMITS = Limits(
     few_columns=4095,
     whole_row=1 << 13,
     whole_column=1 << 11,
+    top_items=_SAMPLING[-1].most,
 )
 """Measured on an H100, but for `grouped_items` and `copied_under_mask`.
 
@@ -237,7 +252,8 @@ class Table:
     # Longer chunks empty their cache less often; shorter ones follow the data and balance better.
     histogram_chunk: int = 1 << 16
     histogram_block_items: int = 1 << 10  # the fewest that get a block of histogram_few.cuh
-    top_few: tuple[FewShape, ...] = _FEW  # the first that suits, or the last
+    top_few: tuple[FewShape, ...] = _FEW
+    top_many: tuple[FewShape, ...] = _SAMPLING  # for a k that none of those serves
     few_rows_below: int = 1024  # fewer rows get more threads each
     few_maxima_from: int = 1 << 14  # wider rows have their group maxima taken first
     # Segments that cannot fill the GPU get a rank sort, or small tiles.
@@ -268,6 +284,7 @@ class Table:
     search_tree_from: int = 1 << 19
     samples_each: int = 4  # the keys that each thread of a sort's sample reads
     sample_threads: int = 1024
+    moves_samples: bool = True  # from one call to the next; tests fix them, to hide keys between
     wide_offsets_from: int = 2**30 - 2**16  # a status word has 30 bits, and counts padding too
 
 
@@ -373,7 +390,8 @@ PORTABLE = Table(
     merge=MergeShape(128, 68, 4, 256, 1),
     short_merges={1 << 18: MergeShape(128, 36, 4, 512, 8, finds_splits=True)},
     reduce_blocks=512,
-    limits=_LIMITS._replace(scattered_rows=1 << 13),
+    top_many=(FewShape(256, 8, 4, 16, held=5), FewShape(512, 8, 2, 0, held=5)),
+    limits=_LIMITS._replace(scattered_rows=1 << 13, top_items=1040),
 )
 """Not measured: shapes that fit the 64 KB of shared memory of the smallest supported GPU."""
 

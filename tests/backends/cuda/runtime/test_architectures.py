@@ -51,6 +51,7 @@ def every_family(array):
     up.reduce(array(np.float64), up.maximum)
     up.kth(array(np.float64), 20)
     up.topk(array(np.float64), 20)
+    up.topk(array(np.float64), 1000, offsets=array(np.int64, 10))
     up.sample(array(np.float16), seed=0)
     up.sort(array(np.float64, 1000), offsets=array(np.int64, 10))
     for shape in (10, 8000), (1000, 1000), (1000, 2000), (100, 20_000):
@@ -82,6 +83,8 @@ def tuned_calls(array):
         up.kth(array(key), LARGE // 2)
         up.kth(array(key, (1000, 2000)), 1000)
     up.topk(array(np.float32, (64, 1024)), 8)
+    for shape in (8, 2**17), (1024, 8192):
+        up.topk(array(np.float32, shape), 2048)
     up.sample(array(np.float32, (8, 2**17)), seed=array(np.int64, 8), top_p=array(np.float32, 8))
     up.shuffle(array(np.uint32), seed=0)
     up.sort(array(np.uint32), less=lambda a, b: a < b)

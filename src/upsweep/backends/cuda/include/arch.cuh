@@ -121,6 +121,9 @@ UPSWEEP_FN void fence_system() { __threadfence_system(); }
 // Called between two polls of a word that another block will write.
 UPSWEEP_FN void pause() { __nanosleep(32); }
 
+// A number that no input can be made to foresee.
+UPSWEEP_FN u32 clock_ticks() { return clock(); }
+
 // Starts copying 4, 8 or 16 aligned bytes from global to shared memory. They have arrived once this
 // thread returns from await_copies().
 template <int Size> UPSWEEP_FN void copy_async(void* shared, const void* global) {

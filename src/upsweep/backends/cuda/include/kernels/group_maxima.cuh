@@ -1,5 +1,5 @@
 // The maximum of each group of adjacent words, a warp for each group. These are the delegates of
-// Dr. Top-k (Gaihre and others, 2021). A row's last group may be short.
+// Dr. Top-k (Gaihre and others, 2021).
 #pragma once
 
 #include "../view_packs.cuh"
@@ -15,32 +15,19 @@ template <class Tuning, class Words, class Out> struct GroupMaxima {
 
   Words words;
   Out out;
-  i64 groups, row_size, groups_in_row;
+  i64 groups;
 
   UPSWEEP_FN void run(Shared&) const {
     const i64 group = static_cast<i64>(block_index()) * warps + warp_index();
     if (group >= groups) return;
 
-    const i64 row = groups == groups_in_row ? 0 : static_cast<u64>(group) / groups_in_row;
-    const i64 rank = (group - row * groups_in_row) * Tuning::group, begin = row * row_size + rank;
-    const int count = lesser<i64>(row_size - rank, Tuning::group);
+    const i64 first = group * Tuning::group + lane_index() * width;
     Word maximum = 0;
-    if (count == Tuning::group && begin % width == 0) {
+    UPSWEEP_UNROLL
+    for (int k = 0; k < items / width; ++k) {
+      const auto pack = load_pack<width>(words, first + k * warp_size * width);
       UPSWEEP_UNROLL
-      for (int k = 0; k < items / width; ++k) {
-        const auto pack = load_pack<width>(words, begin + (lane_index() + k * warp_size) * width);
-        UPSWEEP_UNROLL
-        for (int j = 0; j < width; ++j) maximum = greater(maximum, pack.items[j].first);
-      }
-    } else {
-      UPSWEEP_NO_UNROLL
-      for (int first = lane_index(); first < count; first += 4 * warp_size) {
-        UPSWEEP_UNROLL
-        for (int k = 0; k < 4; ++k) {
-          maximum =
-              greater(maximum, words.load(begin + lesser(first + k * warp_size, count - 1)).first);
-        }
-      }
+      for (int j = 0; j < width; ++j) maximum = greater(maximum, pack.items[j].first);
     }
     maximum = warp_reduce(maximum, [](Word a, Word b) { return greater(a, b); });
     if (lane_index() == 0) out.store(group, {maximum});
