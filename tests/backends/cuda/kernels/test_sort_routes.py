@@ -1,6 +1,7 @@
 """Each route of the GPU sort is reached, as its plan shows, and sorts stably."""
 
 import dataclasses
+import functools
 import struct
 from typing import NamedTuple
 
@@ -63,9 +64,18 @@ def sort_and_check(gpu, keys, payload="positions", descending=False) -> Plan:
     return Plan(cut, passes, below_base, bool(is_wide))
 
 
+def retune(monkeypatch, gpu, **changes):
+    architecture = gpu.device.architecture
+    monkeypatch.setitem(
+        TABLES, architecture, dataclasses.replace(table_for(architecture), **changes)
+    )
+    monkeypatch.setattr(cuda_sort, "_kernels", functools.cache(cuda_sort.SortKernels))
+
+
 @pytest.fixture
-def n(gpu):
-    """Enough keys for many tiles, and for the sample to miss most of them."""
+def n(gpu, monkeypatch):
+    """Enough keys for many tiles, and for the sample to miss most of them. It stays in place."""
+    retune(monkeypatch, gpu, moves_samples=False)
     return 20_011 if gpu.device.architecture == 0 else 3_000_017
 
 
@@ -127,6 +137,23 @@ def test_a_run_too_long_for_shared_memory(gpu, n, random, spread, varying_bits):
     plan = sort_and_check(gpu, keys)
     assert plan.cut > varying_bits
     assert plan.is_wide == (spread > 2**32)
+
+
+def test_a_long_run_cannot_hide_from_samples_that_move(gpu, n, random, monkeypatch):
+    table = table_for(gpu.device.architecture)
+    sampled = sampled_positions(n, table.sample_threads * table.samples_each)
+    keys = 2**40 + random.integers(0, 2**12, n)
+    keys[sampled] = uniform(random, len(sampled), "int64")
+    assert sort_and_check(gpu, keys).cut > 12
+    retune(monkeypatch, gpu, moves_samples=True)
+    assert sort_and_check(gpu, keys).cut == 0
+
+
+def test_a_long_run_at_the_end_is_seen(gpu, n, random):
+    for _ in range(12):
+        keys = uniform(random, n, "uint32")
+        keys[-n // 5 :] = keys[0] ^ keys[-n // 5 :] % 2**8
+        assert sort_and_check(gpu, keys, "none").cut == 0
 
 
 def sampled_positions(n, samples):
@@ -206,10 +233,7 @@ def test_floats_keep_their_bits_and_ties_through_the_finish(gpu, n, random):
 
 
 def test_64_bit_offsets(gpu, n, random, monkeypatch):
-    architecture = gpu.device.architecture
-    table = dataclasses.replace(table_for(architecture), wide_offsets_from=0)
-    monkeypatch.setitem(TABLES, architecture, table)
-    monkeypatch.setattr(cuda_sort, "_kernels", cuda_sort.SortKernels)
+    retune(monkeypatch, gpu, wide_offsets_from=0)
     assert sort_and_check(gpu, uniform(random, n, "uint32")).cut > 0
 
 

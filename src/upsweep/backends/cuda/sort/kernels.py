@@ -78,6 +78,7 @@ class SortKernels(SortEntries):
             "items": self._table.samples_each,
             "may_finish": self._may_finish,
             "plan_bytes": PLAN_BYTES,
+            "moves_samples": self._table.moves_samples,
             "run_limit": self._chunk_capacity // 2,
             "duplicates_for_pass": _DUPLICATES_FOR_PASS,
             "duplicate_limit": _DUPLICATE_LIMIT,

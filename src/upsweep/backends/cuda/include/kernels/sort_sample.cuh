@@ -3,6 +3,9 @@
 // The sample's range gives the window of bits worth sorting. For more and more top digits of that
 // window, the block counts the pairs of samples that agree in them. That estimates how many keys
 // share a prefix, and so whether a block could finish sorting them in shared memory.
+//
+// One block would have to sort a long run that the sample missed. So the clock moves the samples,
+// and no input can avoid them.
 #pragma once
 
 #include "../block/scan.cuh"
@@ -52,13 +55,14 @@ template <class Tuning, class Order, class Keys> struct SortSample {
 
     const i64 n = length.get();
     if (n == 0) return;
+    const u32 seed = Tuning::moves_samples ? clock_ticks() : 0;
     Word words[items];
     UPSWEEP_UNROLL
     for (int k = 0; k < items; ++k) {
-      words[k] = Order::rank_of(keys.load(position_of(k * threads + thread_index(), n)));
+      words[k] = Order::rank_of(keys.load(position_of(own_sample(k), n, seed)));
     }
     const Word few =
-        Order::rank_of(keys.load(position_of(lane_index() * (capacity / warp_size), n)));
+        Order::rank_of(keys.load(position_of(lane_index() * (capacity / warp_size), n, seed)));
     if (warp_index() == 0) shared.common[lane_index()] = few;
     const Extent extent = extent_of(shared, words, shuffle(few, 0));
     // All warps must take the same branches, so they use one read of keys that may be changing.
@@ -107,12 +111,16 @@ template <class Tuning, class Order, class Keys> struct SortSample {
     return (bits ^ bits >> 32) * 0xD1B54A32D192ED03ull;
   }
 
+  // The threads' first samples cover the whole input. They meet a bare table and may try two slots,
+  // so a common prefix is counted wherever its keys lie.
+  UPSWEEP_FN static int own_sample(int k) { return thread_index() * items + k; }
+
   // One from each of `capacity` equal ranges, so no two samples are the same key. If there are
   // fewer keys than that, the surplus samples repeat the last.
-  UPSWEEP_FN static i64 position_of(int sample, i64 n) {
+  UPSWEEP_FN static i64 position_of(int sample, i64 n, u32 seed) {
     if (n <= capacity) return lesser<i64>(sample, n - 1);
     const u32 stratum = n / capacity;
-    return sample * n / capacity + multiply_high(scramble(sample) >> 32, stratum);
+    return sample * n / capacity + multiply_high(scramble(u64{seed} << 32 | sample) >> 32, stratum);
   }
 
   UPSWEEP_FN static Extent extent_of(Shared& shared, const Word (&words)[items], Word first) {
@@ -151,8 +159,8 @@ template <class Tuning, class Order, class Keys> struct SortSample {
     Matches matches{};
     UPSWEEP_UNROLL
     for (int k = 0; k < items; ++k) {
-      if (k * threads + thread_index() >= samples) continue;
-      const u32 earlier = insert(shared.table, words[k] >> low_bits);
+      if (own_sample(k) >= samples) continue;
+      const u32 earlier = insert(shared.table, words[k] >> low_bits, k == 0 ? 2 : 1);
       matches = {matches.pairs + earlier, greater(matches.most, earlier)};
     }
     matches = shared.matches.reduce(matches, [](Matches a, Matches b) -> Matches {
@@ -164,15 +172,19 @@ template <class Tuning, class Order, class Keys> struct SortSample {
             (matches.most - 4.0f) * keys_each};
   }
 
-  // Returns how often the prefix was inserted before. One whose slot is taken goes uncounted,
-  // which loses at most a fifth of them, and seldom a common one.
-  UPSWEEP_FN static u32 insert(u32* table, u64 prefix) {
+  // Returns how often the prefix was inserted before. One whose slots are taken goes uncounted,
+  // which loses at most a fifth of them.
+  UPSWEEP_FN static u32 insert(u32* table, u64 prefix, int probes) {
     const u64 hash = scramble(prefix);
     const u32 fingerprint = static_cast<u32>(hash) >> count_bits << count_bits;
-    u32* const slot = table + multiply_high(hash >> 32, table_size);
-    const u32 found = atomic_compare_exchange(slot, 0u, fingerprint | 1);
-    if (found == 0 || (found ^ fingerprint) >> count_bits != 0) return 0;
-    return atomic_add(slot, 1u) - fingerprint;
+    UPSWEEP_UNROLL
+    for (int probe = 0; probe < probes; ++probe) {
+      u32* const slot = table + multiply_high(hash >> (32 - 16 * probe), table_size);
+      const u32 found = atomic_compare_exchange(slot, 0u, fingerprint | 1);
+      if (found == 0) break;
+      if ((found ^ fingerprint) >> count_bits == 0) return atomic_add(slot, 1u) - fingerprint;
+    }
+    return 0;
   }
 };
 
