@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import upsweep as up
-from benchmarks import cub, growth, publish, scaling
+from benchmarks import awkward, cub, growth, publish, scaling
 from benchmarks.distributions import DISTRIBUTIONS, keys
 from benchmarks.harness import first_call, machines, report
 from benchmarks.harness.measure import measure
@@ -50,14 +50,17 @@ def test_every_cpu_row_is_checked_and_timed_beside_every_peer(run):
     assert found.machine["versions"]["numpy"] == np.__version__
 
 
+class Tensors(machines.Cpu):
+    """Runs a GPU's rows on the CPU."""
+
+    xp = torch
+    equal = machines.Gpu.equal
+    contender = machines.Gpu.contender
+
+
 @pytest.mark.parametrize("row", gpu.ROWS, ids=lambda row: row.name)
 def test_a_gpu_row_is_right_on_cpu_tensors(row, monkeypatch):
     monkeypatch.setattr(real_keys, "CORPUS", publish.ROOT / "examples")
-
-    class Tensors(machines.Cpu):
-        xp = torch
-        equal = machines.Gpu.equal
-
     result = measure(Tensors(["torch"]), replace(row, peers={}), 3000, row.distribution)
     assert result.errors == {}
     assert OURS in result.seconds
@@ -113,6 +116,16 @@ def test_growth_names_the_row_whose_memory_outgrows_its_input(monkeypatch, capsy
     *_, modest, wasteful = capsys.readouterr().out.splitlines()
     assert "missed: memory" in wasteful
     assert "missed: memory" not in modest
+
+
+def test_awkward_inputs_give_the_results_of_pytorch(monkeypatch, capsys):
+    monkeypatch.setattr(Tensors, "time", lambda *_: 1.0)
+    monkeypatch.setattr(awkward, "open_for_wall_time", lambda *_, **__: Tensors(["torch"]))
+    monkeypatch.setattr(awkward, "ROWS", [*awkward.ROWS, replace(awkward.ROWS[0], target=1.1)])
+    assert awkward.main(["--size", "5000"]) == 1
+    *others, last = capsys.readouterr().out.splitlines()[3:]
+    assert [line for line in others if "(" in line] == []
+    assert "(too slow)" in last
 
 
 def test_a_wrong_peer_gets_no_time(run, monkeypatch):
