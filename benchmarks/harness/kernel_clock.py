@@ -32,9 +32,9 @@ class KernelClock:
         idle = compiler.from_module(emitter.module)
 
         def timed_callable_at(address: int, parameters: int) -> Callable[..., Any]:
-            return self._timing(callable_at(address, parameters), callable_at(idle, parameters))
+            return self._timing(callable_at(address, parameters), callable_at(idle, parameters), ())
 
-        timed_launch = self._timing(launch, lambda _, *arguments: launch(idle, *arguments))
+        timed_launch = self._timing(launch, launch, (idle,))
         vars(compiler).update(callable_at=timed_callable_at)
         vars(launcher).update(launch_function=lambda: timed_launch)
 
@@ -58,17 +58,23 @@ class KernelClock:
             sys.setprofile(None)
         return statistics.median_low(loops)
 
-    def _timing(self, kernel: Callable[..., Any], idle: Callable[..., Any]) -> Callable[..., Any]:
-        """Less the time of an idle function, so that the way in from Python is overhead."""
+    def _timing(
+        self, kernel: Callable[..., Any], idle: Callable[..., Any], instead: tuple[int, ...]
+    ) -> Callable[..., Any]:
+        """Less the time of an idle function, so that the way in from Python is overhead.
+
+        That is given some first arguments `instead`.
+        """
 
         def timed(*arguments: Any) -> Any:
             if sys.getprofile():
                 return kernel(*arguments)
-            idle(*arguments)  # brings that way's own code into the cache
+            others = instead + arguments[len(instead) :]
+            idle(*others)  # brings that way's own code into the cache
             start = perf_counter()
             result = kernel(*arguments)
             middle = perf_counter()
-            idle(*arguments)
+            idle(*others)
             end = perf_counter()
             self._seconds += (middle - start) - (end - middle)
             self._count += 1

@@ -56,12 +56,28 @@ def test_the_last_wanted_row_wins(three_threads, rows, width):
 def test_rows_keep_their_order_from_one_kernel_call_to_the_next(threads, width, count):
     threads(count)
     rng, rows = np.random.default_rng(0), tuning.UPDATES_PER_CALL // width + 999
-    places, values = rng.integers(999, size=rows), rng.random((rows, width), np.float32)
-    expected = np.zeros((width, 999), np.float32)
+    places, values = rng.integers(2000, size=rows), rng.random((rows, width), np.float32)
+    expected = np.zeros((width, 2000), np.float32)
     for totals, column in zip(expected, values.T, strict=True):
         np.add.at(totals, places, column)
-    found = up.scatter(np.zeros((999, width), np.float32), places, values, op=up.add)
+    found = up.scatter(np.zeros((2000, width), np.float32), places, values, op=up.add)
     np.testing.assert_array_equal(found, expected.T)
+
+
+@pytest.mark.parametrize("width", [1, 3])
+def test_narrow_rows_of_a_large_target_are_shared_in_order(threads, width):
+    threads(tuning.FEWEST_OWNERS + 1)
+    rng, rows = np.random.default_rng(0), 13 * tuning.BLOCK + 5
+    places, values = rng.zipf(1.2, rows) % 5000, rng.integers(99, size=(rows, width), dtype="i4")
+    wanted, expected = np.arange(rows) % 3 > 0, np.zeros((5000, width), np.int32)
+    expected[places[wanted]] = values[wanted]
+    targets = np.zeros_like(expected), np.zeros(expected.shape, bool)
+    up.scatter(targets, places, (values, values > 50), where=wanted)
+    np.testing.assert_array_equal(targets, [expected, expected > 50])
+    places[-7] = 5000
+    with pytest.raises(IndexError, match="5000"):
+        up.scatter(expected, places, values, op=up.add)
+    np.testing.assert_array_equal(expected, targets[0])
 
 
 def test_private_tables_last_from_one_kernel_call_to_the_next(threads):

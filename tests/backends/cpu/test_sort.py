@@ -108,18 +108,27 @@ def test_shapes_of_32_bit_keys(shape):
         check((x ^ x >> 33).astype(np.int32)[:n])
 
 
+@pytest.mark.parametrize("lanes", tuning.TO_BEAT_NUMPY)
+def test_the_route_for_each_kind_of_processor(monkeypatch, threads, lanes):
+    monkeypatch.setattr(dispatch, "numpy_lanes", lambda: lanes)
+    monkeypatch.setattr(dispatch, "key_sort", dispatch._KeySort)
+    x = np.random.default_rng(0).standard_normal(LARGE, np.float32)
+    for count in 1, 4:
+        threads(count)
+        for n in 1000, LARGE // 3, LARGE:
+            np.testing.assert_array_equal(core.sort(x[:n]), np.sort(x[:n]))
+
+
 @pytest.mark.parametrize(
     ("processor", "is_quick"),
     [(("znver3", "+avx2"), True), (("znver4", "+avx2"), False), (("x86-64", "-avx2"), False)],
 )
 def test_numpy_sorts_only_where_it_is_quick(monkeypatch, processor, is_quick):
-    x = np.random.default_rng(0).standard_normal(tuning.RADIX_FROM, np.float32)
+    x = np.random.default_rng(0).standard_normal(1000, np.float32)
     core.sort(x)  # the compiler learns the true processor
     sorts = []
     monkeypatch.setattr(compiler, "processor", lambda: processor)
-    monkeypatch.setattr(
-        dispatch, "numpy_has_a_quick_sort", dispatch.numpy_has_a_quick_sort.__wrapped__
-    )
+    monkeypatch.setattr(dispatch, "numpy_lanes", dispatch.numpy_lanes.__wrapped__)
     monkeypatch.setattr(dispatch, "key_sort", dispatch._KeySort)
     monkeypatch.setattr(dispatch._KeySort, "_sort_at", lambda *_: sorts.append("NumPy"))
     is_sorted = (core.sort(x) == np.sort(x)).all()

@@ -10,18 +10,25 @@ from upsweep.backends.cpu.codegen.launcher import Launcher
 from upsweep.backends.cpu.codegen.updates import UpdateEmitter
 from upsweep.backends.cpu.runtime.memory import live
 from upsweep.backends.cpu.scatter_owned import scatter_owned
+from upsweep.backends.cpu.scatter_sorted import scatter_sorted
 from upsweep.ir.access import Length, View
 from upsweep.ir.code import Code, Function
 from upsweep.ir.forms import Dense, Form, Strided, Zipped
+from upsweep.symbolic.primitives import effect
 
 
 def scatter(
     places: View, source: View, operator: Function | None, target: View, length: Length, width: int
 ) -> None:
     rows, is_wide = live(length), width >= tuning.WIDE_ROW
+    size = sum(math.prod(buffer.shape) * buffer.dtype.itemsize for buffer in target.buffers)
     if _is_arrays(target.form):  # two rows of any other view may be the same memory
         threads = team.threads_for(rows * width)
-        if is_wide or threads >= tuning.FEWEST_OWNERS:
+        is_shared = threads >= tuning.FEWEST_OWNERS and size >= tuning.SHARED_TABLE_FROM
+        if is_shared and width == 1:
+            effect(scatter_sorted, places, source, operator, target, rows, threads)
+            return
+        if is_wide or is_shared:
             scatter_owned(places, source, operator, target, rows, width, threads)
             return
     code, known_width = operator and operator.code, None if is_wide else int(width)
@@ -29,7 +36,6 @@ def scatter(
     updating = (operator.slots if operator else ()) + target.slots
     table: tuple[int, ...] = ()
     if type(target.form) is Dense:
-        size = sum(math.prod(buffer.shape) * buffer.dtype.itemsize for buffer in target.buffers)
         table = *target.slots, size
     kernel(rows, 1, *places.slots, width, *source.slots, *updating, *table)
 

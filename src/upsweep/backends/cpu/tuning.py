@@ -51,8 +51,8 @@ LONG_CHAIN = 400
 CHAINS = 32
 """How many items that is."""
 
-RADIX_FROM = 1 << 9
-"""The fewest keys without values for which a radix sort can beat NumPy's."""
+TO_BEAT_NUMPY = {1: (1, 1 << 9), 8: (2, 1 << 13), 16: (4, 1 << 16)}
+"""By the lanes of its sort, the fewest threads and keys without values for a radix sort to win."""
 
 RANGES_FROM = 1 << 12
 """Items of a sort for each thread that joins the caller, while each takes a range of the keys."""
@@ -116,7 +116,10 @@ WIDE_ROW = 8
 """The fewest items of a row that a scatter updates in vectors, and on several threads."""
 
 FEWEST_OWNERS = 4
-"""The threads from which it shares narrower rows too. Each thread has to read all the indices."""
+"""The threads from which it shares narrower rows too, which doubles the work."""
+
+SHARED_TABLE_FROM = 1 << 12
+"""The fewest bytes of their target. A cache line has only one owner."""
 
 PLACES_FOR_EACH_KEY = 2
 """Keys go in a direct table if their range is at most this times their number, and a few more."""

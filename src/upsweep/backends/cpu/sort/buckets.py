@@ -59,6 +59,7 @@ class Splitter:
     def __init__(self, sampled: Array) -> None:
         limits = np.iinfo(sampled.dtype)
         ordered = np.sort(sampled).astype(INT64)
+        self.distinct = ordered[np.append(True, ordered[1:] != ordered[:-1])]
         # Leaving out every copy of the extremes keeps a sentinel from widening the bins.
         least, most = ordered[_OUTLIERS], ordered[-1 - _OUTLIERS]
         inner = ordered[(least < ordered) & (ordered < most)]
@@ -83,9 +84,11 @@ class Splitter:
         self.floors = np.concatenate([ends[:1], ((first_bins - 1) << shift) + low, ends[1:2] + 1])
         self.ceilings = np.append(self.floors[1:] - 1, ends[2])
 
-    def sole_ranks(self, sampled: Array) -> Array | None:
+    def sole_ranks(self) -> Array | None:
         """The one rank that each bucket holds, if the sample has no bucket with two."""
-        distinct = np.unique(sampled).astype(INT64)
+        distinct = self.distinct
+        if len(distinct) > len(self.floors):
+            return None
         buckets = np.searchsorted(self.floors[1:-1], distinct, "right")
         buckets += distinct > self.bins.high
         sole = np.zeros_like(self.floors)

@@ -90,10 +90,12 @@ def sort(
 
 
 @cache
-def numpy_has_a_quick_sort() -> bool:
-    """On x86 it needs AVX2. With AVX-512 it needs compressing stores, which Zen 4 does slowly."""
+def numpy_lanes() -> int:
+    """The 32-bit keys that NumPy's sort handles at once. On Zen 4 its AVX-512 stores are slow."""
     name, features = compiler.processor()
-    return name != "znver4" and "-avx2" not in features.split(",")
+    if name == "znver4" or "-avx2" in features.split(","):
+        return 1
+    return 16 if "+avx512dq" in features.split(",") else 8
 
 
 def _threads_for_ranges(size: int) -> int:
@@ -124,13 +126,14 @@ class _KeySort:
         if self._ranks is not keys or not self._in_place:
             self._decode = transform_kernel(self._keys, out)
         is_wide_integer = keys.fields[0].kind in "iu" and self._dtype.itemsize == 8
-        self._suits_numpy = numpy_has_a_quick_sort() and not is_wide_integer
+        self._lanes = 1 if is_wide_integer else numpy_lanes()  # a radix sort beats it on those
         # For these widths NumPy's stable sort is a radix sort, and its fastest.
         self._kind: Literal["stable"] | None = "stable" if self._dtype.itemsize <= 2 else None
 
     def short(self, keys: View, out: View, length: int) -> None:
         threads = _threads_for_ranges(length)
-        if self._kind or length < tuning.RADIX_FROM or (threads < 2 and self._suits_numpy):
+        fewest_threads, shortest = tuning.TO_BEAT_NUMPY[self._lanes]
+        if self._kind or length < shortest or threads < fewest_threads:
             self.in_rows(keys, out, 1, length)
             return
         address, _owner = _workspace(out, self._dtype, length)
@@ -157,7 +160,7 @@ class _KeySort:
             return
         # Alone, NumPy's sort is about as fast, but Ctrl-C cannot interrupt it.
         is_alone = pool.threads_for(length) < 2 and length <= tuning.UNINTERRUPTED_UP_TO
-        if not (is_alone and (self._kind or self._suits_numpy)):
+        if not (is_alone and (self._kind or self._lanes > 1)):
             self._in_buckets(keys, ranks, sampled, out, length)
         else:
             self.in_rows(keys, out, 1, length)
@@ -166,15 +169,16 @@ class _KeySort:
         address, _owner = _workspace(out, self._dtype, length)
         work = array_at(address, self._dtype, length)
         splitter = Splitter(sampled)
-        sole_ranks = splitter.sole_ranks(sampled)
+        sole_ranks = splitter.sole_ranks()
         partition = Partition(ranks, splitter, work, sole_ranks)
         if not partition.as_guessed:  # otherwise the counts say everything
             sole_ranks = None
             if not partition.scatter():
                 transform(keys, out, length)
                 return
-        repeats = len(np.unique(sampled)) < tuning.MOSTLY_DISTINCT * len(sampled)
-        if self._kind or (repeats and numpy_has_a_quick_sort()) or sole_ranks is not None:
+        repeats = len(splitter.distinct) < tuning.MOSTLY_DISTINCT * len(sampled)
+        is_numpy_quicker = self._lanes > 8 or (repeats and numpy_lanes() > 1)
+        if self._kind or is_numpy_quicker or sole_ranks is not None:
             self._finish_with_numpy(work, partition.offsets.tolist(), splitter, sole_ranks)
         else:
             decoder = key_decoder(self._keys) if self._decode and self._in_place else ()

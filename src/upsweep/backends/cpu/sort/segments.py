@@ -11,7 +11,7 @@ from upsweep.backends.cpu.runtime import pool
 from upsweep.backends.cpu.runtime.memory import view_of
 from upsweep.backends.cpu.sort.dispatch import (
     key_sort,
-    numpy_has_a_quick_sort,
+    numpy_lanes,
     rank_sort,
     ranks_and_moves,
     sort,
@@ -96,7 +96,7 @@ def _sort_batch(
     if not (length := last_bound(segments)):
         return
     width = segments.longest
-    suits_numpy = segments.uniform and width >= tuning.VECTOR_SORT_FROM and numpy_has_a_quick_sort()
+    suits_numpy = segments.uniform and width >= tuning.VECTOR_SORT_FROM and numpy_lanes() > 1
     if suits_numpy and out_keys and not values:
         key_sort(keys.form, descending, out_keys.form).in_rows(
             keys, out_keys, segments.count, width

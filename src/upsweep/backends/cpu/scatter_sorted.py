@@ -1,0 +1,92 @@
+"""A shared scatter of single items: sort each block's updates by owner, who then applies them.
+
+The sort is stable, and an owner takes the blocks in order. So every item of the target meets its
+updates in the order given. A few blocks for each thread are done at a time, in the cache.
+"""
+
+from functools import cache
+
+from upsweep.backends.cpu import tuning
+from upsweep.backends.cpu.codegen.emitter import BYTE, WORD, Word
+from upsweep.backends.cpu.codegen.launcher import Launcher
+from upsweep.backends.cpu.codegen.tasks import TaskEmitter
+from upsweep.backends.cpu.runtime.memory import Columns, scratch
+from upsweep.backends.cpu.scatter_owned import owner_of
+from upsweep.ir.access import View
+from upsweep.ir.code import Code, Function
+from upsweep.ir.dtypes import INT64, UINT8
+from upsweep.ir.forms import Form, columns_form
+
+_OWNERS = 32
+_LINE_BITS = 4  # adjacent items that share an owner, so that few cache lines have two
+_STARTS = _OWNERS + 8  # words for each block: where each owner's updates start, and the last end
+_BLOCKS_FOR_EACH_THREAD = 2
+
+
+def scatter_sorted(
+    indices: View, source: View, operator: Function | None, target: View, length: int, threads: int
+) -> None:
+    most = threads * _BLOCKS_FOR_EACH_THREAD
+    columns = Columns((INT64, *source.form.fields), most * tuning.BLOCK)
+    updates, (starts, _owner) = columns.view(), scratch(most * _STARTS, INT64)
+    sort = _sorting(indices.form, source.form)
+    apply = _applying(updates.form, operator and operator.code, target.form)
+    slots = *(operator.slots if operator else ()), *target.slots
+    for first in range(0, length, most * tuning.BLOCK):
+        stop = min(length, first + most * tuning.BLOCK)
+        shared = -((first - stop) // tuning.BLOCK), starts, *updates.slots
+        sort(*shared, first, stop, *indices.slots, *source.slots, threads=threads)
+        apply(*shared, *slots, threads=threads)
+
+
+@cache
+def _sorting(indices: Form, source: Form) -> Launcher:
+    emitter = TaskEmitter()
+    blocks, all_starts = emitter.next_slot(), emitter.next_array((INT64,))
+    write = emitter.bind_writer(columns_form((INT64, *source.fields)))
+    first, stop = emitter.next_slot(), emitter.next_slot()
+    read_index, read = emitter.bind_reader(indices), emitter.bind_reader(source)
+    staged, places = emitter.array((INT64, UINT8), tuning.BLOCK), emitter.array((INT64,), _STARTS)
+
+    def advance(offset: Word) -> Word:
+        owner = emitter.unsigned(staged[offset][1])
+        place = emitter.word(*places[owner])
+        places[owner] = [(place + 1).value]
+        return place
+
+    with emitter.tasks(blocks, blocks) as block:
+        start = first + block * tuning.BLOCK
+        size, starts = (stop - start).at_most(tuning.BLOCK), all_starts.after(block * _STARTS)
+        for _ in emitter.attempts():
+            with emitter.loop(0, size) as offset:
+                index = emitter.word(*read_index(start + offset))
+                owner = owner_of(emitter, index >> _LINE_BITS, emitter.word(_OWNERS))
+                owner = emitter.builder.select(index < 0, owner.type(_OWNERS), owner)
+                staged[offset] = [index.value, emitter.builder.trunc(owner, BYTE)]
+        with emitter.loop(0, _OWNERS + 1) as owner:
+            places[owner] = [WORD(0)]
+        with emitter.unrolled_loop(0, size) as offset:
+            advance(offset)
+        total = emitter.counter(block * tuning.BLOCK)
+        with emitter.loop(0, _OWNERS + 1) as owner:
+            count = emitter.word(*places[owner])
+            starts[owner] = places[owner] = total.get()
+            total.become(total.now + count)
+        with emitter.unrolled_loop(0, size) as offset:
+            index = emitter.word(staged[offset][0])
+            with emitter.when(index >= 0):
+                write(advance(offset), [index.value, *read(start + offset)])
+    return Launcher(emitter)
+
+
+@cache
+def _applying(updates: Form, code: Code | None, target: Form) -> Launcher:
+    emitter = TaskEmitter()
+    blocks, all_starts = emitter.next_slot(), emitter.next_array((INT64,))
+    read, update = emitter.bind_reader(updates), emitter.bind_updater(code, target)
+    with emitter.tasks(emitter.word(_OWNERS), _OWNERS) as owner, emitter.loop(0, blocks) as block:
+        start, stop = (emitter.word(*all_starts[block * _STARTS + owner + end]) for end in (0, 1))
+        with emitter.unrolled_loop(start, stop) as place:
+            index, *item = read(place)
+            update(emitter.word(index), item)
+    return Launcher(emitter)
