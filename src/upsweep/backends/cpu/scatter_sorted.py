@@ -7,20 +7,21 @@ updates in the order given. A few blocks for each thread are done at a time, in 
 from functools import cache
 
 from upsweep.backends.cpu import tuning
-from upsweep.backends.cpu.codegen.emitter import BYTE, WORD, Word
+from upsweep.backends.cpu.codegen.emitter import WORD, Word
 from upsweep.backends.cpu.codegen.launcher import Launcher
 from upsweep.backends.cpu.codegen.tasks import TaskEmitter
 from upsweep.backends.cpu.runtime.memory import Columns, scratch
 from upsweep.backends.cpu.scatter_owned import owner_of
 from upsweep.ir.access import View
 from upsweep.ir.code import Code, Function
-from upsweep.ir.dtypes import INT64, UINT8
+from upsweep.ir.dtypes import INT64, UINT32
 from upsweep.ir.forms import Form, columns_form
 
-_OWNERS = 32
+_OWNERS = 32  # and one more for the skipped updates, which has no task
 _LINE_BITS = 4  # adjacent items that share an owner, so that few cache lines have two
 _STARTS = _OWNERS + 8  # words for each block: where each owner's updates start, and the last end
 _BLOCKS_FOR_EACH_THREAD = 2
+_AT_ONCE = 4
 
 
 def scatter_sorted(
@@ -46,10 +47,12 @@ def _sorting(indices: Form, source: Form) -> Launcher:
     write = emitter.bind_writer(columns_form((INT64, *source.fields)))
     first, stop = emitter.next_slot(), emitter.next_slot()
     read_index, read = emitter.bind_reader(indices), emitter.bind_reader(source)
-    staged, places = emitter.array((INT64, UINT8), tuning.BLOCK), emitter.array((INT64,), _STARTS)
+    staged, places = emitter.array((INT64, UINT32), tuning.BLOCK), emitter.array((INT64,), _STARTS)
 
-    def advance(offset: Word) -> Word:
-        owner = emitter.unsigned(staged[offset][1])
+    def owners_at(offsets: list[Word]) -> list[Word]:
+        return [emitter.unsigned(staged[offset][1]) for offset in offsets]
+
+    def advance(owner: Word) -> Word:
         place = emitter.word(*places[owner])
         places[owner] = [(place + 1).value]
         return place
@@ -62,20 +65,21 @@ def _sorting(indices: Form, source: Form) -> Launcher:
                 index = emitter.word(*read_index(start + offset))
                 owner = owner_of(emitter, index >> _LINE_BITS, emitter.word(_OWNERS))
                 owner = emitter.builder.select(index < 0, owner.type(_OWNERS), owner)
-                staged[offset] = [index.value, emitter.builder.trunc(owner, BYTE)]
+                staged[offset] = [index.value, owner]
         with emitter.loop(0, _OWNERS + 1) as owner:
             places[owner] = [WORD(0)]
-        with emitter.unrolled_loop(0, size) as offset:
-            advance(offset)
+        for offsets in emitter.groups(size, _AT_ONCE):
+            for owner in owners_at(offsets):
+                advance(owner)
         total = emitter.counter(block * tuning.BLOCK)
         with emitter.loop(0, _OWNERS + 1) as owner:
             count = emitter.word(*places[owner])
             starts[owner] = places[owner] = total.get()
             total.become(total.now + count)
-        with emitter.unrolled_loop(0, size) as offset:
-            index = emitter.word(staged[offset][0])
-            with emitter.when(index >= 0):
-                write(advance(offset), [index.value, *read(start + offset)])
+        for offsets in emitter.groups(size, _AT_ONCE):
+            updates = [[staged[offset][0], *read(start + offset)] for offset in offsets]
+            for place, update in zip(list(map(advance, owners_at(offsets))), updates, strict=True):
+                write(place, update)
     return Launcher(emitter)
 
 
@@ -86,7 +90,7 @@ def _applying(updates: Form, code: Code | None, target: Form) -> Launcher:
     read, update = emitter.bind_reader(updates), emitter.bind_updater(code, target)
     with emitter.tasks(emitter.word(_OWNERS), _OWNERS) as owner, emitter.loop(0, blocks) as block:
         start, stop = (emitter.word(*all_starts[block * _STARTS + owner + end]) for end in (0, 1))
-        with emitter.unrolled_loop(start, stop) as place:
-            index, *item = read(place)
-            update(emitter.word(index), item)
+        for offsets in emitter.groups(stop - start, _AT_ONCE):
+            for index, *item in [read(start + offset) for offset in offsets]:
+                update(emitter.word(index), item)
     return Launcher(emitter)

@@ -53,7 +53,7 @@ class _Summer(BlockEmitter):
         self.read_init = self.bind_reader(init) if init else None
         self._out = self.peek_array(out)
         self.write = self.bind_writer(out)
-        self._stage = self.array(self.fields, max(tuning.SUM_LEAVES))
+        self._stage = self.array(self.fields, tuning.SUM_LEAF)
         self._item_size = sum(dtype.itemsize for dtype in self.fields)
 
     def _array_under(self, source: Form) -> tuple[Cells | None, int]:
@@ -65,12 +65,12 @@ class _Summer(BlockEmitter):
 
     def total(self, start: Word, stop: Word) -> Item:
         """Of a piece."""
-        stack, at = SumStack(self, self.fields), self.counter(start)
-        for size in tuning.SUM_LEAVES:
-            with self.loop(at.now, stop - (size - 1), size):
-                stack.push(self._leaf_total(at.now, size), (at.now - start) // size)
-                at.become(at.now + size)
-        return stack.added_to(self.short_total(at.now, stop - at.now, size))
+        stack, size = SumStack(self, self.fields), tuning.SUM_LEAF
+        leaves = (stop - start) // size
+        with self.loop(0, leaves) as leaf:
+            stack.push(self._leaf_total(start + leaf * size, size), leaf)
+        rest = start + leaves * size
+        return stack.added_to(self.short_total(rest, stop - rest, size))
 
     def _leaf_total(self, start: Word, size: int) -> Item:
         self._prefetch(start + tuning.SUM_AHEAD // self._item_size, size)
@@ -83,16 +83,19 @@ class _Summer(BlockEmitter):
         lanes = range(0, size // 2, LANES)
         return self.add.total([self.add.load(self._stage, self.word(i)) for i in lanes])
 
-    def short_total(self, start: Word, count: Word, most: int) -> Item:
-        if most == _SHORTEST_LEAF:
-            return self.add.total(self._load(start, most, count))
-        total = self.variable(self.fields)
-        with self.either(count < most // 2 + 1) as (shorter, longer):
-            with shorter:
-                total.set(self.short_total(start, count, most // 2))
-            with longer:
-                total.set(self.add.total(self._load(start, most, count)))
-        return total.get()
+    def short_total(self, start: Word, count: Word, below: int) -> Item:
+        """Of fewer items than `below`, a power of two: a leaf for each high bit, then the rest."""
+        totals, size = [], below // 2
+        while size >= _SHORTEST_LEAF:
+            totals.append(self.variable(self.fields, self.add.lane(self.add.nothing, 0)))
+            with self.when((count & size) >= 1):
+                totals[-1].set(self.add.total(self._load(start + (count & -2 * size), size)))
+            size //= 2
+        rest = self.variable(self.fields, self.add.lane(self.add.nothing, 0))
+        whole = count & -_SHORTEST_LEAF
+        with self.when(whole < count):
+            rest.set(self.add.total(self._load(start + whole, _SHORTEST_LEAF, count - whole)))
+        return reduce(lambda right, left: self.add(left.get(), right), totals[::-1], rest.get())
 
     def scan(self, start: Word, stop: Word, stack: SumStack, exclusive: bool) -> None:
         """Of a piece, given all that precedes it."""
@@ -136,8 +139,7 @@ class _Summer(BlockEmitter):
                 self.prefetch_item(self._array, start + offset)
 
     def _load(self, start: Word, size: int, count: Word | None = None) -> list[Item]:
-        """The vectors of a leaf. It may have only `count` items, which fill half of a long one."""
-        whole = size // 2 if size > _SHORTEST_LEAF else 0
+        """The vectors of a leaf. It may have only `count` items."""
         if self._each_in_rows:
             with self._each_in_rows(start, start + (count or size)) as (position, item):
                 self._stage[position - start] = item
@@ -145,10 +147,7 @@ class _Summer(BlockEmitter):
             with self.loop(0, count or size) as index:
                 self._stage[index] = self._read(start + index)
         cells, first = (self._source, start) if self._source else (self._stage, self.word(0))
-        return [
-            self.add.load(cells, first + i, count - i if count and i + LANES > whole else None)
-            for i in range(0, size, LANES)
-        ]
+        return [self.add.load(cells, first + i, count and count - i) for i in range(0, size, LANES)]
 
     def _store(self, start: Word, vectors: Sequence[Item], count: Word | None) -> None:
         if self._out and count:  # some cores take as long over a masked store as over all these
@@ -218,14 +217,14 @@ def _kernel(
         """Keeping a stack would cost a short segment more than its additions do."""
         start = emitter.read_init(segment) if emitter.read_init else None
         if mode is ScanMode.REDUCE:
-            total = emitter.short_total(head, end - head, few - 1)
+            total = emitter.short_total(head, end - head, few)
             emitter.write(segment, emitter.add(start, total) if start else total)
         else:
             emitter.scan_few(head, end, start, mode is ScanMode.EXCLUSIVE)
 
     few = LANES
     if mode is ScanMode.REDUCE:
-        few = 1 + (max(tuning.SUM_LEAVES) if bounds else _SHORTEST_LEAF)
+        few = tuning.SUM_LEAF if bounds else _SHORTEST_LEAF
     with emitter.blocks() as block:
         first, last = segment_at(block.start), segment_at(block.stop - 1)
         with piece_of(last, block) as (_, start, stop, end), emitter.when(stop < end):

@@ -36,8 +36,8 @@ GROUP = 8
 SCAN_LEAF = 256
 """Bytes of floats whose running sums are taken in registers."""
 
-SUM_LEAVES = (128, 64)
-"""Floats whose total is taken in registers: as many as are left, of these powers of two."""
+SUM_LEAF = 128
+"""Floats whose total is taken in registers. A power of two."""
 
 SUM_AHEAD = 2048
 """Bytes by which a sum prefetches an array."""

@@ -254,6 +254,8 @@ class Emitter:
     def array(self, fields: Fields, size: int) -> Cells:
         """Space for `size` items on the stack."""
         starts = [self._on_stack(memory_type(dtype), size) for dtype in fields]
+        for start in starts:
+            start.align = 64  # or vectors would straddle cache lines
         return Cells(self.builder, fields, starts)
 
     def memory(self, fields: Fields, address: Word, stride: int = 0) -> Cells:
