@@ -69,7 +69,8 @@ def with_flashinfer(x: Tensor, row: Row) -> dict[str, Draw]:
     try:
         fi = importlib.import_module("flashinfer.sampling")
         cake = importlib.import_module("flashinfer.cake_sampling")
-    except ImportError:
+    except ImportError as error:
+        print(f"  FlashInfer is absent: {error}")
         return {}
     k, p = row.top_k, row.top_p
     if not p:

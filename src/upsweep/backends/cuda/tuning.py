@@ -105,7 +105,6 @@ class SampleShape(NamedTuple):
     threads: int  # a power of two
     team: int  # the lanes that hold a group of logits; 4, 8, 16 or 32
     occupancy: int
-    sparse: bool = True
 
 
 _SAMPLE = SampleShape(32, 8, 16), SampleShape(256, 8, 4), SampleShape(1024, 8, 1)
@@ -338,6 +337,7 @@ HOPPER = Table(
     short_wide_sort_below=132 * 3072,
     one_block_sorts=(PassShape(256, 4, 1), PassShape(512, 8, 1), PassShape(512, 16, 1)),
     reduce_blocks=132 * 4,
+    sampling_groups=SampleShape(256, 8, 6),
     whole_rows=TileShape(256, 128, 4),
     whole_columns=TileShape(256, 64, 4),
     rank_sort_per_key_byte=1024,

@@ -6,7 +6,7 @@
 // Top-k is a radix select, above a cut that the k greatest maxima give. Top-p needs a pass only if
 // the spans that hold a likelier token than the one drawn have too much mass between them.
 //
-// Invariant: masses are integers, so neither atomics nor the number of threads change a token.
+// Invariant: masses are integers, so neither the order of spans nor their size changes a token.
 #pragma once
 
 #include "../sample/group.cuh"
@@ -34,7 +34,6 @@ struct Sample {
     Options options;
     Random random;
     u64 drawn;
-    u64 masses[threads];
     u32 spans[threads], span_count; // those that a pass reads
     BlockScan<f32, threads> maxima;
     BlockScan<u64, threads> sums;
@@ -44,7 +43,9 @@ struct Sample {
   // What a thread knows of its block's row.
   struct Row : LogitRow<Logits> {
     Shared& shared;
-    f32 scale, maximum, span_maximum;
+    GroupSummary* summaries;
+    u32 first, end; // the groups of its span
+    f32 span_maximum, maximum, scale;
   };
 
   Logits logits;
@@ -59,28 +60,21 @@ struct Sample {
 
   UPSWEEP_FN void run(Shared& shared) const {
     const i64 number = block_index();
-    const GroupSummary* const summaries =
-        global_pointer<GroupSummary>(summaries_address) + number * groups;
-    const u32 first = thread_index() << span_bits;
-    const u32 end = lesser<i64>(first + (1u << span_bits), groups);
-
-    f32 span_maximum = -infinity();
-    for (u32 at = first; at < end; ++at)
-      span_maximum = greater(span_maximum, summaries[at].maximum);
+    Row row{{logits, number * stride, static_cast<u32>(width)}, shared};
+    row.summaries = global_pointer<GroupSummary>(summaries_address) + number * groups;
+    row.first = thread_index() << span_bits;
+    row.end = lesser<i64>(row.first + (1u << span_bits), groups);
+    row.span_maximum = -infinity();
+    for (u32 at = row.first; at < row.end; ++at) {
+      row.span_maximum = greater(row.span_maximum, row.summaries[at].maximum);
+    }
     if (thread_index() == threads - 1) read_options(shared, number);
-    const f32 maximum =
-        shared.maxima.reduce(span_maximum, [](f32 a, f32 b) { return greater(a, b); });
+    row.maximum = shared.maxima.reduce(row.span_maximum, Greater{});
+    row.scale = shared.options.scale;
 
-    i64 token = maximum > 0 ? not_finite : nothing_to_draw;
-    if (-infinity() < maximum && maximum < infinity()) {
-      const Row row{{logits, number * stride, static_cast<u32>(width)},
-                    shared,
-                    shared.options.scale,
-                    maximum,
-                    span_maximum};
-      u64 mass = 0;
-      for (u32 at = first; at < end; ++at) mass += mass_in(row, summaries[at]);
-      token = accepted(row, shared.options.k < width ? top_k(row) : least_finite_key, mass);
+    i64 token = row.maximum > 0 ? not_finite : nothing_to_draw;
+    if (-infinity() < row.maximum && row.maximum < infinity()) {
+      token = accepted(row, shared.options.k < width ? top_k(row) : least_finite_key);
     }
     if (thread_index() == 0) out.store(number, {token});
   }
@@ -105,20 +99,20 @@ struct Sample {
     u64 low = least_finite_key;
     if (k < divide_up<u32>(groups, 1u << span_bits)) {
       // As if each maximum came last in its span, where it has the least key.
-      const u64 own = key_of(row.span_maximum, first_rank(thread_index() + 1) - 1);
+      const u64 own = key_of(row.span_maximum, (row.first + (1u << span_bits)) * group_size - 1);
       low = row.shared.select.cut(low, high, k, k / 4, [&](u64 cut, auto use) {
         if (own >= cut) use(own);
       });
     }
     return row.shared.select.cut(low, high, k, 0, [&](u64 cut, auto use) {
       visit_groups(row, cut, [&](u32, const TeamGroup& group) {
-        group.template visit<Tuning::sparse>(row, cut, [&](f32, u64 key) { use(key); });
+        group.visit(row, cut, [&](f32, u64 key) { use(key); });
       });
     });
   }
 
   // Draws until a token passes top-p and min-p, each time from those likelier than the last.
-  UPSWEEP_FN u32 accepted(const Row& row, u64 cut, u64 mass) const {
+  UPSWEEP_FN u32 accepted(const Row& row, u64 cut) const {
     Shared& shared = row.shared;
     const u64 share = shared.options.share;
     u64 quota = 0, drawn = 0;
@@ -126,7 +120,8 @@ struct Sample {
     UPSWEEP_NO_UNROLL
     for (u32 round = 0;; ++round) {
       if (round && thread_index() == threads - 1) read_random(shared, round);
-      if (cut > least_finite_key) mass = mass_from(row, cut);
+      if (cut > least_finite_key) weigh_again(row, cut);
+      const u64 mass = span_mass(row, cut);
       const auto sums = shared.sums.scan(mass, Sum{});
       if (round == 0) quota = multiply_high_64(sums.total, share);
       if (passes_min_p && sums.total <= quota) break;
@@ -141,84 +136,82 @@ struct Sample {
     return rank_of(drawn);
   }
 
-  // One warp finds the group in the span that the random number falls on, and then the token.
+  // The owner of the span that the random number falls on finds the group, and its warp the token.
   UPSWEEP_FN u64 draw(const Row& row, u64 cut, u64 mass, u64 before, u64 total) const {
     Shared& shared = row.shared;
     u64 target = multiply_high_64(total, shared.random.for_group) - before;
     if (thread_index() == 0) shared.drawn = 0;
     sync_block();
     if (const u32 owners = ballot(target < mass)) {
-      const u32 span = warp_index() * warp_size + lowest_one(owners);
-      target = shuffle(target, lowest_one(owners));
-      UPSWEEP_NO_UNROLL
-      for (u32 number = span << span_bits; number < (span + 1) << span_bits; ++number) {
-        const u64 passed = draw_within(row, cut, number, target);
-        if (target < passed) break;
-        target -= passed;
+      u32 number = row.first;
+      for (; number + 1 < row.end && target >= group_mass(row, number); ++number) {
+        target -= group_mass(row, number);
       }
+      draw_within(row, cut, shuffle(number, lowest_one(owners)));
     }
     sync_block();
     return shared.drawn;
   }
 
-  // Returns the group's mass, and draws if that is above the target.
-  UPSWEEP_FN u64 draw_within(const Row& row, u64 cut, u32 number, u64 target) const {
+  UPSWEEP_FN void draw_within(const Row& row, u64 cut, u32 number) const {
+    const GroupSummary summary = row.summaries[number];
     const Group<Logits, warp_size> group(row, number);
-    const f32 maximum = group.maximum();
     u32 weights[group.items], own = 0;
     UPSWEEP_UNROLL
     for (int j = 0; j < group.items; ++j) {
       const bool is_kept = key_of(group.logits[j], group.rank(j)) >= cut;
-      own += weights[j] = is_kept ? weight(group.logits[j] - maximum, row.scale).first : 0;
+      own += weights[j] = is_kept ? weight(group.logits[j] - summary.maximum, row.scale).first : 0;
     }
-    const u32 through = warp_inclusive_scan(own, Sum{}), sum = shuffle(through, warp_size - 1);
-    const u64 mass = mass_in(row, {maximum, sum});
-    u32 rest = multiply_high_64(sum, row.shared.random.for_token) - (through - own);
+    const u32 before = warp_inclusive_scan(own, Sum{}) - own;
+    u32 target = multiply_high_64(summary.weight, row.shared.random.for_token) - before;
     UPSWEEP_UNROLL
-    for (int j = 0; j < group.items; rest -= weights[j++]) {
-      if (target < mass && rest < weights[j]) {
-        row.shared.drawn = key_of(group.logits[j], group.rank(j));
-      }
+    for (int j = 0; j < group.items; target -= weights[j++]) {
+      if (target < weights[j]) row.shared.drawn = key_of(group.logits[j], group.rank(j));
     }
-    return mass;
   }
 
-  // Of this thread's span, from the cut upwards.
-  UPSWEEP_FN u64 mass_from(const Row& row, u64 cut) const {
-    row.shared.masses[thread_index()] = 0;
-    visit_groups(row, cut, [&](u32 span, const TeamGroup& group) {
-      const f32 maximum = group.maximum();
+  // The summaries of the spans that reach the cut then count only the tokens from there upwards.
+  UPSWEEP_FN void weigh_again(const Row& row, u64 cut) const {
+    visit_groups(row, cut, [&](u32 number, const TeamGroup& group) {
+      const f32 maximum = row.summaries[lesser<u32>(number, groups - 1)].maximum;
       u32 sum = 0;
-      group.template visit<Tuning::sparse>(
-          row, cut, [&](f32 logit, u64) { sum += weight(logit - maximum, row.scale).first; });
+      group.visit(row, cut,
+                  [&](f32 logit, u64) { sum += weight(logit - maximum, row.scale).first; });
       sum = group.of_team(sum, Sum{});
-      if (sum == 0 || lane_index() % team) return;
-      atomic_add(row.shared.masses + span, mass_in(row, {maximum, sum}));
+      if (number < groups && lane_index() % team == 0) row.summaries[number].weight = sum;
     });
-    return row.shared.masses[thread_index()];
   }
 
-  // Calls `use(span, group)` in whole warps, for the groups of the spans that reach the cut.
+  // Calls `use(number, group)` in whole warps, for the groups of the spans that reach the cut.
   template <class Use> UPSWEEP_FN void visit_groups(const Row& row, u64 cut, Use use) const {
     Shared& shared = row.shared;
-    if (reaches(row, cut)) shared.spans[atomic_add(&shared.span_count, 1u)] = thread_index();
+    if (reaches(row, cut)) shared.spans[atomic_add(&shared.span_count, 1u)] = row.first;
     sync_block();
     const u32 count = shared.span_count << span_bits, place = lane_index() / team;
     UPSWEEP_NO_UNROLL
     for (u32 at = thread_index() / team; at - place < count; at += threads / team) {
-      const u32 span = shared.spans[lesser(at, count - 1) >> span_bits];
-      const u32 number = span << span_bits | (at & ((1u << span_bits) - 1));
-      use(span, TeamGroup(row, at < count ? number : groups));
+      const u32 within = at & ((1u << span_bits) - 1);
+      const u32 number = at < count ? shared.spans[at >> span_bits] + within : groups;
+      use(number, TeamGroup(row, number));
     }
     sync_block();
     if (thread_index() == 0) shared.span_count = 0; // a barrier comes before the next pass
   }
 
-  UPSWEEP_FN u32 first_rank(u32 span) const { return (span << span_bits) * group_size; }
   UPSWEEP_FN bool reaches(const Row& row, u64 cut) const {
-    return key_of(row.span_maximum, first_rank(thread_index())) >= cut;
+    return key_of(row.span_maximum, row.first * group_size) >= cut;
   }
-  UPSWEEP_FN u64 mass_in(const Row& row, const GroupSummary& group) const {
+
+  UPSWEEP_FN u64 span_mass(const Row& row, u64 cut) const {
+    if (!reaches(row, cut)) return 0;
+    u64 mass = 0;
+    UPSWEEP_NO_UNROLL
+    for (u32 at = row.first; at < row.end; ++at) mass += group_mass(row, at);
+    return mass;
+  }
+
+  UPSWEEP_FN u64 group_mass(const Row& row, u32 number) const {
+    const GroupSummary group = row.summaries[number];
     return mass_of(group.weight, group.maximum - row.maximum, row.scale).first;
   }
 };

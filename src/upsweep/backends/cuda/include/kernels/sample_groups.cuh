@@ -23,7 +23,12 @@ template <class Tuning, class Logits, class Scales, class Weight> struct SampleG
     const i64 row = index / groups;
     const Group<Logits, team> group({logits, row * stride, static_cast<u32>(width)},
                                     index - row * groups);
-    const f32 scale = scales.load(row).first, maximum = group.maximum();
+    const f32 scale = scales.load(row).first;
+
+    f32 maximum = group.logits[0];
+    UPSWEEP_UNROLL
+    for (int j = 1; j < group.items; ++j) maximum = Greater{}(maximum, group.logits[j]);
+    maximum = group.of_team(maximum, Greater{});
 
     u32 sum = 0;
     bool has_nan = false;

@@ -10,6 +10,10 @@ constexpr u32 group_size = 128;
 
 UPSWEEP_FN f32 infinity() { return bit_cast<f32>(0x7f800000u); }
 
+struct Greater {
+  UPSWEEP_FN f32 operator()(f32 a, f32 b) const { return ::fmaxf(a, b); }
+};
+
 // A token as a number that is greater for a greater logit, and among equals for a lower rank.
 // So every filter keeps the keys from some cut upwards.
 UPSWEEP_FN u64 key_of(f32 logit, u32 rank) {
@@ -36,7 +40,7 @@ template <class Logits> struct LogitRow {
   u32 width;
 };
 
-// Every lane of the warp calls each of these. Beyond the row's end the logits are minus infinity.
+// Beyond the row's end the logits are minus infinity.
 template <class Logits, int Team> struct Group {
   static constexpr int items = group_size / Team,
                        pack = lesser(items, greater(4, load_width<Logits>));
@@ -66,38 +70,25 @@ template <class Logits, int Team> struct Group {
   UPSWEEP_FN static int offset(u32 j) { return j / pack * (Team * pack) + j % pack; }
   UPSWEEP_FN u32 rank(int j) const { return first + offset(j); }
 
-  UPSWEEP_FN f32 maximum() const {
-    f32 own = logits[0];
+  // Calls `use(logit, key)` for this lane's tokens from the cut upwards. They are usually few, and
+  // reading them again from the cache lets the lanes work in step.
+  template <class Use> UPSWEEP_FN void visit(const LogitRow<Logits>& row, u64 cut, Use use) const {
+    // The sign of a difference is cheaper than a comparison. Written so, it is never minus zero.
+    const f32 negated = 0.0f - logit_of(cut);
+    u32 below = ~0u;
     UPSWEEP_UNROLL
-    for (int j = 1; j < items; ++j) own = ::fmaxf(own, logits[j]);
-    return of_team(own, [](f32 a, f32 b) { return ::fmaxf(a, b); });
-  }
-
-  // Calls `use(logit, key)` for this lane's tokens from the cut upwards.
-  template <bool Sparse, class Use>
-  UPSWEEP_FN void visit(const LogitRow<Logits>& row, u64 cut, Use use) const {
-    const f32 least = logit_of(cut);
-    if constexpr (Sparse) {
-      // They are usually few. Reading them again from the cache lets the lanes work in step.
-      u32 passed = 0;
-      UPSWEEP_UNROLL
-      for (int j = 0; j < items; ++j) passed |= logits[j] >= least ? 1u << j : 0;
-      UPSWEEP_NO_UNROLL
-      for (; passed; passed &= passed - 1) {
-        const u32 at = rank(lowest_one(passed));
-        const f32 logit = row.logits.load(row.start + at).first;
-        if (key_of(logit, at) >= cut) use(logit, key_of(logit, at));
-      }
-    } else {
-      UPSWEEP_UNROLL
-      for (int j = 0; j < items; ++j) {
-        if (logits[j] >= least && key_of(logits[j], rank(j)) >= cut) {
-          use(logits[j], key_of(logits[j], rank(j)));
-        }
-      }
+    for (int j = items - 1; j >= 0; --j)
+      below = below << 1 | bit_cast<u32>(logits[j] + negated) >> 31;
+    UPSWEEP_NO_UNROLL
+    for (u32 passed = ~below; passed;) {
+      const int j = 31 - leading_zeros(passed);
+      passed ^= 1u << j;
+      const f32 logit = row.logits.load(row.start + rank(j)).first;
+      if (key_of(logit, rank(j)) >= cut) use(logit, key_of(logit, rank(j)));
     }
   }
 
+  // Every lane of the warp takes part.
   template <class T, class Operator> UPSWEEP_FN static T of_team(T own, Operator combine) {
     UPSWEEP_UNROLL
     for (int by = 1; by < Team; by *= 2) own = combine(own, shuffle(own, lane_index() ^ by));
