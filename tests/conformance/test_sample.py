@@ -88,9 +88,30 @@ def test_a_long_tail_has_its_mass(fast):
     assert_follows(-(-draws(fast, logits, 4000) // 2000), np.r_[0.5, [0.05] * 10])
 
 
-@pytest.mark.parametrize("options", ["few", "many", "low p", "high p", "min p", "k then p", "all"])
-def test_the_kept_set_is_that_of_transformers(fast, options):
-    torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
+KEPT_BY_TRANSFORMERS = {
+    "few": 2,
+    "many": 171,
+    "low p": 11,
+    "high p": 184,
+    "min p": 7,
+    "k then p": 22,
+    "all": 78,
+}
+"""How many of the likeliest of `_normal`, which has no ties."""
+
+
+def likeliest(count):
+    return sorted(np.argsort(-_normal)[:count])
+
+
+@pytest.mark.parametrize(("options", "count"), KEPT_BY_TRANSFORMERS.items())
+def test_the_kept_set_is_that_of_transformers(fast, options, count):
+    assert np.unique(draws(fast, _normal, 10_000, **OPTIONS[options])).tolist() == likeliest(count)
+
+
+@pytest.mark.parametrize(("options", "count"), KEPT_BY_TRANSFORMERS.items())
+def test_transformers_keeps_what_is_recorded(options, count):
+    transformers, torch = pytest.importorskip("transformers"), pytest.importorskip("torch")
     warpers = {
         "temperature": transformers.TemperatureLogitsWarper,
         "top_k": transformers.TopKLogitsWarper,
@@ -100,8 +121,7 @@ def test_the_kept_set_is_that_of_transformers(fast, options):
     scores = torch.tensor(_normal)[None]
     for name, value in OPTIONS[options].items():
         scores = warpers[name](value)(None, scores)
-    drawn = np.unique(draws(fast, _normal, 50_000, **OPTIONS[options]))
-    assert drawn.tolist() == np.flatnonzero(scores[0].isfinite()).tolist()
+    assert np.flatnonzero(scores[0].isfinite()).tolist() == likeliest(count)
 
 
 @pytest.mark.parametrize("is_tied", [False, True])
@@ -136,6 +156,19 @@ def test_top_p_keeps_the_shortest_prefix_that_reaches_it(backend, top_p, kept):
 )
 def test_extremes(backend, logits, options, kept):
     assert set(draws(backend, np.float32(logits), 30, **options)) == kept
+
+
+@pytest.mark.parametrize(
+    ("logits", "options", "kept"),
+    [
+        ([-1e9, 20 - 1e9, -np.inf], {}, {1}),
+        ([1, 1 + 1e-12, 1], {"temperature": 0}, {1}),
+        ([1e300, 0, 1e300], {}, {0, 2}),
+        ([-1e300, -1e299, -np.inf], {}, {1}),
+    ],
+)
+def test_float64_keeps_its_differences(backend, logits, options, kept):
+    assert set(draws(backend, np.array(logits), 30, **options)) == kept
 
 
 def requests(rows, width, dtype=np.float32):
@@ -214,6 +247,7 @@ def test_an_array_over_the_leading_axes_serves_all_rows_under_it(backend):
 
 def test_no_rows_and_a_narrow_result(backend):
     same(backend, up.sample(backend.put(np.zeros((0, 9), "f4")), seed=0), np.zeros(0, np.int64))
+    assert up.sample(np.zeros((0, 9)), seed=[], top_k=[]).shape == (0,)
     out = backend.empty(2, np.uint8)
     up.sample(backend.put(np.eye(2, 256, 254, "f4")), seed=0, top_k=1, dtype=np.uint8, out=out)
     same(backend, out, np.uint8([254, 255]))
@@ -239,10 +273,13 @@ def test_a_graph_draws_anew_when_its_seeds_change(gpu):
         ("logits", (4, 0), -np.nan, "row 4 of `logits` holds NaN"),
         ("logits", (4, 200), np.inf, r"row 4 of `logits` holds NaN or \+inf"),
         ("logits", 4, -np.inf, "row 4 of `logits` is all -inf"),
-        *(("temperature", 4, bad, "`temperature` of row 4") for bad in (-1, np.nan, np.inf)),
-        ("top_k", 4, -1, "`top_k` of row 4"),
-        *(("top_p", 4, bad, "`top_p` of row 4 must be from 0 to 1") for bad in (-0.1, 1.1, np.nan)),
-        ("min_p", 4, 2, "`min_p` of row 4"),
+        *(("temperature", 4, bad, "item 4 of `temperature`") for bad in (-1e-60, np.nan, np.inf)),
+        ("top_k", 4, -1, "item 4 of `top_k`"),
+        *(
+            ("top_p", 4, bad, "item 4 of `top_p` must be from 0 to 1")
+            for bad in (-0.1, 1 + 1e-9, np.nan)
+        ),
+        ("min_p", 4, 2, "item 4 of `min_p`"),
     ],
 )
 def test_an_error_in_one_row_spares_the_others(backend, name, where, value, message):
@@ -265,6 +302,14 @@ def test_an_error_in_one_row_spares_the_others(backend, name, where, value, mess
     [
         ({"logits": np.zeros((2, 3), int)}, TypeError, "`logits` must hold floats, not int64"),
         ({"logits": np.zeros((2, 0))}, ValueError, "nothing to draw"),
+        (
+            {"logits": [[[0.0], [0.0]], [[0.0], [np.nan]]]},
+            ValueError,
+            "flat row 3 of `logits` holds",
+        ),
+        ({"logits": [[0, 0], [-np.inf, -np.inf]]}, ValueError, "row 1 of `logits` is all -inf"),
+        ({"logits": [[0, 0], [0, np.inf]]}, ValueError, "row 1 of `logits` holds"),
+        ({"logits": np.zeros((2, 3, 4)), "top_p": [1, 2]}, ValueError, "item 1 of `top_p`"),
         ({"logits": 1.0}, ValueError, "nothing to draw"),
         ({"logits": up.Bounded(np.zeros(3), 2)}, TypeError, "`logits` cannot be a Bounded"),
         ({"logits": np.zeros(300), "dtype": np.uint8}, ValueError, "cannot index 300"),
@@ -274,7 +319,7 @@ def test_an_error_in_one_row_spares_the_others(backend, name, where, value, mess
         ({"seed": np.zeros(2)}, TypeError, "`seed` must hold integers, not float64"),
         ({"seed": [1]}, ValueError, r"`seed` has shape \(1,\), but the rows of `logits` have \(2,"),
         ({"temperature": -1}, ValueError, "`temperature` must be finite and not negative"),
-        ({"temperature": 10**39}, ValueError, "`temperature` must be finite"),
+        ({"temperature": 10**400}, ValueError, "`temperature` must be finite"),
         ({"temperature": 1j}, TypeError, "`temperature` must be a real number"),
         ({"temperature": np.ones((2, 1))}, ValueError, "`temperature` has shape"),
         ({"top_k": 2.0}, TypeError, "`top_k` must be an integer, not float"),

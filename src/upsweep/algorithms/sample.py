@@ -13,10 +13,13 @@ from upsweep.call.operand import Operand, Shape, constant_of, converted
 from upsweep.call.results import output
 from upsweep.call.scalars import host_or_device
 from upsweep.compose import random_numbers
+from upsweep.compose.accumulator import accumulator
+from upsweep.compose.axes import along
 from upsweep.compose.seeds import read_seed
 from upsweep.expr import lambdas
 from upsweep.expr.items import RecordType, bits_of
 from upsweep.expr.lambdas import fused
+from upsweep.expr.operators import maximum
 from upsweep.expr.templates import check
 from upsweep.expr.values import Traced, cast
 from upsweep.ir import access
@@ -77,29 +80,22 @@ def sample(
     x = _read_logits(call, logits)
     shape, width = x.shape[:-1], x.shape[-1]
     index = index_dtype(dtype, width)
-    temperatures, checked_temperatures = _read_option(call, _TEMPERATURE, temperature, shape)
-    pairs = (_TOP_K, top_k), (_TOP_P, top_p), (_MIN_P, min_p)
-    limits = [_read_option(call, option, value, shape)[1] for option, value in pairs]
+    pairs = (_TEMPERATURE, temperature), (_TOP_K, top_k), (_TOP_P, top_p), (_MIN_P, min_p)
+    options = [_read_option(call, option, value, shape) for option, value in pairs]
     randoms = _randoms(call, seed, shape)
 
     if call.device == HOST:
         call.keep_originals()
     target, result = output(call, out, index, shape)
     if target.size:
-        view, stride = _with_row_stride(x)
-        record, not_finite = call.fault(ValueError, "row {value} of `logits` holds NaN or +inf")
-        _, nothing = call.fault(ValueError, "row {value} of `logits` is all -inf: nothing to draw")
+        view, stride = _in_float32(call, x)
+        scales, filters = fused(_scale, options[0]), fused(_filters, *options)
+        row = f"{'flat ' * (len(shape) > 1)}row {{value}} of `logits`"
+        record, not_finite = call.fault(ValueError, f"{row} holds NaN or +inf")
+        _, nothing = call.fault(ValueError, f"{row} is all -inf: nothing to draw")
         faults = record, not_finite, nothing
-        call.backend.sample(
-            converted(view, x.item, FLOAT32),
-            fused(_scale, temperatures),
-            fused(_filters, checked_temperatures, *limits),
-            randoms,
-            lambdas.writer(_checked_token, target.view, (INT64,), POSITIONS, *faults, index),
-            target.size,
-            width,
-            stride,
-        )
+        tokens = lambdas.writer(_checked_token, target.view, (INT64,), POSITIONS, *faults, index)
+        call.backend.sample(view, scales, filters, randoms, tokens, target.size, width, stride)
     return call.finish(result)
 
 
@@ -116,66 +112,70 @@ def _read_logits(call: Call, logits: object) -> Operand:
     return x
 
 
-def _with_row_stride(x: Operand) -> tuple[View, int]:
-    """Evenly spaced rows of adjacent items, as in `logits[:, -1]`, are read as plain memory."""
-    if x.columns and len(x.shape) == 2:
-        (column,) = x.columns
-        if column.strides[1] == column.dtype.itemsize:
-            form = DENSE[column.dtype][not column.address & 15]
-            return View(form, (column.address,), x.columns), column.strides[0] // column.strides[1]
-    return x.view, x.shape[-1]
+def _in_float32(call: Call, x: Operand) -> tuple[View, int]:
+    """A reader of the logits, and the distance from one row to the next."""
+    view, stride = x.view, x.shape[-1]
+    if x.item == FLOAT64:  # rounding would lose the differences between logits far from zero
+        rows, greatest = along(call, x, -1), accumulator(call, FLOAT64, maximum, None, None)
+        maxima = call.temporary(FLOAT64, rows.shape).view
+        rows.reduce(view, greatest.operator, None, greatest.identity, maxima)
+        view = fused(lambda v, top: v - top if top > -np.inf else v, view, rows.each(maxima))
+    elif x.columns and len(x.shape) == 2 and x.columns[0].strides[1] == x.columns[0].dtype.itemsize:
+        (column,) = x.columns  # rows such as those of `logits[:, -1]` still load as vectors
+        view = View(DENSE[column.dtype][not column.address & 15], (column.address,), x.columns)
+        stride = column.strides[0] // column.strides[1]
+    return converted(view, x.item, FLOAT32), stride
 
 
-def _read_option(call: Call, option: _Option, value: object, shape: Shape) -> tuple[View, View]:
-    """Two readers of it for each row. The second reports a value that is out of range."""
+def _read_option(call: Call, option: _Option, value: object, shape: Shape) -> View:
+    name = option.name
     if isinstance(value, (str, tuple)):
-        raise TypeError(f"`{option.name}` must be a number or an array, not {type(value).__name__}")
-    given = host_or_device(call, option.off if value is None else value, option.name)
+        raise TypeError(f"`{name}` must be a number or an array, not {type(value).__name__}")
+    given = host_or_device(call, option.off if value is None else value, name)
     if not isinstance(given, Operand):
-        view = constant_of(option.dtype, pure(_checked_bits, given, option)).view
-        return view, view
-    view, _ = _for_each_row(given, option.dtype, shape, option.name)
-    fault = call.fault(ValueError, f"`{option.name}` of row {{value}} must be {option.allowed}")
-    return view, fused(_checked_option, view, POSITIONS, *fault, option)
+        return constant_of(option.dtype, pure(_checked_bits, given, option)).view
+    sharing = _rows_for_each(given, option.dtype, shape, name)
+    fault = call.fault(ValueError, f"item {{value}} of `{name}` must be {option.allowed}")
+    return access.repeated(fused(_checked_option, given.view, POSITIONS, *fault, option), sharing)
 
 
 def _checked_bits(value: Any, option: _Option) -> tuple[int, ...]:
-    if option.dtype == INT64:
+    if option.dtype == INT64 or type(value) is int:
         value = as_integer(value, option.name)
-    elif type(value) is not int and kind_of(np.asarray(value).dtype) not in "iuf":
-        raise TypeError(f"`{option.name}` must be a real number, not {type(value).__name__}")
-    else:
+    elif kind_of(np.asarray(value).dtype) in "iuf":
         value = float(value)
+    else:
+        raise TypeError(f"`{option.name}` must be a real number, not {type(value).__name__}")
     if not 0 <= value <= option.most:
         raise ValueError(f"`{option.name}` must be {option.allowed}, not {value}")
     return tuple(bits_of(option.dtype.type(value)))
 
 
-def _for_each_row(x: Operand, dtype: DType, shape: Shape, name: str) -> tuple[View, int]:
-    """A reader of an array over the rows' leading axes, and how many rows share each item."""
+def _rows_for_each(x: Operand, dtype: DType, shape: Shape, name: str) -> int:
+    """How many rows share each item of an array over their leading axes."""
     kinds, wanted = ("iu", "integers") if dtype == INT64 else ("iuf", "real numbers")
-    if isinstance(x.item, RecordType) or kind_of(x.item) not in kinds:
+    if isinstance(x.item, RecordType) or (kind_of(x.item) not in kinds and x.size):
         raise TypeError(f"`{name}` must hold {wanted}, not {x.item}")
     if x.shape != shape[: len(x.shape)]:
         raise ValueError(f"`{name}` has shape {x.shape}, but the rows of `logits` have {shape}")
-    sharing = math.prod(shape[len(x.shape) :])
-    return access.repeated(converted(x.view, x.item, dtype), sharing), sharing
+    return math.prod(shape[len(x.shape) :])
 
 
 def _randoms(call: Call, seed: object, shape: Shape) -> View:
     given = host_or_device(call, seed, "seed")
     if isinstance(given, Operand):
-        seeds, sharing = _for_each_row(given, INT64, shape, "seed")
+        sharing = _rows_for_each(given, INT64, shape, "seed")
+        seeds = access.repeated(converted(given.view, given.item, INT64), sharing)
         seeds = access.gathered(seeds, fused(lambda position: position >> 32, POSITIONS))
     else:
         seeds, sharing = read_seed(call, given), math.prod(shape)
     return fused(random_numbers.for_sampling, POSITIONS, seeds, sharing)
 
 
-def _checked_option(
-    x: Traced, row: Traced, record: Traced, what: Traced, option: _Option
-) -> object:
-    return np.where(check((x >= 0) & (x <= option.most), record, what, row, 0), x, option.off)
+def _checked_option(x: Traced, at: Traced, record: Traced, what: Traced, option: _Option) -> object:
+    x = x if x.dtype == FLOAT64 else cast(x, option.dtype)
+    is_allowed = check((x >= 0) & (x <= option.most), record, what, at, 0)
+    return cast(np.where(is_allowed, x, option.off), option.dtype)
 
 
 def _scale(temperature: Traced) -> object:

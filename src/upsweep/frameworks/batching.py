@@ -126,11 +126,14 @@ def _shuffle(samples: Samples, _: object, x: Items, seed: Items) -> Any:
 
 @_rule
 def _sample(samples: Samples, _: object, logits: Items, dtype: DTypeLike, **options: Items) -> Any:
+    """A shared seed is repeated for each sample, so that each draws as it would alone."""
     for name, x in options.items():
-        if x is not None and not isinstance(x, SCALARS):
+        if is_batched(x):
             options[name] = samples.arrays(x)
-        elif name == "seed":  # one for each sample, so that it draws as it would alone
+        elif name == "seed" and isinstance(x, SCALARS):
             options[name] = lazy.Constant((samples.size,), wrapped(as_integer(x, name)), INT64)
+        elif x is not None and not isinstance(x, SCALARS):
+            options[name] = mapping(lambda _, item: item, samples.ids(len(shape_of(x))), x)
     return up.sample(samples.arrays(logits), dtype=dtype, **options)
 
 
