@@ -90,7 +90,7 @@ def _applying(updates: Form, code: Code | None, target: Form) -> Launcher:
     read, update = emitter.bind_reader(updates), emitter.bind_updater(code, target)
     with emitter.tasks(emitter.word(_OWNERS), _OWNERS) as owner, emitter.loop(0, blocks) as block:
         start, stop = (emitter.word(*all_starts[block * _STARTS + owner + end]) for end in (0, 1))
-        for offsets in emitter.groups(stop - start, _AT_ONCE):
-            for index, *item in [read(start + offset) for offset in offsets]:
+        for places in emitter.groups(stop - start, _AT_ONCE, start):
+            for index, *item in list(map(read, places)):
                 update(emitter.word(index), item)
     return Launcher(emitter)

@@ -109,7 +109,7 @@ SEARCH_TREE_FROM = 1 << 15
 ORDERED_NEEDLES_FROM = 1 << 16
 """The fewest needles that repay a check of whether they are in order."""
 
-PREFETCHED_TABLE_FROM = 1 << 19
+PREFETCHED_TABLE_FROM = 1 << 20
 """The bytes of a table from which histogram and scatter prefetch its entries."""
 
 WIDE_ROW = 8

@@ -293,16 +293,16 @@ class Emitter:
             yield current
             index.set([self.builder.add(current.value, raw(step), flags=["nsw"])])
 
-    def groups(self, size: Word, at_once: int) -> Iterator[list[Word]]:
+    def groups(self, size: Word, at_once: int, start: Word | int = 0) -> Iterator[list[Word]]:
         """Emits two loops, and gives their indices: whole groups, then the rest one by one.
 
         A loop that scatters should load a group before it stores any. That keeps a core busy
         even if it does not speculate that loads are independent of earlier stores.
         """
-        whole = size // at_once * at_once
-        with self.loop(0, whole, at_once) as index:
+        whole = size // at_once * at_once + start
+        with self.loop(start, whole, at_once) as index:
             yield [index + offset for offset in range(at_once)]
-        with self.loop(whole, size) as index:
+        with self.loop(whole, size + start) as index:
             yield [index]
 
     @contextmanager

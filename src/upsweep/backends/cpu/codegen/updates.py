@@ -45,7 +45,7 @@ class UpdateEmitter(TaskEmitter):
         self.staged = self.array((INT64,), tuning.BATCH)
 
     def bind_stream(self, form: Form) -> Reader:
-        """A reader with an item for each index, whose memory is fetched ahead."""
+        """A reader with an item for each index, whose memory is kept from evicting a large table."""
         read, prefetch = bind_prefetching(self, form, once=True)
         self._streams.append(prefetch)
         return read
@@ -95,10 +95,10 @@ class UpdateEmitter(TaskEmitter):
             return self.builder.icmp_unsigned("<", index.value, limit.value)
 
         def visit(first: Word, last: Word, fetching: bool, read: Reader, early: Reader) -> None:
-            for offsets in self.groups(last - first, _AT_ONCE if grouped else 1):
-                for stream in self._streams:
-                    stream(first + offsets[0] + _STREAMED, 1)
-                for position in (first + offset for offset in offsets):
+            for positions in self.groups(last - first, _AT_ONCE if grouped else 1, first):
+                for stream in self._streams if fetching else ():
+                    stream(positions[0] + _STREAMED, 1)
+                for position in positions:
                     if fetching:
                         fetch(self.word(*early(position + _AHEAD)))
                     index = self.word(*read(position))
