@@ -150,11 +150,8 @@ class _Summer(BlockEmitter):
         return [self.add.load(cells, first + i, count and count - i) for i in range(0, size, LANES)]
 
     def _store(self, start: Word, vectors: Sequence[Item], count: Word | None) -> None:
-        if self._out and count:  # some cores take as long over a masked store as over all these
-            with ExitStack() as branches:
-                for lane in range(LANES - 1):
-                    self.write(start + lane, self.add.lane(vectors[0], lane))
-                    branches.enter_context(self.when(count >= lane + 2))
+        if self._out and count:
+            self.add.store(self._out, start, vectors[0], count)
             return
         cells, first = (self._out, start) if self._out else (self._stage, self.word(0))
         for number, vector in enumerate(vectors):

@@ -40,17 +40,29 @@ class Adder:
             return [self._builder.load(pointer, align=1) for pointer in pointers]
         mask, call = self._first(count), self._emitter.call
         return [
-            call(_masked("load", type_), type_, pointer, _INDEX(1), mask, nothing(type_))
+            call(_masked_load(type_), type_, pointer, _INDEX(1), mask, nothing(type_))
             for type_, pointer in zip(self._types, pointers, strict=True)
         ]
 
     def store(self, cells: Cells, index: Word, vector: Item, count: Word | None = None) -> None:
-        for value, pointer in zip(vector, self._vectors_at(cells, index), strict=True):
-            if count is None:
-                self._builder.store(value, pointer, align=1)
-            else:
-                arguments = value, pointer, _INDEX(1), self._first(count)
-                self._emitter.call(_masked("store", value.type), ir.VoidType(), *arguments)
+        """With a `count` below `LANES`, in pieces: a masked store is very slow on AMD's cores."""
+        if count is None:
+            self._store(cells, index, vector)
+            return
+        rest = self._emitter.variable_of(vector)
+        for size in 4, 2, 1:
+            with self._emitter.when((count & size) >= 1):
+                lanes = rest.get()
+                self._store(
+                    cells, index + (count & -2 * size), self._shuffle(lanes, lanes, range(size))
+                )
+                rest.set(self._shuffle(lanes, lanes, range(size, size + LANES)))
+
+    def _store(self, cells: Cells, index: Word, vector: Item) -> None:
+        for value, pointer in zip(vector, cells.pointers(index), strict=True):
+            self._builder.store(
+                value, self._builder.bitcast(pointer, value.type.as_pointer()), align=1
+            )
 
     def splat(self, item: Item) -> Item:
         return [self._emitter.splat(value, LANES) for value in item]
@@ -120,12 +132,12 @@ class Adder:
         return [self._builder.bitcast(pointer, type_.as_pointer()) for pointer, type_ in pairs]
 
 
-def _masked(access: str, vector: ir.VectorType) -> str:
-    return f"llvm.masked.{access}.v{LANES}{vector.element.intrinsic_name}.p0"
+def _masked_load(vector: ir.VectorType) -> str:
+    return f"llvm.masked.load.v{LANES}{vector.element.intrinsic_name}.p0"
 
 
 def _indices(lanes: Sequence[int]) -> Value:
-    return ir.VectorType(_INDEX, LANES)(list(lanes))
+    return ir.VectorType(_INDEX, len(lanes))(list(lanes))
 
 
 def carry(emitter: Emitter, number: Word, join: Callable[[], None]) -> None:

@@ -45,7 +45,7 @@ class UpdateEmitter(TaskEmitter):
         self.staged = self.array((INT64,), tuning.BATCH)
 
     def bind_stream(self, form: Form) -> Reader:
-        """A reader with an item for each index, whose memory is kept from evicting a large table."""
+        """A reader with an item for each index, whose memory does not evict a large table."""
         read, prefetch = bind_prefetching(self, form, once=True)
         self._streams.append(prefetch)
         return read
