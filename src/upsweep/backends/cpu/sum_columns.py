@@ -14,6 +14,7 @@ from upsweep.backends.cpu.codegen.prefetch import ROWS_AHEAD, bind_row_prefetch
 from upsweep.backends.cpu.codegen.row_loops import bind_loop
 from upsweep.backends.cpu.codegen.sums import LANES, Adder, carry
 from upsweep.backends.cpu.codegen.views import Reader
+from upsweep.backends.cpu.runtime.memory import LINE
 from upsweep.backends.cpu.scan_columns import Strip, strips_of
 from upsweep.ir.access import View
 from upsweep.ir.dtypes import INT64
@@ -75,6 +76,7 @@ class _Summer(BlockEmitter):
         self._out, self._write = self.peek_array(out), self.bind_writer(out)
 
         fields = source.fields
+        self._item_size = fields[0].itemsize
         self.widest = max(1, 4 * tuning.STRIP // sum(f.itemsize for f in fields) // LANES) * LANES
         self._stride = self.widest + 2 * LANES  # or all rows would share their sets of the cache
         self._add, self._stage = Adder(self, fields), self.array(fields, _TOTALLED * self._stride)
@@ -111,6 +113,7 @@ class _Summer(BlockEmitter):
             if self._out:
                 target = target.unless(self.builder.and_(is_last, is_whole), self._out.after(start))
             for column, count in self._vectors(strip.width):
+                self._prefetch_leaf(self._source, row + _TOTALLED, _TOTALLED, column, columns)
                 total = self.variable_of(
                     add.scan_down([add.load(r, column, count) for r in rows])[-1]
                 )
@@ -148,6 +151,15 @@ class _Summer(BlockEmitter):
             with self._each_item(first, first + strip.width) as (position, item):
                 self._stage[down * self._stride + position - first] = item
 
+    def _prefetch_leaf(
+        self, cells: Cells | None, row: Word, size: int, column: Word, columns: Word
+    ) -> None:
+        """A vector's share of some rows, in order: the hardware follows one stream in each page."""
+        if cells:
+            with self.when(columns < self.widest):
+                for offset in range(0, size * LANES, LINE // self._item_size):
+                    self.prefetch_item(cells, row * columns + column * size + offset)
+
     def _vectors(self, width: Word) -> Iterator[tuple[Word, Word | None]]:
         """Emits a loop over whole vectors, and then a last one with its count."""
         whole = width & -LANES
@@ -165,7 +177,7 @@ class _Summer(BlockEmitter):
                 start = row.now * columns + strip.left
                 if not self._source:
                     self._stage_rows(strip, row.now, size, columns, last_row)
-                self._sum_leaf(mode, size, start, columns, width)
+                self._sum_leaf(mode, size, row.now, strip, columns)
                 carry(self, (row.now - strip.top) // size, lambda: self._join(width))
                 if mode is ScanMode.UPSWEEP:
                     self._write_row(self._stack, self._height.now - self._stride, start, width)
@@ -188,13 +200,14 @@ class _Summer(BlockEmitter):
                 covered.become(covered.now + _highest_bit(self, rank - covered.now))
                 push(self._read_block, strip.segment - rank + covered.now - 1)
 
-    def _sum_leaf(self, mode: ScanMode, size: int, start: Word, columns: Word, width: Word) -> None:
+    def _sum_leaf(
+        self, mode: ScanMode, size: int, first: Word, strip: Strip, columns: Word
+    ) -> None:
         """Write the running sums of `size` rows, if they are wanted, and push their total."""
         add, top = self._add, self._grow()
+        start, width = first * columns + strip.left, strip.width
         scans = mode in (ScanMode.INCLUSIVE, ScanMode.EXCLUSIVE)
-        # The hardware follows one stream in each page, so does not foresee narrow rows.
         prefetched = (self._source, self._out if scans else None) if size > 1 else ()
-        ahead = columns * size * self.unsigned(columns < self.widest // 2)
 
         def place(cells: Cells | None, row: int, column: Word) -> tuple[Cells, Word]:
             if cells:
@@ -202,9 +215,8 @@ class _Summer(BlockEmitter):
             return self._stage, column + self._stride * row
 
         def sum_vectors(column: Word, count: Word | None) -> None:
-            for cells in filter(None, prefetched):
-                for row in range(size):
-                    self.prefetch_item(cells, place(cells, row, column)[1] + ahead)
+            for cells in prefetched:
+                self._prefetch_leaf(cells, first + 2 * size, size, column, columns)
             rows = [add.load(*place(self._source, row, column), count) for row in range(size)]
             rows = add.scan_down(rows)
             add.store(self._stack, top + column, rows[-1])
