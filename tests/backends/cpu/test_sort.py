@@ -216,11 +216,13 @@ def test_rows_in_order_but_for_one_pair(width, spoilt, descending):
 
 
 @pytest.mark.parametrize("low", [-(2**63), -40, 2**63 - 100])
-@pytest.mark.parametrize("descending", [False, True])
+@pytest.mark.parametrize(
+    ("n", "descending"), [(tuning.COUNTED_FROM, False), (tuning.PARTITION_FROM + 1, True)]
+)
 def test_narrow_keys_are_counted_unless_the_sample_missed_an_outlier(
-    low, descending, three_threads
+    low, n, descending, three_threads
 ):
-    keys = np.random.default_rng(0).integers(100, size=tuning.PARTITION_FROM + 1) + low
+    keys = np.random.default_rng(0).integers(100, size=n) + low
     values = np.arange(len(keys), dtype=np.int32)
     for outlier in low, ~low, low // 2 + 5000:
         keys[77] = outlier

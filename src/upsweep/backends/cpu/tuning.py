@@ -69,6 +69,9 @@ BUCKET = 1 << 15
 MOST_BUCKETS = 1 << 10
 """Beyond this, scattering slows down more than smaller buckets gain."""
 
+COUNTED_FROM = 1 << 16
+"""The fewest keys with values that may take a counting sort."""
+
 COUNTED_RANKS = 1 << 14
 """The widest range of keys with values that a counting sort takes."""
 

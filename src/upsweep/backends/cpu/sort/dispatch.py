@@ -26,7 +26,6 @@ from numpy.typing import NDArray
 from upsweep.backends.cpu import tuning
 from upsweep.backends.cpu.codegen import team
 from upsweep.backends.cpu.codegen.views import stepped
-from upsweep.backends.cpu.distribute import distribute
 from upsweep.backends.cpu.reduce import reduce
 from upsweep.backends.cpu.runtime import compiler, pool
 from upsweep.backends.cpu.runtime.memory import (
@@ -40,13 +39,13 @@ from upsweep.backends.cpu.runtime.memory import (
 )
 from upsweep.backends.cpu.sort.buckets import Packing, Splitter, sample
 from upsweep.backends.cpu.sort.callbacks import key_decoder, word_loader
+from upsweep.backends.cpu.sort.counting import count_if_narrow, seems_narrow
 from upsweep.backends.cpu.sort.partition import Partition
 from upsweep.backends.cpu.sort.ranges import sort_in_ranges
 from upsweep.backends.cpu.sort.ranks import Keys, ranks_form
 from upsweep.backends.cpu.sort.short import find_short_order
 from upsweep.backends.cpu.sort.ties import ALL_LOST, bits_of_positions, order_kernel
 from upsweep.backends.cpu.transform import transform, transform_kernel
-from upsweep.expr.lambdas import fused
 from upsweep.expr.operators import logical_and
 from upsweep.expr.templates import template
 from upsweep.ir.access import POSITIONS, Length, View, gathered, mapped, zipped
@@ -75,7 +74,7 @@ def sort(
         ranks, moves = ranks_and_moves(keys, values, descending, out_keys, out_values)
         if size < tuning.RANGES_FROM:
             rank_sort(ranks, moves, size)
-        elif size < tuning.PARTITION_FROM:
+        elif size < tuning.PARTITION_FROM and not seems_narrow(ranks, size):
             order, _owner = _workspace(moves[-1][1], INT64, size)
             sort_in_ranges(ranks, order, size, _threads_for_ranges(size), gives_order=True)
             _move(moves, order, size)
@@ -226,22 +225,11 @@ def _long_rank_sort(ranks: View, moves: Moves, length: int) -> None:
     # Only strictly descending keys may be turned round: ties would be too.
     if _copy_if_monotonic(ranks, sampled, operator.gt, moves, length):
         return
-    if not _count_if_narrow(ranks, sampled, moves, length):
+    source, out = (zipped(*side) for side in zip(*moves, strict=True))
+    if not count_if_narrow(ranks, sampled, source, out, length):
         order, _owner = _workspace(moves[-1][1], INT64, length)
         _find_order(ranks, Splitter(sampled), array_at(order, INT64, length))
         _move(moves, order, length)
-
-
-def _count_if_narrow(ranks: View, sampled: Array, moves: Moves, length: int) -> bool:
-    """Sort by counting, if all ranks lie near the sample's narrow range."""
-    low, high = int(sampled.min()), int(sampled.max())
-    if high - low > min(tuning.COUNTED_RANKS, length // (32 * team.threads_for(length))):
-        return False
-    margin = (high - low) // 4 + 64
-    low = max(low - margin, -(2**63))
-    buckets = fused(lambda rank, low: rank.astype(INT64) - low, ranks, low)
-    source, out = (zipped(*side) for side in zip(*moves, strict=True))
-    return distribute(buckets, min(high + margin, 2**63) - low, source, out, length) is not None
 
 
 def _move(moves: Moves, order: int, length: int) -> None:
