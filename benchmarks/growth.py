@@ -39,7 +39,9 @@ def _keys(data: Data) -> tuple[Any]:
 
 def colliding(ids: Any) -> Any:
     """Distinct ids become distinct keys that a hash table's first hash sends to one slot."""
-    return (ids.astype(np.uint64) * np.uint64(pow(GOLDEN, -1, 2**64))).view(np.int64)
+    inverse = np.uint64(pow(GOLDEN, -1, 2**64))
+    mixed = ids.astype(np.uint64) * inverse
+    return ((mixed ^ mixed >> np.uint64(32)) * inverse).view(np.int64)
 
 
 def _in_tables(name: str, keys: Callable[[Data], Any]) -> tuple[Row, ...]:

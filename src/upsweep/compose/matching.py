@@ -17,7 +17,7 @@ from upsweep.expr.lambdas import flat, fused
 from upsweep.expr.values import Traced, cast
 from upsweep.ir import access
 from upsweep.ir.access import POSITIONS, View, everywhere
-from upsweep.ir.dtypes import BOOL, INT64
+from upsweep.ir.dtypes import BOOL, INT64, INTEGERS
 
 
 def match(
@@ -34,6 +34,8 @@ def match(
     can_match = fused(lambda x, equal: equal(x, x), needles.view, equal) if equal else True
     if (cpu := call.backend.cpu) and len(fields) == 1 and _repays_a_table(keys.size, needles.size):
         writer = lambdas.writer(_looked_up, out, (INT64,), can_match, gives_flags)
+        if keys.item in INTEGERS:
+            words, wanted = keys.view, needles.view
         cpu.lookup(words, extent, wanted, writer, length)
         return
 

@@ -10,7 +10,11 @@ import upsweep as up
 from benchmarks.growth import colliding
 from tests.conformance.oracle import join
 from upsweep.backends.cpu import tuning
+from upsweep.backends.cpu.codegen.emitter import Emitter
 from upsweep.backends.cpu.groups import dispatch, hashed
+from upsweep.backends.cpu.groups.keys import HashIndex
+from upsweep.backends.cpu.runtime.compiler import callable_at, from_module
+from upsweep.ir.dtypes import UINT16
 
 SHORT, LONG = 5000, 300_001
 
@@ -124,6 +128,23 @@ def test_long_inputs_at_the_ends_of_a_type(dtype):
     limits, ids = np.iinfo(dtype), draw(LONG, 100).astype(dtype)
     for keys in limits.max - ids, limits.min + ids, np.where(ids & 1, limits.max - ids, ids):
         same(up.unique_counts(keys), np.unique_counts(keys))
+
+
+def test_threads_that_own_parts_of_a_table(threads):
+    keys, values = draw(LONG, LONG), np.random.default_rng(1).normal(size=LONG)
+    threads(4)
+    found = up.group_reduce(keys, values)
+    same(found, (np.unique(keys), np.bincount(keys, values)[np.unique(keys)]))
+
+
+def test_the_colliding_keys_do_collide():
+    emitter = Emitter(parameters=1)
+    slots, bits = emitter.array((UINT16,), 1), emitter.word(20)
+    index = HashIndex(emitter, slots, UINT16, bits, lambda number: number)
+    emitter.returns(index.home(*emitter.arguments))
+    home = callable_at(from_module(emitter.module), 1)
+    assert set(map(home, colliding(np.arange(1000)).tolist())) == {0}
+    assert len(set(map(home, range(1000)))) > 990
 
 
 def test_records_that_fit_a_word():

@@ -133,6 +133,9 @@ FEW_PLACES = 1 << 8
 MOST_PLACES = 1 << 22
 """A larger direct table falls out of the cache."""
 
+SMALLEST_PART = 1 << 16
+"""The fewest bytes of a direct table that a thread owns."""
+
 GROUP_CHUNK = 1 << 15
 """The fewest items that get a table of their own. The last bits of sums by key depend on it."""
 

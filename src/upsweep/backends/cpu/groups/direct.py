@@ -1,6 +1,7 @@
 """Totals by key in a table with a place for each key of a narrow range.
 
 Each chunk of the input fills a table of its own, and the tables are joined from left to right.
+If threads outnumber the chunks, several read each chunk, and each owns a part of its table.
 A table is its totals, then a flag for each that says that its key occurred.
 """
 
@@ -51,8 +52,9 @@ def reduce_if_narrow(
     chunks, stride = pure(chunks_for, length, span), _table_bytes(source.form.fields, span)
     tables, _owner = scratch(chunks * stride, UINT8)
     words = *slots, count, TABLE, tables, low, chunks, stride
-    fill = _filling_kernel(*forms, bool(stride >= tuning.PREFETCHED_TABLE_FROM))
-    fill(*words, span, length, threads=threads)
+    parts = max(1, min(threads // chunks, stride // tuning.SMALLEST_PART))
+    fill = _filling_kernel(*forms, bool(parts > 1))
+    fill(*words, span, length, parts, threads=threads)
     _listing_kernel(*forms).launch(span, words)
     return True
 
@@ -104,31 +106,35 @@ class _Tables:
         flags = self._emitter.memory((BOOL,), address + span * self._records.size)
         return _Table(self._records.cells(self._emitter, address), flags, low, span)
 
-    def fill(self, table: _Table, start: Word, stop: Word, fetches: bool) -> None:
-        emitter = self._emitter
-        with emitter.loop(0, table.span) as place:
+    def clear(self, table: _Table, start: Word, stop: Word) -> None:
+        with self._emitter.loop(start, stop) as place:
             table.flags[place] = [BIT(0)]
         if self._identity:
-            with emitter.loop(0, table.span) as place:
+            with self._emitter.loop(start, stop) as place:
                 table.totals[place] = self._identity
 
-        def placed(position: Word) -> tuple[Word, Item]:
-            key, *item = self.read(position)  # which may have changed since it was measured
-            return (widened(emitter, key, self.key) - table.low).capped(table.span - 1), item
+    def fill(self, table: _Table, start: Word, stop: Word) -> None:
+        self.clear(table, self._emitter.word(0), table.span)
+        for offsets in self._emitter.groups(stop - start, _AT_ONCE):
+            for place, item in [self._placed(table, start + offset) for offset in offsets]:
+                self._add(table, place.capped(table.span - 1), item)  # a key may have changed
 
-        def update(first: Word, last: Word, fetching: bool) -> None:
-            for offsets in emitter.groups(last - first, _AT_ONCE):
-                for offset in offsets if fetching else ():
-                    emitter.prefetch_item(table.totals, placed(first + offset + _AHEAD)[0])
-                for place, item in [placed(first + offset) for offset in offsets]:
-                    total = self._update(table.totals, place, item, table.flags, place)
-                    with emitter.when(self._builder.not_(self._shows_use(total))):
-                        table.flags[place] = [BIT(1)]
-
-        middle = start.at_least(stop - _AHEAD) if fetches else start
-        if fetches:
-            update(start, middle, True)
-        update(middle, stop, False)
+    def fill_part(self, table: _Table, low: Word, high: Word, start: Word, stop: Word) -> None:
+        """Only the places from `low` up to `high`, whose items are first picked in vectors."""
+        emitter, listing = self._emitter, self._listing
+        self.clear(table, low, high)
+        with emitter.loop(start, stop, _BLOCK) as first:
+            size = (stop - first).at_most(_BLOCK)
+            with emitter.independent_loop(0, size) as offset:
+                place, _ = self._placed(table, first + offset)
+                listing.flags[offset] = [(place - low).is_below(high - low)]
+            found = listing.list_where(True, size)
+            for ranks in emitter.groups(found, _AT_ONCE):
+                for rank in ranks:
+                    ahead = first + listing[(rank + _AHEAD).at_most(found - 1)]
+                    emitter.prefetch_item(table.totals, self._placed(table, ahead)[0])
+                for place, item in [self._placed(table, first + listing[rank]) for rank in ranks]:
+                    self._add(table, low + (place - low).capped(high - low - 1), item)
 
     def join(self, first: _Table, later: Iterable[_Table], start: Word, size: Word) -> Word:
         """Total a block of places in the first table, list those in use, and give their number."""
@@ -152,6 +158,15 @@ class _Tables:
             place = start + self._listing[rank]
             key = self._builder.trunc((table.low + place).value, memory_type(self.key))
             self._write(before + rank, [key, *table.totals[place]])
+
+    def _placed(self, table: _Table, position: Word) -> tuple[Word, Item]:
+        key, *item = self.read(position)
+        return widened(self._emitter, key, self.key) - table.low, item
+
+    def _add(self, table: _Table, place: Word, item: Item) -> None:
+        total = self._update(table.totals, place, item, table.flags, place)
+        with self._emitter.when(self._builder.not_(self._shows_use(total))):
+            table.flags[place] = [BIT(1)]
 
     def _update(self, totals: Cells, place: Word, item: Item, flags: Cells, flag: Word) -> Item:
         total = self._emitter.variable_of(item)
@@ -183,7 +198,7 @@ def _whole_kernel(source: Form, code: Code, identity: Form | None, out: Form) ->
     low, high = key_range(emitter, tables.read, tables.key, zero, length)
     with emitter.when((high - low).is_below(widest)):
         table = tables.table(0, low, high - low + 1)
-        tables.fill(table, zero, length, False)
+        tables.fill(table, zero, length)
         count.become(0)
         with emitter.loop(0, table.span, _BLOCK) as start:
             found = tables.join(table, (), start, (table.span - start).at_most(_BLOCK))
@@ -206,13 +221,19 @@ def _range_kernel(source: Form) -> Launcher:
 
 @cache
 def _filling_kernel(
-    source: Form, code: Code, identity: Form | None, out: Form, fetches: bool
+    source: Form, code: Code, identity: Form | None, out: Form, in_parts: bool
 ) -> Launcher:
     emitter = TaskEmitter()
     tables = _Tables(emitter, source, code, identity, out)
-    low, chunks, stride, span, length = (emitter.next_slot() for _ in range(5))
-    with emitter.chunks(length, chunks) as (chunk, start, stop):
-        tables.fill(tables.table(chunk * stride, low, span), start, stop, fetches)
+    low, chunks, stride, span, length, parts = (emitter.next_slot() for _ in range(6))
+    with emitter.pieces(length * parts, chunks * parts) as task:
+        chunk = task // parts
+        table, part = tables.table(chunk * stride, low, span), task - chunk * parts
+        start, stop = length * chunk // chunks, length * (chunk + 1) // chunks
+        if in_parts:
+            tables.fill_part(table, span * part // parts, span * (part + 1) // parts, start, stop)
+        else:
+            tables.fill(table, start, stop)
     return Launcher(emitter)
 
 

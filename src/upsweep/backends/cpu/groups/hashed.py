@@ -19,7 +19,7 @@ from upsweep.backends.cpu.codegen.launcher import Launcher
 from upsweep.backends.cpu.codegen.tasks import TaskEmitter
 from upsweep.backends.cpu.distribute import distribute
 from upsweep.backends.cpu.groups.direct import chunks_for
-from upsweep.backends.cpu.groups.keys import SECRET, HashIndex, widened
+from upsweep.backends.cpu.groups.keys import GOLDEN, SECRET, HashIndex, widened
 from upsweep.backends.cpu.groups.records import records
 from upsweep.backends.cpu.runtime.memory import Array, address_of, int64_at, scratch, view_of
 from upsweep.backends.cpu.sort.dispatch import sort
@@ -111,7 +111,10 @@ def _by_partitions(source: View, operator: Function, expected: int, length: int)
 
 
 def _partition(item: tuple[Traced, ...], multiplier: Traced, shift: Traced) -> object:
-    return cast(cast(cast(item[0], INT64) * multiplier, UINT64) >> cast(shift, UINT64), INT64)
+    """The hash of `HashIndex`, but with a multiplier that no table starts with."""
+    product = cast(cast(item[0], INT64) * multiplier, UINT64)
+    mixed = (product ^ product >> 32) * np.uint64(GOLDEN % 2**64)
+    return cast(mixed >> cast(shift, UINT64), INT64)
 
 
 def _room_for(expected: int) -> int:

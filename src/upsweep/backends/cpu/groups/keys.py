@@ -57,9 +57,13 @@ class HashIndex:
         self.multiplier = emitter.counter(GOLDEN)
         self.reach = emitter.counter(tuning.MOST_PROBES)
 
-    def guess(self, key: Word) -> Word:
-        """What the key's home slot holds: a number, or -1."""
-        return self._number_in(self._home(key))
+    def guess(self, key: Word, step: Word | None = None) -> Word:
+        """What the key's home slot holds, or one so many steps on: a number, or -1."""
+        home = self.home(key)
+        return self._number_in(home if step is None else home + step & self._size - 1)
+
+    def prefetch(self, key: Word) -> None:
+        self._emitter.prefetch_item(self._slots, self.home(key))
 
     def is_right(self, number: Word, key: Word) -> Value:
         """Whether a number, or -1, is the key's."""
@@ -67,12 +71,6 @@ class HashIndex:
         with self._emitter.when(number >= 0):
             is_equal.set([self._key_of(number).equals(key)])
         return is_equal.get()[0]
-
-    def find(self, key: Word) -> Word:
-        """The key's number, or -1."""
-        slot, is_in_reach = self._probe(key)
-        number = self._emitter.builder.select(is_in_reach, self._number_in(slot).value, WORD(-1))
-        return self._emitter.word(number)
 
     @contextmanager
     def building(self, secret: Word) -> Iterator[Callable[[Word, Word], Word]]:
@@ -99,10 +97,11 @@ class HashIndex:
 
         yield add
 
-    def _home(self, key: Word) -> Word:
-        """Dietzfelbinger's multiply-shift."""
-        product = key * self.multiplier.now
-        return self._emitter.word(self._emitter.builder.lshr(product.value, self._shift.value))
+    def home(self, key: Word) -> Word:
+        """Multiply-shift, twice: once alone leaves evenly spaced keys in clusters."""
+        builder, product = self._emitter.builder, (key * self.multiplier.now).value
+        mixed = builder.mul(builder.xor(product, builder.lshr(product, WORD(32))), WORD(GOLDEN))
+        return self._emitter.word(builder.lshr(mixed, self._shift.value))
 
     def _number_in(self, slot: Word) -> Word:
         return self._emitter.unsigned(*self._slots[slot]) - 1
@@ -110,7 +109,7 @@ class HashIndex:
     def _probe(self, key: Word) -> tuple[Word, Value]:
         """The first slot that is empty or the key's, and whether there is one within reach."""
         emitter, builder = self._emitter, self._emitter.builder
-        home, steps = self._home(key), emitter.counter(0)
+        home, steps = self.home(key), emitter.counter(0)
 
         def slot() -> Word:
             return home + steps.now & self._size - 1

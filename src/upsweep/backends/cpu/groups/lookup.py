@@ -4,23 +4,26 @@ The table is direct if the keys' range fits it, and else a hash table. The kerne
 leaves that choice in its header, so the host need not wait to see.
 """
 
+from collections.abc import Iterator
 from functools import cache
 
 from upsweep.backends.cpu import tuning
 from upsweep.backends.cpu.codegen.blocks import BlockEmitter, Kernel
 from upsweep.backends.cpu.codegen.emitter import Word, memory_type
 from upsweep.backends.cpu.codegen.launcher import Launcher
+from upsweep.backends.cpu.codegen.prefetch import bind_prefetching
 from upsweep.backends.cpu.codegen.views import ViewEmitter
 from upsweep.backends.cpu.groups.keys import SECRET, HashIndex, key_range, widened
 from upsweep.backends.cpu.runtime.memory import live, scratch
 from upsweep.ir.access import Length, View
-from upsweep.ir.dtypes import INT64, UINT32
+from upsweep.ir.dtypes import BOOL, INT64, UINT32
 from upsweep.ir.forms import Form
 
 _LOW, _SPAN, _MULTIPLIER, _REACH, _HEADER = range(5)  # words; the span of a hash table is 0
 _SPARSE_BITS = 20  # up to which a hash table is kept nearly empty, so that few needles probe
 _CACHED_PLACES = 1 << 18  # beyond which a direct table must not be too empty
 _AT_ONCE = 8
+_AHEAD = 16
 
 
 def lookup(keys: View, extent: Length, needles: View, out: View, length: Length) -> None:
@@ -41,10 +44,11 @@ class _Table:
 
     def __init__(self, emitter: ViewEmitter, keys: Form) -> None:
         self._emitter, self.dtype = emitter, keys.fields[0]
-        self.read, address = emitter.bind_reader(keys), emitter.next_slot()
+        self.read, self.prefetch_keys = bind_prefetching(emitter, keys)
+        address, self.bits = emitter.next_slot(), emitter.next_slot()
         self.header = emitter.memory((INT64,), address)
         self.slots = emitter.memory((UINT32,), address + 8 * _HEADER)
-        self.index = HashIndex(emitter, self.slots, UINT32, emitter.next_slot(), self.key_at)
+        self.index = HashIndex(emitter, self.slots, UINT32, self.bits, self.key_at)
 
     def key_at(self, position: Word) -> Word:
         return widened(self._emitter, self.read(position)[0], self.dtype)
@@ -71,6 +75,7 @@ def _building_kernel(keys: Form) -> Launcher:
                 table.slots[place] = [emitter.builder.trunc((count - back).value, slot_type)]
         with wide:
             with table.index.building(secret) as add, emitter.loop(0, count) as position:
+                table.index.prefetch(table.key_at((position + _AHEAD).at_most(count - 1)))
                 add(table.key_at(position), position)
             table.header[_SPAN] = [zero.value]
             table.header[_MULTIPLIER] = table.index.multiplier.get()
@@ -86,7 +91,8 @@ def _reading_kernel(keys: Form, needles: Form, out: Form) -> Kernel:
     low, span = (emitter.word(*table.header[word]) for word in (_LOW, _SPAN))
     table.index.multiplier.set(table.header[_MULTIPLIER])
     table.index.reach.set(table.header[_REACH])
-    found, unsure = (emitter.array((INT64,), tuning.BATCH) for _ in range(2))
+    found, still_open = (emitter.array((INT64,), tuning.BATCH) for _ in range(2))
+    is_open = emitter.array((BOOL,), tuning.BATCH)
 
     def needle(position: Word) -> Word:
         return widened(emitter, read(position)[0], table.dtype)
@@ -97,21 +103,39 @@ def _reading_kernel(keys: Form, needles: Form, out: Form) -> Kernel:
             for offset, slot in zip(offsets, slots, strict=True):
                 write(start + offset, [(emitter.unsigned(*slot) - 1).value])
 
-    def read_by_hashing(start: Word, size: Word) -> None:
-        """The home slot settles most needles with no branch. The others are listed, and probed."""
-        listed = emitter.counter(0)
-        with emitter.unrolled_loop(0, size) as offset:
-            found[offset] = [table.index.guess(needle(start + offset)).value]
-        with emitter.unrolled_loop(0, size) as offset:
+    def probe(start: Word, count: Word, step: Word | None) -> Word:
+        """Try one slot for each needle that is open, and list those that still are."""
+
+        def each_open() -> Iterator[Word]:
+            with emitter.unrolled_loop(0, count) as rank:
+                yield rank if step is None else emitter.word(*still_open[rank])
+
+        for offset in each_open():
+            guess = table.index.guess(needle(start + offset), step)
+            found[offset] = [guess.value]
+            table.prefetch_keys(guess, 1)
+        for offset in each_open():
             guess = emitter.word(*found[offset])
             is_there = table.key_at(guess.at_least(0)).equals(needle(start + offset))
-            unsure[listed.now] = [offset.value]
-            listed.become(
-                listed.now + emitter.unsigned(builder.and_(guess >= 0, builder.not_(is_there)))
-            )
-        with emitter.loop(0, listed.now) as rank:
-            offset = emitter.word(*unsure[rank])
-            found[offset] = [table.index.find(needle(start + offset)).value]
+            is_open[offset] = [builder.and_(guess >= 0, builder.not_(is_there))]
+        listed = emitter.counter(0)
+        for offset in each_open():
+            still_open[listed.now] = [offset.value]
+            listed.become(listed.now + emitter.unsigned(*is_open[offset]))
+        return listed.now
+
+    def read_by_hashing(start: Word, size: Word) -> None:
+        """Needles advance in lockstep, with no branch, so that their cache misses overlap."""
+        with emitter.when(table.bits >= _SPARSE_BITS), emitter.loop(0, size) as offset:
+            table.index.prefetch(needle(start + offset))
+        count, step = emitter.counter(probe(start, size, None)), emitter.counter(1)
+        with emitter.loop_while(
+            lambda: builder.and_(count.now >= 1, step.now < table.index.reach.now)
+        ):
+            count.become(probe(start, count.now, step.now))
+            step.become(step.now + 1)
+        with emitter.loop(0, count.now) as rank:
+            found[emitter.word(*still_open[rank])] = [emitter.word(-1).value]
         with emitter.loop(0, size) as offset:
             write(start + offset, found[offset])
 
