@@ -51,7 +51,8 @@ def _in_tables(name: str, keys: Callable[[Data], Any]) -> tuple[Row, ...]:
     return (
         _untimed(f"group_reduce-{name}", inputs, up.group_reduce),
         _untimed(f"unique_inverse-{name}", inputs, lambda x, _: up.unique_inverse(x)),
-        _untimed(f"isin-{name}", inputs, lambda x, _: up.isin(x, x[: len(x) // 64])),
+        # Enough that their table is beyond the cache at both sizes: leaving it costs 3 times.
+        _untimed(f"isin-{name}", inputs, lambda x, _: up.isin(x, x[: len(x) // 16])),
     )
 
 

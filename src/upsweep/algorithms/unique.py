@@ -185,7 +185,8 @@ def _unique(
     needs_firsts = rows is not None or "indices" in names
     wanted = {"firsts": needs_firsts, "inverse": "inverse_indices" in names}
     found: list[Distinct] | None = None
-    if table := in_table(call, keys, equal_nan, counts_of(keys), needs_firsts):
+    fits = keys.size < 2**32 or not wanted["inverse"]  # in a look-up
+    if fits and (table := in_table(call, keys, equal_nan, counts_of(keys), needs_firsts)):
         found = [table]
     elif not is_short(call, keys):
         found = distinct(call, keys, equal_nan, **wanted)

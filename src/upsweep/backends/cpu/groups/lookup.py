@@ -28,7 +28,8 @@ _AHEAD = 16
 
 def lookup(keys: View, extent: Length, needles: View, out: View, length: Length) -> None:
     count, size = live(extent), live(length)
-    bits = max(count.bit_length() + 1, min(count.bit_length() + 4, _SPARSE_BITS))
+    fewest = (count - 1).bit_length() + 1
+    bits = max(fewest, min(fewest + 3, _SPARSE_BITS))
     places = tuning.PLACES_FOR_EACH_KEY * (count + size) + tuning.FEW_PLACES
     widest = max(1 << bits, min(places, max(64 * count, _CACHED_PLACES), tuning.MOST_PLACES))
     table, _owner = scratch(2 * _HEADER + widest + 1, UINT32)
