@@ -168,7 +168,10 @@ def test_extremes(backend, logits, options, kept):
     ],
 )
 def test_float64_keeps_its_differences(backend, logits, options, kept):
-    assert set(draws(backend, np.array(logits), 30, **options)) == kept
+    logits = np.array(logits)
+    tokens = draws(backend, logits, 30, backend.put(np.arange(30)), **options)
+    assert set(tokens) == kept
+    same(backend, up.sample(backend.put(logits), seed=3, **options), tokens[3])
 
 
 def requests(rows, width, dtype=np.float32):

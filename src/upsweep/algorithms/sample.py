@@ -119,7 +119,8 @@ def _in_float32(call: Call, x: Operand) -> tuple[View, int]:
         rows, greatest = along(call, x, -1), accumulator(call, FLOAT64, maximum, None, None)
         maxima = call.temporary(FLOAT64, rows.shape).view
         rows.reduce(view, greatest.operator, None, greatest.identity, maxima)
-        view = fused(lambda v, top: v - top if top > -np.inf else v, view, rows.each(maxima))
+        maxima = access.repeated(maxima, stride)
+        view = fused(lambda v, top: v - top if top > -np.inf else v, view, maxima)
     elif x.columns and len(x.shape) == 2 and x.columns[0].strides[1] == x.columns[0].dtype.itemsize:
         (column,) = x.columns  # rows such as those of `logits[:, -1]` still load as vectors
         view = View(DENSE[column.dtype][not column.address & 15], (column.address,), x.columns)
