@@ -198,6 +198,7 @@ def test_long_inputs_take_other_routes(run):
         return (
             up.unique_all(ids, size=100),
             up.mode(ids),
+            up.group_reduce(ids << 20, x, size=100),
             up.topk(x, 5),
             up.sort_by_key(x, ids),
             up.bincount(ids, weights=ids, length=100),
