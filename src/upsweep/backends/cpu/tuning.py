@@ -130,8 +130,8 @@ PLACES_FOR_EACH_KEY = 2
 FEW_PLACES = 1 << 8
 """How many more."""
 
-MOST_PLACES = 1 << 22
-"""A larger direct table falls out of the cache."""
+MOST_PLACES = 1 << 24
+"""In a larger direct table, cache misses cost as much as a sort."""
 
 SMALLEST_PART = 1 << 16
 """The fewest bytes of a direct table that a thread owns."""
