@@ -71,8 +71,9 @@ def test_rows_are_copied_between_two_lists(backend):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
-def test_many_rows_are_summed_onto_init_where_some_places_get_none(backend, dtype):
-    n, count = 17_000, 600
+@pytest.mark.parametrize("count", [600, 1100])
+def test_many_rows_are_summed_onto_init_where_some_places_get_none(backend, dtype, count):
+    n = 17_000
     indices = np.where(np.arange(n) % 4 > 0, integers(n, 1, 500, np.int64), 7)
     values, old = integers((n, 4), -1, 2, dtype), integers((count, 4), -9, 9, dtype)
     mask, out = np.arange(n) % 5 > 0, backend.put(old * 0)

@@ -13,6 +13,7 @@ from upsweep.expr.operators import add
 from upsweep.expr.values import Traced, cast
 from upsweep.ir import access
 from upsweep.ir.access import POSITIONS, Length, View
+from upsweep.ir.backend import GpuOperations
 from upsweep.ir.dtypes import INT64
 from upsweep.ir.segments import Bins, Segments
 
@@ -27,15 +28,18 @@ def partition(
         call.transform(access.integer(-1), places, Length(count))
         call.transform(access.integer(-1), sources, Length(bins.size))
         call.transform(access.integer(0), starts, Length(bins.number + 1))
-    elif (
-        gpu
-        and bins.number <= gpu.limits.partitioned_bins
-        and max(count, bins.size) <= gpu.limits.partitioned_items
-    ):
+    elif gpu and is_short(gpu, count, bins):
         gpu.partition_few(indices, places, sources, starts, count, bins)
     else:
         _by_sorting(call, indices, places, sources, starts, count, bins)
     return sources
+
+
+def is_short(gpu: GpuOperations, count: int, bins: Bins) -> bool:
+    """Whether a partition takes one launch."""
+    limits = gpu.limits
+    fits = max(count, bins.size) <= limits.partitioned_items
+    return fits and bins.number <= limits.partitioned_bins
 
 
 def _by_sorting(

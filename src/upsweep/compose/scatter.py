@@ -17,6 +17,7 @@ from upsweep.compose.conditions import equality, only_where
 from upsweep.compose.fixed_point import add_in_fixed_point
 from upsweep.compose.groups import flattened, sorted_copy
 from upsweep.compose.order import narrow_unsigned, narrowed
+from upsweep.compose.partition import is_short, partition
 from upsweep.compose.rows import from_lasts, scan_rows
 from upsweep.compose.runs import Runs
 from upsweep.compose.segmented_sort import safe_indices
@@ -33,7 +34,7 @@ from upsweep.ir.buffer import HOST, Buffer
 from upsweep.ir.code import Function
 from upsweep.ir.dtypes import FLOAT32, INT32, INT64, DType
 from upsweep.ir.forms import Dense
-from upsweep.ir.segments import ScanMode, Segments
+from upsweep.ir.segments import Bins, ScanMode, Segments
 
 # With this many updates for each item of the target, a copy of it is cheaper than a first pass
 # that only checks the indices.
@@ -236,10 +237,10 @@ class _Updates:
         """The same for rows, which stay where they are and are read once."""
         call, width = self.call, self.width
         gpu, length, operator = call.backend.gpu, call.length(self.indices), acc.operator
-        runs, rows = self._sorted_rows(acc)
         if gpu:
-            ordered = fused(if_below, runs.keys.view, self.count)
-            return lambda out: gpu.reduce_rows(ordered, rows, operator, old, out, length, width)
+            places, rows = self._rows_by_place(gpu, acc)
+            return lambda out: gpu.reduce_rows(places, rows, operator, old, out, length, width)
+        runs, rows = self._sorted_rows(acc)
         updated, segments = self._segments(runs)
 
         def write(out: View) -> None:
@@ -277,6 +278,17 @@ class _Updates:
         runs, order = self._sorted(numbers)
         order = safe_indices(self.call, order, source.size // self.width)
         return runs, acc.load(rows_at(source, order, (self.width,)), source.item)
+
+    def _rows_by_place(self, gpu: GpuOperations, acc: Accumulator) -> tuple[View, View]:
+        """The rising indices, with -1 for the skipped ones, and a reader of their rows."""
+        size, indices, nowhere = self.indices.size, self.indices.view, access.discarded((INT64,))
+        bins = Bins(self.count, 1, size, size)
+        if self.indices.live or not is_short(gpu, size, bins):
+            runs, rows = self._sorted_rows(acc)
+            return fused(if_below, runs.keys.view, self.count), rows
+        order = fused(if_below, partition(self.call, indices, nowhere, nowhere, size, bins), size)
+        rows = acc.load(rows_at(self.new, order, (self.width,)), self.new.item)
+        return fused(_unless_skipped, order, access.gathered(indices, order)), rows
 
     def _last_updates(self, runs: Runs) -> View:
         """The sorted indices, with -1 for all but the last of each run."""
