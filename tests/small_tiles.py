@@ -6,6 +6,7 @@ from upsweep.backends.cuda import compact, scan
 from upsweep.backends.cuda.tuning import (
     HOPPER,
     TABLES,
+    BinsShape,
     FewShape,
     FinishShape,
     GroupsShape,
@@ -66,7 +67,7 @@ TABLES[0] = Table(
     sampling_groups=SampleShape(64, 8, 1),
     sampling=(SampleShape(64, 8, 1),),
     scatter_groups=GroupsShape(2, 2),
-    partition_few=TileShape(64, 16, 1),
+    partition_few=BinsShape((32, 64), 4, 2, 200),
     scatter_atomic=TileShape(64, 16, 1),
     limits=Limits(
         scattered_rows=512,

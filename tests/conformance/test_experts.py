@@ -38,7 +38,7 @@ def check_permute(backend, x, experts, number, align, capacity, spare=3):
 @pytest.mark.sanitize
 @pytest.mark.parametrize(
     ("tokens", "k", "number"),
-    [(1, 1, 1), (33, 2, 64), (100, 9, 5), (700, 3, 31), (20, 2, 1024), (50, 3, 1025)],
+    [(1, 1, 1), (33, 2, 64), (100, 9, 5), (90, 3, 64), (700, 3, 31), (20, 2, 1024), (50, 3, 1025)],
 )
 @pytest.mark.parametrize(("align", "capacity"), [(1, 9999), (8, 9999), (1, 7), (3, 70)])
 def test_tokens_are_grouped_by_expert_in_order(backend, tokens, k, number, align, capacity):
@@ -48,10 +48,11 @@ def test_tokens_are_grouped_by_expert_in_order(backend, tokens, k, number, align
 
 
 @pytest.mark.gpu_only
-@pytest.mark.parametrize("tokens", [4096, 32_700, 33_000])
-def test_long_inputs(backend, tokens):
-    x, experts = integers((tokens, 8), 1, 99, np.int16), integers((tokens, 8), -1, 128, "i8")
-    check_permute(backend, x, experts, 128, 4, tokens // 17)
+@pytest.mark.parametrize("number", [3, 128, 600])
+@pytest.mark.parametrize("tokens", [1000, 1500, 4096, 32_000, 33_000])
+def test_long_inputs(backend, tokens, number):
+    x, experts = integers((tokens, 8), 1, 99, np.int16), integers((tokens, 8), -1, number, "i8")
+    check_permute(backend, x, experts, number, 4, tokens // 17)
 
 
 @pytest.mark.parametrize(("dtype", "width"), [(np.uint8, 48), (np.complex64, 3), (np.bool_, 1)])

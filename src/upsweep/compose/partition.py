@@ -36,7 +36,7 @@ def partition(
 
 
 def is_short(gpu: GpuOperations, count: int, bins: Bins) -> bool:
-    """Whether a partition takes one launch."""
+    """Whether a partition needs no sort."""
     limits = gpu.limits
     fits = max(count, bins.size) <= limits.partitioned_items
     return fits and bins.number <= limits.partitioned_bins

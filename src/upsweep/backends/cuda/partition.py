@@ -4,10 +4,9 @@ from functools import cache
 
 from upsweep.backends.cuda.codegen.source import kernel_source
 from upsweep.backends.cuda.runtime.device import Device, Kernel
-from upsweep.backends.cuda.runtime.queue import Queue, divide_up
-from upsweep.backends.cuda.tuning import items_within, table_for
+from upsweep.backends.cuda.runtime.queue import NO_SCRATCH, Queue, divide_up
+from upsweep.backends.cuda.tuning import table_for
 from upsweep.ir.access import View
-from upsweep.ir.dtypes import INT64
 from upsweep.ir.forms import Form
 from upsweep.ir.segments import Bins
 
@@ -15,15 +14,23 @@ from upsweep.ir.segments import Bins
 def partition_few(
     queue: Queue, indices: View, places: View, sources: View, starts: View, count: int, bins: Bins
 ) -> None:
-    kernel, threads = _kernel(queue.device, indices.form, places.form, sources.form, starts.form)
-    slots = (*indices.slots, *places.slots, *sources.slots, *starts.slots, count, *bins)
-    queue.launch(kernel, divide_up(max(count, bins.size), threads), slots)
+    shape = table_for(queue.device.architecture).partition_few
+    needed = max(bins.number, count // shape.tiles)
+    threads = next((each for each in shape.threads if each >= needed), shape.threads[-1])
+    forms = indices.form, places.form, sources.form, starts.form
+    kernel, tiles = _kernel(queue.device, threads, shape.items, forms), divide_up(count, threads)
+
+    has_table, bin_bits = count > shape.counted_up_to, (bins.number - 1).bit_length()
+    table, _owner = queue.scratch(4 * tiles << bin_bits) if has_table else NO_SCRATCH
+    operands = indices.slots + places.slots + sources.slots + starts.slots
+    slots = (*operands, count, *bins, table, bin_bits)
+    if has_table:
+        queue.launch(kernel, tiles, (*slots, 1))
+    queue.launch(kernel, divide_up(max(count, bins.size), threads), (*slots, 0))
 
 
 @cache
-def _kernel(device: Device, *operands: Form) -> tuple[Kernel, int]:
-    shape = table_for(device.architecture).partition_few
-    items = items_within(shape, INT64.itemsize, most=16)
-    tuning = {"threads": shape.threads, "occupancy": shape.occupancy, "items": items}
-    members = "count bin_count align capacity size"
-    return device.load(kernel_source("PartitionFew", tuning, operands, members)), shape.threads
+def _kernel(device: Device, threads: int, items: int, operands: tuple[Form, ...]) -> Kernel:
+    tuning = {"threads": threads, "occupancy": 1, "items": items}
+    members = "count bin_count align capacity size table_address bin_bits fills_table"
+    return device.load(kernel_source("PartitionFew", tuning, operands, members))

@@ -110,8 +110,17 @@ class SampleShape(NamedTuple):
 _SAMPLE = SampleShape(32, 8, 16), SampleShape(256, 8, 4), SampleShape(1024, 8, 1)
 
 
+class BinsShape(NamedTuple):
+    """See kernels/partition_few.cuh. Searched on an H200."""
+
+    threads: tuple[int, ...] = (256, 512, 1024)  # the first that suits; powers of two
+    tiles: int = 64  # with more, larger blocks suit
+    items: int = 16  # that a thread loads together
+    counted_up_to: int = 1 << 13  # the items that each block counts for itself
+
+
 class PicksShape(NamedTuple):
-    """See kernels/spread_rows.cuh, sum_picks.cuh and dot_picks.cuh."""
+    """See kernels/spread_rows.cuh, sum_picks.cuh and dot_picks.cuh. Searched on an H200."""
 
     threads: int = 128
     batch: int = 4  # the picks, or the slabs, whose loads are in flight together
@@ -270,8 +279,8 @@ class Table:
     sampling_groups: SampleShape = SampleShape(256, 8, 4)
     sampling: tuple[SampleShape, ...] = _SAMPLE  # the first with a thread a group, or the last
     scatter_groups: GroupsShape = GroupsShape()
-    partition_few: TileShape = TileShape(1024, 64, 1)  # the threads are a power of two
-    spread_rows: PicksShape = PicksShape()
+    partition_few: BinsShape = BinsShape()
+    spread_rows: PicksShape = PicksShape(batch=8)
     sum_picks: PicksShape = PicksShape()
     dot_picks: PicksShape = PicksShape()
     scatter_atomic: TileShape = TileShape(512, 32, 2)

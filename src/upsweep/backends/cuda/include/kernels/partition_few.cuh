@@ -1,7 +1,8 @@
-// Stable multi-way partition in one launch, for no more bins than a block has threads.
+// Stable multi-way partition, for no more bins than a block has threads.
 //
-// A block places one tile, an item for each thread. It counts all the indices for itself, so no
-// block waits for another. That work is quadratic, and suits only a short input.
+// A block places one tile, an item for each thread. It needs each bin's count in the earlier tiles
+// and in all. For a short input it counts all the indices itself. For a longer one, an earlier
+// launch leaves each tile's counts in a table, which it adds up. So no block waits for another.
 //
 // If the indices change meanwhile, two items may get one place, but no place is out of bounds.
 #pragma once
@@ -28,21 +29,25 @@ struct PartitionFew {
   Sources sources;
   Starts starts;
   i64 count, bin_count, align, capacity, size;
+  i64 table_address, bin_bits; // a row of 2^bin_bits counts for each tile; or no address
+  i64 fills_table;
 
   UPSWEEP_FN void run(Shared& shared) const {
+    let_next_kernel_start();
     const int thread = thread_index(), own = block_index() * threads + thread;
     const i64 index = own < count ? indices.load(own).first : -1;
     const int bin = has_bin(index) ? index : bin_count;
-    if (thread < bin_count) {
-      shared.before[thread] = shared.rest[thread] = 0;
+    shared.before[thread] = shared.rest[thread] = 0;
+    if (fills_table) return fill_table(shared, bin);
+    if (has_bin(thread)) {
       UPSWEEP_UNROLL
       for (int warp = 0; warp < warps; ++warp) shared.in_warp[warp][thread] = 0;
     }
     sync_block();
 
+    table_address ? add_up_table(shared) : count_all(shared, own);
     const u32 peers = peers_of(bin), rank_in_warp = count_ones(peers & lower_lanes());
     if (has_bin(bin) && rank_in_warp == 0) shared.in_warp[warp_index()][bin] = count_ones(peers);
-    count_all(shared, own);
     sync_block();
     lay_out(shared);
     sync_block();
@@ -54,12 +59,33 @@ struct PartitionFew {
   }
 
   UPSWEEP_FN bool has_bin(u64 index) const { return index < bin_count; }
+  UPSWEEP_FN u32* table() const { return global_pointer<u32>(table_address); }
 
-  // The lanes that have the same bin.
-  UPSWEEP_FN u32 peers_of(u32 bin) const {
-    u32 peers = ~0u;
-    for (u32 bit = 1; bit <= bin_count; bit *= 2) peers &= lanes_sharing_bit(bin, bit);
-    return peers;
+  UPSWEEP_FN void fill_table(Shared& shared, int bin) const {
+    sync_block();
+    if (has_bin(bin)) atomic_add(shared.rest + bin, 1u);
+    sync_block();
+    const int thread = thread_index();
+    if (thread >> bin_bits == 0)
+      table()[(block_index() << bin_bits) + thread] = shared.rest[thread];
+  }
+
+  // A row's length divides the block's, so a thread stays with one bin.
+  UPSWEEP_FN void add_up_table(Shared& shared) const {
+    const int own_row = block_index() << bin_bits, end = divide_up<int>(count, threads) << bin_bits;
+    u32 before = 0, rest = 0;
+    UPSWEEP_NO_UNROLL
+    for (int first = thread_index(); first < end; first += items * threads) {
+      UPSWEEP_UNROLL
+      for (int k = 0; k < items; ++k) {
+        const int at = first + k * threads;
+        const u32 found = at < end ? table()[at] : 0;
+        (at < own_row ? before : rest) += found;
+      }
+    }
+    const int bin = thread_index() & ((1 << bin_bits) - 1);
+    atomic_add(shared.before + bin, before);
+    atomic_add(shared.rest + bin, rest);
   }
 
   UPSWEEP_FN void count_all(Shared& shared, int own) const {
@@ -75,6 +101,13 @@ struct PartitionFew {
         if (position < end && has_bin(index)) atomic_add(counts + index, 1u);
       }
     }
+  }
+
+  // The lanes that have the same bin.
+  UPSWEEP_FN u32 peers_of(u32 bin) const {
+    u32 peers = ~0u;
+    for (u32 bit = 1; bit <= bin_count; bit *= 2) peers &= lanes_sharing_bit(bin, bit);
+    return peers;
   }
 
   // Thread b finds where bin b starts.
