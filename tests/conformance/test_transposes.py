@@ -95,3 +95,15 @@ def test_8_bit_floats_are_gathered_as_their_bits(backend, dtype):
         up.gather(*given, out=backend.put(np.zeros((3, 16), np.uint8)))
     with pytest.raises(TypeError, match=f"{dtype} is not supported"):
         up.gather(up.views.map(lambda v: v + v, given[0]), given[1])
+
+
+def test_the_fill_value_of_8_bit_floats():
+    x = np.ones(1, FLOAT8S[0])
+
+    def filled(value):
+        return up.gather(x, [0], where=[False], fill_value=value)
+
+    for value in -0.0, np.nan, np.array(3, x.dtype):
+        assert filled(value).tobytes() == np.array([value], x.dtype).tobytes()
+    with pytest.raises(ValueError, match="float8_e4m3fn cannot hold"):
+        filled(1e9)

@@ -14,7 +14,7 @@ from tests.emulator.device import EmulatedKernel
 from tests.emulator.memory import Allocation
 from upsweep.backends.cpu.codegen.launcher import Launcher
 from upsweep.backends.cpu.runtime import pool
-from upsweep.compose import dynamic_output, short_unique
+from upsweep.compose import dynamic_output, experts, short_unique
 
 DRAWS = {
     "any": lambda random, n: random.integers(-(2**63), 2**63, n),
@@ -24,6 +24,17 @@ DRAWS = {
     "least": lambda random, n: np.full(n, -(2**63)),
     "clusters": lambda random, n: random.integers(4, size=n) << 60 | random.integers(999, size=n),
 }
+
+
+def routed(x, rows):
+    """To three experts. Some choices are dropped."""
+    n, chosen = len(x), up.views.map(lambda v: (v & 3) - (v >> 2 & 1) - 1, rows)
+    tokens, gates = (up.transform(np.sin, rows) for _ in range(2))
+    copies = up.transform(lambda i: i * 0.0, up.views.gather(tokens, up.views.constant(0, 2 * n)))
+    offsets, slots = up.copy(up.views.counting(4), like=x), up.copy(rows)
+    experts.permute(tokens, chosen, 1, n, (copies, offsets, slots))
+    experts.combine(copies, chosen, gates, tokens)
+    experts.dots(tokens, copies, rows, gates)
 
 
 def calls(x, rows, offsets):
@@ -54,6 +65,7 @@ def calls(x, rows, offsets):
         "scatter of a gather": lambda: up.scatter(
             up.copy(rows), places, up.views.gather(rows, places), op=up.add
         ),
+        "expert routing": lambda: routed(x, rows),
         "repeat": lambda: up.repeat(rows, up.views.map(lambda v: v & 3, x)),
         "select": lambda: up.select(rows, up.views.map(lambda v: v > 0, x)),
     }
@@ -170,7 +182,7 @@ def test_what_a_kernel_leaves_unwritten_is_not_trusted(
     emulator, architecture, n, name, monkeypatch
 ):
     """These kernels read a key more than once, so its places may disagree and leave gaps."""
-    with_gaps = {"upsweep_rank_sort", "upsweep_topk", "upsweep_top_few"}
+    with_gaps = {"upsweep_rank_sort", "upsweep_topk", "upsweep_top_few", "upsweep_partition_few"}
     run, allocate, random = EmulatedKernel._run, Allocation.__init__, np.random.default_rng(0)
     stale = np.int32([0, 1, 5, n - 1, n, 2**30, -1, -(2**30) - 1]).view(np.uint32)
     call = calls(*inputs(Emulator(architecture=architecture), n))[name]

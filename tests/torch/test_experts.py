@@ -72,20 +72,43 @@ def test_rows_of_any_type_keep_their_bits(device, dtype):
         rows = ut.moe_permute(bits.view(dtype), choices(device), 5, align=2).rows
         assert rows.dtype is dtype
         assert_same(bytes_of(rows), expected)
+    batched = torch.vmap(lambda x, experts: ut.moe_permute(x, experts, 5, align=2).rows)
+    assert_same(bytes_of(batched(bits.view(dtype)[None], choices(device)[None]))[0], expected)
 
 
-@pytest.mark.parametrize("dtype", [FLOAT8S[0], torch.bfloat16, torch.float64, torch.complex64])
+@pytest.mark.parametrize(
+    "dtype", [FLOAT8S[0], torch.bfloat16, torch.float64, torch.complex32, torch.complex64]
+)
+@pytest.mark.filterwarnings("ignore:ComplexHalf")
 def test_gradients_in_each_type(device, dtype):
-    wide, experts = dtype if dtype.is_complex else torch.float32, choices(device)
+    wide, experts = torch.complex64 if dtype.is_complex else torch.float32, choices(device)
     x, grad = (choices(device, (20, 8), 2, seed).to(wide) for seed in (1, 2))
     x, grad = (x * 1j, grad * (1 + 1j)) if dtype.is_complex else (x, grad)
     x, gates = x.requires_grad_(), choices(device, seed=3).float().requires_grad_()
     rows, _, slots = ut.moe_permute(x.to(dtype), experts, 5, align=2)
     found = ut.moe_unpermute(rows, slots, gates)
-    assert found.dtype is dtype
+    assert found.dtype is (torch.float32 if dtype in FLOAT8S else dtype)
     expected = x * (gates * (experts >= 0)).sum(1, keepdim=True)
     results = [(y, *torch.autograd.grad(y, (x, gates), grad)) for y in (found.to(wide), expected)]
     assert_same(*results)
+
+
+def test_float8_rows_neither_saturate_nor_flush_the_gradient_of_the_gates(device):
+    rows = torch.full((2, 1), 448.0, device=device).to(FLOAT8S[0])
+    gates = torch.ones(1, 2, device=device, requires_grad=True)
+    mixed = ut.moe_unpermute(rows, torch.tensor([[0, 1]], device=device), gates)
+    (mixed * 2**-20).backward()
+    assert (mixed.item(), gates.grad.tolist()) == (896, [[448 * 2**-20] * 2])
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:torch")
+def test_a_factor_with_no_tangent_adds_no_term(device):
+    one, slots = torch.ones(1, 1, device=device), torch.tensor([[0]], device=device)
+    for call in (
+        lambda a: ut.moe_unpermute(a, slots, one),
+        lambda b: ut.moe_unpermute(one, slots, b),
+    ):
+        assert_same(torch.func.jvp(call, (one * torch.inf,), (one,))[1], one)
 
 
 def test_integers_are_added_without_gates(device):
@@ -138,9 +161,10 @@ X, AT = torch.ones(3, 4), torch.zeros(3, 2, dtype=torch.int64)
         (lambda: ut.moe_permute(X, AT, 2, align=0), ValueError, "`align` must be at least 1"),
         (lambda: ut.moe_permute(X, AT, 2, capacity=-1), ValueError, "`capacity` must not be neg"),
         (lambda: ut.moe_permute(X, AT, 2, capacity=1.5), TypeError, "`capacity` must be an int"),
-        (lambda: ut.moe_permute(X[:, :0], AT.int(), 2, align=2**31), ValueError, "cannot index"),
+        (lambda: ut.moe_permute(X, AT.int(), 2, align=2**31), ValueError, "cannot index"),
         (lambda: ut.moe_unpermute(X[None], AT), ValueError, r"\(count, width\)"),
         (lambda: ut.moe_unpermute(X, AT, X), ValueError, r"`gates` has shape \[3, 4\]"),
+        (lambda: ut.moe_unpermute(X.view(torch.float4_e2m1fn_x2), AT), TypeError, "unpack them"),
         (lambda: ut.moe_unpermute(X, AT, AT), TypeError, "`gates` must be floats"),
         (lambda: ut.moe_unpermute(X.long(), AT, AT.float()), TypeError, "and torch.int64"),
     ],
@@ -180,5 +204,5 @@ def test_float8_is_not_accumulated(device):
 def test_a_float8_gather_is_batched_and_loses_no_gradient_silently(device):
     x, at = matrix(device).detach().to(FLOAT8S[0]), torch.tensor([3, 1], device=device)
     assert_same(torch.vmap(lambda row: up.gather(row, at))(x).float(), x.float()[:, at])
-    with pytest.raises(TypeError, match="float8_e4m3fn"):
+    with pytest.raises(TypeError, match=r"float8_e4m3fn .* no gradient"):
         up.gather(x.requires_grad_(), at).float().sum().backward()

@@ -54,14 +54,20 @@ def _bits_as(value: object, dtype: DType, name: str) -> tuple[int, ...]:
 
 
 def _float8_bits(value: object, dtype: DType, name: str) -> tuple[int, ...]:
+    if value.__class__ is int and value == 0:  # the default, though one of the types has no zero
+        return (0,)
     if not isinstance(value, (int, float, np.integer, np.floating, dtype.type)):
-        raise TypeError(f"`{name}` must be a real number for items of {dtype}")
-    return bits_of(dtype.type(value)) if value != 0 else (0,)  # one of the types has no zero
+        raise TypeError(f"`{name}` must be a real number on the host, for items of {dtype}")
+    rounded = dtype.type(value)
+    if np.isnan(rounded) and not np.isnan(float(value)):
+        raise ValueError(f"`{name}` is {value!r}, which {dtype} cannot hold")
+    return bits_of(rounded)
 
 
 def uniform(call: Call, value: object, item: ItemType, name: str) -> View:
     """Reads one item everywhere."""
     if call.float8 is not None:
+        value = host_or_device(call, value, name)
         return constant_of(UINT8, pure(_float8_bits, value, call.float8, name)).view
     pairs = zip(per_leaf(value, item, name), leaves_of(item), strict=True)
     return access.zipped(

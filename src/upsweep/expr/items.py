@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from upsweep.ir.code import slot_of
-from upsweep.ir.dtypes import FLOAT32, FLOAT64, INT64, MACHINE_TYPES, DType
+from upsweep.ir.dtypes import FLOAT8S, FLOAT32, FLOAT64, INT64, MACHINE_TYPES, DType
 from upsweep.ir.interned import Interned
 
 COMPLEX64: DType = np.dtype(np.complex64)
@@ -53,6 +53,8 @@ def fields_of(item: ItemType) -> tuple[DType, ...]:
         return tuple(field for part in item.parts for field in fields_of(part))
     if item.kind in "mM":
         return (INT64,)
+    if item in FLOAT8S:
+        raise TypeError(f"the type {item} is not supported, except by a gather with no gradient")
     if item not in _FIELDS:
         raise TypeError(f"the type {item} is not supported: use numbers, bools or times")
     return _FIELDS[item]

@@ -4,6 +4,10 @@ import torch
 
 INDEX_TYPES = (torch.int64, torch.int32)
 INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
+FLOAT8S = tuple(
+    getattr(torch, f"float8_{layout}")
+    for layout in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
+)
 HALVES = (torch.float16, torch.bfloat16)
 FLOATS = (*HALVES, torch.float32, torch.float64)
 REALS = frozenset((*INTEGERS, *FLOATS))
@@ -15,15 +19,11 @@ def is_integral(dtype: torch.dtype) -> bool:
     return not (dtype.is_floating_point or dtype.is_complex)
 
 
-def is_float8(dtype: torch.dtype) -> bool:
-    return dtype.is_floating_point and dtype.itemsize == 1
-
-
 def as_bits(x: torch.Tensor) -> torch.Tensor:
     """Integers of the same size in place of a type that Upsweep can move, but not compute with."""
     if x.dtype is torch.complex32:
         return x.resolve_conj().view(torch.int32)
-    return x.view(torch.uint8) if is_float8(x.dtype) else x
+    return x.view(torch.uint8) if x.is_floating_point() and x.element_size() == 1 else x
 
 
 def are_castable(*tensors: torch.Tensor) -> bool:

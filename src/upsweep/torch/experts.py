@@ -3,6 +3,7 @@
 The derivative of each operator here is made of the others, so derivatives of any order exist.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from upsweep.compose import experts as kernels
 from upsweep.torch.arguments import as_int, as_size, check_tensors, given
-from upsweep.torch.dtypes import FLOATS, INDEX_TYPES, as_bits, is_float8
+from upsweep.torch.dtypes import FLOAT8S, FLOATS, INDEX_TYPES, as_bits
 from upsweep.torch.library import Context, Gradients, operator, save
 
 _Three: TypeAlias = tuple[Tensor, Tensor, Tensor]
@@ -60,7 +61,7 @@ def moe_unpermute(rows: Tensor, slots: Tensor, gates: Tensor | None = None) -> T
     """For each token, the sum of the `rows` that its `slots` name, each times its gate.
 
     A negative slot adds nothing. `gates` has the shape of `slots`, and any floating-point type.
-    The result has the type of `rows`; narrow floats are added in float32 and rounded once.
+    The result has the type of `rows`, but float32 for 8-bit floats, whose sums would saturate.
     For the gradient of `rows`, no two slots may name the same row.
 
     >>> rows, slots = torch.tensor([[10.0], [20.0], [40.0]]), torch.tensor([[0, 2], [1, -1]])
@@ -75,6 +76,9 @@ def moe_unpermute(rows: Tensor, slots: Tensor, gates: Tensor | None = None) -> T
             "moe_unpermute(): `rows` must be (count, width) and `slots` (..., k), but they have "
             f"shapes {list(rows.shape)} and {list(slots.shape)}"
         )
+    if rows.dtype is torch.float4_e2m1fn_x2:
+        raise TypeError(f"moe_unpermute(): `rows` of {rows.dtype} cannot be added: unpack them")
+    rows = rows.float() if rows.dtype in FLOAT8S else rows
     if gates is None:
         return _combine(rows, slots, None)
     if gates.shape != slots.shape:
@@ -120,9 +124,10 @@ def row_count(assignments: int, num_experts: int, align: int, capacity: int | No
 def _permute(
     x: Tensor, experts: Tensor, num_experts: int, align: int, capacity: int | None
 ) -> _Three:
+    count = row_count(experts.numel(), num_experts, align, capacity)
+    if count > torch.iinfo(experts.dtype).max:
+        raise ValueError(f"moe_permute(): `experts` of {experts.dtype} cannot index {count} rows")
     rows, offsets, slots = _permuted(x, experts, num_experts, align, capacity)
-    if experts.dtype is torch.int32 and rows.shape[0] >= 2**31:
-        raise ValueError(f"moe_permute(): int32 `experts` cannot index {rows.shape[0]} rows")
     most = experts.numel() if capacity is None else min(capacity, experts.numel())
     kernels.permute(as_bits(x), experts, align, most, (as_bits(rows), offsets, slots))
     return rows, offsets, slots
@@ -138,8 +143,9 @@ def _permuted(
 
 @operator("moe_unpermute(Tensor rows, Tensor slots, Tensor? gates) -> Tensor")
 def _combine(rows: Tensor, slots: Tensor, gates: Tensor | None) -> Tensor:
-    if is_float8(rows.dtype):
-        return _combine(rows.float(), slots, gates).to(rows.dtype)
+    if rows.dtype in FLOAT8S or rows.dtype is torch.complex32:  # as a gradient may be
+        wide = rows.to(torch.complex64 if rows.is_complex() else torch.float32)
+        return _combine.kernel(wide, slots, gates).to(rows.dtype)
     tokens = _combined(rows, slots, gates)
     kernels.combine(rows, slots, gates, tokens)
     return tokens
@@ -153,10 +159,8 @@ def _combined(rows: Tensor, slots: Tensor, _: object) -> Tensor:
 @operator("moe_spread(Tensor x, Tensor slots, Tensor? gates, SymInt count) -> Tensor")
 def spread(x: Tensor, slots: Tensor, gates: Tensor | None, count: int) -> Tensor:
     """The transpose of `moe_unpermute`."""
-    if is_float8(x.dtype):
-        return spread(x.float(), slots, gates, count).to(x.dtype)
     rows = x.new_empty(count, x.shape[-1])
-    kernels.spread(x, slots, gates, rows)
+    kernels.spread(as_bits(x), slots, gates, as_bits(rows))
     return rows
 
 
@@ -166,8 +170,6 @@ spread.fake(lambda x, slots, gates, count: x.new_empty(count, x.shape[-1]))
 @operator("moe_dots(Tensor x, Tensor rows, Tensor slots, ScalarType dtype) -> Tensor")
 def _dots(x: Tensor, rows: Tensor, slots: Tensor, dtype: torch.dtype) -> Tensor:
     """Each token's dot product with each of its rows."""
-    if is_float8(x.dtype):
-        return _dots(x.float(), rows.float(), slots, dtype)
     dots = x.new_empty(slots.shape, dtype=dtype)
     kernels.dots(x, rows, slots, dots)
     return dots
@@ -198,11 +200,23 @@ def _save_factors(ctx: Context, inputs: tuple[Tensor, Tensor, Tensor], output: T
     """For `_combine` and `spread`. Only the gradient of the gates needs the first argument."""
     values, slots, gates = inputs[:3]
     ctx.counts = values.shape[0], output.shape[0]
+    ctx.set_materialize_grads(False)  # a tangent of zeros would make NaN of an infinite factor
     ctx.save_for_backward(values if ctx.needs_input_grad[2:3] == (True,) else None, slots, gates)
     ctx.save_for_forward(values, slots, gates)
 
 
-def _combine_backward(ctx: Context, grad: Tensor) -> Gradients:
+def _product_rule(
+    product: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Tensor, *tangents: Tensor | None
+) -> Tensor:
+    of_a, of_b = tangents
+    terms = [] if of_a is None else [product(of_a, b)]
+    terms += [] if of_b is None else [product(a, of_b)]
+    return sum(terms[1:], terms[0])
+
+
+def _combine_backward(ctx: Context, grad: Tensor | None) -> Gradients:
+    if grad is None:
+        return (None,) * 3
     rows, slots, gates = ctx.saved_tensors
     of_rows = spread(grad, slots, gates, ctx.counts[0]) if ctx.needs_input_grad[0] else None
     return of_rows, None, None if rows is None else _dots(grad, rows, slots, gates.dtype)
@@ -210,11 +224,12 @@ def _combine_backward(ctx: Context, grad: Tensor) -> Gradients:
 
 def _combine_tangent(ctx: Context, of_rows: Tensor, _: None, of_gates: Tensor) -> Tensor:
     rows, slots, gates = ctx.saved_tensors
-    tangent = _combine(of_rows, slots, gates)
-    return tangent if gates is None else tangent + _combine(rows, slots, of_gates)
+    return _product_rule(lambda a, b: _combine(a, slots, b), rows, gates, of_rows, of_gates)
 
 
-def _spread_backward(ctx: Context, grad: Tensor) -> Gradients:
+def _spread_backward(ctx: Context, grad: Tensor | None) -> Gradients:
+    if grad is None:
+        return (None,) * 4
     x, slots, gates = ctx.saved_tensors
     of_x = _combine(grad, slots, gates) if ctx.needs_input_grad[0] else None
     return of_x, None, None if x is None else _dots(x, grad, slots, gates.dtype), None
@@ -222,8 +237,7 @@ def _spread_backward(ctx: Context, grad: Tensor) -> Gradients:
 
 def _spread_tangent(ctx: Context, of_x: Tensor, _: None, of_gates: Tensor, _count: None) -> Tensor:
     (x, slots, gates), count = ctx.saved_tensors, ctx.counts[1]
-    tangent = spread(of_x, slots, gates, count)
-    return tangent if gates is None else tangent + spread(x, slots, of_gates, count)
+    return _product_rule(lambda a, b: spread(a, slots, b, count), x, gates, of_x, of_gates)
 
 
 _combine.differentiate(_save_factors, _combine_backward, _combine_tangent)
@@ -232,10 +246,13 @@ spread.differentiate(_save_factors, _spread_backward, _spread_tangent)
 
 def _save_dots(ctx: Context, inputs: tuple[*_Three, torch.dtype], output: Tensor) -> None:
     ctx.dtype = inputs[3]
+    ctx.set_materialize_grads(False)
     save(ctx, *inputs[:3])
 
 
-def _dots_backward(ctx: Context, grad: Tensor) -> Gradients:
+def _dots_backward(ctx: Context, grad: Tensor | None) -> Gradients:
+    if grad is None:
+        return (None,) * 4
     (x, rows, slots), (to_x, to_rows) = ctx.saved_tensors, ctx.needs_input_grad[:2]
     of_rows = spread(x, slots, grad, rows.shape[0]) if to_rows else None
     return _combine(rows, slots, grad) if to_x else None, of_rows, None, None
@@ -243,7 +260,7 @@ def _dots_backward(ctx: Context, grad: Tensor) -> Gradients:
 
 def _dots_tangent(ctx: Context, of_x: Tensor, of_rows: Tensor, *_: None) -> Tensor:
     x, rows, slots = ctx.saved_tensors
-    return _dots(of_x, rows, slots, ctx.dtype) + _dots(x, of_rows, slots, ctx.dtype)
+    return _product_rule(lambda a, b: _dots(a, b, slots, ctx.dtype), x, rows, of_x, of_rows)
 
 
 _dots.differentiate(_save_dots, _dots_backward, _dots_tangent)
