@@ -283,7 +283,8 @@ class _Updates:
         """The rising indices, with -1 for the skipped ones, and a reader of their rows."""
         size, indices, nowhere = self.indices.size, self.indices.view, access.discarded((INT64,))
         bins = Bins(self.count, 1, size, size)
-        if self.indices.live or not is_short(gpu, size, bins):
+        # A partition leaves the indices to be looked up, so it gains only up to half its limit.
+        if self.indices.live or not is_short(gpu, 2 * size, bins):
             runs, rows = self._sorted_rows(acc)
             return fused(if_below, runs.keys.view, self.count), rows
         order = fused(if_below, partition(self.call, indices, nowhere, nowhere, size, bins), size)

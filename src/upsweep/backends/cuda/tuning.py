@@ -115,8 +115,8 @@ class BinsShape(NamedTuple):
 
     threads: tuple[int, ...] = (256, 512, 1024)  # the first that suits; powers of two
     tiles: int = 64  # with more, larger blocks suit
-    items: int = 16  # that a thread loads together
-    counted_up_to: int = 1 << 13  # the items that each block counts for itself
+    items: int = 8  # that a thread loads together
+    counted_up_to: int = 1 << 12  # the items that each block counts for itself
 
 
 class PicksShape(NamedTuple):
