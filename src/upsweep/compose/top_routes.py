@@ -8,7 +8,8 @@ _WARP_K, _RANKED_K = 16, 128  # the most that one warp finds, and that get a ran
 _IDLE_PAIRS = 1 << 23  # comparing this many pairs is faster than the launches it saves
 _IDLE_ITEMS = 1 << 19  # likewise, sorting this many items
 _SAMPLE_FROM = 3072  # items of a row, which then pay for the ranking of a sample
-_FEW_ROWS, _LONGEST_ALONE = 8, 40_000  # fewer rows are better divided, if a block would read more
+_FEW_ROWS = 8  # fewer are better divided among blocks, if one block would have more to do than this
+_MOST_READ_ALONE, _MOST_SORTED_ALONE = 36_000, 2080
 _LEAST_GROUP = 128
 _SHALLOW_HEAP = 32  # faster than a sort even if it takes every item
 
@@ -19,7 +20,8 @@ def filtering_pays(gpu: GpuOperations, rows: int, width: int, k: int) -> bool:
         return False
     if k <= _RANKED_K:
         return k <= _WARP_K or k * k <= 2 * width or k * k * rows <= _IDLE_PAIRS
-    if rows < _FEW_ROWS and min(width, k * _LEAST_GROUP) > _LONGEST_ALONE:
+    read = min(width, k * _LEAST_GROUP)
+    if rows < _FEW_ROWS and (read > _MOST_READ_ALONE or k > _MOST_SORTED_ALONE):
         return False
     return 2 * k <= width and (width >= _SAMPLE_FROM or _RANKED_K**2 * rows <= _IDLE_PAIRS)
 

@@ -31,27 +31,6 @@ template <class Word> struct alignas(2 * sizeof(Word)) Candidate {
 
 // A source of candidates has a `size`, a `load` for positions below that, and a `load_any`, which
 // gives none for others. Neither branches, so that a batch of loads waits only once.
-//
-// This one is a stratified sample of another: one of each `stride` candidates. Each run of `teams`
-// is permuted, so that no pattern in the source can favour some teams.
-template <class Source> struct Sample {
-  const Source& source;
-  u32 size, stride, teams, seed;
-
-  UPSWEEP_FN auto load(u32 i) const { return load_any(i); }
-  UPSWEEP_FN auto load_any(u32 i) const {
-    const u32 stratum = i ^ (hash((i & -teams) * (seed | 1)) & (teams - 1));
-    return source.load_any(stratum * stride + multiply_high(hash(stratum + seed), stride));
-  }
-
-  // After MurmurHash3's finaliser. It keeps 0, and so the first run stays in order.
-  UPSWEEP_FN static u32 hash(u32 bits) {
-    bits = (bits ^ bits >> 16) * 0x85EBCA6B;
-    bits = (bits ^ bits >> 13) * 0xC2B2AE35;
-    return bits ^ bits >> 16;
-  }
-};
-
 template <class Tuning, class Word> struct BlockTopk {
   using Entry = Candidate<Word>;
   static constexpr int threads = Tuning::threads, batch = Tuning::items, held = Tuning::held;
@@ -86,39 +65,30 @@ template <class Tuning, class Word> struct BlockTopk {
     const u32 wanted = lesser(k, source.size);
     const u32 teams = samples || threads == warp_size ? most_teams : threads >> team_bits(2 * k);
     const u32 stride = samples ? divide_up<u32>(wanted, sampled) : 1;
-    const u32 sample_size = (divide_up(source.size, stride) + teams - 1) & -teams;
-    Entry maximum{};
-    u32 count = 0, attempts = 0;
-    // One loop, so that the ranking is compiled once.
-    for (bool is_complete = false;;) {
-      if (!is_complete) {
-        const u32 seed = attempts++ ? shared.seed : 0x9E3779B9;
-        maximum = samples || attempts > 1
-                      ? maximum_of(Sample<Source>{source, sample_size, stride, teams, seed})
-                      : maximum_of(source);
-        list_maxima(maximum, teams);
-        count = lesser(teams, source.size);
-        is_complete = stride == 1 && count == source.size;
-      }
-      const Ranked own = ranked(count);
-      if (is_complete) {
-        if (own.place < k) emit(own.place, own.entry);
-        return;
-      }
-      if (own.place < teams) shared.maxima[own.place] = own.entry;
+    u32 count;
+    for (bool is_first = true;; is_first = false) {
+      const bool has_sampled = samples || !is_first;
+      const u32 seed = is_first ? 0x9E3779B9 : shared.seed;
+      const Entry maximum =
+          has_sampled ? sampled_maximum(source, stride, teams, seed) : maximum_of(source);
+      list_maxima(maximum, teams);
+      count = lesser(teams, source.size);
+      if (stride == 1 && count == source.size) break;
+      if (const Ranked own = ranked(count); own.place < teams) shared.maxima[own.place] = own.entry;
       if (thread_index() == 0) shared.count = 0, shared.seed = clock_ticks();
       sync_block();
 
       // Unless it has sampled, a thread knows the maximum of the words that it would filter.
       const Entry threshold = greater(shared.maxima[(samples ? buckets : k) - 1], Entry{1, 0});
-      if (samples || attempts > 1 || !(maximum < threshold)) collect(source, threshold);
+      if (has_sampled || !(maximum < threshold)) collect(source, threshold);
       sync_block();
       count = shared.count;
-      is_complete = wanted <= count && count <= capacity;
-      if constexpr (samples) {
-        if (is_complete) return sample_sort(count, emit);
-      }
+      if (wanted <= count && count <= capacity) break;
     }
+    if constexpr (samples) {
+      if (count > teams) return sample_sort(count, emit);
+    }
+    if (const Ranked own = ranked(count); own.place < k) emit(own.place, own.entry);
   }
 
   template <class Source, class Use> UPSWEEP_FN static void visit(const Source& source, Use use) {
@@ -144,6 +114,33 @@ template <class Tuning, class Word> struct BlockTopk {
     Entry maximum{};
     visit(source, [&](const Entry& next) { maximum = greater(maximum, next); });
     return maximum;
+  }
+
+  // Of this thread's part of a stratified sample, which has one of each `stride` candidates. Each
+  // run of `teams` strata is permuted, so that no pattern in the source can favour some teams.
+  template <class Source>
+  UPSWEEP_FN static Entry sampled_maximum(const Source& source, u32 stride, u32 teams, u32 seed) {
+    constexpr int at_once = samples ? 4 : 2;
+    const u32 strata = (divide_up(source.size, stride) + teams - 1) & -teams;
+    Entry maximum{};
+    UPSWEEP_NO_UNROLL
+    for (u32 first = thread_index(); first < strata; first += at_once * threads) {
+      UPSWEEP_UNROLL
+      for (int j = 0; j < at_once; ++j) {
+        const u32 i = first + j * threads;
+        const u32 stratum = i ^ (hash((i & -teams) * (seed | 1)) & (teams - 1));
+        const u32 position = stratum * stride + multiply_high(hash(stratum + seed), stride);
+        maximum = greater(maximum, source.load_any(position));
+      }
+    }
+    return maximum;
+  }
+
+  // MurmurHash3's finaliser. It keeps 0, and so the first run of strata stays in order.
+  UPSWEEP_FN static u32 hash(u32 bits) {
+    bits = (bits ^ bits >> 16) * 0x85EBCA6B;
+    bits = (bits ^ bits >> 13) * 0xC2B2AE35;
+    return bits ^ bits >> 16;
   }
 
   // How many adjacent lanes there can be for each of `count`, as a power of two.

@@ -18,6 +18,7 @@ template <class Tuning, class Words, class Out> struct GroupMaxima {
   i64 groups;
 
   UPSWEEP_FN void run(Shared&) const {
+    let_next_kernel_start();
     const i64 group = static_cast<i64>(block_index()) * warps + warp_index();
     if (group >= groups) return;
 
