@@ -100,14 +100,14 @@ class GroupsShape(NamedTuple):
 
 
 class SampleShape(NamedTuple):
-    """See kernels/sample_groups.cuh and kernels/sample.cuh."""
+    """See kernels/sample_groups.cuh and kernels/sample.cuh. Searched on an H200."""
 
     threads: int  # a power of two
     team: int  # the lanes that hold a group of logits; 4, 8, 16 or 32
     occupancy: int
 
 
-_SAMPLE = SampleShape(32, 8, 16), SampleShape(256, 8, 4), SampleShape(1024, 8, 1)
+_SAMPLE = SampleShape(32, 8, 16), SampleShape(256, 8, 4), SampleShape(1024, 4, 1)
 
 
 class BinsShape(NamedTuple):
