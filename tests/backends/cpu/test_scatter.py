@@ -67,7 +67,7 @@ def test_rows_keep_their_order_from_one_kernel_call_to_the_next(threads, width, 
 @pytest.mark.parametrize("width", [1, 3])
 def test_narrow_rows_of_a_large_target_are_shared_in_order(threads, width):
     threads(tuning.FEWEST_OWNERS + 1)
-    rng, rows = np.random.default_rng(0), 13 * tuning.BLOCK + 5
+    rng, rows = np.random.default_rng(0), 21 * tuning.BLOCK + 5
     places, values = rng.zipf(1.2, rows) % 5000, rng.integers(99, size=(rows, width), dtype="i4")
     wanted, expected = np.arange(rows) % 3 > 0, np.zeros((5000, width), np.int32)
     expected[places[wanted]] = values[wanted]

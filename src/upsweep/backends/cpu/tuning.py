@@ -118,7 +118,7 @@ PREFETCHED_TABLE_FROM = 1 << 20
 WIDE_ROW = 8
 """The fewest items of a row that a scatter updates in vectors, and on several threads."""
 
-FEWEST_OWNERS = 4
+FEWEST_OWNERS = 8
 """The threads from which it shares narrower rows too, which doubles the work."""
 
 SHARED_TABLE_FROM = 1 << 12

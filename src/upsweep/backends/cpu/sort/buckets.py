@@ -43,9 +43,9 @@ class Packing(NamedTuple):
         return words
 
 
-def sample(ranks: View, length: int) -> Array:
+def sample(ranks: View, length: int, bucket: int = tuning.BUCKET) -> Array:
     """Ranks in order of position, one from a scrambled place in each of some equal ranges."""
-    count = _SAMPLES_PER_BUCKET * min(tuning.MOST_BUCKETS, max(2, length // tuning.BUCKET))
+    count = _SAMPLES_PER_BUCKET * min(tuning.MOST_BUCKETS, max(2, length // bucket))
     stride, numbers = length // count, np.arange(count)
     positions = numbers * stride + (numbers * numbers * 0x9E3779B1 >> 16) % stride
     picked = np.empty(count, ranks.form.fields[0])

@@ -154,7 +154,10 @@ class _KeySort:
 
     def long(self, keys: View, out: View, length: int) -> None:
         ranks = View(self._ranks, keys.slots)
-        sampled = sample(ranks, length)
+        bucket = tuning.BUCKET
+        if self._lanes > 8:  # NumPy will finish the buckets, and each costs a turn at the GIL
+            bucket = min(max(bucket, length // (6 * pool.threads_for(length))), 8 * bucket)
+        sampled = sample(ranks, length, bucket)
         if _copy_if_monotonic(ranks, sampled, operator.ge, [(keys, out)], length):
             return
         # Alone, NumPy's sort is about as fast, but Ctrl-C cannot interrupt it.
