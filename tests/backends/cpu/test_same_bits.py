@@ -11,7 +11,7 @@ import upsweep as up
 from tests.backends.cpu.processes import run_python
 from upsweep.backends.cpu import tuning
 
-N = 96 * 2801  # enough for eight threads, and for a sort to partition
+N = 96 * 2801  # enough for nine threads, and for a sort to partition
 _draw = np.random.default_rng(0)
 X = _draw.standard_normal(N, np.float32) * np.float32(10) ** _draw.integers(-3, 4, N, np.int8)
 IDS = _draw.integers(5000, size=N)
@@ -35,6 +35,10 @@ CALLS = {
     "repeat": lambda: up.repeat(X, IDS % 3),
     "topk": lambda: up.topk(X, 50),
     "sort": lambda: (up.sort(X), up.sort(X[:SHORT]), up.sort(ROWS)),
+    "sort of integers": lambda: (up.sort(IDS), up.sort(IDS[:SHORT]), up.sort(IDS[:SHORT] % 3)),
+    "kth": lambda: up.kth(X, N // 3),
+    "argmax": lambda: up.argmax(IDS),
+    "bincount": lambda: up.bincount(IDS),
     "argsort": lambda: (up.argsort(IDS), up.argsort(IDS[:SHORT])),
 }
 

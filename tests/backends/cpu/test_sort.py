@@ -108,6 +108,18 @@ def test_shapes_of_32_bit_keys(shape):
         check((x ^ x >> 33).astype(np.int32)[:n])
 
 
+@pytest.mark.parametrize("n", [5000, LARGE])
+def test_keys_that_mostly_repeat_go_to_numpy(monkeypatch, threads, n):
+    threads(1)
+    sort_at, sorts = dispatch._KeySort._sort_at, []
+    monkeypatch.setattr(dispatch, "numpy_lanes", lambda: 8)
+    monkeypatch.setattr(dispatch._KeySort, "_sort_at", lambda *a: sorts.append(sort_at(*a)))
+    x = np.random.default_rng(0).integers(2**62, size=n)
+    for keys, count in (x, 0), (np.where(x % 20, 0, x), 1):
+        np.testing.assert_array_equal(core.sort(keys), np.sort(keys))
+        assert len(sorts) == count
+
+
 @pytest.mark.parametrize("lanes", tuning.TO_BEAT_NUMPY)
 def test_the_route_for_each_kind_of_processor(monkeypatch, threads, lanes):
     monkeypatch.setattr(dispatch, "numpy_lanes", lambda: lanes)

@@ -7,14 +7,14 @@ updates in the order given. A few blocks for each thread are done at a time, in 
 from functools import cache
 
 from upsweep.backends.cpu import tuning
-from upsweep.backends.cpu.codegen.emitter import WORD, Word
+from upsweep.backends.cpu.codegen.emitter import WORD, Word, memory_type
 from upsweep.backends.cpu.codegen.launcher import Launcher
 from upsweep.backends.cpu.codegen.tasks import TaskEmitter
 from upsweep.backends.cpu.runtime.memory import Columns, scratch
 from upsweep.backends.cpu.scatter_owned import owner_of
 from upsweep.ir.access import View
 from upsweep.ir.code import Code, Function
-from upsweep.ir.dtypes import INT64, UINT32
+from upsweep.ir.dtypes import INT64, UINT16
 from upsweep.ir.forms import Form, columns_form
 
 _OWNERS = 32  # and one more for the skipped updates, which has no task
@@ -47,10 +47,10 @@ def _sorting(indices: Form, source: Form) -> Launcher:
     write = emitter.bind_writer(columns_form((INT64, *source.fields)))
     first, stop = emitter.next_slot(), emitter.next_slot()
     read_index, read = emitter.bind_reader(indices), emitter.bind_reader(source)
-    staged, places = emitter.array((INT64, UINT32), tuning.BLOCK), emitter.array((INT64,), _STARTS)
+    staged, places = emitter.array((UINT16,), tuning.BLOCK), emitter.array((INT64,), _STARTS)
 
     def owners_at(offsets: list[Word]) -> list[Word]:
-        return [emitter.unsigned(staged[offset][1]) for offset in offsets]
+        return [emitter.unsigned(*staged[offset]) for offset in offsets]
 
     def advance(owner: Word) -> Word:
         place = emitter.word(*places[owner])
@@ -65,7 +65,7 @@ def _sorting(indices: Form, source: Form) -> Launcher:
                 index = emitter.word(*read_index(start + offset))
                 owner = owner_of(emitter, index >> _LINE_BITS, emitter.word(_OWNERS))
                 owner = emitter.builder.select(index < 0, owner.type(_OWNERS), owner)
-                staged[offset] = [index.value, owner]
+                staged[offset] = [emitter.builder.trunc(owner, memory_type(UINT16))]
         with emitter.loop(0, _OWNERS + 1) as owner:
             places[owner] = [WORD(0)]
         for offsets in emitter.groups(size, _AT_ONCE):
@@ -77,7 +77,7 @@ def _sorting(indices: Form, source: Form) -> Launcher:
             starts[owner] = places[owner] = total.get()
             total.become(total.now + count)
         for offsets in emitter.groups(size, _AT_ONCE):
-            updates = [[staged[offset][0], *read(start + offset)] for offset in offsets]
+            updates = [[*read_index(start + offset), *read(start + offset)] for offset in offsets]
             for place, update in zip(list(map(advance, owners_at(offsets))), updates, strict=True):
                 write(place, update)
     return Launcher(emitter)
@@ -92,5 +92,6 @@ def _applying(updates: Form, code: Code | None, target: Form) -> Launcher:
         start, stop = (emitter.word(*all_starts[block * _STARTS + owner + end]) for end in (0, 1))
         for places in emitter.groups(stop - start, _AT_ONCE, start):
             for index, *item in list(map(read, places)):
-                update(emitter.word(index), item)
+                with emitter.when(emitter.word(index) >= 0):  # it may have changed between reads
+                    update(emitter.word(index), item)
     return Launcher(emitter)

@@ -1,4 +1,7 @@
-"""The sizes at which the CPU back end changes method. Measured on two cores of a Zen 3."""
+"""The sizes at which the CPU back end changes method.
+
+Measured on two cores of a Zen 3; those for more threads, or for AVX-512, on 16 of a Xeon.
+"""
 
 BLOCK = 1 << 14
 """Items that a thread takes at a time. A power of two."""

@@ -33,6 +33,7 @@ from upsweep.backends.cpu.runtime.memory import (
     address_of,
     array_at,
     dense_at,
+    int64_at,
     live,
     scratch,
     view_of,
@@ -125,7 +126,7 @@ class _KeySort:
         if self._ranks is not keys or not self._in_place:
             self._decode = transform_kernel(self._keys, out)
         is_wide_integer = keys.fields[0].kind in "iu" and self._dtype.itemsize == 8
-        self._lanes = 1 if is_wide_integer else numpy_lanes()  # a radix sort beats it on those
+        self._lanes = 1 if is_wide_integer else numpy_lanes()  # no match for a radix sort on those
         # For these widths NumPy's stable sort is a radix sort, and its fastest.
         self._kind: Literal["stable"] | None = "stable" if self._dtype.itemsize <= 2 else None
 
@@ -136,7 +137,10 @@ class _KeySort:
             self.in_rows(keys, out, 1, length)
             return
         address, _owner = _workspace(out, self._dtype, length)
-        sort_in_ranges(View(self._ranks, keys.slots), address, length, threads, gives_order=False)
+        declined, flag = scratch(1, INT64) if numpy_lanes() > 1 else (0, None)
+        sort_in_ranges(View(self._ranks, keys.slots), address, length, threads, False, declined)
+        if flag is not None:
+            effect(self._sort_if, declined, address, length)
         if self._decode:
             self._decode.launch(length, (address, *out.slots))
 
@@ -148,6 +152,11 @@ class _KeySort:
         effect(self._sort_at, address, (rows, width))
         if self._decode:
             self._decode.launch(length, (address, *out.slots))
+
+    def _sort_if(self, flag: int, address: int, length: int) -> None:
+        """NumPy's quicksort is done with a key's copies all at once, so it suits many repeats."""
+        if int64_at(flag):
+            self._sort_at(address, (1, length))
 
     def _sort_at(self, address: int, shape: tuple[int, int]) -> None:
         array_at(address, self._dtype, shape).sort(-1, self._kind)
@@ -162,15 +171,19 @@ class _KeySort:
             return
         # Alone, NumPy's sort is about as fast, but Ctrl-C cannot interrupt it.
         is_alone = pool.threads_for(length) < 2 and length <= tuning.UNINTERRUPTED_UP_TO
-        if not (is_alone and (self._kind or self._lanes > 1)):
-            self._in_buckets(keys, ranks, sampled, out, length)
+        splitter = Splitter(sampled)
+        repeats = len(splitter.distinct) < tuning.MOSTLY_DISTINCT * len(sampled)
+        suits_numpy = bool(self._kind) or (repeats and numpy_lanes() > 1)
+        if not (is_alone and (suits_numpy or self._lanes > 1)):
+            self._in_buckets(keys, ranks, splitter, suits_numpy or self._lanes > 8, out, length)
         else:
             self.in_rows(keys, out, 1, length)
 
-    def _in_buckets(self, keys: View, ranks: View, sampled: Array, out: View, length: int) -> None:
+    def _in_buckets(
+        self, keys: View, ranks: View, splitter: Splitter, by_numpy: bool, out: View, length: int
+    ) -> None:
         address, _owner = _workspace(out, self._dtype, length)
         work = array_at(address, self._dtype, length)
-        splitter = Splitter(sampled)
         sole_ranks = splitter.sole_ranks()
         partition = Partition(ranks, splitter, work, sole_ranks)
         if not partition.as_guessed:  # otherwise the counts say everything
@@ -178,9 +191,7 @@ class _KeySort:
             if not partition.scatter():
                 transform(keys, out, length)
                 return
-        repeats = len(splitter.distinct) < tuning.MOSTLY_DISTINCT * len(sampled)
-        is_numpy_quicker = self._lanes > 8 or (repeats and numpy_lanes() > 1)
-        if self._kind or is_numpy_quicker or sole_ranks is not None:
+        if by_numpy or sole_ranks is not None:
             self._finish_with_numpy(work, partition.offsets.tolist(), splitter, sole_ranks)
         else:
             decoder = key_decoder(self._keys) if self._decode and self._in_place else ()

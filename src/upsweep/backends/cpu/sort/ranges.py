@@ -19,11 +19,17 @@ from upsweep.ir.access import View
 from upsweep.ir.dtypes import INT64, UINT32, DType
 
 _SAMPLE = 256
+_FEW_DISTINCT = 96  # of the sample
 _INT = memory_type(UINT32)
 
 
-def sort_in_ranges(ranks: View, out: int, length: int, threads: int, gives_order: bool) -> None:
-    """Write at the address `out` the sorted ranks, or else their stable order as int64."""
+def sort_in_ranges(
+    ranks: View, out: int, length: int, threads: int, gives_order: bool, declined: int = 0
+) -> None:
+    """Write at the address `out` the sorted ranks, or else their stable order as int64.
+
+    Given the address of an int64 `declined`, it only copies ranks that mostly repeat, and says so.
+    """
     (dtype,) = ranks.form.fields
     word = INT64 if gives_order else dtype
     # Threads must agree on the ranks, even if the keys change meanwhile.
@@ -32,7 +38,7 @@ def sort_in_ranges(ranks: View, out: int, length: int, threads: int, gives_order
     spare, _spare_owner = scratch(length + threads, word)
     position_bits = bits_of_positions(length) if gives_order else 0
     loader = word_loader(dense_at(copy, dtype), position_bits) if gives_order else (0, copy, 0)
-    slots = order_address(word, length), position_bits, spare, out, length, threads, TABLE
+    slots = order_address(word, length), position_bits, spare, out, length, threads, declined, TABLE
     _kernel(dtype, gives_order)(*loader, *slots, threads=threads)
 
 
@@ -43,6 +49,7 @@ def _kernel(dtype: DType, gives_order: bool) -> Launcher:
     builder = emitter.builder
     _function, ranks, _mask = emitter.next_slot(), emitter.next_array((dtype,)), emitter.next_slot()
     sorter, position_bits, spare, out_at, length, parts = (emitter.next_slot() for _ in range(6))
+    declined_at = emitter.next_slot()
     listing, out = Listing(emitter, tuning.BATCH), emitter.memory((word,), out_at)
     sample, zero = emitter.array((word,), 2 * _SAMPLE + 1), emitter.word(0)
 
@@ -69,6 +76,13 @@ def _kernel(dtype: DType, gives_order: bool) -> Launcher:
             for end in (part, part + 1)
         )
 
+        distinct = emitter.counter(1)
+        with emitter.loop(1, _SAMPLE) as i:
+            distinct.become(distinct.now + emitter.unsigned(is_less(*sample[i - 1], *sample[i])))
+        declines = builder.and_(declined_at >= 1, distinct.now < _FEW_DISTINCT)
+        with emitter.when(builder.and_(declined_at >= 1, part < 1)):
+            emitter.memory((INT64,), declined_at)[0] = [emitter.unsigned(declines).value]
+
         def is_below(rank: Value) -> Value:
             return builder.and_(part >= 1, is_less(rank, low))
 
@@ -76,7 +90,7 @@ def _kernel(dtype: DType, gives_order: bool) -> Launcher:
             return builder.and_(part + 1 < parts, builder.not_(is_less(rank, high)))
 
         counts = emitter.variable_of([builder.zext(is_below(*ranks[0]), _INT), _INT(0)])
-        with emitter.loop(1, length) as position:
+        with emitter.loop(1, length * emitter.unsigned(builder.not_(declines))) as position:
             (rank,), (before,) = ranks[position], ranks[position - 1]
             pairs = zip(counts.get(), (is_below(rank), is_less(rank, before)), strict=True)
             counts.set([builder.add(count, builder.zext(flag, _INT)) for count, flag in pairs])
