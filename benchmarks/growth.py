@@ -60,6 +60,10 @@ def _repeated(data: Data) -> Any:
     return data.below(62) % (data.n // 16)
 
 
+def _skewed(data: Data) -> tuple[Any, ...]:
+    return np.random.default_rng(0).zipf(1.3, data.n), data.addends()
+
+
 # The kernels that no timed row reaches.
 OTHERS = (
     _untimed("merge", lambda data: (data.runs(),), lambda x: up.merge(x[::2], x[1::2])),
@@ -71,6 +75,7 @@ OTHERS = (
     _untimed("sort_by_key-narrow", lambda data: (data.below(8), data.payload()), up.sort_by_key),
     *_in_tables("dense", Data.ids),
     *_in_tables("hashes", lambda data: data.words(_repeated(data))),
+    _untimed("group_reduce-skewed", _skewed, up.group_reduce),
     *_in_tables("colliding", lambda data: colliding(_repeated(data))),
     *_in_tables("few-colliding", lambda data: colliding(data.below(14))),
 )

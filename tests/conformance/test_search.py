@@ -144,6 +144,7 @@ def test_index_of_nans_zeros_and_a_bounded_haystack(backend):
 
 def test_index_of_a_scalar_in_a_long_haystack_and_bad_arguments():
     haystack = np.arange(2**20 + 1)[::-1] // 2
+    assert np.array_equal(up.index_of(haystack, haystack)[1::2], np.arange(1, 2**20, 2))
     found = up.index_of(haystack, 7, dtype=np.int32)
     assert (found.shape, found.dtype, found) == ((), np.int32, 2**20 - 15)
     with pytest.raises(ValueError, match="`haystack` must be 1-d"):

@@ -17,6 +17,12 @@ def test_a_recipe_agrees_with_polars(recipe, n):
         recipes.check(recipe, recipe.ours(*inputs), recipe.query(*inputs).collect())
 
 
+def test_running_counts_and_ranks_of_nans():
+    page = recipes.from_the_page()
+    assert page["running_sums"](np.array([1, 2, 1]), np.ones(3, bool)).tolist() == [1, 1, 2]
+    assert page["ranks"](np.array([np.nan, 1, np.nan])).tolist() == [2, 1, 2]
+
+
 def test_a_join_with_an_empty_side():
     join, some = recipes.from_the_page()["inner_join"], np.arange(3)
     for sides in (some, some[:0]), (some[:0], some):

@@ -9,6 +9,7 @@ from upsweep.call.call import Call
 from upsweep.call.operand import Operand
 from upsweep.call.results import zeros
 from upsweep.compose.conditions import equality
+from upsweep.compose.counting import write_min_max
 from upsweep.compose.indices import fetching
 from upsweep.compose.order import Keys, narrowed, precedes
 from upsweep.expr import lambdas
@@ -16,8 +17,11 @@ from upsweep.expr.items import RecordType, fields_of, leaves_of
 from upsweep.expr.lambdas import flat, fused
 from upsweep.expr.values import Traced, cast
 from upsweep.ir import access
-from upsweep.ir.access import POSITIONS, View, everywhere
-from upsweep.ir.dtypes import BOOL, INT64, INTEGERS
+from upsweep.ir.access import POSITIONS, View, everywhere, stored
+from upsweep.ir.buffer import HOST
+from upsweep.ir.dtypes import BOOL, INT64, INTEGERS, UINT64
+
+_CACHED_KEYS, _MOST_KEYS = 1 << 16, 1 << 24  # in a table on the CPU
 
 
 def match(
@@ -32,7 +36,7 @@ def match(
     fields = words.form.fields
     equal = None if equal_nan else equality(needles.item, needles.item)
     can_match = fused(lambda x, equal: equal(x, x), needles.view, equal) if equal else True
-    if (cpu := call.backend.cpu) and len(fields) == 1 and _repays_a_table(keys.size, needles.size):
+    if (cpu := call.backend.cpu) and len(fields) == 1 and _repays_a_table(call, keys, needles.size):
         writer = lambdas.writer(_looked_up, out, (INT64,), can_match, gives_flags)
         if keys.item in INTEGERS:
             words, wanted = keys.view, needles.view
@@ -57,9 +61,23 @@ def match(
     call.backend.search(table, extent, wanted, None, before, writer, length)
 
 
-def _repays_a_table(keys: int, needles: int) -> bool:
-    """One thread builds a table, but all of them sort."""
-    return keys <= 1 << 20 or keys <= min(needles // 8, 1 << 24)
+def _repays_a_table(call: Call, keys: Operand, needles: int) -> bool:
+    """One thread builds a table, but all of them sort, and sorted keys are only copied."""
+    if keys.size > _MOST_KEYS:
+        return False
+    if keys.size <= max(needles // 4, min(4 * needles + 1024, _CACHED_KEYS)):
+        return True
+    if call.device != HOST or keys.item not in INTEGERS or 8 * needles < keys.size:
+        return False
+    is_narrow, widest = call.scratch(INT64), min(2 * (keys.size + needles), _MOST_KEYS)
+    writer = lambdas.writer(_is_narrow, stored(is_narrow), keys.view.form.fields * 2, widest)
+    write_min_max(call, keys, writer)
+    return call.backend.read(is_narrow) > 0
+
+
+def _is_narrow(ends: tuple[Traced, ...], widest: Traced) -> object:
+    """Whether a direct table will do, which is quick to build."""
+    return cast(cast(ends[1], UINT64) - cast(ends[0], UINT64) < cast(widest, UINT64), INT64)
 
 
 def _words(x: Operand) -> View:

@@ -1,7 +1,7 @@
 """Groups of equal keys, found in a table where the back end has one, and so with no sort.
 
 A table takes each key as one integer, its word, and combines a key's values one after another. That
-is as good as a tree if the operator does not round, or is a float sum kept in double precision.
+is as good as a tree if the operator does not round, or is a float sum kept in twice its precision.
 """
 
 from collections.abc import Callable
@@ -14,6 +14,7 @@ import numpy as np
 from upsweep.call.call import Call
 from upsweep.call.checks import kind_of
 from upsweep.call.operand import Operand
+from upsweep.compose.compensated import compensated, corrected
 from upsweep.compose.groups import may_hold_nan
 from upsweep.compose.order import Keys, narrow_unsigned, narrowed
 from upsweep.expr import lambdas
@@ -96,17 +97,20 @@ def in_table(
     words = _words(x, equal_nan)
     if words is None:
         return None
+    fields = totals.values.form.fields
+    doubles = tuple(i for i, is_sum in enumerate(sums) if is_sum and fields[i] == FLOAT64)
     if any(sums):
         totals = _in_double(totals, sums)
     if firsts or words is not x.view:
         totals = _with_first(totals, x.size)
+    totals = Totals(*compensated(*totals, doubles))
     source, total = access.zipped(words, totals.values), call.scratch(INT64)
     columns = _columns(call, source.form.fields, x.size)
     out, may_decline = access.zipped(*columns), not any(sums)
     cpu.reduce_groups(source, *totals[1:], out, total, may_decline, call.length(x))
     if may_decline and call.backend.read(total) < 0:
         return None
-    return Table(call, x, words, columns, total)
+    return Table(call, x, words, [columns[0], *corrected(columns[1:], doubles)], total)
 
 
 def _columns(call: Call, fields: Fields, size: int) -> list[View]:

@@ -8,12 +8,15 @@ import pytest
 
 import upsweep as up
 from benchmarks.growth import colliding
+from tests.backends.cpu.processes import run_python
 from tests.conformance.oracle import join
 from upsweep.backends.cpu import tuning
 from upsweep.backends.cpu.codegen.emitter import Emitter
 from upsweep.backends.cpu.groups import dispatch, hashed
 from upsweep.backends.cpu.groups.keys import HashIndex
 from upsweep.backends.cpu.runtime.compiler import callable_at, from_module
+from upsweep.backends.cpu.runtime.memory import view_of
+from upsweep.ir.access import POSITIONS, zipped
 from upsweep.ir.dtypes import UINT16
 
 SHORT, LONG = 5000, 300_001
@@ -37,6 +40,7 @@ KEYS = {
     "in runs": lambda n: np.arange(n) // 500 << 40,
     "mostly distinct": lambda n: spread(draw(n, n)),
     "distinct but for one": lambda n: np.where(draw(n, 3, 1) == 0, 5, spread(np.arange(n))),
+    "skewed": lambda n: spread(np.random.default_rng(0).zipf(1.3, n)),
     "colliding": lambda n: colliding(draw(n, n // 6)),
 }
 
@@ -106,6 +110,38 @@ def test_float32_sums_round_once_beside_other_totals(scale):
     same(found, (np.array([len(each) for each in groups]), sums, np.float32([*map(max, groups)])))
 
 
+@pytest.mark.parametrize("name", ["one key", "few and wide", "distinct but for one"])
+def test_float64_sums_lose_nothing_to_a_long_chain(name):
+    keys = KEYS[name](LONG)
+    totals = up.group_reduce(keys, np.full(LONG, 0.1)).values
+    np.testing.assert_array_equal(totals, np.unique_counts(keys).counts * 0.1)
+
+
+def test_sums_that_are_not_finite():
+    values = np.array([np.inf, 1, 1e308, 1e308, np.inf, -np.inf, 1e30, 1, -1e30])
+    totals = up.group_reduce(np.array([0, 0, 1, 1, 2, 2, 3, 3, 3]), values).values
+    np.testing.assert_array_equal(totals, [np.inf, np.inf, np.nan, 1])
+
+
+@pytest.mark.parametrize("power", [1.1, 1.3, 2])
+def test_the_estimates_enclose_the_number_of_skewed_keys(power):
+    keys = np.random.default_rng(0).zipf(power, LONG)
+    low, high = hashed._distinct_keys(zipped(view_of(keys), POSITIONS), LONG)
+    assert low <= len(np.unique(keys)) <= high
+
+
+def test_a_small_stack_is_enough():
+    run_python(
+        """
+        import threading, numpy as np, upsweep as up
+        threading.stack_size(128 * 1024)
+        up.set_num_threads(3)
+        for _ in range(20):
+            assert len(up.unique_values(np.arange(300_000) * 7 % 5000 << 40)) == 5000
+        """
+    )
+
+
 def test_other_operators_that_round_keep_their_tree():
     keys, x = np.zeros(LONG, np.int64), np.full(LONG, 0.1, np.float32)
     (total,) = up.group_reduce(keys, x, lambda a, b: np.sqrt(a * a + b * b)).values
@@ -134,7 +170,8 @@ def test_threads_that_own_parts_of_a_table(threads):
     keys, values = draw(LONG, LONG), np.random.default_rng(1).normal(size=LONG)
     threads(4)
     found = up.group_reduce(keys, values)
-    same(found, (np.unique(keys), np.bincount(keys, values)[np.unique(keys)]))
+    threads(1)
+    same(found, up.group_reduce(keys, values))
 
 
 def test_the_colliding_keys_do_collide():
@@ -154,8 +191,9 @@ def test_records_that_fit_a_word():
 
 
 @pytest.mark.parametrize("distinct", [3000, LONG // 5, LONG * 9])
-def test_a_sample_that_shows_too_few_keys(distinct, monkeypatch):
-    monkeypatch.setattr(hashed, "_distinct_keys", lambda *_: 1)
+@pytest.mark.parametrize("high", [1, tuning.FEW_KEYS + 1])
+def test_a_sample_that_shows_too_few_keys(distinct, high, monkeypatch):
+    monkeypatch.setattr(hashed, "_distinct_keys", lambda *_: (1, high))
     x = spread(draw(LONG, distinct))
     same(up.unique_counts(x), expected := np.unique_counts(x))
     same(up.group_reduce(x, np.ones(LONG)), (expected.values, expected.counts * 1.0))

@@ -163,7 +163,7 @@ LONGEST_PARTITION = 1 << 20
 FEWEST_PARTITIONS = 1 << 5
 """So that every thread has some."""
 
-MOST_PROBES = 1 << 5
+MOST_PROBES = 1 << 7
 """The slots that a key may try before its hash table starts again with another hash."""
 
 EDGES = (

@@ -8,13 +8,15 @@ so that no key is in two tables. Only the distinct keys are sorted.
 import ctypes
 import itertools
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 import numpy as np
 
 from upsweep.backends.cpu import tuning
 from upsweep.backends.cpu.codegen import team
-from upsweep.backends.cpu.codegen.emitter import Item, Word
+from upsweep.backends.cpu.codegen.emitter import WORD, Item, Value, Word
 from upsweep.backends.cpu.codegen.launcher import Launcher
 from upsweep.backends.cpu.codegen.tasks import TaskEmitter
 from upsweep.backends.cpu.distribute import distribute
@@ -30,14 +32,15 @@ from upsweep.expr.values import Traced, cast
 from upsweep.ir.access import POSITIONS, Length, View, gathered
 from upsweep.ir.code import Code, Function
 from upsweep.ir.dtypes import INT64, UINT8, UINT16, UINT64
-from upsweep.ir.forms import Form
+from upsweep.ir.forms import Constant, Form, Zipped
 from upsweep.symbolic.primitives import effect, wait
 
-MOST_KEYS = 2**16 - 1
-"""In one table, whose slots have 16 bits."""
+MOST_KEYS = 2**16 - 2
+"""In one table, whose slots have 16 bits, and must also number the first key that does not fit."""
 
 _MOST_BITS = 17
 _BATCH = 32
+_TELLING_PAIRS = 10
 
 
 def reduce_if_repeated(
@@ -63,27 +66,39 @@ def _write_in_order(source: View, entries: int, out: View, count: int) -> None:
 def _reduce_long(
     source: View, operator: Function, out: View, count: int, most: int, length: int
 ) -> None:
-    expected, entries = _distinct_keys(source, length), None
-    if expected <= min(most, tuning.FEW_KEYS):
-        entries = _by_chunks(source, operator, expected, length)
-    while entries is None and expected <= most:
-        entries = _by_partitions(source, operator, expected, length)
-        expected *= 4  # if a table overflows, the sample has misled us
+    """Each method is tried once at most, so a sample that misleads costs a bounded factor."""
+    (low, high), entries = _distinct_keys(source, length), None
+    if low <= min(most, tuning.FEW_KEYS):
+        entries = _by_chunks(source, operator, high, length)
+    if entries is None and tuning.FEW_KEYS < high <= most and not _only_counts(source.form):
+        entries = _by_partitions(source, operator, high, length)
     ctypes.c_int64.from_address(count).value = -1 if entries is None else len(entries)
     if entries is not None:
         _write_in_order(source, address_of(entries), out, len(entries))
 
 
-def _distinct_keys(source: View, length: int) -> int:
-    """Chao's estimate, from how many keys a sample has once and twice."""
+def _only_counts(source: Form) -> bool:
+    """Keys with nothing beside them sort as fast as they partition."""
+    return type(source) is Zipped and all(type(part) is Constant for part in source.parts[1:])
+
+
+def _distinct_keys(source: View, length: int) -> tuple[int, int]:
+    """A low and a high estimate, from how many keys a sample has once, twice and three times.
+
+    Chao's is right if the keys are equally common, and else too low. At worst, after Good and
+    Turing, all the items that are as rare as those seen once have keys of their own.
+    """
     size = min(length, 4 * math.isqrt(length))
     stride, keys = length // size, np.empty(size, source.form.fields[0])
     positions = fused(_scrambled, POSITIONS, stride)
     transform(fused(lambda item: item[0], gathered(source, positions)), view_of(keys), size)
     keys.sort()
     ends = np.flatnonzero(keys[1:] != keys[:-1])
-    _, once, twice, *_ = np.bincount(ends[1:] - ends[:-1], minlength=3)[:3].tolist()
-    return min(length, len(ends) + 1 + once * (once - 1) // (2 * twice + 2))
+    once, twice, thrice = np.bincount(ends[1:] - ends[:-1], minlength=4)[1:4].tolist()
+    seen, worst = len(ends) + 1, once * stride
+    unseen = min(once * (once - 1) // (2 * twice + 2), worst)
+    is_even = twice >= _TELLING_PAIRS and 3 * once * (thrice - 3) <= 4 * twice * twice
+    return seen + unseen, seen + (unseen if is_even else worst)
 
 
 def _scrambled(number: Traced, stride: Traced) -> object:
@@ -91,7 +106,7 @@ def _scrambled(number: Traced, stride: Traced) -> object:
 
 
 def _by_chunks(source: View, operator: Function, expected: int, length: int) -> Array | None:
-    chunks, most = chunks_for(length, expected), _room_for(expected)
+    chunks, most = chunks_for(length, min(expected, tuning.FEW_KEYS)), _room_for(expected)
     totals = _reduce_pieces(source, operator, np.arange(chunks + 1) * length // chunks, most)
     if totals is None or chunks == 1:
         return totals
@@ -125,7 +140,7 @@ def _reduce_pieces(source: View, operator: Function, bounds: Array, most: int) -
     """Each piece's keys and totals, as rows of bytes. None if some piece has too many."""
     pieces, size = len(bounds) - 1, records(source.form.fields).size
     entries, counts = host_scratch(pieces * most * size, UINT8), np.empty(pieces, INT64)
-    start, threads = address_of(entries), team.threads_for(int(bounds[-1]))
+    start, threads = address_of(entries), min(pieces, team.threads_for(int(bounds[-1])))
     _launch(source, operator, view_of(bounds), pieces, threads, most, start, address_of(counts))
     found, total = counts.tolist(), 0
     if min(found) < 0:
@@ -149,7 +164,9 @@ def _launch(
     kernel = _kernel(source.form, operator.code, bounds.form)
     slots = *source.slots, *operator.slots, *bounds.slots
     bits = min(most.bit_length() + 3, _MOST_BITS)
-    kernel(*slots, pieces, most, bits, SECRET, entries, counts, threads=threads)
+    indexes, _owner = scratch(threads << bits, UINT16)
+    words = pieces, most, bits, SECRET, entries, indexes, threads, counts
+    kernel(*slots, *words, threads=threads, zeros=threads)
 
 
 @cache
@@ -158,14 +175,17 @@ def _kernel(source: Form, code: Code, bounds: Form) -> Launcher:
     emitter, layout = TaskEmitter(), records(source.fields)
     read, operator = emitter.bind_reader(source), emitter.bind_operator(code)
     read_bound = emitter.bind_reader(bounds)
-    pieces, most, bits, secret, address = (emitter.next_slot() for _ in range(5))
-    counts, slots = emitter.next_array((INT64,)), emitter.array((UINT16,), 1 << _MOST_BITS)
-    guesses = emitter.array((INT64,), _BATCH)
+    pieces, most, bits, secret, address, indexes, seats = (emitter.next_slot() for _ in range(7))
+    counts, guesses = emitter.next_array((INT64,)), emitter.array((INT64,), _BATCH)
 
     def key_of(item: Item) -> Word:
         return widened(emitter, item[0], source.fields[0])
 
-    with emitter.pieces(emitter.word(*read_bound(pieces)), pieces) as piece:
+    with (
+        emitter.pieces(emitter.word(*read_bound(pieces)), pieces) as piece,
+        _own_seat(emitter, seats) as seat,
+    ):
+        slots = emitter.memory((UINT16,), indexes + (seat << bits + 1))
         entries = layout.cells(emitter, address + piece * most * layout.size)
         start, stop = (emitter.word(*read_bound(piece + step)) for step in (0, 1))
         index = HashIndex(emitter, slots, UINT16, bits, lambda number: key_of(entries[number]))
@@ -206,3 +226,20 @@ def _kernel(source: Form, code: Code, bounds: Form) -> Launcher:
         emitter.builder.position_at_end(end)
         counts[piece] = count.get()
     return Launcher(emitter)
+
+
+@contextmanager
+def _own_seat(emitter: TaskEmitter, seats: Word) -> Iterator[Word]:
+    """A number that no other thread holds meanwhile. The frame ends with a zero for each thread."""
+    builder, seat = emitter.builder, emitter.counter(0)
+
+    def flag() -> Value:
+        return emitter.frame.pointers(seat.now + emitter.words_taken)[0]
+
+    def is_taken() -> Value:
+        return emitter.word(builder.atomic_rmw("xchg", flag(), WORD(1), "acquire")).equals(1)
+
+    with emitter.loop_while(is_taken):
+        seat.become(emitter.word(builder.urem((seat.now + 1).value, seats.value)))
+    yield seat.now
+    builder.store_atomic(WORD(0), flag(), "release", 8)
