@@ -80,17 +80,20 @@ def _periodic(data: Data, period: int, width: int) -> Tensor:
     return torch.where(rank % period < period // 2 - 1, rank + 1, -1).float()
 
 
-SCORES: dict[str, Callable[[Data, int], Tensor]] = {
-    "random": lambda data, _: data.unit().float(),
-    "period 512": lambda data, width: _periodic(data, 512, width),
-    "period 32": lambda data, width: _periodic(data, 32, width),
-    "rising": lambda data, width: (data.positions() % width).float(),
-    "misleads the first sample": lambda data, width: (
-        data.unit().float() + is_first_sampled(data.positions() % width, 2048)
-    ),
-    "two values": lambda data, _: data.below(1).float(),
-    "steps of 256": lambda data, _: (data.words(data.positions() >> 8) >> 40).float(),
+# Values of k and widths: by rank sort and by sample sort, each without and with group maxima.
+_TOPS = (16, 1024), (128, 16_000), (100, SIZE), (256, 65_000), (2048, 262_144), (4096, SIZE // 8)
+SCORES: dict[str, Callable[[Data, int, int], Tensor]] = {
+    "random": lambda data, *_: data.unit().float(),
+    "period 512": lambda data, width, _: _periodic(data, 512, width),
+    "period 32": lambda data, width, _: _periodic(data, 32, width),
+    "rising": lambda data, width, _: (data.positions() % width).float(),
+    "two values": lambda data, *_: data.below(1).float(),
+    "steps of 256": lambda data, *_: (data.words(data.positions() >> 8) >> 40).float(),
 }
+
+
+def _misleading(data: Data, width: int, k: int) -> Tensor:
+    return data.unit().float() + is_first_sampled(data.positions() % width, k)
 
 
 def _in_one_partition(data: Data) -> Tensor:
@@ -129,6 +132,10 @@ OFFSETS: dict[str, Draw] = {
 }
 
 
+def _among_themselves(draw: Draw, data: Data) -> tuple[Tensor, Tensor]:
+    return draw(data).sort().values, draw(data)
+
+
 def _scatter_add(target: Tensor, places: Tensor, values: Tensor) -> Tensor:
     return up.scatter(target.clone(), places, values, op=up.add)
 
@@ -161,13 +168,14 @@ def _rows() -> Iterator[Row]:
         )
         unique = partial(torch.unique, return_counts=True)
         yield _row(f"unique, {title}", _alone(keys), up.unique_counts, unique)
-    for title, keys in list(KEYS.items())[3:]:
-        haystack = lambda data, keys=keys: (keys(data).sort().values, keys(data))  # noqa: E731
+    for title in "clusters of 4,096", "any number of bits", "all equal":
+        haystack = partial(_among_themselves, KEYS[title])
         yield _row(f"search, {title}", haystack, up.searchsorted, torch.searchsorted)
-    for k, width in (16, 1024), (100, SIZE), (128, 16_000), (256, 65_000), (2048, 262_144):
-        for title, scores in SCORES.items():
+    for k, width in _TOPS:
+        misleading = {"misleads the first sample": _misleading} if k > max(128, width / 256) else {}
+        for title, scores in (SCORES | misleading).items():
             name = f"topk {k} of {width:,}, {title}"
-            yield top_of_rows(name, partial(_score_rows, scores, width), k, LEAST_RATIO)
+            yield top_of_rows(name, partial(_score_rows, scores, width, k), k, LEAST_RATIO)
     for title, places in PLACES.items():
         count = partial(torch.bincount, minlength=BINS)
         yield _row(f"bincount, {title}", _alone(places), partial(up.bincount, length=BINS), count)
@@ -196,10 +204,23 @@ def _rows() -> Iterator[Row]:
             ),
         ):
             yield _row(f"segments, {work}, {title}", partial(_segments, offsets), ours, theirs)
+    for k, share in (16, 16), (4096, 16), (4096, 1):
+        # One block has the long segment, and PyTorch only that.
+        yield _row(
+            f"topk {k} of a segment of n / {share}, beside 1,099 of one item",
+            partial(_one_long_segment, share),
+            lambda x, cuts, k=k: up.topk(x, min(k, len(x) - 1099), offsets=cuts).values[-1],
+            lambda x, _, k=k: x[1099:].topk(min(k, len(x) - 1099)).values,
+        )
 
 
-def _score_rows(scores: Callable[[Data, int], Tensor], width: int, data: Data) -> Tensor:
-    return in_rows(scores(data, width), width)
+def _one_long_segment(share: int, data: Data) -> tuple[Tensor, Tensor]:
+    x = data.unit().float()[: 1099 + data.n // share]
+    return x, torch.cat([data.positions()[:1100], data.positions()[:1] + len(x)])
+
+
+def _score_rows(scores: Callable[..., Tensor], width: int, k: int, data: Data) -> Tensor:
+    return in_rows(scores(data, width, k), width)
 
 
 ROWS = tuple(_rows())

@@ -45,6 +45,19 @@ def sort_rows(width: int, target: float) -> Row:
     )
 
 
+def with_uniform_offsets(data: Data) -> tuple[Tensor, Tensor]:
+    """Scores, and segments whose lengths lie between 1,024 and 3,072, but for the last."""
+    ends = np.random.default_rng(0).integers(1024, 3073, data.n // 1024).cumsum()
+    offsets = np.concatenate([[0], ends[ends < data.n - 50], [data.n]])
+    return data.keys("float32"), torch.from_numpy(offsets).to(data.device)
+
+
+def top_of_padded(x: Tensor, offsets: Tensor) -> Tensor:
+    places = offsets[:-1, None] + torch.arange(3072 + 50, device=x.device)
+    padded = torch.where(places < offsets[1:, None], x[places.clamp(max=len(x) - 1)], -torch.inf)
+    return padded.topk(50).values
+
+
 def sum_along(axis: int) -> Row:
     return Row(
         f"sum-axis-{axis}",
@@ -74,6 +87,17 @@ ROWS = (
         target=6,
         rival="cub",
         distribution="uniform",
+    ),
+    Row(
+        "topk-ragged",
+        "ragged topk 50, lengths near 2,048",
+        inputs=with_uniform_offsets,
+        expected=top_of_padded,
+        ours=lambda x, offsets: up.topk(x, 50, offsets=offsets).values,
+        peers={"torch": lambda _, x, offsets: top_of_padded(x, offsets)},
+        traffic=4,
+        rival="torch",
+        distribution="normal",
     ),
     Row(
         "scan-rows-32",

@@ -243,6 +243,24 @@ def test_segments_on_several_threads(backend, no_sort):
         check_segments(backend, np.arange(sum(lengths), dtype=np.float32) % 99_991, k, lengths)
 
 
+def test_items_after_the_last_offset_are_not_read(backend):
+    x, indices = np.arange(20_000, dtype=np.float32), np.arange(20_000)
+    indices[1000:] = 10**7
+    gathered = up.views.gather(backend.put(x), backend.put(indices))
+    found = up.topk(gathered, 2, offsets=backend.put(np.array([0, 10, 1000])))
+    same(backend, found.indices, [[9, 8], [999, 998]])
+
+
+def test_a_large_k_and_segments_in_a_graph(gpu):
+    x, offsets = gpu.put(np.zeros(17_000, np.float32)), gpu.put(np.array([0, 0, 0]))
+    found, replay = gpu.capture(lambda: (up.topk(x, 300), up.topk(x, 3, offsets=offsets)))
+    gpu.assign(x, drawn := integers(17_000, 0, 9000, np.float32))
+    gpu.assign(offsets, [0, 16_000, 16_000])
+    replay()
+    same(gpu, found[0], first_of_sort(drawn, 300))
+    same(gpu, found[1].indices, [first_of_sort(drawn[:16_000], 3)[1], [-1] * 3])
+
+
 def test_segments_that_are_sorted_for_a_very_large_k(backend):
     check_segments(backend, integers(5600, 1, 50, np.float32), 5000, [0, 7, 5500])
 

@@ -1,5 +1,7 @@
 """Top-k of each segment, with a heap whose root is the least of the k greatest words so far."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 from upsweep.backends.cpu import tuning
@@ -12,6 +14,9 @@ from upsweep.ir.backend import LONGEST_HEAP
 from upsweep.ir.dtypes import INT64, DType
 from upsweep.ir.forms import Form
 from upsweep.ir.segments import Segments
+
+_MOST_RANGES, _SHORTEST_RANGE = 256, 32
+_JUMP = 157  # odd, so it reaches every range, and near their number over the golden ratio
 
 
 def top_segments(words: View, items: View, segments: Segments, k: int, out: View) -> None:
@@ -55,6 +60,20 @@ class _Heap:
         return builder.or_(builder.icmp_unsigned("<", a[0], b[0]), builder.and_(is_tie, is_later))
 
 
+@contextmanager
+def _scrambled(emitter: Emitter, start: Word, stop: Word) -> Iterator[Word]:
+    """A loop that jumps between ranges, the last first. In order, all rising words would enter."""
+    bits = emitter.counter(0)
+    longest = (stop - start).at_most(_MOST_RANGES * _SHORTEST_RANGE)
+    with emitter.loop_while(lambda: longest >> bits.now >= 2 * _SHORTEST_RANGE):
+        bits.become(bits.now + 1)
+    ranges, length = emitter.word(1) << bits.now, ((stop - start) >> bits.now) + 1
+    with emitter.loop(0, ranges) as turn:
+        first = start + ((turn * _JUMP - 1) & (ranges - 1)) * length
+        with emitter.loop(first, (first + length).at_most(stop)) as position:
+            yield position
+
+
 @cache
 def _kernel(words: Form, bounds: Form, items: Form, out: Form) -> Launcher:
     emitter = TaskEmitter()
@@ -70,11 +89,10 @@ def _kernel(words: Form, bounds: Form, items: Form, out: Form) -> Launcher:
     ):
         start, stop = emitter.word(*read_bound(row)), emitter.word(*read_bound(row + 1))
         size = (stop - start).at_most(k)
-        # The last words come first, or each of a rising segment's would enter the heap.
         with emitter.loop(0, size) as turn:
             position = stop - 1 - turn
             heap.sift_down([*read(position), position.value], size - 1 - turn, size)
-        with emitter.loop(start, stop - size) as position:
+        with _scrambled(emitter, start, stop - size) as position:
             entry = [*read(position), position.value]
             with (
                 emitter.when(emitter.builder.icmp_unsigned(">=", entry[0], entries[0][0])),

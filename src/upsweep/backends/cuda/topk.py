@@ -9,7 +9,7 @@ from upsweep.backends.cuda.runtime.queue import Queue, divide_up, form_of, slots
 from upsweep.backends.cuda.runtime.workspaces import COUNTER_BYTES
 from upsweep.backends.cuda.sort.kernels import RADIX
 from upsweep.backends.cuda.tuning import FewShape, table_for
-from upsweep.ir.access import View
+from upsweep.ir.access import View, gathered, integer
 from upsweep.ir.forms import Dense, Form
 from upsweep.ir.segments import Segments
 
@@ -86,7 +86,8 @@ def _top_of_rows(
         bits = min(max(((widest // k).bit_length() - 1) // 2, _LEAST_GROUP_BITS), _MOST_GROUP_BITS)
         address, _owner = queue.scratch((size >> bits) * word.itemsize)
         maxima = View(Dense(word, True), (address,), ())
-        group_maxima(queue, words, 1 << bits, maxima, size >> bits)
+        end = bounds and gathered(bounds, integer(rows))
+        group_maxima(queue, words, 1 << bits, maxima, size >> bits, end)
         read = min(read, max(read >> bits, k << bits))
 
     shapes = table.top_few if k <= table.top_few[-1].most else table.top_many
@@ -114,14 +115,16 @@ def _few_kernel(device: Device, shape: FewShape, *operands: Form | None) -> Kern
     return device.load(kernel_source("TopFew", tuning, operands, "width k group_bits"))
 
 
-def group_maxima(queue: Queue, words: View, group: int, out: View, groups: int) -> None:
-    kernel, warps = _maxima_kernel(queue.device, words.form, int(group), out.form)
-    queue.launch(kernel, divide_up(groups, warps), (*words.slots, *out.slots, groups))
+def group_maxima(
+    queue: Queue, words: View, group: int, out: View, groups: int, end: View | None = None
+) -> None:
+    kernel, warps = _maxima_kernel(queue.device, int(group), words.form, form_of(end), out.form)
+    slots = (*words.slots, *slots_of(end), *out.slots, groups)
+    queue.launch(kernel, divide_up(groups, warps), slots)
 
 
 @cache
-def _maxima_kernel(device: Device, words: Form, group: int, out: Form) -> tuple[Kernel, int]:
+def _maxima_kernel(device: Device, group: int, *operands: Form | None) -> tuple[Kernel, int]:
     threads = table_for(device.architecture).transform.threads
     tuning = {"threads": threads, "occupancy": 1, "group": group}
-    source = kernel_source("GroupMaxima", tuning, (words, out), "groups")
-    return device.load(source), threads // _WARP
+    return device.load(kernel_source("GroupMaxima", tuning, operands, "groups")), threads // _WARP

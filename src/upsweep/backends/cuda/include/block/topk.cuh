@@ -9,7 +9,7 @@
 //   a sample sort, whose splitters are the greater maxima.
 //
 // If too few pass, or more than fit, the block draws new teams and a new sample at random. Whatever
-// the words are, each such attempt is likely to succeed: no input is slow.
+// the words are, each such attempt is likely to succeed.
 //
 // Invariant: atomics and chance decide only how soon the result is found, not what it is.
 #pragma once

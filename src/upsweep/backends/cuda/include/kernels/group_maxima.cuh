@@ -7,13 +7,14 @@
 
 namespace upsweep {
 
-template <class Tuning, class Words, class Out> struct GroupMaxima {
+template <class Tuning, class Words, class End, class Out> struct GroupMaxima {
   using Word = decltype(Words::Item::first);
   static constexpr int items = Tuning::group / warp_size, warps = Tuning::threads / warp_size;
   static constexpr int width = lesser(load_width<Words>, items);
   struct Shared {};
 
   Words words;
+  End end; // if given, no word is read from this position on
   Out out;
   i64 groups;
 
@@ -21,6 +22,9 @@ template <class Tuning, class Words, class Out> struct GroupMaxima {
     let_next_kernel_start();
     const i64 group = static_cast<i64>(block_index()) * warps + warp_index();
     if (group >= groups) return;
+    if constexpr (is_given<End>) {
+      if ((group + 1) * Tuning::group > end.load(0).first) return;
+    }
 
     const i64 first = group * Tuning::group + lane_index() * width;
     Word maximum = 0;
