@@ -98,7 +98,8 @@ def _streams(table: Table, shared_bytes: int) -> Iterator[Search]:
     yield Search("sum_reduce", _tiles((64, 128)), _rows("sum", "sum-axis-1"))
     yield Search("short_sum_reduce", _tiles((32, 64, 128), 512), _rows("sum"), [1 << 16, 1 << 20])
     yield Search("sum_totals_each", [1, 2, 4, 8], _rows("sum"))
-    yield Search("sum_scan", filling((128, 256, 512)), _rows("scan-float32", "scan-rows-32"))
+    yield Search("sum_scan", filling((128, 256, 512)), _rows("scan-float32"))
+    yield Search("sum_scan_rows", filling((128, 256, 512)), _rows("scan-rows-32"))
     yield Search("sum_batch_bytes", [32, 64, 128], _rows("scan-float32"))
     ragged = replace(
         _ROWS["sum"],
@@ -119,7 +120,7 @@ def _streams(table: Table, shared_bytes: int) -> Iterator[Search]:
         ("reduce_runs", "reduce-by-key"),
     ):
         yield Search(field, filling((112, 144, 208, 304, 400)), _rows(name))
-    lists = [HeadListShape(*shape) for shape in product((128, 256, 512), (1, 2, 4))]
+    lists = [HeadListShape(*shape) for shape in product((256, 512), (2, 4, 8))]
     yield Search("head_list", lists, _rows("reduce-by-key", "reduce-by-key-short"))
     sums, short = _rows("scan-float32"), [table.short_tiles_below // 4]
     yield Search("short_sum_scan", _tiles((32, 64, 128), 512), sums, short)

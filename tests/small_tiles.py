@@ -38,6 +38,7 @@ TABLES[0] = Table(
     sort_histogram=TileShape(256, 16, 1),
     scan_segments=TileShape(64, 48, 1),
     sum_scan=TileShape(64, 32, 1),
+    sum_scan_rows=TileShape(64, 32, 1),
     sum_reduce=TileShape(64, 32, 1),
     sum_segments=TileShape(96, 32, 1),
     sum_batch_bytes=16,

@@ -114,5 +114,5 @@ ROWS = (
     ),
     embedding_bag("uniform", Data.ids, 2.5),
     embedding_bag("zipf", zipf_ids, None),
-    embedding_bag("max", Data.ids, None, mode="max"),
+    embedding_bag("max", Data.ids, 0.8, mode="max"),
 )

@@ -33,7 +33,7 @@ ROWS = (
         title="select, half kept, padded to n",
         ours=lambda x: up.select(x, is_positive, size=len(x)),
         peers={"cub": SELECT.peers["cub"]},
-        target=None,
+        target=1,
     ),
     Row(
         "masked-select",

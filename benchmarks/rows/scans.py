@@ -127,7 +127,7 @@ ROWS = (
         rival="cub",
     ),
     reduce_by_key("reduce-by-key", 6, 1.05),
-    reduce_by_key("reduce-by-key-short", 1, None),
+    reduce_by_key("reduce-by-key-short", 1, 1),
     Row(
         "cummax",
         "cummax",

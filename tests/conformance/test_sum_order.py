@@ -164,7 +164,8 @@ def test_any_number_of_threads(threads, monkeypatch):
     ids=["least", "middling", "hopper"],
 )
 def test_any_tile_shape(shape, batch_bytes, level_bits, monkeypatch):
-    changes = {"sum_scan": shape, "sum_reduce": shape, "sum_columns": shape, "short_tiles_below": 0}
+    changes = dict.fromkeys(("sum_scan", "sum_scan_rows", "sum_reduce", "sum_columns"), shape)
+    changes["short_tiles_below"] = 0
     table = dataclasses.replace(
         HOPPER, sum_batch_bytes=batch_bytes, sum_warps=16, level_bits=level_bits, **changes
     )

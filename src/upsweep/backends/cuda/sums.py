@@ -65,7 +65,8 @@ def sum_scan(
     """Of `count` rows of that length, which only one row may leave to the device."""
     table, width = table_for(queue.device.architecture), length.capacity
     if size_class_of(queue, count * width) is SizeClass.LONG:
-        shape, streamed_from = table.sum_scan, table.streamed_from
+        shape = table.sum_scan if count == 1 else table.sum_scan_rows
+        streamed_from = table.streamed_from
     else:
         is_tiny = count > 1 and count * width <= table.tiny_tiles_up_to
         fits = is_tiny and width <= table.tiny_tile.threads

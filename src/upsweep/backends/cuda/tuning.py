@@ -131,7 +131,7 @@ class HeadListShape(NamedTuple):
     """See kernels/reduce_runs.cuh. Searched on an H200."""
 
     window: int = 512  # the heads that a warp lists at a time; a power of two
-    batch: int = 4  # the keys that a lane loads together
+    batch: int = 8  # the keys that a lane loads together
 
 
 class TopkShape(NamedTuple):
@@ -219,6 +219,7 @@ class Table:
     short_merges: Mapping[int, MergeShape]  # for merge sorts of up to so many items, rising
     scan_segments: TileShape
     sum_scan: TileShape  # of float sums, whose threads and bytes are powers of two
+    sum_scan_rows: TileShape
     sum_reduce: TileShape
     sum_segments: TileShape  # threads past a power of two hold what crosses a tile's end
     # A segmented sort also uses `passes`, `short_pass` and `one_block_sorts`.
@@ -306,9 +307,10 @@ HOPPER = Table(
         TileShape(512, 64, 2), 16384, 144, 11, TileShape(1024, 64, 1), 16384, 1 << 20
     ),
     scan_runs=TileShape(256, 144, 4),
-    reduce_runs=TileShape(256, 176, 4),
+    reduce_runs=TileShape(256, 144, 4),
     scan_segments=TileShape(256, 144, 4),  # searched on an H200
     sum_scan=TileShape(128, 256, 6),
+    sum_scan_rows=TileShape(256, 128, 5),
     sum_reduce=TileShape(512, 128, 2),
     short_sum_reduce=TileShape(256, 128, 4),
     sum_segments=TileShape(160, 128, 9),
@@ -368,6 +370,7 @@ PORTABLE = Table(
     ),
     scan_segments=TileShape(256, 112, 2),
     sum_scan=TileShape(256, 128, 2),
+    sum_scan_rows=TileShape(256, 128, 2),
     sum_reduce=TileShape(256, 64, 2),
     sum_segments=TileShape(288, 64, 2),
     segment_sorts={

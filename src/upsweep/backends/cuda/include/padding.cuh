@@ -4,7 +4,7 @@
 // can work out its own from the number of items selected before it.
 #pragma once
 
-#include "views.cuh"
+#include "view_packs.cuh"
 #include "warp/exchange.cuh"
 
 namespace upsweep {
@@ -32,10 +32,21 @@ template <class Writer> struct Padding {
 
   UPSWEEP_FN void fill(i64 from, i64 to) const {
     if constexpr (is_given<Writer>) {
+      constexpr int width = lesser(store_width<Writer>, 4), step = warp_size * width;
       // Starting at a multiple of 32 keeps each store within whole sectors.
       UPSWEEP_NO_UNROLL
-      for (i64 slot = (from & -warp_size) + lane_index(); slot < to; slot += warp_size) {
-        if (slot >= from) writer.store(slot, {slot});
+      for (i64 first = (from & -warp_size) + lane_index() * width; first < to; first += step) {
+        Pack<Record<i64>, width> slots;
+        UPSWEEP_UNROLL
+        for (int k = 0; k < width; ++k) slots.items[k] = {first + k};
+        if (from <= first && first + width <= to) {
+          store_pack(writer, first, slots);
+          continue;
+        }
+        UPSWEEP_NO_UNROLL
+        for (i64 slot = greater(first, from); slot < lesser(first + width, to); ++slot) {
+          writer.store(slot, {slot});
+        }
       }
     }
   }

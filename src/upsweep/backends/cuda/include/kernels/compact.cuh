@@ -8,6 +8,7 @@
 #include "../block/scan.cuh"
 #include "../lookback.cuh"
 #include "../padding.cuh"
+#include "../prefetch.cuh"
 #include "../tile.cuh"
 
 namespace upsweep {
@@ -49,6 +50,7 @@ struct Compact {
     const int offset = warp_index() * part_size;
     const i64 begin = static_cast<i64>(tiles.tile) * tile_size + offset;
     const int size = greater(0ll, lesser<i64>(n - begin, part_size));
+    prefetch_later_tile<Tuning::prefetch_bytes, tile_size>(source, begin, n);
     Item* const part = shared.tile + offset;
     const int selected =
         size == part_size ? pack_full(part, begin) : pack_partial(part, begin, size);

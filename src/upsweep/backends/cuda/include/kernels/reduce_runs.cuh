@@ -24,7 +24,7 @@ struct ReduceRuns {
   using Value = typename Values::Item;
   static constexpr int threads = Tuning::threads, items = Tuning::items;
   static constexpr int tile_size = threads * items, part_size = warp_size * items;
-  static constexpr int batch = lesser(pack_within<Key>(16), Tuning::batch), window = Tuning::window;
+  static constexpr int batch = lesser(pack_within<Key>(32), Tuning::batch), window = Tuning::window;
   static_assert(window % (batch * warp_size) == 0 && tile_size <= 1 << 16);
   using Bits = HeadBits<items>;
   using Partial = Run<Value, Unsigned<Tuning::count_size>>;
