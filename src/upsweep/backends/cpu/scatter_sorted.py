@@ -20,14 +20,14 @@ from upsweep.ir.forms import Form, columns_form
 _OWNERS = 32  # and one more for the skipped updates, which has no task
 _LINE_BITS = 4  # adjacent items that share an owner, so that few cache lines have two
 _STARTS = _OWNERS + 8  # words for each block: where each owner's updates start, and the last end
-_BLOCKS_FOR_EACH_THREAD = 2
+_BLOCKS_FOR_EACH_THREAD = 8
 _AT_ONCE = 4
 
 
 def scatter_sorted(
     indices: View, source: View, operator: Function | None, target: View, length: int, threads: int
 ) -> None:
-    most = threads * _BLOCKS_FOR_EACH_THREAD
+    most = min(threads * _BLOCKS_FOR_EACH_THREAD, length // tuning.BLOCK + 1)
     columns = Columns((INT64, *source.form.fields), most * tuning.BLOCK)
     updates, (starts, _owner) = columns.view(), scratch(most * _STARTS, INT64)
     sort = _sorting(indices.form, source.form)
