@@ -6,6 +6,7 @@ from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 import upsweep as up
@@ -13,6 +14,7 @@ import upsweep.torch as ut
 from benchmarks.rows import Data, Row, gpu, in_rows
 from benchmarks.rows.gpu_segments import with_pareto_offsets
 from upsweep.backends.cuda.tuning import (
+    BinsShape,
     EntrySize,
     FinishShape,
     GroupsShape,
@@ -21,6 +23,7 @@ from upsweep.backends.cuda.tuning import (
     NetworkShape,
     PartitionShape,
     PassShape,
+    PicksShape,
     RowsShape,
     SampleShape,
     Table,
@@ -67,6 +70,7 @@ def searches(table: Table, shared_bytes: int) -> list[Search]:
         *_segments_and_merges(table),
         *_selections(table),
         *_sampling(table),
+        *_experts(),
         *_single_launches(),
         *_crossovers(),
     ]
@@ -288,6 +292,24 @@ def _sampling(table: Table) -> Iterator[Search]:
     yield Search("sampling_groups", first, draws, sizes)
     widest = (SampleShape(n, team, 1) for n, team in product((512, 1024), teams))
     yield Search("sampling", [(*table.sampling[:-1], shape) for shape in widest], draws, sizes)
+
+
+def _experts() -> Iterator[Search]:
+    def tokens(data: Data) -> tuple[Tensor, Tensor, Tensor]:
+        x = in_rows(data.addends(), 4096)
+        experts = in_rows(data.below(7), 8)[: len(x)].long()
+        return x, experts, torch.ones_like(experts, dtype=x.dtype, requires_grad=True)
+
+    def layer(x: Tensor, experts: Tensor, gates: Tensor) -> object:
+        rows, _, slots = ut.moe_permute(x, experts, 128)
+        return torch.autograd.grad(ut.moe_unpermute(rows, slots, gates), gates, x)
+
+    routing, sizes = [replace(_ROWS["sum"], inputs=tokens, ours=layer)], [1 << 17, 1 << 21, 1 << 24]
+    bins = [BinsShape(tiles=tiles, items=n) for tiles, n in product((32, 64, 128), (8, 16))]
+    yield Search("partition_few", bins, routing, sizes)
+    picks = [PicksShape(*shape) for shape in product((64, 128, 256), (4, 8))]
+    for field in "spread_rows", "sum_picks", "dot_picks":
+        yield Search(field, picks, routing, sizes)
 
 
 def _single_launches() -> Iterator[Search]:

@@ -99,6 +99,17 @@ def test_segments_of_rows(backend):
     same(backend, up.argmax(items, offsets=bounds), greatest)
 
 
+def test_long_segments_of_rows_keep_the_order_of_operands(backend):
+    offsets = offsets_of([300, 0, 1, 40_000, 67])
+    x = np.arange(3 * offsets[-1]).reshape(-1, 3)
+    items, bounds = backend.put((x, offsets))
+    first_and_last = up.reduce(
+        (items, items), lambda a, b: (a[0], b[1]), init=(-1, -2), offsets=bounds
+    )
+    lasts = np.where(np.diff(offsets)[:, None] > 0, x[offsets[1:] - 1], -2)
+    same(backend, first_and_last, (np.full((5, 3), -1), lasts))
+
+
 def test_queries_count_from_the_start_of_the_sequence(backend):
     x = np.array([4, 1, 1, 0, np.nan, 7, 0, 0, -9], np.float32)
     items, bounds = backend.put((x, np.array([0, 3, 3, 6, 8], np.int32)))
