@@ -18,11 +18,13 @@ from upsweep.compose.axes import checked_axis
 from upsweep.compose.distinct import Distinct, distinct, keys_of_rows
 from upsweep.compose.dynamic_output import DynamicOutput, Part
 from upsweep.compose.groups import flattened, orderable
+from upsweep.compose.order import narrow_unsigned, narrowed
 from upsweep.compose.runs import fill_for_counts
 from upsweep.compose.short_unique import is_short, write_groups
-from upsweep.compose.tables import counts_of, in_table
+from upsweep.compose.tables import Totals, counts_of, in_table
 from upsweep.expr import lambdas
 from upsweep.expr.lambdas import fused
+from upsweep.expr.operators import maximum
 from upsweep.ir import access
 from upsweep.ir.access import POSITIONS, Length, View, everywhere
 from upsweep.ir.dtypes import BOOL, INT64
@@ -186,7 +188,8 @@ def _unique(
     wanted = {"firsts": needs_firsts, "inverse": "inverse_indices" in names}
     found: list[Distinct] | None = None
     fits = keys.size < 2**32 or not wanted["inverse"]  # in a look-up
-    if fits and (table := in_table(call, keys, equal_nan, counts_of(keys), needs_firsts)):
+    totals = _lasts_of(keys) if function == "unique_inverse" else counts_of(keys)
+    if fits and (table := in_table(call, keys, equal_nan, totals, needs_firsts)):
         found = [table]
     elif not is_short(call, keys):
         found = distinct(call, keys, equal_nan, **wanted)
@@ -240,6 +243,13 @@ def _unique(
         call.transform(rows_at(rows, firsts, rows.shape[1:]), values.view, call.length(values))
     results.finish()
     return [parts[name].result for name in names]
+
+
+def _lasts_of(x: Operand) -> Totals:
+    """A sort would move the positions, so a table is given them too, to weigh the two fairly."""
+    dtype = narrow_unsigned(x.size)
+    zero = access.constant(dtype.type(0))
+    return Totals(narrowed(POSITIONS, x.size), maximum.function(dtype), zero)
 
 
 def _axis_first(x: Operand, axis: int) -> Operand:

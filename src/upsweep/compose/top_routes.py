@@ -8,9 +8,7 @@ _WARP_K, _RANKED_K = 16, 128  # the most that one warp finds, and that get a ran
 _IDLE_PAIRS = 1 << 23  # comparing this many pairs is faster than the launches it saves
 _IDLE_ITEMS = 1 << 19  # likewise, sorting this many items
 _SAMPLE_FROM = 3072  # items of a row, which then pay for the ranking of a sample
-_FEW_ROWS = (
-    8  # fewer leave the GPU idle, so they get a block each only within the next two limits
-)
+_FEW_ROWS = 8  # fewer leave the GPU idle, so they get a block each only within the next two limits
 _MOST_READ_ALONE, _MOST_SORTED_ALONE = 36_000, 2080
 _LEAST_GROUP = 128  # of a wide row, a block reads k groups of at least this size
 _SHALLOW_HEAP = 32  # as fast as a sort even if the segments are no longer than that

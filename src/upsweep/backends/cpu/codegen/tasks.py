@@ -44,7 +44,8 @@ class TaskEmitter(ViewEmitter):
 
     def pieces(self, length: Word, count: Word) -> AbstractContextManager[Word]:
         """Tasks that share so many items."""
-        return self.tasks(count, count * tuning.UNINTERRUPTED_UP_TO // length + 1)
+        at_a_time = count * (tuning.BLOCK * tuning.BLOCKS_PER_CALL) // length
+        return self.tasks(count, at_a_time.at_least(1))
 
     @contextmanager
     def chunks(self, length: Word, count: Word) -> Iterator[tuple[Word, Word, Word]]:
