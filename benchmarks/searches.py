@@ -144,7 +144,12 @@ def _streams(table: Table, shared_bytes: int) -> Iterator[Search]:
         inputs=lambda data: (data.below(8),),
         ours=lambda x: up.bincount(x, length=256),
     )
-    yield Search("histogram", _tiles((64, 128)), [few_bins])
+    yield Search("histogram_few", _tiles((64, 128)), [few_bins, *_rows("histogram")])
+    yield Search("histogram", _tiles((64, 128)), _rows("bincount"), [1 << 19])
+    groups = [table.few_groups._replace(items=n, together=m) for n, m in product((4, 8), (1, 2, 4))]
+    yield Search("few_groups", groups, _rows("group-10-ids", "group-1000-hashes"))
+    members = replace(_ROWS["bincount"], ours=lambda x: up.isin(x, x[: 1 << 16]))
+    yield Search("lookup", _tiles((32, 64, 128)), [members])
     yield Search("partitions", [*_partitions(table.partitions)], _rows("bincount"))
 
 

@@ -90,7 +90,7 @@ def _blank(machine: Machine, row: Row, n: int, distribution: str | None) -> Resu
     if row.per_call or (n, distribution) == (machine.usual_size, row.distribution):
         result.kind = "call" if row.per_call else "usual"
         result.target, result.allowance = row.target, row.allowance
-        result.peak_limit_mib = row.peak_limit_mib
+        result.peak_limit_mib, result.least_copy_share = row.peak_limit_mib, row.least_copy_share
     elif row.target is not None:
         result.target = machine.floor(n)
     return result

@@ -60,6 +60,8 @@ def target(result: Result) -> str:
     rival = result.rival
     if result.allowance is not None:
         return (f"{LABELS[rival]} + " if rival else "") + duration(result.allowance)
+    if result.least_copy_share is not None:
+        return f"{result.least_copy_share:.0%} of a copy"
     if result.target is None:
         return ""
     text = f"{round(result.target, 2):g}x"

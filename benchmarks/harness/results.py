@@ -25,6 +25,7 @@ class Result:
     seconds: dict[str, float] = field(default_factory=dict)
     errors: dict[str, str] = field(default_factory=dict)
     copy_share: float | None = None
+    least_copy_share: float | None = None
     peak_mib: dict[str, float] = field(default_factory=dict)
     peak_limit_mib: float | None = None
     rival: str | None = None
@@ -50,6 +51,8 @@ class Result:
             return None
         if self.peak_limit_mib is not None and self.peak_mib.get(OURS, 0) > self.peak_limit_mib:
             return False
+        if self.least_copy_share is not None:
+            return self.copy_share >= self.least_copy_share if self.copy_share else None
         theirs = 0 if self.kind == "start" else self.seconds.get(self.rival or self.best_peer)
         if theirs is None:
             return None

@@ -72,6 +72,8 @@ class Row:
     """The peer's time over ours."""
     allowance: float | None = None
     """A target stated as the seconds we may take beyond the peer's."""
+    least_copy_share: float | None = None
+    """A target stated as a share of a copy's rate, for `traffic`."""
     rival: str | None = None
     """The peer that the target is set against, if not the fastest."""
     distribution: str | None = None

@@ -1,7 +1,8 @@
-"""The rows for unique, mode, bincount and scatter, on a GPU and on the CPU."""
+"""The rows for groups, histograms and scatters, on a GPU and on the CPU."""
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -101,6 +102,10 @@ def mode(name: str, title: str, make: Callable[[Data], Any], traffic: float, tar
     )
 
 
+def _scatter_add(indices: Any, values: Any) -> Any:
+    return up.scatter(values.new_zeros(IDS), indices, values, op=up.add)
+
+
 def scatter_on_gpu(kind: str, make: Callable[[Data], Any], target: float) -> Row:
     def index_put(indices: Any, values: Any) -> Any:
         return values.new_zeros(IDS).index_put_((indices,), values, accumulate=True)
@@ -110,9 +115,26 @@ def scatter_on_gpu(kind: str, make: Callable[[Data], Any], target: float) -> Row
         f"scatter-add, n / 4 into 2^20, {kind}",
         inputs=lambda data: (make(fraction(data, 4)), fraction(data, 4).addends()),
         expected=index_put,
-        ours=lambda indices, values: up.scatter(values.new_zeros(IDS), indices, values, op=up.add),
+        ours=_scatter_add,
         peers={"torch": lambda _, indices, values: index_put(indices, values)},
         traffic=12 / 4,
+        target=target,
+        rival="torch",
+    )
+
+
+def against_atomics(dtype: str, target: float) -> Row:
+    def index_add(indices: Any, values: Any) -> Any:
+        return values.new_zeros(IDS).index_add_(0, indices, values)
+
+    return Row(
+        f"index-add-{dtype}",
+        f"index_add_, n / 16 {dtype} into 2^20",
+        inputs=lambda data: (fraction(data, 16).ids(), fraction(data, 16).addends(dtype)),
+        expected=index_add,
+        ours=_scatter_add,
+        peers={"torch": lambda _, indices, values: index_add(indices, values)},
+        traffic=12 / 16,
         target=target,
         rival="torch",
     )
@@ -149,16 +171,17 @@ def counted_totals(xp: Any, keys: Any, values: Any) -> Any:
     return present, xp.bincount(keys, values)[present]
 
 
-def totals_by_key(title: str, count: int, are_spread: bool) -> Row:
-    def inputs(data: Data) -> tuple[Any, Any]:
-        ids = data.below(62) % count
-        return data.words(ids) if are_spread else ids, data.addends("float64")
+def keyed(count: int, are_spread: bool, dtype: str, data: Data) -> tuple[Any, Any]:
+    ids = data.below(62) % count
+    return data.words(ids) if are_spread else ids, data.addends(dtype)
 
+
+def totals_by_key(title: str, count: int, are_spread: bool) -> Row:
     kind = "hashes" if are_spread else "ids"
     return Row(
         f"group-{count}-{kind}",
         f"group_reduce, {title} {kind}",
-        inputs=inputs,
+        inputs=partial(keyed, count, are_spread, "float64"),
         expected=lambda keys, values: numpy_totals(np, keys, values),
         ours=lambda keys, values: up.group_reduce(keys, values),
         peers={
@@ -172,7 +195,36 @@ def totals_by_key(title: str, count: int, are_spread: bool) -> Row:
     )
 
 
+def few_groups(count: int, are_spread: bool) -> Row:
+    kind = "hashes" if are_spread else "ids"
+    return Row(
+        f"group-{count}-{kind}",
+        f"group_reduce, {count:,} {kind}",
+        inputs=partial(keyed, count, are_spread, "float32"),
+        expected=lambda keys, values: torch_totals(None, keys, values),
+        ours=lambda keys, values: up.group_reduce(keys, values),
+        peers={"torch": torch_totals if are_spread else counted_totals},
+        traffic=12,
+        least_copy_share=0.5,
+    )
+
+
+HISTOGRAM = Row(
+    "histogram",
+    "histogram, 80 bins, n / 7.5",
+    inputs=lambda data: (replace(data, n=2 * data.n // 15).below(20) % 80 + 0.5,),
+    expected=lambda x: x.long().bincount(minlength=80),
+    ours=lambda x: up.histogram(x, 80, range=(0, 80)).counts,
+    peers={"torch": lambda _, x: x.histc(80, 0, 80)},
+    traffic=4 / 7.5,
+    target=2,
+    rival="torch",
+)
+
 ON_GPU = (
+    few_groups(10, are_spread=False),
+    few_groups(1000, are_spread=False),
+    few_groups(1000, are_spread=True),
     unique_on_gpu("ids", Data.ids, 6, distribution="uniform"),
     unique_on_gpu("int64", lambda data: data.keys("int64"), 2, distribution="uniform"),
     unique_with_inverse(
@@ -196,11 +248,14 @@ ON_GPU = (
         rival="torch",
         distribution="uniform",
     ),
+    HISTOGRAM,
     mode("ids", "1-d ids", lambda data: with_clear_mode(data.ids(), 512), 8, 4),
     mode("rows-4096", "n / 16 in rows of 4,096", rows_of(4096), 8 / 16, 400),
     mode("rows-1024", "n / 16 in rows of 1,024", rows_of(1024), 8 / 16, 1.5),
     scatter_on_gpu("uniform", Data.ids, 4),
     scatter_on_gpu("zipf", zipf_ids, 100),
+    against_atomics("int32", 0.9),
+    against_atomics("float32", 0.4),
     unique_with_inverse(
         "call-unique",
         "unique + inverse",

@@ -40,6 +40,7 @@ def routed(x, rows):
 def calls(x, rows, offsets):
     """Every way in which something read once is trusted later."""
     n, places = len(x), up.views.map(lambda v: v & 15, x)
+    singles = up.views.map(lambda v: up.cast(v, np.float32), x)
     return {
         "sort": lambda: up.sort(x),
         "sort of records": lambda: up.sort((x, x)),
@@ -58,9 +59,11 @@ def calls(x, rows, offsets):
         "groups": lambda: up.group_reduce(x, rows),
         "sums by key": lambda: up.group_reduce(x, up.views.map(lambda v: v * 0.5, x)),
         "repeated keys": lambda: up.unique_all(up.views.map(lambda v: v << 48, x)),
+        "few groups": lambda: up.group_reduce(up.views.map(lambda v: v << 60, x), singles),
         "membership": lambda: up.isin(x, x),
         "scatter": lambda: up.scatter(up.copy(rows), places, rows),
         "scatter totals": lambda: up.scatter(up.copy(rows), places, rows, op=up.add),
+        "scatter of floats": lambda: up.scatter(up.copy(singles), places, singles, op=up.add),
         "scatter in order": lambda: up.scatter(up.copy(rows), places, rows, op=np.subtract),
         "scatter of a gather": lambda: up.scatter(
             up.copy(rows), places, up.views.gather(rows, places), op=up.add

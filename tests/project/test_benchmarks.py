@@ -211,6 +211,12 @@ def test_a_target_is_judged_against_its_own_peer(fields, target, met):
     assert report.cells(result) == ("A", "2.00 s", "CUB 3.00 s", "1.50x", target, met, "")
 
 
+@pytest.mark.parametrize(("share", "met"), [(0.4, "NO"), (0.5, "yes"), (None, "")])
+def test_a_target_may_be_a_share_of_a_copys_rate(share, met):
+    result = Result("a", "A", "usual", 8, None, {OURS: 2.0}, copy_share=share, least_copy_share=0.5)
+    assert report.cells(result)[4:6] == ("50% of a copy", met)
+
+
 MACHINE = {"gpu": "Gpu", "cpu": "Chip", "threads": 2, "versions": {"cub": "3.6.0"}}
 SUM = Result("sum", "sum", "usual", 1024, "uniform", {OURS: 2e-3, "cub": 1e-3}, target=0.4)
 WHOLE = Run("cuda", "2026-01-01", MACHINE, [SUM], "abc1234", is_whole=True, is_finished=True)

@@ -15,11 +15,11 @@ from upsweep.call.operand import Operand, converting
 from upsweep.call.results import FEW_ITEMS, output, parts_of
 from upsweep.compose.accumulator import accumulator
 from upsweep.compose.axes import Segmentation
-from upsweep.compose.dynamic_output import DynamicOutput
+from upsweep.compose.dynamic_output import DynamicOutput, will_wait
 from upsweep.compose.groups import key_equality, orderable, sorted_copy, sorted_with_indices
 from upsweep.compose.order import narrow_unsigned
 from upsweep.compose.runs import Runs, fill_for_counts, find_runs, read_keyed, reduce_each_run
-from upsweep.compose.tables import Totals, in_table
+from upsweep.compose.tables import Table, Totals, in_table, in_table_if_few
 from upsweep.expr.lambdas import fused
 from upsweep.expr.operators import add
 from upsweep.ir import access
@@ -323,21 +323,28 @@ def group_reduce(
     equal_nan = as_flag(equal_nan, "equal_nan")
     acc = accumulator(call, items.item, op, None, dtype)
     totals = Totals(acc.load(items.view), acc.operator, acc.identity)
+    table: Table | None = None
+    to_sort: Operand | None = unsorted
     if not row_shape and (table := in_table(call, unsorted, equal_nan, totals)):
+        to_sort = None
+    elif not row_shape:
+        waits = will_wait(unsorted, size, out)
+        table, to_sort = in_table_if_few(call, unsorted, equal_nan, totals, waits)
+    if table and not to_sort:
         out_keys, out_values = parts_of(out, KeysValues._fields)
         is_group = fused(np.less, POSITIONS, access.everywhere(table.total))
         results = DynamicOutput(call, given.over(is_group), size, out, fill_value)
-        results.take_total(table.total)
+        results.take_total(table.total, table.known_total)
         firsts = results.part(out_keys, unsorted.item, index=0).target.view
         sums = acc.store(results.part(out_values, acc.item, index=1).target.view)
-        source = access.zipped(table.values, table.totals(sums.form.fields))
-        call.transform(source, access.zipped(firsts, sums), results.length)
+        table.write(firsts, sums, results.rows)
         return KeysValues(*results.finish())
+    assert to_sort
     if row_shape:
-        ordered, order = sorted_with_indices(call, unsorted)
+        ordered, order = sorted_with_indices(call, to_sort)
         moved = Operand(rows_at(items, order, row_shape), items.item, items.shape, items.live)
     else:
-        moved = call.temporary(items.item, items.shape, items.live)
-        ordered = sorted_copy(Segmentation(call, unsorted, 0), items.view, moved.view)
+        moved = call.temporary(items.item, items.shape, to_sort.live)
+        ordered = sorted_copy(Segmentation(call, to_sort, 0), items.view, moved.view)
     runs = Runs(ordered, key_equality(unsorted.item, equal_nan))
-    return KeysValues(*reduce_each_run(call, runs, moved, acc, size, fill_value, out))
+    return KeysValues(*reduce_each_run(call, runs, moved, acc, size, fill_value, out, table))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial, reduce
 from itertools import product
 from typing import Any, Unpack, overload
 
@@ -16,12 +17,12 @@ from upsweep.call.operand import Operand
 from upsweep.call.results import output, parts_of
 from upsweep.compose.axes import checked_axis
 from upsweep.compose.distinct import Distinct, distinct, keys_of_rows
-from upsweep.compose.dynamic_output import DynamicOutput, Part
+from upsweep.compose.dynamic_output import DynamicOutput, Part, will_wait
 from upsweep.compose.groups import flattened, orderable
 from upsweep.compose.order import narrow_unsigned, narrowed
 from upsweep.compose.runs import fill_for_counts
 from upsweep.compose.short_unique import is_short, write_groups
-from upsweep.compose.tables import Totals, counts_of, in_table
+from upsweep.compose.tables import Table, Totals, counts_of, in_table
 from upsweep.expr import lambdas
 from upsweep.expr.lambdas import fused
 from upsweep.expr.operators import maximum
@@ -186,21 +187,21 @@ def _unique(
     keys = keys_of_rows(call, rows, equal_nan) if rows else flattened(call, items)
     needs_firsts = rows is not None or "indices" in names
     wanted = {"firsts": needs_firsts, "inverse": "inverse_indices" in names}
+    # The inverse has the shape of the input, so it does not set the capacity.
+    sized = tuple(o for o, name in zip(outs, names, strict=True) if name != "inverse_indices")
     found: list[Distinct] | None = None
     fits = keys.size < 2**32 or not wanted["inverse"]  # in a look-up
     totals = _lasts_of(keys) if function == "unique_inverse" else counts_of(keys)
     if fits and (table := in_table(call, keys, equal_nan, totals, needs_firsts)):
         found = [table]
     elif not is_short(call, keys):
-        found = distinct(call, keys, equal_nan, **wanted)
+        found = distinct(call, keys, equal_nan, **wanted, waits=will_wait(keys, size, sized))
     parts: dict[str, Part] = {}
     if "inverse_indices" in names:
         index, shape = names.index("inverse_indices"), keys.shape if rows else items.shape
         label = f"out[{index}]"
         made = output(call, outs[index], INT64, shape, items.live, name=label, deferred=True)
         parts["inverse_indices"] = Part(*made)
-    # The inverse has the shape of the input, so it does not set the capacity.
-    sized = tuple(o for o, name in zip(outs, names, strict=True) if name != "inverse_indices")
     results = _sized_output(call, keys, found, size, sized, fill_value)
     if axis and results.live:
         raise ValueError(
@@ -268,11 +269,12 @@ def _sized_output(
     if found is None:
         return DynamicOutput(call, keys, size, out, fill_value)
     totals = [everywhere(groups.total) for groups in found] or [access.constant(np.int64(0))]
-    total = fused(np.add, *totals) if len(totals) > 1 else totals[0]
+    total = reduce(partial(fused, np.add), totals)
     flagged = Operand(fused(np.less, POSITIONS, total), BOOL, keys.shape, keys.live)
     results = DynamicOutput(call, flagged, size, out, fill_value)
     if len(found) == 1:
-        results.take_total(found[0].total)
+        (groups,) = found
+        results.take_total(groups.total, groups.known_total if isinstance(groups, Table) else None)
     else:
         call.transform(total, results.total())
         results.resolve_length()
@@ -285,4 +287,5 @@ def _copy_groups(results: DynamicOutput, found: list[Distinct], writers: dict[st
     for groups in found:
         source = access.zipped(*(getattr(groups, sources[name]) for name in names))
         writer = access.zipped(*(writers[name] for name in names))
-        results.call.transform(source, writer, Length(results.rows, groups.total))
+        length = Length(min(results.rows, groups.capacity), groups.total)
+        results.call.transform(source, writer, length)

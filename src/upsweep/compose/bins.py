@@ -54,22 +54,14 @@ def uniform_bins(call: Call, x: Operand, bins: object, ends: object) -> tuple[Op
     edges = Operand(
         fused(_checked_edge, POSITIONS, spaced, bins, edge_type, *fault), edge_type, (bins + 1,)
     )
-    if (gpu := call.backend.gpu) and x.size <= gpu.limits.items_without_edges:
-        table = fused(_edge, POSITIONS, spaced, bins, edge_type)
-    else:
+    if call.backend.cpu:  # so that an error comes before anything is written
         edges = call.materialize(edges)
-        table = edges.view
 
     # A guess in float16 would be several bins out, and a span that overflows would ruin it.
     working = FLOAT64 if is_wide else np.promote_types(edge_type, FLOAT32)
     may_round = passes_2_53 and may_change(dtype, FLOAT64)  # an item may round onto an edge
-    if call.backend.cpu and bins < 2**31 - 1:
-        types = edge_type, working
-        indices = fused(_narrow_bin, x.view, spaced, limits, bins, *types, may_round)
-    else:
-        guess = fused(_guess, x.view, spaced, bins, edge_type, working)
-        left, right = (access.gathered(table, fused(np.add, guess, i)) for i in (0, 1))
-        indices = fused(_corrected, x.view, limits, guess, left, right, bins, may_round)
+    types = INT32 if bins < 2**31 - 1 else INT64, edge_type, working
+    indices = fused(_uniform_bin, x.view, spaced, limits, bins, *types, may_round)
     return Operand(indices, INT64, x.shape, x.live), edges
 
 
@@ -171,6 +163,8 @@ def _measured_range(call: Call, x: Operand, dtype: DType) -> View:
     write_min_max(
         call, x, lambdas.writer(_nonempty_range, out, x.view.form.fields * 2, x.rows, dtype, *fault)
     )
+    if call.backend.gpu:  # whose compiler then sees that all items read the same
+        return access.gathered(out, access.integer(0))
     return access.zipped(*map(everywhere, ends))
 
 
@@ -186,9 +180,13 @@ def _nonempty_range(
 
 def _edge(position: Traced, ends: tuple[Traced, ...], bins: Traced, dtype: DType) -> Any:
     """`numpy.linspace`, but for a step that rounds to 0, where some edges coincide in any case."""
+    return np.where(position == bins, cast(ends[1], dtype), _left_edge(position, ends, bins, dtype))
+
+
+def _left_edge(position: Traced, ends: tuple[Traced, ...], bins: Traced, dtype: DType) -> Any:
     first, last = ends
     step = (last - first) / cast(bins, first.dtype)
-    return cast(np.where(position == bins, last, cast(position, first.dtype) * step + first), dtype)
+    return cast(cast(position, first.dtype) * step + first, dtype)
 
 
 def _checked_edge(
@@ -200,19 +198,20 @@ def _checked_edge(
     return edge
 
 
-def _narrow_bin(
+def _uniform_bin(
     item: Traced,
     ends: tuple[Traced, ...],
     limits: tuple[Traced, ...],
     bins: Traced,
+    index: DType,
     dtype: DType,
     working: DType,
     may_round: bool,
 ) -> object:
-    """With no look-ups and in 32 bits, which suits a CPU's vectors."""
-    bins = cast(bins, INT32)
+    """The edges on each side are computed anew, which is quicker than looking them up."""
+    bins = cast(bins, index)
     guess = _guess(item, ends, bins, dtype, working)
-    left, right = (_edge(guess + step, ends, bins, dtype) for step in (0, 1))
+    left, right = (_left_edge(guess + step, ends, bins, dtype) for step in (0, 1))
     return cast(_corrected(item, limits, guess, left, right, bins, may_round), INT64)
 
 
@@ -221,7 +220,10 @@ def _guess(
 ) -> Any:
     """Within one of the item's bin."""
     value, first, last = (cast(cast(number, dtype), working) for number in (item, *limits))
-    scaled = (value - first) / (last - first) * cast(bins, working)
+    span = last - first
+    # One multiplication replaces a division, but the reciprocal of a tiny span would overflow.
+    boost = np.where(span < 2.0**-60, working.type(2.0**64), working.type(1))
+    scaled = (value - first) * boost * (cast(bins, working) / (span * boost))
     return np.maximum(np.minimum(cast(scaled, bins.dtype), bins - 1), 0)
 
 

@@ -1,7 +1,6 @@
 """Integers in a narrow range, grouped by counting in a table with a bin for each value.
 
-Only the device knows the range. So both the counting and the sort are queued, and the device sets
-the length of one of them to zero. The host has no need of this, as it can look: see tables.py.
+Only the device knows the range: see choice.py. The host can look, and has tables.py.
 """
 
 from dataclasses import dataclass
@@ -9,7 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from upsweep.call.call import Call
-from upsweep.call.operand import DeviceSize, Operand, converted
+from upsweep.call.operand import Operand, converted
+from upsweep.compose.choice import Choice
 from upsweep.compose.order import narrow_unsigned
 from upsweep.expr import lambdas
 from upsweep.expr.lambdas import fused
@@ -45,30 +45,24 @@ class CountingTable:
 
 
 def count_or_sort(
-    call: Call, x: Operand, firsts: bool = False
+    call: Call, x: Operand, firsts: bool = False, waits: bool = False
 ) -> tuple[CountingTable | None, Operand | None]:
-    """The counts of a 1-d sequence, and the sequence to sort instead. One of them is empty."""
+    """The counts of a 1-d sequence, and the sequence to sort instead. See `Choice.between`."""
     is_integer = x.item == BOOL or x.item in INTEGERS
     if x.size < COUNT_FROM or not is_integer or call.device == HOST:
         return None, x
     values = 1 << 8 * x.view.form.fields[0].itemsize
     capacity = min(values, x.size, _MAX_BINS)
-    state = low, bins, counted, left = [call.scratch(INT64) for _ in range(4)]
-    out = access.zipped(*map(stored, state))
-    write_min_max(
-        call, x, lambdas.writer(_choose_method, out, x.view.form.fields * 2, x.rows, capacity)
-    )
+    low, choice = call.scratch(INT64), Choice(call, x, waits and capacity < values)
+    out = access.zipped(stored(low), choice.writer)
+    write_min_max(call, x, lambdas.writer(_low_and_bins, out, x.view.form.fields * 2, capacity))
+    choice.seal()
 
     dtype = narrow_unsigned(x.size)
     tables = call.scratch(dtype, (capacity,)), call.scratch(dtype, (capacity,)) if firsts else None
-    table = CountingTable(
-        x, everywhere(low), Length(capacity, bins), Length(x.size, counted), *tables
-    )
+    table = CountingTable(x, everywhere(low), Length(capacity, choice.size), choice.length, *tables)
     call.backend.histogram(table.places, *tables, table.bins, table.length)
-    if capacity == values:
-        return table, None
-    live = DeviceSize(left, x.live.overflowed if x.live else call.scratch(BOOL))
-    return table, Operand(x.view, x.item, x.shape, live, x.columns)
+    return choice.between(table) if capacity < values else (table, None)
 
 
 def write_min_max(call: Call, x: Operand, out: View) -> None:
@@ -83,11 +77,11 @@ def _min_and_max(left: tuple[Traced, ...], right: tuple[Traced, ...]) -> object:
     return np.minimum(left[0], right[0]), np.maximum(left[1], right[1])
 
 
-def _choose_method(ends: tuple[Traced, ...], length: Traced, capacity: Traced) -> object:
+def _low_and_bins(ends: tuple[Traced, ...], capacity: Traced) -> object:
     low = cast(ends[0], INT64)
     span = _offset(ends[1], low)
     fits = cast(span, UINT64) < cast(capacity, UINT64)
-    return low, np.where(fits, span + 1, 0), np.where(fits, length, 0), np.where(fits, 0, length)
+    return low, np.where(fits, span + 1, -1)
 
 
 def _offset(value: Traced, low: Traced) -> Traced:

@@ -1,4 +1,4 @@
-"""Finds the distinct items of a sequence, by counting or by sorting, and numbers them."""
+"""Finds the distinct items of a sequence, in a table or by sorting, and numbers them."""
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from upsweep.compose.groups import (
 )
 from upsweep.compose.order import narrow_unsigned, narrowed
 from upsweep.compose.runs import Runs
-from upsweep.compose.tables import Table
+from upsweep.compose.tables import Table, counts_of, in_table_if_few
 from upsweep.expr import lambdas
 from upsweep.expr.items import RecordType, fields_of
 from upsweep.expr.lambdas import fused
@@ -50,7 +50,7 @@ def _number_groups(call: Call, flags: View, out: View, length: Length) -> None:
 
 class _Counted:
     def __init__(self, call: Call, table: CountingTable, inverse: bool) -> None:
-        self._call, self._table = call, table
+        self._call, self._table, self.capacity = call, table, table.bins.capacity
         occupied = fused(cast, stored(table.counts), BOOL)
         self._bins, self.total = _positions_of(call, occupied, table.bins)
         self._inverse: View | None = None
@@ -85,7 +85,7 @@ class _Counted:
 
 class _Sorted:
     def __init__(self, call: Call, x: Operand, equal_nan: bool, stable: bool) -> None:
-        self._call, self._length = call, call.length(x)
+        self._call, self._length, self.capacity = call, call.length(x), x.size
         self._order: View | None = None
         if stable:
             self._keys, self._order = sorted_with_indices(call, x)
@@ -127,13 +127,16 @@ Distinct = Table | _Counted | _Sorted
 
 
 def distinct(
-    call: Call, x: Operand, equal_nan: bool, *, firsts: bool, inverse: bool
+    call: Call, x: Operand, equal_nan: bool, *, firsts: bool, inverse: bool, waits: bool
 ) -> list[Distinct]:
     """The groups of a 1-d sequence by each method queued. At most one method finds any."""
     if not x.size:
         return []
-    table, to_sort = count_or_sort(call, x, firsts)
+    table, to_sort = count_or_sort(call, x, firsts, waits)
     found: list[Distinct] = [_Counted(call, table, inverse)] if table else []
+    if to_sort and (gpu := call.backend.gpu) and x.size >= gpu.limits.counted_in_groups_from:
+        few, to_sort = in_table_if_few(call, to_sort, equal_nan, counts_of(x), waits, firsts)
+        found += [few] if few else []
     if to_sort:
         # Equal floats can differ in their bits, and only a sort with values keeps the first.
         stable = firsts or inverse or may_hold_nan(x.item)

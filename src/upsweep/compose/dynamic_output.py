@@ -40,7 +40,7 @@ COUNT_FIRST_FROM = 1 << 28
 
 _NO_LIMIT = 2**63 - 1
 
-_CANNOT_WAIT = (
+CANNOT_WAIT = (
     "{function} would have to wait for the length of its result, which cannot be done while a "
     "CUDA graph is captured: pass `size=`"
 )
@@ -153,7 +153,7 @@ class DynamicOutput:
         """The writer of the int64 number of rows found. If the call waits, store exactly one."""
         writers = []
         if self._waits and not self._readback:
-            self._readback = Readback(self.call, _CANNOT_WAIT)
+            self._readback = Readback(self.call, CANNOT_WAIT)
             writers.append(self._readback.writer)
         if self.live:
             upstream = everywhere(self.upstream.overflowed) if self.upstream else False
@@ -163,10 +163,12 @@ class DynamicOutput:
             return lambdas.writer(lambda total: (total, total), access.zipped(*writers), (INT64,))
         return writers[0] if writers else access.discarded((INT64,))
 
-    def take_total(self, total: Buffer) -> None:
-        """Resolve the length from an int64 that an earlier step has left."""
+    def take_total(self, total: Buffer, known: int | None = None) -> None:
+        """Resolve the length from an int64 that an earlier step has left, and may have read."""
         if self._waits and self.call.device == HOST:
-            self.rows, self._waits = min(self.rows, self.call.backend.read(total)), False
+            known = self.call.backend.read(total)
+        if self._waits and known is not None:
+            self.rows, self._waits = min(self.rows, known), False
         else:
             self.call.transform(everywhere(total), self.total())
             self.resolve_length()
@@ -239,6 +241,11 @@ class DynamicOutput:
             source, writer = (access.zipped(*(x.view for x in side)) for side in (sources, finals))
             copy = partial(call.transform, source, writer, Length(finals[0].size))
             call.last_steps = (copy, *call.last_steps)
+
+
+def will_wait(x: Operand, size: object, out: object) -> bool:
+    """Whether a call on `x` has to learn the length of its results."""
+    return size is None and not x.live and not _capacities(out)
 
 
 def _is_wasteful(call: Call, made: Operand, rows: int) -> bool:

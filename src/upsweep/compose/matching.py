@@ -36,11 +36,11 @@ def match(
     fields = words.form.fields
     equal = None if equal_nan else equality(needles.item, needles.item)
     can_match = fused(lambda x, equal: equal(x, x), needles.view, equal) if equal else True
-    if (cpu := call.backend.cpu) and len(fields) == 1 and _repays_a_table(call, keys, needles.size):
+    if len(fields) == 1 and _repays_a_table(call, keys, needles.size):
         writer = lambdas.writer(_looked_up, out, (INT64,), can_match, gives_flags)
         if keys.item in INTEGERS:
             words, wanted = keys.view, needles.view
-        cpu.lookup(words, extent, wanted, writer, length)
+        call.backend.lookup(words, extent, wanted, writer, length)
         return
 
     table = call.temporary(RecordType(fields, None), (keys.size,)).view
@@ -62,7 +62,9 @@ def match(
 
 
 def _repays_a_table(call: Call, keys: Operand, needles: int) -> bool:
-    """One thread builds a table, but all of them sort, and sorted keys are only copied."""
+    if gpu := call.backend.gpu:
+        return keys.size <= gpu.limits.looked_up_keys and needles >= gpu.limits.looked_up_from
+    # One thread builds a table, but all of them sort, and sorted keys are only copied.
     if keys.size > _MOST_KEYS:
         return False
     if keys.size <= max(needles // 4, min(4 * needles + 1024, _CACHED_KEYS)):

@@ -19,6 +19,7 @@ from upsweep.compose.conditions import equality, predicate
 from upsweep.compose.dynamic_output import DynamicOutput
 from upsweep.compose.order import narrow_unsigned, narrowed
 from upsweep.compose.rows import from_lasts, scan_rows
+from upsweep.compose.tables import Table
 from upsweep.expr import lambdas
 from upsweep.expr.lambdas import fused
 from upsweep.expr.values import Traced, cast
@@ -97,25 +98,26 @@ def reduce_each_run(
     size: object,
     fill_value: object,
     out: object,
+    table: Table | None = None,
 ) -> list[Any]:
-    """The first key and the total of each run."""
+    """The first key and the total of each run, or of each group in a GPU's `table`."""
     out_keys, out_values = parts_of(out, ("keys", "values"))
-    results = DynamicOutput(call, runs.over(runs.tails), size, out, fill_value)
+    flagged = runs.over(runs.tails)
+    if table:
+        flagged.live = table.x.live
+    results = DynamicOutput(call, flagged, size, out, fill_value)
     row_shape = items.shape[1:]
     if (gpu := call.backend.gpu) and items.size and not row_shape:
-        firsts = results.part(out_keys, runs.keys.item, index=0)
-        sums = results.part(out_values, acc.item, index=1)
-        gpu.reduce_runs(
-            runs.heads_and_keys,
-            acc.load(items.view),
-            acc.operator,
-            firsts.target.view,
-            acc.store(sums.target.view),
-            results.rows,
-            results.total(),
-            results.padding(),
-            call.length(items),
-        )
+        keys = results.part(out_keys, runs.keys.item, index=0).target.view
+        totals = acc.store(results.part(out_values, acc.item, index=1).target.view)
+        count = results.total()
+        if table:
+            count = lambdas.writer(np.add, count, (INT64,), access.everywhere(table.total))
+        reduced = runs.heads_and_keys, acc.load(items.view), acc.operator
+        length = call.length(items)
+        gpu.reduce_runs(*reduced, keys, totals, results.rows, count, results.padding(), length)
+        if table:
+            table.write(keys, totals, results.rows)
         results.resolve_length()
         return results.finish()
 

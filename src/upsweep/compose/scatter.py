@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -13,9 +14,9 @@ from upsweep.call.operand import Operand
 from upsweep.call.positions import if_below
 from upsweep.compose.accumulator import Accumulator
 from upsweep.compose.axes import Segmentation
-from upsweep.compose.conditions import equality, only_where
-from upsweep.compose.fixed_point import add_in_fixed_point
+from upsweep.compose.conditions import equality
 from upsweep.compose.groups import flattened, sorted_copy
+from upsweep.compose.indices import fetching
 from upsweep.compose.order import narrow_unsigned, narrowed
 from upsweep.compose.partition import is_short, partition
 from upsweep.compose.rows import from_lasts, scan_rows
@@ -26,13 +27,13 @@ from upsweep.expr.associativity import Associativity
 from upsweep.expr.items import RecordType
 from upsweep.expr.lambdas import fused
 from upsweep.expr.operators import add, maximum, minimum
-from upsweep.expr.values import Traced, cast
+from upsweep.expr.values import Traced, bitcast, cast
 from upsweep.ir import access
 from upsweep.ir.access import POSITIONS, Length, View, everywhere, stored
 from upsweep.ir.backend import GpuOperations
 from upsweep.ir.buffer import HOST, Buffer
 from upsweep.ir.code import Function
-from upsweep.ir.dtypes import FLOAT32, INT32, INT64, DType
+from upsweep.ir.dtypes import BOOL, FLOAT32, FLOAT64, HALVES, INT32, INT64, DType
 from upsweep.ir.forms import Dense
 from upsweep.ir.segments import Bins, ScanMode, Segments
 
@@ -149,21 +150,21 @@ class _Updates:
             self.fill()
             gpu.scatter_atomic(places, source, name, table, length)
             return True
-        is_sum = acc.carried == FLOAT32 and acc.operator.code is add.function(FLOAT32).code
+        is_single = acc.carried == FLOAT32 or self.new.item in (*HALVES, FLOAT32)
+        is_sum = is_single and acc.carried in (FLOAT32, FLOAT64)
+        is_sum = is_sum and acc.operator.code is add.function(acc.carried).code
         if is_sum and has_table and rows <= limits.fixed_point_items:
-            self._add_in_fixed_point(source, length)
+            self._add_in_fixed_point(gpu, fused(cast, source, FLOAT32), length)
             return True
         return False
 
-    def _add_in_fixed_point(self, source: View, length: Length) -> None:
-        call, count, out = self.call, self.count, self.target.view
-        sums, is_updated = add_in_fixed_point(
-            call, self.indices.view, source, length, self.old, count
-        )
-        if not self.is_fresh:
-            updated = only_where(is_updated, POSITIONS)
-            sums, out = access.gathered(sums, updated), access.gathered(out, updated)
-        call.transform(sums, out, Length(count))
+    def _add_in_fixed_point(self, gpu: GpuOperations, source: View, length: Length) -> None:
+        old, out = self.old, access.scattered(self.target.view)
+        writer = lambdas.writer(_added, out, (FLOAT64, BOOL), old, POSITIONS, self.is_fresh)
+        # Adding zero changes only -0.0, or a view that maps what is stored.
+        is_plain = self.is_fresh or self.target.columns
+        is_strict = fused(_is_negative_zero, old) if is_plain else access.constant(np.True_)
+        gpu.scatter_sum(self.indices.view, source, is_strict, writer, self.count, length)
 
     def _apply_few(self, gpu: GpuOperations, acc: Accumulator | None, length: Length) -> None:
         source, init, out = self.new.view, None, self.target.view
@@ -183,13 +184,14 @@ class _Updates:
     def _overwrite_by_table(self, gpu: GpuOperations, length: Length) -> None:
         """Find the last update of each place, and then fetch it."""
         call, target, width = self.call, self.target, self.width
-        table = call.scratch(INT32, (self.count,))
-        call.transform(access.constant(np.int32(-1)), stored(table), Length(self.count))
-        positions = fused(cast, POSITIONS, INT32)
-        gpu.scatter_atomic(self.indices.view, positions, maximum.name, table, length)
-        lasts = fused(cast, stored(table), INT64)
-        updated = rows_at(target, fused(_unless_skipped, lasts, POSITIONS), (width,))
         self.fill()
+        if width == 1:
+            writer = fetching(self.new.view, target.view)
+            gpu.scatter_last(self.indices.view, writer, self.count, length)
+            return
+        lasts = call.temporary(INT64, (self.count,)).view
+        gpu.scatter_last(self.indices.view, lasts, self.count, length)
+        updated = rows_at(target, fused(_unless_skipped, lasts, POSITIONS), (width,))
         call.transform(rows_at(self.new, lasts, (width,)), updated, Length(target.size))
 
     def overwrite(self) -> None:
@@ -318,6 +320,16 @@ def _atomic_name(operator: Function, dtype: DType) -> str | None:
 def _onto_old(old: View, acc: Accumulator, out: View) -> View:
     """A writer that takes a total and stores `op(old, total)`."""
     return lambdas.writer(lambda x, old, op: op(old, x), out, old.form.fields, old, acc.operator)
+
+
+def _is_negative_zero(item: Traced) -> Any:
+    return bitcast(cast(item, FLOAT64), INT64) == -(2**63)
+
+
+def _added(found: tuple[Traced, ...], old: Traced, place: Traced, is_fresh: bool) -> object:
+    total, is_updated = found
+    new = np.where(_is_negative_zero(total), old, cast(cast(old, FLOAT64) + total, old.dtype))
+    return np.where(is_updated | is_fresh, place, -1), new
 
 
 def _sort_key(index: Traced, count: Traced, dtype: DType) -> object:

@@ -5,6 +5,7 @@ is as good as a tree if the operator does not round, or is a float sum kept in t
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache
 from itertools import accumulate
 from typing import NamedTuple
@@ -14,6 +15,9 @@ import numpy as np
 from upsweep.call.call import Call
 from upsweep.call.checks import kind_of
 from upsweep.call.operand import Operand
+from upsweep.call.positions import if_below
+from upsweep.call.results import zeros
+from upsweep.compose.choice import Choice
 from upsweep.compose.compensated import compensated, corrected
 from upsweep.compose.groups import may_hold_nan
 from upsweep.compose.order import Keys, narrow_unsigned, narrowed
@@ -26,12 +30,13 @@ from upsweep.ir import access
 from upsweep.ir.access import POSITIONS, Length, View
 from upsweep.ir.buffer import HOST, Buffer
 from upsweep.ir.code import Code, Function, Step
-from upsweep.ir.dtypes import FLOAT64, FLOATS, INT64, INTEGERS, UINT8, UINT64, DType
+from upsweep.ir.dtypes import BOOL, FLOAT64, FLOATS, INT64, INTEGERS, UINT8, UINT64, DType
 from upsweep.ir.forms import Dense, Fields
 
 _EXACT = frozenset(
     {"parameter", "slot", "literal", "select", "bitcast", "load", "negative", "fabs"}
 )
+_MOST_GPU_FIELDS = 4  # of a total
 _NAN = UINT64.type(0xFFF0_0000_0000_0001)  # the word after that of infinity
 
 
@@ -50,22 +55,32 @@ def counts_of(x: Operand) -> Totals:
     )
 
 
+@dataclass(slots=True)
 class Table:
-    """`total` groups, in order. `words` has each item's word, and `distinct` each group's."""
+    """`total` groups of `x`, in order. `words` has each item's word."""
 
-    def __init__(self, call: Call, x: Operand, words: View, columns: list[View], total: Buffer):
-        self._call, self._x, self.words, self.total = call, x, words, total
-        self.distinct, self._columns = columns[0], columns[1:]
+    call: Call
+    x: Operand
+    words: View
+    columns: list[View]  # each group's word, and then the fields of its total
+    capacity: int
+    total: Buffer
+    length: Length  # of `x`, or 0 if a GPU has declined
+    known_total: int | None = None
+
+    @property
+    def distinct(self) -> View:
+        return self.columns[0]
 
     def totals(self, fields: Fields) -> View:
-        found = access.zipped(*self._columns[: len(fields)])
+        found = access.zipped(*self.columns[1 : 1 + len(fields)])
         return found if found.form.fields == fields else fused(_as_fields, found, fields)
 
     @property
     def values(self) -> View:
         """The first key of each group."""
-        is_plain = self.words is self._x.view
-        return self.distinct if is_plain else access.gathered(self._x.view, self.firsts)
+        is_plain = self.words is self.x.view
+        return self.distinct if is_plain else access.gathered(self.x.view, self.firsts)
 
     @property
     def counts(self) -> View:
@@ -73,29 +88,87 @@ class Table:
 
     @property
     def firsts(self) -> View:
-        return fused(cast, self._columns[-1], INT64)
+        """A key has none only if it has changed."""
+        return fused(if_below, self.columns[-1], self.x.size)
+
+    def write(self, keys: View, totals: View, limit: int) -> None:
+        source = access.zipped(self.values, self.totals(totals.form.fields))
+        length = Length(min(limit, self.capacity), self.total)
+        self.call.transform(source, access.zipped(keys, totals), length)
 
     def write_inverse(self, out: View) -> None:
-        call, x = self._call, self._x
-        assert call.backend.cpu
-        # A key is missing only if it has changed.
+        # Likewise, only a key that has changed is missing.
         writer = lambdas.writer(lambda group: np.maximum(group, 0), out, (INT64,))
-        groups = Length(x.size, self.total)
-        call.backend.cpu.lookup(self.distinct, groups, self.words, writer, call.length(x))
+        groups = Length(self.capacity, self.total)
+        self.call.backend.lookup(self.distinct, groups, self.words, writer, self.length)
 
 
 def in_table(
     call: Call, x: Operand, equal_nan: bool, totals: Totals, firsts: bool = False
 ) -> Table | None:
-    """The groups of a 1-d sequence, or None if a sort has to find them, or would be faster."""
+    """On the CPU, the groups of a 1-d sequence; None if a sort has to find them, or is faster."""
     if not (cpu := call.backend.cpu) or not x.size:
         return None
-    sums = _float_sums(totals.operator.code)
     # A sort rounds sums differently, so for those the method must not depend on who calls.
-    if sums is None or (call.device != HOST and not any(sums)):
+    may_decline = not any(_float_sums(totals.operator.code) or ())
+    if call.device != HOST and may_decline:
         return None
-    words = _words(x, equal_nan)
-    if words is None:
+    if not (prepared := _prepared(x, equal_nan, totals, firsts)):
+        return None
+    words, (values, operator, identity), doubles = prepared
+    source, total = access.zipped(words, values), call.scratch(INT64)
+    columns, length = _columns(call, source.form.fields, x.size), call.length(x)
+    out = access.zipped(*columns)
+    cpu.reduce_groups(source, operator, identity, out, total, may_decline, length)
+    if may_decline and call.backend.read(total) < 0:
+        return None
+    columns[1:] = corrected(columns[1:], doubles)
+    return Table(call, x, words, columns, x.size, total, length)
+
+
+def in_table_if_few(
+    call: Call, x: Operand, equal_nan: bool, totals: Totals, waits: bool, firsts: bool = False
+) -> tuple[Table | None, Operand | None]:
+    """On a GPU, the groups, and the sequence to sort instead. See `Choice.between`."""
+    gpu = call.backend.gpu
+    if not gpu or x.size < gpu.limits.grouped_from:
+        return None, x
+    if not (prepared := _prepared(x, equal_nan, totals, firsts)):
+        return None, x
+    words, (values, operator, identity), doubles = prepared
+    fields, capacity = values.form.fields, gpu.limits.few_keys
+    if len(fields) + (not identity) > _MOST_GPU_FIELDS:
+        return None, x
+    columns = _columns(call, words.form.fields + fields, capacity)
+    out = access.zipped(*columns[1:])
+    if not identity:
+        values = access.zipped(access.constant(np.True_), values)
+        operator = lambdas.operator(_of_those_present, values.form.fields, operator)
+        identity = access.zipped(*map(zeros, values.form.fields))
+        out = access.zipped(access.discarded((BOOL,)), out)
+    choice, length = Choice(call, x, waits), call.length(x)
+    gpu.reduce_few_groups(words, values, operator, identity, columns[0], out, choice.writer, length)
+    columns[1:] = corrected(columns[1:], doubles)
+    table = Table(call, x, words, columns, capacity, choice.size, choice.length)
+    chosen = choice.between(table)
+    table.known_total = choice.known_size
+    return chosen
+
+
+def _of_those_present(
+    left: tuple[Traced, ...], right: tuple[Traced, ...], op: Callable[..., object]
+) -> object:
+    if left[0] & right[0]:
+        return flat(left[0], op(left[1:], right[1:]))
+    return left if left[0] else right
+
+
+def _prepared(
+    x: Operand, equal_nan: bool, totals: Totals, firsts: bool
+) -> tuple[View, Totals, tuple[int, ...]] | None:
+    """The words and totals as a table takes them, if it can; and which fields are compensated."""
+    sums = _float_sums(totals.operator.code)
+    if sums is None or not (words := _words(x, equal_nan)):
         return None
     fields = totals.values.form.fields
     doubles = tuple(i for i, is_sum in enumerate(sums) if is_sum and fields[i] == FLOAT64)
@@ -103,14 +176,7 @@ def in_table(
         totals = _in_double(totals, sums)
     if firsts or words is not x.view:
         totals = _with_first(totals, x.size)
-    totals = Totals(*compensated(*totals, doubles))
-    source, total = access.zipped(words, totals.values), call.scratch(INT64)
-    columns = _columns(call, source.form.fields, x.size)
-    out, may_decline = access.zipped(*columns), not any(sums)
-    cpu.reduce_groups(source, *totals[1:], out, total, may_decline, call.length(x))
-    if may_decline and call.backend.read(total) < 0:
-        return None
-    return Table(call, x, words, [columns[0], *corrected(columns[1:], doubles)], total)
+    return words, Totals(*compensated(*totals, doubles)), doubles
 
 
 def _columns(call: Call, fields: Fields, size: int) -> list[View]:

@@ -215,6 +215,13 @@ class Backend(Protocol):
         `ranges[i]` gives as int64 `(begin, count)`. In any order, `out[i]` is at most their number.
         """
 
+    def lookup(self, keys: View, extent: Length, needles: View, out: View, length: Length) -> None:
+        """`out[i]` is the int64 position of the first key that equals `needles[i]`, or -1.
+
+        Keys and needles are integers of one type. There are fewer than 2^32 keys, in any order,
+        and on a GPU at most 2^24.
+        """
+
     def merge(
         self,
         a: View,
@@ -269,6 +276,11 @@ class Limits(NamedTuple):
     overwritten_places: int  # with a table of the last update of each
     fixed_point_places: int  # to which floats are added as integers
     fixed_point_items: int
+    few_keys: int  # by `reduce_few_groups`
+    grouped_from: int  # the fewest items that repay a try of that
+    counted_in_groups_from: int  # the same for `unique_*`, whose other methods are quicker
+    looked_up_keys: int  # by `lookup`
+    looked_up_from: int  # the fewest needles that repay a table
     copied_under_mask: int  # the items of a masked scatter that also copies those it skips
     few_bins: int  # by `histogram_few`
     partitioned_bins: int  # by `partition_few`, as is the next
@@ -276,7 +288,6 @@ class Limits(NamedTuple):
     summed_picks: int  # for each row of `sum_picks`, which has a kernel for each number
     dotted_columns: int  # by `dot_picks`; a power of two
     wide_bins: int  # counted in the result's 64 bits
-    items_without_edges: int  # of a histogram, for each of which the edges are computed anew
     short_rows: int  # the items of a row that is too short for `scan_whole`
     few_rows: int  # too few to fill the GPU with it, as are the next
     few_columns: int
@@ -456,6 +467,34 @@ class GpuOperations(Protocol):
         bits, or "minimum" or "maximum" for those of 32.
         """
 
+    def scatter_last(self, places: View, out: View, count: int, length: Length) -> None:
+        """`out[p]` is the int64 position of the last place that is `p`, or -1. Sizes are int32."""
+
+    def scatter_sum(
+        self, places: View, source: View, is_strict: View, out: View, count: int, length: Length
+    ) -> None:
+        """`out[p]` is the float64 sum of the float32 items whose place is `p`, and whether any is.
+
+        The sum of none is -0.0. Unless `is_strict[p]`, items whose sum is zero may count as none.
+        Sizes are below 2^31.
+        """
+
+    def reduce_few_groups(
+        self,
+        keys: View,
+        source: View,
+        operator: Function,
+        identity: View,
+        out_keys: View,
+        out_totals: View,
+        count: View,
+        length: Length,
+    ) -> None:
+        """As `CpuOperations.reduce_groups`. It declines if the keys are more than `few_keys`.
+
+        A total has at most 32 bytes.
+        """
+
     def top_few(self, words: View, items: View, rows: int, width: int, k: int, out: View) -> None:
         """Write `(*item, rank)` for each row's `k` greatest words, from the greatest.
 
@@ -498,12 +537,6 @@ class CpuOperations(Protocol):
         A key is an integer. Its items are combined in order, in a grouping that depends on the keys
         alone, and perhaps after `identity[0]`. The int64 `count` is the number of keys. If it
         `may_decline` and a sort would be faster, that is -1 and nothing is written.
-        """
-
-    def lookup(self, keys: View, extent: Length, needles: View, out: View, length: Length) -> None:
-        """`out[i]` is the int64 position of the first key that equals `needles[i]`, or -1.
-
-        Keys and needles are integers of one type. There are fewer than 2^32 keys, in any order.
         """
 
 

@@ -50,6 +50,10 @@ inline u32 lanes_sharing_bit(u32 value, u32 mask, Site site = caller()) {
   return value & mask ? set : ~set;
 }
 
+inline i32 to_i32(f32 value) {
+  return value != value ? 0 : i32(lesser<f64>(greater<f64>(value, -0x1p31), 0x1p31 - 1));
+}
+
 inline u32 opaque(u32 value) { return value; }
 inline int count_ones(u32 bits) {
   bits -= bits >> 1 & 0x55555555;
@@ -79,6 +83,13 @@ inline u32 atomic_or(u32* at, u32 value) { return replace_word(at, *at | value);
 inline u32 atomic_compare_exchange(u32* at, u32 expected, u32 value) {
   return replace_word(at, *at == expected ? value : *at);
 }
+inline u64 atomic_compare_exchange(u64* at, u64 expected, u64 value) {
+  return replace_word(at, *at == expected ? value : *at);
+}
+
+template <class T> void global_add(T* at, T value) { atomic_add(at, value); }
+template <class T> void global_min(T* at, T value) { atomic_min(at, value); }
+template <class T> void global_max(T* at, T value) { atomic_max(at, value); }
 
 inline u32 load_relaxed(const u32* at, Site site = caller()) { return emulator_poll(site), *at; }
 inline u64 load_relaxed(const u64* at, Site site = caller()) { return emulator_poll(site), *at; }

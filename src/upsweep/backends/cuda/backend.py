@@ -16,11 +16,18 @@ from upsweep.backends.cuda.runtime.queue import Queue
 from upsweep.backends.cuda.sample import sample
 from upsweep.backends.cuda.scan import scan, scan_columns, scan_segments
 from upsweep.backends.cuda.scan_whole import scan_whole
-from upsweep.backends.cuda.scatter import scatter_atomic, scatter_few, scatter_groups
+from upsweep.backends.cuda.scatter import (
+    scatter_atomic,
+    scatter_few,
+    scatter_groups,
+    scatter_last,
+    scatter_sum,
+)
 from upsweep.backends.cuda.search import search
 from upsweep.backends.cuda.sort.dispatch import sort
 from upsweep.backends.cuda.sort.segments import sort_segments
 from upsweep.backends.cuda.sums import sum_columns
+from upsweep.backends.cuda.tables import lookup, reduce_few_groups
 from upsweep.backends.cuda.topk import group_maxima, top_few, top_segments, topk
 from upsweep.backends.cuda.transform import transform
 from upsweep.backends.cuda.tuning import table_for
@@ -68,6 +75,10 @@ class CudaBackend(Queue):
     sum_picks = sum_picks
     dot_picks = dot_picks
     scatter_atomic = scatter_atomic
+    scatter_last = scatter_last
+    scatter_sum = scatter_sum
+    reduce_few_groups = reduce_few_groups
+    lookup = lookup
 
     cpu = None
 

@@ -59,7 +59,8 @@ def histogram_few(queue: Queue, indices: View, out: View, bins: int, length: Len
 @cache
 def _few_kernel(device: Device, indices: Form, out: Form) -> Kernel:
     table = table_for(device.architecture)
-    shape, items = table.histogram, items_within(table.histogram, INT64.itemsize, most=16)
+    shape = table.histogram_few
+    items = items_within(shape, INT64.itemsize, most=16)
     tuning = {"threads": shape.threads, "occupancy": shape.occupancy, "items": items}
     tuning["most_bins"] = 1 << table.histogram_cache_bits
     members = "length bin_count table_address"

@@ -1,4 +1,4 @@
-"""Launches include/kernels/scatter_few.cuh, scatter_groups.cuh and scatter_atomic.cuh."""
+"""Launches include/kernels/scatter_*.cuh."""
 
 from functools import cache
 
@@ -6,13 +6,19 @@ from upsweep.backends.cuda.codegen.functions import TYPE_NAMES
 from upsweep.backends.cuda.codegen.source import Operand, kernel_source, on_items
 from upsweep.backends.cuda.reduce_rows import teams_for
 from upsweep.backends.cuda.runtime.device import Device, Kernel
-from upsweep.backends.cuda.runtime.queue import Queue, divide_up, form_of, length_slots, slots_of
+from upsweep.backends.cuda.runtime.queue import (
+    PHASE_BYTES,
+    Queue,
+    divide_up,
+    form_of,
+    length_slots,
+    slots_of,
+)
 from upsweep.backends.cuda.tuning import TeamsShape, items_within, table_for
 from upsweep.ir.access import Length, View
 from upsweep.ir.buffer import Buffer
 from upsweep.ir.code import Function
 from upsweep.ir.dtypes import INT64
-from upsweep.ir.forms import Form
 
 
 def scatter_few(
@@ -66,13 +72,46 @@ def scatter_groups(
 def scatter_atomic(
     queue: Queue, places: View, source: View, operator: str, table: Buffer, length: Length
 ) -> None:
-    tuning = table_for(queue.device.architecture)
     atomic = f"Atomic{operator.title()}<{TYPE_NAMES[table.dtype]}>"
-    kernel, tile_size = _atomic_kernel(queue.device, atomic, places.form, source.form)
-    tiles_each = divide_up(length.capacity, tile_size * kernel.resident_blocks)
-    chunk = min(tiles_each * tile_size, tuning.histogram_chunk)
+    forms, members = (places.form, source.form), "table_address"
+    kernel, tile_size = _cached_kernel(queue.device, "ScatterAtomic", forms, members, atomic)
+    chunk = _chunk_size(kernel, tile_size, length)
     slots = (*places.slots, *source.slots, *length_slots(length), chunk, table.address)
     queue.launch(kernel, divide_up(length.capacity, chunk), slots)
+
+
+def scatter_last(queue: Queue, places: View, out: View, count: int, length: Length) -> None:
+    _through_table(queue, "ScatterLast", (places, out), count, 4, length)
+
+
+def scatter_sum(
+    queue: Queue,
+    places: View,
+    source: View,
+    is_strict: View,
+    out: View,
+    count: int,
+    length: Length,
+) -> None:
+    _through_table(queue, "ScatterSum", (places, source, is_strict, out), count, 20, length)
+
+
+def _through_table(
+    queue: Queue, name: str, views: tuple[View, ...], count: int, bytes_each: int, length: Length
+) -> None:
+    forms, members = tuple(view.form for view in views), "count table_address counters_address"
+    kernel, tile_size = _cached_kernel(queue.device, name, forms, members)
+    chunk = _chunk_size(kernel, tile_size, length)
+    chunks = divide_up(length.capacity, chunk)
+    threads = table_for(queue.device.architecture).scatter_atomic.threads
+    table, _owner = queue.scratch(count * bytes_each + 4 * chunks * threads)
+    counters, _counters_owner = queue.zeroed(PHASE_BYTES)
+    slots = (*sum(map(slots_of, views), ()), *length_slots(length), chunk, count, table, counters)
+    queue.launch(kernel, min(chunks, kernel.resident_blocks), slots)
+
+
+def _chunk_size(kernel: Kernel, tile_size: int, length: Length) -> int:
+    return min(divide_up(length.capacity, tile_size * kernel.resident_blocks), 32) * tile_size
 
 
 @cache
@@ -93,12 +132,14 @@ def _groups_kernel(device: Device, most_places: int, operands: tuple[Operand, ..
 
 
 @cache
-def _atomic_kernel(device: Device, atomic: str, places: Form, source: Form) -> tuple[Kernel, int]:
+def _cached_kernel(
+    device: Device, name: str, operands: tuple[Operand, ...], members: str, *leading: str
+) -> tuple[Kernel, int]:
+    """A kernel on block/scatter_cache.cuh, and the size of its tiles."""
     table = table_for(device.architecture)
     shape = table.scatter_atomic
     items = items_within(shape, INT64.itemsize, most=16)
     tuning = {"threads": shape.threads, "occupancy": shape.occupancy, "items": items}
     tuning["cache_bits"] = table.histogram_cache_bits
-    members = "length chunk_size table_address"
-    text = kernel_source("ScatterAtomic", tuning, (places, source), members, (atomic,))
+    text = kernel_source(name, tuning, operands, f"length chunk_size {members}", leading)
     return device.load(text), shape.threads * items

@@ -99,6 +99,18 @@ class GroupsShape(NamedTuple):
     occupancy: int = 16
 
 
+class FewGroupsShape(NamedTuple):
+    """See kernels/few_groups.cuh. Searched on an H200."""
+
+    threads: int  # or fewer, if their warps' totals would take more than `table_bytes`
+    table_bytes: int
+    index_bits: int  # of block/dictionary.cuh
+    items: int = 8
+    occupancy: int = 1
+    blocks: int = 132  # a constant, not the GPU's capacity: float totals depend on it
+    together: int = 4  # of the items, those whose shuffles are in flight together
+
+
 class SampleShape(NamedTuple):
     """See kernels/sample_groups.cuh and kernels/sample.cuh. Searched on an H200."""
 
@@ -179,8 +191,13 @@ _LIMITS = Limits(
     segmented_rows=1 << 15,
     segmented_scalars=1 << 22,
     overwritten_places=1 << 23,
-    fixed_point_places=1 << 21,
-    fixed_point_items=1 << 24,
+    fixed_point_places=1 << 22,
+    fixed_point_items=1 << 26,
+    few_keys=1 << 10,  # a power of two
+    grouped_from=1 << 23,  # a try that fails costs 20 us
+    counted_in_groups_from=1 << 24,
+    looked_up_keys=1 << 20,
+    looked_up_from=1 << 16,
     copied_under_mask=1 << 20,
     few_bins=1 << 12,  # no more than `histogram_cache_bits` allow
     partitioned_bins=1 << 10,  # no more than `partition_few` has threads
@@ -188,7 +205,6 @@ _LIMITS = Limits(
     summed_picks=16,
     dotted_columns=1 << 15,
     wide_bins=1 << 21,
-    items_without_edges=1 << 20,
     short_rows=192,
     few_rows=255,
     few_columns=4095,
@@ -285,6 +301,9 @@ class Table:
     sum_picks: PicksShape = PicksShape()
     dot_picks: PicksShape = PicksShape()
     scatter_atomic: TileShape = TileShape(512, 32, 2)
+    histogram_few: TileShape = TileShape(512, 128, 2)  # searched on an H200
+    few_groups: FewGroupsShape = FewGroupsShape(256, 40 << 10, 12)
+    lookup: TileShape = TileShape(512, 64, 2)  # searched on an H200
     limits: Limits = _LIMITS
     whole_rows: TileShape = TileShape(128, 128, 8)
     whole_columns: TileShape = TileShape(128, 128, 3)
@@ -349,6 +368,7 @@ HOPPER = Table(
     one_block_sorts=(PassShape(256, 4, 1), PassShape(512, 8, 1), PassShape(512, 16, 1)),
     reduce_blocks=132 * 4,
     sampling_groups=SampleShape(256, 8, 6),
+    few_groups=FewGroupsShape(1024, 184 << 10, 14),
     whole_rows=TileShape(256, 128, 4),
     whole_columns=TileShape(256, 64, 4),
     rank_sort_per_key_byte=1024,

@@ -73,9 +73,7 @@ def test_integers_are_scattered_by_atomics(gpu, limits, op, dtype):
         same(gpu, target, expected)
 
 
-FIXED_POINT = "transform", "scatter_atomic", "scatter_atomic", "transform"
-
-
+@pytest.mark.sanitize
 @pytest.mark.parametrize("exponent", [-140, 0, 100])
 def test_floats_in_fixed_point_are_rounded_once_whatever_their_order(gpu, limits, exponent):
     n, count, random = 2 * limits.scattered_rows, 50, np.random.default_rng(0)
@@ -85,21 +83,38 @@ def test_floats_in_fixed_point_are_rounded_once_whatever_their_order(gpu, limits
     exact = np.float32([math.fsum(values[indices == place]) for place in range(count)])
     for order in np.arange(n), random.permutation(n):
         target = gpu.empty(count, np.float32)
-        with launching(gpu, *FIXED_POINT):
+        with launching(gpu, "scatter_sum"):
             up.scatter(target, *gpu.put((indices[order], values[order])), op=up.add, init=0)
         same(gpu, target, exact)
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float16])
-def test_floats_in_fixed_point_keep_infinities_nans_and_signed_zeros(gpu, limits, dtype):
+@pytest.mark.sanitize
+def test_floats_far_from_the_sampled_scale_lose_nothing(gpu, limits):
+    n, count, random = 8 * limits.scattered_rows, 300, np.random.default_rng(0)
+    indices, values = integers(n, 3, count, np.int64), random.normal(size=n).astype(np.float32)
+    indices[5:11], values[5:11] = [0, 0, 1, 1, 2, 2], [1e-30, 3e-33, 1e30, -1e28, 1e-44, 1e-45]
+    exact = np.float32([math.fsum(values[indices == place]) for place in range(count)])
+    target = gpu.put(np.zeros(count, np.float32))
+    with launching(gpu, "scatter_sum"):
+        up.scatter(target, *gpu.put((indices, values)), op=up.add)
+    same(gpu, target, exact)
+    with launching(gpu, "scatter_sum"):
+        sums = up.bincount(gpu.put(indices), weights=gpu.put(values), length=count)
+    same(gpu, sums, exact)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "old"), [(np.float32, -0.0), (np.float32, 0.0), (np.float16, -0.0)]
+)
+def test_floats_in_fixed_point_keep_infinities_nans_and_signed_zeros(gpu, limits, dtype, old):
     inf, nan, big = np.inf, np.nan, np.finfo(dtype).max
     pairs = [(inf, 1), (-inf, -inf), (inf, -inf), (nan, inf), (-0.0, -0.0), (0.0, -0.0), (1, -1)]
     pairs += [(big, big), (-big, 0)]
     values = np.append(np.array(pairs, dtype), np.zeros(limits.scattered_rows, dtype))
     indices = np.minimum(np.arange(len(values)) // 2, len(pairs))
-    expected = np.full(len(pairs) + 2, -0.0, dtype)
+    expected = np.full(len(pairs) + 2, old, dtype)
     target = gpu.put(expected)
-    with launching(gpu, *FIXED_POINT):
+    with launching(gpu, "scatter_sum"):
         up.scatter(target, *gpu.put((indices, values)), op=up.add)
     with np.errstate(all="ignore"):
         np.add.at(expected, indices, values)
@@ -112,18 +127,19 @@ def test_floats_in_fixed_point_write_only_the_items_of_a_view_that_are_named(gpu
     indices, values = (np.resize(pair, 2 * limits.scattered_rows) for pair in ([0, 2], [1, -0.0]))
     x = gpu.put(np.float32([7, 7, 7]))
     target = up.views.map_both(lambda v: v - v, lambda v: v + 1, x)
-    with launching(gpu, *FIXED_POINT):
+    with launching(gpu, "scatter_sum"):
         up.scatter(target, *gpu.put((indices, np.float32(values))), op=up.add)
     same(gpu, x, [limits.scattered_rows + 1, 7, 1])
 
 
+@pytest.mark.sanitize
 @pytest.mark.parametrize("row", [(), (3,)])
 def test_the_last_of_many_writes_is_found_in_a_table(gpu, limits, row):
     n = 2 * limits.scattered_rows
     values, old = integers((n, *row)), integers((n, *row), seed=1)
     for indices in skewed(n, n):
         target, expected = gpu.put(old), old.copy()
-        with launching(gpu, "transform", "scatter_atomic", "transform"):
+        with launching(gpu, "scatter_last", *["transform"] * len(row)):
             up.scatter(target, *gpu.put((indices, values)), where=gpu.put(np.arange(n) < n - 9))
         expected[indices[:-9]] = values[:-9]
         same(gpu, target, expected)
@@ -181,11 +197,11 @@ def test_segments_past_a_bounded_count_are_padded(gpu):
 
 
 @pytest.mark.sanitize
-def test_a_histogram_of_few_bins_is_one_launch_or_two(gpu, limits):
-    most, bins = limits.items_without_edges, limits.few_bins - 1
-    for n, *first in (7,), (most,), (3 * most + 5, "transform"):
+def test_a_histogram_of_few_bins_is_one_launch(gpu, limits):
+    bins = limits.few_bins - 1
+    for n in 7, 8 * bins, 777 * bins:
         x = integers(n, -10, 1010, np.float32)
-        with launching(gpu, *first, "histogram_few"):
+        with launching(gpu, "histogram_few"):
             found = up.histogram(gpu.put(x), bins, range=(0, 1000))
         same(gpu, found, np.histogram(x, bins, (0, 1000)))
 

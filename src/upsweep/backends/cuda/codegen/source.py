@@ -22,6 +22,7 @@ _WIDE_MEMBERS = {
     **dict.fromkeys(("length", "a_length", "b_length", "end", "extent", "bins", "total"), 2),
     **dict.fromkeys(("a_check", "b_check", "tables", "partitions", "statuses"), 2),
     **dict.fromkeys(("plan", "scratch", "spare"), 4),
+    "hash_table": 3,
 }
 
 

@@ -81,6 +81,24 @@ UPSWEEP_FN u32 atomic_or(u32* at, u32 value) { return atomicOr(at, value); }
 UPSWEEP_FN u32 atomic_compare_exchange(u32* at, u32 expected, u32 value) {
   return atomicCAS(at, expected, value);
 }
+UPSWEEP_FN u64 atomic_compare_exchange(u64* at, u64 expected, u64 value) {
+  return atomicCAS(at, expected, value);
+}
+
+// The same on global memory, with no result. In a kernel that has a fence, the compiler would
+// otherwise fetch the old value, which is slower.
+#define UPSWEEP_RED(name, instruction, T, constraint)                                              \
+  UPSWEEP_FN void name(T* at, T value) {                                                           \
+    asm volatile("red.relaxed.gpu.global." instruction " [%0], %1;" ::"l"(at), constraint(value)); \
+  }
+UPSWEEP_RED(global_add, "add.u32", u32, "r")
+UPSWEEP_RED(global_add, "add.u64", u64, "l")
+UPSWEEP_RED(global_min, "min.u32", u32, "r")
+UPSWEEP_RED(global_min, "min.u64", u64, "l")
+UPSWEEP_RED(global_min, "min.s32", i32, "r")
+UPSWEEP_RED(global_max, "max.u32", u32, "r")
+UPSWEEP_RED(global_max, "max.s32", i32, "r")
+#undef UPSWEEP_RED
 
 // Words of global memory through which running blocks talk to each other.
 UPSWEEP_FN u32 load_relaxed(const u32* at) {
@@ -175,6 +193,9 @@ template <class T> UPSWEEP_FN T* global_pointer(i64 address) {
   asm("" : "+l"(address));
   return static_cast<T*>(__cvta_global_to_generic(address));
 }
+
+// Truncates to the nearest integer in range. NaN gives zero.
+UPSWEEP_FN i32 to_i32(f32 value) { return __float2int_rz(value); }
 
 UPSWEEP_FN f32 to_f32(f16 value) {
   f32 wide;

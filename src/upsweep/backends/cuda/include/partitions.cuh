@@ -43,9 +43,9 @@ template <class Tuning, class Count> struct HistogramTables {
   i64 firsts_address;
 
   UPSWEEP_FN void add(i64 index, Count count, Count first) const {
-    atomic_add(global_pointer<Count>(counts_address) + index, count);
+    global_add(global_pointer<Count>(counts_address) + index, count);
     if constexpr (Tuning::finds_firsts) {
-      atomic_min(global_pointer<Count>(firsts_address) + index, first);
+      global_min(global_pointer<Count>(firsts_address) + index, first);
     }
   }
 };

@@ -18,12 +18,14 @@ UPSWEEP_FN bf16 to_bf16(f32 value) {
 
 // Truncates to the nearest integer in range. NaN gives zero.
 template <class Integer, class Float> UPSWEEP_FN Integer saturate(Float value) {
+  if constexpr (is_same<Integer, i32> && is_same<Float, f32>) return to_i32(value);
   constexpr bool is_signed = static_cast<Integer>(-1) < static_cast<Integer>(1);
   constexpr Integer highest = static_cast<Integer>(~0ull >> (64 - 8 * sizeof(Integer) + is_signed));
   constexpr Integer lowest = static_cast<Integer>(~highest);
-  if (value >= static_cast<Float>(highest)) return highest;
-  if (value <= static_cast<Float>(lowest)) return lowest;
-  return value == value ? static_cast<Integer>(value) : static_cast<Integer>(0);
+  const bool is_high = value >= static_cast<Float>(highest);
+  const bool is_within = value > static_cast<Float>(lowest) && !is_high;
+  const Integer within = static_cast<Integer>(is_within ? value : 0); // with no branch
+  return is_high ? highest : value <= static_cast<Float>(lowest) ? lowest : within;
 }
 
 template <class T> UPSWEEP_FN T greatest_common_divisor(T a, T b) {

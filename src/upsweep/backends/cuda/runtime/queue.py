@@ -46,6 +46,7 @@ class Queue:
 
 
 NO_SCRATCH = (0, None)
+PHASE_BYTES = 16  # the counters of include/phases.cuh
 
 
 def divide_up(number: int, divisor: int) -> int:

@@ -34,7 +34,7 @@ template <class Tuning, class Indices, class Out> struct HistogramFew {
     const bool is_alone = block_count() == 1;
     if (!is_alone) {
       for (int bin = thread_index(); bin < bins; bin += threads) {
-        if (shared.counts[bin]) atomic_add(table + bin, u64{shared.counts[bin]});
+        if (shared.counts[bin]) global_add(table + bin, u64{shared.counts[bin]});
       }
       if (!arrives_last(reinterpret_cast<u32*>(table + bins), shared.is_last)) return;
       if (thread_index() == 0) table[bins] = 0;
@@ -46,11 +46,11 @@ template <class Tuning, class Indices, class Out> struct HistogramFew {
     }
   }
 
-  // Whole tiles while there is one for every block, and then single items.
   UPSWEEP_FN void count_items(Shared& shared) const {
     const auto count = [&](u64 index) {
       if (index < bin_count) atomic_add(&shared.counts[index], 1u);
     };
+    // Whole tiles while there is one for every block, and then an equal share of the rest.
     const i64 n = length.get(), round = i64(block_count()) * tile_size;
     i64 done = 0;
     UPSWEEP_NO_UNROLL
@@ -60,9 +60,16 @@ template <class Tuning, class Indices, class Out> struct HistogramFew {
       UPSWEEP_UNROLL
       for (int k = 0; k < items; ++k) count(loaded.items[k].first);
     }
+    constexpr int few = lesser(items, 4);
+    const i64 share = divide_up<u32>(n - done, block_count() * threads) * threads;
+    const i64 begin = done + block_index() * share, end = lesser(begin + share, n);
     UPSWEEP_NO_UNROLL
-    for (i64 i = done + block_index() * threads + thread_index(); i < n; i += round / items) {
-      count(indices.load(i).first);
+    for (i64 first = begin + thread_index(); first < end; first += few * threads) {
+      const auto loaded = load_strided<few, threads>(indices, first, end);
+      UPSWEEP_UNROLL
+      for (int k = 0; k < few; ++k) {
+        if (first + k * threads < end) count(loaded.items[k].first);
+      }
     }
   }
 };

@@ -1,0 +1,134 @@
+"""Groups of few keys, and look-ups, in a GPU's hash tables."""
+
+import numpy as np
+import pytest
+
+import upsweep as up
+from tests.conformance.oracle import integers, same, same_bounded
+from tests.small_tiles import set_limits
+from upsweep.backends.cuda.tuning import table_for
+from upsweep.compose import short_unique
+
+
+@pytest.fixture
+def most(gpu, monkeypatch):
+    """The keys that fit. Every length takes a table."""
+    set_limits(monkeypatch, gpu, grouped_from=1, counted_in_groups_from=1, looked_up_from=1)
+    monkeypatch.setattr(short_unique, "GPU_SHORT_BELOW", 0)
+    return table_for(gpu.device.architecture).limits.few_keys
+
+
+@pytest.fixture
+def n(gpu):
+    """Several tiles for each warp of the emulator, and for some warps of a GPU."""
+    return 3001 if gpu.device.architecture == 0 else 200_001
+
+
+def hashes(count, dtype=np.int64):
+    """Distinct keys of both signs, with zero among them."""
+    return (np.arange(count, dtype=np.uint64) * np.uint64(0xD1342543DE82EF95)).astype(dtype)
+
+
+def totals_by(op, keys, values):
+    order = np.argsort(keys, kind="stable")
+    found, starts = np.unique(keys[order], return_index=True)
+    return found, op.reduceat(values[order], starts, dtype=values.dtype)
+
+
+def same_groups(gpu, found, expected):
+    for part, wanted in zip(found, expected, strict=True):
+        same(gpu, part, wanted)
+
+
+@pytest.mark.sanitize
+def test_totals_on_both_sides_of_the_limit(gpu, most, n):
+    values = integers(n, dtype=np.int64)
+    for count in 1, 3, most, most + 1, n:
+        ids = integers(n, 0, count, np.int64)
+        for keys in hashes(count)[ids], hashes(count)[np.sort(ids)]:
+            found = up.group_reduce(*gpu.put((keys, values)))
+            same_groups(gpu, found, totals_by(np.add, keys, values))
+
+
+def test_keys_that_the_sample_misses(gpu, most, n):
+    values = integers(n, dtype=np.int64)
+    for count in most, most + 1:
+        keys = np.zeros(n, np.int64)
+        keys[np.linspace(1, n - 1, count).astype(int)] = hashes(count)
+        same_groups(gpu, up.group_reduce(*gpu.put((keys, values))), totals_by(np.add, keys, values))
+
+
+def test_keys_whose_first_probes_all_collide(gpu, most, n):
+    colliding = np.arange(most) * pow(0x9E3779B9, -1, 2**32) % 2**32
+    keys, values = colliding[integers(n, 0, most, np.int64)], integers(n, dtype=np.int64)
+    same_groups(gpu, up.group_reduce(*gpu.put((keys, values))), totals_by(np.add, keys, values))
+    same(gpu, up.isin(*gpu.put((keys, colliding[::2]))), np.isin(keys, colliding[::2]))
+
+
+@pytest.mark.parametrize(("dtype", "large"), [(np.float32, 2.0**40), (np.float64, 2.0**70)])
+def test_only_a_table_adds_in_twice_the_precision(gpu, most, n, dtype, large):
+    for count in most, most + 1:
+        keys, values = np.arange(n, dtype=np.int32) % count, np.ones(n, dtype)
+        values[:count], values[-count:] = large, -large
+        exact = np.bincount(keys) - 2
+        found = gpu.get(up.group_reduce(*gpu.put((keys, values))).values)
+        assert np.array_equal(found, exact) == (count == most)
+
+
+@pytest.mark.sanitize
+def test_operands_keep_their_order_and_need_no_identity(gpu, most, n):
+    a, b = integers(n, dtype=np.int32) | 1, integers(n, dtype=np.int32, seed=1)
+    for count in 2, most:
+        keys = integers(n, 0, count, np.int16) - np.int16(1)
+        found = up.group_reduce(
+            gpu.put(keys), gpu.put((a, b)), lambda f, g: (f[0] * g[0], f[1] * g[0] + g[1])
+        )
+        maps = {}
+        for key, scale, shift in zip(keys.tolist(), a.tolist(), b.tolist(), strict=True):
+            f = maps.get(key, (1, 0))
+            maps[key] = f[0] * scale % 2**32, (f[1] * scale + shift) % 2**32
+        expected = np.uint32([maps[key] for key in sorted(maps)]).view(np.int32).T
+        same_groups(gpu, found.values, expected)
+
+
+def test_bounded_groups_replay_in_a_graph_whichever_method_wins(gpu, most, n):
+    values, size = integers(n, dtype=np.int64), most // 2
+    keys, held = gpu.put((np.zeros(n, np.int64), values))
+
+    def grouped():
+        kept = up.select((keys, held), lambda pair: pair[0] >= 0, size=n)
+        return up.group_reduce(*kept, size=size, fill_value=-1)
+
+    found, replay = gpu.capture(grouped)
+    for low, high in (-1, 5), (-1, 2 * most), (0, most), (-9, 0):
+        new = integers(n, low, high, np.int64)
+        gpu.assign(keys, new)
+        replay()
+        expected = totals_by(np.add, new[new >= 0], values[new >= 0])
+        for part, wanted in zip(found, expected, strict=True):
+            same_bounded(gpu, part, wanted[:size], size, len(wanted) > size, -1)
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("dtype", [np.int64, np.float32])
+def test_unique_of_few_keys(gpu, most, n, dtype):
+    for count in 5, most + 1:
+        x = hashes(count)[integers(n, 0, count, np.int64)].astype(dtype)
+        if dtype == np.float32:
+            x[[0, 7, 9]] = -0.0, np.nan, np.nan
+        _, firsts, inverse, counts = np.unique(x, True, True, True, equal_nan=False)
+        same_groups(gpu, up.unique_all(gpu.put(x)), (x[firsts], firsts, inverse, counts))
+        found = up.unique_all(gpu.put(x), size=2 * most)
+        same_bounded(gpu, found.values, x[firsts], 2 * most)
+        same(gpu, found.inverse_indices, inverse)
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("dtype", [np.int8, np.int64])
+def test_the_first_of_equal_keys_is_looked_up(gpu, most, n, dtype):
+    pool = hashes(2000, dtype)
+    needles = pool[integers(n, 0, 2000, np.int64)]
+    for keys in pool[:1], pool[1:2], pool[integers(1024, 0, 900, np.int64)]:
+        firsts = {key: place for place, key in reversed(list(enumerate(keys.tolist())))}
+        expected = np.array([firsts.get(needle, -1) for needle in needles.tolist()])
+        same(gpu, up.index_of(*gpu.put((keys, needles))), expected)
