@@ -42,13 +42,17 @@ def uniform_bins(call: Call, x: Operand, bins: object, ends: object) -> tuple[Op
     x, dtype = _as_numpy_type(x)
     if ends is None and x.size:
         edge_type = _floating(dtype)
-        limits = spaced = _measured_range(call, x, edge_type)
-        is_wide = False  # a span that overflows the edges' type is an error
+        working = np.promote_types(edge_type, FLOAT32)  # a span that overflows is an error
+        limits, spacing = _measured_range(call, x, bins, edge_type, working)
+        spaced = limits
         passes_2_53 = True
     else:
         pair = _pair((0, 1) if ends is None else ends)
         edge_type, is_wide, passes_2_53, *numbers = pure(_given_range, *pair, dtype)
         spaced, limits = (access.zipped(*(_constant(*end) for end in two)) for two in numbers)
+        # A guess in float16 would be several bins out, and a span that overflows would ruin it.
+        working = FLOAT64 if is_wide else np.promote_types(edge_type, FLOAT32)
+        spacing = fused(_spacing, spaced, bins, edge_type, working)
 
     fault = call.fault(ValueError, "the range is too narrow or too wide for {bound} equal bins")
     edges = Operand(
@@ -57,11 +61,9 @@ def uniform_bins(call: Call, x: Operand, bins: object, ends: object) -> tuple[Op
     if call.backend.cpu:  # so that an error comes before anything is written
         edges = call.materialize(edges)
 
-    # A guess in float16 would be several bins out, and a span that overflows would ruin it.
-    working = FLOAT64 if is_wide else np.promote_types(edge_type, FLOAT32)
     may_round = passes_2_53 and may_change(dtype, FLOAT64)  # an item may round onto an edge
-    types = INT32 if bins < 2**31 - 1 else INT64, edge_type, working
-    indices = fused(_uniform_bin, x.view, spaced, limits, bins, *types, may_round)
+    index = INT32 if bins < 2**31 - 1 else INT64
+    indices = fused(_uniform_bin, x.view, spacing, limits, bins, index, edge_type, may_round)
     return Operand(indices, INT64, x.shape, x.live), edges
 
 
@@ -156,16 +158,23 @@ def _limits(first: float, last: float, dtype: DType) -> list[np.generic]:
     return ends
 
 
-def _measured_range(call: Call, x: Operand, dtype: DType) -> View:
-    ends = [call.scratch(dtype) for _ in range(2)]
+def _measured_range(
+    call: Call, x: Operand, bins: int, dtype: DType, working: DType
+) -> tuple[View, View]:
+    """Readers of the ends, and of their `_spacing`, which is thus not computed for each item."""
+    numbers = [call.scratch(each) for each in [dtype] * 4 + [working] * 3]
     fault = call.fault(ValueError, "`x` holds NaN or infinity, so it has no range: pass `range=`")
-    out = access.zipped(*map(access.stored, ends))
+    out = access.zipped(*map(access.stored, numbers))
+    out = lambdas.writer(_with_spacing, out, (dtype, dtype), bins, dtype, working)
     write_min_max(
         call, x, lambdas.writer(_nonempty_range, out, x.view.form.fields * 2, x.rows, dtype, *fault)
     )
     if call.backend.gpu:  # whose compiler then sees that all items read the same
-        return access.gathered(out, access.integer(0))
-    return access.zipped(*map(everywhere, ends))
+        first = fused(lambda i: i & 0, POSITIONS)
+        readers = [access.gathered(access.stored(number), first) for number in numbers]
+    else:
+        readers = list(map(everywhere, numbers))
+    return access.zipped(*readers[:2]), access.zipped(*readers[2:])
 
 
 def _nonempty_range(
@@ -178,15 +187,30 @@ def _nonempty_range(
     return np.where(finite & (length > 0), (first, last), (dtype.type(0), dtype.type(1)))
 
 
+def _with_spacing(ends: tuple[Traced, ...], bins: Traced, dtype: DType, working: DType) -> object:
+    return ends, _spacing(ends, bins, dtype, working)
+
+
+def _spacing(ends: tuple[Traced, ...], bins: Traced, dtype: DType, working: DType) -> object:
+    """The first edge and the step; and a guess at a bin, as `(item - low) * boost * scale`."""
+    low, high = (cast(cast(end, dtype), working) for end in ends)
+    # The reciprocal of a tiny span would overflow.
+    boost = np.where(high - low < 2.0**-60, working.type(2.0**64), working.type(1))
+    return ends[0], _step(ends, bins), low, boost, cast(bins, working) / ((high - low) * boost)
+
+
+def _step(ends: tuple[Traced, ...], bins: Traced) -> Traced:
+    return (ends[1] - ends[0]) / cast(bins, ends[0].dtype)
+
+
+def _left_edge(position: Traced, first: Traced, step: Traced, dtype: DType) -> Any:
+    return cast(cast(position, first.dtype) * step + first, dtype)
+
+
 def _edge(position: Traced, ends: tuple[Traced, ...], bins: Traced, dtype: DType) -> Any:
     """`numpy.linspace`, but for a step that rounds to 0, where some edges coincide in any case."""
-    return np.where(position == bins, cast(ends[1], dtype), _left_edge(position, ends, bins, dtype))
-
-
-def _left_edge(position: Traced, ends: tuple[Traced, ...], bins: Traced, dtype: DType) -> Any:
-    first, last = ends
-    step = (last - first) / cast(bins, first.dtype)
-    return cast(cast(position, first.dtype) * step + first, dtype)
+    inner = _left_edge(position, ends[0], _step(ends, bins), dtype)
+    return np.where(position == bins, cast(ends[1], dtype), inner)
 
 
 def _checked_edge(
@@ -200,31 +224,19 @@ def _checked_edge(
 
 def _uniform_bin(
     item: Traced,
-    ends: tuple[Traced, ...],
+    spacing: tuple[Traced, ...],
     limits: tuple[Traced, ...],
     bins: Traced,
     index: DType,
     dtype: DType,
-    working: DType,
     may_round: bool,
 ) -> object:
-    """The edges on each side are computed anew, which is quicker than looking them up."""
-    bins = cast(bins, index)
-    guess = _guess(item, ends, bins, dtype, working)
-    left, right = (_left_edge(guess + step, ends, bins, dtype) for step in (0, 1))
+    """A guess is within one of the bin. Its edges are quicker to compute than to look up."""
+    (first, step, low, boost, scale), bins = spacing, cast(bins, index)
+    scaled = (cast(cast(item, dtype), low.dtype) - low) * boost * scale
+    guess: Any = np.maximum(np.minimum(cast(scaled, index), bins - 1), 0)
+    left, right = (_left_edge(guess + side, first, step, dtype) for side in (0, 1))
     return cast(_corrected(item, limits, guess, left, right, bins, may_round), INT64)
-
-
-def _guess(
-    item: Traced, limits: tuple[Traced, ...], bins: Traced, dtype: DType, working: DType
-) -> Any:
-    """Within one of the item's bin."""
-    value, first, last = (cast(cast(number, dtype), working) for number in (item, *limits))
-    span = last - first
-    # One multiplication replaces a division, but the reciprocal of a tiny span would overflow.
-    boost = np.where(span < 2.0**-60, working.type(2.0**64), working.type(1))
-    scaled = (value - first) * boost * (cast(bins, working) / (span * boost))
-    return np.maximum(np.minimum(cast(scaled, bins.dtype), bins - 1), 0)
 
 
 def _corrected(
