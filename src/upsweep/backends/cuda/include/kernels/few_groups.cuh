@@ -30,6 +30,7 @@ struct FewGroups {
     Item totals[warps][most];
     Dictionary<Tuning, Key> dictionary;
     Phases::Shared phases;
+    bool has_declined;
   };
 
   Keys keys;
@@ -47,6 +48,11 @@ struct FewGroups {
     const i64 n = length.get();
     u32 meeting = 1;
     if (n > 0) meet_sample(shared, n, meeting);
+    // The host may be waiting for the count, so it is stored as soon as it is known.
+    if (is_first()) {
+      shared.has_declined = n > 0 && shared.dictionary.count > most;
+      if (shared.has_declined) out_count.store(0, {-1});
+    }
 
     Phases phases{*global_pointer<PhaseCounters>(counters_address), shared.phases};
     const Totals all{hash_table, phases.all.own,
@@ -59,9 +65,9 @@ struct FewGroups {
     });
 
     const u32 count = load_relaxed(&all.count), listed = count > most ? 0 : count;
+    if (is_first() && !shared.has_declined) out_count.store(0, {count > most ? -1 : i64(count)});
     phases.finish(block_count(), [&](u32 task) {
       const u32 thread = task * threads + thread_index(), grid = block_count() * threads;
-      if (thread == 0) out_count.store(0, {count > most ? -1 : i64(count)});
       for (u32 slot = thread; slot < Totals::columns; slot += grid) hash_table[slot].mark = 0;
       for (u32 i = warp_index() * block_count() + task; i < listed; i += grid / warp_size) {
         const Key key = all.list.keys[i];
@@ -73,6 +79,8 @@ struct FewGroups {
       }
     });
   }
+
+  UPSWEEP_FN static bool is_first() { return block_index() == 0 && thread_index() == 0; }
 
   UPSWEEP_FN void meet_sample(Shared& shared, i64 n, u32& meeting) const {
     Pack<Key, divide_up(2 * most, threads)> sample;
