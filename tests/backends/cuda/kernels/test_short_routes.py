@@ -98,9 +98,13 @@ def test_floats_far_from_the_sampled_scale_lose_nothing(gpu, limits):
     with launching(gpu, "scatter_sum"):
         up.scatter(target, *gpu.put((indices, values)), op=up.add)
     same(gpu, target, exact)
-    with launching(gpu, "scatter_sum"):
-        sums = up.bincount(gpu.put(indices), weights=gpu.put(values), length=count)
-    same(gpu, sums, exact)
+
+
+def test_giants_that_cancel_take_no_other_floats_with_them(gpu, limits):
+    weights = np.ones(4 * limits.scattered_rows, np.float32)
+    weights[:2] = 1e20, -1e20
+    x = gpu.put(np.zeros(len(weights), np.int64))
+    same(gpu, up.bincount(x, weights=gpu.put(weights), length=1), np.float32([len(weights) - 2]))
 
 
 @pytest.mark.parametrize(

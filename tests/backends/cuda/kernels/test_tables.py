@@ -8,6 +8,7 @@ from tests.conformance.oracle import integers, same, same_bounded
 from tests.small_tiles import set_limits
 from upsweep.backends.cuda.tuning import table_for
 from upsweep.compose import short_unique
+from upsweep.compose.counting import COUNT_FROM
 
 
 @pytest.fixture
@@ -91,6 +92,13 @@ def test_operands_keep_their_order_and_need_no_identity(gpu, most, n):
         same_groups(gpu, found.values, expected)
 
 
+def test_the_operator_never_sees_padding(gpu, most, n):
+    values, table = np.zeros(n, np.int32), gpu.put(np.arange(4, dtype=np.int32))
+    values[-1] = 3  # and twice that is out of the table's bounds
+    found = up.group_reduce(*gpu.put((values * 0, values)), lambda a, b: table[a + b])
+    same(gpu, found.values, np.int32([3]))
+
+
 def test_bounded_groups_replay_in_a_graph_whichever_method_wins(gpu, most, n):
     values, size = integers(n, dtype=np.int64), most // 2
     keys, held = gpu.put((np.zeros(n, np.int64), values))
@@ -132,3 +140,21 @@ def test_the_first_of_equal_keys_is_looked_up(gpu, most, n, dtype):
         firsts = {key: place for place, key in reversed(list(enumerate(keys.tolist())))}
         expected = np.array([firsts.get(needle, -1) for needle in needles.tolist()])
         same(gpu, up.index_of(*gpu.put((keys, needles))), expected)
+
+
+@pytest.mark.parametrize(
+    ("call", "table"),
+    [
+        (lambda x: up.group_reduce(x, x), "few_groups"),
+        (lambda x: up.unique_inverse(x), "lookup"),
+        (lambda x: up.unique_counts(up.views.map(lambda v: v & 7, x)), "histogram"),
+        (lambda x: up.isin(x, x[:99]), "lookup"),
+    ],
+)
+def test_a_call_that_waits_queues_no_sort_beside_a_table(gpu, most, call, table):
+    if (launched := getattr(gpu.device, "launched", None)) is None:
+        pytest.skip("only the emulator lists its launches")
+    x, before = gpu.put(np.resize(hashes(most), COUNT_FROM)), len(launched)
+    call(x)
+    assert f"upsweep_{table}" in launched[before:]
+    assert not [kernel for kernel in launched[before:] if "sort" in kernel]

@@ -4,7 +4,7 @@
 // scale, at which nearly all items are integers that cannot overflow. Those are added exactly, with
 // one atomic each. For the others, the outliers, one atomic finds the greatest exponent of each
 // place, and a later phase adds them at that scale. Of n items, each outlier is rounded by at most
-// n / 2^62 of its place's greatest, which is far less than float32 would lose.
+// n / 2^62 of its place's greatest outlier.
 //
 // A sum of integers does not tell no items from items that cancel. If the caller needs that for any
 // place, all items are outliers. So they are if the sample has many, as that saves a pass.
