@@ -225,7 +225,7 @@ ON_GPU = (
     few_groups(10, are_spread=False),
     few_groups(1000, are_spread=False),
     few_groups(1000, are_spread=True),
-    unique_on_gpu("ids", Data.ids, 6, distribution="uniform"),
+    unique_on_gpu("ids", Data.ids, 6, distribution="uniform", peak_limit_mib=2574 + 16),
     unique_on_gpu("int64", lambda data: data.keys("int64"), 2, distribution="uniform"),
     unique_with_inverse(
         "unique-rows",
