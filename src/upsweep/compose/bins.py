@@ -199,7 +199,7 @@ def _spacing(ends: tuple[Traced, ...], bins: Traced, dtype: DType, working: DTyp
     return ends[0], _step(ends, bins), low, boost, cast(bins, working) / ((high - low) * boost)
 
 
-def _step(ends: tuple[Traced, ...], bins: Traced) -> Traced:
+def _step(ends: tuple[Traced, ...], bins: Traced) -> Any:
     return (ends[1] - ends[0]) / cast(bins, ends[0].dtype)
 
 
