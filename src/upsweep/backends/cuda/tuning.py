@@ -254,6 +254,9 @@ class Table:
     transform: TileShape = TileShape(256, 64, 1)
     histogram: TileShape = TileShape(512, 64, 2)  # searched on an H200
     sort_histogram: TileShape = TileShape(512, 64, 2)
+    sort_copy: TileShape = TileShape(256, 32, 4)  # of kernels/sort_chunks.cuh; not searched
+    # Up to this length, the top four digits of skewed 64-bit keys may tell them all apart.
+    copies_in_four_digits: int = 1 << 23
     long_sort_histogram: TileShape = TileShape(512, 32, 2)
     prefetch_bytes: int = 0  # how far ahead scans and passes fetch; see prefetch.cuh
     topk: TopkShape = TopkShape()

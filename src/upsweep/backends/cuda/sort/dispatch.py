@@ -8,6 +8,9 @@ from upsweep.backends.cuda.sort.rank import ONE_SEGMENT, rank_sort
 from upsweep.backends.cuda.tuning import table_for
 from upsweep.ir.access import Length, View
 
+# One block sorts 1/256 of the keys in about the time that all blocks take to start again.
+_ONE_BLOCKS_SHARE = 256
+
 _kernels = cache(SortKernels)
 
 
@@ -53,20 +56,26 @@ def _sort_large(
     tiles = divide_up(capacity, kernels.tile_size)
     chunks = divide_up(capacity, kernels.chunk_stride)
     status_size = tiles * RADIX * kernels.offset_size
-    scratch, spare, (plan, status, edges), _owner = kernels.workspaces(
-        queue, capacity, outputs, PLAN_BYTES, status_size, 8 * (chunks + 1)
+    # The list of chunks follows the status, with 8 bytes for each.
+    cleared_size = status_size + 16 * divide_up(chunks, 2)
+    scratch, spare, (plan, second, status), _owner = kernels.workspaces(
+        queue, capacity, outputs, PLAN_BYTES, PLAN_BYTES, cleared_size
     )
-    common = (*length_slots(length), plan)
 
-    queue.launch(steps.sample, 1, keys + common)
-    blocks = min(steps.histogram.resident_blocks, divide_up(capacity, kernels.histogram_tile_size))
-    queue.launch(steps.histogram, blocks, (*keys, *common, status, status_size))
+    def count_and_partition(plan: int) -> None:
+        blocks = divide_up(capacity, kernels.histogram_tile_size)
+        blocks = min(steps.histogram.resident_blocks, blocks)
+        queue.launch(steps.histogram, blocks, (*keys, plan, second, status, cleared_size))
+        blocks = min(steps.radix_pass.resident_blocks, tiles)
+        queue.launch(steps.radix_pass, blocks, (*source, *sink, plan, status, *scratch, *spare))
 
-    blocks = min(steps.radix_pass.resident_blocks, tiles)
-    queue.launch(steps.radix_pass, blocks, (*source, *sink, *common, status, *scratch, *spare))
-
-    if steps.edges and steps.finish:
-        blocks = divide_up(chunks + 1, kernels.edges_threads)
-        queue.launch(steps.edges, blocks, (*common, *scratch, edges))
+    queue.launch(steps.sample, 1, (*keys, *length_slots(length), plan, second))
+    count_and_partition(plan)
+    if steps.chunks and steps.finish:
+        common, listed = (*sink, plan, second, *scratch), status + status_size
+        longest = 4 * kernels.chunk_stride + capacity // _ONE_BLOCKS_SHARE
+        blocks = min(steps.chunks.resident_blocks, divide_up(capacity, kernels.copy_tile_size))
+        queue.launch(steps.chunks, blocks, (*common, listed, longest))
         blocks = min(steps.finish.resident_blocks, chunks)
-        queue.launch(steps.finish, blocks, (*sink, *common, *scratch, *spare, edges))
+        queue.launch(steps.finish, blocks, (*common, *spare, listed))
+        count_and_partition(second)

@@ -3,7 +3,7 @@
 from itertools import accumulate
 from typing import TypeAlias
 
-from upsweep.backends.cuda.codegen.source import Wrapped, order_of, record_size, record_type
+from upsweep.backends.cuda.codegen.source import Wrapped, order_of, record_size
 from upsweep.backends.cuda.runtime.device import Device
 from upsweep.backends.cuda.runtime.queue import Queue, divide_up, slots_of
 from upsweep.backends.cuda.tuning import table_for
@@ -37,7 +37,6 @@ class SortEntries:
         self._fetches_values = are_computed or record_size(carried) > _WIDEST_CARRIED
         if self._fetches_values:
             carried = (UNSIGNED_OF_SIZE[offset_size],)
-        self._payload_type = record_type(carried) if carried else "Nothing"
         self._payload_size = record_size(carried)
         self._entry_size = (max(4, self.key_size), divide_up(self._payload_size, 4) * 4)
         # The bytes for each position in the two planes.

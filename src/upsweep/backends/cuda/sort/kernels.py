@@ -10,13 +10,14 @@ from upsweep.backends.cuda.sort.entries import EntryOptions, SortEntries
 from upsweep.backends.cuda.tuning import PassShape, items_within
 
 RADIX = 256
-PLAN_BYTES = 33 * 1024  # at least the SortPlan of include/sort/plan.cuh
+PLAN_BYTES = 57 * 1024  # at least the SortPlan of include/sort/plan.cuh
 # The finish compares a key with the others in its bin. These limits are on how many those are.
 _DUPLICATES_FOR_PASS = 6  # that cost as much as one radix pass
 _DUPLICATE_LIMIT = 48  # however many passes it spares
 _CLUSTER_LIMIT = 8  # distinct keys, beyond which one more pass comes first
 _EVEN_LIMIT = 24  # beyond which it tries the costlier BinsByRun
 _COMPARISON_LIMIT = 96  # beyond which it falls back on a radix sort
+_UNEQUAL_LIMIT = 4  # samples that may differ from others with their prefix, in a sort by prefixes
 
 
 class LargeSort(NamedTuple):
@@ -25,7 +26,7 @@ class LargeSort(NamedTuple):
     sample: Kernel
     histogram: Kernel
     radix_pass: Kernel
-    edges: Kernel | None = None
+    chunks: Kernel | None = None
     finish: Kernel | None = None
 
 
@@ -46,7 +47,8 @@ class SortKernels(SortEntries):
         self._chunk_capacity = self._finish.threads * self._finish.spread_items
         # The slack is for the start of a chunk's first run, which lies before the stride.
         self.chunk_stride = self._chunk_capacity * 4 // 5
-        self.edges_threads = 64
+        self._copy_items = items_within(self._table.sort_copy, 8, most=32)
+        self.copy_tile_size = self._table.sort_copy.threads * self._copy_items
 
     def one_block(self, capacity: int) -> Kernel | None:
         """The kernel that sorts so many items alone, if there is one."""
@@ -63,7 +65,7 @@ class SortKernels(SortEntries):
     def large(self) -> LargeSort:
         sources = [self._sample_source(), self._histogram_source(), self._pass_source()]
         if self._may_finish:
-            sources += [self._edges_source(), self._finish_source()]
+            sources += [self._chunks_source(), self._finish_source()]
         try:
             with futures.ThreadPoolExecutor(len(sources)) as compilers:
                 kernels = compilers.map(self._device.load, sources)
@@ -83,13 +85,15 @@ class SortKernels(SortEntries):
             "duplicates_for_pass": _DUPLICATES_FOR_PASS,
             "duplicate_limit": _DUPLICATE_LIMIT,
             "cluster_limit": _CLUSTER_LIMIT,
+            "unequal_limit": _UNEQUAL_LIMIT,
+            "copies_in_four_digits": self._table.copies_in_four_digits,
         }
-        members = "length plan_address"
+        members = "length plan_address second_address"
         return kernel_source("SortSample", tuning, (self._keys,), members, self._order)
 
     def _histogram_source(self) -> KernelSource:
         tuning = self._histogram._asdict() | {"items": self._histogram_items}
-        members = "length plan_address status_address status_bytes"
+        members = "plan_address second_address status_address status_bytes"
         return kernel_source("SortHistogram", tuning, (self._keys,), members, self._order)
 
     def _pass_source(self) -> KernelSource:
@@ -100,13 +104,14 @@ class SortKernels(SortEntries):
             "narrow_items": narrow_items,
             "prefetch_bytes": self._table.prefetch_bytes,
         }
-        members = "length plan_address status_address scratch spare"
+        members = "plan_address status_address scratch spare"
         return kernel_source("SortPass", tuning, (self._input, self._output), members, self._order)
 
-    def _edges_source(self) -> KernelSource:
-        tuning = {"threads": self.edges_threads, "occupancy": 1, "stride": self.chunk_stride}
-        members = "length plan_address scratch edges_address"
-        return kernel_source("SortEdges", tuning, (), members, (*self._order, self._payload_type))
+    def _chunks_source(self) -> KernelSource:
+        tuning = self._table.sort_copy._asdict()
+        tuning |= {"items": self._copy_items, "stride": self.chunk_stride}
+        members = "plan_address second_address scratch chunks_address longest"
+        return kernel_source("SortChunks", tuning, (self._output,), members, self._order)
 
     def _finish_source(self) -> KernelSource:
         tuning = self._finish._asdict() | {
@@ -117,5 +122,5 @@ class SortKernels(SortEntries):
             "items": max(1, self._finish.spread_items // 3),
             "ballot_every": 1,
         }
-        members = "length plan_address scratch spare edges_address"
+        members = "plan_address second_address scratch spare chunks_address"
         return kernel_source("SortFinish", tuning, (self._output,), members, self._order)

@@ -118,7 +118,8 @@ template <class Tuning, class Word, class Payload, int Items = Tuning::items> st
         shared.tile().store(first + row * warp_size, entries[row]);
       return;
     }
-    if (!keeps_order && !is_crowded) {
+    // One atomic for each entry beats the ballots until digits are more crowded still.
+    if (!keeps_order && ballot(count_ones(first_peers) > 8) == 0) {
       UPSWEEP_UNROLL
       for (int row = 0; row < items; ++row) {
         shared.tile().store(atomic_add(next_slot + digit_of(row), 1u), entries[row]);
@@ -157,13 +158,6 @@ template <class Tuning, class Word, class Payload, int Items = Tuning::items> st
       differences |= (packed_digits[row / 4] ^ four_times) << 8 * greater(0, row + 4 - items);
     }
     return differences == 0;
-  }
-
-  UPSWEEP_FN static u32 peers_by_ballots(u32 digit) {
-    u32 peers = ~0u;
-    UPSWEEP_UNROLL
-    for (int bit = 0; bit < digit_bits; ++bit) peers &= lanes_sharing_bit(digit, 1u << bit);
-    return peers;
   }
 
   // Whether the warp holds no padding, and its first and last entries agree in `part`.

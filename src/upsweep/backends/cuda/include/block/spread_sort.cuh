@@ -3,10 +3,12 @@
 //
 // There are about as many bins (sort/bins.cuh) as entries, and entries go to their bins in any
 // order. Each then finds its place by a rank sort within its bin. Equal keys compare by their
-// original position, which makes the sort stable.
+// original position, which makes the sort stable. For bare 32-bit keys in small bins, sorting
+// networks replace the rank sort, in fewer instructions.
 #pragma once
 
 #include "../sort/bins.cuh"
+#include "../warp/network.cuh"
 #include "scan.cuh"
 
 namespace upsweep {
@@ -19,6 +21,11 @@ template <class Tuning, class Order, class Payload> struct SpreadSort {
   static constexpr int usual_bin = 4; // few bins hold more
   static constexpr int batch = 4;     // rows whose waits overlap
   static constexpr bool has_payload = is_present<Payload>;
+  // A thread's network takes `items` slots, in packs. Its seams reach so far to either side.
+  static constexpr int width = 4, reach = items / 2 / width * width;
+  static constexpr bool has_networks =
+      !has_payload && sizeof(Word) == 4 && items % width == 0 && reach > 0;
+  static constexpr int padding = has_networks ? items + reach : usual_bin;
   static_assert(capacity < 1 << 16);
   static_assert(bins_each % 8 == 4, "an odd number of 16-byte units avoids bank conflicts");
 
@@ -26,13 +33,13 @@ template <class Tuning, class Order, class Payload> struct SpreadSort {
   using ByRun = BinsByRun<Order, bins, threads, items>;
 
   struct Shared {
-    Word words[capacity + usual_bin];                        // by bin
+    alignas(16) Word words[capacity + padding];              // by bin
     u16 origins[capacity + usual_bin];                       // by bin
     alignas(8) Payload payloads[has_payload ? capacity : 1]; // as they came
     // Once a bin is filled, its cursor is where the next starts. A zero precedes the first, and
     // threads with no entry left count into spare ones after the last, which saves a branch.
     alignas(16) u32 padded_cursors[4 + bins + warp_size];
-    u32 comparisons, counted;
+    u32 comparisons, counted, has_large_bin;
     BlockScan<u32, threads> block;
     typename ByRun::Shared runs;
 
@@ -59,7 +66,7 @@ template <class Tuning, class Order, class Payload> struct SpreadSort {
                                  int count, const Sink& sink) {
     constexpr bool keeps_origins = has_payload || is_same<Bins, ByRun>;
     const int thread = thread_index(), remaining = count - thread;
-    const auto own = from(source, thread);
+    const auto own = has_networks ? source.from(thread).opaque_copy() : source.from(thread);
     Entry<Word, Payload> entries[items] = {};
     UPSWEEP_UNROLL
     for (int row = 0; row < items; ++row) {
@@ -67,22 +74,21 @@ template <class Tuning, class Order, class Payload> struct SpreadSort {
     }
     const auto count_in = [&](const Bins& bin, int row, bool has_bin) {
       const u32 own_bin = bin.of(Order::rank(entries[row].word), row * threads + thread);
-      const bool counts = has_bin & (row * threads < remaining);
-      return atomic_add(shared.cursors() + (counts ? own_bin : bins + lane_index()), 1u);
+      return atomic_add(shared.cursors() + (has_bin ? own_bin : bins + lane_index()), 1u);
     };
 
     UPSWEEP_UNROLL
     for (int k = 0; k < bins_each; k += 4) write_pack<4>(own_cursors(shared) + k, {});
-    if (thread == 0) shared.cursors()[-1] = shared.comparisons = 0;
+    if (thread == 0) shared.cursors()[-1] = shared.comparisons = shared.has_large_bin = 0;
     // The last bins are compared with these, which nothing sorts after.
-    if (thread < usual_bin) shared.words[count + thread] = Order::ones;
+    if (thread < padding) shared.words[count + thread] = Order::ones;
     if (has_payload && thread < usual_bin) shared.origins[count + thread] = 0xffff;
     sync_block();
 
-    each_batch(count, [&](int first, int end) {
+    each_batch(count, remaining, [&](int first, int end, auto is_real) {
       UPSWEEP_UNROLL
       for (int row = first; row < end; ++row) {
-        count_in(bin, row, bin.holds(Order::rank(entries[row].word)));
+        count_in(bin, row, is_real(row) & bin.holds(Order::rank(entries[row].word)));
         if constexpr (has_payload) shared.payloads[row * threads + thread] = entries[row].payload;
       }
     });
@@ -93,19 +99,26 @@ template <class Tuning, class Order, class Payload> struct SpreadSort {
     if (shared.comparisons > limit * count || shared.counted < count) return false;
 
     const Bins same_bin = bin.opaque_copy();
-    each_batch(count, [&](int first, int end) {
+    each_batch(count, remaining, [&](int first, int end, auto is_real) {
       u32 slots[batch];
       UPSWEEP_UNROLL
-      for (int row = first; row < end; ++row) slots[row - first] = count_in(same_bin, row, true);
+      for (int row = first; row < end; ++row)
+        slots[row - first] = count_in(same_bin, row, is_real(row));
       UPSWEEP_UNROLL
       for (int row = first; row < end; ++row) {
-        if (row * threads >= remaining) continue;
+        if (!is_real(row)) continue;
         shared.words[slots[row - first]] = entries[row].word;
         if constexpr (keeps_origins) shared.origins[slots[row - first]] = row * threads + thread;
       }
     });
     sync_block();
 
+    if constexpr (has_networks && is_same<Bins, ByValue>) {
+      if (!shared.has_large_bin) {
+        sort_by_networks(shared, count, sink);
+        return true;
+      }
+    }
     for (int slot = thread; slot < count; slot += threads) {
       Entry<Word, Payload> entry{shared.words[slot]};
       const u32 origin = keeps_origins ? shared.origins[slot] : slot;
@@ -116,11 +129,18 @@ template <class Tuning, class Order, class Payload> struct SpreadSort {
     return true;
   }
 
-  template <class Visit> UPSWEEP_FN static void each_batch(int count, Visit visit) {
+  // `visit` takes a range of rows, and a test of whether this thread has an entry in one. Where
+  // networks leave registers to spare, full batches get code without the test.
+  template <class Visit> UPSWEEP_FN static void each_batch(int count, int remaining, Visit visit) {
     UPSWEEP_UNROLL
-    for (int row = 0; row < items; row += batch) {
-      if (row * threads >= count) return;
-      visit(row, lesser(row + batch, items));
+    for (int first = 0; first < items; first += batch) {
+      const int end = lesser(first + batch, items);
+      if (has_networks && end * threads <= count) {
+        visit(first, end, [](int) { return true; });
+      } else {
+        if (first * threads >= count) return;
+        visit(first, end, [=](int row) { return row * threads < remaining; });
+      }
     }
   }
 
@@ -129,16 +149,18 @@ template <class Tuning, class Order, class Payload> struct SpreadSort {
   }
 
   UPSWEEP_FN static void counts_to_starts(Shared& shared) {
-    u32 total = 0, comparisons = 0;
+    u32 total = 0, comparisons = 0, largest = 0;
     UPSWEEP_UNROLL
     for (int k = 0; k < bins_each; k += 4) {
       for (const u32 size : read_pack<4>(own_cursors(shared) + k).items) {
         total += size;
         comparisons += size * size;
+        largest = greater(largest, size);
       }
     }
     // Most threads have too few to matter, and spare the counter.
     if (comparisons > 8 * bins_each) atomic_add(&shared.comparisons, comparisons);
+    if (has_networks && largest > reach + 1) atomic_or(&shared.has_large_bin, 1u);
 
     u32 end = shared.block.exclusive_sum(total);
     UPSWEEP_UNROLL
@@ -151,6 +173,55 @@ template <class Tuning, class Order, class Payload> struct SpreadSort {
       write_pack(own_cursors(shared) + k, pack);
     }
     if (thread_index() == threads - 1) shared.counted = end;
+  }
+
+  // Each thread sorts its slots, and then merges its last few with the next thread's first. No bin
+  // has more than that many on one side of the seam.
+  template <class Sink>
+  UPSWEEP_FN static void sort_by_networks(Shared& shared, int count, const Sink& sink) {
+    constexpr int half = 2 * pack_within<u8>(reach - 1), kept = items - reach;
+    Word* const own = shared.words + thread_index() * items;
+    const bool has_slots = thread_index() * items < count;
+    Network<items> range{};
+    if (has_slots) {
+      read_words<items>(range.words, own);
+      range.template sort_in_lanes<1>(items);
+      write_words<kept>(own, range.words);
+    }
+    sync_block();
+    if (has_slots) {
+      // Zeros in front make the first run's length a power of two.
+      Network<half + reach> seam{};
+      UPSWEEP_UNROLL
+      for (int k = 0; k < reach; ++k) seam.words[half - reach + k] = range.words[kept + k];
+      read_words<reach>(seam.words + half, own + items);
+      seam.template merge_odd_even<half, half>();
+      write_words<2 * reach>(own + kept, seam.words + half - reach);
+    }
+    sync_block();
+    const int thread = thread_index(), remaining = count - thread;
+    each_batch(count, remaining, [&](int first, int end, auto is_real) {
+      UPSWEEP_UNROLL
+      for (int row = first; row < end; ++row) {
+        const Entry<Word, Payload> entry{shared.words[row * threads + thread]};
+        if (is_real(row)) from(sink, thread).store(row * threads, entry);
+      }
+    });
+  }
+
+  template <int N> UPSWEEP_FN static void read_words(Word* registers, const Word* slots) {
+    UPSWEEP_UNROLL
+    for (int k = 0; k < N; ++k)
+      registers[k] = read_pack<width>(slots + k - k % width).items[k % width];
+  }
+  template <int N> UPSWEEP_FN static void write_words(Word* slots, const Word* registers) {
+    UPSWEEP_UNROLL
+    for (int k = 0; k < N; k += width) {
+      Pack<Word, width> pack;
+      UPSWEEP_UNROLL
+      for (int j = 0; j < width; ++j) pack.items[j] = registers[k + j];
+      write_pack(slots + k, pack);
+    }
   }
 
   // Any order will do among equal keys with no payload, so their slot serves as their origin.

@@ -32,20 +32,21 @@ template <class Tuning, class KeyOrder, class Output> struct SortFinish {
   };
 
   Output output;
-  Length length;
-  PlanAddress plan_address;
+  PlanAddress plan_address, second_address;
   Workspace scratch, spare;
-  i64 edges_address;
+  i64 chunks_address;
 
   UPSWEEP_FN void run(Shared& shared) const {
     const SortPlan& plan = plan_address.get();
-    if (length.get() == 0 || plan.cut == 0) return;
+    const bool starts_again = second_address.get().length != 0;
+    if ((plan.digits.cut == 0) | starts_again) return;
     if constexpr (may_narrow<KeyOrder>) {
       if (plan.narrows<KeyOrder>()) {
-        return finish(shared.narrow, shared.piece, plan.cut, Narrowed<Output>{output, plan.base});
+        return finish(shared.narrow, shared.piece, plan.digits.cut,
+                      Narrowed<Output>{output, plan.digits.base});
       }
     }
-    finish(shared.wide, shared.piece, plan.cut, output);
+    finish(shared.wide, shared.piece, plan.digits.cut, output);
   }
 
   template <class Order, class Sink>
@@ -53,26 +54,24 @@ template <class Tuning, class KeyOrder, class Output> struct SortFinish {
     using Word = typename Order::Word;
     using InShared = SpreadSort<Tuning, Order, Payload>;
     const auto planes = scratch.planes<Word, Payload>();
-    const int chunks = divide_up<i64>(length.get(), Tuning::stride);
-    const i64* const edges = global_pointer<i64>(edges_address);
+    const int chunks = divide_up<i64>(plan_address.get().length, Tuning::stride);
 
-    for (int chunk = block_index(), rest = 0; chunk < chunks;) {
-      const i64 start = edges[chunk];
-      i64 end = edges[chunk + 1];
-      if (start == no_edge) end = start;
-      UPSWEEP_NO_UNROLL
-      for (int next = chunk + 2; end < start; ++next) end = edges[next];
+    for (int number = block_index(), rest = 0; number < chunks;) {
+      const auto chunk = global_pointer<Chunk<Tuning::stride>>(chunks_address)[number];
+      const i64 origin = plan_address.get().begin(), end = origin + chunk.end(number);
 
       // Only a chunk's first run can make it too long, so that run goes alone, and then the rest.
-      const i64 begin = rest ? end - rest : start, inside = end - Tuning::stride;
+      const i64 begin = rest ? end - rest : origin + chunk.begin(number);
+      const i64 inside = end - chunk.reach;
       const i64 stop =
           end - begin <= capacity ? end : run_bound<1, Order>(planes, cut, inside, end - 1) + 1;
       rest = end - stop;
-      if (rest == 0) chunk += block_count();
-      if (begin == stop) continue;
+      if (rest == 0) number += block_count();
+      if (begin >= stop) continue;
 
       if (thread_index() == 0) piece = {begin, stop - begin};
       if (stop - begin > capacity ||
+
           !InShared::sort_by_value(storage.in_shared, planes.from(begin), stop - begin, opaque(cut),
                                    from(sink, begin))) {
         sync_block();

@@ -13,99 +13,221 @@ template <class Tuning, class Order, class Keys> struct SortHistogram {
   static constexpr int threads = Tuning::threads, items = Tuning::items;
   static constexpr int tile_size = threads * items, max_digits = sizeof(Word);
   static constexpr int width = lesser(load_width<Keys>, items);
+  static constexpr int each = radix / warp_size;
+  using OwnCounts = Pack<u64, each>;
+  using Digits = SortPlan::Digits;
   static_assert(threads >= radix, "thread d handles digit d");
 
   struct Shared {
     u32 counts[max_digits][radix];
+    u32 below_base;
+    FewKeyCounts<Word> few;
+    StrayList<Word> strays;
     bool varies[max_digits];
-    BlockScan<u64, threads> below_base;
     bool is_last;
   };
 
   Keys keys;
-  Length length;
-  PlanAddress plan_address;
-  i64 status_address; // the passes' look-back state, which is cleared here
+  PlanAddress plan_address, second_address;
+  i64 status_address; // the passes' look-back state and the chunks, which are cleared here
   i64 status_bytes;
 
   UPSWEEP_FN void run(Shared& shared) const {
     SortPlan& plan = plan_address.get();
-    const i64 n = length.get();
+    const Digits digits = plan.digits;
+    const i64 n = plan.length;
+    const bool has_few = max_digits > 1 && plan.few.count > 0;
+    if (thread_index() == 0) shared.strays.count = shared.below_base = 0;
+    if (thread_index() < radix) {
+      for (int digit = 0; digit < max_digits; ++digit) shared.counts[digit][thread_index()] = 0;
+    }
+    sync_block();
     if (n == 0) return;
 
     const i64 grid_thread = block_index() * threads + thread_index();
     for (i64 at = 16 * grid_thread; at < status_bytes; at += 16ll * block_count() * threads) {
       write_pack<4>(global_pointer<u32>(status_address + at), {});
     }
-    if (thread_index() < radix) {
-      for (int digit = 0; digit < max_digits; ++digit) shared.counts[digit][thread_index()] = 0;
-    }
-    sync_block();
+    count_keys(shared, plan, digits, n, has_few);
+    if (!arrives_last(&plan.counters.arrivals, shared.is_last)) return;
 
-    count_keys(shared, plan, n);
-    if (arrives_last(&plan.counters.arrivals, shared.is_last)) list_passes(shared, plan, n);
+    const u32 strays = plan.counters.strays, exceeds_field = plan.counters.exceeds_field;
+    const OwnCounts counts = own_counts(plan);
+    sync_block();
+    if (Order::bits == 64 && exceeds_field) {
+      if (thread_index() == 0) plan.digits.cut = 0, second_address.get().length = n;
+      return;
+    }
+    if (has_few && list_one_pass(plan, n)) return;
+    if (strays > 0 && strays <= Strays::capacity && strays < n) {
+      set_strays_aside(shared, plan, strays, n);
+      return list_passes(shared, plan, own_counts(plan), digits.cut, plan.begin(), n - strays);
+    }
+    list_passes(shared, plan, counts, digits.cut, 0, n);
   }
 
-  UPSWEEP_FN void count_keys(Shared& shared, SortPlan& plan, i64 n) const {
-    const Word base = plan.base;
-    const int cut = plan.cut, digits = plan.digits;
-    const Word outside = digits < max_digits ? Word(Order::ones << digits * digit_bits) : 0;
-    Word all_bits = 0;
-    u32 below_base = 0;
-
-    const auto count = [&](Word rank) {
-      const Word distance = rank - base, top = distance >> cut;
-      all_bits |= distance;
-      below_base += rank < base;
-      UPSWEEP_UNROLL
-      for (int digit = 0; digit < max_digits; ++digit) {
-        if (digit < digits)
-          atomic_add(&shared.counts[digit][digit_at(top, digit * digit_bits)], 1u);
-      }
-      // Higher digits are nearly always 0, whose count follows from the others.
-      if (top & outside) {
-        UPSWEEP_NO_UNROLL
-        for (int digit = digits; digit < max_digits; ++digit) {
-          atomic_add(&shared.counts[digit][digit_at(top, digit * digit_bits)], 1u);
-        }
-      }
-    };
-
+  // `visit` takes an array of ranks, and a function that gives their positions.
+  template <class Visit> UPSWEEP_FN void each_batch(i64 n, Visit visit) const {
     const i64 step = static_cast<i64>(block_count()) * tile_size;
-    i64 begin = static_cast<i64>(block_index()) * tile_size;
-    for (; begin + tile_size <= n; begin += step) {
+    for (i64 begin = i64{tile_size} * block_index(); begin + tile_size <= n; begin += step) {
       const i64 first = begin + thread_index() * width;
-      PackOf<width, Keys> packs[items / width];
+      const auto position = [=](int k) { return first + k / width * threads * width + k % width; };
+      Word ranks[items];
       UPSWEEP_UNROLL
-      for (int k = 0; k < items / width; ++k) {
-        packs[k] = load_pack<width>(keys, first + k * threads * width);
+      for (int k = 0; k < items; k += width) {
+        const auto pack = load_pack<width>(keys, position(k));
+        UPSWEEP_UNROLL
+        for (int j = 0; j < width; ++j) ranks[k + j] = Order::rank_of(pack.items[j]);
       }
-      UPSWEEP_UNROLL
-      for (int k = 0; k < items; ++k) count(Order::rank_of(packs[k / width].items[k % width]));
+      visit(ranks, position);
     }
     UPSWEEP_NO_UNROLL
-    for (i64 i = begin + thread_index(); i < n; i += threads) count(Order::rank_of(keys.load(i)));
-
-    const u64 block_below = shared.below_base.reduce(below_base, Sum{});
-    if (thread_index() == 0 && block_below) atomic_add(&plan.counters.below_base, block_below);
-    const bool is_wide = ballot(static_cast<u64>(all_bits) >> 32 != 0);
-    if (is_wide && lane_index() == 0) store_relaxed(&plan.counters.exceeds_32_bits, 1u);
-    if (thread_index() >= radix) return;
-    for (int digit = 0; digit < max_digits; ++digit) {
-      const u64 counted = shared.counts[digit][thread_index()];
-      if (counted) atomic_add(&plan.counters.counts[digit][thread_index()], counted);
+    for (i64 i = n - n % tile_size + block_index() * threads + thread_index(); i < n;
+         i += block_count() * threads) {
+      Word ranks[] = {Order::rank_of(keys.load(i))};
+      visit(ranks, [=](int) { return i; });
     }
+  }
+
+  UPSWEEP_FN void count_keys(Shared& shared, SortPlan& plan, const Digits& digits, i64 n,
+                             bool has_few) const {
+    const int thread = thread_index(), bits = digits.cut + digits.count * digit_bits;
+    const Word base = digits.base, outside = bits < Order::bits ? Order::ones << bits : 0;
+    const bool closes_gap = Order::bits == 64 && !digits.scale.is_identity();
+    const Scale scale{digits.scale.high, 1};
+    u32 high_bits = 0, field_bits = 0;
+    if (has_few) shared.few.start(plan.few);
+
+    each_batch(n, [&](auto& words, auto position) {
+      if (has_few && shared.few.add(plan.few.hash, words)) return;
+      if (closes_gap) {
+        UPSWEEP_UNROLL
+        for (Word& word : words) {
+          field_bits |= u32(word) - digits.field_base;
+          word = scale.of(word);
+        }
+      }
+      Word all_bits = 0;
+      UPSWEEP_UNROLL
+      for (Word& word : words) {
+        all_bits |= Word(word - base);
+        word = Word(word - base) >> digits.cut;
+      }
+      high_bits |= u64{all_bits} >> 32;
+      UPSWEEP_UNROLL
+      for (int digit = 0; digit < max_digits; ++digit) {
+        if (digit >= digits.count) break;
+        UPSWEEP_UNROLL
+        for (const Word word : words) {
+          atomic_add(&shared.counts[digit][digit_at(word, digit * digit_bits)], 1u);
+        }
+      }
+      // Higher digits are nearly always 0, whose count follows from the others.
+      if (!(all_bits & outside)) return;
+      UPSWEEP_NO_UNROLL
+      for (int k = 0; k < sizeof(words) / sizeof(Word); ++k) {
+        const Word rank = scale.of(Order::rank_of(keys.load(position(k))));
+        if (!(Word(rank - base) & outside)) continue;
+        add_digits(shared.counts, digits, digits.count, rank, 1u);
+        if (rank < base) atomic_add(&shared.below_base, 1u);
+        shared.strays.add(rank, position(k));
+      }
+    });
+    sync_block();
+
+    // In case there are other keys, the few are counted by their digits too.
+    if (has_few && thread < plan.few.count) {
+      const Word rank = plan.few.ranks[thread];
+      const u32 copies = shared.few.counts[plan.few.hash.top_digit(rank)];
+      atomic_add(&plan.counters.few_counts[thread], u64{copies});
+      add_digits(shared.counts, digits, 0, rank, copies);
+      high_bits |= u64{Word(rank - base)} >> 32;
+    }
+    if (has_few) sync_block();
+
+    SortPlan::Counters& all = plan.counters;
+    if (ballot(high_bits != 0) && lane_index() == 0) store_relaxed(&all.exceeds_32_bits, 1u);
+    if (field_bits >= scale.high) store_relaxed(&all.exceeds_field, 1u);
+    if (thread == 0 && shared.below_base) atomic_add(&all.below_base, u64{shared.below_base});
+    shared.strays.publish(plan.strays, &all.strays);
+    if (thread >= radix) return;
+    for (int digit = 0; digit < max_digits; ++digit) {
+      const u64 counted = shared.counts[digit][thread];
+      if (counted) atomic_add(&all.counts[digit][thread], counted);
+    }
+  }
+
+  // Counts the digits of a scaled rank from the `first` on.
+  template <class Count>
+  UPSWEEP_FN static void add_digits(Count (*counts)[radix], const Digits& digits, int first,
+                                    Word rank, Count copies) {
+    const Word top = Word(rank - digits.base) >> digits.cut;
+    UPSWEEP_NO_UNROLL
+    for (int digit = first; digit < max_digits; ++digit) {
+      atomic_add(&counts[digit][digit_at(top, digit * digit_bits)], copies);
+    }
+  }
+
+  // Returns false if some key is not among the few.
+  UPSWEEP_FN bool list_one_pass(SortPlan& plan, i64 n) const {
+    const FewKeys& few = plan.few;
+    const Word own_rank = few.ranks[lane_index() % few.count];
+    const u64 own_count = plan.counters.few_counts[lane_index()];
+    if (shuffle(warp_reduce(own_count, Sum{}), 0) != n) return false;
+
+    if (thread_index() < radix) plan.buckets[0][thread_index()] = {};
+    sync_block();
+    if (warp_index() > 0) return true;
+    u64 start = 0;
+    for (int other = 0; other < few.count; ++other) {
+      const u64 size = shuffle(own_count, other);
+      start += shuffle(own_rank, other) < own_rank ? size : 0;
+    }
+    if (lane_index() < few.count) {
+      plan.buckets[0][few.hash.top_digit(own_rank)] = {start, own_count};
+    }
+    if (lane_index() > 0) return true;
+    plan.passes = 1;
+    plan.shifts[0] = Order::bits - digit_bits;
+    plan.digits.scale = few.hash;
+    plan.digits.base = 0;
+    return true;
+  }
+
+  UPSWEEP_FN static void set_strays_aside(Shared& shared, SortPlan& plan, int count, i64 n) {
+    const Digits& digits = plan.digits;
+    SortPlan::Counters& all = plan.counters;
+    shared.strays.place(plan.strays, count, digits.base, n);
+    if (thread_index() < count) {
+      add_digits(all.counts, digits, 0, shared.strays.ranks[thread_index()], ~u64{0});
+    }
+    if (thread_index() == 0) {
+      plan.low_strays = all.below_base;
+      plan.high_strays = count - all.below_base;
+      all.below_base = 0;
+      all.exceeds_32_bits = digits.cut + digits.count * digit_bits > 32;
+    }
+    fence_device();
+    sync_block();
   }
 
   // Warp d handles digit d, and each of its lanes a few adjacent values.
-  UPSWEEP_FN void list_passes(Shared& shared, SortPlan& plan, i64 n) const {
-    constexpr int each = radix / warp_size;
+  UPSWEEP_FN static OwnCounts own_counts(const SortPlan& plan) {
     const int digit = lesser(warp_index(), max_digits - 1), first = lane_index() * each;
-    u64 counts[each], sum = 0;
+    OwnCounts counts;
     UPSWEEP_UNROLL
     for (int k = 0; k < each; ++k) {
-      sum += counts[k] = first + k > 0 ? plan.counters.counts[digit][first + k] : 0;
+      counts.items[k] = first + k > 0 ? plan.counters.counts[digit][first + k] : 0;
     }
+    return counts;
+  }
+
+  UPSWEEP_FN static void list_passes(Shared& shared, SortPlan& plan, OwnCounts own, int cut,
+                                     i64 begin, i64 n) {
+    const int digit = lesser(warp_index(), max_digits - 1), first = lane_index() * each;
+    u64 *const counts = own.items, sum = 0;
+    UPSWEEP_UNROLL
+    for (int k = 0; k < each; ++k) sum += counts[k];
     const u64 through = warp_inclusive_scan(sum, Sum{});
     const u64 zeros = n - shuffle(through, warp_size - 1);
     if (first == 0) counts[0] = zeros;
@@ -125,12 +247,11 @@ template <class Tuning, class Order, class Keys> struct SortHistogram {
     if (is_own && is_top && first == 0) plan.passes = earlier + has_pass;
     if (!is_own || !has_pass) return;
 
-    if (first == 0)
-      plan.shifts[earlier] = lesser<u32>(plan.cut + digit * digit_bits, Order::bits - 1);
-    u64 start = first ? zeros + through - sum : 0;
+    if (first == 0) plan.shifts[earlier] = lesser<u32>(cut + digit * digit_bits, Order::bits - 1);
+    u64 start = begin + (first ? zeros + through - sum : 0);
     UPSWEEP_UNROLL
     for (int k = 0; k < each; ++k) {
-      plan.starts[earlier][first + k] = start;
+      plan.buckets[earlier][first + k] = {start, counts[k]};
       start += counts[k];
     }
   }

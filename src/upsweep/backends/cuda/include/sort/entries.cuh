@@ -47,6 +47,11 @@ template <class Word, class Payload> struct Planes {
   Payload* payloads;
 
   UPSWEEP_FN Planes from(i64 begin) const { return {words + begin, payloads + begin}; }
+  // Makes the compiler keep the addresses, instead of computing them again under each condition.
+  UPSWEEP_FN Planes opaque_copy() const {
+    return {global_pointer<First>(reinterpret_cast<i64>(words)),
+            global_pointer<Payload>(reinterpret_cast<i64>(payloads))};
+  }
 
   UPSWEEP_FN Item load(i64 i) const {
     if constexpr (is_interleaved<Word, Payload>) {

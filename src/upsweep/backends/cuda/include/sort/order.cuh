@@ -64,6 +64,14 @@ template <class Word> UPSWEEP_FN u32 digit_at(Word word, int shift) {
   return static_cast<u32>(word >> shift) & (radix - 1);
 }
 
+// The lanes whose digit is the same as this lane's.
+UPSWEEP_FN u32 peers_by_ballots(u32 digit) {
+  u32 peers = ~0u;
+  UPSWEEP_UNROLL
+  for (int bit = 0; bit < digit_bits; ++bit) peers &= lanes_sharing_bit(digit, 1u << bit);
+  return peers;
+}
+
 // Whether `a` comes before `b`, or else `a_tie` before `b_tie`. Written so that it compiles to one
 // chain of comparisons, with no branch.
 template <class Word> UPSWEEP_FN bool pair_less(Word a, u32 a_tie, Word b, u32 b_tie) {

@@ -10,11 +10,11 @@
 namespace upsweep {
 
 template <int Items> struct Network {
-  static_assert((Items & (Items - 1)) == 0);
   u32 words[Items];
 
   // Sorts each group of `size` adjacent slots, a power of two.
   UPSWEEP_FN void sort(int size) {
+    static_assert((Items & (Items - 1)) == 0);
     sort_in_lanes<1>(size);
     UPSWEEP_NO_UNROLL
     for (int lanes = 2; lanes * Items <= size; lanes *= 2) {
