@@ -51,12 +51,17 @@ def _narrow_where(data: Data, is_narrow: Tensor) -> Tensor:
 
 
 def _sampled_if_the_clock_stood_still(data: Data) -> Tensor:
-    """The positions that kernels/sort_sample.cuh would then read."""
+    """The positions that include/sort/samples.cuh would then read."""
     sample = data.positions()[:4096]
     bits = sample * (0x9E3779B97F4A7C15 - 2**64)
     bits = (bits ^ (bits >> 32) % 2**32) * (0xD1B54A32D192ED03 - 2**64)
     places = sample * data.n // 4096 + ((bits >> 32) % 2**32 * (data.n // 4096) >> 32)
     return torch.isin(data.positions(), places)
+
+
+def _with_rare(data: Data, keys: Tensor, count: int, rare: Tensor | int) -> Tensor:
+    """`count` of the keys are replaced, too few for a sample to find."""
+    return torch.where(data.positions() % max(1, data.n // count) == 1, rare, keys)
 
 
 KEYS: dict[str, Draw] = {
@@ -65,6 +70,12 @@ KEYS: dict[str, Draw] = {
     ),
     "narrow last fifth": lambda d: _narrow_where(d, d.positions() > d.n * 4 // 5),
     "narrow run too rare to sample": lambda d: _narrow_where(d, d.below(10, stream=2) == 0),
+    "one key beside a heavy one": lambda d: _with_rare(d, d.words() * d.below(1, stream=1), 1, 1),
+    "16 values and one more": lambda d: _with_rare(d, d.words(d.below(4)), 1, 0),
+    "too many strays to list": lambda d: _with_rare(d, d.below(12), 300, d.words(stream=1)),
+    "two fields, one overflows": lambda d: _with_rare(
+        d, d.below(12) << 32 | d.below(26, stream=1), 1, 2**31
+    ),
     "clusters of 4,096": lambda d: d.words(d.below(d.n.bit_length()) >> 13) ^ d.below(20, stream=1),
     "narrow but for both extremes": lambda d: torch.cat(
         [d.below(12)[2:], torch.tensor([-(2**63), 2**63 - 1], device=d.device)]
@@ -132,6 +143,10 @@ OFFSETS: dict[str, Draw] = {
 }
 
 
+def _key_rows(title: str, width: int, data: Data) -> tuple[Tensor]:
+    return (in_rows(KEYS[title](data), width),)
+
+
 def _among_themselves(draw: Draw, data: Data) -> tuple[Tensor, Tensor]:
     return draw(data).sort().values, draw(data)
 
@@ -169,6 +184,9 @@ def _rows() -> Iterator[Row]:
         unique = partial(torch.unique, return_counts=True)
         yield _row(f"unique, {title}", _alone(keys), up.unique_counts, unique)
     for title in "clusters of 4,096", "any number of bits", "all equal":
+        for width in 100, 3000, 100_000:
+            name, rows = f"argsort, rows of {width:,}, {title}", partial(_key_rows, title, width)
+            yield _row(name, rows, up.argsort, partial(torch.argsort, stable=True))
         haystack = partial(_among_themselves, KEYS[title])
         yield _row(f"search, {title}", haystack, up.searchsorted, torch.searchsorted)
     for k, width in _TOPS:

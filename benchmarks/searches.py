@@ -220,7 +220,7 @@ def _with_wide_values(row: Row) -> Row:
 
 
 def _heavy(key: str) -> list[Row]:
-    """Sorts that take every pass."""
+    """Sorts that take many passes."""
     return [replace(row, distribution="zipf") for row in _rows(f"sort-{key}", f"sort-by-key-{key}")]
 
 
