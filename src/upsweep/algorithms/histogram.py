@@ -157,7 +157,7 @@ def _add_weights(
 ) -> Any:
     acc = accumulator(call, addends.item, add, None, None)
     target, result = output(call, out, acc.item, (bins, *addends.shape[1:]), name=name)
-    # As in NumPy, floats are added in double precision: a bin may get very many of them.
+    # As in NumPy, floats get double precision, or a GPU's fixed point: a bin may get very many.
     wide: ItemType = with_leaves(acc.item, map(_widened, leaves_of(acc.item)))
     acc = replace(acc, source=wide, carried=wide, item=wide, operator=add.function(wide))
     if call.backend.gpu:  # which writes each total once

@@ -33,7 +33,7 @@ from upsweep.ir.access import POSITIONS, Length, View, everywhere, stored
 from upsweep.ir.backend import GpuOperations
 from upsweep.ir.buffer import HOST, Buffer
 from upsweep.ir.code import Function
-from upsweep.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, DType
+from upsweep.ir.dtypes import BOOL, FLOAT32, FLOAT64, HALVES, INT32, INT64, DType
 from upsweep.ir.forms import Dense
 from upsweep.ir.segments import Bins, ScanMode, Segments
 
@@ -150,9 +150,11 @@ class _Updates:
             self.fill()
             gpu.scatter_atomic(places, source, name, table, length)
             return True
-        is_sum = acc.carried == FLOAT32 and acc.operator.code is add.function(FLOAT32).code
+        is_single = acc.carried == FLOAT32 or self.new.item in (*HALVES, FLOAT32)
+        is_sum = is_single and acc.carried in (FLOAT32, FLOAT64)
+        is_sum = is_sum and acc.operator.code is add.function(acc.carried).code
         if is_sum and has_table and rows <= limits.fixed_point_items:
-            self._add_in_fixed_point(gpu, source, length)
+            self._add_in_fixed_point(gpu, fused(cast, source, FLOAT32), length)
             return True
         return False
 

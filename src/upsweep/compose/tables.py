@@ -133,9 +133,7 @@ def in_table_if_few(
     gpu = call.backend.gpu
     if not gpu or x.size < gpu.limits.grouped_from:
         return None, x
-    # Idle lanes combine copies of the last item, which an operator that can fail would notice.
-    can_fail = any(step.operation in ("check", "load") for step in totals.operator.code.steps)
-    if can_fail or not (prepared := _prepared(x, equal_nan, totals, firsts)):
+    if not (prepared := _prepared(x, equal_nan, totals, firsts)):
         return None, x
     words, (values, operator, identity), doubles = prepared
     fields, capacity = values.form.fields, gpu.limits.few_keys

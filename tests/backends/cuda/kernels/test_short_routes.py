@@ -104,7 +104,9 @@ def test_giants_that_cancel_take_no_other_floats_with_them(gpu, limits):
     weights = np.ones(4 * limits.scattered_rows, np.float32)
     weights[:2] = 1e20, -1e20
     x = gpu.put(np.zeros(len(weights), np.int64))
-    same(gpu, up.bincount(x, weights=gpu.put(weights), length=1), np.float32([len(weights) - 2]))
+    with launching(gpu, "scatter_sum"):
+        sums = up.bincount(x, weights=gpu.put(weights), length=1)
+    same(gpu, sums, np.float32([len(weights) - 2]))
 
 
 @pytest.mark.parametrize(

@@ -137,11 +137,14 @@ template <class Tuning, class Places, class Source, class Strict, class Out> str
     phases.finish(block_count(), for_each_below<threads>(count, total_of, write));
   }
 
-  // Every block samples the same items, and so chooses the same.
+  // Every block samples the same items, and so chooses the same. The least of the warps' greatest
+  // grades is not moved by a few giants. Zeros fit any scale, and so have no say.
   UPSWEEP_FN static u32 common_grade(Shared& shared, FixedPoint fixed, f32 sampled) {
-    const u32 own = FixedPoint::grade_of(sampled), finite = own < FixedPoint::infinite ? own : 0;
-    const u32 greatest = shared.scan.reduce(finite, [](u32 a, u32 b) { return greater(a, b); });
-    const u32 grade = lesser(greatest + headroom, FixedPoint::infinite - 1);
+    const u32 own = sampled == 0 ? 0 : FixedPoint::grade_of(sampled);
+    const u32 greatest = shuffle(warp_reduce(own, [](u32 a, u32 b) { return greater(a, b); }), 0);
+    const u32 typical = shared.scan.reduce(greatest ? greatest : FixedPoint::infinite,
+                                           [](u32 a, u32 b) { return lesser(a, b); });
+    const u32 grade = lesser(typical + headroom, FixedPoint::infinite - 1);
     sync_block();
     const u32 missed = shared.scan.reduce(!fixed.is_exact(sampled, grade), Sum{});
     return missed > threads / 4 ? FixedPoint::no_item : grade;

@@ -36,7 +36,10 @@ UPSWEEP_FN void add_by_number(Item* totals, const Pack<int, N>& numbers, int bit
   for (int k = 0; k < N; ++k) peers[k] = ~0u;
   if (size < N * warp_size) {
     UPSWEEP_UNROLL
-    for (int k = 0; k < N; ++k) peers[k] = ballot(k * warp_size + lane < size);
+    for (int k = 0; k < N; ++k) {
+      const bool counts = k * warp_size + lane < size;
+      peers[k] = ballot(counts) * counts;
+    }
   }
   match(numbers, bits, peers);
 
