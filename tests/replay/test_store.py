@@ -80,6 +80,7 @@ def test_memory_is_flat_while_lengths_and_seeds_change():
         lambda x, f: up.sort(x, key=f, out=x),
         lambda x, f: up.scan(up.Bounded(x, 2)).data,
         lambda x, f: up.transform(lambda i: x[i & 1], x),
+        lambda x, f: up.scan(x, lambda a, b: a + b + 2 * a * b, dtype=np.float64),
     ],
 )
 def test_arrays_and_functions_die_with_their_last_reference(backend, call, mode, monkeypatch):

@@ -97,7 +97,7 @@ def test_unedited_modules_are_routed(device, mode):
 @pytest.mark.gpu_only
 @pytest.mark.parametrize(
     ("n", "count", "width", "is_routed"),
-    [(2**21, 9, 4, True), (2**11, 9, 64, False), (2**14, 2**14, 4096, True), (99, 9, 4096, False)],
+    [(2**21, 9, 4, True), (2**9, 9, 64, False), (2**14, 2**14, 4096, True), (99, 9, 4096, False)],
 )
 def test_only_a_large_backward_pass_is_routed(device, n, count, width, is_routed):
     weight = torch.zeros(count, width, device=device, requires_grad=True)

@@ -207,7 +207,8 @@ def test_long_inputs_take_other_routes(run):
         )
 
     random = np.random.default_rng(0)
-    given = random.integers(90, size=300_000, dtype=np.int32), random.random(300_000, np.float32)
+    whole = random.integers(1000, size=300_000).astype(np.float32)  # so that no sum rounds
+    given = random.integers(90, size=300_000, dtype=np.int32), whole
     assert_same(run(work, *map(jnp.asarray, given)), work(*given))
 
 

@@ -49,6 +49,7 @@ RANDOM = (
     "the function draws a random number, but it is traced and not run for each item, so all items "
     "would get the same one: pass an array of random numbers as another input"
 )
+CAUGHT = "The function caught this error, so all items would take its handler."
 CLOCK = (
     "the function reads a clock, but it is traced and not run for each item: read the clock "
     "outside the function, and capture the time"

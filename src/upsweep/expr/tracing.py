@@ -131,9 +131,10 @@ def _explore(
     outer = refusals.raised.set(caught)
     try:
         explored = explore(tape, function, parameters_of(tape), result)
+        if caught:
+            caught[0].add_note(refusals.CAUGHT)
+            raise caught[0]
+        return explored
     finally:
         refusals.raised.reset(outer)
-    if caught:
-        caught[0].add_note("The function caught this error, so all items would take its handler.")
-        raise caught[0]
-    return explored
+        caught.clear()  # their tracebacks lead back here, and would keep the caller's frames alive

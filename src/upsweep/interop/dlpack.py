@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from upsweep.ir.buffer import HOST, Buffer, row_major_strides
-from upsweep.ir.dtypes import BFLOAT16, BOOL, FLOATS, INTEGERS, UINT16
+from upsweep.ir.dtypes import BFLOAT16, BOOL, FLOAT8S, FLOATS, INTEGERS, UINT8, UINT16
 from upsweep.ir.layout import as_ndarray
 
 CPU, CUDA, PINNED, MANAGED = 1, 2, 3, 13
@@ -15,10 +15,11 @@ CPU, CUDA, PINNED, MANAGED = 1, 2, 3, 13
 _VERSIONED = b"dltensor_versioned"
 _READ_ONLY, _IS_COPIED = 1, 2
 _KIND_CODES = {"i": 0, "u": 1, "f": 2, "V": 4, "c": 5, "b": 6}
-_TYPES = {
-    (_KIND_CODES[dtype.kind], 8 * dtype.itemsize): dtype
+_CODES = {
+    dtype: _KIND_CODES[dtype.kind]
     for dtype in (BOOL, *INTEGERS, *FLOATS, np.dtype(np.complex64), np.dtype(np.complex128))
-}
+} | {dtype: code for code, dtype in enumerate(FLOAT8S, 10)}
+_TYPES = {(code, 8 * dtype.itemsize): dtype for dtype, code in _CODES.items()}
 
 _name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
@@ -109,11 +110,12 @@ def pack(
     """
     dtype = buffer.dtype
     is_versioned = max_version is not None and np.lib.NumpyVersion(np.__version__) >= "2.1.0"
-    export = as_ndarray(buffer, readonly).view(UINT16 if dtype == BFLOAT16 else dtype).__dlpack__
+    known = UINT16 if dtype == BFLOAT16 else UINT8 if dtype in FLOAT8S else dtype
+    export = as_ndarray(buffer, readonly).view(known).__dlpack__
     capsule = export(max_version=max_version) if is_versioned else export()
     tensor, _ = _open(capsule)
     tensor.kind, tensor.ordinal = device
-    tensor.code = _KIND_CODES[dtype.kind]
+    tensor.code = _CODES.get(dtype, _KIND_CODES[dtype.kind])
     if is_copy and _name_of(capsule) == _VERSIONED:
         _Versioned.from_address(_pointer_of(capsule, _VERSIONED)).flags |= _IS_COPIED
     return capsule
