@@ -129,3 +129,15 @@ def test_minlength(backend):
     same(backend, up.bincount(x, minlength=1), [1, 0, 2])
     with pytest.raises(ValueError, match=r"`minlength` is 5, .* only 4"):
         up.bincount(x, length=4, minlength=5)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "low", "high", "bins"),
+    [("f2", -0.0739, 0.2462, 1000), ("f4", 0, 2e-42, 100), ("f8", 0, 7e-321, 100)],
+)
+def test_counts_follow_the_edges_where_the_step_is_rounded_coarsely(
+    backend, dtype, low, high, bins
+):
+    x = np.linspace(low, high, 2001).astype(dtype)
+    counts, edges = backend.get(up.histogram(backend.put(x), bins))
+    np.testing.assert_array_equal(counts, np.histogram(x, edges)[0])

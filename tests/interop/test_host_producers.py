@@ -165,6 +165,13 @@ def test_a_table_is_a_2d_array(table):
     assert ordered.tolist() == [[1, 0], [2**60 + 1, 5]]
 
 
+@pytest.mark.parametrize("layout", ["e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu"])
+def test_dlpack_carries_8_bit_floats(layout):
+    torch = pytest.importorskip("torch")
+    x = torch.tensor([2.0, 4.0]).to(getattr(torch, f"float8_{layout}"))
+    assert up.gather(OnlyDLPack(x), np.array([1])).astype(np.float32).tolist() == [4]
+
+
 def test_dlpack_carries_bfloat16():
     torch = pytest.importorskip("torch")
     ordered = up.sort(OnlyDLPack(torch.tensor([2.5, -1], dtype=torch.bfloat16)))

@@ -196,7 +196,9 @@ def _spacing(ends: tuple[Traced, ...], bins: Traced, dtype: DType, working: DTyp
     low, high = (cast(cast(end, dtype), working) for end in ends)
     # The reciprocal of a tiny span would overflow.
     boost = np.where(high - low < 2.0**-60, working.type(2.0**64), working.type(1))
-    return ends[0], _step(ends, bins), low, boost, cast(bins, working) / ((high - low) * boost)
+    step = _step(ends, bins)  # as it was rounded, since the edges follow that
+    boosted = cast(cast(step, np.promote_types(step.dtype, working)) * boost, working)
+    return ends[0], step, low, boost, 1 / boosted
 
 
 def _step(ends: tuple[Traced, ...], bins: Traced) -> Any:

@@ -67,8 +67,10 @@ def every_family(array):
     up.unique_all(array(np.uint16, 2**22), size=LARGE)
     up.scan(array(np.float64), offsets=array(np.int64, 10))
     up.scan_by_key(array(np.int64), array(np.float64))
+    rows = array(np.float64, (100_000, 6))
+    up.scatter(array(np.float64, (5000, 6)), array(np.int64, 100_000), rows, op=up.add)
     for op in up.add, up.maximum:
-        up.reduce(array(np.float64, (100_000, 6)), op, offsets=array(np.int64, 10))
+        up.reduce(rows, op, offsets=array(np.int64, 10))
     up.reduce_by_key(array(np.int64), array(np.float64), size=LARGE)
     up.select(array(np.int64), array(bool), size=LARGE)
     up.transform(lambda v: np.exp(v) // v, up.views.gather(array(np.float16), array(np.int64)))
