@@ -30,6 +30,7 @@ from upsweep.ir.segments import Segments
 _CARRY_PLACES = Dense(INT64, True)
 _MOST_PACK_BYTES = 32  # of running totals, in each thread
 _MOST_BATCH_BYTES = 256  # of the rows that it loads together
+_MOST_RECORD_BATCH_BYTES = 64  # whose readers and operators need registers too
 _MOST_PARTS_BYTES = 1 << 14  # of those of a block, in shared memory
 
 
@@ -93,7 +94,9 @@ def _segments_kernel(
     device: Device, width: int, source: Form, code: Code, *rest: Operand
 ) -> Kernel:
     shape = table_for(device.architecture).reduce_segments
-    fitting = _power_of_two_within(_MOST_BATCH_BYTES // (width * record_size(source.fields)))
+    is_plain = code.is_float_sum or len(source.fields) == 1
+    most = _MOST_BATCH_BYTES if is_plain else _MOST_RECORD_BATCH_BYTES
+    fitting = _power_of_two_within(most // (width * record_size(source.fields)))
     tuning = shape._asdict() | {"width": width, "batch": min(shape.batch, fitting)}
     tuning["is_float_sum"] = code.is_float_sum
     operands, members = (source, on_items(code), *rest), "rows columns level blocks_address"

@@ -3,7 +3,8 @@
 // The data moves as in scan.cuh, but a tile is a window (sum/window.cuh), and a thread's range is a
 // power of two. The thread reduces its range, and learns its lefts in the warp and the block. It
 // scans the range a batch at a time, and adds those lefts one by one. By then the earlier tiles
-// have mostly published their totals, so the lefts in the grid come last.
+// have mostly published their totals. Those are the same for the whole tile, so they are added on
+// the way out.
 #pragma once
 
 #include "../prefetch.cuh"
@@ -17,7 +18,6 @@ template <class Tuning, class Source, class Init, class Out> struct SumScan {
   static constexpr int threads = Tuning::threads, items = Tuning::items,
                        warps = threads / warp_size;
   static constexpr int batch = Tuning::batch, batches = items / batch;
-  static constexpr int late_batch = lesser(2 * batch, items); // with no lefts in registers
   using Tile = WindowTile<Item, threads, items, Tuning::aligned, Tuning::packed>;
   using Slots = typename Tile::Slots;
   using Tiles = SumLookBack<Item, threads, Tuning::level_bits>;
@@ -87,28 +87,26 @@ template <class Tuning, class Source, class Init, class Out> struct SumScan {
       }
       if (levels > log2_of(items)) in_warp.add_to(pack);
       if (levels > log2_of(items) + 5) in_block.add_to(pack);
+      if constexpr (is_given<Init>) {
+        if (rank == 0) add_init(window, slot, pack);
+      }
       shared.tile.write(slot, pack);
     }
 
     tiles.find_lefts(rank, goes_on, total);
-    if (rank > 0 || is_given<Init>) {
-      UPSWEEP_UNROLL
-      for (int slot = first; slot < first + items; slot += late_batch) {
-        if (!window.holds(slot)) continue;
-        auto pack = shared.tile.template read<late_batch>(slot);
-        tiles.add_lefts(rank, pack);
-        if constexpr (is_given<Init>) add_init(window, slot, pack);
-        shared.tile.write(slot, pack);
-      }
-    }
     const bool is_large = Tuning::streamed_from > 0 && n >= Tuning::streamed_from / sizeof(Item);
-    shared.tile.store_part(out, window, is_large);
+    shared.tile.store_part(out, window, is_large, [&](auto& pack) {
+      tiles.add_lefts(rank, pack);
+      if constexpr (is_given<Init>) {
+        if (rank > 0) add_left(init.load(window.row(0)), pack);
+      }
+    });
   }
 
-  UPSWEEP_FN void add_init(const Slots& window, int slot, Pack<Item, late_batch>& pack) const {
-    if (window.levels >= log2_of(late_batch)) return add_left(init.load(window.row(slot)), pack);
+  UPSWEEP_FN void add_init(const Slots& window, int slot, Pack<Item, batch>& pack) const {
+    if (window.levels >= log2_of(batch)) return add_left(init.load(window.row(slot)), pack);
     UPSWEEP_UNROLL
-    for (int k = 0; k < late_batch; ++k) {
+    for (int k = 0; k < batch; ++k) {
       pack.items[k] = plus(init.load(lesser(window.row(slot + k), count - 1)), pack.items[k]);
     }
   }

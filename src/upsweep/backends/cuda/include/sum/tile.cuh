@@ -47,9 +47,10 @@ template <class Item, int Threads, int Items, bool Aligned, bool Packed> struct 
     sync_warp();
   }
 
-  // Streaming stores (evict first) are for a result too large for the cache.
-  template <class Out>
-  UPSWEEP_FN void store_part(const Out& out, const Slots& window, bool is_large) {
+  // `finish` changes a pack of any of the items first. Streaming stores (evict first) are for a
+  // result too large for the cache.
+  template <class Out, class Finish>
+  UPSWEEP_FN void store_part(const Out& out, const Slots& window, bool is_large, Finish finish) {
     // A writer may use only some fields, and picking those out of packs causes bank conflicts.
     constexpr bool is_scalar = sizeof(Item) == sizeof(Item::first);
     constexpr int width = Aligned && is_scalar ? lesser(store_width<Out>, widest) : 1;
@@ -58,16 +59,20 @@ template <class Item, int Threads, int Items, bool Aligned, bool Packed> struct 
     if (part.count == part_size) {
       if constexpr (Aligned && is_verbatim<Out>) {
         if (is_large) {
-          return each_pack<unit>(part, [&](Item* at, i64 i) {
-            stream_16_bytes(out.at(i), bit_cast<Bytes<16>>(read_pack<unit>(at)).units);
+          return each_finished<unit>(part, finish, [&](i64 i, const auto& pack) {
+            stream_16_bytes(out.at(i), bit_cast<Bytes<16>>(pack).units);
           });
         }
       }
-      each_pack<width>(part, [&](Item* at, i64 i) { store_pack(out, i, read_pack<width>(at)); });
+      each_finished<width>(part, finish,
+                           [&](i64 i, const auto& pack) { store_pack(out, i, pack); });
     } else {
       constexpr int narrow = Packed ? width : 1;
-      each_held<narrow>(window, part,
-                        [&](Item* at, i64 i) { store_pack(out, i, read_pack<narrow>(at)); });
+      each_held<narrow>(window, part, [&](Item* at, i64 i) {
+        auto pack = read_pack<narrow>(at);
+        finish(pack);
+        store_pack(out, i, pack);
+      });
     }
   }
 
@@ -140,7 +145,30 @@ private:
     }
   }
 
-  // The same for any part. Whole batches need no test for each pack, which halves their cost.
+  // Reads those packs a batch at a time, so that they share the cost of `finish`.
+  template <int Width, class Finish, class Store>
+  UPSWEEP_FN void each_finished(const Part& part, Finish finish, Store store) {
+    constexpr int batch = lesser(pack_within<Pack<Item, Width>>(128), lesser(Items / Width, 8));
+    constexpr int step = warp_size * Width;
+    using Packs = Pack<Pack<Item, Width>, batch>;
+    const int own = lane_index() * Width;
+    const Item* const at = items + index_of(warp_index() * part_size + own);
+    UPSWEEP_UNROLL
+    for (int row = 0; row < part_size; row += batch * step) {
+      Packs packs;
+      UPSWEEP_UNROLL
+      for (int k = 0; k < batch; ++k)
+        packs.items[k] = read_pack<Width>(at + index_of(row + k * step));
+      auto all = bit_cast<Pack<Item, batch * Width>>(packs);
+      finish(all);
+      packs = bit_cast<Packs>(all);
+      UPSWEEP_UNROLL
+      for (int k = 0; k < batch; ++k) store(part.first + own + row + k * step, packs.items[k]);
+    }
+  }
+
+  // Visits the packs of any part. Whole batches need no test for each pack, which halves their
+  // cost.
   template <int Width, class Visit>
   UPSWEEP_FN void each_held(const Slots& window, const Part& part, Visit visit) {
     constexpr int batch = 4, step = warp_size * Width;
