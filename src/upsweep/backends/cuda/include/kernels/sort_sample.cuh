@@ -128,7 +128,7 @@ template <class Tuning, class Order, class Keys> struct SortSample {
   UPSWEEP_FN static Window with_slack(const Extent& extent, int bits) {
     const Word quarter = Word(1) << (bits - 2);
     const Word base = greater<Word>(extent.low & -quarter, quarter) - quarter;
-    return {lesser<Word>(base, -4 * quarter), bits};
+    return {lesser<Word>(base, -(4 * quarter)), bits};
   }
 
   UPSWEEP_FN static void set_cut(SortPlan& plan, const Window& window, const Window& field,

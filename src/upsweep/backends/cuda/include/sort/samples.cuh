@@ -141,8 +141,12 @@ template <class Word, int Threads, int Items> struct Samples {
       return Scale{scramble(~attempt), scramble(attempt + 1) | 1};
     };
     for (u32 attempt = warp_index(); attempt < attempts; attempt += Threads / warp_size) {
-      const u32 alike = peers_by_ballots(hash_of(attempt).top_digit(key));
-      const bool collides = ballot(count_ones(alike & listed) > 1);
+      const u32 digit = hash_of(attempt).top_digit(key);
+      u32 alike = listed;
+      // Unrolled here, as in `peers_by_ballots`, it runs ptxas 13.0 out of predicates for sm_100.
+      UPSWEEP_NO_UNROLL
+      for (int bit = 0; bit < digit_bits; ++bit) alike &= lanes_sharing_bit(digit, 1u << bit);
+      const bool collides = ballot(count_ones(alike) > 1);
       if (!collides && lane == 0) atomic_min(&shared.attempt, attempt);
     }
     sync_block();
