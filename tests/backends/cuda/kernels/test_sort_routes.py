@@ -23,7 +23,7 @@ class Plan(NamedTuple):
     is_wide: bool
     strays: tuple[int, int] = (0, 0)
     runs_are_equal: bool = False
-    starts_again: bool = False
+    starts_again: bool = False  # undefined for a sort that has no finish
 
 
 class KeepingAllocator:

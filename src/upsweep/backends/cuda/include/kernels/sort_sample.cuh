@@ -4,8 +4,8 @@
 // window, the block estimates how many keys share a prefix, and so whether a block could finish
 // sorting them in shared memory.
 //
-// A long run that the sample misses costs a second attempt. So the clock moves the samples, and no
-// input can avoid them.
+// A long run that the sample misses costs a second attempt, so the clock moves the samples. A rare
+// key in a closed gap, or in the run of a very common key, costs one wherever they fall.
 #pragma once
 
 #include "../sort/plan.cuh"

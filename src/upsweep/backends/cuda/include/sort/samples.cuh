@@ -178,9 +178,8 @@ template <class Word, int Threads, int Items> struct Samples {
     sync_block();
   }
 
-  // Returns how often the prefix was inserted before: a slot holds its fingerprint above its count.
-  // One whose slots are taken goes uncounted,
-  // which loses at most a fifth of them.
+  // Returns how often the prefix was inserted before. A slot holds a fingerprint above its count.
+  // A prefix whose slots are taken goes uncounted, which loses at most a fifth of them.
   UPSWEEP_FN u32 insert(u64 prefix, int probes) const {
     const u64 hash = scramble(prefix);
     const u32 fingerprint = static_cast<u32>(hash) >> count_bits << count_bits;
