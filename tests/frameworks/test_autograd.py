@@ -251,7 +251,7 @@ def test_a_repeated_call_and_its_backward_pass_are_replayed(tensor, monkeypatch)
     def function(a, b):
         return up.sort(up.scan((a, b), recurrence)[1])
 
-    for n in range(5, 10):
+    for n in 2, 4, 5, 6, 7:
         gradient(function, uniform(tensor, 2, n), uniform(tensor, 2, n))
     monkeypatch.delattr(Call, "__init__")
     assert gradient(function, tensor([[2] * 3] * 2), tensor([[1] * 3] * 2))[1] == [[7, 3, 1]] * 2

@@ -62,7 +62,7 @@ def every_family(array):
         up.scan(array(np.int64, (100, 1000)), axis=axis)
     up.scatter(array(np.float64, 1000), array(np.int64), array(np.float64))
     up.scatter(array(np.int64, 1000), array(np.int64), array(np.int64), op=up.add)
-    up.group_reduce(array(np.float64, 2**23), array(np.complex128, 2**23), size=LARGE)
+    up.group_reduce(array(np.int64, 2**23), array(np.complex128, 2**23), size=LARGE)
     up.isin(array(np.float64), array(np.float64, 1000))
     up.unique_all(array(np.uint16, 2**22), size=LARGE)
     up.scan(array(np.float64), offsets=array(np.int64, 10))
