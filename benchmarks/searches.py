@@ -170,6 +170,7 @@ def _sorts(table: Table, shared_bytes: int) -> Iterator[Search]:
         (8, 8): [_with_wide_values(_ROWS["sort-by-key-uint64"])],
     }
     yield Search("sort_histogram", _tiles((64, 128)), by_entry[4, 0])
+    yield Search("sort_copy", _tiles((32, 64), 512), by_entry[8, 4])
     for entry, rows in by_entry.items():
         yield Search("passes", [*_passes(sum(entry))], rows, entry=entry)
         yield Search("finishes", [*_finishes(sum(entry), shared_bytes)], rows[:1], entry=entry)

@@ -114,7 +114,9 @@ def test_a_launch_that_a_gpu_would_refuse(blocks, slots, complaint):
 
 
 def test_every_function_of_the_real_arch_header_is_emulated():
-    real = re.findall(r"UPSWEEP_FN [\w:&* ]+ (\w+)\(", Headers.installed().texts["arch.cuh"])
+    text = Headers.installed().texts["arch.cuh"]
+    real = re.findall(r"UPSWEEP_FN [\w:&* ]+ (?!name\b)(\w+)\(", text)
+    real += re.findall(r"(?m)^UPSWEEP_RED\((\w+),", text)  # each gives that macro its `name`
     emulated = re.findall(r"(\w+)\(", native_headers()["arch.cuh"])
     assert "sync_block" in real
     assert set(real) <= set(emulated)

@@ -218,10 +218,10 @@ def test_a_job_is_checked_timed_and_listed(run, monkeypatch, capsys):
     assert re.search(r"100% .* 1 x argsort\(\[65536\]\) -> sort", capsys.readouterr().out)
 
 
-def test_compiled_kernels_and_numpys_sorts_are_counted(capsys):
-    assert overhead.main(["up.scan", "up.sort, ids"]) == 0
+def test_compiled_kernels_and_numpys_partitions_are_counted(capsys):
+    assert overhead.main(["up.scan", "up.kth"]) == 0
     counts = dict(re.findall(r"(?m)^(up\.\w+).*s +([\d.]+) +\S+ .?s$", capsys.readouterr().out))
-    assert counts == {"up.sort": "2", "up.scan": "1"}
+    assert counts == {"up.kth": "3", "up.scan": "1"}
 
 
 def test_a_leak_shows_in_the_resident_memory(monkeypatch, capsys):

@@ -141,7 +141,7 @@ def _read_option(call: Call, option: _Option, value: object, shape: Shape) -> Vi
 
 
 def _checked_bits(value: Any, option: _Option) -> tuple[int, ...]:
-    if option.dtype == INT64 or type(value) is int:
+    if option.dtype == INT64 or value.__class__ is int:
         value = as_integer(value, option.name)
     elif kind_of(np.asarray(value).dtype) in "iuf":
         value = float(value)

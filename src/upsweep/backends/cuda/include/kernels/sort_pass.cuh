@@ -26,6 +26,7 @@ template <class Tuning, class KeyOrder, class Input, class Output> struct SortPa
     Offset digit_starts[radix];
     Offset slot_to_position[radix];
     Offset length, count; // with and without the strays
+    Offset low_strays;
     Progress progress;
   };
 
@@ -41,6 +42,7 @@ template <class Tuning, class KeyOrder, class Input, class Output> struct SortPa
     if (thread_index() == warp_size) {
       shared.count = plan.end() - plan.begin();
       shared.length = plan.length;
+      shared.low_strays = plan.begin();
     }
     sort(shared);
     if (restores_strays(shared) && !shared.progress.is_stale &&
@@ -97,7 +99,8 @@ template <class Tuning, class KeyOrder, class Input, class Output> struct SortPa
                             const Sink& sink) const {
     using Word = typename Order::Word;
     SortPlan& plan = plan_address.get();
-    const Offset n = shared.length, count = shared.count, low_strays = plan.begin();
+    const Offset n = shared.length;
+    const Offset& count = shared.count; // a register for it would spill
     const int thread = thread_index(), shift = plan.shifts[index];
     const int steps_after = plan.steps_after(index);
     const Scale scale = plan.digits.scale;
@@ -123,7 +126,7 @@ template <class Tuning, class KeyOrder, class Input, class Output> struct SortPa
 
       Tile tile(storage, lesser<Offset>(count - begin, Tile::tile_size));
       const auto stored = planes(steps_after % 2 == 0);
-      Offset first = begin + low_strays;
+      Offset first = begin + shared.low_strays;
       bool is_stored = index > 0;
       if (__builtin_expect(!is_stored && count < n, false)) {
         is_stored = skip_strays(source, stored, begin, tile.count, n - count, first);
@@ -174,7 +177,7 @@ template <class Tuning, class KeyOrder, class Input, class Output> struct SortPa
   template <class Source, class Planes>
   UPSWEEP_FN bool skip_strays(const Source& source, const Planes& idle, Offset begin, int size,
                               int strays, Offset& first) const {
-    constexpr int batch = 8; // loads in flight
+    constexpr int batch = 4; // loads in flight
     const auto position = [&](int slot) {
       return plan_address.get().strays.position_of(begin + lesser(slot, size - 1), strays);
     };
