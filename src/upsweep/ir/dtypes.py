@@ -35,6 +35,6 @@ FLOAT8S = tuple(
     np.dtype(getattr(ml_dtypes, f"float8_{layout}"))
     for layout in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
 )
-"""A back end sees these as bytes, so they can only be moved. The order is that of DLPack's codes."""
+"""In the order of their DLPack codes. A back end sees them as bytes, so it only moves them."""
 
 UNSIGNED_OF_SIZE = {dtype.itemsize: dtype for dtype in UNSIGNED}

@@ -118,8 +118,7 @@ template <class Tuning, class Word, class Payload, int Items = Tuning::items> st
         shared.tile().store(first + row * warp_size, entries[row]);
       return;
     }
-    // One atomic for each entry beats the ballots until digits are more crowded still.
-    if (!keeps_order && ballot(count_ones(first_peers) > 8) == 0) {
+    if (!keeps_order && !is_crowded) {
       UPSWEEP_UNROLL
       for (int row = 0; row < items; ++row) {
         shared.tile().store(atomic_add(next_slot + digit_of(row), 1u), entries[row]);
