@@ -5,7 +5,7 @@ import pytest
 
 from upsweep.backends.cpu.runtime import threads as settings
 from upsweep.backends.cpu.runtime.quota import cpu_quota
-from upsweep.backends.cpu.runtime.threads import get_num_threads
+from upsweep.backends.cpu.runtime.threads import get_num_threads, recent_num_threads
 
 
 @pytest.fixture(autouse=True)
@@ -43,6 +43,16 @@ def test_the_default_is_the_lesser_of_affinity_and_quota(quota, expected, monkey
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(6)), raising=False)
     monkeypatch.setattr(settings, "_container_quota", lambda: quota)
     assert get_num_threads() == expected
+
+
+def test_calls_hear_of_a_new_setting_at_once_and_of_a_new_default_soon(threads, monkeypatch):
+    monkeypatch.setattr(settings, "_expiry", 0.0)
+    for second, count in enumerate([7, 3]):
+        monkeypatch.setattr(settings, "monotonic", lambda second=second: second)
+        monkeypatch.setenv("UPSWEEP_NUM_THREADS", str(count))
+        assert recent_num_threads() == count
+    threads(5)
+    assert recent_num_threads() == 5
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ from llvmlite import ir
 from upsweep.backends.cpu import tuning
 from upsweep.backends.cpu.codegen.emitter import WORD, Emitter, Value, Word, raw
 from upsweep.backends.cpu.runtime import compiler, pool
-from upsweep.backends.cpu.runtime.threads import get_num_threads
+from upsweep.backends.cpu.runtime.threads import recent_num_threads
 from upsweep.ir.dtypes import INT64
 from upsweep.symbolic.primitives import query
 
@@ -54,7 +54,7 @@ def threads_for(items: int, share: int = tuning.SHARE) -> int:
 
 
 def _gather(wanted: int) -> int:
-    threads = 1 if pool.is_in_a_job() else min(wanted, get_num_threads(), _SEATS)
+    threads = 1 if pool.is_in_a_job() else min(wanted, recent_num_threads(), _SEATS)
     if _size.value < threads - 1:
         with _hiring:
             while _size.value < threads - 1 and _hire():

@@ -14,7 +14,7 @@ from queue import SimpleQueue
 from typing import TypeVar
 
 from upsweep.backends.cpu import tuning
-from upsweep.backends.cpu.runtime.threads import get_num_threads
+from upsweep.backends.cpu.runtime.threads import recent_num_threads
 
 Task = TypeVar("Task")
 
@@ -80,7 +80,7 @@ def threads_for(items: int) -> int:
     """How many threads are worth waking for a pass over `items`."""
     if items < tuning.PARALLEL_FROM:
         return 1
-    return min(get_num_threads(), 1 + items // tuning.PARALLEL_FROM)
+    return min(recent_num_threads(), 1 + items // tuning.PARALLEL_FROM)
 
 
 def share(step: Callable[[], object], threads: int) -> None:

@@ -3,8 +3,12 @@
 import functools
 import operator
 import os
+from time import monotonic
 
 _count: int | None = None
+
+_FRESH_FOR = 0.01  # seconds
+_default, _expiry = 1, 0.0
 
 
 def set_num_threads(n: int) -> None:
@@ -40,6 +44,16 @@ def get_num_threads() -> int:
     return _count or _from_environment() or _usable_cpus()
 
 
+def recent_num_threads() -> int:
+    """The same as of a moment ago. Asking the system takes as long as a short kernel does."""
+    global _default, _expiry
+    if _count:
+        return _count
+    if (now := monotonic()) >= _expiry:
+        _default, _expiry = get_num_threads(), now + _FRESH_FOR
+    return _default
+
+
 def _from_environment() -> int | None:
     text = os.environ.get("UPSWEEP_NUM_THREADS", "").strip()
     if not text:
@@ -50,7 +64,7 @@ def _from_environment() -> int | None:
 
 
 def _usable_cpus() -> int:
-    # Affinity is read each time: launchers and forked workers narrow it after import.
+    # Affinity is not cached for good: launchers and forked workers narrow it after import.
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(cpus or 1, _container_quota() or cpus or 1)
 
