@@ -10,6 +10,7 @@ from functools import cache
 from upsweep.backends.cpu import tuning
 from upsweep.backends.cpu.codegen.blocks import Block, BlockEmitter, Kernel
 from upsweep.backends.cpu.codegen.emitter import BIT, Cells, Item, Value, Word, memory_type
+from upsweep.backends.cpu.codegen.prefetch import bind_read_ahead
 from upsweep.backends.cpu.codegen.row_loops import bind_sweep
 from upsweep.backends.cpu.runtime.memory import live
 from upsweep.backends.cpu.sums import sums
@@ -44,6 +45,7 @@ class Reducer(BlockEmitter):
         self.has_floats = any(dtype in FLOATS for dtype in self.fields)
         with self.peeking():
             self.sweep_source = bind_sweep(self, source)
+        self.read_ahead = bind_read_ahead(self, source)
         self.read = self.bind_reader(source)
         self.operator = self.bind_operator(code)
         self.read_init = self.bind_reader(init) if init else None
@@ -72,11 +74,10 @@ class Reducer(BlockEmitter):
             with self.loop(0, used) as lane:
                 partials[lane] = self.read(block.start + lane)
             zero = self.hidden_zero
-            with (
-                self.loop(block.start + tuning.LANES, block.stop, tuning.LANES) as row,
-                self.independent_loop(0, (block.stop - row).at_most(tuning.LANES)) as lane,
-            ):
-                partials[lane + zero] = self.operator(partials[lane], self.read(row + lane))
+            with self.loop(block.start + tuning.LANES, block.stop, tuning.LANES) as row:
+                self.read_ahead(row, tuning.LANES)
+                with self.independent_loop(0, (block.stop - row).at_most(tuning.LANES)) as lane:
+                    partials[lane + zero] = self.operator(partials[lane], self.read(row + lane))
         else:
             run = tuning.BLOCK // tuning.LANES
             used = (size + (run - 1)) // run

@@ -9,6 +9,7 @@ from upsweep.ir import forms
 from upsweep.ir.forms import Form
 
 ROWS_AHEAD = 8
+_ITEMS_AHEAD = 512
 _ROW_BYTES = 512  # after which the hardware's prefetcher takes over
 
 
@@ -30,6 +31,16 @@ def bind_prefetching(
                 emitter.prefetch(start + offset, once=once)
 
     return emitter.bind_reader(form, note_array), prefetch
+
+
+def bind_read_ahead(emitter: ViewEmitter, form: Form) -> Callable[[Word, int], None]:
+    """For a loop about to read some items in order: prefetches as many, further on.
+
+    The hardware's prefetcher keeps too few lines in flight, and stops at each page.
+    """
+    with emitter.peeking():
+        _, prefetch = bind_prefetching(emitter, form)
+    return lambda first, items: prefetch(first + _ITEMS_AHEAD, items)
 
 
 def bind_row_prefetch(emitter: ViewEmitter, form: Form) -> Callable[[Word], None]:
