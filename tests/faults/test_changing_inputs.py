@@ -51,7 +51,7 @@ def calls(x, rows, offsets):
         "top most": lambda: up.topk(x, n - 1),
         "top of segments": lambda: up.topk(x, 3, offsets=offsets),
         "sample": lambda: up.sample(up.views.map(np.sin, x), seed=0, top_k=n // 4, top_p=0.1),
-        "kth": lambda: up.kth(x, 1),
+        "kth": lambda: (up.kth(x, 1), up.kth(x, n // 2)),
         "unique": lambda: up.unique_all(x),
         "unique with a size": lambda: up.unique_all(x, size=n),
         "unique rows": lambda: up.unique_all(rows, axis=0),
@@ -134,7 +134,7 @@ def test_a_large_sort_loses_no_item_when_its_keys_change(stepped, in_segments):
     options = {"offsets": stepped.put([0, 9, n // 2, n])} if in_segments else {}
     for first, then in itertools.permutations(DRAWS, 2):
         before, after = DRAWS[first](random, n), DRAWS[then](random, n)
-        for step in range(2, 8, 1 if stepped.is_gpu else 2):
+        for step in range(2, 8) if stepped.is_gpu else range(2, 9):
             found = with_one_change(stepped, with_positions, before, after, step, **options)
             np.testing.assert_array_equal(np.sort(found.values), np.arange(n))
 
@@ -155,8 +155,18 @@ def test_a_sort_of_bare_keys_loses_none(stepped):
     before = DRAWS["any"](random, n)
     for draw in DRAWS.values():
         after = draw(random, n)
-        found = with_one_change(stepped, up.sort, before, after, 2)
-        np.testing.assert_array_equal(np.sort(found), np.sort(after))
+        for step in (2,) if stepped.is_gpu else (2, 3):
+            found = with_one_change(stepped, up.sort, before, after, step)
+            np.testing.assert_array_equal(np.sort(found), np.sort(after))
+
+
+def test_a_counting_sort_gives_the_old_keys_or_the_new():
+    cpu, n, random = open_backend("cpu"), 100_000, np.random.default_rng(0)
+    before = DRAWS["small"](random, n)
+    for draw, step in itertools.product(DRAWS.values(), range(1, 6)):
+        after = draw(random, n)
+        found = with_one_change(cpu, up.sort, before, after, step)
+        assert any(np.array_equal(found, np.sort(keys)) for keys in (before, after))
 
 
 def change_before_every_kernel(backend, name, n):

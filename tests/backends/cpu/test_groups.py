@@ -204,3 +204,10 @@ def test_repeated_keys_are_not_sorted(name, monkeypatch):
     monkeypatch.setattr(dispatch, "reduce_by_sorting", None)
     for n in SHORT, tuning.ONE_TABLE_UP_TO, tuning.ONE_TABLE_UP_TO + 1, LONG:
         assert up.group_reduce(KEYS[name](n), np.ones(n)).values.sum() == n
+
+
+@pytest.mark.parametrize("step", [1, 2**40 + 1])
+@pytest.mark.parametrize("count", [2**16 - 1, 2**16])
+def test_the_last_position_fits_a_slot_of_the_table(count, step):
+    keys = np.arange(count) * step
+    np.testing.assert_array_equal(up.index_of(keys, keys), np.arange(count))

@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -10,7 +12,7 @@ from upsweep.backends.cpu import tuning
 from upsweep.backends.cpu.runtime import compiler
 from upsweep.backends.cpu.sort import dispatch
 from upsweep.ir.access import POSITIONS, Length
-from upsweep.ir.dtypes import BOOL, FLOATS, MACHINE_TYPES
+from upsweep.ir.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, MACHINE_TYPES
 
 pytestmark = pytest.mark.usefixtures("three_threads")
 
@@ -27,10 +29,12 @@ def stable_order(x, descending=False):
 
 def check(x, descending=False):
     order = stable_order(x, descending)
-    np.testing.assert_array_equal(core.argsort(x, descending), order)
-    result, bits = core.sort(x, descending), f"u{x.itemsize}"
-    np.testing.assert_array_equal(stable_order(result, descending), np.arange(len(x)))
-    np.testing.assert_array_equal(np.sort(result.view(bits)), np.sort(x.view(bits)))
+    for counted_from in tuning.COUNTED_FROM, len(x) + 1:  # narrow keys test the other routes too
+        with patch.object(tuning, "COUNTED_FROM", counted_from):
+            np.testing.assert_array_equal(core.argsort(x, descending), order)
+            result, bits = core.sort(x, descending), f"u{x.itemsize}"
+        np.testing.assert_array_equal(stable_order(result, descending), np.arange(len(x)))
+        np.testing.assert_array_equal(np.sort(result.view(bits)), np.sort(x.view(bits)))
 
 
 def any_bits(rng, n, dtype):
@@ -231,15 +235,49 @@ def test_rows_in_order_but_for_one_pair(width, spoilt, descending):
 @pytest.mark.parametrize(
     ("n", "descending"), [(tuning.COUNTED_FROM, False), (tuning.PARTITION_FROM + 1, True)]
 )
-def test_narrow_keys_are_counted_unless_the_sample_missed_an_outlier(
-    low, n, descending, three_threads
-):
+def test_narrow_keys_are_counted_unless_there_is_an_outlier(low, n, descending, three_threads):
     keys = np.random.default_rng(0).integers(100, size=n) + low
     values = np.arange(len(keys), dtype=np.int32)
     for outlier in low, ~low, low // 2 + 5000:
         keys[77] = outlier
+        check(keys, descending)
         order = np.argsort(~keys if descending else keys, stable=True)
         out = np.empty((len(keys), 2), np.int32)[:, 1]
         found = up.sort_by_key(keys, values, descending=descending, out=(None, out))
         np.testing.assert_array_equal(found.keys, keys[order])
         np.testing.assert_array_equal(out, order)
+
+
+@pytest.mark.parametrize("descending", [False, True])
+@pytest.mark.parametrize("dtype", sorted({*MACHINE_TYPES} - {FLOAT32, FLOAT64}, key=str), ids=str)
+def test_a_counting_sort_keeps_every_bit(dtype, descending, monkeypatch):
+    for other in "sort_in_ranges", "sample":
+        monkeypatch.setattr(dispatch, other, None)
+    rng, n, bits = np.random.default_rng(0), 400_000, f"u{dtype.itemsize}"
+    x = (
+        any_bits(rng, n, dtype)
+        if dtype.itemsize <= 2
+        else rng.integers(-60_000, 0, n).astype(dtype)
+    )
+    order = stable_order(x, descending)
+    for _ in range(3):  # the last is replayed
+        keys, positions = up.sort_by_key(x, up.views.counting(n), descending=descending)
+        np.testing.assert_array_equal(positions, order)
+        assert_same_bits(keys, x[order])
+        alone = up.sort(x, descending=descending)
+        np.testing.assert_array_equal(stable_order(alone, descending), np.arange(n))
+        np.testing.assert_array_equal(np.sort(alone.view(bits)), np.sort(x.view(bits)))
+
+
+def test_one_plan_serves_narrow_and_wide_keys_in_place():
+    rng = np.random.default_rng(0)
+    for _ in range(60):
+        n, low = int(2 ** rng.uniform(11, 17)), rng.integers(-(2**40), 2**40)
+        keys, values = low + rng.integers(2 ** rng.integers(18), size=n), rng.random(n)
+        order, alone = stable_order(keys), keys.copy()
+        expected = keys[order], values[order]
+        up.sort(alone, out=alone)
+        up.sort_by_key(keys, values, out=(keys, values))
+        np.testing.assert_array_equal(alone, expected[0])
+        np.testing.assert_array_equal(keys, expected[0])
+        np.testing.assert_array_equal(values, expected[1])

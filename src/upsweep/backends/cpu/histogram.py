@@ -17,7 +17,7 @@ from upsweep.ir.buffer import Buffer
 from upsweep.ir.dtypes import DType
 from upsweep.ir.forms import Form
 
-_ITEMS_FOR_EACH_BIN = 4  # below which a thread's table costs more to clear and add than it saves
+_ITEMS_FOR_EACH_BIN = 3  # below which a thread's table costs more to clear and add than it saves
 _SPACING = 32  # bins between tables, so that small ones share no cache line
 
 

@@ -1,25 +1,33 @@
 """Lists the k greatest unsigned words of each row.
 
 NumPy's vectorised partition finds the k-th in a copy. One pass then lists the words above it, and
-as many of its equals as are wanted.
+as many of its equals as are wanted. If only the k-th of one long row is wanted, a bracket first
+leaves out most words.
 """
 
 from functools import cache
 
 from upsweep.backends.cpu import tuning
+from upsweep.backends.cpu.bracket import bracket
 from upsweep.backends.cpu.codegen.blocks import BlockEmitter, Kernel
 from upsweep.backends.cpu.codegen.emitter import Word
 from upsweep.backends.cpu.codegen.listing import TABLE, Listing
 from upsweep.backends.cpu.codegen.rows import in_batches
 from upsweep.backends.cpu.runtime.memory import array_at, dense_at, scratch
 from upsweep.backends.cpu.transform import transform
-from upsweep.ir.access import View
-from upsweep.ir.dtypes import DType
+from upsweep.expr import lambdas
+from upsweep.ir.access import View, gathered, zipped
+from upsweep.ir.dtypes import INT64, DType
 from upsweep.ir.forms import Form
-from upsweep.symbolic.primitives import effect
+from upsweep.symbolic.primitives import can_wait, effect
 
 
 def topk(words: View, items: View | None, rows: int, width: int, k: int, out: View) -> None:
+    is_long = rows == 1 and width >= tuning.BRACKETED_FROM
+    if items and is_long and can_wait() and (near := bracket(words, width, k)):
+        words, width, k = gathered(words, near.positions), near.size, k - near.above
+        items = zipped(gathered(items, near.positions), near.positions)
+        out = lambdas.writer(lambda found: found[:-1], out, (*items.form.fields, INT64))
     (dtype,) = words.form.fields
     copy, _owner = scratch(rows * width, dtype)
     transform(words, dense_at(copy, dtype), rows * width)

@@ -72,11 +72,17 @@ BUCKET = 1 << 15
 MOST_BUCKETS = 1 << 10
 """Beyond this, scattering slows down more than smaller buckets gain."""
 
-COUNTED_FROM = 1 << 16
-"""The fewest keys with values that may take a counting sort."""
+COUNTED_FROM = 1 << 12
+"""The fewest keys that may take a counting sort."""
 
-COUNTED_RANKS = 1 << 14
-"""The widest range of keys with values that a counting sort takes."""
+COUNTED_RANKS = 1 << 18
+"""The widest range of keys that it takes."""
+
+CACHED_ITEMS = 1 << 21
+"""The most items that it may move in any order, as they stay in the last cache."""
+
+MOST_STREAMS = 1 << 14
+"""Beyond those, the widest range of keys with values: the end of each key's run must stay there."""
 
 MOSTLY_DISTINCT = 0.75
 """With a smaller share of distinct keys in the sample, NumPy's quicksort finishes the buckets: it
@@ -108,6 +114,9 @@ COUNTING_BYTES = 768
 
 VECTOR_SORT_FROM = 8
 """The shortest rows of keys without values that go to NumPy's vectorised sort."""
+
+BRACKETED_FROM = 1 << 16
+"""The shortest row whose k-th item is first bracketed by a sample."""
 
 SEARCH_TREE_FROM = 1 << 15
 """The fewest items of a haystack that a search builds a tree over."""

@@ -16,12 +16,12 @@ from upsweep.backends.cpu.codegen.emitter import BIT, Branch, Cells, Item, Value
 from upsweep.backends.cpu.codegen.launcher import Launcher
 from upsweep.backends.cpu.codegen.listing import TABLE, Listing
 from upsweep.backends.cpu.codegen.tasks import TaskEmitter
-from upsweep.backends.cpu.groups.keys import key_range, widened
 from upsweep.backends.cpu.groups.records import records
-from upsweep.backends.cpu.runtime.memory import LINE, array_at, int64_at, scratch
+from upsweep.backends.cpu.key_range import key_range, measure_range, widened
+from upsweep.backends.cpu.runtime.memory import LINE, int64_at, scratch
 from upsweep.ir.access import View
 from upsweep.ir.code import Code, Function
-from upsweep.ir.dtypes import BOOL, FLOATS, INT64, UINT8, UINT64, UNSIGNED_OF_SIZE
+from upsweep.ir.dtypes import BOOL, FLOATS, INT64, UINT8, UNSIGNED_OF_SIZE
 from upsweep.ir.forms import Fields, Form
 from upsweep.symbolic.primitives import pure, wait
 
@@ -42,11 +42,7 @@ def reduce_if_narrow(
         _whole_kernel(*forms)(*slots, count, TABLE, table, length, widest)
         return wait(int64_at, count) >= 0
 
-    threads, (key, *_) = team.threads_for(length), source.form.fields
-    pieces = pure(chunks_for, length, 1)
-    ends, _ends_owner = scratch(2 * pieces, INT64)
-    _range_kernel(source.form)(*source.slots, ends, length, pieces, threads=threads)
-    low, span = wait(_joined_ranges, ends, pieces, key.kind == "u")
+    threads, (low, span) = team.threads_for(length), measure_range(source, length)
     if span > widest:
         return False
     chunks, stride = pure(chunks_for, length, span), _table_bytes(source.form.fields, span)
@@ -72,13 +68,6 @@ def chunks_for(length: int, keys: int) -> int:
 def _table_bytes(fields: Fields, span: int) -> int:
     """With a gap, so that small tables share no cache line."""
     return (span * (records(fields[1:]).size + 1) + 3 * LINE) & -LINE
-
-
-def _joined_ranges(ends: int, pieces: int, is_unsigned: bool) -> tuple[int, int]:
-    """The least key, as a slot, and the number of keys from it to the greatest."""
-    found = array_at(ends, UINT64 if is_unsigned else INT64, 2 * pieces).tolist()
-    low = min(found)
-    return int64_at(ends + 8 * found.index(low)), max(found) - low + 1
 
 
 class _Table(NamedTuple):
@@ -205,17 +194,6 @@ def _whole_kernel(source: Form, code: Code, identity: Form | None, out: Form) ->
             tables.write_listed(table, start, found, count.now)
             count.become(count.now + found)
     tables.count[0] = count.get()
-    return Launcher(emitter)
-
-
-@cache
-def _range_kernel(source: Form) -> Launcher:
-    emitter = TaskEmitter()
-    read, ends = emitter.bind_reader(source), emitter.next_array((INT64,))
-    length, pieces = emitter.next_slot(), emitter.next_slot()
-    with emitter.chunks(length, pieces) as (piece, start, stop):
-        low, high = key_range(emitter, read, source.fields[0], start, stop)
-        ends[piece * 2], ends[piece * 2 + 1] = [low.value], [high.value]
     return Launcher(emitter)
 
 

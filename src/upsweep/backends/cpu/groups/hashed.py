@@ -19,17 +19,19 @@ from upsweep.backends.cpu.codegen import team
 from upsweep.backends.cpu.codegen.emitter import WORD, Item, Value, Word
 from upsweep.backends.cpu.codegen.launcher import Launcher
 from upsweep.backends.cpu.codegen.tasks import TaskEmitter
-from upsweep.backends.cpu.distribute import distribute
+from upsweep.backends.cpu.distribute import counter_for, distribute
 from upsweep.backends.cpu.groups.direct import chunks_for
-from upsweep.backends.cpu.groups.keys import GOLDEN, SECRET, HashIndex, widened
+from upsweep.backends.cpu.groups.keys import GOLDEN, SECRET, HashIndex
 from upsweep.backends.cpu.groups.records import records
+from upsweep.backends.cpu.key_range import widened
 from upsweep.backends.cpu.runtime.memory import Array, address_of, int64_at, scratch, view_of
 from upsweep.backends.cpu.sort.dispatch import sort
+from upsweep.backends.cpu.strata import one_from_each
 from upsweep.backends.cpu.transform import transform
 from upsweep.backends.resources import host_scratch
 from upsweep.expr.lambdas import fused
 from upsweep.expr.values import Traced, cast
-from upsweep.ir.access import POSITIONS, Length, View, gathered
+from upsweep.ir.access import POSITIONS, Length, View
 from upsweep.ir.code import Code, Function
 from upsweep.ir.dtypes import INT64, UINT8, UINT16, UINT64
 from upsweep.ir.forms import Constant, Form, Zipped
@@ -90,8 +92,7 @@ def _distinct_keys(source: View, length: int) -> tuple[int, int]:
     """
     size = min(length, 4 * math.isqrt(length))
     stride, keys = length // size, np.empty(size, source.form.fields[0])
-    positions = fused(_scrambled, POSITIONS, stride)
-    transform(fused(lambda item: item[0], gathered(source, positions)), view_of(keys), size)
+    transform(fused(lambda item: item[0], one_from_each(source, stride)), view_of(keys), size)
     keys.sort()
     ends = np.flatnonzero(keys[1:] != keys[:-1])
     once, twice, thrice = np.bincount(ends[1:] - ends[:-1], minlength=4)[1:4].tolist()
@@ -99,10 +100,6 @@ def _distinct_keys(source: View, length: int) -> tuple[int, int]:
     unseen = min(once * (once - 1) // (2 * twice + 2), worst)
     is_even = twice >= _TELLING_PAIRS and 3 * once * (thrice - 3) <= 4 * twice * twice
     return seen + unseen, seen + (unseen if is_even else worst)
-
-
-def _scrambled(number: Traced, stride: Traced) -> object:
-    return number * stride + (number * number * 0x9E3779B1 >> 16) % stride
 
 
 def _by_chunks(source: View, operator: Function, expected: int, length: int) -> Array | None:
@@ -120,9 +117,9 @@ def _by_partitions(source: View, operator: Function, expected: int, length: int)
     layout = records(source.form.fields)
     items = host_scratch(length * layout.size, UINT8)
     moved, partitions = layout.view(address_of(items)), fused(_partition, source, SECRET, 64 - bits)
-    bounds = distribute(partitions, 1 << bits, source, moved, length)
-    assert bounds is not None
-    return _reduce_pieces(moved, operator, bounds, _room_for(expected >> bits))
+    bounds = np.empty(1 + (1 << bits), counter_for(length))
+    distribute(partitions, 1 << bits, source, moved, address_of(bounds), length)
+    return _reduce_pieces(moved, operator, bounds.astype(INT64), _room_for(expected >> bits))
 
 
 def _partition(item: tuple[Traced, ...], multiplier: Traced, shift: Traced) -> object:

@@ -1,4 +1,4 @@
-"""Integer keys in a kernel: their range, and a hash table of their numbers."""
+"""A hash table of the numbers of integer keys, in a kernel."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -6,7 +6,6 @@ from contextlib import contextmanager
 
 from upsweep.backends.cpu import tuning
 from upsweep.backends.cpu.codegen.emitter import WORD, Cells, Emitter, Value, Word, memory_type
-from upsweep.backends.cpu.codegen.views import Reader
 from upsweep.ir.dtypes import BOOL, DType
 
 GOLDEN = 0x9E3779B97F4A7C15 - 2**64
@@ -14,26 +13,6 @@ GOLDEN = 0x9E3779B97F4A7C15 - 2**64
 
 SECRET = int.from_bytes(os.urandom(8), signed=True) | 1
 """Each further multiplier is the last times this. No result depends on it."""
-
-
-def widened(emitter: Emitter, key: Value, dtype: DType) -> Word:
-    extend = emitter.builder.sext if dtype.kind == "i" else emitter.builder.zext
-    return emitter.word(extend(key, WORD))
-
-
-def key_range(
-    emitter: Emitter, read: Reader, dtype: DType, start: Word, stop: Word
-) -> tuple[Word, Word]:
-    """The least and the greatest of some keys, which are the first fields of their items."""
-    builder = emitter.builder
-    compare = builder.icmp_signed if dtype.kind == "i" else builder.icmp_unsigned
-    ends = emitter.variable_of([read(start)[0]] * 2)
-    with emitter.loop(start, stop) as position:
-        key, (low, high) = read(position)[0], ends.get()
-        low = builder.select(compare("<", key, low), key, low)
-        ends.set([low, builder.select(compare(">", key, high), key, high)])
-    low, high = ends.get()
-    return widened(emitter, low, dtype), widened(emitter, high, dtype)
 
 
 class HashIndex:

@@ -13,10 +13,11 @@ from upsweep.backends.cpu.codegen.emitter import Word, memory_type
 from upsweep.backends.cpu.codegen.launcher import Launcher
 from upsweep.backends.cpu.codegen.prefetch import bind_prefetching
 from upsweep.backends.cpu.codegen.views import ViewEmitter
-from upsweep.backends.cpu.groups.keys import SECRET, HashIndex, key_range, widened
+from upsweep.backends.cpu.groups.keys import SECRET, HashIndex
+from upsweep.backends.cpu.key_range import key_range, widened
 from upsweep.backends.cpu.runtime.memory import live, scratch
 from upsweep.ir.access import Length, View
-from upsweep.ir.dtypes import BOOL, INT64, UINT32
+from upsweep.ir.dtypes import BOOL, INT64, UINT8, UINT16, UINT32, DType
 from upsweep.ir.forms import Form
 
 _LOW, _SPAN, _MULTIPLIER, _REACH, _HEADER = range(5)  # words; the span of a hash table is 0
@@ -32,10 +33,11 @@ def lookup(keys: View, extent: Length, needles: View, out: View, length: Length)
     bits = max(fewest, min(fewest + 3, _SPARSE_BITS))
     places = tuning.PLACES_FOR_EACH_KEY * (count + size) + tuning.FEW_PLACES
     widest = max(1 << bits, min(places, max(64 * count, _CACHED_PLACES), tuning.MOST_PLACES))
-    table, _owner = scratch(2 * _HEADER + widest + 1, UINT32)
+    slot = UINT16 if count < 1 << 16 else UINT32
+    table, _owner = scratch(8 * _HEADER + (widest + 1) * slot.itemsize, UINT8)
     shared = *keys.slots, table, bits
-    _building_kernel(keys.form)(*shared, count, widest, SECRET)
-    _reading_kernel(keys.form, needles.form, out.form).launch(
+    _building_kernel(keys.form, slot)(*shared, count, widest, SECRET)
+    _reading_kernel(keys.form, slot, needles.form, out.form).launch(
         size, (*shared, *needles.slots, *out.slots)
     )
 
@@ -43,22 +45,22 @@ def lookup(keys: View, extent: Length, needles: View, out: View, length: Length)
 class _Table:
     """A direct table's slots are as a hash table's, and an empty one follows them."""
 
-    def __init__(self, emitter: ViewEmitter, keys: Form) -> None:
+    def __init__(self, emitter: ViewEmitter, keys: Form, slot: DType) -> None:
         self._emitter, self.dtype = emitter, keys.fields[0]
         self.read, self.prefetch_keys = bind_prefetching(emitter, keys)
         address, self.bits = emitter.next_slot(), emitter.next_slot()
         self.header = emitter.memory((INT64,), address)
-        self.slots = emitter.memory((UINT32,), address + 8 * _HEADER)
-        self.index = HashIndex(emitter, self.slots, UINT32, self.bits, self.key_at)
+        self.slots = emitter.memory((slot,), address + 8 * _HEADER)
+        self.index = HashIndex(emitter, self.slots, slot, self.bits, self.key_at)
 
     def key_at(self, position: Word) -> Word:
         return widened(self._emitter, self.read(position)[0], self.dtype)
 
 
 @cache
-def _building_kernel(keys: Form) -> Launcher:
+def _building_kernel(keys: Form, slot: DType) -> Launcher:
     emitter = ViewEmitter(parameters=1)
-    table, slot_type, zero = _Table(emitter, keys), memory_type(UINT32), emitter.word(0)
+    table, slot_type, zero = _Table(emitter, keys, slot), memory_type(slot), emitter.word(0)
     count, widest, secret = (emitter.next_slot() for _ in range(3))
     with emitter.when(count.equals(0)):
         table.header[_LOW], table.header[_SPAN] = [zero.value], [(zero + 1).value]
@@ -85,9 +87,9 @@ def _building_kernel(keys: Form) -> Launcher:
 
 
 @cache
-def _reading_kernel(keys: Form, needles: Form, out: Form) -> Kernel:
+def _reading_kernel(keys: Form, slot: DType, needles: Form, out: Form) -> Kernel:
     emitter = BlockEmitter(tuning.BLOCK // 2)
-    builder, table = emitter.builder, _Table(emitter, keys)
+    builder, table = emitter.builder, _Table(emitter, keys, slot)
     read, write = emitter.bind_reader(needles), emitter.bind_writer(out)
     low, span = (emitter.word(*table.header[word]) for word in (_LOW, _SPAN))
     table.index.multiplier.set(table.header[_MULTIPLIER])
@@ -101,8 +103,8 @@ def _reading_kernel(keys: Form, needles: Form, out: Form) -> Kernel:
     def read_directly(start: Word, stop: Word) -> None:
         for offsets in emitter.groups(stop - start, _AT_ONCE):
             slots = [table.slots[(needle(start + offset) - low).capped(span)] for offset in offsets]
-            for offset, slot in zip(offsets, slots, strict=True):
-                write(start + offset, [(emitter.unsigned(*slot) - 1).value])
+            for offset, number in zip(offsets, slots, strict=True):
+                write(start + offset, [(emitter.unsigned(*number) - 1).value])
 
     def probe(start: Word, count: Word, step: Word | None) -> Word:
         """Try one slot for each needle that is open, and list those that still are."""

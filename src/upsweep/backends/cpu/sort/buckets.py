@@ -11,8 +11,9 @@ import numpy as np
 
 from upsweep.backends.cpu import tuning
 from upsweep.backends.cpu.runtime.memory import Array, view_of
+from upsweep.backends.cpu.strata import one_from_each
 from upsweep.backends.cpu.transform import transform
-from upsweep.ir.access import View, gathered
+from upsweep.ir.access import View
 from upsweep.ir.dtypes import INT64, UINT16, UINT64
 
 _SAMPLES_PER_BUCKET = 16
@@ -46,10 +47,8 @@ class Packing(NamedTuple):
 def sample(ranks: View, length: int, bucket: int = tuning.BUCKET) -> Array:
     """Ranks in order of position, one from a scrambled place in each of some equal ranges."""
     count = _SAMPLES_PER_BUCKET * min(tuning.MOST_BUCKETS, max(2, length // bucket))
-    stride, numbers = length // count, np.arange(count)
-    positions = numbers * stride + (numbers * numbers * 0x9E3779B1 >> 16) % stride
     picked = np.empty(count, ranks.form.fields[0])
-    transform(gathered(ranks, view_of(positions)), view_of(picked), count)
+    transform(one_from_each(ranks, length // count), view_of(picked), count)
     return picked
 
 

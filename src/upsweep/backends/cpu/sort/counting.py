@@ -1,48 +1,95 @@
-"""When a counting sort suits keys with values: their ranks lie in a narrow range."""
+"""A counting sort, for keys whose ranks lie in a narrow range.
+
+Values move straight to their places. Keys are only counted, and then written from their counts.
+"""
 
 import numpy as np
 
 from upsweep.backends.cpu import tuning
+from upsweep.backends.cpu.bounds import last_bound
 from upsweep.backends.cpu.codegen import team
-from upsweep.backends.cpu.distribute import distribute
-from upsweep.backends.cpu.reduce import reduce
-from upsweep.backends.cpu.runtime.memory import Array, dense_at, int64_at, scratch
+from upsweep.backends.cpu.distribute import counter_for, distribute
+from upsweep.backends.cpu.histogram import histogram
+from upsweep.backends.cpu.key_range import measure_range
+from upsweep.backends.cpu.runtime.memory import array_at, dense_at, scratch
+from upsweep.backends.cpu.scan import scan
+from upsweep.backends.cpu.sort.ranks import Keys, ranks_form
+from upsweep.backends.cpu.spread import spread
+from upsweep.backends.cpu.transform import transform
 from upsweep.expr.lambdas import fused
-from upsweep.expr.operators import maximum
+from upsweep.expr.operators import add
 from upsweep.expr.values import Traced, cast
-from upsweep.ir.access import POSITIONS, Length, View, gathered, integer
-from upsweep.ir.dtypes import INT64
+from upsweep.ir.access import POSITIONS, Length, View, constant, gathered, zipped
+from upsweep.ir.buffer import HOST, Buffer
+from upsweep.ir.dtypes import FLOAT32, FLOAT64, FLOATS, INT64, DType
+from upsweep.ir.segments import Segments
 from upsweep.symbolic.primitives import can_wait, wait
 
 _GLANCE = 16  # ranks
 
 
-def seems_narrow(ranks: View, length: int) -> bool:
-    """A guess that costs a microsecond, so that a short sort need not take a sample."""
-    if length < tuning.COUNTED_FROM or not can_wait():
+def count_if_narrow(
+    keys: View,
+    values: View | None,
+    descending: bool,
+    out_keys: View | None,
+    out_values: View | None,
+    length: int,
+) -> bool:
+    """Do the work of `sort` if the range is narrow, and say whether it is done."""
+    (key,) = keys.form.fields
+    if length < tuning.COUNTED_FROM or key in (FLOAT32, FLOAT64) or not can_wait():
         return False
+    ranks = View(ranks_form(keys.form, descending, reversible=not values), keys.slots)
+    is_far = values and length > tuning.CACHED_ITEMS
+    found = _narrow_range(ranks, length, tuning.MOST_STREAMS if is_far else tuning.COUNTED_RANKS)
+    if not found:
+        return False
+    (low, span), dtype = found, counter_for(length)
+    buckets = fused(_above, ranks, low)
+    address, owner = scratch(span + 1, dtype)
+    bounds = dense_at(address, dtype)
+    segments = Segments(fused(cast, bounds, INT64), span, length, length)
+
+    if values and out_values:
+        if out_keys and key in FLOATS:  # a rank says neither which zero a key is, nor which NaN
+            values, out_values, out_keys = zipped(keys, values), zipped(out_keys, out_values), None
+        distribute(buckets, span, values, out_values, address, length)
+    else:
+        table = Buffer(address, (span + 1,), (dtype.itemsize,), dtype, HOST, owner)
+        histogram(buckets, table, None, Length(span + 1), Length(length))
+        scan(bounds, add.function(dtype), constant(dtype.type(0)), True, bounds, Length(span + 1))
+        if last_bound(segments) != length:  # a key has changed, and left the range
+            return False
+    if out_keys:
+        each = fused(_rank, POSITIONS, low, ranks.form.fields[0])
+        spread(View(Keys(each.form, key, descending), each.slots), out_keys, segments)
+    return True
+
+
+def _narrow_range(ranks: View, length: int, most: int) -> tuple[int, int] | None:
+    """As `measure_range` gives it, unless a glance shows ranks that are far apart, or in order."""
+    widest = min(most, length // (2 * team.threads_for(length)))  # each thread has a table
+    address, _owner = scratch(_GLANCE, INT64)
     spaced = gathered(ranks, fused(np.multiply, POSITIONS, length // _GLANCE))
-    distances = fused(_distance, spaced, gathered(ranks, integer(0)))
-    address, _owner = scratch(1, INT64)
-    reduce(distances, maximum.function(INT64), None, dense_at(address, INT64), Length(_GLANCE))
-    return 2 * wait(int64_at, address) <= _widest(length)
+    transform(fused(cast, spaced, INT64), dense_at(address, INT64), _GLANCE)
+    if wait(_is_unpromising, address, widest):
+        return None
+    low, span = measure_range(ranks, length)
+    return (low, span) if 1 < span <= widest else None
 
 
-def count_if_narrow(ranks: View, sampled: Array, source: View, out: View, length: int) -> bool:
-    """Sort the items if all ranks lie near the sample's narrow range, and say whether they do."""
-    low, high = int(sampled.min()), int(sampled.max())
-    if high - low > _widest(length):
-        return False
-    margin = (high - low) // 4 + 64
-    low, end = max(low - margin, -(2**63)), min(high + margin, 2**63)
-    buckets = fused(lambda rank, low: cast(rank, INT64) - low, ranks, low)
-    return distribute(buckets, end - low, source, out, length) is not None
+def _is_unpromising(address: int, widest: int) -> bool:
+    """Ranks that are in order, or all equal, are quicker to copy than to count."""
+    seen = array_at(address, INT64, _GLANCE).tolist()
+    rising: list[int] = sorted(seen)
+    distance = rising[-1] - rising[0]
+    return distance >= widest or (distance > 0 and seen in (rising, rising[::-1]))
 
 
-def _widest(length: int) -> int:
-    """Each thread has counters of its own, which one thread then adds up."""
-    return min(tuning.COUNTED_RANKS, length // (32 * team.threads_for(length)))
+def _above(rank: Traced, low: Traced) -> object:
+    return cast(rank, INT64) - low
 
 
-def _distance(a: Traced, b: Traced) -> object:
-    return abs(cast(a, INT64) - cast(b, INT64))
+def _rank(number: Traced, low: Traced, dtype: DType) -> object:
+    return cast(low + number, dtype)

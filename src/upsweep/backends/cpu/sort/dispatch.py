@@ -6,8 +6,8 @@ the last cache is not partitioned: see short.py and ranges.py.
 - Keys alone: the ranks are sorted and mapped back. On one thread, NumPy sorts them if it is
   quicker. If there are few distinct keys, they are only counted.
 - With values: each rank is packed with its position into a 64-bit word. Sorting the words gives
-  the permutation, through which keys and values are gathered. Keys in a narrow range take a
-  counting sort instead.
+  the permutation, through which keys and values are gathered.
+- Keys in a narrow range, alone or not, take a counting sort instead.
 
 Sorted or reversed input is only copied. If keys change between the partition's two reads, they
 are left in the order they came in.
@@ -40,7 +40,7 @@ from upsweep.backends.cpu.runtime.memory import (
 )
 from upsweep.backends.cpu.sort.buckets import Packing, Splitter, sample
 from upsweep.backends.cpu.sort.callbacks import key_decoder, word_loader
-from upsweep.backends.cpu.sort.counting import count_if_narrow, seems_narrow
+from upsweep.backends.cpu.sort.counting import count_if_narrow
 from upsweep.backends.cpu.sort.partition import Partition
 from upsweep.backends.cpu.sort.ranges import sort_in_ranges
 from upsweep.backends.cpu.sort.ranks import Keys, ranks_form
@@ -71,17 +71,19 @@ def sort(
     length: Length,
 ) -> None:
     size = live(length)
-    if size and values:
+    if not size or count_if_narrow(keys, values, descending, out_keys, out_values, size):
+        return
+    if values:
         ranks, moves = ranks_and_moves(keys, values, descending, out_keys, out_values)
         if size < tuning.RANGES_FROM:
             rank_sort(ranks, moves, size)
-        elif size < tuning.PARTITION_FROM and not seems_narrow(ranks, size):
+        elif size < tuning.PARTITION_FROM:
             order, _owner = _workspace(moves[-1][1], INT64, size)
             sort_in_ranges(ranks, order, size, _threads_for_ranges(size), gives_order=True)
             _move(moves, order, size)
         else:
             effect(_long_rank_sort, ranks, moves, size)
-    elif size and out_keys:
+    elif out_keys:
         sorter = key_sort(keys.form, descending, out_keys.form)
         if size < tuning.PARTITION_FROM:
             sorter.short(keys, out_keys, size)
@@ -239,11 +241,9 @@ def _long_rank_sort(ranks: View, moves: Moves, length: int) -> None:
     # Only strictly descending keys may be turned round: ties would be too.
     if _copy_if_monotonic(ranks, sampled, operator.gt, moves, length):
         return
-    source, out = (zipped(*side) for side in zip(*moves, strict=True))
-    if not count_if_narrow(ranks, sampled, source, out, length):
-        order, _owner = _workspace(moves[-1][1], INT64, length)
-        _find_order(ranks, Splitter(sampled), array_at(order, INT64, length))
-        _move(moves, order, length)
+    order, _owner = _workspace(moves[-1][1], INT64, length)
+    _find_order(ranks, Splitter(sampled), array_at(order, INT64, length))
+    _move(moves, order, length)
 
 
 def _move(moves: Moves, order: int, length: int) -> None:
