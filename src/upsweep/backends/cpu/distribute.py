@@ -7,11 +7,11 @@ from upsweep.backends.cpu import tuning
 from upsweep.backends.cpu.codegen import team
 from upsweep.backends.cpu.codegen.blocks import BlockEmitter, Kernel
 from upsweep.backends.cpu.codegen.emitter import Word
+from upsweep.backends.cpu.codegen.integers import Integers
 from upsweep.backends.cpu.codegen.launcher import Launcher
 from upsweep.backends.cpu.codegen.tasks import TaskEmitter
 from upsweep.backends.cpu.codegen.views import ViewEmitter
 from upsweep.backends.cpu.runtime.memory import LINE, array_at, scratch
-from upsweep.backends.cpu.sort.radix import Integers
 from upsweep.backends.cpu.transform import transform
 from upsweep.ir.access import View
 from upsweep.ir.dtypes import INT64, UINT32, UINT64, DType

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from llvmlite import ir
 
 from upsweep.backends.cpu import tuning
-from upsweep.backends.cpu.codegen.emitter import BIT, WORD, Emitter, Word, memory_type, raw
-from upsweep.ir.dtypes import DType
+from upsweep.backends.cpu.codegen.emitter import BIT, WORD, Emitter, Word, raw
+from upsweep.backends.cpu.codegen.integers import Integers
 
 _DIGIT_BITS = 11  # or one more, where that leaves no ties to look for
 COUNTS = 2 * (1 << _DIGIT_BITS + 1)  # for two digits at their widest
@@ -20,31 +20,6 @@ _COPIES_TO_FILL = 8  # ranks without positions that repeat this often are refill
 _PROBES = 16  # words that show whether given bounds are tight
 _AHEAD = 2048  # bytes: a bucket's first reading comes from memory
 _AT_ONCE = 4
-
-
-class Integers:
-    """An array of any integer type, read and written as words."""
-
-    def __init__(self, emitter: Emitter, dtype: DType, address: Word) -> None:
-        self._emitter, self._dtype, self.address = emitter, dtype, address
-        self._cells = emitter.memory((dtype,), address)
-
-    def __getitem__(self, index: Word | int) -> Word:
-        builder = self._emitter.builder
-        widen = builder.sext if self._dtype.kind == "i" else builder.zext
-        return self._emitter.word(widen(*self._cells[index], WORD))
-
-    def __setitem__(self, index: Word | int, word: Word | int) -> None:
-        self._cells[index] = [self._emitter.builder.trunc(raw(word), memory_type(self._dtype))]
-
-    def after(self, index: Word) -> "Integers":
-        return Integers(self._emitter, self._dtype, self.address + index * self._dtype.itemsize)
-
-    def advance(self, index: Word) -> Word:
-        """Add one, and give what it was."""
-        old = self[index]
-        self[index] = old + 1
-        return old
 
 
 def distance(low: Word, high: Word, shift: Word | int = 0) -> Word:

@@ -11,8 +11,9 @@ from functools import cache
 from llvmlite import ir
 
 from upsweep.backends.cpu.codegen.emitter import WORD, Emitter, Word
+from upsweep.backends.cpu.codegen.integers import Integers
 from upsweep.backends.cpu.runtime import compiler
-from upsweep.backends.cpu.sort.radix import COUNTS, Integers, Round, bit_length, distance, extremes
+from upsweep.backends.cpu.sort.radix import COUNTS, Round, bit_length, distance, extremes
 from upsweep.ir.dtypes import INT64, UINT32, DType
 
 Order = Callable[[int, int, int, int, int], int]
