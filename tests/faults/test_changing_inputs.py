@@ -15,6 +15,7 @@ from tests.emulator.memory import Allocation
 from upsweep.backends.cpu.codegen.launcher import Launcher
 from upsweep.backends.cpu.runtime import pool
 from upsweep.compose import dynamic_output, experts, short_unique
+from upsweep.replay import store
 
 DRAWS = {
     "any": lambda random, n: random.integers(-(2**63), 2**63, n),
@@ -99,6 +100,9 @@ def before_each_kernel(backend, change):
         return changed
 
     with pytest.MonkeyPatch.context() as patch:
+        if not backend.is_gpu:  # a plan would launch past these hooks
+            patch.setattr(store, "mode", store.Mode.OFF)
+            store.forget()
         for owner, name in steps:
             patch.setattr(owner, name, after_a_change(getattr(owner, name)))
         yield

@@ -25,8 +25,8 @@ _ROOM = 6  # the row is this many times as long as the list may be
 class Bracket(NamedTuple):
     positions: View
     size: int
-    above: int
-    owner: object
+    above: int  # the words greater than all of these
+    owner: object  # of the positions' memory
 
 
 def bracket(words: View, width: int, k: int) -> Bracket | None:
@@ -37,8 +37,9 @@ def bracket(words: View, width: int, k: int) -> Bracket | None:
     transform(one_from_each(words, stride), dense_at(sample, dtype), size)
     low, high = wait(_bounds, sample, dtype, size, (width - k) // stride)
 
-    listed, owner = scratch(room + 2, INT64)
-    positions, counts, length = dense_at(listed + 16, INT64), listed, Length(width)
+    listed, owner = scratch(room, INT64)
+    counts, _counts_owner = scratch(2, INT64)
+    positions, length = dense_at(listed, INT64), Length(width)
     flags = fused(_is_between, words, low, high, dtype)
     compact(zipped(flags, POSITIONS), positions, room, None, dense_at(counts, INT64), length)
     greater = fused(_is_above, words, high, dtype)
@@ -49,7 +50,10 @@ def bracket(words: View, width: int, k: int) -> Bracket | None:
 
 
 def _bounds(sample: int, dtype: DType, size: int, place: int) -> tuple[int, int]:
-    """As slots. They are over three deviations from the place that the k-th should have."""
+    """The words, as slots, over three deviations on either side of a place in the sorted sample.
+
+    Past the sample's ends they are the least and the greatest that any word can be.
+    """
     margin, words = 7 * math.isqrt(size) // 4, array_at(sample, dtype, size)
     words.sort()
     signed = words.view(f"i{dtype.itemsize}")

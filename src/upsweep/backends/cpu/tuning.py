@@ -76,13 +76,16 @@ COUNTED_FROM = 1 << 12
 """The fewest keys that may take a counting sort."""
 
 COUNTED_RANKS = 1 << 18
-"""The widest range of keys that it takes."""
+"""The widest range of keys that a counting sort takes."""
 
 CACHED_ITEMS = 1 << 21
-"""The most items that it may move in any order, as they stay in the last cache."""
+"""The most values that a counting sort may write in any order, as they stay in the last cache."""
 
 MOST_STREAMS = 1 << 14
-"""Beyond those, the widest range of keys with values: the end of each key's run must stay there."""
+"""The most buckets whose next cache lines all stay cached, and so are worth prefetching.
+
+Past `CACHED_ITEMS`, a counting sort with values takes no wider range.
+"""
 
 MOSTLY_DISTINCT = 0.75
 """With a smaller share of distinct keys in the sample, NumPy's quicksort finishes the buckets: it

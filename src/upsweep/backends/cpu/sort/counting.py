@@ -38,6 +38,7 @@ def count_if_narrow(
 ) -> bool:
     """Do the work of `sort` if the range is narrow, and say whether it is done."""
     (key,) = keys.form.fields
+    # Distinct floats of these widths are nearly always far apart as ranks.
     if length < tuning.COUNTED_FROM or key in (FLOAT32, FLOAT64) or not can_wait():
         return False
     ranks = View(ranks_form(keys.form, descending, reversible=not values), keys.slots)
@@ -51,7 +52,8 @@ def count_if_narrow(
     bounds = dense_at(address, dtype)
     segments = Segments(fused(cast, bounds, INT64), span, length, length)
 
-    if values and out_values:
+    if values:
+        assert out_values
         if out_keys and key in FLOATS:  # a rank says neither which zero a key is, nor which NaN
             values, out_values, out_keys = zipped(keys, values), zipped(out_keys, out_values), None
         distribute(buckets, span, values, out_values, address, length)
@@ -68,7 +70,7 @@ def count_if_narrow(
 
 
 def _narrow_range(ranks: View, length: int, most: int) -> tuple[int, int] | None:
-    """As `measure_range` gives it, unless a glance shows ranks that are far apart, or in order."""
+    """As `measure_range` gives it, if counting will pay. A glance spares most others the pass."""
     widest = min(most, length // (2 * team.threads_for(length)))  # each thread has a table
     address, _owner = scratch(_GLANCE, INT64)
     spaced = gathered(ranks, fused(np.multiply, POSITIONS, length // _GLANCE))
@@ -76,11 +78,11 @@ def _narrow_range(ranks: View, length: int, most: int) -> tuple[int, int] | None
     if wait(_is_unpromising, address, widest):
         return None
     low, span = measure_range(ranks, length)
-    return (low, span) if 1 < span <= widest else None
+    return (low, span) if 1 < span <= widest else None  # equal ranks are in order
 
 
 def _is_unpromising(address: int, widest: int) -> bool:
-    """Ranks that are in order, or all equal, are quicker to copy than to count."""
+    """Whether a few ranks are too far apart, or in an order that suggests only a copy is needed."""
     seen = array_at(address, INT64, _GLANCE).tolist()
     rising: list[int] = sorted(seen)
     distance = rising[-1] - rising[0]

@@ -7,7 +7,7 @@ the last cache is not partitioned: see short.py and ranges.py.
   quicker. If there are few distinct keys, they are only counted.
 - With values: each rank is packed with its position into a 64-bit word. Sorting the words gives
   the permutation, through which keys and values are gathered.
-- Keys in a narrow range, alone or not, take a counting sort instead.
+- Integers and 16-bit floats in a narrow range, alone or not, take a counting sort instead.
 
 Sorted or reversed input is only copied. If keys change between the partition's two reads, they
 are left in the order they came in.
