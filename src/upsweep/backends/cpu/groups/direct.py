@@ -49,7 +49,7 @@ def reduce_if_narrow(
     tables, _owner = scratch(chunks * stride, UINT8)
     words = *slots, count, TABLE, tables, low, chunks, stride
     parts = max(1, min(threads // chunks, stride // tuning.SMALLEST_PART))
-    fill = _filling_kernel(*forms, bool(parts > 1))
+    fill = _filling_kernel(*forms, bool(parts > 1), bool(stride >= tuning.PREFETCHED_TABLE_FROM))
     fill(*words, span, length, parts, threads=threads)
     _listing_kernel(*forms).launch(span, words)
     return True
@@ -102,9 +102,11 @@ class _Tables:
             with self._emitter.loop(start, stop) as place:
                 table.totals[place] = self._identity
 
-    def fill(self, table: _Table, start: Word, stop: Word) -> None:
+    def fill(self, table: _Table, start: Word, stop: Word, is_far: bool = False) -> None:
         self.clear(table, self._emitter.word(0), table.span)
         for offsets in self._emitter.groups(stop - start, _AT_ONCE):
+            for offset in offsets if is_far else ():
+                self._prefetch(table, (start + offset + _AHEAD).at_most(stop - 1))
             for place, item in [self._placed(table, start + offset) for offset in offsets]:
                 self._add(table, place.capped(table.span - 1), item)  # a key may have changed
 
@@ -120,8 +122,7 @@ class _Tables:
             found = listing.list_where(True, size)
             for ranks in emitter.groups(found, _AT_ONCE):
                 for rank in ranks:
-                    ahead = first + listing[(rank + _AHEAD).at_most(found - 1)]
-                    emitter.prefetch_item(table.totals, self._placed(table, ahead)[0])
+                    self._prefetch(table, first + listing[(rank + _AHEAD).at_most(found - 1)])
                 for place, item in [self._placed(table, first + listing[rank]) for rank in ranks]:
                     self._add(table, low + (place - low).capped(high - low - 1), item)
 
@@ -151,6 +152,9 @@ class _Tables:
     def _placed(self, table: _Table, position: Word) -> tuple[Word, Item]:
         key, *item = self.read(position)
         return widened(self._emitter, key, self.key) - table.low, item
+
+    def _prefetch(self, table: _Table, position: Word) -> None:
+        self._emitter.prefetch_item(table.totals, self._placed(table, position)[0])
 
     def _add(self, table: _Table, place: Word, item: Item) -> None:
         total = self._update(table.totals, place, item, table.flags, place)
@@ -199,7 +203,7 @@ def _whole_kernel(source: Form, code: Code, identity: Form | None, out: Form) ->
 
 @cache
 def _filling_kernel(
-    source: Form, code: Code, identity: Form | None, out: Form, in_parts: bool
+    source: Form, code: Code, identity: Form | None, out: Form, in_parts: bool, is_far: bool
 ) -> Launcher:
     emitter = TaskEmitter()
     tables = _Tables(emitter, source, code, identity, out)
@@ -211,7 +215,7 @@ def _filling_kernel(
         if in_parts:
             tables.fill_part(table, span * part // parts, span * (part + 1) // parts, start, stop)
         else:
-            tables.fill(table, start, stop)
+            tables.fill(table, start, stop, is_far)
     return Launcher(emitter)
 
 

@@ -78,7 +78,11 @@ def _building_kernel(keys: Form, slot: DType) -> Launcher:
                 table.slots[place] = [emitter.builder.trunc((count - back).value, slot_type)]
         with wide:
             with table.index.building(secret) as add, emitter.loop(0, count) as position:
-                table.index.prefetch(table.key_at((position + _AHEAD).at_most(count - 1)))
+                near, far = (
+                    table.key_at((position + i * _AHEAD).at_most(count - 1)) for i in (1, 2)
+                )
+                table.index.prefetch(far)
+                table.prefetch_keys(table.index.guess(near), 1)
                 add(table.key_at(position), position)
             table.header[_SPAN] = [zero.value]
             table.header[_MULTIPLIER] = table.index.multiplier.get()

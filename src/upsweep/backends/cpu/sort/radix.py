@@ -6,6 +6,7 @@ ties for later rounds. Ranks of 32 bits get three, since floats would crowd two.
 """
 
 from dataclasses import dataclass
+from functools import reduce
 
 from llvmlite import ir
 
@@ -51,10 +52,11 @@ class Round:
     spare: Integers
     counts: Integers
 
-    def sort(self, low: Word, high: Word) -> Word:
+    def sort(self, low: Word, high: Word, lost: Word) -> Word:
         """Emit a stable sort by `word >> shift`, and give the shift.
 
         Unless they are equal, `low` and `high` bound the words, which may save a look at them all.
+        Their ranks have `lost` some low bits.
         """
         emitter, position_bits = self.emitter, self.position_bits
         shift = emitter.counter(position_bits)
@@ -65,7 +67,7 @@ class Round:
                 low, high = self._tightened(low, high)
                 bits = bit_length(distance(low >> position_bits, high >> position_bits))
                 with emitter.when(bits >= 1):
-                    shift.become(self._by_digits(low, high, bits))
+                    shift.become(self._by_digits(low, high, bits, lost))
         return shift.now
 
     def _by_insertion(self) -> None:
@@ -94,15 +96,15 @@ class Round:
                 bound.become(extreme)
         return bounds[0].now, bounds[1].now
 
-    def _by_digits(self, low: Word, high: Word, bits: Word) -> Word:
+    def _by_digits(self, low: Word, high: Word, bits: Word, lost: Word) -> Word:
         emitter = self.emitter
         leaves_no_ties = bits < 2 * (_DIGIT_BITS + 1) + 1
         widest = emitter.unsigned(leaves_no_ties) + _DIGIT_BITS
         widest = widest.at_most(bit_length(self.size) - 1)
         shift = emitter.counter(self.position_bits)
         floor = low >> shift.now << shift.now
-        suits_three = emitter.builder.and_(bits < 3 * _DIGIT_BITS + 1, self.size >= _THREE_FROM)
-        suits_three = emitter.builder.and_(suits_three, bits >= _THREE_FROM_BITS)
+        is_32_bits = bits >= _THREE_FROM_BITS, bits < 3 * _DIGIT_BITS + 1, lost.equals(0)
+        suits_three = reduce(emitter.builder.and_, is_32_bits, self.size >= _THREE_FROM)
         with emitter.either(widest >= bits) as (one_digit, more):
             with one_digit:
                 self._by_one_digit(_Digit(floor, shift.now, bits, self.counts))

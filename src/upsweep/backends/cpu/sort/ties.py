@@ -83,7 +83,7 @@ def _emit_sort_run(emitter: Emitter, dtype: DType, count_type: DType) -> None:
     callback, position_bits, spare_at, counts_at = shared
     words, spare = Integers(emitter, dtype, words_at), Integers(emitter, dtype, spare_at)
     counts = Integers(emitter, count_type, counts_at)
-    shift = Round(emitter, words, size, position_bits, spare, counts).sort(low, high)
+    shift = Round(emitter, words, size, position_bits, spare, counts).sort(low, high, lost)
     is_exhausted = shift.equals(position_bits)
     with emitter.when(emitter.builder.and_(is_exhausted, lost.equals(0))):
         emitter.returns(0)
