@@ -13,7 +13,7 @@ from upsweep.call.operand import converting
 from upsweep.call.results import output, parts_of, zeros
 from upsweep.compose.accumulator import accumulator
 from upsweep.compose.comparison import comparison
-from upsweep.compose.order import Keys, keys_of, narrow_unsigned, precedes
+from upsweep.compose.order import Keys, keys_of, precedes
 from upsweep.compose.segments import segmentation_for_scan
 from upsweep.expr import lambdas
 from upsweep.expr.items import RecordType, leaves_of
@@ -22,7 +22,7 @@ from upsweep.expr.operators import first_least, maximum, minimum
 from upsweep.expr.values import Traced, cast
 from upsweep.ir import access
 from upsweep.ir.access import POSITIONS, View
-from upsweep.ir.dtypes import INT64, DType
+from upsweep.ir.dtypes import INT64, DType, narrow_unsigned
 from upsweep.memory.streams import StreamLike
 from upsweep.typing import ArrayT, Comparison, DTypeLike, Key, Out, SequenceLike
 

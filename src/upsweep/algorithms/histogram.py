@@ -19,7 +19,6 @@ from upsweep.call.results import output, parts_of, zeros
 from upsweep.compose.accumulator import accumulator
 from upsweep.compose.bins import given_bins, uniform_bins
 from upsweep.compose.groups import flattened
-from upsweep.compose.order import narrow_unsigned
 from upsweep.compose.scatter import dense_column, scatter_into
 from upsweep.expr import lambdas
 from upsweep.expr.items import COMPLEX128, ItemType, leaves_of, with_leaves
@@ -29,7 +28,7 @@ from upsweep.expr.templates import check
 from upsweep.expr.values import Traced, cast
 from upsweep.ir import access
 from upsweep.ir.access import POSITIONS, Length, stored
-from upsweep.ir.dtypes import BOOL, FLOAT64, INT64, INTEGERS, UINT64, DType
+from upsweep.ir.dtypes import BOOL, FLOAT64, INT64, INTEGERS, UINT64, DType, narrow_unsigned
 from upsweep.memory.streams import StreamLike
 from upsweep.typing import ArrayT, Out, SequenceLike
 

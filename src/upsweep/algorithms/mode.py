@@ -14,7 +14,7 @@ from upsweep.compose.axes import Segmentation, along
 from upsweep.compose.counting import CountingTable, count_or_sort
 from upsweep.compose.groups import key_equality, orderable, sorted_copy
 from upsweep.compose.indices import fetching
-from upsweep.compose.order import narrow_unsigned, narrowed
+from upsweep.compose.order import narrowed
 from upsweep.compose.runs import Runs
 from upsweep.compose.tables import Table, counts_of, in_table
 from upsweep.expr import lambdas
@@ -24,7 +24,7 @@ from upsweep.expr.values import Traced, cast
 from upsweep.ir import access
 from upsweep.ir.access import POSITIONS, Length, View, everywhere, gathered, stored
 from upsweep.ir.code import Function
-from upsweep.ir.dtypes import INT64, UINT16, DType
+from upsweep.ir.dtypes import INT64, UINT16, DType, narrow_unsigned
 from upsweep.ir.forms import Fields
 from upsweep.memory.streams import StreamLike
 from upsweep.typing import ArrayT, Out, SequenceLike

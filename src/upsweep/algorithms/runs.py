@@ -17,14 +17,13 @@ from upsweep.compose.accumulator import accumulator
 from upsweep.compose.axes import Segmentation
 from upsweep.compose.dynamic_output import DynamicOutput, will_wait
 from upsweep.compose.groups import key_equality, orderable, sorted_copy, sorted_with_indices
-from upsweep.compose.order import narrow_unsigned
 from upsweep.compose.runs import Runs, fill_for_counts, find_runs, read_keyed, reduce_each_run
 from upsweep.compose.tables import Table, Totals, in_table, in_table_if_few
 from upsweep.expr.lambdas import fused
 from upsweep.expr.operators import add
 from upsweep.ir import access
 from upsweep.ir.access import POSITIONS, View
-from upsweep.ir.dtypes import INT64
+from upsweep.ir.dtypes import INT64, narrow_unsigned
 from upsweep.memory.streams import StreamLike
 from upsweep.typing import ArrayT, Comparison, DTypeLike, Operator, Options, Out, SequenceLike
 

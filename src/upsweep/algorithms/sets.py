@@ -19,13 +19,12 @@ from upsweep.call.operand import Operand
 from upsweep.call.results import parts_of
 from upsweep.compose.dynamic_output import DynamicOutput
 from upsweep.compose.merge import MergeInputs, from_origins, promoted_rows, read_pair, read_values
-from upsweep.compose.order import narrow_unsigned
 from upsweep.expr.lambdas import fused
 from upsweep.expr.operators import maximum
 from upsweep.expr.values import Traced, cast
 from upsweep.ir import access
 from upsweep.ir.access import POSITIONS, View
-from upsweep.ir.dtypes import BOOL, INT64, DType
+from upsweep.ir.dtypes import BOOL, INT64, DType, narrow_unsigned
 from upsweep.memory.streams import StreamLike
 from upsweep.typing import ArrayT, Comparison, Descending, Key, Options, Out, SequenceLike
 

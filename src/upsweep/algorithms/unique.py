@@ -19,7 +19,7 @@ from upsweep.compose.axes import checked_axis
 from upsweep.compose.distinct import Distinct, distinct, keys_of_rows
 from upsweep.compose.dynamic_output import DynamicOutput, Part, will_wait
 from upsweep.compose.groups import flattened, orderable
-from upsweep.compose.order import narrow_unsigned, narrowed
+from upsweep.compose.order import narrowed
 from upsweep.compose.runs import fill_for_counts
 from upsweep.compose.short_unique import is_short, write_groups
 from upsweep.compose.tables import Table, Totals, counts_of, in_table
@@ -28,7 +28,7 @@ from upsweep.expr.lambdas import fused
 from upsweep.expr.operators import maximum
 from upsweep.ir import access
 from upsweep.ir.access import POSITIONS, Length, View, everywhere
-from upsweep.ir.dtypes import BOOL, INT64
+from upsweep.ir.dtypes import BOOL, INT64, narrow_unsigned
 from upsweep.memory.streams import StreamLike
 from upsweep.typing import ArrayT, Options, Out, SequenceLike
 

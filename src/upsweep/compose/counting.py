@@ -10,14 +10,13 @@ import numpy as np
 from upsweep.call.call import Call
 from upsweep.call.operand import Operand, converted
 from upsweep.compose.choice import Choice
-from upsweep.compose.order import narrow_unsigned
 from upsweep.expr import lambdas
 from upsweep.expr.lambdas import fused
 from upsweep.expr.values import Traced, cast
 from upsweep.ir import access
 from upsweep.ir.access import Length, View, everywhere, stored
 from upsweep.ir.buffer import HOST, Buffer
-from upsweep.ir.dtypes import BOOL, INT64, INTEGERS, UINT64
+from upsweep.ir.dtypes import BOOL, INT64, INTEGERS, UINT64, narrow_unsigned
 
 COUNT_FROM = 1 << 13
 """The fewest items for which measuring the range is worth its launches."""

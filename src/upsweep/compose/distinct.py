@@ -14,7 +14,7 @@ from upsweep.compose.groups import (
     sorted_copy,
     sorted_with_indices,
 )
-from upsweep.compose.order import narrow_unsigned, narrowed
+from upsweep.compose.order import narrowed
 from upsweep.compose.runs import Runs
 from upsweep.compose.tables import Table, counts_of, in_table_if_few
 from upsweep.expr import lambdas
@@ -25,7 +25,7 @@ from upsweep.expr.values import Traced, cast
 from upsweep.ir import access
 from upsweep.ir.access import POSITIONS, Length, View, everywhere, stored
 from upsweep.ir.buffer import HOST, Buffer
-from upsweep.ir.dtypes import BOOL, FLOAT32, INT64
+from upsweep.ir.dtypes import BOOL, FLOAT32, INT64, narrow_unsigned
 
 MOST_COLUMNS = 4  # rows of up to this many scalars are sorted as records
 # Beyond a GPU's cache, sorting by position is faster than writing to scattered positions.

@@ -17,7 +17,6 @@ from upsweep.call.operand import Operand, Shape, converting, storage_of
 from upsweep.call.readback import Readback
 from upsweep.call.results import output, pad_later, zeros
 from upsweep.call.tuples import tree_map
-from upsweep.compose.order import narrow_unsigned
 from upsweep.expr import lambdas
 from upsweep.expr.items import ItemType, fields_of
 from upsweep.expr.lambdas import flat, fused
@@ -28,7 +27,7 @@ from upsweep.interop.libraries import library_of
 from upsweep.ir import access
 from upsweep.ir.access import Length, View, everywhere
 from upsweep.ir.buffer import HOST, Buffer
-from upsweep.ir.dtypes import INT64
+from upsweep.ir.dtypes import INT64, narrow_unsigned
 from upsweep.ir.errors import fault
 
 # A result keeps its worst-case allocation unless that is this many times too long and, on a GPU,

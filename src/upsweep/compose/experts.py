@@ -13,7 +13,6 @@ from upsweep.call.call import Call
 from upsweep.call.operand import Operand, converting
 from upsweep.call.positions import if_below
 from upsweep.compose.indices import read_indices
-from upsweep.compose.order import narrow_unsigned
 from upsweep.compose.partition import partition
 from upsweep.compose.picks import Picks, dot_picks, spread_rows, sum_picks
 from upsweep.expr.lambdas import fused
@@ -22,7 +21,7 @@ from upsweep.expr.values import Traced, cast
 from upsweep.interop.graph_breaks import breaks_graphs
 from upsweep.ir import access
 from upsweep.ir.access import POSITIONS, Length, View, stored
-from upsweep.ir.dtypes import INT64
+from upsweep.ir.dtypes import INT64, narrow_unsigned
 from upsweep.ir.segments import Bins
 
 _BAD_EXPERT = "expert {value} is out of bounds for {bound} experts"

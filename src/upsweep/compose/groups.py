@@ -11,12 +11,13 @@ from upsweep.call.checks import kind_of
 from upsweep.call.operand import DeviceSize, Operand
 from upsweep.compose.axes import Segmentation
 from upsweep.compose.conditions import equality
-from upsweep.compose.order import narrow_unsigned, narrowed
+from upsweep.compose.order import narrowed
 from upsweep.compose.segmented_sort import safe_indices, sort_segmented
 from upsweep.expr.items import ItemType, leaves_of
 from upsweep.expr.templates import template
 from upsweep.ir.access import POSITIONS, View
 from upsweep.ir.code import Function
+from upsweep.ir.dtypes import narrow_unsigned
 
 
 def orderable(x: Operand, name: str, advice: str = "the record `(z.real, z.imag)`") -> Operand:

@@ -18,7 +18,14 @@ from upsweep.expr.tracing import trace
 from upsweep.expr.values import Traced, bitcast, cast
 from upsweep.ir import access
 from upsweep.ir.access import View
-from upsweep.ir.dtypes import BOOL, UINT32, UINT64, UNSIGNED, UNSIGNED_OF_SIZE, DType
+from upsweep.ir.dtypes import (
+    BOOL,
+    UINT64,
+    UNSIGNED,
+    UNSIGNED_OF_SIZE,
+    DType,
+    narrow_unsigned,
+)
 
 
 @dataclass(slots=True)
@@ -104,11 +111,6 @@ def _less(a: Traced, b: Traced, dtype: DType) -> Traced:
     if kind_of(dtype) == "f":  # far cheaper than encoding them
         return ~(a >= b) & (a == a)  # a NaN comes after every number
     return precedes(_ordered(a, dtype, False), _ordered(b, dtype, False))
-
-
-def narrow_unsigned(count: int) -> DType:
-    """A type for numbers below `count`, whose greatest value is none of them."""
-    return UINT32 if count < 2**32 else UINT64
 
 
 def narrowed(numbers: View, count: int) -> View:

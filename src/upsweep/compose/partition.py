@@ -5,7 +5,6 @@ import numpy as np
 from upsweep.call.call import Call
 from upsweep.call.indexing import previous
 from upsweep.call.positions import if_below
-from upsweep.compose.order import narrow_unsigned
 from upsweep.compose.rows import sizes_of
 from upsweep.expr import lambdas
 from upsweep.expr.lambdas import fused
@@ -14,7 +13,7 @@ from upsweep.expr.values import Traced, cast
 from upsweep.ir import access
 from upsweep.ir.access import POSITIONS, Length, View
 from upsweep.ir.backend import GpuOperations
-from upsweep.ir.dtypes import INT64
+from upsweep.ir.dtypes import INT64, narrow_unsigned
 from upsweep.ir.segments import Bins, Segments
 
 

@@ -17,7 +17,7 @@ from upsweep.call.results import parts_of
 from upsweep.compose.accumulator import Accumulator
 from upsweep.compose.conditions import equality, predicate
 from upsweep.compose.dynamic_output import DynamicOutput
-from upsweep.compose.order import narrow_unsigned, narrowed
+from upsweep.compose.order import narrowed
 from upsweep.compose.rows import from_lasts, scan_rows
 from upsweep.compose.tables import Table
 from upsweep.expr import lambdas
@@ -26,7 +26,7 @@ from upsweep.expr.values import Traced, cast
 from upsweep.ir import access
 from upsweep.ir.access import POSITIONS, View
 from upsweep.ir.code import Function
-from upsweep.ir.dtypes import BOOL, INT64, DType
+from upsweep.ir.dtypes import BOOL, INT64, DType, narrow_unsigned
 from upsweep.ir.segments import ScanMode
 from upsweep.symbolic.primitives import pure
 

@@ -17,7 +17,7 @@ from upsweep.compose.axes import Segmentation
 from upsweep.compose.conditions import equality
 from upsweep.compose.groups import flattened, sorted_copy
 from upsweep.compose.indices import fetching
-from upsweep.compose.order import narrow_unsigned, narrowed
+from upsweep.compose.order import narrowed
 from upsweep.compose.partition import is_short, partition
 from upsweep.compose.rows import from_lasts, scan_rows
 from upsweep.compose.runs import Runs
@@ -33,7 +33,7 @@ from upsweep.ir.access import POSITIONS, Length, View, everywhere, stored
 from upsweep.ir.backend import GpuOperations
 from upsweep.ir.buffer import HOST, Buffer
 from upsweep.ir.code import Function
-from upsweep.ir.dtypes import BOOL, FLOAT32, FLOAT64, HALVES, INT32, INT64, DType
+from upsweep.ir.dtypes import BOOL, FLOAT32, FLOAT64, HALVES, INT32, INT64, DType, narrow_unsigned
 from upsweep.ir.forms import Dense
 from upsweep.ir.segments import Bins, ScanMode, Segments
 

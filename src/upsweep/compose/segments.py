@@ -12,7 +12,6 @@ from upsweep.call.operand import Operand, state_of
 from upsweep.call.positions import divided, quotient
 from upsweep.compose.axes import Segmentation, along, check_size
 from upsweep.compose.indices import read_indices
-from upsweep.compose.order import narrow_unsigned
 from upsweep.compose.rows import PIECE, are_few, at, ends_of, in_row, regular, sizes_of, spread_over
 from upsweep.expr import lambdas
 from upsweep.expr.lambdas import fused
@@ -23,7 +22,7 @@ from upsweep.ir import access
 from upsweep.ir.access import POSITIONS, Length, View
 from upsweep.ir.buffer import HOST
 from upsweep.ir.code import Function
-from upsweep.ir.dtypes import INT64, UINT64
+from upsweep.ir.dtypes import INT64, UINT64, narrow_unsigned
 from upsweep.ir.segments import Segments
 
 # Up to this length, visiting every position is quicker than a launch that counts the rest.

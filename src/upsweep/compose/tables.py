@@ -20,7 +20,7 @@ from upsweep.call.results import zeros
 from upsweep.compose.choice import Choice
 from upsweep.compose.compensated import compensated, corrected
 from upsweep.compose.groups import may_hold_nan
-from upsweep.compose.order import Keys, narrow_unsigned, narrowed
+from upsweep.compose.order import Keys, narrowed
 from upsweep.expr import lambdas
 from upsweep.expr.items import RecordType, leaves_of
 from upsweep.expr.lambdas import flat, fused
@@ -30,7 +30,17 @@ from upsweep.ir import access
 from upsweep.ir.access import POSITIONS, Length, View
 from upsweep.ir.buffer import HOST, Buffer
 from upsweep.ir.code import Code, Function, Step
-from upsweep.ir.dtypes import BOOL, FLOAT64, FLOATS, INT64, INTEGERS, UINT8, UINT64, DType
+from upsweep.ir.dtypes import (
+    BOOL,
+    FLOAT64,
+    FLOATS,
+    INT64,
+    INTEGERS,
+    UINT8,
+    UINT64,
+    DType,
+    narrow_unsigned,
+)
 from upsweep.ir.forms import Dense, Fields
 
 _EXACT = frozenset(

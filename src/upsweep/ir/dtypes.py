@@ -38,3 +38,8 @@ FLOAT8S = tuple(
 """In the order of their DLPack codes. A back end sees them as bytes, so it only moves them."""
 
 UNSIGNED_OF_SIZE = {dtype.itemsize: dtype for dtype in UNSIGNED}
+
+
+def narrow_unsigned(count: int) -> DType:
+    """A type for numbers below `count`, whose greatest value is none of them."""
+    return UINT32 if count < 2**32 else UINT64

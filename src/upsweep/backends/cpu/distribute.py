@@ -14,7 +14,7 @@ from upsweep.backends.cpu.codegen.views import ViewEmitter
 from upsweep.backends.cpu.runtime.memory import LINE, array_at, scratch
 from upsweep.backends.cpu.transform import transform
 from upsweep.ir.access import View
-from upsweep.ir.dtypes import INT64, UINT32, UINT64, DType
+from upsweep.ir.dtypes import INT64, DType, narrow_unsigned
 from upsweep.ir.forms import Dense, Form, Strided, Zipped
 from upsweep.symbolic.primitives import effect
 
@@ -29,9 +29,9 @@ def distribute(
 ) -> None:
     """Write the items stably by their int64 buckets, and at an address the `bounds` of those.
 
-    Bounds have the type of `counter_for`. If buckets change meanwhile, the items keep their order.
+    Bounds are `narrow_unsigned(length)`. If buckets change meanwhile, the items keep their order.
     """
-    threads, dtype = team.threads_for(length), counter_for(length)
+    threads, dtype = team.threads_for(length), narrow_unsigned(length)
     chunks = max(threads, length // tuning.UNINTERRUPTED_UP_TO)
     counters, _counters_owner = scratch(2 * chunks * (count + _GAP), dtype)
     changes, _changes_owner = scratch(chunks, INT64)
@@ -43,10 +43,6 @@ def distribute(
         *slots, *source.slots, changes, threads=threads
     )
     effect(_copy_if_changed, changes, chunks, source, out, length)
-
-
-def counter_for(length: int) -> DType:
-    return UINT32 if length < 1 << 32 else UINT64
 
 
 def _copy_if_changed(changes: int, chunks: int, source: View, out: View, length: int) -> None:

@@ -8,6 +8,8 @@ from upsweep.backends.cpu.codegen.prefetch import bind_read_ahead
 from upsweep.ir.access import View
 from upsweep.ir.forms import Form
 
+_LONGEST_RUN = 256  # words that are read between two bursts of prefetches
+
 
 def group_maxima(words: View, group: int, out: View, groups: int) -> None:
     _kernel(words.form, int(group), out.form).launch(groups * group, words.slots + out.slots)
@@ -16,7 +18,7 @@ def group_maxima(words: View, group: int, out: View, groups: int) -> None:
 @cache
 def _kernel(words: Form, group: int, out: Form) -> Kernel:
     emitter = BlockEmitter()
-    builder, run = emitter.builder, math.gcd(group, 256)
+    builder, run = emitter.builder, math.gcd(group, _LONGEST_RUN)
     read_ahead, read = bind_read_ahead(emitter, words), emitter.bind_reader(words)
     write = emitter.bind_writer(out)
     with emitter.blocks() as block, emitter.loop(block.start // group, block.stop // group) as row:

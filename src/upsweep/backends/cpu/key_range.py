@@ -4,7 +4,8 @@ from functools import cache
 
 from upsweep.backends.cpu import tuning
 from upsweep.backends.cpu.codegen import team
-from upsweep.backends.cpu.codegen.emitter import WORD, Emitter, Value, Word
+from upsweep.backends.cpu.codegen.emitter import Emitter, Word
+from upsweep.backends.cpu.codegen.integers import widened
 from upsweep.backends.cpu.codegen.launcher import Launcher
 from upsweep.backends.cpu.codegen.tasks import TaskEmitter
 from upsweep.backends.cpu.codegen.views import Reader
@@ -56,8 +57,3 @@ def key_range(
         ends.set([low, builder.select(compare(">", key, high), key, high)])
     low, high = ends.get()
     return widened(emitter, low, dtype), widened(emitter, high, dtype)
-
-
-def widened(emitter: Emitter, key: Value, dtype: DType) -> Word:
-    extend = emitter.builder.sext if dtype.kind == "i" else emitter.builder.zext
-    return emitter.word(extend(key, WORD))

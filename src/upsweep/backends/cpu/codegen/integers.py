@@ -1,7 +1,12 @@
 """Counters and other integers in memory."""
 
-from upsweep.backends.cpu.codegen.emitter import WORD, Emitter, Word, memory_type, raw
+from upsweep.backends.cpu.codegen.emitter import WORD, Emitter, Value, Word, memory_type, raw
 from upsweep.ir.dtypes import DType
+
+
+def widened(emitter: Emitter, value: Value, dtype: DType) -> Word:
+    extend = emitter.builder.sext if dtype.kind == "i" else emitter.builder.zext
+    return emitter.word(extend(value, WORD))
 
 
 class Integers:
@@ -12,9 +17,7 @@ class Integers:
         self._cells = emitter.memory((dtype,), address)
 
     def __getitem__(self, index: Word | int) -> Word:
-        builder = self._emitter.builder
-        widen = builder.sext if self._dtype.kind == "i" else builder.zext
-        return self._emitter.word(widen(*self._cells[index], WORD))
+        return widened(self._emitter, self._cells[index][0], self._dtype)
 
     def __setitem__(self, index: Word | int, word: Word | int) -> None:
         self._cells[index] = [self._emitter.builder.trunc(raw(word), memory_type(self._dtype))]

@@ -13,11 +13,12 @@ from upsweep.backends.cpu import tuning
 from upsweep.backends.cpu.codegen import team
 from upsweep.backends.cpu.codegen.blocks import BlockEmitter, Kernel
 from upsweep.backends.cpu.codegen.emitter import BIT, Branch, Cells, Item, Value, Word, memory_type
+from upsweep.backends.cpu.codegen.integers import widened
 from upsweep.backends.cpu.codegen.launcher import Launcher
 from upsweep.backends.cpu.codegen.listing import TABLE, Listing
 from upsweep.backends.cpu.codegen.tasks import TaskEmitter
 from upsweep.backends.cpu.groups.records import records
-from upsweep.backends.cpu.key_range import key_range, measure_range, widened
+from upsweep.backends.cpu.key_range import key_range, measure_range
 from upsweep.backends.cpu.runtime.memory import LINE, int64_at, scratch
 from upsweep.ir.access import View
 from upsweep.ir.code import Code, Function

@@ -17,13 +17,13 @@ import numpy as np
 from upsweep.backends.cpu import tuning
 from upsweep.backends.cpu.codegen import team
 from upsweep.backends.cpu.codegen.emitter import WORD, Item, Value, Word
+from upsweep.backends.cpu.codegen.integers import widened
 from upsweep.backends.cpu.codegen.launcher import Launcher
 from upsweep.backends.cpu.codegen.tasks import TaskEmitter
-from upsweep.backends.cpu.distribute import counter_for, distribute
+from upsweep.backends.cpu.distribute import distribute
 from upsweep.backends.cpu.groups.direct import chunks_for
 from upsweep.backends.cpu.groups.keys import GOLDEN, SECRET, HashIndex
 from upsweep.backends.cpu.groups.records import records
-from upsweep.backends.cpu.key_range import widened
 from upsweep.backends.cpu.runtime.memory import Array, address_of, int64_at, scratch, view_of
 from upsweep.backends.cpu.sort.dispatch import sort
 from upsweep.backends.cpu.strata import one_from_each
@@ -33,7 +33,7 @@ from upsweep.expr.lambdas import fused
 from upsweep.expr.values import Traced, cast
 from upsweep.ir.access import POSITIONS, Length, View
 from upsweep.ir.code import Code, Function
-from upsweep.ir.dtypes import INT64, UINT8, UINT16, UINT64
+from upsweep.ir.dtypes import INT64, UINT8, UINT16, UINT64, narrow_unsigned
 from upsweep.ir.forms import Constant, Form, Zipped
 from upsweep.symbolic.primitives import effect, wait
 
@@ -117,7 +117,7 @@ def _by_partitions(source: View, operator: Function, expected: int, length: int)
     layout = records(source.form.fields)
     items = host_scratch(length * layout.size, UINT8)
     moved, partitions = layout.view(address_of(items)), fused(_partition, source, SECRET, 64 - bits)
-    bounds = np.empty(1 + (1 << bits), counter_for(length))
+    bounds = np.empty(1 + (1 << bits), narrow_unsigned(length))
     distribute(partitions, 1 << bits, source, moved, address_of(bounds), length)
     return _reduce_pieces(moved, operator, bounds.astype(INT64), _room_for(expected >> bits))
 

@@ -10,11 +10,12 @@ from functools import cache
 from upsweep.backends.cpu import tuning
 from upsweep.backends.cpu.codegen.blocks import BlockEmitter, Kernel
 from upsweep.backends.cpu.codegen.emitter import Word, memory_type
+from upsweep.backends.cpu.codegen.integers import widened
 from upsweep.backends.cpu.codegen.launcher import Launcher
 from upsweep.backends.cpu.codegen.prefetch import bind_prefetching
 from upsweep.backends.cpu.codegen.views import ViewEmitter
 from upsweep.backends.cpu.groups.keys import SECRET, HashIndex
-from upsweep.backends.cpu.key_range import key_range, widened
+from upsweep.backends.cpu.key_range import key_range
 from upsweep.backends.cpu.runtime.memory import live, scratch
 from upsweep.ir.access import Length, View
 from upsweep.ir.dtypes import BOOL, INT64, UINT8, UINT16, UINT32, DType

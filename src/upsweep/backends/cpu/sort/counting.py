@@ -8,7 +8,7 @@ import numpy as np
 from upsweep.backends.cpu import tuning
 from upsweep.backends.cpu.bounds import last_bound
 from upsweep.backends.cpu.codegen import team
-from upsweep.backends.cpu.distribute import counter_for, distribute
+from upsweep.backends.cpu.distribute import distribute
 from upsweep.backends.cpu.histogram import histogram
 from upsweep.backends.cpu.key_range import measure_range
 from upsweep.backends.cpu.runtime.memory import array_at, dense_at, scratch
@@ -21,7 +21,7 @@ from upsweep.expr.operators import add
 from upsweep.expr.values import Traced, cast
 from upsweep.ir.access import POSITIONS, Length, View, constant, gathered, zipped
 from upsweep.ir.buffer import HOST, Buffer
-from upsweep.ir.dtypes import FLOAT32, FLOAT64, FLOATS, INT64, DType
+from upsweep.ir.dtypes import FLOAT32, FLOAT64, FLOATS, INT64, DType, narrow_unsigned
 from upsweep.ir.segments import Segments
 from upsweep.symbolic.primitives import can_wait, wait
 
@@ -46,7 +46,7 @@ def count_if_narrow(
     found = _narrow_range(ranks, length, tuning.MOST_STREAMS if is_far else tuning.COUNTED_RANKS)
     if not found:
         return False
-    (low, span), dtype = found, counter_for(length)
+    (low, span), dtype = found, narrow_unsigned(length)
     buckets = fused(_above, ranks, low)
     address, owner = scratch(span + 1, dtype)
     bounds = dense_at(address, dtype)

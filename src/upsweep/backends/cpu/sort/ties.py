@@ -14,7 +14,7 @@ from upsweep.backends.cpu.codegen.emitter import WORD, Emitter, Word
 from upsweep.backends.cpu.codegen.integers import Integers
 from upsweep.backends.cpu.runtime import compiler
 from upsweep.backends.cpu.sort.radix import COUNTS, Round, bit_length, distance, extremes
-from upsweep.ir.dtypes import INT64, UINT32, DType
+from upsweep.ir.dtypes import INT64, DType, narrow_unsigned
 
 Order = Callable[[int, int, int, int, int], int]
 """Takes a callback, the address of some buckets, their number, the position bits and spare words.
@@ -37,7 +37,7 @@ def order_kernel(dtype: DType, length: int) -> Order:
 
 def order_address(dtype: DType, length: int) -> int:
     """The same, for another kernel to call."""
-    return _kernel(dtype, UINT32 if length < 1 << 32 else INT64)
+    return _kernel(dtype, narrow_unsigned(length))
 
 
 def emit_order(
