@@ -4,20 +4,23 @@ import ctypes
 import warnings
 from contextlib import nullcontext
 from itertools import starmap
+from unittest.mock import patch
 
 import pytest
 import torch
 from torch.utils._pytree import tree_leaves
+from torch.utils.checkpoint import checkpoint
 
 import upsweep as up
 import upsweep.torch as ut
 from benchmarks.wall import operators
 from benchmarks.wall.work import Sample
 from tests.replay.watch import all_plans, eagerly, host_calls
-from tests.torch.calls import CALLS, assert_same, matrix, with_gradient
+from tests.torch.calls import CALLS, DIFFERENTIABLE, assert_same, matrix, with_gradient
 from upsweep.backends.cpu.codegen.blocks import Kernel
 from upsweep.symbolic.primitives import effect
 from upsweep.torch import routing
+from upsweep.torch.library import Operator
 
 NOT_REPLAYED = {"randperm"}  # it draws from PyTorch's generator
 ROWS = {row.title: row for row in operators.ROWS if row.function[3:] not in NOT_REPLAYED}
@@ -178,6 +181,45 @@ def test_a_plan_made_without_gradients_loses_none():
     with torch.no_grad():
         assert not any(ut.cumsum(x, 0).requires_grad for _ in range(3))
     assert ut.cumsum(x, 0).requires_grad
+
+
+@pytest.mark.parametrize("title", [title for title in ROWS if title.endswith("with backward")])
+def test_a_call_with_a_gradient_is_one_plan(device, title):
+    row = ROWS[title]
+    inputs = row.inputs(Sample(torch, device, 5000, 0, None))
+    for _ in range(3):
+        row.ours(*inputs)
+    with patch.object(Operator, "__call__", side_effect=AssertionError("its Python ran")):
+        row.ours(*inputs)
+
+
+@pytest.mark.parametrize("name", DIFFERENTIABLE)
+def test_a_plan_saves_each_tensor_once(device, name):
+    """Checkpointing counts them, and ends a recomputation by raising from its hook."""
+
+    def saved(x):
+        shapes = []
+        with torch.autograd.graph.saved_tensors_hooks(lambda y: shapes.append(y.shape), print):
+            CALLS[name](x)
+        return shapes
+
+    def checkpointed(x):
+        return checkpoint(CALLS[name], x, use_reentrant=False)
+
+    for turn in range(5):
+        x = matrix(device, (4 + 2 * (turn // 2), 6), seed=turn)
+        with eagerly():
+            expected = saved(x), with_gradient(CALLS[name], x)
+        assert saved(x) == expected[0]
+        assert_same(with_gradient(checkpointed, x), expected[1])
+
+
+def test_a_plan_made_with_gradients_makes_none_without():
+    x = torch.ones(3, requires_grad=True)
+    assert all(ut.cumsum(x, 0).requires_grad for _ in range(3))
+    with torch.no_grad():
+        assert not ut.cumsum(x, 0).requires_grad
+    assert not ut.cumsum(x.detach(), 0).requires_grad
 
 
 @pytest.mark.parametrize("name", CALLS)

@@ -107,13 +107,16 @@ class Arrays:
         made.description = self.layout_of(name, label, is_keyed=True)
         return made
 
-    def made_by(self, expression: Callable[[], str], is_new: bool) -> Placeholder:
+    def made_by(
+        self, expression: Callable[[], str], is_new: bool, *, writes: bool = False
+    ) -> Placeholder:
         """An array that an effect gives."""
-        made = self._variable(is_new)
-        self.tape.effect(lambda: f"{made.name} = {expression()}")
+        made = self.variable(is_new)
+        self.tape.effect(lambda: f"{made.name} = {expression()}", writes=writes)
         return made
 
-    def _variable(self, is_new: bool) -> Placeholder:
+    def variable(self, is_new: bool) -> Placeholder:
+        """An array that an effect is to set."""
         made = self.placeholder(self, self.tape.new_name("a"), is_new)
         made.owner = self.tape.owner(made.name)
         return made
@@ -169,7 +172,7 @@ class Arrays:
         return array.buffer()
 
     def describe_target(self, array: Placeholder, name: str) -> Buffer:
-        buffer, tape = array.buffer(), self.tape
+        buffer, tape = self.describe(array, name), self.tape
         if not array.is_new:
             tape.let(self._check_target(array.root.name), droppable=False)
             tape.targets.add(cast(Address, buffer.address).block)
@@ -185,7 +188,7 @@ class Arrays:
 
     def empty(self, shape: Shape, dtype: DType, device: int) -> Buffer:
         tape = self.tape
-        made, block = self._variable(True), tape.new_name("p")
+        made, block = self.variable(True), tape.new_name("p")
         tape.effect(lambda: self._allocation_line(made.name, block, shape, dtype))
         start = tape.address(block, is_aligned=True)
         made.description = start, shape, row_major_strides(shape, dtype.itemsize), dtype

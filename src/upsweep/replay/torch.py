@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, cast
 
@@ -16,7 +16,7 @@ from upsweep.interop import libraries
 from upsweep.interop.float_mode import TINY
 from upsweep.interop.torch import FROM_TORCH, LIBRARY, TO_TORCH, torch_device
 from upsweep.ir import layout
-from upsweep.ir.buffer import HOST, Library, row_major_strides
+from upsweep.ir.buffer import HOST, Buffer, Library, row_major_strides
 from upsweep.ir.dtypes import DType
 from upsweep.replay.arrays import (
     ADAPTER,
@@ -47,6 +47,8 @@ _COPIES = {
     *("__add__", "__mul__", "__neg__", "__sub__", "__truediv__", "__and__", "clamp", "diff"),
     *("__eq__", "__ge__", "__gt__", "__le__", "__lt__", "__ne__", "isnan"),
 }
+_NO_HISTORY = {"detach", "empty_like", "new_empty_strided", "new_full", "new_ones", "new_zeros"}
+_NO_HISTORY |= {"bool", "long", "zeros_like"}
 _IN_PLACE = {"copy_", "fill_", "masked_fill_", "scatter_", "zero_"}
 
 _GUARDS: Any = torch._C._dynamo.guards  # its stubs lack the allocators
@@ -57,9 +59,8 @@ class TensorPlaceholder(Placeholder, Tensor):  # type: ignore[misc, override]
 
     name = ""
     is_view = False  # it may be one, for all we know
-    is_meta = is_nested = is_sparse = requires_grad = (
-        False  # while autograd tracks one, nothing is recorded
-    )
+    is_tracked = False  # by autograd, if its type allows
+    is_meta = is_nested = is_sparse = False
 
     def __new__(cls, *_: object) -> Self:
         return Tensor._make_subclass(cls, _NOTHING)
@@ -97,6 +98,20 @@ class TensorPlaceholder(Placeholder, Tensor):  # type: ignore[misc, override]
     @property
     def is_cuda(self) -> bool:  # type: ignore[override]
         return self.arrays.device != HOST
+
+    @property
+    def requires_grad(self) -> bool:  # type: ignore[override]
+        """With gradients off, no tensor counts as needing one."""
+        return self.is_tracked and (self.is_floating_point() or self.is_complex())
+
+    def untracked(self) -> TensorPlaceholder:
+        """As `detach`, but the plan calls that only where it needs the tensor itself."""
+        if not self.is_tracked:
+            return self
+        self.buffer()
+        made = TensorPlaceholder(self.arrays, f"{self.name}.detach()", False)
+        made.description, made.base = self.description, self.root
+        return made
 
     def dim(self) -> int:
         return self.ndim
@@ -157,7 +172,7 @@ class TensorPlaceholder(Placeholder, Tensor):  # type: ignore[misc, override]
             strides,
             buffer.dtype if dtype is None else dtype,
         )
-        made.base, made.is_view = root, not self.is_new
+        made.base, made.is_view, made.is_tracked = root, not self.is_new, self.is_tracked
         return made
 
     def item(self) -> Any:
@@ -173,6 +188,13 @@ class TensorPlaceholder(Placeholder, Tensor):  # type: ignore[misc, override]
 _NOTHING = torch.empty(0, device="meta")
 
 
+def any_tracked(values: Iterable[object]) -> bool:
+    is_tracked = any(type(x) is TensorPlaceholder and x.is_tracked for x in values)
+    if is_tracked and not torch.is_grad_enabled():
+        raise Unrecordable("it turns gradients off")
+    return is_tracked
+
+
 def _applied(
     arrays: Arrays, name: str, function: Callable[..., object], *given: Any, **options: object
 ) -> object:
@@ -182,15 +204,21 @@ def _applied(
     if name != "pad" and any(isinstance(x, torch.device | str) for x in leaves):
         raise Unrecordable("it may move a tensor")
     line, first = partial(arrays.tape.call, function, *given, **options), given[0]
+    is_tracked = any_tracked(leaves) and name not in _NO_HISTORY
     if name in _IN_PLACE:
+        if is_tracked:
+            raise Unrecordable("autograd tracks a write")
         arrays.tape.effect(line, writes=not first.is_new)
         return first
     if name in _VIEWS and not options and first.description:
         view = _described_view(name, line, *given)
         if view is not None:
             return view
-    made = cast(TensorPlaceholder, arrays.made_by(line, name in _COPIES or first.is_new))
-    made.is_view = name in _VIEWS and name != "detach"
+    # A tracked tensor's views must be PyTorch's own, so it never counts as new.
+    is_new = not is_tracked and (name in _COPIES or first.is_new)
+    may_run_hooks = is_tracked and (name in _COPIES or name == "__getitem__")  # of saved tensors
+    made = cast(TensorPlaceholder, arrays.made_by(line, is_new, writes=may_run_hooks))
+    made.is_view, made.is_tracked = name in _VIEWS and name != "detach", is_tracked
     return made
 
 
@@ -205,6 +233,8 @@ def _described_view(
     whole = Window(tensor.shape, tensor.stride())
     if name == "view" and given and isinstance(given[0], torch.dtype):
         dtype = FROM_TORCH.get(given[0])
+        if tensor.is_tracked:
+            raise Unrecordable("it reads a tracked tensor's bits")
         if dtype is None or dtype.itemsize != tensor.element_size() or tensor.is_new:
             return None
         return tensor.through(whole, line(), dtype)
@@ -248,12 +278,21 @@ class Tensors(Arrays):
             raise RuntimeError("PyTorch would take a placeholder for a tensor")
         return cls(recorder, library, tensor.get_device())
 
+    def argument(self, name: str, label: str) -> Placeholder:
+        made, tape = cast(TensorPlaceholder, super().argument(name, label)), self.tape
+        if tape.values[name].requires_grad:
+            made.is_tracked = tape.holds(tape.call(torch.is_grad_enabled))
+        return made
+
+    def describe(self, array: Placeholder, name: str) -> Buffer:
+        if cast(TensorPlaceholder, array).requires_grad:
+            raise Unrecordable("autograd tracks an argument")
+        return super().describe(array, name)
+
     def layout_of(self, name: str, label: str, is_keyed: bool) -> Description:
         tape, tensor = self.tape, self.tape.values[name]
         if tensor.device != torch_device(self.device):
             raise Unrecordable("it mixes devices")
-        if tensor.requires_grad and tape.holds(tape.call(torch.is_grad_enabled)):
-            raise Unrecordable("autograd tracks an argument")
         if tape.holds(f"{name}.is_neg()" + f" or {name}.is_conj()" * tensor.is_complex()):
             raise Unrecordable("it is given a conjugated or negated view")
         address, shape, strides, dtype = super().layout_of(name, label, is_keyed)

@@ -1,7 +1,7 @@
 """Distinct items, and runs of equal ones."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias, Unpack, overload
+from typing import Any, NoReturn, TypeAlias, Unpack, overload
 
 import numpy as np
 import torch
@@ -200,7 +200,7 @@ def _fake(
     ]
 
 
-def _no_derivative(ctx: Context, *_: object) -> None:
+def _no_derivative(ctx: Context, *_: object) -> NoReturn:
     raise NotImplementedError("the derivative for 'unique' is not implemented, as in PyTorch")
 
 

@@ -17,13 +17,14 @@ from torch.utils._pytree import tree_leaves, tree_map
 from upsweep.expr.values import Traced as Traced
 from upsweep.frameworks.operator import never_compiled as never_compiled
 from upsweep.frameworks.operator import own_library
-from upsweep.replay import torch as _placeholders  # noqa: F401  (this copy's, should another come)
+from upsweep.replay.autograd import recorded
 from upsweep.replay.store import replayed, replayer
 from upsweep.symbolic.primitives import eager_only, is_recording, query
 
 Pair: TypeAlias = tuple[Tensor, Tensor]
 Gradients: TypeAlias = tuple[Tensor | None, ...]
 Function: TypeAlias = Callable[..., object]
+Backward: TypeAlias = Callable[..., Gradients]
 
 Arguments = TypeVarTuple("Arguments")
 Parameters = ParamSpec("Parameters")
@@ -68,7 +69,8 @@ class Operator(Generic[Result, *Arguments]):
         self.kernel, self._full_name = kernel, f"{_LIBRARY.ns}::{self.name}"
         overload = getattr(getattr(torch.ops, _LIBRARY.ns), self.name).default
         self.overload: Callable[[*Arguments], Result] = overload
-        self._transformable = self._with_gradient = self.overload  # until it has derivatives
+        self._transformable = self.overload  # until it has derivatives
+        self._attach: Function | None = None
         in_place = "!" in schema
         self._inlined = kernel if in_place else _hiding_views(kernel)
         self._without_gradient = never_compiled(replayer(self._dispatch))
@@ -90,15 +92,18 @@ class Operator(Generic[Result, *Arguments]):
         if is_transformed():
             return self._transformable(*arguments)
         if torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments):
-            if _is_observed() or is_traced() or torch._C._has_torch_function(arguments):
-                return self.overload(*arguments)
-            return self._with_gradient(*arguments)
+            is_plain = not (
+                _is_observed() or is_traced() or torch._C._has_torch_function(arguments)
+            )
+            if is_plain and self._attach:
+                return self._attach(*arguments, [])  # type: ignore[return-value]
+            return self.overload(*arguments)
         return self._without_gradient(arguments, {})
 
     def _dispatch(self, *arguments: *Arguments) -> Result:
         """A plan skips the dispatcher, which has nothing to do for what can be recorded."""
         if is_recording() and not query(_is_observed):
-            return self._inlined(*arguments)  # type: ignore[return-value]
+            return recorded(self._inlined, self._attach, arguments)  # type: ignore[return-value]
         eager_only("the profiler or a mode is to see the operator")
         with torch._C._AutoDispatchBelowAutograd():  # its kernel is a second trip through Python
             return self.overload(*arguments)
@@ -116,7 +121,7 @@ class Operator(Generic[Result, *Arguments]):
         _LIBRARY.impl(self.name, torch.library.fallthrough_kernel, "Autograd")
 
     def differentiate(
-        self, setup: Function, backward: Function, jvp: Function | None = None
+        self, setup: Function, backward: Backward, jvp: Function | None = None
     ) -> None:
         """Takes `setup_context`, `backward` and `jvp` as `torch.autograd.Function` does.
 
@@ -142,8 +147,10 @@ class Operator(Generic[Result, *Arguments]):
         self._transformable = function.apply
 
         # Both of those take several times as long to call as the plainest kind of function.
-        def forward_and_setup(ctx: Context, *arguments: *Arguments) -> object:
-            results: object = self._without_gradient(arguments, {})
+        def forward_and_setup(ctx: Context, *given: Any) -> object:
+            """The last argument is a list, which holds the results if a plan has made them."""
+            arguments, made = given[:-1], given[-1]
+            results = made[0] if made else self._without_gradient(arguments, {})
             results = tuple(results) if type(results) is list else results
             setup(ctx, arguments, results)
             return results
@@ -153,22 +160,24 @@ class Operator(Generic[Result, *Arguments]):
             "backward": staticmethod(_replaying(backward)),
         }
         function = type(function.__name__, (torch.autograd.Function,), members)
-        self._with_gradient = super(torch.autograd.Function, function).apply  # type: ignore[misc]
+        self._attach = super(torch.autograd.Function, function).apply  # type: ignore[misc]
 
 
-def _replaying(backward: Function) -> Function:
+def _replaying(backward: Backward) -> Function:
     """A `backward` that is replayed whole, as a function of what its context holds."""
 
-    def of_parts(saved: object, needed: object, /, *grads: object, **attributes: object) -> object:
+    def of_parts(
+        saved: object, needed: object, /, *grads: object, **attributes: object
+    ) -> Gradients:
         ctx = SimpleNamespace(saved_tensors=saved, needs_input_grad=needed, **attributes)
         return backward(ctx, *grads)
 
     run = never_compiled(replayer(wraps(backward)(of_parts)))
 
-    def call(ctx: Context, *grads: object) -> object:
+    def call(ctx: Context, *grads: object) -> Gradients:
         if torch.is_grad_enabled() or torch.compiler.is_compiling():  # for a second derivative
-            return backward(ctx, *grads)
-        return run((ctx.saved_tensors, ctx.needs_input_grad, *grads), vars(ctx))
+            return *backward(ctx, *grads), None
+        return *run((ctx.saved_tensors, ctx.needs_input_grad, *grads), vars(ctx)), None
 
     return call
 

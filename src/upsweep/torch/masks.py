@@ -272,7 +272,7 @@ _zeroed.differentiate(
 
 def _scatter_backward(ctx: Context, grad: Tensor) -> Gradients:
     (mask,), (shape,) = ctx.saved_tensors, ctx.rest
-    to_input, _, to_source = ctx.needs_input_grad
+    to_input, _, to_source = ctx.needs_input_grad[:3]
     return (
         _zeroed(grad, mask) if to_input else None,
         None,

@@ -279,7 +279,7 @@ dot_rows.fake(lambda a, a_picks, *_: a.new_empty(a_picks.shape))
 
 def _dot_rows_backward(ctx: Context, grad: Tensor) -> Gradients:
     a, a_picks, b, b_picks = ctx.saved_tensors
-    to_a, _, to_b, _ = ctx.needs_input_grad
+    to_a, _, to_b = ctx.needs_input_grad[:3]
     of_a = add_rows(b, b_picks, grad, a_picks, a.shape[0], -1) if to_a else None
     of_b = add_rows(a, a_picks, grad, b_picks, b.shape[0], -1) if to_b else None
     return of_a, None, of_b, None

@@ -9,7 +9,7 @@ from torch import Tensor
 import upsweep as up
 from upsweep.torch.arguments import as_int, check_ordering
 from upsweep.torch.crossovers import Case, case_along, is_served, is_wide
-from upsweep.torch.library import Context, Operator, Pair, Traced, operator, save
+from upsweep.torch.library import Context, Gradients, Operator, Pair, Traced, operator, save
 from upsweep.torch.outputs import OutPair, can_write, refuse_overlap, written_pair
 from upsweep.torch.routing import route
 from upsweep.torch.values_indices import along, differentiate_values
@@ -179,9 +179,9 @@ def _equal_to_median(ctx: Context) -> Tensor:
     return (input == middle) | input.isnan()
 
 
-def _median_backward(ctx: Context, grad: Tensor) -> Tensor:
+def _median_backward(ctx: Context, grad: Tensor) -> Gradients:
     equal = _equal_to_median(ctx)
-    return torch.where(equal, _shared(grad, equal), 0)
+    return (torch.where(equal, _shared(grad, equal), 0),)
 
 
 def _median_jvp(ctx: Context, tangent: Tensor) -> Tensor:
