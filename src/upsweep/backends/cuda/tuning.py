@@ -372,7 +372,6 @@ HOPPER = Table(
     reduce_blocks=132 * 4,
     sampling_groups=SampleShape(256, 8, 6),
     few_groups=FewGroupsShape(1024, 184 << 10, 14),
-    whole_rows=TileShape(256, 128, 4),
     whole_columns=TileShape(256, 64, 4),
     rank_sort_per_key_byte=1024,
     prefetch_bytes=4 << 20,

@@ -14,6 +14,8 @@ template <class Tuning, class Order, class Keys> struct SortHistogram {
   static constexpr int tile_size = threads * items, max_digits = sizeof(Word);
   static constexpr int width = lesser(load_width<Keys>, items);
   static constexpr int each = radix / warp_size;
+  // The compiler would compute a rank of 16 bits again at each use.
+  using Held = Unsigned<greater<int>(sizeof(Word), 4)>;
   using OwnCounts = Pack<u64, each>;
   using Digits = SortPlan::Digits;
   static_assert(threads >= radix, "thread d handles digit d");
@@ -72,7 +74,7 @@ template <class Tuning, class Order, class Keys> struct SortHistogram {
     for (i64 begin = i64{tile_size} * block_index(); begin + tile_size <= n; begin += step) {
       const i64 first = begin + thread_index() * width;
       const auto position = [=](int k) { return first + k / width * threads * width + k % width; };
-      Word ranks[items];
+      Held ranks[items];
       UPSWEEP_UNROLL
       for (int k = 0; k < items; k += width) {
         const auto pack = load_pack<width>(keys, position(k));
@@ -84,7 +86,7 @@ template <class Tuning, class Order, class Keys> struct SortHistogram {
     UPSWEEP_NO_UNROLL
     for (i64 i = n - n % tile_size + block_index() * threads + thread_index(); i < n;
          i += block_count() * threads) {
-      Word ranks[] = {Order::rank_of(keys.load(i))};
+      Held ranks[] = {Order::rank_of(keys.load(i))};
       visit(ranks, [=](int) { return i; });
     }
   }
@@ -102,14 +104,14 @@ template <class Tuning, class Order, class Keys> struct SortHistogram {
       if (has_few && shared.few.add(plan.few.hash, words)) return;
       if (closes_gap) {
         UPSWEEP_UNROLL
-        for (Word& word : words) {
+        for (Held& word : words) {
           field_bits |= u32(word) - digits.field_base;
           word = scale.of(word);
         }
       }
       Word all_bits = 0;
       UPSWEEP_UNROLL
-      for (Word& word : words) {
+      for (Held& word : words) {
         all_bits |= Word(word - base);
         word = Word(word - base) >> digits.cut;
       }
@@ -118,14 +120,14 @@ template <class Tuning, class Order, class Keys> struct SortHistogram {
       for (int digit = 0; digit < max_digits; ++digit) {
         if (digit >= digits.count) break;
         UPSWEEP_UNROLL
-        for (const Word word : words) {
+        for (const Held word : words) {
           atomic_add(&shared.counts[digit][digit_at(word, digit * digit_bits)], 1u);
         }
       }
       // Higher digits are nearly always 0, whose count follows from the others.
       if (!(all_bits & outside)) return;
       UPSWEEP_NO_UNROLL
-      for (int k = 0; k < sizeof(words) / sizeof(Word); ++k) {
+      for (int k = 0; k < sizeof(words) / sizeof(Held); ++k) {
         const Word rank = scale.of(Order::rank_of(keys.load(position(k))));
         if (!(Word(rank - base) & outside)) continue;
         add_digits(shared.counts, digits, digits.count, rank, 1u);

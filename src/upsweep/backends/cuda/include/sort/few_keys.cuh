@@ -35,7 +35,7 @@ template <class Word> struct FewKeyCounts {
   }
 
   // Counts none of them, and returns false, if one is not among the few.
-  template <int N> UPSWEEP_FN bool add(const Scale& hash, const Word (&batch)[N]) {
+  template <class Held, int N> UPSWEEP_FN bool add(const Scale& hash, const Held (&batch)[N]) {
     Word differences = 0;
     UPSWEEP_UNROLL
     for (const Word rank : batch) differences |= ranks[hash.top_digit(rank)] ^ rank;
