@@ -82,11 +82,9 @@ def scan_rows(
         backend.scan_segments(source, op, init, mode, out, segments)
         return
     if mode is ScanMode.REDUCE and not segments.uniform and (gpu := backend.gpu):
-        if are_few(gpu, segments.capacity, columns):
-            scalars = Length(segments.count * columns)
-            gpu.reduce_few_segments(source, op, init, None, out, segments, columns, scalars)
-        else:
-            gpu.reduce_segments(source, op, init, out, segments, columns)
+        is_few = are_few(gpu, segments.capacity, columns)
+        reduce = gpu.reduce_few_segments if is_few else gpu.reduce_segments
+        reduce(source, op, init, None, out, segments, columns, Length(segments.count * columns))
         return
     if op.code.is_float_sum:
         _sum_rows(call, source, init, mode, out, segments, columns, piece)

@@ -151,12 +151,15 @@ class Ragged(Segmentation):
         self, source: View, op: Function, init: View | None, empty: View | None, out: View
     ) -> None:
         gpu, columns = self.call.backend.gpu, self.columns
-        if gpu and self.count and self.capacity and are_few(gpu, self.capacity, columns):
-            totals = Length(self.count, self._live_count())
-            gpu.reduce_few_segments(source, op, init, empty, out, self._given, columns, totals)
-            self._is_checked = True
-        else:
+        is_few = gpu and are_few(gpu, self.capacity, columns)
+        if not (gpu and self.count and self.capacity and (is_few or columns > 1)):
             super().reduce(source, op, init, empty if self._may_be_empty else None, out)
+            return
+        reduce = gpu.reduce_few_segments if is_few else gpu.reduce_segments
+        segments = self._given if is_few else self.segments
+        totals = Length(self.count, self._live_count())
+        reduce(source, op, init, empty, out, segments, columns, totals)
+        self._is_checked = True
 
     @property
     def width_is_live(self) -> bool:

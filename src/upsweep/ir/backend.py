@@ -363,13 +363,15 @@ class GpuOperations(Protocol):
         source: View,
         operator: Function,
         init: View | None,
+        empty: View | None,
         out: View,
         segments: Segments,
         columns: int,
+        totals: Length,
     ) -> None:
         """Row `s` of `out` is the total of row `s` of `init` and the rows of segment `s`.
 
-        An empty segment's row is not written.
+        An empty segment gets its row of `empty`, unless it lies past `totals`.
         """
 
     def reduce_few_segments(
@@ -385,8 +387,7 @@ class GpuOperations(Protocol):
     ) -> None:
         """The same in one launch.
 
-        An empty segment gets its row of `empty`, unless it lies past `totals`. Every bound is
-        read. The bounds may fall, and each row is then still written once.
+        Every bound is read. The bounds may fall, and each row is then still written once.
         """
 
     def scatter_few(

@@ -68,14 +68,16 @@ def reduce_segments(
     source: View,
     operator: Function,
     init: View | None,
+    empty: View | None,
     out: View,
     segments: Segments,
     columns: int,
+    totals: Length,
 ) -> None:
     """One launch for each level of blocks, then one over the segments."""
     shape, rows = table_for(queue.device.architecture).reduce_segments, segments.capacity
     width = common_unit(columns, _widest_pack(out))
-    forms = form_of(init), out.form, segments_of(segments.bounds.form)
+    forms = form_of(init), form_of(empty), out.form, segments_of(segments.bounds.form)
     kernel = _segments_kernel(queue.device, width, source.form, operator.code, *forms)
     blocks, size = [], shape.chunk
     while size < segments.longest:
@@ -83,7 +85,8 @@ def reduce_segments(
         size *= shape.chunk
     row_size = columns * record_size(source.form.fields)
     address, _owner = queue.scratch(sum(blocks) * row_size) if blocks else NO_SCRATCH
-    operands = source.slots + operator.slots + slots_of(init) + out.slots + segment_slots(segments)
+    operands = source.slots + operator.slots + slots_of(init) + slots_of(empty) + out.slots
+    operands += segment_slots(segments) + length_slots(totals)
     for level, tasks in *enumerate(blocks, 1), (0, segments.count):
         slots = (*operands, rows, columns, level, address)
         queue.launch(kernel, divide_up(tasks * columns // width, shape.threads), slots)
@@ -99,7 +102,7 @@ def _segments_kernel(
     fitting = _power_of_two_within(most // (width * record_size(source.fields)))
     tuning = shape._asdict() | {"width": width, "batch": min(shape.batch, fitting)}
     tuning["is_float_sum"] = code.is_float_sum
-    operands, members = (source, on_items(code), *rest), "rows columns level blocks_address"
+    operands, members = (source, on_items(code), *rest), "length rows columns level blocks_address"
     return device.load(kernel_source("ReduceSegments", tuning, operands, members))
 
 

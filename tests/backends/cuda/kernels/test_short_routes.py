@@ -181,8 +181,9 @@ def test_few_segments_are_one_launch_and_keep_their_order(gpu, limits, row):
 
 
 @pytest.mark.sanitize
-def test_falling_offsets_leave_no_total_unwritten(gpu, limits):
-    n = limits.segmented_rows
+@pytest.mark.parametrize("excess", [0, 1])
+def test_falling_offsets_leave_no_total_unwritten(gpu, limits, excess):
+    n = limits.segmented_rows + excess
     x, out = gpu.put(np.ones((n, 2), np.int64)), gpu.empty((999, 2), np.int64)
     bounds = gpu.put(np.r_[0, integers(999, -5, n + 5)])
     raised_by(lambda: up.reduce(x, offsets=bounds, out=out), ValueError, "`offsets`")
@@ -196,9 +197,12 @@ def test_offsets_are_checked_even_if_there_is_no_work(gpu, function, n, offsets)
     raised_by(lambda: function(x, offsets=bounds), ValueError, "`offsets`")
 
 
-def test_segments_past_a_bounded_count_are_padded(gpu):
+@pytest.mark.sanitize
+@pytest.mark.parametrize("excess", [0, 1])
+def test_segments_past_a_bounded_count_are_padded(gpu, limits, excess):
     bounds = up.Bounded(*gpu.put((np.array([0, 0, 2, 99]), np.array(3))))
-    totals = up.reduce(gpu.put(np.ones((4, 2), np.int64)), init=5, offsets=bounds)
+    x = gpu.put(np.ones((limits.segmented_rows + excess, 2), np.int64))
+    totals = up.reduce(x, init=5, offsets=bounds)
     same_bounded(gpu, totals, [[5, 5], [7, 7]], 3)
 
 

@@ -15,7 +15,8 @@
 
 namespace upsweep {
 
-template <class Tuning, class Source, class Operator, class Init, class Out, class Segmentation>
+template <class Tuning, class Source, class Operator, class Init, class Empty, class Out,
+          class Segmentation>
 struct ReduceSegments {
   using Item = typename Source::Item;
   static constexpr int chunk = Tuning::chunk, bits = log2_of(chunk);
@@ -26,8 +27,10 @@ struct ReduceSegments {
   Source source;
   Operator combine;
   Init init;
+  Empty empty;
   Out out;
   Segmentation segments;
+  Length length; // of the result, in scalars
   i64 rows, columns;
   i64 level; // of the blocks to reduce, from 1; or 0 for the segments
   i64 blocks_address;
@@ -55,7 +58,13 @@ struct ReduceSegments {
   UPSWEEP_FN void reduce_segment(i64 segment, i64 column) const {
     if (segment >= segments.count) return;
     const i64 head = segments.bound(segment), last = segments.bound(segment + 1) - head - 1;
-    if (last < 0) return;
+    const i64 place = segment * columns + column;
+    if (last < 0) {
+      if constexpr (is_given<Empty>) {
+        if (place < length.get()) store_pack(out, place, load_pack<width>(empty, place));
+      }
+      return;
+    }
     Part total{};
     UPSWEEP_NO_UNROLL
     for (int own = 0; own == 0 || last >> own * bits; ++own) {
@@ -63,7 +72,6 @@ struct ReduceSegments {
       const int count = (last >> own * bits & (chunk - 1)) + (own == 0);
       total = reduce_parts(own, start, count, column, total);
     }
-    const i64 place = segment * columns + column;
     if constexpr (is_given<Init>) total = combined(combine, load_pack<width>(init, place), total);
     store_pack(out, place, total);
   }
