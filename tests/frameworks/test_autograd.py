@@ -19,6 +19,7 @@ from upsweep.expr.closures import closure_of
 from upsweep.expr.items import RecordType, leaves_of
 from upsweep.expr.lowering import complexes, floats
 from upsweep.expr.partials import PARTIALS
+from upsweep.frameworks import repeats
 from upsweep.frameworks.staged import dtype_of
 from upsweep.ir.dtypes import FLOAT32
 from upsweep.replay import store
@@ -373,3 +374,15 @@ def test_vmap_reports_errors_in_each_samples_own_terms(tensor):
     raises(ValueError, "count 3", lambda x, n: up.sort(up.Bounded(x, n)).data, x, [3, 0])
     raises(OverflowError, "cut off", lambda x: up.reduce(up.select(x, x > 1, size=1)), x)
     raises(TypeError, "pass `size=`", up.unique_values, x)
+
+
+@pytest.mark.parametrize("function", [up.argsort, up.argmax, up.sort])
+def test_a_first_call_saves_what_the_one_that_recomputes_it_does(tensor, function, monkeypatch):
+    monkeypatch.setattr(repeats, "_nodes", {})
+
+    def loss(x):
+        return (x.exp() * function(x)).sin()
+
+    x = tensor([0.5, 0.25, 1.0])
+    found = gradient(partial(checkpoint, loss, use_reentrant=False), x)
+    assert found == gradient(loss, x)

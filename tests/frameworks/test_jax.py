@@ -121,15 +121,19 @@ def test_an_input_and_its_stopped_copy_are_told_apart():
     assert product(x).tolist() == jax.jit(product)(x).tolist() == [3, 2]
 
 
-def test_an_array_of_numpy_is_as_it_was_at_the_call():
+def test_an_array_of_numpy_is_as_it_was_at_the_call(device):
     def total(x):
         ids = np.array([0, 1, 1])
         y = up.gather(x, ids)
         ids[:] = 2
         return y.sum()
 
-    for function in total, jax.jit(total):
-        assert jax.grad(function)(jnp.ones(3)).tolist() == [1, 2, 0]
+    assert jax.grad(jax.jit(total))(jnp.ones(3)).tolist() == [1, 2, 0]
+    if device == "cpu":
+        assert jax.grad(total)(jnp.ones(3)).tolist() == [1, 2, 0]
+    else:  # only a trace makes it a constant
+        with pytest.raises(ValueError, match="`indices` is on the CPU, but `x` is on GPU"):
+            jax.grad(total)(jnp.ones(3))
 
 
 def test_a_replicated_input_sums_its_gradient_over_the_devices():

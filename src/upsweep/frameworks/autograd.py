@@ -1,5 +1,6 @@
 """A call as a node of PyTorch's autograd graph."""
 
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,11 +14,13 @@ from upsweep.expr.derivatives import is_inexact
 from upsweep.frameworks.derivatives import gradients, needed
 from upsweep.frameworks.outlines import Outline
 from upsweep.frameworks.staged import Slot, Staged, dtype_of, fill, leaves, mapped
-from upsweep.interop.torch import never_compiled
+from upsweep.interop.torch import never_compiled, untracked
 from upsweep.replay.keys import Kind, kind_of
 from upsweep.replay.plans import Options
 
 FUNCTIONS = Closure, Frozen
+
+call_untracked: Callable[..., Any] = untracked(operator.call)
 
 
 def is_tensor(value: object) -> bool:

@@ -17,9 +17,9 @@ from upsweep.frameworks.outlines import outline
 from upsweep.frameworks.shapes import shaped
 from upsweep.frameworks.staged import Staged, fill, mapped, split
 from upsweep.interop.libraries import is_array
-from upsweep.interop.torch import TO_TORCH, never_compiled, own_library
+from upsweep.interop.torch import TO_TORCH, never_compiled, own_library, untracked
 
-__all__ = ["called", "example", "never_compiled", "own_library"]
+__all__ = ["called", "example", "never_compiled", "own_library", "untracked"]
 
 _UNKNOWN_LENGTH = 1 << 20  # the example of one that depends on the data
 

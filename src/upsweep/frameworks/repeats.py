@@ -9,7 +9,7 @@ from types import FunctionType
 from typing import Any
 
 from upsweep.expr.closures import Frozen, closure_of
-from upsweep.frameworks.autograd import FUNCTIONS, Node, is_tensor, tracked
+from upsweep.frameworks.autograd import FUNCTIONS, Node, call_untracked, is_tensor, tracked
 from upsweep.frameworks.staged import Staged, dtype_of, leaves
 from upsweep.replay.keys import Kind, key_of, kind_of
 from upsweep.replay.plans import Given, Options
@@ -57,4 +57,6 @@ def repeated(key: Hashable, function: Callable[..., Any], given: Given, options:
         if closure.graph is not known.graph or not all(map(is_tensor, closure.arrays)):
             return None
         closures.append(closure)
+    if not node.floats:  # checkpointing would notice if this saved more than the first call did
+        return call_untracked(function, *given, **options)
     return tracked(node, *node.inputs(values, closures), partial(function, *given, **options))

@@ -17,7 +17,7 @@ from upsweep.call.checks import lost_gradient
 from upsweep.call.tuples import tree_leaves, tree_map
 from upsweep.expr.closures import Closure, closure_of
 from upsweep.frameworks import autograd, operator, repeats
-from upsweep.frameworks.autograd import Constants, Node, is_float, is_tensor
+from upsweep.frameworks.autograd import Constants, Node, call_untracked, is_float, is_tensor
 from upsweep.frameworks.batching import batched
 from upsweep.frameworks.derivatives import unread
 from upsweep.frameworks.outlines import outline
@@ -62,23 +62,12 @@ def take_over(function: Callable[..., Any], given: tuple[Any, ...], options: dic
 def _eager(call: Staged, key: Hashable = None) -> Any:
     """It runs untracked. Autograd hears of it afterwards, when what it captures is known."""
     frozen = call.frozen(_tracking)
-    result = _untracked(frozen.run)
+    result = call_untracked(frozen.run)
     node = Node(frozen, result)
     result = autograd.attached(node, frozen, result)
     if key:
         repeats.remember(key, call, frozen, node)
     return result
-
-
-def _untracked(run: Callable[[], Any]) -> Any:
-    if forward_ad._current_level >= 0:
-        with torch.no_grad(), forward_ad._set_fwd_grad_enabled(False):
-            return run()
-    torch._C._set_grad_enabled(False)
-    try:
-        return run()
-    finally:
-        torch._C._set_grad_enabled(True)
 
 
 def _tracking(*arguments: Any) -> Closure:
@@ -213,7 +202,7 @@ def _placed(call: Staged, is_eager: bool, out: object, stream: object) -> Any:
             f"{call.name}: with `{name}` a gradient would be lost: {advice}, or pass `detach()`"
         )
     placed = {key: value for key, value in (("out", out), ("stream", stream)) if value is not None}
-    return _untracked(Staged(call.name, call.arguments | placed).run)
+    return call_untracked(Staged(call.name, call.arguments | placed).run)
 
 
 def _trim(x: Bounded, *, truncate: bool = False, stream: object = None) -> Any:

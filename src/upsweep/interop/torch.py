@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from functools import cache, lru_cache, partial
+from functools import cache, lru_cache, partial, wraps
 from importlib import import_module
 from typing import Any, TypeVar
 
@@ -12,6 +12,7 @@ from torch._C._dynamo import eval_frame
 from torch.autograd import forward_ad
 from torch.utils import _python_dispatch
 
+from upsweep.interop.float_mode import Parameters, Result
 from upsweep.interop.graph_breaks import Redispatch
 from upsweep.ir.buffer import HOST, Buffer, row_major_strides
 from upsweep.ir.dtypes import FLOAT8S, MACHINE_TYPES, DType
@@ -181,6 +182,25 @@ def never_compiled(function: FunctionT) -> FunctionT:
     skip = eval_frame._FrameAction.SKIP
     eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
     return function
+
+
+def untracked(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """Runs a function with gradients off, in both modes."""
+
+    @wraps(function)
+    def call(*arguments: Parameters.args, **options: Parameters.kwargs) -> Result:
+        if forward_ad._current_level >= 0:
+            with torch.no_grad(), forward_ad._set_fwd_grad_enabled(False):
+                return function(*arguments, **options)
+        if not torch.is_grad_enabled():
+            return function(*arguments, **options)
+        torch._C._set_grad_enabled(False)
+        try:
+            return function(*arguments, **options)
+        finally:
+            torch._C._set_grad_enabled(True)
+
+    return never_compiled(call)
 
 
 def own_library(namespace: str, copy: int = 1) -> torch.library.Library:

@@ -45,11 +45,14 @@ class Placeholder(Variable):
         """The array whose memory it is a view of, or else itself."""
         return self if self.base is None else self.base
 
-    def buffer(self) -> Buffer:
+    def described(self) -> Description:
         if self.description is None:  # the library made it, so only the real one knows
             self.arrays.tape.wait()
             self.description = self.arrays.layout_of(self.name, self.name, is_keyed=False)
-        return Buffer(*self.description, self.arrays.device, self)
+        return self.description
+
+    def buffer(self) -> Buffer:
+        return Buffer(*self.described(), self.arrays.device, self)
 
     @property
     def shape(self) -> Shape:

@@ -18,7 +18,9 @@ def recorded(
     """`attach` takes the arguments and then the results in a list. It is None for no gradient."""
     if not any_tracked(tree_leaves(arguments)):
         return kernel(*arguments)
-    results = kernel(*tree_map_only(TensorPlaceholder, TensorPlaceholder.untracked, arguments))
+    results = kernel(
+        *tree_map_only(TensorPlaceholder, TensorPlaceholder.lazily_detached, arguments)
+    )
     if attach is None:
         return results
     is_one = isinstance(results, TensorPlaceholder)

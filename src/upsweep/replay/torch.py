@@ -47,9 +47,12 @@ _COPIES = {
     *("__add__", "__mul__", "__neg__", "__sub__", "__truediv__", "__and__", "clamp", "diff"),
     *("__eq__", "__ge__", "__gt__", "__le__", "__lt__", "__ne__", "isnan"),
 }
-_NO_HISTORY = {"detach", "empty_like", "new_empty_strided", "new_full", "new_ones", "new_zeros"}
-_NO_HISTORY |= {"bool", "long", "zeros_like"}
 _IN_PLACE = {"copy_", "fill_", "masked_fill_", "scatter_", "zero_"}
+# Of all those, the ones whose results autograd never tracks:
+_NO_HISTORY = {
+    *("bool", "detach", "empty_like", "long", "new_empty_strided", "new_full", "new_ones"),
+    *("new_zeros", "zeros_like"),
+}
 
 _GUARDS: Any = torch._C._dynamo.guards  # its stubs lack the allocators
 
@@ -104,13 +107,12 @@ class TensorPlaceholder(Placeholder, Tensor):  # type: ignore[misc, override]
         """With gradients off, no tensor counts as needing one."""
         return self.is_tracked and (self.is_floating_point() or self.is_complex())
 
-    def untracked(self) -> TensorPlaceholder:
+    def lazily_detached(self) -> TensorPlaceholder:
         """As `detach`, but the plan calls that only where it needs the tensor itself."""
         if not self.is_tracked:
             return self
-        self.buffer()
         made = TensorPlaceholder(self.arrays, f"{self.name}.detach()", False)
-        made.description, made.base = self.description, self.root
+        made.description, made.base = self.described(), self.root
         return made
 
     def dim(self) -> int:

@@ -195,7 +195,7 @@ class Tape:
     def wait(self) -> None:
         """Run the effects so far, so that what they leave can be read."""
         if not self.can_wait:
-            raise Unrecordable("it waits after it has written an array of the caller's")
+            raise Unrecordable("it waits after a write to the caller's array, or an autograd step")
         self._answers.clear()
         self.run(self.flush())
 

@@ -17,6 +17,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 from upsweep.expr.values import Traced as Traced
 from upsweep.frameworks.operator import never_compiled as never_compiled
 from upsweep.frameworks.operator import own_library
+from upsweep.frameworks.operator import untracked as untracked
 from upsweep.replay.autograd import recorded
 from upsweep.replay.store import replayed, replayer
 from upsweep.symbolic.primitives import eager_only, is_recording, query
@@ -126,6 +127,7 @@ class Operator(Generic[Result, *Arguments]):
         """Takes `setup_context`, `backward` and `jvp` as `torch.autograd.Function` does.
 
         Each may read `ctx.saved_tensors` only once, which is all that checkpointing allows.
+        `ctx.needs_input_grad` may be longer than the schema.
         """
         overload, setup = self.overload, never_compiled(setup)
         torch.library.register_autograd(
@@ -234,25 +236,6 @@ def can_write_directly(target: Tensor, values: Tensor) -> bool:
     if torch.compiler.is_compiling():
         return forward_ad._current_level < 0
     return not (is_transformed() or target.is_conj() or target.is_neg())
-
-
-def untracked(kernel: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
-    """Runs a kernel with gradients off: `up.*` refuses a tensor that autograd is tracking."""
-
-    @wraps(kernel)
-    def call(*arguments: Parameters.args, **options: Parameters.kwargs) -> Result:
-        if forward_ad._current_level >= 0:
-            with torch.no_grad(), forward_ad._set_fwd_grad_enabled(False):
-                return kernel(*arguments, **options)
-        if not torch.is_grad_enabled():
-            return kernel(*arguments, **options)
-        torch._C._set_grad_enabled(False)
-        try:
-            return kernel(*arguments, **options)
-        finally:
-            torch._C._set_grad_enabled(True)
-
-    return never_compiled(call)
 
 
 def _detaching_views(function: Callable[..., Result]) -> Callable[..., Result]:
