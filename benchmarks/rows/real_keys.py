@@ -75,7 +75,7 @@ WORDS = Row(
     ours=lambda keys, values: up.sort_by_key(keys, values),
     peers={"cub": _in_cub, "torch": lambda _, keys, values: _sorted_by(keys, values)},
     traffic=16,
-    target=0.9,
+    target=1.4,
     rival="cub",
 )
 ROWS = (

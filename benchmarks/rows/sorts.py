@@ -107,7 +107,7 @@ SORT_FLOAT32 = replace(
 )
 
 ROWS = (
-    sort("uint32", 4, 1.5),
+    sort("uint32", 4, 2.2),
     sort("uint64", 8, 2.3),
     sort_by_key("uint32", 4, 1.2),
     sort_by_key("uint64", 8, 1.8),
