@@ -153,7 +153,7 @@ def _reduced(function: str, src: Tensor, indptr: Tensor, out: Tensor | None, red
         else:
             totals = segment_reduce(rows, offsets, "mean").masked_fill(counts == 0, 0)
     result = _inner(totals.to(src.dtype), src, indptr)
-    if out is not None:
+    if out is not None:  # asking a tracked result for its shape would end a recording
         check_out(function, out, result.shape)
     return written(result, out)
 
