@@ -23,6 +23,7 @@ from benchmarks.jobs import run as jobs
 from benchmarks.wall import cell, functions, operators
 from benchmarks.wall import run as wall
 from benchmarks.wall.work import WIDTH, Work, lengths, of
+from tests.backends.cpu.processes import run_python
 
 NEGATE = Work("up.negate", of("terms"), np.negative, {"numpy": lambda _, x: -x})
 
@@ -224,11 +225,15 @@ def test_compiled_kernels_and_numpys_partitions_are_counted(capsys):
     assert counts == {"up.kth": "3", "up.scan": "1"}
 
 
-def test_a_leak_shows_in_the_resident_memory(monkeypatch, capsys):
-    kept = []
-    leak = (lambda x, ids, seed: kept.append(np.ones(5 << 20)),)
-    monkeypatch.setattr(overhead, "CHANGING", overhead.CHANGING + leak)
-    overhead.main(["--memory", "40"])
-    *tenths, growth = capsys.readouterr().out.splitlines()
-    assert (len(tenths), len(kept)) == (10, 3)
+def test_a_leak_shows_in_the_resident_memory():
+    """In a new process: the heap that other tests have freed is resident, and would hide a leak."""
+    script = """
+        from benchmarks import overhead
+        kept = []
+        overhead.CHANGING += (lambda x, ids, seed: kept.append(np.ones(5 << 20)),)
+        overhead.main(["--memory", "40"])
+        print(len(kept))
+    """
+    *tenths, growth, kept = run_python(script).splitlines()
+    assert (len(tenths), kept) == (10, "3")
     assert float(growth.split()[-2]) > 100
