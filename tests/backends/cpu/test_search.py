@@ -1,4 +1,4 @@
-"""Needles that are in order, or only seem so to the sample."""
+"""Needles that go down a tree; and those that are in order, or only seem so to the sample."""
 
 import numpy as np
 import pytest
@@ -27,6 +27,18 @@ NEEDLES = {
     "rising, with strays": with_strays(RISING),
     "falling, with strays": with_strays(RISING[::-1]),
 }
+
+
+@pytest.mark.parametrize("dtype", [np.int16, np.float32])
+@pytest.mark.parametrize("extent", [512, 513, 527, 767, 4095, 4096, 4097, 32_767, 32_768, 32_799])
+def test_a_tree_whose_last_nodes_are_partly_filled(extent, dtype):
+    random = np.random.default_rng(extent)
+    items = np.sort(random.integers(-20_000, 20_000, extent + 5)).astype(dtype)
+    for haystack in items[:-5], items[5:]:  # so that one at least starts within a cache line
+        needles = random.permutation(np.concatenate([items - 1, items[-40:], items[-40:] + 1]))
+        for side in "left", "right":
+            found = up.searchsorted(haystack, needles, side=side)
+            np.testing.assert_array_equal(found, np.searchsorted(haystack, needles, side))
 
 
 @pytest.fixture

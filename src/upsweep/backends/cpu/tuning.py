@@ -121,8 +121,8 @@ VECTOR_SORT_FROM = 8
 BRACKETED_FROM = 1 << 16
 """The shortest row whose k-th item is first bracketed by a sample."""
 
-SEARCH_TREE_FROM = 1 << 15
-"""The fewest items of a haystack that a search builds a tree over."""
+SEARCH_TREE_FROM = 1 << 9
+"""The fewest needles, and items of their haystack, for which a search builds a tree."""
 
 ORDERED_NEEDLES_FROM = 1 << 16
 """The fewest needles that repay a check of whether they are in order."""

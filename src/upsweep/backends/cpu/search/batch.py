@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from upsweep.backends.cpu import tuning
 from upsweep.backends.cpu.codegen.blocks import BlockEmitter, Kernel
-from upsweep.backends.cpu.codegen.emitter import WORD, Word
+from upsweep.backends.cpu.codegen.emitter import WORD, Item, Word
 from upsweep.backends.cpu.codegen.prefetch import bind_prefetching
 from upsweep.ir.code import Code
 from upsweep.ir.dtypes import INT64
@@ -25,6 +25,12 @@ class Searcher(BlockEmitter):
         self._write = self.bind_writer(out)
         self.needles = self.array(needles.fields, BATCH)
         self.counts = self.array((INT64,), BATCH)
+
+    def count_past(self, item: Item, number: Word) -> None:
+        """Add one to the count of each of that many needles that comes after the item."""
+        with self.independent_loop(0, number) as i:
+            (passed,) = self.is_before([*item, *self.needles[i]])
+            self.counts[i] = [(self.word(*self.counts[i]) + self.unsigned(passed)).value]
 
     def in_batches(self, search_batch: Callable[[Word, Word], None]) -> Kernel:
         """`search_batch(first, number)` emits the search for that many needles."""

@@ -38,14 +38,21 @@ def search(
     length: Length,
 ) -> None:
     size, count = live(extent), live(length)
-    if ranges or (count < tuning.ORDERED_NEEDLES_FROM and not _repays_a_tree(size, count)):
+    if ranges:
         _bisect(haystack, size, needles, before, out, count, ranges)
+    elif count < tuning.ORDERED_NEEDLES_FROM:
+        _search_in_any_order(haystack, size, needles, before, out, count)
     else:
         effect(_search_many, haystack, size, needles, before, out, count)
 
 
-def _repays_a_tree(size: int, count: int) -> bool:
-    return tuning.SEARCH_TREE_FROM <= size <= _ITEMS_PER_NEEDLE * count
+def _search_in_any_order(
+    haystack: View, size: int, needles: View, before: Function, out: View, count: int
+) -> None:
+    repays_a_tree = (
+        min(size, count) >= tuning.SEARCH_TREE_FROM and size <= _ITEMS_PER_NEEDLE * count
+    )
+    (search_tree if repays_a_tree else _bisect)(haystack, size, needles, before, out, count)
 
 
 def _bisect(
@@ -83,10 +90,8 @@ def _search_many(
         kernel = _between_pivots(haystack.form, needles.form, before.code, out.form)
         slots = haystack.slots + needles.slots + before.slots + out.slots
         kernel.launch(count, (size, *slots, address_of(pivots)))
-    elif _repays_a_tree(size, count):
-        search_tree(haystack, size, needles, before, out, count)
     else:
-        _bisect(haystack, size, needles, before, out, count)
+        _search_in_any_order(haystack, size, needles, before, out, count)
 
 
 @cache
@@ -148,10 +153,7 @@ def _between_pivots(haystack: Form, needles: Form, before: Code, out: Form) -> K
         if len(before.steps) <= _CHEAP_COMPARISON:  # then vectors try every item sooner
             with emitter.when(candidates.now < _SCANNED_BELOW):
                 with emitter.loop(low.now, high.now) as position:
-                    item = emitter.read(position)
-                    with emitter.independent_loop(0, number) as i:
-                        (passed,) = emitter.is_before([*item, *emitter.needles[i]])
-                        counts[i] = [(emitter.word(*counts[i]) + emitter.unsigned(passed)).value]
+                    emitter.count_past(emitter.read(position), number)
                 candidates.become(1)
         with emitter.loop_while(lambda: candidates.now >= 2):
             half = candidates.now >> 1

@@ -2,8 +2,8 @@
 
 The haystack is its level 0, and each further level holds the last item of every full node of the
 one below. A needle is compared with a whole node at once, in vectors, and the node that it goes to
-next is prefetched. The tree leaves out the haystack's first few items, so that each node of level 0
-starts on a cache line.
+next is prefetched. The tree leaves out a long haystack's first few items, so that each node of
+level 0 starts on a cache line.
 """
 
 from collections.abc import Callable
@@ -22,10 +22,12 @@ from upsweep.ir.access import View
 from upsweep.ir.code import Code, Function
 from upsweep.ir.dtypes import INT32
 from upsweep.ir.forms import Form, columns_form
+from upsweep.symbolic.primitives import effect
 
 _NODE_BITS = 4
 _NODE = 1 << _NODE_BITS
 _MOST_LEVELS = 16
+_ALIGNED_FROM = 1 << 15  # items; fewer are in the cache anyway
 _INT = memory_type(INT32)
 
 _Number = TypeVar("_Number", int, Word)
@@ -34,10 +36,27 @@ _Number = TypeVar("_Number", int, Word)
 def search_tree(
     haystack: View, extent: int, needles: View, before: Function, out: View, length: int
 ) -> None:
-    head = _items_before_a_line(haystack.form, haystack.slots)
+    """The haystack must be long enough for two levels above it."""
+    if extent < _ALIGNED_FROM:
+        _search(haystack, extent, needles, before, out, length, False)
+    else:  # a plan knows no more of an address than its last four bits
+        effect(_search, haystack, extent, needles, before, out, length, True)
+
+
+def _search(
+    haystack: View,
+    extent: int,
+    needles: View,
+    before: Function,
+    out: View,
+    length: int,
+    aligned: bool,
+) -> None:
+    head = _items_before_a_line(haystack.form, haystack.slots) if aligned else 0
     extent -= head
     levels = (extent.bit_length() - 1) // _NODE_BITS
-    tree = Columns(haystack.form.fields, 2 * (extent // _NODE) + _MOST_LEVELS * _NODE, LINE)
+    room = 2 * (extent // _NODE) + _MOST_LEVELS * _NODE
+    tree = Columns(haystack.form.fields, room, LINE if aligned else 1)
     lasts = stepped(haystack, head + _NODE - 1, _NODE)
     for level in range(1, levels + 1):
         above = tree.view(_level_start(extent, level))
@@ -80,14 +99,13 @@ def _descending(haystack: Form, needles: Form, before: Code, out: Form) -> Kerne
         return first + emitter.unsigned(*count.get())
 
     def visit(number: Word, size: Word, read: Reader, go_on: Callable[[Word, Word], None]) -> None:
-        """Take each needle one level down. `go_on` gets its number and its count in this level."""
+        """Take each needle one level down. `go_on` gets its number and its count in this level.
+
+        The last node is made whole with some items of the one before, which the needle has passed.
+        """
         with emitter.loop(0, number) as i:
-            first, needle = emitter.word(*counts[i]) * _NODE, emitter.needles[i]
-            with emitter.either(size - first >= _NODE) as (full, last):
-                with full:
-                    go_on(i, count_before(read, first, _NODE, needle))
-                with last:
-                    go_on(i, count_before(read, first, size - first, needle))
+            first = (emitter.word(*counts[i]) * _NODE).at_most(size - _NODE)
+            go_on(i, count_before(read, first, _NODE, emitter.needles[i]))
 
     def descend(number: Word, level: Word, prefetch: Callable[[Word], None]) -> None:
         def go_on(i: Word, count: Word) -> None:
@@ -103,7 +121,9 @@ def _descending(haystack: Form, needles: Form, before: Code, out: Form) -> Kerne
             counts[i] = [count_before(emitter.read, count, head, emitter.needles[i]).value]
 
     def search_batch(_: Word, number: Word) -> None:
-        with emitter.loop(1, levels) as done:
+        with emitter.loop(0, extent >> levels * _NODE_BITS) as k:  # the root is less than a node
+            emitter.count_past(read_tree(_level_start(extent, levels) + k), number)
+        with emitter.loop(2, levels) as done:
             below = _level_start(extent, levels - done)
             descend(number, levels - done + 1, lambda k: prefetch_tree(below + k, _NODE))
         descend(number, emitter.word(1), lambda k: emitter.prefetch_items(head + k, _NODE))
