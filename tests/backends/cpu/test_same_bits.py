@@ -43,7 +43,7 @@ CALLS = {
     "kth": lambda: up.kth(X, N // 3),
     "argmax": lambda: up.argmax(IDS),
     "bincount": lambda: up.bincount(IDS),
-    "argsort": lambda: (up.argsort(IDS), up.argsort(IDS[:SHORT])),
+    "argsort": lambda: (up.argsort(IDS), up.argsort(IDS[:SHORT]), up.argsort(ROWS.round())),
 }
 
 

@@ -115,8 +115,14 @@ LONG_SEGMENT = 1 << 17
 COUNTING_BYTES = 768
 """Of a segment's keys, up to which each compares itself with all the others."""
 
+NETWORK_BYTES = 1 << 12
+"""Of a row's words, up to which a sorting network takes it. A few such rows fill the L1 cache."""
+
+NETWORK_ROWS_FROM = 8
+"""The fewest such rows. Each has a lane of the vectors."""
+
 VECTOR_SORT_FROM = 8
-"""The shortest rows of keys without values that go to NumPy's vectorised sort."""
+"""The shortest other rows of keys without values that go to NumPy's vectorised sort."""
 
 BRACKETED_FROM = 1 << 16
 """The shortest row whose k-th item is first bracketed by a sample."""

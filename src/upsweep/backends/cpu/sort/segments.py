@@ -16,6 +16,7 @@ from upsweep.backends.cpu.sort.dispatch import (
     ranks_and_moves,
     sort,
 )
+from upsweep.backends.cpu.sort.network import sort_if_short_rows
 from upsweep.backends.cpu.transform import transform
 from upsweep.ir.access import POSITIONS, Length, View, gathered
 from upsweep.ir.dtypes import INT64
@@ -33,6 +34,8 @@ def sort_segments(
     segments: Segments,
 ) -> None:
     operands = keys, values, descending, out_keys, out_values
+    if sort_if_short_rows(*operands, segments):
+        return
     if segments.capacity <= tuning.SEGMENT_BATCH:
         _sort_batch(*operands, segments)
     else:
