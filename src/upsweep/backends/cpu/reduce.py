@@ -66,25 +66,32 @@ class Reducer(BlockEmitter):
         if not self.has_floats:
             return self._serial(block.start, block.stop)  # nothing rounds, and LLVM vectorises it
 
-        partials = self.array(self.fields, tuning.LANES)
-        size = block.stop - block.start
         if self.commutative:
-            # Item i goes to lane i mod LANES, so the inner loop is a vertical vector operation.
-            used = size.at_most(tuning.LANES)
-            with self.loop(0, used) as lane:
-                partials[lane] = self.read(block.start + lane)
-            zero = self.hidden_zero
-            with self.loop(block.start + tuning.LANES, block.stop, tuning.LANES) as row:
-                self.read_ahead(row, tuning.LANES)
-                with self.independent_loop(0, (block.stop - row).at_most(tuning.LANES)) as lane:
-                    partials[lane + zero] = self.operator(partials[lane], self.read(row + lane))
-        else:
-            run = tuning.BLOCK // tuning.LANES
-            used = (size + (run - 1)) // run
-            with self.loop(0, used) as lane:
-                start = block.start + lane * run
-                partials[lane] = self._serial(start, (start + run).at_most(block.stop))
+            return self._in_lanes(block)
+
+        partials, run = self.array(self.fields, tuning.LANES), tuning.BLOCK // tuning.LANES
+        used = (block.stop - block.start + (run - 1)) // run
+        with self.loop(0, used) as lane:
+            start = block.start + lane * run
+            partials[lane] = self._serial(start, (start + run).at_most(block.stop))
         return self.pairwise(partials, used)
+
+    def _in_lanes(self, block: Block) -> Item:
+        """Item i goes to lane i mod LANES, so every inner loop is a vertical vector operation."""
+        partials, zero = self.array(self.fields, tuning.LANES), self.hidden_zero
+        used = self.counter((block.stop - block.start).at_most(tuning.LANES))
+        with self.loop(0, used.now) as lane:
+            partials[lane] = self.read(block.start + lane)
+        with self.loop(block.start + tuning.LANES, block.stop, tuning.LANES) as row:
+            self.read_ahead(row, tuning.LANES)
+            with self.independent_loop(0, (block.stop - row).at_most(tuning.LANES)) as lane:
+                partials[lane + zero] = self.operator(partials[lane], self.read(row + lane))
+        with self.loop_while(lambda: used.now >= 2):
+            half = (used.now + 1) >> 1
+            with self.independent_loop(0, used.now - half) as lane:
+                partials[lane + zero] = self.operator(partials[lane], partials[lane + half])
+            used.become(half)
+        return partials[0]
 
     def _tally(self, block: Block) -> Item:
         """Flags are counted in 32 bits, which fill a vector as most items do."""
@@ -99,35 +106,41 @@ class Reducer(BlockEmitter):
         return [trues.equals(block.stop - block.start) if is_all else trues >= 1]
 
     def _first_least(self, block: Block) -> Item:
-        """Find the least word of each batch, and only for a new record where it is."""
+        """Find the first batch that has the least word, and then where in it that is."""
         builder, fields = self.builder, self.fields[:1]
         words, highest = self.array(fields, tuning.BATCH), memory_type(fields[0])(-1)
-        record, place = self.variable(fields, [highest]), self.counter(block.start)
+        record, best = self.variable(fields, [highest]), self.counter(block.start)
 
         def lesser(a: Value, b: Value) -> Value:
             return builder.select(builder.icmp_unsigned("<", a, b), a, b)
 
-        with self.loop(block.start, block.stop, tuning.BATCH) as start:
-            size, least = (block.stop - start).at_most(tuning.BATCH), self.variable_of([highest])
-            with self.loop(0, size) as offset:
-                words[offset] = word = self.read(start + offset)[:1]
+        def size_at(start: Word) -> Word:
+            return (block.stop - start).at_most(tuning.BATCH)
+
+        def least_at(start: Word, keep: bool) -> Value:
+            least = self.variable_of([highest])
+            with self.loop(0, size_at(start)) as offset:
+                word = self.read(start + offset)[:1]
                 least.set([lesser(*word, *least.get())])
-            with self.when(builder.icmp_unsigned("<", *least.get(), *record.get())):
-                first = self.variable_of([_INT(-1)])
-                with self.loop(0, size) as offset:
-                    others = builder.sext(
-                        builder.icmp_unsigned("!=", *words[offset], *least.get()), _INT
-                    )
-                    first.set(
-                        [
-                            lesser(
-                                builder.or_(others, builder.trunc(offset.value, _INT)), *first.get()
-                            )
-                        ]
-                    )
-                record.set(least.get())
-                place.become(start + self.unsigned(*first.get()))
-        return [*record.get(), *self.read(place.now)[1:]]
+                if keep:
+                    words[offset] = word
+            return least.get()[0]
+
+        with (
+            self.when(block.start + tuning.BATCH < block.stop),
+            self.loop(block.start, block.stop, tuning.BATCH) as start,
+        ):
+            least = least_at(start, keep=False)
+            is_record = builder.icmp_unsigned("<", least, *record.get())
+            best.set([self.unpredictable(is_record, start.value, *best.get())])
+            record.set([lesser(least, *record.get())])
+
+        least, first = least_at(best.now, keep=True), self.variable_of([_INT(-1)])
+        with self.loop(0, size_at(best.now)) as offset:
+            others = builder.sext(builder.icmp_unsigned("!=", *words[offset], least), _INT)
+            place = builder.or_(others, builder.trunc(offset.value, _INT))
+            first.set([lesser(place, *first.get())])
+        return [least, *self.read(best.now + self.unsigned(*first.get()))[1:]]
 
     def pairwise(self, items: Cells, count: Word) -> Item:
         """Emit the total of `count` items by a balanced tree of neighbours, overwriting them."""
