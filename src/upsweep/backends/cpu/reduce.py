@@ -85,7 +85,8 @@ class Reducer(BlockEmitter):
         with self.loop(block.start + tuning.LANES, block.stop, tuning.LANES) as row:
             self.read_ahead(row, tuning.LANES)
             with self.independent_loop(0, (block.stop - row).at_most(tuning.LANES)) as lane:
-                partials[lane + zero] = self.operator(partials[lane], self.read(row + lane))
+                # With the item first, a minimum and a maximum share their test for a NaN.
+                partials[lane + zero] = self.operator(self.read(row + lane), partials[lane])
         with self.loop_while(lambda: used.now >= 2):
             half = (used.now + 1) >> 1
             with self.independent_loop(0, used.now - half) as lane:

@@ -6,6 +6,7 @@ from functools import cache
 from upsweep.backends.cpu import tuning
 from upsweep.backends.cpu.codegen.blocks import BlockEmitter, Kernel
 from upsweep.backends.cpu.codegen.inspection import has_checks
+from upsweep.backends.cpu.codegen.prefetch import bind_read_ahead
 from upsweep.backends.cpu.codegen.row_loops import bind_loop, bind_sweep
 from upsweep.ir import forms
 from upsweep.ir.access import View
@@ -13,6 +14,7 @@ from upsweep.ir.forms import Form
 from upsweep.ir.operations import MATHS
 
 _SCALAR_ONLY = MATHS | {"check", "divide", "gcd", "load", "remainder"}
+_FETCHED = 64  # items of the next batch that are prefetched at a time
 
 
 def transform(source: View, out: View, length: int) -> None:
@@ -43,6 +45,7 @@ def _staging_kernel(source: Form, out: Form, is_costly: bool) -> Kernel:
         chain, read_source = source.indices, emitter.bind_reader(source.source)
     with emitter.peeking():
         compute = emitter.bind_reader(chain)
+    read_ahead = bind_read_ahead(emitter, chain)
     each, write = bind_loop(emitter, chain), emitter.bind_writer(out)
     staged = emitter.array(chain.fields, tuning.BATCH)
 
@@ -55,11 +58,13 @@ def _staging_kernel(source: Form, out: Form, is_costly: bool) -> Kernel:
             for _ in emitter.attempts():
                 with each(start, start + size) as (position, index):
                     staged[position - start] = index
-        with emitter.unrolled_loop(0, size) as offset:
-            item = staged[offset]
-            if read_source:
-                item = emitter.gather(source.fields, read_source, emitter.word(*item))
-            write(start + offset, item)
+        with emitter.loop(0, size, _FETCHED) as first:
+            read_ahead(start + first, _FETCHED)
+            with emitter.unrolled_loop(first, size.at_most(first + _FETCHED)) as offset:
+                item = staged[offset]
+                if read_source:
+                    item = emitter.gather(source.fields, read_source, emitter.word(*item))
+                write(start + offset, item)
     return emitter.compile()
 
 

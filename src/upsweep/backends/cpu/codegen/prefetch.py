@@ -1,6 +1,7 @@
 """Readers that can prefetch their memory."""
 
 from collections.abc import Callable
+from typing import Protocol
 
 from upsweep.backends.cpu.codegen.emitter import Emitter, Word
 from upsweep.backends.cpu.codegen.views import Reader, ViewEmitter
@@ -13,10 +14,12 @@ _ITEMS_AHEAD = 512
 _ROW_BYTES = 512  # after which the hardware's prefetcher takes over
 
 
-def bind_prefetching(
-    emitter: ViewEmitter, form: Form, once: bool = False
-) -> tuple[Reader, Callable[[Word, int], None]]:
-    """A reader, and a function that prefetches a number of items from a position on."""
+class Prefetch(Protocol):
+    def __call__(self, first: Word, items: int, once: bool = False) -> None:
+        """Emit a prefetch of as many cache lines as the items fill, from that of the first."""
+
+
+def bind_prefetching(emitter: ViewEmitter, form: Form) -> tuple[Reader, Prefetch]:
     arrays = []
 
     def note_array(part: Form) -> None:
@@ -24,10 +27,10 @@ def bind_prefetching(
             with emitter.peeking():
                 arrays.append((emitter.next_slot(), part.dtype.itemsize))
 
-    def prefetch(first: Word, items: int) -> None:
+    def prefetch(first: Word, items: int, once: bool = False) -> None:
         for address, size in arrays:
             start = address + first * size
-            for offset in sorted({*range(0, items * size, LINE), (items - 1) * size}):
+            for offset in range(0, items * size, LINE):
                 emitter.prefetch(start + offset, once=once)
 
     return emitter.bind_reader(form, note_array), prefetch

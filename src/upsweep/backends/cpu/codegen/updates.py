@@ -12,7 +12,7 @@ from typing import TypeAlias
 from upsweep.backends.cpu import tuning
 from upsweep.backends.cpu.codegen.emitter import Value, Word
 from upsweep.backends.cpu.codegen.inspection import steps_of
-from upsweep.backends.cpu.codegen.prefetch import bind_prefetching
+from upsweep.backends.cpu.codegen.prefetch import Prefetch, bind_prefetching
 from upsweep.backends.cpu.codegen.tasks import TaskEmitter
 from upsweep.backends.cpu.codegen.views import Reader
 from upsweep.ir.dtypes import INT64
@@ -36,7 +36,7 @@ class UpdateEmitter(TaskEmitter):
     def __init__(self, indices: Form) -> None:
         super().__init__()
         self._count, self.parts = self.next_slot(), self.next_slot()
-        self._streams: list[Callable[[Word, int], None]] = []
+        self._streams: list[Prefetch] = []
         self._is_costly = sum(1 for _ in steps_of(indices)) >= _COSTLY_FROM
         # A reader may remember its row, so reading early takes one of its own.
         with self.peeking():
@@ -45,8 +45,8 @@ class UpdateEmitter(TaskEmitter):
         self.staged = self.array((INT64,), tuning.BATCH)
 
     def bind_stream(self, form: Form) -> Reader:
-        """A reader with an item for each index, whose memory does not evict a large table."""
-        read, prefetch = bind_prefetching(self, form, once=True)
+        """A reader with an item for each index, whose memory `update` prefetches."""
+        read, prefetch = bind_prefetching(self, form)
         self._streams.append(prefetch)
         return read
 
@@ -96,8 +96,8 @@ class UpdateEmitter(TaskEmitter):
 
         def visit(first: Word, last: Word, fetching: bool, read: Reader, early: Reader) -> None:
             for positions in self.groups(last - first, _AT_ONCE if grouped else 1, first):
-                for stream in self._streams if fetching else ():
-                    stream(positions[0] + _STREAMED, 1)
+                for stream in self._streams:  # which must not evict a large table
+                    stream(positions[0] + _STREAMED, 1, once=fetching)
                 for position in positions:
                     if fetching:
                         fetch(self.word(*early(position + _AHEAD)))

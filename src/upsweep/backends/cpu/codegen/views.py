@@ -12,7 +12,6 @@ from typing import TypeVar
 from llvmlite import ir
 
 from upsweep.backends.cpu.codegen.emitter import (
-    WORD,
     Cells,
     Emitter,
     Item,
@@ -111,13 +110,13 @@ class ViewEmitter(Emitter):
 
         def note(ok: Value) -> None:
             noted.append(ok)
-            failed = self.builder.sext(self.builder.not_(ok), WORD)
-            failures.set([self.builder.or_(failures.now.value, failed)])
+            # A count, as LLVM would narrow an `or` to bits, and pack them at every step.
+            failures.become(failures.now + self.unsigned(self.builder.not_(ok)))
 
         with self._checks_go_to(note):
             yield
         if noted:
-            with self.when(failures.now < 0):
+            with self.when(failures.now >= 1):
                 yield
 
     @contextmanager

@@ -16,6 +16,7 @@ from upsweep.backends.cpu.codegen.emitter import BIT, Branch, Cells, Item, Value
 from upsweep.backends.cpu.codegen.integers import widened
 from upsweep.backends.cpu.codegen.launcher import Launcher
 from upsweep.backends.cpu.codegen.listing import TABLE, Listing
+from upsweep.backends.cpu.codegen.prefetch import bind_read_ahead
 from upsweep.backends.cpu.codegen.tasks import TaskEmitter
 from upsweep.backends.cpu.groups.records import records
 from upsweep.backends.cpu.key_range import key_range, measure_range
@@ -86,6 +87,7 @@ class _Tables:
     ) -> None:
         self._emitter, self._builder = emitter, emitter.builder
         self.key, self._records = source.fields[0], records(source.fields[1:])
+        self._read_ahead = bind_read_ahead(emitter, source)
         self.read, self._operator = emitter.bind_reader(source), emitter.bind_operator(code)
         self._identity = emitter.bind_reader(identity)(emitter.word(0)) if identity else None
         self._write, self.count = emitter.bind_writer(out), emitter.next_array((INT64,))
@@ -106,6 +108,7 @@ class _Tables:
     def fill(self, table: _Table, start: Word, stop: Word, is_far: bool = False) -> None:
         self.clear(table, self._emitter.word(0), table.span)
         for offsets in self._emitter.groups(stop - start, _AT_ONCE):
+            self._read_ahead(start + offsets[0], _AT_ONCE)
             for offset in offsets if is_far else ():
                 self._prefetch(table, (start + offset + _AHEAD).at_most(stop - 1))
             for place, item in [self._placed(table, start + offset) for offset in offsets]:

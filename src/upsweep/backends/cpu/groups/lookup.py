@@ -12,7 +12,7 @@ from upsweep.backends.cpu.codegen.blocks import BlockEmitter, Kernel
 from upsweep.backends.cpu.codegen.emitter import Word, memory_type
 from upsweep.backends.cpu.codegen.integers import widened
 from upsweep.backends.cpu.codegen.launcher import Launcher
-from upsweep.backends.cpu.codegen.prefetch import bind_prefetching
+from upsweep.backends.cpu.codegen.prefetch import bind_prefetching, bind_read_ahead
 from upsweep.backends.cpu.codegen.views import ViewEmitter
 from upsweep.backends.cpu.groups.keys import SECRET, HashIndex
 from upsweep.backends.cpu.key_range import key_range
@@ -95,6 +95,7 @@ def _building_kernel(keys: Form, slot: DType) -> Launcher:
 def _reading_kernel(keys: Form, slot: DType, needles: Form, out: Form) -> Kernel:
     emitter = BlockEmitter(tuning.BLOCK // 2)
     builder, table = emitter.builder, _Table(emitter, keys, slot)
+    read_ahead = bind_read_ahead(emitter, needles)
     read, write = emitter.bind_reader(needles), emitter.bind_writer(out)
     low, span = (emitter.word(*table.header[word]) for word in (_LOW, _SPAN))
     table.index.multiplier.set(table.header[_MULTIPLIER])
@@ -107,6 +108,7 @@ def _reading_kernel(keys: Form, slot: DType, needles: Form, out: Form) -> Kernel
 
     def read_directly(start: Word, stop: Word) -> None:
         for offsets in emitter.groups(stop - start, _AT_ONCE):
+            read_ahead(start + offsets[0], _AT_ONCE)
             slots = [table.slots[(needle(start + offset) - low).capped(span)] for offset in offsets]
             for offset, number in zip(offsets, slots, strict=True):
                 write(start + offset, [(emitter.unsigned(*number) - 1).value])
