@@ -1,4 +1,4 @@
-"""Device time from a CUDA graph, and wall time, of a draw from each row of logits.
+"""Device time from a CUDA graph, and wall time, of a draw or a top-k from each row of logits.
 
 FlashInfer takes part if it is installed. Its compiled modules must be ready: they take minutes.
 """
@@ -20,6 +20,8 @@ from benchmarks.harness.measure import Refused
 
 Draw = Callable[[int], Tensor]
 """Takes the number of a step."""
+Times = dict[str, tuple[float | None, float]]
+"""For each side, the seconds of a call on the device and by the wall."""
 
 VOCABULARY = 131_072
 BATCHES = {"cuda": (1, 16, 128), "cpu": (1, 16)}
@@ -40,6 +42,20 @@ ROWS = (
     Row("top-k, then top-p", 50, 0.9, 5),
     Row("top-p", None, 0.9, 2),
     Row("plain", None, None, 1.5),
+)
+
+
+class TopRow(NamedTuple):
+    title: str
+    k: int
+    shapes: dict[str, tuple[tuple[int, int], ...]]
+    """For each device."""
+    target: float
+    """Against PyTorch, in device time."""
+
+
+TOP = TopRow(
+    "top-k 2,048", 2048, {"cuda": ((64, VOCABULARY), (4096, 32_768)), "cpu": ((16, 32_768),)}, 3
 )
 
 
@@ -124,8 +140,12 @@ def device_time(machine: Machine, calls: Sequence[Call]) -> float | None:
     return machine.time_briefly(Contender(graph.replay)) / len(calls)
 
 
-def measure(machine: Machine, row: Row, batch: int) -> dict[str, tuple[float | None, float]]:
-    """Seconds a call, on the device and by the wall."""
+def timed(machine: Machine, sides: dict[str, Side]) -> Times:
+    walls = time_in_turns(machine, sides)
+    return {name: (device_time(machine, sides[name].calls), walls[name].wall) for name in sides}
+
+
+def measure(machine: Machine, row: Row, batch: int) -> Times:
     torch.manual_seed(0)
     logits = 3 * torch.randn(batch, VOCABULARY, device=machine.name)
     check, sides = checker(logits, row), {}
@@ -138,8 +158,27 @@ def measure(machine: Machine, row: Row, batch: int) -> dict[str, tuple[float | N
             print(f"  {name} failed: {error}")
             continue
         sides[name] = Side([partial(draw, step) for step in range(STEPS)])
-    walls = time_in_turns(machine, sides)
-    return {name: (device_time(machine, sides[name].calls), walls[name].wall) for name in sides}
+    return timed(machine, sides)
+
+
+def measure_top(machine: Machine, k: int, shape: tuple[int, int]) -> Times:
+    torch.manual_seed(0)
+    x = torch.randn(shape, device=machine.name)
+    values, indices = up.topk(x, k)
+    compare([values, x.gather(1, indices)], [x.topk(k).values] * 2, rounds=False)
+    calls = {"Upsweep": partial(up.topk, x, k), "PyTorch": partial(x.topk, k)}
+    return timed(machine, {name: Side([call] * STEPS) for name, call in calls.items()})
+
+
+def show(times: Times, rival: str, target: float) -> None:
+    """The target stands beside the first side whose name starts with `rival`."""
+    first = next((name for name in times if name.startswith(rival)), None)
+    for name, own in times.items():
+        cells = []
+        for theirs, ours in zip(own, times["Upsweep"], strict=True):
+            is_peer = theirs and ours and name != "Upsweep"
+            cells += report.duration(theirs), f"{theirs / ours:.2f}x" if is_peer else ""
+        print(_LINE.format(name, *cells, f"{target}x" * (name == first)), flush=True)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -148,17 +187,15 @@ def main(arguments: Sequence[str] | None = None) -> None:
     options = parser.parse_args(arguments)
     machine = open_for_wall_time(choices.device(parser, options), True)
     print(_LINE.format("", "Device", "Ratio", "Wall", "Ratio", "Target"))
-    for row in choices.chosen(parser, ROWS, options.rows):
-        for batch in BATCHES[machine.name]:
-            print(f"{row.title}: {batch} x {VOCABULARY:,} float32")
-            times = measure(machine, row, batch)
-            first = next((name for name in times if name.startswith("FlashInfer")), None)
-            for name, own in times.items():
-                cells = []
-                for theirs, ours in zip(own, times["Upsweep"], strict=True):
-                    is_peer = theirs and ours and name != "Upsweep"
-                    cells += report.duration(theirs), f"{theirs / ours:.2f}x" if is_peer else ""
-                print(_LINE.format(name, *cells, f"{row.target}x" * (name == first)), flush=True)
+    for row in choices.chosen(parser, (*ROWS, TOP), options.rows):
+        if isinstance(row, TopRow):
+            for shape in row.shapes[machine.name]:
+                print(f"{row.title}: {shape[0]:,} x {shape[1]:,} float32")
+                show(measure_top(machine, row.k, shape), "PyTorch", row.target)
+        else:
+            for batch in BATCHES[machine.name]:
+                print(f"{row.title}: {batch} x {VOCABULARY:,} float32")
+                show(measure(machine, row, batch), "FlashInfer", row.target)
 
 
 if __name__ == "__main__":
