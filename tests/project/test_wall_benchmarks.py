@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import textwrap
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -23,7 +24,6 @@ from benchmarks.jobs import run as jobs
 from benchmarks.wall import cell, functions, operators
 from benchmarks.wall import run as wall
 from benchmarks.wall.work import WIDTH, Work, lengths, of
-from tests.backends.cpu.processes import run_python
 
 NEGATE = Work("up.negate", of("terms"), np.negative, {"numpy": lambda _, x: -x})
 
@@ -225,15 +225,16 @@ def test_compiled_kernels_and_numpys_partitions_are_counted(capsys):
     assert counts == {"up.kth": "3", "up.scan": "1"}
 
 
-def test_a_leak_shows_in_the_resident_memory():
+def test_a_leak_shows_in_the_resident_memory(python):
     """In a new process: the heap that other tests have freed is resident, and would hide a leak."""
     script = """
+        import numpy as np
         from benchmarks import overhead
         kept = []
         overhead.CHANGING += (lambda x, ids, seed: kept.append(np.ones(5 << 20)),)
         overhead.main(["--memory", "40"])
         print(len(kept))
     """
-    *tenths, growth, kept = run_python(script).splitlines()
+    *tenths, growth, kept = python("-c", textwrap.dedent(script)).splitlines()
     assert (len(tenths), kept) == (10, "3")
     assert float(growth.split()[-2]) > 100

@@ -31,7 +31,8 @@ NEEDLES = {
 
 @pytest.mark.parametrize("dtype", [np.int16, np.float32])
 @pytest.mark.parametrize("extent", [512, 513, 527, 767, 4095, 4096, 4097, 32_767, 32_768, 32_799])
-def test_a_tree_whose_last_nodes_are_partly_filled(extent, dtype):
+def test_a_tree_whose_last_nodes_are_partly_filled(extent, dtype, monkeypatch):
+    monkeypatch.setattr(search, "_bisect", None)
     random = np.random.default_rng(extent)
     items = np.sort(random.integers(-20_000, 20_000, extent + 5)).astype(dtype)
     for haystack in items[:-5], items[5:]:  # so that one at least starts within a cache line

@@ -85,7 +85,7 @@ class Reducer(BlockEmitter):
         with self.loop(block.start + tuning.LANES, block.stop, tuning.LANES) as row:
             self.read_ahead(row, tuning.LANES)
             with self.independent_loop(0, (block.stop - row).at_most(tuning.LANES)) as lane:
-                # With the item first, a minimum and a maximum share their test for a NaN.
+                # With the item first, the two halves of `minmax` share their test for a NaN.
                 partials[lane + zero] = self.operator(self.read(row + lane), partials[lane])
         with self.loop_while(lambda: used.now >= 2):
             half = (used.now + 1) >> 1
@@ -128,7 +128,7 @@ class Reducer(BlockEmitter):
             return least.get()[0]
 
         with (
-            self.when(block.start + tuning.BATCH < block.stop),
+            self.when(block.start + tuning.BATCH < block.stop),  # a single batch is the best
             self.loop(block.start, block.stop, tuning.BATCH) as start,
         ):
             least = least_at(start, keep=False)

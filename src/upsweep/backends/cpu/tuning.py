@@ -128,7 +128,7 @@ BRACKETED_FROM = 1 << 16
 """The shortest row whose k-th item is first bracketed by a sample."""
 
 SEARCH_TREE_FROM = 1 << 9
-"""The fewest needles, and items of their haystack, for which a search builds a tree."""
+"""The fewest needles, and items of the haystack, for which a search builds a tree. 256 or more."""
 
 ORDERED_NEEDLES_FROM = 1 << 16
 """The fewest needles that repay a check of whether they are in order."""

@@ -36,22 +36,17 @@ _Number = TypeVar("_Number", int, Word)
 def search_tree(
     haystack: View, extent: int, needles: View, before: Function, out: View, length: int
 ) -> None:
-    """The haystack must be long enough for two levels above it."""
+    """The haystack must have at least 256 items, to give two levels above it."""
     if extent < _ALIGNED_FROM:
-        _search(haystack, extent, needles, before, out, length, False)
-    else:  # a plan knows no more of an address than its last four bits
-        effect(_search, haystack, extent, needles, before, out, length, True)
+        _search(haystack, extent, needles, before, out, length)
+    else:  # a plan knows where an address lies within 16 bytes, but not within a cache line
+        effect(_search, haystack, extent, needles, before, out, length)
 
 
 def _search(
-    haystack: View,
-    extent: int,
-    needles: View,
-    before: Function,
-    out: View,
-    length: int,
-    aligned: bool,
+    haystack: View, extent: int, needles: View, before: Function, out: View, length: int
 ) -> None:
+    aligned = extent >= _ALIGNED_FROM
     head = _items_before_a_line(haystack.form, haystack.slots) if aligned else 0
     extent -= head
     levels = (extent.bit_length() - 1) // _NODE_BITS

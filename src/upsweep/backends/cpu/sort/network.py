@@ -41,7 +41,7 @@ def sort_if_short_rows(
     """Do the work of `sort_segments` if the network suits it, and say whether it is done."""
     (key,), width = keys.form.fields, segments.longest
     word = INT64 if values else key
-    if not segments.uniform or (values and 8 * key.itemsize + _POSITION_BITS > 64):
+    if not segments.uniform or (values and key.itemsize > 4):
         return False
     if segments.count < tuning.NETWORK_ROWS_FROM or not 0 < width <= _longest_row(word):
         return False
@@ -79,7 +79,7 @@ class _Network(BlockEmitter):
             self.loop((block.start + step - 1) // step * step, block.stop, step) as first,
         ):
             size = (self.length - first).at_most(step)
-            with self.loop(size, step + self._lanes) as offset:
+            with self.loop(size, step + self._lanes) as offset:  # idle lanes must hold something
                 self.words[offset] = [self._vector.element(0)]
             yield first, size
 
@@ -92,7 +92,7 @@ class _Network(BlockEmitter):
         self._store(self._columns, width * lanes, self._greatest)
         with self.when(self._any_row_descends()):
             self._run()
-            with self.loop(0, tiles) as back:  # the last tile's rows run on into the first's
+            with self.loop(0, tiles) as back:  # the last spills into the next row, so goes first
                 tile = tiles - back - 1
                 self._transpose(self._tile(tile), lanes, self.words.after(tile * lanes), width)
 
@@ -102,18 +102,19 @@ class _Network(BlockEmitter):
         run = self.counter(_HELD)
         with self.loop_while(lambda: run.now < self._width):
             gap = self.counter(run.now * 2 // _HELD)
-            self._pass(gap.now, _MERGE)
+            self._pass(gap.now, _MERGE, mirrored=True)
             with self.loop_while(lambda: gap.now >= 2):
-                gap.become((gap.now // _HELD).at_least(1))  # to repeat a stage changes nothing
+                # A gap that is raised to 1 repeats some stages, which changes nothing.
+                gap.become((gap.now // _HELD).at_least(1))
                 self._pass(gap.now, _CLEAN)
             run.become(run.now * 2)
 
-    def _pass(self, gap: Word, masks: Sequence[int]) -> None:
+    def _pass(self, gap: Word, masks: Sequence[int], mirrored: bool = False) -> None:
         """Some stages, on each eight columns that are `gap` apart."""
         step, end = gap * self._lanes, self._width * self._lanes
         with self.loop(0, end, step * _HELD) as start, self.loop(0, step, self._lanes) as offset:
             # A merge compares the first run with the second's mirror image.
-            upper = step - offset - self._lanes if masks is _MERGE else offset
+            upper = step - offset - self._lanes if mirrored else offset
             places = [
                 (start + step * j + (offset if 2 * j < _HELD else upper)).at_most(end)
                 for j in range(_HELD)
