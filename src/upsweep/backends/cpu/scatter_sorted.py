@@ -9,6 +9,7 @@ from functools import cache
 from upsweep.backends.cpu import tuning
 from upsweep.backends.cpu.codegen.emitter import WORD, Word, memory_type
 from upsweep.backends.cpu.codegen.launcher import Launcher
+from upsweep.backends.cpu.codegen.prefetch import bind_prefetching
 from upsweep.backends.cpu.codegen.tasks import TaskEmitter
 from upsweep.backends.cpu.runtime.memory import Columns, scratch
 from upsweep.backends.cpu.scatter_owned import owner_of
@@ -22,6 +23,7 @@ _LINE_BITS = 4  # adjacent items that share an owner, so that few cache lines ha
 _STARTS = _OWNERS + 8  # words for each block: where each owner's updates start, and the last end
 _BLOCKS_FOR_EACH_THREAD = 8
 _AT_ONCE = 4
+_AHEAD = 16  # updates
 
 
 def scatter_sorted(
@@ -44,7 +46,10 @@ def scatter_sorted(
 def _sorting(indices: Form, source: Form) -> Launcher:
     emitter = TaskEmitter()
     blocks, all_starts = emitter.next_slot(), emitter.next_array((INT64,))
-    write = emitter.bind_writer(columns_form((INT64, *source.fields)))
+    columns = columns_form((INT64, *source.fields))
+    with emitter.peeking():
+        _, prefetch = bind_prefetching(emitter, columns)
+    write = emitter.bind_writer(columns)
     first, stop = emitter.next_slot(), emitter.next_slot()
     read_index, read = emitter.bind_reader(indices), emitter.bind_reader(source)
     staged, places = emitter.array((UINT16,), tuning.BLOCK), emitter.array((INT64,), _STARTS)
@@ -79,6 +84,7 @@ def _sorting(indices: Form, source: Form) -> Launcher:
         for offsets in emitter.groups(size, _AT_ONCE):
             updates = [[*read_index(start + offset), *read(start + offset)] for offset in offsets]
             for place, update in zip(list(map(advance, owners_at(offsets))), updates, strict=True):
+                prefetch(place + _AHEAD, 1)  # the hardware follows few streams
                 write(place, update)
     return Launcher(emitter)
 
