@@ -13,7 +13,7 @@ from tests.small_tiles import set_limits
 @pytest.fixture(params=["few rows", "sorted rows"])
 def _either_route(request, backend, monkeypatch):
     few = 0 if request.param == "sorted rows" else 2048
-    no_tables = {"overwritten_places": 0, "fixed_point_places": 0}
+    no_tables = {"chosen_places": 0, "fixed_point_places": 0}
     set_limits(monkeypatch, backend, scattered_rows=few, rows_for_each_place=few, **no_tables)
 
 

@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from upsweep.call.call import Call
+from upsweep.call.checks import kind_of
 from upsweep.call.indexing import rows_at
 from upsweep.call.operand import Operand
 from upsweep.call.positions import if_below
@@ -19,29 +19,27 @@ from upsweep.compose.groups import flattened, sorted_copy
 from upsweep.compose.indices import fetching
 from upsweep.compose.order import narrowed
 from upsweep.compose.partition import is_short, partition
+from upsweep.compose.place_table import PlaceTable, place_table
 from upsweep.compose.rows import from_lasts, scan_rows
 from upsweep.compose.runs import Runs
 from upsweep.compose.segmented_sort import safe_indices
 from upsweep.expr import lambdas
 from upsweep.expr.associativity import Associativity
-from upsweep.expr.items import RecordType
+from upsweep.expr.items import ItemType, RecordType
 from upsweep.expr.lambdas import fused
 from upsweep.expr.operators import add, maximum, minimum
-from upsweep.expr.values import Traced, bitcast, cast
+from upsweep.expr.values import Traced, cast
 from upsweep.ir import access
 from upsweep.ir.access import POSITIONS, Length, View, everywhere, stored
 from upsweep.ir.backend import GpuOperations
 from upsweep.ir.buffer import HOST, Buffer
-from upsweep.ir.code import Function
-from upsweep.ir.dtypes import BOOL, FLOAT32, FLOAT64, HALVES, INT32, INT64, DType, narrow_unsigned
+from upsweep.ir.dtypes import FLOAT32, FLOAT64, HALVES, INT32, INT64, DType, narrow_unsigned
 from upsweep.ir.forms import Dense
 from upsweep.ir.segments import Bins, ScanMode, Segments
 
 # With this many updates for each item of the target, a copy of it is cheaper than a first pass
 # that only checks the indices.
 _COPY_FROM = 4
-# A table of the places is used only up to this many for each update, which bounds its memory.
-_PLACES_FOR_EACH_UPDATE = 2
 
 
 def scatter_into(
@@ -115,13 +113,13 @@ class _Updates:
             call.verify(source, call.length(new))
             if target.columns and _COPY_FROM * target.size <= new.size:
                 copy = call.materialize(replace(target, view=self.old) if self.is_fresh else target)
-                update(copy.view, length, self.width)
+                update(copy.view, length, self.count, self.width)
                 call.raise_host_errors()
                 call.transform(copy.view, target.view, call.length(target))
                 return
             call.verify(indices.view, length)
         self.fill()
-        update(target.view, length, self.width)
+        update(target.view, length, self.count, self.width)
 
     def apply_unsorted(self, gpu: GpuOperations, acc: Accumulator | None) -> bool:
         """Take a GPU's route that needs no sort, and say whether there was one."""
@@ -137,34 +135,64 @@ class _Updates:
             self._apply_few(gpu, acc, length)
             return True
 
-        most_places = limits.fixed_point_places if acc else limits.overwritten_places
-        has_table = self.count <= min(most_places, _PLACES_FOR_EACH_UPDATE * rows) and rows < 2**31
         if acc is None:
-            if has_table:
-                self._overwrite_by_table(gpu, length)
-            return has_table
+            return self._overwrite_by_table(gpu)
         if self.width > 1:
             return False
-        source, table = acc.load(self.new.view, self.new.item), dense_column(target)
-        if table and self.count < 2**31 and (name := _atomic_name(acc.operator, table.dtype)):
+        source, column = acc.load(self.new.view, self.new.item), dense_column(target)
+        name = _builtin_name(acc)
+        if column and self.count < 2**31 and _has_atomic(name, acc.carried, column.dtype):
             self.fill()
-            gpu.scatter_atomic(places, source, name, table, length)
+            gpu.scatter_atomic(places, source, name, column, length)
             return True
-        is_single = acc.carried == FLOAT32 or self.new.item in (*HALVES, FLOAT32)
-        is_sum = is_single and acc.carried in (FLOAT32, FLOAT64)
-        is_sum = is_sum and acc.operator.code is add.function(acc.carried).code
-        if is_sum and has_table and rows <= limits.fixed_point_items:
-            self._add_in_fixed_point(gpu, fused(cast, source, FLOAT32), length)
-            return True
-        return False
+        if name == add.name:
+            return self._add_by_table(gpu, acc, source)
+        return bool(name) and self._keep_extremes_by_table(gpu, acc, source, name == maximum.name)
 
-    def _add_in_fixed_point(self, gpu: GpuOperations, source: View, length: Length) -> None:
-        old, out = self.old, access.scattered(self.target.view)
-        writer = lambdas.writer(_added, out, (FLOAT64, BOOL), old, POSITIONS, self.is_fresh)
-        # Adding zero changes only -0.0, or a view that maps what is stored.
-        is_plain = self.is_fresh or self.target.columns
-        is_strict = fused(_is_negative_zero, old) if is_plain else access.constant(np.True_)
-        gpu.scatter_sum(self.indices.view, source, is_strict, writer, self.count, length)
+    def _add_by_table(self, gpu: GpuOperations, acc: Accumulator, source: View) -> bool:
+        is_single = acc.carried == FLOAT32 or self.new.item in (*HALVES, FLOAT32)
+        if not is_single or acc.carried not in (FLOAT32, FLOAT64):
+            return False
+        if self.indices.size > gpu.limits.fixed_point_items:
+            return False
+        if not (table := self._table(gpu, gpu.limits.fixed_point_places)):
+            return False
+        if not table.is_whole:
+            self.fill()
+        is_plain = self.is_fresh or bool(self.target.columns)
+        table.add(source, self.old, self.target.view, is_plain, self.is_fresh and table.is_whole)
+        return True
+
+    def _keep_extremes_by_table(
+        self, gpu: GpuOperations, acc: Accumulator, source: View, are_maxima: bool
+    ) -> bool:
+        """Find the extreme update of each place, and then fetch it."""
+        if source.form.fields[0].itemsize > 4:
+            return False
+        if not (table := self._table(gpu, gpu.limits.chosen_places)):
+            return False
+        self.fill()
+        writer = _onto_old(acc.load(self.old), acc, acc.store(self.target.view))
+        table.find_extremes(source, are_maxima, fetching(source, table.at_entries(writer)))
+        return True
+
+    def _overwrite_by_table(self, gpu: GpuOperations) -> bool:
+        """Find the last update of each place, and then fetch it."""
+        call, target, width = self.call, self.target, self.width
+        if not (table := self._table(gpu, gpu.limits.chosen_places)):
+            return False
+        self.fill()
+        if width == 1:
+            table.find_lasts(fetching(self.new.view, table.at_entries(target.view)))
+            return True
+        lasts = call.temporary(INT64, (table.size,)).view
+        table.find_lasts(lasts)
+        updated = rows_at(target, fused(_unless_skipped, lasts, table.places), (width,))
+        call.transform(rows_at(self.new, lasts, (width,)), updated, Length(table.size * width))
+        return True
+
+    def _table(self, gpu: GpuOperations, most_places: int) -> PlaceTable | None:
+        return place_table(self.call, gpu, self.indices, self.count, most_places)
 
     def _apply_few(self, gpu: GpuOperations, acc: Accumulator | None, length: Length) -> None:
         source, init, out = self.new.view, None, self.target.view
@@ -180,19 +208,6 @@ class _Updates:
             self.fill()
         places = self.indices.view
         gpu.scatter_few(places, source, op, init, out, copy, length, self.count, self.width)
-
-    def _overwrite_by_table(self, gpu: GpuOperations, length: Length) -> None:
-        """Find the last update of each place, and then fetch it."""
-        call, target, width = self.call, self.target, self.width
-        self.fill()
-        if width == 1:
-            writer = fetching(self.new.view, target.view)
-            gpu.scatter_last(self.indices.view, writer, self.count, length)
-            return
-        lasts = call.temporary(INT64, (self.count,)).view
-        gpu.scatter_last(self.indices.view, lasts, self.count, length)
-        updated = rows_at(target, fused(_unless_skipped, lasts, POSITIONS), (width,))
-        call.transform(rows_at(self.new, lasts, (width,)), updated, Length(target.size))
 
     def overwrite(self) -> None:
         """Sort by index, and write the last update of each run."""
@@ -309,27 +324,22 @@ class _Updates:
         return updated, from_lasts(call, ends, everywhere(used), most, size)
 
 
-def _atomic_name(operator: Function, dtype: DType) -> str | None:
-    """The built-in operator that this is, if `scatter_atomic` has it for the type."""
-    if dtype.kind not in "iu" or dtype.itemsize < 4:
-        return None
-    known = (add, minimum, maximum) if dtype.itemsize == 4 else (add,)
-    return next((op.name for op in known if op.function(dtype).code is operator.code), None)
+def _builtin_name(acc: Accumulator) -> str:
+    """Which of three built-in operators on real scalars this is, if any."""
+    if isinstance(acc.carried, RecordType) or kind_of(acc.carried) not in "iuf":
+        return ""
+    known = add, minimum, maximum
+    return next((op.name for op in known if op.function(acc.carried).code is acc.operator.code), "")
+
+
+def _has_atomic(name: str, carried: ItemType, stored: DType) -> bool:
+    sizes = (4, 8) if name == add.name else (4,)
+    return bool(name) and carried == stored and stored.kind in "iu" and stored.itemsize in sizes
 
 
 def _onto_old(old: View, acc: Accumulator, out: View) -> View:
     """A writer that takes a total and stores `op(old, total)`."""
     return lambdas.writer(lambda x, old, op: op(old, x), out, old.form.fields, old, acc.operator)
-
-
-def _is_negative_zero(item: Traced) -> Any:
-    return bitcast(cast(item, FLOAT64), INT64) == -(2**63)
-
-
-def _added(found: tuple[Traced, ...], old: Traced, place: Traced, is_fresh: bool) -> object:
-    total, is_updated = found
-    new = np.where(_is_negative_zero(total), old, cast(cast(old, FLOAT64) + total, old.dtype))
-    return np.where(is_updated | is_fresh, place, -1), new
 
 
 def _sort_key(index: Traced, count: Traced, dtype: DType) -> object:

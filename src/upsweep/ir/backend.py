@@ -273,7 +273,7 @@ class Limits(NamedTuple):
     grouped_items: int  # the places of a group of `scatter_groups`, and its updates
     segmented_rows: int  # by `reduce_few_segments`; four times as many if they are single items
     segmented_scalars: int
-    overwritten_places: int  # with a table of the last update of each
+    chosen_places: int  # with a table of the last or the extreme update of each
     fixed_point_places: int  # to which floats are added as integers
     fixed_point_items: int
     few_keys: int  # by `reduce_few_groups`
@@ -468,8 +468,13 @@ class GpuOperations(Protocol):
         bits, or "minimum" or "maximum" for those of 32.
         """
 
-    def scatter_last(self, places: View, out: View, count: int, length: Length) -> None:
-        """`out[p]` is the int64 position of the last place that is `p`, or -1. Sizes are int32."""
+    def scatter_least(
+        self, places: View, words: View, out: View, count: int, length: Length
+    ) -> None:
+        """`out[p]` is the least of the words whose place is `p`, or all ones.
+
+        Words are uint32 or uint64. Sizes are below 2^31.
+        """
 
     def scatter_sum(
         self, places: View, source: View, is_strict: View, out: View, count: int, length: Length
@@ -516,11 +521,13 @@ class CpuOperations(Protocol):
         operator: Function | None,
         target: View,
         length: Length,
+        count: int,
         width: int,
     ) -> None:
         """For each of `length` rows in turn, `target[place] = operator(target[place], row)`.
 
-        With no operator the row is stored as it is. A negative place is skipped.
+        The target has `count` rows. With no operator a row is stored as it is.
+        A negative place is skipped.
         """
 
     def reduce_groups(

@@ -80,6 +80,19 @@ def test_narrow_rows_of_a_large_target_are_shared_in_order(threads, width):
     np.testing.assert_array_equal(expected, targets[0])
 
 
+@pytest.mark.parametrize("count", [1025, 4096, 4097 + 15, 10**5])
+def test_shared_sums_reach_every_place_of_a_strided_target_and_no_other(threads, count):
+    threads(tuning.FEWEST_OWNERS)
+    rng, rows = np.random.default_rng(0), 21 * tuning.BLOCK + 5
+    places, values = rng.integers(-count, count, rows), rng.random(rows, np.float32)
+    target = guarded(2 * count, np.float32)
+    target[:] = np.arange(2 * count)
+    expected = target.copy()
+    np.add.at(expected[::2], places, values)
+    up.scatter(target[::2], places, values, op=up.add)
+    assert_same_bits(checked(target), expected)
+
+
 def test_private_tables_last_from_one_kernel_call_to_the_next(threads):
     threads(2)
     x = np.random.default_rng(0).integers(99, size=2 * tuning.UPDATES_PER_CALL + 9, dtype=np.uint8)

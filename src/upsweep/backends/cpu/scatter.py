@@ -18,7 +18,13 @@ from upsweep.symbolic.primitives import effect
 
 
 def scatter(
-    places: View, source: View, operator: Function | None, target: View, length: Length, width: int
+    places: View,
+    source: View,
+    operator: Function | None,
+    target: View,
+    length: Length,
+    count: int,
+    width: int,
 ) -> None:
     rows, is_wide = live(length), width >= tuning.WIDE_ROW
     size = sum(math.prod(buffer.shape) * buffer.dtype.itemsize for buffer in target.buffers)
@@ -26,7 +32,7 @@ def scatter(
         threads = team.threads_for(rows * width)
         is_shared = threads >= tuning.FEWEST_OWNERS and size >= tuning.SHARED_TABLE_FROM
         if is_shared and width == 1:
-            effect(scatter_sorted, places, source, operator, target, rows, threads)
+            effect(scatter_sorted, places, source, operator, target, rows, count, threads)
             return
         if is_wide or is_shared:
             scatter_owned(places, source, operator, target, rows, width, threads)

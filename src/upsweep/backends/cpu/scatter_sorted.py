@@ -11,15 +11,20 @@ from upsweep.backends.cpu.codegen.emitter import WORD, Word, memory_type
 from upsweep.backends.cpu.codegen.launcher import Launcher
 from upsweep.backends.cpu.codegen.prefetch import bind_prefetching
 from upsweep.backends.cpu.codegen.tasks import TaskEmitter
-from upsweep.backends.cpu.runtime.memory import Columns, scratch
+from upsweep.backends.cpu.runtime.memory import LINE, Columns, scratch
 from upsweep.backends.cpu.scatter_owned import owner_of
-from upsweep.ir.access import View
+from upsweep.backends.cpu.transform import transform
+from upsweep.expr.lambdas import fused
+from upsweep.expr.values import Traced
+from upsweep.ir.access import POSITIONS, View, gathered
 from upsweep.ir.code import Code, Function
 from upsweep.ir.dtypes import INT64, UINT16
 from upsweep.ir.forms import Form, columns_form
 
 _OWNERS = 32  # and one more for the skipped updates, which has no task
 _LINE_BITS = 4  # adjacent items that share an owner, so that few cache lines have two
+_TILE = 1 << 2 * _LINE_BITS
+_TRANSPOSED_FROM = 8  # updates for each item of the target
 _STARTS = _OWNERS + 8  # words for each block: where each owner's updates start, and the last end
 _BLOCKS_FOR_EACH_THREAD = 8
 _AT_ONCE = 4
@@ -27,6 +32,32 @@ _AHEAD = 16  # updates
 
 
 def scatter_sorted(
+    indices: View,
+    source: View,
+    operator: Function | None,
+    target: View,
+    length: int,
+    count: int,
+    threads: int,
+) -> None:
+    if length < _TRANSPOSED_FROM * count:
+        _by_owner(indices, source, operator, target, length, threads)
+        return
+    # Common ids are often neighbours, and one owner would have them all. A copy parts them.
+    copy = Columns(target.form.fields, count + _TILE, LINE)
+    in_order = gathered(copy.view(), fused(_transposed, POSITIONS))
+    transform(target, in_order, count)
+    _by_owner(fused(_transposed, indices), source, operator, copy.view(), length, threads)
+    transform(in_order, target, count)
+
+
+def _transposed(index: Traced) -> object:
+    """Adjacent items go to different cache lines of their tile. A negative index stays so."""
+    across = (index ^ index >> _LINE_BITS) & (1 << _LINE_BITS) - 1
+    return index ^ across ^ across << _LINE_BITS
+
+
+def _by_owner(
     indices: View, source: View, operator: Function | None, target: View, length: int, threads: int
 ) -> None:
     most = min(threads * _BLOCKS_FOR_EACH_THREAD, length // tuning.BLOCK + 1)

@@ -20,7 +20,7 @@ from upsweep.backends.cuda.scatter import (
     scatter_atomic,
     scatter_few,
     scatter_groups,
-    scatter_last,
+    scatter_least,
     scatter_sum,
 )
 from upsweep.backends.cuda.search import search
@@ -75,7 +75,7 @@ class CudaBackend(Queue):
     sum_picks = sum_picks
     dot_picks = dot_picks
     scatter_atomic = scatter_atomic
-    scatter_last = scatter_last
+    scatter_least = scatter_least
     scatter_sum = scatter_sum
     reduce_few_groups = reduce_few_groups
     lookup = lookup

@@ -80,8 +80,11 @@ def scatter_atomic(
     queue.launch(kernel, divide_up(length.capacity, chunk), slots)
 
 
-def scatter_last(queue: Queue, places: View, out: View, count: int, length: Length) -> None:
-    _through_table(queue, "ScatterLast", (places, out), count, 4, length)
+def scatter_least(
+    queue: Queue, places: View, words: View, out: View, count: int, length: Length
+) -> None:
+    word_size = words.form.fields[0].itemsize
+    _through_table(queue, "ScatterLeast", (places, words, out), count, word_size, length)
 
 
 def scatter_sum(

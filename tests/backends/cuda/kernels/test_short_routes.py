@@ -145,19 +145,70 @@ def test_the_last_of_many_writes_is_found_in_a_table(gpu, limits, row):
     values, old = integers((n, *row)), integers((n, *row), seed=1)
     for indices in skewed(n, n):
         target, expected = gpu.put(old), old.copy()
-        with launching(gpu, "scatter_last", *["transform"] * len(row)):
+        with launching(gpu, "scatter_least", *["transform"] * len(row)):
             up.scatter(target, *gpu.put((indices, values)), where=gpu.put(np.arange(n) < n - 9))
         expected[indices[:-9]] = values[:-9]
         same(gpu, target, expected)
 
 
+@pytest.mark.sanitize
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, np.int8])
+@pytest.mark.parametrize("op", [np.minimum, np.maximum])
+def test_extremes_from_a_table_have_the_bits_of_a_serial_loop(gpu, limits, op, dtype):
+    n, random = 2 * limits.scattered_rows, np.random.default_rng(0)
+    is_float = np.dtype(dtype).kind == "f"
+    pool = [0.0, -0.0, 0.0, -0.0, 1, -1, np.inf, -np.inf, np.nan, -np.nan] if is_float else []
+    pool = np.array(pool or [0, 1, -1, 127, -128], dtype)
+    values, old = random.choice(pool, n), random.choice(pool, n // 2)
+    keeps_old = np.greater_equal if op is np.maximum else np.less_equal
+    for indices in skewed(n, len(old)):
+        target, expected = gpu.put(old), old.copy()
+        with launching(gpu, "scatter_least"):
+            up.scatter(target, *gpu.put((indices, values)), op=op)
+        for index, value in zip(indices, values, strict=True):
+            if not (keeps_old(expected[index], value) or np.isnan(expected[index])):
+                expected[index] = value
+        found, is_number = gpu.get(target), ~np.isnan(expected)
+        np.testing.assert_array_equal(found, expected)
+        assert (np.signbit(found) == np.signbit(expected))[is_number].all()
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("is_fresh", [False, True])
+@pytest.mark.parametrize(
+    ("op", "row", "kernels"),
+    [
+        (np.add, (), ["scatter_sum"]),
+        (np.maximum, (), ["scatter_least"]),
+        (None, (), ["scatter_least"]),
+        (None, (3,), ["scatter_least", "transform"]),
+    ],
+)
+def test_updates_far_fewer_than_the_places_take_no_sort(gpu, limits, op, row, kernels, is_fresh):
+    n = 2 * limits.scattered_rows
+    values, old = integers((n, *row), dtype="f4"), integers((50 * n, *row), dtype="f4", seed=1)
+    wanted = np.arange(n) % 7 > 0
+    for indices in skewed(n, len(old)):
+        target, expected = gpu.put(old + is_fresh), old.copy()
+        options = {"op": op, "where": gpu.put(wanted), "init": gpu.put(old) if is_fresh else None}
+        with launching(gpu, "lookup", *["transform"] * is_fresh, *kernels):
+            up.scatter(target, *gpu.put((indices, values)), **options)
+        if op:
+            op.at(expected, indices[wanted], values[wanted])
+        else:
+            expected[indices[wanted]] = values[wanted]
+        same(gpu, target, expected)
+
+
+@pytest.mark.parametrize("count", [3, 10**6])
 @pytest.mark.parametrize("dtype", [np.int64, np.float32])
-@pytest.mark.parametrize("op", [None, up.add])
-def test_a_bad_index_among_many_is_raised_and_not_written(gpu, limits, op, dtype):
-    indices = np.resize([1, 3, 1], 3 * limits.scattered_rows)
-    target, ones = gpu.put((np.zeros(3, dtype), np.ones(len(indices), dtype)))
-    raised_by(lambda: up.scatter(target, gpu.put(indices), ones, op=op), IndexError, "scatter.*3")
-    same(gpu, target, [0, 2 * limits.scattered_rows if op else 1, 0])
+@pytest.mark.parametrize("op", [None, up.add, up.maximum])
+def test_a_bad_index_among_many_is_raised_and_not_written(gpu, limits, op, dtype, count):
+    indices = gpu.put(np.resize([1, count, 1], 3 * limits.scattered_rows))
+    target, ones = gpu.put((np.zeros(count, dtype), np.ones(len(indices), dtype)))
+    raised_by(lambda: up.scatter(target, indices, ones, op=op), IndexError, f"scatter.*{count}")
+    total = 2 * limits.scattered_rows if op is up.add else 1
+    same(gpu, target, np.where(np.arange(count) == 1, total, 0).astype(dtype))
 
 
 def bounds_of(n):

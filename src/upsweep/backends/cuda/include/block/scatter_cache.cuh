@@ -33,10 +33,12 @@ template <class T, bool IsMaximum> struct AtomicExtreme {
   static constexpr Word identity = IsMaximum ? lowest : ~lowest;
 
   UPSWEEP_FN static void in_global(Word* at, Word value) {
-    IsMaximum ? global_max(at, value) : global_min(at, value);
+    if constexpr (IsMaximum) global_max(at, value);
+    if constexpr (!IsMaximum) global_min(at, value);
   }
   UPSWEEP_FN static void in_shared(Word* at, Word value) {
-    IsMaximum ? atomic_max(at, value) : atomic_min(at, value);
+    if constexpr (IsMaximum) atomic_max(at, value);
+    if constexpr (!IsMaximum) atomic_min(at, value);
   }
 };
 template <class T> using AtomicMinimum = AtomicExtreme<T, false>;
