@@ -160,6 +160,17 @@ def _updates(draw: Draw, dtype: str, data: Data) -> tuple[Tensor, Tensor, Tensor
     return values.new_zeros(BINS), draw(data), values
 
 
+def _rising_updates(draw: Draw, step: int, data: Data) -> tuple[Tensor, Tensor, Tensor]:
+    """n / 16 of them, at every `step`-th place. Each is a new maximum."""
+    places = draw(data)[: data.n // 16] * step
+    values = data.positions()[: len(places)].float()
+    return values.new_zeros(BINS * step), places, values
+
+
+def _scatter_maximum(target: Tensor, places: Tensor, values: Tensor) -> Tensor:
+    return up.scatter(target.clone(), places, values, op=up.maximum)
+
+
 def _segments(draw: Draw, data: Data) -> tuple[Tensor, Tensor]:
     return data.addends(), draw(data)
 
@@ -201,6 +212,13 @@ def _rows() -> Iterator[Row]:
         for dtype, target in ("int32", LEAST_RATIO), ("float32", None):
             name, updates = f"scatter {dtype}, {title}", partial(_updates, places, dtype)
             yield _row(name, updates, _scatter_add, lambda t, i, x: t.index_add(0, i, x), target)
+        for kind, step in ("dense", 1), ("sparse", 16):
+            yield _row(
+                f"scatter maximum, {kind}, {title}",
+                partial(_rising_updates, places, step),
+                _scatter_maximum,
+                lambda t, i, x: t.scatter_reduce(0, i, x, "amax"),
+            )
     for title, bins, draw in (
         ("one bin", 80, lambda data: data.positions() * 0),
         ("one bank", 4096, lambda data: data.below(7) * 32),
