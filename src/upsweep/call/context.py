@@ -12,6 +12,8 @@ from upsweep.ir.access import Length, View
 from upsweep.ir.backend import Backend
 from upsweep.ir.buffer import HOST, RECORDED, Allocator, Buffer, Library, row_major_strides
 from upsweep.ir.dtypes import DType
+from upsweep.ir.forms import Discarded
+from upsweep.ir.inspection import has_checks
 from upsweep.memory.stream_scope import StreamScope
 from upsweep.memory.streams import Stream
 from upsweep.symbolic.primitives import eager_only
@@ -130,7 +132,7 @@ class CallContext:
         return Buffer(address, shape, strides, dtype, self._device, owner)
 
     def transform(self, source: View, out: View, length: Length = ONE) -> None:
-        if length.capacity:
+        if length.capacity and (type(out.form) is not Discarded or has_checks(source.form)):
             self.backend.transform(source, out, length)
 
 

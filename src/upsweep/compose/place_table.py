@@ -42,7 +42,7 @@ class PlaceTable:
         return view if self.is_whole else access.gathered(view, self.places)
 
     def add(self, addends: View, old: View, out: View, is_plain: bool, writes_all: bool) -> None:
-        """Write `old` plus its addends at each place that has any, or else at all.
+        """Write `old` plus its addends at each place that has any, or at all if it `writes_all`.
 
         `out` `is_plain` if it stores items as they are given.
         """
@@ -61,10 +61,13 @@ class PlaceTable:
         self.gpu.scatter_least(self.entries, words, writer, self.size, self.length)
 
     def find_extremes(self, items: View, are_maxima: bool, out: View) -> None:
-        """The same for the first of its least or greatest scalars of up to 32 bits. A NaN wins."""
+        """Write the int64 position of each entry's first least or greatest item, or -1.
+
+        Items are scalars of up to 32 bits, and a NaN wins.
+        """
         ranks = Keys(items, items.form.fields, (are_maxima,)).words(nan_first=not are_maxima)
         words = fused(_rank_then_position, ranks, POSITIONS)
-        writer = lambdas.writer(lambda word: cast(cast(word, INT32), INT64), out, (UINT64,))
+        writer = lambdas.writer(_position_in, out, (UINT64,))
         self.gpu.scatter_least(self.entries, words, writer, self.size, self.length)
 
 
@@ -105,3 +108,8 @@ def _from_the_start(word: Traced) -> object:
 
 def _rank_then_position(rank: Traced, position: Traced) -> object:
     return cast(rank, UINT64) << 32 | cast(position, UINT64)
+
+
+def _position_in(word: Traced) -> object:
+    """An entry with no update holds all ones, which gives -1."""
+    return cast(cast(word, INT32), INT64)

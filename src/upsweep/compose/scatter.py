@@ -181,6 +181,7 @@ class _Updates:
         call, target, width = self.call, self.target, self.width
         if not (table := self._table(gpu, gpu.limits.chosen_places)):
             return False
+        call.verify(self.new.view, call.length(self.new))  # the others are not read
         self.fill()
         if width == 1:
             table.find_lasts(fetching(self.new.view, table.at_entries(target.view)))
@@ -215,6 +216,8 @@ class _Updates:
         length, size = call.length(new), self.indices.size
         runs, moved = self._sorted(new.view if width == 1 else narrowed(POSITIONS, size))
         lasts = self._last_updates(runs)
+        if width > 1:
+            call.verify(new.view, length)  # only the last rows are read
         self.fill()
         if width == 1:
             call.transform(access.zipped(lasts, moved), access.scattered(target.view), length)

@@ -80,8 +80,8 @@ def test_narrow_rows_of_a_large_target_are_shared_in_order(threads, width):
     np.testing.assert_array_equal(expected, targets[0])
 
 
-@pytest.mark.parametrize("count", [1025, 4096, 4097 + 15, 10**5])
-def test_shared_sums_reach_every_place_of_a_strided_target_and_no_other(threads, count):
+@pytest.mark.parametrize("count", [1025, 4096, 4097 + 15])
+def test_shared_sums_keep_their_bits_through_a_transposed_copy(threads, count):
     threads(tuning.FEWEST_OWNERS)
     rng, rows = np.random.default_rng(0), 21 * tuning.BLOCK + 5
     places, values = rng.integers(-count, count, rows), rng.random(rows, np.float32)

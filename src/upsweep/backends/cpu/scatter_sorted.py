@@ -24,7 +24,7 @@ from upsweep.ir.forms import Form, columns_form
 _OWNERS = 32  # and one more for the skipped updates, which has no task
 _LINE_BITS = 4  # adjacent items that share an owner, so that few cache lines have two
 _TILE = 1 << 2 * _LINE_BITS
-_TRANSPOSED_FROM = 8  # updates for each item of the target
+_TRANSPOSED_FROM = 8  # updates for each item of the target, which repay copying it in and out
 _STARTS = _OWNERS + 8  # words for each block: where each owner's updates start, and the last end
 _BLOCKS_FOR_EACH_THREAD = 8
 _AT_ONCE = 4

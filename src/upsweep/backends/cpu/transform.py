@@ -5,12 +5,12 @@ from functools import cache
 
 from upsweep.backends.cpu import tuning
 from upsweep.backends.cpu.codegen.blocks import BlockEmitter, Kernel
-from upsweep.backends.cpu.codegen.inspection import has_checks
 from upsweep.backends.cpu.codegen.prefetch import bind_read_ahead
 from upsweep.backends.cpu.codegen.row_loops import bind_loop, bind_sweep
 from upsweep.ir import forms
 from upsweep.ir.access import View
 from upsweep.ir.forms import Form
+from upsweep.ir.inspection import has_checks
 from upsweep.ir.operations import MATHS
 
 _SCALAR_ONLY = MATHS | {"check", "divide", "gcd", "load", "remainder"}
@@ -18,7 +18,7 @@ _FETCHED = 64  # items of the next batch that are prefetched at a time
 
 
 def transform(source: View, out: View, length: int) -> None:
-    if length and (type(out.form) is not forms.Discarded or has_checks(source.form)):
+    if length:
         transform_kernel(source.form, out.form).launch(length, source.slots + out.slots)
 
 

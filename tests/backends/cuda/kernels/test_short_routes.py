@@ -200,6 +200,34 @@ def test_updates_far_fewer_than_the_places_take_no_sort(gpu, limits, op, row, ke
         same(gpu, target, expected)
 
 
+def test_sums_that_cancel_turn_a_minus_zero_of_a_sparse_target_into_zero(gpu, limits):
+    n = 2 * limits.scattered_rows
+    old, indices, values = np.ones(50 * n, np.float32), np.arange(n), np.ones(n, np.float32)
+    old[-1], indices[:2], values[0] = -0.0, -1, -1
+    target = gpu.put(old)
+    with launching(gpu, "lookup", "scatter_sum"):
+        up.scatter(target, *gpu.put((indices, values)), op=up.add)
+    assert gpu.get(target)[-1].tobytes() == np.float32(0).tobytes()
+
+
+def test_indices_past_a_bounded_count_go_unchecked_in_a_sparse_target(gpu, limits):
+    n = 2 * limits.scattered_rows
+    indices = up.Bounded(*gpu.put((np.where(np.arange(n) < 9, 5, 10**9), np.array(9))))
+    target = gpu.put(np.zeros(50 * n, np.float32))
+    up.scatter(target, indices, 1.0, op=up.add)
+    same(gpu, target, np.float32(9) * (np.arange(50 * n) == 5))
+
+
+@pytest.mark.parametrize("row", [(), (3,)])
+@pytest.mark.parametrize(("updates", "places"), [(1, 1), (2, 1), (2, 100), (8, 100)])
+def test_a_bad_value_is_raised_even_if_it_is_overwritten(gpu, limits, updates, places, row):
+    n, count = updates * limits.scattered_rows, places * limits.scattered_rows
+    values = np.ones((n, *row), np.int64)
+    values[0] = 1000
+    given = gpu.put((np.zeros((count, *row), np.int8), np.arange(n) % 200, values))
+    raised_by(lambda: up.scatter(*given), ValueError, "1000")
+
+
 @pytest.mark.parametrize("count", [3, 10**6])
 @pytest.mark.parametrize("dtype", [np.int64, np.float32])
 @pytest.mark.parametrize("op", [None, up.add, up.maximum])

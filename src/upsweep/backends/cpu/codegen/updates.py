@@ -11,12 +11,12 @@ from typing import TypeAlias
 
 from upsweep.backends.cpu import tuning
 from upsweep.backends.cpu.codegen.emitter import Value, Word
-from upsweep.backends.cpu.codegen.inspection import steps_of
 from upsweep.backends.cpu.codegen.prefetch import Prefetch, bind_prefetching
 from upsweep.backends.cpu.codegen.tasks import TaskEmitter
 from upsweep.backends.cpu.codegen.views import Reader
 from upsweep.ir.dtypes import INT64
 from upsweep.ir.forms import Form
+from upsweep.ir.inspection import steps_of
 
 Table: TypeAlias = tuple[Word, Word | int, Word]
 """An address, the bytes for each index, and the bytes in all."""

@@ -1,4 +1,4 @@
-"""What a view computes, from which a kernel chooses its loops."""
+"""What a view computes: whether it can fail, and what a kernel needs to choose its loops."""
 
 from collections.abc import Iterator
 from dataclasses import fields, is_dataclass
