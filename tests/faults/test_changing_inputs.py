@@ -65,6 +65,12 @@ def calls(x, rows, offsets):
         "scatter": lambda: up.scatter(up.copy(rows), places, rows),
         "scatter totals": lambda: up.scatter(up.copy(rows), places, rows, op=up.add),
         "scatter of floats": lambda: up.scatter(up.copy(singles), places, singles, op=up.add),
+        "scatter into a sparse target": lambda: up.scatter(
+            up.copy(up.views.constant(np.float32(0), 8 * n), like=x),
+            up.views.map(lambda v: v % (8 * n), x),
+            singles,
+            op=up.add,
+        ),
         "scatter in order": lambda: up.scatter(up.copy(rows), places, rows, op=np.subtract),
         "scatter of a gather": lambda: up.scatter(
             up.copy(rows), places, up.views.gather(rows, places), op=up.add

@@ -1,7 +1,7 @@
 """A GPU's scatter through a table of integers, where the order of the atomics cannot matter.
 
 The table has an entry for each place of the target. If the places far outnumber the updates, it has
-one for each update instead, and the updates of a place share the entry of the first.
+one for each update instead, and the updates of a place share the entry of one, its owner.
 """
 
 from dataclasses import dataclass
@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from upsweep.call.call import Call
-from upsweep.call.operand import Operand, converting
+from upsweep.call.operand import Operand
+from upsweep.call.positions import if_below
 from upsweep.compose.order import Keys
 from upsweep.expr import lambdas
 from upsweep.expr.lambdas import fused
@@ -20,8 +21,8 @@ from upsweep.ir.access import POSITIONS, Length, View
 from upsweep.ir.backend import GpuOperations
 from upsweep.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT32, UINT64
 
-# Beyond this many places for each update, finding the first of each costs less than a full table.
-_PLACES_FOR_EACH_UPDATE = 8
+# Beyond this many places for each update, choosing owners costs less than a whole table.
+_PLACES_FOR_EACH_UPDATE = 4
 _LAST_POSITION = 2**31 - 1
 
 
@@ -78,14 +79,21 @@ def place_table(
     updates, length = indices.size, call.length(indices)
     if count <= min(most_places, _PLACES_FOR_EACH_UPDATE * updates) and updates <= _LAST_POSITION:
         return PlaceTable(gpu, length, indices.view, count, POSITIONS)
-    # Every entry's place is read, and that of an unused update might fail its check.
-    if indices.live or updates > min(most_places, gpu.limits.looked_up_keys):
+    if count > gpu.limits.chosen_places or updates > gpu.limits.sparse_updates:
         return None
-    firsts = call.temporary(INT32, (updates,)).view
-    call.backend.lookup(
-        indices.view, length, indices.view, converting(firsts, INT64, INT32), length
-    )
-    return PlaceTable(gpu, length, fused(cast, firsts, INT64), updates, indices.view)
+    if indices.live:  # every entry's place is read, and an unused index might fail its check
+        return None
+    # Any update of a place will do as its owner. The places that have none are never read.
+    owners = call.temporary(UINT32, (count,)).view
+    claims = access.zipped(indices.view, fused(cast, POSITIONS, UINT32))
+    call.transform(claims, access.scattered(owners), length)
+    entries = fused(_entry, indices.view, access.gathered(owners, indices.view), updates)
+    return PlaceTable(gpu, length, entries, updates, indices.view)
+
+
+def _entry(place: Traced, owner: Traced, updates: Traced) -> object:
+    """A place has no owner only if the indices have changed."""
+    return np.where(place < 0, -1, if_below(owner, updates))
 
 
 def _is_negative_zero(item: Traced) -> Any:

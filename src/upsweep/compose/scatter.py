@@ -125,29 +125,31 @@ class _Updates:
         """Take a GPU's route that needs no sort, and say whether there was one."""
         if acc and acc.associativity is not Associativity.PROVEN:
             return False
-        call, target, limits = self.call, self.target, gpu.limits
-        rows, places, length = self.indices.size, self.indices.view, call.length(self.indices)
-        if (
+        limits, rows, length = gpu.limits, self.indices.size, self.call.length(self.indices)
+        name = _builtin_name(acc) if acc and self.width == 1 else ""
+        column = dense_column(self.target) if self.count < 2**31 else None
+        is_few = (
             rows <= min(limits.scattered_rows, limits.rows_for_each_place * self.count)
             and self.new.size <= limits.scattered_scalars
             and self.count <= limits.scattered_places
-        ):
+        )
+        is_atomic = acc and column and _has_atomic(name, acc.carried, column.dtype)
+        # Atomics are quicker, but a fresh target would cost them a second launch.
+        if is_few and (self.is_fresh or not is_atomic):
             self._apply_few(gpu, acc, length)
             return True
-
         if acc is None:
             return self._overwrite_by_table(gpu)
-        if self.width > 1:
+        if not name:
             return False
-        source, column = acc.load(self.new.view, self.new.item), dense_column(target)
-        name = _builtin_name(acc)
-        if column and self.count < 2**31 and _has_atomic(name, acc.carried, column.dtype):
+        source = acc.load(self.new.view, self.new.item)
+        if column and is_atomic:
             self.fill()
-            gpu.scatter_atomic(places, source, name, column, length)
+            gpu.scatter_atomic(self.indices.view, source, name, column, length)
             return True
         if name == add.name:
             return self._add_by_table(gpu, acc, source)
-        return bool(name) and self._keep_extremes_by_table(gpu, acc, source, name == maximum.name)
+        return self._keep_extremes_by_table(gpu, acc, source, name == maximum.name)
 
     def _add_by_table(self, gpu: GpuOperations, acc: Accumulator, source: View) -> bool:
         is_single = acc.carried == FLOAT32 or self.new.item in (*HALVES, FLOAT32)

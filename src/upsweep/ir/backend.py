@@ -276,6 +276,7 @@ class Limits(NamedTuple):
     chosen_places: int  # with a table of the last or the extreme update of each
     fixed_point_places: int  # to which floats are added as integers
     fixed_point_items: int
+    sparse_updates: int  # with a table that has an entry for each, not for each place
     few_keys: int  # by `reduce_few_groups`
     grouped_from: int  # the fewest items that repay a try of that
     counted_in_groups_from: int  # the same for `unique_*`, whose other methods are quicker

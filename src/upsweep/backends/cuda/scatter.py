@@ -75,7 +75,7 @@ def scatter_atomic(
     atomic = f"Atomic{operator.title()}<{TYPE_NAMES[table.dtype]}>"
     forms, members = (places.form, source.form), "table_address"
     kernel, tile_size = _cached_kernel(queue.device, "ScatterAtomic", forms, members, atomic)
-    chunk = _chunk_size(kernel, tile_size, length)
+    chunk = _chunk_size(queue.device, kernel, tile_size, length)
     slots = (*places.slots, *source.slots, *length_slots(length), chunk, table.address)
     queue.launch(kernel, divide_up(length.capacity, chunk), slots)
 
@@ -104,7 +104,7 @@ def _through_table(
 ) -> None:
     forms, members = tuple(view.form for view in views), "count table_address counters_address"
     kernel, tile_size = _cached_kernel(queue.device, name, forms, members)
-    chunk = _chunk_size(kernel, tile_size, length)
+    chunk = _chunk_size(queue.device, kernel, tile_size, length)
     chunks = divide_up(length.capacity, chunk)
     threads = table_for(queue.device.architecture).scatter_atomic.threads
     table, _owner = queue.scratch(count * bytes_each + 4 * chunks * threads)
@@ -113,8 +113,11 @@ def _through_table(
     queue.launch(kernel, min(chunks, kernel.resident_blocks), slots)
 
 
-def _chunk_size(kernel: Kernel, tile_size: int, length: Length) -> int:
-    return min(divide_up(length.capacity, tile_size * kernel.resident_blocks), 32) * tile_size
+def _chunk_size(device: Device, kernel: Kernel, tile_size: int, length: Length) -> int:
+    """Up to 32 tiles, or part of one, so that a short input also keeps many blocks busy."""
+    threads = table_for(device.architecture).scatter_atomic.threads
+    items = divide_up(length.capacity, threads * kernel.resident_blocks)
+    return min(items * threads, 32 * tile_size)
 
 
 @cache

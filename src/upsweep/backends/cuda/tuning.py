@@ -193,6 +193,7 @@ _LIMITS = Limits(
     chosen_places=1 << 23,
     fixed_point_places=1 << 22,
     fixed_point_items=1 << 26,
+    sparse_updates=1 << 18,
     few_keys=1 << 10,  # a power of two
     grouped_from=1 << 23,  # a try that fails costs 20 us
     counted_in_groups_from=1 << 24,

@@ -191,7 +191,7 @@ def test_updates_far_fewer_than_the_places_take_no_sort(gpu, limits, op, row, ke
     for indices in skewed(n, len(old)):
         target, expected = gpu.put(old + is_fresh), old.copy()
         options = {"op": op, "where": gpu.put(wanted), "init": gpu.put(old) if is_fresh else None}
-        with launching(gpu, "lookup", *["transform"] * is_fresh, *kernels):
+        with launching(gpu, *["transform"] * (1 + is_fresh), *kernels):
             up.scatter(target, *gpu.put((indices, values)), **options)
         if op:
             op.at(expected, indices[wanted], values[wanted])
@@ -205,7 +205,7 @@ def test_sums_that_cancel_turn_a_minus_zero_of_a_sparse_target_into_zero(gpu, li
     old, indices, values = np.ones(50 * n, np.float32), np.arange(n), np.ones(n, np.float32)
     old[-1], indices[:2], values[0] = -0.0, -1, -1
     target = gpu.put(old)
-    with launching(gpu, "lookup", "scatter_sum"):
+    with launching(gpu, "transform", "scatter_sum"):
         up.scatter(target, *gpu.put((indices, values)), op=up.add)
     assert gpu.get(target)[-1].tobytes() == np.float32(0).tobytes()
 
@@ -228,10 +228,11 @@ def test_a_bad_value_is_raised_even_if_it_is_overwritten(gpu, limits, updates, p
     raised_by(lambda: up.scatter(*given), ValueError, "1000")
 
 
-@pytest.mark.parametrize("count", [3, 10**6])
+@pytest.mark.parametrize("places", [0, 50])
 @pytest.mark.parametrize("dtype", [np.int64, np.float32])
 @pytest.mark.parametrize("op", [None, up.add, up.maximum])
-def test_a_bad_index_among_many_is_raised_and_not_written(gpu, limits, op, dtype, count):
+def test_a_bad_index_among_many_is_raised_and_not_written(gpu, limits, op, dtype, places):
+    count = 3 + places * limits.scattered_rows
     indices = gpu.put(np.resize([1, count, 1], 3 * limits.scattered_rows))
     target, ones = gpu.put((np.zeros(count, dtype), np.ones(len(indices), dtype)))
     raised_by(lambda: up.scatter(target, indices, ones, op=op), IndexError, f"scatter.*{count}")
