@@ -1,11 +1,9 @@
 """A shared scatter of single items: sort each block's updates by owner, who then applies them.
 
 The sort is stable, and an owner takes the blocks in order. So every item of the target meets its
-updates in the order given. A few blocks for each thread are sorted at a time, in the cache,
-while the owners apply those before.
+updates in the order given. A few blocks for each thread are done at a time, in the cache.
 """
 
-from collections.abc import Callable
 from functools import cache
 
 from upsweep.backends.cpu import tuning
@@ -63,42 +61,22 @@ def _by_owner(
     indices: View, source: View, operator: Function | None, target: View, length: int, threads: int
 ) -> None:
     most = min(threads * _BLOCKS_FOR_EACH_THREAD, length // tuning.BLOCK + 1)
-    size = most * tuning.BLOCK
-    columns = Columns((INT64, *source.form.fields), 2 * size)
-    starts, _owner = scratch(2 * most * _STARTS, INT64)
-    halves = [
-        (starts + half * most * _STARTS * INT64.itemsize, *columns.view(half * size).slots)
-        for half in (0, 1)
-    ]
-    kernel = _kernel(indices.form, source.form, operator and operator.code, target.form)
-    reading = *indices.slots, *source.slots
-    updating = *(operator.slots if operator else ()), *target.slots
-    waiting = 0  # blocks that the round before has sorted
-    for first in range(0, length + size, size):
-        stop = min(length, first + size)
-        blocks = max(0, -((first - stop) // tuning.BLOCK))
-        sorting = blocks, *halves[0], first, stop, *reading
-        kernel(*sorting, waiting, *halves[1], *updating, threads=threads)
-        waiting = blocks
-        halves.reverse()
+    columns = Columns((INT64, *source.form.fields), most * tuning.BLOCK)
+    updates, (starts, _owner) = columns.view(), scratch(most * _STARTS, INT64)
+    sort = _sorting(indices.form, source.form)
+    apply = _applying(updates.form, operator and operator.code, target.form)
+    slots = *(operator.slots if operator else ()), *target.slots
+    for first in range(0, length, most * tuning.BLOCK):
+        stop = min(length, first + most * tuning.BLOCK)
+        shared = -((first - stop) // tuning.BLOCK), starts, *updates.slots
+        sort(*shared, first, stop, *indices.slots, *source.slots, threads=threads)
+        apply(*shared, *slots, threads=threads)
 
 
 @cache
-def _kernel(indices: Form, source: Form, code: Code | None, target: Form) -> Launcher:
-    """The owners go first, so that a busy one runs beside the sorts of the next blocks."""
+def _sorting(indices: Form, source: Form) -> Launcher:
     emitter = TaskEmitter()
-    blocks, sort = emitter.next_slot(), _bind_sort(emitter, indices, source)
-    apply = _bind_apply(emitter, columns_form((INT64, *source.fields)), code, target)
-    with emitter.tasks(blocks + _OWNERS, blocks + _OWNERS) as task:
-        with emitter.when(task < _OWNERS):
-            apply(task)
-        with emitter.when(task >= _OWNERS):
-            sort(task - _OWNERS)
-    return Launcher(emitter)
-
-
-def _bind_sort(emitter: TaskEmitter, indices: Form, source: Form) -> Callable[[Word], None]:
-    all_starts = emitter.next_array((INT64,))
+    blocks, all_starts = emitter.next_slot(), emitter.next_array((INT64,))
     columns = columns_form((INT64, *source.fields))
     with emitter.peeking():
         _, prefetch = bind_prefetching(emitter, columns)
@@ -115,7 +93,7 @@ def _bind_sort(emitter: TaskEmitter, indices: Form, source: Form) -> Callable[[W
         places[owner] = [(place + 1).value]
         return place
 
-    def sort(block: Word) -> None:
+    with emitter.tasks(blocks, blocks) as block:
         start = first + block * tuning.BLOCK
         size, starts = (stop - start).at_most(tuning.BLOCK), all_starts.after(block * _STARTS)
         for _ in emitter.attempts():
@@ -139,23 +117,18 @@ def _bind_sort(emitter: TaskEmitter, indices: Form, source: Form) -> Callable[[W
             for place, update in zip(list(map(advance, owners_at(offsets))), updates, strict=True):
                 prefetch(place + _AHEAD, 1)  # the hardware follows few streams
                 write(place, update)
+    return Launcher(emitter)
 
-    return sort
 
-
-def _bind_apply(
-    emitter: TaskEmitter, updates: Form, code: Code | None, target: Form
-) -> Callable[[Word], None]:
+@cache
+def _applying(updates: Form, code: Code | None, target: Form) -> Launcher:
+    emitter = TaskEmitter()
     blocks, all_starts = emitter.next_slot(), emitter.next_array((INT64,))
     read, update = emitter.bind_reader(updates), emitter.bind_updater(code, target)
-
-    def apply(owner: Word) -> None:
-        with emitter.loop(0, blocks) as block:
-            at = block * _STARTS + owner
-            start, stop = (emitter.word(*all_starts[at + end]) for end in (0, 1))
-            for places in emitter.groups(stop - start, _AT_ONCE, start):
-                for index, *item in list(map(read, places)):
-                    with emitter.when(emitter.word(index) >= 0):  # it may have changed since
-                        update(emitter.word(index), item)
-
-    return apply
+    with emitter.tasks(emitter.word(_OWNERS), _OWNERS) as owner, emitter.loop(0, blocks) as block:
+        start, stop = (emitter.word(*all_starts[block * _STARTS + owner + end]) for end in (0, 1))
+        for places in emitter.groups(stop - start, _AT_ONCE, start):
+            for index, *item in list(map(read, places)):
+                with emitter.when(emitter.word(index) >= 0):  # it may have changed between reads
+                    update(emitter.word(index), item)
+    return Launcher(emitter)
