@@ -1,5 +1,6 @@
 """Runs each test that asks for a back end on every one named by `--backends`."""
 
+import gc
 import subprocess
 import sys
 
@@ -121,6 +122,18 @@ def _no_error_is_left_on_a_gpu():
         device.synchronize()
         left += iter(lambda device=device: device.take_error(None), None)
     assert not left, "the test left an error in the data unread"
+
+
+@pytest.fixture
+def no_collector():
+    """Keeps the cycle collector from running at some line of the test.
+
+    It would hide a cycle. It also runs other libraries' callbacks and finalizers, and Python
+    drops a Ctrl-C that lands in one.
+    """
+    gc.disable()
+    yield
+    gc.enable()
 
 
 @pytest.fixture

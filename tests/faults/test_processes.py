@@ -1,6 +1,5 @@
 """Child processes, and Ctrl-C."""
 
-import gc
 import os
 import random
 import signal
@@ -24,7 +23,7 @@ def test_forked_and_spawned_children_and_data_loader_workers(device):
 
 
 @pytest.fixture
-def ctrl_c():
+def ctrl_c(no_collector):
     """Calls a function over and over until Ctrl-C comes, after a delay."""
 
     heard = []
@@ -49,9 +48,7 @@ def ctrl_c():
         up.get_num_threads(),
     )
     up.set_num_threads(3)
-    gc.disable()  # Python drops what a collector's callback raises, and JAX has one
     yield interrupted
-    gc.enable()
     up.set_num_threads(threads)
     signal.signal(signal.SIGINT, handler)
 

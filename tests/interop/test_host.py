@@ -1,7 +1,6 @@
 """NumPy arrays, and the other things in host memory that NumPy can view."""
 
 import array
-import gc
 import weakref
 
 import numpy as np
@@ -112,13 +111,10 @@ def test_what_cannot_be_written_is_refused(out, kind, cause):
         up.sort([2, 1], out=out)
 
 
+@pytest.mark.usefixtures("no_collector")
 def test_a_call_keeps_no_array_alive():
     x, out = np.arange(9), np.arange(9)
     references = weakref.ref(x), weakref.ref(out)
-    gc.disable()
-    try:
-        up.reduce_by_key(x, x, size=9, out=(out, x))
-        del x, out
-        assert [reference() for reference in references] == [None, None]
-    finally:
-        gc.enable()
+    up.reduce_by_key(x, x, size=9, out=(out, x))
+    del x, out
+    assert [reference() for reference in references] == [None, None]

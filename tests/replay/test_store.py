@@ -71,6 +71,7 @@ def test_memory_is_flat_while_lengths_and_seeds_change():
         tracemalloc.stop()
 
 
+@pytest.mark.usefixtures("no_collector")
 @pytest.mark.parametrize("mode", store.Mode)
 @pytest.mark.parametrize(
     "call",
@@ -85,15 +86,11 @@ def test_memory_is_flat_while_lengths_and_seeds_change():
 )
 def test_arrays_and_functions_die_with_their_last_reference(backend, call, mode, monkeypatch):
     monkeypatch.setattr(store, "mode", mode)
-    gc.disable()
-    try:
-        for _ in range(4):
-            x, f = backend.put(X), lambda v: v > 1
-            references = [weakref.ref(each) for each in (x, f, call(x, f))]
-            del x, f
-            assert [reference() for reference in references] == [None] * 3
-    finally:
-        gc.enable()
+    for _ in range(4):
+        x, f = backend.put(X), lambda v: v > 1
+        references = [weakref.ref(each) for each in (x, f, call(x, f))]
+        del x, f
+        assert [reference() for reference in references] == [None] * 3
 
 
 def test_a_plan_drops_an_intermediate_array_where_eager_code_does():
@@ -166,6 +163,7 @@ def test_a_child_forked_during_a_recording_records_its_own():
     assert os.waitpid(child, 0)[1] == 0
 
 
+@pytest.mark.usefixtures("no_collector")
 @pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
 def test_ctrl_c_at_any_line_of_a_recording_harms_no_later_call():
     def interrupted_at(line):
@@ -176,9 +174,7 @@ def test_ctrl_c_at_any_line_of_a_recording_harms_no_later_call():
             return trace
 
         # A signal is never handled just before a `with` block's `__exit__`, but a line is traced.
-        # Python ignores what the collector's callbacks raise, and Hypothesis has one.
-        skipped = "_record", "gc_callback"
-        return lambda frame, *_: None if frame.f_code.co_name in skipped else trace
+        return lambda frame, *_: None if frame.f_code.co_name == "_record" else trace
 
     up.scan(X), up.scan(X)
     tracer = sys.gettrace()

@@ -49,6 +49,7 @@ def test_a_worker_s_exception_reaches_the_caller():
     meet(2)
 
 
+@pytest.mark.usefixtures("no_collector")
 def test_ctrl_c_waits_for_the_workers_and_leaves_the_pool_usable():
     barrier, caller = threading.Barrier(2, timeout=PATIENCE), threading.get_ident()
     heard, finished = threading.Semaphore(0), []
