@@ -54,7 +54,8 @@ def on_the_cpu(call: str) -> int:
     arrays, threads = host_inputs(SIZES["cpu"]), up.get_num_threads()
     up.set_num_threads(2)
     try:
-        _run(call, arrays)
+        for _ in range(2):  # the second compiles a plan, which may grow Python's own tables
+            _run(call, arrays)
         tracemalloc.start()
         result = _run(call, arrays)
         peak = tracemalloc.get_traced_memory()[1]

@@ -24,7 +24,10 @@ def test_forked_and_spawned_children_and_data_loader_workers(device):
 
 @pytest.fixture
 def ctrl_c(no_collector):
-    """Calls a function over and over until Ctrl-C comes, after a delay."""
+    """Calls a function over and over until Ctrl-C comes, after a delay.
+
+    The function must compile nothing: Python drops a Ctrl-C that lands in llvmlite's finalizers.
+    """
 
     heard = []
 
@@ -82,7 +85,7 @@ def _costly(v):
 
 def test_ctrl_c_is_heard_after_fewer_items_if_they_cost_more(ctrl_c):
     x = np.ones(tuning.BLOCKS_PER_CALL * tuning.BLOCK)  # one call of a cheap kernel
-    up.transform(_costly, x[:1])
+    up.transform(_costly, x[: 2 * tuning.SHARE])  # enough to start the threads
     ctrl_c(lambda: up.transform(_costly, x, out=x), 0.05)
     assert x[-1] == 1
 
@@ -91,7 +94,7 @@ ENDLESS = {
     "reduce": lambda n: up.count(_ones(n)),
     "scan": lambda n: up.scan(_ones(n), out=up.views.discard(n)),
     "select": lambda n: up.select(up.views.counting(n), _ones(n), size=1),
-    "bincount": lambda n: up.bincount(_ones(n), length=2),
+    "bincount": lambda n: up.bincount(up.Bounded(_ones(2**36), n), length=2),
 }
 
 
