@@ -5,7 +5,7 @@
 // into each warp's next free slot for each digit, and the warp then scatters its rows in order.
 // Counting first lets a caller publish the counts long before the entries move.
 //
-// A lane finds its peers, the lanes with the same digit, by eight ballots or by an atomic OR in
+// A lane finds its peers, the lanes with the same digit, by a ballot for each bit or by an atomic OR in
 // shared memory. These load different hardware units, so rows alternate between them. If a digit is
 // common, the atomics would serialise, and every row uses ballots.
 #pragma once
@@ -15,7 +15,9 @@
 
 namespace upsweep {
 
-template <class Tuning, class Word, class Payload, int Items = Tuning::items> struct Partition {
+template <class Tuning, class Word, class Payload, int Items = Tuning::items, int Bits = digit_bits>
+struct Partition {
+  static constexpr int radix = 1 << Bits, digits_each = 32 / Bits; // of a register
   static constexpr int threads = Tuning::threads, items = Items;
   static constexpr int warps = threads / warp_size, tile_size = threads * items;
   static_assert(threads >= radix, "thread d handles digit d");
@@ -38,7 +40,7 @@ template <class Tuning, class Word, class Payload, int Items = Tuning::items> st
   Shared& shared;
   int count; // slots past it are filled with copies of the last entry, which go last
   Entry<Word, Payload> entries[items];
-  u32 packed_digits[divide_up(items, 4)];
+  u32 packed_digits[divide_up(items, digits_each)];
 
   UPSWEEP_FN Partition(Shared& shared, int count) : shared(shared), count(count) {}
 
@@ -46,7 +48,7 @@ template <class Tuning, class Word, class Payload, int Items = Tuning::items> st
   UPSWEEP_FN static int first_index() { return warp_index() * items * warp_size + lane_index(); }
   UPSWEEP_FN bool is_real(int row) const { return row * warp_size < count - first_index(); }
   UPSWEEP_FN u32 digit_of(int row) const {
-    return opaque(packed_digits[row / 4]) >> row % 4 * 8 & 255;
+    return opaque(packed_digits[row / digits_each]) >> row % digits_each * Bits & (radix - 1);
   }
 
   template <class Source> UPSWEEP_FN void load(const Source& source) {
@@ -78,8 +80,8 @@ template <class Tuning, class Word, class Payload, int Items = Tuning::items> st
     UPSWEEP_UNROLL
     for (int row = 0; row < items; ++row) {
       const u32 value = is_real(row) ? digit(entries[row]) : radix - 1;
-      packed_digits[row / 4] =
-          opaque((row % 4 ? packed_digits[row / 4] : 0) | value << row % 4 * 8);
+      u32& packed = packed_digits[row / digits_each];
+      packed = opaque((row % digits_each ? packed : 0) | value << row % digits_each * Bits);
       atomic_add(&shared.next_slot[warp][value], 1u);
     }
     sync_block();
@@ -108,7 +110,7 @@ template <class Tuning, class Word, class Payload, int Items = Tuning::items> st
   UPSWEEP_FN void scatter(bool keeps_order = true) {
     u32* const next_slot = shared.next_slot[warp_index()];
     u32* const peer_masks = shared.peers[Tuning::ballot_every > 1 ? warp_index() : 0];
-    const u32 first_peers = peers_by_ballots(digit_of(0));
+    const u32 first_peers = peers_by_ballots<Bits>(digit_of(0));
     const bool is_crowded = ballot(count_ones(first_peers) > 3) != 0;
 
     if (first_peers == ~0u && ballot(!rows_share_digit()) == 0) {
@@ -132,7 +134,7 @@ template <class Tuning, class Word, class Payload, int Items = Tuning::items> st
       const bool by_ballots = row % Tuning::ballot_every == 0 || is_crowded;
       u32 peers;
       if (by_ballots) {
-        peers = row == 0 ? first_peers : peers_by_ballots(digit);
+        peers = row == 0 ? first_peers : peers_by_ballots<Bits>(digit);
       } else {
         atomic_or(peer_masks + digit, 1u << lane_index());
         sync_warp();
@@ -150,11 +152,13 @@ template <class Tuning, class Word, class Payload, int Items = Tuning::items> st
   }
 
   UPSWEEP_FN bool rows_share_digit() const {
-    const u32 four_times = digit_of(0) * 0x01010101;
+    constexpr u32 ones = ((u64{1} << digits_each * Bits) - 1) / (radix - 1);
+    const u32 repeated = digit_of(0) * ones;
     u32 differences = 0;
     UPSWEEP_UNROLL
-    for (int row = 0; row < items; row += 4) {
-      differences |= (packed_digits[row / 4] ^ four_times) << 8 * greater(0, row + 4 - items);
+    for (int row = 0; row < items; row += digits_each) {
+      const int unused_bits = 32 - lesser(items - row, digits_each) * Bits;
+      differences |= (packed_digits[row / digits_each] ^ repeated) << unused_bits;
     }
     return differences == 0;
   }
