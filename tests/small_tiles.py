@@ -52,8 +52,6 @@ TABLES[0] = Table(
     passes=dict.fromkeys(
         HOPPER.passes, PassShape(256, 3, 1, ballot_every=3, look_back=2, store_group=8)
     ),
-    splits=dict.fromkeys(HOPPER.passes, PassShape(512, 2, 1, 1, look_back=2, store_group=8)),
-    split_from=4000,
     finishes=dict.fromkeys(HOPPER.finishes, FinishShape(256, 3, 4, 1)),
     transform_spread_up_to=100,
     reduce_blocks=5,

@@ -160,24 +160,6 @@ def test_a_change_that_keeps_the_counts_loses_no_item(emulator):
         np.testing.assert_array_equal(found.keys, after[found.values])
 
 
-@pytest.mark.parametrize("dtype", [np.int32, np.int64])
-def test_a_sort_loses_no_item_when_heavy_keys_change(emulator, dtype):
-    n, random = 9000, np.random.default_rng(0)
-    lights = random.integers(2**30, size=n) & ~0xFF00
-    is_heavy = random.random(n) < 0.8
-    before = np.where(is_heavy, random.choice(lights[:5], n), lights).astype(dtype)
-    changes = (
-        np.where(is_heavy, before, before | random.integers(256, size=n) << 8),  # a skipped digit
-        np.where(is_heavy, before, before ^ 1 << 20),
-        np.where(is_heavy, before.max(), before),
-        lights,
-        before[::-1],
-    )
-    for after, step in itertools.product(changes, range(1, 6)):
-        found = with_one_change(emulator, with_positions, before, after.astype(dtype), step)
-        np.testing.assert_array_equal(np.sort(found.values), np.arange(n))
-
-
 def test_a_sort_of_bare_keys_loses_none(stepped):
     n, random = 5000 if stepped.is_gpu else 600_000, np.random.default_rng(0)
     before = DRAWS["any"](random, n)

@@ -3,7 +3,7 @@
 # ruff: noqa: RUF009  (shapes are immutable, so tables can share a default)
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from upsweep.ir.backend import Limits
@@ -258,10 +258,6 @@ class Table:
     sort_copy: TileShape = TileShape(256, 32, 4)  # of kernels/sort_chunks.cuh; not searched
     # Up to this length, the top four digits of skewed 64-bit keys may tell them all apart.
     copies_in_four_digits: int = 1 << 23
-    # The first pass for heavy keys: 512 threads, and a tile at most twice that of `passes`.
-    splits: Mapping[EntrySize, PassShape] = field(default_factory=dict)
-    split_from: int = 1 << 22
-    split_percent: int = 40  # of a pass, that counting and splitting off heavy keys cost
     long_sort_histogram: TileShape = TileShape(512, 32, 2)
     prefetch_bytes: int = 0  # how far ahead scans and passes fetch; see prefetch.cuh
     topk: TopkShape = TopkShape()
@@ -351,14 +347,6 @@ HOPPER = Table(
         (4, 8): PassShape(512, 24, 1, ballot_every=1, store_group=8),
         (8, 0): PassShape(256, 28, 2, ballot_every=1, store_group=8),
         (8, 4): PassShape(256, 22, 2, store_group=8),
-        (8, 8): PassShape(512, 17, 1, ballot_every=1, store_group=8),
-    },
-    splits={
-        (4, 0): PassShape(512, 48, 1, ballot_every=1, store_group=8),
-        (4, 4): PassShape(512, 31, 1, ballot_every=1, store_group=8),
-        (4, 8): PassShape(512, 24, 1, ballot_every=1, store_group=8),
-        (8, 0): PassShape(512, 28, 1, ballot_every=1, store_group=8),
-        (8, 4): PassShape(512, 22, 1, ballot_every=1, store_group=8),
         (8, 8): PassShape(512, 17, 1, ballot_every=1, store_group=8),
     },
     finishes={

@@ -24,10 +24,6 @@ class Plan(NamedTuple):
     strays: tuple[int, int] = (0, 0)
     runs_are_equal: bool = False
     starts_again: bool = False  # undefined for a sort that has no finish
-    heavy: str = ""  # where the split put the heavy keys
-
-
-HEAVY_KEYS_AT = 58064  # in a SortPlan
 
 
 class KeepingAllocator:
@@ -71,9 +67,7 @@ def sort_and_check(gpu, keys, payload="positions", descending=False) -> Plan:
     gpu.device.memory.copy(backend.stream, plans.ctypes.data, address, len(plans), wait=True)
     cut, are_equal, passes, low, high, below, is_wide = struct.unpack_from("=36xI8x4I32xQI", plans)
     again = plans[PLAN_BYTES:].any()
-    is_split, wait = struct.unpack_from("=4x2I", plans, HEAVY_KEYS_AT)
-    heavy = "scratch" if wait else "output" if is_split else ""
-    return Plan(cut, passes, below, bool(is_wide), (low, high), bool(are_equal), bool(again), heavy)
+    return Plan(cut, passes, below, bool(is_wide), (low, high), bool(are_equal), bool(again))
 
 
 def retune(monkeypatch, gpu, **changes):
@@ -87,15 +81,8 @@ def retune(monkeypatch, gpu, **changes):
 @pytest.fixture
 def n(gpu, monkeypatch):
     """Enough keys for many tiles, and for the sample to miss most of them. It stays in place."""
-    retune(monkeypatch, gpu, moves_samples=False, split_from=1 << 30)
+    retune(monkeypatch, gpu, moves_samples=False)
     return 20_011 if gpu.device.architecture == 0 else 3_000_017
-
-
-@pytest.fixture
-def splits(gpu, n, monkeypatch):
-    if not table_for(gpu.device.architecture).splits:
-        pytest.skip("this GPU's blocks have too little shared memory for the split")
-    retune(monkeypatch, gpu, split_from=0, short_sort_below=0, short_wide_sort_below=0)
 
 
 @pytest.fixture
@@ -281,72 +268,6 @@ def test_heavy_keys_are_sorted_by_their_top_digits(gpu, n, random, payload):
     keys[hidden_places(gpu, random, n, 40)] = ids[np.geomspace(90, n // 11, 40).astype(int)] ^ 5
     plan = sort_and_check(gpu, keys, payload)
     assert (plan.passes, plan.runs_are_equal, plan.starts_again) == (4, True, False)
-
-
-def with_heavy_keys(random, keys, count, share):
-    return np.where(random.random(len(keys)) < share, random.choice(keys[:count], len(keys)), keys)
-
-
-@pytest.mark.parametrize("count", [1, 40])
-@pytest.mark.parametrize(
-    ("dtype", "payload", "place"),
-    [
-        ("uint32", "none", "scratch"),
-        ("uint32", "carried", "output"),
-        ("int32", "positions", "scratch"),
-        ("int64", "none", "scratch"),
-        ("uint64", "carried", "scratch"),
-    ],
-)
-def test_heavy_keys_need_only_the_split(gpu, n, splits, random, dtype, payload, place, count):
-    keys = with_heavy_keys(random, uniform(random, n, dtype), count, 0.85)
-    # The neighbours of a heavy key share its cell.
-    keys[hidden_places(gpu, random, n, 6)] = keys[0] ^ np.arange(1, 7, dtype=dtype)
-    plan = sort_and_check(gpu, keys, payload, descending=count > 1)
-    assert (plan.heavy, plan.passes, plan.starts_again) == (place, keys.itemsize, False)
-
-
-@pytest.mark.parametrize(("bits", "place"), [(14, "output"), (29, "scratch")])
-def test_heavy_ids_are_split_as_32_bits(gpu, n, splits, random, bits, place):
-    ids = with_heavy_keys(random, random.integers(-(2 ** (bits - 1)), 2 ** (bits - 1), n), 9, 0.8)
-    plan = sort_and_check(gpu, ids)
-    assert (plan.heavy, plan.is_wide) == (place, False)
-
-
-@pytest.mark.parametrize("lights", [0, 1, 300])
-def test_a_split_that_leaves_few_keys_or_none(gpu, n, splits, random, lights):
-    values = np.arange(40, dtype=np.uint32) * 0x06030503 + 0x01000000
-    keys = random.choice(values, n)
-    keys[hidden_places(gpu, random, n, lights)] = values[7] + 1
-    assert sort_and_check(gpu, keys, "carried").heavy == "output"
-
-
-def test_heavy_zeros_and_nans_keep_their_bits_and_ties(gpu, n, splits, random):
-    keys = random.normal(size=n).astype(np.float32)
-    heavy = random.choice(np.float32([0.0, -0.0, np.nan, -np.nan, -np.inf]), n)
-    assert sort_and_check(gpu, np.where(random.random(n) < 0.8, heavy, keys)).heavy
-
-
-def test_no_split_for_a_small_share_or_with_strays(gpu, n, splits, random):
-    keys = random.integers(0, 2**30, n)
-    assert not sort_and_check(gpu, with_heavy_keys(random, keys, 3, 0.05)).heavy
-    keys = with_heavy_keys(random, keys, 3, 0.8)
-    assert sort_and_check(gpu, keys).heavy
-    keys[hidden_places(gpu, random, n, 2)] = -(2**50), 2**50
-    plan = sort_and_check(gpu, keys)
-    assert (plan.heavy, plan.strays) == ("", (1, 1))
-
-
-def test_a_split_with_64_bit_offsets(gpu, n, splits, random, monkeypatch):
-    retune(monkeypatch, gpu, wide_offsets_from=0)
-    assert sort_and_check(gpu, with_heavy_keys(random, uniform(random, n, "uint32"), 9, 0.8)).heavy
-
-
-@pytest.mark.sanitize
-@pytest.mark.parametrize(("dtype", "payload"), [("uint32", "carried"), ("int64", "positions")])
-def test_the_split_briefly(gpu, n, splits, random, dtype, payload):
-    keys = with_heavy_keys(random, uniform(random, min(n, 100_003), dtype), 2, 0.7)
-    assert sort_and_check(gpu, keys, payload).heavy
 
 
 def test_a_rare_key_beside_a_heavy_one(gpu, n, random):

@@ -55,30 +55,22 @@ def _sort_large(
     steps, capacity = kernels.large, length.capacity
     tiles = divide_up(capacity, kernels.tile_size)
     chunks = divide_up(capacity, kernels.chunk_stride)
-    split = steps.split if capacity >= table_for(queue.device.architecture).split_from else None
-    split_tiles = divide_up(capacity, kernels.split_tile_size) if split else 0
-    status_size = max(tiles, 2 * split_tiles) * RADIX * kernels.offset_size
+    status_size = tiles * RADIX * kernels.offset_size
     # The list of chunks follows the status, with 8 bytes for each.
     cleared_size = status_size + 16 * divide_up(chunks, 2)
     scratch, spare, (plan, second, status), _owner = kernels.workspaces(
         queue, capacity, outputs, PLAN_BYTES, PLAN_BYTES, cleared_size
     )
 
-    def count(plan: int) -> None:
+    def count_and_partition(plan: int) -> None:
         blocks = divide_up(capacity, kernels.histogram_tile_size)
         blocks = min(steps.histogram.resident_blocks, blocks)
         queue.launch(steps.histogram, blocks, (*keys, plan, second, status, cleared_size))
-
-    def partition(plan: int) -> None:
         blocks = min(steps.radix_pass.resident_blocks, tiles)
         queue.launch(steps.radix_pass, blocks, (*source, *sink, plan, status, *scratch, *spare))
 
     queue.launch(steps.sample, 1, (*keys, *length_slots(length), plan, second))
-    count(plan)
-    if split:
-        blocks = min(split.resident_blocks, split_tiles)
-        queue.launch(split, blocks, (*source, *sink, plan, second, status, *scratch, *spare))
-    partition(plan)
+    count_and_partition(plan)
     if steps.chunks and steps.finish:
         common, listed = (*sink, plan, second, *scratch), status + status_size
         longest = 4 * kernels.chunk_stride + capacity // _ONE_BLOCKS_SHARE
@@ -86,5 +78,4 @@ def _sort_large(
         queue.launch(steps.chunks, blocks, (*common, listed, longest))
         blocks = min(steps.finish.resident_blocks, chunks)
         queue.launch(steps.finish, blocks, (*common, *spare, listed))
-        count(second)
-        partition(second)
+        count_and_partition(second)

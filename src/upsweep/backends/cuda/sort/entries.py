@@ -43,11 +43,6 @@ class SortEntries:
         whole = record_size((key, *carried))
         self._plane_sizes = (whole, 0) if whole <= 8 else (self.key_size, self._payload_size)
 
-        outputs = [form for form in (out_keys, out_values) if form]
-        self._borrows_output = any(
-            size and _holds(form, size) for form in outputs for size in self._plane_sizes
-        )
-
         payload: Form | Wrapped | None = values
         payload_out: Form | Wrapped | None = out_values
         if self._fetches_values:
@@ -91,11 +86,7 @@ class SortEntries:
 def _borrow(outputs: list[View | None], size: int) -> tuple[int, int] | None:
     """Take an output with at least `size` bytes for each position: its address and item size."""
     for index, out in enumerate(outputs):
-        if out and _holds(out.form, size):
+        if out and isinstance(out.form, Dense) and out.form.dtype.itemsize >= size:
             del outputs[index]
-            return out.slots[0], out.form.fields[0].itemsize
+            return out.slots[0], out.form.dtype.itemsize
     return None
-
-
-def _holds(form: Form, size: int) -> bool:
-    return isinstance(form, Dense) and form.dtype.itemsize >= size

@@ -10,7 +10,7 @@ from upsweep.backends.cuda.sort.entries import EntryOptions, SortEntries
 from upsweep.backends.cuda.tuning import PassShape, items_within
 
 RADIX = 256
-PLAN_BYTES = 69 * 1024  # at least the SortPlan of include/sort/plan.cuh
+PLAN_BYTES = 57 * 1024  # at least the SortPlan of include/sort/plan.cuh
 # The finish compares a key with the others in its bin. These limits are on how many those are.
 _DUPLICATES_FOR_PASS = 6  # that cost as much as one radix pass
 _DUPLICATE_LIMIT = 48  # however many passes it spares
@@ -28,7 +28,6 @@ class LargeSort(NamedTuple):
     radix_pass: Kernel
     chunks: Kernel | None = None
     finish: Kernel | None = None
-    split: Kernel | None = None
 
 
 class SortKernels(SortEntries):
@@ -42,10 +41,6 @@ class SortKernels(SortEntries):
 
         # In a short sort of 32 bits, finishing takes longer than the passes that it spares.
         self._may_finish = self.key_size > (4 if is_short else 2)
-        may_split = self._may_finish and not is_short
-        self._split = self._table.splits.get(self._entry_size) if may_split else None
-        self._heavy = {"may_split": bool(self._split), "borrows_output": self._borrows_output}
-        self.split_tile_size = self._split.threads * self._split.items if self._split else 0
         self._one_block_kernels: dict[PassShape, Kernel] = {}
         self.tile_size = self._pass.threads * self._pass.items
         self.histogram_tile_size = self._histogram.threads * self._histogram_items
@@ -71,8 +66,6 @@ class SortKernels(SortEntries):
         sources = [self._sample_source(), self._histogram_source(), self._pass_source()]
         if self._may_finish:
             sources += [self._chunks_source(), self._finish_source()]
-        if self._split:
-            sources.append(self._split_source(self._split))
         try:
             with futures.ThreadPoolExecutor(len(sources)) as compilers:
                 kernels = compilers.map(self._device.load, sources)
@@ -81,7 +74,7 @@ class SortKernels(SortEntries):
         return LargeSort(*kernels)
 
     def _sample_source(self) -> KernelSource:
-        tuning = self._heavy | {
+        tuning = {
             "threads": self._table.sample_threads,
             "occupancy": 1,
             "items": self._table.samples_each,
@@ -94,22 +87,19 @@ class SortKernels(SortEntries):
             "cluster_limit": _CLUSTER_LIMIT,
             "unequal_limit": _UNEQUAL_LIMIT,
             "copies_in_four_digits": self._table.copies_in_four_digits,
-            "split_from": self._table.split_from,
-            "split_percent": self._table.split_percent,
         }
         members = "length plan_address second_address"
         return kernel_source("SortSample", tuning, (self._keys,), members, self._order)
 
     def _histogram_source(self) -> KernelSource:
-        tuning = self._histogram._asdict() | self._heavy | {"items": self._histogram_items}
+        tuning = self._histogram._asdict() | {"items": self._histogram_items}
         members = "plan_address second_address status_address status_bytes"
         return kernel_source("SortHistogram", tuning, (self._keys,), members, self._order)
 
     def _pass_source(self) -> KernelSource:
         # Narrowed words let a tile hold more entries, though each also needs a digit.
         narrow_items = self._pass.items * (9 + self._payload_size) // (5 + self._payload_size)
-        tuning = self._pass._asdict() | self._heavy
-        tuning |= {
+        tuning = self._pass._asdict() | {
             "offset_bytes": self.offset_size,
             "narrow_items": narrow_items,
             "prefetch_bytes": self._table.prefetch_bytes,
@@ -117,16 +107,8 @@ class SortKernels(SortEntries):
         members = "plan_address status_address scratch spare"
         return kernel_source("SortPass", tuning, (self._input, self._output), members, self._order)
 
-    def _split_source(self, shape: PassShape) -> KernelSource:
-        tuning = shape._asdict() | {
-            "offset_bytes": self.offset_size,
-            "prefetch_bytes": self._table.prefetch_bytes,
-        }
-        members = "plan_address second_address status_address scratch spare"
-        return kernel_source("SortSplit", tuning, (self._input, self._output), members, self._order)
-
     def _chunks_source(self) -> KernelSource:
-        tuning = self._table.sort_copy._asdict() | self._heavy
+        tuning = self._table.sort_copy._asdict()
         tuning |= {"items": self._copy_items, "stride": self.chunk_stride}
         members = "plan_address second_address scratch chunks_address longest"
         return kernel_source("SortChunks", tuning, (self._output,), members, self._order)

@@ -5,7 +5,7 @@
 // into each warp's next free slot for each digit, and the warp then scatters its rows in order.
 // Counting first lets a caller publish the counts long before the entries move.
 //
-// A lane finds its peers, the lanes with the same digit, by a ballot for each bit or by an atomic OR in
+// A lane finds its peers, the lanes with the same digit, by eight ballots or by an atomic OR in
 // shared memory. These load different hardware units, so rows alternate between them. If a digit is
 // common, the atomics would serialise, and every row uses ballots.
 #pragma once
@@ -15,9 +15,7 @@
 
 namespace upsweep {
 
-template <class Tuning, class Word, class Payload, int Items = Tuning::items, int Bits = digit_bits>
-struct Partition {
-  static constexpr int radix = 1 << Bits, digits_each = 32 / Bits; // of a register
+template <class Tuning, class Word, class Payload, int Items = Tuning::items> struct Partition {
   static constexpr int threads = Tuning::threads, items = Items;
   static constexpr int warps = threads / warp_size, tile_size = threads * items;
   static_assert(threads >= radix, "thread d handles digit d");
@@ -40,7 +38,7 @@ struct Partition {
   Shared& shared;
   int count; // slots past it are filled with copies of the last entry, which go last
   Entry<Word, Payload> entries[items];
-  u32 packed_digits[divide_up(items, digits_each)];
+  u32 packed_digits[divide_up(items, 4)];
 
   UPSWEEP_FN Partition(Shared& shared, int count) : shared(shared), count(count) {}
 
@@ -48,7 +46,7 @@ struct Partition {
   UPSWEEP_FN static int first_index() { return warp_index() * items * warp_size + lane_index(); }
   UPSWEEP_FN bool is_real(int row) const { return row * warp_size < count - first_index(); }
   UPSWEEP_FN u32 digit_of(int row) const {
-    return opaque(packed_digits[row / digits_each]) >> row % digits_each * Bits & (radix - 1);
+    return opaque(packed_digits[row / 4]) >> row % 4 * 8 & 255;
   }
 
   template <class Source> UPSWEEP_FN void load(const Source& source) {
@@ -80,8 +78,8 @@ struct Partition {
     UPSWEEP_UNROLL
     for (int row = 0; row < items; ++row) {
       const u32 value = is_real(row) ? digit(entries[row]) : radix - 1;
-      u32& packed = packed_digits[row / digits_each];
-      packed = opaque((row % digits_each ? packed : 0) | value << row % digits_each * Bits);
+      packed_digits[row / 4] =
+          opaque((row % 4 ? packed_digits[row / 4] : 0) | value << row % 4 * 8);
       atomic_add(&shared.next_slot[warp][value], 1u);
     }
     sync_block();
@@ -110,7 +108,7 @@ struct Partition {
   UPSWEEP_FN void scatter(bool keeps_order = true) {
     u32* const next_slot = shared.next_slot[warp_index()];
     u32* const peer_masks = shared.peers[Tuning::ballot_every > 1 ? warp_index() : 0];
-    const u32 first_peers = peers_by_ballots<Bits>(digit_of(0));
+    const u32 first_peers = peers_by_ballots(digit_of(0));
     const bool is_crowded = ballot(count_ones(first_peers) > 3) != 0;
 
     if (first_peers == ~0u && ballot(!rows_share_digit()) == 0) {
@@ -134,7 +132,7 @@ struct Partition {
       const bool by_ballots = row % Tuning::ballot_every == 0 || is_crowded;
       u32 peers;
       if (by_ballots) {
-        peers = row == 0 ? first_peers : peers_by_ballots<Bits>(digit);
+        peers = row == 0 ? first_peers : peers_by_ballots(digit);
       } else {
         atomic_or(peer_masks + digit, 1u << lane_index());
         sync_warp();
@@ -152,13 +150,11 @@ struct Partition {
   }
 
   UPSWEEP_FN bool rows_share_digit() const {
-    constexpr u32 ones = ((u64{1} << digits_each * Bits) - 1) / (radix - 1);
-    const u32 repeated = digit_of(0) * ones;
+    const u32 four_times = digit_of(0) * 0x01010101;
     u32 differences = 0;
     UPSWEEP_UNROLL
-    for (int row = 0; row < items; row += digits_each) {
-      const int unused_bits = 32 - lesser(items - row, digits_each) * Bits;
-      differences |= (packed_digits[row / digits_each] ^ repeated) << unused_bits;
+    for (int row = 0; row < items; row += 4) {
+      differences |= (packed_digits[row / 4] ^ four_times) << 8 * greater(0, row + 4 - items);
     }
     return differences == 0;
   }

@@ -3,8 +3,6 @@
 // If nearly every run should be copies of one key, as with skewed ids, all entries are copied to
 // the output instead, and the chunks hold only the runs that prove unsorted.
 //
-// If heavy keys wait in scratch (sort/heavy_keys.cuh), this kernel copies them to the output.
-//
 // Invariant: either no two chunks overlap and none is longer than `longest`, or the second plan
 // takes over.
 #pragma once
@@ -28,14 +26,6 @@ template <class Tuning, class KeyOrder, class Output> struct SortChunks {
 
   UPSWEEP_FN void run(Shared&) const {
     const SortPlan& plan = plan_address.get();
-    if (Tuning::may_split && plan.heavy.wait_in_scratch) {
-      if constexpr (may_narrow<KeyOrder>) {
-        if (plan.narrows<KeyOrder>()) {
-          return copy_heavy<NarrowOrder>(plan, 0, Narrowed<Output>{output, plan.digits.base});
-        }
-      }
-      return copy_heavy<KeyOrder>(plan, plan.digits.base, output);
-    }
     if (plan.digits.cut == 0) return;
     if constexpr (may_narrow<KeyOrder>) {
       if (plan.narrows<KeyOrder>()) return divide<NarrowOrder>(plan);
@@ -67,35 +57,6 @@ template <class Tuning, class KeyOrder, class Output> struct SortChunks {
       if (lane_index() == each || position >= n || begin == end) continue;
       if (end <= position || end - begin > longest) start_again(plan);
       chunk(number) = Listed::of(number, begin, end);
-    }
-  }
-
-  template <class Order, class Sink>
-  UPSWEEP_FN void copy_heavy(const SortPlan& plan, typename Order::Word base,
-                             const Sink& sink) const {
-    using Word = typename Order::Word;
-    constexpr int rows = items * (sizeof(Entry<Word, Payload>) > 8 ? 1 : 2);
-    const auto planes = scratch.planes<Word, Payload>().from(plan.end());
-    const Cells cells = plan.heavy.cells;
-    const i64 n = plan.heavy.copies(), step = i64{threads * rows} * block_count();
-    for (i64 first = i64{threads * rows} * block_index() + thread_index(); first < n;
-         first += step) {
-      Entry<Word, Payload> entries[rows];
-      UPSWEEP_UNROLL
-      for (int row = 0; row < rows; ++row) {
-        entries[row] = planes.load(lesser(first + row * threads, n - 1));
-      }
-      i64 lights[rows];
-      UPSWEEP_UNROLL
-      for (int row = 0; row < rows; ++row) {
-        const Word distance = Order::rank(entries[row].word) - base;
-        lights[row] = plan.heavy.places.lights_before[cells.of(distance)];
-      }
-      UPSWEEP_UNROLL
-      for (int row = 0; row < rows; ++row) {
-        const i64 i = first + row * threads;
-        if (i < n) sink.store(lights[row] + i, entries[row]);
-      }
     }
   }
 

@@ -25,8 +25,6 @@ template <class Tuning, class Order, class Keys> struct SortHistogram {
     u32 below_base;
     FewKeyCounts<Word> few;
     StrayList<Word> strays;
-    HeavyKeyCounts<Word> heavy;
-    BlockScan<u64, threads> lights, copies;
     bool varies[max_digits];
     bool is_last;
   };
@@ -63,20 +61,11 @@ template <class Tuning, class Order, class Keys> struct SortHistogram {
       return;
     }
     if (has_few && list_one_pass(plan, n)) return;
-    if (has_heavy(plan) && strays == 0) {
-      const i64 lights = n - set_heavy_aside(shared, plan);
-      list_passes(shared, plan, own_counts(plan), 0, 0, lights, true);
-      return;
-    }
     if (strays > 0 && strays <= Strays::capacity && strays < n) {
       set_strays_aside(shared, plan, strays, n);
       return list_passes(shared, plan, own_counts(plan), digits.cut, plan.begin(), n - strays);
     }
     list_passes(shared, plan, counts, digits.cut, 0, n);
-  }
-
-  UPSWEEP_FN static bool has_heavy(const SortPlan& plan) {
-    return Tuning::may_split && plan.heavy.are_listed;
   }
 
   // `visit` takes an array of ranks, and a function that gives their positions.
@@ -110,16 +99,9 @@ template <class Tuning, class Order, class Keys> struct SortHistogram {
     const Scale scale{digits.scale.high, 1};
     u32 high_bits = 0, field_bits = 0;
     if (has_few) shared.few.start(plan.few);
-    const bool counts_cells = has_heavy(plan);
-    const Cells cells = counts_cells ? plan.heavy.cells : Cells{};
-    if (counts_cells) shared.heavy.start(plan.heavy);
 
     each_batch(n, [&](auto& words, auto position) {
       if (has_few && shared.few.add(plan.few.hash, words)) return;
-      if (counts_cells) {
-        UPSWEEP_UNROLL
-        for (const Held word : words) shared.heavy.add(cells, word - base);
-      }
       if (closes_gap) {
         UPSWEEP_UNROLL
         for (Held& word : words) {
@@ -161,7 +143,6 @@ template <class Tuning, class Order, class Keys> struct SortHistogram {
       const u32 copies = shared.few.counts[plan.few.hash.top_digit(rank)];
       atomic_add(&plan.counters.few_counts[thread], u64{copies});
       add_digits(shared.counts, digits, 0, rank, copies);
-      if (counts_cells) shared.heavy.add(cells, rank - base, copies);
       high_bits |= u64{Word(rank - base)} >> 32;
     }
     if (has_few) sync_block();
@@ -172,7 +153,6 @@ template <class Tuning, class Order, class Keys> struct SortHistogram {
     if (thread == 0 && shared.below_base) atomic_add(&all.below_base, u64{shared.below_base});
     shared.strays.publish(plan.strays, &all.strays);
     if (thread >= radix) return;
-    if (counts_cells) shared.heavy.publish(plan.heavy, thread);
     for (int digit = 0; digit < max_digits; ++digit) {
       const u64 counted = shared.counts[digit][thread];
       if (counted) atomic_add(&all.counts[digit][thread], counted);
@@ -233,26 +213,6 @@ template <class Tuning, class Order, class Keys> struct SortHistogram {
     sync_block();
   }
 
-  // Finds their places, and takes them out of the counts of digits. Returns how many there are.
-  UPSWEEP_FN static u64 set_heavy_aside(Shared& shared, SortPlan& plan) {
-    HeavyKeys& heavy = plan.heavy;
-    const int cell = thread_index();
-    const auto count = [&](int side) { return cell < radix ? heavy.counts[side][cell] : 0; };
-    const u64 below = count(heavy.below), copies = count(heavy.equal);
-    const u64 lights_before = shared.lights.exclusive_sum(below + count(heavy.above)) + below;
-    const auto [before, total] = shared.copies.scan(copies, Sum{});
-    if (cell < radix) {
-      heavy.places.lights_before[cell] = lights_before;
-      heavy.places.copies_before[cell] = before.present ? before.value : 0;
-      const Word rank = heavy.distances[cell] + plan.digits.base;
-      if (copies) add_digits(plan.counters.counts, plan.digits, 0, rank, -copies);
-    }
-    if (cell == 0) heavy.places.copies_before[radix] = total, heavy.are_split = true;
-    fence_device();
-    sync_block();
-    return total;
-  }
-
   // Warp d handles digit d, and each of its lanes a few adjacent values.
   UPSWEEP_FN static OwnCounts own_counts(const SortPlan& plan) {
     const int digit = lesser(warp_index(), max_digits - 1), first = lane_index() * each;
@@ -265,7 +225,7 @@ template <class Tuning, class Order, class Keys> struct SortHistogram {
   }
 
   UPSWEEP_FN static void list_passes(Shared& shared, SortPlan& plan, OwnCounts own, int cut,
-                                     i64 begin, i64 n, bool is_split = false) {
+                                     i64 begin, i64 n) {
     const int digit = lesser(warp_index(), max_digits - 1), first = lane_index() * each;
     u64 *const counts = own.items, sum = 0;
     UPSWEEP_UNROLL
@@ -277,23 +237,17 @@ template <class Tuning, class Order, class Keys> struct SortHistogram {
     bool has_all = false;
     UPSWEEP_UNROLL
     for (int k = 0; k < each; ++k) has_all |= counts[k] == n;
-    const bool varies = ballot(has_all) == 0 || (is_split && digit == 0);
-    const bool is_own = warp_index() < max_digits;
+    const bool varies = ballot(has_all) == 0, is_own = warp_index() < max_digits;
     if (is_own && first == 0) shared.varies[digit] = varies;
     sync_block();
 
-    int earlier = 0, varying = 0;
-    for (int other = 0; other < max_digits; ++other) {
-      earlier += other < digit && shared.varies[other];
-      varying += shared.varies[other];
-    }
-    // Even if all keys are equal, one pass besides the split must copy them.
-    const int passes = greater(varying, is_split + 1);
-    if (thread_index() == 0) {
-      plan.passes = passes;
-      if (is_split) plan.heavy.wait_in_scratch = Tuning::borrows_output && passes > 2;
-    }
-    if (!is_own || !(varies || (varying < passes && digit == varying))) return;
+    int earlier = 0;
+    for (int lower = 0; lower < digit; ++lower) earlier += shared.varies[lower];
+    // Even if all keys are equal, one pass must copy them.
+    const bool is_top = digit == max_digits - 1;
+    const bool has_pass = varies || (is_top && earlier == 0);
+    if (is_own && is_top && first == 0) plan.passes = earlier + has_pass;
+    if (!is_own || !has_pass) return;
 
     if (first == 0) plan.shifts[earlier] = lesser<u32>(cut + digit * digit_bits, Order::bits - 1);
     u64 start = begin + (first ? zeros + through - sum : 0);

@@ -42,7 +42,7 @@ template <class Tuning, class Order, class Input, class Output> struct SortLongP
     if (block_index() >= plan.tile_count()) return;
     u32 pending = plan.digits_to_sort();
     Progress& progress = shared.progress;
-    progress.start(plan.totals().passes, 0);
+    progress.start(plan.totals().passes);
     sync_block();
     UPSWEEP_NO_UNROLL
     for (int index = 0; pending && !progress.is_stale; ++index, pending &= pending - 1) {

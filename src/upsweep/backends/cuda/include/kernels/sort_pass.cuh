@@ -25,10 +25,8 @@ template <class Tuning, class KeyOrder, class Input, class Output> struct SortPa
     };
     Offset digit_starts[radix];
     Offset slot_to_position[radix];
-    Offset length, count; // with and without the strays and heavy keys
-    Offset low_strays, strays;
-    Choose<Tuning::may_split, HeavyPlaces<Offset>, Nothing> places;
-    BlockScan<u32, Tuning::threads> any;
+    Offset length, count; // with and without the strays
+    Offset low_strays;
     Progress progress;
   };
 
@@ -40,34 +38,26 @@ template <class Tuning, class KeyOrder, class Input, class Output> struct SortPa
 
   UPSWEEP_FN void run(Shared& shared) const {
     SortPlan& plan = plan_address.get();
-    shared.progress.start(plan.counters.passes, is_split());
+    shared.progress.start(plan.counters.passes);
     if (thread_index() == warp_size) {
       shared.count = plan.end() - plan.begin();
       shared.length = plan.length;
       shared.low_strays = plan.begin();
-      shared.strays = plan.low_strays + plan.high_strays;
-    }
-    if constexpr (Tuning::may_split) {
-      if (is_split()) shared.places.copy(plan.heavy.places);
     }
     sort(shared);
-    if (restores_strays(shared) && !shared.progress.is_stale && thread_index() < shared.strays) {
+    if (restores_strays(shared) && !shared.progress.is_stale &&
+        thread_index() < shared.length - shared.count) {
       const i64 position = plan.strays.positions[thread_index()];
       output.store(plan.strays.destinations[thread_index()], input.load(position));
     }
     if (!shared.progress.must_copy) return;
     copy_unsorted<Tuning::threads>(input, output, 0, shared.length);
-    if (thread_index() == 0) plan.digits.cut = plan.heavy.wait_in_scratch = 0; // nothing is left
-  }
-
-  // If so, sort_split.cuh has made the first pass.
-  UPSWEEP_FN bool is_split() const {
-    return Tuning::may_split && plan_address.get().heavy.are_split;
+    if (thread_index() == 0) plan.digits.cut = 0; // which leaves nothing to finish
   }
 
   // That block awaits the last pass too, since the output may be one of its workspaces.
   UPSWEEP_FN static bool restores_strays(const Shared& shared) {
-    return block_index() == 0 && shared.strays > 0;
+    return block_index() == 0 && shared.count < shared.length;
   }
 
   UPSWEEP_FN void sort(Shared& shared) const {
@@ -88,14 +78,14 @@ template <class Tuning, class KeyOrder, class Input, class Output> struct SortPa
                              const Sink& sink) const {
     SortPlan& plan = plan_address.get();
     UPSWEEP_NO_UNROLL
-    for (int index = is_split();; ++index) {
+    for (int index = 0;; ++index) {
       const int passes_left = plan.passes - index;
       if (passes_left > 0 && thread_index() < radix) {
         const u64 rotation = passes_left == 1 ? plan.counters.below_base : 0;
         shared.digit_starts[thread_index()] = plan.buckets[index][thread_index()].start + rotation;
       }
       sync_block();
-      if (passes_left <= 0 || shared.progress.is_stale) return;
+      if (passes_left == 0 || shared.progress.is_stale) return;
       partition<Order, Tile>(shared, storage, index, base, source, sink);
       shared.progress.end_pass(plan.counters.passes, index,
                                index + 1 == plan.passes && !restores_strays(shared),
@@ -170,9 +160,7 @@ template <class Tuning, class KeyOrder, class Input, class Output> struct SortPa
       sync_block();
 
       const u32 next = thread == 0 ? atomic_add(tile_counters, 1u) : 0;
-      if (steps_after == 0 && crosses_heavy(shared, run.start, run.size, tile.count)) {
-        store_between_heavy(shared, storage, tile.count, sink, destination);
-      } else if (steps_after == 0) {
+      if (steps_after == 0) {
         tile.template store_in_groups<Tuning::store_group>(sink, destination);
       } else {
         tile.template store_in_groups<Tuning::store_group>(planes(steps_after % 2 == 1),
@@ -180,43 +168,6 @@ template <class Tuning, class KeyOrder, class Input, class Output> struct SortPa
       }
       if (thread == 0) shared.progress.tile_id = next;
       if (thread == 0) ++shared.progress.tiles_done;
-    }
-  }
-
-  // In the last pass, moves each digit's run past the heavy keys before it. But if some run has one
-  // within it, moves none and returns true.
-  UPSWEEP_FN bool crosses_heavy(Shared& shared, u32 start, u32 size, int count) const {
-    if constexpr (Tuning::may_split) {
-      if (shared.count + shared.strays == shared.length) return false;
-      const int thread = thread_index();
-      const Offset n = shared.length;
-      Offset first = 0, copies = 0;
-      if (thread < radix) {
-        first = shared.slot_to_position[thread] + start;
-        first = lesser<Offset>(first, first - n);
-        copies = shared.places.copies_before_light(first);
-      }
-      const bool crosses = size > 1 && copies != shared.places.copies_before_light(first + size - 1);
-      if (shared.any.reduce(u32{crosses}, BitwiseOr{})) return true;
-      if (thread < radix) {
-        const Offset moved = first + copies, offset = moved - start + (moved < start ? n : 0);
-        shared.slot_to_position[thread] = lesser<Offset>(offset, 2 * n - count);
-      }
-      sync_block();
-    }
-    return false;
-  }
-
-  template <class Storage, class Sink, class Destination>
-  UPSWEEP_FN static void store_between_heavy(const Shared& shared, Storage& storage, int count,
-                                             const Sink& sink, Destination destination) {
-    if constexpr (Tuning::may_split) {
-      UPSWEEP_NO_UNROLL
-      for (int slot = thread_index(); slot < count; slot += Tuning::threads) {
-        const auto entry = storage.tile().load(slot);
-        const Offset position = lesser<Offset>(destination(slot, entry.word), shared.count - 1);
-        sink.store(position + shared.places.copies_before_light(position), entry);
-      }
     }
   }
 

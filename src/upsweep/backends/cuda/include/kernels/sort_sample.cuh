@@ -48,30 +48,9 @@ template <class Tuning, class Order, class Keys> struct SortSample {
     for (int shift = 0; shift < window.bits; shift += digit_bits) {
       passes += digit_at(extent.varying, shift) != 0;
     }
-    if (passes <= 1) return;
-    // Few keys may be listed as heavy too, in case there are others.
-    const bool are_few = samples.list_few(plan.few);
-    if constexpr (Tuning::may_split) {
-      if (n >= Tuning::split_from && split_gains(plan, samples, extent, window, passes)) {
-        if (thread_index() == 0) plan.heavy.are_listed = true;
-        return;
-      }
-    }
-    if (are_few) return;
+    if (passes <= 1 || samples.list_few(plan.few)) return;
     if constexpr (Tuning::may_finish) choose_cut(plan, samples, extent, passes);
   }
-
-  // Costs are in passes. A heavy key that waits in scratch is copied, which is about one more.
-  UPSWEEP_FN static bool split_gains(SortPlan& plan, const Sampled& samples, const Extent& extent,
-                                     const Window& window, int passes) {
-    const int spared = passes - 1 - (Tuning::borrows_output && passes > 2);
-    const f32 share = samples.list_heavy(plan.heavy, extent, window.base);
-    const f32 cost = passes - share * spared + Tuning::split_percent / 100.0f;
-    return cost < lesser(passes, digits_for_copies(samples.n) + 1);
-  }
-
-  // The top digits that tell skewed 64-bit keys apart, at the least.
-  UPSWEEP_FN static int digits_for_copies(i64 n) { return 4 + (n > Tuning::copies_in_four_digits); }
 
   // Looks for top digits that, with a finish, cost less than `passes`. A finish is about one pass.
   UPSWEEP_FN static void choose_cut(SortPlan& plan, Sampled& samples, Extent extent, int passes) {
@@ -107,7 +86,7 @@ template <class Tuning, class Order, class Keys> struct SortSample {
 
     // Keys with many copies leave nothing to finish, if enough digits tell them apart. That is one
     // more than the sample needs, for the keys that it missed, and more if those may be numerous.
-    digits = greater(digits, digits_for_copies(samples.n));
+    digits = greater(digits, 4 + (samples.n > Tuning::copies_in_four_digits));
     for (; spares_a_pass(); ++digits) {
       if (samples.unequal_in_runs(cut_below(digits - 1)) > Tuning::unequal_limit) continue;
       if (thread_index() == 0) plan.runs_are_equal = true;
@@ -167,7 +146,6 @@ template <class Tuning, class Order, class Keys> struct SortSample {
     plan.length = length;
     plan.digits.cut = plan.passes = plan.runs_are_equal = plan.low_strays = plan.high_strays =
         plan.few.count = 0;
-    plan.heavy.are_listed = plan.heavy.are_split = plan.heavy.wait_in_scratch = false;
   }
 };
 

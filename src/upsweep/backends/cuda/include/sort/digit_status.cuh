@@ -14,7 +14,7 @@
 
 namespace upsweep {
 
-template <class Tuning, int Radix = radix> struct DigitStatus {
+template <class Tuning> struct DigitStatus {
   using Offset = Unsigned<Tuning::offset_bytes>;
   static constexpr int phase_shift = 8 * sizeof(Offset) - 2;
   enum Stage { unpublished, own_count, running_count };
@@ -25,7 +25,7 @@ template <class Tuning, int Radix = radix> struct DigitStatus {
   UPSWEEP_FN Offset phase(Stage stage) const { return (2 * pass + stage) & 3; }
 
   UPSWEEP_FN Offset* word(u32 tile) const {
-    return global_pointer<Offset>(address) + static_cast<i64>(tile) * Radix + thread_index();
+    return global_pointer<Offset>(address) + static_cast<i64>(tile) * radix + thread_index();
   }
 
   UPSWEEP_FN void publish(u32 tile, Stage stage, Offset count) const {
@@ -41,14 +41,14 @@ template <class Tuning, int Radix = radix> struct DigitStatus {
       Offset words[Tuning::look_back];
       UPSWEEP_UNROLL
       for (int k = 0; k < Tuning::look_back; ++k) {
-        words[k] = k <= nearest ? load_relaxed(word(nearest) - k * Radix)
+        words[k] = k <= nearest ? load_relaxed(word(nearest) - k * radix)
                                 : phase(running_count) << phase_shift;
       }
       UPSWEEP_UNROLL
       for (int k = 0; k < Tuning::look_back; ++k) {
         while (words[k] >> phase_shift == phase(unpublished)) {
           pause();
-          words[k] = load_relaxed(word(nearest) - k * Radix);
+          words[k] = load_relaxed(word(nearest) - k * radix);
         }
         earlier += words[k] << 2 >> 2;
         if (words[k] >> phase_shift == phase(running_count)) return earlier;

@@ -65,10 +65,10 @@ template <class Word> UPSWEEP_FN u32 digit_at(Word word, int shift) {
 }
 
 // The lanes whose digit is the same as this lane's.
-template <int Bits = digit_bits> UPSWEEP_FN u32 peers_by_ballots(u32 digit) {
+UPSWEEP_FN u32 peers_by_ballots(u32 digit) {
   u32 peers = ~0u;
   UPSWEEP_UNROLL
-  for (int bit = 0; bit < Bits; ++bit) peers &= lanes_sharing_bit(digit, 1u << bit);
+  for (int bit = 0; bit < digit_bits; ++bit) peers &= lanes_sharing_bit(digit, 1u << bit);
   return peers;
 }
 

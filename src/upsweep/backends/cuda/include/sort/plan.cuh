@@ -4,14 +4,12 @@
 //
 //   sample     picks `base`, and the lowest bit that passes will sort, `cut`
 //   histogram  counts every digit of `rank - base` from bit `cut` up, and lists those that vary
-//   split      takes the place of the first pass, if there are heavy keys
 //   pass       partitions stably by each of those digits, lowest first
 //   chunks     divides the partly sorted result into a chunk for each block
 //   finish     sorts each chunk by the bits below `cut`
 //
 // With `cut` at 0 this is plain Onesweep, and the last two steps exit at once. A few strays
-// (strays.cuh) cost no pass, and a few distinct keys (few_keys.cuh) or heavy ones (heavy_keys.cuh)
-// cost one.
+// (strays.cuh) cost no pass, and a few distinct keys (few_keys.cuh) cost one.
 //
 // The sample affects only speed. If a key does not fit the scale, or a chunk proves too long for
 // one block, a second plan starts again from the input, with `cut` at 0. Until then that plan has
@@ -23,7 +21,6 @@
 
 #include "entries.cuh"
 #include "few_keys.cuh"
-#include "heavy_keys.cuh"
 #include "progress.cuh"
 #include "strays.cuh"
 
@@ -70,12 +67,10 @@ struct SortPlan {
 
   FewKeys few;
   Strays strays;
-  HeavyKeys heavy;
 
-  // The other entries lie between the strays, in the workspaces as in the output. Heavy keys
-  // leave the workspaces' ends.
+  // The other entries lie between the strays, in the workspaces as in the output.
   UPSWEEP_FN i64 begin() const { return low_strays; }
-  UPSWEEP_FN i64 end() const { return length - high_strays - heavy.copies(); }
+  UPSWEEP_FN i64 end() const { return length - high_strays; }
 
   // How many steps move the entries again after pass `index`. The last step reads from scratch
   // and writes the output, so the output is free to serve the steps before as their second buffer.

@@ -23,8 +23,8 @@ struct Progress {
   bool is_stale, must_copy;
 
   // What this and `end_pass` learn can be read after the next barrier.
-  UPSWEEP_FN void start(PassCounters& all, int index) {
-    if (thread_index() == 0) *this = {atomic_add(all.tile_counters + index, 1u)};
+  UPSWEEP_FN void start(PassCounters& all) {
+    if (thread_index() == 0) *this = {atomic_add(all.tile_counters, 1u)};
   }
 
   // Waits for every tile, unless the pass is the last and this block has not found it stale.

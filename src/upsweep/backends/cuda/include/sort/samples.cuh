@@ -4,7 +4,6 @@
 
 #include "../block/scan.cuh"
 #include "few_keys.cuh"
-#include "heavy_keys.cuh"
 
 namespace upsweep {
 
@@ -29,10 +28,9 @@ template <class Word, int Threads, int Items> struct Samples {
     u32 table[table_size];
     Word common[warp_size], distinct[FewKeys::capacity];
     u32 distinct_count, attempt;
-    u32 commonest[radix]; // by cell: a sample's earlier copies, above its number
     BlockScan<Extent, Threads> extents;
     BlockScan<Matches, Threads> matches;
-    BlockScan<u32, Threads> sums;
+    BlockScan<u32, Threads> unequal;
   };
 
   Shared& shared;
@@ -110,7 +108,7 @@ template <class Word, int Threads, int Items> struct Samples {
       const u32 found = atomic_compare_exchange(slot, 0u, own);
       unequal += found != own && (found ^ own) >> count_bits == 0;
     }
-    return shared.sums.reduce(unequal, Sum{});
+    return shared.unequal.reduce(unequal, Sum{});
   }
 
   // Lists the distinct keys among the threads' first, if they are few and a hash tells them apart.
@@ -156,39 +154,6 @@ template <class Word, int Threads, int Items> struct Samples {
     if (thread < count) few.ranks[thread] = key;
     if (thread == 0) few.count = count, few.hash = hash_of(shared.attempt);
     return true;
-  }
-
-  // Lists the commonest key of each cell, and returns about what share of all keys they are.
-  UPSWEEP_FN f32 list_heavy(HeavyKeys& heavy, const Extent& extent, Word base) const {
-    constexpr u32 least_earlier = 2; // fewer copies are likely chance
-    const int shift = greater(bit_length(extent.high - extent.low) - digit_bits, 0);
-    const Cells cells{Word(extent.low - base), u32(shift)};
-    for (int cell = thread_index(); cell < radix; cell += Threads) shared.commonest[cell] = 0;
-    clear_table();
-    u32 claims[Items];
-    UPSWEEP_UNROLL
-    for (int k = 0; k < Items; ++k) {
-      const u32 earlier = insert(words[k], k == 0 ? 3 : 1);
-      claims[k] = earlier << count_bits | own_sample(k);
-      if (earlier < least_earlier) continue;
-      atomic_max(shared.commonest + cells.of<Word>(words[k] - base), claims[k]);
-    }
-    sync_block();
-
-    u32 copies = 0;
-    UPSWEEP_UNROLL
-    for (int k = 0; k < Items; ++k) {
-      const u32 cell = cells.of<Word>(words[k] - base), earlier = claims[k] >> count_bits;
-      if (earlier < least_earlier || shared.commonest[cell] != claims[k]) continue;
-      heavy.distances[cell] = Word(words[k] - base);
-      copies += earlier;
-    }
-    for (int cell = thread_index(); cell < radix; cell += Threads) {
-      if (shared.commonest[cell] == 0) heavy.distances[cell] = 0;
-      for (auto& side : heavy.counts) side[cell] = 0;
-    }
-    if (thread_index() == 0) heavy.cells = cells;
-    return f32(shared.sums.reduce(copies, Sum{})) / capacity;
   }
 
   UPSWEEP_FN static u64 scramble(u64 bits) {
