@@ -61,6 +61,7 @@ def calls(x, rows, offsets):
         "sums by key": lambda: up.group_reduce(x, up.views.map(lambda v: v * 0.5, x)),
         "repeated keys": lambda: up.unique_all(up.views.map(lambda v: v << 48, x)),
         "few groups": lambda: up.group_reduce(up.views.map(lambda v: v << 60, x), singles),
+        "dense groups": lambda: up.group_reduce(up.views.map(lambda v: v >> 28, x), singles),
         "membership": lambda: up.isin(x, x),
         "scatter": lambda: up.scatter(up.copy(rows), places, rows),
         "scatter totals": lambda: up.scatter(up.copy(rows), places, rows, op=up.add),

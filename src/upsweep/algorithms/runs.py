@@ -13,8 +13,9 @@ from upsweep.call.checks import as_flag, index_dtype
 from upsweep.call.indexing import rows_at
 from upsweep.call.operand import Operand, converting
 from upsweep.call.results import FEW_ITEMS, output, parts_of
-from upsweep.compose.accumulator import accumulator
+from upsweep.compose.accumulator import Accumulator, accumulator
 from upsweep.compose.axes import Segmentation
+from upsweep.compose.dense_groups import dense_groups
 from upsweep.compose.dynamic_output import DynamicOutput, will_wait
 from upsweep.compose.groups import key_equality, orderable, sorted_copy, sorted_with_indices
 from upsweep.compose.runs import Runs, fill_for_counts, find_runs, read_keyed, reduce_each_run
@@ -23,7 +24,7 @@ from upsweep.expr.lambdas import fused
 from upsweep.expr.operators import add
 from upsweep.ir import access
 from upsweep.ir.access import POSITIONS, View
-from upsweep.ir.dtypes import INT64, narrow_unsigned
+from upsweep.ir.dtypes import BOOL, INT64, narrow_unsigned
 from upsweep.memory.streams import StreamLike
 from upsweep.typing import ArrayT, Comparison, DTypeLike, Operator, Options, Out, SequenceLike
 
@@ -329,14 +330,17 @@ def group_reduce(
     elif not row_shape:
         waits = will_wait(unsorted, size, out)
         table, to_sort = in_table_if_few(call, unsorted, equal_nan, totals, waits)
+        if waits and to_sort and (dense := dense_groups(call, to_sort, totals.values, acc)):
+            flagged = Operand(dense.places, BOOL, (dense.length.capacity,))
+            results = DynamicOutput(call, flagged, size, out, fill_value)
+            parts = _keys_and_totals(results, out, unsorted, acc)
+            results.compact(dense.places, access.zipped(*parts), dense.length)
+            return KeysValues(*results.finish())
     if table and not to_sort:
-        out_keys, out_values = parts_of(out, KeysValues._fields)
         is_group = fused(np.less, POSITIONS, access.everywhere(table.total))
         results = DynamicOutput(call, given.over(is_group), size, out, fill_value)
         results.take_total(table.total, table.known_total)
-        firsts = results.part(out_keys, unsorted.item, index=0).target.view
-        sums = acc.store(results.part(out_values, acc.item, index=1).target.view)
-        table.write(firsts, sums, results.rows)
+        table.write(*_keys_and_totals(results, out, unsorted, acc), results.rows)
         return KeysValues(*results.finish())
     assert to_sort
     if row_shape:
@@ -347,3 +351,11 @@ def group_reduce(
         ordered = sorted_copy(Segmentation(call, to_sort, 0), items.view, moved.view)
     runs = Runs(ordered, key_equality(unsorted.item, equal_nan))
     return KeysValues(*reduce_each_run(call, runs, moved, acc, size, fill_value, out, table))
+
+
+def _keys_and_totals(
+    results: DynamicOutput, out: Out, keys: Operand, acc: Accumulator
+) -> tuple[View, View]:
+    out_keys, out_values = parts_of(out, KeysValues._fields)
+    firsts = results.part(out_keys, keys.item, index=0).target.view
+    return firsts, acc.store(results.part(out_values, acc.item, index=1).target.view)

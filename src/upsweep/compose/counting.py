@@ -3,18 +3,18 @@
 Only the device knows the range: see choice.py. The host can look, and has tables.py.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from upsweep.call.call import Call
-from upsweep.call.operand import Operand, converted
+from upsweep.call.operand import DeviceSize, Operand, converted
 from upsweep.compose.choice import Choice
 from upsweep.expr import lambdas
 from upsweep.expr.lambdas import fused
 from upsweep.expr.values import Traced, cast
 from upsweep.ir import access
-from upsweep.ir.access import Length, View, everywhere, stored
+from upsweep.ir.access import POSITIONS, Length, View, everywhere, stored
 from upsweep.ir.buffer import HOST, Buffer
 from upsweep.ir.dtypes import BOOL, INT64, INTEGERS, UINT64, narrow_unsigned
 
@@ -23,6 +23,8 @@ COUNT_FROM = 1 << 13
 
 _MAX_BINS = 1 << 22
 """A larger table falls out of the cache."""
+
+_SAMPLES = 256
 
 
 @dataclass(slots=True)
@@ -33,6 +35,7 @@ class CountingTable:
     length: Length  # of `x`, or 0 if the range is too wide
     counts: Buffer
     firsts: Buffer | None
+    size: int  # of `bins`, if the call has waited for it; or else their capacity
 
     @property
     def places(self) -> View:
@@ -44,9 +47,12 @@ class CountingTable:
 
 
 def count_or_sort(
-    call: Call, x: Operand, firsts: bool = False, waits: bool = False
+    call: Call, x: Operand, firsts: bool = False, waits: bool = False, samples_first: bool = False
 ) -> tuple[CountingTable | None, Operand | None]:
-    """The counts of a 1-d sequence, and the sequence to sort instead. See `Choice.between`."""
+    """The counts of a 1-d sequence, and the sequence to sort instead. See `Choice.between`.
+
+    If it `samples_first`, plainly wide values are not read, which costs the others a launch.
+    """
     is_integer = x.item == BOOL or x.item in INTEGERS
     if x.size < COUNT_FROM or not is_integer or call.device == HOST:
         return None, x
@@ -54,14 +60,33 @@ def count_or_sort(
     capacity = min(values, x.size, _MAX_BINS)
     low, choice = call.scratch(INT64), Choice(call, x, waits and capacity < values)
     out = access.zipped(stored(low), choice.writer)
-    write_min_max(call, x, lambdas.writer(_low_and_bins, out, x.view.form.fields * 2, capacity))
+    measured = _if_sample_fits(call, x, capacity) if samples_first and capacity < values else x
+    is_whole = fused(np.equal, measured.rows, x.rows) if measured is not x else True
+    fields = x.view.form.fields * 2
+    write_min_max(call, measured, lambdas.writer(_low_and_bins, out, fields, capacity, is_whole))
     choice.seal()
 
     dtype = narrow_unsigned(x.size)
     tables = call.scratch(dtype, (capacity,)), call.scratch(dtype, (capacity,)) if firsts else None
-    table = CountingTable(x, everywhere(low), Length(capacity, choice.size), choice.length, *tables)
+    bins = Length(capacity, choice.size)
+    table = CountingTable(x, everywhere(low), bins, choice.length, *tables, capacity)
     call.backend.histogram(table.places, *tables, table.bins, table.length)
-    return choice.between(table) if capacity < values else (table, None)
+    chosen = choice.between(table) if capacity < values else (table, None)
+    if choice.known_size is not None:
+        table.size = choice.known_size
+    return chosen
+
+
+def _if_sample_fits(call: Call, x: Operand, capacity: int) -> Operand:
+    """All of `x`, which has no `live` size, or none of it."""
+    places = fused(np.multiply, POSITIONS, x.size // _SAMPLES)
+    sample, count = (
+        Operand(access.gathered(x.view, places), x.item, (_SAMPLES,)),
+        call.scratch(INT64),
+    )
+    fields = x.view.form.fields * 2
+    write_min_max(call, sample, lambdas.writer(_if_fits, stored(count), fields, capacity, x.size))
+    return replace(x, live=DeviceSize(count, call.scratch(BOOL)))
 
 
 def write_min_max(call: Call, x: Operand, out: View) -> None:
@@ -76,11 +101,18 @@ def _min_and_max(left: tuple[Traced, ...], right: tuple[Traced, ...]) -> object:
     return np.minimum(left[0], right[0]), np.maximum(left[1], right[1])
 
 
-def _low_and_bins(ends: tuple[Traced, ...], capacity: Traced) -> object:
+def _low_and_bins(ends: tuple[Traced, ...], capacity: Traced, is_whole: Traced) -> object:
     low = cast(ends[0], INT64)
-    span = _offset(ends[1], low)
-    fits = cast(span, UINT64) < cast(capacity, UINT64)
-    return low, np.where(fits, span + 1, -1)
+    return low, np.where(_fits(ends, capacity) & is_whole, _offset(ends[1], low) + 1, -1)
+
+
+def _if_fits(ends: tuple[Traced, ...], capacity: Traced, size: Traced) -> object:
+    return np.where(_fits(ends, capacity), size, 0)
+
+
+def _fits(ends: tuple[Traced, ...], capacity: Traced) -> Traced:
+    span = _offset(ends[1], ends[0].astype(INT64))
+    return span.astype(UINT64) < capacity.astype(UINT64)
 
 
 def _offset(value: Traced, low: Traced) -> Traced:

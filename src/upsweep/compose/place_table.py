@@ -51,7 +51,7 @@ class PlaceTable:
             _added, access.scattered(out), (FLOAT64, BOOL), old, POSITIONS, writes_all
         )
         # Adding zero changes only -0.0, or a view that maps what is stored.
-        is_strict = fused(_is_negative_zero, old) if is_plain else access.constant(np.True_)
+        is_strict = fused(is_negative_zero, old) if is_plain else access.constant(np.True_)
         views = fused(cast, addends, FLOAT32), self.at_entries(is_strict), self.at_entries(writer)
         self.gpu.scatter_sum(self.entries, *views, self.size, self.length)
 
@@ -77,7 +77,10 @@ def place_table(
 ) -> PlaceTable | None:
     """The table for these int64 indices below `count`, if one fits."""
     updates, length = indices.size, call.length(indices)
-    if count <= min(most_places, _PLACES_FOR_EACH_UPDATE * updates) and updates <= _LAST_POSITION:
+    each = _PLACES_FOR_EACH_UPDATE
+    if gpu.limits.sparse_updates < updates <= 2 * gpu.limits.sparse_updates:
+        each *= 2  # the other choice is a sort, whose launches take longer
+    if count <= min(most_places, each * updates) and updates <= _LAST_POSITION:
         return PlaceTable(gpu, length, indices.view, count, POSITIONS)
     if count > gpu.limits.chosen_places or updates > gpu.limits.sparse_updates:
         return None
@@ -96,13 +99,13 @@ def _entry(place: Traced, owner: Traced, updates: Traced) -> object:
     return np.where(place < 0, -1, if_below(owner, updates))
 
 
-def _is_negative_zero(item: Traced) -> Any:
+def is_negative_zero(item: Traced) -> Any:
     return bitcast(cast(item, FLOAT64), INT64) == -(2**63)
 
 
 def _added(found: tuple[Traced, ...], old: Traced, place: Traced, writes_all: bool) -> object:
     total, is_updated = found
-    new = np.where(_is_negative_zero(total), old, cast(cast(old, FLOAT64) + total, old.dtype))
+    new = np.where(is_negative_zero(total), old, cast(cast(old, FLOAT64) + total, old.dtype))
     return np.where(is_updated | writes_all, place, -1), new
 
 

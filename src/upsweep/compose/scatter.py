@@ -80,6 +80,14 @@ def scatter_into(
         updates.overwrite()
 
 
+def needs_no_sort(gpu: GpuOperations, acc: Accumulator, updates: int) -> bool:
+    """Whether so many single items go by atomics to a dense target of `acc.carried`."""
+    if not (name := _builtin_name(acc)) or updates > gpu.limits.fixed_point_items:
+        return False
+    assert not isinstance(acc.carried, RecordType)
+    return acc.carried == FLOAT32 or _has_atomic(name, acc.carried, acc.carried)
+
+
 def dense_column(x: Operand) -> Buffer | None:
     """The memory of a sequence that is one array of adjacent scalars."""
     return x.columns[0] if x.columns and isinstance(x.view.form, Dense) else None

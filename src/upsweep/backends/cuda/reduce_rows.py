@@ -20,7 +20,7 @@ from upsweep.backends.cuda.runtime.queue import (
     segment_slots,
     slots_of,
 )
-from upsweep.backends.cuda.tuning import RowsShape, TeamsShape, table_for
+from upsweep.backends.cuda.tuning import Table, TeamsShape, table_for
 from upsweep.ir.access import Length, View, common_unit, items_in_a_vector
 from upsweep.ir.code import Code, Function
 from upsweep.ir.dtypes import INT64
@@ -45,12 +45,12 @@ def reduce_rows(
     columns: int,
 ) -> None:
     """One launch over the rows, then others over the carries until none is left."""
-    shape, fields = table_for(queue.device.architecture).reduce_rows, source.form.fields
+    table, fields = table_for(queue.device.architecture), source.form.fields
     width = common_unit(columns, _widest_pack(out))
     others = width, operator.code, form_of(init), out.form
     kernel = _kernel(queue.device, places.form, source.form, *others)
     reading, writing = places.slots + source.slots, operator.slots + slots_of(init) + out.slots
-    (first, *later), size = _levels(shape, length.capacity, columns, width, fields)
+    (first, *later), size = _levels(table, length.capacity, columns, width, fields)
     address, _owner = queue.scratch(size)
     carries = [address + offset for offset in first.planes]
     slots = (*reading, *writing, *carries, *length_slots(length), columns)
@@ -170,10 +170,10 @@ class _Level(NamedTuple):
 
 
 def _levels(
-    shape: RowsShape, rows: int, columns: int, width: int, fields: Fields
+    table: Table, rows: int, columns: int, width: int, fields: Fields
 ) -> tuple[list[_Level], int]:
     """The launches, and the bytes of scratch."""
-    levels, size = [], 0
+    levels, size, shape = [], 0, table.reduce_rows
     while True:
         chunks, planes = divide_up(rows, shape.chunk), []
         for row_size in (8, *(columns * field.itemsize for field in fields)):
@@ -182,7 +182,7 @@ def _levels(
         levels.append(_Level(rows, divide_up(chunks * columns // width, shape.threads), planes))
         if chunks == 1:
             return levels, size
-        rows = 2 * chunks
+        rows, shape = 2 * chunks, table.reduce_carries
 
 
 def _widest_pack(out: View) -> int:
@@ -196,7 +196,8 @@ def _kernel(
     device: Device, places: Form | None, source: Form, width: int, code: Code, *rest: Operand
 ) -> Kernel:
     """With no `places`, it reads the carries of the launch before."""
-    shape = table_for(device.architecture).reduce_rows
+    table = table_for(device.architecture)
+    shape = table.reduce_rows if places else table.reduce_carries
     tuning = shape._asdict() | {"width": width, "reads_carries": places is None}
     carries = _CARRY_PLACES, columns_form(source.fields)
     operands = (places or _CARRY_PLACES, source, on_items(code), *rest, *carries)

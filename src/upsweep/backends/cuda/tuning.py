@@ -197,6 +197,7 @@ _LIMITS = Limits(
     few_keys=1 << 10,  # a power of two
     grouped_from=1 << 23,  # a try that fails costs 20 us
     counted_in_groups_from=1 << 24,
+    dense_groups_from=1 << 21,
     looked_up_keys=1 << 20,
     looked_up_from=1 << 16,
     copied_under_mask=1 << 20,
@@ -294,6 +295,7 @@ class Table:
     rank_sort_per_key_byte: int = 256
     short_segments_up_to: int = 1 << 18
     reduce_rows: RowsShape = RowsShape()
+    reduce_carries: RowsShape = RowsShape(chunk=16, batch=8)  # are few, so latency is their cost
     reduce_segments: RowsShape = RowsShape(chunk=64)  # powers of two
     reduce_few_segments: TeamsShape = TeamsShape(blocks=256, slabs=64)
     scatter_few: TeamsShape = TeamsShape(blocks=128, slabs=1)

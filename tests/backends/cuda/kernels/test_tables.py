@@ -158,3 +158,69 @@ def test_a_call_that_waits_queues_no_sort_beside_a_table(gpu, most, call, table)
     call(x)
     assert f"upsweep_{table}" in launched[before:]
     assert not [kernel for kernel in launched[before:] if "sort" in kernel]
+
+
+@pytest.fixture
+def dense(gpu, monkeypatch):
+    """Enough items to count, and a table for any number of narrow keys."""
+    set_limits(monkeypatch, gpu, grouped_from=1 << 30, dense_groups_from=1)
+    return COUNT_FROM + 9 if gpu.device.architecture == 0 else 200_001
+
+
+def launched_by(gpu, call):
+    """Its result, and on the emulator the names of its kernels."""
+    launched = getattr(gpu.device, "launched", [])
+    before = len(launched)
+    return call(), " ".join(launched[before:])
+
+
+@pytest.mark.parametrize("op", ["add", "minimum", "maximum"])
+@pytest.mark.parametrize(
+    ("key", "low", "value"),
+    [
+        (np.int64, -(2**63), np.float32),
+        (np.uint64, 2**64 - 4000, np.int32),
+        (np.int16, -7, np.uint32),
+        (np.int8, -128, np.float32),
+    ],
+)
+def test_dense_ids_need_no_sort(gpu, dense, op, key, low, value):
+    span = min(4000, np.iinfo(key).max - low + 1)
+    keys = (integers(dense, 0, span, np.int64) // 3 * 3).astype(key) + key(low)
+    values = integers(dense, 0, 3, np.int64, seed=1).astype(value)  # so some totals are zero
+    found, kernels = launched_by(
+        gpu, lambda: up.group_reduce(*gpu.put((keys, values)), getattr(up, op))
+    )
+    expected = totals_by(getattr(np, op), keys, values.astype(gpu.get(found.values).dtype))
+    same_groups(gpu, found, expected)
+    assert "sort" not in kernels
+
+
+@pytest.mark.sanitize
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_dense_sums_keep_the_sign_of_zero_and_what_is_not_finite(gpu, dense, dtype):
+    keys, values = np.arange(dense) // 2, np.ones(dense, dtype)
+    values[:10] = 1, -1, 0, 0, np.inf, 1, np.inf, -np.inf, np.nan, 1
+    for last in [0, 0, 0, 0], [-0.0, -0.0, -0.0, 0.0]:
+        values[10:14] = last
+        found = gpu.get(up.group_reduce(*gpu.put((keys, values))).values)
+        expected = dtype([0, 0, np.inf, np.nan, np.nan, last[0], 0, 2])
+        np.testing.assert_array_equal(found[:8], expected)
+        np.testing.assert_array_equal(
+            np.signbit(found[[0, 1, 5, 6]]), np.signbit(expected[[0, 1, 5, 6]])
+        )
+
+
+@pytest.mark.parametrize("place", [0, 1])
+def test_one_distant_id_sends_dense_ones_to_the_sort(gpu, dense, place):
+    """The sample has the first key, and not the second."""
+    keys, values = integers(dense, 0, 999, np.int64), integers(dense, dtype=np.int64)
+    keys[place] = -(2**40)
+    same_groups(gpu, up.group_reduce(*gpu.put((keys, values))), totals_by(np.add, keys, values))
+
+
+def test_dense_groups_go_to_the_front_of_out(gpu, dense):
+    keys, values = integers(dense, 0, 999, np.int64) * 2, integers(dense, dtype=np.int64)
+    out = gpu.empty(999, np.int64), gpu.empty(999, np.int64)
+    up.group_reduce(*gpu.put((keys, values)), out=out)
+    same_groups(gpu, out, totals_by(np.add, keys, values))

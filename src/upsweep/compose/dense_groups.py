@@ -1,0 +1,58 @@
+"""A GPU's totals for integer keys in a narrow range: a scatter into a table, and no sort."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from upsweep.call.call import Call
+from upsweep.call.operand import Operand
+from upsweep.call.positions import if_below
+from upsweep.compose.accumulator import Accumulator
+from upsweep.compose.counting import count_or_sort
+from upsweep.compose.place_table import is_negative_zero
+from upsweep.compose.scatter import needs_no_sort, scatter_into
+from upsweep.expr.lambdas import fused
+from upsweep.expr.operators import logical_or
+from upsweep.expr.values import cast
+from upsweep.ir import access
+from upsweep.ir.access import POSITIONS, Length, View, everywhere, stored
+from upsweep.ir.dtypes import BOOL, FLOAT32, INT64
+
+
+class DenseGroups(NamedTuple):
+    places: View  # for each place of the table: whether it has a group, its key and its total
+    length: Length
+
+
+def dense_groups(call: Call, keys: Operand, values: View, acc: Accumulator) -> DenseGroups | None:
+    """Waits for the range of the keys. None if it is too wide, or `acc` needs a sort."""
+    gpu = call.backend.gpu
+    if not gpu or keys.size < gpu.limits.dense_groups_from:
+        return None
+    if not needs_no_sort(gpu, acc, keys.size):
+        return None
+    table, _ = count_or_sort(call, keys, waits=True, samples_first=True)
+    if not table:
+        return None
+    totals = call.temporary(acc.carried, (table.size,))
+    places = Operand(fused(if_below, table.places, table.size), INT64, keys.shape)
+    acc = replace(acc, source=acc.carried, item=acc.carried)
+    new = Operand(values, acc.carried, keys.shape)
+    scatter_into(call, totals, places, new, acc, _start(call, new, acc), is_fresh=True)
+    is_used = fused(cast, stored(table.counts), BOOL)
+    found = access.zipped(is_used, table.values(POSITIONS), totals.view)
+    return DenseGroups(found, Length(table.size, table.bins.live))
+
+
+def _start(call: Call, new: Operand, acc: Accumulator) -> View:
+    """The total of no items. A float sum is slower from -0.0, which only items of -0.0 need."""
+    if not acc.operator.code.is_float_sum:
+        assert acc.identity
+        return acc.identity
+    found = call.scratch(BOOL)
+    flags = fused(is_negative_zero, new.view)
+    call.backend.reduce(flags, logical_or.function(BOOL), None, stored(found), call.length(new))
+    return fused(
+        lambda flag: np.where(flag, FLOAT32.type(-0.0), FLOAT32.type(0)), everywhere(found)
+    )
