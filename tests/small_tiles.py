@@ -91,7 +91,6 @@ TABLES[0] = Table(
         few_keys=32,
         grouped_from=600,
         counted_in_groups_from=600,
-        dense_groups_from=600,
         looked_up_keys=2000,
         looked_up_from=200,
         copied_under_mask=2000,

@@ -329,8 +329,8 @@ def group_reduce(
         to_sort = None
     elif not row_shape:
         waits = will_wait(unsorted, size, out)
-        table, to_sort = in_table_if_few(call, unsorted, equal_nan, totals, waits)
-        if waits and to_sort and (dense := dense_groups(call, to_sort, totals.values, acc)):
+        table, to_sort, least_range = in_table_if_few(call, unsorted, equal_nan, totals, waits)
+        if dense := dense_groups(call, unsorted, least_range, totals.values, acc):
             flagged = Operand(dense.places, BOOL, (dense.length.capacity,))
             results = DynamicOutput(call, flagged, size, out, fill_value)
             parts = _keys_and_totals(results, out, unsorted, acc)

@@ -22,7 +22,7 @@ _Table = TypeVar("_Table")
 
 
 class Choice:
-    """One kernel gives `writer` the int64 size of the table, or -1 if `x` is to be sorted."""
+    """One kernel gives `writer` the int64 size of the table, or a negative one to sort `x`."""
 
     def __init__(self, call: Call, x: Operand, waits: bool) -> None:
         self._call, self._x = call, x

@@ -3,18 +3,18 @@
 Only the device knows the range: see choice.py. The host can look, and has tables.py.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from upsweep.call.call import Call
-from upsweep.call.operand import DeviceSize, Operand, converted
+from upsweep.call.operand import Operand, converted
 from upsweep.compose.choice import Choice
 from upsweep.expr import lambdas
 from upsweep.expr.lambdas import fused
 from upsweep.expr.values import Traced, cast
 from upsweep.ir import access
-from upsweep.ir.access import POSITIONS, Length, View, everywhere, stored
+from upsweep.ir.access import Length, View, everywhere, stored
 from upsweep.ir.buffer import HOST, Buffer
 from upsweep.ir.dtypes import BOOL, INT64, INTEGERS, UINT64, narrow_unsigned
 
@@ -23,8 +23,6 @@ COUNT_FROM = 1 << 13
 
 _MAX_BINS = 1 << 22
 """A larger table falls out of the cache."""
-
-_SAMPLES = 256
 
 
 @dataclass(slots=True)
@@ -47,23 +45,16 @@ class CountingTable:
 
 
 def count_or_sort(
-    call: Call, x: Operand, firsts: bool = False, waits: bool = False, samples_first: bool = False
+    call: Call, x: Operand, firsts: bool = False, waits: bool = False
 ) -> tuple[CountingTable | None, Operand | None]:
-    """The counts of a 1-d sequence, and the sequence to sort instead. See `Choice.between`.
-
-    If it `samples_first`, plainly wide values are not read, which costs the others a launch.
-    """
+    """The counts of a 1-d sequence, and the sequence to sort instead. See `Choice.between`."""
     is_integer = x.item == BOOL or x.item in INTEGERS
     if x.size < COUNT_FROM or not is_integer or call.device == HOST:
         return None, x
-    values = 1 << 8 * x.view.form.fields[0].itemsize
-    capacity = min(values, x.size, _MAX_BINS)
+    values, capacity = 1 << 8 * x.view.form.fields[0].itemsize, most_bins(x)
     low, choice = call.scratch(INT64), Choice(call, x, waits and capacity < values)
     out = access.zipped(stored(low), choice.writer)
-    measured = _if_sample_fits(call, x, capacity) if samples_first and capacity < values else x
-    is_whole = fused(np.equal, measured.rows, x.rows) if measured is not x else True
-    fields = x.view.form.fields * 2
-    write_min_max(call, measured, lambdas.writer(_low_and_bins, out, fields, capacity, is_whole))
+    write_min_max(call, x, lambdas.writer(_low_and_bins, out, x.view.form.fields * 2, capacity))
     choice.seal()
 
     dtype = narrow_unsigned(x.size)
@@ -77,16 +68,9 @@ def count_or_sort(
     return chosen
 
 
-def _if_sample_fits(call: Call, x: Operand, capacity: int) -> Operand:
-    """All of `x`, which has no `live` size, or none of it."""
-    places = fused(np.multiply, POSITIONS, x.size // _SAMPLES)
-    sample, count = (
-        Operand(access.gathered(x.view, places), x.item, (_SAMPLES,)),
-        call.scratch(INT64),
-    )
-    fields = x.view.form.fields * 2
-    write_min_max(call, sample, lambdas.writer(_if_fits, stored(count), fields, capacity, x.size))
-    return replace(x, live=DeviceSize(count, call.scratch(BOOL)))
+def most_bins(x: Operand) -> int:
+    """The widest range of `x` that is counted."""
+    return min(1 << 8 * x.view.form.fields[0].itemsize, x.size, _MAX_BINS)
 
 
 def write_min_max(call: Call, x: Operand, out: View) -> None:
@@ -101,18 +85,11 @@ def _min_and_max(left: tuple[Traced, ...], right: tuple[Traced, ...]) -> object:
     return np.minimum(left[0], right[0]), np.maximum(left[1], right[1])
 
 
-def _low_and_bins(ends: tuple[Traced, ...], capacity: Traced, is_whole: Traced) -> object:
+def _low_and_bins(ends: tuple[Traced, ...], capacity: Traced) -> object:
     low = cast(ends[0], INT64)
-    return low, np.where(_fits(ends, capacity) & is_whole, _offset(ends[1], low) + 1, -1)
-
-
-def _if_fits(ends: tuple[Traced, ...], capacity: Traced, size: Traced) -> object:
-    return np.where(_fits(ends, capacity), size, 0)
-
-
-def _fits(ends: tuple[Traced, ...], capacity: Traced) -> Traced:
-    span = _offset(ends[1], ends[0].astype(INT64))
-    return span.astype(UINT64) < capacity.astype(UINT64)
+    span = _offset(ends[1], low)
+    fits = cast(span, UINT64) < cast(capacity, UINT64)
+    return low, np.where(fits, span + 1, -1)
 
 
 def _offset(value: Traced, low: Traced) -> Traced:

@@ -9,7 +9,7 @@ from upsweep.call.call import Call
 from upsweep.call.operand import Operand
 from upsweep.call.positions import if_below
 from upsweep.compose.accumulator import Accumulator
-from upsweep.compose.counting import count_or_sort
+from upsweep.compose.counting import count_or_sort, most_bins
 from upsweep.compose.place_table import is_negative_zero
 from upsweep.compose.scatter import needs_no_sort, scatter_into
 from upsweep.expr.lambdas import fused
@@ -25,14 +25,19 @@ class DenseGroups(NamedTuple):
     length: Length
 
 
-def dense_groups(call: Call, keys: Operand, values: View, acc: Accumulator) -> DenseGroups | None:
-    """Waits for the range of the keys. None if it is too wide, or `acc` needs a sort."""
+def dense_groups(
+    call: Call, keys: Operand, least_range: int | None, values: View, acc: Accumulator
+) -> DenseGroups | None:
+    """None if the keys' range is too wide, or `acc` needs a sort.
+
+    To measure the range takes a pass and a wait, so it must first seem narrow in a sample.
+    """
     gpu = call.backend.gpu
-    if not gpu or keys.size < gpu.limits.dense_groups_from:
+    if not gpu or least_range is None or least_range > most_bins(keys):
         return None
     if not needs_no_sort(gpu, acc, keys.size):
         return None
-    table, _ = count_or_sort(call, keys, waits=True, samples_first=True)
+    table, _ = count_or_sort(call, keys, waits=True)
     if not table:
         return None
     totals = call.temporary(acc.carried, (table.size,))

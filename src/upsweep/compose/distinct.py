@@ -135,7 +135,7 @@ def distinct(
     table, to_sort = count_or_sort(call, x, firsts, waits)
     found: list[Distinct] = [_Counted(call, table, inverse)] if table else []
     if to_sort and (gpu := call.backend.gpu) and x.size >= gpu.limits.counted_in_groups_from:
-        few, to_sort = in_table_if_few(call, to_sort, equal_nan, counts_of(x), waits, firsts)
+        few, to_sort, _ = in_table_if_few(call, to_sort, equal_nan, counts_of(x), waits, firsts)
         found += [few] if few else []
     if to_sort:
         # Equal floats can differ in their bits, and only a sort with values keeps the first.

@@ -136,19 +136,27 @@ def in_table(
     return Table(call, x, words, columns, x.size, total, length)
 
 
+class Attempt(NamedTuple):
+    """The groups, and the sequence to sort instead. See `Choice.between`."""
+
+    table: Table | None
+    to_sort: Operand | None
+    least_range: int | None = None  # of the keys' words, if the call has waited to find them many
+
+
 def in_table_if_few(
     call: Call, x: Operand, equal_nan: bool, totals: Totals, waits: bool, firsts: bool = False
-) -> tuple[Table | None, Operand | None]:
-    """On a GPU, the groups, and the sequence to sort instead. See `Choice.between`."""
+) -> Attempt:
+    """On a GPU, tries to find the groups in tables on chip."""
     gpu = call.backend.gpu
     if not gpu or x.size < gpu.limits.grouped_from:
-        return None, x
+        return Attempt(None, x)
     if not (prepared := _prepared(x, equal_nan, totals, firsts)):
-        return None, x
+        return Attempt(None, x)
     words, (values, operator, identity), doubles = prepared
     fields, capacity = values.form.fields, gpu.limits.few_keys
     if len(fields) + (not identity) > _MOST_GPU_FIELDS:
-        return None, x
+        return Attempt(None, x)
     columns = _columns(call, words.form.fields + fields, capacity)
     out = access.zipped(*columns[1:])
     if not identity:
@@ -161,8 +169,8 @@ def in_table_if_few(
     columns[1:] = corrected(columns[1:], doubles)
     table = Table(call, x, words, columns, capacity, choice.size, choice.length)
     chosen = choice.between(table)
-    table.known_total = choice.known_size
-    return chosen
+    table.known_total = size = choice.known_size
+    return Attempt(*chosen, -size if size is not None and size < 0 else None)
 
 
 def _of_those_present(

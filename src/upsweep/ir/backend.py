@@ -280,7 +280,6 @@ class Limits(NamedTuple):
     few_keys: int  # by `reduce_few_groups`
     grouped_from: int  # the fewest items that repay a try of that
     counted_in_groups_from: int  # the same for `unique_*`, whose other methods are quicker
-    dense_groups_from: int  # the fewest items for which `group_reduce` measures their range
     looked_up_keys: int  # by `lookup`
     looked_up_from: int  # the fewest needles that repay a table
     copied_under_mask: int  # the items of a masked scatter that also copies those it skips
@@ -500,7 +499,8 @@ class GpuOperations(Protocol):
     ) -> None:
         """As `CpuOperations.reduce_groups`. It declines if the keys are more than `few_keys`.
 
-        A total has at most 32 bytes.
+        `count` is then negative, and the keys' range has at least `-count` values. A total has at
+        most 32 bytes.
         """
 
     def top_few(self, words: View, items: View, rows: int, width: int, k: int, out: View) -> None:

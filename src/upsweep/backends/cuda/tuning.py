@@ -197,7 +197,6 @@ _LIMITS = Limits(
     few_keys=1 << 10,  # a power of two
     grouped_from=1 << 23,  # a try that fails costs 20 us
     counted_in_groups_from=1 << 24,
-    dense_groups_from=1 << 21,
     looked_up_keys=1 << 20,
     looked_up_from=1 << 16,
     copied_under_mask=1 << 20,

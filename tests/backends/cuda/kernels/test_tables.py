@@ -72,7 +72,7 @@ def test_only_a_table_adds_in_twice_the_precision(gpu, most, n, dtype, large):
         keys, values = np.arange(n, dtype=np.int32) % count, np.ones(n, dtype)
         values[:count], values[-count:] = large, -large
         exact = np.bincount(keys) - 2
-        found = gpu.get(up.group_reduce(*gpu.put((keys, values))).values)
+        found = gpu.get(up.group_reduce(*gpu.put((keys << 20, values))).values)
         assert np.array_equal(found, exact) == (count == most)
 
 
@@ -161,9 +161,8 @@ def test_a_call_that_waits_queues_no_sort_beside_a_table(gpu, most, call, table)
 
 
 @pytest.fixture
-def dense(gpu, monkeypatch):
-    """Enough items to count, and a table for any number of narrow keys."""
-    set_limits(monkeypatch, gpu, grouped_from=1 << 30, dense_groups_from=1)
+def dense(gpu, most):
+    """Enough items to count."""
     return COUNT_FROM + 9 if gpu.device.architecture == 0 else 200_001
 
 
@@ -181,12 +180,10 @@ def launched_by(gpu, call):
         (np.int64, -(2**63), np.float32),
         (np.uint64, 2**64 - 4000, np.int32),
         (np.int16, -7, np.uint32),
-        (np.int8, -128, np.float32),
     ],
 )
 def test_dense_ids_need_no_sort(gpu, dense, op, key, low, value):
-    span = min(4000, np.iinfo(key).max - low + 1)
-    keys = (integers(dense, 0, span, np.int64) // 3 * 3).astype(key) + key(low)
+    keys = (integers(dense, 0, 4000, np.int64) // 3 * 3).astype(key) + key(low)
     values = integers(dense, 0, 3, np.int64, seed=1).astype(value)  # so some totals are zero
     found, kernels = launched_by(
         gpu, lambda: up.group_reduce(*gpu.put((keys, values)), getattr(up, op))
@@ -211,16 +208,27 @@ def test_dense_sums_keep_the_sign_of_zero_and_what_is_not_finite(gpu, dense, dty
         )
 
 
-@pytest.mark.parametrize("place", [0, 1])
-def test_one_distant_id_sends_dense_ones_to_the_sort(gpu, dense, place):
-    """The sample has the first key, and not the second."""
-    keys, values = integers(dense, 0, 999, np.int64), integers(dense, dtype=np.int64)
-    keys[place] = -(2**40)
-    same_groups(gpu, up.group_reduce(*gpu.put((keys, values))), totals_by(np.add, keys, values))
+@pytest.mark.parametrize("is_sampled", [True, False])
+def test_one_distant_id_sends_dense_ones_to_the_sort(gpu, dense, is_sampled):
+    keys, values = integers(dense, 0, 4000, np.int64), integers(dense, dtype=np.int64)
+    keys[0 if is_sampled else 1] = -(2**63)
+    found, kernels = launched_by(gpu, lambda: up.group_reduce(*gpu.put((keys, values))))
+    same_groups(gpu, found, totals_by(np.add, keys, values))
+    if kernels:
+        assert ("upsweep_histogram" in kernels) != is_sampled
 
 
 def test_dense_groups_go_to_the_front_of_out(gpu, dense):
-    keys, values = integers(dense, 0, 999, np.int64) * 2, integers(dense, dtype=np.int64)
-    out = gpu.empty(999, np.int64), gpu.empty(999, np.int64)
+    keys, values = np.arange(dense) % 1999 * 2, integers(dense, dtype=np.int64)
+    out = gpu.put((np.full(2000, -1), np.full(2000, -1)))
     up.group_reduce(*gpu.put((keys, values)), out=out)
-    same_groups(gpu, out, totals_by(np.add, keys, values))
+    same_groups(gpu, out, [np.append(part, -1) for part in totals_by(np.add, keys, values)])
+
+
+def test_one_call_goes_from_dense_ids_to_others_and_back(gpu, dense):
+    """A recorded plan must not outlive the range that it was made for."""
+    for turn, span in enumerate([3000, 3500, 2000, 3900, 2**40, 5, 2500, 10 * dense, 3700] * 2):
+        keys = integers(dense + turn, -turn, span, np.int64)
+        values = integers(dense + turn, -9, 9, np.int64).astype(np.float32)
+        found = up.group_reduce(*gpu.put((keys, values)))
+        same_groups(gpu, found, totals_by(np.add, keys, values))

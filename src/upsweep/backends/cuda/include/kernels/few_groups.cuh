@@ -49,9 +49,10 @@ struct FewGroups {
     u32 meeting = 1;
     if (n > 0) meet_sample(shared, n, meeting);
     // The host may be waiting for the count, so it is stored as soon as it is known.
-    if (is_first()) {
-      shared.has_declined = n > 0 && shared.dictionary.count > most;
-      if (shared.has_declined) out_count.store(0, {-1});
+    if (block_index() == 0 && warp_index() == 0) {
+      const bool declines = n > 0 && shared.dictionary.count > most;
+      if (lane_index() == 0) shared.has_declined = declines;
+      if (declines) decline(shared.dictionary.keys[lane_index()]);
     }
 
     Phases phases{*global_pointer<PhaseCounters>(counters_address), shared.phases};
@@ -81,6 +82,13 @@ struct FewGroups {
   }
 
   UPSWEEP_FN static bool is_first() { return block_index() == 0 && thread_index() == 0; }
+
+  // The range of a warp's keys spares the host from measuring one that is plainly wide.
+  UPSWEEP_FN void decline(Key key) const {
+    const u64 low = warp_reduce(key, [](Key a, Key b) { return lesser(a, b); });
+    const u64 high = warp_reduce(key, [](Key a, Key b) { return greater(a, b); });
+    if (lane_index() == 0) out_count.store(0, {-1 - i64(lesser<u64>(high - low, 1ull << 62))});
+  }
 
   UPSWEEP_FN void meet_sample(Shared& shared, i64 n, u32& meeting) const {
     Pack<Key, divide_up(2 * most, threads)> sample;
