@@ -11,9 +11,9 @@ from upsweep.call.positions import if_below
 from upsweep.compose.accumulator import Accumulator
 from upsweep.compose.counting import count_or_sort, most_bins
 from upsweep.compose.place_table import is_negative_zero
-from upsweep.compose.scatter import needs_no_sort, scatter_into
+from upsweep.compose.scatter import atomic_operator, scatter_into
 from upsweep.expr.lambdas import fused
-from upsweep.expr.operators import logical_or
+from upsweep.expr.operators import Operator, add, logical_or
 from upsweep.expr.values import cast
 from upsweep.ir import access
 from upsweep.ir.access import POSITIONS, Length, View, everywhere, stored
@@ -35,7 +35,7 @@ def dense_groups(
     gpu = call.backend.gpu
     if not gpu or least_range is None or least_range > most_bins(keys):
         return None
-    if not needs_no_sort(gpu, acc, keys.size):
+    if not (op := atomic_operator(gpu, acc, keys.size)):
         return None
     table, _ = count_or_sort(call, keys, waits=True)
     if not table:
@@ -44,17 +44,17 @@ def dense_groups(
     places = Operand(fused(if_below, table.places, table.size), INT64, keys.shape)
     acc = replace(acc, source=acc.carried, item=acc.carried)
     new = Operand(values, acc.carried, keys.shape)
-    scatter_into(call, totals, places, new, acc, _start(call, new, acc), is_fresh=True)
+    scatter_into(call, totals, places, new, acc, _start(call, new, op), is_fresh=True)
     is_used = fused(cast, stored(table.counts), BOOL)
     found = access.zipped(is_used, table.values(POSITIONS), totals.view)
     return DenseGroups(found, Length(table.size, table.bins.live))
 
 
-def _start(call: Call, new: Operand, acc: Accumulator) -> View:
+def _start(call: Call, new: Operand, op: Operator) -> View:
     """The total of no items. A float sum is slower from -0.0, which only items of -0.0 need."""
-    if not acc.operator.code.is_float_sum:
-        assert acc.identity
-        return acc.identity
+    (dtype,) = new.view.form.fields
+    if op is not add or dtype != FLOAT32:
+        return access.constant(op.identity(dtype))
     found = call.scratch(BOOL)
     flags = fused(is_negative_zero, new.view)
     call.backend.reduce(flags, logical_or.function(BOOL), None, stored(found), call.length(new))

@@ -27,7 +27,7 @@ from upsweep.expr import lambdas
 from upsweep.expr.associativity import Associativity
 from upsweep.expr.items import ItemType, RecordType
 from upsweep.expr.lambdas import fused
-from upsweep.expr.operators import add, maximum, minimum
+from upsweep.expr.operators import Operator, add, maximum, minimum
 from upsweep.expr.values import Traced, cast
 from upsweep.ir import access
 from upsweep.ir.access import POSITIONS, Length, View, everywhere, stored
@@ -80,12 +80,12 @@ def scatter_into(
         updates.overwrite()
 
 
-def needs_no_sort(gpu: GpuOperations, acc: Accumulator, updates: int) -> bool:
-    """Whether so many single items go by atomics to a dense target of `acc.carried`."""
-    if not (name := _builtin_name(acc)) or updates > gpu.limits.fixed_point_items:
-        return False
-    assert not isinstance(acc.carried, RecordType)
-    return acc.carried == FLOAT32 or _has_atomic(name, acc.carried, acc.carried)
+def atomic_operator(gpu: GpuOperations, acc: Accumulator, updates: int) -> Operator | None:
+    """The built-in that `acc` is, if so many single items go by atomics to a target of its type."""
+    op, dtype = _builtin(acc), acc.carried
+    if not op or isinstance(dtype, RecordType) or updates > gpu.limits.fixed_point_items:
+        return None
+    return op if dtype == FLOAT32 or _has_atomic(op, dtype, dtype) else None
 
 
 def dense_column(x: Operand) -> Buffer | None:
@@ -134,30 +134,30 @@ class _Updates:
         if acc and acc.associativity is not Associativity.PROVEN:
             return False
         limits, rows, length = gpu.limits, self.indices.size, self.call.length(self.indices)
-        name = _builtin_name(acc) if acc and self.width == 1 else ""
+        op = _builtin(acc) if acc and self.width == 1 else None
         column = dense_column(self.target) if self.count < 2**31 else None
         is_few = (
             rows <= min(limits.scattered_rows, limits.rows_for_each_place * self.count)
             and self.new.size <= limits.scattered_scalars
             and self.count <= limits.scattered_places
         )
-        is_atomic = acc and column and _has_atomic(name, acc.carried, column.dtype)
+        is_atomic = acc and op and column and _has_atomic(op, acc.carried, column.dtype)
         # Atomics are quicker, but a fresh target would cost them a second launch.
         if is_few and (self.is_fresh or not is_atomic):
             self._apply_few(gpu, acc, length)
             return True
         if acc is None:
             return self._overwrite_by_table(gpu)
-        if not name:
+        if not op:
             return False
         source = acc.load(self.new.view, self.new.item)
         if column and is_atomic:
             self.fill()
-            gpu.scatter_atomic(self.indices.view, source, name, column, length)
+            gpu.scatter_atomic(self.indices.view, source, op.name, column, length)
             return True
-        if name == add.name:
+        if op is add:
             return self._add_by_table(gpu, acc, source)
-        return self._keep_extremes_by_table(gpu, acc, source, name == maximum.name)
+        return self._keep_extremes_by_table(gpu, acc, source, op is maximum)
 
     def _add_by_table(self, gpu: GpuOperations, acc: Accumulator, source: View) -> bool:
         is_single = acc.carried == FLOAT32 or self.new.item in (*HALVES, FLOAT32)
@@ -337,17 +337,17 @@ class _Updates:
         return updated, from_lasts(call, ends, everywhere(used), most, size)
 
 
-def _builtin_name(acc: Accumulator) -> str:
+def _builtin(acc: Accumulator) -> Operator | None:
     """Which of three built-in operators on real scalars this is, if any."""
     if isinstance(acc.carried, RecordType) or kind_of(acc.carried) not in "iuf":
-        return ""
+        return None
     known = add, minimum, maximum
-    return next((op.name for op in known if op.function(acc.carried).code is acc.operator.code), "")
+    return next((op for op in known if op.function(acc.carried).code is acc.operator.code), None)
 
 
-def _has_atomic(name: str, carried: ItemType, stored: DType) -> bool:
-    sizes = (4, 8) if name == add.name else (4,)
-    return bool(name) and carried == stored and stored.kind in "iu" and stored.itemsize in sizes
+def _has_atomic(op: Operator, carried: ItemType, stored: DType) -> bool:
+    sizes = (4, 8) if op is add else (4,)
+    return carried == stored and stored.kind in "iu" and stored.itemsize in sizes
 
 
 def _onto_old(old: View, acc: Accumulator, out: View) -> View:

@@ -210,6 +210,16 @@ def test_sums_that_cancel_turn_a_minus_zero_of_a_sparse_target_into_zero(gpu, li
     assert gpu.get(target)[-1].tobytes() == np.float32(0).tobytes()
 
 
+def test_a_few_too_many_updates_for_a_sparse_table_take_a_whole_one(gpu, limits):
+    n = limits.sparse_updates + 1
+    indices, target = np.arange(n) // 2 * 16, gpu.put(np.zeros(8 * n, np.float32))
+    with launching(gpu, "scatter_least"):
+        up.scatter(target, *gpu.put((indices, np.arange(n, dtype=np.float32))))
+    expected = np.zeros(8 * n, np.float32)
+    expected[indices] = np.arange(n)
+    same(gpu, target, expected)
+
+
 def test_indices_past_a_bounded_count_go_unchecked_in_a_sparse_target(gpu, limits):
     n = 2 * limits.scattered_rows
     indices = up.Bounded(*gpu.put((np.where(np.arange(n) < 9, 5, 10**9), np.array(9))))

@@ -196,16 +196,39 @@ def test_dense_ids_need_no_sort(gpu, dense, op, key, low, value):
 @pytest.mark.sanitize
 @pytest.mark.parametrize("dtype", [np.float16, np.float32])
 def test_dense_sums_keep_the_sign_of_zero_and_what_is_not_finite(gpu, dense, dtype):
-    keys, values = np.arange(dense) // 2, np.ones(dense, dtype)
+    keys, values = np.minimum(np.arange(dense) // 2, 3999), np.ones(dense, dtype)
     values[:10] = 1, -1, 0, 0, np.inf, 1, np.inf, -np.inf, np.nan, 1
     for last in [0, 0, 0, 0], [-0.0, -0.0, -0.0, 0.0]:
         values[10:14] = last
-        found = gpu.get(up.group_reduce(*gpu.put((keys, values))).values)
+        groups, kernels = launched_by(gpu, lambda: up.group_reduce(*gpu.put((keys, values))))
+        assert "sort" not in kernels
+        found = gpu.get(groups.values)
         expected = dtype([0, 0, np.inf, np.nan, np.nan, last[0], 0, 2])
         np.testing.assert_array_equal(found[:8], expected)
         np.testing.assert_array_equal(
             np.signbit(found[[0, 1, 5, 6]]), np.signbit(expected[[0, 1, 5, 6]])
         )
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.float32])
+@pytest.mark.parametrize("op", [np.add, np.minimum, np.maximum])
+def test_dense_ids_with_a_function_that_is_a_built_in(gpu, dense, op, dtype):
+    keys, values = (
+        integers(dense, 0, 4000, np.int64),
+        integers(dense, -9, 9, np.int64).astype(dtype),
+    )
+    found = up.group_reduce(*gpu.put((keys, values)), lambda a, b: op(a, b))
+    same_groups(gpu, found, totals_by(op, keys, values))
+
+
+def test_skewed_wide_keys_are_not_measured(gpu, dense, most):
+    """Their sample fits the tables on chip, so the kernel declines late."""
+    keys, values = np.zeros(dense, np.int64), integers(dense, dtype=np.int64)
+    keys[integers(3 * most, 0, dense, np.int64)] = hashes(3 * most)
+    keys[::10] = hashes(3)[1]
+    found, kernels = launched_by(gpu, lambda: up.group_reduce(*gpu.put((keys, values))))
+    same_groups(gpu, found, totals_by(np.add, keys, values))
+    assert "upsweep_histogram" not in kernels
 
 
 @pytest.mark.parametrize("is_sampled", [True, False])

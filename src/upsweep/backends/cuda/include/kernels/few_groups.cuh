@@ -49,10 +49,10 @@ struct FewGroups {
     u32 meeting = 1;
     if (n > 0) meet_sample(shared, n, meeting);
     // The host may be waiting for the count, so it is stored as soon as it is known.
-    if (block_index() == 0 && warp_index() == 0) {
+    if (is_first_warp()) {
       const bool declines = n > 0 && shared.dictionary.count > most;
       if (lane_index() == 0) shared.has_declined = declines;
-      if (declines) decline(shared.dictionary.keys[lane_index()]);
+      if (declines) decline(shared);
     }
 
     Phases phases{*global_pointer<PhaseCounters>(counters_address), shared.phases};
@@ -66,7 +66,13 @@ struct FewGroups {
     });
 
     const u32 count = load_relaxed(&all.count), listed = count > most ? 0 : count;
-    if (is_first() && !shared.has_declined) out_count.store(0, {count > most ? -1 : i64(count)});
+    if (is_first_warp() && !shared.has_declined) {
+      if (count > most) {
+        decline(shared);
+      } else if (lane_index() == 0) {
+        out_count.store(0, {count});
+      }
+    }
     phases.finish(block_count(), [&](u32 task) {
       const u32 thread = task * threads + thread_index(), grid = block_count() * threads;
       for (u32 slot = thread; slot < Totals::columns; slot += grid) hash_table[slot].mark = 0;
@@ -81,10 +87,12 @@ struct FewGroups {
     });
   }
 
-  UPSWEEP_FN static bool is_first() { return block_index() == 0 && thread_index() == 0; }
+  UPSWEEP_FN static bool is_first_warp() { return block_index() == 0 && warp_index() == 0; }
 
-  // The range of a warp's keys spares the host from measuring one that is plainly wide.
-  UPSWEEP_FN void decline(Key key) const {
+  // The range of the first keys spares the host from measuring one that is plainly wide.
+  UPSWEEP_FN void decline(const Shared& shared) const {
+    const Key key =
+        shared.dictionary.keys[lane_index() % lesser<u32>(shared.dictionary.count, most)];
     const u64 low = warp_reduce(key, [](Key a, Key b) { return lesser(a, b); });
     const u64 high = warp_reduce(key, [](Key a, Key b) { return greater(a, b); });
     if (lane_index() == 0) out_count.store(0, {-1 - i64(lesser<u64>(high - low, 1ull << 62))});
