@@ -138,6 +138,8 @@ def _streams(table: Table, shared_bytes: int) -> Iterator[Search]:
 
     chunks = [RowsShape(128, *shape) for shape in product((16, 32, 64), (2, 4, 8))]
     yield Search("reduce_rows", chunks, _rows("embedding-backward-float32"))
+    carries = [RowsShape(128, *shape) for shape in product((8, 16, 32), (4, 8))]
+    yield Search("reduce_carries", carries, _rows("embedding-backward-zipf"), [1 << 22])
     yield Search("reduce_segments", chunks, _rows("embedding-bag-uniform"))
     few_bins = replace(
         _ROWS["bincount"],
