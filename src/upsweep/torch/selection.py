@@ -2,14 +2,14 @@
 
 from typing import overload
 
+import numpy as np
 import torch
 from torch import Tensor
 
 import upsweep as up
-from upsweep.compose.first_nans import write_first_nans
 from upsweep.torch.arguments import as_int, check_ordering
 from upsweep.torch.crossovers import Case, case_along, is_served, is_wide
-from upsweep.torch.library import Context, Gradients, Operator, Pair, operator, save
+from upsweep.torch.library import Context, Gradients, Operator, Pair, Traced, operator, save
 from upsweep.torch.outputs import OutPair, can_write, refuse_overlap, written_pair
 from upsweep.torch.routing import route
 from upsweep.torch.values_indices import along, differentiate_values
@@ -134,10 +134,17 @@ def _kthvalue(input: Tensor, dim: int, k: int) -> Pair:
 
 @operator("median(Tensor input, int dim) -> (Tensor, Tensor)")
 def _median(input: Tensor, dim: int) -> Pair:
-    values, indices = up.kth(input, (input.shape[dim] - 1) // 2, axis=dim)
-    if input.is_floating_point():
-        write_first_nans(input, dim, (values, indices))
-    return values, indices
+    length = input.shape[dim]
+    values, indices = up.kth(input, (length - 1) // 2, axis=dim)
+    if not input.is_floating_point():
+        return values, indices
+    first_nan = up.find(input, np.isnan, axis=dim)
+    return up.transform(_nan_if_any, values, indices, first_nan, length, out=(values, indices))
+
+
+def _nan_if_any(value: Traced, index: Traced, first_nan: Traced, length: Traced) -> object:
+    has_nan = first_nan < length
+    return np.where(has_nan, np.nan, value), np.where(has_nan, first_nan, index)
 
 
 @operator("mode(Tensor input, int dim) -> (Tensor, Tensor)")
