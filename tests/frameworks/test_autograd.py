@@ -13,6 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 import upsweep as up
 from tests.frameworks.cases import matrix_product, recurrence
+from upsweep.backends.cuda.tuning import table_for
 from upsweep.call.call import Call
 from upsweep.expr.adjoints import Kind, adjoint
 from upsweep.expr.closures import closure_of
@@ -386,3 +387,16 @@ def test_a_first_call_saves_what_the_one_that_recomputes_it_does(tensor, functio
     x = tensor([0.5, 0.25, 1.0])
     found = gradient(partial(checkpoint, loss, use_reentrant=False), x)
     assert found == gradient(loss, x)
+
+
+@pytest.mark.gpu_only
+@pytest.mark.parametrize("name", ["add", "maximum"])
+def test_dense_ids_that_are_grouped_in_a_table_have_gradients(name):
+    n, groups = table_for(0).limits.grouped_from + 1, 50_000
+    positions = torch.arange(n, device="cuda")
+    ids = positions % groups
+    values = (positions // groups).float().requires_grad_()
+    upstream = torch.arange(1.0, groups + 1, device="cuda")
+    up.group_reduce(ids, values, getattr(up, name)).values.backward(upstream)
+    takes_part = (positions >= n - groups) | (name == "add")
+    assert torch.equal(values.grad, upstream[ids] * takes_part)
