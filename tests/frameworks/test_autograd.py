@@ -391,8 +391,8 @@ def test_a_first_call_saves_what_the_one_that_recomputes_it_does(tensor, functio
 
 @pytest.mark.gpu_only
 @pytest.mark.parametrize("name", ["add", "maximum"])
-def test_dense_ids_that_are_grouped_in_a_table_have_gradients(name):
-    n, groups = table_for(0).limits.grouped_from + 1, 50_000
+def test_dense_ids_that_are_grouped_in_a_table_have_gradients(gpu, name):
+    n, groups = table_for(gpu.device.architecture).limits.grouped_from + 1, 50_000
     positions = torch.arange(n, device="cuda")
     ids = positions % groups
     values = (positions // groups).float().requires_grad_()
